@@ -1,0 +1,95 @@
+"""Choose the reader for a source, and refuse the options that do not apply to it."""
+
+from dataclasses import dataclass, fields
+from numbers import Integral
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from tonari_builder.errors import SourceError
+from tonari_builder.sources.arrays import read_array, read_npy
+from tonari_builder.sources.fasttext import read_fasttext
+from tonari_builder.sources.gensim_models import (
+    is_gensim_object,
+    read_gensim_file,
+    read_gensim_object,
+)
+from tonari_builder.sources.reader import MAX_ROWS, Chunks, Findings, Reader, ReadOptions, quoted
+from tonari_builder.sources.recognition import recognise
+from tonari_builder.sources.streams import check_encoding, read_head
+from tonari_builder.sources.vector_text import read_glove, read_word2vec_text
+from tonari_builder.sources.wikipedia2vec import read_wikipedia2vec
+from tonari_builder.sources.word2vec_binary import read_word2vec_binary
+
+# Each format's reader, and the options that it takes besides `_GENERAL_OPTIONS`.
+_READERS: dict[str, tuple[Reader, set[str]]] = {
+    "gensim": (read_gensim_file, {"doc2vec_words"}),
+    "word2vec-binary": (read_word2vec_binary, {"encoding", "escape_bad_keys"}),
+    "word2vec-text": (read_word2vec_text, {"encoding", "escape_bad_keys"}),
+    "glove": (read_glove, {"encoding", "escape_bad_keys"}),
+    "fasttext": (read_fasttext, {"encoding", "escape_bad_keys"}),
+    "npy": (read_npy, {"keys", "encoding"}),
+    "wikipedia2vec": (read_wikipedia2vec, set()),
+}
+_GENERAL_OPTIONS = {"limit", "drop_invalid"}
+FORMATS: tuple[str, ...] = tuple(_READERS)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    format: str
+    chunks: Chunks
+    findings: Findings
+    """Complete once `chunks` is exhausted."""
+
+
+def open_source(source: object, options: ReadOptions) -> Source:
+    """`source` is a path, a gensim model or KeyedVectors, or a 2-D array."""
+    _check_values(options)
+    findings = Findings()
+    if isinstance(source, str | PathLike):
+        path = Path(source)
+        format = _file_format(path, options)
+        reader, accepted = _READERS[format]
+        _check_applicable(options, {"format", *accepted}, f"{path.name}, a {format} file")
+        return Source(path.absolute().name, format, reader(path, options, findings), findings)
+    if is_gensim_object(source):
+        name = f"{type(source).__name__} object"
+        _check_applicable(options, {"doc2vec_words"}, f"a {name}")
+        chunks = read_gensim_object(source, f"this {name}", options, findings)
+        return Source(name, "gensim", chunks, findings)
+    if hasattr(source, "__array__"):
+        _check_applicable(options, {"keys", "encoding"}, "an array")
+        return Source("array", "array", read_array(np.asanyarray(source), options), findings)
+    raise SourceError(
+        f"Cannot read vectors from a {type(source).__name__}. "
+        "Pass a path, a gensim model or KeyedVectors, or a 2-D NumPy array with keys."
+    )
+
+
+def _file_format(path: Path, options: ReadOptions) -> str:
+    if path.is_dir():
+        raise SourceError(f"{path} is a folder. Pass the file that holds the vectors.")
+    head = read_head(path)
+    if not head:
+        raise SourceError(f"{path.name} is empty. Copy or export it again.")
+    return options.format or recognise(path, head, options.encoding)
+
+
+def _check_values(options: ReadOptions) -> None:
+    if options.format is not None and options.format not in FORMATS:
+        raise SourceError(f"--format {quoted(options.format)} is none of {', '.join(FORMATS)}.")
+    limit: object = options.limit
+    if limit is not None and not (isinstance(limit, Integral) and 1 <= int(limit) <= MAX_ROWS):
+        raise SourceError(f"--limit must be a whole number from 1 to {MAX_ROWS:,}, not {limit!r}.")
+    check_encoding(options.encoding)
+
+
+def _check_applicable(options: ReadOptions, accepted: set[str], description: str) -> None:
+    for option in fields(options):
+        given = getattr(options, option.name) is not option.default
+        if given and option.name not in accepted | _GENERAL_OPTIONS:
+            flag = "--" + option.name.replace("_", "-")
+            raise SourceError(f"{flag} does not apply to {description}. Leave it out.")

@@ -1,0 +1,141 @@
+"""What a reader is given, what it yields, and the limits that all readers share."""
+
+import importlib
+import os
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tonari_builder.errors import SourceError
+
+MAX_ROWS = 2**31 - 1
+MAX_DIMENSIONS = 16_384
+MAX_KEY_BYTES = 4_096
+# Room for MAX_DIMENSIONS numbers of 60 characters each.
+MAX_LINE = 1_048_576
+# Numbers in one chunk: enough to hide Python's overhead, and 2 MB as float64.
+CHUNK_VALUES = 2**18
+EXAMPLES = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """How to read a source. Each field is a keyword of `build` and a flag of `tonari build`."""
+
+    keys: str | os.PathLike[str] | Iterable[str | int] | None = None
+    """The keys of an array's rows: a file (one key a line, or a JSON list), or the keys."""
+    format: str | None = None
+    """One of FORMATS, in place of the one recognised."""
+    encoding: str | None = None
+    """The encoding of text and keys, where it is not UTF-8."""
+    limit: int | None = None
+    """Read only the first so many rows."""
+    drop_invalid: bool = False
+    """Drop rows that hold NaN or infinity, in place of refusing the source."""
+    escape_bad_keys: bool = False
+    """Accept keys that do not decode, writing each bad byte as an escape."""
+    doc2vec_words: bool = False
+    """Take a Doc2Vec model's word vectors, not its document vectors."""
+    key_column: str | None = None
+    """The column of a table that holds the keys."""
+    vector_columns: str | Sequence[str] | None = None
+    """A table's list column, or its dimension columns: names, or patterns such as `dim_*`."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows as the source holds them: any real dtype, repeats and NaN included."""
+
+    keys: Sequence[str]
+    vectors: NDArray[Any]
+    attributes: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+
+
+@dataclass
+class Findings:
+    """What a reader learns about the source as a whole, filled in while it reads."""
+
+    notes: list[str] = field(default_factory=list)
+    aliases: list[tuple[str, str]] = field(default_factory=list)
+    key_attributes: Callable[[list[str]], dict[str, NDArray[Any]]] | None = None
+    """Gives the attributes that follow from the final keys."""
+
+
+Chunks = Generator[Chunk, None, None]
+Reader = Callable[[Path, ReadOptions, Findings], Chunks]
+"""Yields the source's first `limit` rows, all of one dimension, or raises SourceError."""
+
+
+@dataclass
+class Tally:
+    """Counts the keys that something happened to, and remembers the first few."""
+
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, keys: Sequence[str]) -> None:
+        self.count += len(keys)
+        self.examples += keys[: EXAMPLES - len(self.examples)]
+
+    def notes(self, sentence: str) -> list[str]:
+        """`sentence` with the number of rows in place of its `{}`, or nothing for no rows."""
+        if not self.count:
+            return []
+        more = ", ..." if self.count > len(self.examples) else "."
+        examples = ", ".join(map(quoted, self.examples))
+        return [f"{sentence.format(counted(self.count, 'row'))}: {examples}{more}"]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def quoted(value: object) -> str:
+    """A value from a source, made safe to print: escapes stay text, and a long one is cut."""
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def check_shape(name: str, rows: int, dimensions: int) -> None:
+    """Refuse a shape past the limits, before anything is allocated for it."""
+    if not 0 <= rows <= MAX_ROWS:
+        raise SourceError(
+            f"{name} claims {rows:,} rows, and the limit is {MAX_ROWS:,}. "
+            "Its header is probably damaged: copy or export the file again."
+        )
+    if not 1 <= dimensions <= MAX_DIMENSIONS:
+        raise SourceError(
+            f"{name} has vectors of {dimensions:,} dimensions, and the limits are 1 and "
+            f"{MAX_DIMENSIONS:,}. Check that it holds one vector in each row."
+        )
+
+
+def wrong_row_count(name: str, claimed: int, found: int) -> SourceError:
+    return SourceError(
+        f"The header of {name} says {counted(claimed, 'row')}, but the file holds {found:,}. "
+        "If the file is truncated, copy it again; otherwise correct the header."
+    )
+
+
+def rows_to_read(rows: int, options: ReadOptions) -> int:
+    return min(rows, options.limit or rows)
+
+
+def spans(rows: int, dimensions: int) -> list[slice]:
+    """Split the rows of a matrix into chunks."""
+    step = CHUNK_VALUES // dimensions
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module that comes with one of Tonari's extras."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise SourceError(
+            f"This file needs {module.partition('.')[0]}, which is not installed. "
+            f'In a clone of Tonari, run: pip install ".[{extra}]"'
+        ) from error
