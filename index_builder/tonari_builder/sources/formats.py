@@ -1,6 +1,7 @@
 """Choose the reader for a source, and refuse the options that do not apply to it."""
 
 from dataclasses import dataclass, fields
+from functools import partial
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -18,10 +19,12 @@ from tonari_builder.sources.gensim_models import (
 from tonari_builder.sources.reader import MAX_ROWS, Chunks, Findings, Reader, ReadOptions, quoted
 from tonari_builder.sources.recognition import recognise
 from tonari_builder.sources.streams import check_encoding, read_head
+from tonari_builder.sources.tables import read_vector_table
 from tonari_builder.sources.vector_text import read_glove, read_word2vec_text
 from tonari_builder.sources.wikipedia2vec import read_wikipedia2vec
 from tonari_builder.sources.word2vec_binary import read_word2vec_binary
 
+_COLUMN_OPTIONS = {"key_column", "vector_columns"}
 # Each format's reader, and the options that it takes besides `_GENERAL_OPTIONS`.
 _READERS: dict[str, tuple[Reader, set[str]]] = {
     "gensim": (read_gensim_file, {"doc2vec_words"}),
@@ -30,6 +33,9 @@ _READERS: dict[str, tuple[Reader, set[str]]] = {
     "glove": (read_glove, {"encoding", "escape_bad_keys"}),
     "fasttext": (read_fasttext, {"encoding", "escape_bad_keys"}),
     "npy": (read_npy, {"keys", "encoding"}),
+    "parquet": (partial(read_vector_table, "parquet"), _COLUMN_OPTIONS),
+    "csv": (partial(read_vector_table, "csv"), {"encoding", *_COLUMN_OPTIONS}),
+    "jsonl": (partial(read_vector_table, "jsonl"), {"encoding", *_COLUMN_OPTIONS}),
     "wikipedia2vec": (read_wikipedia2vec, set()),
 }
 _GENERAL_OPTIONS = {"limit", "drop_invalid"}
@@ -71,7 +77,9 @@ def open_source(source: object, options: ReadOptions) -> Source:
 
 def _file_format(path: Path, options: ReadOptions) -> str:
     if path.is_dir():
-        raise SourceError(f"{path} is a folder. Pass the file that holds the vectors.")
+        if options.format in (None, "parquet"):
+            return "parquet"
+        raise SourceError(f"{path} is a folder. Only Parquet comes in parts: pass one file.")
     head = read_head(path)
     if not head:
         raise SourceError(f"{path.name} is empty. Copy or export it again.")

@@ -32,7 +32,7 @@ def read_keys(path: str | PathLike[str], encoding: str | None = None) -> list[st
         if "\0" in head[:2]:
             raise wrong_encoding(path, encoding)
         blocks = chain([head], iter(lambda: text.read(_BLOCK), ""))
-        if _JSON_START.match(head) or (path.suffix == ".json" and head.lstrip().startswith("[")):
+        if _JSON_START.match(head) or path.suffix.lower() == ".json":
             return _json_keys(blocks, path.name)
         return _line_keys(blocks, path.name)
 
@@ -90,9 +90,10 @@ def _json_keys(blocks: Iterable[str], name: str) -> list[str]:
         values = json.loads("".join(document))
     except (ValueError, RecursionError) as error:
         raise SourceError(
-            f"{name} starts like JSON but is not valid ({error}). "
-            "Correct it, or write one key a line."
+            f"{name} is not valid JSON ({error}). Correct it, or write one key a line."
         ) from error
     if not isinstance(values, list):
-        raise SourceError(f"{name} holds a JSON object. Write the keys as a list, in row order.")
+        raise SourceError(
+            f"{name} holds JSON that is not a list. Write the keys as a list, in row order."
+        )
     return as_keys(values, name)
