@@ -1,0 +1,1 @@
+"""Tonari beside other nearest-neighbour systems. docs/benchmarks.md has the method."""

@@ -1,0 +1,71 @@
+"""Time Tonari beside its peers, at equal recall, from string keys to string keys."""
+
+import argparse
+import signal
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from benchmarks.peers import processes, tables
+from benchmarks.peers.corpus import Corpus
+from benchmarks.peers.questions import WORKLOADS
+from benchmarks.peers.run import Plan, run
+from benchmarks.peers.systems import SYSTEMS
+
+INSTALL = "Run: pip install -r benchmarks/peers/requirements.txt"
+
+
+def parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
+    add = parser.add_argument
+    add("vectors", type=Path, help="a .npy matrix")
+    add("keys", type=Path, help="a .json list of keys, or a file with one key a line")
+    add("--cache", type=Path, default=Path(".peers_cache"), help="for indexes and recalls")
+    add("--out", type=Path, help="for the tables, JSON and chart (default: CACHE/results)")
+    add("--only", nargs="+", choices=SYSTEMS, default=list(SYSTEMS), help="the systems to run")
+    add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    add("--queries", type=int, default=500, help="queries a workload")
+    add("--turn", type=float, default=0.15, help="seconds a peer's setting is timed in a round")
+    add("--threads", type=int, default=len(processes.CORES), help="threads to build with")
+    add("--keep-tonari", action="store_true", help="keep Tonari's indexes though its code changed")
+    add("--prepare", action="store_true", help="build and sweep only: needs no quiet machine")
+    return parser
+
+
+def main() -> None:
+    options = vars(parser().parse_args())
+    vectors, keys = options.pop("vectors"), options.pop("keys")
+    options["cache"] = options["cache"].resolve()
+    out = options.pop("out") or options["cache"] / "results"
+    plan = Plan(**options)
+    if plan.queries < 10 or plan.turn <= 0 or plan.threads < 1:
+        sys.exit("--queries must be at least 10, and --turn and --threads above zero.")
+    try:
+        corpus = Corpus.load(vectors, keys)
+    except (OSError, ValueError) as error:
+        sys.exit(f"Cannot read the vectors and keys: {error}")
+
+    # Unwind on SIGTERM, so that the servers are stopped.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    try:
+        results = run(corpus, plan)
+    except ModuleNotFoundError as error:
+        sys.exit(f"{error.name} is not installed. {INSTALL}")
+    if plan.prepare:
+        return
+
+    out.mkdir(parents=True, exist_ok=True)
+    report = tables.report(results)
+    (out / f"{corpus.name}.json").write_text(results.to_json())
+    (out / f"{corpus.name}.md").write_text(report, encoding="utf-8")
+    print(report, end="")
+    if find_spec("matplotlib"):
+        from benchmarks.peers import charts
+
+        charts.draw(results, out / f"{corpus.name}.png")
+    else:
+        print(f"No chart, as matplotlib is not installed. {INSTALL}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""One run: build and sweep every system, then time them side by side."""
+
+import os
+import platform
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from benchmarks.peers import load, processes, questions, sweep, systems, timing
+from benchmarks.peers.corpus import Corpus
+from benchmarks.peers.results import Results
+from benchmarks.peers.system import System
+
+# A turn of load must outlast a few dozen slow queries, and a few batches.
+LOAD_TURN = 7
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    cache: Path
+    only: Sequence[str]
+    workloads: Sequence[str]
+    queries: int
+    turn: float
+    threads: int
+    keep_tonari: bool
+    prepare: bool
+
+
+def run(corpus: Corpus, plan: Plan) -> Results:
+    (plan.cache / corpus.digest).mkdir(parents=True, exist_ok=True)
+    entrants = [systems.named(name)(corpus, plan.cache) for name in plan.only]
+    results = Results(corpus.name, corpus.count, corpus.dimensions, plan.queries, _machine())
+    for system in entrants:
+        _say(f"{system.label}: index")
+        with threadpool_limits(plan.threads):
+            results.builds[system.label] = system.built(plan.threads, plan.keep_tonari)
+        results.versions |= system.versions()
+    workloads = questions.draw(corpus, plan.workloads, plan.queries, plan.cache / corpus.digest)
+
+    libraries = [system for system in entrants if not system.served]
+    with ExitStack() as stack:
+        for workload, choices in _swept(stack, libraries, workloads):
+            if not plan.prepare:
+                _say(f"Timing {workload.name} in process")
+                results.points += timing.time_workload(workload, choices, plan.turn)
+
+    servers = [system for system in entrants if system.served]
+    loaded = [workload for workload in workloads if workload.name in load.WORKLOADS]
+    with ExitStack() as stack:
+        for workload, choices in _swept(stack, servers, loaded):
+            if not plan.prepare:
+                _say(f"Timing {workload.name} over loopback")
+                results.loads += load.load_workload(workload, choices, LOAD_TURN * plan.turn)
+    return results
+
+
+def _swept(
+    stack: ExitStack, entrants: list[System], workloads: list[questions.Workload]
+) -> list[tuple[questions.Workload, dict[System, sweep.Choice]]]:
+    """Open the systems until `stack` closes, and choose their settings."""
+    if not entrants or not workloads:
+        return []
+    swept: list[tuple[questions.Workload, dict[System, sweep.Choice]]] = []
+    for system in entrants:
+        stack.enter_context(system.opened())
+    with threadpool_limits(1):
+        for workload in workloads:
+            swept.append((workload, choices := {}))
+            for system in entrants:
+                choices[system] = sweep.choose(system, workload)
+                best = choices[system].finalists[0]
+                _say(f"{system.label}, {workload.name}: recall {best.recall:.3f} ({best.setting})")
+    return swept
+
+
+def _machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    return (
+        f"{names[0] if names else platform.machine()}, {len(processes.CORES)} cores "
+        f"({len(processes.SERVER_CORES)} for a server), {memory:.0f} GiB, "
+        f"Python {platform.python_version()}"
+    )
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)

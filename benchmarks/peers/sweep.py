@@ -1,0 +1,142 @@
+"""Find each system's few settings that are worth timing. This needs no quiet machine."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from benchmarks.peers.questions import Workload
+from benchmarks.peers.system import Setting, System, Way
+from benchmarks.peers.trials import Trial, Trials
+
+TARGET = 0.95
+TOLERANCE = 0.003
+"""A peer is tuned to within this of the target, so that it does no more work than it must."""
+CHARTED = ("plain", "near-100", "near-1000", "history")
+CURVE = (0.3, 0.55, 1.8)
+"""Multiples of the chosen effort that are also timed, for the charts."""
+
+# Settings are compared on a pilot of the queries. Only the finalists answer them all.
+GLANCE, PILOT, PILOT_TOLERANCE = 20, 100, 0.008
+HOPELESS = 0.75
+FINALISTS, FINALIST_COST = 3, 1.2
+STEPS = 10
+
+
+class Choice(NamedTuple):
+    finalists: list[Trial]
+    curve: list[Trial]
+
+
+def reaches(recall: float) -> bool:
+    return recall >= TARGET - TOLERANCE - 1e-9
+
+
+def patience(system: System) -> float:
+    """Seconds a query at which a sweep gives up: a slow exact scan would then do as well."""
+    scan = max(system.corpus.unit.nbytes / 10e9, 0.01)
+    return 2 * scan if system.served else scan
+
+
+def choose(system: System, workload: Workload) -> Choice:
+    trials, ways = Trials(system, workload), system.ways(workload)
+    everything = len(workload.questions)
+    if not ways[0].most:
+        way = ways[0]
+        return Choice([trials.run(Setting(way.name), GLANCE if way.exact else everything)], [])
+
+    limit = patience(system)
+    pilots = _pilots(trials, ways, limit)
+    hopeful = sorted((p for p in pilots if _near(p[1])), key=lambda p: _cost_at_target(p[1]))
+    finals: list[tuple[Way, Trial]] = []
+    for way, pilot in hopeful[:FINALISTS]:
+        reached = [trial for _, trial in finals if reaches(trial.recall)]
+        if reached and _cost_at_target(pilot) > FINALIST_COST * _cost_at_target(hopeful[0][1]):
+            break
+        final = _approach(lambda s: trials.run(s, everything), way, pilot.setting, TOLERANCE, limit)
+        finals.append((way, final))
+    if not finals:
+        way, pilot = max(pilots, key=lambda p: p[1].recall)
+        finals = [(way, trials.run(pilot.setting, PILOT))]
+
+    curve = []
+    if workload.name in CHARTED and not system.served:
+        way, best = finals[0]
+        efforts = {_within(way, best.setting.effort * times) for times in CURVE}
+        for effort in sorted(efforts - {best.setting.effort}):
+            if best.cost * effort / best.setting.effort < limit / 2:
+                curve.append(trials.run(best.setting._replace(effort=effort), best.scored))
+    return Choice([trial for _, trial in finals], curve)
+
+
+def _pilots(trials: Trials, ways: list[Way], limit: float) -> list[tuple[Way, Trial]]:
+    """For each way and each length of shortlist, the effort that comes nearest the target."""
+    pilots: list[tuple[Way, Trial]] = []
+    cheapest = math.inf
+
+    def pilot(setting: Setting) -> Trial:
+        glance = trials.run(setting, GLANCE)
+        beaten = glance.recall < HOPELESS or glance.cost > 2 * cheapest
+        return glance if beaten else trials.run(setting, PILOT)
+
+    for way in ways:
+        effort, previous = way.least, math.inf
+        for fetch in way.fetches:
+            start = Setting(way.name, fetch, effort)
+            ceiling = min(limit, FINALIST_COST * cheapest)
+            trial = _approach(pilot, way, start, PILOT_TOLERANCE, ceiling)
+            pilots.append((way, trial))
+            cost = _cost_at_target(trial) if _near(trial) else math.inf
+            # A shorter list is cheaper only until it costs recall. It never recovers after that.
+            if trial.cost < ceiling and not _near(trial):
+                break
+            if cost > FINALIST_COST * previous:
+                break
+            previous, cheapest = min(previous, cost), min(cheapest, cost)
+            effort = trial.setting.effort if _near(trial) else way.least
+    return pilots
+
+
+def _approach(
+    measure: Callable[[Setting], Trial], way: Way, start: Setting, tolerance: float, limit: float
+) -> Trial:
+    """Vary the effort until recall is at the target, or plainly cannot get there in time."""
+    below = above = None
+    setting, tried = start, set()
+    while setting not in tried and len(tried) < STEPS:
+        tried.add(setting)
+        trial = measure(setting)
+        if abs(trial.recall - TARGET) <= tolerance + 1e-9:
+            return trial
+        below, above = (trial, above) if trial.recall < TARGET else (below, trial)
+        if above is None and trial.cost > limit:
+            break
+        setting = setting._replace(effort=_within(way, _next_effort(below, above)))
+    return above or below
+
+
+def _next_effort(below: Trial | None, above: Trial | None) -> float:
+    """The share of neighbours missed falls roughly as a power of the effort."""
+    if below and above:
+        share = math.log(_excess(below)) / math.log(_excess(below) / _excess(above))
+        low, high = below.setting.effort, above.setting.effort
+        return low * (high / low) ** min(max(share, 0.2), 0.8)
+    trial = below or above
+    effort = trial.setting.effort * min(max(_excess(trial) ** 1.3, 0.5), 2.5)
+    return math.ceil(effort) if below else math.floor(effort)
+
+
+def _excess(trial: Trial) -> float:
+    """Misses, as a multiple of those that the target allows."""
+    return max(1 - trial.recall, 0.001) / (1 - TARGET)
+
+
+def _cost_at_target(trial: Trial) -> float:
+    return trial.cost * max(_excess(trial), 0.8) ** 0.8
+
+
+def _near(trial: Trial) -> bool:
+    return trial.recall >= TARGET - PILOT_TOLERANCE - 1e-9
+
+
+def _within(way: Way, effort: float) -> int:
+    return min(max(round(effort), way.least), way.most)

@@ -1,0 +1,134 @@
+"""What the benchmark needs from a system, and the cache of built indexes."""
+
+import json
+import math
+import os
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib import metadata
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import xxhash
+
+from benchmarks.peers.corpus import Corpus
+from benchmarks.peers.questions import TOPN, Question, Workload
+
+Search = Callable[[Question], list[str]]
+BatchSearch = Callable[[Sequence[Question]], list[list[str]]]
+
+# The same graph for hnswlib, FAISS and Redis.
+HNSW_LINKS, HNSW_BUILD_EFFORT = 24, 128
+
+
+class Setting(NamedTuple):
+    way: str
+    """How the system excludes, and with which of its indexes."""
+    fetch: int = 0
+    """How many candidates it keeps, where that is apart from the effort."""
+    effort: int = 0
+    """Lists to probe, or the breadth of a graph search."""
+
+    def __str__(self) -> str:
+        numbers = (("fetch", self.fetch), ("effort", self.effort))
+        return ", ".join([self.way, *(f"{name} {value}" for name, value in numbers if value)])
+
+
+class Way(NamedTuple):
+    """A family of settings to sweep. With no `most`, there is no effort to choose."""
+
+    name: str
+    least: int = 0
+    most: int = 0
+    fetches: Sequence[int] = (0,)
+    """Longest first."""
+    exact: bool = False
+
+
+class Build(NamedTuple):
+    recipe: str
+    cpu_seconds: float
+    bytes: int
+
+
+def margins(workload: Workload) -> list[int]:
+    """Candidates to keep beyond the page. The deeper it lies, the closer together the scores."""
+    unit = math.sqrt(TOPN * (TOPN + workload.depth))
+    return [round(unit * times) for times in (16, 8, 4, 2, 1, 0.5)]
+
+
+def power_of_two_near(number: float) -> int:
+    return 2 ** round(math.log2(number))
+
+
+class System(ABC):
+    label: ClassVar[str]
+    packages: ClassVar[tuple[str, ...]]
+    """Distributions whose versions are reported, and whose upgrade rebuilds the index."""
+    served: ClassVar[bool] = False
+    batches: ClassVar[bool] = False
+    peer: ClassVar[bool] = True
+
+    def __init__(self, corpus: Corpus, cache: Path) -> None:
+        self.corpus = corpus
+        self.cache = cache
+
+    @abstractmethod
+    def recipe(self) -> str:
+        """The build settings, in words."""
+
+    @abstractmethod
+    def build(self, threads: int) -> None:
+        """Write the index into `folder`."""
+
+    def load(self) -> None:  # noqa: B027
+        """Read the index from `folder`."""
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        self.load()
+        yield
+
+    @abstractmethod
+    def ways(self, workload: Workload) -> list[Way]:
+        """The likeliest winner first: its time is what cuts the others' sweeps short."""
+
+    def searcher(self, setting: Setting) -> Search:
+        """Valid until the next call, as some libraries keep the setting on the index."""
+        raise NotImplementedError
+
+    def connect(self, setting: Setting) -> AbstractContextManager[Search]:
+        """A server overrides this, and opens a connection for each call."""
+        return nullcontext(self.searcher(setting))
+
+    def connect_batches(self, setting: Setting) -> AbstractContextManager[BatchSearch]:
+        raise NotImplementedError
+
+    def versions(self) -> dict[str, str]:
+        return {package: metadata.version(package) for package in self.packages}
+
+    @property
+    def folder(self) -> Path:
+        digest = xxhash.xxh32_hexdigest(f"{self.recipe()} {self.versions()}".encode())
+        return self.cache / self.corpus.digest / f"{type(self).__name__}-{digest}"
+
+    def stale(self) -> bool:
+        """Whether other code than today's built the index in `folder`."""
+        return False
+
+    def built(self, threads: int, keep_stale: bool = False) -> Build:
+        """Build the index unless the cache has it."""
+        folder = self.folder
+        record = folder / "built.json"
+        if not record.exists() or (self.stale() and not keep_stale):
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True)
+            # CPU time, a server's too once it has stopped, holds on a busy machine.
+            before = sum(os.times()[:4])
+            self.build(threads)
+            seconds = sum(os.times()[:4]) - before
+            size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+            record.write_text(json.dumps([seconds, size]))
+        return Build(self.recipe(), *json.loads(record.read_text()))

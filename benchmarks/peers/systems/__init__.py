@@ -1,0 +1,25 @@
+"""The systems by name. Each is imported on demand, so only those that run need be installed."""
+
+from importlib import import_module
+
+from benchmarks.peers.system import System
+
+SYSTEMS = {
+    "tonari": "tonari_rows.InProcess",
+    "tonari-table": "tonari_rows.InProcessWithTable",
+    "gensim": "gensim_scan.Gensim",
+    "faiss-ivf": "faiss_indexes.FaissIvf",
+    "faiss-hnsw": "faiss_indexes.FaissHnsw",
+    "hnswlib": "hnswlib_graph.Hnswlib",
+    "scann": "scann_tree.Scann",
+    "symphonyqg": "symphony_graph.SymphonyQg",
+    "tonari-server": "tonari_rows.Served",
+    "tonari-table-server": "tonari_rows.ServedWithTable",
+    "redis": "redis_sets.Redis",
+    "pgvector": "postgres.Pgvector",
+}
+
+
+def named(name: str) -> type[System]:
+    module, _, attribute = SYSTEMS[name].partition(".")
+    return getattr(import_module(f"{__name__}.{module}"), attribute)

@@ -1,0 +1,171 @@
+"""Bare FAISS: IVF with fast scan, and HNSW. Both end with an exact re-rank."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import faiss
+import numpy as np
+
+from benchmarks.peers.corpus import Corpus, Floats, Rows
+from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.system import (
+    HNSW_BUILD_EFFORT,
+    HNSW_LINKS,
+    Search,
+    Setting,
+    Way,
+    margins,
+    power_of_two_near,
+)
+from benchmarks.peers.systems.library import Library, banned_count, best_of, survivors
+
+PRODUCT = faiss.METRIC_INNER_PRODUCT
+ROWS_TO_TRAIN_A_LIST = 48
+# The scalar quantiser's SIMD path needs a multiple of this many dimensions.
+SIMD_WIDTH = 32
+HNSW_RERANK = 3 * TOPN
+
+
+class FaissIvf(Library):
+    label = "FAISS IVF"
+    packages = ("faiss-cpu",)
+
+    @property
+    def lists(self) -> int:
+        count = self.corpus.count
+        return power_of_two_near(min(6 * math.sqrt(count), count / 60))
+
+    @property
+    def codes(self) -> list[str]:
+        """Two and four bits a dimension. The sweep picks between them."""
+        dimensions = self.corpus.dimensions
+        return [f"PQ{dimensions // each}x4fsr" for each in (2, 1) if dimensions % each == 0]
+
+    def recipe(self) -> str:
+        return f"IVF{self.lists} with {' or '.join(self.codes)}, exact re-rank"
+
+    def build(self, threads: int) -> None:
+        unit, dimensions = self.corpus.unit, self.corpus.dimensions
+        means = faiss.Kmeans(
+            dimensions,
+            self.lists,
+            niter=10,
+            spherical=True,
+            min_points_per_centroid=1,
+            max_points_per_centroid=ROWS_TO_TRAIN_A_LIST,
+        )
+        means.train(unit)
+        for code in self.codes:
+            index = faiss.index_factory(dimensions, f"IVF{self.lists},{code}", PRODUCT)
+            index.quantizer.add(means.centroids)
+            index.train(unit)
+            index.add(unit)
+            faiss.write_index(index, str(self.folder / code))
+
+    def load(self) -> None:
+        self.indexes = {code: faiss.read_index(str(self.folder / code)) for code in self.codes}
+
+    def index_ways(self, workload: Workload) -> list[Way]:
+        ways = []
+        for code in self.codes:
+            spare = [margin * (2 if code != self.codes[-1] else 1) for margin in margins(workload)]
+            if workload.questions[0].exclude:
+                ways.append(Way(f"{code} selector", 1, self.lists, [TOPN + n for n in spare]))
+            past = TOPN + workload.depth
+            ways.append(Way(f"{code} over-fetch", 1, self.lists, [past + n for n in spare]))
+        return ways
+
+    def index_searcher(self, setting: Setting) -> Search:
+        code, way = setting.way.split()
+        index, corpus = self.indexes[code], self.corpus
+        parameters = faiss.SearchParametersIVF(nprobe=setting.effort)
+        shortlist = _shortlister(index, parameters, setting.fetch)
+
+        def overfetch(question: Question) -> list[str]:
+            direction = corpus.direction(question.positive, question.negative)
+            best = best_of(corpus, shortlist(direction), direction, TOPN + banned_count(question))
+            return survivors(corpus.spell(best), question)
+
+        return _selecting(corpus, parameters, shortlist) if way == "selector" else overfetch
+
+
+class FaissHnsw(Library):
+    label = "FAISS HNSW"
+    packages = ("faiss-cpu",)
+
+    @property
+    def width(self) -> int:
+        return -(-self.corpus.dimensions // SIMD_WIDTH) * SIMD_WIDTH
+
+    def recipe(self) -> str:
+        return (
+            f"HNSW{HNSW_LINKS},SQ8 padded to {self.width} dimensions, "
+            f"efConstruction {HNSW_BUILD_EFFORT}, exact re-rank"
+        )
+
+    def build(self, threads: int) -> None:
+        padded = np.pad(self.corpus.unit, ((0, 0), (0, self.width - self.corpus.dimensions)))
+        index = faiss.index_factory(self.width, f"HNSW{HNSW_LINKS},SQ8", PRODUCT)
+        index.hnsw.efConstruction = HNSW_BUILD_EFFORT
+        index.train(padded)
+        index.add(padded)
+        faiss.write_index(index, str(self.folder / "graph"))
+
+    def load(self) -> None:
+        self.index = faiss.read_index(str(self.folder / "graph"))
+
+    def index_ways(self, workload: Workload) -> list[Way]:
+        least, most = TOPN + workload.depth // 2, self.corpus.count
+        past = TOPN + workload.depth
+        # A longer list of results costs a graph little, so a few lengths are enough.
+        fetches = [past + margin for margin in margins(workload)[2::2]]
+        overfetch = Way("over-fetch", least, most, fetches)
+        selector = Way("selector", least, most, [HNSW_RERANK])
+        return [selector, overfetch] if workload.questions[0].exclude else [overfetch]
+
+    def index_searcher(self, setting: Setting) -> Search:
+        corpus, padded = self.corpus, np.zeros(self.width, np.float32)
+        parameters = faiss.SearchParametersHNSW(efSearch=setting.effort)
+        nearest = _shortlister(self.index, parameters, setting.fetch)
+
+        def shortlist(direction: Floats) -> Rows:
+            padded[: len(direction)] = direction
+            return nearest(padded)
+
+        def overfetch(question: Question) -> list[str]:
+            direction = corpus.direction(question.positive, question.negative)
+            keys = survivors(corpus.spell(shortlist(direction)), question, HNSW_RERANK)
+            return corpus.spell(best_of(corpus, corpus.rows(keys), direction))
+
+        return _selecting(corpus, parameters, shortlist) if setting.way == "selector" else overfetch
+
+
+def _shortlister(index: Any, parameters: Any, fetch: int) -> Callable[[Floats], Rows]:
+    """Calls below FAISS's Python wrapper, whose checks and allocations would count against it."""
+    scores, rows = np.empty(fetch, np.float32), np.empty(fetch, np.int64)
+    outputs = faiss.swig_ptr(scores), faiss.swig_ptr(rows)
+
+    def shortlist(direction: Floats) -> Rows:
+        index.search_c(1, faiss.swig_ptr(direction), len(scores), *outputs, parameters)
+        return rows if rows[-1] >= 0 else rows[rows >= 0]
+
+    return shortlist
+
+
+def _selecting(corpus: Corpus, parameters: Any, shortlist: Callable[[Floats], Rows]) -> Search:
+    eligible = np.ones(corpus.count, np.bool_)
+
+    def search(question: Question) -> list[str]:
+        direction = corpus.direction(question.positive, question.negative)
+        banned = corpus.rows(question.positive + question.negative + question.exclude)
+        eligible[banned] = False
+        bitmap = np.packbits(eligible, bitorder="little")
+        eligible[banned] = True
+        parameters.sel = selector = faiss.IDSelectorBitmap(bitmap)
+        rows = shortlist(direction)
+        # FAISS holds no reference to the selector, so it must live until here.
+        del selector
+        return corpus.spell(best_of(corpus, rows, direction))
+
+    return search

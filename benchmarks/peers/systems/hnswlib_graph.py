@@ -1,0 +1,48 @@
+"""hnswlib."""
+
+import hnswlib
+
+from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.system import HNSW_BUILD_EFFORT, HNSW_LINKS, Search, Setting, Way
+from benchmarks.peers.systems.library import Library, banned_count, survivors
+
+
+class Hnswlib(Library):
+    label = "hnswlib"
+    packages = ("hnswlib",)
+
+    def recipe(self) -> str:
+        return f"M {HNSW_LINKS}, ef_construction {HNSW_BUILD_EFFORT}"
+
+    def build(self, threads: int) -> None:
+        index = hnswlib.Index("ip", self.corpus.dimensions)
+        index.init_index(self.corpus.count, HNSW_LINKS, HNSW_BUILD_EFFORT)
+        index.add_items(self.corpus.unit, num_threads=threads)
+        index.save_index(str(self.folder / "graph"))
+
+    def load(self) -> None:
+        self.index = hnswlib.Index("ip", self.corpus.dimensions)
+        self.index.load_index(str(self.folder / "graph"))
+        self.index.set_num_threads(1)
+
+    def index_ways(self, workload: Workload) -> list[Way]:
+        most = self.corpus.count * 3 // 4
+        ways = [Way("over-fetch", TOPN + workload.depth, most)]
+        return [*ways, Way("filter", TOPN, most)] if workload.questions[0].exclude else ways
+
+    def index_searcher(self, setting: Setting) -> Search:
+        corpus, query = self.corpus, self.index.knn_query
+        self.index.set_ef(setting.effort)
+
+        def overfetch(question: Question) -> list[str]:
+            direction = corpus.direction(question.positive, question.negative)
+            rows, _ = query(direction, min(setting.effort, TOPN + banned_count(question)))
+            return survivors(corpus.spell(rows[0]), question)
+
+        def filtered(question: Question) -> list[str]:
+            direction = corpus.direction(question.positive, question.negative)
+            banned, keys = {*question.positive, *question.negative, *question.exclude}, corpus.keys
+            rows, _ = query(direction, TOPN, filter=lambda row: keys[row] not in banned)
+            return corpus.spell(rows[0])
+
+        return filtered if setting.way == "filter" else overfetch

@@ -1,0 +1,50 @@
+"""SymphonyQG, from rabitqlib. It has no filter, so it over-fetches."""
+
+import numpy as np
+from rabitqlib import SymqgIndex
+
+from benchmarks.peers.corpus import Floats
+from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.system import Search, Setting, Way
+from benchmarks.peers.systems.library import Library, banned_count, survivors
+
+DEGREE, BUILD_EFFORT = 64, 200
+LEAST_DIMENSIONS = 64
+
+
+class SymphonyQg(Library):
+    label = "SymphonyQG"
+    packages = ("rabitqlib",)
+
+    def recipe(self) -> str:
+        return f"degree {DEGREE}, ef_construction {BUILD_EFFORT}, float32 rows"
+
+    def build(self, threads: int) -> None:
+        vectors = _widened(self.corpus.unit)
+        # Among unit vectors the nearest by L2, its default, are the nearest by cosine.
+        index = SymqgIndex(
+            vectors.shape[1], max_degree=DEGREE, ef_construction=BUILD_EFFORT, seed=0
+        )
+        index.add(vectors, num_threads=threads)
+        index.save(self.folder / "graph")
+
+    def load(self) -> None:
+        self.index = SymqgIndex.load(self.folder / "graph")
+
+    def index_ways(self, workload: Workload) -> list[Way]:
+        return [Way("over-fetch", TOPN + workload.depth, self.corpus.count)]
+
+    def index_searcher(self, setting: Setting) -> Search:
+        corpus, query, effort = self.corpus, self.index.search, setting.effort
+
+        def search(question: Question) -> list[str]:
+            direction = _widened(corpus.direction(question.positive, question.negative)[None])
+            rows = query(direction, min(effort, TOPN + banned_count(question)), effort)[0][0]
+            return survivors(corpus.spell(rows[rows >= 0]), question)
+
+        return search
+
+
+def _widened(vectors: Floats) -> Floats:
+    missing = LEAST_DIMENSIONS - vectors.shape[1]
+    return np.pad(vectors, ((0, 0), (0, missing))) if missing > 0 else vectors
