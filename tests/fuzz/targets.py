@@ -78,12 +78,12 @@ TARGETS = {
     "binary": [
         ("a.bin", vectors(format="word2vec-binary"), BINARY),
         ("a.bin", vectors(format="fasttext"), fasttext_file()),
-        ("a.bin", vectors(), fasttext_file()[8:]),
+        ("a.bin", vectors(), fasttext_file()),
         ("a.npy", vectors(format="npy", keys=["a", "b"]), npy_file()),
     ],
     "tables": [
         ("a.csv", vectors(), b'Title\n\nkey;d0;d1\n"a;b";0,5;1e3\n007;-1;2\n;;\n'),
-        ("a.csv", vectors(), b'id,name,v\n1,,"[1, 2]"\n2,,"[3, 4.5]"\n'),
+        ("a.csv", vectors(), b'id,note,v\n1,,"[1, 2]"\n2,,"[3, 4.5]"\n'),
         ("a.csv", vectors(key_column="k", vector_columns="x*"), b"k\tx\txx\na\t1\t2\n"),
         ("a.jsonl", vectors(), b'{"key": "a", "v": [1, 2.5]}\n{"key": 2, "v": [3, null]}\n'),
         ("a.csv", table, b'key,n,b,t\na,"1,234.5",yes,"[\'x\']"\nb,NA,false,[]\n'),

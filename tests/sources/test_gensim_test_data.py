@@ -42,6 +42,13 @@ FILES = [
     ("cp852_fasttext.bin", partial(load_facebook_vectors, encoding="cp852"), {"encoding": "cp852"}),
     ("compatible-hash-true.model", saved, {}),
     ("model-from-gensim-3.8.0.w2v", saved, {}),
+    ("old_keyedvectors_320.dat", saved, {}),
+    ("old_w2v_models/w2v_0.13.4.mdl", saved, {}),
+    ("old_w2v_models/w2v_[1-3].*.mdl", saved, {}),
+    ("poincare_test_3.4.0", saved, {}),
+    ("word2vec_3.3", saved, {}),
+    ("word2vec_old", saved, {}),
+    ("word2vec_old_sep", saved, {}),
 ]
 
 

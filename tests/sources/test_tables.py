@@ -76,6 +76,11 @@ def test_numbers_that_stay_text_are_reported(write, value, cause):
     assert notes == [f"Read the column 'price' of t.csv as text, because it holds {cause}."]
 
 
+def test_commas_in_titles_and_numbers_do_not_outvote_the_separator(write):
+    path = write("t.csv", "Shop, north\nMay, 2024\nkey;price\na;1,5\n")
+    assert rows(path) == [{"key": "a", "price": 1.5}]
+
+
 def test_lists_of_keys_become_text(write):
     path = write("t.jsonl", '{"user": 1, "items": [5, 6]}\n')
     assert rows(path, ["user", "items"]) == [{"user": "1", "items": ["5", "6"]}]

@@ -42,17 +42,16 @@ def find_layout(
 ) -> Layout:
     """The header is the first row that names the `required` columns, or else the first full one."""
     lines = _sample(path, encoding)
+    wanted = {name.casefold() for name in required}
     declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0]) if lines else None
     if declared and declared[1] in _DELIMITERS:
         delimiter, lines[0] = declared[1], "\n"
     else:
-        delimiter = max(_DELIMITERS, key=lambda mark: _regularity(_sample_rows(lines, mark)))
+        delimiter = max(_DELIMITERS, key=lambda mark: _fit(_sample_rows(lines, mark), wanted))
     rows = _sample_rows(lines, delimiter)
     if not rows:
         raise SourceError(f"{path.name} holds no rows.")
-    wanted = {name.casefold() for name in required}
-    naming = (n for n, (_, row) in enumerate(rows) if wanted <= {c.strip().casefold() for c in row})
-    named = next(naming, None) if wanted else None
+    named = _naming_row(rows, wanted)
     top = _first_full_row(rows) if named is None else named
     line, cells = rows[top]
     names = [cell.strip() for cell in cells]
@@ -113,8 +112,9 @@ def _rows(lines: Iterable[str], delimiter: str, name: str, **dialect: Any) -> It
                 yield start, cells
             start, size = reader.line_num + 1, 0
     except csv.Error as error:
+        cause = str(error).replace("\t", "\\t")
         raise SourceError(
-            f"{name}, line {start}: not valid CSV ({error}). Check for a double quote that is "
+            f"{name}, line {start}: not valid CSV ({cause}). Check for a double quote that is "
             "not closed; inside quotes, write one as two."
         ) from error
 
@@ -142,10 +142,15 @@ def _sample_rows(lines: list[str], delimiter: str) -> list[Row]:
     return rows
 
 
-def _regularity(rows: list[Row]) -> tuple[int, int]:
-    """How many rows a delimiter splits, and how many of them into the same number of cells."""
+def _naming_row(rows: list[Row], wanted: set[str]) -> int | None:
+    found = (n for n, (_, row) in enumerate(rows) if wanted <= {c.strip().casefold() for c in row})
+    return next(found, None) if wanted else None
+
+
+def _fit(rows: list[Row], wanted: set[str]) -> tuple[bool, int, int]:
+    """How well a delimiter works: it reveals the header, and splits many rows alike."""
     widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
-    return widths.total(), max(widths.values(), default=0)
+    return _naming_row(rows, wanted) is not None, max(widths.values(), default=0), widths.total()
 
 
 def _first_full_row(rows: list[Row]) -> int:

@@ -51,7 +51,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         if isinstance(error, OSError) and error.errno:
             raise SourceError(f"Cannot read {path}: {error.strerror}.") from error
         raise SourceError(
-            f"{path.name} is a truncated or damaged archive ({error}). Copy it again."
+            f"{path.name} is a truncated or damaged archive ({quoted(str(error))}). Copy it again."
         ) from error
 
 
@@ -149,7 +149,9 @@ def _only_member(file: IO[bytes], path: Path) -> IO[bytes]:
         if len(names) == 1:
             return archive.open(names[0])
     except (RuntimeError, ValueError) as error:  # A password, or a method that Python lacks.
-        raise SourceError(f"Cannot open {path.name} ({error}). Unpack it first.") from error
+        raise SourceError(
+            f"Cannot open {path.name} ({quoted(str(error))}). Unpack it first."
+        ) from error
     if "xl/workbook.xml" in names or "content.xml" in names:
         raise SourceError(f"{path.name} is a spreadsheet. Save the sheet as CSV, and pass that.")
     raise SourceError(

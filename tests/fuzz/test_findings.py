@@ -1,0 +1,20 @@
+"""The fuzz targets' seeds, and the inputs on which fuzzing found a fault."""
+
+import pytest
+
+from tests.fuzz import targets
+
+# A target, and its input: the two bytes that choose the case and the options, then the file.
+FINDINGS = {
+    "a tab printed raw in a message": ("tables", b'\0\0key\tx\n"a"b\t1\n'),
+}
+
+
+@pytest.mark.parametrize("target", targets.TARGETS)
+def test_every_seed_is_accepted(tmp_path, target):
+    assert all(targets.run(target, seed, tmp_path) for seed in targets.seeds(target))
+
+
+@pytest.mark.parametrize("finding", FINDINGS)
+def test_a_finding_ends_in_a_clear_refusal(tmp_path, finding):
+    assert not targets.run(*FINDINGS[finding], tmp_path)
