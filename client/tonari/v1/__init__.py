@@ -1,0 +1,1 @@
+"""Stubs generated from proto/tonari/v1 by `make stubs`."""

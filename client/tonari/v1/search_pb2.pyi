@@ -1,0 +1,409 @@
+from google.protobuf import struct_pb2 as _struct_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Strategy(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STRATEGY_UNSPECIFIED: _ClassVar[Strategy]
+    STRATEGY_MEAN: _ClassVar[Strategy]
+    STRATEGY_BEST: _ClassVar[Strategy]
+    STRATEGY_COSMUL: _ClassVar[Strategy]
+
+class SetAction(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SET_ACTION_UNSPECIFIED: _ClassVar[SetAction]
+    SET_ACTION_UPDATE: _ClassVar[SetAction]
+    SET_ACTION_REPLACE: _ClassVar[SetAction]
+    SET_ACTION_DELETE: _ClassVar[SetAction]
+STRATEGY_UNSPECIFIED: Strategy
+STRATEGY_MEAN: Strategy
+STRATEGY_BEST: Strategy
+STRATEGY_COSMUL: Strategy
+SET_ACTION_UNSPECIFIED: SetAction
+SET_ACTION_UPDATE: SetAction
+SET_ACTION_REPLACE: SetAction
+SET_ACTION_DELETE: SetAction
+
+class Vector(_message.Message):
+    __slots__ = ("values",)
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, values: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class Input(_message.Message):
+    __slots__ = ("key", "vector", "weight")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    vector: Vector
+    weight: float
+    def __init__(self, key: _Optional[str] = ..., vector: _Optional[_Union[Vector, _Mapping]] = ..., weight: _Optional[float] = ...) -> None: ...
+
+class KeyList(_message.Message):
+    __slots__ = ("keys",)
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, keys: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Query(_message.Message):
+    __slots__ = ("positive", "negative", "topn", "exclude", "allow", "exact", "ignore_unknown", "restrict_vocab", "min_score", "where", "with_attributes", "with_all_attributes", "exclude_sets", "allow_sets", "strategy", "group_by", "group_size", "diversity", "offset", "version")
+    POSITIVE_FIELD_NUMBER: _ClassVar[int]
+    NEGATIVE_FIELD_NUMBER: _ClassVar[int]
+    TOPN_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_FIELD_NUMBER: _ClassVar[int]
+    EXACT_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    RESTRICT_VOCAB_FIELD_NUMBER: _ClassVar[int]
+    MIN_SCORE_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    WITH_ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    WITH_ALL_ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    EXCLUDE_SETS_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_SETS_FIELD_NUMBER: _ClassVar[int]
+    STRATEGY_FIELD_NUMBER: _ClassVar[int]
+    GROUP_BY_FIELD_NUMBER: _ClassVar[int]
+    GROUP_SIZE_FIELD_NUMBER: _ClassVar[int]
+    DIVERSITY_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    positive: _containers.RepeatedCompositeFieldContainer[Input]
+    negative: _containers.RepeatedCompositeFieldContainer[Input]
+    topn: int
+    exclude: _containers.RepeatedScalarFieldContainer[str]
+    allow: KeyList
+    exact: bool
+    ignore_unknown: bool
+    restrict_vocab: int
+    min_score: float
+    where: _struct_pb2.Struct
+    with_attributes: _containers.RepeatedScalarFieldContainer[str]
+    with_all_attributes: bool
+    exclude_sets: _containers.RepeatedScalarFieldContainer[str]
+    allow_sets: _containers.RepeatedScalarFieldContainer[str]
+    strategy: Strategy
+    group_by: str
+    group_size: int
+    diversity: float
+    offset: int
+    version: str
+    def __init__(self, positive: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., topn: _Optional[int] = ..., exclude: _Optional[_Iterable[str]] = ..., allow: _Optional[_Union[KeyList, _Mapping]] = ..., exact: bool = ..., ignore_unknown: bool = ..., restrict_vocab: _Optional[int] = ..., min_score: _Optional[float] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., with_attributes: _Optional[_Iterable[str]] = ..., with_all_attributes: bool = ..., exclude_sets: _Optional[_Iterable[str]] = ..., allow_sets: _Optional[_Iterable[str]] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., group_by: _Optional[str] = ..., group_size: _Optional[int] = ..., diversity: _Optional[float] = ..., offset: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
+
+class Tags(_message.Message):
+    __slots__ = ("values",)
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, values: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class AttributeValue(_message.Message):
+    __slots__ = ("text", "integer", "number", "boolean", "tags")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    INTEGER_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    BOOLEAN_FIELD_NUMBER: _ClassVar[int]
+    TAGS_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    integer: int
+    number: float
+    boolean: bool
+    tags: Tags
+    def __init__(self, text: _Optional[str] = ..., integer: _Optional[int] = ..., number: _Optional[float] = ..., boolean: bool = ..., tags: _Optional[_Union[Tags, _Mapping]] = ...) -> None: ...
+
+class Neighbor(_message.Message):
+    __slots__ = ("key", "score", "attributes")
+    class AttributesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: AttributeValue
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[AttributeValue, _Mapping]] = ...) -> None: ...
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    score: float
+    attributes: _containers.MessageMap[str, AttributeValue]
+    def __init__(self, key: _Optional[str] = ..., score: _Optional[float] = ..., attributes: _Optional[_Mapping[str, AttributeValue]] = ...) -> None: ...
+
+class Result(_message.Message):
+    __slots__ = ("neighbors", "exact", "plan", "version", "unknown", "unknown_filtered")
+    NEIGHBORS_FIELD_NUMBER: _ClassVar[int]
+    EXACT_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_FIELD_NUMBER: _ClassVar[int]
+    UNKNOWN_FILTERED_FIELD_NUMBER: _ClassVar[int]
+    neighbors: _containers.RepeatedCompositeFieldContainer[Neighbor]
+    exact: bool
+    plan: str
+    version: str
+    unknown: _containers.RepeatedScalarFieldContainer[str]
+    unknown_filtered: int
+    def __init__(self, neighbors: _Optional[_Iterable[_Union[Neighbor, _Mapping]]] = ..., exact: bool = ..., plan: _Optional[str] = ..., version: _Optional[str] = ..., unknown: _Optional[_Iterable[str]] = ..., unknown_filtered: _Optional[int] = ...) -> None: ...
+
+class Error(_message.Message):
+    __slots__ = ("code", "reason", "message")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    code: int
+    reason: str
+    message: str
+    def __init__(self, code: _Optional[int] = ..., reason: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+
+class Answer(_message.Message):
+    __slots__ = ("result", "error")
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    result: Result
+    error: Error
+    def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+
+class MostSimilarRequest(_message.Message):
+    __slots__ = ("index", "query")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    query: Query
+    def __init__(self, index: _Optional[str] = ..., query: _Optional[_Union[Query, _Mapping]] = ...) -> None: ...
+
+class MostSimilarResponse(_message.Message):
+    __slots__ = ("result",)
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    result: Result
+    def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+
+class BatchMostSimilarRequest(_message.Message):
+    __slots__ = ("index", "queries")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    QUERIES_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    queries: _containers.RepeatedCompositeFieldContainer[Query]
+    def __init__(self, index: _Optional[str] = ..., queries: _Optional[_Iterable[_Union[Query, _Mapping]]] = ...) -> None: ...
+
+class BatchMostSimilarResponse(_message.Message):
+    __slots__ = ("answers",)
+    ANSWERS_FIELD_NUMBER: _ClassVar[int]
+    answers: _containers.RepeatedCompositeFieldContainer[Answer]
+    def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ...) -> None: ...
+
+class GetInfoRequest(_message.Message):
+    __slots__ = ("index",)
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    def __init__(self, index: _Optional[str] = ...) -> None: ...
+
+class IndexInfo(_message.Message):
+    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes")
+    class RecallEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class AttributesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    CREATED_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    DIMENSIONS_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    RECALL_TARGET_FIELD_NUMBER: _ClassVar[int]
+    RECALL_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    ALIASES_FIELD_NUMBER: _ClassVar[int]
+    PRECOMPUTED_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    version: str
+    created: str
+    source: str
+    count: int
+    dimensions: int
+    kind: str
+    recall_target: float
+    recall: _containers.ScalarMap[str, float]
+    attributes: _containers.ScalarMap[str, str]
+    aliases: int
+    precomputed: int
+    notes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GetInfoResponse(_message.Message):
+    __slots__ = ("info", "workers", "worker")
+    INFO_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    WORKER_FIELD_NUMBER: _ClassVar[int]
+    info: IndexInfo
+    workers: int
+    worker: int
+    def __init__(self, info: _Optional[_Union[IndexInfo, _Mapping]] = ..., workers: _Optional[int] = ..., worker: _Optional[int] = ...) -> None: ...
+
+class GetVectorsRequest(_message.Message):
+    __slots__ = ("index", "keys", "keys_only", "version")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_ONLY_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    keys_only: bool
+    version: str
+    def __init__(self, index: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., keys_only: bool = ..., version: _Optional[str] = ...) -> None: ...
+
+class GetVectorsResponse(_message.Message):
+    __slots__ = ("rows", "keys", "unit_vectors", "norms", "dimensions", "version")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    UNIT_VECTORS_FIELD_NUMBER: _ClassVar[int]
+    NORMS_FIELD_NUMBER: _ClassVar[int]
+    DIMENSIONS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    rows: _containers.RepeatedScalarFieldContainer[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    unit_vectors: bytes
+    norms: _containers.RepeatedScalarFieldContainer[float]
+    dimensions: int
+    version: str
+    def __init__(self, rows: _Optional[_Iterable[int]] = ..., keys: _Optional[_Iterable[str]] = ..., unit_vectors: _Optional[bytes] = ..., norms: _Optional[_Iterable[float]] = ..., dimensions: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
+
+class GetMeanVectorsRequest(_message.Message):
+    __slots__ = ("index", "lists", "original_lengths", "version")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    LISTS_FIELD_NUMBER: _ClassVar[int]
+    ORIGINAL_LENGTHS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    lists: _containers.RepeatedCompositeFieldContainer[KeyList]
+    original_lengths: bool
+    version: str
+    def __init__(self, index: _Optional[str] = ..., lists: _Optional[_Iterable[_Union[KeyList, _Mapping]]] = ..., original_lengths: bool = ..., version: _Optional[str] = ...) -> None: ...
+
+class GetMeanVectorsResponse(_message.Message):
+    __slots__ = ("vectors", "counts", "dimensions", "version")
+    VECTORS_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    DIMENSIONS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    vectors: bytes
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    dimensions: int
+    version: str
+    def __init__(self, vectors: _Optional[bytes] = ..., counts: _Optional[_Iterable[int]] = ..., dimensions: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
+
+class GetScoresRequest(_message.Message):
+    __slots__ = ("index", "input", "keys", "version")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    input: Input
+    keys: KeyList
+    version: str
+    def __init__(self, index: _Optional[str] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., keys: _Optional[_Union[KeyList, _Mapping]] = ..., version: _Optional[str] = ...) -> None: ...
+
+class GetScoresResponse(_message.Message):
+    __slots__ = ("scores",)
+    SCORES_FIELD_NUMBER: _ClassVar[int]
+    scores: bytes
+    def __init__(self, scores: _Optional[bytes] = ...) -> None: ...
+
+class ListCloserRequest(_message.Message):
+    __slots__ = ("index", "input", "than", "score", "count_only", "version")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    THAN_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    COUNT_ONLY_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    input: Input
+    than: str
+    score: float
+    count_only: bool
+    version: str
+    def __init__(self, index: _Optional[str] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., than: _Optional[str] = ..., score: _Optional[float] = ..., count_only: bool = ..., version: _Optional[str] = ...) -> None: ...
+
+class ListCloserResponse(_message.Message):
+    __slots__ = ("count", "keys")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, count: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ListKeysRequest(_message.Message):
+    __slots__ = ("index", "start", "limit", "version")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    start: int
+    limit: int
+    version: str
+    def __init__(self, index: _Optional[str] = ..., start: _Optional[int] = ..., limit: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
+
+class ListKeysResponse(_message.Message):
+    __slots__ = ("keys", "version")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    version: str
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ...) -> None: ...
+
+class UpdateSetRequest(_message.Message):
+    __slots__ = ("index", "name", "action", "add", "remove")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    ADD_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    name: str
+    action: SetAction
+    add: _containers.RepeatedScalarFieldContainer[str]
+    remove: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, index: _Optional[str] = ..., name: _Optional[str] = ..., action: _Optional[_Union[SetAction, str]] = ..., add: _Optional[_Iterable[str]] = ..., remove: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class UpdateSetResponse(_message.Message):
+    __slots__ = ("size",)
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    size: int
+    def __init__(self, size: _Optional[int] = ...) -> None: ...
+
+class ListSetsRequest(_message.Message):
+    __slots__ = ("index",)
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    def __init__(self, index: _Optional[str] = ...) -> None: ...
+
+class ListSetsResponse(_message.Message):
+    __slots__ = ("sizes",)
+    class SizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    sizes: _containers.ScalarMap[str, int]
+    def __init__(self, sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
