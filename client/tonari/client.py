@@ -1,0 +1,64 @@
+"""The clients of a Tonari server."""
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from tonari.keyed_vectors import BlockingKeyedVectors, KeyedVectorsMethods
+from tonari.remote import DEFAULT_TIMEOUT, AwaitingRemote, BlockingRemote, Remote
+from tonari.steps import Awaiting, Steps, operation
+from tonari.tls import Tls
+
+DEFAULT_ADDRESS = "127.0.0.1:50051"
+
+
+class _Connected(KeyedVectorsMethods):
+    _remote: ClassVar[type[Remote]]
+    _backend: Remote
+
+    def __init__(
+        self,
+        address: str | Sequence[str] = DEFAULT_ADDRESS,
+        index: str | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        token: str | None = None,
+        tls: Tls | bool | None = None,
+    ) -> None:
+        """Connects at the first call. Several addresses are replicas, which share the calls.
+
+        `index` may be left out where the server has only one. `timeout` is each call's deadline,
+        in seconds. `tls=True` trusts the usual public authorities.
+        """
+        self._backend = self._remote(address, index, timeout, token, tls)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} of {', '.join(self._backend.addresses)}>"
+
+    @operation
+    def close(self) -> Steps[None]:
+        """Closes the connections."""
+        yield self._backend.close()
+
+
+class Client(_Connected, BlockingKeyedVectors):
+    """Calls a server and waits. Threads may share one."""
+
+    _remote = BlockingRemote
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Connected, Awaiting):
+    """`Client`, with every method a coroutine. It belongs to one event loop."""
+
+    _remote = AwaitingRemote
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

@@ -1,0 +1,222 @@
+"""The queries of gensim's `KeyedVectors`, with its argument names and defaults."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tonari import calls
+from tonari.errors import InvalidQueryError, quote, unknown_keys
+from tonari.methods import Methods, unit
+from tonari.query import Input, Inputs, Key, Keys
+from tonari.request import check
+from tonari.result import Result
+from tonari.steps import Blocking, Steps, operation, run
+from tonari.values import Floats, as_key, as_keys, as_number, as_term, as_terms
+
+
+def zero_row(key: str) -> InvalidQueryError:
+    return InvalidQueryError(
+        f"The vector of {quote(key)} is all zeros, so it has no direction to compare."
+    )
+
+
+def wrong_dimensions(vector: Floats, dimensions: int) -> InvalidQueryError:
+    return InvalidQueryError(
+        f"A vector of {len(vector):,} dimensions was given, but the index has {dimensions:,}."
+    )
+
+
+class KeyedVectorsMethods(Methods):
+    @operation
+    def similar_by_key(
+        self, /, key: Key, topn: int = 10, restrict_vocab: int | None = None, **options: Any
+    ) -> Steps[Result]:
+        """`most_similar` for one key."""
+        return self._similar_by(key, topn, restrict_vocab, options)
+
+    @operation
+    def similar_by_word(
+        self, /, word: Key, topn: int = 10, restrict_vocab: int | None = None, **options: Any
+    ) -> Steps[Result]:
+        """`most_similar` for one key."""
+        return self._similar_by(word, topn, restrict_vocab, options)
+
+    @operation
+    def similar_by_vector(
+        self, /, vector: Input, topn: int = 10, restrict_vocab: int | None = None, **options: Any
+    ) -> Steps[Result]:
+        """`most_similar` for one NumPy vector."""
+        return self._similar_by(vector, topn, restrict_vocab, options)
+
+    @operation
+    def most_similar_cosmul(
+        self,
+        /,
+        positive: Inputs = None,
+        negative: Inputs = None,
+        topn: int = 10,
+        restrict_vocab: int | None = None,
+        **options: Any,
+    ) -> Steps[Result]:
+        """Ranks by Levy and Goldberg's 3CosMul, exactly. It takes `most_similar`'s filters."""
+        fields = dict(**options, restrict_vocab=restrict_vocab, strategy="cosmul")
+        result: Result = yield self._backend.search(check(positive, negative, topn, fields))
+        return result
+
+    @operation
+    def get_vector(self, key: Key, norm: bool = False) -> Steps[Floats]:
+        """A key's vector as in the source or, with `norm`, at unit length."""
+        vector: Floats = (yield from self._known([as_key(key, "key")])).vectors(norm)[0]
+        return vector
+
+    @operation
+    def get_mean_vector(
+        self,
+        keys: Inputs,
+        weights: Iterable[float] | None = None,
+        pre_normalize: bool = True,
+        post_normalize: bool = False,
+        ignore_missing: bool = True,
+    ) -> Steps[Floats]:
+        """The weighted mean of keys and vectors. Zeros, if every key is unknown."""
+        mean = yield from self._mean(keys, weights, pre_normalize, ignore_missing)
+        return unit(mean) if post_normalize else mean
+
+    @operation
+    def similarity(self, w1: Key, w2: Key) -> Steps[float]:
+        """The cosine of two keys."""
+        return self._cosine(w1, w2)
+
+    @operation
+    def distance(self, w1: Key, w2: Key) -> Steps[float]:
+        """1 less the cosine of two keys."""
+        return 1 - (yield from self._cosine(w1, w2))
+
+    @operation
+    def n_similarity(self, ws1: Inputs, ws2: Inputs) -> Steps[float]:
+        """The cosine of the means of two lists of keys. Unknown keys are skipped."""
+        first = yield from self._mean(ws1, None, pre_normalize=False, ignore_missing=True)
+        second = yield from self._mean(ws2, None, pre_normalize=False, ignore_missing=True)
+        return float(unit(first) @ unit(second))
+
+    @operation
+    def distances(self, word_or_vector: Input, other_words: Keys | None = ()) -> Steps[Floats]:
+        """1 less the cosine with each of `other_words` or, if there are none, with every row."""
+        others = None if other_words is None else as_keys(other_words, "other_words") or None
+        call = calls.Score(as_term(word_or_vector, "word_or_vector"), others)
+        scores: Floats = yield self._backend.score(call)
+        return 1 - scores
+
+    @operation
+    def most_similar_to_given(self, key1: Key, keys_list: Keys) -> Steps[str]:
+        """The key of `keys_list` that is most similar to `key1`."""
+        if not (keys := as_keys(keys_list, "keys_list")):
+            raise InvalidQueryError("keys_list is empty, so there is nothing to choose from.")
+        scores = yield self._backend.score(calls.Score(as_term(key1, "key1"), keys))
+        return keys[int(np.argmax(scores))]
+
+    @operation
+    def doesnt_match(self, words: Keys) -> Steps[str]:
+        """The key that is furthest from the mean of them all. Unknown keys are skipped."""
+        keys = as_keys(words, "words")
+        found = yield from self._look_up(keys)
+        if not found.keys:
+            raise InvalidQueryError("None of the words is in the index.")
+        known = [key for key, row in zip(keys, found.rows, strict=True) if row >= 0]
+        centrality = found.unit @ unit(found.unit.mean(axis=0))
+        odd: str = min(zip(centrality.tolist(), known, strict=True))[1]
+        return odd
+
+    @operation
+    def closer_than(self, key1: Key, key2: Key) -> Steps[list[str]]:
+        """The keys that are closer to `key1` than `key2` is, in source row order."""
+        return (yield from self._closer(key1, key2, count_only=False)).keys
+
+    @operation
+    def rank(self, key1: Key, key2: Key) -> Steps[int]:
+        """The place of `key2` among the neighbours of `key1`, from 1."""
+        return (yield from self._closer(key1, key2, count_only=True)).total + 1
+
+    def _similar_by(
+        self, value: Input, topn: int, restrict_vocab: int | None, options: dict[str, Any]
+    ) -> Steps[Result]:
+        request = check([value], None, topn, dict(options, restrict_vocab=restrict_vocab))
+        result: Result = yield self._backend.search(request)
+        return result
+
+    def _cosine(self, w1: Key, w2: Key) -> Steps[float]:
+        found = yield from self._known([as_key(w1, "w1"), as_key(w2, "w2")])
+        if not found.norms.all():
+            raise zero_row(found.keys[int(found.norms.argmin())])
+        return float(found.unit[0] @ found.unit[1])
+
+    def _closer(self, key1: Key, key2: Key, count_only: bool) -> Steps[calls.Closer]:
+        call = calls.FindCloser(as_term(key1, "key1"), as_key(key2, "key2"), count_only)
+        closer: calls.Closer = yield self._backend.find_closer(call)
+        return closer
+
+    def _mean(
+        self,
+        inputs: Inputs,
+        weights: Iterable[float] | None,
+        pre_normalize: bool,
+        ignore_missing: bool,
+    ) -> Steps[Floats]:
+        if not (terms := as_terms(inputs, "keys")):
+            raise InvalidQueryError("A mean needs at least one key or vector.")
+        given = [1.0] * len(terms) if weights is None else list(weights)
+        if len(given) != len(terms):
+            raise InvalidQueryError(f"There are {len(terms):,} keys but {len(given):,} weights.")
+        keys = [value for value, _ in terms if isinstance(value, str)]
+        found = yield from self._look_up(keys)
+        if (unknown := found.unknown(keys)) and not ignore_missing:
+            raise unknown_keys(unknown)
+        rows, vectors = iter(found.rows), iter(found.vectors(pre_normalize))
+        total, strength = np.zeros(found.unit.shape[1]), 0.0
+        for (value, own_weight), weight in zip(terms, given, strict=True):
+            if isinstance(value, str) and next(rows) < 0:
+                continue
+            vector = next(vectors) if isinstance(value, str) else value
+            if len(vector) != len(total):
+                raise wrong_dimensions(vector, len(total))
+            weight = as_number(weight, "A weight") * own_weight
+            total += weight * vector.astype(np.float64)
+            strength += abs(weight)
+        return (total / (strength or 1)).astype(np.float32)
+
+
+class BlockingKeyedVectors(KeyedVectorsMethods, Blocking):
+    """Adds the syntax that cannot be awaited."""
+
+    # Python would otherwise iterate by asking for the keys "0", "1" and so on.
+    __iter__ = None
+
+    def __getitem__(self, keys: Keys) -> Floats:
+        several = isinstance(keys, Iterable) and not isinstance(keys, str)
+        vectors = self.get_vectors(keys)
+        return vectors if several else vectors[0]
+
+    def __contains__(self, key: Key) -> bool:
+        return bool(run(self._look_up([as_key(key, "key")], keys_only=True)).keys)
+
+    def __len__(self) -> int:
+        return self.info().count
+
+    def __bool__(self) -> bool:
+        # Without this, `if client:` would be a call to the server.
+        return True
+
+    @property
+    def vector_size(self) -> int:
+        return self.info().dimensions
+
+    @property
+    def index_to_key(self) -> list[str]:
+        """Every key, in source row order. It is fetched once for each index version."""
+        version = self.info().version
+        if self._listed is None or self._listed.version != version:
+            self._listed = calls.Listed(self.list_keys(), version)
+        return self._listed.keys
+
+    _listed: calls.Listed | None = None

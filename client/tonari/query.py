@@ -1,0 +1,86 @@
+"""A query as the user writes it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, TypeAlias, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+Key: TypeAlias = str | int | np.integer[Any]
+Keys: TypeAlias = Key | Iterable[Key]
+Input: TypeAlias = Key | NDArray[np.floating[Any]]
+Inputs: TypeAlias = Input | Iterable[Input | tuple[Input, float]] | None
+Names: TypeAlias = str | Iterable[str] | None
+
+
+class Options(TypedDict, total=False):
+    """The keyword-only fields of `Query`, as `most_similar` takes them."""
+
+    exclude: Keys | None
+    allow: Keys | None
+    exact: bool
+    ignore_unknown: bool
+    restrict_vocab: int | None
+    min_score: float | None
+    where: Mapping[str, Any] | None
+    with_attributes: Names | bool
+    exclude_sets: Names
+    allow_sets: Names
+    strategy: Literal["mean", "best"]
+    group_by: str | None
+    group_size: int | None
+    diversity: float
+    offset: int
+    version: str | None
+
+
+@dataclass(frozen=True)
+class Query:
+    """One query of a batch. It is checked when it is asked, so that a bad one fails alone."""
+
+    positive: Inputs = None
+    """Keys or NumPy vectors to be similar to. Inside a list, `(key, weight)` sets a strength."""
+    negative: Inputs = None
+    """The same, to be unlike."""
+    topn: int = 10
+    _: KW_ONLY
+    exclude: Keys | None = None
+    """Keys that are never returned."""
+    allow: Keys | None = None
+    """The only keys that may be returned. `None` allows all, and `[]` none."""
+    exact: bool = False
+    """Give the true answer, by a full scan."""
+    ignore_unknown: bool = False
+    """Skip unknown input keys, and list them in `Result.unknown`."""
+    restrict_vocab: int | None = None
+    """Search only this many of the first source rows."""
+    min_score: float | None = None
+    where: Mapping[str, Any] | None = None
+    """Conditions on attributes, such as `{"kind": "entity", "price": {"lt": 20}}`."""
+    with_attributes: Names | bool = None
+    """The attributes to return, or `True` for all."""
+    exclude_sets: Names = None
+    """Named key sets whose members are never returned."""
+    allow_sets: Names = None
+    """Named key sets. A result must be in every one."""
+    strategy: Literal["mean", "best"] = "mean"
+    """With "best", an item scores by its closest positive."""
+    group_by: str | None = None
+    """An attribute. At most `group_size` results (1 by default) share a value of it."""
+    group_size: int | None = None
+    diversity: float = 0.0
+    """From 0 to 1: the weight of variety in maximal marginal relevance."""
+    offset: int = 0
+    """How many results to skip."""
+    version: str | None = None
+    """Answer from this index version, or fail."""
+
+    def __post_init__(self) -> None:
+        # A generator would be empty the second time, and the query would then exclude nothing.
+        for name in ("positive", "negative", *_LISTS):
+            if (value := getattr(self, name)) is not None and isinstance(value, Iterator):
+                object.__setattr__(self, name, list(value))
+
+
+_LISTS = ("exclude", "allow", "with_attributes", "exclude_sets", "allow_sets")

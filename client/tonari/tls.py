@@ -1,0 +1,60 @@
+"""How a client proves itself and checks a server."""
+
+import os
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import grpc
+
+from tonari.errors import SettingsError
+
+File: TypeAlias = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Tls:
+    """Paths of PEM files. Without `ca`, the usual public authorities are trusted."""
+
+    ca: File | None = None
+    cert: File | None = None
+    """With `key`: this end's own certificate."""
+    key: File | None = None
+
+
+def read_pems(tls: Tls) -> tuple[bytes | None, bytes | None, bytes | None]:
+    """The authority, the key and the certificate, each checked: gRPC would only fail to connect."""
+    if (tls.cert is None) != (tls.key is None):
+        raise SettingsError("A TLS certificate and its key go together. Give both.")
+    files = [tls.ca, tls.key, tls.cert]
+    try:
+        ca, key, cert = (None if file is None else Path(file).read_bytes() for file in files)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        if tls.ca is not None:
+            context.load_verify_locations(tls.ca)
+        if tls.cert is not None:
+            context.load_cert_chain(tls.cert, tls.key, password="")
+    except ssl.SSLError as error:
+        names = ", ".join(str(file) for file in files if file)
+        raise SettingsError(
+            f"Cannot use {names} for TLS ({error.reason or 'not PEM'}). They must be PEM files, "
+            f"and a key must match its certificate and have no passphrase."
+        ) from None
+    except OSError as error:
+        raise SettingsError(f"Cannot read {error.filename} for TLS: {error.strerror}.") from None
+    return ca, key, cert
+
+
+def channel_credentials(tls: Tls | bool | None) -> grpc.ChannelCredentials | None:
+    if not tls:
+        return None
+    return grpc.ssl_channel_credentials(*read_pems(Tls() if tls is True else tls))
+
+
+def check_token(token: str) -> str:
+    """Without the line end that a token read from a file has. The message never shows it."""
+    token = token.strip()
+    if not token or not (token.isascii() and token.isprintable()) or " " in token:
+        raise SettingsError("A token must be one word of printable ASCII characters.")
+    return token

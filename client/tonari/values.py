@@ -1,0 +1,136 @@
+"""Checks of single values, each of which turns what a user may write into one plain form."""
+
+import math
+from collections.abc import Iterable, Mapping
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari.errors import InvalidQueryError, quote
+
+Floats: TypeAlias = NDArray[np.float32]
+Term: TypeAlias = tuple[str | Floats, float]
+"""A key or a raw vector, and its weight."""
+
+MOST_ROWS = 2**31 - 1
+
+
+def as_key(value: object, field: str) -> str:
+    if isinstance(value, str):
+        return _encodable(str.__str__(value), field)
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        return str(int(value))
+    remedy = "Pass keys as strings or ints"
+    if isinstance(value, float | np.floating):
+        remedy += " (pandas makes floats of a column of ids that has a gap)"
+        if field in ("positive", "negative"):
+            remedy += ", or a vector as a NumPy array"
+    kind = type(value).__name__
+    raise InvalidQueryError(f"{field} holds the {kind} {quote(value)}, which is no key. {remedy}.")
+
+
+def as_keys(value: Any, field: str) -> list[str]:
+    keys = value if type(value) is list else _as_list(value, field)
+    try:
+        # One join checks a long list of strings ten times as fast as a loop.
+        _encodable("".join(keys), field)
+    except TypeError:
+        return [as_key(key, field) for key in keys]
+    return keys
+
+
+def as_terms(value: Any, field: str) -> list[Term]:
+    if type(value) is str and value.isascii():
+        return [(value, 1.0)]
+    if value is None:
+        return []
+    if isinstance(value, Mapping):
+        raise InvalidQueryError(f"{field} is a mapping. Pass list({field}.items()) for weights.")
+    if _is_vector(value):
+        return [as_term(row, field) for row in (value if value.ndim == 2 else [value])]
+    return [as_term(item, field) for item in _as_list(value, field)]
+
+
+def as_term(value: Any, field: str) -> Term:
+    if type(value) is str and value.isascii():
+        return value, 1.0
+    weight = 1.0
+    if isinstance(value, tuple | list) and len(value) == 2:
+        value, weight = value[0], as_number(value[1], f"A weight in {field}")
+        if weight < 0 and field == "negative":
+            raise InvalidQueryError(
+                f"A weight in negative is a strength, and already pushes away. "
+                f"Pass {-weight:g}, not {weight:g}."
+            )
+    return (as_vector(value, field) if _is_vector(value) else as_key(value, field)), weight
+
+
+def as_vector(value: NDArray[Any], field: str) -> Floats:
+    if value.ndim != 1:
+        raise InvalidQueryError(f"{field} holds an array of shape {value.shape}, not a vector.")
+    with np.errstate(over="ignore"):
+        vector = np.ascontiguousarray(value, np.float32)
+    if not np.isfinite(vector).all():
+        raise InvalidQueryError(f"A vector in {field} holds NaN, or a value too large for float32.")
+    return vector
+
+
+def as_count(value: object, field: str, most: int = MOST_ROWS) -> int:
+    """A whole number from 0 up. No index has more than `most` rows, so more means the same."""
+    if type(value) is not int:
+        if not isinstance(value, Integral) or isinstance(value, bool):
+            raise InvalidQueryError(f"{field} must be a whole number, not {quote(value)}.")
+        value = int(value)
+    if value < 0:
+        raise InvalidQueryError(f"{field} must be 0 or more, not {quote(value)}.")
+    return value if value < most else most
+
+
+def as_number(value: Any, field: str) -> float:
+    real = isinstance(value, Real) and not isinstance(value, bool)
+    # Compared as it is, since float() raises on a huge int. NaN fails too.
+    if not real or not (abs(value) < 10**308 if isinstance(value, int) else math.isfinite(value)):
+        raise InvalidQueryError(f"{field} must be a finite number, not {quote(value)}.")
+    return float(value)
+
+
+def as_flag(value: object, field: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InvalidQueryError(f"{field} must be True or False, not {quote(value)}.")
+    return bool(value)
+
+
+def as_name(value: object, field: str) -> str:
+    if not isinstance(value, str) or not value:
+        raise InvalidQueryError(f"{field} takes a name, not {quote(value)}.")
+    return as_key(value, field)
+
+
+def as_names(value: object, field: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(as_name(name, field) for name in _as_list(value, field)))
+
+
+def _is_vector(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
+
+
+def _as_list(value: Any, field: str) -> list[Any]:
+    dimensions = getattr(value, "ndim", 1)
+    if dimensions > 1:
+        # Iterating a DataFrame would give its column names, which would silently match nothing.
+        raise InvalidQueryError(f"{field} is a table. Pass one column of it.")
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable) or dimensions == 0:
+        return [value[()] if isinstance(value, np.ndarray) else value]
+    return list(value.tolist() if hasattr(value, "tolist") else value)
+
+
+def _encodable(text: str, field: str) -> str:
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            bad = quote(text[error.start : error.end])
+            raise InvalidQueryError(f"{field} holds {bad}, which is not valid Unicode.") from None
+    return text

@@ -1,0 +1,67 @@
+"""Errors as gRPC statuses."""
+
+from typing import Any
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+
+from tonari import errors
+from tonari.errors import TonariError
+from tonari.v1 import search_pb2 as pb
+
+DOMAIN = "tonari"
+_DETAILS = "grpc-status-details-bin"
+# A status travels in headers, where clients allow about 8 KB: twice this, once percent-encoded.
+_LONGEST_MESSAGE = 1_500
+
+_BY_REASON = {
+    kind.reason: kind
+    for kind in vars(errors).values()
+    if isinstance(kind, type) and issubclass(kind, TonariError)
+}
+
+
+def write_error(error: TonariError, message: pb.Error) -> None:
+    message.code = grpc.StatusCode[error.code].value[0]
+    message.reason, message.message = error.reason, str(error)
+
+
+def read_error(message: pb.Error) -> TonariError:
+    return _BY_REASON.get(message.reason, TonariError)(message.message)
+
+
+def to_status(error: TonariError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes]]]:
+    """The arguments of a server's `abort`."""
+    code = grpc.StatusCode[error.code]
+    text = str(error).encode(errors="replace")[:_LONGEST_MESSAGE].decode(errors="ignore")
+    status = status_pb2.Status(code=code.value[0], message=text)
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN))
+    return code, text, ((_DETAILS, status.SerializeToString()),)
+
+
+def from_status(failure: Any, address: str, timeout: float) -> TonariError:
+    """The error that the server raised, or one that says what gRPC ran into."""
+    code, text = failure.code(), failure.details()
+    if code is grpc.StatusCode.DEADLINE_EXCEEDED:
+        return errors.DeadlineExceededError(
+            f"{address} did not answer within {timeout:g} s. Raise the timeout, or ask for less."
+        )
+    for name, value in failure.trailing_metadata() or ():
+        if name == _DETAILS:
+            for detail in status_pb2.Status.FromString(value).details:
+                info = error_details_pb2.ErrorInfo()
+                if detail.Unpack(info) and info.domain == DOMAIN:
+                    return _BY_REASON.get(info.reason, TonariError)(text)
+    # A server that is stopping cancels the calls that it had not begun.
+    if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+        return errors.UnavailableError(
+            f"Cannot reach a Tonari server at {address}. Check that it is running, and that both "
+            f"ends agree on TLS. gRPC says: {text}"
+        )
+    if code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger than max" in text:
+        return errors.LimitError(
+            f"A message is past the size limit (a server's is --max-message-mb): {text}"
+        )
+    if code is grpc.StatusCode.RESOURCE_EXHAUSTED:
+        return errors.OverloadedError(f"{address} is overloaded: {text}")
+    return TonariError(f"{address} failed the call with {code.name}: {text}")
