@@ -1,0 +1,89 @@
+/* The compiled inner loops. Python reads this file too (cffi), so it holds declarations only.
+ * Nothing here keeps state, so any number of threads may call at once. */
+
+/* Unit vectors in source row order. A row whose norm is 0 is never returned. */
+typedef struct {
+    const float *unit;
+    const double *norms;
+    int32_t rows;
+    int32_t dim;
+} Vectors;
+
+/* A row may be returned if it is below `limit`, set in `bitmap` (if any) and not in `masked`. */
+typedef struct {
+    const uint8_t *bitmap;
+    const int32_t *masked;
+    int32_t masked_count;
+    int32_t limit;
+} Eligible;
+
+/* Every key, then every alias, each ended by the byte 0xFF, and a hash table over them. */
+typedef struct {
+    const uint8_t *text;
+    const uint64_t *starts;
+    const uint64_t *slots;
+    const int32_t *alias_rows;
+    uint64_t slot_mask;
+    int32_t rows;
+} Keys;
+
+/* A view of FAISS's inverted lists, and what the builder measured about them. */
+typedef struct {
+    const uint8_t **codes;
+    const int64_t **ids;
+    const int32_t *sizes;
+    const float *spreads;         /* how far each list's rows lie from its centroid */
+    const int8_t *centroids;      /* less `centre`, over `centroid_scales`; `stride` apart */
+    const float *centroid_scales;
+    const float *centre;
+    const float *codebook;        /* [dimension][16] */
+    const float *errors;          /* the codes' mean squared error in each dimension */
+    int32_t count;
+    int32_t rows;
+    int32_t stride;
+    int32_t subspaces;
+} Lists;
+
+/* Each row's `width` nearest, best first; -1 where it has fewer. */
+typedef struct {
+    const int32_t *rows;
+    const float *scores;
+    int32_t width;
+} Table;
+
+enum { SIGNS = 6, TRACE_WIDTH = 7, MAX_CHECKS = 192, OUT_OF_MEMORY = -1, DECLINED = -2 };
+
+/* Stop once weights . signs, the log of the expected share of misses, is at most `tolerance`. */
+typedef struct {
+    float weights[SIGNS];
+    float least[SIGNS];           /* no term is trusted below the least that the fit saw */
+    float tolerance;
+    float margin;                 /* rescore estimates within this many s.d. of the page */
+} StopRule;
+
+int32_t simd_level(void);
+
+void fill_slots(const Keys *keys, int64_t entries, uint64_t *slots);
+int64_t find_rows(const Keys *keys, const char *text, int64_t length, int32_t separator,
+                  int32_t count, int32_t *rows);
+int64_t spell_rows(const Keys *keys, const int32_t *rows, int32_t count, char *text, int64_t room);
+
+void mark_rows(uint8_t *bitmap, const int32_t *rows, int32_t count, int32_t value);
+
+void score_rows(const Vectors *vectors, const float *query, const int32_t *rows, int32_t count,
+                float *scores);
+
+/* These write a page, best first, and return its length. The last two may decline instead. */
+int32_t scan_exactly(const Vectors *vectors, const float *query, const Eligible *eligible,
+                     const float *rough_scores, int32_t topn, int32_t *rows, float *scores);
+int32_t probe_lists(const Vectors *vectors, const Lists *lists, const StopRule *rule,
+                    const float *query, const Eligible *eligible, int32_t rescore_budget,
+                    int32_t topn, int32_t *rows, float *scores);
+int32_t read_table(const Table *table, int32_t row, const Eligible *eligible, int32_t topn,
+                   int32_t *rows, float *scores);
+
+/* Probes every list. At each check it writes the signs, and how many rows scoring at least
+ * `floor` a search that stopped there would have found. Returns the number of checks. */
+int32_t trace_lists(const Vectors *vectors, const Lists *lists, const StopRule *rule,
+                    const float *query, const Eligible *eligible, int32_t topn, float floor,
+                    float *trace);

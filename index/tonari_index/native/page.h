@@ -1,0 +1,110 @@
+/* What every plan shares: who is eligible, the one scoring routine, and the order of a page. */
+
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "kernel.h"
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define VECTOR(type, lanes) type __attribute__((ext_vector_type(lanes), aligned(1), may_alias))
+
+typedef VECTOR(float, 4) f32x4;
+typedef VECTOR(float, 16) f32x16;
+
+enum { CACHE_LINE = 64 };
+
+static inline bool is_eligible(const Eligible *eligible, int32_t row) {
+    if (row >= eligible->limit) return false;
+    if (eligible->bitmap && !(eligible->bitmap[row >> 3] >> (row & 7) & 1)) return false;
+    int32_t matches = 0;
+    for (int32_t i = 0; i < eligible->masked_count; i++) matches |= eligible->masked[i] == row;
+    return !matches;
+}
+
+/* The order of additions is fixed, so equal rows tie exactly, on every plan and processor. */
+static inline float dot(const float *a, const float *b, int32_t dim) {
+    f32x16 sums = 0;
+    int32_t i = 0;
+    for (; i + 16 <= dim; i += 16) sums += *(const f32x16 *)(a + i) * *(const f32x16 *)(b + i);
+    __auto_type eight = sums.lo + sums.hi;
+    __auto_type four = eight.lo + eight.hi;
+    for (; i + 4 <= dim; i += 4) four += *(const f32x4 *)(a + i) * *(const f32x4 *)(b + i);
+    float sum = (four.x + four.z) + (four.y + four.w);
+    for (; i < dim; i++) sum += a[i] * b[i];
+    return sum;
+}
+
+static inline const float *row_vector(const Vectors *vectors, int32_t row) {
+    return vectors->unit + (int64_t)row * vectors->dim;
+}
+
+/* A score and a row in one integer, greater for a higher score and then for an earlier row. */
+typedef uint64_t Entry;
+
+static inline Entry entry(float score, int32_t row) {
+    uint32_t bits;
+    memcpy(&bits, &score, sizeof bits);
+    bits = bits >> 31 ? ~bits : bits | 0x80000000u;
+    return (Entry)bits << 32 | (uint32_t)~row;
+}
+
+static inline int32_t entry_row(Entry e) { return (int32_t)~(uint32_t)e; }
+
+static inline float entry_score(Entry e) {
+    uint32_t bits = e >> 63 ? (uint32_t)(e >> 32) & 0x7FFFFFFFu : ~(uint32_t)(e >> 32);
+    float score;
+    memcpy(&score, &bits, sizeof score);
+    return score;
+}
+
+/* The best `capacity` entries so far, as a heap with the worst on top. */
+typedef struct {
+    Entry *heap;
+    int32_t size;
+    int32_t capacity;
+} Best;
+
+/* The score that a newcomer must reach. */
+static inline float bar(const Best *best) {
+    return best->size < best->capacity ? -INFINITY : entry_score(best->heap[0]);
+}
+
+static inline void replace_worst(Entry *heap, int32_t size, Entry e) {
+    int64_t at = 0;
+    for (int64_t child = 1; child < size; child = 2 * at + 1) {
+        child += child + 1 < size && heap[child + 1] < heap[child];
+        if (heap[child] >= e) break;
+        heap[at] = heap[child];
+        at = child;
+    }
+    heap[at] = e;
+}
+
+static inline void offer(Best *best, Entry e) {
+    if (best->size < best->capacity) {
+        int32_t at = best->size++;
+        for (; at && best->heap[(at - 1) / 2] > e; at = (at - 1) / 2)
+            best->heap[at] = best->heap[(at - 1) / 2];
+        best->heap[at] = e;
+    } else if (e > best->heap[0]) {
+        replace_worst(best->heap, best->size, e);
+    }
+}
+
+/* Empties `best` into a page of its first `topn` entries. */
+static inline int32_t write_page(Best *best, int32_t topn, int32_t *rows, float *scores) {
+    int32_t length = MIN(best->size, topn);
+    while (best->size) {
+        int32_t last = --best->size;
+        if (last < length) {
+            rows[last] = entry_row(best->heap[0]);
+            scores[last] = entry_score(best->heap[0]);
+        }
+        replace_worst(best->heap, last, best->heap[last]);
+    }
+    return length;
+}

@@ -1,0 +1,230 @@
+/* The approximate search: visit lists until the stop rule expects few enough misses, then score
+ * exactly every candidate whose estimate could belong on the page. */
+
+#include "page.h"
+
+#include "codes.h"
+#include "route.h"
+
+enum {
+    /* Fewer rows than this say too little about a query, so smaller pages are searched as this. */
+    SMALLEST_PAGE = 10,
+    /* The stop rule asks how many of the best LEADERS_PER_RESULT x topn estimates came late. */
+    LEADERS_PER_RESULT = 4,
+    FIRST_STRETCH_LISTS = 4,
+    STRETCH_GROWTH = 6,
+    RESCORE_CHUNK = 128,
+};
+
+/* Finer checks stop sooner but cost more; this overshoots by 7% on average. */
+static const float CHECK_GROWTH = 1.15f;
+
+typedef struct {
+    float estimate;
+    int32_t row; /* inverted, and so negative, once scored exactly */
+    int32_t found_at; /* rows scanned before its list */
+} Candidate;
+
+typedef struct {
+    const Vectors *vectors;
+    const Lists *lists;
+    const float *query;
+    const Eligible *eligible;
+    Tables tables;
+    Route route;
+    Best page;    /* by true score */
+    Best leaders; /* by estimate; an entry's "row" is a place in `candidates` */
+    Candidate *candidates;
+    int32_t found, room, scanned, rescored;
+    int64_t next_check;
+    float margin, best_centroid;
+    int32_t waiting[RESCORE_CHUNK], waiting_count;
+    bool out_of_memory;
+    void *scratch;
+} Search;
+
+static void *take(char **cursor, size_t bytes) {
+    void *start = *cursor;
+    *cursor += (bytes + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    return start;
+}
+
+static bool begin(Search *s, const StopRule *rule, int32_t topn) {
+    const Lists *lists = s->lists;
+    int32_t wanted = MIN(MAX(topn, SMALLEST_PAGE), lists->rows);
+    int32_t leaders = (int32_t)MIN((int64_t)wanted * LEADERS_PER_RESULT, lists->rows);
+    size_t per_list = sizeof(float) * ((size_t)lists->count + 1);
+    size_t sizes[] = {per_list, per_list, per_list, per_list,
+                      sizeof(Entry) * (size_t)wanted, sizeof(Entry) * (size_t)leaders,
+                      (size_t)block_bytes(lists) + WIDTH, sizeof(f32x16) * (size_t)lists->subspaces,
+                      sizeof(int16_t) * (size_t)lists->stride};
+    enum { PARTS = sizeof sizes / sizeof *sizes };
+    size_t total = CACHE_LINE;
+    for (int32_t i = 0; i < PARTS; i++) total += sizes[i] + CACHE_LINE;
+    if (!(s->scratch = malloc(total))) return false;
+    char *cursor = (char *)s->scratch + (-(uintptr_t)s->scratch & (CACHE_LINE - 1));
+    void *parts[PARTS];
+    for (int32_t i = 0; i < PARTS; i++) parts[i] = take(&cursor, sizes[i]);
+
+    s->route = (Route){lists, parts[0], parts[1], parts[2], parts[3], 0, 0};
+    s->page = (Best){parts[4], 0, wanted};
+    s->leaders = (Best){parts[5], 0, leaders};
+    s->tables = make_tables(lists, s->query, s->vectors->dim, parts[6], parts[7]);
+    s->best_centroid = score_centroids(&s->route, s->query, s->vectors->dim, parts[8]);
+    s->margin = rule->margin * s->tables.noise;
+    s->next_check = 2 * (int64_t)leaders;
+    return true;
+}
+
+static int32_t end(Search *s, int32_t outcome) {
+    free(s->scratch);
+    free(s->candidates);
+    return s->out_of_memory ? OUT_OF_MEMORY : outcome;
+}
+
+static void flush(Search *s) {
+    float scores[RESCORE_CHUNK];
+    score_rows(s->vectors, s->query, s->waiting, s->waiting_count, scores);
+    for (int32_t i = 0; i < s->waiting_count; i++) offer(&s->page, entry(scores[i], s->waiting[i]));
+    s->rescored += s->waiting_count;
+    s->waiting_count = 0;
+}
+
+static inline void rescore(Search *s, Candidate *candidate) {
+    s->waiting[s->waiting_count++] = candidate->row;
+    candidate->row = ~candidate->row;
+    if (s->waiting_count == RESCORE_CHUNK) flush(s);
+}
+
+/* The least sum of table entries that makes a row of this list worth keeping. The line hangs from
+ * true scores: the best estimates are the lucky ones, so a line drawn from them sits too high. */
+static inline uint16_t least_sum(const Search *s, float base) {
+    float line = MIN(bar(&s->leaders), bar(&s->page) - s->margin);
+    return (uint16_t)MIN(MAX((line - base) / s->tables.step, 0.0f), 65535.0f);
+}
+
+static bool make_room(Search *s, int32_t more) {
+    if ((int64_t)s->found + more <= s->room) return true;
+    s->room = (int32_t)MIN(2 * ((int64_t)s->found + more) + 1024, INT32_MAX);
+    Candidate *larger = realloc(s->candidates, sizeof(Candidate) * (size_t)s->room);
+    if (larger) s->candidates = larger;
+    s->out_of_memory = !larger;
+    return larger;
+}
+
+static void scan_list(Search *s, int32_t list, int32_t following) {
+    int32_t size = s->lists->sizes[list];
+    const uint8_t *block = s->lists->codes[list];
+    const int64_t *ids = s->lists->ids[list];
+    float base = s->route.scores[list] + s->tables.offset;
+    uint16_t least = least_sum(s, base), sums[BLOCK_ROWS];
+    for (int32_t first = 0; first < size; first += BLOCK_ROWS, block += s->tables.block_bytes) {
+        int32_t left = size - first;
+        const uint8_t *ahead =
+            left > BLOCK_ROWS ? block + s->tables.block_bytes : s->lists->codes[following];
+        uint32_t passed = sum_block(&s->tables, block, ahead, least, sums);
+        if (left < BLOCK_ROWS) passed &= (1u << left) - 1;
+        if (!passed) continue;
+        for (; passed; passed &= passed - 1) {
+            int32_t i = __builtin_ctz(passed), row = (int32_t)ids[first + i];
+            if (!is_eligible(s->eligible, row)) continue;
+            float estimate = base + s->tables.step * sums[i];
+            offer(&s->leaders, entry(estimate, s->found));
+            s->candidates[s->found++] = (Candidate){estimate, row, s->scanned};
+        }
+        least = least_sum(s, base);
+    }
+    s->scanned += size;
+}
+
+/* Brings the page up to date with the leaders, and writes what the stop rule goes by. */
+static void read_signs(Search *s, int32_t next_list, float *signs) {
+    int32_t late = s->leaders.capacity - s->leaders.size;
+    float line = bar(&s->page);
+    for (int32_t i = 0; i < s->leaders.size; i++) {
+        Candidate *leader = s->candidates + entry_row(s->leaders.heap[i]);
+        late += leader->found_at >= s->scanned / 2;
+        if (leader->row >= 0 && leader->estimate >= line) rescore(s, leader);
+    }
+    flush(s);
+    float share = (float)s->scanned / (float)s->lists->rows;
+    signs[0] = 1;
+    signs[1] = logf(((float)late + 0.5f) / ((float)s->leaders.capacity + 0.5f));
+    signs[2] = logf(share);
+    signs[3] = logf(1.001f - share);
+    signs[4] = distance(&s->route, next_list, bar(&s->page));
+    signs[5] = bar(&s->page);
+}
+
+/* Scans up to the next check at which the page is full. False once no list is left. */
+static bool advance(Search *s, float *signs) {
+    Route *route = &s->route;
+    for (;;) {
+        if (route->next == route->length) {
+            int64_t first = (int64_t)FIRST_STRETCH_LISTS * s->lists->rows / s->lists->count;
+            float level = bar(&s->page) > -INFINITY ? bar(&s->page) : s->best_centroid;
+            plan_stretch(route, level, MAX(first, (int64_t)STRETCH_GROWTH * s->scanned));
+            if (!route->length) return false;
+        }
+        int32_t list = route->stretch[route->next];
+        if (s->scanned >= s->next_check) {
+            s->next_check = (int64_t)((float)s->scanned * CHECK_GROWTH) + 1;
+            read_signs(s, list, signs);
+            if (bar(&s->page) > -INFINITY) return true;
+        }
+        if (!make_room(s, s->lists->sizes[list])) return false;
+        route->next++;
+        scan_list(s, list, route->stretch[MIN(route->next, route->length - 1)]);
+    }
+}
+
+static bool may_stop(const StopRule *rule, const float *signs) {
+    float misses = 0;
+    for (int32_t i = 0; i < SIGNS; i++) misses += MAX(rule->weights[i] * signs[i], rule->least[i]);
+    return misses <= rule->tolerance;
+}
+
+/* Scores the candidates within the margin, the likeliest first, as each pass lifts the line for
+ * the next. False, before the work is done, if that would take more than `budget` rows. */
+static bool finish(Search *s, int32_t budget) {
+    for (int32_t pass = 0; pass <= 2; pass++) {
+        float below = s->margin * (float)pass / 2, line = bar(&s->page) - below;
+        int64_t work = s->rescored;
+        for (int32_t i = 0; i < s->found; i++)
+            work += s->candidates[i].row >= 0 && s->candidates[i].estimate >= line;
+        if (work > budget) return false;
+        for (Candidate *c = s->candidates; c < s->candidates + s->found; c++)
+            if (c->row >= 0 && c->estimate >= bar(&s->page) - below) rescore(s, c);
+        flush(s);
+    }
+    return true;
+}
+
+int32_t probe_lists(const Vectors *vectors, const Lists *lists, const StopRule *rule,
+                    const float *query, const Eligible *eligible, int32_t rescore_budget,
+                    int32_t topn, int32_t *rows, float *scores) {
+    Search s = {.vectors = vectors, .lists = lists, .query = query, .eligible = eligible};
+    if (!begin(&s, rule, topn)) return OUT_OF_MEMORY;
+    float signs[SIGNS];
+    while (advance(&s, signs) && !may_stop(rule, signs)) {}
+    if (!finish(&s, rescore_budget)) return end(&s, DECLINED);
+    return end(&s, write_page(&s.page, topn, rows, scores));
+}
+
+int32_t trace_lists(const Vectors *vectors, const Lists *lists, const StopRule *rule,
+                    const float *query, const Eligible *eligible, int32_t topn, float floor,
+                    float *trace) {
+    Search s = {.vectors = vectors, .lists = lists, .query = query, .eligible = eligible};
+    if (!begin(&s, rule, topn)) return OUT_OF_MEMORY;
+    int32_t checks = 0, seen = 0, hits = 0;
+    for (; checks < MAX_CHECKS && advance(&s, trace); checks++, trace += TRACE_WIDTH) {
+        for (; seen < s.found && hits < topn; seen++) {
+            Candidate *c = s.candidates + seen;
+            int32_t row = c->row < 0 ? ~c->row : c->row;
+            if (c->estimate >= floor - s.margin)
+                hits += dot(query, row_vector(vectors, row), vectors->dim) >= floor;
+        }
+        trace[SIGNS] = (float)hits;
+    }
+    return end(&s, checks);
+}

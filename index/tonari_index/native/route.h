@@ -1,0 +1,86 @@
+/* The order in which a query visits the lists.
+ *
+ * A list's distance is how far the page's lowest score lies above its centroid's score, in units
+ * of the list's own spread: a wide list can hide a good row behind a poor centroid. The page
+ * improves as the search goes, so lists are ordered a stretch at a time. */
+
+enum { BISECTIONS = 16, BUCKETS = 128 };
+
+typedef struct {
+    const Lists *lists;
+    float *scores;    /* each centroid's score */
+    float *distances; /* infinite once a list is in a stretch */
+    int32_t *unsorted, *stretch;
+    int32_t length, next;
+} Route;
+
+/* `rounded` needs room for `stride` values. Returns the best score. */
+static float score_centroids(Route *route, const float *query, int32_t dim, int16_t *rounded) {
+    const Lists *lists = route->lists;
+    float largest = 0, total = 0, best = -INFINITY, base = dot(query, lists->centre, dim);
+    for (int32_t j = 0; j < dim; j++) {
+        largest = MAX(largest, fabsf(query[j]));
+        total += fabsf(query[j]);
+    }
+    /* A value must fit 16 bits, and a sum of products 32. */
+    float step = MAX(largest / INT16_MAX, total * INT8_MAX / (float)(INT32_MAX / 2));
+    for (int32_t j = 0; j < lists->stride; j++)
+        rounded[j] = j < dim ? (int16_t)__builtin_rintf(query[j] / step) : 0;
+    for (int32_t list = 0; list < lists->count; list++) {
+        const int8_t *centroid = lists->centroids + (int64_t)list * lists->stride;
+        int32_t sum = 0;
+#pragma clang loop vectorize_width(32) interleave_count(1)
+        for (int32_t j = 0; j < (lists->stride & ~31); j++) sum += rounded[j] * centroid[j];
+        route->scores[list] = base + (float)sum * step * lists->centroid_scales[list];
+        route->distances[list] = lists->sizes[list] ? 0 : INFINITY;
+        best = MAX(best, route->scores[list]);
+    }
+    return best;
+}
+
+static inline float distance(const Route *route, int32_t list, float level) {
+    return (level - route->scores[list]) / route->lists->spreads[list];
+}
+
+/* Makes the nearest lists left, about `rows` rows in all, the next stretch. */
+static void plan_stretch(Route *route, float level, int64_t rows) {
+    int32_t count = route->lists->count;
+    const int32_t *sizes = route->lists->sizes;
+    const float *scores = route->scores, *spreads = route->lists->spreads;
+    float *restrict distances = route->distances, nearest = INFINITY, cut = -INFINITY;
+    for (int32_t list = 0; list < count; list++) {
+        float away = (level - scores[list]) / spreads[list];
+        bool left = distances[list] != INFINITY;
+        distances[list] = left ? away : INFINITY;
+        nearest = __builtin_fminf(nearest, distances[list]);
+        cut = __builtin_fmaxf(cut, left ? away : -INFINITY);
+    }
+    float low = nearest;
+    for (int32_t i = 0; i < BISECTIONS && low < cut; i++) {
+        float middle = (low + cut) / 2;
+        int32_t within = 0;
+        for (int32_t list = 0; list < count; list++)
+            within += sizes[list] & -(distances[list] <= middle);
+        if (within < rows) low = middle;
+        else cut = middle;
+        if (within >= rows && within <= rows + rows / 2) break;
+    }
+    int32_t length = 0;
+    for (int32_t list = 0; list < count; list++) {
+        route->unsorted[length] = list;
+        length += distances[list] <= cut;
+    }
+    /* A counting sort is close enough, and far cheaper than a true one. */
+    int32_t starts[BUCKETS + 1] = {0};
+    float scale = (BUCKETS - 1) / MAX(cut - nearest, 1e-6f);
+    for (int32_t i = 0; i < length; i++)
+        starts[(int32_t)((distances[route->unsorted[i]] - nearest) * scale) + 1]++;
+    for (int32_t bucket = 0; bucket < BUCKETS; bucket++) starts[bucket + 1] += starts[bucket];
+    for (int32_t i = 0; i < length; i++) {
+        int32_t list = route->unsorted[i];
+        route->stretch[starts[(int32_t)((distances[list] - nearest) * scale)]++] = list;
+        distances[list] = INFINITY;
+    }
+    route->length = length;
+    route->next = 0;
+}
