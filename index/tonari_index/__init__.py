@@ -1,0 +1,5 @@
+"""The index directory's format, and search over it. Only `Index` is public."""
+
+from tonari_index.index import Index
+
+__all__ = ["Index"]

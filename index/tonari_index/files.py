@@ -1,0 +1,72 @@
+"""The files of one version, mapped into memory and checked before anything parses them."""
+
+import mmap
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypedDict
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from tonari.errors import DamagedIndexError
+
+
+class Fingerprint(TypedDict):
+    size: int
+    xxh3: str
+
+
+def damaged(path: Path, fault: str) -> DamagedIndexError:
+    return DamagedIndexError(
+        f"{path} {fault}. Copy the index again, rebuild it, or run `tonari rollback`."
+    )
+
+
+def fingerprint(path: Path) -> Fingerprint:
+    digest = xxhash.xxh3_64()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            digest.update(block)
+    return {"size": path.stat().st_size, "xxh3": digest.hexdigest()}
+
+
+class Files:
+    """Mappings outlive their files, so pruning a version does not harm a process that uses it."""
+
+    def __init__(self, folder: Path, expected: Mapping[str, Fingerprint] | None = None) -> None:
+        """Without `expected`, as in a build, files are mapped unchecked when first asked for."""
+        self._folder = folder
+        self._maps = {name: _checked(folder / name, it) for name, it in (expected or {}).items()}
+
+    def mapped(self, name: str) -> mmap.mmap:
+        if name not in self._maps:
+            self._maps[name] = _map(self._folder / name)
+        self._maps[name].seek(0)
+        return self._maps[name]
+
+    def array(self, name: str) -> NDArray[Any]:
+        data: Any = self.mapped(name)
+        np.lib.format.read_magic(data)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(data)
+        return np.frombuffer(data, dtype, offset=data.tell()).reshape(shape)
+
+
+def _map(path: Path) -> mmap.mmap:
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _checked(path: Path, expected: Fingerprint) -> mmap.mmap:
+    try:
+        if (size := path.stat().st_size) != expected["size"]:
+            raise damaged(path, f"has {size:,} bytes, not the {expected['size']:,} published")
+        data = _map(path)
+    except FileNotFoundError:
+        raise damaged(path, "is missing") from None
+    except OSError as error:
+        raise DamagedIndexError(f"Cannot read {path}: {error.strerror}.") from None
+    # Reading through the mapping also warms it, so the first queries take no page faults.
+    if xxhash.xxh3_64_hexdigest(data) != expected["xxh3"]:
+        raise damaged(path, "is damaged: its checksum differs from the one published")
+    return data

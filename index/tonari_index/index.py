@@ -1,0 +1,65 @@
+"""An index, searched in this process."""
+
+import os
+from typing import Self
+
+from tonari.errors import UnknownVersionError
+from tonari.keyed_vectors import BlockingKeyedVectors
+from tonari_index.directory import Directory
+from tonari_index.files import Files
+from tonari_index.searcher import Searcher
+from tonari_index.sets import SetStore, open_store
+
+
+def open_version(directory: Directory, version: str, sets: SetStore) -> Searcher:
+    """Checks every file of the version before any is parsed."""
+    manifest = directory.manifest(version)
+    files = Files(directory.folder(version), manifest.files)
+    return Searcher(directory.name, version, manifest, files, sets)
+
+
+class Index(BlockingKeyedVectors):
+    """The methods of `tonari.Client`, with no server. Threads may share one."""
+
+    def __init__(self, _backend: Searcher) -> None:
+        """Use `Index.open`."""
+        self._backend = _backend
+
+    @classmethod
+    def open(
+        cls, path: str | os.PathLike[str], *, sets: str | os.PathLike[str] | None = None
+    ) -> Self:
+        """Opens the directory's current version, and keeps to it.
+
+        `sets` says where the named key sets are kept, if not beside the index.
+        """
+        directory = Directory(path)
+        store = open_store(directory, sets)
+        return cls(directory.with_current(lambda it: open_version(directory, it, store)))
+
+    def __repr__(self) -> str:
+        info = self.info()
+        return f"<Index {info.name!r}, version {info.version}: {info.count:,} x {info.dimensions}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Nothing to do, but `Client` has it: the files are unmapped when the index is dropped."""
+
+
+def verify(path: str | os.PathLike[str], version: str | None = None) -> tuple[str, int]:
+    """Returns the version checked, by default the current one, and how many files it has."""
+    directory = Directory(path)
+    if version is not None and version not in (kept := directory.history()):
+        raise UnknownVersionError(f"{directory.path} keeps only the versions {', '.join(kept)}.")
+
+    def check(version: str) -> tuple[str, int]:
+        files = directory.manifest(version).files
+        Files(directory.folder(version), files)
+        return version, len(files) + 1
+
+    return check(version) if version else directory.with_current(check)

@@ -1,0 +1,74 @@
+"""From a query's inputs to the unit vectors that are searched for."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tonari.errors import InvalidQueryError, unknown_keys
+from tonari.keyed_vectors import wrong_dimensions, zero_row
+from tonari.request import Request
+from tonari.values import Floats
+
+# What is left of inputs that cancel is float32 rounding, which points nowhere in particular.
+CANCELLED = 1e-6
+
+
+class Inputs(NamedTuple):
+    vectors: Floats
+    """A row for each known input, the positives first."""
+    weights: list[float]
+    """Below zero for a negative."""
+    positives: int
+    unknown: list[str]
+
+
+def input_keys(request: Request) -> list[str]:
+    return [value for value, _ in request.positive + request.negative if isinstance(value, str)]
+
+
+def gather(request: Request, known: Sequence[bool], unit: Floats, norms: Floats) -> Inputs:
+    """`known` follows `input_keys`; `unit` and `norms` have a row for each known key."""
+    keys = input_keys(request)
+    unknown = list(dict.fromkeys(key for key, it in zip(keys, known, strict=True) if not it))
+    if unknown and not request.ignore_unknown:
+        raise unknown_keys(
+            unknown, " Pass ignore_unknown=True (--ignore-unknown) to skip such keys."
+        )
+    if not norms.all():
+        raise zero_row([key for key, it in zip(keys, known, strict=True) if it][norms.argmin()])
+    terms = request.positive + [(value, -weight) for value, weight in request.negative]
+    if len(unit) == len(terms):
+        return Inputs(unit, [weight for _, weight in terms], len(request.positive), unknown)
+    is_known, rows = iter(known), iter(unit)
+    vectors, weights, positives = [], [], 0
+    for at, (value, weight) in enumerate(terms):
+        if not isinstance(value, str) and len(value) != unit.shape[1]:
+            raise wrong_dimensions(value, unit.shape[1])
+        if not isinstance(value, str) or next(is_known):
+            vectors.append(next(rows) if isinstance(value, str) else value)
+            weights.append(weight)
+            positives += at < len(request.positive)
+    if not vectors or (not positives and request.strategy != "mean"):
+        raise unknown_keys(unknown, " No input is left to search for.")
+    return Inputs(np.stack(vectors), weights, positives, unknown)
+
+
+def directions(inputs: Inputs, strategy: str) -> list[Floats]:
+    """One for "mean". For "best", one for each positive, less the negatives."""
+    # Only the weights' ratios matter, and huge ones would overflow.
+    weights = np.array(inputs.weights) / (max(map(abs, inputs.weights)) or 1)
+    terms = inputs.vectors * weights[:, None]
+    sizes = np.sqrt(np.einsum("ij,ij->i", terms, terms))
+    if strategy != "best":
+        return [_direction(terms.sum(axis=0), sizes.sum())]
+    cut = inputs.positives
+    away, size = terms[cut:].sum(axis=0), sizes[cut:].sum()
+    return [_direction(terms[at] + away, sizes[at] + size) for at in range(cut)]
+
+
+def _direction(total: Floats, size: float) -> Floats:
+    length = float(total @ total) ** 0.5
+    if length <= size * CANCELLED:
+        raise InvalidQueryError("The inputs add up to zero, so there is no direction to search in.")
+    return np.asarray(total / length, np.float32)

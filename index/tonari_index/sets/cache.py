@@ -1,0 +1,67 @@
+"""Key sets as bitmaps of one version's rows, kept up to date key by key."""
+
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tonari_index import bitmaps, kernel
+from tonari_index.kernel import Bitmap, Rows
+from tonari_index.keys import KeyTable
+from tonari_index.sets.store import Delta, Revision, SetStore
+
+CACHED_BYTES = 64 << 20
+FEWEST_CACHED, MOST_CACHED = 16, 4_096
+
+
+class _Cached(NamedTuple):
+    revision: Revision
+    bitmap: Bitmap
+    extra: dict[int, int]
+    """For a row that the set names more than once, by its aliases: how many more times."""
+
+
+class SetBitmaps:
+    def __init__(self, store: SetStore, keys: KeyTable) -> None:
+        self._store, self._keys = store, keys
+        self._room = min(max(8 * CACHED_BYTES // keys.count, FEWEST_CACHED), MOST_CACHED)
+        self._cached: dict[str, _Cached] = {}
+        self._lock = threading.Lock()
+
+    def members(self, name: str) -> Bitmap:
+        """As of the last acknowledged change. Shared with other queries: never write to it."""
+        cached = self._cached.get(name)
+        delta = self._store.since(name, cached.revision if cached else None)
+        if cached is None or delta.whole:
+            cached = self._load(delta)
+        elif delta.revision != cached.revision:
+            cached = self._update(cached, delta)
+        with self._lock:
+            # A dict keeps its order, so the first entry is the one least lately used.
+            self._cached.pop(name, None)
+            self._cached[name] = cached
+            if len(self._cached) > self._room:
+                del self._cached[next(iter(self._cached))]
+        return cached.bitmap
+
+    def _load(self, delta: Delta) -> _Cached:
+        rows, times = np.unique(self._rows(delta.added), return_counts=True)
+        extra = dict(zip(rows[times > 1].tolist(), (times[times > 1] - 1).tolist(), strict=True))
+        return _Cached(delta.revision, bitmaps.of_rows(rows, self._keys.count), extra)
+
+    def _update(self, cached: _Cached, delta: Delta) -> _Cached:
+        bitmap, extra = cached.bitmap.copy(), dict(cached.extra)
+        added, removed = self._rows(delta.added), self._rows(delta.removed)
+        rows, places = np.unique(np.concatenate([added, removed]), return_inverse=True)
+        times = bitmaps.holds(bitmap, rows) + [extra.pop(row, 0) for row in rows.tolist()]
+        np.add.at(times, places[: len(added)], 1)
+        np.add.at(times, places[len(added) :], -1)
+        kernel.mark_rows(bitmap, rows[times > 0], True)
+        kernel.mark_rows(bitmap, rows[times <= 0], False)
+        extra.update(zip(rows[times > 1].tolist(), (times[times > 1] - 1).tolist(), strict=True))
+        return _Cached(delta.revision, bitmap, extra)
+
+    def _rows(self, keys: Sequence[str]) -> Rows:
+        rows, _ = self._keys.find(keys)
+        return rows[rows >= 0]
