@@ -1,0 +1,6 @@
+"""Reads a source, normalises, trains, calibrates and publishes. The names below are public."""
+
+from tonari_builder.builder import build
+from tonari_builder.errors import BuildError, SourceError
+
+__all__ = ["BuildError", "SourceError", "build"]

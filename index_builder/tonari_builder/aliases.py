@@ -1,0 +1,75 @@
+"""Other names for keys: a source's redirects, and the user's own."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import TypeAlias
+
+from tonari.errors import quote, quote_some
+from tonari.query import Key
+from tonari_builder.errors import SourceError
+from tonari_builder.sources.key_files import as_keys
+from tonari_builder.sources.tables import read_table
+from tonari_index.keys import stored_spelling
+
+Aliases: TypeAlias = str | os.PathLike[str] | Mapping[Key, Key]
+Pair: TypeAlias = tuple[str, str]
+
+
+def read_aliases(aliases: Aliases | None, encoding: str | None) -> list[Pair]:
+    if aliases is None:
+        return []
+    if isinstance(aliases, Mapping):
+        names, targets = as_keys(aliases, "aliases"), as_keys(aliases.values(), "aliases")
+        return list(zip(names, targets, strict=True))
+    return list(_read_file(Path(aliases), encoding))
+
+
+def _read_file(path: Path, encoding: str | None) -> Iterator[Pair]:
+    columns = ("alias", "key")
+    for batch in read_table(path, text_columns=columns, encoding=encoding, header_optional=True):
+        for alias, key in zip(*(batch[name].to_pylist() for name in columns), strict=True):
+            if isinstance(alias, str) and isinstance(key, str) and alias and key:
+                yield alias, key
+            elif alias or key:
+                raise SourceError(
+                    f"{path.name} has a row with {quote(alias or key)} that is not one alias and "
+                    f"one key. Complete or remove it."
+                )
+
+
+def resolve(keys: Sequence[str], *sources: Iterable[Pair]) -> tuple[dict[str, int], list[str]]:
+    """The row of each usable alias, and notes on the others. Earlier sources win."""
+    pairs = list(chain(*sources))
+    if not pairs:
+        return {}, []
+    row_of = {key: row for row, key in enumerate(keys)}
+    targets: dict[str, str] = {}
+    real: list[str] = []
+    conflicting: list[str] = []
+    for alias, target in pairs:
+        if alias in row_of:
+            real += [alias] if alias != target else []
+        elif targets.setdefault(alias, target) != target:
+            conflicting.append(alias)
+    rows: dict[str, int] = {}
+    for alias in targets:
+        # An id that was replaced twice points at another alias. A circle ends at no key.
+        path: dict[str, None] = {}
+        name = alias
+        while name in targets and name not in rows and name not in path:
+            path[name], name = None, targets[name]
+        row = rows.get(name, row_of.get(name, row_of.get(stored_spelling(name), -1)))
+        rows.update(dict.fromkeys(path, row))
+    unknown = [alias for alias, row in rows.items() if row < 0]
+    notes = [
+        f"{what} ({len(names):,}): {quote_some(names, 3)}."
+        for what, names in (
+            ("Dropped aliases whose target is not in the index", unknown),
+            ("Dropped aliases that are keys themselves, and so stay those keys", real),
+            ("Kept the first target of aliases that were given several", conflicting),
+        )
+        if names
+    ]
+    return {alias: row for alias, row in rows.items() if row >= 0}, notes
