@@ -1,0 +1,1 @@
+"""The gRPC service. It is run by `tonari serve`, and has no public Python names."""

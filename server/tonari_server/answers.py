@@ -1,0 +1,123 @@
+"""A call's work, from its bytes to its reply's, in the steps that the lanes schedule."""
+
+from collections.abc import Awaitable, Generator
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from tonari.calls import Answer
+from tonari.errors import InvalidQueryError, TonariError
+from tonari.request import Request
+from tonari.result import Result
+from tonari.wire.rpcs import Rpc
+from tonari_server.audit import Audit
+from tonari_server.catalog import Catalog, Open, Served
+from tonari_server.lanes import LONG, QUICK, SHORT, WRITES, Lanes, Work
+from tonari_server.metrics import Metrics
+from tonari_server.settings import Settings
+
+# A larger request takes over a millisecond just to read.
+MOST_BYTES_ON_LOOP = 32 << 10
+MOST_BYTES_IN_SHORT = 1 << 20
+# In values multiplied: about 0.5 ms of work, 5 ms, and 100 ms (less in a matrix product).
+MOST_QUICK, MOST_SHORT, MOST_IN_STEP = 5e6, 5e7, 1e9
+QUERIES_PER_STEP = 128
+FEWEST_PER_STEP = 8
+
+
+def parse(rpc: Rpc, data: bytes) -> Any:
+    try:
+        return rpc.request.FromString(data)
+    except DecodeError:
+        raise InvalidQueryError(f"The bytes sent are not a {rpc.name}Request.") from None
+
+
+class Answers:
+    """Answers from the indexes of this process."""
+
+    def __init__(
+        self, settings: Settings, catalog: Catalog, metrics: Metrics, audit: Audit, worker: int
+    ) -> None:
+        self._catalog, self._metrics, self._audit = catalog, metrics, audit
+        self._workers, self._worker = settings.workers, worker
+        self._lanes = Lanes(settings.limits)
+
+    def __call__(self, rpc: Rpc, data: bytes) -> Awaitable[bytes]:
+        return self._lanes.run(self._work(rpc, data), len(data))
+
+    def _work(self, rpc: Rpc, data: bytes) -> Work:
+        if len(data) > MOST_BYTES_ON_LOOP:
+            yield SHORT if len(data) <= MOST_BYTES_IN_SHORT else LONG
+        message = parse(rpc, data)
+        served = self._catalog.find(message.index)
+        if rpc.method == "search_batch":
+            served.current.gauge.batch_size(len(message.queries))
+            return (yield from self._batch(rpc, served, rpc.read_call(message)))
+        call = rpc.read_call(message)
+        version = getattr(call, "version", "")
+        searcher, gauge = served.if_open(version) or (yield from _catch_up(served, version))
+        work = gauge.query(call) if rpc.method == "search" else gauge.other(call)
+        yield WRITES if rpc.writes else _lane(work * searcher.vectors.dimensions, len(data))
+        answer = getattr(searcher, rpc.method)(call)
+        reply = rpc.write_reply(answer)
+        if rpc.method == "search":
+            self._observe(served.name, searcher, call, answer)
+        elif rpc.method == "info":
+            reply.workers, reply.worker = self._workers, self._worker
+        return reply.SerializeToString()  # type: ignore[no-any-return]
+
+    def _batch(self, rpc: Rpc, served: Served, queries: list[Request | TonariError]) -> Work:
+        version = next((it.version for it in queries if isinstance(it, Request) and it.version), "")
+        try:
+            opened = served.if_open(version) or (yield from _catch_up(served, version))
+        except TonariError:
+            # Each query that names the missing version then fails alone.
+            opened = served.current
+        searcher, gauge = opened
+        works = [0.0] * len(queries)
+        for at, query in enumerate(queries):
+            try:
+                works[at] = gauge.query(query) if isinstance(query, Request) else 0
+            except TonariError as error:
+                queries[at] = error
+        gauge.batch([it for it in queries if isinstance(it, Request)], sum(works))
+        dimensions = searcher.vectors.dimensions
+        lane, replies = _lane(sum(works) * dimensions, 0), []
+        for start, end in _steps(works, MOST_IN_STEP / dimensions):
+            yield lane
+            requests = [it for it in queries[start:end] if isinstance(it, Request)]
+            found = searcher.search_batch(requests)
+            for request, answer in zip(requests, found, strict=True):
+                self._observe(served.name, searcher, request, answer)
+            left = iter(found)
+            answers = [next(left) if isinstance(it, Request) else it for it in queries[start:end]]
+            # Messages that follow one another are read as one, with their lists joined.
+            replies.append(rpc.write_reply(answers).SerializeToString())
+        return b"".join(replies)
+
+    def _observe(self, index: str, searcher: Any, request: Request, answer: Answer) -> None:
+        if self._metrics.enabled:
+            self._metrics.answered(index, answer)
+            if isinstance(answer, Result):
+                self._audit.offer(searcher, request, answer)
+
+
+def _catch_up(served: Served, version: str) -> Generator[str, None, Open]:
+    yield LONG
+    return served.catch_up_with(version)
+
+
+def _lane(values: float, size: int) -> str:
+    if values <= MOST_QUICK and size <= MOST_BYTES_ON_LOOP:
+        return QUICK
+    return SHORT if values <= MOST_SHORT else LONG
+
+
+def _steps(works: list[float], most: float) -> Generator[tuple[int, int], None, None]:
+    start, total = 0, 0.0
+    for end, work in enumerate(works, 1):
+        total += work
+        enough = total >= most and end - start >= FEWEST_PER_STEP
+        if enough or end - start == QUERIES_PER_STEP or end == len(works):
+            yield start, end
+            start, total = end, 0.0

@@ -1,0 +1,29 @@
+"""Log lines on standard error, as text or JSON. Nothing in a message can break out of its line."""
+
+import json
+import logging
+from datetime import UTC, datetime
+
+log = logging.getLogger("tonari")
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        message = super().format(record)
+        if self._as_json:
+            fields = {"time": time, "level": record.levelname.lower(), "pid": record.process}
+            return json.dumps(fields | {"message": message})
+        shown = "".join(it if it.isprintable() else repr(it)[1:-1] for it in message)
+        return f"{time} {record.levelname.lower()} [{record.process}] {shown}"
+
+
+def start_logging(as_json: bool) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter(as_json))
+    logging.basicConfig(handlers=[handler], force=True)
+    log.setLevel(logging.INFO)

@@ -1,0 +1,61 @@
+"""What a server is told. Each field is an option of `tonari serve`."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Self
+
+from tonari.client import DEFAULT_ADDRESS
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    max_topn: int = 1_000_000
+    """Results of one query, `offset` included. Asking for more than the index holds is no error."""
+    max_inputs: int = 10_000
+    """Keys and vectors in one query's `positive` and `negative`."""
+    max_keys: int = 2_000_000
+    """Keys in one call's `exclude` and `allow`, or to look up, or in one change to a set."""
+    max_batch: int = 10_000
+    """Queries in one call."""
+    max_message_mb: int = 64
+    max_work: int = 10_000_000_000
+    """Rows that one call may cost, as limits.py reckons it: an exact scan costs every row."""
+    max_queued: int = 256
+    """Calls that may wait in each lane of a worker."""
+    max_wait: float = 2.0
+    """Seconds that a new call may be expected to wait."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Access:
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    tls_client_ca: str | None = None
+    read_tokens: list[str] = field(default_factory=list, repr=False)
+    write_tokens: list[str] = field(default_factory=list, repr=False)
+    insecure: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    indexes: list[str]
+    listen: str = DEFAULT_ADDRESS
+    workers: int = 1
+    sets: str | None = None
+    grace: float = 30.0
+    """Seconds for which a replaced version stays open, and calls may finish after SIGTERM."""
+    metrics: str | None = None
+    recall_cpu: float = 0.02
+    """The share of a worker's time that the live recall gauge may take."""
+    log_json: bool = False
+    limits: Limits = Limits()
+    access: Access = field(default_factory=Access)
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        fields = json.loads(text)
+        limits, access = Limits(**fields.pop("limits")), Access(**fields.pop("access"))
+        return cls(**fields, limits=limits, access=access)
