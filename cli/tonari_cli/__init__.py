@@ -1,0 +1,1 @@
+"""The `tonari` command: arguments and printing only."""

@@ -1,0 +1,3 @@
+from tonari_cli.main import main
+
+main()

@@ -1,0 +1,46 @@
+"""The `tonari` command. Each subcommand imports its heavy packages only when it runs."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from tonari.errors import TonariError
+from tonari_cli import building, demo, querying, serving, sets, validating
+from tonari_cli.printing import as_text
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo.demo)
+app.command()(building.build)
+app.command()(serving.serve)
+app.command()(querying.query)
+app.command()(querying.info)
+app.command()(validating.validate)
+app.command()(building.verify)
+app.command()(building.rollback)
+app.add_typer(sets.app, name="sets")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(version("tonari"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print Tonari's version.")
+    ] = False,
+) -> None:
+    """The N most similar items, but never these."""
+
+
+def main() -> None:
+    # A key that the terminal's encoding lacks is shown as an escape, not as a traceback.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="tonari")
+    except TonariError as error:
+        sys.exit(f"Error: {as_text(str(error))}")
