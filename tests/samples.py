@@ -1,0 +1,38 @@
+"""Vectors to test with."""
+
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+
+from tonari_builder import build, tuning
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+
+
+def real_data(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"needs the real data set {name}")
+    return SHARED / name
+
+
+def clustered(rows, dimensions, seed=0, spread=0.7):
+    """Like embeddings: clumps of uneven size, and rows of uneven length."""
+    rng = np.random.default_rng(seed)
+    centres = rng.standard_normal((max(rows // 60, 2), dimensions))
+    chosen = (len(centres) * rng.random(rows) ** 2).astype(int)
+    vectors = centres[chosen] + spread * rng.standard_normal((rows, dimensions))
+    return (vectors * rng.uniform(0.5, 3, (rows, 1))).astype(np.float32)
+
+
+def names(rows):
+    return [f"k{row}" for row in range(rows)]
+
+
+def build_approximate(source, path, **options):
+    """An approximate index, even at a size where the builder would choose a scan."""
+    with mock.patch.multiple(tuning, FEWEST_ROWS=200, FEWEST_VALUES=0, LEAST_SPEED_UP=0):
+        info = build(source, path, **options)
+    assert info.kind == "ivf", info.notes
+    return info
