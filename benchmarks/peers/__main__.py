@@ -26,7 +26,7 @@ def parser() -> argparse.ArgumentParser:
     add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     add("--queries", type=int, default=500, help="queries a workload")
     add("--turn", type=float, default=0.15, help="seconds a peer's setting is timed in a round")
-    add("--threads", type=int, default=len(processes.CORES), help="threads to build with")
+    add("--threads", type=int, default=len(processes.CORES), help="threads to build a peer with")
     add("--keep-tonari", action="store_true", help="keep Tonari's indexes though its code changed")
     add("--prepare", action="store_true", help="build and sweep only: needs no quiet machine")
     return parser

@@ -18,7 +18,8 @@ CURVE = (0.3, 0.55, 1.8)
 # Settings are compared on a pilot of the queries. Only the finalists answer them all.
 GLANCE, PILOT, PILOT_TOLERANCE = 20, 100, 0.008
 HOPELESS = 0.75
-FINALISTS, FINALIST_COST = 3, 1.2
+FINALISTS, FINALIST_COST = 4, 1.4
+DEARER = 1.2
 STEPS = 10
 
 
@@ -46,11 +47,9 @@ def choose(system: System, workload: Workload) -> Choice:
 
     limit = patience(system)
     pilots = _pilots(trials, ways, limit)
-    hopeful = sorted((p for p in pilots if _near(p[1])), key=lambda p: _cost_at_target(p[1]))
     finals: list[tuple[Way, Trial]] = []
-    for way, pilot in hopeful[:FINALISTS]:
-        reached = [trial for _, trial in finals if reaches(trial.recall)]
-        if reached and _cost_at_target(pilot) > FINALIST_COST * _cost_at_target(hopeful[0][1]):
+    for way, pilot in _finalists(pilots):
+        if pilot.cost > limit / 10 and any(reaches(trial.recall) for _, trial in finals[1:]):
             break
         final = _approach(lambda s: trials.run(s, everything), way, pilot.setting, TOLERANCE, limit)
         finals.append((way, final))
@@ -82,18 +81,28 @@ def _pilots(trials: Trials, ways: list[Way], limit: float) -> list[tuple[Way, Tr
         effort, previous = way.least, math.inf
         for fetch in way.fetches:
             start = Setting(way.name, fetch, effort)
-            ceiling = min(limit, FINALIST_COST * cheapest)
+            ceiling = min(limit, DEARER * cheapest)
             trial = _approach(pilot, way, start, PILOT_TOLERANCE, ceiling)
             pilots.append((way, trial))
             cost = _cost_at_target(trial) if _near(trial) else math.inf
             # A shorter list is cheaper only until it costs recall. It never recovers after that.
             if trial.cost < ceiling and not _near(trial):
                 break
-            if cost > FINALIST_COST * previous:
+            if cost > DEARER * previous:
                 break
             previous, cheapest = min(previous, cost), min(cheapest, cost)
             effort = trial.setting.effort if _near(trial) else way.least
     return pilots
+
+
+def _finalists(pilots: list[tuple[Way, Trial]]) -> list[tuple[Way, Trial]]:
+    """The cheapest of each way, then the runners-up: a pilot's cost is too rough to decide."""
+    near = sorted((p for p in pilots if _near(p[1])), key=lambda p: _cost_at_target(p[1]))
+    close = [
+        p for p in near if _cost_at_target(p[1]) <= FINALIST_COST * _cost_at_target(near[0][1])
+    ]
+    leaders = [p for at, p in enumerate(close) if all(p[0] != way for way, _ in close[:at])]
+    return (leaders + [p for p in close if p not in leaders])[:FINALISTS]
 
 
 def _approach(

@@ -56,7 +56,7 @@ class Build(NamedTuple):
 def margins(workload: Workload) -> list[int]:
     """Candidates to keep beyond the page. The deeper it lies, the closer together the scores."""
     unit = math.sqrt(TOPN * (TOPN + workload.depth))
-    return [round(unit * times) for times in (16, 8, 4, 2, 1, 0.5)]
+    return [round(unit * times) for times in (32, 16, 8, 4, 2, 1, 0.5)]
 
 
 def power_of_two_near(number: float) -> int:

@@ -22,6 +22,8 @@ from benchmarks.peers.systems.library import Library, banned_count, best_of, sur
 
 PRODUCT = faiss.METRIC_INNER_PRODUCT
 ROWS_TO_TRAIN_A_LIST = 48
+# Scoring the centroids by fast scan pays while few of them are wanted.
+FEW_LISTS, CENTROID_RERANK = 1 / 8, 1.5
 # The scalar quantiser's SIMD path needs a multiple of this many dimensions.
 SIMD_WIDTH = 32
 HNSW_RERANK = 3 * TOPN
@@ -65,6 +67,16 @@ class FaissIvf(Library):
 
     def load(self) -> None:
         self.indexes = {code: faiss.read_index(str(self.folder / code)) for code in self.codes}
+        flat = faiss.clone_index(self.indexes[self.codes[0]].quantizer)
+        centroids = flat.reconstruct_n(0, self.lists)
+        fast = faiss.index_factory(flat.d, f"{self.codes[0].removesuffix('r')},RFlat", PRODUCT)
+        faiss.downcast_index(fast.base_index).pq.cp.min_points_per_centroid = 1
+        fast.train(centroids)
+        fast.add(centroids)
+        fast.k_factor = CENTROID_RERANK
+        self.flat_centroids, self.fast_centroids = flat, fast
+        for index in self.indexes.values():
+            index.own_fields = False
 
     def index_ways(self, workload: Workload) -> list[Way]:
         ways = []
@@ -79,6 +91,8 @@ class FaissIvf(Library):
     def index_searcher(self, setting: Setting) -> Search:
         code, way = setting.way.split()
         index, corpus = self.indexes[code], self.corpus
+        few = setting.effort <= FEW_LISTS * self.lists
+        index.quantizer = self.fast_centroids if few else self.flat_centroids
         parameters = faiss.SearchParametersIVF(nprobe=setting.effort)
         shortlist = _shortlister(index, parameters, setting.fetch)
 
@@ -119,7 +133,7 @@ class FaissHnsw(Library):
         least, most = TOPN + workload.depth // 2, self.corpus.count
         past = TOPN + workload.depth
         # A longer list of results costs a graph little, so a few lengths are enough.
-        fetches = [past + margin for margin in margins(workload)[2::2]]
+        fetches = [past + margin for margin in margins(workload)[3::2]]
         overfetch = Way("over-fetch", least, most, fetches)
         selector = Way("selector", least, most, [HNSW_RERANK])
         return [selector, overfetch] if workload.questions[0].exclude else [overfetch]

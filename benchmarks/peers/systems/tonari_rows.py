@@ -16,7 +16,7 @@ from benchmarks.peers.questions import TOPN, Question, Workload
 from benchmarks.peers.system import BatchSearch, Search, Setting, System, Way
 from tonari import Client, Query, TonariError
 
-COMMAND = (sys.executable, "-c", "from tonari_cli.main import main; main()")
+COMMAND = (sys.executable, "-m", "tonari_cli")
 
 
 @cache
