@@ -13,7 +13,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 NATIVE = Path(__file__).parent / "index" / "tonari_index" / "native"
 
 # One library for each level that cpu.c can report, so that a wheel runs on any machine of its kind.
-X86_LEVELS = ["x86_64_v2", "x86_64_v3", "x86_64_v4"]
+X86_LEVELS = ["x86_64_v2", "x86_64_v3", "x86_64_v4-prefer_256_bit"]
 PROCESSORS = {"x86_64": X86_LEVELS, "aarch64": ["baseline"], "arm64": ["baseline"]}
 
 # Fused multiply-adds would make scores differ between processors.

@@ -3,7 +3,7 @@
 #include "page.h"
 
 /* Scattered rows wait on memory, so ask for this many ahead of the one being scored. */
-enum { ROWS_AHEAD = 4, CHUNK = 256 };
+enum { ROWS_AHEAD = 3, PAGES_AHEAD = 10, CHUNK = 256 };
 
 /* Far more than a BLAS product of unit vectors can differ from dot(). */
 static const float ROUGH_ERROR = 1e-4f;
@@ -12,6 +12,8 @@ void score_rows(const Vectors *vectors, const float *query, const int32_t *rows,
                 float *scores) {
     int32_t bytes = vectors->dim * (int32_t)sizeof(float);
     for (int32_t i = -ROWS_AHEAD; i < count; i++) {
+        /* Touching a row earlier still has its page's address translated in time. */
+        if (i + PAGES_AHEAD < count) __builtin_prefetch(row_vector(vectors, rows[i + PAGES_AHEAD]));
         if (i + ROWS_AHEAD < count) {
             const char *ahead = (const char *)row_vector(vectors, rows[i + ROWS_AHEAD]);
             for (int32_t at = 0; at < bytes + CACHE_LINE - 1; at += CACHE_LINE)

@@ -42,24 +42,30 @@ static inline const float *row_vector(const Vectors *vectors, int32_t row) {
     return vectors->unit + (int64_t)row * vectors->dim;
 }
 
+/* A float as an integer that sorts the same way, and back. */
+static inline uint32_t to_order(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits >> 31 ? ~bits : bits | 0x80000000u;
+}
+
+static inline float from_order(uint32_t order) {
+    uint32_t bits = order >> 31 ? order & 0x7FFFFFFFu : ~order;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 /* A score and a row in one integer, greater for a higher score and then for an earlier row. */
 typedef uint64_t Entry;
 
 static inline Entry entry(float score, int32_t row) {
-    uint32_t bits;
-    memcpy(&bits, &score, sizeof bits);
-    bits = bits >> 31 ? ~bits : bits | 0x80000000u;
-    return (Entry)bits << 32 | (uint32_t)~row;
+    return (Entry)to_order(score) << 32 | (uint32_t)~row;
 }
 
 static inline int32_t entry_row(Entry e) { return (int32_t)~(uint32_t)e; }
 
-static inline float entry_score(Entry e) {
-    uint32_t bits = e >> 63 ? (uint32_t)(e >> 32) & 0x7FFFFFFFu : ~(uint32_t)(e >> 32);
-    float score;
-    memcpy(&score, &bits, sizeof score);
-    return score;
-}
+static inline float entry_score(Entry e) { return from_order((uint32_t)(e >> 32)); }
 
 /* The best `capacity` entries so far, as a heap with the worst on top. */
 typedef struct {

@@ -14,15 +14,20 @@ enum {
     FIRST_STRETCH_LISTS = 4,
     STRETCH_GROWTH = 6,
     RESCORE_CHUNK = 128,
+    PASSES = 3,
+    IDS_AHEAD = 16,
+    CODE_BYTES_AHEAD = 9000,
 };
 
 /* Finer checks stop sooner but cost more; this overshoots by 7% on average. */
 static const float CHECK_GROWTH = 1.15f;
 
+/* Most candidates never matter, so which row one is, a read from far away, is left until it does. */
 typedef struct {
+    const int64_t *id;
     float estimate;
-    int32_t row; /* inverted, and so negative, once scored exactly */
-    int32_t found_at; /* rows scanned before its list */
+    uint32_t found_at : 31; /* rows scanned before its list */
+    uint32_t settled : 1;   /* scored exactly, or known to be ineligible */
 } Candidate;
 
 typedef struct {
@@ -35,7 +40,7 @@ typedef struct {
     Best page;    /* by true score */
     Best leaders; /* by estimate; an entry's "row" is a place in `candidates` */
     Candidate *candidates;
-    int32_t found, room, scanned, rescored;
+    int32_t found, judged, room, scanned, rescored;
     int64_t next_check;
     float margin, best_centroid;
     int32_t waiting[RESCORE_CHUNK], waiting_count;
@@ -66,7 +71,7 @@ static bool begin(Search *s, const StopRule *rule, int32_t topn) {
     void *parts[PARTS];
     for (int32_t i = 0; i < PARTS; i++) parts[i] = take(&cursor, sizes[i]);
 
-    s->route = (Route){lists, parts[0], parts[1], parts[2], parts[3], 0, 0};
+    s->route = (Route){lists, parts[0], parts[1], parts[2], parts[3]};
     s->page = (Best){parts[4], 0, wanted};
     s->leaders = (Best){parts[5], 0, leaders};
     s->tables = make_tables(lists, s->query, s->vectors->dim, parts[6], parts[7]);
@@ -91,8 +96,8 @@ static void flush(Search *s) {
 }
 
 static inline void rescore(Search *s, Candidate *candidate) {
-    s->waiting[s->waiting_count++] = candidate->row;
-    candidate->row = ~candidate->row;
+    s->waiting[s->waiting_count++] = (int32_t)*candidate->id;
+    candidate->settled = true;
     if (s->waiting_count == RESCORE_CHUNK) flush(s);
 }
 
@@ -112,39 +117,51 @@ static bool make_room(Search *s, int32_t more) {
     return larger;
 }
 
-static void scan_list(Search *s, int32_t list, int32_t following) {
-    int32_t size = s->lists->sizes[list];
+/* Lets the candidates before `end` compete to be leaders. */
+static void judge(Search *s, int32_t end) {
+    float line = bar(&s->leaders);
+    for (; s->judged < end; s->judged++) {
+        Candidate *c = s->candidates + s->judged;
+        if (c->estimate < line) continue;
+        c->settled = !is_eligible(s->eligible, (int32_t)*c->id);
+        if (c->settled) continue;
+        offer(&s->leaders, entry(c->estimate, s->judged));
+        line = bar(&s->leaders);
+    }
+}
+
+static void scan_list(Search *s, int32_t list) {
+    int32_t size = s->lists->sizes[list], earlier = s->found;
     const uint8_t *block = s->lists->codes[list];
     const int64_t *ids = s->lists->ids[list];
-    float base = s->route.scores[list] + s->tables.offset;
+    float base = s->route.scores[list] + s->tables.offset, line = bar(&s->leaders);
     uint16_t least = least_sum(s, base), sums[BLOCK_ROWS];
     for (int32_t first = 0; first < size; first += BLOCK_ROWS, block += s->tables.block_bytes) {
         int32_t left = size - first;
-        const uint8_t *ahead =
-            left > BLOCK_ROWS ? block + s->tables.block_bytes : s->lists->codes[following];
+        const uint8_t *ahead = block_ahead(&s->route, s->tables.block_bytes);
         uint32_t passed = sum_block(&s->tables, block, ahead, least, sums);
         if (left < BLOCK_ROWS) passed &= (1u << left) - 1;
-        if (!passed) continue;
         for (; passed; passed &= passed - 1) {
-            int32_t i = __builtin_ctz(passed), row = (int32_t)ids[first + i];
-            if (!is_eligible(s->eligible, row)) continue;
+            int32_t i = __builtin_ctz(passed);
             float estimate = base + s->tables.step * sums[i];
-            offer(&s->leaders, entry(estimate, s->found));
-            s->candidates[s->found++] = (Candidate){estimate, row, s->scanned};
+            __builtin_prefetch(estimate >= line ? (const void *)(ids + first + i) : sums);
+            s->candidates[s->found++] = (Candidate){ids + first + i, estimate, s->scanned, false};
         }
-        least = least_sum(s, base);
     }
     s->scanned += size;
+    /* The last list's ids have arrived by now. */
+    judge(s, earlier);
 }
 
 /* Brings the page up to date with the leaders, and writes what the stop rule goes by. */
 static void read_signs(Search *s, int32_t next_list, float *signs) {
+    judge(s, s->found);
     int32_t late = s->leaders.capacity - s->leaders.size;
     float line = bar(&s->page);
     for (int32_t i = 0; i < s->leaders.size; i++) {
         Candidate *leader = s->candidates + entry_row(s->leaders.heap[i]);
         late += leader->found_at >= s->scanned / 2;
-        if (leader->row >= 0 && leader->estimate >= line) rescore(s, leader);
+        if (!leader->settled && leader->estimate >= line) rescore(s, leader);
     }
     flush(s);
     float share = (float)s->scanned / (float)s->lists->rows;
@@ -165,6 +182,10 @@ static bool advance(Search *s, float *signs) {
             float level = bar(&s->page) > -INFINITY ? bar(&s->page) : s->best_centroid;
             plan_stretch(route, level, MAX(first, (int64_t)STRETCH_GROWTH * s->scanned));
             if (!route->length) return false;
+            for (int32_t size = s->tables.block_bytes, at = 0; at < CODE_BYTES_AHEAD; at += size) {
+                const uint8_t *block = block_ahead(route, size);
+                for (int32_t i = 0; i < size; i += CACHE_LINE) __builtin_prefetch(block + i);
+            }
         }
         int32_t list = route->stretch[route->next];
         if (s->scanned >= s->next_check) {
@@ -174,7 +195,7 @@ static bool advance(Search *s, float *signs) {
         }
         if (!make_room(s, s->lists->sizes[list])) return false;
         route->next++;
-        scan_list(s, list, route->stretch[MIN(route->next, route->length - 1)]);
+        scan_list(s, list);
     }
 }
 
@@ -187,17 +208,30 @@ static bool may_stop(const StopRule *rule, const float *signs) {
 /* Scores the candidates within the margin, the likeliest first, as each pass lifts the line for
  * the next. False, before the work is done, if that would take more than `budget` rows. */
 static bool finish(Search *s, int32_t budget) {
-    for (int32_t pass = 0; pass <= 2; pass++) {
-        float below = s->margin * (float)pass / 2, line = bar(&s->page) - below;
-        int64_t work = s->rescored;
-        for (int32_t i = 0; i < s->found; i++)
-            work += s->candidates[i].row >= 0 && s->candidates[i].estimate >= line;
-        if (work > budget) return false;
-        for (Candidate *c = s->candidates; c < s->candidates + s->found; c++)
-            if (c->row >= 0 && c->estimate >= bar(&s->page) - below) rescore(s, c);
+    int32_t *chosen = malloc(sizeof(int32_t) * ((size_t)s->found + 1));
+    bool affordable = chosen;
+    s->out_of_memory |= !chosen;
+    for (int32_t pass = 0; pass < PASSES && affordable; pass++) {
+        float below = s->margin * (float)pass / (PASSES - 1), line = bar(&s->page) - below;
+        int32_t high = 0, eligible = 0;
+        for (int32_t i = 0; i < s->found; i++) {
+            chosen[high] = i;
+            high += !s->candidates[i].settled & (s->candidates[i].estimate >= line);
+        }
+        for (int32_t i = 0; i < high; i++) {
+            __builtin_prefetch(s->candidates[chosen[MIN(i + IDS_AHEAD, high - 1)]].id);
+            Candidate *c = s->candidates + (chosen[eligible] = chosen[i]);
+            c->settled = !is_eligible(s->eligible, (int32_t)*c->id);
+            eligible += !c->settled;
+        }
+        affordable = (int64_t)s->rescored + eligible <= budget;
+        for (int32_t i = 0; i < eligible && affordable; i++)
+            if (s->candidates[chosen[i]].estimate >= bar(&s->page) - below)
+                rescore(s, s->candidates + chosen[i]);
         flush(s);
     }
-    return true;
+    free(chosen);
+    return affordable;
 }
 
 int32_t probe_lists(const Vectors *vectors, const Lists *lists, const StopRule *rule,
@@ -220,9 +254,8 @@ int32_t trace_lists(const Vectors *vectors, const Lists *lists, const StopRule *
     for (; checks < MAX_CHECKS && advance(&s, trace); checks++, trace += TRACE_WIDTH) {
         for (; seen < s.found && hits < topn; seen++) {
             Candidate *c = s.candidates + seen;
-            int32_t row = c->row < 0 ? ~c->row : c->row;
-            if (c->estimate >= floor - s.margin)
-                hits += dot(query, row_vector(vectors, row), vectors->dim) >= floor;
+            if (c->estimate < floor - s.margin || !is_eligible(eligible, (int32_t)*c->id)) continue;
+            hits += dot(query, row_vector(vectors, (int32_t)*c->id), vectors->dim) >= floor;
         }
         trace[SIGNS] = (float)hits;
     }

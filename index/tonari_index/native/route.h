@@ -4,7 +4,12 @@
  * of the list's own spread: a wide list can hide a good row behind a poor centroid. The page
  * improves as the search goes, so lists are ordered a stretch at a time. */
 
-enum { BISECTIONS = 16, BUCKETS = 128 };
+enum { BISECTIONS = 16, BUCKETS = 128, CENTROID_BYTES_AHEAD = 4096 };
+
+typedef VECTOR(int8_t, 32) i8x32;
+typedef VECTOR(int16_t, 32) i16x32;
+typedef VECTOR(int32_t, 16) i32x16;
+typedef VECTOR(int32_t, 32) i32x32;
 
 typedef struct {
     const Lists *lists;
@@ -12,6 +17,7 @@ typedef struct {
     float *distances; /* infinite once a list is in a stretch */
     int32_t *unsorted, *stretch;
     int32_t length, next;
+    int32_t ahead_place, ahead_row; /* the next block to fetch: in which list of the stretch, where */
 } Route;
 
 /* `rounded` needs room for `stride` values. Returns the best score. */
@@ -28,10 +34,15 @@ static float score_centroids(Route *route, const float *query, int32_t dim, int1
         rounded[j] = j < dim ? (int16_t)__builtin_rintf(query[j] / step) : 0;
     for (int32_t list = 0; list < lists->count; list++) {
         const int8_t *centroid = lists->centroids + (int64_t)list * lists->stride;
-        int32_t sum = 0;
-#pragma clang loop vectorize_width(32) interleave_count(1)
-        for (int32_t j = 0; j < (lists->stride & ~31); j++) sum += rounded[j] * centroid[j];
-        route->scores[list] = base + (float)sum * step * lists->centroid_scales[list];
+        i32x16 sums = 0;
+        for (int32_t j = 0; j < lists->stride; j += 32) {
+            __builtin_prefetch(centroid + j + CENTROID_BYTES_AHEAD);
+            i32x32 products = __builtin_convertvector(*(const i16x32 *)(rounded + j), i32x32) *
+                              __builtin_convertvector(*(const i8x32 *)(centroid + j), i32x32);
+            sums += products.even + products.odd;
+        }
+        float sum = (float)__builtin_reduce_add(sums);
+        route->scores[list] = base + sum * step * lists->centroid_scales[list];
         route->distances[list] = lists->sizes[list] ? 0 : INFINITY;
         best = MAX(best, route->scores[list]);
     }
@@ -47,14 +58,19 @@ static void plan_stretch(Route *route, float level, int64_t rows) {
     int32_t count = route->lists->count;
     const int32_t *sizes = route->lists->sizes;
     const float *scores = route->scores, *spreads = route->lists->spreads;
-    float *restrict distances = route->distances, nearest = INFINITY, cut = -INFINITY;
+    float *restrict distances = route->distances;
+    /* The extremes are taken as integers, which the compiler will do many at a time. */
+    uint32_t least = UINT32_MAX, most = 0;
     for (int32_t list = 0; list < count; list++) {
         float away = (level - scores[list]) / spreads[list];
         bool left = distances[list] != INFINITY;
         distances[list] = left ? away : INFINITY;
-        nearest = __builtin_fminf(nearest, distances[list]);
-        cut = __builtin_fmaxf(cut, left ? away : -INFINITY);
+        least = MIN(least, left ? to_order(away) : UINT32_MAX);
+        most = MAX(most, left ? to_order(away) : 0);
     }
+    route->length = route->next = route->ahead_place = route->ahead_row = 0;
+    if (least > most) return;
+    float nearest = from_order(least), cut = from_order(most);
     float low = nearest;
     for (int32_t i = 0; i < BISECTIONS && low < cut; i++) {
         float middle = (low + cut) / 2;
@@ -82,5 +98,15 @@ static void plan_stretch(Route *route, float level, int64_t rows) {
         distances[list] = INFINITY;
     }
     route->length = length;
-    route->next = 0;
+}
+
+/* The blocks of the stretch in turn, for fetching them before the scan gets there. */
+static inline const uint8_t *block_ahead(Route *route, int32_t bytes) {
+    int32_t list = route->stretch[route->ahead_place], row = route->ahead_row;
+    route->ahead_row += BLOCK_ROWS;
+    if (route->ahead_row >= route->lists->sizes[list]) {
+        route->ahead_row = 0;
+        route->ahead_place += route->ahead_place + 1 < route->length;
+    }
+    return route->lists->codes[list] + (int64_t)(row / BLOCK_ROWS) * bytes;
 }
