@@ -46,6 +46,10 @@ class Directory:
             raise DamagedIndexError(f"{pointer} is damaged. Copy the index again, or rebuild it.")
         return versions
 
+    def last_change(self) -> float:
+        """When a version was last published or rolled back, in seconds since the epoch."""
+        return (self.path / POINTER).stat().st_mtime
+
     def manifest(self, version: str) -> Manifest:
         if not self.folder(version).is_dir():
             raise damaged(self.path / POINTER, f"names the version {version}, which is missing")

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from tonari.errors import DamagedIndexError
 
+REMEDY = "Copy the index again, rebuild it, or run `tonari rollback`."
+
 
 class Fingerprint(TypedDict):
     size: int
@@ -18,9 +20,7 @@ class Fingerprint(TypedDict):
 
 
 def damaged(path: Path, fault: str) -> DamagedIndexError:
-    return DamagedIndexError(
-        f"{path} {fault}. Copy the index again, rebuild it, or run `tonari rollback`."
-    )
+    return DamagedIndexError(f"{path} {fault}. {REMEDY}")
 
 
 def fingerprint(path: Path) -> Fingerprint:
@@ -67,6 +67,9 @@ def _checked(path: Path, expected: Fingerprint) -> mmap.mmap:
     except OSError as error:
         raise DamagedIndexError(f"Cannot read {path}: {error.strerror}.") from None
     # Reading through the mapping also warms it, so the first queries take no page faults.
-    if xxhash.xxh3_64_hexdigest(data) != expected["xxh3"]:
+    digest = xxhash.xxh3_64()
+    # Unlike the one-call form, this lets other threads run, so a server answers meanwhile.
+    digest.update(data)
+    if digest.hexdigest() != expected["xxh3"]:
         raise damaged(path, "is damaged: its checksum differs from the one published")
     return data

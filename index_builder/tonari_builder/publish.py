@@ -4,25 +4,28 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tonari.errors import TonariError, quote_some
+from tonari.errors import DamagedIndexError, TonariError, quote_some
 from tonari_builder.errors import BuildError
 from tonari_index.directory import POINTER, VERSION_NAME, VERSIONS, Directory
-from tonari_index.files import fingerprint
+from tonari_index.files import REMEDY, fingerprint
 from tonari_index.index import open_version
 from tonari_index.manifest import Manifest
 from tonari_index.sets import SETS_FILE, open_store
 
 KEPT_VERSIONS = 3
-LOCK, NEW_POINTER, STAGING = ".lock", ".CURRENT.new", ".building"
+NEW_POINTER, STAGING = ".CURRENT.new", ".building"
+# A build holds the first throughout and the second only for moments, so a rollback need not wait.
+BUILD_LOCK, POINTER_LOCK = ".lock", ".CURRENT.lock"
 
 # What a directory may hold before its first version: our own leavings, and a file system's.
-_HARMLESS = {VERSIONS, POINTER, LOCK, NEW_POINTER, "lost+found", ".DS_Store", ".gitkeep"}
+_OWN_FILES = (NEW_POINTER, POINTER_LOCK, BUILD_LOCK)
+_HARMLESS = {VERSIONS, POINTER, *_OWN_FILES, "lost+found", ".DS_Store", ".gitkeep"}
 _OURS = re.compile(rf"{VERSION_NAME.pattern}|{re.escape(STAGING)}")
 
 
@@ -34,15 +37,17 @@ def staging(directory: Directory) -> Iterator[Path]:
         _refuse_other_contents(directory)
         is_new = not path.exists()
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(directory):
+        with _only_build(directory):
             # What a killed build left goes first, since the disk may be full of it.
-            _remove_all_but(directory, _history(directory) or _stored(directory))
+            _clear(directory, _stored(directory))
             folder.mkdir()
+            stored = _stored(directory)
             try:
                 yield folder
             finally:
-                unused = is_new and not (path / POINTER).exists()
-                shutil.rmtree(path if unused else folder, ignore_errors=True)
+                _clear(directory, stored)
+                if is_new and not (path / POINTER).exists():
+                    _remove_if_empty(directory)
     except OSError as error:
         raise BuildError(
             f"Cannot build in {path}: {error.strerror or error}. Any earlier version is as it was."
@@ -60,9 +65,8 @@ def publish(directory: Directory, folder: Path, manifest: Manifest, keep: int) -
         _sync(path)
     folder.rename(directory.folder(version))
     _sync(folder.parent)
-    history = [version, *_history(directory)][:keep]
-    _point_to(directory, history)
-    _remove_all_but(directory, history)
+    with FileLock(directory.path / POINTER_LOCK):
+        _point_to(directory, [version, *_history(directory)][:keep])
     return version
 
 
@@ -71,21 +75,24 @@ def rollback(path: str | os.PathLike[str]) -> str:
     directory = Directory(path)
     directory.history()
     try:
-        with _locked(directory):
+        with FileLock(directory.path / POINTER_LOCK):
             if not (earlier := directory.history()[1:]):
                 raise BuildError(f"{directory.path} holds no earlier version to return to.")
             open_version(directory, earlier[0], open_store(directory, None))
             _point_to(directory, earlier)
+    except DamagedIndexError as error:
+        fault = str(error).removesuffix(f" {REMEDY}")
+        raise DamagedIndexError(f"Cannot roll back. {fault} Build the index again.") from None
     except OSError as error:
         raise BuildError(f"Cannot write to {directory.path}: {error.strerror}.") from None
     return earlier[0]
 
 
 @contextmanager
-def _locked(directory: Directory) -> Iterator[None]:
+def _only_build(directory: Directory) -> Iterator[None]:
     """The operating system holds the lock, so a killed build leaves none behind."""
     try:
-        lock = FileLock(directory.path / LOCK).acquire(blocking=False)
+        lock = FileLock(directory.path / BUILD_LOCK).acquire(blocking=False)
     except Timeout:
         raise BuildError(
             f"Another build is writing to {directory.path}. Wait for it to finish."
@@ -126,10 +133,22 @@ def _stored(directory: Directory) -> list[str]:
     return [it.name for it in folders if VERSION_NAME.fullmatch(it.name)]
 
 
-def _remove_all_but(directory: Directory, kept: list[str]) -> None:
-    for folder in directory.path.glob(f"{VERSIONS}/*"):
+def _clear(directory: Directory, otherwise: list[str]) -> None:
+    """Removes all but the versions that the pointer lists or, if it cannot be read, `otherwise`."""
+    # Read once and without the lock, as a rollback only ever shortens the list.
+    kept = _history(directory) or otherwise
+    for folder in list(directory.path.glob(f"{VERSIONS}/*")):
         if _OURS.fullmatch(folder.name) and folder.name not in kept:
             shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_if_empty(directory: Directory) -> None:
+    """Whatever someone else has put there during the build stays."""
+    with suppress(OSError):
+        (directory.path / VERSIONS).rmdir()
+        for name in _OWN_FILES:
+            (directory.path / name).unlink(missing_ok=True)
+        directory.path.rmdir()
 
 
 def _point_to(directory: Directory, history: list[str]) -> None:
