@@ -3,8 +3,9 @@
 import asyncio
 import itertools
 import json
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import grpc
@@ -23,6 +24,8 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.25
 # A short-lived client is spared the search for a server's other workers.
 CALLS_BEFORE_SPREADING = 4
 SPREAD_EVERY, SPREAD_TIMEOUT = 30.0, 1.0
+# After a failure, or a search that missed a worker: about as long as a replacement takes to start.
+SPREAD_AGAIN = 2.0
 # The kernel picks a connection's worker at random: this many tries each seldom miss one.
 CONNECTIONS_PER_WORKER = 8
 
@@ -41,12 +44,19 @@ _OPTIONS = (
     # Despite its name, how long connecting may take before the next replica is tried.
     ("grpc.min_reconnect_backoff_ms", 3_000),
     ("grpc.dns_min_time_between_resolutions_ms", 2_000),
+    # A host that vanishes resets no connection, so its calls would wait out their deadlines.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 5_000),
+    ("grpc.http2.ping_timeout_ms", 5_000),
+    ("grpc.http2.max_pings_without_data", 0),
 )
 
 
 class _Connection:
     def __init__(self, address: str, channel: Any) -> None:
         self.address, self.channel = address, channel
+        # An entry for each call in flight: a list, because threads can change that atomically.
+        self.calls: list[None] = []
         self.stubs = {
             rpc: channel.unary_unary(rpc.path, None, rpc.response.FromString, True)
             for rpc in RPCS.values()
@@ -73,20 +83,24 @@ class Remote:
         tls: Tls | bool | None,
         patience: float = PATIENCE,
     ) -> None:
-        self.addresses = [address] if isinstance(address, str) else list(address)
+        several = isinstance(address, Iterable) and not isinstance(address, str)
+        self.addresses: list[Any] = list(address) if several else [address]
         if not self.addresses or not all(isinstance(it, str) and it for it in self.addresses):
             raise SettingsError(f'An address is like "127.0.0.1:50051", not {quote(address)}.')
+        if not isinstance(index, str | None):
+            raise SettingsError(f"index is the name of a server's index, not {quote(index)}.")
         if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
             raise SettingsError(f"timeout must be some seconds above 0, not {quote(timeout)}.")
+        self.addresses = list(dict.fromkeys(self.addresses))
         self._index, self._timeout, self._patience = index or "", timeout, patience
         bearer = None if token is None else f"Bearer {check_token(token)}"
         self._metadata = bearer and (("authorization", bearer),)
         self._credentials = channel_credentials(tls)
         # Opened at the first call, since an asyncio channel belongs to the loop that is running.
-        self._opened: dict[str, list[_Connection]] = {}
         self._in_use: list[_Connection] = []
-        self._turns = itertools.count()
-        self._next_spread = 0.0
+        self._opened: set[_Connection] = set()
+        self._turns, self._lock = itertools.count(), threading.Lock()
+        self._next_spread, self._spread_again = 0.0, SPREAD_AGAIN
         self._reached = self._closed = False
 
     search, search_batch = _carried("search"), _carried("search_batch")
@@ -98,34 +112,38 @@ class Remote:
     @operation
     def close(self) -> Steps[None]:
         self._closed = True
-        while self._opened:
-            for connection in self._opened.popitem()[1]:
-                yield connection.channel.close()
+        for connection in list(self._opened):
+            yield from self._drop(connection)
 
     def _send(self, rpc: Rpc, call: Any, timeout: float) -> Steps[Any]:
-        if self._closed:
-            raise TonariError("This client is closed.")
         message = rpc.request(index=self._index)
         rpc.write_call(call, message)
         data, turn, start = message.SerializeToString(), next(self._turns), time.monotonic()
         if not self._in_use:
-            self._in_use = [self._connection(address, 0) for address in self.addresses]
+            with self._lock:
+                self._in_use = self._in_use or [self._connect(it) for it in self.addresses]
         elif turn >= CALLS_BEFORE_SPREADING and start >= self._next_spread and self._reached:
-            self._next_spread = start + SPREAD_EVERY
-            yield from self._spread(start + min(SPREAD_TIMEOUT, timeout / 4))
-        connections, pause = self._in_use, FIRST_PAUSE
+            yield from self._spread(min(SPREAD_TIMEOUT, timeout / 4))
+        pause, dropped = FIRST_PAUSE, False
         for attempt in itertools.count():
+            connections = self._in_use
             connection = connections[(turn + attempt) % len(connections)]
-            left = start + timeout - time.monotonic()
             try:
-                reply = yield connection.stubs[rpc](data, timeout=left, metadata=self._metadata)
+                reply = yield from self._call(connection, rpc, data, start + timeout)
             except grpc.RpcError as failure:
                 error = from_status(failure, connection.address, timeout)
+                cancelled = failure.code() is grpc.StatusCode.CANCELLED
             else:
                 self._reached = True
                 return rpc.read_reply(reply)
+            if cancelled and not dropped:
+                # gRPC drops unread calls in a flood, and when a server stops. A second try tells.
+                dropped = True
+                yield self._sleep(FIRST_PAUSE)
+                continue
             if not isinstance(error, UnavailableError):
                 break
+            self._next_spread = min(self._next_spread, time.monotonic() + self._spread_again)
             if (attempt + 1) % len(connections) == 0:
                 patience = self._patience if self._reached else FIRST_PAUSE
                 if time.monotonic() + LONGEST_PAUSE > start + timeout or (
@@ -136,39 +154,78 @@ class Remote:
                 pause = min(2 * pause, LONGEST_PAUSE)
         raise error
 
+    def _call(self, connection: _Connection, rpc: Rpc, data: bytes, deadline: float) -> Steps[Any]:
+        self._check_open()
+        connection.calls.append(None)
+        try:
+            left = deadline - time.monotonic()
+            return (yield connection.stubs[rpc](data, timeout=left, metadata=self._metadata))
+        finally:
+            connection.calls.pop()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise TonariError("This client is closed.")
+
     def _none_reached(self, last: UnavailableError) -> UnavailableError:
         if len(self.addresses) == 1:
             return last
         return UnavailableError(f"None of {', '.join(self.addresses)} answered. {last}")
 
-    def _connection(self, address: str, number: int) -> _Connection:
-        opened = self._opened.setdefault(address, [])
-        if number == len(opened):
-            if self._credentials:
-                channel = self._grpc.secure_channel(address, self._credentials, _OPTIONS)
-            else:
-                channel = self._grpc.insecure_channel(address, _OPTIONS)
-            opened.append(_Connection(address, channel))
-        return opened[number]
+    def _connect(self, address: str) -> _Connection:
+        self._check_open()
+        if self._credentials:
+            channel = self._grpc.secure_channel(address, self._credentials, _OPTIONS)
+        else:
+            channel = self._grpc.insecure_channel(address, _OPTIONS)
+        self._opened.add(connection := _Connection(address, channel))
+        return connection
 
-    def _spread(self, deadline: float) -> Steps[None]:
+    def _drop(self, connection: _Connection) -> Steps[None]:
+        self._opened.discard(connection)
+        yield connection.channel.close()
+
+    def _spread(self, seconds: float) -> Steps[None]:
         """Finds one connection to each worker of each server."""
-        rpc = RPCS["info"]
-        chosen: list[_Connection] = []
-        data = rpc.request(index=self._index).SerializeToString()
+        with self._lock:
+            if time.monotonic() < self._next_spread:
+                return
+            self._next_spread = time.monotonic() + SPREAD_EVERY
+        before, chosen, complete = self._in_use, [], True
         for address in self.addresses:
-            reached: dict[int, _Connection] = {}
-            for tries in itertools.count(1):
-                connection, left = self._connection(address, tries - 1), deadline - time.monotonic()
-                try:
-                    reply = yield connection.stubs[rpc](data, timeout=left, metadata=self._metadata)
-                except grpc.RpcError:
-                    break
-                reached.setdefault(reply.worker, connection)
-                if len(reached) >= reply.workers or tries >= CONNECTIONS_PER_WORKER * reply.workers:
-                    break
-            chosen += reached.values() or [self._connection(address, 0)]
+            known = [it for it in before if it.address == address]
+            deadline = time.monotonic() + seconds / len(self.addresses)
+            found, all_found = yield from self._find_workers(known, deadline)
+            chosen += found
+            complete &= all_found
         self._in_use = chosen
+        # A thread may be about to call on one that was in use, so that one waits until next time.
+        for connection in self._opened - {*chosen, *before}:
+            if not connection.calls:
+                yield from self._drop(connection)
+        if complete:
+            self._spread_again = SPREAD_AGAIN
+        else:
+            self._next_spread = time.monotonic() + self._spread_again
+            self._spread_again = min(2 * self._spread_again, SPREAD_EVERY)
+
+    def _find_workers(
+        self, known: list[_Connection], deadline: float
+    ) -> Steps[tuple[list[_Connection], bool]]:
+        """Of one address. Also returns whether they are all that it has."""
+        rpc, fresh = RPCS["info"], map(self._connect, itertools.repeat(known[0].address))
+        data = rpc.request(index=self._index).SerializeToString()
+        reached: dict[int, _Connection] = {}
+        for tries, connection in enumerate(itertools.chain(known, fresh), 1):
+            try:
+                reply = yield from self._call(connection, rpc, data, deadline)
+            except grpc.RpcError:
+                # Those not yet asked may well be sound.
+                return [*reached.values(), *known[tries - 1 :]], False
+            reached.setdefault(reply.worker, connection)
+            if len(reached) >= reply.workers or tries >= CONNECTIONS_PER_WORKER * reply.workers:
+                break
+        return list(reached.values()), len(reached) >= reply.workers
 
 
 class BlockingRemote(Remote, Blocking):

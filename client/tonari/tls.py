@@ -28,6 +28,9 @@ def read_pems(tls: Tls) -> tuple[bytes | None, bytes | None, bytes | None]:
     if (tls.cert is None) != (tls.key is None):
         raise SettingsError("A TLS certificate and its key go together. Give both.")
     files = [tls.ca, tls.key, tls.cert]
+    # The message for a missing file would show its name, which here is a secret.
+    if any(isinstance(file, bytes) or "-----BEGIN" in str(file) for file in files):
+        raise SettingsError("TLS takes the paths of PEM files, not their contents.")
     try:
         ca, key, cert = (None if file is None else Path(file).read_bytes() for file in files)
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -49,12 +52,14 @@ def read_pems(tls: Tls) -> tuple[bytes | None, bytes | None, bytes | None]:
 def channel_credentials(tls: Tls | bool | None) -> grpc.ChannelCredentials | None:
     if not tls:
         return None
+    if tls is not True and not isinstance(tls, Tls):
+        raise SettingsError('tls is True, or files such as Tls(ca="ca.pem").')
     return grpc.ssl_channel_credentials(*read_pems(Tls() if tls is True else tls))
 
 
 def check_token(token: str) -> str:
     """Without the line end that a token read from a file has. The message never shows it."""
-    token = token.strip()
+    token = token.strip() if isinstance(token, str) else ""
     if not token or not (token.isascii() and token.isprintable()) or " " in token:
         raise SettingsError("A token must be one word of printable ASCII characters.")
     return token

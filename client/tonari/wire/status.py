@@ -19,6 +19,10 @@ _BY_REASON = {
     for kind in vars(errors).values()
     if isinstance(kind, type) and issubclass(kind, TonariError)
 }
+_BY_CODE = {
+    grpc.StatusCode.UNAUTHENTICATED: errors.AuthenticationError,
+    grpc.StatusCode.PERMISSION_DENIED: errors.PermissionDeniedError,
+}
 
 
 def write_error(error: TonariError, message: pb.Error) -> None:
@@ -41,7 +45,7 @@ def to_status(error: TonariError) -> tuple[grpc.StatusCode, str, tuple[tuple[str
 
 def from_status(failure: Any, address: str, timeout: float) -> TonariError:
     """The error that the server raised, or one that says what gRPC ran into."""
-    code, text = failure.code(), failure.details()
+    code, text = failure.code(), failure.details() or ""
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
         return errors.DeadlineExceededError(
             f"{address} did not answer within {timeout:g} s. Raise the timeout, or ask for less."
@@ -52,8 +56,11 @@ def from_status(failure: Any, address: str, timeout: float) -> TonariError:
                 info = error_details_pb2.ErrorInfo()
                 if detail.Unpack(info) and info.domain == DOMAIN:
                     return _BY_REASON.get(info.reason, TonariError)(text)
-    # A server that is stopping cancels the calls that it had not begun.
-    if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+    if code is grpc.StatusCode.CANCELLED:
+        return errors.OverloadedError(
+            f"{address} is overloaded: it dropped the call unread. Try again later."
+        )
+    if code is grpc.StatusCode.UNAVAILABLE:
         return errors.UnavailableError(
             f"Cannot reach a Tonari server at {address}. Check that it is running, and that both "
             f"ends agree on TLS. gRPC says: {text}"
@@ -64,4 +71,6 @@ def from_status(failure: Any, address: str, timeout: float) -> TonariError:
         )
     if code is grpc.StatusCode.RESOURCE_EXHAUSTED:
         return errors.OverloadedError(f"{address} is overloaded: {text}")
-    return TonariError(f"{address} failed the call with {code.name}: {text}")
+    # A proxy in front of the server sends no ErrorInfo.
+    kind = _BY_CODE.get(code, TonariError)
+    return kind(f"{address} failed the call with {code.name}: {text}")
