@@ -10,6 +10,7 @@ from tonari.errors import InvalidQueryError, TonariError
 from tonari.request import Request
 from tonari.result import Result
 from tonari.wire.rpcs import Rpc
+from tonari_index.searcher import Searcher
 from tonari_server.audit import Audit
 from tonari_server.catalog import Catalog, Open, Served
 from tonari_server.lanes import LONG, QUICK, SHORT, WRITES, Lanes, Work
@@ -23,6 +24,8 @@ MOST_BYTES_IN_SHORT = 1 << 20
 MOST_QUICK, MOST_SHORT, MOST_IN_STEP = 5e6, 5e7, 1e9
 QUERIES_PER_STEP = 128
 FEWEST_PER_STEP = 8
+# With fewer, the time goes to the Python around each key and result, not to multiplying.
+FEWEST_DIMENSIONS = 64
 
 
 def parse(rpc: Rpc, data: bytes) -> Any:
@@ -51,22 +54,30 @@ class Answers:
         message = parse(rpc, data)
         served = self._catalog.find(message.index)
         if rpc.method == "search_batch":
-            served.current.gauge.batch_size(len(message.queries))
-            return (yield from self._batch(rpc, served, rpc.read_call(message)))
+            return (yield from self._batch(rpc, served, message, len(data)))
+        if rpc.method == "search" and len(data) > MOST_BYTES_ON_LOOP:
+            served.current.gauge.unread_query(message.query)
         call = rpc.read_call(message)
         version = getattr(call, "version", "")
         searcher, gauge = served.if_open(version) or (yield from _catch_up(served, version))
-        work = gauge.query(call) if rpc.method == "search" else gauge.other(call)
-        yield WRITES if rpc.writes else _lane(work * searcher.vectors.dimensions, len(data))
+        if rpc.method == "search":
+            lane = _lane(searcher, gauge.query(call), len(data), _names_sets(call))
+        else:
+            lane = _lane(searcher, gauge.other(call), len(data), rpc.method == "list_sets")
+        yield WRITES if rpc.writes else lane
         answer = getattr(searcher, rpc.method)(call)
         reply = rpc.write_reply(answer)
         if rpc.method == "search":
-            self._observe(served.name, searcher, call, answer)
+            self._observe(served, searcher, call, answer)
         elif rpc.method == "info":
             reply.workers, reply.worker = self._workers, self._worker
         return reply.SerializeToString()  # type: ignore[no-any-return]
 
-    def _batch(self, rpc: Rpc, served: Served, queries: list[Request | TonariError]) -> Work:
+    def _batch(self, rpc: Rpc, served: Served, message: Any, size: int) -> Work:
+        # Reading a batch is work too, which must neither hold up the loop nor precede a refusal.
+        searcher, gauge = served.current
+        yield _lane(searcher, gauge.unread_batch(len(message.queries)), size)
+        queries: list[Request | TonariError] = rpc.read_call(message)
         version = next((it.version for it in queries if isinstance(it, Request) and it.version), "")
         try:
             opened = served.if_open(version) or (yield from _catch_up(served, version))
@@ -80,25 +91,27 @@ class Answers:
                 works[at] = gauge.query(query) if isinstance(query, Request) else 0
             except TonariError as error:
                 queries[at] = error
-        gauge.batch([it for it in queries if isinstance(it, Request)], sum(works))
-        dimensions = searcher.vectors.dimensions
-        lane, replies = _lane(sum(works) * dimensions, 0), []
-        for start, end in _steps(works, MOST_IN_STEP / dimensions):
+        requests = [it for it in queries if isinstance(it, Request)]
+        gauge.batch(requests, sum(works))
+        lane, replies = _lane(searcher, sum(works), size, any(map(_names_sets, requests))), []
+        for start, end in _steps(works, MOST_IN_STEP / searcher.vectors.dimensions):
             yield lane
             requests = [it for it in queries[start:end] if isinstance(it, Request)]
             found = searcher.search_batch(requests)
             for request, answer in zip(requests, found, strict=True):
-                self._observe(served.name, searcher, request, answer)
+                self._observe(served, searcher, request, answer)
             left = iter(found)
             answers = [next(left) if isinstance(it, Request) else it for it in queries[start:end]]
             # Messages that follow one another are read as one, with their lists joined.
             replies.append(rpc.write_reply(answers).SerializeToString())
         return b"".join(replies)
 
-    def _observe(self, index: str, searcher: Any, request: Request, answer: Answer) -> None:
+    def _observe(
+        self, served: Served, searcher: Searcher, request: Request, answer: Answer
+    ) -> None:
         if self._metrics.enabled:
-            self._metrics.answered(index, answer)
-            if isinstance(answer, Result):
+            self._metrics.answered(served.name, answer)
+            if isinstance(answer, Result) and searcher is served.current.searcher:
                 self._audit.offer(searcher, request, answer)
 
 
@@ -107,8 +120,14 @@ def _catch_up(served: Served, version: str) -> Generator[str, None, Open]:
     return served.catch_up_with(version)
 
 
-def _lane(values: float, size: int) -> str:
-    if values <= MOST_QUICK and size <= MOST_BYTES_ON_LOOP:
+def _names_sets(request: Request) -> bool:
+    return bool(request.exclude_sets or request.allow_sets)
+
+
+def _lane(searcher: Searcher, rows: float, size: int, reads_sets: bool = False) -> str:
+    values = rows * max(searcher.vectors.dimensions, FEWEST_DIMENSIONS)
+    # The store of sets can be locked or slow, and the loop must never wait for it.
+    if values <= MOST_QUICK and size <= MOST_BYTES_ON_LOOP and not reads_sets:
         return QUICK
     return SHORT if values <= MOST_SHORT else LONG
 

@@ -3,13 +3,14 @@
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from tonari.errors import SettingsError, TonariError, UnknownIndexError, quote, quote_some
 from tonari.request import Request
-from tonari_index.directory import Directory
+from tonari_index.directory import VERSION_NAME, Directory
 from tonari_index.index import open_version
 from tonari_index.lookups import unknown_version
 from tonari_index.searcher import Searcher
@@ -23,6 +24,8 @@ WATCH_EVERY = 0.2
 # A version that failed its check may have been half copied, so it is tried again now and then.
 FIRST_RETRY, LAST_RETRY = 1.0, 60.0
 WARMING_QUERIES = 8
+# Each open version takes memory and file descriptors, however fast they are published.
+MOST_RETIRED = 8
 
 
 class Open(NamedTuple):
@@ -49,8 +52,14 @@ class Served:
         return self._retired.get(version, (None,))[0]
 
     def catch_up_with(self, version: str) -> Open:
-        """Another worker may have answered from a version that this one has yet to notice."""
+        """Another worker may have answered from a version that this one has not opened."""
         self.refresh()
+        with self._lock, suppress(TonariError, OSError):
+            # A worker misses one that was replaced at once, or before the worker started.
+            left = self._directory.last_change() + self._settings.grace - time.time()
+            missed = left > 0 and version != self._failed_version and not self.if_open(version)
+            if missed and VERSION_NAME.fullmatch(version):
+                self._retire(self._open(version), min(left, self._settings.grace))
         if opened := self.if_open(version):
             return opened
         raise unknown_version(version, self.name, self.current.searcher.version)
@@ -91,11 +100,15 @@ class Served:
 
     def _switch(self, new: Open) -> None:
         old = self.current.searcher.version
-        self._retired[old] = self.current, time.monotonic() + self._settings.grace
-        self.current, self._failure = new, ""
+        self._retire(self.current, self._settings.grace)
+        self.current, self._failure, self._failed_version = new, "", ""
         self._announce()
         self._metrics.swapped(self.name)
         log.info("Switched %s from version %s to %s.", self.name, old, new.searcher.version)
+
+    def _retire(self, opened: Open, seconds: float) -> None:
+        retired = self._retired | {opened.searcher.version: (opened, time.monotonic() + seconds)}
+        self._retired = dict(sorted(retired.items(), key=lambda it: it[1][1])[-MOST_RETIRED:])
 
     def _announce(self) -> None:
         searcher = self.current.searcher

@@ -8,10 +8,11 @@ accept, refuse and answer health checks. Long calls go a step at a time, and so 
 import asyncio
 import time
 from collections.abc import Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeAlias
 
 from tonari.errors import OverloadedError
+from tonari_server.deadlines import seconds_left
 from tonari_server.settings import Limits
 
 Work: TypeAlias = Generator[str, None, bytes]
@@ -24,13 +25,16 @@ MOST_SECONDS_ON_LOOP = 0.0007
 SMOOTHING = 0.05
 # The queue is also bounded by the bytes of the requests in it, as a multiple of the largest.
 QUEUED_MESSAGES = 4
+# If calls waited until their deadlines, each would expire just after its work had begun.
+MOST_OF_DEADLINE = 0.5
+_WAIT_LIMITS = "(--max-wait, or half its timeout)"
 
 
 class _Lane:
     def __init__(self, name: str) -> None:
         self.thread = ThreadPoolExecutor(1, name)
         self.calls = self.bytes = 0
-        self.step_seconds = 0.0
+        self.step_seconds, self.running = 0.0, False
 
 
 class Lanes:
@@ -42,22 +46,27 @@ class Lanes:
     async def run(self, work: Work, size: int) -> bytes:
         """When a deadline passes gRPC cancels this, and a step that has not begun is dropped."""
         step, lane = _advance(work), None
+        task: Future[str | bytes] | None = None
         try:
             while isinstance(step, str):
                 if step == QUICK and self._quick_seconds < MOST_SECONDS_ON_LOOP:
                     step = self._quickly(work)
                     continue
-                wanted = self._lanes[SHORT if step == QUICK else step]
+                wanted, patience = self._lanes[SHORT if step == QUICK else step], None
                 if wanted is not lane:
-                    # A call that was let into one lane is not shed from the next.
-                    self._leave(lane, size) if lane else self._admit(wanted, size)
+                    patience = self._admit(wanted, size)
+                    if lane:
+                        lane.calls, lane.bytes = lane.calls - 1, lane.bytes - size
                     lane = wanted
                     lane.calls, lane.bytes = lane.calls + 1, lane.bytes + size
-                loop = asyncio.get_running_loop()
-                step = await loop.run_in_executor(wanted.thread, self._in_lane, wanted, work, step)
+                task = wanted.thread.submit(self._in_lane, wanted, work, step)
+                step = await _outcome(task, patience)
         finally:
             if lane:
-                self._leave(lane, size)
+                lane.calls, lane.bytes = lane.calls - 1, lane.bytes - size
+            # A dropped step stays in the thread's queue for a while, and must not keep its request.
+            if task is None or task.cancel() or task.done():
+                work.close()
         return step
 
     def _quickly(self, work: Work) -> str | bytes:
@@ -67,27 +76,46 @@ class Lanes:
         return step
 
     def _in_lane(self, lane: _Lane, work: Work, step: str) -> str | bytes:
-        start = time.monotonic()
+        start, lane.running = time.monotonic(), True
         try:
             return self._quickly(work) if step == QUICK else _advance(work)
         finally:
+            lane.running = False
             lane.step_seconds += SMOOTHING * (time.monotonic() - start - lane.step_seconds)
 
-    def _admit(self, lane: _Lane, size: int) -> None:
+    def _admit(self, lane: _Lane, size: int) -> float | None:
+        """Returns how long the call may wait for its first turn; `None` if the lane is idle."""
+        if not lane.calls and not lane.running:
+            return None
         limits = self._limits
+        patience = min(limits.max_wait, seconds_left() * MOST_OF_DEADLINE)
         if lane.calls >= limits.max_queued:
-            full = f"{lane.calls:,} calls are waiting (--max-queued)"
-        elif (wait := lane.calls * lane.step_seconds) > limits.max_wait:
-            full = f"the call would wait about {wait:.1f} s (--max-wait)"
-        elif lane.bytes + size > QUEUED_MESSAGES * limits.max_message_mb << 20:
-            full = f"{lane.bytes >> 20:,} MB of calls are waiting"
-        else:
-            return
-        raise OverloadedError(f"The server is overloaded: {full}. Try again later.")
+            raise _overloaded(f"{lane.calls:,} calls are waiting (--max-queued)")
+        if (wait := lane.calls * lane.step_seconds) > patience:
+            raise _overloaded(f"the call would wait about {wait:.2g} s {_WAIT_LIMITS}")
+        if lane.bytes + size > QUEUED_MESSAGES * limits.max_message_mb << 20:
+            raise _overloaded(
+                f"{lane.bytes >> 20:,} MB of calls are waiting "
+                f"({QUEUED_MESSAGES} x --max-message-mb)"
+            )
+        return patience
 
-    @staticmethod
-    def _leave(lane: _Lane, size: int) -> None:
-        lane.calls, lane.bytes = lane.calls - 1, lane.bytes - size
+
+async def _outcome(task: Future[str | bytes], patience: float | None) -> str | bytes:
+    """The estimate of a wait can be wrong, as in a first burst, so the wait itself is timed too."""
+    outcome = asyncio.wrap_future(task)
+    try:
+        if patience is not None:
+            await asyncio.wait([outcome], timeout=patience)
+            if task.cancel():
+                raise _overloaded(f"the call waited {patience:.2g} s {_WAIT_LIMITS}")
+        return await outcome
+    finally:
+        outcome.cancel()
+
+
+def _overloaded(cause: str) -> OverloadedError:
+    return OverloadedError(f"The server is overloaded: {cause}. Try again later.")
 
 
 def _advance(work: Work) -> str | bytes:

@@ -5,6 +5,7 @@ from typing import Any
 from tonari import calls
 from tonari.errors import LimitError
 from tonari.request import Request
+from tonari.v1 import search_pb2 as pb
 from tonari_index.ranking import POOL_PER_PICK
 from tonari_server.settings import Limits
 
@@ -12,6 +13,7 @@ from tonari_server.settings import Limits
 APPROXIMATE_SHARE = 1 / 50
 WORK_PER_KEY = 5
 WORK_PER_RESULT = 100
+USUAL_RESULTS = 10
 # A result takes about 200 bytes until it is sent, so one call's are bounded as one query's are.
 RESULTS_PER_CALL_IN_TOPN = 2
 # A reply of vectors may be this many times the largest request.
@@ -24,6 +26,11 @@ class Gauge:
     def __init__(self, limits: Limits, count: int, dimensions: int, flat: bool) -> None:
         self._limits, self._count, self._dimensions = limits, count, dimensions
         self._usual_search = count if flat else count * APPROXIMATE_SHARE
+
+    def unread_query(self, query: pb.Query) -> None:
+        """Checks the lengths of its lists, since reading millions of entries takes seconds."""
+        self._within(len(query.positive) + len(query.negative), "inputs", "max_inputs")
+        self._within(len(query.exclude) + len(query.allow.keys), "keys", "max_keys")
 
     def query(self, request: Request) -> float:
         """Returns its work."""
@@ -55,8 +62,10 @@ class Gauge:
     def results(self, request: Request) -> int:
         return min(request.topn + request.offset, self._count)
 
-    def batch_size(self, queries: int) -> None:
+    def unread_batch(self, queries: int) -> float:
+        """Returns the work of that many ordinary queries."""
         self._within(queries, "queries", "max_batch")
+        return queries * (self._usual_search + USUAL_RESULTS * WORK_PER_RESULT)
 
     def batch(self, requests: list[Request], work: float) -> None:
         self._within(work, "rows of work", "max_work")

@@ -26,4 +26,5 @@ def start_logging(as_json: bool) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json))
     logging.basicConfig(handlers=[handler], force=True)
+    logging.captureWarnings(True)
     log.setLevel(logging.INFO)

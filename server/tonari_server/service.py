@@ -1,18 +1,20 @@
 """The gRPC server: tokens, statuses, health, reflection and a graceful stop."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeAlias
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from tonari.errors import TonariError
 from tonari.wire.rpcs import RPCS, SERVICE, Rpc
 from tonari.wire.status import to_status
 from tonari_server.access import Tokens, credentials
+from tonari_server.deadlines import call_context, seconds_left
+from tonari_server.health import HEALTH_SERVICE, Health
 from tonari_server.logs import log
 from tonari_server.metrics import Metrics
 from tonari_server.ports import cannot_listen
@@ -20,13 +22,21 @@ from tonari_server.settings import Settings
 
 Answerer: TypeAlias = Callable[[Rpc, bytes], Awaitable[bytes]]
 
-# Time for the last replies to leave, after which only streams such as health watches remain.
+# gRPC holds each RPC's calls until the loop takes them, and past this many cancels new ones itself.
+# Only that is cheap enough for a flood: refusing a quick call here costs half as much as answering.
+MOST_PENDING = 4_096
+# gRPC cancels those pending calls when it stops. So clients are first told to go elsewhere, and
+# the stop waits until no call has come for one of these pauses.
+QUIET_SECONDS, MOST_PAUSES = 0.1, 10
+# Time for the last replies to leave, after which only streams such as reflection's remain.
 FLUSH_SECONDS = 1.0
+# A client's timer runs a little ahead of the server's, so its cancellation comes first.
+DEADLINE_LEAD = 0.02
 
 
 class _Reflection(reflection.aio.ReflectionServicer):  # type: ignore[misc]
     def __init__(self, tokens: Tokens) -> None:
-        super().__init__([SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME])
+        super().__init__([SERVICE, HEALTH_SERVICE, reflection.SERVICE_NAME])
         self._tokens = tokens
 
     async def ServerReflectionInfo(self, requests: Any, context: Any) -> AsyncIterator[Any]:  # noqa: N802
@@ -42,14 +52,9 @@ class Service:
     def __init__(self, settings: Settings, answer: Answerer, metrics: Metrics) -> None:
         self._settings, self._answer, self._metrics = settings, answer, metrics
         self._tokens = Tokens(settings.access)
-        self._in_flight = 0
-        self._health = health.aio.HealthServicer()
-        self._server = grpc.aio.server(
-            options=[
-                ("grpc.so_reuseport", int(settings.workers > 1)),
-                ("grpc.max_receive_message_length", settings.limits.max_message_mb << 20),
-            ]
-        )
+        self._in_flight = self._begun = 0
+        self._health = Health()
+        self._server: Any = grpc.aio.server(options=_options(settings))
 
     async def start(self) -> None:
         server, address = self._server, self._settings.listen
@@ -58,12 +63,13 @@ class Service:
             rpc.name: grpc.unary_unary_rpc_method_handler(self._handler(rpc))
             for rpc in RPCS.values()
         }
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        for name, methods in ((SERVICE, handlers), (HEALTH_SERVICE, self._health.handlers)):
+            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
+            # A registered method has a queue of its own, so health checks wait behind no query.
+            server.add_registered_method_handlers(name, methods)
         reflection_pb2_grpc.add_ServerReflectionServicer_to_server(
             _Reflection(self._tokens), server
         )
-        await self._health.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
         try:
             if secure := credentials(self._settings.access):
                 server.add_secure_port(address, secure)
@@ -75,7 +81,12 @@ class Service:
 
     async def stop(self, grace: float) -> None:
         """Takes no new calls, and gives those in flight `grace` seconds."""
-        await self._health.enter_graceful_shutdown()
+        self._health.stop()
+        for _ in range(MOST_PAUSES):
+            begun = self._begun
+            await asyncio.sleep(QUIET_SECONDS)
+            if self._begun == begun:
+                break
         stopped = asyncio.ensure_future(self._server.stop(grace))
         while self._in_flight and not stopped.done():
             await asyncio.wait([stopped], timeout=0.05)
@@ -86,15 +97,21 @@ class Service:
         async def handle(data: bytes, context: Any) -> bytes:
             start, code, reason = time.perf_counter(), "OK", ""
             self._in_flight += 1
+            self._begun += 1
+            call_context.set(context)
             try:
                 self._tokens.check(context, rpc.writes)
                 return await self._answer(rpc, data)
             except asyncio.CancelledError:
-                code = reason = "CANCELLED"
+                late = seconds_left() < DEADLINE_LEAD
+                code = reason = "DEADLINE_EXCEEDED" if late else "CANCELLED"
                 raise
             except Exception as error:
                 status = _status(rpc, error)
-                code, reason = status[0].name, getattr(error, "reason", "INTERNAL")
+                code, reason = (
+                    status[0].name,
+                    error.reason if isinstance(error, TonariError) else "INTERNAL",
+                )
             finally:
                 self._in_flight -= 1
                 self._metrics.called(rpc.name, code, reason, time.perf_counter() - start)
@@ -105,6 +122,21 @@ class Service:
             return b""
 
         return handle
+
+
+def _options(settings: Settings) -> list[tuple[str, int]]:
+    limits = settings.limits
+    return [
+        ("grpc.so_reuseport", int(settings.workers > 1)),
+        ("grpc.max_receive_message_length", limits.max_message_mb << 20),
+        ("grpc.server.max_pending_requests", MOST_PENDING),
+        ("grpc.server.max_pending_requests_hard_limit", MOST_PENDING),
+        ("grpc.server_max_unrequested_time_in_server", max(math.ceil(limits.max_wait), 1)),
+        # Probing widens every stream's window, and so what a pending call can put in memory.
+        ("grpc.http2.bdp_probe", 0),
+        # Clients ping during a long call. By default a server hangs up on more than one in 5 min.
+        ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
+    ]
 
 
 def _status(rpc: Rpc, error: Exception) -> tuple[grpc.StatusCode, str, Any]:

@@ -1,5 +1,7 @@
 """Keeps several workers running on one port."""
 
+import os
+import select
 import signal
 import subprocess
 import sys
@@ -15,6 +17,8 @@ READY = "ready"
 POLL_SECONDS = 0.05
 PAUSE_AFTER_FAILED_START = 1.0
 SECONDS_TO_EXIT = 5.0
+# Otherwise each worker's libraries start a thread for every core, only to be limited to one.
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class _Worker:
@@ -26,6 +30,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
+            env=os.environ | ONE_THREAD,
             bufsize=0,
         )
         assert self.process.stdin and self.process.stdout  # noqa: PT018
@@ -33,8 +38,11 @@ class _Worker:
         with suppress(BrokenPipeError):
             self._orders.write(settings.to_json().encode() + b"\n")
 
-    def failure(self) -> str | None:
-        """Waits until it serves, or returns why it does not."""
+    def failure(self, signals: list[int]) -> str | None:
+        """Waits until it serves or a signal comes, or returns why it does not serve."""
+        while not select.select([self._reports], [], [], POLL_SECONDS)[0]:
+            if signals:
+                return None
         report = self._reports.readline().decode(errors="replace").strip()
         if report == READY:
             return None
@@ -60,9 +68,10 @@ def supervise(
     workers = [_Worker(settings, number) for number in range(settings.workers)]
     try:
         for worker in workers:
-            if failure := worker.failure():
+            if failure := worker.failure(signals):
                 raise TonariError(failure)
-        ready()
+        if not signals:
+            ready()
         while not signals:
             time.sleep(POLL_SECONDS)
             for number, worker in enumerate(workers):
@@ -70,7 +79,7 @@ def supervise(
                     log.error("Worker %d ended with status %d.", worker.process.pid, status)
                     worker.close(0)
                     on_death(worker.process.pid)
-                    workers[number] = _replacement(settings, number)
+                    workers[number] = _replacement(settings, number, signals)
     finally:
         for worker in workers:
             worker.process.terminate()
@@ -78,11 +87,11 @@ def supervise(
             worker.close(settings.grace + SECONDS_TO_EXIT)
 
 
-def _replacement(settings: Settings, number: int) -> _Worker:
+def _replacement(settings: Settings, number: int, signals: list[int]) -> _Worker:
     worker = _Worker(settings, number, "restarted")
-    if failure := worker.failure():
+    if failure := worker.failure(signals):
         log.error("Its replacement cannot start. %s", failure)
         time.sleep(PAUSE_AFTER_FAILED_START)
-    else:
+    elif not signals:
         log.info("Worker %d took its place.", worker.process.pid)
     return worker

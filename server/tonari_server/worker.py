@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Callable
 
 import uvloop
@@ -22,7 +23,7 @@ from tonari_server.settings import Settings
 from tonari_server.supervisor import READY
 
 # A worker whose parent is gone frees the port soon, for the server that will replace them.
-ORPHAN_GRACE = 1.0
+ORPHAN_SECONDS = 2.0
 # A thread that wants the GIL waits this long for it, at each step. The default is 5 ms.
 SWITCH_INTERVAL = 0.0005
 
@@ -32,9 +33,8 @@ def work(
     ready: Callable[[], None],
     worker: int = 0,
     restarted: bool = False,
-    parent: int | None = None,
 ) -> None:
-    """Serves until SIGTERM or SIGINT, or until the file descriptor `parent` ends."""
+    """Serves until SIGTERM or SIGINT."""
     metrics = open_metrics(settings.metrics is not None)
     catalog, stopped = Catalog(settings, metrics, restarted), threading.Event()
     answers = Answers(settings, catalog, metrics, Audit(settings.recall_cpu, metrics), worker)
@@ -47,16 +47,14 @@ def work(
     watcher.start()
 
     async def main() -> None:
-        loop = asyncio.get_running_loop()
-        graces: asyncio.Queue[float] = asyncio.Queue()
+        signalled = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, graces.put_nowait, settings.grace)
-        if parent is not None:
-            threading.Thread(target=_outlive, args=[parent, loop, graces], daemon=True).start()
+            asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         service = Service(settings, answers, metrics)
         await service.start()
         ready()
-        await service.stop(await graces.get())
+        await signalled.wait()
+        await service.stop(settings.grace)
 
     try:
         uvloop.run(main())
@@ -65,23 +63,22 @@ def work(
         watcher.join()
 
 
-def _outlive(parent: int, loop: asyncio.AbstractEventLoop, graces: asyncio.Queue[float]) -> None:
-    """The pipe ends when the parent does, however it died."""
-    os.read(parent, 1)
-    timer = threading.Timer(3 * ORPHAN_GRACE, os._exit, [1])
-    timer.daemon = True
-    timer.start()
-    if not loop.is_closed():
-        loop.call_soon_threadsafe(graces.put_nowait, ORPHAN_GRACE)
+def _end_with_parent() -> None:
+    """Standard input ends when the parent does, however it died."""
+    os.read(sys.stdin.fileno(), 1)
+    os.kill(os.getpid(), signal.SIGTERM)
+    time.sleep(ORPHAN_SECONDS)
+    os._exit(1)
 
 
 def _main() -> None:
     # Tokens are among the settings, so they come by pipe, where other users cannot see them.
     settings = Settings.from_json(sys.stdin.buffer.readline())
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     start_logging(settings.log_json)
     worker, restarted = int(sys.argv[1]), "restarted" in sys.argv
     try:
-        work(settings, lambda: print(READY, flush=True), worker, restarted, sys.stdin.fileno())
+        work(settings, lambda: print(READY, flush=True), worker, restarted)
     except TonariError as error:
         print(error, flush=True)
         sys.exit(1)
