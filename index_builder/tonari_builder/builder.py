@@ -18,6 +18,7 @@ from tonari_builder.ingest import ingest
 from tonari_builder.items import Items, source_columns
 from tonari_builder.progress import Progress, silently
 from tonari_builder.sources import ReadOptions
+from tonari_builder.sources.formats import takes_encoding
 from tonari_builder.tuning import tune
 from tonari_index.attributes import write_attributes
 from tonari_index.directory import Directory
@@ -68,6 +69,9 @@ def build(
     options, directory = ReadOptions(**reading), Directory(index_dir)
     own_aliases = read_aliases(aliases, options.encoding)
     table = None if items is None else Items(items, items_key or "key", options.encoding)
+    has_tables = table or isinstance(aliases, str | os.PathLike)
+    if options.encoding and has_tables and not takes_encoding(source, options):
+        options = replace(options, encoding=None)
     with publish.staging(directory) as folder:
         staged = _stage(source, options, own_aliases, table, folder, progress)
         tuned = tune(folder, recall, precompute, allow_low_recall, progress)

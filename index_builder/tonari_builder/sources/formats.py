@@ -75,6 +75,16 @@ def open_source(source: object, options: ReadOptions) -> Source:
     )
 
 
+def takes_encoding(source: object, options: ReadOptions) -> bool:
+    """Whether the source, or its file of keys, holds text to decode."""
+    if isinstance(options.keys, str | PathLike):
+        return True
+    if not isinstance(source, str | PathLike):
+        return False
+    _check_values(options)
+    return "encoding" in _READERS[_file_format(Path(source), options)][1]
+
+
 def _file_format(path: Path, options: ReadOptions) -> str:
     if path.is_dir():
         if options.format in (None, "parquet"):
