@@ -1,6 +1,7 @@
 """Items' attributes: their files, the rows that pass a `where`, and their values for a page."""
 
 import functools
+import hashlib
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,11 +17,9 @@ from tonari_index import bitmaps
 from tonari_index.files import Files
 from tonari_index.kernel import Bitmap, Rows
 from tonari_index.keys import KeyTable, write_key_table
+from tonari_index.recent import Recent
 
 CACHED_FILTER_BYTES = 32 << 20
-MOST_CACHED_FILTERS = 256
-# Past this, a filter's own values would outweigh the bitmap that is cached for it.
-MOST_CACHED_VALUES = 2_000
 LISTED_ATTRIBUTES = 20
 
 _OPERAND = {"text": str, "tags": str, "integer": float, "number": float, "boolean": bool}
@@ -92,17 +91,11 @@ class Attributes:
             name: _Attribute(files, f"attribute-{number}", kind)
             for number, (name, kind) in enumerate(types.items())
         }
-        room = min(max(8 * CACHED_FILTER_BYTES // count, 8), MOST_CACHED_FILTERS)
-        self._cached = functools.lru_cache(room)(functools.partial(_evaluate, self._columns))
+        self._cached: Recent[Bitmap] = Recent(count, CACHED_FILTER_BYTES)
 
     def passing(self, conditions: tuple[Condition, ...]) -> Bitmap:
         """Shared with other queries: never write to it."""
-        # Checked before the cache, where True would be taken for 1.
-        for condition in conditions:
-            check_condition(self._types, condition)
-        if sum(len(condition.values) for condition in conditions) > MOST_CACHED_VALUES:
-            return _evaluate(self._columns, conditions)
-        return self._cached(conditions)
+        return functools.reduce(operator.and_, map(self._passing, conditions))
 
     def names(self, wanted: tuple[str, ...] | bool) -> list[str]:
         names = list(self._types) if isinstance(wanted, bool) else wanted
@@ -113,6 +106,17 @@ class Attributes:
     def of_rows(self, names: Sequence[str], rows: Rows) -> list[dict[str, Any]]:
         columns = [self._columns[name].of_rows(rows) for name in names]
         return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+
+    def _passing(self, condition: Condition) -> Bitmap:
+        """Cached singly: the rounds of a grouped query, and most filters, differ in only one."""
+        # A digest, since the values may outweigh the bitmap; of the text, since True equals 1.
+        digest = hashlib.blake2b(repr(tuple(condition)).encode()).digest()
+        if (bitmap := self._cached.get(digest)) is None:
+            check_condition(self._types, condition)
+            name, test, operands = condition
+            bitmap = bitmaps.of_mask(self._columns[name].passes(test, operands))
+        self._cached.use(digest, bitmap)
+        return bitmap
 
 
 def type_of(types: Mapping[str, str], name: str) -> str:
@@ -139,8 +143,3 @@ def _listing(types: Mapping[str, str]) -> str:
     listed = [f"{quote(name)} ({kind})" for name, kind in sorted(types.items())]
     rest = "; `tonari info` lists the rest" if len(listed) > LISTED_ATTRIBUTES else ""
     return f"The attributes are {', '.join(listed[:LISTED_ATTRIBUTES])}{rest}."
-
-
-def _evaluate(columns: Mapping[str, _Attribute], conditions: tuple[Condition, ...]) -> Bitmap:
-    masks = (columns[name].passes(test, operands) for name, test, operands in conditions)
-    return bitmaps.of_mask(functools.reduce(operator.and_, masks))
