@@ -48,7 +48,8 @@ def resolve(keys: Sequence[str], *sources: Iterable[Pair]) -> tuple[dict[str, in
     targets: dict[str, str] = {}
     real: list[str] = []
     conflicting: list[str] = []
-    for alias, target in pairs:
+    for pair in pairs:
+        alias, target = (name if name in row_of else stored_spelling(name) for name in pair)
         if alias in row_of:
             real += [alias] if alias != target else []
         elif targets.setdefault(alias, target) != target:
@@ -60,7 +61,7 @@ def resolve(keys: Sequence[str], *sources: Iterable[Pair]) -> tuple[dict[str, in
         name = alias
         while name in targets and name not in rows and name not in path:
             path[name], name = None, targets[name]
-        row = rows.get(name, row_of.get(name, row_of.get(stored_spelling(name), -1)))
+        row = rows.get(name, row_of.get(name, -1))
         rows.update(dict.fromkeys(path, row))
     unknown = [alias for alias, row in rows.items() if row < 0]
     notes = [

@@ -9,3 +9,7 @@ class BuildError(TonariError):
 
 class SourceError(BuildError, ValueError):
     """A source cannot be read as given. The message names the cause and the remedy."""
+
+
+class NoColumnError(SourceError):
+    """A table lacks a column. A caller that has an option to name it adds that to the message."""

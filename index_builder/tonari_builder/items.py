@@ -1,7 +1,7 @@
 """Attributes for the keys: those that the source had, and the user's table of items."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari.errors import quote, quote_some
-from tonari_builder.errors import SourceError
+from tonari_builder.errors import NoColumnError, SourceError
 from tonari_builder.sources.reader import require
-from tonari_builder.sources.table_columns import is_list
 from tonari_builder.sources.tables import read_table
 from tonari_index.attributes import Column
+from tonari_index.kernel import Rows
 from tonari_index.keys import KeyTable
 
 # Numbers are stored as float64, which holds whole numbers exactly only up to here.
@@ -39,10 +39,14 @@ class Items:
         self._name, self._key = Path(path).name, key
         self._notes: list[str] = []
         batches = read_table(path, text_columns=[key], encoding=encoding, note=self._notes.append)
-        if not (read := [batch for batch in batches if batch.num_rows]):
+        try:
+            read = [batch for batch in batches if batch.num_rows]
+        except NoColumnError as error:
+            raise SourceError(f"{error} --items-key names another key column.") from None
+        if not read:
             raise SourceError(f"{self._name} holds no items.")
         self._table = require("pyarrow", "tables").Table.from_batches(read)
-        if is_list(self._table[key].type):
+        if self._table[key].type != "string":
             raise SourceError(f"The column {quote(key)} of {self._name} holds lists, not keys.")
 
     def join(self, keys: KeyTable) -> tuple[dict[str, Column], list[str]]:
@@ -51,9 +55,7 @@ class Items:
 
         names = self._table[self._key].fill_null("").to_pylist()
         rows, _ = keys.find(names)
-        matched, firsts = np.unique(rows, return_index=True)
-        item_of = np.full(keys.count, -1)
-        item_of[matched[matched >= 0]] = firsts[matched >= 0]
+        item_of = _first_items(names, rows, keys)
         if (item_of < 0).all():
             raise SourceError(
                 f"No key of {self._name} ({quote_some(names, 3)}) is among the vectors' "
@@ -72,38 +74,66 @@ class Items:
         ]
         table = self._table.drop_columns(self._key).take(pa.array(item_of, mask=item_of < 0))
         columns = {name: _column(table[name].combine_chunks()) for name in table.column_names}
-        if left := [name for name, column in columns.items() if not (name and column)]:
-            notes.append(f"Left out columns with no name, or no usable values: {quote_some(left)}.")
-        return {name: column for name, column in columns.items() if name and column}, notes
+        kept = {name: column for name, column in columns.items() if name and column}
+        if left := [name for name in columns if name not in kept]:
+            notes.append(
+                f"Left out columns that have no name, or hold neither text, numbers, booleans "
+                f"nor tags: {quote_some(left)}."
+            )
+        return kept, notes + [note for pair in kept.items() for note in _doubts(*pair)]
+
+
+def _first_items(names: list[str], rows: Rows, keys: KeyTable) -> NDArray[np.int64]:
+    """For each key, the first item listed under it; failing that, under an alias; or else -1."""
+    items = np.flatnonzero(rows >= 0)
+    by_alias = [names[at] != key for at, key in zip(items, keys.spell(rows[items]), strict=True)]
+    items = items[np.argsort(by_alias, kind="stable")]
+    matched, firsts = np.unique(rows[items], return_index=True)
+    item_of = np.full(keys.count, -1)
+    item_of[matched] = items[firsts]
+    return item_of
+
+
+def _doubts(name: str, column: Column) -> Iterator[str]:
+    lists = (label for label in column.labels if label[0] == "[" and label[-1] == "]")
+    if column.type == "text" and (example := next(lists, None)):
+        yield (
+            f"Read the column {quote(name)} as text, though it holds {quote(example)}. "
+            f'For tags, write every value as a list: ["a", "b"] or ["a"].'
+        )
 
 
 def _column(values: Any) -> Column | None:
     import pyarrow as pa
-    import pyarrow.compute as pc
+
+    from tonari_builder.sources.table_columns import is_list
 
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     kind = values.type
-    if pa.types.is_null(kind):
-        return None
-    if pa.types.is_boolean(kind):
-        return Column("boolean", _numbers(values))
-    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
-        # Through text, so that a float32 price of 19.99 equals the 19.99 in a query.
-        return Column(
-            "number", _numbers(values if kind == pa.float64() else values.cast(pa.string()))
-        )
-    if pa.types.is_integer(kind) and not (np.abs(_numbers(values)) >= LARGEST_INTEGER).any():
-        return Column("integer", _numbers(values))
     try:
+        if pa.types.is_boolean(kind):
+            return Column("boolean", _numbers(values))
+        if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+            # Through text, so that a float32 price of 19.99 equals the 19.99 in a query.
+            numbers = _numbers(values if kind == pa.float64() else values.cast(pa.string()))
+            # No query can name an infinity, and JSON cannot show one.
+            return Column("number", np.where(np.isfinite(numbers), numbers, np.nan))
+        if pa.types.is_integer(kind) and not (np.abs(_numbers(values)) >= LARGEST_INTEGER).any():
+            return Column("integer", _numbers(values))
         if not is_list(kind):
             return Column("text", *_labelled(values))
-        tags = pc.list_flatten(values)
-        owners = pc.list_parent_indices(values).filter(tags.is_valid()).to_numpy()
-        starts = np.searchsorted(owners, np.arange(len(values) + 1))
-        return Column("tags", *_labelled(tags.drop_null()), starts)
+        # A list of floats is a vector: the table of items may be the source too.
+        return None if pa.types.is_floating(kind.value_type) else _tags(values)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
         return None
+
+
+def _tags(lists: Any) -> Column:
+    places, labels = _labelled(lists.flatten())
+    owners = np.repeat(np.arange(len(lists)), lists.value_lengths().fill_null(0).to_numpy())
+    starts = np.searchsorted(owners[places >= 0], np.arange(len(lists) + 1))
+    return Column("tags", places[places >= 0], labels, starts)
 
 
 def _numbers(values: Any) -> NDArray[np.float64]:
@@ -111,5 +141,9 @@ def _numbers(values: Any) -> NDArray[np.float64]:
 
 
 def _labelled(values: Any) -> tuple[NDArray[np.int32], list[str]]:
-    encoded = values.cast("large_string").dictionary_encode()
+    import pyarrow.compute as pc
+
+    text = values.cast("large_string")
+    # CSV cannot tell empty text from none, and a table means the same in every format.
+    encoded = pc.if_else(pc.equal(text, ""), None, text).dictionary_encode()
     return encoded.indices.fill_null(-1).to_numpy().astype(np.int32), encoded.dictionary.to_pylist()

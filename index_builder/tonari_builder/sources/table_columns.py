@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tonari_builder.errors import SourceError
+from tonari_builder.errors import NoColumnError, SourceError
 from tonari_builder.sources.reader import quoted
 
 
@@ -16,7 +16,7 @@ def find_column(names: Sequence[str], wanted: str, source: str) -> str:
         for name in names:
             if same(name) == same(wanted):
                 return name
-    raise SourceError(
+    raise NoColumnError(
         f"{source} has no column {quoted(wanted)}. Its columns are {listed(names)}. "
         "Check the name, and that the table has a header."
     )
