@@ -30,7 +30,7 @@ def list_sets(target: Target, as_json: AsJson = False) -> None:
 def add(
     target: Target, name: Name, keys: Keys = None, file: File = None, encoding: Encoding = None
 ) -> None:
-    """Add keys to a set, creating it if it is new."""
+    """Add keys to a set, creating it if it is new. With no keys, only create it."""
     _report(name, target.open().update_set(name, add=_all(keys, file, encoding)))
 
 
@@ -40,7 +40,13 @@ def remove(
     target: Target, name: Name, keys: Keys = None, file: File = None, encoding: Encoding = None
 ) -> None:
     """Remove keys from a set."""
-    _report(name, target.open().update_set(name, remove=_all(keys, file, encoding)))
+    index, removed = target.open(), _all(keys, file, encoding)
+    # With nothing to remove, the update would create the set.
+    if not removed and name not in (sizes := index.list_sets()):
+        from tonari_index.sets.store import unknown_set
+
+        raise unknown_set(name, list(sizes))
+    _report(name, index.update_set(name, remove=removed))
 
 
 @app.command()

@@ -19,8 +19,25 @@ def open_store(directory: Directory, location: str | os.PathLike[str] | None) ->
     if location is None:
         # With no name, the sets follow a directory that is renamed or copied.
         return SqliteStore(directory.path / SETS_FILE, "")
-    if "://" in str(location):
-        raise SettingsError("--sets takes the path of an SQLite file, or of a folder for one.")
+    if str(location).startswith(("redis://", "rediss://")):
+        return _open_redis(str(location), directory.name)
+    if "://" in str(location) or not str(location):
+        raise SettingsError(
+            "--sets takes the path of an SQLite file or of a folder for one, or a URL that starts "
+            "with redis:// or rediss://."
+        )
     path = Path(location).absolute()
     path = path / SETS_FILE if path.is_dir() or str(location).endswith(os.sep) else path
-    return SqliteStore(path, "" if path == directory.path / SETS_FILE else directory.name)
+    is_beside = path.resolve() == (directory.path / SETS_FILE).resolve()
+    return SqliteStore(path, "" if is_beside else directory.name)
+
+
+def _open_redis(url: str, owner: str) -> SetStore:
+    try:
+        from tonari_index.sets.redis import RedisStore
+    except ImportError:
+        raise SettingsError(
+            "Key sets in Redis need redis-py, which is not installed. "
+            'In a clone of Tonari, run: pip install ".[redis]"'
+        ) from None
+    return RedisStore(url, owner)

@@ -1,6 +1,5 @@
 """Key sets as bitmaps of one version's rows, kept up to date key by key."""
 
-import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,10 +8,10 @@ import numpy as np
 from tonari_index import bitmaps, kernel
 from tonari_index.kernel import Bitmap, Rows
 from tonari_index.keys import KeyTable
+from tonari_index.recent import Recent
 from tonari_index.sets.store import Delta, Revision, SetStore
 
 CACHED_BYTES = 64 << 20
-FEWEST_CACHED, MOST_CACHED = 16, 4_096
 
 
 class _Cached(NamedTuple):
@@ -25,9 +24,7 @@ class _Cached(NamedTuple):
 class SetBitmaps:
     def __init__(self, store: SetStore, keys: KeyTable) -> None:
         self._store, self._keys = store, keys
-        self._room = min(max(8 * CACHED_BYTES // keys.count, FEWEST_CACHED), MOST_CACHED)
-        self._cached: dict[str, _Cached] = {}
-        self._lock = threading.Lock()
+        self._cached: Recent[_Cached] = Recent(keys.count, CACHED_BYTES)
 
     def members(self, name: str) -> Bitmap:
         """As of the last acknowledged change. Shared with other queries: never write to it."""
@@ -37,12 +34,7 @@ class SetBitmaps:
             cached = self._load(delta)
         elif delta.revision != cached.revision:
             cached = self._update(cached, delta)
-        with self._lock:
-            # A dict keeps its order, so the first entry is the one least lately used.
-            self._cached.pop(name, None)
-            self._cached[name] = cached
-            if len(self._cached) > self._room:
-                del self._cached[next(iter(self._cached))]
+        self._cached.use(name, cached)
         return cached.bitmap
 
     def _load(self, delta: Delta) -> _Cached:

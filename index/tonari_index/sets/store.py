@@ -1,5 +1,6 @@
 """What a store of key sets offers."""
 
+import secrets
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -11,10 +12,10 @@ LOGGED_CHANGES = 20_000
 
 
 class Revision(NamedTuple):
-    epoch: str
-    """New each time that the set is created or replaced."""
+    stamp: str
+    """New with each change. A count alone would repeat after a store went back to a backup."""
     changes: int
-    """How many keys have joined or left it since."""
+    """How many keys have joined or left the set since it was created or replaced."""
 
 
 class Delta(NamedTuple):
@@ -37,10 +38,13 @@ class SetStore(Protocol):
         """Each key that really joined or left after `known`, as often as it did."""
 
 
-def can_catch_up(known: Revision | None, latest: Revision) -> bool:
-    if known is None or known.epoch != latest.epoch:
-        return False
-    return 0 <= latest.changes - known.changes <= LOGGED_CHANGES
+def new_stamp() -> str:
+    return secrets.token_hex(8)
+
+
+def may_create(change: SetChange) -> bool:
+    """Removing keys under a misspelt name must fail, not leave an empty set of that name."""
+    return change.action != "delete" and bool(change.add or not change.remove)
 
 
 def unknown_set(name: str, existing: Sequence[str]) -> UnknownSetError:

@@ -1,0 +1,166 @@
+"""Connections to the SQLite file of key sets, which may be absent, read-only or replaced."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from tonari.errors import NewerFormatError, SetStoreError
+
+T = TypeVar("T")
+
+APPLICATION_ID = int.from_bytes(b"Tnri")
+SCHEMA_VERSION = 1
+BUSY_SECONDS = 20.0
+# A file that changed this lately could change again and keep its time.
+SETTLED_SECONDS = 2.0
+
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS sets (
+    id INTEGER PRIMARY KEY, owner TEXT NOT NULL, name TEXT NOT NULL, stamp TEXT NOT NULL,
+    changes INTEGER NOT NULL, size INTEGER NOT NULL, UNIQUE (owner, name));
+CREATE TABLE IF NOT EXISTS members (
+    set_id INTEGER, key TEXT, PRIMARY KEY (set_id, key)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS log (
+    set_id INTEGER, number INTEGER, follows TEXT NOT NULL, key TEXT NOT NULL,
+    joined INTEGER NOT NULL, PRIMARY KEY (set_id, number)) WITHOUT ROWID;
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {SCHEMA_VERSION};
+COMMIT;
+"""
+_FORMAT = """
+SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
+FROM pragma_application_id, pragma_user_version
+"""
+_SETTINGS = f"""
+PRAGMA synchronous = FULL;
+PRAGMA fullfsync = ON;
+PRAGMA journal_size_limit = {16 << 20};
+"""
+
+
+class _State(NamedTuple):
+    modified: float
+    has_log: bool
+
+
+class _Held:
+    """A thread's connection, closed when the thread or the store is gone."""
+
+    def __init__(
+        self, db: sqlite3.Connection, writes: bool, is_current: Callable[[], bool]
+    ) -> None:
+        self.db, self.writes, self.is_current = db, writes, is_current
+
+    def __del__(self) -> None:
+        self.db.close()
+
+
+class SqliteFile:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._local = threading.local()
+
+    def use(self, work: Callable[[sqlite3.Connection], T], write: bool = False) -> T | None:
+        """`None` if there is nothing to read yet."""
+        try:
+            held: _Held | None = getattr(self._local, "held", None)
+            if held is None or (write and not held.writes) or not held.is_current():
+                # Closed first: while it is open, SQLite would lend its read-only log to the next.
+                held = self._local.held = None
+                held = self._local.held = self._open(write)
+            return None if held is None else work(held.db)
+        except (sqlite3.Error, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise self._unusable(cause) from None
+
+    def _open(self, write: bool) -> _Held | None:
+        if not self._path.exists():
+            if not write:
+                return None
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+        places = [it for it in (self._path, self._path.parent) if it.exists()]
+        if all(os.access(place, os.W_OK) for place in places):
+            held = self._connect("mode=rwc")
+        elif write:
+            raise self._unusable("that place is read-only")
+        else:
+            held = self._connect_to_read()
+        if not self._has_schema(held.db):
+            if not write:
+                return None
+            _start_logging(held.db)
+            held.db.executescript(_SCHEMA)
+        held.db.executescript(_SETTINGS)
+        return held
+
+    def _connect(self, mode: str) -> _Held:
+        db = sqlite3.connect(
+            f"{self._path.as_uri()}?{mode}",
+            BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            uri=True,
+        )
+        # A connection outlives its file, as when a directory is deleted and built again.
+        name, opened = str(self._path), _identity(str(self._path))
+        return _Held(db, mode == "mode=rwc", lambda: _identity(name) == opened)
+
+    def _connect_to_read(self) -> _Held:
+        name = str(self._path)
+        state = _state(name)
+        if state.has_log:
+            return self._connect("mode=ro")
+        # SQLite cannot make its log here, and has to be told that nothing writes. That holds only
+        # until a writer with more rights comes.
+        settled = time.time() - state.modified > SETTLED_SECONDS
+        held = self._connect("immutable=1")
+        same_file = held.is_current
+        held.is_current = lambda: settled and same_file() and _state(name) == state
+        return held
+
+    def _has_schema(self, db: sqlite3.Connection) -> bool:
+        [(application, version, tables)] = db.execute(_FORMAT).fetchall()
+        if tables and application != APPLICATION_ID:
+            raise self._unusable("it is another program's database")
+        if version > SCHEMA_VERSION:
+            raise NewerFormatError(f"A later Tonari wrote {self._path}. Upgrade Tonari.")
+        return bool(tables)
+
+    def _unusable(self, cause: object) -> SetStoreError:
+        return SetStoreError(
+            f"Cannot use the key sets in {self._path}: {cause}. "
+            f"Put that right, or keep them elsewhere with --sets."
+        )
+
+
+def _identity(name: str) -> tuple[int, int] | None:
+    try:
+        # Each query pays for this, and pathlib takes twice as long.
+        found = os.stat(name)  # noqa: PTH116
+    except FileNotFoundError:
+        return None
+    return found.st_dev, found.st_ino
+
+
+def _state(name: str) -> _State:
+    return _State(os.path.getmtime(name), os.access(f"{name}-wal", os.F_OK))  # noqa: PTH204
+
+
+def _start_logging(db: sqlite3.Connection) -> None:
+    """With a write-ahead log, queries never wait for a writer's disk."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError as error:
+            # This one statement does not wait its turn when two workers make the file at once.
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+        else:
+            return
