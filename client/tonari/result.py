@@ -44,7 +44,9 @@ class Result(list[tuple[str, float]]):
         except ImportError:
             raise TonariError("to_pandas() needs pandas. Run: pip install pandas") from None
         pairs = pd.DataFrame(list(self), columns=["key", "score"])
-        return pairs.join(pd.DataFrame(self.attributes), rsuffix="_attribute")
+        attributes = pd.DataFrame(self.attributes)
+        clashes = {name: f"{name}_attribute" for name in pairs}
+        return pairs.join(attributes.rename(columns=clashes))
 
 
 class MeanVectors(np.ndarray[Any, np.dtype[np.float32]]):

@@ -1,0 +1,102 @@
+"""What a query means, in plain Python and float64. It shares no code with Tonari."""
+
+import operator
+from collections import Counter
+
+import numpy as np
+
+ORDERINGS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+
+
+def unit(vector):
+    return vector / (np.linalg.norm(vector) or 1)
+
+
+class Oracle:
+    def __init__(self, keys, vectors, items=None, sets=None, aliases=None):
+        self.keys, self.items, self.sets = list(keys), items or {}, sets or {}
+        self.unit = np.array([unit(row) for row in np.asarray(vectors, np.float64)])
+        self.row = {key: row for row, key in enumerate(self.keys)}
+        self.row |= {alias: self.row[key] for alias, key in (aliases or {}).items()}
+        self.live = set(np.flatnonzero(self.unit.any(axis=1)).tolist())
+
+    def scores(self, query):
+        positive = [self._term(term) for term in query.positive or ()]
+        away = sum(self._term(term) for term in query.negative or ())
+        wanted = positive if query.strategy == "best" else [sum(positive)]
+        return np.max([np.einsum("ij,j->i", self.unit, unit(it - away)) for it in wanted], axis=0)
+
+    def eligible(self, query):
+        terms = [*(query.positive or ()), *(query.negative or ())]
+        inputs = [term[0] if isinstance(term, tuple) else term for term in terms]
+        rows = self.live - self._rows(key for key in inputs if isinstance(key, str))
+        rows -= self._rows(query.exclude or ())
+        if query.allow is not None:
+            rows &= self._rows(query.allow)
+        for name in query.exclude_sets or ():
+            rows -= self._rows(self.sets[name])
+        for name in query.allow_sets or ():
+            rows &= self._rows(self.sets[name])
+        rows = [row for row in sorted(rows) if row < (query.restrict_vocab or len(self.keys))]
+        for name, test in (query.where or {}).items():
+            rows = [row for row in rows if passes(self.value(row, name), test)]
+        return rows
+
+    def page(self, query):
+        scores = self.scores(query)
+        rows = sorted(self.eligible(query), key=lambda row: -scores[row])
+        if query.min_score is not None:
+            rows = [row for row in rows if scores[row] >= query.min_score]
+        if query.group_by:
+            rows = list(self._capped(rows, query.group_by, query.group_size or 1))
+        end = query.offset + query.topn
+        if query.diversity:
+            rows = self._varied(rows, scores, query.diversity, end)
+        return [(self.keys[row], scores[row]) for row in rows[query.offset : end]]
+
+    def value(self, row, name):
+        return self.items.get(self.keys[row], {}).get(name)
+
+    def _rows(self, keys):
+        return {self.row[key] for key in keys if key in self.row}
+
+    def _term(self, term):
+        value, weight = term if isinstance(term, tuple) else (term, 1)
+        return weight * (self.unit[self.row[value]] if isinstance(value, str) else value)
+
+    def _capped(self, rows, name, size):
+        seen = Counter()
+        for row in rows:
+            seen[self.value(row, name)] += 1
+            if self.value(row, name) is None or seen[self.value(row, name)] <= size:
+                yield row
+
+    def _varied(self, rows, scores, diversity, count):
+        picked = rows[:1]
+        while len(picked) < min(count, len(rows)):
+            pool = [row for row in rows[: max(50, 5 * (len(picked) + 1))] if row not in picked]
+            likeness = np.einsum("ik,jk->ij", self.unit[pool], self.unit[picked]).max(axis=1)
+            picked.append(pool[np.argmax((1 - diversity) * scores[pool] - diversity * likeness)])
+        return picked
+
+
+def passes(value, test):
+    held = value if isinstance(value, list) else [] if value is None else [value]
+    for name, operand in (test if isinstance(test, dict) else {"in": test}).items():
+        if name in ORDERINGS:
+            good = value is not None and ORDERINGS[name](value, operand)
+        else:
+            listed = operand if isinstance(operand, list) else [operand]
+            good = any(it in listed for it in held) == (name == "in")
+        if not good:
+            return False
+    return True
+
+
+def keys_of(pairs):
+    return [key for key, _ in pairs]
+
+
+def assert_same_page(result, expected):
+    assert keys_of(result) == keys_of(expected)
+    np.testing.assert_allclose([it for _, it in result], [it for _, it in expected], atol=1e-5)

@@ -1,0 +1,42 @@
+"""One small catalogue with everything in it: copies, rows of zeros, aliases, attributes and sets."""
+
+import json
+
+import numpy as np
+
+from tests.oracle import Oracle
+from tests.samples import clustered, names
+
+ROWS, DIMENSIONS = 1_500, 34
+ZEROS, COPIES = ["k7", "k900"], [f"k{row}" for row in (20, 333, 334, 700, 1111, 1499)]
+ODD_KEYS = ["85123", "new york", "くまモン", "a\nb", "nul\0", "<script>", "=1+1", "\x1b[31m"]
+KEYS = names(ROWS)
+KEYS[100 : 100 + len(ODD_KEYS)] = ODD_KEYS
+ALIASES = {"old-1": "k1", "older-1": "k1", "old-2": "k2", "くまもん": "くまモン"}
+SETS = {"sold_out": [*KEYS[::3], "old-1", "not-yet"], "eu": KEYS[200:1200], "few": KEYS[40:46]}
+
+VECTORS = clustered(ROWS, DIMENSIONS)
+VECTORS[[KEYS.index(key) for key in ZEROS]] = 0
+VECTORS[[KEYS.index(key) for key in COPIES]] = VECTORS[20]
+
+
+def _item(rng):
+    item = {
+        "brand": f"b{rng.integers(12)}",
+        "price": round(rng.uniform(1, 100), 2),
+        "stock": int(rng.integers(4)),
+        "new": bool(rng.random() < 0.3),
+        "tags": [tag for tag in ("gift", "red", "large") if rng.random() < 0.4],
+    }
+    return {name: value for name, value in item.items() if rng.random() < 0.97 or name == "tags"}
+
+
+_rng = np.random.default_rng(1)
+ITEMS = {key: _item(_rng) for key in KEYS}
+ORACLE = Oracle(KEYS, VECTORS, ITEMS, SETS, ALIASES)
+
+
+def build_options(folder):
+    items = folder / "items.jsonl"
+    items.write_text("".join(json.dumps({"key": key} | it) + "\n" for key, it in ITEMS.items()))
+    return {"keys": KEYS, "items": items, "aliases": ALIASES}
