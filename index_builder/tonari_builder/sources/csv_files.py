@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,8 +69,13 @@ def find_layout(
     return Layout(delimiter, names, line + 1, titles, padded)
 
 
-def data_rows(path: Path, encoding: str | None, layout: Layout) -> Generator[list[str], None, None]:
-    """Each row that is not empty, with one cell for each column."""
+def data_rows(
+    path: Path, encoding: str | None, layout: Layout, skip: Callable[[str], None] | None = None
+) -> Generator[Row, None, None]:
+    """Each row that is not empty, with one cell for each column.
+
+    A row with too many is an error or, with `skip`, is reported to that and left out.
+    """
     width = len(layout.columns)
     with closing(read_lines(path, encoding, newline="")) as numbered:
         lines = (line for _, line in numbered)
@@ -83,12 +88,16 @@ def data_rows(path: Path, encoding: str | None, layout: Layout) -> Generator[lis
             if line < layout.first_line or cells == layout.columns:
                 continue
             if any(map(str.strip, cells[width:])):
-                raise SourceError(
+                problem = (
                     f"{path.name}, line {line}: {len(cells)} cells, where the table has {width} "
                     f"columns. Put double quotes around a value that holds {layout.delimiter!r}."
                 )
+                if skip is None:
+                    raise SourceError(problem)
+                skip(problem)
+                continue
             cells = cells[:width] + [""] * (width - len(cells))
-            yield [cell.strip(" \t") for cell in cells] if layout.padded else cells
+            yield line, [cell.strip(" \t") for cell in cells] if layout.padded else cells
 
 
 def _rows(lines: Iterable[str], delimiter: str, name: str, **dialect: Any) -> Iterator[Row]:

@@ -30,7 +30,7 @@ def csv_batches(path: Path, encoding: str | None, layout: Layout, limit: int | N
     _check_width(width, path.name)
     names = [name or f"Unnamed: {n}" for n, name in enumerate(layout.columns)]
     with closing(data_rows(path, encoding, layout)) as all_rows:
-        rows = islice(all_rows, limit)
+        rows = (cells for _, cells in islice(all_rows, limit))
         while batch := list(_take_cells(rows)):
             cells = pa.array(list(chain.from_iterable(batch)), pa.string())
             cells = pc.if_else(pc.equal(cells, ""), None, cells)
@@ -47,7 +47,7 @@ def jsonl_batches(path: Path, encoding: str | None, limit: int | None) -> Batche
     with closing(read_lines(path, encoding)) as lines:
         for number, line in islice((pair for pair in lines if not pair[1].isspace()), limit):
             first = first if rows else number
-            rows.append(_json_object(line, f"{path.name}, line {number}"))
+            rows.append(json_object(line, f"{path.name}, line {number}"))
             names |= dict.fromkeys(rows[-1])
             _check_width(len(names), path.name)
             size += len(line)
@@ -117,7 +117,7 @@ def _take_cells(rows: Iterator[list[str]]) -> Iterator[list[str]]:
             return
 
 
-def _json_object(line: str, place: str) -> dict[str, Any]:
+def json_object(line: str, place: str) -> dict[str, Any]:
     try:
         row = json.loads(line)
     except (ValueError, RecursionError) as error:
