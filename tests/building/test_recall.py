@@ -1,0 +1,134 @@
+"""Recall on awkward vectors and on queries unlike the calibration's, judged by plain NumPy."""
+
+import faiss
+import numpy as np
+import pytest
+
+from tests.samples import build_approximate, clustered, names
+from tonari import Query
+from tonari_builder import build, calibrate
+from tonari_index import Index
+
+QUERIES = 300
+
+
+def recall(index, vectors, depth=0, topn=10, inputs=1, raw=False, seed=5):
+    """With the `depth` nearest excluded."""
+    rng, found = np.random.default_rng(seed), []
+    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    for _ in range(QUERIES):
+        rows = [] if raw else rng.choice(len(unit), inputs, replace=False)
+        vector = (
+            rng.normal(size=unit.shape[1]).astype(np.float32) if raw else unit[rows].sum(axis=0)
+        )
+        scores = unit @ (vector / np.linalg.norm(vector))
+        scores[rows] = -2
+        top = np.argpartition(-scores, depth + topn)[: depth + topn]
+        top = top[np.argsort(-scores[top])]
+        exclude = [f"k{row}" for row in top[:depth]]
+        positive = vector if raw else [f"k{row}" for row in rows]
+        result = index.most_similar(positive, topn=topn, exclude=exclude)
+        assert len(dict(result)) == topn
+        assert not set(exclude) & set(dict(result))
+        found += [scores[int(key[1:])] >= scores[top[-1]] - 1e-6 for key, _ in result]
+    return np.mean(found)
+
+
+@pytest.fixture(scope="module")
+def vectors():
+    return clustered(20_000, 48, spread=1.3)
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory, vectors):
+    path = tmp_path_factory.mktemp("recall") / "index"
+    build_approximate(vectors, path, keys=names(len(vectors)))
+    return path
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [{}, {"depth": 37}, {"depth": 2_500}, {"topn": 1}, {"topn": 100}, {"inputs": 3}, {"raw": True}],
+    ids=str,
+)
+def test_recall_holds_on_queries_that_the_builder_never_saw(built, vectors, workload):
+    index = Index.open(built)
+    assert not index.most_similar("k1").exact
+    assert recall(index, vectors, **workload) >= 0.94
+
+
+def test_the_default_target_does_not_pay_for_a_higher_one(built, vectors, tmp_path):
+    info = build_approximate(vectors, tmp_path / "high", keys=names(len(vectors)), recall=0.99)
+    assert min(info.recall.values()) >= 0.985
+    default, high = (recall(Index.open(it), vectors, 100) for it in (built, tmp_path / "high"))
+    assert default < 0.985 <= high
+
+
+def test_faiss_itself_can_search_the_stored_index(built, vectors):
+    index = faiss.read_index(str(next(built.glob("versions/*/index.faiss"))))
+    index.nprobe = 8
+    estimates, rows = index.search(vectors[:50] / np.linalg.norm(vectors[:50], axis=1)[:, None], 5)
+    assert index.metric_type == faiss.METRIC_INNER_PRODUCT
+    assert np.mean([row in found for row, found in enumerate(rows)]) > 0.95
+    assert np.median(estimates[:, 0]) == pytest.approx(1, abs=0.15)
+
+
+def a_third_untouched():
+    vectors = clustered(60_000, 16)
+    vectors[::3] = vectors[0]
+    return vectors
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        a_third_untouched,
+        *(lambda size=size: clustered(60_000, size) for size in (1, 2, 3, 7)),
+        lambda: clustered(2_500, 1_536),
+        lambda: clustered(8_000, 64) * 0.05 + 1,
+    ],
+    ids=["copies", "1-d", "2-d", "3-d", "7-d", "1536-d", "crowded"],
+)
+def test_recall_holds_on_awkward_vectors(tmp_path, make):
+    vectors = make()
+    builder = build if vectors.shape[1] < 4 else build_approximate
+    builder(vectors, tmp_path / "index", keys=names(len(vectors)))
+    for depth in (0, 100):
+        assert recall(Index.open(tmp_path / "index"), vectors, depth) >= 0.94
+
+
+@pytest.mark.parametrize("rows", [1, 2, 39])
+def test_tiny_indexes_are_exact(tmp_path, rows):
+    info = build(clustered(rows, 8), tmp_path / "index", keys=names(rows), precompute=50)
+    result = Index.open(tmp_path / "index").most_similar("k0", topn=50)
+    assert (info.kind, info.precomputed, len(result)) == ("flat", rows - 1, rows - 1)
+
+
+def test_copies_of_five_vectors_give_full_pages_in_source_order(tmp_path):
+    build(np.tile(clustered(5, 300), (100, 1)), tmp_path / "index", keys=names(500))
+    for result in Index.open(tmp_path / "index").most_similar_batch([Query("k5", topn=20)] * 8):
+        assert list(dict(result)) == ["k0"] + [f"k{row}" for row in range(10, 105, 5)]
+
+
+def test_the_end_of_the_precomputed_table_meets_the_target(tmp_path, vectors):
+    build_approximate(vectors[:6_000], tmp_path / "index", keys=names(6_000), precompute=40)
+    index = Index.open(tmp_path / "index")
+    assert index.most_similar("k1", topn=40).plan == "table"
+    assert index.most_similar("k1", topn=41).plan != "table"
+    assert recall(index, vectors[:6_000], depth=30) >= 0.95
+
+
+def test_a_search_that_misses_its_target_is_published_only_on_request(tmp_path, monkeypatch):
+    # Rescoring nothing beyond the best estimates loses many true neighbours.
+    monkeypatch.setattr(calibrate, "MISSES_FROM_NOISE", 19.9)
+    monkeypatch.setattr(calibrate, "ATTEMPTS", 1)
+    vectors, options = clustered(3_000, 32), {"keys": names(3_000)}
+    with pytest.raises(
+        AssertionError, match="exact scan: the approximate search missed its target"
+    ):
+        build_approximate(vectors, tmp_path / "safe", **options)
+    assert recall(Index.open(tmp_path / "safe"), vectors, 100) == 1
+    assert not list(tmp_path.glob("safe/versions/*/index.faiss"))
+    info = build_approximate(vectors, tmp_path / "low", allow_low_recall=True, **options)
+    assert "although" in info.notes[0]
+    assert min(info.recall.values()) < 0.94
