@@ -24,6 +24,10 @@ def build(
     precompute: Annotated[
         int, Option(metavar="K", help="Store each key's K nearest, for the fastest answers.")
     ] = 0,
+    shards: Annotated[int, Option(help="Divide the index, for several machines to serve.")] = 1,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Build the shards on this Dask cluster.")
+    ] = None,
     keep: Annotated[int, Option(help="How many versions to keep, this one included.")] = 3,
     allow_low_recall: Annotated[
         bool,

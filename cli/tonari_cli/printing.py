@@ -49,6 +49,7 @@ def print_info(info: IndexInfo) -> None:
         "vectors": f"{info.count:,} x {info.dimensions:,}",
         "aliases": info.aliases and f"{info.aliases:,}",
         "attributes": ", ".join(f"{name} ({kind})" for name, kind in info.attributes.items()),
+        "shards": info.shards > 1 and info.shards,
         "search": search,
         "precomputed": info.precomputed and f"{info.precomputed:,} neighbours a key",
     }

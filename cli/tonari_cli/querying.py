@@ -15,14 +15,16 @@ from tonari_cli.targets import Target, with_target
 @with_target
 @with_query_options
 def query(
+    options: QueryOptions,
     target: Target,
     keys: Annotated[Several, Argument(metavar="KEY...", help="What to be similar to.")] = None,
     negative: Annotated[Several, Option(help="A key to be unlike.", metavar="KEY")] = None,
-    *,
-    options: QueryOptions,
     offset: Annotated[int, Option(help="How many results to skip.")] = 0,
     ignore_unknown: Annotated[
         bool, Option("--ignore-unknown", help="Skip input keys that the index lacks.")
+    ] = False,
+    allow_partial: Annotated[
+        bool, Option("--allow-partial", help="Through a router, accept missing shards.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -34,6 +36,7 @@ def query(
         **options.keywords(index.info),
         offset=offset,
         ignore_unknown=ignore_unknown,
+        allow_partial=allow_partial,
         with_attributes=True,
     )
     (_print_as_json if as_json else _print_as_table)(result)
@@ -50,7 +53,7 @@ def _print_as_json(result: Result) -> None:
     rows: list[dict[str, Any]] = [{"key": key, "score": score} for key, score in result]
     for row, attributes in zip(rows, result.attributes, strict=False):
         row["attributes"] = attributes
-    facts = ("exact", "plan", "version", "unknown", "unknown_filtered")
+    facts = ("exact", "plan", "version", "unknown", "unknown_filtered", "missing_shards")
     print_json({"results": rows} | {name: getattr(result, name) for name in facts})
 
 
@@ -59,6 +62,8 @@ def _print_as_table(result: Result) -> None:
     for row, attributes in zip(rows, result.attributes, strict=False):
         row += [f"{name}={_shown(value)}" for name, value in attributes.items()]
     print_table(rows)
+    if result.missing_shards:
+        remark(f"These shards did not answer: {quote_some(result.missing_shards, 20)}.")
     if result.unknown:
         remark(f"Skipped unknown inputs: {quote_some(result.unknown)}.")
     if result.unknown_filtered:

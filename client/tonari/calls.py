@@ -56,6 +56,12 @@ class Score(NamedTuple):
     version: str = ""
 
 
+class Scored(NamedTuple):
+    scores: Floats
+    rows: NDArray[np.int64] | None = None
+    """From a shard that was asked for every row: which source rows it holds."""
+
+
 class FindCloser(NamedTuple):
     term: Term
     than: str | float
@@ -110,7 +116,7 @@ class Backend(Protocol):
     def info(self, nothing: None = None, /) -> Any: ...  # IndexInfo
     def look_up(self, call: LookUp, /) -> Any: ...  # Found
     def average(self, call: Average, /) -> Any: ...  # Means
-    def score(self, call: Score, /) -> Any: ...  # Floats
+    def score(self, call: Score, /) -> Any: ...  # Scored
     def find_closer(self, call: FindCloser, /) -> Any: ...  # Closer
     def list_keys(self, call: ListKeys, /) -> Any: ...  # Listed
     def change_set(self, change: SetChange, /) -> Any: ...  # int, the set's size

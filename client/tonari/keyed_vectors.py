@@ -105,15 +105,15 @@ class KeyedVectorsMethods(Methods):
         """1 less the cosine with each of `other_words` or, if there are none, with every row."""
         others = None if other_words is None else as_keys(other_words, "other_words") or None
         call = calls.Score(as_term(word_or_vector, "word_or_vector"), others)
-        scores: Floats = yield self._backend.score(call)
-        return 1 - scores
+        scored: calls.Scored = yield self._backend.score(call)
+        return 1 - scored.scores
 
     @operation
     def most_similar_to_given(self, key1: Key, keys_list: Keys) -> Steps[str]:
         """The key of `keys_list` that is most similar to `key1`."""
         if not (keys := as_keys(keys_list, "keys_list")):
             raise InvalidQueryError("keys_list is empty, so there is nothing to choose from.")
-        scores = yield self._backend.score(calls.Score(as_term(key1, "key1"), keys))
+        scores, _ = yield self._backend.score(calls.Score(as_term(key1, "key1"), keys))
         return keys[int(np.argmax(scores))]
 
     @operation

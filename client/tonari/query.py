@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     diversity: float
     offset: int
     version: str | None
+    allow_partial: bool
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,8 @@ class Query:
     """How many results to skip."""
     version: str | None = None
     """Answer from this index version, or fail."""
+    allow_partial: bool = False
+    """Through a router, accept an answer from the shards that are up."""
 
     def __post_init__(self) -> None:
         # A generator would be empty the second time, and the query would then exclude nothing.

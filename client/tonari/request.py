@@ -42,6 +42,7 @@ class Request(NamedTuple):
     diversity: float = 0.0
     offset: int = 0
     version: str = ""
+    allow_partial: bool = False
 
     @property
     def key_count(self) -> int:
@@ -122,4 +123,5 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "diversity": _as_diversity,
     "offset": as_count,
     "version": as_name,
+    "allow_partial": as_flag,
 }

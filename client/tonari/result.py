@@ -13,8 +13,6 @@ from tonari.errors import TonariError
 class Result(list[tuple[str, float]]):
     """A page of `(key, score)` pairs, best first, and how it was found."""
 
-    __slots__ = ("attributes", "exact", "plan", "unknown", "unknown_filtered", "version")
-
     def __init__(
         self,
         pairs: Iterable[tuple[str, float]] = (),
@@ -36,6 +34,8 @@ class Result(list[tuple[str, float]]):
         """How many keys of `exclude` and `allow` were unknown."""
         self.attributes: list[dict[str, Any]] = []
         """A dict for each result, where `with_attributes` asked for any."""
+        self.missing_shards: list[int] = []
+        """The shards that did not answer, where `allow_partial` was set."""
 
     def to_pandas(self) -> Any:
         """A DataFrame with the columns `key` and `score`, then the attributes."""
@@ -76,5 +76,6 @@ class IndexInfo:
     aliases: int
     precomputed: int
     """How many neighbours of each key are stored."""
+    shards: int
     notes: list[str]
     """What the builder dropped or decided, and why."""

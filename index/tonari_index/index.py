@@ -1,7 +1,7 @@
 """An index, searched in this process."""
 
 import os
-from typing import Self
+from typing import Self, TypeAlias
 
 from tonari.errors import UnknownVersionError
 from tonari.keyed_vectors import BlockingKeyedVectors
@@ -9,19 +9,29 @@ from tonari_index.directory import Directory
 from tonari_index.files import Files
 from tonari_index.searcher import Searcher
 from tonari_index.sets import SetStore, open_store
+from tonari_index.shards.local import LocalShards, Shard
+
+Opened: TypeAlias = Searcher | LocalShards
 
 
-def open_version(directory: Directory, version: str, sets: SetStore) -> Searcher:
-    """Checks every file of the version before any is parsed."""
-    manifest = directory.manifest(version)
-    files = Files(directory.folder(version), manifest.files)
-    return Searcher(directory.name, version, manifest, files, sets)
+def open_version(
+    directory: Directory, version: str, sets: SetStore, shard: int | None = None
+) -> Opened:
+    """All of a version, or one shard. Every file is checked before any is parsed."""
+    manifest, folder = directory.manifest(version), directory.folder(version)
+    if shard is not None:
+        return Shard(directory.name, version, manifest, folder, sets, shard)
+    if not manifest.shards:
+        return Searcher(directory.name, version, manifest, Files(folder, manifest.files), sets)
+    numbers = range(len(manifest.shards))
+    shards = [Shard(directory.name, version, manifest, folder, sets, it) for it in numbers]
+    return LocalShards(shards, manifest)
 
 
 class Index(BlockingKeyedVectors):
     """The methods of `tonari.Client`, with no server. Threads may share one."""
 
-    def __init__(self, _backend: Searcher) -> None:
+    def __init__(self, _backend: Opened) -> None:
         """Use `Index.open`."""
         self._backend = _backend
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tonari.errors import InvalidQueryError, unknown_keys
 from tonari.keyed_vectors import wrong_dimensions, zero_row
@@ -12,6 +13,7 @@ from tonari.values import Floats
 
 # What is left of inputs that cancel is float32 rounding, which points nowhere in particular.
 CANCELLED = 1e-6
+ROUNDING = 3e-7
 
 
 class Inputs(NamedTuple):
@@ -27,7 +29,9 @@ def input_keys(request: Request) -> list[str]:
     return [value for value, _ in request.positive + request.negative if isinstance(value, str)]
 
 
-def gather(request: Request, known: Sequence[bool], unit: Floats, norms: Floats) -> Inputs:
+def gather(
+    request: Request, known: Sequence[bool], unit: Floats, norms: NDArray[np.float64]
+) -> Inputs:
     """`known` follows `input_keys`; `unit` and `norms` have a row for each known key."""
     keys = input_keys(request)
     unknown = list(dict.fromkeys(key for key, it in zip(keys, known, strict=True) if not it))
@@ -57,18 +61,20 @@ def gather(request: Request, known: Sequence[bool], unit: Floats, norms: Floats)
 def directions(inputs: Inputs, strategy: str) -> list[Floats]:
     """One for "mean". For "best", one for each positive, less the negatives."""
     # Only the weights' ratios matter, and huge ones would overflow.
-    weights = np.array(inputs.weights) / (max(map(abs, inputs.weights)) or 1)
-    terms = inputs.vectors * weights[:, None]
-    sizes = np.sqrt(np.einsum("ij,ij->i", terms, terms))
+    largest = max(map(abs, inputs.weights)) or 1
+    weights = np.array([weight / largest for weight in inputs.weights])
+    vectors = inputs.vectors.astype(np.float64)
+    sizes = np.abs(weights) * np.sqrt(np.vecdot(vectors, vectors))
     if strategy != "best":
-        return [_direction(terms.sum(axis=0), sizes.sum())]
+        return [_direction(weights @ vectors, sum(sizes.tolist()))]
     cut = inputs.positives
-    away, size = terms[cut:].sum(axis=0), sizes[cut:].sum()
-    return [_direction(terms[at] + away, sizes[at] + size) for at in range(cut)]
+    away, size = weights[cut:] @ vectors[cut:], sizes[cut:].sum()
+    return [_direction(weights[at] * vectors[at] + away, sizes[at] + size) for at in range(cut)]
 
 
-def _direction(total: Floats, size: float) -> Floats:
+def _direction(total: NDArray[np.float64], size: float) -> Floats:
     length = float(total @ total) ** 0.5
     if length <= size * CANCELLED:
         raise InvalidQueryError("The inputs add up to zero, so there is no direction to search in.")
-    return np.asarray(total / length, np.float32)
+    # A unit vector is left as it is, so that a router's shards score as one index would.
+    return np.asarray(total if abs(length - 1) < ROUNDING else total / length, np.float32)

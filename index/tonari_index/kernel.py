@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+import _cffi_backend
 import cffi
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,9 @@ KEY_END = b"\xff"
 
 _ffi: Any = cffi.FFI()
 _ffi.cdef((NATIVE / "kernel.h").read_text())
-_view, _new, _NULL = _ffi.from_buffer, _ffi.new, _ffi.NULL
+# The same calls without their Python wrappers, which are a fifth of a query from the table.
+_direct = _cffi_backend.FFI()
+_view, _new, _unpack, _NULL = _direct.from_buffer, _direct.new, _direct.unpack, _ffi.NULL
 _INTS, _FLOATS, _BYTES = map(_ffi.typeof, ("int32_t[]", "float[]", "uint8_t[]"))
 _CHARS, _ELIGIBLE = _ffi.typeof("char[]"), _ffi.typeof("Eligible *")
 
@@ -55,7 +58,7 @@ class Struct:
     """A C struct, and the arrays that it points into."""
 
     def __init__(self, name: str, **fields: Any) -> None:
-        self.pointer: Any = _new(f"{name} *")
+        self.pointer: Any = _ffi.new(f"{name} *")
         self._kept = fields
         for field, member in _ffi.typeof(name).fields:
             value = fields[field]
@@ -67,7 +70,7 @@ class Struct:
 
 
 def fill_slots(keys: Struct, entries: int, slots: NDArray[np.uint64]) -> None:
-    _lib.fill_slots(keys.pointer, entries, _view("uint64_t[]", slots))
+    _lib.fill_slots(keys.pointer, entries, _ffi.from_buffer("uint64_t[]", slots))
 
 
 def find_rows(keys: Struct, wanted: Sequence[str]) -> tuple[Rows, int]:
@@ -91,7 +94,7 @@ def spell_rows(keys: Struct, rows: Rows) -> list[str]:
         text = _new(_CHARS, room)
         size = _lib.spell_rows(keys.pointer, source, len(rows), text, room)
         if size <= room:
-            return _split(_ffi.unpack(text, size))
+            return _split(_unpack(text, size))
         room = size
 
 

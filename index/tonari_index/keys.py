@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,6 +14,13 @@ from tonari_index.kernel import KEY_END, Rows
 # With at least a third of the slots empty, a look-up seldom leaves its first cache line.
 SLOTS_PER_ENTRY = 1.5
 ENTRIES_PER_WRITE = 100_000
+
+
+class KeyLookup(Protocol):
+    count: int
+
+    def find(self, keys: Sequence[str]) -> tuple[Rows, int]: ...
+    def spell(self, rows: Rows) -> list[str]: ...
 
 
 class KeyTable:

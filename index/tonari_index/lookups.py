@@ -52,17 +52,16 @@ class Lookups:
             means[at] = total / max(len(rows), 1)
         return calls.Means(means, counts, self.version)
 
-    def score(self, call: calls.Score) -> Floats:
+    def score(self, call: calls.Score) -> calls.Scored:
         self._check_version(call.version)
         vector, _ = self._direction(call.term)
-        if call.keys is None:
-            return self.vectors.score(vector, np.arange(self.vectors.count, dtype=np.int32))
-        return self.vectors.score(vector, self._known(call.keys))
+        rows = self._every_row() if call.keys is None else self._known(call.keys)
+        return calls.Scored(self.vectors.score(vector, rows))
 
     def find_closer(self, call: calls.FindCloser) -> calls.Closer:
         self._check_version(call.version)
         vector, own = self._direction(call.term)
-        scores = self.vectors.score(vector, np.arange(self.vectors.count, dtype=np.int32))
+        scores = self.vectors.score(vector, self._every_row())
         bound = scores[self._known([call.than])[0]] if isinstance(call.than, str) else call.than
         closer = (scores > bound) & (self.vectors.norms > 0)
         closer[own] = False
@@ -71,8 +70,14 @@ class Lookups:
 
     def list_keys(self, call: calls.ListKeys) -> calls.Listed:
         self._check_version(call.version)
-        start, end = (min(at, self.vectors.count) for at in (call.start, call.start + call.limit))
+        start, end = self._rows_before(call.start), self._rows_before(call.start + call.limit)
         return calls.Listed(self.keys.spell(np.arange(start, end, dtype=np.int32)), self.version)
+
+    def _rows_before(self, source_row: int) -> int:
+        return min(source_row, int(self.vectors.count))
+
+    def _every_row(self) -> Rows:
+        return np.arange(self.vectors.count, dtype=np.int32)
 
     def _check_version(self, asked: str) -> None:
         if asked and asked != self.version:

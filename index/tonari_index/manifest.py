@@ -26,6 +26,15 @@ class StopRule:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ShardEntry:
+    """The fields of a manifest in which one shard differs from the whole."""
+
+    count: int
+    recall: dict[str, float]
+    stop_rule: StopRule | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     format_version: int = FORMAT_VERSION
     faiss_version: str
@@ -42,6 +51,8 @@ class Manifest:
     """Each attribute's type, in the order that numbers their files."""
     aliases: int = 0
     precomputed: int = 0
+    shards: list[ShardEntry] = field(default_factory=list)
+    """Empty in a plain index."""
     notes: list[str] = field(default_factory=list)
     files: dict[str, Fingerprint] = field(default_factory=dict)
 
@@ -73,8 +84,10 @@ class Manifest:
             )
         if not intact:
             raise damaged(path, "is damaged: its checksum differs from the one published")
-        rule = fields.pop("stop_rule")
-        return cls(**fields, stop_rule=rule and StopRule(**rule))
+        for part in (fields, *fields.setdefault("shards", [])):
+            part["stop_rule"] = part["stop_rule"] and StopRule(**part["stop_rule"])
+        fields["shards"] = [ShardEntry(**it) for it in fields["shards"]]
+        return cls(**fields)
 
     def info(self, name: str, version: str) -> IndexInfo:
         return IndexInfo(
@@ -90,5 +103,6 @@ class Manifest:
             attributes=dict(sorted(self.attributes.items())),
             aliases=self.aliases,
             precomputed=self.precomputed,
+            shards=len(self.shards) or 1,
             notes=list(self.notes),
         )

@@ -110,6 +110,7 @@ def _result(items: Sequence[_Item], rounds: Sequence[Result], request: Request) 
     result[:] = [(item.key, item.score) for item in items]
     result.plan = next((it.plan for it in rounds if it.plan != "exact"), "exact")
     result.exact = all(it.exact for it in rounds)
+    result.missing_shards = sorted({shard for it in rounds for shard in it.missing_shards})
     result.attributes = [item.attributes for item in items] if shown else []
     if not isinstance(shown, bool):
         # Grouping fetched its attribute, whether or not it was asked for.

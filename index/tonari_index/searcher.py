@@ -128,7 +128,7 @@ class Searcher(Lookups):
             filters.append(self._set_bitmaps.members(name))
         for name in request.exclude_sets:
             filters.append(~self._set_bitmaps.members(name))
-        limit = min(request.restrict_vocab or count, count)
+        limit = self._rows_before(request.restrict_vocab) if request.restrict_vocab else count
         return rows, eligible_rows(count, limit, excluded, filters), unknown
 
     def _cosmul(self, request: Request) -> Result:

@@ -1,8 +1,7 @@
 """Other names for keys: a source's redirects, and the user's own."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
@@ -39,9 +38,8 @@ def _read_file(path: Path, encoding: str | None) -> Iterator[Pair]:
                 )
 
 
-def resolve(keys: Sequence[str], *sources: Iterable[Pair]) -> tuple[dict[str, int], list[str]]:
-    """The row of each usable alias, and notes on the others. Earlier sources win."""
-    pairs = list(chain(*sources))
+def resolve(keys: Sequence[str], pairs: Sequence[Pair]) -> tuple[dict[str, int], list[str]]:
+    """The row of each usable alias, and notes on the others. Earlier pairs win."""
     if not pairs:
         return {}, []
     row_of = {key: row for row, key in enumerate(keys)}

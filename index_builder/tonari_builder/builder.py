@@ -3,20 +3,19 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TypedDict, Unpack
 
-import faiss
-
-from tonari.errors import quote, quote_some
+from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.aliases import Aliases, read_aliases, resolve
 from tonari_builder.errors import BuildError
 from tonari_builder.ingest import ingest
 from tonari_builder.items import Items, source_columns
+from tonari_builder.job import Job
 from tonari_builder.progress import Progress, silently
+from tonari_builder.sharding.coordinator import build_shards
 from tonari_builder.sources import ReadOptions
 from tonari_builder.sources.formats import takes_encoding
 from tonari_builder.tuning import tune
@@ -28,6 +27,8 @@ from tonari_index.manifest import Manifest
 
 LOWEST_RECALL = 0.5
 MOST_PRECOMPUTED = 2_000
+# Splitting keeps a file open for each.
+MOST_SHARDS = 200
 
 
 class Reading(TypedDict, total=False):
@@ -53,6 +54,8 @@ def build(
     items_key: str | None = None,
     aliases: Aliases | None = None,
     precompute: int = 0,
+    shards: int = 1,
+    scheduler: str | None = None,
     keep: int = publish.KEPT_VERSIONS,
     allow_low_recall: bool = False,
     progress: Progress = silently,
@@ -64,6 +67,7 @@ def build(
     the options of `tonari build`.
     """
     _check(recall, precompute, keep)
+    _check_sharding(shards, scheduler, precompute)
     if items_key is not None and items is None:
         raise BuildError("--items-key names a column of --items, which was not given.")
     options, directory = ReadOptions(**reading), Directory(index_dir)
@@ -72,17 +76,20 @@ def build(
     has_tables = table or isinstance(aliases, str | os.PathLike)
     if options.encoding and has_tables and not takes_encoding(source, options):
         options = replace(options, encoding=None)
+    job = Job(
+        source=source,
+        options=options,
+        aliases=own_aliases,
+        items=table,
+        recall=recall,
+        allow_low_recall=allow_low_recall,
+        progress=progress,
+    )
     with publish.staging(directory) as folder:
-        staged = _stage(source, options, own_aliases, table, folder, progress)
-        tuned = tune(folder, recall, precompute, allow_low_recall, progress)
-        manifest = replace(
-            staged,
-            recall_target=float(recall),
-            recall=tuned.recall,
-            stop_rule=tuned.rule,
-            precomputed=tuned.precomputed,
-            notes=[*staged.notes, *tuned.notes],
-        )
+        if shards > 1:
+            manifest = build_shards(job, folder, shards, scheduler)
+        else:
+            manifest = _build_whole(job, folder, precompute)
         progress("Publishing", 0, None)
         return manifest.info(directory.name, publish.publish(directory, folder, manifest, keep))
 
@@ -98,38 +105,41 @@ def _check(recall: float, precompute: int, keep: int) -> None:
         raise BuildError(f"--keep must be 1 or more, not {quote(keep)}.")
 
 
-def _stage(
-    source: object,
-    options: ReadOptions,
-    own_aliases: list[tuple[str, str]],
-    items: Items | None,
-    folder: Path,
-    progress: Progress,
-) -> Manifest:
+def _check_sharding(shards: int, scheduler: str | None, precompute: int) -> None:
+    if not isinstance(shards, int) or not 1 <= shards <= MOST_SHARDS:
+        raise BuildError(f"--shards must be from 1 to {MOST_SHARDS}, not {quote(shards)}.")
+    if scheduler is not None and shards == 1:
+        raise BuildError("A cluster builds one shard on each worker. Pass --shards too.")
+    if precompute and shards > 1:
+        raise BuildError("A shard knows only its own keys, so --precompute needs a plain index.")
+
+
+def _build_whole(job: Job, folder: Path, precompute: int) -> Manifest:
+    staged = _stage(job, folder)
+    tuned = tune(folder, job.recall, precompute, job.allow_low_recall, job.progress)
+    return replace(
+        staged,
+        recall=tuned.recall,
+        stop_rule=tuned.rule,
+        precomputed=tuned.precomputed,
+        notes=[*staged.notes, *tuned.notes],
+    )
+
+
+def _stage(job: Job, folder: Path) -> Manifest:
     """Writes the vectors, keys and attributes. Returns a flat index's manifest for them.
 
     The keys are Python strings only in here, so their memory is free again before training.
     """
-    progress("Reading", 0, None)
-    read = ingest(source, options, folder, lambda rows: progress("Reading", rows, None))
-    alias_rows, notes = resolve(read.keys, own_aliases, read.aliases)
+    job.progress("Reading", 0, None)
+    read = ingest(job.source, job.options, folder, lambda rows: job.progress("Reading", rows, None))
+    alias_rows, alias_notes = resolve(read.keys, job.aliases + read.aliases)
     write_key_table(folder, "keys", read.keys, alias_rows)
     columns = source_columns(read.attributes)
-    if items:
-        joined, more_notes = items.join(ItemKeys(Files(folder), "keys"))
-        notes += more_notes
-        if replaced := [name for name in joined if name in columns]:
-            notes.append(f"The items' {quote_some(replaced)} replaced the source's own.")
-        columns |= joined
-    settings = {name: it for name, it in vars(options).items() if it and name != "keys"}
-    return Manifest(
-        faiss_version=faiss.__version__,
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-        source=read.source.encode(errors="replace").decode(),
-        settings=settings | {"format": read.format},
-        count=len(read.keys),
-        dimensions=read.dimensions,
-        attributes=write_attributes(folder, columns),
+    joined, item_notes = job.join_items(ItemKeys(Files(folder), "keys"), columns)
+    return replace(
+        job.manifest(read.source, read.format, len(read.keys), read.dimensions),
+        attributes=write_attributes(folder, columns | joined),
         aliases=len(alias_rows),
-        notes=[*read.notes, *notes],
+        notes=[*read.notes, *alias_notes, *item_notes],
     )

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tonari_builder.errors import SourceError
 from tonari_builder.sources import ReadOptions, open_source
+from tonari_builder.sources.formats import Source
 from tonari_builder.sources.reader import MAX_KEY_BYTES, Chunk, Tally, quoted
 
 
@@ -42,7 +43,15 @@ def ingest(
     `source` is a path, a gensim model or KeyedVectors, or a 2-D array. A row of zeros stays as
     it is, with the norm 0. After a SourceError the two files are not usable.
     """
-    opened = open_source(source, options)
+    return ingest_opened(open_source(source, options), options, folder, progress)
+
+
+def ingest_opened(
+    opened: Source,
+    options: ReadOptions,
+    folder: Path,
+    progress: Callable[[int], None] = lambda rows: None,
+) -> Ingested:
     rows = _Rows(opened.name, options.drop_invalid)
     with (
         closing(opened.chunks) as chunks,

@@ -14,7 +14,7 @@ from tonari_builder.sources.reader import require
 from tonari_builder.sources.tables import read_table
 from tonari_index.attributes import Column
 from tonari_index.kernel import Rows
-from tonari_index.keys import KeyTable
+from tonari_index.keys import KeyLookup
 
 # Numbers are stored as float64, which holds whole numbers exactly only up to here.
 LARGEST_INTEGER = 2**53
@@ -49,7 +49,7 @@ class Items:
         if self._table[key].type != "string":
             raise SourceError(f"The column {quote(key)} of {self._name} holds lists, not keys.")
 
-    def join(self, keys: KeyTable) -> tuple[dict[str, Column], list[str]]:
+    def join(self, keys: KeyLookup) -> tuple[dict[str, Column], list[str]]:
         """A column for each of the table's, in the order of `keys`; and notes on what was left."""
         import pyarrow as pa
 
@@ -83,7 +83,7 @@ class Items:
         return kept, notes + [note for pair in kept.items() for note in _doubts(*pair)]
 
 
-def _first_items(names: list[str], rows: Rows, keys: KeyTable) -> NDArray[np.int64]:
+def _first_items(names: list[str], rows: Rows, keys: KeyLookup) -> NDArray[np.int64]:
     """For each key, the first item listed under it; failing that, under an alias; or else -1."""
     items = np.flatnonzero(rows >= 0)
     by_alias = [names[at] != key for at, key in zip(items, keys.spell(rows[items]), strict=True)]

@@ -53,7 +53,7 @@ class KeyList(_message.Message):
     def __init__(self, keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Query(_message.Message):
-    __slots__ = ("positive", "negative", "topn", "exclude", "allow", "exact", "ignore_unknown", "restrict_vocab", "min_score", "where", "with_attributes", "with_all_attributes", "exclude_sets", "allow_sets", "strategy", "group_by", "group_size", "diversity", "offset", "version")
+    __slots__ = ("positive", "negative", "topn", "exclude", "allow", "exact", "ignore_unknown", "restrict_vocab", "min_score", "where", "with_attributes", "with_all_attributes", "exclude_sets", "allow_sets", "strategy", "group_by", "group_size", "diversity", "offset", "version", "allow_partial")
     POSITIVE_FIELD_NUMBER: _ClassVar[int]
     NEGATIVE_FIELD_NUMBER: _ClassVar[int]
     TOPN_FIELD_NUMBER: _ClassVar[int]
@@ -74,6 +74,7 @@ class Query(_message.Message):
     DIVERSITY_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    ALLOW_PARTIAL_FIELD_NUMBER: _ClassVar[int]
     positive: _containers.RepeatedCompositeFieldContainer[Input]
     negative: _containers.RepeatedCompositeFieldContainer[Input]
     topn: int
@@ -94,7 +95,8 @@ class Query(_message.Message):
     diversity: float
     offset: int
     version: str
-    def __init__(self, positive: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., topn: _Optional[int] = ..., exclude: _Optional[_Iterable[str]] = ..., allow: _Optional[_Union[KeyList, _Mapping]] = ..., exact: bool = ..., ignore_unknown: bool = ..., restrict_vocab: _Optional[int] = ..., min_score: _Optional[float] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., with_attributes: _Optional[_Iterable[str]] = ..., with_all_attributes: bool = ..., exclude_sets: _Optional[_Iterable[str]] = ..., allow_sets: _Optional[_Iterable[str]] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., group_by: _Optional[str] = ..., group_size: _Optional[int] = ..., diversity: _Optional[float] = ..., offset: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
+    allow_partial: bool
+    def __init__(self, positive: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., topn: _Optional[int] = ..., exclude: _Optional[_Iterable[str]] = ..., allow: _Optional[_Union[KeyList, _Mapping]] = ..., exact: bool = ..., ignore_unknown: bool = ..., restrict_vocab: _Optional[int] = ..., min_score: _Optional[float] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., with_attributes: _Optional[_Iterable[str]] = ..., with_all_attributes: bool = ..., exclude_sets: _Optional[_Iterable[str]] = ..., allow_sets: _Optional[_Iterable[str]] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., group_by: _Optional[str] = ..., group_size: _Optional[int] = ..., diversity: _Optional[float] = ..., offset: _Optional[int] = ..., version: _Optional[str] = ..., allow_partial: bool = ...) -> None: ...
 
 class Tags(_message.Message):
     __slots__ = ("values",)
@@ -134,20 +136,22 @@ class Neighbor(_message.Message):
     def __init__(self, key: _Optional[str] = ..., score: _Optional[float] = ..., attributes: _Optional[_Mapping[str, AttributeValue]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("neighbors", "exact", "plan", "version", "unknown", "unknown_filtered")
+    __slots__ = ("neighbors", "exact", "plan", "version", "unknown", "unknown_filtered", "missing_shards")
     NEIGHBORS_FIELD_NUMBER: _ClassVar[int]
     EXACT_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     UNKNOWN_FILTERED_FIELD_NUMBER: _ClassVar[int]
+    MISSING_SHARDS_FIELD_NUMBER: _ClassVar[int]
     neighbors: _containers.RepeatedCompositeFieldContainer[Neighbor]
     exact: bool
     plan: str
     version: str
     unknown: _containers.RepeatedScalarFieldContainer[str]
     unknown_filtered: int
-    def __init__(self, neighbors: _Optional[_Iterable[_Union[Neighbor, _Mapping]]] = ..., exact: bool = ..., plan: _Optional[str] = ..., version: _Optional[str] = ..., unknown: _Optional[_Iterable[str]] = ..., unknown_filtered: _Optional[int] = ...) -> None: ...
+    missing_shards: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, neighbors: _Optional[_Iterable[_Union[Neighbor, _Mapping]]] = ..., exact: bool = ..., plan: _Optional[str] = ..., version: _Optional[str] = ..., unknown: _Optional[_Iterable[str]] = ..., unknown_filtered: _Optional[int] = ..., missing_shards: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "reason", "message")
@@ -202,7 +206,7 @@ class GetInfoRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ...) -> None: ...
 
 class IndexInfo(_message.Message):
-    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes")
+    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards")
     class RecallEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -230,6 +234,7 @@ class IndexInfo(_message.Message):
     ALIASES_FIELD_NUMBER: _ClassVar[int]
     PRECOMPUTED_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
+    SHARDS_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     created: str
@@ -243,7 +248,8 @@ class IndexInfo(_message.Message):
     aliases: int
     precomputed: int
     notes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+    shards: int
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ...) -> None: ...
 
 class GetInfoResponse(_message.Message):
     __slots__ = ("info", "workers", "worker")
@@ -320,10 +326,12 @@ class GetScoresRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., keys: _Optional[_Union[KeyList, _Mapping]] = ..., version: _Optional[str] = ...) -> None: ...
 
 class GetScoresResponse(_message.Message):
-    __slots__ = ("scores",)
+    __slots__ = ("scores", "rows")
     SCORES_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
     scores: bytes
-    def __init__(self, scores: _Optional[bytes] = ...) -> None: ...
+    rows: bytes
+    def __init__(self, scores: _Optional[bytes] = ..., rows: _Optional[bytes] = ...) -> None: ...
 
 class ListCloserRequest(_message.Message):
     __slots__ = ("index", "input", "than", "score", "count_only", "version")

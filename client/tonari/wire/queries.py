@@ -105,7 +105,8 @@ def write_result(result: Result, message: pb.Result) -> None:
     message.plan, message.version = result.plan, result.version
     if result.exact:
         message.exact = True
-    if result.unknown or result.unknown_filtered:
+    if result.unknown or result.unknown_filtered or result.missing_shards:
+        message.missing_shards.extend(result.missing_shards)
         message.unknown.extend(result.unknown)
         message.unknown_filtered = result.unknown_filtered
 
@@ -113,8 +114,10 @@ def write_result(result: Result, message: pb.Result) -> None:
 def read_result(message: pb.Result) -> Result:
     neighbors = message.neighbors[:]
     pairs = [(neighbor.key, neighbor.score) for neighbor in neighbors]
-    result = Result(pairs, message.plan, message.version, message.unknown, message.unknown_filtered)
-    result.exact = message.exact
+    result = Result(
+        pairs, message.plan, message.version, message.unknown[:], message.unknown_filtered
+    )
+    result.exact, result.missing_shards = message.exact, message.missing_shards[:]
     if neighbors and neighbors[0].attributes:
         result.attributes = [
             {name: _read_attribute(value) for name, value in sorted(neighbor.attributes.items())}

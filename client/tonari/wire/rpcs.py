@@ -174,11 +174,12 @@ class GetScores(Rpc):
         term = as_term(queries.read_input(message.input), "input")
         return calls.Score(term, keys, message.version)
 
-    def write_reply(self, reply: Floats) -> pb.GetScoresResponse:
-        return pb.GetScoresResponse(scores=reply.tobytes())
+    def write_reply(self, reply: calls.Scored) -> pb.GetScoresResponse:
+        rows = b"" if reply.rows is None else reply.rows.tobytes()
+        return pb.GetScoresResponse(scores=reply.scores.tobytes(), rows=rows)
 
-    def read_reply(self, message: pb.GetScoresResponse) -> Floats:
-        return _floats(message.scores)
+    def read_reply(self, message: pb.GetScoresResponse) -> calls.Scored:
+        return calls.Scored(_floats(message.scores), np.frombuffer(message.rows, "<i8"))
 
 
 class ListCloser(Rpc):

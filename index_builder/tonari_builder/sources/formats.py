@@ -1,5 +1,6 @@
 """Choose the reader for a source, and refuse the options that do not apply to it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from numbers import Integral
@@ -16,7 +17,15 @@ from tonari_builder.sources.gensim_models import (
     read_gensim_file,
     read_gensim_object,
 )
-from tonari_builder.sources.reader import MAX_ROWS, Chunks, Findings, Reader, ReadOptions, quoted
+from tonari_builder.sources.reader import (
+    MAX_ROWS,
+    Chunks,
+    Findings,
+    Reader,
+    ReadOptions,
+    quoted,
+    require,
+)
 from tonari_builder.sources.recognition import recognise
 from tonari_builder.sources.streams import check_encoding, read_head
 from tonari_builder.sources.tables import read_vector_table
@@ -73,6 +82,17 @@ def open_source(source: object, options: ReadOptions) -> Source:
         f"Cannot read vectors from a {type(source).__name__}. "
         "Pass a path, a gensim model or KeyedVectors, or a 2-D NumPy array with keys."
     )
+
+
+def parts_of(source: object, options: ReadOptions) -> Sequence[object]:
+    """Sources that can be read apart, and whose rows in turn are this one's."""
+    if not isinstance(source, str | PathLike) or not Path(source).is_dir() or options.limit:
+        return [source]
+    _file_format(Path(source), options)
+    require("pyarrow", "tables")
+    from tonari_builder.sources.table_files import parquet_parts
+
+    return parquet_parts(Path(source).absolute())
 
 
 def takes_encoding(source: object, options: ReadOptions) -> bool:

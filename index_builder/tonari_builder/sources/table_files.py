@@ -59,7 +59,7 @@ def jsonl_batches(path: Path, encoding: str | None, limit: int | None) -> Batche
 
 
 def parquet_batches(path: Path, limit: int | None) -> Batches:
-    for part in _parquet_parts(path):
+    for part in parquet_parts(path):
         if is_compressed(part):
             raise SourceError(f"{part.name} is Parquet inside an archive. Unpack it first.")
         try:
@@ -76,7 +76,7 @@ def parquet_batches(path: Path, limit: int | None) -> Batches:
             ) from error
 
 
-def _parquet_parts(path: Path) -> list[Path]:
+def parquet_parts(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     # Spark and Dask leave markers and checksums beside the parts, under names like _SUCCESS.

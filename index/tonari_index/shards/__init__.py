@@ -1,0 +1,1 @@
+"""An index in several shards: who owns a key, the fan-out and the merge."""

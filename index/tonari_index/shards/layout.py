@@ -1,0 +1,30 @@
+"""How a version is divided. All of it is part of the index format."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from xxhash import xxh3_64_intdigest
+
+from tonari_index.keys import stored_spelling
+
+SOURCE_ROWS = "source_rows.npy"
+"""In each shard: the source row of each of its rows, ascending."""
+
+
+def folder_name(shard: int) -> str:
+    return f"shard-{shard}"
+
+
+def owner(key: str, shards: int) -> int:
+    """A hash, so that a router needs no table, and each shard is a fair sample of the vectors.
+
+    An alias is stored with its key, which need not be the shard that its own hash names.
+    """
+    return xxh3_64_intdigest(stored_spelling(key).encode(errors="surrogatepass")) % shards
+
+
+def by_owner(keys: Iterable[str], shards: int) -> dict[int, list[str]]:
+    owned = defaultdict(list)
+    for key in keys:
+        owned[owner(key, shards)].append(key)
+    return owned

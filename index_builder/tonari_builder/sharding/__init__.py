@@ -1,0 +1,1 @@
+"""Builds in shards: split the rows by key, then build each shard by itself."""

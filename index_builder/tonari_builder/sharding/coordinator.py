@@ -1,0 +1,147 @@
+"""Hands out the tasks of a sharded build, and assembles what they wrote into one version."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tonari_builder import cluster
+from tonari_builder.errors import SourceError
+from tonari_builder.job import Job
+from tonari_builder.sharding import joins, tasks
+from tonari_builder.sharding.tasks import Gathered, Piece
+from tonari_builder.sources.formats import parts_of
+from tonari_builder.tuning import Tuned
+from tonari_index.attributes import Column, write_attributes
+from tonari_index.files import Files
+from tonari_index.keys import ItemKeys, write_key_table
+from tonari_index.manifest import Manifest, ShardEntry
+from tonari_index.shards.layout import SOURCE_ROWS, folder_name
+from tonari_index.vectors import NORMS, VECTORS
+
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+
+
+def build_shards(job: Job, folder: Path, shards: int, scheduler: str | None) -> Manifest:
+    # Named afresh, so that workers left running by a failed build cannot write into this one.
+    work = Path(tempfile.mkdtemp(prefix="work-", dir=folder))
+    with _mapping(scheduler) as spread:
+
+        def run(stage: str, task: Any, items: Sequence[Any], mapper: Map = spread) -> list[Any]:
+            job.progress(stage, 0, len(items))
+            results = []
+            for result in mapper(task, items):
+                results.append(result)
+                job.progress(stage, len(results), len(items))
+            return results
+
+        is_file = isinstance(job.source, str | os.PathLike)
+        parts = parts_of(job.source, job.options)
+        split = partial(tasks.split, work, job.options, shards)
+        # A single source is read here, as it may be an object, or a file that only we can see.
+        pieces: list[Piece] = run("Splitting", split, parts, spread if len(parts) > 1 else map)
+        name = Path(str(job.source)).absolute().name if is_file else pieces[0].name
+        dimensions, light = _dimensions(name, pieces), [_light(piece) for piece in pieces]
+        gather = partial(tasks.gather, work, name, replace(job.options, keys=None), light)
+        gathered: list[Gathered] = run("Gathering", gather, range(shards))
+        for piece in pieces:
+            shutil.rmtree(piece.folder)
+        make_search = partial(tasks.make_search, work, job.recall, job.allow_low_recall)
+        searches = run("Building shards", make_search, [it.folder for it in gathered])
+    places = [folder / folder_name(shard) for shard in range(shards)]
+    _assemble(places, gathered, [it for it, _ in searches])
+    manifest = job.manifest(name, pieces[0].format, sum(it.count for it in gathered), dimensions)
+    manifest = _join(job, places, gathered, pieces, manifest)
+    shutil.rmtree(work)
+    return _with_shards(manifest, gathered, [tuned for _, tuned in searches])
+
+
+@contextmanager
+def _mapping(scheduler: str | None) -> Iterator[Map]:
+    if scheduler is None:
+        # One shard at a time: each already uses every core.
+        yield map
+    else:
+        with cluster.executor(scheduler) as executor:
+            yield executor.map
+
+
+def _dimensions(name: str, pieces: Sequence[Piece]) -> int:
+    sizes = {piece.dimensions: piece.name for piece in pieces if piece.rows}
+    if not sizes:
+        raise SourceError(f"{name} holds no rows, so there is nothing to index.")
+    if len(sizes) > 1:
+        listed = ", ".join(f"{size:,} in {part}" for size, part in list(sizes.items())[:3])
+        raise SourceError(f"The parts of {name} differ in their dimensions: {listed}.")
+    return next(iter(sizes))
+
+
+def _light(piece: Piece) -> Piece:
+    return replace(piece, findings=replace(piece.findings, aliases=[]))
+
+
+def _assemble(places: list[Path], gathered: list[Gathered], searches: list[Path]) -> None:
+    dropped = np.sort(np.concatenate([it.dropped for it in gathered]))
+    for place, own, search in zip(places, gathered, searches, strict=True):
+        place.mkdir()
+        made = [path for path in search.iterdir() if not path.is_symlink()]
+        for path in (*made, own.folder / VECTORS, own.folder / NORMS):
+            path.rename(place / path.name)
+        read_rows = np.load(own.folder / tasks.READ_ROWS)
+        np.save(place / SOURCE_ROWS, read_rows - np.searchsorted(dropped, read_rows))
+
+
+def _join(
+    job: Job, places: list[Path], gathered: list[Gathered], pieces: list[Piece], manifest: Manifest
+) -> Manifest:
+    """Writes each shard's keys, with their aliases, and its attributes."""
+    tables = [ItemKeys(Files(it.folder), "keys") for it in gathered]
+    pairs = job.aliases + [pair for piece in pieces for pair in piece.findings.aliases]
+    aliases, notes = joins.aliases_by_shard(joins.AllKeys(tables), pairs)
+    for place, own, table, names in zip(places, gathered, tables, aliases, strict=True):
+        if names:
+            write_key_table(
+                place, "keys", table.spell(np.arange(table.count, dtype=np.int32)), names
+            )
+        else:
+            for path in own.folder.glob("keys.*"):
+                path.rename(place / path.name)
+    keys = joins.AllKeys([ItemKeys(Files(place), "keys") for place in places])
+    own_columns = _source_columns(gathered)
+    joined, more_notes = job.join_items(keys, own_columns[0])
+    for place, sourced, (start, end) in zip(
+        places, own_columns, pairwise(keys.starts), strict=True
+    ):
+        columns = {name: joins.part_of(it, start, end) for name, it in joined.items()}
+        types = write_attributes(place, sourced | columns)
+    read_notes = dict.fromkeys(note for piece in pieces for note in piece.findings.notes)
+    notes = [*read_notes, *notes, *more_notes]
+    return replace(manifest, attributes=types, aliases=sum(map(len, aliases)), notes=notes)
+
+
+def _source_columns(gathered: list[Gathered]) -> list[dict[str, Column]]:
+    columns = [tasks.read_columns(it) for it in gathered]
+    if any("kind" in own for own in columns):
+        # Text counts as Wikipedia2Vec's if it holds an entity, and a small shard may hold none.
+        for own, shard in zip(columns, gathered, strict=True):
+            own.setdefault("kind", Column("text", np.zeros(shard.count, np.int32), ["word"]))
+    return columns
+
+
+def _with_shards(manifest: Manifest, gathered: list[Gathered], tuned: list[Tuned]) -> Manifest:
+    entries, shards_of, lowest = [], dict[str, list[str]](), dict[str, float]()
+    for number, (own, search) in enumerate(zip(gathered, tuned, strict=True)):
+        entries.append(ShardEntry(count=own.count, recall=search.recall, stop_rule=search.rule))
+        for note in (*own.notes, *search.notes):
+            shards_of.setdefault(note, []).append(str(number))
+        lowest |= {name: min(it, lowest.get(name, 1)) for name, it in search.recall.items()}
+    notes = [f"Shard {', '.join(shards)}: {note}" for note, shards in shards_of.items()]
+    return replace(manifest, shards=entries, recall=lowest, notes=[*manifest.notes, *notes])

@@ -1,0 +1,120 @@
+"""The steps of a sharded build that any worker can run.
+
+Each writes to a new folder and returns it, so that running one twice, even at once, does no harm.
+"""
+
+import pickle
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari_builder.errors import BuildError
+from tonari_builder.ingest import ingest_opened
+from tonari_builder.items import source_columns
+from tonari_builder.progress import silently
+from tonari_builder.sources import ReadOptions, open_source
+from tonari_builder.sources.formats import Source
+from tonari_builder.sources.reader import Chunk, Chunks, Findings
+from tonari_builder.tuning import Tuned, tune
+from tonari_index.attributes import Column
+from tonari_index.keys import write_key_table
+from tonari_index.shards.layout import owner
+from tonari_index.vectors import NORMS, VECTORS
+
+READ_ROWS = "read_rows.npy"
+"""For each row of a shard: how many rows were read before it, dropped ones included."""
+COLUMNS = "columns.pickle"
+_ROW = " row"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A source, or one part of it, split by shard."""
+
+    folder: Path
+    rows: int
+    dimensions: int
+    name: str
+    format: str
+    findings: Findings
+
+
+@dataclass(frozen=True)
+class Gathered:
+    folder: Path
+    count: int
+    dropped: NDArray[np.int64]
+    notes: tuple[str, ...]
+
+
+def _new_folder(work: Path) -> Path:
+    if not work.is_dir():
+        raise BuildError(f"A worker cannot see {work}. All must share the index's file system.")
+    return Path(tempfile.mkdtemp(dir=work))
+
+
+def split(work: Path, options: ReadOptions, shards: int, source: object) -> Piece:
+    folder, opened = _new_folder(work), open_source(source, options)
+    rows = dimensions = 0
+    with ExitStack() as stack:
+        # These pickles pass between this build's own tasks, and are gone before it is published.
+        files = [stack.enter_context((folder / str(it)).open("wb")) for it in range(shards)]
+        for chunk in stack.enter_context(closing(opened.chunks)):
+            owners = np.array([owner(key, shards) for key in chunk.keys])
+            for shard in np.unique(owners).tolist():
+                own = np.flatnonzero(owners == shard)
+                attributes = {name: values[own] for name, values in chunk.attributes.items()}
+                keys = [chunk.keys[at] for at in own.tolist()]
+                part = Chunk(keys, chunk.vectors[own], attributes | {_ROW: own + rows})
+                pickle.dump(part, files[shard], pickle.HIGHEST_PROTOCOL)
+            rows, dimensions = rows + len(chunk.keys), chunk.vectors.shape[1]
+    return Piece(folder, rows, dimensions, opened.name, opened.format, opened.findings)
+
+
+def gather(
+    work: Path, name: str, options: ReadOptions, pieces: Sequence[Piece], shard: int
+) -> Gathered:
+    """Writes one shard's vectors and keys. A repeated key is in one shard, so it is found here."""
+    folder, read_rows = _new_folder(work), []
+
+    def chunks() -> Chunks:
+        before = 0
+        for piece in pieces:
+            with (piece.folder / str(shard)).open("rb") as file:
+                while file.peek(1):
+                    chunk: Chunk = pickle.load(file)
+                    read_rows.append(chunk.attributes[_ROW] + before)
+                    yield replace(chunk, attributes={**chunk.attributes, _ROW: read_rows[-1]})
+            before += piece.rows
+
+    findings = Findings(key_attributes=pieces[0].findings.key_attributes)
+    source = Source(f"Shard {shard} of {name}", pieces[0].format, chunks(), findings)
+    if not any((piece.folder / str(shard)).stat().st_size for piece in pieces):
+        raise BuildError(f"{name} has too few rows: shard {shard} gets none. Use fewer --shards.")
+    read = ingest_opened(source, replace(options, limit=None), folder)
+    kept = read.attributes.pop(_ROW)
+    np.save(folder / READ_ROWS, kept)
+    write_key_table(folder, "keys", read.keys)
+    (folder / COLUMNS).write_bytes(pickle.dumps(source_columns(read.attributes)))
+    dropped = np.setdiff1d(np.concatenate(read_rows), kept, assume_unique=True)
+    return Gathered(folder, len(kept), dropped, read.notes)
+
+
+def read_columns(gathered: Gathered) -> dict[str, Column]:
+    columns: dict[str, Column] = pickle.loads((gathered.folder / COLUMNS).read_bytes())
+    return columns
+
+
+def make_search(
+    work: Path, recall: float, allow_low_recall: bool, gathered: Path
+) -> tuple[Path, Tuned]:
+    """The folder holds the shard's search files, and links to its vectors."""
+    folder = _new_folder(work)
+    for name in (VECTORS, NORMS):
+        (folder / name).symlink_to(gathered / name)
+    return folder, tune(folder, recall, 0, allow_low_recall, silently)
