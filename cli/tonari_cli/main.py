@@ -7,16 +7,18 @@ from typing import Annotated
 import typer
 
 from tonari.errors import TonariError
-from tonari_cli import building, demo, querying, serving, sets, validating
+from tonari_cli import building, bulk, demo, querying, routing, serving, sets, validating
 from tonari_cli.printing import as_text
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)
 app.command()(building.build)
 app.command()(serving.serve)
+app.command()(routing.route)
 app.command()(querying.query)
 app.command()(querying.info)
 app.command()(validating.validate)
+app.command()(bulk.bulk)
 app.command()(building.verify)
 app.command()(building.rollback)
 app.add_typer(sets.app, name="sets")

@@ -1,5 +1,6 @@
 """`tonari serve`."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -7,8 +8,11 @@ from typing import Annotated
 from typer import Argument
 
 from tonari.client import DEFAULT_ADDRESS
+from tonari_cli.options import sharing
 from tonari_cli.targets import read_tokens, setting
 from tonari_server.settings import Access, Limits, Settings
+
+DAY = 86_400
 
 _serving = partial(setting, panel="Serving")
 _access = partial(setting, panel="Access")
@@ -16,17 +20,14 @@ _watching = partial(setting, panel="Watching")
 _limit = partial(setting, panel="Limits", min=1)
 
 
-def serve(
-    index_dirs: Annotated[
-        list[str], Argument(metavar="INDEX_DIR...", help="Each is served under its own name.")
-    ],
+def _settings(
     listen: Annotated[str, _serving("--listen", "HOST:PORT; 0 picks a port.")] = DEFAULT_ADDRESS,
     workers: Annotated[int, _serving("--workers", "Processes; one a core.", min=1, max=256)] = 1,
-    sets: Annotated[
-        str | None, _serving("--sets", "Where key sets are kept, if not beside each index.")
-    ] = None,
     grace: Annotated[
-        float, _serving("--grace", "Seconds left to a replaced version, and after SIGTERM.", min=0)
+        float,
+        _serving(
+            "--grace", "Seconds left to a replaced version, and after SIGTERM.", min=0, max=DAY
+        ),
     ] = Settings.grace,
     tls_cert: Annotated[str | None, _access("--tls-cert", "The server's certificate.")] = None,
     tls_key: Annotated[str | None, _access("--tls-key", "Its key.")] = None,
@@ -43,9 +44,6 @@ def serve(
         bool, _access("--insecure", "Listen beyond loopback with neither TLS nor tokens.")
     ] = False,
     metrics: Annotated[str | None, _watching("--metrics", "HOST:PORT for Prometheus.")] = None,
-    recall_cpu: Annotated[
-        float, _watching("--recall-cpu", "The share of CPU for live recall.", min=0, max=1)
-    ] = Settings.recall_cpu,
     log_json: Annotated[bool, _watching("--log-json", "Log one JSON object a line.")] = False,
     max_topn: Annotated[int, _limit("--max-topn", "Results of a query.")] = Limits.max_topn,
     max_inputs: Annotated[int, _limit("--max-inputs", "Inputs of a query.")] = Limits.max_inputs,
@@ -61,13 +59,10 @@ def serve(
         int, _limit("--max-queued", "Calls waiting in a lane of a worker.")
     ] = Limits.max_queued,
     max_wait: Annotated[
-        float, _limit("--max-wait", "Seconds of queue past which calls are shed.", min=0)
+        float, _limit("--max-wait", "Seconds of queue past which calls are shed.", min=0, max=DAY)
     ] = Limits.max_wait,
-) -> None:
-    """Serve indexes over gRPC, and follow their new versions."""
+) -> Settings:
     limits = Limits(**{name: it for name, it in locals().items() if name.startswith("max_")})
-    from tonari_server.serving import serve
-
     access = Access(
         tls_cert=tls_cert,
         tls_key=tls_key,
@@ -76,16 +71,37 @@ def serve(
         write_tokens=read_tokens(write_token_file, "TONARI_WRITE_TOKEN"),
         insecure=insecure,
     )
-    settings = Settings(
-        indexes=index_dirs,
+    return Settings(
         listen=listen,
         workers=workers,
-        sets=sets,
         grace=grace,
         metrics=metrics,
-        recall_cpu=recall_cpu,
         log_json=log_json,
         limits=limits,
         access=access,
     )
-    serve(settings)
+
+
+with_settings = sharing(_settings)
+
+
+@with_settings
+def serve(
+    settings: Settings,
+    index_dirs: Annotated[
+        list[str], Argument(metavar="INDEX_DIR...", help="Each is served under its own name.")
+    ],
+    sets: Annotated[
+        str | None, _serving("--sets", "Where key sets are kept, if not beside each index.")
+    ] = None,
+    shard: Annotated[
+        int | None, _serving("--shard", "Serve only this shard, from 0, to a router.", min=0)
+    ] = None,
+    recall_cpu: Annotated[
+        float, _watching("--recall-cpu", "The share of CPU for live recall.", min=0, max=1)
+    ] = Settings.recall_cpu,
+) -> None:
+    """Serve indexes over gRPC, and follow their new versions."""
+    from tonari_server.serving import serve
+
+    serve(replace(settings, indexes=index_dirs, sets=sets, shard=shard, recall_cpu=recall_cpu))

@@ -1,10 +1,8 @@
 """TARGET: an index directory or a server, and the options for reaching it."""
 
 import functools
-import inspect
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +12,7 @@ import typer
 from tonari import Client, SettingsError, Tls
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.remote import DEFAULT_TIMEOUT
+from tonari_cli.options import sharing
 
 _ADDRESSES = re.compile(r"(\[[^\]]+\]|[^/:,]+):\d+(,(\[[^\]]+\]|[^/:,]+):\d+)*")
 
@@ -55,6 +54,8 @@ class Target:
             from tonari_index import Index
 
             return Index.open(self.target, sets=self.sets)
+        # What gRPC would log is in the error's message too.
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
         tokens = read_tokens(self.token_file, "TONARI_TOKEN")
         files = Tls(self.ca, self.cert, self.cert_key)
         return Client(
@@ -66,20 +67,7 @@ class Target:
         )
 
 
-def with_target(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the fields of `Target` as parameters, and passes them as its first."""
-    shared = inspect.signature(Target).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
-
-    @functools.wraps(command)
-    def run(**values: Any) -> None:
-        command(Target(**{name: values.pop(name) for name in shared}), **values)
-
-    first, *options = shared.values()
-    parameters = [it.replace(kind=it.KEYWORD_ONLY) for it in (first, *own, *options)]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {it.name: it.annotation for it in parameters}
-    return run
+with_target = sharing(Target)
 
 
 def read_tokens(file: Path | None, variable: str) -> list[str]:

@@ -10,11 +10,12 @@ from tonari.errors import InvalidQueryError, TonariError
 from tonari.request import Request
 from tonari.result import Result
 from tonari.wire.rpcs import Rpc
-from tonari_index.searcher import Searcher
+from tonari_index.index import Opened
 from tonari_server.audit import Audit
 from tonari_server.catalog import Catalog, Open, Served
 from tonari_server.lanes import LONG, QUICK, SHORT, WRITES, Lanes, Work
 from tonari_server.metrics import Metrics
+from tonari_server.scans import SharedScans
 from tonari_server.settings import Settings
 
 # A larger request takes over a millisecond just to read.
@@ -43,7 +44,7 @@ class Answers:
     ) -> None:
         self._catalog, self._metrics, self._audit = catalog, metrics, audit
         self._workers, self._worker = settings.workers, worker
-        self._lanes = Lanes(settings.limits)
+        self._lanes, self._scans = Lanes(settings.limits), SharedScans()
 
     def __call__(self, rpc: Rpc, data: bytes) -> Awaitable[bytes]:
         return self._lanes.run(self._work(rpc, data), len(data))
@@ -62,14 +63,17 @@ class Answers:
         searcher, gauge = served.if_open(version) or (yield from _catch_up(served, version))
         if rpc.method == "search":
             lane = _lane(searcher, gauge.query(call), len(data), _names_sets(call))
-        else:
-            lane = _lane(searcher, gauge.other(call), len(data), rpc.method == "list_sets")
-        yield WRITES if rpc.writes else lane
-        answer = getattr(searcher, rpc.method)(call)
-        reply = rpc.write_reply(answer)
-        if rpc.method == "search":
+            if lane != QUICK and self._scans.takes(searcher, call):
+                answer = yield from self._scans.search(searcher, call, lane)
+            else:
+                yield lane
+                answer = searcher.search(call)
             self._observe(served, searcher, call, answer)
-        elif rpc.method == "info":
+            return rpc.write_reply(answer).SerializeToString()  # type: ignore[no-any-return]
+        lane = _lane(searcher, gauge.other(call), len(data), rpc.method == "list_sets")
+        yield WRITES if rpc.writes else lane
+        reply = rpc.write_reply(getattr(searcher, rpc.method)(call))
+        if rpc.method == "info":
             reply.workers, reply.worker = self._workers, self._worker
         return reply.SerializeToString()  # type: ignore[no-any-return]
 
@@ -94,7 +98,7 @@ class Answers:
         requests = [it for it in queries if isinstance(it, Request)]
         gauge.batch(requests, sum(works))
         lane, replies = _lane(searcher, sum(works), size, any(map(_names_sets, requests))), []
-        for start, end in _steps(works, MOST_IN_STEP / searcher.vectors.dimensions):
+        for start, end in _steps(works, MOST_IN_STEP / searcher.manifest.dimensions):
             yield lane
             requests = [it for it in queries[start:end] if isinstance(it, Request)]
             found = searcher.search_batch(requests)
@@ -106,9 +110,7 @@ class Answers:
             replies.append(rpc.write_reply(answers).SerializeToString())
         return b"".join(replies)
 
-    def _observe(
-        self, served: Served, searcher: Searcher, request: Request, answer: Answer
-    ) -> None:
+    def _observe(self, served: Served, searcher: Opened, request: Request, answer: Answer) -> None:
         if self._metrics.enabled:
             self._metrics.answered(served.name, answer)
             if isinstance(answer, Result) and searcher is served.current.searcher:
@@ -124,8 +126,8 @@ def _names_sets(request: Request) -> bool:
     return bool(request.exclude_sets or request.allow_sets)
 
 
-def _lane(searcher: Searcher, rows: float, size: int, reads_sets: bool = False) -> str:
-    values = rows * max(searcher.vectors.dimensions, FEWEST_DIMENSIONS)
+def _lane(searcher: Opened, rows: float, size: int, reads_sets: bool = False) -> str:
+    values = rows * max(searcher.manifest.dimensions, FEWEST_DIMENSIONS)
     # The store of sets can be locked or slow, and the loop must never wait for it.
     if values <= MOST_QUICK and size <= MOST_BYTES_ON_LOOP and not reads_sets:
         return QUICK

@@ -9,7 +9,7 @@ from collections import deque
 from tonari.errors import TonariError
 from tonari.request import Request
 from tonari.result import Result
-from tonari_index.searcher import Searcher
+from tonari_index.index import Opened
 from tonari_index.workloads import TIE
 from tonari_server.logs import log
 from tonari_server.metrics import Metrics
@@ -27,7 +27,7 @@ WAKING_SECONDS = 0.0002
 class Audit:
     def __init__(self, cpu_share: float, metrics: Metrics) -> None:
         self._share, self._metrics = cpu_share, metrics
-        self._waiting: queue.SimpleQueue[tuple[Searcher, Request, Result]] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[tuple[Opened, Request, Result]] = queue.SimpleQueue()
         self._samples: dict[str, tuple[str, deque[float]]] = {}
         # Counts down to the next sample, and on below zero while that one is in hand.
         self._countdown = 0
@@ -35,7 +35,7 @@ class Audit:
             self._countdown = 1
             threading.Thread(target=self._run, name="audit", daemon=True).start()
 
-    def offer(self, searcher: Searcher, request: Request, result: Result) -> None:
+    def offer(self, searcher: Opened, request: Request, result: Result) -> None:
         # A varied page is not the best by score, so scores cannot judge it.
         if not request.exact and not request.diversity:
             self._countdown = left = self._countdown - 1
@@ -48,7 +48,7 @@ class Audit:
             time.sleep(self._timed(*self._waiting.get()) * (1 / self._share - 1))
             self._countdown = 1 + random.randint(0, min(abs(self._countdown), MOST_SKIPPED))
 
-    def _timed(self, searcher: Searcher, request: Request, result: Result) -> float:
+    def _timed(self, searcher: Opened, request: Request, result: Result) -> float:
         start = time.thread_time()
         try:
             self._sample(searcher, request, result)
@@ -59,7 +59,7 @@ class Audit:
             log.exception("The live recall gauge failed on a query.")
         return time.thread_time() - start + WAKING_SECONDS
 
-    def _sample(self, searcher: Searcher, request: Request, result: Result) -> None:
+    def _sample(self, searcher: Opened, request: Request, result: Result) -> None:
         truth = result if result.exact else searcher.search(request._replace(exact=True))
         if not truth:
             return

@@ -11,9 +11,8 @@ import numpy as np
 from tonari.errors import SettingsError, TonariError, UnknownIndexError, quote, quote_some
 from tonari.request import Request
 from tonari_index.directory import VERSION_NAME, Directory
-from tonari_index.index import open_version
+from tonari_index.index import Opened, open_version
 from tonari_index.lookups import unknown_version
-from tonari_index.searcher import Searcher
 from tonari_index.sets import open_store
 from tonari_server.limits import Gauge
 from tonari_server.logs import log
@@ -29,7 +28,7 @@ MOST_RETIRED = 8
 
 
 class Open(NamedTuple):
-    searcher: Searcher
+    searcher: Opened
     gauge: Gauge
 
 
@@ -41,6 +40,7 @@ class Served:
         self._retired: dict[str, tuple[Open, float]] = {}
         self._failure, self._retry_at, self._retry_in = "", 0.0, FIRST_RETRY
         self._failed_version = ""
+        self.shards = 0
         self._lock = threading.Lock()
         self.current = self._first(restarted)
         self._announce()
@@ -90,13 +90,23 @@ class Served:
             raise error
 
     def _open(self, version: str) -> Open:
-        searcher = open_version(self._directory, version, self._sets)
-        vectors, flat = searcher.vectors, searcher.planner.lists is None
+        searcher = open_version(self._directory, version, self._sets, self._settings.shard)
+        manifest, flat = searcher.manifest, not searcher.manifest.recall
+        if self._settings.shard is not None:
+            self._check_shard_count(len(manifest.shards))
         # The check has read every file; a few searches do the same for the code and its caches.
-        for vector in np.eye(1 if flat else WARMING_QUERIES, vectors.dimensions, dtype=np.float32):
+        for vector in np.eye(1 if flat else WARMING_QUERIES, manifest.dimensions, dtype=np.float32):
             searcher.search(Request([(vector + 1, 1.0)], [], 10))
-        gauge = Gauge(self._settings.limits, vectors.count, vectors.dimensions, flat)
+        gauge = Gauge(self._settings.limits, manifest.count, manifest.dimensions, flat)
         return Open(searcher, gauge)
+
+    def _check_shard_count(self, count: int) -> None:
+        self.shards = self.shards or count
+        if count != self.shards:
+            raise SettingsError(
+                f"The new version has {count} shards, not {self.shards}. Start a server for each, "
+                f"and a new router, and then stop these."
+            )
 
     def _switch(self, new: Open) -> None:
         old = self.current.searcher.version
@@ -128,11 +138,23 @@ class Catalog:
         _check_names(settings.indexes)
         served = [Served(path, settings, metrics, restarted) for path in settings.indexes]
         self.served = {it.name: it for it in served}
-        self._only = served[0] if len(served) == 1 else None
+        self._shard = settings.shard
+        self._by_name = self.served | ({"": served[0]} if len(served) == 1 else {})
+        if self._shard is not None:
+            # Only a router that asks for this very shard is answered: any other caller would
+            # take a part of the answer for the whole.
+            named = self._by_name.items()
+            self._by_name = {shard_name(name, self._shard, it.shards): it for name, it in named}
 
     def find(self, name: str) -> Served:
-        if served := self.served.get(name) if name else self._only:
+        if served := self._by_name.get(name):
             return served
+        if self._shard is not None:
+            held = [f"{quote(it.name)}, of {it.shards} shards" for it in self.served.values()]
+            raise UnknownIndexError(
+                f"This server holds only shard {self._shard} of {'; '.join(held)}. Ask through "
+                f"`tonari route`, and give that every shard, in order from 0."
+            )
         problem = f"There is no index {quote(name)}" if name else "Name an index (index=, --index)"
         raise UnknownIndexError(f"{problem}. This server has {quote_some(list(self.served), 20)}.")
 
@@ -140,6 +162,11 @@ class Catalog:
         while not stopped.wait(WATCH_EVERY):
             for served in self.served.values():
                 served.refresh()
+
+
+def shard_name(index: str, shard: int, shards: int) -> str:
+    """No directory's name holds a slash, so no plain index has such a name."""
+    return f"{index}/{shard}/{shards}"
 
 
 def _check_names(paths: Sequence[str]) -> None:

@@ -28,6 +28,8 @@ def serve(settings: Settings) -> None:
         settings = replace(settings, listen=str(address))
         on_death = _start_metrics(settings, stack) if settings.metrics else lambda pid: None
         names = ", ".join(Directory(path).name for path in settings.indexes)
+        if settings.route:
+            names = f"a router of {len(settings.route.shards)} shards"
 
         def ready() -> None:
             log.info("Serving %s on %s", names, address)

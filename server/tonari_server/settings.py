@@ -1,10 +1,12 @@
-"""What a server is told. Each field is an option of `tonari serve`."""
+"""What a server is told. Each field is an option of `tonari serve` or `tonari route`."""
 
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
 from tonari.client import DEFAULT_ADDRESS
+from tonari.errors import SettingsError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +39,23 @@ class Access:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Route:
+    shards: list[list[str]]
+    """The addresses of each shard's replicas."""
+    index: str | None = None
+    token: str | None = field(default=None, repr=False)
+    tls: bool = False
+    ca: str | None = None
+    cert: str | None = None
+    cert_key: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Settings:
-    indexes: list[str]
+    indexes: list[str] = field(default_factory=list)
+    shard: int | None = None
+    route: Route | None = None
+    """For a router, which has no indexes of its own."""
     listen: str = DEFAULT_ADDRESS
     workers: int = 1
     sets: str | None = None
@@ -51,6 +68,11 @@ class Settings:
     limits: Limits = Limits()
     access: Access = field(default_factory=Access)
 
+    def __post_init__(self) -> None:
+        # NaN passes any check of a range.
+        if math.isnan(self.grace + self.recall_cpu + self.limits.max_wait):
+            raise SettingsError("--grace, --recall-cpu and --max-wait take numbers, not NaN.")
+
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 
@@ -58,4 +80,5 @@ class Settings:
     def from_json(cls, text: str | bytes) -> Self:
         fields = json.loads(text)
         limits, access = Limits(**fields.pop("limits")), Access(**fields.pop("access"))
+        fields["route"] = fields["route"] and Route(**fields["route"])
         return cls(**fields, limits=limits, access=access)

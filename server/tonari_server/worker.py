@@ -18,7 +18,8 @@ from tonari_server.audit import Audit
 from tonari_server.catalog import Catalog
 from tonari_server.logs import start_logging
 from tonari_server.metrics import open_metrics
-from tonari_server.service import Service
+from tonari_server.router import Router
+from tonari_server.service import Answerer, Service
 from tonari_server.settings import Settings
 from tonari_server.supervisor import READY
 
@@ -37,7 +38,11 @@ def work(
     """Serves until SIGTERM or SIGINT."""
     metrics = open_metrics(settings.metrics is not None)
     catalog, stopped = Catalog(settings, metrics, restarted), threading.Event()
-    answers = Answers(settings, catalog, metrics, Audit(settings.recall_cpu, metrics), worker)
+    answers: Answerer
+    if settings.route:
+        answers = Router(settings, settings.route, metrics, worker)
+    else:
+        answers = Answers(settings, catalog, metrics, Audit(settings.recall_cpu, metrics), worker)
     # A worker is one core. BLAS's own threads would only spin against the other workers.
     threadpool_limits(1)
     sys.setswitchinterval(SWITCH_INTERVAL)
@@ -50,6 +55,8 @@ def work(
         signalled = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+        if isinstance(answers, Router):
+            await answers.start()
         service = Service(settings, answers, metrics)
         await service.start()
         ready()

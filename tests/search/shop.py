@@ -1,4 +1,4 @@
-"""One small catalogue with everything in it: copies, rows of zeros, aliases, attributes and sets."""
+"""A small catalogue with everything: copies, rows of zeros, aliases, attributes and sets."""
 
 import json
 

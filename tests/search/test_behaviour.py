@@ -1,4 +1,4 @@
-"""One suite for Index, Client and AsyncClient."""
+"""One suite for Index, Client and AsyncClient, for a sharded directory, and through a router."""
 
 import pickle
 

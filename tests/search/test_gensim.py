@@ -14,11 +14,22 @@ from tonari import Client, InvalidQueryError, UnknownKeyError
 from tonari_builder import build
 from tonari_index import Index
 
-METHODS = (
-    "get_vector get_mean_vector similarity n_similarity distance distances doesnt_match rank "
-    "closer_than most_similar_to_given most_similar_cosmul similar_by_key similar_by_word "
-    "similar_by_vector"
-).split()
+METHODS = [
+    "get_vector",
+    "get_mean_vector",
+    "similarity",
+    "n_similarity",
+    "distance",
+    "distances",
+    "doesnt_match",
+    "rank",
+    "closer_than",
+    "most_similar_to_given",
+    "most_similar_cosmul",
+    "similar_by_key",
+    "similar_by_word",
+    "similar_by_vector",
+]
 
 
 @pytest.fixture(params=range(8))

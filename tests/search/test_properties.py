@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tests.oracle import assert_same_page, keys_of
 from tests.search.shop import ALIASES, COPIES, DIMENSIONS, KEYS, ORACLE, ROWS, SETS, ZEROS
-from tonari import Query
+from tonari import Client, Query
 from tonari_index import Index, eligible, kernel, planner
 
 INPUT_KEYS = [key for key in KEYS if key not in ZEROS + COPIES[1:]]
@@ -150,3 +150,19 @@ def test_every_build_of_the_kernel_gives_the_same_answers(indexes, level):
     assert expected[0].plan == "overfetch"
     with mock.patch.object(kernel, "_lib", kernel.load(level)):
         assert index.most_similar_batch(batch) == expected
+
+
+def test_shards_give_the_very_answers_of_one_index(indexes, sharded, router):
+    whole, local = Index.open(indexes / "shop"), Index.open(sharded / "shop")
+
+    @settings(max_examples=60)
+    @given(queries(ranked=True) | queries() | st.just(Query([COPIES[0]], topn=3)))
+    def check(query):
+        options = vars(query) | {"exact": True, "with_attributes": True}
+        expected = whole.most_similar(**options)
+        for result in (local.most_similar(**options), client.most_similar(**options)):
+            assert result == expected
+            assert vars(result) | {"version": ""} == vars(expected) | {"version": ""}
+
+    with Client(router("shop")) as client:
+        check()

@@ -1,0 +1,28 @@
+"""Options that several commands take, declared once."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+Command: TypeAlias = Callable[..., None]
+
+
+def sharing(make: Callable[..., Any]) -> Callable[[Command], Command]:
+    """A decorator that gives a command the parameters of `make`, and passes it what they make."""
+    shared = inspect.signature(make).parameters
+    arguments = [it for it in shared.values() if it.default is it.empty]
+    options = [it for it in shared.values() if it.default is not it.empty]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(*outer: Any, **values: Any) -> None:
+            command(make(**{name: values.pop(name) for name in shared}), *outer, **values)
+
+        own = list(inspect.signature(command).parameters.values())[1:]
+        parameters = [it.replace(kind=it.KEYWORD_ONLY) for it in (*arguments, *own, *options)]
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {it.name: it.annotation for it in parameters}
+        return run
+
+    return decorate
