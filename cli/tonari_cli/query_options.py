@@ -1,7 +1,5 @@
 """The options that say what a page may hold, which `tonari query` and `tonari bulk` share."""
 
-import functools
-import inspect
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +10,7 @@ from typer import Option
 
 from tonari import IndexInfo, InvalidQueryError
 from tonari.errors import quote, quote_some
+from tonari_cli.options import sharing
 from tonari_cli.targets import read_key_file
 
 Several = list[str] | None
@@ -56,23 +55,7 @@ class QueryOptions:
         return same | changed
 
 
-def with_query_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Spreads a command's parameter `options` into the fields of `QueryOptions`."""
-    shared = inspect.signature(QueryOptions).parameters
-
-    @functools.wraps(command)
-    def run(*first: Any, **values: Any) -> None:
-        options = QueryOptions(**{name: values.pop(name) for name in shared})
-        command(*first, options=options, **values)
-
-    parameters = [
-        it.replace(kind=it.KEYWORD_ONLY)
-        for name, own in inspect.signature(command).parameters.items()
-        for it in (shared.values() if name == "options" else [own])
-    ]
-    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    run.__annotations__ = {it.name: it.annotation for it in parameters}
-    return run
+with_query_options = sharing(QueryOptions)
 
 
 def parse_where(texts: list[str], types: dict[str, str]) -> dict[str, Any]:

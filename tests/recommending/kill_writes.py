@@ -4,7 +4,6 @@ python -m tests.recommending.kill_writes [--kills 200] [--seed 0]
 """
 
 import argparse
-import itertools
 import random
 import tempfile
 import time
@@ -67,7 +66,7 @@ def kill_writes(folder, kills, seed):
     for name in SETS:
         Index.open(shop).update_set(name)
     writers, bystander = [Writer(name, seed) for name in SETS], None
-    for number in itertools.count():
+    for number in range(kills + 1):
         # One worker, so that the process killed is the one that writes.
         with (
             Server(shop, "--workers", 1) as server,
@@ -76,7 +75,7 @@ def kill_writes(folder, kills, seed):
         ):
             tally["unanswered but made"] += sum(it.check(client, bystander) for it in writers)
             if number == kills:
-                return tally | Counter(acknowledged=sum(it.changes for it in writers))
+                break
             # Half of the time another process has the file open, and catches up from its log.
             # Otherwise the next server has to recover the file.
             bystander = bystander or Index.open(shop) if number % 4 > 1 else None
@@ -92,6 +91,7 @@ def kill_writes(folder, kills, seed):
             for it in running:
                 it.result()
             tally["kills"] += 1
+    return tally | Counter(acknowledged=sum(it.changes for it in writers))
 
 
 if __name__ == "__main__":
