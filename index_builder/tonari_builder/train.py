@@ -49,7 +49,7 @@ def new_index(dimensions: int, lists: int) -> Any:
     )
     index.by_residual = True
     index.cp.spherical = False
-    index.cp.min_points_per_centroid = 1
+    index.cp.min_points_per_centroid = index.pq.cp.min_points_per_centroid = 1
     return index
 
 

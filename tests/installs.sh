@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Installs the committed tree in each way that a user would, outside the checkout, and uses it.
+set -euo pipefail
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'kill ${server:-} 2>/dev/null || true; rm -rf "$work"' EXIT
+cd "$work"
+for name in git wheel client; do python3 -m venv $name; done
+
+# The machine's own compiler must not be needed.
+export CC=false CXX=false
+git/bin/pip install --quiet "git+file://$checkout"
+git/bin/tonari demo
+
+git clone --quiet "$checkout" source
+wheel/bin/pip wheel --quiet --no-deps --wheel-dir dist ./source
+wheel/bin/pip install --quiet dist/tonari-*.whl
+wheel/bin/tonari demo
+
+client/bin/pip install --quiet "git+file://$checkout#subdirectory=client"
+if client/bin/pip list | grep -i -e faiss -e gensim; then exit 1; fi
+wheel/bin/tonari serve source/tests/stored/format-1/plain --listen 127.0.0.1:0 2>server.log &
+server=$!
+until grep -q Serving server.log; do kill -0 $server; sleep 0.1; done
+client/bin/python - "$(awk '/Serving/ {print $NF}' server.log)" <<'PYTHON'
+import sys
+from tonari import Client
+
+with Client(sys.argv[1]) as client:
+    first, second = client.most_similar("k1", topn=2)
+    assert client.most_similar("k1", topn=1, exclude=first[0]) == [second]
+PYTHON
+echo "Every kind of install works."
