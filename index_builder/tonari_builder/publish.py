@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from tonari.errors import DamagedIndexError, TonariError, quote_some
 from tonari_builder.errors import BuildError
 from tonari_index.directory import POINTER, VERSION_NAME, VERSIONS, Directory
-from tonari_index.files import REMEDY, fingerprint
+from tonari_index.files import REMEDY, Files, fingerprint
 from tonari_index.index import open_version
 from tonari_index.manifest import Manifest
 from tonari_index.sets import SETS_FILE, open_store
@@ -57,6 +57,7 @@ def staging(directory: Directory) -> Iterator[Path]:
 def publish(directory: Directory, folder: Path, manifest: Manifest, keep: int) -> str:
     """Makes the staged folder the current version, and returns its name."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    _refuse_short_arrays(paths)
     files = {path.relative_to(folder).as_posix(): fingerprint(path) for path in paths}
     checksum = replace(manifest, files=files).write(folder)
     number = max((int(name.partition("-")[0]) for name in _stored(directory)), default=0) + 1
@@ -119,6 +120,16 @@ def _refuse_other_contents(directory: Directory) -> None:
             f"{path} is not an index, and holds {quote_some(sorted(others))}. "
             f"Name a new or empty folder."
         )
+
+
+def _refuse_short_arrays(paths: list[Path]) -> None:
+    """`numpy.save` says nothing if the disk fills during its last block."""
+    for path in paths:
+        try:
+            if path.suffix == ".npy":
+                Files(path.parent).array(path.name)
+        except ValueError:
+            raise OSError(f"{path.name} was cut short, so the disk is full") from None
 
 
 def _history(directory: Directory) -> list[str]:
