@@ -33,6 +33,9 @@ class Measured:
     p99_ms: float
     exact_ms: float
     plans: dict[str, int]
+    worst_recall: float
+    worst_inputs: list[str]
+    """The input keys of the query with the lowest recall."""
 
 
 class Validation:
@@ -50,7 +53,8 @@ class Validation:
         milliseconds = [1e3 * seconds for _, seconds in timed]
         exact = [1e3 * seconds for _, seconds in self._ask(cases[:TIMED_EXACTLY], exact=True)]
         pages = [(case, result) for case, (result, _) in zip(cases, timed, strict=True)]
-        recall = fmean(case.recall(score for _, score in result) for case, result in pages)
+        recalls = [case.recall(score for _, score in result) for case, result in pages]
+        recall, worst = fmean(recalls), cases[recalls.index(min(recalls))]
         broken = sum(self._is_broken(case, result) for case, result in pages)
         plans = [result.plan for result, _ in timed]
         return Measured(
@@ -64,6 +68,8 @@ class Validation:
             p99_ms=float(np.quantile(milliseconds, 0.99)),
             exact_ms=fmean(exact),
             plans={plan: plans.count(plan) for plan in sorted(set(plans))},
+            worst_recall=min(recalls),
+            worst_inputs=self._keys[[*worst.positive, *worst.negative]].tolist(),
         )
 
     def _anchors(self, count: int) -> Rows:
