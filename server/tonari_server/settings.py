@@ -1,12 +1,10 @@
 """What a server is told. Each field is an option of `tonari serve` or `tonari route`."""
 
 import json
-import math
 from dataclasses import asdict, dataclass, field
 from typing import Self
 
 from tonari.client import DEFAULT_ADDRESS
-from tonari.errors import SettingsError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,11 +65,6 @@ class Settings:
     log_json: bool = False
     limits: Limits = Limits()
     access: Access = field(default_factory=Access)
-
-    def __post_init__(self) -> None:
-        # NaN passes any check of a range.
-        if math.isnan(self.grace + self.recall_cpu + self.limits.max_wait):
-            raise SettingsError("--grace, --recall-cpu and --max-wait take numbers, not NaN.")
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
