@@ -1,0 +1,135 @@
+"""Requests made at random from the wire contract, and their bytes cut and garbled."""
+
+import math
+from collections import Counter
+
+import grpc
+from google.protobuf.descriptor import FieldDescriptor as Field
+
+from tests.faults.indexes import with_everything
+from tests.programs import Server
+from tests.server import probes
+from tonari.v1 import search_pb2 as pb
+
+DIMENSIONS = 16
+ALLOWED = {"OK", "INVALID_ARGUMENT", "NOT_FOUND", "FAILED_PRECONDITION"}
+
+NUMBERS = [0, 1, -1, 0.5, 1e-45, 1e-320, 3e38, -3e38, 1e308, math.nan, math.inf, -math.inf]
+COUNTS = [0, 1, 2, 5, 1_000, 1_499, 1_501, -1, 2**31 - 1, -(2**31)]
+ODD_TEXTS = [
+    "",
+    " ",
+    "\0",
+    "k1\0k2",
+    "\x1b[2J\n",
+    "隣" * 20_000,
+    "ENTITY/a b",
+    "%s{}",
+    "../..",
+    "1-0",
+]
+KEYS = ["k0", "k1", "k2", "k3", "k1499", "first"]
+ATTRIBUTES = ["colour", "price", "new"]
+USUAL_TEXTS = {
+    "index": ["index"],
+    "version": [""],
+    "group_by": ATTRIBUTES,
+    "with_attributes": ATTRIBUTES,
+    **dict.fromkeys(["name", "exclude_sets", "allow_sets"], ("one", "two")),
+}
+# Most requests must get past the first checks to test the later ones.
+USUALLY_SET = {"query", "queries", "positive", "input", "key", "name", "values", "keys", "than"}
+
+
+def _scalar(field, rng):
+    match field.cpp_type:
+        case Field.CPPTYPE_STRING:
+            return rng.choice(
+                USUAL_TEXTS.get(field.name, KEYS) if rng.random() < 0.9 else ODD_TEXTS
+            )
+        case Field.CPPTYPE_BOOL:
+            return True
+        case Field.CPPTYPE_FLOAT | Field.CPPTYPE_DOUBLE:
+            return rng.choice([*NUMBERS, rng.random(), rng.random()])
+        case Field.CPPTYPE_ENUM:
+            return rng.choice([0, 1, 2, 3, 4, -1, 2**31 - 1])
+        case Field.CPPTYPE_INT64:
+            return rng.choice([*COUNTS, 2**63 - 1, -(2**63)])
+    return rng.choice(COUNTS)
+
+
+def _test(rng, depth=0):
+    """A value in `where`."""
+    kind = rng.randrange(4 if depth < 3 else 2)
+    if kind == 2:
+        return [_test(rng, depth + 1) for _ in range(rng.randrange(3))]
+    if kind == 3:
+        return {rng.choice(["in", "not", "gt", "lte", "near"]): _test(rng, depth + 1)}
+    return rng.choice([*NUMBERS, None, True, "c1", "c2", *ODD_TEXTS])
+
+
+def _fill(message, rng):
+    if isinstance(message, pb.Vector):
+        size = rng.choice([DIMENSIONS] * 6 + [0, 1, DIMENSIONS + 1, 5_000])
+        odd, share = rng.choice(NUMBERS), rng.choice([0, 0.1, 1])
+        message.values.extend(odd if rng.random() < share else rng.random() for _ in range(size))
+        return
+    for field in message.DESCRIPTOR.fields:
+        if rng.random() > (0.95 if field.name in USUALLY_SET else 0.15):
+            continue
+        value, count = getattr(message, field.name), rng.choice([1, 1, 1, 2, 4])
+        if field.name == "where":
+            value.update({rng.choice([*ATTRIBUTES, "", "other"]): _test(rng)})
+            if rng.random() < 0.05:
+                # A value with no kind, which JSON cannot write.
+                value.fields["price"].Clear()
+        elif field.is_repeated and field.message_type:
+            for _ in range(count):
+                _fill(value.add(), rng)
+        elif field.is_repeated:
+            value.extend(_scalar(field, rng) for _ in range(count))
+        elif field.message_type:
+            value.SetInParent()
+            _fill(value, rng)
+        else:
+            setattr(message, field.name, _scalar(field, rng))
+
+
+def _request(rpc, rng):
+    message = getattr(pb, rpc.input_type.name)()
+    _fill(message, rng)
+    data = message.SerializeToString()
+    at = rng.randrange(len(data) + 1)
+    garbled = [data[:at], data[:at] + rng.randbytes(1) + data[at + 1 :], rng.randbytes(20), b""]
+    return rng.choice(garbled) if rng.random() < 0.15 else data
+
+
+def _check_pages(rpc, data):
+    reply = getattr(pb, rpc.output_type.name).FromString(data)
+    answers = {"MostSimilar": [reply], "BatchMostSimilar": getattr(reply, "answers", ())}
+    allowed = {grpc.StatusCode[name].value[0] for name in ALLOWED}
+    for answer in answers.get(rpc.name, ()):
+        assert not hasattr(answer, "error") or answer.error.code in allowed, answer.error
+        assert all(math.isfinite(it.score) for it in answer.result.neighbors), "a score is NaN"
+
+
+def run(folder, rng, full):
+    path, codes = with_everything(folder, dimensions=DIMENSIONS), Counter()
+    rpcs = [*probes.SERVICE.methods, *probes.SERVICE.methods[:2] * 5]
+    with Server(path, *probes.METRICS) as server, probes.channel(server.address) as connection:
+        for _ in range(30_000 if full else 1_500):
+            rpc = rng.choice(rpcs)
+            data = _request(rpc, rng)
+            try:
+                _check_pages(rpc, probes.method(connection, rpc.name)(data, timeout=60))
+                code = "OK"
+            except grpc.RpcError as error:
+                code = error.code().name
+            assert code in ALLOWED, f"{rpc.name} gave {code} for {data[:500]}\n{server.log}"
+            codes[code] += 1
+        check = connection.unary_unary("/grpc.health.v1.Health/Check")
+        assert probes.status(check, b"\xff") == "INVALID_ARGUMENT"
+        assert server.process.poll() is None, server.log
+        assert all(" info [" in line for line in server.log.splitlines()), server.log
+    yield f"{codes.total():,} requests: {dict(codes)}"
+    assert codes["OK"] > codes.total() / 10, "too few requests got past the first checks"
