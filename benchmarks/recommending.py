@@ -2,13 +2,13 @@
 
     python benchmarks/recommending.py filters INDEX_DIR --where JSON [--sets LOCATION]
     python benchmarks/recommending.py bulk INDEX_DIR
-    python benchmarks/recommending.py memory INDEX_DIR
 
 Each figure is a ratio from one run. Memory is read from /proc, so that part needs Linux.
 """
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
@@ -23,6 +23,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from threadpoolctl import threadpool_limits
 
 from tonari import Client, Query
 from tonari.keyed_vectors import BlockingKeyedVectors
@@ -31,7 +32,7 @@ from tonari_index import Index
 TONARI = [sys.executable, "-m", "tonari_cli"]
 SET_NAME, SET_SIZE = "benchmark", 100_000
 ROUNDS, QUERIES_PER_ROUND, CHANGES = 10, 200, 50
-GENSIM_QUERIES, RECALL_QUERIES = 300, 1_000
+GENSIM_QUERIES, RECALL_QUERIES = 150, 2_000
 TOPN, TIE = 10, 1e-6
 
 rng = np.random.default_rng()
@@ -102,33 +103,45 @@ def bulk(index_dir: str) -> None:
     theirs.fill_norms()
     keys = [key for key, norm in zip(keys, theirs.norms, strict=True) if norm]
 
-    def time_gensim() -> float:
+    def time_gensim() -> list[float]:
+        """A key's time on the clock with every core, and its processor time with one."""
         asked = sample(keys, GENSIM_QUERIES)
-        return float(np.mean([seconds(theirs.most_similar, key, topn=TOPN) for key in asked]))
+        clock = sum(seconds(theirs.most_similar, key, topn=TOPN) for key in asked)
+        with threadpool_limits(1):
+            start = time.thread_time()
+            for key in asked:
+                theirs.most_similar(key, topn=TOPN)
+            return [clock / len(asked), (time.thread_time() - start) / len(asked)]
 
     with tempfile.TemporaryDirectory() as folder:
         output, before = Path(folder, "out.parquet"), time_gensim()
-        whole = seconds(subprocess.run, [*TONARI, "bulk", index_dir, output], check=True)
-        gensim, ours = (before + time_gensim()) / 2, whole / len(keys)
+        ours, held = run_bulk(index_dir, output)
+        gensim = np.mean([before, time_gensim()], axis=0)
         asked = sample(keys, RECALL_QUERIES)
         rows = pq.read_table(output, filters=pc.field("query").isin(asked)).to_pylist()
     truths = index.most_similar_batch(Query(key, topn=TOPN, exact=True) for key in asked)
     floors = {key: truth[-1][1] - TIE for key, truth in zip(asked, truths, strict=True)}
     recall = sum(row["score"] >= floors[row["query"]] for row in rows) / sum(map(len, truths))
-    print(f"gensim {gensim * 1e6:,.0f} us a key; tonari bulk {ours * 1e6:,.1f} us ({whole:.1f} s)")
-    print(f"{gensim / ours:.0f}x as fast, at recall {recall:.3f}")
+    for name, slow, whole in zip(("Clock", "Processor"), gensim, ours, strict=True):
+        fast = whole / len(keys)
+        print(f"{name} time a key: gensim {slow * 1e6:,.0f} us, ", end="")
+        print(f"tonari bulk {fast * 1e6:,.0f} us ({whole:.1f} s in all): {slow / fast:.0f}x")
+    print(f"Recall: {recall:.3f}")
+    peaks = (f"{max(part, default=0):.0f}" for part in np.array_split(held, 5))
+    print("Most MB held in each fifth of the job, without mapped files:", *peaks)
 
 
-def memory(index_dir: str) -> None:
-    """The most that the job's processes held between them in each fifth of its time."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [*TONARI, "bulk", index_dir, f"{folder}/out.parquet"]
-        with subprocess.Popen(command) as job:
-            held = []
-            while job.poll() is None:
-                held.append(private_megabytes(job.pid))
-                time.sleep(0.1)
-    print("MB, without mapped files:", *(f"{max(it):.0f}" for it in np.array_split(held, 5)))
+def run_bulk(index_dir: str, output: Path) -> tuple[list[float], list[float]]:
+    """The whole command's clock and processor time, and samples of its processes' memory."""
+    start, held = os.times(), []
+    with subprocess.Popen([*TONARI, "bulk", index_dir, output]) as job:
+        while job.poll() is None:
+            held.append(private_megabytes(job.pid))
+            time.sleep(0.1)
+    if job.returncode:
+        sys.exit(job.returncode)
+    _, _, user, system, clock = np.subtract(os.times(), start)
+    return [clock, user + system], held
 
 
 def private_megabytes(pid: int) -> float:
@@ -144,7 +157,7 @@ def private_megabytes(pid: int) -> float:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     commands = parser.add_subparsers(required=True)
-    for function in (filters, bulk, memory):
+    for function in (filters, bulk):
         options = commands.add_parser(function.__name__)
         options.set_defaults(run=function)
         options.add_argument("index_dir")

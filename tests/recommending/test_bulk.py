@@ -2,8 +2,10 @@
 
 import csv
 import json
+import resource
 import signal
 import subprocess
+import sys
 from concurrent.futures import Future
 from contextlib import nullcontext
 from types import SimpleNamespace
@@ -77,14 +79,14 @@ def bulk(shop, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
 
-    def run(*arguments, histories=None, name="h.csv"):
+    def run(*arguments, histories=None, name="h.csv", index=shop):
         if isinstance(histories, pd.DataFrame):
             histories.to_parquet(name := "h.parquet")
         elif histories is not None:
             data = histories if isinstance(histories, bytes) else histories.encode()
             (tmp_path / name).write_bytes(data)
         more = [] if histories is None else ["--histories", name]
-        command = ["bulk", str(shop), *map(str, arguments), *more]
+        command = ["bulk", str(index), *map(str, arguments), *more]
         done = CliRunner().invoke(app, command, catch_exceptions=False)
         assert done.exit_code == 0, done.output
         return SimpleNamespace(rows=read(tmp_path / arguments[0]), out=done.stdout, err=done.stderr)
@@ -196,6 +198,26 @@ def test_a_refusal_leaves_the_last_output(bulk, tmp_path, arguments, histories, 
         bulk(*arguments, histories=histories)
     assert (tmp_path / "o.csv").read_text() == "yesterday's"
     assert not list(tmp_path.glob(".*"))
+
+
+def test_a_sharded_index_gives_the_same_rows(bulk, tmp_path):
+    build(VECTORS, tmp_path / "shards", keys=KEYS, shards=2)
+    assert bulk("o.csv", index="shards").rows == expected({key: [key] for key in KEYS})
+    assert bulk("o.csv", index="shards", histories=CLEAN).rows == expected(HISTORIES)
+
+
+@pytest.mark.parametrize("name", ["o.parquet", "o.csv", "o.jsonl"])
+def test_a_full_disk_is_a_message(bulk, tmp_path, monkeypatch, name):
+    # Under the limit, an import would leave truncated bytecode behind.
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1_000, limits[1]))
+    try:
+        with pytest.raises(TonariError, match=f"Cannot write {name}: File too large"):
+            bulk(name)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
 
 
 class Lazy:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -58,6 +59,17 @@ def test_a_server_that_cannot_write_serves_and_follows_those_who_can(shop, monke
             assert members(it, "s") == set(KEYS[:count])
         with pytest.raises(SetStoreError, match="read-only"):
             it.delete_set("s")
+
+
+def test_writers_on_two_workers_lose_nothing_from_the_first_change(shop):
+    def write(keys):
+        with Client(server.address, timeout=60) as client:
+            return [client.update_set("s", add=key) for key in keys]
+
+    with Server(shop, "--workers", 2) as server, ThreadPoolExecutor(12) as pool:
+        sizes = pool.map(write, [KEYS[start::12] for start in range(12)])
+        assert sorted(size for some in sizes for size in some) == list(range(1, len(KEYS) + 1))
+    assert members(Index.open(shop), "s") == set(KEYS)
 
 
 def test_reading_makes_no_file(shop):
