@@ -80,6 +80,15 @@ def ingest_opened(
     )
 
 
+def check_rows(name: str, before: int, chunk: Chunk, drop_invalid: bool) -> None:
+    """Raises what `ingest` would, for rows that are about to lose their place in the source."""
+    rows = _Rows(name, drop_invalid)
+    rows.read = before
+    rows.check_keys(chunk.keys)
+    if not drop_invalid and (invalid := ~np.isfinite(chunk.vectors).all(axis=1)).any():
+        rows.reject_invalid(chunk.keys, invalid)
+
+
 class _Rows:
     """Decides which rows enter the index, and keeps account of the others."""
 
@@ -92,11 +101,11 @@ class _Rows:
         self.dimensions = 0
 
     def admit(self, chunk: Chunk) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-        self._check_keys(chunk.keys)
+        self.check_keys(chunk.keys)
         vectors, norms = _normalise(chunk.vectors)
         keep = np.isfinite(norms)
         if not keep.all():
-            self._reject_invalid(chunk.keys, ~keep)
+            self.reject_invalid(chunk.keys, ~keep)
         for row, key in compress(enumerate(chunk.keys), keep.tolist()):
             if key in self.keys:
                 keep[row] = False
@@ -127,7 +136,7 @@ class _Rows:
             *self._zero.notes("Kept {} of zeros, which no query returns"),
         ]
 
-    def _reject_invalid(self, keys: Sequence[str], invalid: NDArray[np.bool_]) -> None:
+    def reject_invalid(self, keys: Sequence[str], invalid: NDArray[np.bool_]) -> None:
         first = int(invalid.argmax())
         if not self._drop_invalid:
             raise SourceError(
@@ -137,7 +146,7 @@ class _Rows:
             )
         self._invalid.add(list(compress(keys, invalid)))
 
-    def _check_keys(self, keys: Sequence[str]) -> None:
+    def check_keys(self, keys: Sequence[str]) -> None:
         for row, key in enumerate(keys, self.read + 1):
             try:
                 if len(key.encode()) <= MAX_KEY_BYTES:

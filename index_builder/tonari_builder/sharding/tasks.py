@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari_builder.errors import BuildError
-from tonari_builder.ingest import ingest_opened
+from tonari_builder.ingest import check_rows, ingest_opened
 from tonari_builder.items import source_columns
 from tonari_builder.progress import silently
 from tonari_builder.sources import ReadOptions, open_source
@@ -65,6 +65,7 @@ def split(work: Path, options: ReadOptions, shards: int, source: object) -> Piec
         # These pickles pass between this build's own tasks, and are gone before it is published.
         files = [stack.enter_context((folder / str(it)).open("wb")) for it in range(shards)]
         for chunk in stack.enter_context(closing(opened.chunks)):
+            check_rows(opened.name, rows, chunk, options.drop_invalid)
             owners = np.array([owner(key, shards) for key in chunk.keys])
             for shard in np.unique(owners).tolist():
                 own = np.flatnonzero(owners == shard)
