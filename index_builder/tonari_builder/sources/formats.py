@@ -90,9 +90,11 @@ def parts_of(source: object, options: ReadOptions) -> Sequence[object]:
         return [source]
     _file_format(Path(source), options)
     require("pyarrow", "tables")
-    from tonari_builder.sources.table_files import parquet_parts
+    from tonari_builder.sources.table_files import have_same_columns, parquet_parts
 
-    return parquet_parts(Path(source).absolute())
+    parts = parquet_parts(Path(source).absolute())
+    # Otherwise each part would choose its own columns, or order its dimensions differently.
+    return parts if have_same_columns(parts) else [source]
 
 
 def takes_encoding(source: object, options: ReadOptions) -> bool:

@@ -93,6 +93,14 @@ def parquet_parts(path: Path) -> list[Path]:
     return sorted(parts, key=lambda part: re.sub(r"\d+", lambda n: n[0].zfill(20), str(part)))
 
 
+def have_same_columns(parts: Sequence[Path]) -> bool:
+    try:
+        return len({tuple(pq.read_schema(part).names) for part in parts}) == 1
+    except (pa.ArrowException, OSError, UnicodeError):
+        # Reading the parts in turn then says which is at fault.
+        return False
+
+
 def _batch_rows(metadata: Any, part: Path) -> int:
     _check_width(metadata.num_columns, part.name)
     widest = 1
