@@ -80,7 +80,7 @@ class Answers:
     def _batch(self, rpc: Rpc, served: Served, message: Any, size: int) -> Work:
         # Reading a batch is work too, which must neither hold up the loop nor precede a refusal.
         searcher, gauge = served.current
-        yield _lane(searcher, gauge.unread_batch(len(message.queries)), size)
+        yield (read_in := _lane(searcher, gauge.unread_batch(len(message.queries)), size))
         queries: list[Request | TonariError] = rpc.read_call(message)
         version = next((it.version for it in queries if isinstance(it, Request) and it.version), "")
         try:
@@ -99,7 +99,9 @@ class Answers:
         gauge.batch(requests, sum(works))
         lane, replies = _lane(searcher, sum(works), size, any(map(_names_sets, requests))), []
         for start, end in _steps(works, MOST_IN_STEP / searcher.manifest.dimensions):
-            yield lane
+            # A turn spent only on reading would let a call in, to wait all over again.
+            if start or lane != read_in:
+                yield lane
             requests = [it for it in queries[start:end] if isinstance(it, Request)]
             found = searcher.search_batch(requests)
             for request, answer in zip(requests, found, strict=True):

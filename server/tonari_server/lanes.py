@@ -22,11 +22,13 @@ QUICK, SHORT, LONG, WRITES = "quick", "short", "long", "writes"
 
 # If quick calls turn out to average more than this, they go to the short lane until that falls.
 MOST_SECONDS_ON_LOOP = 0.0007
-SMOOTHING = 0.05
+SMOOTHING, CALL_SMOOTHING = 0.05, 0.25
 # The queue is also bounded by the bytes of the requests in it, as a multiple of the largest.
 QUEUED_MESSAGES = 4
 # If calls waited until their deadlines, each would expire just after its work had begun.
 MOST_OF_DEADLINE = 0.5
+# This many calls may take turns however long each is. Past it, a wait is reckoned in whole calls.
+FEWEST_SHARING = 4
 _WAIT_LIMITS = "(--max-wait, or half its timeout)"
 
 
@@ -34,7 +36,13 @@ class _Lane:
     def __init__(self, name: str) -> None:
         self.thread = ThreadPoolExecutor(1, name)
         self.calls = self.bytes = 0
-        self.step_seconds, self.running = 0.0, False
+        self.running, self.steps = False, 0
+        self.step_seconds, self.steps_per_call = 0.0, 1.0
+
+    def leave(self, size: int, steps: int) -> None:
+        self.calls, self.bytes = self.calls - 1, self.bytes - size
+        if steps:
+            self.steps_per_call += CALL_SMOOTHING * (steps - self.steps_per_call)
 
 
 class Lanes:
@@ -45,7 +53,7 @@ class Lanes:
 
     async def run(self, work: Work, size: int) -> bytes:
         """When a deadline passes gRPC cancels this, and a step that has not begun is dropped."""
-        step, lane = _advance(work), None
+        step, lane, steps = _advance(work), None, 0
         task: Future[str | bytes] | None = None
         try:
             while isinstance(step, str):
@@ -56,14 +64,15 @@ class Lanes:
                 if wanted is not lane:
                     patience = self._admit(wanted, size)
                     if lane:
-                        lane.calls, lane.bytes = lane.calls - 1, lane.bytes - size
-                    lane = wanted
+                        lane.leave(size, steps)
+                    lane, steps = wanted, 0
                     lane.calls, lane.bytes = lane.calls + 1, lane.bytes + size
                 task = wanted.thread.submit(self._in_lane, wanted, work, step)
                 step = await _outcome(task, patience)
+                steps += 1
         finally:
             if lane:
-                lane.calls, lane.bytes = lane.calls - 1, lane.bytes - size
+                lane.leave(size, steps)
             # A dropped step stays in the thread's queue for a while, and must not keep its request.
             if task is None or task.cancel() or task.done():
                 work.close()
@@ -80,8 +89,9 @@ class Lanes:
         try:
             return self._quickly(work) if step == QUICK else _advance(work)
         finally:
-            lane.running = False
-            lane.step_seconds += SMOOTHING * (time.monotonic() - start - lane.step_seconds)
+            lane.running, lane.steps = False, lane.steps + 1
+            weight = max(1 / lane.steps, SMOOTHING)
+            lane.step_seconds += weight * (time.monotonic() - start - lane.step_seconds)
 
     def _admit(self, lane: _Lane, size: int) -> float | None:
         """Returns how long the call may wait for its first turn; `None` if the lane is idle."""
@@ -91,7 +101,8 @@ class Lanes:
         patience = min(limits.max_wait, seconds_left() * MOST_OF_DEADLINE)
         if lane.calls >= limits.max_queued:
             raise _overloaded(f"{lane.calls:,} calls are waiting (--max-queued)")
-        if (wait := lane.calls * lane.step_seconds) > patience:
+        steps = lane.calls * (lane.steps_per_call if lane.calls >= FEWEST_SHARING else 1)
+        if (wait := steps * lane.step_seconds) > patience:
             raise _overloaded(f"the call would wait about {wait:.2g} s {_WAIT_LIMITS}")
         if lane.bytes + size > QUEUED_MESSAGES * limits.max_message_mb << 20:
             raise _overloaded(
