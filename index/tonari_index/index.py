@@ -69,7 +69,9 @@ def verify(path: str | os.PathLike[str], version: str | None = None) -> tuple[st
 
     def check(version: str) -> tuple[str, int]:
         files = directory.manifest(version).files
-        Files(directory.folder(version), files)
+        # One at a time, since many shards have more files than a process may keep open.
+        for name, expected in files.items():
+            Files(directory.folder(version), {name: expected})
         return version, len(files) + 1
 
     return check(version) if version else directory.with_current(check)

@@ -79,7 +79,9 @@ def rollback(path: str | os.PathLike[str]) -> str:
         with FileLock(directory.path / POINTER_LOCK):
             if not (earlier := directory.history()[1:]):
                 raise BuildError(f"{directory.path} holds no earlier version to return to.")
-            open_version(directory, earlier[0], open_store(directory, None))
+            # One shard at a time, since all of them need not fit this machine.
+            for shard in range(len(directory.manifest(earlier[0]).shards)) or [None]:
+                open_version(directory, earlier[0], open_store(directory, None), shard)
             _point_to(directory, earlier)
     except DamagedIndexError as error:
         fault = str(error).removesuffix(f" {REMEDY}")
