@@ -1,5 +1,6 @@
 """The indexes that a server has open, and their swaps to newly published versions."""
 
+import math
 import threading
 import time
 from collections.abc import Sequence
@@ -49,7 +50,12 @@ class Served:
         current = self.current
         if not version or version == current.searcher.version:
             return current
-        return self._retired.get(version, (None,))[0]
+        retired = self._retired
+        opened = retired.get(version, (None,))[0]
+        if opened and self._settings.shard is not None:
+            # A router stays on a version until every shard has the next, however long that takes.
+            retired[version] = opened, time.monotonic() + self._settings.grace
+        return opened
 
     def catch_up_with(self, version: str) -> Open:
         """Another worker may have answered from a version that this one has not opened."""
@@ -57,9 +63,12 @@ class Served:
         with self._lock, suppress(TonariError, OSError):
             # A worker misses one that was replaced at once, or before the worker started.
             left = self._directory.last_change() + self._settings.grace - time.time()
+            if self._settings.shard is not None and version in self._directory.history():
+                left = math.inf
             missed = left > 0 and version != self._failed_version and not self.if_open(version)
             if missed and VERSION_NAME.fullmatch(version):
-                self._retire(self._open(version), min(left, self._settings.grace))
+                self._retire(late := self._open(version), min(left, self._settings.grace))
+                return late
         if opened := self.if_open(version):
             return opened
         raise unknown_version(version, self.name, self.current.searcher.version)

@@ -1,218 +1,160 @@
 """A stateless router: the same service, answered by asking shard servers."""
 
 import asyncio
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
 from tonari.calls import Answer
 from tonari.errors import (
-    InvalidQueryError,
     OverloadedError,
     TonariError,
     UnknownIndexError,
-    UnknownSetError,
     UnknownVersionError,
     quote,
 )
-from tonari.remote import DEFAULT_TIMEOUT, AwaitingRemote
 from tonari.request import Request
-from tonari.result import IndexInfo
-from tonari.steps import Awaiting
-from tonari.tls import Tls
+from tonari.result import Result
 from tonari.wire.rpcs import Rpc
-from tonari_index.shards.search import Shards, is_outage
+from tonari_index.shards.search import is_outage
 from tonari_server.answers import parse
-from tonari_server.catalog import WATCH_EVERY, shard_name
 from tonari_server.deadlines import seconds_left
-from tonari_server.lanes import QUEUED_MESSAGES
+from tonari_server.lanes import MOST_OF_DEADLINE, QUEUED_MESSAGES
 from tonari_server.limits import Gauge
-from tonari_server.logs import log
 from tonari_server.metrics import Metrics
 from tonari_server.service import MOST_PENDING
 from tonari_server.settings import Route, Settings
+from tonari_server.upstream import RemoteShards, Upstream
 
-INFO_SECONDS = 2.0
-# A silent shard is given up on a little before the caller's deadline, so that the error can name
-# it. With allow_partial it gets only a part, since the other shards must then still be asked.
-SHARE_OF_DEADLINE, SHARE_IN_A_HURRY = 0.9, 0.4
 # A query is split and merged in Python on the loop, so a batch lets other calls in between steps.
 QUERIES_PER_STEP = 128
 
 
-class RemoteShards(Shards, Awaiting):
-    def __init__(self, remotes: list[AwaitingRemote], info: IndexInfo) -> None:
-        super().__init__(info)
-        self._remotes = remotes
-
-    async def _ask(
-        self, method: str, by_shard: Mapping[int, Any], hurry: bool = False
-    ) -> dict[int, Any]:
-        share = SHARE_IN_A_HURRY if hurry else SHARE_OF_DEADLINE
-        left = seconds_left()
-        timeout = max(DEFAULT_TIMEOUT if left == float("inf") else left, 1e-3) * share
-        return await _fan_out(self._remotes, method, by_shard, timeout)
-
-
-async def _fan_out(
-    remotes: list[AwaitingRemote], method: str, by_shard: Mapping[int, Any], timeout: float
-) -> dict[int, Any]:
-    async def ask(shard: int) -> Any:
-        try:
-            return await getattr(remotes[shard], method)(by_shard[shard], timeout)
-        except (InvalidQueryError, UnknownSetError) as error:
-            return error
-        except TonariError as error:
-            return type(error)(f"Shard {shard} did not answer. {error}")
-
-    shards = list(by_shard)
-    answers = await asyncio.gather(*map(ask, shards)) if len(shards) != 1 else [await ask(*shards)]
-    for answer in answers:
-        if isinstance(answer, TonariError) and not is_outage(answer):
-            raise answer
-    return dict(zip(shards, answers, strict=True))
-
-
-class _Version(NamedTuple):
-    info: IndexInfo
-    shards: RemoteShards
-    gauge: Gauge
-
-
 class Router:
     def __init__(self, settings: Settings, route: Route, metrics: Metrics, worker: int) -> None:
-        self._settings, self._metrics, self._worker = settings, metrics, worker
-        files = Tls(route.ca, route.cert, route.cert_key)
-        tls, count = route.tls if files == Tls() else files, len(route.shards)
-        self._remotes = [
-            # No patience: a shard's other replicas are tried, but a dead shard is not waited for.
-            AwaitingRemote(
-                replicas,
-                shard_name(route.index or "", it, count),
-                INFO_SECONDS,
-                route.token,
-                tls,
-                0,
-            )
-            for it, replicas in enumerate(route.shards)
-        ]
-        self._current: _Version | None = None
+        self._limits, self._metrics = settings.limits, metrics
+        self._workers, self._worker = settings.workers, worker
+        self._upstream = Upstream(route, metrics)
         self._calls = self._bytes = 0
         # Calls wait here, so that a burst is not shed by the shards.
         self._turn = asyncio.Semaphore(max(settings.limits.max_queued // 2, 1))
 
     async def start(self) -> None:
-        """Shards that are down may come later, but any that answers must be the one expected."""
-        try:
-            await self._refresh()
-        except TonariError as error:
-            if not is_outage(error):
-                raise
-        self._watcher = asyncio.create_task(self._watch())
+        await self._upstream.start()
 
     async def __call__(self, rpc: Rpc, data: bytes) -> bytes:
-        most_bytes = QUEUED_MESSAGES * self._settings.limits.max_message_mb << 20
+        most_bytes = QUEUED_MESSAGES * self._limits.max_message_mb << 20
         if self._calls >= MOST_PENDING or self._bytes + len(data) > most_bytes:
             raise OverloadedError("The router is overloaded. Try again later.")
         self._calls, self._bytes = self._calls + 1, self._bytes + len(data)
         try:
-            async with self._turn:
+            await self._take_turn()
+            try:
                 reply = await self._reply(rpc, parse(rpc, data))
+            finally:
+                self._turn.release()
         finally:
             self._calls, self._bytes = self._calls - 1, self._bytes - len(data)
         return reply.SerializeToString()  # type: ignore[no-any-return]
 
+    async def _take_turn(self) -> None:
+        if not self._turn.locked():
+            await self._turn.acquire()
+            return
+        patience = min(self._limits.max_wait, seconds_left() * MOST_OF_DEADLINE)
+        try:
+            async with asyncio.timeout(patience):
+                await self._turn.acquire()
+        except TimeoutError:
+            raise OverloadedError(
+                f"The router is overloaded: the call waited {patience:.2g} s (--max-wait, or half "
+                f"its timeout). Try again later."
+            ) from None
+
     async def _reply(self, rpc: Rpc, message: Any) -> Any:
-        current = self._current or await self._refresh()
-        if message.index not in ("", current.info.name):
+        current = self._upstream.current or await self._upstream.refresh()
+        if message.index not in ("", current.name):
             raise UnknownIndexError(
-                f"There is no index {quote(message.index)}. "
-                f"This router has {quote(current.info.name)}."
+                f"There is no index {quote(message.index)}. This router has {quote(current.name)}."
             )
-        if rpc.method == "search_batch":
-            current.gauge.unread_batch(len(message.queries))
+        is_batch = rpc.method == "search_batch"
+        if is_batch:
+            self._gauge(current).unread_batch(len(message.queries))
         elif rpc.method == "search":
-            current.gauge.unread_query(message.query)
+            self._gauge(current).unread_query(message.query)
         call = rpc.read_call(message)
-        calls = call if rpc.method == "search_batch" else [call]
-        pinned = next(filter(None, (getattr(it, "version", "") for it in calls)), "")
-        answer = await self._answer(rpc, call, self._pinned(current, pinned))
-        answers = answer if rpc.method == "search_batch" else [answer]
-        if not pinned and any(isinstance(it, UnknownVersionError) for it in answers):
-            # The shards moved on before we noticed.
-            answer = await self._answer(rpc, call, await self._refresh())
-        if isinstance(answer, TonariError):
-            raise answer
-        if rpc.method.startswith("search"):
-            for it in answer if rpc.method == "search_batch" else [answer]:
-                self._metrics.answered(current.info.name, it)
-        reply = rpc.write_reply(answer)
+        asked = (getattr(it, "version", "") for it in (call if is_batch else [call]))
+        if version := next(filter(None, asked), ""):
+            answers = await self._from_pinned(rpc, call, current, version)
+        else:
+            answers = await self._from_one_version(rpc, call, current)
+        if not is_batch and isinstance(answers[0], TonariError):
+            raise answers[0]
+        for answer in answers if rpc.method.startswith("search") else ():
+            self._metrics.answered(current.name, answer)
+        reply = rpc.write_reply(answers if is_batch else answers[0])
         if rpc.method == "info":
-            reply.workers, reply.worker = self._settings.workers, self._worker
+            reply.workers, reply.worker = self._workers, self._worker
         return reply
 
-    async def _answer(self, rpc: Rpc, call: Any, version: _Version) -> Any:
-        """Or its error."""
+    async def _from_pinned(
+        self, rpc: Rpc, call: Any, current: RemoteShards, version: str
+    ) -> list[Any]:
+        with suppress(UnknownVersionError):
+            answers = await self._answers(rpc, call, await self._upstream.pinned(version))
+            if not _lacks_version(answers) or any(isinstance(it, Result) for it in answers):
+                return answers
+        # Each query that names the missing version now fails alone.
+        return await self._answers(rpc, call, current)
+
+    async def _from_one_version(self, rpc: Rpc, call: Any, current: RemoteShards) -> list[Any]:
+        answers = await self._answers(rpc, call, current)
+        if _lacks_version(answers):
+            # The shards moved on before we noticed, or one replica has not yet been given it.
+            others = await self._upstream.refresh(), self._upstream.previous
+            for other in others:
+                if other and other is not current and _lacks_version(answers):
+                    answers = await self._answers(rpc, call, other)
+        return answers
+
+    async def _answers(self, rpc: Rpc, call: Any, shards: RemoteShards) -> list[Any]:
+        """One for each query of a batch, or else one."""
+        gauge = self._gauge(shards)
         try:
             if rpc.method == "search_batch":
-                return await _batch(call, version)
-            version.gauge.query(call) if rpc.method == "search" else version.gauge.other(call)
-            return await getattr(version.shards, rpc.method)(call)
+                return await _batch(call, shards, gauge)
+            gauge.query(call) if rpc.method == "search" else gauge.other(call)
+            return [await getattr(shards, rpc.method)(call)]
         except UnknownVersionError as error:
-            return [error] * len(call) if rpc.method == "search_batch" else error
+            return [error] * (len(call) if rpc.method == "search_batch" else 1)
 
-    def _pinned(self, current: _Version, version: str) -> _Version:
-        if version in ("", current.info.version):
-            return current
-        # That version may have had aliases, and looking for none costs only time.
-        return self._open(replace(current.info, version=version, aliases=1))
-
-    def _open(self, info: IndexInfo) -> _Version:
-        gauge = Gauge(self._settings.limits, info.count, info.dimensions, info.kind == "flat")
-        return _Version(info, RemoteShards(self._remotes, info), gauge)
-
-    async def _refresh(self) -> _Version:
-        """Moves to a version once every shard that is up serves it."""
-        everyone = dict.fromkeys(range(len(self._remotes)))
-        answers = list((await _fan_out(self._remotes, "info", everyone, INFO_SECONDS)).values())
-        if not (infos := {it.version: it for it in answers if isinstance(it, IndexInfo)}):
-            raise answers[0]
-        if self._current is None or self._current.info.version not in infos:
-            # In mid-swap, those ahead still have the older one open.
-            info = min(infos.values(), key=lambda it: int(it.version.partition("-")[0]))
-            if self._current:
-                self._metrics.swapped(info.name)
-            self._current = self._open(info)
-            self._metrics.serving(info.name, info.version, info.created)
-            log.info("Routing to version %s of %s.", info.version, info.name)
-        return self._current
-
-    async def _watch(self) -> None:
-        said = ""
-        while True:
-            await asyncio.sleep(WATCH_EVERY)
-            try:
-                await self._refresh()
-                said = ""
-            except TonariError as error:
-                if error.reason != said:
-                    log.error("%s", error)
-                said = error.reason
+    def _gauge(self, shards: RemoteShards) -> Gauge:
+        about = shards.about
+        return Gauge(self._limits, about.count, about.dimensions, about.kind == "flat")
 
 
-async def _batch(queries: list[Request | TonariError], version: _Version) -> list[Answer]:
+def _lacks_version(answers: list[Any]) -> bool:
+    return any(isinstance(it, UnknownVersionError) for it in answers)
+
+
+async def _batch(
+    queries: list[Request | TonariError], shards: RemoteShards, gauge: Gauge
+) -> list[Answer]:
     answers: list[Any] = list(queries)
     work = 0.0
     for at, query in enumerate(queries):
         try:
-            work += version.gauge.query(query) if isinstance(query, Request) else 0
+            work += gauge.query(query) if isinstance(query, Request) else 0
         except TonariError as error:
             answers[at] = error
     places = [at for at, it in enumerate(answers) if isinstance(it, Request)]
-    version.gauge.batch([answers[at] for at in places], work)
+    gauge.batch([answers[at] for at in places], work)
+    needs_every_shard = not any(answers[at].allow_partial for at in places)
     for start in range(0, len(places), QUERIES_PER_STEP):
         step = places[start : start + QUERIES_PER_STEP]
-        found = await version.shards.search_batch([answers[at] for at in step])
+        found = await shards.search_batch([answers[at] for at in step])
         for at, answer in zip(step, found, strict=True):
+            # A client tries again when the call fails, but not when a query in it does.
+            if needs_every_shard and isinstance(answer, TonariError) and is_outage(answer):
+                raise answer
             answers[at] = answer
     return answers

@@ -70,7 +70,7 @@ class ShardedLookups:
     """One version. A subclass says how the shards are reached, and whether it awaits them."""
 
     def __init__(self, info: IndexInfo) -> None:
-        self._info, self.name, self.version = info, info.name, info.version
+        self.about, self.name, self.version = info, info.name, info.version
         self._all = range(info.shards)
 
     def _ask(self, method: str, by_shard: Mapping[int, Any], hurry: bool = False) -> Any:
@@ -83,7 +83,7 @@ class ShardedLookups:
     @operation
     def info(self, nothing: None = None) -> Steps[IndexInfo]:
         yield from ()
-        return self._info
+        return self.about
 
     @operation
     def look_up(self, call: calls.LookUp) -> Steps[calls.Found]:
@@ -93,7 +93,7 @@ class ShardedLookups:
     @operation
     def average(self, call: calls.Average) -> Steps[calls.Means]:
         self._check_version(call.version)
-        keys = [key for keys in call.lists for key in keys] if self._info.aliases else []
+        keys = [key for keys in call.lists for key in keys] if self.about.aliases else []
         located = yield from self._locate(keys, keys_only=True)
         lists = [located.by_shard(keys) for keys in call.lists]
         own = {it: call._replace(lists=[held.get(it, []) for held in lists]) for it in self._all}
@@ -109,8 +109,9 @@ class ShardedLookups:
         term = yield from self._direction(call.term)
         if call.keys is not None:
             return calls.Scored((yield from self._score_keys(term, call.keys)))
-        scores = np.empty(self._info.count, np.float32)
-        for part in (yield from self._from_every("score", call._replace(term=term))):
+        parts = yield from self._from_every("score", call._replace(term=term))
+        scores = np.empty(sum(len(part.rows) for part in parts), np.float32)
+        for part in parts:
             scores[part.rows] = part.scores
         return calls.Scored(scores)
 
@@ -149,9 +150,9 @@ class ShardedLookups:
 
     def _locate(self, keys: Sequence[str], keys_only: bool, hurry: bool = False) -> Steps[Located]:
         """Asks each key's owner. What is left may be aliases, which any shard may hold."""
-        located, left = Located(self._info), list(dict.fromkeys(keys))
-        asked: Mapping[int, list[str]] = by_owner(left, self._info.shards)
-        for _ in range(2 if self._info.aliases else 1):
+        located, left = Located(self.about), list(dict.fromkeys(keys))
+        asked: Mapping[int, list[str]] = by_owner(left, self.about.shards)
+        for _ in range(2 if self.about.aliases else 1):
             if not left:
                 break
             own = {it: calls.LookUp(some, keys_only, self.version) for it, some in asked.items()}
@@ -181,7 +182,7 @@ class ShardedLookups:
         return self._from_all(method, dict.fromkeys(self._all, call))
 
     def _from_any(self, method: str, call: Any) -> Steps[Any]:
-        """For key sets, which all the shards read from one store."""
+        """For what every shard knows, such as key sets, which they read from one store."""
         for shard in self._all:
             answer = (yield self._ask(method, {shard: call}))[shard]
             if not isinstance(answer, TonariError):

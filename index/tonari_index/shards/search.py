@@ -50,7 +50,7 @@ class Shards(ShardedLookups):
                 answers.append(next(plain))
                 continue
             try:
-                answers.append((yield from ranking.page(self, request, self._info.attributes)))
+                answers.append((yield from ranking.page(self, request, self.about.attributes)))
             except TonariError as error:
                 answers.append(error)
         return answers
@@ -60,11 +60,11 @@ class Shards(ShardedLookups):
         hurry = any(request.allow_partial for request in requests)
         keys = [key for request in requests for key in inputs.input_keys(request)]
         located = yield from self._locate(keys, False, hurry)
-        if self._info.aliases:
+        if self.about.aliases:
             keys = [key for it in requests for key in (*it.exclude, *(it.allow or ()))]
             filtered = yield from self._locate(keys, True, hurry)
             located = Located(
-                self._info, filtered.items | located.items, filtered.down | located.down
+                self.about, filtered.items | located.items, filtered.down | located.down
             )
         begun = [self._begin(request, located) for request in requests]
         jobs = [job for job in begun if isinstance(job, _Job)]
