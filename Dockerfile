@@ -1,0 +1,13 @@
+FROM python:3.12-slim AS build
+RUN python -m venv /opt/tonari
+COPY . /source
+# pip compiles the search kernel with the ziglang wheel, so the image needs no compiler.
+RUN /opt/tonari/bin/pip install --no-cache-dir "/source[all]"
+
+FROM python:3.12-slim
+COPY --from=build /opt/tonari /opt/tonari
+ENV PATH=/opt/tonari/bin:$PATH
+USER 10001:10001
+EXPOSE 50051
+ENTRYPOINT ["tonari"]
+CMD ["--help"]
