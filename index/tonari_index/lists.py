@@ -14,6 +14,7 @@ from tonari_index.vectors import Probe, Vectors
 
 FAISS_INDEX = "index.faiss"
 SPREADS = "lists.spreads.npy"
+"""Three rows, with a column for each list: its spread, its gain, and its noise."""
 CODE_FIT = "lists.fit.npy"
 """Two rows, with a column for each dimension: the codes' gain, and their mean squared error."""
 
@@ -37,6 +38,7 @@ class Lists:
             raise NotImplementedError(f"FAISS {faiss.__version__} packs its codes in a new way")
         self.count: int = index.nlist
         sizes = np.array([stored.list_size(at) for at in range(self.count)], np.int32)
+        spreads, list_gains, noises = _old(files.array(SPREADS))
         gains, errors = files.array(CODE_FIT)
         codebook = faiss.vector_to_array(index.pq.centroids).reshape(index.M, 16, -1)
         self._struct = kernel.Struct(
@@ -44,7 +46,9 @@ class Lists:
             codes=_addresses(stored.get_codes, sizes),
             ids=_addresses(stored.get_ids, sizes),
             sizes=sizes,
-            spreads=files.array(SPREADS),
+            spreads=spreads,
+            gains=list_gains,
+            noises=noises,
             codebook=np.ascontiguousarray(codebook.swapaxes(1, 2).reshape(-1, 16) * gains[:, None]),
             errors=errors,
             count=self.count,
@@ -83,3 +87,7 @@ def _rounded(centroids: Floats) -> dict[str, Any]:
     rounded = np.rint(offsets / scales[:, None]).astype(np.int8)
     padded = np.pad(rounded, [(0, 0), (0, -len(centre) % CENTROID_STEP)])
     return dict(centroids=padded, centroid_scales=scales, centre=centre, stride=padded.shape[1])  # noqa: C408
+
+
+def _old(a: Any) -> Any:
+    return a if a.ndim == 2 else (a, a * 0 + 1, a * 0 + 1)

@@ -17,7 +17,7 @@ SLACK = 0.01
 TIE = 1e-6
 """A result this close to the last true one is as good."""
 
-REGION_SHARE = 0.03
+REGION_SHARE, POPULAR_SHARE = 0.03, 0.02
 HISTORY_SEEDS, HISTORY_NEAREST, HISTORY_EACH, HISTORY_INPUTS = 3, 200, 70, 20
 # Large random sets are shared among queries, to bound the memory of a large index's workloads.
 RANDOM_SETS = 25
@@ -62,7 +62,9 @@ class Case(NamedTuple):
         excluded = np.concatenate([self.positive, self.negative, self.exclude])
         filters = [] if self.allow is None else [bitmaps.of_rows(self.allow, vectors.count)]
         eligible = eligible_rows(vectors.count, vectors.count, excluded, filters)
-        return Probe(total / (np.linalg.norm(total) or np.float32(1)), eligible, self.topn)
+        # A row of zeros, or inputs that cancel, has an empty page.
+        length = np.linalg.norm(total)
+        return Probe(total / (length or np.float32(1)), eligible, self.topn if length else 0)
 
 
 Oracle: TypeAlias = Callable[[Sequence[Case]], Sequence[Page]]
@@ -90,17 +92,11 @@ def draw(
         "region": depth(count * REGION_SHARE),
     }
     nearest = oracle([Case(key, topn=max(depths.values()) + HISTORY_NEAREST) for key in keys])
-    workloads = {
-        name: [
-            Case(key, exclude=near.rows[:skip]).answered(near.scores[skip : skip + 10].tolist())
-            for key, near in zip(keys, nearest, strict=True)
-        ]
-        for name, skip in depths.items()
-    }
+    workloads = {name: _past_nearest(keys, nearest, skip) for name, skip in depths.items()}
     unanswered = {
         "history": [_history(anchors, nearest, rng) for _ in keys],
         "analogy": [_analogy(anchors, nearest, at, rng) for at in range(len(keys))],
-        "scattered": [Case(rng.choice(anchors, min(10, len(keys)), replace=False)) for _ in keys],
+        "scattered": [Case(_some(anchors, 10, rng)) for _ in keys],
         "random-10k": [
             Case(key, exclude=rows)
             for key, rows in zip(keys, random_sets(depth(10_000)), strict=True)
@@ -111,6 +107,8 @@ def draw(
         ],
         # Nothing is near such a query, so it stands for raw vectors from elsewhere.
         "opposite": [Case(_NONE, key) for key in keys],
+        # A long history, or a document's mean, points near the centre of all the rows.
+        "scattered-many": [Case(_some(anchors, depth(rng.uniform(30, 200)), rng)) for _ in keys],
     }
     for name, cases in unanswered.items():
         pages = oracle(cases)
@@ -119,7 +117,23 @@ def draw(
         Case(key, topn=100).answered(near.scores[:100].tolist())
         for key, near in zip(keys, nearest, strict=True)
     ]
+    # A model's first rows are its most asked for, and can be quite unlike its rarely seen rest.
+    first = rng.integers(max(int(count * POPULAR_SHARE), 1), size=(len(keys), 1), dtype=np.int32)
+    nearest = oracle([Case(key, topn=depth(100) + 10) for key in first])
+    for name, skip in (("popular", 0), ("popular-near-100", depth(100))):
+        workloads[name] = _past_nearest(list(first), nearest, skip)
     return workloads
+
+
+def _past_nearest(keys: Sequence[Rows], nearest: Sequence[Page], skip: int) -> list[Case]:
+    return [
+        Case(key, exclude=near.rows[:skip]).answered(near.scores[skip : skip + 10].tolist())
+        for key, near in zip(keys, nearest, strict=True)
+    ]
+
+
+def _some(anchors: Rows, most: int, rng: np.random.Generator) -> Rows:
+    return rng.choice(anchors, max(min(most, len(anchors)), 1), replace=False)
 
 
 def _history(anchors: Rows, nearest: Sequence[Page], rng: np.random.Generator) -> Case:

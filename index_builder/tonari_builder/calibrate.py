@@ -2,7 +2,7 @@
 
 Searches that never stop record a few signs at each check, and the share of the true page still
 missing. A Poisson regression learns the one from the other. Because it predicts each query's own
-misses, one tolerance serves exclusions and inputs that no workload had.
+misses, one tolerance serves every workload, and the queries that lie between them.
 """
 
 import math
@@ -36,6 +36,9 @@ STANDARD_ERRORS = 1.5
 MOST_MISSED_IN_FIT = 0.6
 # After a miss, the next attempt rescores this many s.d. deeper, and tolerates this many fewer.
 ATTEMPTS, WIDER_MARGIN, FEWER_MISSES = 4, 1.0, 0.8
+# Means of very many rows are all nearly one query, so their misses do not average out, and a sample
+# says little about them. They are allowed this many powers of e fewer.
+CENTRALITY_SIGN, CAUTION_AT_CENTRE = 10, 3.0
 TIMED_QUERIES = 8
 CASES_PER_TASK = 64
 
@@ -98,11 +101,13 @@ def _fit(vectors: Vectors, lists: Lists, drawn: Workloads, aim: float, margin: f
     if not len(checks):
         return never
     weights = _regress(checks[:, :SIGNS], 1 - checks[:, SIGNS])
+    weights[CENTRALITY_SIGN] = max(weights[CENTRALITY_SIGN], 0) + CAUTION_AT_CENTRE
     least = (checks[:, :SIGNS] * weights).min(axis=0)
     expected = [np.maximum(trace[..., :SIGNS] * weights, least).sum(axis=2) for trace in traces]
     tolerance = min(
         _loosest(misses, trace[..., SIGNS], aim)
         for misses, trace in zip(expected, traces, strict=True)
+        if len(trace)
     )
     return replace(never, weights=weights.tolist(), least=least.tolist(), tolerance=tolerance)
 
@@ -110,8 +115,11 @@ def _fit(vectors: Vectors, lists: Lists, drawn: Workloads, aim: float, margin: f
 def _trace(vectors: Vectors, lists: Lists, rule: StopRule, cases: list[Case]) -> Array:
     """[case, check]: the signs, then the recall so far. NaN after a search's last check."""
     compiled = compile_rule(rule)
+    cases = [case for case in cases if case.size]
     traces = [lists.trace(case.probe(vectors), compiled, case.floor) for case in cases]
-    table = np.full((len(cases), max(map(len, traces)) + 1, SIGNS + 1), np.nan, np.float32)
+    table = np.full(
+        (len(cases), max(map(len, traces), default=0) + 1, SIGNS + 1), np.nan, np.float32
+    )
     for at, (case, trace) in enumerate(zip(cases, traces, strict=True)):
         table[at, : len(trace)] = trace
         table[at, :, SIGNS] /= max(case.size, 1)

@@ -19,6 +19,8 @@ FEWEST_ROWS_PER_LIST = 40
 TRAINING_ROWS_PER_LIST = 64
 CODEBOOK_ROWS = 16_384
 ROWS_PER_ADD = 16_384
+ROWS_PER_LIST_FIT = 64
+MOST_LIST_GAIN = 50
 
 # The kernel reads the codes of four subspaces at a time.
 FEWEST_DIMENSIONS = 4
@@ -68,8 +70,9 @@ def fill(index: Any, vectors: Vectors, live: Rows, advance: Callable[[int], None
 
 def write(index: Any, vectors: Vectors, sample: Floats, folder: Path) -> None:
     centroids = index.quantizer.reconstruct_n(0, index.nlist)
-    np.save(folder / SPREADS, _spreads(index, vectors, centroids))
-    np.save(folder / CODE_FIT, _code_fit(index, sample[:CODEBOOK_ROWS], centroids))
+    fit = _code_fit(index, sample[:CODEBOOK_ROWS], centroids)
+    np.save(folder / CODE_FIT, fit)
+    np.save(folder / SPREADS, _list_fit(index, vectors, centroids, *fit))
     # The stored index ranks its centroids by inner product, so that FAISS can search it too.
     by_product = faiss.IndexFlatIP(index.d)
     by_product.add(centroids)
@@ -82,15 +85,23 @@ def write(index: Any, vectors: Vectors, sample: Floats, folder: Path) -> None:
         index.quantizer = by_distance
 
 
-def _spreads(index: Any, vectors: Vectors, centroids: Floats) -> Floats:
-    """The root mean square distance of each list's rows from its centroid."""
-    squares = np.zeros(index.nlist)
-    for at in range(index.nlist):
-        if size := index.invlists.list_size(at):
-            rows = faiss.rev_swig_ptr(index.invlists.get_ids(at), size)[:CODEBOOK_ROWS]
-            squares[at] = np.square(vectors.unit[rows] - centroids[at]).sum() / len(rows)
-    least = max(LEAST_SPREAD * math.sqrt(squares.mean()), 1e-6)
-    return np.maximum(np.sqrt(squares), least).astype(np.float32)
+def _list_fit(
+    index: Any, vectors: Vectors, centroids: Floats, gains: Floats, errors: Floats
+) -> Floats:
+    """All lists share a codebook, which is too fine for a wide list and too coarse for a tight."""
+    squares, own_gains, noises = np.zeros(index.nlist), np.ones(index.nlist), np.ones(index.nlist)
+    sizes = np.array([index.invlists.list_size(at) for at in range(index.nlist)])
+    for at in np.flatnonzero(sizes).tolist():
+        rows = faiss.rev_swig_ptr(index.invlists.get_ids(at), int(sizes[at]))
+        residuals = vectors.unit[rows[:: -(-len(rows) // ROWS_PER_LIST_FIT)]] - centroids[at]
+        decoded = index.pq.decode(index.pq.compute_codes(residuals)) * gains
+        squares[at] = np.square(residuals).sum() / len(residuals)
+        kept = max((residuals * decoded).sum() / len(residuals), 1e-30)
+        own_gains[at] = np.clip(squares[at] / kept, 1 / MOST_LIST_GAIN, MOST_LIST_GAIN)
+        error = np.square(own_gains[at] * decoded - residuals).sum() / len(residuals)
+        noises[at] = math.sqrt(error / max(errors.sum(), 1e-30))
+    spreads = np.maximum(np.sqrt(squares), max(LEAST_SPREAD * math.sqrt(squares.mean()), 1e-6))
+    return np.stack([spreads, own_gains, noises]).astype(np.float32)
 
 
 def _code_fit(index: Any, sample: Floats, centroids: Floats) -> Floats:

@@ -12,12 +12,12 @@ from tonari_index import Index
 QUERIES = 300
 
 
-def recall(index, vectors, depth=0, topn=10, inputs=1, raw=False, seed=5):
+def recall(index, vectors, depth=0, topn=10, inputs=1, raw=False, among=None):
     """With the `depth` nearest excluded."""
-    rng, found = np.random.default_rng(seed), []
+    rng, found = np.random.default_rng(5), []
     unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     for _ in range(QUERIES):
-        rows = [] if raw else rng.choice(len(unit), inputs, replace=False)
+        rows = [] if raw else rng.choice(among or len(unit), inputs, replace=False)
         vector = (
             rng.normal(size=unit.shape[1]).astype(np.float32) if raw else unit[rows].sum(axis=0)
         )
@@ -48,7 +48,16 @@ def built(tmp_path_factory, vectors):
 
 @pytest.mark.parametrize(
     "workload",
-    [{}, {"depth": 37}, {"depth": 2_500}, {"topn": 1}, {"topn": 100}, {"inputs": 3}, {"raw": True}],
+    [
+        {},
+        {"depth": 37},
+        {"depth": 2_500},
+        {"topn": 1},
+        {"topn": 100},
+        {"inputs": 3},
+        {"inputs": 300},
+        {"raw": True},
+    ],
     ids=str,
 )
 def test_recall_holds_on_queries_that_the_builder_never_saw(built, vectors, workload):
@@ -73,6 +82,30 @@ def test_faiss_itself_can_search_the_stored_index(built, vectors):
     assert np.median(estimates[:, 0]) == pytest.approx(1, abs=0.15)
 
 
+def test_a_vector_along_one_axis_finds_the_outliers_there(built, vectors):
+    index, unit = Index.open(built), vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    found = [
+        unit[int(key[1:])] @ axis >= np.sort(unit @ axis)[-10]
+        for axis in np.vstack([np.eye(48), -np.eye(48)])
+        for key, _ in index.most_similar(axis)
+    ]
+    assert np.mean(found) >= 0.9
+
+
+@pytest.mark.parametrize("kind", ["a tight clump", "trained among untrained"])
+def test_recall_holds_for_a_minority_of_rows_unlike_the_rest(tmp_path, kind):
+    rng = np.random.default_rng(0)
+    if kind == "a tight clump":
+        vectors, few = clustered(10_000, 64), 0.1 * rng.standard_normal((500, 64))
+    else:
+        vectors, few = (rng.random((10_000, 64)) - 0.5) / 64, clustered(500, 64, spread=0.3) * 0.3
+    vectors[5_000:5_500] = few + rng.standard_normal(64)
+    build_approximate(vectors, tmp_path / "index", keys=names(len(vectors)))
+    index = Index.open(tmp_path / "index")
+    for depth in (0, 100):
+        assert recall(index, vectors, depth, among=range(5_000, 5_500)) >= 0.94
+
+
 def a_third_untouched():
     vectors = clustered(60_000, 16)
     vectors[::3] = vectors[0]
@@ -84,7 +117,7 @@ def a_third_untouched():
     [
         a_third_untouched,
         *(lambda size=size: clustered(60_000, size) for size in (1, 2, 3, 7)),
-        lambda: clustered(2_500, 1_536),
+        lambda: clustered(1_200, 1_536),
         lambda: clustered(8_000, 64) * 0.05 + 1,
     ],
     ids=["copies", "1-d", "2-d", "3-d", "7-d", "1536-d", "crowded"],

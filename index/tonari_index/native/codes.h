@@ -22,7 +22,7 @@
 #define SHUFFLE(table, codes) vqtbl1q_u8((uint8x16_t)(table), (uint8x16_t)(codes))
 #endif
 
-enum { BLOCK_ROWS = 32, CODE_VALUES = 16 };
+enum { BLOCK_ROWS = 32, CODE_VALUES = 16, LONG_TAILS = 4 };
 
 typedef VECTOR(uint16_t, WIDTH / 2) Words;
 typedef VECTOR(uint16_t, 8) u16x8;
@@ -45,13 +45,16 @@ static inline int32_t block_bytes(const Lists *lists) {
 static Tables make_tables(const Lists *lists, const float *query, int32_t dim, uint8_t *bytes,
                           f32x16 *exact) {
     int32_t span = dim / lists->subspaces, size = block_bytes(lists);
-    float offset = 0, widest = 1e-20f, total = 1e-20f, variance = 0;
+    float offset = 0, widest = 1e-20f, total = 1e-20f, variance = 0, squares = 0;
     for (int32_t m = 0; m < lists->subspaces; m++) {
         f32x16 table = 0;
+        float part = 0;
         for (int32_t j = m * span; j < (m + 1) * span; j++) {
             table += query[j] * ((const f32x16 *)lists->codebook)[j];
-            variance += query[j] * query[j] * lists->errors[j];
+            part += query[j] * query[j] * lists->errors[j];
         }
+        variance += part;
+        squares += part * part;
         float low = __builtin_reduce_min(table), range = __builtin_reduce_max(table) - low;
         exact[m] = table - low;
         offset += low;
@@ -69,8 +72,12 @@ static Tables make_tables(const Lists *lists, const float *query, int32_t dim, u
         memmove(bytes + size - rest + WIDTH - rest, bytes + size - rest, (size_t)rest);
         memset(bytes + size - rest, 0, (size_t)(WIDTH - rest));
     }
+    /* The errors of many subspaces add up to a bell curve. Those of one or two have long tails,
+     * and the best rows for such a query are the very outliers that the codes cut short. */
+    float concentration = variance > 1e-15f ? squares / (variance * variance) : 0;
+    float tails = 1 + LONG_TAILS * concentration * sqrtf(concentration);
     variance += step * step * (float)lists->subspaces / 12;
-    return (Tables){bytes, size, offset, step, sqrtf(variance)};
+    return (Tables){bytes, size, offset, step, tails * sqrtf(variance)};
 }
 
 static inline u16x8 fold(Words sums) {

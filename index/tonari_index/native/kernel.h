@@ -33,6 +33,8 @@ typedef struct {
     const int64_t **ids;
     const int32_t *sizes;
     const float *spreads;         /* how far each list's rows lie from its centroid */
+    const float *gains;           /* what makes each list's estimates unbiased */
+    const float *noises;          /* each list's error, as a multiple of the usual */
     const int8_t *centroids;      /* less `centre`, over `centroid_scales`; `stride` apart */
     const float *centroid_scales;
     const float *centre;
@@ -51,7 +53,7 @@ typedef struct {
     int32_t width;
 } Table;
 
-enum { SIGNS = 6, TRACE_WIDTH = 7, MAX_CHECKS = 192, OUT_OF_MEMORY = -1, DECLINED = -2 };
+enum { SIGNS = 11, TRACE_WIDTH = 12, MAX_CHECKS = 192, OUT_OF_MEMORY = -1, DECLINED = -2 };
 
 /* Stop once weights . signs, the log of the expected share of misses, is at most `tolerance`. */
 typedef struct {

@@ -21,14 +21,23 @@ enum {
 
 /* Finer checks stop sooner but cost more; this overshoots by 7% on average. */
 static const float CHECK_GROWTH = 1.15f;
+/* A mean of a few dozen unrelated rows is this central. */
+static const float CENTRAL = 0.4f;
+/* The s.d. of rounding to a whole step. */
+static const float ROUNDING_NOISE = 0.29f;
 
 /* Most candidates never matter, so which row one is, a read from far away, is left until it does. */
 typedef struct {
     const int64_t *id;
     float estimate;
-    uint32_t found_at : 31; /* rows scanned before its list */
+    float doubt;            /* how far above that its true score may be */
+    uint32_t found_at : 31; /* rows scanned by the end of its list */
     uint32_t settled : 1;   /* scored exactly, or known to be ineligible */
 } Candidate;
+
+static inline float hope(const Candidate *c, float benefit) {
+    return c->estimate + benefit * c->doubt;
+}
 
 typedef struct {
     const Vectors *vectors;
@@ -76,7 +85,7 @@ static bool begin(Search *s, const StopRule *rule, int32_t topn) {
     s->leaders = (Best){parts[5], 0, leaders};
     s->tables = make_tables(lists, s->query, s->vectors->dim, parts[6], parts[7]);
     s->best_centroid = score_centroids(&s->route, s->query, s->vectors->dim, parts[8]);
-    s->margin = rule->margin * s->tables.noise;
+    s->margin = rule->margin;
     s->next_check = 2 * (int64_t)leaders;
     return true;
 }
@@ -99,13 +108,6 @@ static inline void rescore(Search *s, Candidate *candidate) {
     s->waiting[s->waiting_count++] = (int32_t)*candidate->id;
     candidate->settled = true;
     if (s->waiting_count == RESCORE_CHUNK) flush(s);
-}
-
-/* The least sum of table entries that makes a row of this list worth keeping. The line hangs from
- * true scores: the best estimates are the lucky ones, so a line drawn from them sits too high. */
-static inline uint16_t least_sum(const Search *s, float base) {
-    float line = MIN(bar(&s->leaders), bar(&s->page) - s->margin);
-    return (uint16_t)MIN(MAX((line - base) / s->tables.step, 0.0f), 65535.0f);
 }
 
 static bool make_room(Search *s, int32_t more) {
@@ -134,8 +136,15 @@ static void scan_list(Search *s, int32_t list) {
     int32_t size = s->lists->sizes[list], earlier = s->found;
     const uint8_t *block = s->lists->codes[list];
     const int64_t *ids = s->lists->ids[list];
-    float base = s->route.scores[list] + s->tables.offset, line = bar(&s->leaders);
-    uint16_t least = least_sum(s, base), sums[BLOCK_ROWS];
+    float gain = s->lists->gains[list], step = gain * s->tables.step;
+    float base = s->route.scores[list] + gain * s->tables.offset, line = bar(&s->leaders);
+    float noise = s->tables.noise * s->lists->noises[list];
+    float doubt = s->margin * (noise + s->lists->centroid_scales[list] * ROUNDING_NOISE);
+    /* What is worth keeping hangs from true scores: the best estimates are the lucky ones, so a
+     * line drawn from them would sit too high. */
+    float worth = (MIN(line, bar(&s->page) - doubt) - base) / step;
+    uint16_t least = (uint16_t)MIN(MAX(worth, 0.0f), 65535.0f), sums[BLOCK_ROWS];
+    s->scanned += size;
     for (int32_t first = 0; first < size; first += BLOCK_ROWS, block += s->tables.block_bytes) {
         int32_t left = size - first;
         const uint8_t *ahead = block_ahead(&s->route, s->tables.block_bytes);
@@ -143,12 +152,11 @@ static void scan_list(Search *s, int32_t list) {
         if (left < BLOCK_ROWS) passed &= (1u << left) - 1;
         for (; passed; passed &= passed - 1) {
             int32_t i = __builtin_ctz(passed);
-            float estimate = base + s->tables.step * sums[i];
+            float estimate = base + step * sums[i];
             __builtin_prefetch(estimate >= line ? (const void *)(ids + first + i) : sums);
-            s->candidates[s->found++] = (Candidate){ids + first + i, estimate, s->scanned, false};
+            s->candidates[s->found++] = (Candidate){ids + first + i, estimate, doubt, s->scanned};
         }
     }
-    s->scanned += size;
     /* The last list's ids have arrived by now. */
     judge(s, earlier);
 }
@@ -160,7 +168,7 @@ static void read_signs(Search *s, int32_t next_list, float *signs) {
     float line = bar(&s->page);
     for (int32_t i = 0; i < s->leaders.size; i++) {
         Candidate *leader = s->candidates + entry_row(s->leaders.heap[i]);
-        late += leader->found_at >= s->scanned / 2;
+        late += leader->found_at > s->scanned / 2;
         if (!leader->settled && leader->estimate >= line) rescore(s, leader);
     }
     flush(s);
@@ -171,6 +179,11 @@ static void read_signs(Search *s, int32_t next_list, float *signs) {
     signs[3] = logf(1.001f - share);
     signs[4] = distance(&s->route, next_list, bar(&s->page));
     signs[5] = bar(&s->page);
+    signs[6] = s->route.contrast;
+    signs[7] = signs[4] * s->route.contrast;
+    signs[8] = signs[4] * signs[2];
+    signs[9] = logf((float)s->page.capacity);
+    signs[10] = MAX(s->route.centrality - CENTRAL, 0.0f) / (1 - CENTRAL);
 }
 
 /* Scans up to the next check at which the page is full. False once no list is left. */
@@ -212,11 +225,11 @@ static bool finish(Search *s, int32_t budget) {
     bool affordable = chosen;
     s->out_of_memory |= !chosen;
     for (int32_t pass = 0; pass < PASSES && affordable; pass++) {
-        float below = s->margin * (float)pass / (PASSES - 1), line = bar(&s->page) - below;
+        float benefit = (float)pass / (PASSES - 1), line = bar(&s->page);
         int32_t high = 0, eligible = 0;
         for (int32_t i = 0; i < s->found; i++) {
             chosen[high] = i;
-            high += !s->candidates[i].settled & (s->candidates[i].estimate >= line);
+            high += !s->candidates[i].settled & (hope(s->candidates + i, benefit) >= line);
         }
         for (int32_t i = 0; i < high; i++) {
             __builtin_prefetch(s->candidates[chosen[MIN(i + IDS_AHEAD, high - 1)]].id);
@@ -226,7 +239,7 @@ static bool finish(Search *s, int32_t budget) {
         }
         affordable = (int64_t)s->rescored + eligible <= budget;
         for (int32_t i = 0; i < eligible && affordable; i++)
-            if (s->candidates[chosen[i]].estimate >= bar(&s->page) - below)
+            if (hope(s->candidates + chosen[i], benefit) >= bar(&s->page))
                 rescore(s, s->candidates + chosen[i]);
         flush(s);
     }
@@ -254,7 +267,7 @@ int32_t trace_lists(const Vectors *vectors, const Lists *lists, const StopRule *
     for (; checks < MAX_CHECKS && advance(&s, trace); checks++, trace += TRACE_WIDTH) {
         for (; seen < s.found && hits < topn; seen++) {
             Candidate *c = s.candidates + seen;
-            if (c->estimate < floor - s.margin || !is_eligible(eligible, (int32_t)*c->id)) continue;
+            if (hope(c, 1) < floor || !is_eligible(eligible, (int32_t)*c->id)) continue;
             hits += dot(query, row_vector(vectors, (int32_t)*c->id), vectors->dim) >= floor;
         }
         trace[SIGNS] = (float)hits;

@@ -16,6 +16,8 @@ typedef struct {
     float *scores;    /* each centroid's score */
     float *distances; /* infinite once a list is in a stretch */
     int32_t *unsorted, *stretch;
+    float contrast;   /* the s.d. of those scores: how much the lists tell this query */
+    float centrality; /* the squared cosine with the centre, near 1 for a mean of many rows */
     int32_t length, next;
     int32_t ahead_place, ahead_row; /* the next block to fetch: in which list of the stretch, where */
 } Route;
@@ -23,7 +25,7 @@ typedef struct {
 /* `rounded` needs room for `stride` values. Returns the best score. */
 static float score_centroids(Route *route, const float *query, int32_t dim, int16_t *rounded) {
     const Lists *lists = route->lists;
-    float largest = 0, total = 0, best = -INFINITY, base = dot(query, lists->centre, dim);
+    float largest = 1e-20f, total = 0, squares = 0, best = -INFINITY, base = dot(query, lists->centre, dim);
     for (int32_t j = 0; j < dim; j++) {
         largest = MAX(largest, fabsf(query[j]));
         total += fabsf(query[j]);
@@ -41,11 +43,14 @@ static float score_centroids(Route *route, const float *query, int32_t dim, int1
                               __builtin_convertvector(*(const i8x32 *)(centroid + j), i32x32);
             sums += products.even + products.odd;
         }
-        float sum = (float)__builtin_reduce_add(sums);
-        route->scores[list] = base + sum * step * lists->centroid_scales[list];
+        float score = (float)__builtin_reduce_add(sums) * step * lists->centroid_scales[list];
+        route->scores[list] = base + score;
+        squares += score * score;
         route->distances[list] = lists->sizes[list] ? 0 : INFINITY;
         best = MAX(best, route->scores[list]);
     }
+    route->contrast = sqrtf(squares / (float)lists->count);
+    route->centrality = base * base / (dot(lists->centre, lists->centre, dim) + 1e-20f);
     return best;
 }
 
