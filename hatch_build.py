@@ -42,7 +42,8 @@ class KernelHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         build_data["artifacts"] += [f"/{path.relative_to(self.root)}" for path in compile_kernel()]
         build_data["pure_python"] = False
-        build_data["tag"] = "py3-none-" + re.sub("[-.]", "_", sysconfig.get_platform())
+        system = sysconfig.get_platform().replace("universal2", platform.machine())
+        build_data["tag"] = "py3-none-" + re.sub("[-.]", "_", system)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from tonari import calls
 from tonari.errors import InvalidQueryError, quote, unknown_keys
 from tonari.methods import Methods, unit
 from tonari.query import Input, Inputs, Key, Keys
-from tonari.request import check
+from tonari.request import COSMUL, check
 from tonari.result import Result
 from tonari.steps import Blocking, Steps, operation, run
 from tonari.values import Floats, as_key, as_keys, as_number, as_term, as_terms
@@ -60,7 +60,7 @@ class KeyedVectorsMethods(Methods):
         **options: Any,
     ) -> Steps[Result]:
         """Ranks by Levy and Goldberg's 3CosMul, exactly. It takes `most_similar`'s filters."""
-        fields = dict(**options, restrict_vocab=restrict_vocab, strategy="cosmul")
+        fields = dict(**options, restrict_vocab=restrict_vocab, strategy=COSMUL)
         result: Result = yield self._backend.search(check(positive, negative, topn, fields))
         return result
 
@@ -197,8 +197,10 @@ class BlockingKeyedVectors(KeyedVectorsMethods, Blocking):
         vectors = self.get_vectors(keys)
         return vectors if several else vectors[0]
 
-    def __contains__(self, key: Key) -> bool:
-        return bool(run(self._look_up([as_key(key, "key")], keys_only=True)).keys)
+    def __contains__(self, key: Key | None) -> bool:
+        return key is not None and bool(
+            run(self._look_up([as_key(key, "key")], keys_only=True)).keys
+        )
 
     def __len__(self) -> int:
         return self.info().count
@@ -216,7 +218,7 @@ class BlockingKeyedVectors(KeyedVectorsMethods, Blocking):
         """Every key, in source row order. It is fetched once for each index version."""
         version = self.info().version
         if self._listed is None or self._listed.version != version:
-            self._listed = calls.Listed(self.list_keys(), version)
+            self._listed = calls.Listed(run(self._list_keys(0, 2**62, version)), version)
         return self._listed.keys
 
     _listed: calls.Listed | None = None

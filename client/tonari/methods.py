@@ -45,13 +45,15 @@ class Methods:
 
         The first error is raised; with `return_exceptions`, each takes its query's place.
         """
+        if isinstance(queries, Query):
+            raise InvalidQueryError("A batch is a list of Query objects. Pass [query].")
         answers = [_checked_or_error(query) for query in queries]
         places = [at for at, answer in enumerate(answers) if isinstance(answer, Request)]
-        version = next((answers[at].version for at in places if answers[at].version), "")
+        version = ""
         for piece in _pieces(places, [_share_of_call(answers[at]) for at in places]):
             requests = [answers[at] for at in piece]
-            if version and not requests[0].version:
-                requests[0] = requests[0]._replace(version=version)
+            if version:
+                requests = [it if it.version else it._replace(version=version) for it in requests]
             replies = yield self._backend.search_batch(requests)
             for at, reply in zip(piece, replies, strict=True):
                 answers[at] = reply
@@ -102,8 +104,10 @@ class Methods:
         """Keys in source row order, from row `start`: `limit` of them, or all the rest."""
         start = as_count(start, "start", most=2**62)
         left = 2**62 if limit is None else as_count(limit, "limit")
+        return self._list_keys(start, left, "")
+
+    def _list_keys(self, start: int, left: int, version: str) -> Steps[list[str]]:
         keys: list[str] = []
-        version = ""
         while asked := min(left - len(keys), KEYS_PER_CALL):
             call = calls.ListKeys(start + len(keys), asked, version)
             more, version = yield self._backend.list_keys(call)

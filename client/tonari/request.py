@@ -17,7 +17,13 @@ from tonari.values import (
 )
 from tonari.where import Condition, as_conditions
 
-STRATEGIES = ("mean", "best", "cosmul")
+
+class _Reserved(str):
+    """A value that only Tonari's own code can pass."""
+
+
+COSMUL = _Reserved("cosmul")
+STRATEGIES = ("mean", "best", COSMUL)
 
 
 class Request(NamedTuple):
@@ -91,7 +97,7 @@ def _check_strategy(request: Request) -> None:
 
 
 def _as_strategy(value: object, field: str) -> str:
-    if not isinstance(value, str) or value not in STRATEGIES:
+    if not isinstance(value, str) or (value not in ("mean", "best") and value is not COSMUL):
         raise InvalidQueryError(f'{field} must be "mean" or "best", not {quote(value)}.')
     return value
 

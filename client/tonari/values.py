@@ -57,7 +57,9 @@ def as_term(value: Any, field: str) -> Term:
     if type(value) is str and value.isascii():
         return value, 1.0
     weight = 1.0
-    if isinstance(value, tuple | list) and len(value) == 2:
+    # JSON gives pairs as lists, but a list of two ints is far more likely two ids.
+    two_ids = isinstance(value, list) and all(isinstance(it, Integral) for it in value)
+    if isinstance(value, tuple | list) and len(value) == 2 and not two_ids:
         value, weight = value[0], as_number(value[1], f"A weight in {field}")
         if weight < 0 and field == "negative":
             raise InvalidQueryError(

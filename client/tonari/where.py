@@ -1,6 +1,6 @@
 """The `where` of a query, checked for form. The index checks names and types."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -53,6 +53,9 @@ def _condition(attribute: str, operator: str, operand: Any) -> Condition:
     field = f"where[{quote(attribute)}]"
     if operator in ORDERINGS:
         return Condition(attribute, operator, (as_number(operand, f"{operator} in {field}"),))
+    if isinstance(operand, Iterator):
+        # The next query to use this `where` would find it empty, and rule nothing out.
+        raise InvalidQueryError(f"{field} holds a generator. Pass a list.")
     several = isinstance(operand, Iterable) and not isinstance(operand, str | bytes | Mapping)
     values = operand if several else [operand]
     return Condition(attribute, operator, tuple(_scalar(value, field) for value in values))

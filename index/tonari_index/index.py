@@ -1,9 +1,10 @@
 """An index, searched in this process."""
 
 import os
-from typing import Self, TypeAlias
+from typing import NoReturn, Self, TypeAlias, cast
 
-from tonari.errors import UnknownVersionError
+from tonari.calls import Backend
+from tonari.errors import TonariError, UnknownVersionError
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_index.directory import Directory
 from tonari_index.files import Files
@@ -34,6 +35,7 @@ class Index(BlockingKeyedVectors):
     def __init__(self, _backend: Opened) -> None:
         """Use `Index.open`."""
         self._backend = _backend
+        self._description = f"<Index {_backend.name!r}, version {_backend.version}>"
 
     @classmethod
     def open(
@@ -48,8 +50,7 @@ class Index(BlockingKeyedVectors):
         return cls(directory.with_current(lambda it: open_version(directory, it, store)))
 
     def __repr__(self) -> str:
-        info = self.info()
-        return f"<Index {info.name!r}, version {info.version}: {info.count:,} x {info.dimensions}>"
+        return self._description
 
     def __enter__(self) -> Self:
         return self
@@ -58,7 +59,13 @@ class Index(BlockingKeyedVectors):
         self.close()
 
     def close(self) -> None:
-        """Nothing to do, but `Client` has it: the files are unmapped when the index is dropped."""
+        """Lets go of the index's files. Later calls fail, as a closed `Client`'s do."""
+        self._backend = cast(Backend, _Closed())
+
+
+class _Closed:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise TonariError("This index is closed.")
 
 
 def verify(path: str | os.PathLike[str], version: str | None = None) -> tuple[str, int]:

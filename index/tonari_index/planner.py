@@ -15,6 +15,8 @@ COST_PER_ROW = 1 / 40
 COST_PER_LIST = 1 / 2
 # Each result has several rivals, which pass through two heaps and are read from far apart.
 COST_PER_RESULT = 30
+# Those are scattered rows. Rows that lie in one run cost less.
+COST_IN_ORDER = 0.6
 
 # A row read at random costs about three in a scan. Past this share of the eligible rows, the
 # candidates lie too close together for the codes to tell apart, and the search gives way.
@@ -32,7 +34,8 @@ class Planner:
         if probe.exact or self.lists is None:
             return "exact"
         cost = self.vectors.count * COST_PER_ROW + self.lists.count * COST_PER_LIST
-        if probe.eligible.about <= cost + probe.topn * COST_PER_RESULT:
+        scan = probe.eligible.about * (COST_IN_ORDER if probe.eligible.bitmap is None else 1)
+        if scan <= cost + probe.topn * COST_PER_RESULT:
             return "exact"
         # Both widen until the stop rule is met. One masks a few rows out of what it fetched;
         # the other selects rows by a bitmap as it scans.

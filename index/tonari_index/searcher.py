@@ -151,6 +151,9 @@ class Searcher(Lookups):
             rows = rows[: len(scores)]
         pairs = zip(self.keys.spell(rows), scores, strict=True)
         result = Result(pairs, plan, self.version, unknown, unknown_filtered)
+        if self.planner.lists is None:
+            # A flat index filled its table by exact scans.
+            result.exact = True
         if request.with_attributes:
             names = self._attributes.names(request.with_attributes)
             result.attributes = self._attributes.of_rows(names, rows)

@@ -18,7 +18,11 @@ COSMUL_EPSILON = np.float32(1e-6)
 
 def closest(vectors: Vectors, probes: Sequence[Probe], pages: Sequence[Page]) -> Page:
     """Merges each positive's page. A row that one search found may be closer to another input."""
-    rows = np.unique(np.concatenate([page.rows for page in pages]))
+    found = np.concatenate([page.rows for page in pages])
+    found_scores = np.concatenate([page.scores for page in pages])
+    ranked = found[np.lexsort((found, -found_scores))]
+    firsts = np.sort(np.unique(ranked, return_index=True)[1])
+    rows = np.sort(ranked[firsts[: probes[0].topn]])
     scores = vectors.score(probes[0].vector, rows)
     for probe in probes[1:]:
         np.maximum(scores, vectors.score(probe.vector, rows), out=scores)
@@ -37,8 +41,10 @@ def cosmul(vectors: Vectors, inputs: Inputs, eligible: Eligible, topn: int) -> P
                 product = toward if at < inputs.positives else away
                 product *= (1 + vectors.score(vector, some)) / 2
             scores[start : start + len(some)] = toward / (away + COSMUL_EPSILON)
-    if not np.isfinite(scores).all():
-        raise InvalidQueryError("The cosmul scores overflow. Pass vectors of about unit length.")
+    if not np.isfinite(scores).all() or (len(rows) > 1 and not scores.any()):
+        raise InvalidQueryError(
+            "The cosmul scores are past float32's range. Pass fewer inputs, of about unit length."
+        )
     return _best(rows, scores, topn)
 
 

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from numbers import Integral, Real
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from tonari.errors import quote
 from tonari.result import IndexInfo
@@ -81,36 +82,40 @@ def build(
         options=options,
         aliases=own_aliases,
         items=table,
-        recall=recall,
+        recall=float(recall),
         allow_low_recall=allow_low_recall,
         progress=progress,
     )
     with publish.staging(directory) as folder:
         if shards > 1:
-            manifest = build_shards(job, folder, shards, scheduler)
+            manifest = build_shards(job, folder, int(shards), scheduler)
         else:
-            manifest = _build_whole(job, folder, precompute)
+            manifest = _build_whole(job, folder, int(precompute))
         progress("Publishing", 0, None)
         return manifest.info(directory.name, publish.publish(directory, folder, manifest, keep))
 
 
-def _check(recall: float, precompute: int, keep: int) -> None:
-    if not isinstance(recall, int | float) or not LOWEST_RECALL <= recall <= 1:
+def _check(recall: Any, precompute: Any, keep: Any) -> None:
+    if (
+        not isinstance(recall, Real)
+        or isinstance(recall, bool)
+        or not LOWEST_RECALL <= float(recall) <= 1
+    ):
         raise BuildError(f"--recall must be from {LOWEST_RECALL} to 1, not {quote(recall)}.")
-    if not isinstance(precompute, int) or not 0 <= precompute <= MOST_PRECOMPUTED:
+    if not isinstance(precompute, Integral) or not 0 <= int(precompute) <= MOST_PRECOMPUTED:
         raise BuildError(
             f"--precompute must be from 0 to {MOST_PRECOMPUTED:,}, not {quote(precompute)}."
         )
-    if not isinstance(keep, int) or keep < 1:
+    if not isinstance(keep, Integral) or int(keep) < 1:
         raise BuildError(f"--keep must be 1 or more, not {quote(keep)}.")
 
 
-def _check_sharding(shards: int, scheduler: str | None, precompute: int) -> None:
-    if not isinstance(shards, int) or not 1 <= shards <= MOST_SHARDS:
+def _check_sharding(shards: Any, scheduler: str | None, precompute: int) -> None:
+    if not isinstance(shards, Integral) or not 1 <= int(shards) <= MOST_SHARDS:
         raise BuildError(f"--shards must be from 1 to {MOST_SHARDS}, not {quote(shards)}.")
     if scheduler is not None and shards == 1:
         raise BuildError("A cluster builds one shard on each worker. Pass --shards too.")
-    if precompute and shards > 1:
+    if precompute and int(shards) > 1:
         raise BuildError("A shard knows only its own keys, so --precompute needs a plain index.")
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from tonari_builder import calibrate, precompute, train
+from tonari_builder.errors import BuildError
 from tonari_builder.progress import Progress
 from tonari_index.files import Files
 from tonari_index.kernel import Rows
@@ -64,6 +65,11 @@ def tune(
     recall = tuned.recall and calibrate.measure(
         replace(planner, table=open_table(Files(folder))), fresh
     )
+    if recall and not (allow_low_recall or calibrate.meets(recall, target)):
+        raise BuildError(
+            f"With the precomputed table, recall fell to {min(recall.values()):.3f}. Build without "
+            f"--precompute, or pass --allow-low-recall."
+        )
     return replace(tuned, recall=recall, precomputed=width)
 
 

@@ -173,6 +173,9 @@ def test_unknown_keys(shop):
         ({"diversity": 1.5}, "from 0 to 1"),
         ({"diversity": 0.5, "topn": 1_001}, "at most 1,000"),
         ({"strategy": "worst"}, "strategy must be"),
+        ({"strategy": "cosmul"}, "strategy must be"),
+        ({"positive": [[85123, 2]]}, "list"),
+        ({"where": {"brand": {"not": iter(["b1"])}}}, "generator"),
         ({"strategy": "best", "positive": [("k1", 2)]}, "weights no meaning"),
     ],
 )
@@ -212,6 +215,9 @@ def test_a_batch_answers_in_order_and_a_bad_query_fails_alone(shop):
     with pytest.raises(UnknownKeyError):
         shop.most_similar_batch(iter(queries))
     assert shop.most_similar_batch([]) == []
+    stale = [queries[0], Query("k2", version="9-0123456789abcdef")]
+    again, refused = shop.most_similar_batch(stale, return_exceptions=True)
+    assert (again, type(refused)) == (first, tonari.UnknownVersionError)
 
 
 def test_a_batch_too_large_for_one_call_is_split(ten):
@@ -296,3 +302,10 @@ def test_mean_vectors(shop):
     total = VECTORS[[1, 2, 1]].sum(axis=0)
     np.testing.assert_allclose(raw[:2], [total / np.linalg.norm(total), zeros], atol=1e-6)
     assert shop.get_mean_vectors([]).shape == (0, DIMENSIONS)
+
+
+def test_nothing_answers_once_it_is_closed(reach):
+    ten = reach("ten")
+    ten.close()
+    with pytest.raises(tonari.TonariError, match="is closed"):
+        ten.most_similar("a")

@@ -132,6 +132,7 @@ def test_errors_are_caught_as_gensims_are(words):
         ("n_similarity", [[], ["police"]]),
         ("most_similar_to_given", ["police", []]),
         ("distances", [np.ones(3)]),
+        ("most_similar_cosmul", [words.list_keys(0, 900)]),
     ):
         with pytest.raises(InvalidQueryError):
             getattr(words, name)(*arguments)
@@ -151,7 +152,7 @@ def test_mapping_syntax(server, indexes, wv):
         for it in (client, index):
             np.testing.assert_allclose(it["police"], wv["police"], 1e-6)
             np.testing.assert_allclose(it[["police", "fire"]], wv[["police", "fire"]], 1e-6)
-            assert ("police" in it, "no-such-word" in it) == (True, False)
+            assert ("police" in it, "no-such-word" in it, None in it) == (True, False, False)
             assert (len(it), it.vector_size) == (len(wv), wv.vector_size)
             assert it.index_to_key == wv.index_to_key
 
