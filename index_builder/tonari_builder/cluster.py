@@ -1,12 +1,14 @@
 """Running independent tasks on a Dask cluster, or in local processes."""
 
+import logging
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, ProcessPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
+from typing import Any
 
 from tonari.errors import quote
 from tonari_builder.errors import BuildError
@@ -41,21 +43,60 @@ def executor(scheduler: str | None) -> Iterator[Executor]:
             client.wait_for_workers(1, timeout=WORKERS_SECONDS)
         except TimeoutError:
             raise BuildError(f"The Dask scheduler at {scheduler} has no workers.") from None
-        yield client.get_executor(pure=False)
+        yield _OnDask(client)
     except distributed.KilledWorker:
         raise BuildError(
             "One task killed every Dask worker that tried it, most likely by running out of "
             "memory. Nothing was published. Give the workers more, or use more shards."
         ) from None
     except Exception as error:
-        if client.status == "running" and not isinstance(error, CancelledError):
+        if isinstance(error, RuntimeError) and "deserialization of the task graph" in str(error):
+            raise BuildError(
+                f"The Dask scheduler at {scheduler} cannot load Tonari's tasks. Install the same "
+                f"Tonari there and on every worker."
+            ) from None
+        lost = isinstance(error, CancelledError | distributed.comm.CommClosedError)
+        if client.status == "running" and not lost:
             raise
         raise BuildError(
             f"Lost the Dask scheduler at {scheduler}. Nothing was published, and any earlier "
             f"version is as it was. Restart the cluster, and run this again."
         ) from None
     finally:
+        _close(client)
+
+
+def _close(client: Any) -> None:
+    """Dask logs a traceback when it is stopped from looking for a lost scheduler."""
+    logger = logging.getLogger("distributed.client")
+    logger.addFilter(silence := lambda record: False)
+    try:
         client.close(timeout=CONNECT_SECONDS)
+    finally:
+        logger.removeFilter(silence)
+
+
+class _OnDask(Executor):
+    """Dask's own executor waits for ever if the scheduler dies while a result is being fetched."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def submit(self, task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        ours: Future[Any] = Future()
+
+        def fetch(theirs: Any) -> None:
+            try:
+                if ours.set_running_or_notify_cancel():
+                    ours.set_result(theirs.result())
+            except BaseException as error:
+                ours.set_exception(error)
+            finally:
+                # Otherwise Dask would run a finished task again when its worker died.
+                theirs.release()
+
+        self._client.submit(task, *args, pure=False, **kwargs).add_done_callback(fetch)
+        return ours
 
 
 def _follow_parent() -> None:

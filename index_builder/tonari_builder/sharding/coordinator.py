@@ -3,13 +3,14 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, as_completed
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
@@ -27,35 +28,27 @@ from tonari_index.manifest import Manifest, ShardEntry
 from tonari_index.shards.layout import SOURCE_ROWS, folder_name
 from tonari_index.vectors import NORMS, VECTORS
 
-Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterator[Any]]
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def build_shards(job: Job, folder: Path, shards: int, scheduler: str | None) -> Manifest:
     # Named afresh, so that workers left running by a failed build cannot write into this one.
     work = Path(tempfile.mkdtemp(prefix="work-", dir=folder))
-    with _mapping(scheduler) as spread:
-
-        def run(stage: str, task: Any, items: Sequence[Any], mapper: Map = spread) -> list[Any]:
-            job.progress(stage, 0, len(items))
-            results = []
-            for result in mapper(task, items):
-                results.append(result)
-                job.progress(stage, len(results), len(items))
-            return results
-
-        is_file = isinstance(job.source, str | os.PathLike)
-        parts = parts_of(job.source, job.options)
+    is_file, parts = isinstance(job.source, str | os.PathLike), parts_of(job.source, job.options)
+    # Without a cluster, one shard at a time: each already uses every core.
+    with nullcontext() if scheduler is None else cluster.executor(scheduler) as pool:
         split = partial(tasks.split, work, job.options, shards)
         # A single source is read here, as it may be an object, or a file that only we can see.
-        pieces: list[Piece] = run("Splitting", split, parts, spread if len(parts) > 1 else map)
+        pieces = _run(job, "Splitting", split, parts, pool if len(parts) > 1 else None)
         name = Path(str(job.source)).absolute().name if is_file else pieces[0].name
         dimensions, light = _dimensions(name, pieces), [_light(piece) for piece in pieces]
         gather = partial(tasks.gather, work, name, replace(job.options, keys=None), light)
-        gathered: list[Gathered] = run("Gathering", gather, range(shards))
+        gathered = _run(job, "Gathering", gather, range(shards), pool)
         for piece in pieces:
             shutil.rmtree(piece.folder)
         make_search = partial(tasks.make_search, work, job.recall, job.allow_low_recall)
-        searches = run("Building shards", make_search, [it.folder for it in gathered])
+        searches = _run(job, "Building shards", make_search, [it.folder for it in gathered], pool)
     places = [folder / folder_name(shard) for shard in range(shards)]
     _assemble(places, gathered, [it for it, _ in searches])
     manifest = job.manifest(name, pieces[0].format, sum(it.count for it in gathered), dimensions)
@@ -64,14 +57,18 @@ def build_shards(job: Job, folder: Path, shards: int, scheduler: str | None) -> 
     return _with_shards(manifest, gathered, [tuned for _, tuned in searches])
 
 
-@contextmanager
-def _mapping(scheduler: str | None) -> Iterator[Map]:
-    if scheduler is None:
-        # One shard at a time: each already uses every core.
-        yield map
-    else:
-        with cluster.executor(scheduler) as executor:
-            yield executor.map
+def _run(
+    job: Job, stage: str, task: Callable[[T], R], items: Sequence[T], pool: Executor | None
+) -> list[R]:
+    job.progress(stage, 0, len(items))
+    futures = [pool.submit(task, item) for item in items] if pool else []
+    # As they finish, so that a failure ends the build at once.
+    finished = (it.result() for it in as_completed(futures)) if pool else map(task, items)
+    results = []
+    for result in finished:
+        results.append(result)
+        job.progress(stage, len(results), len(items))
+    return [it.result() for it in futures] if pool else results
 
 
 def _dimensions(name: str, pieces: Sequence[Piece]) -> int:
@@ -123,7 +120,9 @@ def _join(
         columns = {name: joins.part_of(it, start, end) for name, it in joined.items()}
         types = write_attributes(place, sourced | columns)
     read_notes = dict.fromkeys(note for piece in pieces for note in piece.findings.notes)
-    notes = [*read_notes, *notes, *more_notes]
+    limit = job.options.limit
+    stopped = [f"Stopped at --limit {limit}."] if pieces[0].rows == limit else []
+    notes = [*stopped, *read_notes, *notes, *more_notes]
     return replace(manifest, attributes=types, aliases=sum(map(len, aliases)), notes=notes)
 
 
