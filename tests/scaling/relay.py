@@ -1,0 +1,40 @@
+"""Stands between a router and a shard server, and keeps what passes."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, NamedTuple
+
+import grpc
+
+from tonari.wire.rpcs import RPCS, SERVICE
+
+
+class Call(NamedTuple):
+    message: Any
+    seconds_left: float
+
+
+class Relay(ExitStack):
+    def __init__(self, target):
+        super().__init__()
+        self.calls = []
+        self._channel = self.enter_context(grpc.insecure_channel(target))
+        methods = {
+            rpc.name: grpc.unary_unary_rpc_method_handler(partial(self._pass_on, rpc))
+            for rpc in RPCS.values()
+        }
+        handlers = [grpc.method_handlers_generic_handler(SERVICE, methods)]
+        server = grpc.server(ThreadPoolExecutor(4), handlers)
+        self.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+        server.start()
+        self.callback(lambda: server.stop(0).wait())
+
+    def _pass_on(self, rpc, data, context):
+        if rpc.method != "info":
+            self.calls.append(Call(rpc.request.FromString(data), context.time_remaining()))
+        try:
+            return self._channel.unary_unary(rpc.path)(data, timeout=60)
+        except grpc.RpcError as error:
+            context.set_trailing_metadata(error.trailing_metadata())
+            context.abort(error.code(), error.details())
