@@ -11,27 +11,31 @@ import os
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from tests.programs import TONARI
 from tests.scaling.dask_cluster import Cluster
 from tests.server import probes
+from tonari_index import Index
 from tonari_index.directory import Directory
 from tonari_index.index import verify
 
 MOST_MEGABYTES, LEAST_SPEED_UP = 1_500, 1.6
+QUERIES = 500
 
 
 def _build(parts, path, shards, scheduler):
     """Returns its seconds, and its peak memory in MB."""
     command = [*TONARI, "build", parts, path, "--shards", str(shards), "--scheduler", scheduler]
-    start = time.monotonic()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        for line in process.stderr:
-            print(f"  {time.monotonic() - start:6.1f} s  {line.decode().rstrip()}", flush=True)
-        _, status, usage = os.wait4(process.pid, 0)
-        peak = usage.ru_maxrss * 1024 / 1e6
-    if status:
+    start, peak = time.monotonic(), 0
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            # Not getrusage, which would count this process's own memory from before the exec.
+            with suppress(OSError, TypeError):
+                peak = probes.megabytes(process.pid, "VmHWM")
+            time.sleep(0.05)
+    if process.returncode:
         raise SystemExit("The build failed.")
     return time.monotonic() - start, peak
 
@@ -47,6 +51,12 @@ def _describe(path):
     sizes = {name: it["size"] / manifest.count for name, it in manifest.files.items()}
     codes = sum(size for name, size in sizes.items() if name.endswith(".faiss"))
     print(f"  bytes a row: {sum(sizes.values()):.0f}, of which {codes:.0f} in the FAISS index")
+    index = Index.open(path)
+    keys, start = index.list_keys(0, QUERIES), time.thread_time()
+    for key in keys:
+        index.most_similar(key)
+    each = 1e3 * (time.thread_time() - start) / len(keys) / len(manifest.shards)
+    print(f"  a one-key query, in process: {each:.2f} ms a shard")
 
 
 def measure(parts, shards, cores, scratch):

@@ -87,7 +87,7 @@ def _lose_scheduler(cluster, parts, path):
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as building:
         try:
             wait_for(lambda: cluster.is_busy(address))
-            cluster.scheduler.kill()
+            cluster.kill_scheduler()
             _, errors = building.communicate(timeout=120)
         finally:
             building.kill()

@@ -50,6 +50,10 @@ class Cluster:
     def is_busy(self, worker):
         return bool(self._client.processing().get(worker))
 
+    def kill_scheduler(self):
+        self._client.close()
+        self.scheduler.kill()
+
     def _start(self, *arguments, prefix=()):
         process = subprocess.Popen(
             [*prefix, *DASK, *arguments, *ON_LOOPBACK],

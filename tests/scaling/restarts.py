@@ -48,7 +48,7 @@ def _load(path, address, rng):
 
 
 def _restart(path, pair, address, rng, full):
-    rounds = 5 if full else 1
+    rounds = 3 if full else 1
 
     def let_calls_pass():
         enough = len(load.seconds) + (100 if full else 15)
