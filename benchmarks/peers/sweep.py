@@ -49,7 +49,8 @@ def choose(system: System, workload: Workload) -> Choice:
     pilots = _pilots(trials, ways, limit)
     finals: list[tuple[Way, Trial]] = []
     for way, pilot in _finalists(pilots):
-        if pilot.cost > limit / 10 and any(reaches(trial.recall) for _, trial in finals[1:]):
+        # A slow workload gets fewer finalists, as each answers every query a few times.
+        if len(finals) * pilot.cost > limit / 4 and any(reaches(t.recall) for _, t in finals):
             break
         final = _approach(lambda s: trials.run(s, everything), way, pilot.setting, TOLERANCE, limit)
         finals.append((way, final))

@@ -26,7 +26,6 @@ ROWS_TO_TRAIN_A_LIST = 48
 FEW_LISTS, CENTROID_RERANK = 1 / 8, 1.5
 # The scalar quantiser's SIMD path needs a multiple of this many dimensions.
 SIMD_WIDTH = 32
-HNSW_RERANK = 3 * TOPN
 
 
 class FaissIvf(Library):
@@ -135,7 +134,7 @@ class FaissHnsw(Library):
         # A longer list of results costs a graph little, so a few lengths are enough.
         fetches = [past + margin for margin in margins(workload)[3::2]]
         overfetch = Way("over-fetch", least, most, fetches)
-        selector = Way("selector", least, most, [HNSW_RERANK])
+        selector = Way("selector", least, most, [_reranked(past)])
         return [selector, overfetch] if workload.questions[0].exclude else [overfetch]
 
     def index_searcher(self, setting: Setting) -> Search:
@@ -149,10 +148,15 @@ class FaissHnsw(Library):
 
         def overfetch(question: Question) -> list[str]:
             direction = corpus.direction(question.positive, question.negative)
-            keys = survivors(corpus.spell(shortlist(direction)), question, HNSW_RERANK)
+            keys = survivors(corpus.spell(shortlist(direction)), question, _reranked(setting.fetch))
             return corpus.spell(best_of(corpus, corpus.rows(keys), direction))
 
         return _selecting(corpus, parameters, shortlist) if setting.way == "selector" else overfetch
+
+
+def _reranked(fetch: int) -> int:
+    """Eight bits a dimension misorder few rows, but more the deeper the page lies."""
+    return max(3 * TOPN, fetch // 8)
 
 
 def _shortlister(index: Any, parameters: Any, fetch: int) -> Callable[[Floats], Rows]:

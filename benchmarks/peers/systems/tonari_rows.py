@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -19,8 +19,7 @@ from tonari import Client, Query, TonariError
 COMMAND = (sys.executable, "-m", "tonari_cli")
 
 
-@cache
-def code_digest() -> str:
+def _code_digest() -> str:
     """Of the code that decides what an index holds."""
     digest = xxhash.xxh32()
     for package in (tonari_builder, tonari_index):
@@ -28,6 +27,10 @@ def code_digest() -> str:
             if path.suffix in {".py", ".so"}:
                 digest.update(path.read_bytes())
     return digest.hexdigest()
+
+
+# Taken as the code is imported: its files can change during a long build.
+CODE = _code_digest()
 
 
 class InProcess(System):
@@ -45,12 +48,12 @@ class InProcess(System):
 
     def stale(self) -> bool:
         stamp = self.folder / "code"
-        return not stamp.exists() or stamp.read_text() != code_digest()
+        return not stamp.exists() or stamp.read_text() != CODE
 
     def build(self, threads: int) -> None:
         corpus = self.corpus
         tonari_builder.build(corpus.unit, self.folder / "index", keys=corpus.keys, **self.options)
-        (self.folder / "code").write_text(code_digest())
+        (self.folder / "code").write_text(CODE)
 
     def load(self) -> None:
         self.index = tonari_index.Index.open(self.folder / "index")
