@@ -49,8 +49,10 @@ def staging(directory: Directory) -> Iterator[Path]:
                 if is_new and not (path / POINTER).exists():
                     _remove_if_empty(directory)
     except OSError as error:
+        # NumPy reports a short write with no error number.
+        cause = error.strerror or f"{error}; perhaps the disk is full"
         raise BuildError(
-            f"Cannot build in {path}: {error.strerror or error}. Any earlier version is as it was."
+            f"Cannot build in {path}: {cause}. Any earlier version is as it was."
         ) from None
 
 
@@ -131,7 +133,7 @@ def _refuse_short_arrays(paths: list[Path]) -> None:
             if path.suffix == ".npy":
                 Files(path.parent).array(path.name)
         except ValueError:
-            raise OSError(f"{path.name} was cut short, so the disk is full") from None
+            raise OSError(f"{path.name} was cut short") from None
 
 
 def _history(directory: Directory) -> list[str]:
