@@ -18,6 +18,7 @@ from pathlib import Path
 from statistics import median
 
 import grpc
+import numpy as np
 import uvloop
 
 from tests.programs import Server
@@ -31,10 +32,17 @@ from tonari_index.sets import open_store
 CONCURRENT_CALLS = 32
 DISTINCT_QUERIES = 20_000
 
-EMPTY_SERVER = """
-import grpc, uvloop
+# Given an index, it makes one search in each call, and still reads and writes nothing.
+BARE_SERVER = """
+import itertools, sys, grpc, uvloop
+from benchmarks.server_cost import _requests, _searcher
+
+searcher = _searcher(sys.argv[1]) if sys.argv[1:] else None
+requests = searcher and itertools.cycle(_requests(searcher))
 
 async def empty(data, context):
+    if searcher:
+        searcher.search(next(requests))
     return b""
 
 async def main():
@@ -61,9 +69,14 @@ def _keys(searcher):
     return random.Random(0).choices(searcher.keys.spell(rows), k=DISTINCT_QUERIES)
 
 
+def _requests(searcher):
+    return [Request([(key, 1.0)], [], 10) for key in _keys(searcher)]
+
+
 @contextmanager
-def _empty_server():
-    with subprocess.Popen([sys.executable, "-c", EMPTY_SERVER], stdout=subprocess.PIPE) as process:
+def _bare_server(*path):
+    command = [sys.executable, "-c", BARE_SERVER, *path]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
             yield f"127.0.0.1:{int(process.stdout.readline())}", process.pid
         finally:
@@ -102,8 +115,7 @@ def _microseconds(server, requests, seconds):
         os.sched_setaffinity(0, cores)
 
 
-def _search_microseconds(searcher, keys):
-    requests = [Request([(key, 1.0)], [], 10) for key in random.sample(keys, 2_000)]
+def _search_microseconds(searcher, requests):
     start = time.thread_time()
     for request in requests:
         searcher.search(request)
@@ -112,18 +124,27 @@ def _search_microseconds(searcher, keys):
 
 def call_cost(path, rounds):
     searcher = _searcher(path)
-    keys = _keys(searcher)
-    requests, times = [probes.one_query(key) for key in keys], []
+    searches = _requests(searcher)
+    requests, times = [probes.one_query(key) for key in _keys(searcher)], []
     with ExitStack() as stack:
         metered = _server(path, *probes.METRICS, "--recall-cpu", 0)
-        servers = list(map(stack.enter_context, (_empty_server(), _server(path), metered)))
+        starting = _bare_server(), _bare_server(path), _server(path), metered
+        servers = list(map(stack.enter_context, starting))
         for _ in range(rounds):
             served = [_microseconds(server, requests, 0.5) for server in servers]
-            times.append((_search_microseconds(searcher, keys), *served))
-    search, empty, plain, _ = map(median, zip(*times, strict=True))
-    print(f"a plain RPC: {plain:.0f} us; an empty one: {empty:.0f} us; the search: {search:.0f} us")
-    print(f"beyond those two: {median(it[2] - it[1] - it[0] for it in times):.0f} us (target 150)")
-    print(f"--metrics adds {median(it[3] - it[2] for it in times):.0f} us")
+            times.append((_search_microseconds(searcher, random.sample(searches, 1_000)), *served))
+    search, empty, bare, plain, with_metrics = np.array(times).T
+    lines = {
+        "the search, in a loop": search,
+        "an empty RPC": empty,
+        "an empty RPC that makes the search": bare,
+        "a plain RPC": plain,
+        "  beyond the first two (target 150)": plain - empty - search,
+        "  beyond the third": plain - bare,
+        "--metrics adds": with_metrics - plain,
+    }
+    for name, values in lines.items():
+        print(f"{name}: {median(values):.0f} us ({min(values):.0f} to {max(values):.0f})")
 
 
 def gauge_cost(path, rounds, seconds):

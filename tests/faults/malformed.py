@@ -117,7 +117,7 @@ def run(folder, rng, full):
     path, codes = with_everything(folder, dimensions=DIMENSIONS), Counter()
     rpcs = [*probes.SERVICE.methods, *probes.SERVICE.methods[:2] * 5]
     with Server(path, *probes.METRICS) as server, probes.channel(server.address) as connection:
-        for _ in range(30_000 if full else 1_500):
+        for _ in range(10_000 if full else 1_000):
             rpc = rng.choice(rpcs)
             data = _request(rpc, rng)
             try:

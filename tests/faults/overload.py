@@ -101,8 +101,8 @@ def run(folder, rng, full):
         probe = partial(probes.method(another, "MostSimilar"), quick, timeout=60)
         long = partial(batch, probes.exact_batch(128, "large"))
         yield from _phase(server, "exact batches", long, 60 if full else 1, full, probe)
+        # As fast as one process can send them, which may be short of ten times.
+        yield from _phase(server, "quick queries", partial(single, quick), 8 if full else 0.5, full)
         if full:
             large = partial(single, probes.one_query("k1", "large", exclude=names(500_000)))
             yield from _phase(server, "500,000 exclusions each", large, 8, full, probe)
-        # As fast as one process can send them, which may be short of ten times.
-        yield from _phase(server, "quick queries", partial(single, quick), 8 if full else 0.5, full)
