@@ -20,7 +20,7 @@ from tests.server import probes
 from tonari import Client, Query
 from tonari_index import Index
 
-QUERIES_PER_TURN, QUERIES_PER_BATCH, EXCLUDED = 100, 50, 1_000
+QUERIES_PER_TURN, QUERIES_PER_BATCH, EXCLUDED = 50, 50, 1_000
 
 
 def _turn(client, groups, queries, in_batches):
