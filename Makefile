@@ -5,13 +5,13 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/tonari/v1/search.prot
 
 .PHONY: demo test lint stubs
 
-demo: .venv/installed
+demo: .venv/base
 	$(BIN)/tonari demo
 
-test: .venv/installed
+test: .venv/dev
 	$(BIN)/pytest -n 2 --dist loadfile
 
-lint: .venv/installed
+lint: .venv/dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -21,10 +21,15 @@ lint: .venv/installed
 	diff -r -x '__*' "$$fresh/tonari/v1" client/tonari/v1 || \
 	{ echo "The stubs differ from the proto. Run: make stubs"; exit 1; }
 
-stubs: .venv/installed
+stubs: .venv/dev
 	$(PROTOC) --python_out=client --pyi_out=client --grpc_python_out=client
 
-.venv/installed: pyproject.toml $(KERNEL)
+.venv/base: pyproject.toml $(KERNEL)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/dev: pyproject.toml $(KERNEL)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
-	touch $@
+	touch .venv/base $@

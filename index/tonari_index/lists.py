@@ -38,7 +38,7 @@ class Lists:
             raise NotImplementedError(f"FAISS {faiss.__version__} packs its codes in a new way")
         self.count: int = index.nlist
         sizes = np.array([stored.list_size(at) for at in range(self.count)], np.int32)
-        spreads, list_gains, noises = _old(files.array(SPREADS))
+        spreads, list_gains, noises = files.array(SPREADS)
         gains, errors = files.array(CODE_FIT)
         codebook = faiss.vector_to_array(index.pq.centroids).reshape(index.M, 16, -1)
         self._struct = kernel.Struct(
@@ -87,7 +87,3 @@ def _rounded(centroids: Floats) -> dict[str, Any]:
     rounded = np.rint(offsets / scales[:, None]).astype(np.int8)
     padded = np.pad(rounded, [(0, 0), (0, -len(centre) % CENTROID_STEP)])
     return dict(centroids=padded, centroid_scales=scales, centre=centre, stride=padded.shape[1])  # noqa: C408
-
-
-def _old(a: Any) -> Any:
-    return a if a.ndim == 2 else (a, a * 0 + 1, a * 0 + 1)
