@@ -89,7 +89,7 @@ def test_a_vector_along_one_axis_finds_the_outliers_there(built, vectors):
         for axis in np.vstack([np.eye(48), -np.eye(48)])
         for key, _ in index.most_similar(axis)
     ]
-    assert np.mean(found) >= 0.9
+    assert np.mean(found) >= 0.94
 
 
 @pytest.mark.parametrize("kind", ["a tight clump", "trained among untrained"])

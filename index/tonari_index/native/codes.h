@@ -34,6 +34,7 @@ typedef struct {
     int32_t block_bytes;
     float offset, step;
     float noise; /* the s.d. of an estimate's error */
+    float concentration; /* 1 over the number of subspaces that the query really uses */
 } Tables;
 
 /* FAISS pads the subspaces to an even number. */
@@ -77,7 +78,7 @@ static Tables make_tables(const Lists *lists, const float *query, int32_t dim, u
     float concentration = variance > 1e-15f ? squares / (variance * variance) : 0;
     float tails = 1 + LONG_TAILS * concentration * sqrtf(concentration);
     variance += step * step * (float)lists->subspaces / 12;
-    return (Tables){bytes, size, offset, step, tails * sqrtf(variance)};
+    return (Tables){bytes, size, offset, step, tails * sqrtf(variance), concentration};
 }
 
 static inline u16x8 fold(Words sums) {

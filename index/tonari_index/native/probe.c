@@ -172,6 +172,9 @@ static void read_signs(Search *s, int32_t next_list, float *signs) {
         if (!leader->settled && leader->estimate >= line) rescore(s, leader);
     }
     flush(s);
+    /* Along one subspace the estimates level off, so the early lists would seem to hold the best. */
+    float blind = s->tables.concentration * s->tables.concentration;
+    late = MAX(late, (int32_t)(blind * (float)s->leaders.capacity));
     float share = (float)s->scanned / (float)s->lists->rows;
     signs[0] = 1;
     signs[1] = logf(((float)late + 0.5f) / ((float)s->leaders.capacity + 0.5f));
