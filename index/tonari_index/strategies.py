@@ -41,7 +41,8 @@ def cosmul(vectors: Vectors, inputs: Inputs, eligible: Eligible, topn: int) -> P
                 product = toward if at < inputs.positives else away
                 product *= (1 + vectors.score(vector, some)) / 2
             scores[start : start + len(some)] = toward / (away + COSMUL_EPSILON)
-    if not np.isfinite(scores).all() or (len(rows) > 1 and scores.max() < np.finfo(np.float32).tiny):
+    underflowed = len(rows) > 1 and scores.max() < np.finfo(np.float32).tiny
+    if underflowed or not np.isfinite(scores).all():
         raise InvalidQueryError(
             "The cosmul scores are past float32's range. Pass fewer inputs, of about unit length."
         )
