@@ -50,7 +50,8 @@ def choose(system: System, workload: Workload) -> Choice:
     finals: list[tuple[Way, Trial]] = []
     for way, pilot in _finalists(pilots):
         # A slow workload gets fewer finalists, as each answers every query a few times.
-        if len(finals) * pilot.cost > limit / 4 and any(reaches(t.recall) for _, t in finals):
+        enough = limit / 4 if any(reaches(trial.recall) for _, trial in finals) else limit
+        if len(finals) * pilot.cost > enough:
             break
         final = _approach(lambda s: trials.run(s, everything), way, pilot.setting, TOLERANCE, limit)
         finals.append((way, final))
