@@ -58,6 +58,9 @@ def _settings(
     max_queued: Annotated[
         int, _limit("--max-queued", "Calls waiting in a lane of a worker.")
     ] = Limits.max_queued,
+    max_uploads: Annotated[
+        int, _limit("--max-uploads", "Large requests that a worker receives at once.")
+    ] = Limits.max_uploads,
     max_wait: Annotated[
         float, _limit("--max-wait", "Seconds of queue past which calls are shed.", min=0, max=DAY)
     ] = Limits.max_wait,

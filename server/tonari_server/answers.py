@@ -63,7 +63,10 @@ class Answers:
         searcher, gauge = served.if_open(version) or (yield from _catch_up(served, version))
         if rpc.method == "search":
             lane = _lane(searcher, gauge.query(call), len(data), _names_sets(call))
-            if lane != QUICK and self._scans.takes(searcher, call):
+            if len(data) > MOST_BYTES_IN_SHORT:
+                # Once read it takes ten times the memory, so it must not wait for another turn.
+                answer = searcher.search(call)
+            elif lane != QUICK and self._scans.takes(searcher, call):
                 answer = yield from self._scans.search(searcher, call, lane)
             else:
                 yield lane

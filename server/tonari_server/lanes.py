@@ -100,12 +100,12 @@ class Lanes:
         limits = self._limits
         patience = min(limits.max_wait, seconds_left() * MOST_OF_DEADLINE)
         if lane.calls >= limits.max_queued:
-            raise _overloaded(f"{lane.calls:,} calls are waiting (--max-queued)")
+            raise overloaded(f"{lane.calls:,} calls are waiting (--max-queued)")
         steps = lane.calls * (lane.steps_per_call if lane.calls >= FEWEST_SHARING else 1)
         if (wait := steps * lane.step_seconds) > patience:
-            raise _overloaded(f"the call would wait about {wait:.2g} s {_WAIT_LIMITS}")
+            raise overloaded(f"the call would wait about {wait:.2g} s {_WAIT_LIMITS}")
         if lane.bytes + size > QUEUED_MESSAGES * limits.max_message_mb << 20:
-            raise _overloaded(
+            raise overloaded(
                 f"{lane.bytes >> 20:,} MB of calls are waiting "
                 f"({QUEUED_MESSAGES} x --max-message-mb)"
             )
@@ -119,13 +119,13 @@ async def _outcome(task: Future[str | bytes], patience: float | None) -> str | b
         if patience is not None:
             await asyncio.wait([outcome], timeout=patience)
             if task.cancel():
-                raise _overloaded(f"the call waited {patience:.2g} s {_WAIT_LIMITS}")
+                raise overloaded(f"the call waited {patience:.2g} s {_WAIT_LIMITS}")
         return await outcome
     finally:
         outcome.cancel()
 
 
-def _overloaded(cause: str) -> OverloadedError:
+def overloaded(cause: str) -> OverloadedError:
     return OverloadedError(f"The server is overloaded: {cause}. Try again later.")
 
 

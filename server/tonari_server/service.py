@@ -19,6 +19,7 @@ from tonari_server.logs import log
 from tonari_server.metrics import Metrics
 from tonari_server.ports import cannot_listen
 from tonari_server.settings import Settings
+from tonari_server.uploads import Uploads
 
 Answerer: TypeAlias = Callable[[Rpc, bytes], Awaitable[bytes]]
 
@@ -51,7 +52,7 @@ class _Reflection(reflection.aio.ReflectionServicer):  # type: ignore[misc]
 class Service:
     def __init__(self, settings: Settings, answer: Answerer, metrics: Metrics) -> None:
         self._settings, self._answer, self._metrics = settings, answer, metrics
-        self._tokens = Tokens(settings.access)
+        self._tokens, self._uploads = Tokens(settings.access), Uploads(settings.limits.max_uploads)
         self._in_flight = self._begun = 0
         self._health = Health()
         self._server: Any = grpc.aio.server(options=_options(settings))
@@ -59,8 +60,9 @@ class Service:
     async def start(self) -> None:
         server, address = self._server, self._settings.listen
         # The handlers take bytes: gRPC would report a message that it cannot parse as INTERNAL.
+        # On the wire a unary call is a stream of one, and only a stream can be refused unread.
         handlers: dict[str, Any] = {
-            rpc.name: grpc.unary_unary_rpc_method_handler(self._handler(rpc))
+            rpc.name: grpc.stream_unary_rpc_method_handler(self._handler(rpc))
             for rpc in RPCS.values()
         }
         for name, methods in ((SERVICE, handlers), (HEALTH_SERVICE, self._health.handlers)):
@@ -93,15 +95,15 @@ class Service:
         await self._server.stop(FLUSH_SECONDS)
         await stopped
 
-    def _handler(self, rpc: Rpc) -> Callable[[bytes, Any], Awaitable[bytes]]:
-        async def handle(data: bytes, context: Any) -> bytes:
+    def _handler(self, rpc: Rpc) -> Callable[[Any, Any], Awaitable[bytes]]:
+        async def handle(_: Any, context: Any) -> bytes:
             start, code, reason = time.perf_counter(), "OK", ""
             self._in_flight += 1
             self._begun += 1
             call_context.set(context)
             try:
                 self._tokens.check(context, rpc.writes)
-                return await self._answer(rpc, data)
+                return await self._answer(rpc, await self._uploads.read(context))
             except asyncio.CancelledError:
                 late = seconds_left() < DEADLINE_LEAD
                 code = reason = "DEADLINE_EXCEEDED" if late else "CANCELLED"

@@ -22,6 +22,8 @@ class Limits:
     """Rows that one call may cost, as limits.py reckons it: an exact scan costs every row."""
     max_queued: int = 256
     """Calls that may wait in each lane of a worker."""
+    max_uploads: int = 16
+    """Large requests that a worker receives at once."""
     max_wait: float = 2.0
     """Seconds that a new call may be expected to wait."""
 

@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from tests.programs import Server, wait_for
@@ -86,3 +88,27 @@ def test_a_call_is_shed_before_its_deadline_even_behind_a_first_long_step(indexe
                 client.most_similar_cosmul(names(100))
             assert not running.done()
         server.process.kill()
+
+
+def test_only_so_many_requests_may_be_slow_to_arrive(indexes):
+    sent = threading.Event()
+
+    def slow_request():
+        sent.wait(60)
+        yield probes.one_query("king")
+
+    with (
+        Server(indexes / "shop", "--max-uploads", 2) as server,
+        probes.channel(server.address) as connection,
+    ):
+        stream = connection.stream_unary(f"/{probes.SERVICE.full_name}/MostSimilar")
+        calls = [stream.future(slow_request()) for _ in range(5)]
+        wait_for(lambda: sum(it.done() for it in calls) == 3)
+        assert all("--max-uploads" in it.details() for it in calls if it.done())
+        whole = probes.method(connection, "MostSimilar")
+        assert probes.status(whole, probes.one_query("king")) == "OK"
+        sent.set()
+        assert sorted(it.code().name for it in calls) == ["OK"] * 2 + ["RESOURCE_EXHAUSTED"] * 3
+        assert probes.status(stream, iter([])) == "INVALID_ARGUMENT"
+        assert probes.status(whole, bytes(65 << 20)) == "RESOURCE_EXHAUSTED"
+    assert "Traceback" not in server.log

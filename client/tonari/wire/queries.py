@@ -16,6 +16,15 @@ from tonari.where import as_mapping
 _DEFAULTS = tuple(Request._field_defaults.items())
 _FIRST_OPTION = len(Request._fields) - len(_DEFAULTS)
 _ATTRIBUTE_FIELDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
+_KEYS_PER_SLICE = 2_000
+
+
+def read_keys(field: Any) -> list[str]:
+    """In slices, since each holds the GIL, and a server's other calls wait for that."""
+    keys: list[str] = field[:_KEYS_PER_SLICE]
+    for start in range(_KEYS_PER_SLICE, len(field), _KEYS_PER_SLICE):
+        keys += field[start : start + _KEYS_PER_SLICE]
+    return keys
 
 
 def write_term(term: Term, message: pb.Input) -> None:
@@ -87,8 +96,8 @@ def _read_where(message: Any) -> dict[str, Any]:
 _READERS: dict[str, Callable[[Any], Any]] = {
     "positive": lambda inputs: list(map(read_input, inputs)),
     "negative": lambda inputs: list(map(read_input, inputs)),
-    "exclude": lambda keys: keys[:],
-    "allow": lambda allowed: allowed.keys[:],
+    "exclude": read_keys,
+    "allow": lambda allowed: read_keys(allowed.keys),
     "where": _read_where,
     "strategy": lambda number: dict(enumerate(STRATEGIES, 1)).get(number, number),
 }

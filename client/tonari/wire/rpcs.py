@@ -116,7 +116,7 @@ class GetVectors(Rpc):
         message.keys_only, message.version = call.keys_only, call.version
 
     def read_call(self, message: pb.GetVectorsRequest) -> calls.LookUp:
-        return calls.LookUp(message.keys[:], message.keys_only, message.version)
+        return calls.LookUp(queries.read_keys(message.keys), message.keys_only, message.version)
 
     def write_reply(self, reply: calls.Found) -> pb.GetVectorsResponse:
         return pb.GetVectorsResponse(
@@ -143,7 +143,7 @@ class GetMeanVectors(Rpc):
         message.original_lengths, message.version = call.original_lengths, call.version
 
     def read_call(self, message: pb.GetMeanVectorsRequest) -> calls.Average:
-        lists = [it.keys[:] for it in message.lists]
+        lists = [queries.read_keys(it.keys) for it in message.lists]
         return calls.Average(lists, message.original_lengths, message.version)
 
     def write_reply(self, reply: calls.Means) -> pb.GetMeanVectorsResponse:
@@ -170,7 +170,7 @@ class GetScores(Rpc):
         message.version = call.version
 
     def read_call(self, message: pb.GetScoresRequest) -> calls.Score:
-        keys = message.keys.keys[:] if message.HasField("keys") else None
+        keys = queries.read_keys(message.keys.keys) if message.HasField("keys") else None
         term = as_term(queries.read_input(message.input), "input")
         return calls.Score(term, keys, message.version)
 
@@ -234,7 +234,8 @@ class UpdateSet(Rpc):
         if message.action not in range(len(_SET_ACTIONS)):
             raise InvalidQueryError(f"There is no set action {message.action}.")
         action = _SET_ACTIONS[message.action]
-        return calls.check_set_change(message.name, action, message.add[:], message.remove[:])
+        add, remove = queries.read_keys(message.add), queries.read_keys(message.remove)
+        return calls.check_set_change(message.name, action, add, remove)
 
     def write_reply(self, reply: int) -> pb.UpdateSetResponse:
         return pb.UpdateSetResponse(size=reply)
