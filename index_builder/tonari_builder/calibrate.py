@@ -38,7 +38,7 @@ MOST_MISSED_IN_FIT = 0.6
 ATTEMPTS, WIDER_MARGIN, FEWER_MISSES = 4, 1.0, 0.8
 # Means of very many rows are all nearly one query, so their misses do not average out, and a sample
 # says little about them. They are allowed this many powers of e fewer.
-CENTRALITY_SIGN, CAUTION_AT_CENTRE = 10, 3.0
+CENTRALITY_SIGN, CAUTION_AT_CENTRE = 10, 3.5
 TIMED_QUERIES = 8
 CASES_PER_TASK = 64
 

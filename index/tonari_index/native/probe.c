@@ -21,8 +21,8 @@ enum {
 
 /* Finer checks stop sooner but cost more; this overshoots by 7% on average. */
 static const float CHECK_GROWTH = 1.15f;
-/* A mean of a few dozen unrelated rows is this central. */
-static const float CENTRAL = 0.4f;
+/* Past this, queries are means of so many rows that they barely differ. A history stays below it. */
+static const float CENTRAL = 0.7f;
 /* The s.d. of rounding to a whole step. */
 static const float ROUNDING_NOISE = 0.29f;
 
