@@ -33,6 +33,9 @@ def gather(
     request: Request, known: Sequence[bool], unit: Floats, norms: NDArray[np.float64]
 ) -> Inputs:
     """`known` follows `input_keys`; `unit` and `norms` have a row for each known key."""
+    terms = request.positive + [(value, -weight) for value, weight in request.negative]
+    if len(unit) == len(terms) and norms.all():
+        return Inputs(unit, [weight for _, weight in terms], len(request.positive), [])
     keys = input_keys(request)
     unknown = list(dict.fromkeys(key for key, it in zip(keys, known, strict=True) if not it))
     if unknown and not request.ignore_unknown:
@@ -41,9 +44,6 @@ def gather(
         )
     if not norms.all():
         raise zero_row([key for key, it in zip(keys, known, strict=True) if it][norms.argmin()])
-    terms = request.positive + [(value, -weight) for value, weight in request.negative]
-    if len(unit) == len(terms):
-        return Inputs(unit, [weight for _, weight in terms], len(request.positive), unknown)
     is_known, rows = iter(known), iter(unit)
     vectors, weights, positives = [], [], 0
     for at, (value, weight) in enumerate(terms):
@@ -62,7 +62,7 @@ def directions(inputs: Inputs, strategy: str) -> list[Floats]:
     """One for "mean". For "best", one for each positive, less the negatives."""
     # Only the weights' ratios matter, and huge ones would overflow.
     largest = max(map(abs, inputs.weights)) or 1
-    weights = np.array([weight / largest for weight in inputs.weights])
+    weights = np.array(inputs.weights) / largest
     vectors = inputs.vectors.astype(np.float64)
     sizes = np.abs(weights) * np.sqrt(np.vecdot(vectors, vectors))
     if strategy != "best":

@@ -92,7 +92,7 @@ class Lookups:
     def _gather(self, request: Request, rows: Rows) -> inputs.Inputs:
         known = rows >= 0
         rows = rows[known]
-        unit, norms = self.vectors.unit[rows], self.vectors.norms[rows]
+        unit, norms = self.vectors.unit.take(rows, axis=0), self.vectors.norms.take(rows)
         return inputs.gather(request, known.tolist(), unit, norms)
 
     def _direction(self, term: Term) -> tuple[Floats, Rows]:
