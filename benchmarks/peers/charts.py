@@ -4,7 +4,7 @@ from pathlib import Path
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from benchmarks.peers.results import TABLE, TONARI, Results
 from benchmarks.peers.sweep import CHARTED, TARGET
@@ -60,6 +60,8 @@ def _panel(axes: Axes, results: Results, workload: str) -> None:
     axes.axhline(TARGET, color="grey", linestyle=":", linewidth=1)
     axes.set(title=workload, xscale="log", xlabel="ms a query", ylabel="recall")
     axes.set_ylim(LOWEST_RECALL, 1.008)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_minor_formatter(NullFormatter())
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.2)
