@@ -44,6 +44,9 @@ def as_keys(value: Any, field: str) -> list[str]:
 def as_terms(value: Any, field: str) -> list[Term]:
     if type(value) is str and value.isascii():
         return [(value, 1.0)]
+    # Before the abstract types, which are slow to test for.
+    if type(value) is list:
+        return [as_term(item, field) for item in value] if value else []
     if value is None:
         return []
     if isinstance(value, Mapping):
