@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tonari.values import Floats
-from tonari_index import kernel
+from tonari_index import bitmaps, kernel
 from tonari_index.files import Files
 from tonari_index.kernel import Eligible, Page, Rows
 
@@ -15,6 +17,10 @@ PRODUCT_BYTES = 96 << 20
 # Below this many queries, or this share of the rows, scanning for each is faster.
 FEWEST_IN_PRODUCT = 4
 LEAST_SHARE_IN_PRODUCT = 0.1
+# A scan for a long page scores and drops many rows before it learns how high the page ends.
+LONG_PAGE = 1_000
+# Far more than a product of unit vectors can differ from the kernel's score.
+PRODUCT_ERROR = 1e-3
 
 
 class Probe(NamedTuple):
@@ -50,10 +56,24 @@ class Vectors:
         pages: dict[int, Page] = {}
         for group in self._groups(wide):
             rough = [probes[at].vector for at in group] @ self.unit.T
-            pages |= {at: self.scan(probes[at], row) for at, row in zip(group, rough, strict=True)}
+            for at, scores in zip(group, rough, strict=True):
+                pages[at] = self.scan(_narrowed(probes[at], scores), scores)
         return [pages.get(at) or self.scan(probe) for at, probe in enumerate(probes)]
 
     def _groups(self, places: list[int]) -> Iterator[list[int]]:
         size = max(PRODUCT_BYTES // (4 * self.count), 2 * FEWEST_IN_PRODUCT)
         for start in range(0, len(places) - FEWEST_IN_PRODUCT + 1, size):
             yield places[start : start + size]
+
+
+def _narrowed(probe: Probe, rough: Floats) -> Probe:
+    """Without the rows that cannot make a long page."""
+    bitmap, masked, limit, _ = probe.eligible
+    wanted = probe.topn + len(masked)
+    if bitmap is not None or not LONG_PAGE <= wanted < limit:
+        return probe
+    floor = np.partition(rough[:limit], -wanted)[-wanted] - PRODUCT_ERROR
+    # Rows of zeros score 0, and are never on a page.
+    if floor <= 0:
+        return probe
+    return probe._replace(eligible=probe.eligible._replace(bitmap=bitmaps.of_mask(rough >= floor)))

@@ -111,7 +111,8 @@ def draw(
         "scattered-many": [Case(_some(anchors, depth(rng.uniform(30, 200)), rng)) for _ in keys],
     }
     for name, cases in unanswered.items():
-        pages = oracle(cases)
+        # Random exclusions leave plenty of the nearest rows, which saves a scan.
+        pages = list(map(_surviving, cases, nearest)) if name == "random-10k" else oracle(cases)
         workloads[name] = [c.answered(p.scores.tolist()) for c, p in zip(cases, pages, strict=True)]
     workloads["top-100"] = [
         Case(key, topn=100).answered(near.scores[:100].tolist())
@@ -130,6 +131,12 @@ def _past_nearest(keys: Sequence[Rows], nearest: Sequence[Page], skip: int) -> l
         Case(key, exclude=near.rows[:skip]).answered(near.scores[skip : skip + 10].tolist())
         for key, near in zip(keys, nearest, strict=True)
     ]
+
+
+def _surviving(case: Case, near: Page) -> Page:
+    rows, scores = near.rows[:HISTORY_NEAREST], near.scores[:HISTORY_NEAREST]
+    kept = np.isin(rows, case.exclude, invert=True, kind="table")
+    return Page(rows[kept], scores[kept])
 
 
 def _some(anchors: Rows, most: int, rng: np.random.Generator) -> Rows:
