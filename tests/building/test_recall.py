@@ -92,9 +92,10 @@ def test_a_vector_along_one_axis_finds_the_outliers_there(built, vectors):
     assert np.mean(found) >= 0.94
 
 
+@pytest.mark.parametrize("seed", [0, 4])
 @pytest.mark.parametrize("kind", ["a tight clump", "trained among untrained"])
-def test_recall_holds_for_a_minority_of_rows_unlike_the_rest(tmp_path, kind):
-    rng = np.random.default_rng(0)
+def test_recall_holds_for_a_minority_of_rows_unlike_the_rest(tmp_path, kind, seed):
+    rng = np.random.default_rng(seed)
     if kind == "a tight clump":
         vectors, few = clustered(10_000, 64), 0.1 * rng.standard_normal((500, 64))
     else:

@@ -23,6 +23,8 @@ enum {
 static const float CHECK_GROWTH = 1.15f;
 /* Past this, queries are means of so many rows that they barely differ. A history stays below it. */
 static const float CENTRAL = 0.7f;
+/* With more of the leaders found late, a search is still finding its page. */
+static const float MOST_LATE = 0.75f;
 /* The s.d. of rounding to a whole step. */
 static const float ROUNDING_NOISE = 0.29f;
 
@@ -216,6 +218,9 @@ static bool advance(Search *s, float *signs) {
 }
 
 static bool may_stop(const StopRule *rule, const float *signs) {
+    /* The rule is not fitted to searches that have barely begun, and can misjudge them. */
+    bool next_centroid_makes_page = signs[4] < 0, still_finding = signs[1] > logf(MOST_LATE);
+    if (next_centroid_makes_page || still_finding) return false;
     float misses = 0;
     for (int32_t i = 0; i < SIGNS; i++) misses += MAX(rule->weights[i] * signs[i], rule->least[i]);
     return misses <= rule->tolerance;
