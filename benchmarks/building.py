@@ -16,7 +16,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks import speed, synthetic
-from tonari_builder import train
+from tonari_builder.training import train
 from tonari_index import Index
 
 SIZES = (100_000, 1_000_000)

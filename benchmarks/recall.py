@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 
 from tonari_builder.sources.key_files import read_keys
 from tonari_index import Index
-from tonari_index.workloads import QUERIES, SLACK, TIE
+from tonari_index.recall.workloads import QUERIES, SLACK, TIE
 
 CLUSTERS = 1_000
 SHARES = (0.5, 0.05, 0.001)

@@ -23,10 +23,10 @@ import uvloop
 
 from tests.programs import Server
 from tests.server import probes
-from tonari.request import Request
-from tonari_index.directory import Directory
+from tonari._core.request import Request
+from tonari_index.format.directory import Directory
 from tonari_index.index import open_version
-from tonari_index.lists import FAISS_INDEX
+from tonari_index.search.engines.kernel_engine import FAISS_INDEX
 from tonari_index.sets import open_store
 
 CONCURRENT_CALLS = 32

@@ -18,7 +18,7 @@ from tests.programs import TONARI
 from tests.scaling.dask_cluster import Cluster
 from tests.server import probes
 from tonari_index import Index
-from tonari_index.directory import Directory
+from tonari_index.format.directory import Directory
 from tonari_index.index import verify
 
 MOST_MEGABYTES, LEAST_SPEED_UP = 1_500, 1.6

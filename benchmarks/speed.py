@@ -14,9 +14,9 @@ import numpy as np
 from gensim.models import KeyedVectors
 from threadpoolctl import threadpool_limits
 
-from tonari_builder import calibrate
+from tonari_builder.training import calibrate
 from tonari_index import Index
-from tonari_index.workloads import Case
+from tonari_index.recall.workloads import Case
 
 ROUNDS = 5
 SCANS_PER_ROUND = 8

@@ -6,7 +6,8 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from tonari_builder import build, tuning
+from tonari_builder import build
+from tonari_builder.training import tuning
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 

@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
     [
         ("tonari", {"faiss", "gensim", "cffi"}),
         ("tonari_cli.main", {"faiss", "gensim", "pyarrow"}),
-        ("tonari_server.serving", {"gensim", "joblib", "pyarrow"}),
+        ("tonari_server.process.serving", {"gensim", "joblib", "pyarrow"}),
     ],
 )
 def test_importing_loads_nothing_heavy(module, unwanted):

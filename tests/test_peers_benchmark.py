@@ -15,7 +15,7 @@ from benchmarks.peers.corpus import Corpus
 from benchmarks.peers.results import Ratio, Results
 from benchmarks.peers.systems.faiss_indexes import FaissIvf
 from benchmarks.peers.timing import Point
-from tonari_index.workloads import Case
+from tonari_index.recall.workloads import Case
 
 
 def names(rows: range) -> list[str]:

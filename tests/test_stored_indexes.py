@@ -10,8 +10,8 @@ import pytest
 
 from tests.oracle import assert_same_page
 from tonari_index import Index
+from tonari_index.format.manifest import FORMAT_VERSION
 from tonari_index.index import verify
-from tonari_index.manifest import FORMAT_VERSION
 
 STORED = Path(__file__).with_name("stored")
 

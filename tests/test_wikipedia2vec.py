@@ -13,7 +13,8 @@ from tests.samples import build_approximate, clustered, real_data
 from tests.sources.wikipedia2vec_files import entity_key, write_export, write_model
 from tonari import Client, InvalidQueryError, Query
 from tonari_builder import build
-from tonari_index import Index, planner
+from tonari_index import Index
+from tonari_index.search import planner
 
 WORDS = ["_", "__", "2", "くま", *(f"word{n}" for n in range(96))]
 TITLES = ["くまモン", "New York", "New York City", *(f"Title {n}" for n in range(97))]

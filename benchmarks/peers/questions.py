@@ -12,8 +12,8 @@ import numpy as np
 import xxhash
 
 from benchmarks.peers.corpus import Corpus
-from tonari_index import workloads
-from tonari_index.kernel import Page
+from tonari_index.native.kernel import Page
+from tonari_index.recall import workloads
 
 WORKLOADS = (
     "plain",

@@ -9,7 +9,7 @@ from benchmarks.peers.load import Load
 from benchmarks.peers.sweep import TARGET, reaches
 from benchmarks.peers.system import Build
 from benchmarks.peers.timing import Point
-from tonari_index.workloads import SLACK
+from tonari_index.recall.workloads import SLACK
 
 TONARI, TABLE = "Tonari", "Tonari with table"
 

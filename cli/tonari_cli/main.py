@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from tonari.errors import TonariError
-from tonari_cli import building, bulk, demo, querying, routing, serving, sets, validating
-from tonari_cli.printing import as_text
+from tonari_cli.commands import building, bulk, demo, querying, routing, serving, sets, validating
+from tonari_cli.output.printing import as_text
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo.demo)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
+from tonari._core.steps import Awaiting, Steps, operation
+from tonari._wire.remote import DEFAULT_TIMEOUT, AwaitingRemote, BlockingRemote, Remote
 from tonari.keyed_vectors import BlockingKeyedVectors, KeyedVectorsMethods
-from tonari.remote import DEFAULT_TIMEOUT, AwaitingRemote, BlockingRemote, Remote
-from tonari.steps import Awaiting, Steps, operation
 from tonari.tls import Tls
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"

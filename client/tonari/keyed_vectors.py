@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from tonari import calls
+from tonari._core import calls
+from tonari._core.request import COSMUL, check
+from tonari._core.steps import Blocking, Steps, operation, run
+from tonari._core.values import Floats, as_key, as_keys, as_number, as_term, as_terms
 from tonari.errors import InvalidQueryError, quote, unknown_keys
 from tonari.methods import Methods, unit
 from tonari.query import Input, Inputs, Key, Keys
-from tonari.request import COSMUL, check
 from tonari.result import Result
-from tonari.steps import Blocking, Steps, operation, run
-from tonari.values import Floats, as_key, as_keys, as_number, as_term, as_terms
 
 
 def zero_row(key: str) -> InvalidQueryError:

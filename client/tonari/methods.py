@@ -5,13 +5,13 @@ from typing import Any, TypeVar, Unpack
 
 import numpy as np
 
-from tonari import calls
+from tonari._core import calls
+from tonari._core.request import Request, check, check_query
+from tonari._core.steps import Steps, operation
+from tonari._core.values import Floats, as_count, as_keys
 from tonari.errors import InvalidQueryError, TonariError, unknown_keys
 from tonari.query import Inputs, Keys, Options, Query
-from tonari.request import Request, check, check_query
 from tonari.result import IndexInfo, MeanVectors, Result
-from tonari.steps import Steps, operation
-from tonari.values import Floats, as_count, as_keys
 
 T = TypeVar("T")
 

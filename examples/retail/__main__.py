@@ -17,7 +17,7 @@ from examples.retail.evaluation import OVERFETCH, TOPN, Customer
 from examples.retail.sales import InputError, catalogue, read_sales
 from tonari import Client, TonariError
 from tonari_builder import build
-from tonari_cli.printing import as_text, print_table, remark
+from tonari_cli.output.printing import as_text, print_table, remark
 
 SPLIT = datetime(2011, 10, 1)
 

@@ -3,12 +3,12 @@
 import os
 from typing import NoReturn, Self, TypeAlias, cast
 
-from tonari.calls import Backend
+from tonari._core.calls import Backend
 from tonari.errors import TonariError, UnknownVersionError
 from tonari.keyed_vectors import BlockingKeyedVectors
-from tonari_index.directory import Directory
-from tonari_index.files import Files
-from tonari_index.searcher import Searcher
+from tonari_index.format.directory import Directory
+from tonari_index.format.files import Files
+from tonari_index.search.segment import Searcher
 from tonari_index.sets import SetStore, open_store
 from tonari_index.shards.local import LocalShards, Shard
 

@@ -14,17 +14,17 @@ from tonari_builder.aliases import Aliases, read_aliases, resolve
 from tonari_builder.errors import BuildError
 from tonari_builder.ingest import ingest
 from tonari_builder.items import Items, source_columns
-from tonari_builder.job import Job
+from tonari_builder.order import Job
 from tonari_builder.progress import Progress, silently
 from tonari_builder.sharding.coordinator import build_shards
 from tonari_builder.sources import ReadOptions
 from tonari_builder.sources.formats import takes_encoding
-from tonari_builder.tuning import tune
-from tonari_index.attributes import write_attributes
-from tonari_index.directory import Directory
-from tonari_index.files import Files
-from tonari_index.keys import ItemKeys, write_key_table
-from tonari_index.manifest import Manifest
+from tonari_builder.training.tuning import tune
+from tonari_index.format.attributes import write_attributes
+from tonari_index.format.directory import Directory
+from tonari_index.format.files import Files
+from tonari_index.format.keys import ItemKeys, write_key_table
+from tonari_index.format.manifest import Manifest
 
 LOWEST_RECALL = 0.5
 MOST_PRECOMPUTED = 2_000

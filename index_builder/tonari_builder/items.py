@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from tonari.errors import quote, quote_some
 from tonari_builder.errors import NoColumnError, SourceError
 from tonari_builder.sources.reader import require
-from tonari_builder.sources.tables import read_table
-from tonari_index.attributes import Column
-from tonari_index.kernel import Rows
-from tonari_index.keys import KeyLookup
+from tonari_builder.sources.tables.reading import read_table
+from tonari_index.format.attributes import Column
+from tonari_index.format.keys import KeyLookup
+from tonari_index.native.kernel import Rows
 
 # Numbers are stored as float64, which holds whole numbers exactly only up to here.
 LARGEST_INTEGER = 2**53
@@ -106,7 +106,7 @@ def _doubts(name: str, column: Column) -> Iterator[str]:
 def _column(values: Any) -> Column | None:
     import pyarrow as pa
 
-    from tonari_builder.sources.table_columns import is_list
+    from tonari_builder.sources.tables.columns import is_list
 
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()

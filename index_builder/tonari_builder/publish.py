@@ -12,10 +12,10 @@ from filelock import FileLock, Timeout
 
 from tonari.errors import DamagedIndexError, TonariError, quote_some
 from tonari_builder.errors import BuildError
-from tonari_index.directory import POINTER, VERSION_NAME, VERSIONS, Directory
-from tonari_index.files import REMEDY, Files, fingerprint
+from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Directory
+from tonari_index.format.files import REMEDY, Files, fingerprint
+from tonari_index.format.manifest import Manifest
 from tonari_index.index import open_version
-from tonari_index.manifest import Manifest
 from tonari_index.sets import SETS_FILE, open_store
 
 KEPT_VERSIONS = 3

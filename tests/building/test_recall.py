@@ -6,7 +6,8 @@ import pytest
 
 from tests.samples import build_approximate, clustered, names
 from tonari import Query
-from tonari_builder import build, calibrate
+from tonari_builder import build
+from tonari_builder.training import calibrate
 from tonari_index import Index
 
 QUERIES = 300

@@ -10,7 +10,7 @@ from tests.programs import Server, tonari
 from tests.samples import build_approximate, clustered
 from tests.server import probes
 from tonari import Client
-from tonari_index.validation import Validation
+from tonari_index.recall.validation import Validation
 
 NASTY = "</td><script>alert(1)</script>\x1b[2J\n"
 WINDOW = 1_000

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tests.samples import build_approximate, clustered, names
 from tonari_builder import publish
-from tonari_index.directory import Directory
+from tonari_index.format.directory import Directory
 
 
 def with_everything(folder, rows=1_500, dimensions=16):

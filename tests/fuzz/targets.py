@@ -14,7 +14,7 @@ from tonari_builder.errors import SourceError
 from tonari_builder.ingest import ingest
 from tonari_builder.sources import ReadOptions
 from tonari_builder.sources.key_files import read_keys
-from tonari_builder.sources.tables import read_table
+from tonari_builder.sources.tables.reading import read_table
 
 OPTIONS = [
     {},

@@ -15,8 +15,8 @@ from tests.programs import Server, wait_for
 from tests.recommending.shop import ANY, members
 from tests.samples import clustered, names
 from tonari import Client, UnavailableError
-from tonari.calls import SetChange
-from tonari.remote import BlockingRemote
+from tonari._core.calls import SetChange
+from tonari._wire.remote import BlockingRemote
 from tonari_builder import build
 from tonari_index import Index
 

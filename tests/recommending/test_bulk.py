@@ -20,9 +20,9 @@ from tests.programs import TONARI, tonari, wait_for
 from tests.samples import clustered, names
 from tonari import InvalidQueryError, SettingsError, TonariError, UnknownSetError
 from tonari_builder import SourceError, build
-from tonari_builder.bulk import job
 from tonari_cli.main import app
 from tonari_index import Index
+from tonari_jobs.bulk import run as job
 
 ODD = ["007", "=1+1", "+1", "-1", "@a", " =1", "\t1", "'a", 'a,"b"\nc', "くまモン", "NA"]
 KEYS = [*names(40), *ODD]

@@ -16,7 +16,8 @@ import pytest
 from tests.programs import Server, refusal, tonari
 from tonari import Client, InvalidQueryError
 from tonari_builder import SourceError, build
-from tonari_index import Index, attributes
+from tonari_index import Index
+from tonari_index.format import attributes
 
 KEYS = ["007", "7", "NA", "1e5", "bare"]
 VECTORS = np.random.default_rng(0).standard_normal((5, 4)).astype(np.float32)

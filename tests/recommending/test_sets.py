@@ -15,7 +15,7 @@ from tonari import Client, PermissionDeniedError, Query, UnknownSetError
 from tonari_builder import build
 from tonari_cli.main import app
 from tonari_index import Index
-from tonari_index.keys import ItemKeys
+from tonari_index.format.keys import ItemKeys
 from tonari_index.sets.store import LOGGED_CHANGES
 
 ALIASES = {"old1": "k1", "older1": "k1", "old2": "k2"}

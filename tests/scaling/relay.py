@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from tonari.wire.rpcs import RPCS, SERVICE
+from tonari._wire.rpcs import RPCS, SERVICE
 
 
 class Call(NamedTuple):

@@ -15,7 +15,7 @@ from tests.server import probes
 from tonari import Client
 from tonari_builder import BuildError, build
 from tonari_index import Index
-from tonari_index.directory import Directory
+from tonari_index.format.directory import Directory
 
 
 def both(source, folder, shards=3, **options):

@@ -10,7 +10,7 @@ from tests.scaling.fleet import replicas, route
 from tonari import Client
 from tonari_builder import build
 from tonari_index import Index
-from tonari_index.directory import POINTER, Directory
+from tonari_index.format.directory import POINTER, Directory
 
 
 def copy(source, target, shard):

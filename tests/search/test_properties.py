@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 from tests.oracle import assert_same_page, keys_of
 from tests.search.shop import ALIASES, COPIES, DIMENSIONS, KEYS, ORACLE, ROWS, SETS, ZEROS
 from tonari import Client, Query
-from tonari_index import Index, eligible, kernel, planner
+from tonari_index import Index
+from tonari_index.native import kernel
+from tonari_index.search import eligible, planner
 
 INPUT_KEYS = [key for key in KEYS if key not in ZEROS + COPIES[1:]]
 WHERE = {

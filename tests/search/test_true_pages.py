@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tonari import Query
-from tonari_builder import build, calibrate
+from tonari_builder import build
+from tonari_builder.training import calibrate
 from tonari_index import Index
 
 RNG = np.random.default_rng(0)

@@ -16,9 +16,9 @@ from tonari import (
     SettingsError,
     Tls,
 )
-from tonari_cli.targets import read_tokens
-from tonari_server import serving
-from tonari_server.access import credentials
+from tonari_cli.options.targets import read_tokens
+from tonari_server.admission.access import credentials
+from tonari_server.process import serving
 from tonari_server.settings import Access, Settings
 
 

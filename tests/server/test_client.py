@@ -9,7 +9,8 @@ import pytest
 
 import tonari
 from tests.server import probes
-from tonari import Client, remote
+from tonari import Client
+from tonari._wire import remote
 from tonari.v1 import search_pb2 as pb
 
 

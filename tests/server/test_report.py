@@ -7,7 +7,7 @@ import pytest
 from tests.faults.indexes import republish
 from tests.programs import refusal, tonari
 from tests.samples import build_approximate, clustered, names
-from tonari_cli.charts import log_axis, share_axis, tag
+from tonari_cli.output.charts import log_axis, share_axis, tag
 
 
 def test_a_missed_target_fails_and_is_reported(tmp_path):

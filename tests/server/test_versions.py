@@ -14,7 +14,7 @@ from tonari import Client, DamagedIndexError, NewerFormatError, UnknownVersionEr
 from tonari_builder import BuildError, build
 from tonari_builder.publish import publish, rollback, staging
 from tonari_index import Index
-from tonari_index.directory import Directory
+from tonari_index.format.directory import Directory
 
 
 def rebuild(path, seed, **options):

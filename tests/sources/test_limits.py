@@ -13,7 +13,7 @@ from tests.fuzz.targets import fasttext_file
 CAPPED = """
 import json, resource, sys
 from pathlib import Path
-import tonari_builder.sources.vector_tables
+import tonari_builder.sources.tables.vector_tables
 from tonari_builder.errors import SourceError
 from tonari_builder.ingest import ingest
 from tonari_builder.sources import ReadOptions

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from tonari_builder.errors import SourceError
-from tonari_builder.sources.tables import read_table
+from tonari_builder.sources.tables.reading import read_table
 
 ITEMS = [
     {"key": "007", "country": "NA", "price": 1234.5, "stock": 3, "new": True, "tags": ["a", "b"]},

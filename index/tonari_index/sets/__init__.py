@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tonari.errors import SettingsError
-from tonari_index.directory import Directory
+from tonari_index.format.directory import Directory
 from tonari_index.sets.cache import SetBitmaps
 from tonari_index.sets.sqlite import SqliteStore
 from tonari_index.sets.store import SetStore

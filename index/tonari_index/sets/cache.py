@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonari_index import bitmaps, kernel
-from tonari_index.kernel import Bitmap, Rows
-from tonari_index.keys import KeyTable
-from tonari_index.recent import Recent
+from tonari_index.format import bitmaps
+from tonari_index.format.bitmap_cache import Recent
+from tonari_index.format.keys import KeyTable
+from tonari_index.native import kernel
+from tonari_index.native.kernel import Bitmap, Rows
 from tonari_index.sets.store import Delta, Revision, SetStore
 
 CACHED_BYTES = 64 << 20

@@ -12,7 +12,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from tonari.calls import SetChange
+from tonari._core.calls import SetChange
 from tonari.errors import NewerFormatError, SetStoreError, SettingsError, quote
 from tonari_index.sets.store import (
     LOGGED_CHANGES,

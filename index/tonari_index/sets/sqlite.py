@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tonari.calls import SetChange
+from tonari._core.calls import SetChange
 from tonari_index.sets.sqlite_file import SqliteFile
 from tonari_index.sets.store import (
     LOGGED_CHANGES,

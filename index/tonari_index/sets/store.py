@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from tonari.calls import SetChange
+from tonari._core.calls import SetChange
 from tonari.errors import UnknownSetError, quote, quote_some
 
 LOGGED_CHANGES = 20_000

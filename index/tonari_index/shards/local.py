@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tonari import calls
+from tonari._core import calls
+from tonari._core.steps import Blocking
 from tonari.errors import SettingsError
 from tonari.result import IndexInfo
-from tonari.steps import Blocking
-from tonari_index.files import Files
-from tonari_index.manifest import Manifest
-from tonari_index.searcher import Searcher
+from tonari_index.format.files import Files
+from tonari_index.format.manifest import Manifest
+from tonari_index.search.segment import Searcher
 from tonari_index.sets import SetStore
 from tonari_index.shards.layout import SOURCE_ROWS, folder_name
 from tonari_index.shards.search import Shards

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tonari import calls
+from tonari._core import calls
+from tonari._core.request import Request
+from tonari._core.steps import Steps, operation
+from tonari._core.values import Floats, Term
 from tonari.errors import TonariError, unknown_keys
-from tonari.request import Request
 from tonari.result import IndexInfo
-from tonari.steps import Steps, operation
-from tonari.values import Floats, Term
-from tonari_index import inputs
-from tonari_index.lookups import unknown_version
+from tonari_index.search import inputs
+from tonari_index.search.lookups import unknown_version
 from tonari_index.shards.layout import by_owner, owner
 
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from tonari import calls
+from tonari._core import calls
+from tonari._core.request import Request
+from tonari._core.steps import Steps, operation
 from tonari.errors import TonariError
-from tonari.request import Request
 from tonari.result import Result
-from tonari.steps import Steps, operation
-from tonari_index import inputs, ranking
+from tonari_index.search import inputs, ranking
 from tonari_index.shards.lookups import Located, ShardedLookups
 
 

@@ -16,17 +16,17 @@ import numpy as np
 
 from tonari_builder import cluster
 from tonari_builder.errors import SourceError
-from tonari_builder.job import Job
+from tonari_builder.order import Job
 from tonari_builder.sharding import joins, tasks
 from tonari_builder.sharding.tasks import Gathered, Piece
 from tonari_builder.sources.formats import parts_of
-from tonari_builder.tuning import Tuned
-from tonari_index.attributes import Column, write_attributes
-from tonari_index.files import Files
-from tonari_index.keys import ItemKeys, write_key_table
-from tonari_index.manifest import Manifest, ShardEntry
+from tonari_builder.training.tuning import Tuned
+from tonari_index.format.attributes import Column, write_attributes
+from tonari_index.format.files import Files
+from tonari_index.format.keys import ItemKeys, write_key_table
+from tonari_index.format.manifest import Manifest, ShardEntry
+from tonari_index.search.vectors import NORMS, VECTORS
 from tonari_index.shards.layout import SOURCE_ROWS, folder_name
-from tonari_index.vectors import NORMS, VECTORS
 
 T = TypeVar("T")
 R = TypeVar("R")

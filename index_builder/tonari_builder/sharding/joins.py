@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari_builder.aliases import Pair, resolve
-from tonari_index.attributes import Column
-from tonari_index.kernel import Rows
-from tonari_index.keys import ItemKeys
+from tonari_index.format.attributes import Column
+from tonari_index.format.keys import ItemKeys
+from tonari_index.native.kernel import Rows
 
 
 class AllKeys:

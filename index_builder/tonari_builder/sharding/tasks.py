@@ -20,11 +20,11 @@ from tonari_builder.progress import silently
 from tonari_builder.sources import ReadOptions, open_source
 from tonari_builder.sources.formats import Source
 from tonari_builder.sources.reader import Chunk, Chunks, Findings
-from tonari_builder.tuning import Tuned, tune
-from tonari_index.attributes import Column
-from tonari_index.keys import write_key_table
+from tonari_builder.training.tuning import Tuned, tune
+from tonari_index.format.attributes import Column
+from tonari_index.format.keys import write_key_table
+from tonari_index.search.vectors import NORMS, VECTORS
 from tonari_index.shards.layout import owner
-from tonari_index.vectors import NORMS, VECTORS
 
 READ_ROWS = "read_rows.npy"
 """For each row of a shard: how many rows were read before it, dropped ones included."""

@@ -10,13 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from tonari_builder.errors import SourceError
-from tonari_builder.sources.arrays import read_array, read_npy
-from tonari_builder.sources.fasttext import read_fasttext
-from tonari_builder.sources.gensim_models import (
-    is_gensim_object,
-    read_gensim_file,
-    read_gensim_object,
-)
 from tonari_builder.sources.reader import (
     MAX_ROWS,
     Chunks,
@@ -28,10 +21,17 @@ from tonari_builder.sources.reader import (
 )
 from tonari_builder.sources.recognition import recognise
 from tonari_builder.sources.streams import check_encoding, read_head
-from tonari_builder.sources.tables import read_vector_table
-from tonari_builder.sources.vector_text import read_glove, read_word2vec_text
-from tonari_builder.sources.wikipedia2vec import read_wikipedia2vec
-from tonari_builder.sources.word2vec_binary import read_word2vec_binary
+from tonari_builder.sources.tables.reading import read_vector_table
+from tonari_builder.sources.vectors.arrays import read_array, read_npy
+from tonari_builder.sources.vectors.fasttext import read_fasttext
+from tonari_builder.sources.vectors.gensim_models import (
+    is_gensim_object,
+    read_gensim_file,
+    read_gensim_object,
+)
+from tonari_builder.sources.vectors.vector_text import read_glove, read_word2vec_text
+from tonari_builder.sources.vectors.wikipedia2vec import read_wikipedia2vec
+from tonari_builder.sources.vectors.word2vec_binary import read_word2vec_binary
 
 _COLUMN_OPTIONS = {"key_column", "vector_columns"}
 # Each format's reader, and the options that it takes besides `_GENERAL_OPTIONS`.
@@ -90,7 +90,7 @@ def parts_of(source: object, options: ReadOptions) -> Sequence[object]:
         return [source]
     _file_format(Path(source), options)
     require("pyarrow", "tables")
-    from tonari_builder.sources.table_files import have_same_columns, parquet_parts
+    from tonari_builder.sources.tables.batches import have_same_columns, parquet_parts
 
     parts = parquet_parts(Path(source).absolute())
     # Otherwise each part would choose its own columns, or order its dimensions differently.

@@ -4,10 +4,10 @@ import re
 from pathlib import Path
 
 from tonari_builder.errors import SourceError
-from tonari_builder.sources import vector_text, word2vec_binary
-from tonari_builder.sources.fasttext import is_fasttext
-from tonari_builder.sources.pickles import is_pickle
 from tonari_builder.sources.streams import content_suffix, wrong_encoding
+from tonari_builder.sources.vectors import vector_text, word2vec_binary
+from tonari_builder.sources.vectors.fasttext import is_fasttext
+from tonari_builder.sources.vectors.pickles import is_pickle
 
 _TABLE_SUFFIXES = {
     ".csv": "csv",

@@ -1,0 +1,1 @@
+"""The subcommands, each of which only reads arguments and prints."""

@@ -1,0 +1,110 @@
+"""`tonari serve`."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from tonari.client import DEFAULT_ADDRESS
+from tonari_cli.options.sharing import sharing
+from tonari_cli.options.targets import read_tokens, setting
+from tonari_server.settings import Access, Limits, Settings
+
+DAY = 86_400
+
+_serving = partial(setting, panel="Serving")
+_access = partial(setting, panel="Access")
+_watching = partial(setting, panel="Watching")
+_limit = partial(setting, panel="Limits", min=1)
+
+
+def _settings(
+    listen: Annotated[str, _serving("--listen", "HOST:PORT; 0 picks a port.")] = DEFAULT_ADDRESS,
+    workers: Annotated[int, _serving("--workers", "Processes; one a core.", min=1, max=256)] = 1,
+    grace: Annotated[
+        float,
+        _serving(
+            "--grace", "Seconds left to a replaced version, and after SIGTERM.", min=0, max=DAY
+        ),
+    ] = Settings.grace,
+    tls_cert: Annotated[str | None, _access("--tls-cert", "The server's certificate.")] = None,
+    tls_key: Annotated[str | None, _access("--tls-key", "Its key.")] = None,
+    tls_client_ca: Annotated[
+        str | None, _access("--tls-client-ca", "Demand client certificates from this authority.")
+    ] = None,
+    read_token_file: Annotated[
+        Path | None, _access("--read-token-file", "Tokens that may read. Or TONARI_READ_TOKEN.")
+    ] = None,
+    write_token_file: Annotated[
+        Path | None, _access("--write-token-file", "Tokens that may write. Or TONARI_WRITE_TOKEN.")
+    ] = None,
+    insecure: Annotated[
+        bool, _access("--insecure", "Listen beyond loopback with neither TLS nor tokens.")
+    ] = False,
+    metrics: Annotated[str | None, _watching("--metrics", "HOST:PORT for Prometheus.")] = None,
+    log_json: Annotated[bool, _watching("--log-json", "Log one JSON object a line.")] = False,
+    max_topn: Annotated[int, _limit("--max-topn", "Results of a query.")] = Limits.max_topn,
+    max_inputs: Annotated[int, _limit("--max-inputs", "Inputs of a query.")] = Limits.max_inputs,
+    max_keys: Annotated[
+        int, _limit("--max-keys", "Keys to exclude, allow, look up or store.")
+    ] = Limits.max_keys,
+    max_batch: Annotated[int, _limit("--max-batch", "Queries of a call.")] = Limits.max_batch,
+    max_message_mb: Annotated[
+        int, _limit("--max-message-mb", "The size of a request.", max=2047)
+    ] = Limits.max_message_mb,
+    max_work: Annotated[int, _limit("--max-work", "Rows that a call may cost.")] = Limits.max_work,
+    max_queued: Annotated[
+        int, _limit("--max-queued", "Calls waiting in a lane of a worker.")
+    ] = Limits.max_queued,
+    max_uploads: Annotated[
+        int, _limit("--max-uploads", "Large requests that a worker receives at once.")
+    ] = Limits.max_uploads,
+    max_wait: Annotated[
+        float, _limit("--max-wait", "Seconds of queue past which calls are shed.", min=0, max=DAY)
+    ] = Limits.max_wait,
+) -> Settings:
+    limits = Limits(**{name: it for name, it in locals().items() if name.startswith("max_")})
+    access = Access(
+        tls_cert=tls_cert,
+        tls_key=tls_key,
+        tls_client_ca=tls_client_ca,
+        read_tokens=read_tokens(read_token_file, "TONARI_READ_TOKEN"),
+        write_tokens=read_tokens(write_token_file, "TONARI_WRITE_TOKEN"),
+        insecure=insecure,
+    )
+    return Settings(
+        listen=listen,
+        workers=workers,
+        grace=grace,
+        metrics=metrics,
+        log_json=log_json,
+        limits=limits,
+        access=access,
+    )
+
+
+with_settings = sharing(_settings)
+
+
+@with_settings
+def serve(
+    settings: Settings,
+    index_dirs: Annotated[
+        list[str], Argument(metavar="INDEX_DIR...", help="Each is served under its own name.")
+    ],
+    sets: Annotated[
+        str | None, _serving("--sets", "Where key sets are kept, if not beside each index.")
+    ] = None,
+    shard: Annotated[
+        int | None, _serving("--shard", "Serve only this shard, from 0, to a router.", min=0)
+    ] = None,
+    recall_cpu: Annotated[
+        float, _watching("--recall-cpu", "The share of CPU for live recall.", min=0, max=1)
+    ] = Settings.recall_cpu,
+) -> None:
+    """Serve indexes over gRPC, and follow their new versions."""
+    from tonari_server.process.serving import serve
+
+    serve(replace(settings, indexes=index_dirs, sets=sets, shard=shard, recall_cpu=recall_cpu))

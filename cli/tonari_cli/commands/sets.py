@@ -1,0 +1,76 @@
+"""`tonari sets`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tonari import InvalidQueryError
+from tonari_cli.options.targets import Target, read_key_file, with_target
+from tonari_cli.output.printing import AsJson, as_text, print_json, print_table
+
+app = typer.Typer(help="List and change named key sets.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The set's name.")]
+Keys = Annotated[list[str] | None, typer.Argument(metavar="[KEY]...")]
+File = Annotated[Path | None, typer.Option(help="More keys: one a line, or a JSON list.")]
+Encoding = Annotated[str | None, typer.Option(help="Of that file, if not UTF-8.")]
+
+
+@app.command("list")
+@with_target
+def list_sets(target: Target, as_json: AsJson = False) -> None:
+    """Print each set's name and size."""
+    sizes = target.open().list_sets()
+    print_json(sizes) if as_json else print_table(sizes.items())
+
+
+@app.command()
+@with_target
+def add(
+    target: Target, name: Name, keys: Keys = None, file: File = None, encoding: Encoding = None
+) -> None:
+    """Add keys to a set, creating it if it is new. With no keys, only create it."""
+    _report(name, target.open().update_set(name, add=_all(keys, file, encoding)))
+
+
+@app.command()
+@with_target
+def remove(
+    target: Target, name: Name, keys: Keys = None, file: File = None, encoding: Encoding = None
+) -> None:
+    """Remove keys from a set."""
+    index, removed = target.open(), _all(keys, file, encoding)
+    # With nothing to remove, the update would create the set.
+    if not removed and name not in (sizes := index.list_sets()):
+        from tonari_index.sets.store import unknown_set
+
+        raise unknown_set(name, list(sizes))
+    _report(name, index.update_set(name, remove=removed))
+
+
+@app.command()
+@with_target
+def replace(
+    target: Target, name: Name, keys: Keys = None, file: File = None, encoding: Encoding = None
+) -> None:
+    """Make these keys the whole set."""
+    if not keys and not file:
+        raise InvalidQueryError("Give the set's keys, or --file. An empty file empties the set.")
+    _report(name, target.open().replace_set(name, _all(keys, file, encoding)))
+
+
+@app.command()
+@with_target
+def delete(target: Target, name: Name) -> None:
+    """Delete a set. Queries that name it then fail."""
+    target.open().delete_set(name)
+    print(f"Deleted {as_text(name)}.")
+
+
+def _all(keys: list[str] | None, file: Path | None, encoding: str | None) -> list[str]:
+    return [*(keys or ()), *read_key_file(file, encoding)]
+
+
+def _report(name: str, size: int) -> None:
+    print(f"{as_text(name)} holds {size:,} {'key' if size == 1 else 'keys'}.")

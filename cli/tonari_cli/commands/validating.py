@@ -1,0 +1,87 @@
+"""`tonari validate`."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tonari import SettingsError
+from tonari_cli.options.targets import Target, with_target
+from tonari_cli.output.printing import AsJson, print_json, print_table, progress_bars, remark
+
+if TYPE_CHECKING:
+    from tonari_index.recall.validation import Measured
+
+
+@with_target
+def validate(
+    target: Target,
+    queries: Annotated[int, typer.Option(min=1, help="How many of each workload.")] = 500,
+    seed: Annotated[int | None, typer.Option(min=0, help="Draw the same queries again.")] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page with charts too.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare approximate with exact search on every workload. Fails below the recall target."""
+    from tonari_cli.output.report import page
+    from tonari_index.recall.validation import Validation
+
+    if report:
+        _check_writable(report)
+    with progress_bars() as progress:
+        progress("Finding the true answers", 0, None)
+        validation = Validation(target.open(), seed)
+        workloads, measured = validation.draw(queries), []
+        for done, (name, cases) in enumerate(workloads.items()):
+            progress("Measuring", done, len(workloads))
+            measured.append(validation.measure(name, cases))
+    info, passed = validation.info, all(it.passed for it in measured)
+    verdict = _verdict(info.recall_target, measured)
+    if as_json:
+        facts = {"index": info.name, "version": info.version, "recall_target": info.recall_target}
+        print_json(facts | {"passed": passed, "workloads": [asdict(it) for it in measured]})
+    else:
+        _print(measured)
+    if report:
+        try:
+            report.write_text(page(info, target.target, measured, verdict), "utf-8")
+        except OSError as error:
+            raise SettingsError(f"Cannot write the report {report}: {error.strerror}.") from None
+    if not passed:
+        remark(verdict)
+        raise typer.Exit(1)
+
+
+def _check_writable(report: Path) -> None:
+    """Before minutes of measuring, and without touching an earlier report."""
+    if report.is_dir() or not report.parent.is_dir():
+        raise SettingsError(f"--report takes a file in a folder that exists, not {report}.")
+    if not os.access(report if report.exists() else report.parent, os.W_OK):
+        raise SettingsError(f"Cannot write the report {report}: Permission denied.")
+
+
+def _verdict(target: float, measured: list["Measured"]) -> str:
+    faults = {
+        "Broken pages": [it.workload for it in measured if it.broken_pages],
+        f"Below the recall target of {target:g}": [
+            it.workload for it in measured if not it.passed and not it.broken_pages
+        ],
+    }
+    failures = [f"{fault}: {', '.join(names)}." for fault, names in faults.items() if names]
+    return " ".join(failures) or f"Every workload meets the recall target of {target:g}."
+
+
+def _print(measured: list["Measured"]) -> None:
+    rows = [
+        (
+            it.workload,
+            f"{it.recall:.3f}",
+            *(f"{ms:.3f}" for ms in (it.mean_ms, it.p99_ms, it.exact_ms)),
+            "ok" if it.passed else f"{it.broken_pages} BROKEN" if it.broken_pages else "LOW",
+        )
+        for it in measured
+    ]
+    print_table([("workload", "recall", "mean ms", "p99 ms", "exact ms", ""), *rows])

@@ -1,0 +1,81 @@
+"""The options that say what a page may hold, which `tonari query` and `tonari bulk` share."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Option
+
+from tonari import IndexInfo, InvalidQueryError
+from tonari.errors import quote, quote_some
+from tonari_cli.options.sharing import sharing
+from tonari_cli.options.targets import read_key_file
+
+Several = list[str] | None
+WHERE_EXAMPLE = '{"kind": "entity", "price": {"lt": 20}}'
+
+
+@dataclass(frozen=True)
+class QueryOptions:
+    topn: Annotated[int, Option(help="How many results.")] = 10
+    exclude: Annotated[Several, Option(help="A key never to return.", metavar="KEY")] = None
+    exclude_file: Annotated[
+        list[Path] | None, Option(help="Keys never to return: one a line, or a JSON list.")
+    ] = None
+    allow_file: Annotated[Path | None, Option(help="The only keys to return, likewise.")] = None
+    encoding: Annotated[str | None, Option(help="Of the files read, if not UTF-8.")] = None
+    exclude_set: Annotated[Several, Option(help="A key set never to return from.")] = None
+    allow_set: Annotated[Several, Option(help="A key set that results must be in.")] = None
+    where: Annotated[Several, Option(help=f"NAME=VALUE, or JSON such as '{WHERE_EXAMPLE}'.")] = None
+    restrict_vocab: Annotated[int, Option(help="Search only this many first rows.")] = 0
+    min_score: Annotated[float | None, Option(help="The lowest score to return.")] = None
+    exact: Annotated[bool, Option("--exact", help="Give the true answer, by a scan.")] = False
+    strategy: Annotated[
+        Literal["mean", "best"], Option(help="With best, score by the closest input key.")
+    ] = "mean"
+    group_by: Annotated[str | None, Option(help="An attribute to limit results by.")] = None
+    group_size: Annotated[int | None, Option(help="The most results for one value of it.")] = None
+    diversity: Annotated[float, Option(help="From 0 to 1: the weight of variety.")] = 0
+
+    def keywords(self, info: Callable[[], IndexInfo]) -> dict[str, Any]:
+        """For `most_similar`. `info` is called only if the attributes' types are needed."""
+        same = dict(vars(self))
+        encoding, allow_file, where = map(same.pop, ("encoding", "allow_file", "where"))
+        files = same.pop("exclude_file") or ()
+        filed = [key for file in files for key in read_key_file(file, encoding)]
+        changed = {
+            "exclude": [*(same.pop("exclude") or ()), *filed],
+            "allow": read_key_file(allow_file, encoding) if allow_file else None,
+            "exclude_sets": same.pop("exclude_set"),
+            "allow_sets": same.pop("allow_set"),
+            "where": parse_where(where, info().attributes) if where else None,
+        }
+        return same | changed
+
+
+with_query_options = sharing(QueryOptions)
+
+
+def parse_where(texts: list[str], types: dict[str, str]) -> dict[str, Any]:
+    where: dict[str, Any] = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        try:
+            if text.lstrip().startswith("{") or not equals:
+                tests = {**json.loads(text)}
+            else:
+                is_text = types.get(name, "text") in ("text", "tags")
+                tests = {name: value if is_text else json.loads(value.lower())}
+        except (ValueError, TypeError):
+            raise InvalidQueryError(
+                f"Cannot read --where {quote(text)}. It takes NAME=VALUE, with a value of that "
+                f"attribute's type, or JSON such as '{WHERE_EXAMPLE}'."
+            ) from None
+        if twice := sorted(where.keys() & tests.keys()):
+            raise InvalidQueryError(
+                f"--where tests {quote_some(twice)} twice. Put its tests in one piece of JSON."
+            )
+        where |= tests
+    return where

@@ -1,0 +1,93 @@
+"""TARGET: an index directory or a server, and the options for reaching it."""
+
+import functools
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tonari import Client, SettingsError, Tls
+from tonari._wire.remote import DEFAULT_TIMEOUT
+from tonari.keyed_vectors import BlockingKeyedVectors
+from tonari_cli.options.sharing import sharing
+
+_ADDRESSES = re.compile(r"(\[[^\]]+\]|[^/:,]+):\d+(,(\[[^\]]+\]|[^/:,]+):\d+)*")
+
+
+def setting(name: str, text: str, panel: str, **more: Any) -> Any:
+    """An option that a TONARI_* variable can set too."""
+    variable = "TONARI_" + name.removeprefix("--").upper().replace("-", "_")
+    return typer.Option(name, help=text, envvar=variable, rich_help_panel=panel, **more)
+
+
+_reach = functools.partial(setting, panel="Reaching the target")
+
+
+@dataclass(frozen=True)
+class Target:
+    target: Annotated[
+        str,
+        typer.Argument(metavar="TARGET", help="An index directory, or HOST:PORT[,HOST:PORT...]."),
+    ]
+    index: Annotated[str | None, _reach("--index", "Which of a server's indexes.")] = None
+    timeout: Annotated[float, _reach("--timeout", "Seconds for each call.")] = DEFAULT_TIMEOUT
+    token_file: Annotated[
+        Path | None, _reach("--token-file", "Holds the token. Or set TONARI_TOKEN.")
+    ] = None
+    tls: Annotated[bool, _reach("--tls", "Use TLS, trusting the public authorities.")] = False
+    ca: Annotated[Path | None, _reach("--ca", "Use TLS, trusting this authority.")] = None
+    cert: Annotated[Path | None, _reach("--cert", "This end's certificate, for mutual TLS.")] = None
+    cert_key: Annotated[Path | None, _reach("--cert-key", "That certificate's key.")] = None
+    sets: Annotated[
+        str | None, _reach("--sets", "Where a directory's key sets are, if not beside it.")
+    ] = None
+
+    @property
+    def is_server(self) -> bool:
+        return bool(_ADDRESSES.fullmatch(self.target)) and not Path(self.target).exists()
+
+    def open(self) -> BlockingKeyedVectors:
+        if not self.is_server:
+            from tonari_index import Index
+
+            return Index.open(self.target, sets=self.sets)
+        # What gRPC would log is in the error's message too.
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+        tokens = read_tokens(self.token_file, "TONARI_TOKEN")
+        files = Tls(self.ca, self.cert, self.cert_key)
+        return Client(
+            self.target.split(","),
+            self.index,
+            timeout=self.timeout,
+            token=tokens[0] if tokens else None,
+            tls=self.tls if files == Tls() else files,
+        )
+
+
+with_target = sharing(Target)
+
+
+def read_tokens(file: Path | None, variable: str) -> list[str]:
+    """One a line. A token is never an argument, where other users could see it."""
+    try:
+        text = file.read_text("utf-8-sig") if file else os.environ.get(variable)
+    except (OSError, UnicodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise SettingsError(f"Cannot read the token file {file}: {cause}.") from None
+    if text is None:
+        return []
+    # An empty secret must not quietly turn access control off.
+    if not (tokens := [line.strip() for line in text.splitlines() if line.strip()]):
+        raise SettingsError(f"{file or variable} holds no token.")
+    return tokens
+
+
+def read_key_file(file: Path | None, encoding: str | None) -> list[str]:
+    if file is None:
+        return []
+    from tonari_builder.sources.key_files import read_keys
+
+    return read_keys(file, encoding)

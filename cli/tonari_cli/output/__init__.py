@@ -1,0 +1,1 @@
+"""Tables, progress bars and the HTML report."""

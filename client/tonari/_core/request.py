@@ -1,0 +1,133 @@
+"""A query after its checks: the one form that the index, the wire and the router work with."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tonari._core.values import (
+    Term,
+    as_count,
+    as_flag,
+    as_keys,
+    as_name,
+    as_names,
+    as_number,
+    as_terms,
+)
+from tonari._core.where import Condition, as_conditions
+from tonari.errors import InvalidQueryError, quote
+from tonari.query import Query
+
+
+class _Reserved(str):
+    """A value that only Tonari's own code can pass."""
+
+
+COSMUL = _Reserved("cosmul")
+STRATEGIES = ("mean", "best", COSMUL)
+
+
+class Request(NamedTuple):
+    """The fields of `Query`. A tuple, as a frozen dataclass takes six times as long to make."""
+
+    positive: list[Term]
+    negative: list[Term]
+    topn: int
+    exclude: Sequence[str] = ()
+    allow: Sequence[str] | None = None
+    exact: bool = False
+    ignore_unknown: bool = False
+    restrict_vocab: int = 0
+    min_score: float | None = None
+    where: tuple[Condition, ...] = ()
+    with_attributes: tuple[str, ...] | bool = ()
+    exclude_sets: tuple[str, ...] = ()
+    allow_sets: tuple[str, ...] = ()
+    strategy: str = "mean"
+    group_by: str = ""
+    group_size: int = 1
+    diversity: float = 0.0
+    offset: int = 0
+    version: str = ""
+    allow_partial: bool = False
+
+    @property
+    def key_count(self) -> int:
+        return len(self.positive) + len(self.negative) + len(self.exclude) + len(self.allow or ())
+
+
+def check(positive: Any, negative: Any, topn: Any, options: Mapping[str, Any]) -> Request:
+    """Refuses what no index could answer. An option that is `None` keeps its default."""
+    if topn is None:
+        raise InvalidQueryError("topn=None is not supported. For every score, call distances().")
+    checked = {}
+    for name, value in options.items():
+        if name not in _CHECKS:
+            raise TypeError(f"Unexpected keyword {name!r}. The options are {', '.join(_CHECKS)}.")
+        if value is not None:
+            checked[name] = _CHECKS[name](value, name)
+    request = Request(
+        as_terms(positive, "positive"),
+        as_terms(negative, "negative"),
+        as_count(topn, "topn"),
+        **checked,
+    )
+    if not request.positive and not request.negative:
+        raise InvalidQueryError("The query has no input. Pass a key or a vector in positive.")
+    if "group_size" in checked and not (request.group_by and request.group_size):
+        raise InvalidQueryError("group_size must be 1 or more, and needs group_by.")
+    if request.strategy != "mean":
+        _check_strategy(request)
+    return request
+
+
+def check_query(query: object) -> Request:
+    if not isinstance(query, Query):
+        raise InvalidQueryError(f"A batch holds Query objects, not {quote(query)}.")
+    fields = dict(vars(query))
+    return check(fields.pop("positive"), fields.pop("negative"), fields.pop("topn"), fields)
+
+
+def _check_strategy(request: Request) -> None:
+    name = 'strategy="best"' if request.strategy == "best" else "cosmul"
+    unweighted = request.positive + (request.negative if request.strategy == "cosmul" else [])
+    if not request.positive:
+        raise InvalidQueryError(f"{name} needs an input in positive.")
+    if any(weight != 1 for _, weight in unweighted):
+        raise InvalidQueryError(f"{name} gives such weights no meaning. Pass the keys alone.")
+
+
+def _as_strategy(value: object, field: str) -> str:
+    if not isinstance(value, str) or (value not in ("mean", "best") and value is not COSMUL):
+        raise InvalidQueryError(f'{field} must be "mean" or "best", not {quote(value)}.')
+    return value
+
+
+def _as_diversity(value: object, field: str) -> float:
+    if not 0 <= (diversity := as_number(value, field)) <= 1:
+        raise InvalidQueryError(f"{field} must be from 0 to 1, not {diversity:g}.")
+    return diversity
+
+
+def _as_wanted_attributes(value: object, field: str) -> tuple[str, ...] | bool:
+    return (value or ()) if isinstance(value, bool) else as_names(value, field)
+
+
+_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "exclude": as_keys,
+    "allow": as_keys,
+    "exact": as_flag,
+    "ignore_unknown": as_flag,
+    "restrict_vocab": as_count,
+    "min_score": as_number,
+    "where": as_conditions,
+    "with_attributes": _as_wanted_attributes,
+    "exclude_sets": as_names,
+    "allow_sets": as_names,
+    "strategy": _as_strategy,
+    "group_by": as_name,
+    "group_size": as_count,
+    "diversity": _as_diversity,
+    "offset": as_count,
+    "version": as_name,
+    "allow_partial": as_flag,
+}

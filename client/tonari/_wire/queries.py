@@ -1,0 +1,148 @@
+"""Queries and results as messages."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from google.protobuf.json_format import MessageToDict
+
+from tonari._core.request import STRATEGIES, Request, check
+from tonari._core.values import Term
+from tonari._core.where import as_mapping
+from tonari.errors import InvalidQueryError
+from tonari.result import Result
+from tonari.v1 import search_pb2 as pb
+
+_DEFAULTS = tuple(Request._field_defaults.items())
+_FIRST_OPTION = len(Request._fields) - len(_DEFAULTS)
+_ATTRIBUTE_FIELDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
+_KEYS_PER_SLICE = 2_000
+
+
+def read_keys(field: Any) -> list[str]:
+    """In slices, since each holds the GIL, and a server's other calls wait for that."""
+    keys: list[str] = field[:_KEYS_PER_SLICE]
+    for start in range(_KEYS_PER_SLICE, len(field), _KEYS_PER_SLICE):
+        keys += field[start : start + _KEYS_PER_SLICE]
+    return keys
+
+
+def write_term(term: Term, message: pb.Input) -> None:
+    value, weight = term
+    if isinstance(value, str):
+        message.key = value
+    else:
+        message.vector.values.extend(value.tolist())
+    if weight != 1:
+        message.weight = weight
+
+
+def read_input(message: pb.Input) -> Any:
+    """As a user would have written it, still to be checked."""
+    value: Any = message.key
+    if not value:
+        if (kind := message.WhichOneof("value")) is None:
+            raise InvalidQueryError("An input has neither a key nor a vector.")
+        if kind == "vector":
+            value = np.array(message.vector.values[:], np.float32)
+    return (value, message.weight) if message.HasField("weight") else value
+
+
+def write_request(request: Request, message: pb.Query) -> None:
+    for term in request.positive:
+        write_term(term, message.positive.add())
+    for term in request.negative:
+        write_term(term, message.negative.add())
+    message.topn = request.topn
+    for (name, default), value in zip(_DEFAULTS, request[_FIRST_OPTION:], strict=True):
+        if value is not default and value != default:
+            _write_option(name, value, message)
+
+
+def _write_option(name: str, value: Any, message: pb.Query) -> None:
+    if name == "allow":
+        message.allow.SetInParent()
+        message.allow.keys.extend(value)
+    elif name == "where":
+        message.where.update(as_mapping(value))
+    elif name == "strategy":
+        message.strategy = f"STRATEGY_{value.upper()}"  # type: ignore[assignment]
+    elif name == "with_attributes" and value is True:
+        message.with_all_attributes = True
+    elif isinstance(value, list | tuple):
+        getattr(message, name).extend(value)
+    else:
+        setattr(message, name, value)
+
+
+def read_request(message: pb.Query) -> Request:
+    fields = {}
+    for field, value in message.ListFields():
+        read = _READERS.get(field.name)
+        fields[field.name] = read(value) if read else value
+    if fields.pop("with_all_attributes", False):
+        fields["with_attributes"] = True
+    positive, negative = fields.pop("positive", None), fields.pop("negative", None)
+    return check(positive, negative, fields.pop("topn", 10), fields)
+
+
+def _read_where(message: Any) -> dict[str, Any]:
+    try:
+        return MessageToDict(message)
+    except ValueError:
+        raise InvalidQueryError("where holds NaN or infinity.") from None
+
+
+_READERS: dict[str, Callable[[Any], Any]] = {
+    "positive": lambda inputs: list(map(read_input, inputs)),
+    "negative": lambda inputs: list(map(read_input, inputs)),
+    "exclude": read_keys,
+    "allow": lambda allowed: read_keys(allowed.keys),
+    "where": _read_where,
+    "strategy": lambda number: dict(enumerate(STRATEGIES, 1)).get(number, number),
+}
+
+
+def write_result(result: Result, message: pb.Result) -> None:
+    add = message.neighbors.add
+    for key, score in result:
+        add(key=key, score=score)
+    if result.attributes:
+        for neighbor, attributes in zip(message.neighbors, result.attributes, strict=True):
+            for name, value in attributes.items():
+                _write_attribute(value, neighbor.attributes[name])
+    message.plan, message.version = result.plan, result.version
+    if result.exact:
+        message.exact = True
+    if result.unknown or result.unknown_filtered or result.missing_shards:
+        message.missing_shards.extend(result.missing_shards)
+        message.unknown.extend(result.unknown)
+        message.unknown_filtered = result.unknown_filtered
+
+
+def read_result(message: pb.Result) -> Result:
+    neighbors = message.neighbors[:]
+    pairs = [(neighbor.key, neighbor.score) for neighbor in neighbors]
+    result = Result(
+        pairs, message.plan, message.version, message.unknown[:], message.unknown_filtered
+    )
+    result.exact, result.missing_shards = message.exact, message.missing_shards[:]
+    if neighbors and neighbors[0].attributes:
+        result.attributes = [
+            {name: _read_attribute(value) for name, value in sorted(neighbor.attributes.items())}
+            for neighbor in neighbors
+        ]
+    return result
+
+
+def _write_attribute(value: Any, message: pb.AttributeValue) -> None:
+    if isinstance(value, list):
+        message.tags.SetInParent()
+        message.tags.values.extend(value)
+    elif value is not None:
+        setattr(message, _ATTRIBUTE_FIELDS[type(value)], value)
+
+
+def _read_attribute(message: pb.AttributeValue) -> Any:
+    kind = message.WhichOneof("value")
+    return message.tags.values[:] if kind == "tags" else kind and getattr(message, kind)

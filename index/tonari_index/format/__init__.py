@@ -1,0 +1,1 @@
+"""What an index directory stores, and how each file is read."""

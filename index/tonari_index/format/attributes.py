@@ -1,0 +1,145 @@
+"""Items' attributes: their files, the rows that pass a `where`, and their values for a page."""
+
+import functools
+import hashlib
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari._core.where import ORDERINGS, Condition
+from tonari.errors import InvalidQueryError, quote
+from tonari_index.format import bitmaps
+from tonari_index.format.bitmap_cache import Recent
+from tonari_index.format.files import Files
+from tonari_index.format.keys import KeyTable, write_key_table
+from tonari_index.native.kernel import Bitmap, Rows
+
+CACHED_FILTER_BYTES = 32 << 20
+LISTED_ATTRIBUTES = 20
+
+_OPERAND = {"text": str, "tags": str, "integer": float, "number": float, "boolean": bool}
+_ORDERING = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
+
+
+@dataclass(frozen=True)
+class Column:
+    """One attribute, as it is stored."""
+
+    type: str
+    values: NDArray[Any]
+    """Text and tags: int32 places in `labels`, -1 if missing. Others: float64, NaN if missing."""
+    labels: Sequence[str] = ()
+    starts: NDArray[np.int64] | None = None
+    """For tags: where each row's values start, then where the last one's end."""
+
+
+def write_attributes(folder: Path, columns: Mapping[str, Column]) -> dict[str, str]:
+    """Returns the types, for the manifest."""
+    for number, column in enumerate(columns.values()):
+        np.save(folder / f"attribute-{number}.npy", column.values)
+        if _OPERAND[column.type] is str:
+            write_key_table(folder, f"attribute-{number}.labels", column.labels)
+        if column.starts is not None:
+            np.save(folder / f"attribute-{number}.starts.npy", column.starts)
+    return {name: column.type for name, column in columns.items()}
+
+
+class _Attribute:
+    def __init__(self, files: Files, name: str, kind: str) -> None:
+        self.type = kind
+        self._values = files.array(f"{name}.npy")
+        self._labels = KeyTable(files, f"{name}.labels") if _OPERAND[kind] is str else None
+        self._starts = files.array(f"{name}.starts.npy") if kind == "tags" else None
+
+    def passes(self, test: str, operands: tuple[Any, ...]) -> NDArray[np.bool_]:
+        if test in ORDERINGS:
+            return np.asarray(_ORDERING[test](self._values, operands[0]))
+        if self._labels is None:
+            matches = np.isin(self._values, np.array(operands, np.float64))
+        else:
+            # The spare last place is where -1 lands: for unknown labels, then for missing values.
+            wanted = np.zeros(self._labels.count + 1, np.bool_)
+            wanted[self._labels.find(operands)[0]] = True
+            wanted[-1] = False
+            matches = wanted[self._values]
+        if self._starts is not None:
+            before = np.concatenate([[0], np.cumsum(matches)])
+            matches = np.diff(before[self._starts]) > 0
+        return ~matches if test == "not" else matches
+
+    def of_rows(self, rows: Rows) -> list[Any]:
+        if self._labels is None:
+            convert = {"integer": int, "number": float, "boolean": bool}[self.type]
+            return [None if it != it else convert(it) for it in self._values[rows].tolist()]
+        if self._starts is not None:
+            spans = zip(self._starts[rows].tolist(), self._starts[rows + 1].tolist(), strict=True)
+            return [self._labels.spell(self._values[start:end]) for start, end in spans]
+        places = self._values[rows]
+        labels = iter(self._labels.spell(places[places >= 0]))
+        return [next(labels) if place >= 0 else None for place in places.tolist()]
+
+
+class Attributes:
+    def __init__(self, files: Files, types: Mapping[str, str], count: int) -> None:
+        self._types = types
+        self._columns = {
+            name: _Attribute(files, f"attribute-{number}", kind)
+            for number, (name, kind) in enumerate(types.items())
+        }
+        self._cached: Recent[Bitmap] = Recent(count, CACHED_FILTER_BYTES)
+
+    def passing(self, conditions: tuple[Condition, ...]) -> Bitmap:
+        """Shared with other queries: never write to it."""
+        return functools.reduce(operator.and_, map(self._passing, conditions))
+
+    def names(self, wanted: tuple[str, ...] | bool) -> list[str]:
+        names = list(self._types) if isinstance(wanted, bool) else wanted
+        for name in names:
+            type_of(self._types, name)
+        return sorted(names)
+
+    def of_rows(self, names: Sequence[str], rows: Rows) -> list[dict[str, Any]]:
+        columns = [self._columns[name].of_rows(rows) for name in names]
+        return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
+
+    def _passing(self, condition: Condition) -> Bitmap:
+        """Cached singly: the rounds of a grouped query, and most filters, differ in only one."""
+        # A digest, since the values may outweigh the bitmap; of the text, since True equals 1.
+        digest = hashlib.blake2b(repr(tuple(condition)).encode()).digest()
+        if (bitmap := self._cached.get(digest)) is None:
+            check_condition(self._types, condition)
+            name, test, operands = condition
+            bitmap = bitmaps.of_mask(self._columns[name].passes(test, operands))
+        self._cached.use(digest, bitmap)
+        return bitmap
+
+
+def type_of(types: Mapping[str, str], name: str) -> str:
+    if name not in types:
+        raise InvalidQueryError(f"There is no attribute {quote(name)}. {_listing(types)}")
+    return types[name]
+
+
+def check_condition(types: Mapping[str, str], condition: Condition) -> None:
+    name, test, operands = condition
+    kind = type_of(types, name)
+    for operand in operands:
+        if type(operand) is not _OPERAND[kind]:
+            shown = f"{operand:g}" if isinstance(operand, float) else quote(operand)
+            raise InvalidQueryError(
+                f"{quote(name)} is of type {kind}, so it cannot be tested with "
+                f"{'' if test == 'in' else test + ' '}{shown}. {_listing(types)}"
+            )
+
+
+def _listing(types: Mapping[str, str]) -> str:
+    if not types:
+        return "This index has no attributes: add some with `tonari build --items FILE`."
+    listed = [f"{quote(name)} ({kind})" for name, kind in sorted(types.items())]
+    rest = "; `tonari info` lists the rest" if len(listed) > LISTED_ATTRIBUTES else ""
+    return f"The attributes are {', '.join(listed[:LISTED_ATTRIBUTES])}{rest}."

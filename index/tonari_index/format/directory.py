@@ -1,0 +1,66 @@
+"""An index directory, as its readers see it: immutable versions, and a pointer to the current."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from tonari.errors import DamagedIndexError, UnknownIndexError
+from tonari_index.format.files import damaged
+from tonari_index.format.manifest import Manifest
+
+T = TypeVar("T")
+
+POINTER = "CURRENT"
+VERSIONS = "versions"
+VERSION_NAME = re.compile(r"(?P<number>[0-9]+)-(?P<checksum>[0-9a-f]{16})")
+
+
+class Directory:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        # Not resolved: a link keeps its own name, and is followed afresh at each swap.
+        self.path = Path(os.path.abspath(path))  # noqa: PTH100
+        self.name = self.path.name
+
+    def folder(self, version: str) -> Path:
+        return self.path / VERSIONS / version
+
+    def history(self) -> list[str]:
+        """The current version, then those that `rollback` would return to."""
+        pointer = self.path / POINTER
+        try:
+            versions = pointer.read_text("latin-1").split("\n")
+        except (FileNotFoundError, NotADirectoryError):
+            if any(self.path.glob(f"{VERSIONS}/[0-9]*")):
+                raise UnknownIndexError(
+                    f"{pointer} is missing, so no version is published. Build the index again."
+                ) from None
+            state = "holds no index" if self.path.exists() else "does not exist"
+            raise UnknownIndexError(
+                f"{self.path} {state}. Make one with `tonari build SOURCE INDEX_DIR`."
+            ) from None
+        except OSError as error:
+            raise DamagedIndexError(f"Cannot read {pointer}: {error.strerror}.") from None
+        if versions.pop() or not versions or not all(map(VERSION_NAME.fullmatch, versions)):
+            raise DamagedIndexError(f"{pointer} is damaged. Copy the index again, or rebuild it.")
+        return versions
+
+    def last_change(self) -> float:
+        """When a version was last published or rolled back, in seconds since the epoch."""
+        return (self.path / POINTER).stat().st_mtime
+
+    def manifest(self, version: str) -> Manifest:
+        if not self.folder(version).is_dir():
+            raise damaged(self.path / POINTER, f"names the version {version}, which is missing")
+        return Manifest.read(self.folder(version), version.partition("-")[2])
+
+    def with_current(self, read: Callable[[str], T]) -> T:
+        """Reads the current version, starting again if a build prunes it meanwhile."""
+        while True:
+            version = self.history()[0]
+            try:
+                return read(version)
+            except DamagedIndexError:
+                if self.history()[0] == version:
+                    raise

@@ -1,0 +1,1 @@
+"""The C kernel, and the one module that calls it."""

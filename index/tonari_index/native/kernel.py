@@ -1,0 +1,179 @@
+"""The compiled kernel, as functions over arrays. Pointers stay inside this module.
+
+The kernel checks no bounds: rows given to it must come from the same version of an index.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import _cffi_backend
+import cffi
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari._core.values import Floats
+
+Rows: TypeAlias = NDArray[np.int32]
+Bitmap: TypeAlias = NDArray[np.uint64]
+
+NATIVE = Path(__file__).parent
+KEY_END = b"\xff"
+"""Ends a stored key. UTF-8 never holds this byte."""
+
+_ffi: Any = cffi.FFI()
+_ffi.cdef((NATIVE / "kernel.h").read_text())
+# The same calls without their Python wrappers, which are a fifth of a query from the table.
+_direct = _cffi_backend.FFI()
+_view, _new, _unpack, _NULL = _direct.from_buffer, _direct.new, _direct.unpack, _ffi.NULL
+_INTS, _FLOATS, _BYTES = map(_ffi.typeof, ("int32_t[]", "float[]", "uint8_t[]"))
+_CHARS, _ELIGIBLE = _ffi.typeof("char[]"), _ffi.typeof("Eligible *")
+
+
+def load(level: int) -> Any:
+    return _ffi.dlopen(str(NATIVE / f"kernel{level}.so"))
+
+
+SIMD_LEVEL: int = load(0).simd_level()
+_lib = load(SIMD_LEVEL)
+SIGNS: int = _lib.SIGNS
+
+
+class Page(NamedTuple):
+    rows: Rows
+    scores: Floats
+
+
+class Eligible(NamedTuple):
+    """A row may be returned if it is below `limit`, in `bitmap` (if any) and not in `masked`."""
+
+    bitmap: Bitmap | None
+    masked: Rows
+    limit: int
+    about: int
+    """How many rows that is, near enough to plan by."""
+
+
+class Struct:
+    """A C struct, and the arrays that it points into."""
+
+    def __init__(self, name: str, **fields: Any) -> None:
+        self.pointer: Any = _ffi.new(f"{name} *")
+        self._kept = fields
+        for field, member in _ffi.typeof(name).fields:
+            value = fields[field]
+            if isinstance(value, np.ndarray):
+                if not value.flags.c_contiguous or value.itemsize != _ffi.sizeof(member.type.item):
+                    raise ValueError(f"{name}.{field} has the wrong layout")
+                value = _ffi.cast(member.type, value.ctypes.data)
+            setattr(self.pointer, field, value)
+
+
+def fill_slots(keys: Struct, entries: int, slots: NDArray[np.uint64]) -> None:
+    _lib.fill_slots(keys.pointer, entries, _ffi.from_buffer("uint64_t[]", slots))
+
+
+def find_rows(keys: Struct, wanted: Sequence[str]) -> tuple[Rows, int]:
+    """The row of each key, -1 for an unknown one; and how many were unknown."""
+    count = len(wanted)
+    rows = np.empty(count, np.int32)
+    if not count:
+        return rows, 0
+    text, out = "\0".join(wanted).encode(), _view(_INTS, rows)
+    unknown = _lib.find_rows(keys.pointer, text, len(text), 0, count, out)
+    if unknown < 0:
+        # A key holds NUL, so join them the slower way, with a byte that none can hold.
+        text = KEY_END.join(map(str.encode, wanted))
+        unknown = _lib.find_rows(keys.pointer, text, len(text), KEY_END[0], count, out)
+    return rows, unknown
+
+
+def spell_rows(keys: Struct, rows: Rows) -> list[str]:
+    room, source = 32 * len(rows), _view(_INTS, rows)
+    while True:
+        text = _new(_CHARS, room)
+        size = _lib.spell_rows(keys.pointer, source, len(rows), text, room)
+        if size <= room:
+            return _split(_unpack(text, size))
+        room = size
+
+
+def _split(text: Any) -> list[str]:
+    keys: list[str] = text.decode("utf-8", "surrogateescape").split("\udcff")
+    keys.pop()
+    return keys
+
+
+def mark_rows(bitmap: Bitmap, rows: Rows, value: bool) -> None:
+    _lib.mark_rows(_view(_BYTES, bitmap), _view(_INTS, rows), len(rows), value)
+
+
+def score_rows(vectors: Struct, query: Floats, rows: Rows) -> Floats:
+    scores = np.empty(len(rows), np.float32)
+    arguments = _view(_FLOATS, query), _view(_INTS, rows), len(rows), _view(_FLOATS, scores)
+    _lib.score_rows(vectors.pointer, *arguments)
+    return scores
+
+
+def scan_exactly(
+    vectors: Struct, query: Floats, eligible: Eligible, topn: int, rough: Floats | None = None
+) -> Page:
+    """`rough`, if given, holds the query's score with every row, from a matrix product."""
+    hints = _NULL if rough is None else _view(_FLOATS, rough)
+    arguments = vectors.pointer, _view(_FLOATS, query), _struct(eligible), hints
+    return _page(_lib.scan_exactly, arguments, topn)  # type: ignore[return-value]
+
+
+def probe_lists(
+    vectors: Struct,
+    lists: Struct,
+    rule: Struct,
+    query: Floats,
+    eligible: Eligible,
+    topn: int,
+    budget: int,
+) -> Page | None:
+    """`None` if the search would have to score more than `budget` rows exactly."""
+    index = vectors.pointer, lists.pointer, rule.pointer
+    return _page(_lib.probe_lists, (*index, _view(_FLOATS, query), _struct(eligible), budget), topn)
+
+
+def read_table(table: Struct, row: int, eligible: Eligible, topn: int) -> Page | None:
+    """`None` if fewer than `topn` of the row's stored neighbours are eligible."""
+    return _page(_lib.read_table, (table.pointer, row, _struct(eligible)), topn)
+
+
+def trace_lists(
+    vectors: Struct,
+    lists: Struct,
+    rule: Struct,
+    query: Floats,
+    eligible: Eligible,
+    topn: int,
+    floor: float,
+) -> Floats:
+    """A row for each check of a search that never stops: the signs, then the hits so far."""
+    trace = np.empty((_lib.MAX_CHECKS, _lib.TRACE_WIDTH), np.float32)
+    index = vectors.pointer, lists.pointer, rule.pointer
+    search = _view(_FLOATS, query), _struct(eligible), topn, floor
+    checks = _lib.trace_lists(*index, *search, _view(_FLOATS, trace))
+    if checks == _lib.OUT_OF_MEMORY:
+        raise MemoryError
+    return trace[:checks].copy()
+
+
+def _struct(eligible: Eligible) -> Any:
+    """Valid only while `eligible` is."""
+    bitmap, masked, limit, _ = eligible
+    bits = _NULL if bitmap is None else _view(_BYTES, bitmap)
+    return _new(_ELIGIBLE, (bits, _view(_INTS, masked), len(masked), limit))
+
+
+def _page(search: Any, arguments: tuple[Any, ...], topn: int) -> Page | None:
+    rows, scores = np.empty(topn, np.int32), np.empty(topn, np.float32)
+    length = search(*arguments, topn, _view(_INTS, rows), _view(_FLOATS, scores)) if topn else 0
+    if length == topn:
+        return Page(rows, scores)
+    if length == _lib.OUT_OF_MEMORY:
+        raise MemoryError
+    return None if length == _lib.DECLINED else Page(rows[:length], scores[:length])

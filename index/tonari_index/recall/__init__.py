@@ -1,0 +1,1 @@
+"""Measuring recall: the kinds of query, and `tonari validate`."""

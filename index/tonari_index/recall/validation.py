@@ -1,0 +1,123 @@
+"""Measures an index or a server from outside: its usual answers against its exact ones."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+import numpy as np
+
+from tonari.errors import InvalidQueryError
+from tonari.keyed_vectors import BlockingKeyedVectors
+from tonari.query import Query
+from tonari.result import IndexInfo, Result
+from tonari_index.native.kernel import Page, Rows
+from tonari_index.recall import workloads
+from tonari_index.recall.workloads import Case
+
+# An exact scan takes as long whatever is asked, so a few are enough to time.
+TIMED_EXACTLY = 20
+QUERIES_PER_BATCH = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measured:
+    workload: str
+    queries: int
+    recall: float
+    broken_pages: int
+    """Pages that were short, or held a repeated or ineligible key."""
+    passed: bool
+    mean_ms: float
+    median_ms: float
+    p99_ms: float
+    exact_ms: float
+    plans: dict[str, int]
+    worst_recall: float
+    worst_inputs: list[str]
+    """The input keys of the query with the lowest recall."""
+
+
+class Validation:
+    def __init__(self, target: BlockingKeyedVectors, seed: int | None = None) -> None:
+        self._target, self._rng = target, np.random.default_rng(seed)
+        self.info: IndexInfo = target.info()
+        self._keys = np.array(target.list_keys(), dtype=object)
+        self._row_of = {key: row for row, key in enumerate(self._keys)}
+
+    def draw(self, queries: int) -> dict[str, list[Case]]:
+        return workloads.draw(self._true_pages, self._anchors(queries), len(self._keys), self._rng)
+
+    def measure(self, name: str, cases: Sequence[Case]) -> Measured:
+        timed = list(self._ask(cases, exact=False))
+        milliseconds = [1e3 * seconds for _, seconds in timed]
+        exact = [1e3 * seconds for _, seconds in self._ask(cases[:TIMED_EXACTLY], exact=True)]
+        pages = [(case, result) for case, (result, _) in zip(cases, timed, strict=True)]
+        recalls = [case.recall(score for _, score in result) for case, result in pages]
+        recall, worst = fmean(recalls), cases[recalls.index(min(recalls))]
+        broken = sum(self._is_broken(case, result) for case, result in pages)
+        plans = [result.plan for result, _ in timed]
+        return Measured(
+            workload=name,
+            queries=len(cases),
+            recall=recall,
+            broken_pages=broken,
+            passed=not broken and recall >= self.info.recall_target - workloads.SLACK,
+            mean_ms=fmean(milliseconds),
+            median_ms=float(np.median(milliseconds)),
+            p99_ms=float(np.quantile(milliseconds, 0.99)),
+            exact_ms=fmean(exact),
+            plans={plan: plans.count(plan) for plan in sorted(set(plans))},
+            worst_recall=min(recalls),
+            worst_inputs=self._keys[[*worst.positive, *worst.negative]].tolist(),
+        )
+
+    def _anchors(self, count: int) -> Rows:
+        """Random rows, less the rows of zeros, which cannot be asked about."""
+        anchors: list[int] = []
+        while len(anchors) < count:
+            rows = self._rng.integers(len(self._keys), size=count)
+            anchors += rows[self._target.get_vectors(self._keys[rows], True).any(axis=1)].tolist()
+        return np.array(anchors[:count], np.int32)
+
+    def _query(self, case: Case, exact: bool) -> Query:
+        query = case.query(lambda rows: self._keys[rows].tolist(), exact)
+        # One version answers throughout, even if the server is given another meanwhile.
+        return replace(query, version=self.info.version)
+
+    def _true_pages(self, cases: Sequence[Case]) -> list[Page]:
+        pages = []
+        for start in range(0, len(cases), QUERIES_PER_BATCH):
+            queries = [self._query(case, True) for case in cases[start : start + QUERIES_PER_BATCH]]
+            for answer in self._target.most_similar_batch(queries, return_exceptions=True):
+                result = _unless_cancelled(answer)
+                rows = np.array([self._row_of[key] for key, _ in result], np.int32)
+                pages.append(Page(rows, np.array([score for _, score in result], np.float32)))
+        return pages
+
+    def _ask(self, cases: Sequence[Case], exact: bool) -> Iterator[tuple[Result, float]]:
+        for case in cases:
+            fields = {
+                name: it for name, it in vars(self._query(case, exact)).items() if it or it == []
+            }
+            start = time.perf_counter()
+            try:
+                result = self._target.most_similar(**fields)
+            except InvalidQueryError as error:
+                result = _unless_cancelled(error)
+            yield result, time.perf_counter() - start
+
+    def _is_broken(self, case: Case, result: Result) -> bool:
+        rows = np.array([self._row_of[key] for key, _ in result], np.int32)
+        barred = np.isin(np.concatenate([case.positive, case.negative, case.exclude]), rows).any()
+        allowed = case.allow is None or np.isin(rows, case.allow).all()
+        return bool(barred or not allowed or len(set(rows)) != case.size or len(rows) != case.size)
+
+
+def _unless_cancelled(answer: Result | Exception) -> Result:
+    """Drawn inputs can cancel out, as in one dimension. Such a query has an empty true page."""
+    if isinstance(answer, Result):
+        return answer
+    if type(answer) is InvalidQueryError:
+        return Result()
+    raise answer

@@ -1,0 +1,160 @@
+"""The kinds of query on which recall is calibrated, validated and benchmarked."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tonari.query import Query
+from tonari_index.format import bitmaps
+from tonari_index.native.kernel import Page, Rows
+from tonari_index.search.eligible import eligible_rows
+from tonari_index.search.vectors import Probe, Vectors
+
+QUERIES = 500
+SLACK = 0.01
+"""A workload meets a target when its mean recall is no more than this below it."""
+TIE = 1e-6
+"""A result this close to the last true one is as good."""
+
+REGION_SHARE, POPULAR_SHARE = 0.03, 0.02
+HISTORY_SEEDS, HISTORY_NEAREST, HISTORY_EACH, HISTORY_INPUTS = 3, 200, 70, 20
+# Large random sets are shared among queries, to bound the memory of a large index's workloads.
+RANDOM_SETS = 25
+
+_NONE = np.empty(0, np.int32)
+
+
+class Case(NamedTuple):
+    """A query in source rows, and what its true answer looks like."""
+
+    positive: Rows
+    negative: Rows = _NONE
+    exclude: Rows = _NONE
+    allow: Rows | None = None
+    topn: int = 10
+    size: int = 0
+    """The length of the true page."""
+    floor: float = 0.0
+    """The least score that counts as a hit."""
+
+    def answered(self, scores: Sequence[float]) -> "Case":
+        size = min(len(scores), self.topn)
+        return self._replace(size=size, floor=float(scores[size - 1]) - TIE if size else 0.0)
+
+    def recall(self, scores: Iterable[float]) -> float:
+        """Given the true scores of a page's eligible, distinct rows."""
+        hits = sum(score >= self.floor for score in scores)
+        return min(hits / self.size, 1.0) if self.size else 1.0
+
+    def query(self, spell: Callable[[Rows], list[str]], exact: bool = False) -> Query:
+        return Query(
+            spell(self.positive),
+            spell(self.negative),
+            self.topn,
+            exclude=spell(self.exclude),
+            allow=None if self.allow is None else spell(self.allow),
+            exact=exact,
+        )
+
+    def probe(self, vectors: Vectors) -> Probe:
+        total = vectors.unit[self.positive].sum(0) - vectors.unit[self.negative].sum(0)
+        excluded = np.concatenate([self.positive, self.negative, self.exclude])
+        filters = [] if self.allow is None else [bitmaps.of_rows(self.allow, vectors.count)]
+        eligible = eligible_rows(vectors.count, vectors.count, excluded, filters)
+        # A row of zeros, or inputs that cancel, has an empty page.
+        length = np.linalg.norm(total)
+        return Probe(total / (length or np.float32(1)), eligible, self.topn if length else 0)
+
+
+Oracle: TypeAlias = Callable[[Sequence[Case]], Sequence[Page]]
+"""Gives the true page of each case."""
+
+
+def draw(
+    oracle: Oracle, anchors: Rows, count: int, rng: np.random.Generator
+) -> dict[str, list[Case]]:
+    """One case of each workload for each anchor: a random row, not of zeros, of `count` rows."""
+
+    def depth(wanted: float) -> int:
+        # In a small index, half the rows stay eligible.
+        return min(int(wanted), count // 2)
+
+    def random_sets(size: int) -> list[Rows]:
+        sets = [rng.choice(count, size, replace=False) for _ in range(RANDOM_SETS)]
+        return [sets[at % RANDOM_SETS].astype(np.int32) for at in range(len(anchors))]
+
+    keys = list(anchors.reshape(-1, 1))
+    depths = {
+        "plain": 0,
+        "near-100": depth(100),
+        "near-1000": depth(1_000),
+        "region": depth(count * REGION_SHARE),
+    }
+    nearest = oracle([Case(key, topn=max(depths.values()) + HISTORY_NEAREST) for key in keys])
+    workloads = {name: _past_nearest(keys, nearest, skip) for name, skip in depths.items()}
+    unanswered = {
+        "history": [_history(anchors, nearest, rng) for _ in keys],
+        "analogy": [_analogy(anchors, nearest, at, rng) for at in range(len(keys))],
+        "scattered": [Case(_some(anchors, 10, rng)) for _ in keys],
+        "random-10k": [
+            Case(key, exclude=rows)
+            for key, rows in zip(keys, random_sets(depth(10_000)), strict=True)
+        ],
+        "allow-1%": [
+            Case(key, allow=rows)
+            for key, rows in zip(keys, random_sets(max(count // 100, 1)), strict=True)
+        ],
+        # Nothing is near such a query, so it stands for raw vectors from elsewhere.
+        "opposite": [Case(_NONE, key) for key in keys],
+        # A long history, or a document's mean, points near the centre of all the rows.
+        "scattered-many": [Case(_some(anchors, depth(rng.uniform(30, 200)), rng)) for _ in keys],
+    }
+    for name, cases in unanswered.items():
+        # Random exclusions leave plenty of the nearest rows, which saves a scan.
+        pages = list(map(_surviving, cases, nearest)) if name == "random-10k" else oracle(cases)
+        workloads[name] = [c.answered(p.scores.tolist()) for c, p in zip(cases, pages, strict=True)]
+    workloads["top-100"] = [
+        Case(key, topn=100).answered(near.scores[:100].tolist())
+        for key, near in zip(keys, nearest, strict=True)
+    ]
+    # A model's first rows are its most asked for, and can be quite unlike its rarely seen rest.
+    first = rng.integers(max(int(count * POPULAR_SHARE), 1), size=(len(keys), 1), dtype=np.int32)
+    nearest = oracle([Case(key, topn=depth(100) + 10) for key in first])
+    for name, skip in (("popular", 0), ("popular-near-100", depth(100))):
+        workloads[name] = _past_nearest(list(first), nearest, skip)
+    return workloads
+
+
+def _past_nearest(keys: Sequence[Rows], nearest: Sequence[Page], skip: int) -> list[Case]:
+    return [
+        Case(key, exclude=near.rows[:skip]).answered(near.scores[skip : skip + 10].tolist())
+        for key, near in zip(keys, nearest, strict=True)
+    ]
+
+
+def _surviving(case: Case, near: Page) -> Page:
+    rows, scores = near.rows[:HISTORY_NEAREST], near.scores[:HISTORY_NEAREST]
+    kept = np.isin(rows, case.exclude, invert=True, kind="table")
+    return Page(rows[kept], scores[kept])
+
+
+def _some(anchors: Rows, most: int, rng: np.random.Generator) -> Rows:
+    return rng.choice(anchors, max(min(most, len(anchors)), 1), replace=False)
+
+
+def _history(anchors: Rows, nearest: Sequence[Page], rng: np.random.Generator) -> Case:
+    parts = []
+    for at in rng.integers(len(anchors), size=HISTORY_SEEDS):
+        near = nearest[at].rows[:HISTORY_NEAREST]
+        # In a tiny index the nearest rows are all the rows, and the key itself is the history.
+        size = min(HISTORY_EACH, len(near) // (2 * HISTORY_SEEDS))
+        parts.append(rng.choice(near, size, replace=False) if size else anchors[at : at + 1])
+    history = np.unique(np.concatenate(parts))
+    inputs = rng.choice(history, min(HISTORY_INPUTS, len(history)), replace=False)
+    return Case(inputs, exclude=history)
+
+
+def _analogy(anchors: Rows, nearest: Sequence[Page], at: int, rng: np.random.Generator) -> Case:
+    near = nearest[at].rows[:10]
+    return Case(anchors[[at - 1, at]], rng.choice(near, min(1, len(near))))

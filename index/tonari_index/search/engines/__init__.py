@@ -1,0 +1,1 @@
+"""The approximate search over FAISS's lists."""

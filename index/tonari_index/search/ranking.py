@@ -1,0 +1,120 @@
+"""Groups, diversity and paging, on top of any backend's plain pages."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tonari._core.calls import Backend, Found, LookUp
+from tonari._core.request import Request
+from tonari._core.steps import Steps
+from tonari._core.values import MOST_ROWS, Floats
+from tonari._core.where import Condition
+from tonari.errors import InvalidQueryError, quote
+from tonari.result import Result
+from tonari_index.format.attributes import type_of
+
+# Most pages fill in one round at this depth.
+FETCHED_PER_GROUPED = 4
+# The nth pick of a varied page is made among the best max(50, 5n), whatever the page's size,
+# so that pages taken by `offset` continue one order.
+SMALLEST_POOL, POOL_PER_PICK = 50, 5
+MOST_VARIED = 1_000
+
+
+class _Item(NamedTuple):
+    key: str
+    score: float
+    attributes: dict[str, Any]
+
+
+def is_ranked(request: Request) -> bool:
+    return bool(request.group_by or request.diversity or request.offset)
+
+
+def page(backend: Backend, request: Request, types: Mapping[str, str]) -> Steps[Result]:
+    """`types` are those of the index's attributes."""
+    end = min(request.offset + request.topn, MOST_ROWS)
+    if request.diversity and end > MOST_VARIED:
+        raise InvalidQueryError(f"With diversity, offset + topn is at most {MOST_VARIED:,}.")
+    wanted = _pool(end) if request.diversity else end
+    plain = request._replace(topn=wanted, group_by="", group_size=1, diversity=0.0, offset=0)
+    if request.group_by:
+        items, rounds = yield from _grouped(backend, plain, request, types)
+    else:
+        rounds = [(yield backend.search(plain))]
+        items = _items(rounds[0])
+    if request.diversity and items:
+        keys = [item.key for item in items]
+        found: Found = yield backend.look_up(LookUp(keys, version=request.version))
+        scores = np.array([item.score for item in items])
+        items = [items[at] for at in _varied(scores, found.unit, request.diversity, end)]
+    return _result(items[request.offset : end], rounds, request)
+
+
+def _grouped(
+    backend: Backend, plain: Request, request: Request, types: Mapping[str, str]
+) -> Steps[tuple[list[_Item], list[Result]]]:
+    """Each round rules out the groups that are full, so a few large groups cost no deep search."""
+    name, shown = request.group_by, request.with_attributes
+    if type_of(types, name) == "tags":
+        raise InvalidQueryError(f"{quote(name)} holds tags, so an item has no one group.")
+    search = plain._replace(with_attributes=shown if isinstance(shown, bool) else (*shown, name))
+    items: list[_Item] = []
+    rounds: list[Result] = []
+    taken: Counter[Any] = Counter()
+    while True:
+        asked = min((plain.topn - len(items)) * FETCHED_PER_GROUPED, MOST_ROWS)
+        rounds.append((yield backend.search(search._replace(topn=asked))))
+        for item in _items(rounds[-1]):
+            group = item.attributes[name]
+            if len(items) < plain.topn and (group is None or taken[group] < request.group_size):
+                taken[group] += 1
+                items.append(item)
+        if len(items) == plain.topn or len(rounds[-1]) < asked:
+            # An approximate round can find what an earlier one missed.
+            return sorted(items, key=lambda item: -item.score), rounds
+        full = [it for it, size in taken.items() if it is not None and size == request.group_size]
+        operands = tuple(float(it) if type(it) is int else it for it in full)
+        search = search._replace(
+            where=(*plain.where, Condition(name, "not", operands)),
+            exclude=[*plain.exclude, *(item.key for item in items)],
+        )
+
+
+def _pool(picks: int) -> int:
+    return max(SMALLEST_POOL, POOL_PER_PICK * picks)
+
+
+def _varied(scores: Floats, unit: Floats, diversity: float, count: int) -> list[int]:
+    """Maximal marginal relevance: the best first, then whatever best trades score for novelty."""
+    unit = unit.astype(np.float64)
+    worth, nearest, picks = (1 - diversity) * scores, np.full(len(scores), -np.inf), [0]
+    while len(picks) < min(count, len(scores)):
+        # Not BLAS, which can score equal rows differently and so break ties at random.
+        np.maximum(nearest, np.einsum("ij,j->i", unit, unit[picks[-1]]), out=nearest)
+        worth[picks[-1]] = -np.inf
+        picks.append(int((worth - diversity * nearest)[: _pool(len(picks) + 1)].argmax()))
+    return picks
+
+
+def _items(result: Result) -> list[_Item]:
+    attributes = result.attributes or [{}] * len(result)
+    return [_Item(*pair, values) for pair, values in zip(result, attributes, strict=True)]
+
+
+def _result(items: Sequence[_Item], rounds: Sequence[Result], request: Request) -> Result:
+    """The first round's result, with the final items."""
+    result, shown = rounds[0], request.with_attributes
+    result[:] = [(item.key, item.score) for item in items]
+    result.plan = next((it.plan for it in rounds if it.plan != "exact"), "exact")
+    result.exact = all(it.exact for it in rounds)
+    result.missing_shards = sorted({shard for it in rounds for shard in it.missing_shards})
+    result.attributes = [item.attributes for item in items] if shown else []
+    if not isinstance(shown, bool):
+        # Grouping fetched its attribute, whether or not it was asked for.
+        result.attributes = [{name: it[name] for name in sorted(shown)} for it in result.attributes]
+    elif not any(result.attributes):
+        result.attributes = []
+    return result

@@ -1,0 +1,48 @@
+"""What a build was asked for, whether it makes one index or shards."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import faiss
+
+from tonari.errors import quote_some
+from tonari_builder.aliases import Pair
+from tonari_builder.items import Items
+from tonari_builder.progress import Progress
+from tonari_builder.sources import ReadOptions
+from tonari_index.format.attributes import Column
+from tonari_index.format.keys import KeyLookup
+from tonari_index.format.manifest import Manifest
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    source: object
+    options: ReadOptions
+    aliases: list[Pair]
+    items: Items | None
+    recall: float
+    allow_low_recall: bool
+    progress: Progress
+
+    def join_items(
+        self, keys: KeyLookup, own: Collection[str]
+    ) -> tuple[dict[str, Column], list[str]]:
+        """`own` names the attributes that the source had."""
+        columns, notes = self.items.join(keys) if self.items else ({}, [])
+        if replaced := [name for name in columns if name in own]:
+            notes.append(f"The items' {quote_some(replaced)} replaced the source's own.")
+        return columns, notes
+
+    def manifest(self, source: str, format: str, count: int, dimensions: int) -> Manifest:
+        settings = {name: it for name, it in vars(self.options).items() if name != "keys" and it}
+        return Manifest(
+            faiss_version=faiss.__version__,
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            source=source.encode(errors="replace").decode(),
+            settings=settings | {"format": format},
+            count=count,
+            dimensions=dimensions,
+            recall_target=float(self.recall),
+        )

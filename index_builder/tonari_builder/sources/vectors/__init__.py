@@ -1,0 +1,1 @@
+"""Readers of models and of files that hold only keys and vectors."""

@@ -1,0 +1,1 @@
+"""From staged vectors to an approximate search that meets its recall target."""

@@ -1,0 +1,181 @@
+"""Fits the stop rule to one index, then measures it on queries that the fit never saw.
+
+Searches that never stop record a few signs at each check, and the share of the true page still
+missing. A Poisson regression learns the one from the other. Because it predicts each query's own
+misses, one tolerance serves every workload, and the queries that lie between them.
+"""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import NormalDist, fmean, geometric_mean
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari_builder.threads import in_threads
+from tonari_index.format.manifest import StopRule
+from tonari_index.native.kernel import SIGNS, Page, Rows
+from tonari_index.recall import workloads
+from tonari_index.recall.workloads import Case
+from tonari_index.search.engines.kernel_engine import Lists, compile_rule
+from tonari_index.search.planner import Planner
+from tonari_index.search.vectors import Vectors
+
+Workloads: TypeAlias = dict[str, list[Case]]
+Array: TypeAlias = NDArray[np.floating]
+
+# The share of the allowed misses that may come from rows whose estimate was too low to rescore.
+MISSES_FROM_NOISE = 1 / 5
+# The fit aims this many standard errors above the target, so that fresh queries meet it too.
+STANDARD_ERRORS = 1.5
+# The first checks of a search miss most of the page, and say nothing about where to stop.
+MOST_MISSED_IN_FIT = 0.6
+# After a miss, the next attempt rescores this many s.d. deeper, and tolerates this many fewer.
+ATTEMPTS, WIDER_MARGIN, FEWER_MISSES = 4, 1.0, 0.8
+# Means of very many rows are all nearly one query, so their misses do not average out, and a sample
+# says little about them. They are allowed this many powers of e fewer.
+CENTRALITY_SIGN, CAUTION_AT_CENTRE = 10, 3.5
+TIMED_QUERIES = 8
+CASES_PER_TASK = 64
+
+
+@dataclass(frozen=True)
+class Calibration:
+    rule: StopRule
+    recall: dict[str, float]
+    met: bool
+    speed_up: float
+    """Over an exact scan, as the geometric mean of the workloads'."""
+
+
+def true_pages(vectors: Vectors, cases: Sequence[Case]) -> list[Page]:
+    def scan(start: int) -> list[Page]:
+        return vectors.scan_all([it.probe(vectors) for it in cases[start : start + CASES_PER_TASK]])
+
+    tasks = in_threads(scan, range(0, len(cases), CASES_PER_TASK))
+    return [page for pages in tasks for page in pages]
+
+
+def draw(vectors: Vectors, live: Rows, rng: np.random.Generator) -> Workloads:
+    anchors = rng.choice(live, workloads.QUERIES)
+    return workloads.draw(partial(true_pages, vectors), anchors, vectors.count, rng)
+
+
+def calibrate(
+    vectors: Vectors, lists: Lists, target: float, fitting: Workloads, fresh: Workloads
+) -> Calibration:
+    margin = NormalDist().inv_cdf(1 - (1 - target) * MISSES_FROM_NOISE)
+    for attempt in range(ATTEMPTS):
+        aim = 1 - (1 - target) * FEWER_MISSES**attempt
+        rule = _fit(vectors, lists, fitting, aim, margin + attempt * WIDER_MARGIN)
+        planner = Planner(vectors, lists, compile_rule(rule))
+        recall = measure(planner, fresh)
+        if met := meets(recall, target):
+            break
+    return Calibration(rule, recall, met, _speed_up(planner, fresh))
+
+
+def meets(recall: dict[str, float], target: float) -> bool:
+    # Tighter than `validate`, so that an index which passes here passes there.
+    return min(recall.values()) >= target - min(workloads.SLACK / 5, (1 - target) / 10)
+
+
+def measure(planner: Planner, drawn: Workloads) -> dict[str, float]:
+    def recall(cases: list[Case]) -> float:
+        pages = (planner.run(case.probe(planner.vectors))[0] for case in cases)
+        found = (case.recall(page.scores.tolist()) for case, page in zip(cases, pages, strict=True))
+        return round(fmean(found), 4)
+
+    return dict(zip(drawn, in_threads(recall, drawn.values()), strict=True))
+
+
+def _fit(vectors: Vectors, lists: Lists, drawn: Workloads, aim: float, margin: float) -> StopRule:
+    never = StopRule(weights=[0] * SIGNS, least=[0] * SIGNS, tolerance=-1, margin=margin)
+    traces = in_threads(partial(_trace, vectors, lists, never), drawn.values())
+    checks = np.concatenate([trace.reshape(-1, SIGNS + 1) for trace in traces])
+    checks = checks[checks[:, SIGNS] >= 1 - MOST_MISSED_IN_FIT].astype(np.float64)
+    if not len(checks):
+        return never
+    weights = _regress(checks[:, :SIGNS], 1 - checks[:, SIGNS])
+    weights[CENTRALITY_SIGN] = max(weights[CENTRALITY_SIGN], 0) + CAUTION_AT_CENTRE
+    least = (checks[:, :SIGNS] * weights).min(axis=0)
+    expected = [np.maximum(trace[..., :SIGNS] * weights, least).sum(axis=2) for trace in traces]
+    tolerance = min(
+        _loosest(misses, trace[..., SIGNS], aim)
+        for misses, trace in zip(expected, traces, strict=True)
+        if len(trace)
+    )
+    return replace(never, weights=weights.tolist(), least=least.tolist(), tolerance=tolerance)
+
+
+def _trace(vectors: Vectors, lists: Lists, rule: StopRule, cases: list[Case]) -> Array:
+    """[case, check]: the signs, then the recall so far. NaN after a search's last check."""
+    compiled = compile_rule(rule)
+    cases = [case for case in cases if case.size]
+    traces = [lists.trace(case.probe(vectors), compiled, case.floor) for case in cases]
+    table = np.full(
+        (len(cases), max(map(len, traces), default=0) + 1, SIGNS + 1), np.nan, np.float32
+    )
+    for at, (case, trace) in enumerate(zip(cases, traces, strict=True)):
+        table[at, : len(trace)] = trace
+        table[at, :, SIGNS] /= max(case.size, 1)
+    return table
+
+
+def _regress(signs: Array, missed: Array) -> Array:
+    """Weights for which exp(signs @ weights) is the expected share missed, by Newton's method."""
+    ridge = 1e-3 * np.eye(SIGNS)
+
+    def loss(weights: Array) -> float:
+        logs = np.minimum(signs @ weights, 50)
+        return float((np.exp(logs) - missed * logs).sum() + weights @ ridge @ weights / 2)
+
+    weights = np.zeros(SIGNS)
+    weights[0] = math.log(missed.mean() + 1e-6)
+    for _ in range(25):
+        expected = np.exp(signs @ weights)
+        slope = signs.T @ (missed - expected) - ridge @ weights
+        step = np.linalg.solve((signs.T * expected) @ signs + ridge, slope)
+        before = loss(weights)
+        # A full step can overshoot when the signs nearly separate hits from misses.
+        while loss(weights + step) > before and np.abs(step).max() > 1e-6:
+            step /= 2
+        weights += step
+        if np.abs(step).max() < 1e-4:
+            break
+    return weights
+
+
+def _loosest(expected: Array, recall: Array, aim: float) -> float:
+    """The highest tolerance at which one workload's traces reach the aim."""
+    # A search that never stops scans every list; only `measure` sees what it still misses.
+    recall = np.nan_to_num(recall, nan=1)
+    expected = np.nan_to_num(expected, nan=-np.inf)
+    low, high = -30.0, math.log(2 * (1 - aim))
+    for _ in range(20):
+        middle = (low + high) / 2
+        reached = recall[np.arange(len(recall)), (expected <= middle).argmax(axis=1)]
+        error = reached.std() / math.sqrt(len(reached))
+        low, high = (
+            (middle, high) if reached.mean() - STANDARD_ERRORS * error >= aim else (low, middle)
+        )
+    return low
+
+
+def _speed_up(planner: Planner, drawn: Workloads) -> float:
+    def seconds(search: Callable[..., object], cases: list[Case]) -> float:
+        probes = [case.probe(planner.vectors) for case in cases[:TIMED_QUERIES]]
+        # This thread's own time, so that a busy machine does not decide.
+        start = time.thread_time()
+        for probe in probes:
+            search(probe)
+        return max(time.thread_time() - start, 1e-9)
+
+    return geometric_mean(
+        seconds(planner.vectors.scan, cases) / seconds(planner.run, cases)
+        for cases in drawn.values()
+    )

@@ -1,0 +1,1 @@
+"""Recommendations for every key, or for every user's history, written to a file."""

@@ -1,0 +1,62 @@
+"""Who may call: TLS, mutual TLS and bearer tokens."""
+
+import hashlib
+from typing import Any
+
+import grpc
+
+from tonari.errors import AuthenticationError, PermissionDeniedError, SettingsError
+from tonari.tls import Tls, check_token, read_pems
+from tonari_server.observe.logs import log
+from tonari_server.settings import Access
+
+
+def credentials(access: Access) -> grpc.ServerCredentials | None:
+    ca, key, cert = read_pems(Tls(access.tls_client_ca, access.tls_cert, access.tls_key))
+    if key is None or cert is None:
+        if ca is not None:
+            raise SettingsError("--tls-client-ca needs --tls-cert and --tls-key too.")
+        return None
+    return grpc.ssl_server_credentials([(key, cert)], ca, require_client_auth=ca is not None)
+
+
+def check_exposure(access: Access, address: str) -> None:
+    """For an address that other machines can reach."""
+    tokens = bool(access.read_tokens or access.write_tokens)
+    if not (tokens or access.tls_cert or access.insecure):
+        raise SettingsError(
+            f"{address} can be reached from other machines, and nothing protects it. "
+            f"Set up TLS or tokens, or pass --insecure."
+        )
+    if not (tokens or access.tls_client_ca):
+        log.warning("Anyone who can reach %s may query it and change its key sets.", address)
+    elif not access.tls_cert:
+        log.warning("Without TLS, tokens cross the network readable.")
+
+
+class Tokens:
+    def __init__(self, access: Access) -> None:
+        # Looked up by digest, so that the time a look-up takes says nothing about a token.
+        self._may_write = {_digest(check_token(token)): False for token in access.read_tokens}
+        self._may_write |= {_digest(check_token(token)): True for token in access.write_tokens}
+
+    def check(self, context: Any, writes: bool = False) -> None:
+        if not self._may_write:
+            return
+        header = next(
+            (v for name, v in context.invocation_metadata() if name == "authorization"), ""
+        )
+        scheme, _, token = header.partition(" ")
+        may_write = self._may_write.get(_digest(token)) if scheme.lower() == "bearer" else None
+        if may_write is None:
+            raise AuthenticationError(
+                "The token is wrong."
+                if header
+                else "This server needs a token. Pass token=, or set TONARI_TOKEN for the command."
+            )
+        if writes and not may_write:
+            raise PermissionDeniedError("This token may only read. Use a write token.")
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode(errors="replace")).digest()

@@ -1,0 +1,136 @@
+"""Where a call's steps run, and which calls are shed.
+
+Handing a call to a thread costs about as much as a quick search, so quick calls run on the event
+loop. Anything else waits in a lane, a thread with a bounded queue, which leaves the loop free to
+accept, refuse and answer health checks. Long calls go a step at a time, and so take turns.
+"""
+
+import asyncio
+import time
+from collections.abc import Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeAlias
+
+from tonari.errors import OverloadedError
+from tonari_server.admission.deadlines import seconds_left
+from tonari_server.settings import Limits
+
+Work: TypeAlias = Generator[str, None, bytes]
+"""Yields the name of the lane for its next step, and returns the reply."""
+
+QUICK, SHORT, LONG, WRITES = "quick", "short", "long", "writes"
+
+# If quick calls turn out to average more than this, they go to the short lane until that falls.
+MOST_SECONDS_ON_LOOP = 0.0007
+SMOOTHING, CALL_SMOOTHING = 0.05, 0.25
+# The queue is also bounded by the bytes of the requests in it, as a multiple of the largest.
+QUEUED_MESSAGES = 4
+# If calls waited until their deadlines, each would expire just after its work had begun.
+MOST_OF_DEADLINE = 0.5
+# This many calls may take turns however long each is. Past it, a wait is reckoned in whole calls.
+FEWEST_SHARING = 4
+_WAIT_LIMITS = "(--max-wait, or half its timeout)"
+
+
+class _Lane:
+    def __init__(self, name: str) -> None:
+        self.thread = ThreadPoolExecutor(1, name)
+        self.calls = self.bytes = 0
+        self.running, self.steps = False, 0
+        self.step_seconds, self.steps_per_call = 0.0, 1.0
+
+    def leave(self, size: int, steps: int) -> None:
+        self.calls, self.bytes = self.calls - 1, self.bytes - size
+        if steps:
+            self.steps_per_call += CALL_SMOOTHING * (steps - self.steps_per_call)
+
+
+class Lanes:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._lanes = {name: _Lane(name) for name in (SHORT, LONG, WRITES)}
+        self._quick_seconds = 0.0
+
+    async def run(self, work: Work, size: int) -> bytes:
+        """When a deadline passes gRPC cancels this, and a step that has not begun is dropped."""
+        step, lane, steps = _advance(work), None, 0
+        task: Future[str | bytes] | None = None
+        try:
+            while isinstance(step, str):
+                if step == QUICK and self._quick_seconds < MOST_SECONDS_ON_LOOP:
+                    step = self._quickly(work)
+                    continue
+                wanted, patience = self._lanes[SHORT if step == QUICK else step], None
+                if wanted is not lane:
+                    patience = self._admit(wanted, size)
+                    if lane:
+                        lane.leave(size, steps)
+                    lane, steps = wanted, 0
+                    lane.calls, lane.bytes = lane.calls + 1, lane.bytes + size
+                task = wanted.thread.submit(self._in_lane, wanted, work, step)
+                step = await _outcome(task, patience)
+                steps += 1
+        finally:
+            if lane:
+                lane.leave(size, steps)
+            # A dropped step stays in the thread's queue for a while, and must not keep its request.
+            if task is None or task.cancel() or task.done():
+                work.close()
+        return step
+
+    def _quickly(self, work: Work) -> str | bytes:
+        start = time.thread_time()
+        step = _advance(work)
+        self._quick_seconds += SMOOTHING * (time.thread_time() - start - self._quick_seconds)
+        return step
+
+    def _in_lane(self, lane: _Lane, work: Work, step: str) -> str | bytes:
+        start, lane.running = time.monotonic(), True
+        try:
+            return self._quickly(work) if step == QUICK else _advance(work)
+        finally:
+            lane.running, lane.steps = False, lane.steps + 1
+            weight = max(1 / lane.steps, SMOOTHING)
+            lane.step_seconds += weight * (time.monotonic() - start - lane.step_seconds)
+
+    def _admit(self, lane: _Lane, size: int) -> float | None:
+        """Returns how long the call may wait for its first turn; `None` if the lane is idle."""
+        if not lane.calls and not lane.running:
+            return None
+        limits = self._limits
+        patience = min(limits.max_wait, seconds_left() * MOST_OF_DEADLINE)
+        if lane.calls >= limits.max_queued:
+            raise overloaded(f"{lane.calls:,} calls are waiting (--max-queued)")
+        steps = lane.calls * (lane.steps_per_call if lane.calls >= FEWEST_SHARING else 1)
+        if (wait := steps * lane.step_seconds) > patience:
+            raise overloaded(f"the call would wait about {wait:.2g} s {_WAIT_LIMITS}")
+        if lane.bytes + size > QUEUED_MESSAGES * limits.max_message_mb << 20:
+            raise overloaded(
+                f"{lane.bytes >> 20:,} MB of calls are waiting "
+                f"({QUEUED_MESSAGES} x --max-message-mb)"
+            )
+        return patience
+
+
+async def _outcome(task: Future[str | bytes], patience: float | None) -> str | bytes:
+    """The estimate of a wait can be wrong, as in a first burst, so the wait itself is timed too."""
+    outcome = asyncio.wrap_future(task)
+    try:
+        if patience is not None:
+            await asyncio.wait([outcome], timeout=patience)
+            if task.cancel():
+                raise overloaded(f"the call waited {patience:.2g} s {_WAIT_LIMITS}")
+        return await outcome
+    finally:
+        outcome.cancel()
+
+
+def overloaded(cause: str) -> OverloadedError:
+    return OverloadedError(f"The server is overloaded: {cause}. Try again later.")
+
+
+def _advance(work: Work) -> str | bytes:
+    try:
+        return next(work)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]

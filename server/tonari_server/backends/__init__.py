@@ -1,0 +1,1 @@
+"""What answers an admitted call: the indexes of this process, or shard servers."""

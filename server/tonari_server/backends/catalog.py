@@ -1,0 +1,187 @@
+"""The indexes that a server has open, and their swaps to newly published versions."""
+
+import math
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from tonari._core.request import Request
+from tonari.errors import SettingsError, TonariError, UnknownIndexError, quote, quote_some
+from tonari_index.format.directory import VERSION_NAME, Directory
+from tonari_index.index import Opened, open_version
+from tonari_index.search.lookups import unknown_version
+from tonari_index.sets import open_store
+from tonari_server.admission.limits import Gauge
+from tonari_server.observe.logs import log
+from tonari_server.observe.metrics import Metrics
+from tonari_server.settings import Settings
+
+WATCH_EVERY = 0.2
+# A version that failed its check may have been half copied, so it is tried again now and then.
+FIRST_RETRY, LAST_RETRY = 1.0, 60.0
+WARMING_QUERIES = 8
+# Each open version takes memory and file descriptors, however fast they are published.
+MOST_RETIRED = 8
+
+
+class Open(NamedTuple):
+    searcher: Opened
+    gauge: Gauge
+
+
+class Served:
+    def __init__(self, path: str, settings: Settings, metrics: Metrics, restarted: bool) -> None:
+        self._directory, self._settings, self._metrics = Directory(path), settings, metrics
+        self.name = self._directory.name
+        self._sets = open_store(self._directory, settings.sets)
+        self._retired: dict[str, tuple[Open, float]] = {}
+        self._failure, self._retry_at, self._retry_in = "", 0.0, FIRST_RETRY
+        self._failed_version = ""
+        self.shards = 0
+        self._lock = threading.Lock()
+        self.current = self._first(restarted)
+        self._announce()
+
+    def if_open(self, version: str) -> Open | None:
+        current = self.current
+        if not version or version == current.searcher.version:
+            return current
+        retired = self._retired
+        opened = retired.get(version, (None,))[0]
+        if opened and self._settings.shard is not None:
+            # A router stays on a version until every shard has the next, however long that takes.
+            retired[version] = opened, time.monotonic() + self._settings.grace
+        return opened
+
+    def catch_up_with(self, version: str) -> Open:
+        """Another worker may have answered from a version that this one has not opened."""
+        self.refresh()
+        with self._lock, suppress(TonariError, OSError):
+            # A worker misses one that was replaced at once, or before the worker started.
+            left = self._directory.last_change() + self._settings.grace - time.time()
+            if self._settings.shard is not None and version in self._directory.history():
+                left = math.inf
+            missed = left > 0 and version != self._failed_version and not self.if_open(version)
+            if missed and VERSION_NAME.fullmatch(version):
+                self._retire(late := self._open(version), min(left, self._settings.grace))
+                return late
+        if opened := self.if_open(version):
+            return opened
+        raise unknown_version(version, self.name, self.current.searcher.version)
+
+    def refresh(self) -> None:
+        with self._lock:
+            now, version = time.monotonic(), ""
+            self._retired = {name: it for name, it in self._retired.items() if it[1] > now}
+            try:
+                version = self._directory.history()[0]
+                if version == self.current.searcher.version:
+                    self._failure = ""
+                elif version != self._failed_version or now >= self._retry_at:
+                    self._switch(self.if_open(version) or self._directory.with_current(self._open))
+            except Exception as error:
+                self._failed(version, error)
+
+    def _first(self, restarted: bool) -> Open:
+        try:
+            return self._directory.with_current(self._open)
+        except TonariError as error:
+            # The other workers refused this version too, and still serve an earlier one.
+            for version in self._directory.history()[1:] if restarted else ():
+                try:
+                    return self._open(version)
+                except TonariError:
+                    continue
+            raise error
+
+    def _open(self, version: str) -> Open:
+        searcher = open_version(self._directory, version, self._sets, self._settings.shard)
+        manifest, flat = searcher.manifest, not searcher.manifest.recall
+        if self._settings.shard is not None:
+            self._check_shard_count(len(manifest.shards))
+        # The check has read every file; a few searches do the same for the code and its caches.
+        for vector in np.eye(1 if flat else WARMING_QUERIES, manifest.dimensions, dtype=np.float32):
+            searcher.search(Request([(vector + 1, 1.0)], [], 10))
+        gauge = Gauge(self._settings.limits, manifest.count, manifest.dimensions, flat)
+        return Open(searcher, gauge)
+
+    def _check_shard_count(self, count: int) -> None:
+        self.shards = self.shards or count
+        if count != self.shards:
+            raise SettingsError(
+                f"The new version has {count} shards, not {self.shards}. Start a server for each, "
+                f"and a new router, and then stop these."
+            )
+
+    def _switch(self, new: Open) -> None:
+        old = self.current.searcher.version
+        self._retire(self.current, self._settings.grace)
+        self.current, self._failure, self._failed_version = new, "", ""
+        self._announce()
+        self._metrics.swapped(self.name)
+        log.info("Switched %s from version %s to %s.", self.name, old, new.searcher.version)
+
+    def _retire(self, opened: Open, seconds: float) -> None:
+        retired = self._retired | {opened.searcher.version: (opened, time.monotonic() + seconds)}
+        self._retired = dict(sorted(retired.items(), key=lambda it: it[1][1])[-MOST_RETIRED:])
+
+    def _announce(self) -> None:
+        searcher = self.current.searcher
+        self._metrics.serving(self.name, searcher.version, searcher.manifest.created)
+
+    def _failed(self, version: str, error: Exception) -> None:
+        if str(error) != self._failure:
+            self._failure, self._retry_in = str(error), FIRST_RETRY
+            self._metrics.swap_failed(self.name)
+            log.error("%s stays at %s. %s", self.name, self.current.searcher.version, error)
+        self._failed_version, self._retry_at = version, time.monotonic() + self._retry_in
+        self._retry_in = min(2 * self._retry_in, LAST_RETRY)
+
+
+class Catalog:
+    def __init__(self, settings: Settings, metrics: Metrics, restarted: bool = False) -> None:
+        _check_names(settings.indexes)
+        served = [Served(path, settings, metrics, restarted) for path in settings.indexes]
+        self.served = {it.name: it for it in served}
+        self._shard = settings.shard
+        self._by_name = self.served | ({"": served[0]} if len(served) == 1 else {})
+        if self._shard is not None:
+            # Only a router that asks for this very shard is answered: any other caller would
+            # take a part of the answer for the whole.
+            named = self._by_name.items()
+            self._by_name = {shard_name(name, self._shard, it.shards): it for name, it in named}
+
+    def find(self, name: str) -> Served:
+        if served := self._by_name.get(name):
+            return served
+        if self._shard is not None:
+            held = [f"{quote(it.name)}, of {it.shards} shards" for it in self.served.values()]
+            raise UnknownIndexError(
+                f"This server holds only shard {self._shard} of {'; '.join(held)}. Ask through "
+                f"`tonari route`, and give that every shard, in order from 0."
+            )
+        problem = f"There is no index {quote(name)}" if name else "Name an index (index=, --index)"
+        raise UnknownIndexError(f"{problem}. This server has {quote_some(list(self.served), 20)}.")
+
+    def watch(self, stopped: threading.Event) -> None:
+        while not stopped.wait(WATCH_EVERY):
+            for served in self.served.values():
+                served.refresh()
+
+
+def shard_name(index: str, shard: int, shards: int) -> str:
+    """No directory's name holds a slash, so no plain index has such a name."""
+    return f"{index}/{shard}/{shards}"
+
+
+def _check_names(paths: Sequence[str]) -> None:
+    names = [Directory(path).name for path in paths]
+    if twice := sorted({name for name in names if names.count(name) > 1}):
+        raise SettingsError(
+            f"An index is named after its directory, and two are called {quote_some(twice)}. "
+            f"Rename one, or serve it through a link with another name."
+        )

@@ -1,0 +1,73 @@
+"""The live recall gauge: now and then, a real query is asked again exactly."""
+
+import queue
+import random
+import threading
+import time
+from collections import deque
+
+from tonari._core.request import Request
+from tonari.errors import TonariError
+from tonari.result import Result
+from tonari_index.index import Opened
+from tonari_index.recall.workloads import TIE
+from tonari_server.observe.logs import log
+from tonari_server.observe.metrics import Metrics
+
+WINDOW = 1_000
+"""The gauge is the mean of this many of each worker's latest samples of a version."""
+
+# The query that ends a rest is more often a slow one, or the first of its batch. So where queries
+# are plentiful, up to this many more are passed over.
+MOST_SKIPPED = 128
+# Waking the thread costs the server about this much more than the thread itself sees.
+WAKING_SECONDS = 0.0002
+
+
+class Audit:
+    def __init__(self, cpu_share: float, metrics: Metrics) -> None:
+        self._share, self._metrics = cpu_share, metrics
+        self._waiting: queue.SimpleQueue[tuple[Opened, Request, Result]] = queue.SimpleQueue()
+        self._samples: dict[str, tuple[str, deque[float]]] = {}
+        # Counts down to the next sample, and on below zero while that one is in hand.
+        self._countdown = 0
+        if metrics.enabled and cpu_share > 0:
+            self._countdown = 1
+            threading.Thread(target=self._run, name="audit", daemon=True).start()
+
+    def offer(self, searcher: Opened, request: Request, result: Result) -> None:
+        # A varied page is not the best by score, so scores cannot judge it.
+        if not request.exact and not request.diversity:
+            self._countdown = left = self._countdown - 1
+            if left == 0:
+                self._waiting.put((searcher, request, result))
+
+    def _run(self) -> None:
+        while True:
+            # Resting in proportion to the work done is what holds the share.
+            time.sleep(self._timed(*self._waiting.get()) * (1 / self._share - 1))
+            self._countdown = 1 + random.randint(0, min(abs(self._countdown), MOST_SKIPPED))
+
+    def _timed(self, searcher: Opened, request: Request, result: Result) -> float:
+        start = time.thread_time()
+        try:
+            self._sample(searcher, request, result)
+        except TonariError:
+            # A set that it named has since been deleted.
+            pass
+        except Exception:
+            log.exception("The live recall gauge failed on a query.")
+        return time.thread_time() - start + WAKING_SECONDS
+
+    def _sample(self, searcher: Opened, request: Request, result: Result) -> None:
+        truth = result if result.exact else searcher.search(request._replace(exact=True))
+        if not truth:
+            return
+        version, samples = self._samples.get(searcher.name, ("", deque()))
+        if version != searcher.version:
+            # The last model's good record must not hide a worse one.
+            samples = deque(maxlen=WINDOW)
+            self._samples[searcher.name] = searcher.version, samples
+        hits = sum(score >= truth[-1][1] - TIE for _, score in result)
+        samples.append(min(hits / len(truth), 1))
+        self._metrics.audited(searcher.name, sum(samples), len(samples))

@@ -1,0 +1,1 @@
+"""Starting and stopping: ports, the supervisor and its workers."""

@@ -1,0 +1,1 @@
+"""The protocols that calls arrive by: bytes in, bytes out."""
