@@ -21,8 +21,8 @@ import grpc
 import numpy as np
 import uvloop
 
-from tests.programs import Server
-from tests.server import probes
+from harness import probes
+from harness.programs import Server
 from tonari._core.request import Request
 from tonari_index.format.directory import Directory
 from tonari_index.index import open_version

@@ -14,9 +14,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tests.programs import TONARI
-from tests.scaling.dask_cluster import Cluster
-from tests.server import probes
+from harness import probes
+from harness.dask_cluster import Cluster
+from harness.programs import TONARI
 from tonari_index import Index
 from tonari_index.format.directory import Directory
 from tonari_index.index import verify

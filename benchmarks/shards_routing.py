@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 from statistics import median
 
-from tests.programs import TONARI, Server
-from tests.scaling.fleet import route, shard_servers
-from tests.server import probes
+from harness import probes
+from harness.fleet import route, shard_servers
+from harness.programs import TONARI, Server
 from tonari import Client, Query
 from tonari_index import Index
 

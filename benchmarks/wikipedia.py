@@ -20,8 +20,8 @@ import numpy as np
 from benchmarks.synthetic import synthetic_rows
 from benchmarks.wikipedia_agreement import ROUNDING, TOPN, compare, same_page
 from benchmarks.wikipedia_peer import peer
-from tests.programs import TONARI, Server
-from tests.sources.wikipedia2vec_files import write_model
+from harness.programs import TONARI, Server
+from harness.wikipedia2vec_files import write_model
 from tonari import Client, Query, Result, TonariError
 from tonari_index import Index
 

@@ -9,7 +9,7 @@ import tempfile
 import pytest
 import redis
 
-from tests.programs import wait_for
+from harness.programs import wait_for
 
 
 class RedisServer:

@@ -14,8 +14,8 @@ from examples.classify.__main__ import main
 from examples.classify.corpus import read_corpus, tokenise
 from examples.classify.features import find_entities, find_words
 from examples.classify.svm import FOLDS, grid_search
-from tests.programs import Server
-from tests.sources.wikipedia2vec_files import write_model
+from harness.programs import Server
+from harness.wikipedia2vec_files import write_model
 from tonari import Client
 from tonari_builder import build
 

@@ -3,9 +3,9 @@
 import grpc
 import trustme
 
-from tests.programs import Server
+from harness import probes
+from harness.programs import Server
 from tests.samples import clustered, names
-from tests.server import probes
 from tonari.v1 import search_pb2 as pb
 from tonari_builder import build
 

@@ -6,9 +6,9 @@ from html.parser import HTMLParser
 from statistics import fmean
 
 from benchmarks.server_cost import gauge_cost
-from tests.programs import Server, tonari
+from harness import probes
+from harness.programs import Server, tonari
 from tests.samples import build_approximate, clustered
-from tests.server import probes
 from tonari import Client
 from tonari_index.recall.validation import Validation
 

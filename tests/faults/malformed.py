@@ -6,9 +6,9 @@ from collections import Counter
 import grpc
 from google.protobuf.descriptor import FieldDescriptor as Field
 
+from harness import probes
+from harness.programs import Server
 from tests.faults.indexes import with_everything
-from tests.programs import Server
-from tests.server import probes
 from tonari.v1 import search_pb2 as pb
 
 DIMENSIONS = 16

@@ -7,10 +7,10 @@ from statistics import median
 
 import numpy as np
 
+from harness import probes
+from harness.programs import Server, wait_for
 from tests.faults.load import Load
-from tests.programs import Server, wait_for
 from tests.samples import names
-from tests.server import probes
 from tonari_builder import build
 
 TIMES_CAPACITY = 10

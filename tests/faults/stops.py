@@ -7,10 +7,10 @@ from functools import partial
 
 import grpc
 
+from harness import probes
+from harness.programs import Server, wait_for
 from tests.faults.load import Load
-from tests.programs import Server, wait_for
 from tests.samples import clustered, names
-from tests.server import probes
 from tonari import Client
 from tonari.v1 import search_pb2 as pb
 from tonari_builder import build

@@ -3,11 +3,11 @@
 import time
 from functools import partial
 
+from harness import probes
+from harness.programs import Server, wait_for
 from tests.faults.indexes import republish
 from tests.faults.load import Load
-from tests.programs import Server, wait_for
 from tests.samples import build_approximate, clustered, names
-from tests.server import probes
 from tonari import Client, Query
 from tonari_builder import build
 from tonari_builder.publish import rollback

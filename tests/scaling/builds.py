@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.programs import TONARI, wait_for
-from tests.scaling.dask_cluster import Cluster
-from tests.scaling.sources import assert_same_index, untidy, write_parts
+from harness.dask_cluster import Cluster
+from harness.programs import TONARI, wait_for
+from tests.builder.sharding.sources import assert_same_index, untidy, write_parts
 from tonari_builder import BuildError, build
 from tonari_builder.cluster import executor
 from tonari_index import Index

@@ -3,10 +3,10 @@
 from contextlib import contextmanager
 from functools import partial
 
+from harness.fleet import replicas, route, shard_servers
+from harness.programs import wait_for
 from tests.faults.load import Load
-from tests.programs import wait_for
 from tests.samples import clustered, names
-from tests.scaling.fleet import replicas, route, shard_servers
 from tonari import Client, Query
 from tonari_builder import build
 from tonari_index import Index

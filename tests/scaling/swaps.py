@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from harness.fleet import route, shard_servers
+from harness.programs import wait_for
 from tests.faults.load import Load
-from tests.programs import wait_for
 from tests.samples import clustered, names
-from tests.scaling.fleet import route, shard_servers
 from tonari import Client, Query
 from tonari_builder import build
 from tonari_builder.publish import rollback

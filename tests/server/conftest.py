@@ -2,9 +2,9 @@ import sys
 
 import pytest
 
-from tests.programs import Server
+from harness import probes
+from harness.programs import Server
 from tests.samples import clustered, names
-from tests.server import probes
 from tonari import Client
 from tonari_builder import build
 

@@ -1,0 +1,129 @@
+"""The benchmark beside the peers: its scoring against known answers, and one whole small run."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from benchmarks.peers import load, questions, sweep
+from benchmarks.peers.corpus import Corpus
+from benchmarks.peers.results import Ratio, Results
+from benchmarks.peers.systems.faiss_indexes import FaissIvf
+from benchmarks.peers.timing import Point
+from tonari_index.recall.workloads import Case
+
+
+def names(rows: range) -> list[str]:
+    return [f"k{row}" for row in rows]
+
+
+def on_an_arc(**fields: range) -> questions.Workload:
+    """One query for k0, among keys that lie further from it the higher their number."""
+    angles = np.arange(40) * 0.05
+    vectors = np.stack([np.cos(angles), np.sin(angles)], 1) * np.arange(1, 41)[:, None]
+    corpus = Corpus("arc", vectors.astype(np.float32), names(range(40)))
+    rows = {name: np.array(value, np.int32) for name, value in fields.items()}
+    case = Case(np.array([0], np.int32), **rows)
+    [page] = questions.true_pages(corpus, [case])
+    return questions.spelled("arc", corpus, [case.answered(page.scores.tolist())])
+
+
+@pytest.mark.parametrize(
+    ("answer", "recall"),
+    [
+        pytest.param(names(range(4, 14)), 1.0, id="the true page"),
+        pytest.param(names(range(7, 17)), 0.7, id="three too far"),
+        pytest.param(names(range(2, 12)), 0.8, id="two excluded"),
+        pytest.param(["k0", *names(range(4, 13))], 0.9, id="the input"),
+        pytest.param(["k4"] * 10, 0.1, id="repeats"),
+        pytest.param(["k4", "unknown"], 0.1, id="a short page"),
+        pytest.param(names(range(20, 30)) + names(range(4, 14)), 0.0, id="beyond the page"),
+    ],
+)
+def test_only_true_eligible_distinct_keys_are_hits(answer: list[str], recall: float) -> None:
+    assert on_an_arc(exclude=range(1, 4)).recall(0, answer) == pytest.approx(recall)
+
+
+def test_an_allow_list_sets_the_page() -> None:
+    workload = on_an_arc(allow=range(0, 25, 5))
+    assert workload.recall(0, ["k5", "k10", "k15", "k20"]) == 1.0
+    assert workload.recall(0, ["k0", "k1", "k2", "k5"]) == 0.25
+
+
+def test_a_ratio_takes_the_fastest_setting_that_reaches_the_recall() -> None:
+    measured = [
+        ("Tonari", 0.96, 1.0),
+        ("tuned", 0.90, 0.5),
+        ("tuned", 0.95, 3.0),
+        ("tuned", 0.99, 8.0),
+        ("short", 0.80, 0.1),
+        ("short", 0.92, 0.2),
+    ]
+    points = [Point(name, "plain", "", True, recall, 500, s, [s]) for name, recall, s in measured]
+    results = Results("made up", 1, 1, 500, "", points=points)
+    assert list(results.ratios()) == [Ratio("plain", "Tonari", "tuned", 3.0)]
+    assert results.best("plain")["short"].recall == 0.92
+
+
+def test_a_stall_counts_against_the_requests_that_queue_behind_it() -> None:
+    # Twice as many are due at once as can be sent. A sleep is never short, so this cannot flake.
+    count = 2 * load.CALLERS
+    waits = load.open_loop(lambda: nullcontext(time.sleep), [0.02] * count, [0.0] * count)
+    assert len(waits) == count
+    assert max(waits) >= 0.04
+
+
+def clustered() -> np.ndarray:
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((40, 16))
+    return (centres[rng.integers(40, size=2000)] + rng.standard_normal((2000, 16))).astype("f4")
+
+
+def test_a_peer_is_tuned_near_the_target_and_the_sweep_is_cached(tmp_path: Path) -> None:
+    corpus = Corpus("clusters", clustered(), names(range(2000)))
+    [workload] = questions.draw(corpus, ["near-100"], 60, tmp_path)
+    peer = FaissIvf(corpus, tmp_path)
+    peer.built(threads=1)
+    with peer.opened():
+        choice = sweep.choose(peer, workload)
+    assert any(0.947 <= trial.recall < 0.98 for trial in choice.finalists)
+    # This one has loaded no index, so any search would fail.
+    assert sweep.choose(FaissIvf(corpus, tmp_path), workload) == choice
+
+
+def test_one_command_runs_every_workload(tmp_path: Path) -> None:
+    vectors = clustered()
+    vectors[7] = 0
+    np.save(tmp_path / "tiny.npy", vectors)
+    (tmp_path / "keys.txt").write_text("\n".join(names(range(2000))) + "\n")
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.peers",
+        tmp_path / "tiny.npy",
+        tmp_path / "keys.txt",
+    ]
+    command += ["--cache", tmp_path, "--out", tmp_path, "--queries", "20", "--turn", "0.002"]
+    command += ["--threads", "1", "--only", "tonari", "gensim", "faiss-ivf", "tonari-server"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+    results = json.loads((tmp_path / "tiny.json").read_text())
+    assert results["count"] == 1999
+    recalls: dict[str, dict[str, float]] = {}
+    for point in results["points"]:
+        own = recalls.setdefault(point["system"], {})
+        own[point["workload"]] = max(point["recall"], own.get(point["workload"], 0))
+    assert recalls["gensim"] == dict.fromkeys(questions.WORKLOADS, 1.0)
+    for system in ("Tonari", "FAISS IVF"):
+        assert tuple(recalls[system]) == questions.WORKLOADS
+        assert min(recalls[system].values()) >= 0.9
+    served = {row["workload"]: row["recall"] for row in results["loads"]}
+    assert served == {name: recalls["Tonari"][name] for name in load.WORKLOADS}
+    assert done.stdout == (tmp_path / "tiny.md").read_text()
+    assert "| Workload | Tonari | gensim | FAISS IVF |" in done.stdout

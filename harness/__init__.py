@@ -1,0 +1,1 @@
+"""Real servers, clusters and model files, which both the tests and the benchmarks set up."""

@@ -1,0 +1,170 @@
+"""The promise, on generated queries, against the plain-Python oracle."""
+
+from collections import Counter
+from contextlib import ExitStack
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.index.search.shop import ALIASES, COPIES, DIMENSIONS, KEYS, ORACLE, ROWS, SETS, ZEROS
+from tests.oracle import assert_same_page, keys_of
+from tonari import Client, Query
+from tonari_index import Index
+from tonari_index.native import kernel
+from tonari_index.search import eligible, planner
+
+INPUT_KEYS = [key for key in KEYS if key not in ZEROS + COPIES[1:]]
+WHERE = {
+    "brand": ["b1", ["b2", "b3", "none"], {"not": ["b0", "b1"]}, {"not": "b4"}, []],
+    "price": [{"lt": 20}, {"gte": 10, "lte": 90}, {"gt": 99.5}],
+    "stock": [0, {"gt": 0}, {"not": [1, 2]}],
+    "new": [True, False],
+    "tags": ["gift", ["red", "large"], {"not": ["red"]}],
+}
+
+
+@st.composite
+def queries(draw, ranked=False):
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    keys = iter(rng.choice(INPUT_KEYS, 8, replace=False).tolist())
+    strategy = draw(st.sampled_from(["mean", "best"] if ranked else ["mean"]))
+
+    def term(weighted):
+        value = next(keys) if rng.random() < 0.8 else rng.normal(size=DIMENSIONS)
+        return (value, rng.uniform(0.1, 3)) if weighted and rng.random() < 0.3 else value
+
+    def some_keys(near):
+        count = draw(st.sampled_from([0, 3, 30, 300, 1_400, 6_000]))
+        return near[:count] if draw(st.booleans()) else rng.choice(near, count).tolist()
+
+    query = Query(
+        [term(strategy == "mean") for _ in range(draw(st.sampled_from([1, 1, 1, 2, 4])))],
+        [term(True) for _ in range(draw(st.sampled_from([0, 0, 0, 1, 2])))],
+        draw(st.sampled_from([10, 0, 1, 3, 35] + [ROWS] * (not ranked))),
+        strategy=strategy,
+    )
+    near = [KEYS[row] for row in np.argsort(-ORACLE.scores(query))] + [*ALIASES, "unknown"]
+    optional = {
+        "exclude": lambda: some_keys(near),
+        "allow": lambda: some_keys(near[::-1]),
+        "restrict_vocab": lambda: draw(st.sampled_from([1, 63, 64, 65, 700, ROWS + 5])),
+        "min_score": lambda: rng.uniform(-0.2, 0.7),
+    }
+    if ranked:
+        optional |= {
+            "where": lambda: {
+                name: draw(st.sampled_from(WHERE[name]))
+                for name in draw(st.lists(st.sampled_from(list(WHERE)), max_size=2))
+            },
+            "exclude_sets": lambda: draw(st.lists(st.sampled_from(list(SETS)), max_size=2)),
+            "allow_sets": lambda: draw(st.lists(st.sampled_from(list(SETS)), max_size=2)),
+            "group_by": lambda: draw(st.sampled_from(["brand", "stock", "new", "price"])),
+            "diversity": lambda: draw(st.sampled_from([0.2, 0.6, 1.0])),
+            "offset": lambda: draw(st.sampled_from([1, 10, 25])),
+        }
+    share = {"exclude": 0.7, "allow": 0.2, "restrict_vocab": 0.15, "min_score": 0.15}
+    options = {
+        name: make() for name, make in optional.items() if rng.random() < share.get(name, 0.35)
+    }
+    if "group_by" in options:
+        options["group_size"] = draw(st.integers(1, 3))
+    return replace(query, **options)
+
+
+def assert_keeps_promise(result, query):
+    expected, scores = ORACLE.page(query), ORACLE.scores(query)
+    rows = [ORACLE.row[key] for key in keys_of(result)]
+    assert set(rows) <= set(ORACLE.eligible(query)), "a leak"
+    assert len(set(rows)) == len(rows), "a repeat"
+    np.testing.assert_allclose([score for _, score in result], scores[rows], atol=1e-5)
+    if query.min_score is None or result.exact:
+        assert len(result) == len(expected), "a short page"
+    else:
+        assert all(score >= query.min_score for _, score in result)
+    if query.group_by:
+        sizes = Counter(ORACLE.value(row, query.group_by) for row in rows)
+        assert all(size <= query.group_size for group, size in sizes.items() if group is not None)
+    if not query.diversity:
+        order = [(-score, row) for (_, score), row in zip(result, rows, strict=True)]
+        assert order == sorted(order)
+    if result.exact and query.diversity:
+        assert_same_page(result, expected)
+    elif result.exact:
+        # In float32, two scores a millionth apart may change places.
+        np.testing.assert_allclose(scores[rows], [score for _, score in expected], atol=1e-6)
+
+
+def forced(plan):
+    """Sets the planner's costs so that it takes one plan wherever that plan is possible."""
+    stack = ExitStack()
+    cost = 1e9 if plan == "exact" else -1
+    stack.enter_context(mock.patch.multiple(planner, COST_PER_ROW=cost, COST_PER_LIST=0))
+    stack.enter_context(mock.patch.multiple(planner, COST_PER_RESULT=0, MOST_RESCORED=1e3))
+    stack.enter_context(
+        mock.patch.object(eligible, "MOST_MASKED", -1 if plan == "selector" else 1e9)
+    )
+    return stack
+
+
+@pytest.mark.parametrize("plan", ["exact", "overfetch", "selector", "table"])
+@pytest.mark.parametrize("ranked", [False, True])
+def test_each_plan_keeps_the_promise(indexes, plan, ranked):
+    index, plans = Index.open(indexes / ("table" if plan == "table" else "shop")), Counter()
+
+    @settings(max_examples=120)
+    @given(queries(ranked))
+    def check(query):
+        with forced(plan):
+            result = index.most_similar(**vars(query))
+        plans[result.plan] += 1
+        assert_keeps_promise(result, query)
+
+    check()
+    assert plans[plan] >= 5, plans
+
+
+@pytest.mark.parametrize("name", ["shop", "table"])
+def test_a_batch_gives_what_single_calls_give(reach, name):
+    index = reach(name)
+
+    @settings(max_examples=6)
+    @given(st.lists(queries(ranked=True) | queries(), min_size=8, max_size=8))
+    def check(drawn):
+        batch = drawn + [replace(query, exact=True) for query in drawn]
+        for query, result in zip(batch, index.most_similar_batch(batch), strict=True):
+            assert_keeps_promise(result, query)
+            single = index.most_similar(**vars(query))
+            assert (result, result.plan) == (single, single.plan)
+            assert result.exact or not query.exact
+
+    check()
+
+
+@pytest.mark.parametrize("level", range(kernel.SIMD_LEVEL))
+def test_every_build_of_the_kernel_gives_the_same_answers(indexes, level):
+    index = Index.open(indexes / "shop")
+    batch = [Query(key, exact=exact) for key in INPUT_KEYS[:200] for exact in (False, True)]
+    expected = index.most_similar_batch(batch)
+    assert expected[0].plan == "overfetch"
+    with mock.patch.object(kernel, "_lib", kernel.load(level)):
+        assert index.most_similar_batch(batch) == expected
+
+
+def test_shards_give_the_very_answers_of_one_index(indexes, sharded, router):
+    whole, local = Index.open(indexes / "shop"), Index.open(sharded / "shop")
+
+    @settings(max_examples=60)
+    @given(queries(ranked=True) | queries() | st.just(Query([COPIES[0]], topn=3)))
+    def check(query):
+        options = vars(query) | {"exact": True, "with_attributes": True}
+        expected = whole.most_similar(**options)
+        for result in (local.most_similar(**options), client.most_similar(**options)):
+            assert result == expected
+            assert vars(result) | {"version": ""} == vars(expected) | {"version": ""}
+
+    with Client(router("shop")) as client:
+        check()

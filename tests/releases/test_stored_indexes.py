@@ -1,0 +1,35 @@
+"""Indexes written in each released format still open, whole, and give their pinned answers.
+
+Never rebuild these. A new format version adds a folder of its own.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.oracle import assert_same_page
+from tonari_index import Index
+from tonari_index.format.manifest import FORMAT_VERSION
+from tonari_index.index import verify
+
+STORED = Path(__file__).parents[1] / "stored"
+
+
+@pytest.mark.parametrize("layout", ["plain", "sharded"])
+@pytest.mark.parametrize("format_version", range(1, FORMAT_VERSION + 1))
+def test_a_stored_index_gives_its_pinned_answers(format_version, layout):
+    folder = STORED / f"format-{format_version}"
+    pinned = json.loads((folder / "answers.json").read_text(encoding="utf-8"))
+    verify(folder / layout)
+    index, plans = Index.open(folder / layout), set()
+    assert index.list_keys() == pinned["keys"]
+    assert index.resolve(list(pinned["aliases"])) == list(pinned["aliases"].values())
+    assert index.get_vector("k1").tolist() == pytest.approx(pinned["vector of k1"])
+    for case in pinned["cases"]:
+        for exact in (True, False):
+            result = index.most_similar(**case["query"], exact=exact, with_attributes=True)
+            assert_same_page(result, case["page"])
+            assert result.attributes == case["attributes"]
+            plans.add(result.plan)
+    assert plans == set(pinned["plans"][layout])

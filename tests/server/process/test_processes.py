@@ -1,0 +1,86 @@
+"""Starting, stopping and workers."""
+
+import asyncio
+import os
+import signal
+import socket
+
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from harness import probes
+from harness.programs import Server, refusal, wait_for
+from tests.samples import clustered, names
+from tonari import AsyncClient, Client
+from tonari.v1 import search_pb2 as pb
+from tonari_builder import build
+
+
+def test_a_taken_port_is_refused(index):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"127.0.0.1:{taken.getsockname()[1]}"
+        assert f"{address} is already in use" in refusal("serve", index, "--listen", address)
+        assert "--metrics" in refusal("serve", index, "--listen", 0, "--metrics", address)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--listen", "nowhere"], "HOST:PORT"),
+        (["--listen", "0", "missing", "--workers", "2"], "missing does not exist"),
+        (["--listen", "0", "elsewhere/shop"], "two are called 'shop'"),
+    ],
+)
+def test_a_mistake_gets_one_message(index, options, message):
+    assert message in refusal("serve", index, *options, cwd=index.parent)
+
+
+def test_every_watcher_hears_of_a_stop(index):
+    with Server(index) as server, probes.channel(server.address) as connection:
+        watch = health_pb2_grpc.HealthStub(connection).Watch
+        leaving, staying = (watch(health_pb2.HealthCheckRequest(), timeout=60) for _ in range(2))
+        assert next(leaving).status == next(staying).status == 1
+        leaving.cancel()
+        probes.health(connection)
+        server.process.send_signal(signal.SIGINT)
+        assert next(staying).status == health_pb2.HealthCheckResponse.NOT_SERVING
+        assert server.process.wait(60) == 0
+
+
+async def _workers_reached(address):
+    async with AsyncClient(address) as client:
+        await asyncio.gather(*(client.most_similar("k1") for _ in range(8)))
+        request, reached = pb.GetInfoRequest().SerializeToString(), set()
+        await client.most_similar("k1")
+        for connection in client._backend._in_use:
+            reply = await probes.method(connection.channel, "GetInfo")(request)
+            reached.add(pb.GetInfoResponse.FromString(reply).worker)
+        return reached
+
+
+def test_workers(index, tmp_path):
+    scratch = {"TMPDIR": str(tmp_path)}
+    with Server(index, "--workers", 2, *probes.METRICS, env=scratch) as server:
+        pids, address = probes.workers(server), server.address
+        assert "in use" in refusal("serve", index, "--listen", address, "--workers", 2)
+        wait_for(lambda: asyncio.run(_workers_reached(address)) == {0, 1})
+        counted = probes.metric(server, "tonari_queries_total")
+        assert counted > 0
+        assert counted % 9 == 0
+
+        # A replacement serves what the others do, even if the newest version is damaged.
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        version = build(clustered(100, 8, 1), index, keys=names(100)).version
+        (index / "versions" / version / "norms.npy").unlink()
+        os.kill(pids[0], signal.SIGKILL)
+        os.kill(pids[1], signal.SIGCONT)
+        wait_for(lambda: "took its place" in server.log)
+        assert probes.metric(server, "tonari_queries_total") == counted
+        with Client(address) as client:
+            assert {client.most_similar("k1").version[:2] for _ in range(20)} == {"1-"}
+
+        pids = probes.workers(server)
+        assert len(pids) == 2
+        server.process.kill()
+        wait_for(lambda: not any(map(probes.is_running, pids)))

@@ -1,0 +1,71 @@
+"""The Kubernetes manifests fit its schemas, each other and the command."""
+
+import tomllib
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import typer
+import yaml
+
+from tonari_cli.main import app
+
+ROOT = Path(__file__).parents[1]
+OBJECTS = {
+    f"{it['kind']}/{it['metadata']['name']}": it
+    for path in sorted(ROOT.glob("deploy/*.yaml"))
+    for it in yaml.safe_load_all(path.read_text())
+}
+WORKLOADS = [name for name, it in OBJECTS.items() if "template" in it["spec"]]
+# The first in which a pod's label with its index is stable.
+KUBERNETES = "1.32"
+
+
+def pod_of(name):
+    return OBJECTS[name]["spec"]["template"]
+
+
+def parsed(name, monkeypatch):
+    """The command of the workload's container, and the values of its parameters."""
+    (container,) = pod_of(name)["spec"]["containers"]
+    command = typer.main.get_command(app).commands[container["args"][0]]
+    variables = {it.envvar for it in command.params}
+    variables |= {"TONARI_TOKEN", "TONARI_READ_TOKEN", "TONARI_WRITE_TOKEN"}
+    for variable in container["env"]:
+        assert variable["name"] in variables
+        monkeypatch.setenv(variable["name"], "0")
+    return container, command.make_context("tonari", container["args"][1:]).params
+
+
+@pytest.mark.parametrize("name", OBJECTS)
+def test_an_object_fits_its_schema(name):
+    kubernetes_validate.validate(OBJECTS[name], KUBERNETES, strict=True)
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_a_workload_runs_real_options_and_is_reached_where_it_listens(name, monkeypatch):
+    container, options = parsed(name, monkeypatch)
+    service = OBJECTS[f"Service/{pod_of(name)['metadata']['labels']['app']}"]["spec"]
+    assert service["selector"].items() <= pod_of(name)["metadata"]["labels"].items()
+    ports = {container[it]["grpc"]["port"] for it in container if it.endswith("Probe")}
+    assert ports == {service["ports"][0]["port"]} == {int(options["listen"].rpartition(":")[2])}
+    assert options["grace"] < pod_of(name)["spec"]["terminationGracePeriodSeconds"]
+    assert str(options["workers"]) == container["resources"]["requests"]["cpu"]
+
+
+def test_the_router_names_every_shard_server_in_order(monkeypatch):
+    copies = [it for it in OBJECTS.values() if it["kind"] == "StatefulSet"]
+    (count,) = {it["spec"]["replicas"] for it in copies}
+    pods = [
+        ",".join(f"{it['metadata']['name']}-{n}.{it['spec']['serviceName']}:50051" for it in copies)
+        for n in range(count)
+    ]
+    assert list(parsed("Deployment/tonari-router", monkeypatch)[1]["shards"]) == pods
+
+
+def test_the_image_is_given_every_package():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    packages = settings["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    lines = (ROOT / ".dockerignore").read_text().splitlines()
+    for needed in (*packages, settings["project"]["readme"], "pyproject.toml", "hatch_build.py"):
+        assert f"!{Path(needed).parts[0]}" in lines
