@@ -22,8 +22,8 @@ import numpy as np
 from gensim.models import KeyedVectors
 
 from tonari_builder.ingest import ingest
-from tonari_builder.sources import ReadOptions
 from tonari_builder.sources.key_files import read_keys
+from tonari_builder.sources.reader import ReadOptions
 
 COPIES = 10
 MIN_SPEEDUP = 3

@@ -7,8 +7,6 @@ compared take turns, so that a change in the machine's speed touches both.
 """
 
 import argparse
-import asyncio
-import os
 import random
 import subprocess
 import sys
@@ -17,32 +15,29 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
-import grpc
 import numpy as np
 import uvloop
 
 from harness import probes
+from harness.call_cost import gauge_cost, keep_busy, microseconds, random_keys, serving
 from harness.programs import Server
 from tonari._core.request import Request
-from tonari_index.format.directory import Directory
-from tonari_index.index import open_version
-from tonari_index.search.engines.kernel_engine import FAISS_INDEX
-from tonari_index.sets import open_store
-
-CONCURRENT_CALLS = 32
-DISTINCT_QUERIES = 20_000
+from tonari._core.steps import run
+from tonari._wire.rpcs.searches import MOST_SIMILAR
+from tonari_index import Index
+from tonari_index.search.engines.faiss_lists import FAISS_INDEX
 
 # Given an index, it makes one search in each call, and still reads and writes nothing.
 BARE_SERVER = """
 import itertools, sys, grpc, uvloop
-from benchmarks.server_cost import _requests, _searcher
+from benchmarks.server_cost import _searcher, _searches
 
 searcher = _searcher(sys.argv[1]) if sys.argv[1:] else None
-requests = searcher and itertools.cycle(_requests(searcher))
+requests = searcher and itertools.cycle(_searches(sys.argv[1]))
 
 async def empty(data, context):
     if searcher:
-        searcher.search(next(requests))
+        searcher(next(requests))
     return b""
 
 async def main():
@@ -60,17 +55,12 @@ uvloop.run(main())
 
 
 def _searcher(path):
-    directory = Directory(path)
-    return open_version(directory, directory.history()[0], open_store(directory, None))
+    backend = Index.open(path)._backend
+    return lambda request: run(backend.answer(MOST_SIMILAR, request))
 
 
-def _keys(searcher):
-    rows = searcher.vectors.norms.nonzero()[0].astype("int32")
-    return random.Random(0).choices(searcher.keys.spell(rows), k=DISTINCT_QUERIES)
-
-
-def _requests(searcher):
-    return [Request([(key, 1.0)], [], 10) for key in _keys(searcher)]
+def _searches(path):
+    return [Request([(key, 1.0)], [], 10) for key in random_keys(path)]
 
 
 @contextmanager
@@ -83,55 +73,23 @@ def _bare_server(*path):
             process.kill()
 
 
-@contextmanager
-def _server(path, *options):
-    with Server(path, *options) as server:
-        yield server.address, server.process.pid
-
-
-async def _keep_busy(address, requests, seconds):
-    async def caller(call):
-        count = 0
-        while time.monotonic() < end:
-            await call(random.choice(requests), timeout=30)
-            count += 1
-        return count
-
-    async with probes.channel(address, grpc.aio) as connection:
-        call, end = probes.method(connection, "MostSimilar"), time.monotonic() + seconds
-        return sum(await asyncio.gather(*(caller(call) for _ in range(CONCURRENT_CALLS))))
-
-
-def _microseconds(server, requests, seconds):
-    """The server's CPU time for a call."""
-    (address, pid), cores = server, sorted(os.sched_getaffinity(0))
-    probes.pin(pid, cores[-1])
-    probes.pin(os.getpid(), cores[0])
-    try:
-        before = probes.cpu_seconds(pid)
-        calls = uvloop.run(_keep_busy(address, requests, seconds))
-        return 1e6 * (probes.cpu_seconds(pid) - before) / calls
-    finally:
-        os.sched_setaffinity(0, cores)
-
-
 def _search_microseconds(searcher, requests):
     start = time.thread_time()
     for request in requests:
-        searcher.search(request)
+        searcher(request)
     return 1e6 * (time.thread_time() - start) / len(requests)
 
 
 def call_cost(path, rounds):
     searcher = _searcher(path)
-    searches = _requests(searcher)
-    requests, times = [probes.one_query(key) for key in _keys(searcher)], []
+    searches = _searches(path)
+    requests, times = [probes.one_query(key) for key in random_keys(path)], []
     with ExitStack() as stack:
-        metered = _server(path, *probes.METRICS, "--recall-cpu", 0)
-        starting = _bare_server(), _bare_server(path), _server(path), metered
+        metered = serving(path, *probes.METRICS, "--recall-cpu", 0)
+        starting = _bare_server(), _bare_server(path), serving(path), metered
         servers = list(map(stack.enter_context, starting))
         for _ in range(rounds):
-            served = [_microseconds(server, requests, 0.5) for server in servers]
+            served = [microseconds(server, requests, 0.5) for server in servers]
             times.append((_search_microseconds(searcher, random.sample(searches, 1_000)), *served))
     search, empty, bare, plain, with_metrics = np.array(times).T
     lines = {
@@ -147,36 +105,20 @@ def call_cost(path, rounds):
         print(f"{name}: {median(values):.0f} us ({min(values):.0f} to {max(values):.0f})")
 
 
-def gauge_cost(path, rounds, seconds):
-    """The share of throughput lost, which on a busy core is the share of CPU time added.
-
-    `seconds` must be longer than the gauge's rest between samples, or it samples too often.
-    """
-    requests = [probes.one_query(key) for key in _keys(_searcher(path))]
-    without = _server(path, *probes.METRICS, "--recall-cpu", 0)
-    with without as off, _server(path, *probes.METRICS) as on:
-        shares = []
-        for turn in range(rounds):
-            order = (off, on) if turn % 2 else (on, off)
-            times = {server: _microseconds(server, requests, seconds) for server in order}
-            shares.append(1 - times[off] / times[on])
-    return median(shares)
-
-
 def start_and_memory(path):
-    searcher, ready = _searcher(path), []
+    ready = []
     for _ in range(3):
         start = time.monotonic()
         with Server(path) as server, probes.channel(server.address) as connection:
             probes.health(connection)
             ready.append(time.monotonic() - start)
     print(f"ready in {median(ready):.2f} s (target 2)")
-    requests = [probes.one_query(key) for key in _keys(searcher)]
+    requests = [probes.one_query(key) for key in random_keys(path)]
     with Server(path, "--workers", 2) as server:
         for _ in range(6):
-            uvloop.run(_keep_busy(server.address, requests, 0.5))
+            uvloop.run(keep_busy(server.address, requests, 0.5))
         private = max(probes.megabytes(pid, "RssAnon") for pid in probes.workers(server))
-    codes = searcher.manifest.files.get(FAISS_INDEX, {"size": 0})["size"] / 1e6
+    codes = Index.open(path)._backend.manifest.files.get(FAISS_INDEX, {"size": 0})["size"] / 1e6
     print(f"a worker's private memory: {private:.0f} MB (target: {codes:.0f} of codes + 120)")
 
 

@@ -30,14 +30,14 @@ def seconds_each(call: Callable[..., Any], queries: Sequence[dict[str, Any]]) ->
 
 
 def workloads_of(index: Index) -> dict[str, list[Case]]:
-    vectors = index._backend.vectors
+    vectors = index._backend.segment.vectors
     live = np.flatnonzero(vectors.norms).astype(np.int32)
     return calibrate.draw(vectors, live, np.random.default_rng())
 
 
 def keywords(index: Index, cases: Sequence[Case]) -> list[dict[str, Any]]:
     """Each case as a user would ask it: string keys, and only the options that it needs."""
-    queries = (vars(case.query(index._backend.keys.spell)) for case in cases)
+    queries = (vars(case.query(index._backend.segment.keys.spell)) for case in cases)
     fields = ("positive", "negative", "topn", "exclude", "allow")
     return [{name: query[name] for name in fields if query[name]} for query in queries]
 

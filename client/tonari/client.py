@@ -12,6 +12,8 @@ DEFAULT_ADDRESS = "127.0.0.1:50051"
 
 
 class _Connected(KeyedVectorsMethods):
+    """What the two clients share: every method, over a connection."""
+
     _remote: ClassVar[type[Remote]]
     _backend: Remote
 
@@ -37,7 +39,7 @@ class _Connected(KeyedVectorsMethods):
     @operation
     def close(self) -> Steps[None]:
         """Closes the connections."""
-        yield self._backend.close()
+        return self._backend.close()
 
 
 class Client(_Connected, BlockingKeyedVectors):

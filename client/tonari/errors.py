@@ -124,3 +124,21 @@ def quote_some(values: Sequence[object], most: int = _EXAMPLES) -> str:
 def unknown_keys(keys: Sequence[str], remedy: str = "") -> UnknownKeyError:
     subject = "Key {} is" if len(keys) == 1 else "Keys {} are"
     return UnknownKeyError(f"{subject.format(quote_some(keys))} not in the index.{remedy}")
+
+
+def zero_row(key: str) -> InvalidQueryError:
+    return InvalidQueryError(
+        f"The vector of {quote(key)} is all zeros, so it has no direction to compare."
+    )
+
+
+def wrong_dimensions(given: int, dimensions: int) -> InvalidQueryError:
+    return InvalidQueryError(
+        f"A vector of {given:,} dimensions was given, but the index has {dimensions:,}."
+    )
+
+
+def unknown_version(asked: str, name: str, current: str) -> UnknownVersionError:
+    return UnknownVersionError(
+        f"Version {quote(asked)} of {quote(name)} is not open. The current one is {current}."
+    )

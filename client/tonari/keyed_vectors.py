@@ -5,29 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from tonari._core import calls
 from tonari._core.request import COSMUL, check
 from tonari._core.steps import Blocking, Steps, operation, run
 from tonari._core.values import Floats, as_key, as_keys, as_number, as_term, as_terms
-from tonari.errors import InvalidQueryError, quote, unknown_keys
+from tonari._wire.rpcs import lookups
+from tonari._wire.rpcs.searches import MOST_SIMILAR
+from tonari.errors import InvalidQueryError, unknown_keys, wrong_dimensions, zero_row
 from tonari.methods import Methods, unit
 from tonari.query import Input, Inputs, Key, Keys
 from tonari.result import Result
 
 
-def zero_row(key: str) -> InvalidQueryError:
-    return InvalidQueryError(
-        f"The vector of {quote(key)} is all zeros, so it has no direction to compare."
-    )
-
-
-def wrong_dimensions(vector: Floats, dimensions: int) -> InvalidQueryError:
-    return InvalidQueryError(
-        f"A vector of {len(vector):,} dimensions was given, but the index has {dimensions:,}."
-    )
-
-
 class KeyedVectorsMethods(Methods):
+    """gensim's methods, on top of Tonari's own."""
+
     @operation
     def similar_by_key(
         self, /, key: Key, topn: int = 10, restrict_vocab: int | None = None, **options: Any
@@ -61,8 +52,7 @@ class KeyedVectorsMethods(Methods):
     ) -> Steps[Result]:
         """Ranks by Levy and Goldberg's 3CosMul, exactly. It takes `most_similar`'s filters."""
         fields = dict(**options, restrict_vocab=restrict_vocab, strategy=COSMUL)
-        result: Result = yield self._backend.search(check(positive, negative, topn, fields))
-        return result
+        return self._backend.answer(MOST_SIMILAR, check(positive, negative, topn, fields))
 
     @operation
     def get_vector(self, key: Key, norm: bool = False) -> Steps[Floats]:
@@ -104,8 +94,8 @@ class KeyedVectorsMethods(Methods):
     def distances(self, word_or_vector: Input, other_words: Keys | None = ()) -> Steps[Floats]:
         """1 less the cosine with each of `other_words` or, if there are none, with every row."""
         others = None if other_words is None else as_keys(other_words, "other_words") or None
-        call = calls.Score(as_term(word_or_vector, "word_or_vector"), others)
-        scored: calls.Scored = yield self._backend.score(call)
+        call = lookups.Score(as_term(word_or_vector, "word_or_vector"), others)
+        scored = yield from self._backend.answer(lookups.GET_SCORES, call)
         return 1 - scored.scores
 
     @operation
@@ -113,7 +103,8 @@ class KeyedVectorsMethods(Methods):
         """The key of `keys_list` that is most similar to `key1`."""
         if not (keys := as_keys(keys_list, "keys_list")):
             raise InvalidQueryError("keys_list is empty, so there is nothing to choose from.")
-        scores, _ = yield self._backend.score(calls.Score(as_term(key1, "key1"), keys))
+        call = lookups.Score(as_term(key1, "key1"), keys)
+        scores, _ = yield from self._backend.answer(lookups.GET_SCORES, call)
         return keys[int(np.argmax(scores))]
 
     @operation
@@ -142,8 +133,7 @@ class KeyedVectorsMethods(Methods):
         self, value: Input, topn: int, restrict_vocab: int | None, options: dict[str, Any]
     ) -> Steps[Result]:
         request = check([value], None, topn, dict(options, restrict_vocab=restrict_vocab))
-        result: Result = yield self._backend.search(request)
-        return result
+        return self._backend.answer(MOST_SIMILAR, request)
 
     def _cosine(self, w1: Key, w2: Key) -> Steps[float]:
         found = yield from self._known([as_key(w1, "w1"), as_key(w2, "w2")])
@@ -151,10 +141,9 @@ class KeyedVectorsMethods(Methods):
             raise zero_row(found.keys[int(found.norms.argmin())])
         return float(found.unit[0] @ found.unit[1])
 
-    def _closer(self, key1: Key, key2: Key, count_only: bool) -> Steps[calls.Closer]:
-        call = calls.FindCloser(as_term(key1, "key1"), as_key(key2, "key2"), count_only)
-        closer: calls.Closer = yield self._backend.find_closer(call)
-        return closer
+    def _closer(self, key1: Key, key2: Key, count_only: bool) -> Steps[lookups.Closer]:
+        call = lookups.FindCloser(as_term(key1, "key1"), as_key(key2, "key2"), count_only)
+        return self._backend.answer(lookups.LIST_CLOSER, call)
 
     def _mean(
         self,
@@ -179,7 +168,7 @@ class KeyedVectorsMethods(Methods):
                 continue
             vector = next(vectors) if isinstance(value, str) else value
             if len(vector) != len(total):
-                raise wrong_dimensions(vector, len(total))
+                raise wrong_dimensions(len(vector), len(total))
             weight = as_number(weight, "A weight") * own_weight
             total += weight * vector.astype(np.float64)
             strength += abs(weight)
@@ -218,7 +207,7 @@ class BlockingKeyedVectors(KeyedVectorsMethods, Blocking):
         """Every key, in source row order. It is fetched once for each index version."""
         version = self.info().version
         if self._listed is None or self._listed.version != version:
-            self._listed = calls.Listed(run(self._list_keys(0, 2**62, version)), version)
+            self._listed = lookups.Listed(run(self._list_keys(0, 2**62, version)), version)
         return self._listed.keys
 
-    _listed: calls.Listed | None = None
+    _listed: lookups.Listed | None = None

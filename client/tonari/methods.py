@@ -5,10 +5,13 @@ from typing import Any, TypeVar, Unpack
 
 import numpy as np
 
-from tonari._core import calls
 from tonari._core.request import Request, check, check_query
 from tonari._core.steps import Steps, operation
 from tonari._core.values import Floats, as_count, as_keys
+from tonari._wire.rpc import Backend
+from tonari._wire.rpcs import lookups
+from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR
+from tonari._wire.rpcs.sets import LIST_SETS, UPDATE_SET, check_set_change
 from tonari.errors import InvalidQueryError, TonariError, unknown_keys
 from tonari.query import Inputs, Keys, Options, Query
 from tonari.result import IndexInfo, MeanVectors, Result
@@ -23,7 +26,9 @@ VECTORS_PER_CALL = 2_000
 
 
 class Methods:
-    _backend: calls.Backend
+    """Each method checks its arguments, and asks the backend in one call or several."""
+
+    _backend: Backend
 
     @operation
     def most_similar(
@@ -34,8 +39,7 @@ class Methods:
         **options: Unpack[Options],
     ) -> Steps[Result]:
         """The `topn` eligible items most similar to the inputs. See `Query` for the options."""
-        result: Result = yield self._backend.search(check(positive, negative, topn, options))
-        return result
+        return self._backend.answer(MOST_SIMILAR, check(positive, negative, topn, options))
 
     @operation
     def most_similar_batch(
@@ -54,7 +58,7 @@ class Methods:
             requests = [answers[at] for at in piece]
             if version:
                 requests = [it if it.version else it._replace(version=version) for it in requests]
-            replies = yield self._backend.search_batch(requests)
+            replies = yield from self._backend.answer(BATCH_MOST_SIMILAR, requests)
             for at, reply in zip(piece, replies, strict=True):
                 answers[at] = reply
             version = next((r.version for r in replies if isinstance(r, Result)), version)
@@ -66,8 +70,7 @@ class Methods:
     @operation
     def info(self) -> Steps[IndexInfo]:
         """Describes the version of the index that answers now."""
-        info: IndexInfo = yield self._backend.info()
-        return info
+        return self._backend.answer(lookups.GET_INFO, None)
 
     @operation
     def get_vectors(self, keys: Keys, norm: bool = False) -> Steps[Floats]:
@@ -83,10 +86,10 @@ class Methods:
             raise InvalidQueryError("key_lists is one string. Pass a list of lists of keys.")
         lists = [as_keys(keys, "key_lists") for keys in key_lists]
         shares = [max(1 / VECTORS_PER_CALL, len(keys) / KEYS_PER_CALL) for keys in lists]
-        parts: list[calls.Means] = []
+        parts: list[lookups.Means] = []
         for piece in list(_pieces(lists, shares)) or [[]]:
-            call = calls.Average(piece, not pre_normalize, parts[0].version if parts else "")
-            parts.append((yield self._backend.average(call)))
+            call = lookups.Average(piece, not pre_normalize, parts[0].version if parts else "")
+            parts.append((yield from self._backend.answer(lookups.GET_MEAN_VECTORS, call)))
         vectors = np.concatenate([part.vectors for part in parts])
         means = (unit(vectors) if post_normalize else vectors).view(MeanVectors)
         means.empty = np.concatenate([part.counts for part in parts]) == 0
@@ -109,8 +112,8 @@ class Methods:
     def _list_keys(self, start: int, left: int, version: str) -> Steps[list[str]]:
         keys: list[str] = []
         while asked := min(left - len(keys), KEYS_PER_CALL):
-            call = calls.ListKeys(start + len(keys), asked, version)
-            more, version = yield self._backend.list_keys(call)
+            call = lookups.RowRange(start + len(keys), asked, version)
+            more, version = yield from self._backend.answer(lookups.LIST_KEYS, call)
             keys += more
             if len(more) < asked:
                 break
@@ -119,36 +122,35 @@ class Methods:
     @operation
     def update_set(self, name: str, add: Keys = (), remove: Keys = ()) -> Steps[int]:
         """Changes a named key set atomically, creating it if it is new. Returns its size."""
-        change = calls.check_set_change(name, "update", add, remove)
-        size: int = yield self._backend.change_set(change)
-        return size
+        return self._backend.answer(UPDATE_SET, check_set_change(name, "update", add, remove))
 
     @operation
     def replace_set(self, name: str, keys: Keys) -> Steps[int]:
         """Makes `keys` the whole of a named key set, atomically. Returns its size."""
-        size: int = yield self._backend.change_set(calls.check_set_change(name, "replace", keys))
-        return size
+        return self._backend.answer(UPDATE_SET, check_set_change(name, "replace", keys))
 
     @operation
     def delete_set(self, name: str) -> Steps[None]:
         """Deletes a named key set. Queries that name it then fail."""
-        yield self._backend.change_set(calls.check_set_change(name, "delete"))
+        yield from self._backend.answer(UPDATE_SET, check_set_change(name, "delete"))
 
     @operation
     def list_sets(self) -> Steps[dict[str, int]]:
         """The size of each named key set."""
-        sizes: dict[str, int] = yield self._backend.list_sets()
+        sizes = yield from self._backend.answer(LIST_SETS, None)
         return dict(sorted(sizes.items()))
 
-    def _look_up(self, keys: list[str], keys_only: bool = False) -> Steps[calls.Found]:
+    def _look_up(self, keys: list[str], keys_only: bool = False) -> Steps[lookups.Found]:
         step = KEYS_PER_CALL if keys_only else VECTORS_PER_CALL
-        parts: list[calls.Found] = []
+        parts: list[lookups.Found] = []
         for at in range(0, len(keys) or 1, step):
-            call = calls.LookUp(keys[at : at + step], keys_only, parts[0].version if parts else "")
-            parts.append((yield self._backend.look_up(call)))
+            call = lookups.LookUp(
+                keys[at : at + step], keys_only, parts[0].version if parts else ""
+            )
+            parts.append((yield from self._backend.answer(lookups.GET_VECTORS, call)))
         if len(parts) == 1:
             return parts[0]
-        return calls.Found(
+        return lookups.Found(
             np.concatenate([part.rows for part in parts]),
             [key for part in parts for key in part.keys],
             np.concatenate([part.unit for part in parts]),
@@ -156,7 +158,7 @@ class Methods:
             parts[0].version,
         )
 
-    def _known(self, keys: list[str]) -> Steps[calls.Found]:
+    def _known(self, keys: list[str]) -> Steps[lookups.Found]:
         found = yield from self._look_up(keys)
         if len(found.keys) < len(keys):
             raise unknown_keys(found.unknown(keys))

@@ -1,17 +1,24 @@
 """A query as the user writes it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, TypeAlias, TypedDict
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+T = TypeVar("T")
 
 Key: TypeAlias = str | int | np.integer[Any]
 Keys: TypeAlias = Key | Iterable[Key]
 Input: TypeAlias = Key | NDArray[np.floating[Any]]
 Inputs: TypeAlias = Input | Iterable[Input | tuple[Input, float]] | None
 Names: TypeAlias = str | Iterable[str] | None
+
+
+def _with_flag(default: T, text: str) -> T:
+    """A field that `tonari query` and `tonari bulk` offer as a flag, with this help."""
+    return field(default=default, metadata={"flag": text})
 
 
 class Options(TypedDict, total=False):
@@ -44,19 +51,17 @@ class Query:
     """Keys or NumPy vectors to be similar to. Inside a list, `(key, weight)` sets a strength."""
     negative: Inputs = None
     """The same, to be unlike."""
-    topn: int = 10
+    topn: int = _with_flag(10, "How many results.")
     _: KW_ONLY
     exclude: Keys | None = None
     """Keys that are never returned."""
     allow: Keys | None = None
     """The only keys that may be returned. `None` allows all, and `[]` none."""
-    exact: bool = False
-    """Give the true answer, by a full scan."""
+    exact: bool = _with_flag(False, "Give the true answer, by a full scan.")
     ignore_unknown: bool = False
     """Skip unknown input keys, and list them in `Result.unknown`."""
-    restrict_vocab: int | None = None
-    """Search only this many of the first source rows."""
-    min_score: float | None = None
+    restrict_vocab: int | None = _with_flag(None, "Search only this many of the first rows.")
+    min_score: float | None = _with_flag(None, "The lowest score to return.")
     where: Mapping[str, Any] | None = None
     """Conditions on attributes, such as `{"kind": "entity", "price": {"lt": 20}}`."""
     with_attributes: Names | bool = None
@@ -65,13 +70,10 @@ class Query:
     """Named key sets whose members are never returned."""
     allow_sets: Names = None
     """Named key sets. A result must be in every one."""
-    strategy: Literal["mean", "best"] = "mean"
-    """With "best", an item scores by its closest positive."""
-    group_by: str | None = None
-    """An attribute. At most `group_size` results (1 by default) share a value of it."""
-    group_size: int | None = None
-    diversity: float = 0.0
-    """From 0 to 1: the weight of variety in maximal marginal relevance."""
+    strategy: Literal["mean", "best"] = _with_flag("mean", "With best, score by the closest input.")
+    group_by: str | None = _with_flag(None, "An attribute to limit results by.")
+    group_size: int | None = _with_flag(None, "The most results for one value of it; 1 if unset.")
+    diversity: float = _with_flag(0.0, "From 0 to 1: the weight of variety.")
     offset: int = 0
     """How many results to skip."""
     version: str | None = None

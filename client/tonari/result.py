@@ -79,3 +79,5 @@ class IndexInfo:
     shards: int
     notes: list[str]
     """What the builder dropped or decided, and why."""
+    engine: str = "kernel"
+    """What runs the approximate search: "kernel", or "faiss" for FAISS's own API."""

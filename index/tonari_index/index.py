@@ -3,51 +3,69 @@
 import os
 from typing import NoReturn, Self, TypeAlias, cast
 
-from tonari._core.calls import Backend
+from tonari._wire.rpc import Backend
 from tonari.errors import TonariError, UnknownVersionError
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import Files
-from tonari_index.search.segment import Searcher
+from tonari_index.search.backend import SegmentBackend
+from tonari_index.search.engines.choice import check_engine
+from tonari_index.search.segment import Segment
 from tonari_index.sets import SetStore, open_store
-from tonari_index.shards.local import LocalShards, Shard
+from tonari_index.shards.local import LocalShards, open_shard
 
-Opened: TypeAlias = Searcher | LocalShards
+LocalBackend: TypeAlias = SegmentBackend | LocalShards
+"""A version that is open in this process. Its steps never wait, so they are for `steps.run`."""
 
 
 def open_version(
-    directory: Directory, version: str, sets: SetStore, shard: int | None = None
-) -> Opened:
+    directory: Directory,
+    version: str,
+    sets: SetStore,
+    shard: int | None = None,
+    engine: str = "kernel",
+) -> LocalBackend:
     """All of a version, or one shard. Every file is checked before any is parsed."""
-    manifest, folder = directory.manifest(version), directory.folder(version)
-    if shard is not None:
-        return Shard(directory.name, version, manifest, folder, sets, shard)
-    if not manifest.shards:
-        return Searcher(directory.name, version, manifest, Files(folder, manifest.files), sets)
-    numbers = range(len(manifest.shards))
-    shards = [Shard(directory.name, version, manifest, folder, sets, it) for it in numbers]
-    return LocalShards(shards, manifest)
+    name, manifest, folder = directory.name, directory.manifest(version), directory.folder(version)
+
+    def backend(shard: int | None) -> SegmentBackend:
+        if shard is None:
+            segment = Segment(version, manifest, Files(folder, manifest.files), engine)
+        else:
+            segment = open_shard(name, version, manifest, folder, engine, shard)
+        return SegmentBackend(name, manifest, segment, sets)
+
+    if shard is None and manifest.shards:
+        return LocalShards([backend(it) for it in range(len(manifest.shards))], manifest)
+    return backend(shard)
 
 
 class Index(BlockingKeyedVectors):
     """The methods of `tonari.Client`, with no server. Threads may share one."""
 
-    def __init__(self, _backend: Opened) -> None:
+    def __init__(self, _backend: LocalBackend) -> None:
         """Use `Index.open`."""
         self._backend = _backend
         self._description = f"<Index {_backend.name!r}, version {_backend.version}>"
 
     @classmethod
     def open(
-        cls, path: str | os.PathLike[str], *, sets: str | os.PathLike[str] | None = None
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        sets: str | os.PathLike[str] | None = None,
+        engine: str = "kernel",
     ) -> Self:
         """Opens the directory's current version, and keeps to it.
 
-        `sets` says where the named key sets are kept, if not beside the index.
+        `sets` says where the named key sets are kept, if not beside the index. `engine="faiss"`
+        searches through FAISS's own API, which is slower than the default.
         """
+        check_engine(engine)
         directory = Directory(path)
         store = open_store(directory, sets)
-        return cls(directory.with_current(lambda it: open_version(directory, it, store)))
+        opened = directory.with_current(lambda it: open_version(directory, it, store, None, engine))
+        return cls(opened)
 
     def __repr__(self) -> str:
         return self._description
@@ -64,6 +82,8 @@ class Index(BlockingKeyedVectors):
 
 
 class _Closed:
+    """Stands in for the backend of an index that was closed."""
+
     def __getattr__(self, name: str) -> NoReturn:
         raise TonariError("This index is closed.")
 

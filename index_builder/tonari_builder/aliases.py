@@ -10,7 +10,7 @@ from tonari.query import Key
 from tonari_builder.errors import SourceError
 from tonari_builder.sources.key_files import as_keys
 from tonari_builder.sources.tables.reading import read_table
-from tonari_index.format.keys import stored_spelling
+from tonari_index.format.entities import stored_spelling
 
 Aliases: TypeAlias = str | os.PathLike[str] | Mapping[Key, Key]
 Pair: TypeAlias = tuple[str, str]

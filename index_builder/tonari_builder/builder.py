@@ -14,11 +14,11 @@ from tonari_builder.aliases import Aliases, read_aliases, resolve
 from tonari_builder.errors import BuildError
 from tonari_builder.ingest import ingest
 from tonari_builder.items import Items, source_columns
-from tonari_builder.order import Job
+from tonari_builder.order import BuildOrder
 from tonari_builder.progress import Progress, silently
 from tonari_builder.sharding.coordinator import build_shards
-from tonari_builder.sources import ReadOptions
 from tonari_builder.sources.formats import takes_encoding
+from tonari_builder.sources.reader import ReadOptions
 from tonari_builder.training.tuning import tune
 from tonari_index.format.attributes import write_attributes
 from tonari_index.format.directory import Directory
@@ -77,7 +77,7 @@ def build(
     has_tables = table or isinstance(aliases, str | os.PathLike)
     if options.encoding and has_tables and not takes_encoding(source, options):
         options = replace(options, encoding=None)
-    job = Job(
+    order = BuildOrder(
         source=source,
         options=options,
         aliases=own_aliases,
@@ -88,9 +88,9 @@ def build(
     )
     with publish.staging(directory) as folder:
         if shards > 1:
-            manifest = build_shards(job, folder, int(shards), scheduler)
+            manifest = build_shards(order, folder, int(shards), scheduler)
         else:
-            manifest = _build_whole(job, folder, int(precompute))
+            manifest = _build_whole(order, folder, int(precompute))
         progress("Publishing", 0, None)
         return manifest.info(directory.name, publish.publish(directory, folder, manifest, keep))
 
@@ -119,9 +119,9 @@ def _check_sharding(shards: Any, scheduler: str | None, precompute: int) -> None
         raise BuildError("A shard knows only its own keys, so --precompute needs a plain index.")
 
 
-def _build_whole(job: Job, folder: Path, precompute: int) -> Manifest:
-    staged = _stage(job, folder)
-    tuned = tune(folder, job.recall, precompute, job.allow_low_recall, job.progress)
+def _build_whole(order: BuildOrder, folder: Path, precompute: int) -> Manifest:
+    staged = _stage(order, folder)
+    tuned = tune(folder, order.recall, precompute, order.allow_low_recall, order.progress)
     return replace(
         staged,
         recall=tuned.recall,
@@ -131,19 +131,21 @@ def _build_whole(job: Job, folder: Path, precompute: int) -> Manifest:
     )
 
 
-def _stage(job: Job, folder: Path) -> Manifest:
+def _stage(order: BuildOrder, folder: Path) -> Manifest:
     """Writes the vectors, keys and attributes. Returns a flat index's manifest for them.
 
     The keys are Python strings only in here, so their memory is free again before training.
     """
-    job.progress("Reading", 0, None)
-    read = ingest(job.source, job.options, folder, lambda rows: job.progress("Reading", rows, None))
-    alias_rows, alias_notes = resolve(read.keys, job.aliases + read.aliases)
+    order.progress("Reading", 0, None)
+    read = ingest(
+        order.source, order.options, folder, lambda rows: order.progress("Reading", rows, None)
+    )
+    alias_rows, alias_notes = resolve(read.keys, order.aliases + read.aliases)
     write_key_table(folder, "keys", read.keys, alias_rows)
     columns = source_columns(read.attributes)
-    joined, item_notes = job.join_items(ItemKeys(Files(folder), "keys"), columns)
+    joined, item_notes = order.join_items(ItemKeys(Files(folder), "keys"), columns)
     return replace(
-        job.manifest(read.source, read.format, len(read.keys), read.dimensions),
+        order.manifest(read.source, read.format, len(read.keys), read.dimensions),
         attributes=write_attributes(folder, columns | joined),
         aliases=len(alias_rows),
         notes=[*read.notes, *alias_notes, *item_notes],

@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari_builder.errors import SourceError
-from tonari_builder.sources import ReadOptions, open_source
-from tonari_builder.sources.formats import Source
-from tonari_builder.sources.reader import MAX_KEY_BYTES, Chunk, Tally, quoted
+from tonari_builder.sources.formats import Source, open_source
+from tonari_builder.sources.reader import MAX_KEY_BYTES, Chunk, ReadOptions, Tally, quoted
 
 
 @dataclass(frozen=True, kw_only=True)
 class Ingested:
+    """What a source held, besides the vectors that are now on disk."""
+
     keys: list[str]
     """Distinct, one for each row of `vectors.npy`."""
     dimensions: int
@@ -52,7 +53,7 @@ def ingest_opened(
     folder: Path,
     progress: Callable[[int], None] = lambda rows: None,
 ) -> Ingested:
-    rows = _Rows(opened.name, options.drop_invalid)
+    rows = _Intake(opened.name, options.drop_invalid)
     with (
         closing(opened.chunks) as chunks,
         (folder / "vectors.npy").open("wb") as vectors_file,
@@ -82,14 +83,14 @@ def ingest_opened(
 
 def check_rows(name: str, before: int, chunk: Chunk, drop_invalid: bool) -> None:
     """Raises what `ingest` would, for rows that are about to lose their place in the source."""
-    rows = _Rows(name, drop_invalid)
+    rows = _Intake(name, drop_invalid)
     rows.read = before
     rows.check_keys(chunk.keys)
     if not drop_invalid and (invalid := ~np.isfinite(chunk.vectors).all(axis=1)).any():
         rows.reject_invalid(chunk.keys, invalid)
 
 
-class _Rows:
+class _Intake:
     """Decides which rows enter the index, and keeps account of the others."""
 
     def __init__(self, name: str, drop_invalid: bool) -> None:

@@ -10,14 +10,16 @@ from tonari.errors import quote_some
 from tonari_builder.aliases import Pair
 from tonari_builder.items import Items
 from tonari_builder.progress import Progress
-from tonari_builder.sources import ReadOptions
+from tonari_builder.sources.reader import ReadOptions
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import KeyLookup
 from tonari_index.format.manifest import Manifest
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class BuildOrder:
+    """The arguments of `build`, checked and grouped."""
+
     source: object
     options: ReadOptions
     aliases: list[Pair]

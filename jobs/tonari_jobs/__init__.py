@@ -1,4 +1,4 @@
-"""Recommendations for every key, or for every user's history, written to a file.
+"""Long jobs that use an index and make none. They are run by `tonari`, and have no public names.
 
 pyarrow is an extra, so its absence is reported before the modules that need it are imported.
 """

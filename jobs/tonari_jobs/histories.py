@@ -1,13 +1,13 @@
 """Users' histories, from a table with a row for each event or a list for each user."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tonari._core.values import as_key
 from tonari.errors import InvalidQueryError, quote
@@ -17,17 +17,25 @@ from tonari_builder.sources.streams import check_encoding, read_head, read_lines
 from tonari_builder.sources.tables.batches import json_object, parquet_batches
 from tonari_builder.sources.tables.columns import as_text, check_distinct, find_column
 from tonari_builder.sources.tables.csv_files import data_rows, find_layout
-from tonari_jobs.bulk.tasks import History
 
 Skip: TypeAlias = Callable[[str], None]
 """Is told why a row is left out."""
 
-_Row: TypeAlias = tuple[int, Any, Any]
+_Event: TypeAlias = tuple[int, Any, Any]
 """A row's number, its user, and its key or list of keys."""
+
+
+class History(NamedTuple):
+    """The distinct keys that one user has had."""
+
+    user: str
+    keys: Sequence[str]
 
 
 @dataclass(frozen=True)
 class HistoryTable:
+    """A file of histories, and how to read it."""
+
     path: Path
     user_column: str = "user"
     key_column: str = "key"
@@ -86,7 +94,7 @@ def _columns(table: HistoryTable, names: list[str]) -> tuple[str, str]:
     return user, key
 
 
-def _csv_rows(table: HistoryTable, skip: Skip) -> Iterator[_Row]:
+def _csv_rows(table: HistoryTable, skip: Skip) -> Iterator[_Event]:
     wanted = table.user_column, table.key_column
     layout = find_layout(table.path, table.encoding, wanted, header_optional=False)
     user, key = map(layout.columns.index, _columns(table, layout.columns))
@@ -94,7 +102,7 @@ def _csv_rows(table: HistoryTable, skip: Skip) -> Iterator[_Row]:
         yield line, cells[user].strip(" \t"), cells[key].strip(" \t")
 
 
-def _jsonl_rows(table: HistoryTable, skip: Skip) -> Iterator[_Row]:
+def _jsonl_rows(table: HistoryTable, skip: Skip) -> Iterator[_Event]:
     """Line by line, so that one bad value spoils only its own row."""
     columns = None
     for number, line in read_lines(table.path, table.encoding):
@@ -107,7 +115,7 @@ def _jsonl_rows(table: HistoryTable, skip: Skip) -> Iterator[_Row]:
             skip(str(error))
 
 
-def _parquet_rows(table: HistoryTable, skip: Skip) -> Iterator[_Row]:
+def _parquet_rows(table: HistoryTable, skip: Skip) -> Iterator[_Event]:
     first = 1
     for batch in parquet_batches(table.path, None):
         names = _columns(table, batch.column_names)

@@ -9,6 +9,8 @@ from tonari.client import DEFAULT_ADDRESS
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
+    """The most that one call may ask for, and that may wait."""
+
     max_topn: int = 1_000_000
     """Results of one query, `offset` included. Asking for more than the index holds is no error."""
     max_inputs: int = 10_000
@@ -19,7 +21,7 @@ class Limits:
     """Queries in one call."""
     max_message_mb: int = 64
     max_work: int = 10_000_000_000
-    """Rows that one call may cost, as limits.py reckons it: an exact scan costs every row."""
+    """Rows that one call may cost, as its RPC declares it: an exact scan costs every row."""
     max_queued: int = 256
     """Calls that may wait in each lane of a worker."""
     max_uploads: int = 16
@@ -30,6 +32,8 @@ class Limits:
 
 @dataclass(frozen=True, kw_only=True)
 class Access:
+    """What a caller must prove."""
+
     tls_cert: str | None = None
     tls_key: str | None = None
     tls_client_ca: str | None = None
@@ -40,6 +44,8 @@ class Access:
 
 @dataclass(frozen=True, kw_only=True)
 class Route:
+    """How a router reaches its shard servers."""
+
     shards: list[list[str]]
     """The addresses of each shard's replicas."""
     index: str | None = None
@@ -52,6 +58,8 @@ class Route:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """Everything that a worker needs to start."""
+
     indexes: list[str] = field(default_factory=list)
     shard: int | None = None
     route: Route | None = None
@@ -59,6 +67,7 @@ class Settings:
     listen: str = DEFAULT_ADDRESS
     workers: int = 1
     sets: str | None = None
+    engine: str = "kernel"
     grace: float = 30.0
     """Seconds for which a replaced version stays open, and calls may finish after SIGTERM."""
     metrics: str | None = None

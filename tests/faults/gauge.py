@@ -5,8 +5,8 @@ import json
 from html.parser import HTMLParser
 from statistics import fmean
 
-from benchmarks.server_cost import gauge_cost
 from harness import probes
+from harness.call_cost import gauge_cost
 from harness.programs import Server, tonari
 from tests.samples import build_approximate, clustered
 from tonari import Client

@@ -12,8 +12,8 @@ import numpy as np
 
 from tonari_builder.errors import SourceError
 from tonari_builder.ingest import ingest
-from tonari_builder.sources import ReadOptions
 from tonari_builder.sources.key_files import read_keys
+from tonari_builder.sources.reader import ReadOptions
 from tonari_builder.sources.tables.reading import read_table
 
 OPTIONS = [

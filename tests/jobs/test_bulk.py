@@ -22,7 +22,7 @@ from tonari import InvalidQueryError, SettingsError, TonariError, UnknownSetErro
 from tonari_builder import SourceError, build
 from tonari_cli.main import app
 from tonari_index import Index
-from tonari_jobs.bulk import run as job
+from tonari_jobs.bulk import run as bulk_run
 
 ODD = ["007", "=1+1", "+1", "-1", "@a", " =1", "\t1", "'a", 'a,"b"\nc', "くまモン", "NA"]
 KEYS = [*names(40), *ODD]
@@ -241,20 +241,20 @@ class Lazy:
 
 def test_few_tasks_are_in_flight(bulk, monkeypatch):
     pool = Lazy()
-    monkeypatch.setattr(job, "QUERIES_PER_TASK", 2)
-    monkeypatch.setattr(job, "core_count", lambda: 1)
-    monkeypatch.setattr(job.cluster, "executor", lambda _: nullcontext(pool))
+    monkeypatch.setattr(bulk_run, "QUERIES_PER_TASK", 2)
+    monkeypatch.setattr(bulk_run, "core_count", lambda: 1)
+    monkeypatch.setattr(bulk_run.cluster, "executor", lambda _: nullcontext(pool))
     assert bulk("o.parquet").rows == expected({key: [key] for key in KEYS})
     assert bulk("o.parquet", histories=CLEAN).rows == expected(HISTORIES)
-    assert pool.most == job.TASKS_PER_CORE
+    assert pool.most == bulk_run.TASKS_PER_CORE
 
 
 def test_a_set_that_vanishes_fails_the_job(bulk, shop, tmp_path, monkeypatch):
     index = Index.open(shop, sets=tmp_path / "sets.db")
     index.replace_set("brief", "k1")
     pool = Lazy(lambda: pool.waiting == 0 and index.delete_set("brief"))
-    monkeypatch.setattr(job, "QUERIES_PER_TASK", 30)
-    monkeypatch.setattr(job.cluster, "executor", lambda _: nullcontext(pool))
+    monkeypatch.setattr(bulk_run, "QUERIES_PER_TASK", 30)
+    monkeypatch.setattr(bulk_run.cluster, "executor", lambda _: nullcontext(pool))
     with pytest.raises(UnknownSetError):
         bulk("o.csv", "--sets", "sets.db", "--exclude-set", "brief")
     assert not list(tmp_path.glob("*o.csv*"))

@@ -12,7 +12,7 @@ from tonari import SettingsError
 from tonari.errors import quote_some
 from tonari_cli.commands.building import IndexDir
 from tonari_cli.options.query_options import QueryOptions, with_query_options
-from tonari_cli.options.targets import setting
+from tonari_cli.options.targets import EngineOption, setting
 from tonari_cli.output.printing import as_text, progress_bars, remark
 
 _histories = partial(Option, rich_help_panel="Histories")
@@ -35,10 +35,11 @@ def bulk(
     scheduler: Annotated[
         str | None, _running(metavar="ADDRESS", help="A Dask cluster that sees the same files.")
     ] = None,
+    engine: EngineOption = None,
 ) -> None:
     """Write recommendations for every key, or for each user without what that user has had."""
     from tonari_index import Index
-    from tonari_jobs.bulk import run as job
+    from tonari_jobs.bulk import run
     from tonari_jobs.histories import HistoryTable
 
     table = None
@@ -51,18 +52,19 @@ def bulk(
     # As a job scheduler stops a job. Leaving by an exception removes the unfinished file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with progress_bars() as progress:
-        summary = job.bulk(
+        summary = run.bulk(
             index_dir,
             output,
-            options.keywords(lambda: Index.open(index_dir).info()),
+            options.keywords(lambda: Index.open(index_dir, engine=engine or "kernel").info()),
             histories=table,
             sets=sets,
+            engine=engine or "kernel",
             scheduler=scheduler,
             progress=progress,
             report=remark,
         )
     if summary.skipped:
-        shown = f" The first {job.MOST_REPORTED} are above." * (summary.skipped > job.MOST_REPORTED)
+        shown = f" The first {run.MOST_REPORTED} are above." * (summary.skipped > run.MOST_REPORTED)
         remark(f"Skipped: {summary.skipped:,}.{shown}")
     if summary.unknown:
         examples = quote_some(summary.unknown_examples)

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from tonari import Result
 from tonari.errors import quote_some
 from tonari_cli.options.query_options import QueryOptions, Several, with_query_options
-from tonari_cli.options.targets import Target, with_target
+from tonari_cli.options.targets import EngineOption, Target, with_target
 from tonari_cli.output.printing import AsJson, print_info, print_json, print_table, remark
 
 
@@ -26,10 +26,11 @@ def query(
     allow_partial: Annotated[
         bool, Option("--allow-partial", help="Through a router, accept missing shards.")
     ] = False,
+    engine: EngineOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Print the most similar keys, minus those excluded. Options that name things may repeat."""
-    index = target.open()
+    index = target.open(engine)
     result = index.most_similar(
         keys,
         negative,

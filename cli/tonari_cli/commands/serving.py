@@ -9,7 +9,7 @@ from typer import Argument
 
 from tonari.client import DEFAULT_ADDRESS
 from tonari_cli.options.sharing import sharing
-from tonari_cli.options.targets import read_tokens, setting
+from tonari_cli.options.targets import ENGINE_HELP, EngineName, read_tokens, setting
 from tonari_server.settings import Access, Limits, Settings
 
 DAY = 86_400
@@ -100,6 +100,7 @@ def serve(
     shard: Annotated[
         int | None, _serving("--shard", "Serve only this shard, from 0, to a router.", min=0)
     ] = None,
+    engine: Annotated[EngineName, _serving("--engine", ENGINE_HELP)] = "kernel",
     recall_cpu: Annotated[
         float, _watching("--recall-cpu", "The share of CPU for live recall.", min=0, max=1)
     ] = Settings.recall_cpu,
@@ -107,4 +108,5 @@ def serve(
     """Serve indexes over gRPC, and follow their new versions."""
     from tonari_server.process.serving import serve
 
-    serve(replace(settings, indexes=index_dirs, sets=sets, shard=shard, recall_cpu=recall_cpu))
+    served = replace(settings, indexes=index_dirs, sets=sets, shard=shard)
+    serve(replace(served, engine=engine, recall_cpu=recall_cpu))

@@ -12,8 +12,8 @@ from tonari_cli.output.printing import AsJson, as_text, print_json, print_table
 app = typer.Typer(help="List and change named key sets.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The set's name.")]
-Keys = Annotated[list[str] | None, typer.Argument(metavar="[KEY]...")]
-File = Annotated[Path | None, typer.Option(help="More keys: one a line, or a JSON list.")]
+SetKeys = Annotated[list[str] | None, typer.Argument(metavar="[KEY]...")]
+KeyFile = Annotated[Path | None, typer.Option(help="More keys: one a line, or a JSON list.")]
 Encoding = Annotated[str | None, typer.Option(help="Of that file, if not UTF-8.")]
 
 
@@ -28,7 +28,11 @@ def list_sets(target: Target, as_json: AsJson = False) -> None:
 @app.command()
 @with_target
 def add(
-    target: Target, name: Name, keys: Keys = None, file: File = None, encoding: Encoding = None
+    target: Target,
+    name: Name,
+    keys: SetKeys = None,
+    file: KeyFile = None,
+    encoding: Encoding = None,
 ) -> None:
     """Add keys to a set, creating it if it is new. With no keys, only create it."""
     _report(name, target.open().update_set(name, add=_all(keys, file, encoding)))
@@ -37,7 +41,11 @@ def add(
 @app.command()
 @with_target
 def remove(
-    target: Target, name: Name, keys: Keys = None, file: File = None, encoding: Encoding = None
+    target: Target,
+    name: Name,
+    keys: SetKeys = None,
+    file: KeyFile = None,
+    encoding: Encoding = None,
 ) -> None:
     """Remove keys from a set."""
     index, removed = target.open(), _all(keys, file, encoding)
@@ -52,7 +60,11 @@ def remove(
 @app.command()
 @with_target
 def replace(
-    target: Target, name: Name, keys: Keys = None, file: File = None, encoding: Encoding = None
+    target: Target,
+    name: Name,
+    keys: SetKeys = None,
+    file: KeyFile = None,
+    encoding: Encoding = None,
 ) -> None:
     """Make these keys the whole set."""
     if not keys and not file:

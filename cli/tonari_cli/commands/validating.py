@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tonari import SettingsError
-from tonari_cli.options.targets import Target, with_target
+from tonari_cli.options.targets import EngineOption, Target, with_target
 from tonari_cli.output.printing import AsJson, print_json, print_table, progress_bars, remark
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ def validate(
     report: Annotated[
         Path | None, typer.Option(metavar="FILE.html", help="Write a page with charts too.")
     ] = None,
+    engine: EngineOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare approximate with exact search on every workload. Fails below the recall target."""
@@ -33,7 +34,7 @@ def validate(
         _check_writable(report)
     with progress_bars() as progress:
         progress("Finding the true answers", 0, None)
-        validation = Validation(target.open(), seed)
+        validation = Validation(target.open(engine), seed)
         workloads, measured = validation.draw(queries), []
         for done, (name, cases) in enumerate(workloads.items()):
             progress("Measuring", done, len(workloads))
@@ -42,7 +43,14 @@ def validate(
     verdict = _verdict(info.recall_target, measured)
     if as_json:
         facts = {"index": info.name, "version": info.version, "recall_target": info.recall_target}
-        print_json(facts | {"passed": passed, "workloads": [asdict(it) for it in measured]})
+        print_json(
+            facts
+            | {
+                "engine": info.engine,
+                "passed": passed,
+                "workloads": [asdict(it) for it in measured],
+            }
+        )
     else:
         _print(measured)
     if report:

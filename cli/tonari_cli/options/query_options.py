@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import Field, dataclass, fields, make_dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Option
 
-from tonari import IndexInfo, InvalidQueryError
+from tonari import IndexInfo, InvalidQueryError, Query
 from tonari.errors import quote, quote_some
 from tonari_cli.options.sharing import sharing
 from tonari_cli.options.targets import read_key_file
@@ -17,9 +17,20 @@ Several = list[str] | None
 WHERE_EXAMPLE = '{"kind": "entity", "price": {"lt": 20}}'
 
 
+def _flag(field: Field[Any]) -> tuple[str, Any, Any]:
+    option = Option("--" + field.name.replace("_", "-"), help=field.metadata["flag"])
+    return field.name, Annotated[field.type, option], field.default
+
+
+_QueryFlags: Any = make_dataclass(
+    "_QueryFlags", [_flag(it) for it in fields(Query) if "flag" in it.metadata], frozen=True
+)
+
+
 @dataclass(frozen=True)
-class QueryOptions:
-    topn: Annotated[int, Option(help="How many results.")] = 10
+class QueryOptions(_QueryFlags):  # type: ignore[misc]
+    """The flags that `Query` declares, and those that need a syntax or a file of their own."""
+
     exclude: Annotated[Several, Option(help="A key never to return.", metavar="KEY")] = None
     exclude_file: Annotated[
         list[Path] | None, Option(help="Keys never to return: one a line, or a JSON list.")
@@ -29,15 +40,6 @@ class QueryOptions:
     exclude_set: Annotated[Several, Option(help="A key set never to return from.")] = None
     allow_set: Annotated[Several, Option(help="A key set that results must be in.")] = None
     where: Annotated[Several, Option(help=f"NAME=VALUE, or JSON such as '{WHERE_EXAMPLE}'.")] = None
-    restrict_vocab: Annotated[int, Option(help="Search only this many first rows.")] = 0
-    min_score: Annotated[float | None, Option(help="The lowest score to return.")] = None
-    exact: Annotated[bool, Option("--exact", help="Give the true answer, by a scan.")] = False
-    strategy: Annotated[
-        Literal["mean", "best"], Option(help="With best, score by the closest input key.")
-    ] = "mean"
-    group_by: Annotated[str | None, Option(help="An attribute to limit results by.")] = None
-    group_size: Annotated[int | None, Option(help="The most results for one value of it.")] = None
-    diversity: Annotated[float, Option(help="From 0 to 1: the weight of variety.")] = 0
 
     def keywords(self, info: Callable[[], IndexInfo]) -> dict[str, Any]:
         """For `most_similar`. `info` is called only if the attributes' types are needed."""

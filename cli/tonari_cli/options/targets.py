@@ -5,12 +5,13 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from tonari import Client, SettingsError, Tls
 from tonari._wire.remote import DEFAULT_TIMEOUT
+from tonari.errors import quote
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_cli.options.sharing import sharing
 
@@ -23,11 +24,17 @@ def setting(name: str, text: str, panel: str, **more: Any) -> Any:
     return typer.Option(name, help=text, envvar=variable, rich_help_panel=panel, **more)
 
 
+EngineName = Literal["kernel", "faiss"]
+ENGINE_HELP = "What searches the lists. faiss is FAISS's own API, and slower."
+EngineOption = Annotated[EngineName | None, typer.Option(help=ENGINE_HELP, show_default="kernel")]
+
 _reach = functools.partial(setting, panel="Reaching the target")
 
 
 @dataclass(frozen=True)
 class Target:
+    """What a command acts on."""
+
     target: Annotated[
         str,
         typer.Argument(metavar="TARGET", help="An index directory, or HOST:PORT[,HOST:PORT...]."),
@@ -49,11 +56,20 @@ class Target:
     def is_server(self) -> bool:
         return bool(_ADDRESSES.fullmatch(self.target)) and not Path(self.target).exists()
 
-    def open(self) -> BlockingKeyedVectors:
+    def open(self, engine: str | None = None) -> BlockingKeyedVectors:
         if not self.is_server:
             from tonari_index import Index
 
-            return Index.open(self.target, sets=self.sets)
+            return Index.open(self.target, sets=self.sets, engine=engine or "kernel")
+        client = self._connect()
+        if engine and engine != (running := client.info().engine):
+            raise SettingsError(
+                f"{self.target} searches with the engine {quote(running)}. A server's is set when "
+                f"it starts: tonari serve --engine {engine}"
+            )
+        return client
+
+    def _connect(self) -> Client:
         # What gRPC would log is in the error's message too.
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")
         tokens = read_tokens(self.token_file, "TONARI_TOKEN")

@@ -12,6 +12,8 @@ MARGIN = 5
 
 
 class Axis(NamedTuple):
+    """A chart's ticks, and how values are spaced along it."""
+
     ticks: Sequence[float]
     scale: Callable[[float], float]
 
@@ -22,6 +24,8 @@ class Axis(NamedTuple):
 
 
 class Mark(NamedTuple):
+    """One dot of a chart."""
+
     kind: str
     """Its CSS class."""
     value: float

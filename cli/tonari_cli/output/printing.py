@@ -51,6 +51,7 @@ def print_info(info: IndexInfo) -> None:
         "attributes": ", ".join(f"{name} ({kind})" for name, kind in info.attributes.items()),
         "shards": info.shards > 1 and info.shards,
         "search": search,
+        "engine": info.kind != "flat" and info.engine,
         "precomputed": info.precomputed and f"{info.precomputed:,} neighbours a key",
     }
     rows = [(name, value) for name, value in facts.items() if value]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tonari._core.cost import WORK_PER_KEY, WORK_PER_RESULT, Cost, IndexSize
 from tonari._core.values import (
     Term,
     as_count,
@@ -24,6 +25,12 @@ class _Reserved(str):
 
 COSMUL = _Reserved("cosmul")
 STRATEGIES = ("mean", "best", COSMUL)
+
+# The nth pick of a varied page is made among the best max(50, 5n), whatever the page's size,
+# so that pages taken by `offset` continue one order.
+SMALLEST_POOL, POOL_PER_PICK = 50, 5
+# A pass over one attribute costs this share of a scan.
+ATTRIBUTE_SHARE = 1 / 20
 
 
 class Request(NamedTuple):
@@ -53,6 +60,26 @@ class Request(NamedTuple):
     @property
     def key_count(self) -> int:
         return len(self.positive) + len(self.negative) + len(self.exclude) + len(self.allow or ())
+
+    def cost(self, size: IndexSize) -> Cost:
+        inputs, keys = len(self.positive) + len(self.negative), self.key_count
+        if self.where:
+            keys += sum(len(condition.values) for condition in self.where)
+        fetched = results = min(self.topn + self.offset, size.rows)
+        search = size.rows if self.exact else size.usual_search
+        if self.diversity:
+            fetched *= POOL_PER_PICK * (1 + results // WORK_PER_RESULT)
+        if self.strategy == "cosmul":
+            search = size.rows * inputs
+        elif self.strategy == "best":
+            # Every input's page is then scored against every input.
+            search = inputs * (search + min(size.rows, inputs * fetched))
+        if self.group_by:
+            # At worst a search, and a pass over the attribute, for each group.
+            search += results / self.group_size * (search + size.rows * ATTRIBUTE_SHARE)
+        sets = len(self.exclude_sets) + len(self.allow_sets)
+        work = search + keys * WORK_PER_KEY + (fetched + sets) * WORK_PER_RESULT
+        return Cost(work, keys - inputs, inputs, results, sets > 0)
 
 
 def check(positive: Any, negative: Any, topn: Any, options: Mapping[str, Any]) -> Request:

@@ -1,8 +1,8 @@
 """One body for a method's blocking and `async` forms.
 
-The body is a generator that writes `answer = yield backend.call(...)`. In a `Blocking` class the
-call has already returned, and its value is sent straight back. In an `Awaiting` class the call
-gave an awaitable, which is awaited first.
+The body is a generator that writes `reply = yield from backend.answer(...)`. At the bottom, a
+backend yields whatever may have to be waited for. In a `Blocking` class that has already returned,
+and its value is sent straight back. In an `Awaiting` class it is awaited first.
 """
 
 import functools
@@ -21,6 +21,12 @@ class Blocking:
 
 class Awaiting:
     """Makes a class's operations coroutines."""
+
+
+def done(value: R) -> Steps[R]:
+    """The steps of something that needs no waiting."""
+    yield from ()
+    return value
 
 
 def run(steps: Steps[R]) -> R:
@@ -47,6 +53,8 @@ async def run_async(steps: Steps[R]) -> R:
 
 
 class operation(Generic[P, R]):  # noqa: N801 - a decorator, like property
+    """Turns a body into a plain method or a coroutine, whichever its class wants."""
+
     def __init__(self, body: Callable[Concatenate[Any, P], Steps[R]]) -> None:
         @functools.wraps(body)
         def blocking(*args: Any, **kwargs: Any) -> R:

@@ -15,6 +15,8 @@ OPERATORS = ("in", "not", *ORDERINGS)
 
 
 class Condition(NamedTuple):
+    """One test of one attribute."""
+
     attribute: str
     operator: str
     values: tuple[Scalar, ...]

@@ -10,10 +10,12 @@ from typing import Any
 
 import grpc
 
-from tonari._core.steps import Awaiting, Blocking, Steps, operation
-from tonari._wire.rpcs import RPCS, Rpc
+from tonari._core.steps import Steps
+from tonari._wire.fields import newer_field
+from tonari._wire.rpc import RPCS, C, R, Rpc
+from tonari._wire.rpcs.lookups import GET_INFO
 from tonari._wire.status import from_status
-from tonari.errors import SettingsError, TonariError, UnavailableError, quote
+from tonari.errors import InvalidQueryError, SettingsError, TonariError, UnavailableError, quote
 from tonari.tls import Tls, channel_credentials, check_token
 
 DEFAULT_TIMEOUT = 30.0
@@ -53,6 +55,8 @@ _OPTIONS = (
 
 
 class _Connection:
+    """A channel to one worker of one server."""
+
     def __init__(self, address: str, channel: Any) -> None:
         self.address, self.channel = address, channel
         # An entry for each call in flight: a list, because threads can change that atomically.
@@ -63,14 +67,9 @@ class _Connection:
         }
 
 
-def _carried(method: str) -> Any:
-    def call(self: "Remote", call: Any = None, timeout: float | None = None) -> Steps[Any]:
-        return self._send(RPCS[method], call, self._timeout if timeout is None else timeout)
-
-    return operation(call)
-
-
 class Remote:
+    """A `Backend` that sends each call to one of a server's replicas."""
+
     _grpc: Any
     _sleep: Any
 
@@ -103,19 +102,13 @@ class Remote:
         self._next_spread, self._spread_again = 0.0, SPREAD_AGAIN
         self._reached = self._closed = False
 
-    search, search_batch = _carried("search"), _carried("search_batch")
-    info, look_up, average = _carried("info"), _carried("look_up"), _carried("average")
-    score, find_closer = _carried("score"), _carried("find_closer")
-    list_keys = _carried("list_keys")
-    change_set, list_sets = _carried("change_set"), _carried("list_sets")
-
-    @operation
     def close(self) -> Steps[None]:
         self._closed = True
         for connection in list(self._opened):
             yield from self._drop(connection)
 
-    def _send(self, rpc: Rpc, call: Any, timeout: float) -> Steps[Any]:
+    def answer(self, rpc: Rpc[C, R], call: C, /, timeout: float | None = None) -> Steps[R]:
+        timeout = self._timeout if timeout is None else timeout
         message = rpc.request(index=self._index)
         rpc.write_call(call, message)
         data, turn, start = message.SerializeToString(), next(self._turns), time.monotonic()
@@ -129,7 +122,12 @@ class Remote:
             connections = self._in_use
             connection = connections[(turn + attempt) % len(connections)]
             try:
-                reply = yield from self._call(connection, rpc, data, start + timeout)
+                reply = yield from self._exchange(connection, rpc, message, data, start + timeout)
+            except InvalidQueryError:
+                # That server is too old for the call, but its replicas may not be.
+                if attempt + 1 >= len(connections):
+                    raise
+                continue
             except grpc.RpcError as failure:
                 error = from_status(failure, connection.address, timeout)
                 cancelled = failure.code() is grpc.StatusCode.CANCELLED
@@ -154,7 +152,24 @@ class Remote:
                 pause = min(2 * pause, LONGEST_PAUSE)
         raise error
 
-    def _call(self, connection: _Connection, rpc: Rpc, data: bytes, deadline: float) -> Steps[Any]:
+    def _exchange(
+        self, connection: _Connection, rpc: Rpc[C, R], message: Any, data: bytes, deadline: float
+    ) -> Steps[Any]:
+        """The reply of a server that heeded every field. Any other raises `InvalidQueryError`."""
+        if rpc.writes and newer_field(message):
+            # By the time of its reply, a write that was misread would have done its harm.
+            _check_heeded((yield from self._describe(connection, deadline)), message, connection)
+        reply = yield from self._call(connection, rpc, data, deadline)
+        _check_heeded(reply, message, connection)
+        return reply
+
+    def _describe(self, connection: _Connection, deadline: float) -> Steps[Any]:
+        data = GET_INFO.request(index=self._index).SerializeToString()
+        return self._call(connection, GET_INFO, data, deadline)
+
+    def _call(
+        self, connection: _Connection, rpc: Rpc[C, R], data: bytes, deadline: float
+    ) -> Steps[Any]:
         self._check_open()
         connection.calls.append(None)
         try:
@@ -213,12 +228,11 @@ class Remote:
         self, known: list[_Connection], deadline: float
     ) -> Steps[tuple[list[_Connection], bool]]:
         """Of one address. Also returns whether they are all that it has."""
-        rpc, fresh = RPCS["info"], map(self._connect, itertools.repeat(known[0].address))
-        data = rpc.request(index=self._index).SerializeToString()
+        fresh = map(self._connect, itertools.repeat(known[0].address))
         reached: dict[int, _Connection] = {}
         for tries, connection in enumerate(itertools.chain(known, fresh), 1):
             try:
-                reply = yield from self._call(connection, rpc, data, deadline)
+                reply = yield from self._describe(connection, deadline)
             except grpc.RpcError:
                 # Those not yet asked may well be sound.
                 return [*reached.values(), *known[tries - 1 :]], False
@@ -228,9 +242,21 @@ class Remote:
         return list(reached.values()), len(reached) >= reply.workers
 
 
-class BlockingRemote(Remote, Blocking):
+def _check_heeded(reply: Any, request: Any, connection: _Connection) -> None:
+    if not reply.all_fields_known and (field := newer_field(request)):
+        raise InvalidQueryError(
+            f"The server at {connection.address} is an older release, which ignores {field}. "
+            f"Upgrade the server, or leave that option out."
+        )
+
+
+class BlockingRemote(Remote):
+    """Its steps are for `steps.run`."""
+
     _grpc, _sleep = grpc, staticmethod(time.sleep)
 
 
-class AwaitingRemote(Remote, Awaiting):
+class AwaitingRemote(Remote):
+    """Its steps are for `steps.run_async`."""
+
     _grpc, _sleep = grpc.aio, staticmethod(asyncio.sleep)

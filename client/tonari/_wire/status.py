@@ -71,6 +71,8 @@ def from_status(failure: Any, address: str, timeout: float) -> TonariError:
         )
     if code is grpc.StatusCode.RESOURCE_EXHAUSTED:
         return errors.OverloadedError(f"{address} is overloaded: {text}")
+    if code is grpc.StatusCode.UNIMPLEMENTED:
+        text += " (it may be an older release of Tonari, or another service)"
     # A proxy in front of the server sends no ErrorInfo.
     kind = _BY_CODE.get(code, TonariError)
     return kind(f"{address} failed the call with {code.name}: {text}")

@@ -180,10 +180,12 @@ class MostSimilarRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., query: _Optional[_Union[Query, _Mapping]] = ...) -> None: ...
 
 class MostSimilarResponse(_message.Message):
-    __slots__ = ("result",)
+    __slots__ = ("result", "all_fields_known")
     RESULT_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     result: Result
-    def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+    all_fields_known: bool
+    def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ..., all_fields_known: bool = ...) -> None: ...
 
 class BatchMostSimilarRequest(_message.Message):
     __slots__ = ("index", "queries")
@@ -194,10 +196,12 @@ class BatchMostSimilarRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., queries: _Optional[_Iterable[_Union[Query, _Mapping]]] = ...) -> None: ...
 
 class BatchMostSimilarResponse(_message.Message):
-    __slots__ = ("answers",)
+    __slots__ = ("answers", "all_fields_known")
     ANSWERS_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     answers: _containers.RepeatedCompositeFieldContainer[Answer]
-    def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ...) -> None: ...
+    all_fields_known: bool
+    def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., all_fields_known: bool = ...) -> None: ...
 
 class GetInfoRequest(_message.Message):
     __slots__ = ("index",)
@@ -206,7 +210,7 @@ class GetInfoRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ...) -> None: ...
 
 class IndexInfo(_message.Message):
-    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards")
+    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine")
     class RecallEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -235,6 +239,7 @@ class IndexInfo(_message.Message):
     PRECOMPUTED_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     created: str
@@ -249,17 +254,20 @@ class IndexInfo(_message.Message):
     precomputed: int
     notes: _containers.RepeatedScalarFieldContainer[str]
     shards: int
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ...) -> None: ...
+    engine: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ...) -> None: ...
 
 class GetInfoResponse(_message.Message):
-    __slots__ = ("info", "workers", "worker")
+    __slots__ = ("info", "workers", "worker", "all_fields_known")
     INFO_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
     WORKER_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     info: IndexInfo
     workers: int
     worker: int
-    def __init__(self, info: _Optional[_Union[IndexInfo, _Mapping]] = ..., workers: _Optional[int] = ..., worker: _Optional[int] = ...) -> None: ...
+    all_fields_known: bool
+    def __init__(self, info: _Optional[_Union[IndexInfo, _Mapping]] = ..., workers: _Optional[int] = ..., worker: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
 
 class GetVectorsRequest(_message.Message):
     __slots__ = ("index", "keys", "keys_only", "version")
@@ -274,20 +282,22 @@ class GetVectorsRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., keys_only: bool = ..., version: _Optional[str] = ...) -> None: ...
 
 class GetVectorsResponse(_message.Message):
-    __slots__ = ("rows", "keys", "unit_vectors", "norms", "dimensions", "version")
+    __slots__ = ("rows", "keys", "unit_vectors", "norms", "dimensions", "version", "all_fields_known")
     ROWS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     UNIT_VECTORS_FIELD_NUMBER: _ClassVar[int]
     NORMS_FIELD_NUMBER: _ClassVar[int]
     DIMENSIONS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     rows: _containers.RepeatedScalarFieldContainer[int]
     keys: _containers.RepeatedScalarFieldContainer[str]
     unit_vectors: bytes
     norms: _containers.RepeatedScalarFieldContainer[float]
     dimensions: int
     version: str
-    def __init__(self, rows: _Optional[_Iterable[int]] = ..., keys: _Optional[_Iterable[str]] = ..., unit_vectors: _Optional[bytes] = ..., norms: _Optional[_Iterable[float]] = ..., dimensions: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
+    all_fields_known: bool
+    def __init__(self, rows: _Optional[_Iterable[int]] = ..., keys: _Optional[_Iterable[str]] = ..., unit_vectors: _Optional[bytes] = ..., norms: _Optional[_Iterable[float]] = ..., dimensions: _Optional[int] = ..., version: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
 
 class GetMeanVectorsRequest(_message.Message):
     __slots__ = ("index", "lists", "original_lengths", "version")
@@ -302,16 +312,18 @@ class GetMeanVectorsRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., lists: _Optional[_Iterable[_Union[KeyList, _Mapping]]] = ..., original_lengths: bool = ..., version: _Optional[str] = ...) -> None: ...
 
 class GetMeanVectorsResponse(_message.Message):
-    __slots__ = ("vectors", "counts", "dimensions", "version")
+    __slots__ = ("vectors", "counts", "dimensions", "version", "all_fields_known")
     VECTORS_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     DIMENSIONS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     vectors: bytes
     counts: _containers.RepeatedScalarFieldContainer[int]
     dimensions: int
     version: str
-    def __init__(self, vectors: _Optional[bytes] = ..., counts: _Optional[_Iterable[int]] = ..., dimensions: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
+    all_fields_known: bool
+    def __init__(self, vectors: _Optional[bytes] = ..., counts: _Optional[_Iterable[int]] = ..., dimensions: _Optional[int] = ..., version: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
 
 class GetScoresRequest(_message.Message):
     __slots__ = ("index", "input", "keys", "version")
@@ -326,12 +338,14 @@ class GetScoresRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., keys: _Optional[_Union[KeyList, _Mapping]] = ..., version: _Optional[str] = ...) -> None: ...
 
 class GetScoresResponse(_message.Message):
-    __slots__ = ("scores", "rows")
+    __slots__ = ("scores", "rows", "all_fields_known")
     SCORES_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     scores: bytes
     rows: bytes
-    def __init__(self, scores: _Optional[bytes] = ..., rows: _Optional[bytes] = ...) -> None: ...
+    all_fields_known: bool
+    def __init__(self, scores: _Optional[bytes] = ..., rows: _Optional[bytes] = ..., all_fields_known: bool = ...) -> None: ...
 
 class ListCloserRequest(_message.Message):
     __slots__ = ("index", "input", "than", "score", "count_only", "version")
@@ -350,12 +364,14 @@ class ListCloserRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., than: _Optional[str] = ..., score: _Optional[float] = ..., count_only: bool = ..., version: _Optional[str] = ...) -> None: ...
 
 class ListCloserResponse(_message.Message):
-    __slots__ = ("count", "keys")
+    __slots__ = ("count", "keys", "all_fields_known")
     COUNT_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     count: int
     keys: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, count: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ...) -> None: ...
+    all_fields_known: bool
+    def __init__(self, count: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., all_fields_known: bool = ...) -> None: ...
 
 class ListKeysRequest(_message.Message):
     __slots__ = ("index", "start", "limit", "version")
@@ -370,12 +386,14 @@ class ListKeysRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., start: _Optional[int] = ..., limit: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
 
 class ListKeysResponse(_message.Message):
-    __slots__ = ("keys", "version")
+    __slots__ = ("keys", "version", "all_fields_known")
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     keys: _containers.RepeatedScalarFieldContainer[str]
     version: str
-    def __init__(self, keys: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ...) -> None: ...
+    all_fields_known: bool
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
 
 class UpdateSetRequest(_message.Message):
     __slots__ = ("index", "name", "action", "add", "remove")
@@ -392,10 +410,12 @@ class UpdateSetRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., name: _Optional[str] = ..., action: _Optional[_Union[SetAction, str]] = ..., add: _Optional[_Iterable[str]] = ..., remove: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class UpdateSetResponse(_message.Message):
-    __slots__ = ("size",)
+    __slots__ = ("size", "all_fields_known")
     SIZE_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     size: int
-    def __init__(self, size: _Optional[int] = ...) -> None: ...
+    all_fields_known: bool
+    def __init__(self, size: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
 
 class ListSetsRequest(_message.Message):
     __slots__ = ("index",)
@@ -404,7 +424,7 @@ class ListSetsRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ...) -> None: ...
 
 class ListSetsResponse(_message.Message):
-    __slots__ = ("sizes",)
+    __slots__ = ("sizes", "all_fields_known")
     class SizesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -413,5 +433,7 @@ class ListSetsResponse(_message.Message):
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     SIZES_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     sizes: _containers.ScalarMap[str, int]
-    def __init__(self, sizes: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    all_fields_known: bool
+    def __init__(self, sizes: _Optional[_Mapping[str, int]] = ..., all_fields_known: bool = ...) -> None: ...

@@ -30,6 +30,10 @@ class SearchServiceStub(object):
 
     A failed call carries a google.rpc.ErrorInfo in the domain "tonari". Its reason, such as
     UNKNOWN_KEY or INVALID_QUERY, is stable; the message is for people.
+
+    A request that holds a field which the server does not know is refused. Only the first release
+    ignores such a field, and its responses alone lack `all_fields_known`. A caller that uses a field
+    added since then must check that in the response and, before a write, in GetInfo's.
     """
 
     def __init__(self, channel):
@@ -95,6 +99,10 @@ class SearchServiceServicer(object):
 
     A failed call carries a google.rpc.ErrorInfo in the domain "tonari". Its reason, such as
     UNKNOWN_KEY or INVALID_QUERY, is stable; the message is for people.
+
+    A request that holds a field which the server does not know is refused. Only the first release
+    ignores such a field, and its responses alone lack `all_fields_known`. A caller that uses a field
+    added since then must check that in the response and, before a write, in GetInfo's.
     """
 
     def MostSimilar(self, request, context):
@@ -233,6 +241,10 @@ class SearchService(object):
 
     A failed call carries a google.rpc.ErrorInfo in the domain "tonari". Its reason, such as
     UNKNOWN_KEY or INVALID_QUERY, is stable; the message is for people.
+
+    A request that holds a field which the server does not know is refused. Only the first release
+    ignores such a field, and its responses alone lack `all_fields_known`. A caller that uses a field
+    added since then must check that in the response and, before a write, in GetInfo's.
     """
 
     @staticmethod

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tonari._core.where import ORDERINGS, Condition
 from tonari.errors import InvalidQueryError, quote
 from tonari_index.format import bitmaps
-from tonari_index.format.bitmap_cache import Recent
+from tonari_index.format.bitmap_cache import BitmapCache
 from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyTable, write_key_table
 from tonari_index.native.kernel import Bitmap, Rows
@@ -50,6 +50,8 @@ def write_attributes(folder: Path, columns: Mapping[str, Column]) -> dict[str, s
 
 
 class _Attribute:
+    """One attribute's mapped files."""
+
     def __init__(self, files: Files, name: str, kind: str) -> None:
         self.type = kind
         self._values = files.array(f"{name}.npy")
@@ -85,13 +87,15 @@ class _Attribute:
 
 
 class Attributes:
+    """Every attribute of a segment, with the conditions lately tested on them."""
+
     def __init__(self, files: Files, types: Mapping[str, str], count: int) -> None:
         self._types = types
         self._columns = {
             name: _Attribute(files, f"attribute-{number}", kind)
             for number, (name, kind) in enumerate(types.items())
         }
-        self._cached: Recent[Bitmap] = Recent(count, CACHED_FILTER_BYTES)
+        self._cached: BitmapCache[Bitmap] = BitmapCache(count, CACHED_FILTER_BYTES)
 
     def passing(self, conditions: tuple[Condition, ...]) -> Bitmap:
         """Shared with other queries: never write to it."""

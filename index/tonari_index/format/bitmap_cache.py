@@ -9,7 +9,7 @@ T = TypeVar("T")
 FEWEST_KEPT, MOST_KEPT = 16, 4_096
 
 
-class Recent(Generic[T]):
+class BitmapCache(Generic[T]):
     """Keeps the entries most lately used. Threads may share one."""
 
     def __init__(self, rows: int, most_bytes: int) -> None:

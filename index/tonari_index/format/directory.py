@@ -18,6 +18,8 @@ VERSION_NAME = re.compile(r"(?P<number>[0-9]+)-(?P<checksum>[0-9a-f]{16})")
 
 
 class Directory:
+    """The folder that holds an index's versions."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         # Not resolved: a link keeps its own name, and is followed afresh at each swap.
         self.path = Path(os.path.abspath(path))  # noqa: PTH100

@@ -15,6 +15,8 @@ REMEDY = "Copy the index again, rebuild it, or run `tonari rollback`."
 
 
 class Fingerprint(TypedDict):
+    """What a file must be, as the manifest records it."""
+
     size: int
     xxh3: str
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tonari_index.format.entities import may_hold_entity, stored_spelling
 from tonari_index.format.files import Files
 from tonari_index.native import kernel
 from tonari_index.native.kernel import KEY_END, Rows
@@ -17,6 +18,8 @@ ENTRIES_PER_WRITE = 100_000
 
 
 class KeyLookup(Protocol):
+    """Keys to rows and back, whether in one table or in several shards'."""
+
     count: int
 
     def find(self, keys: Sequence[str]) -> tuple[Rows, int]: ...
@@ -24,6 +27,8 @@ class KeyLookup(Protocol):
 
 
 class KeyTable:
+    """Finds a string's row, and a row's string."""
+
     def __init__(self, files: Files, name: str) -> None:
         starts, slots = files.array(f"{name}.starts.npy"), files.array(f"{name}.slots.npy")
         alias_rows = files.array(f"{name}.aliases.npy")
@@ -70,17 +75,12 @@ def write_key_table(
         np.save(folder / f"{name}.{part}.npy", array)
 
 
-def stored_spelling(key: str) -> str:
-    """Wikipedia2Vec writes an entity's title with spaces, and an index with underscores."""
-    return key.replace(" ", "_") if key.startswith("ENTITY/") else key
-
-
 class ItemKeys(KeyTable):
     """The keys of an index, which also answer to an entity's spelling with spaces."""
 
     def find(self, keys: Sequence[str]) -> tuple[Rows, int]:
         rows, unknown = kernel.find_rows(self._struct, keys)
-        if unknown and "ENTITY/" in "".join(keys):
+        if unknown and may_hold_entity(keys):
             places = np.flatnonzero(rows < 0)
             respelt = [stored_spelling(keys[at]) for at in places.tolist()]
             rows[places], unknown = kernel.find_rows(self._struct, respelt)

@@ -1,18 +1,30 @@
 """What a version says about itself."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import xxhash
 
-from tonari.errors import DamagedIndexError, NewerFormatError
+from tonari.errors import DamagedIndexError, NewerFormatError, quote_some
 from tonari.result import IndexInfo
 from tonari_index.format.files import Fingerprint, damaged
 
-FORMAT_VERSION = 1
+T = TypeVar("T")
+
+FORMAT_VERSION = 2
+"""The newest that this release reads. It is format 1 with a manifest that may grow."""
+FEATURES: frozenset[str] = frozenset()
+"""What this release understands, of the names that a manifest may hold in `requires`."""
 MANIFEST = "manifest.json"
+
+# The first release reads only format 1, and trips over any field but these.
+_FORMAT_1_FIELDS = {
+    *("format_version", "faiss_version", "created", "source", "settings", "count", "dimensions"),
+    *("recall_target", "recall", "stop_rule", "attributes", "aliases", "precomputed", "shards"),
+    *("notes", "files"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +48,9 @@ class ShardEntry:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    format_version: int = FORMAT_VERSION
+    """A version's size, settings and measurements, and the checksums of its files."""
+
+    format_version: int = 1
     faiss_version: str
     created: str
     source: str
@@ -55,10 +69,16 @@ class Manifest:
     """Empty in a plain index."""
     notes: list[str] = field(default_factory=list)
     files: dict[str, Fingerprint] = field(default_factory=dict)
+    requires: list[str] = field(default_factory=list)
+    """The features without which a reader would misread this version."""
 
     def write(self, folder: Path) -> str:
         """Returns the checksum, which goes into the version's name."""
-        text = json.dumps(asdict(self), indent=1).encode()
+        # An index that uses nothing new stays readable by the first release.
+        stated = {name: it for name, it in asdict(self).items() if it or name in _FORMAT_1_FIELDS}
+        if stated.keys() - _FORMAT_1_FIELDS:
+            stated["format_version"] = max(self.format_version, 2)
+        text = json.dumps(stated, indent=1).encode()
         (folder / MANIFEST).write_bytes(text)
         return xxhash.xxh3_64_hexdigest(text)
 
@@ -67,8 +87,8 @@ class Manifest:
         path = folder / MANIFEST
         try:
             text = path.read_bytes()
-            fields = json.loads(text)
-            newer = fields["format_version"] > FORMAT_VERSION
+            stated = json.loads(text)
+            newer = _what_is_newer(stated)
         except FileNotFoundError:
             raise damaged(path, "is missing") from None
         except OSError as error:
@@ -78,18 +98,17 @@ class Manifest:
         intact = xxhash.xxh3_64_hexdigest(text) == checksum
         if newer:
             raise NewerFormatError(
-                f"{path} has format {fields['format_version']}, and this Tonari reads up to "
-                f"{FORMAT_VERSION}. Upgrade Tonari."
+                f"{path} {newer}. Upgrade Tonari."
                 + ("" if intact else " Its checksum differs too, so it may be damaged instead.")
             )
         if not intact:
             raise damaged(path, "is damaged: its checksum differs from the one published")
-        for part in (fields, *fields.setdefault("shards", [])):
-            part["stop_rule"] = part["stop_rule"] and StopRule(**part["stop_rule"])
-        fields["shards"] = [ShardEntry(**it) for it in fields["shards"]]
-        return cls(**fields)
+        for part in (stated, *stated.setdefault("shards", [])):
+            part["stop_rule"] = part["stop_rule"] and _known(StopRule, part["stop_rule"])
+        stated["shards"] = [_known(ShardEntry, it) for it in stated["shards"]]
+        return _known(cls, stated)
 
-    def info(self, name: str, version: str) -> IndexInfo:
+    def info(self, name: str, version: str, engine: str = IndexInfo.engine) -> IndexInfo:
         return IndexInfo(
             name=name,
             version=version,
@@ -105,4 +124,19 @@ class Manifest:
             precomputed=self.precomputed,
             shards=len(self.shards) or 1,
             notes=list(self.notes),
+            engine=engine,
         )
+
+
+def _what_is_newer(stated: dict[str, Any]) -> str | None:
+    if (version := stated["format_version"]) > FORMAT_VERSION:
+        return f"has format {version}, and this Tonari reads up to {FORMAT_VERSION}"
+    if lacking := [it for it in stated.get("requires", ()) if it not in FEATURES]:
+        return f"requires {quote_some(lacking)}, which this Tonari lacks"
+    return None
+
+
+def _known(kind: type[T], stated: dict[str, Any]) -> T:
+    """Whatever else a later release wrote is safe to pass over, or `requires` would say so."""
+    names = {it.name for it in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: it for name, it in stated.items() if name in names})

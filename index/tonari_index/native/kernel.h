@@ -53,7 +53,23 @@ typedef struct {
     int32_t width;
 } Table;
 
-enum { SIGNS = 11, TRACE_WIDTH = 12, MAX_CHECKS = 192, OUT_OF_MEMORY = -1, DECLINED = -2 };
+/* What a search reads at each check. Stored rules weigh them in this order. */
+enum {
+    SIGN_CONSTANT,             /* 1 */
+    SIGN_LATE_LEADERS,         /* log share of the best estimates found in the scan's later half */
+    SIGN_SCANNED,              /* log share of the rows scanned */
+    SIGN_UNSCANNED,            /* log share of the rows left */
+    SIGN_NEXT_DISTANCE,        /* how far the next list lies from the page, in its own spreads */
+    SIGN_LOWEST_SCORE,         /* on the page so far */
+    SIGN_CONTRAST,             /* how much the centroids' scores differ */
+    SIGN_DISTANCE_BY_CONTRAST, /* the product of those two signs */
+    SIGN_DISTANCE_BY_SCANNED,  /* likewise */
+    SIGN_PAGE_SIZE,            /* its log */
+    SIGN_CENTRALITY,           /* 0, rising to 1 for a query that is the mean of all the rows */
+    SIGNS
+};
+
+enum { TRACE_HITS = SIGNS, TRACE_WIDTH, MAX_CHECKS = 192, OUT_OF_MEMORY = -1, DECLINED = -2 };
 
 /* Stop once weights . signs, the log of the expected share of misses, is at most `tolerance`. */
 typedef struct {

@@ -4,6 +4,7 @@ The kernel checks no bounds: rows given to it must come from the same version of
 """
 
 from collections.abc import Sequence
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -36,10 +37,32 @@ def load(level: int) -> Any:
 
 SIMD_LEVEL: int = load(0).simd_level()
 _lib = load(SIMD_LEVEL)
+
+
+class Sign(IntEnum):
+    """What the stop rule goes by: its place among the rule's weights. kernel.h describes each."""
+
+    CONSTANT = _lib.SIGN_CONSTANT
+    LATE_LEADERS = _lib.SIGN_LATE_LEADERS
+    SCANNED = _lib.SIGN_SCANNED
+    UNSCANNED = _lib.SIGN_UNSCANNED
+    NEXT_DISTANCE = _lib.SIGN_NEXT_DISTANCE
+    LOWEST_SCORE = _lib.SIGN_LOWEST_SCORE
+    CONTRAST = _lib.SIGN_CONTRAST
+    DISTANCE_BY_CONTRAST = _lib.SIGN_DISTANCE_BY_CONTRAST
+    DISTANCE_BY_SCANNED = _lib.SIGN_DISTANCE_BY_SCANNED
+    PAGE_SIZE = _lib.SIGN_PAGE_SIZE
+    CENTRALITY = _lib.SIGN_CENTRALITY
+
+
 SIGNS: int = _lib.SIGNS
+TRACE_HITS: int = _lib.TRACE_HITS
+"""The column of a trace that follows the signs."""
 
 
 class Page(NamedTuple):
+    """Rows and their true scores, best first."""
+
     rows: Rows
     scores: Floats
 

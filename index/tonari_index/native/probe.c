@@ -178,17 +178,17 @@ static void read_signs(Search *s, int32_t next_list, float *signs) {
     float blind = s->tables.concentration * s->tables.concentration;
     late = MAX(late, (int32_t)(blind * (float)s->leaders.capacity));
     float share = (float)s->scanned / (float)s->lists->rows;
-    signs[0] = 1;
-    signs[1] = logf(((float)late + 0.5f) / ((float)s->leaders.capacity + 0.5f));
-    signs[2] = logf(share);
-    signs[3] = logf(1.001f - share);
-    signs[4] = distance(&s->route, next_list, bar(&s->page));
-    signs[5] = bar(&s->page);
-    signs[6] = s->route.contrast;
-    signs[7] = signs[4] * s->route.contrast;
-    signs[8] = signs[4] * signs[2];
-    signs[9] = logf((float)s->page.capacity);
-    signs[10] = MAX(s->route.centrality - CENTRAL, 0.0f) / (1 - CENTRAL);
+    signs[SIGN_CONSTANT] = 1;
+    signs[SIGN_LATE_LEADERS] = logf(((float)late + 0.5f) / ((float)s->leaders.capacity + 0.5f));
+    signs[SIGN_SCANNED] = logf(share);
+    signs[SIGN_UNSCANNED] = logf(1.001f - share);
+    signs[SIGN_NEXT_DISTANCE] = distance(&s->route, next_list, bar(&s->page));
+    signs[SIGN_LOWEST_SCORE] = bar(&s->page);
+    signs[SIGN_CONTRAST] = s->route.contrast;
+    signs[SIGN_DISTANCE_BY_CONTRAST] = signs[SIGN_NEXT_DISTANCE] * s->route.contrast;
+    signs[SIGN_DISTANCE_BY_SCANNED] = signs[SIGN_NEXT_DISTANCE] * signs[SIGN_SCANNED];
+    signs[SIGN_PAGE_SIZE] = logf((float)s->page.capacity);
+    signs[SIGN_CENTRALITY] = MAX(s->route.centrality - CENTRAL, 0.0f) / (1 - CENTRAL);
 }
 
 /* Scans up to the next check at which the page is full. False once no list is left. */
@@ -219,7 +219,8 @@ static bool advance(Search *s, float *signs) {
 
 static bool may_stop(const StopRule *rule, const float *signs) {
     /* The rule is not fitted to searches that have barely begun, and can misjudge them. */
-    bool next_centroid_makes_page = signs[4] < 0, still_finding = signs[1] > logf(MOST_LATE);
+    bool next_centroid_makes_page = signs[SIGN_NEXT_DISTANCE] < 0;
+    bool still_finding = signs[SIGN_LATE_LEADERS] > logf(MOST_LATE);
     if (next_centroid_makes_page || still_finding) return false;
     float misses = 0;
     for (int32_t i = 0; i < SIGNS; i++) misses += MAX(rule->weights[i] * signs[i], rule->least[i]);
@@ -278,7 +279,7 @@ int32_t trace_lists(const Vectors *vectors, const Lists *lists, const StopRule *
             if (hope(c, 1) < floor || !is_eligible(eligible, (int32_t)*c->id)) continue;
             hits += dot(query, row_vector(vectors, (int32_t)*c->id), vectors->dim) >= floor;
         }
-        trace[SIGNS] = (float)hits;
+        trace[TRACE_HITS] = (float)hits;
     }
     return end(&s, checks);
 }

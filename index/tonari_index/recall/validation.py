@@ -22,6 +22,8 @@ QUERIES_PER_BATCH = 64
 
 @dataclass(frozen=True, kw_only=True)
 class Measured:
+    """One workload's recall and times."""
+
     workload: str
     queries: int
     recall: float
@@ -39,6 +41,8 @@ class Measured:
 
 
 class Validation:
+    """Draws workloads for one version of an index or a server, and measures them."""
+
     def __init__(self, target: BlockingKeyedVectors, seed: int | None = None) -> None:
         self._target, self._rng = target, np.random.default_rng(seed)
         self.info: IndexInfo = target.info()

@@ -8,15 +8,31 @@ from numpy.typing import NDArray
 
 from tonari._core.request import Request
 from tonari._core.values import Floats
-from tonari.errors import InvalidQueryError, unknown_keys
-from tonari.keyed_vectors import wrong_dimensions, zero_row
+from tonari.errors import InvalidQueryError, unknown_keys, wrong_dimensions, zero_row
+from tonari_index.native.kernel import Rows
+from tonari_index.search.vectors import Vectors
 
 # What is left of inputs that cancel is float32 rounding, which points nowhere in particular.
 CANCELLED = 1e-6
 ROUNDING = 3e-7
 
 
-class Inputs(NamedTuple):
+class QueryVectors(NamedTuple):
+    """What a query searches for."""
+
+    vectors: Sequence[Floats]
+    """One; with "best", one for each positive; with cosmul, every input as it was given."""
+    positives: int
+    """How many of them, from the first, are to be similar to."""
+    unknown: Sequence[str] = ()
+    """The input keys that were skipped."""
+    row: int = -1
+    """The row that the one vector is, if it is one."""
+
+
+class _KnownInputs(NamedTuple):
+    """A query's inputs, less the keys that the index lacks."""
+
     vectors: Floats
     """A row for each known input, the positives first."""
     weights: list[float]
@@ -29,13 +45,37 @@ def input_keys(request: Request) -> list[str]:
     return [value for value, _ in request.positive + request.negative if isinstance(value, str)]
 
 
-def gather(
+def of_rows(request: Request, rows: Rows, vectors: Vectors) -> QueryVectors:
+    """`rows` follows `input_keys`, with -1 for an unknown key."""
+    if len(request.positive) == len(rows) == 1 and not request.negative:
+        # The commonest query needs no arithmetic, and may be in the precomputed table.
+        row = rows.item()
+        if row >= 0 and request.positive[0][1] > 0 and vectors.norms.item(row):
+            return QueryVectors((vectors.unit[row],), 1, (), row)
+    known = rows >= 0
+    rows = rows[known]
+    return of_vectors(
+        request, known.tolist(), vectors.unit.take(rows, axis=0), vectors.norms.take(rows)
+    )
+
+
+def of_vectors(
     request: Request, known: Sequence[bool], unit: Floats, norms: NDArray[np.float64]
-) -> Inputs:
+) -> QueryVectors:
     """`known` follows `input_keys`; `unit` and `norms` have a row for each known key."""
+    inputs = _gather(request, known, unit, norms)
+    if request.strategy == "cosmul":
+        return QueryVectors(list(inputs.vectors), inputs.positives, inputs.unknown)
+    directions = _directions(inputs, request.strategy)
+    return QueryVectors(directions, len(directions), inputs.unknown)
+
+
+def _gather(
+    request: Request, known: Sequence[bool], unit: Floats, norms: NDArray[np.float64]
+) -> _KnownInputs:
     terms = request.positive + [(value, -weight) for value, weight in request.negative]
     if len(unit) == len(terms) and norms.all():
-        return Inputs(unit, [weight for _, weight in terms], len(request.positive), [])
+        return _KnownInputs(unit, [weight for _, weight in terms], len(request.positive), [])
     keys = input_keys(request)
     unknown = list(dict.fromkeys(key for key, it in zip(keys, known, strict=True) if not it))
     if unknown and not request.ignore_unknown:
@@ -48,17 +88,17 @@ def gather(
     vectors, weights, positives = [], [], 0
     for at, (value, weight) in enumerate(terms):
         if not isinstance(value, str) and len(value) != unit.shape[1]:
-            raise wrong_dimensions(value, unit.shape[1])
+            raise wrong_dimensions(len(value), unit.shape[1])
         if not isinstance(value, str) or next(is_known):
             vectors.append(next(rows) if isinstance(value, str) else value)
             weights.append(weight)
             positives += at < len(request.positive)
     if not vectors or (not positives and request.strategy != "mean"):
         raise unknown_keys(unknown, " No input is left to search for.")
-    return Inputs(np.stack(vectors), weights, positives, unknown)
+    return _KnownInputs(np.stack(vectors), weights, positives, unknown)
 
 
-def directions(inputs: Inputs, strategy: str) -> list[Floats]:
+def _directions(inputs: _KnownInputs, strategy: str) -> list[Floats]:
     """One for "mean". For "best", one for each positive, less the negatives."""
     # Only the weights' ratios matter, and huge ones would overflow.
     largest = max(map(abs, inputs.weights)) or 1

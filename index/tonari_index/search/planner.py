@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tonari_index.native import kernel
 from tonari_index.native.kernel import Page
-from tonari_index.search.engines.kernel_engine import Lists
+from tonari_index.search.engines import Engine
 from tonari_index.search.vectors import Probe, Vectors
 
 # What an approximate search costs, counted in rows scored exactly.
@@ -25,20 +25,22 @@ MOST_RESCORED = 1 / 3
 
 @dataclass(frozen=True)
 class Planner:
+    """A segment's ways to search, and the choice among them."""
+
     vectors: Vectors
-    lists: Lists | None = None
-    rule: kernel.Struct | None = None
+    engine: Engine | None = None
+    """`None` in a flat index."""
     table: kernel.Struct | None = None
 
     def choose(self, probe: Probe) -> str:
-        if probe.exact or self.lists is None:
+        if probe.exact or self.engine is None:
             return "exact"
-        cost = self.vectors.count * COST_PER_ROW + self.lists.count * COST_PER_LIST
+        cost = self.vectors.count * COST_PER_ROW + self.engine.list_count * COST_PER_LIST
         scan = probe.eligible.about * (COST_IN_ORDER if probe.eligible.bitmap is None else 1)
         if scan <= cost + probe.topn * COST_PER_RESULT:
             return "exact"
-        # Both widen until the stop rule is met. One masks a few rows out of what it fetched;
-        # the other selects rows by a bitmap as it scans.
+        # Both widen through the lists until few misses are likely. One leaves out a few listed
+        # rows; the other selects rows by a bitmap.
         return "overfetch" if probe.eligible.bitmap is None else "selector"
 
     def run(self, probe: Probe) -> tuple[Page, str]:
@@ -46,6 +48,8 @@ class Planner:
 
     def run_all(self, probes: Sequence[Probe]) -> list[tuple[Page, str]]:
         """Like `run`, but the exact scans share their passes over the vectors."""
+        if len(probes) == 1:
+            return [self.run(probes[0])]
         answers = [self._shortcut(probe) for probe in probes]
         left = [probe for probe, answer in zip(probes, answers, strict=True) if not answer]
         pages = iter(self.vectors.scan_all(left))
@@ -58,7 +62,7 @@ class Planner:
             if page:
                 return page, "table"
         plan = self.choose(probe)
-        if plan == "exact" or not self.lists or not self.rule:
+        if plan == "exact" or self.engine is None:
             return None
-        page = self.lists.search(probe, self.rule, int(probe.eligible.about * MOST_RESCORED))
+        page = self.engine.search(probe, int(probe.eligible.about * MOST_RESCORED))
         return (page, plan) if page else None

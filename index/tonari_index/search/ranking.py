@@ -1,13 +1,12 @@
-"""Groups, diversity and paging, on top of any backend's plain pages."""
+"""Groups, diversity and paging, on top of the plain pages of a segment or of shards."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tonari._core.calls import Backend, Found, LookUp
-from tonari._core.request import Request
+from tonari._core.request import POOL_PER_PICK, SMALLEST_POOL, Request
 from tonari._core.steps import Steps
 from tonari._core.values import MOST_ROWS, Floats
 from tonari._core.where import Condition
@@ -17,13 +16,19 @@ from tonari_index.format.attributes import type_of
 
 # Most pages fill in one round at this depth.
 FETCHED_PER_GROUPED = 4
-# The nth pick of a varied page is made among the best max(50, 5n), whatever the page's size,
-# so that pages taken by `offset` continue one order.
-SMALLEST_POOL, POOL_PER_PICK = 50, 5
 MOST_VARIED = 1_000
 
 
+class PlainPages(Protocol):
+    """What ranking is built on."""
+
+    def plain_page(self, request: Request) -> Steps[Result]: ...
+    def unit_vectors(self, keys: Sequence[str]) -> Steps[Floats]: ...
+
+
 class _Item(NamedTuple):
+    """One result, with the attributes that were fetched for it."""
+
     key: str
     score: float
     attributes: dict[str, Any]
@@ -33,7 +38,7 @@ def is_ranked(request: Request) -> bool:
     return bool(request.group_by or request.diversity or request.offset)
 
 
-def page(backend: Backend, request: Request, types: Mapping[str, str]) -> Steps[Result]:
+def page(source: PlainPages, request: Request, types: Mapping[str, str]) -> Steps[Result]:
     """`types` are those of the index's attributes."""
     end = min(request.offset + request.topn, MOST_ROWS)
     if request.diversity and end > MOST_VARIED:
@@ -41,20 +46,19 @@ def page(backend: Backend, request: Request, types: Mapping[str, str]) -> Steps[
     wanted = _pool(end) if request.diversity else end
     plain = request._replace(topn=wanted, group_by="", group_size=1, diversity=0.0, offset=0)
     if request.group_by:
-        items, rounds = yield from _grouped(backend, plain, request, types)
+        items, rounds = yield from _grouped(source, plain, request, types)
     else:
-        rounds = [(yield backend.search(plain))]
+        rounds = [(yield from source.plain_page(plain))]
         items = _items(rounds[0])
     if request.diversity and items:
-        keys = [item.key for item in items]
-        found: Found = yield backend.look_up(LookUp(keys, version=request.version))
+        unit = yield from source.unit_vectors([item.key for item in items])
         scores = np.array([item.score for item in items])
-        items = [items[at] for at in _varied(scores, found.unit, request.diversity, end)]
+        items = [items[at] for at in _varied(scores, unit, request.diversity, end)]
     return _result(items[request.offset : end], rounds, request)
 
 
 def _grouped(
-    backend: Backend, plain: Request, request: Request, types: Mapping[str, str]
+    source: PlainPages, plain: Request, request: Request, types: Mapping[str, str]
 ) -> Steps[tuple[list[_Item], list[Result]]]:
     """Each round rules out the groups that are full, so a few large groups cost no deep search."""
     name, shown = request.group_by, request.with_attributes
@@ -66,7 +70,7 @@ def _grouped(
     taken: Counter[Any] = Counter()
     while True:
         asked = min((plain.topn - len(items)) * FETCHED_PER_GROUPED, MOST_ROWS)
-        rounds.append((yield backend.search(search._replace(topn=asked))))
+        rounds.append((yield from source.plain_page(search._replace(topn=asked))))
         for item in _items(rounds[-1]):
             group = item.attributes[name]
             if len(items) < plain.topn and (group is None or taken[group] < request.group_size):

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tonari._core.values import Floats
 from tonari.errors import InvalidQueryError
-from tonari_index.native.kernel import Eligible, Page, Rows
+from tonari_index.native.kernel import Eligible, Page
 from tonari_index.search.eligible import list_rows
-from tonari_index.search.inputs import Inputs
-from tonari_index.search.vectors import Probe, Vectors
+from tonari_index.search.inputs import QueryVectors
+from tonari_index.search.vectors import Probe, Vectors, best_rows
 
 # Few enough that the rows are still in the cache for the second input.
 ROWS_PER_STEP = 2_048
@@ -26,10 +25,10 @@ def closest(vectors: Vectors, probes: Sequence[Probe], pages: Sequence[Page]) ->
     scores = vectors.score(probes[0].vector, rows)
     for probe in probes[1:]:
         np.maximum(scores, vectors.score(probe.vector, rows), out=scores)
-    return _best(rows, scores, probes[0].topn)
+    return best_rows(rows, scores, probes[0].topn)
 
 
-def cosmul(vectors: Vectors, inputs: Inputs, eligible: Eligible, topn: int) -> Page:
+def cosmul(vectors: Vectors, inputs: QueryVectors, eligible: Eligible, topn: int) -> Page:
     """3CosMul, as in gensim. No index serves a product of cosines, so it is always a scan."""
     rows = list_rows(eligible, vectors.norms)
     scores = np.empty(len(rows), np.float32)
@@ -46,13 +45,4 @@ def cosmul(vectors: Vectors, inputs: Inputs, eligible: Eligible, topn: int) -> P
         raise InvalidQueryError(
             "The cosmul scores are past float32's range. Pass fewer inputs, of about unit length."
         )
-    return _best(rows, scores, topn)
-
-
-def _best(rows: Rows, scores: Floats, topn: int) -> Page:
-    """`rows` are ascending, so a stable sort leaves ties in source order."""
-    if 0 < topn < len(rows):
-        high = scores >= np.partition(scores, -topn)[-topn]
-        rows, scores = rows[high], scores[high]
-    order = np.argsort(-scores, kind="stable")[:topn]
-    return Page(rows[order], scores[order])
+    return best_rows(rows, scores, topn)

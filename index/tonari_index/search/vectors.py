@@ -36,6 +36,8 @@ class Probe(NamedTuple):
 
 
 class Vectors:
+    """A segment's rows, as unit vectors and their lengths in the source."""
+
     def __init__(self, files: Files) -> None:
         self.unit: Floats = files.array(VECTORS)
         self.norms = files.array(NORMS)
@@ -65,6 +67,15 @@ class Vectors:
         size = max(PRODUCT_BYTES // (4 * self.count), 2 * FEWEST_IN_PRODUCT)
         for start in range(0, len(places) - FEWEST_IN_PRODUCT + 1, size):
             yield places[start : start + size]
+
+
+def best_rows(rows: Rows, scores: Floats, topn: int) -> Page:
+    """The page that these rows make, with ties in source order."""
+    if 0 < topn < len(rows):
+        high = scores >= np.partition(scores, -topn)[-topn]
+        rows, scores = rows[high], scores[high]
+    order = np.lexsort((rows, -scores))[:topn]
+    return Page(rows[order], scores[order])
 
 
 def _narrowed(probe: Probe, rough: Floats) -> Probe:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tonari_index.format import bitmaps
-from tonari_index.format.bitmap_cache import Recent
+from tonari_index.format.bitmap_cache import BitmapCache
 from tonari_index.format.keys import KeyTable
 from tonari_index.native import kernel
 from tonari_index.native.kernel import Bitmap, Rows
@@ -16,6 +16,8 @@ CACHED_BYTES = 64 << 20
 
 
 class _Cached(NamedTuple):
+    """A set's rows, as of one revision."""
+
     revision: Revision
     bitmap: Bitmap
     extra: dict[int, int]
@@ -23,9 +25,11 @@ class _Cached(NamedTuple):
 
 
 class SetBitmaps:
+    """The sets that queries have lately named, as bitmaps of one segment's rows."""
+
     def __init__(self, store: SetStore, keys: KeyTable) -> None:
         self._store, self._keys = store, keys
-        self._cached: Recent[_Cached] = Recent(keys.count, CACHED_BYTES)
+        self._cached: BitmapCache[_Cached] = BitmapCache(keys.count, CACHED_BYTES)
 
     def members(self, name: str) -> Bitmap:
         """As of the last acknowledged change. Shared with other queries: never write to it."""

@@ -12,7 +12,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from tonari._core.calls import SetChange
+from tonari._wire.rpcs.sets import SetChange
 from tonari.errors import NewerFormatError, SetStoreError, SettingsError, quote
 from tonari_index.sets.store import (
     LOGGED_CHANGES,
@@ -35,6 +35,8 @@ _SCRIPT = Path(__file__).with_name("redis.lua").read_text()
 
 
 class RedisStore:
+    """A `SetStore` in Redis, for replicas on several machines."""
+
     def __init__(self, url: str, owner: str) -> None:
         self._place = _without_secrets(url)
         self._prefix = f"tonari:{{{owner}}}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tonari._core.calls import SetChange
+from tonari._wire.rpcs.sets import SetChange
 from tonari_index.sets.sqlite_file import SqliteFile
 from tonari_index.sets.store import (
     LOGGED_CHANGES,
@@ -18,12 +18,16 @@ from tonari_index.sets.store import (
 
 
 class _Set(NamedTuple):
+    """A set's row in the table of sets."""
+
     id: int
     revision: Revision
     size: int
 
 
 class SqliteStore:
+    """A `SetStore` in one SQLite file, for the processes of one machine."""
+
     def __init__(self, path: Path, owner: str) -> None:
         self._file, self._owner = SqliteFile(path), owner
 

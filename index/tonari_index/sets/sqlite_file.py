@@ -44,6 +44,8 @@ PRAGMA journal_size_limit = {16 << 20};
 
 
 class _State(NamedTuple):
+    """What tells whether a file has changed since it was opened."""
+
     modified: float
     has_log: bool
 
@@ -61,6 +63,8 @@ class _Held:
 
 
 class SqliteFile:
+    """An SQLite file, with a connection for each thread that uses it."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._local = threading.local()

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from tonari._core.calls import SetChange
+from tonari._wire.rpcs.sets import SetChange
 from tonari.errors import UnknownSetError, quote, quote_some
 
 LOGGED_CHANGES = 20_000
@@ -12,6 +12,8 @@ LOGGED_CHANGES = 20_000
 
 
 class Revision(NamedTuple):
+    """One state of one set."""
+
     stamp: str
     """New with each change. A count alone would repeat after a store went back to a backup."""
     changes: int
@@ -19,6 +21,8 @@ class Revision(NamedTuple):
 
 
 class Delta(NamedTuple):
+    """What brings a reader's copy of a set up to date."""
+
     revision: Revision
     whole: bool
     """Whether `added` is the whole set, and not what joined it."""

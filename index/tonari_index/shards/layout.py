@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from xxhash import xxh3_64_intdigest
 
-from tonari_index.format.keys import stored_spelling
+from tonari_index.format.entities import stored_spelling
 
 SOURCE_ROWS = "source_rows.npy"
 """In each shard: the source row of each of its rows, ascending."""

@@ -3,57 +3,40 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from tonari._core import calls
-from tonari._core.steps import Blocking
-from tonari.errors import SettingsError
-from tonari.result import IndexInfo
+from tonari._core.steps import Steps, done, run
+from tonari._wire.rpc import C, R, Rpc
+from tonari.errors import SettingsError, TonariError
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import Manifest
-from tonari_index.search.segment import Searcher
-from tonari_index.sets import SetStore
+from tonari_index.search.backend import SegmentBackend
+from tonari_index.search.segment import Segment
 from tonari_index.shards.layout import SOURCE_ROWS, folder_name
+from tonari_index.shards.lookups import engine_of
 from tonari_index.shards.search import Shards
 
 
-class Shard(Searcher):
-    """One shard. Its answers count rows as the source does, and it describes the whole index."""
-
-    def __init__(
-        self, name: str, version: str, whole: Manifest, folder: Path, sets: SetStore, number: int
-    ) -> None:
-        if number >= len(whole.shards):
-            has = f"the shards 0 to {len(whole.shards) - 1}" if whole.shards else "no shards"
-            raise SettingsError(
-                f"There is no shard {number}: version {version} of {name} has {has}."
-            )
-        prefix = f"{folder_name(number)}/"
-        own = {it.removeprefix(prefix): v for it, v in whole.files.items() if it.startswith(prefix)}
-        files = Files(folder / prefix, own)
-        super().__init__(name, version, replace(whole, **vars(whole.shards[number])), files, sets)
-        self._whole, self._source_rows = whole, files.array(SOURCE_ROWS)
-
-    def info(self, nothing: None = None) -> IndexInfo:
-        return self._whole.info(self.name, self.version)
-
-    def look_up(self, call: calls.LookUp) -> calls.Found:
-        found = super().look_up(call)
-        return found._replace(rows=np.where(found.rows < 0, -1, self._source_rows[found.rows]))
-
-    def score(self, call: calls.Score) -> calls.Scored:
-        return super().score(call)._replace(rows=self._source_rows if call.keys is None else None)
-
-    def _rows_before(self, source_row: int) -> int:
-        return int(self._source_rows.searchsorted(min(source_row, self._whole.count)))
+def open_shard(
+    name: str, version: str, whole: Manifest, folder: Path, engine: str, number: int
+) -> Segment:
+    if number >= len(whole.shards):
+        has = f"the shards 0 to {len(whole.shards) - 1}" if whole.shards else "no shards"
+        raise SettingsError(f"There is no shard {number}: version {version} of {name} has {has}.")
+    prefix = f"{folder_name(number)}/"
+    own = {it.removeprefix(prefix): v for it, v in whole.files.items() if it.startswith(prefix)}
+    files, manifest = Files(folder / prefix, own), replace(whole, **vars(whole.shards[number]))
+    return Segment(version, manifest, files, engine, files.array(SOURCE_ROWS))
 
 
-class LocalShards(Shards, Blocking):
-    def __init__(self, shards: Sequence[Shard], manifest: Manifest) -> None:
-        super().__init__(shards[0].info())
+class LocalShards(Shards):
+    """Every shard of a version, asked one after another."""
+
+    def __init__(self, shards: Sequence[SegmentBackend], manifest: Manifest) -> None:
+        first, engine = shards[0], engine_of(it.segment.engine for it in shards)
+        super().__init__(manifest.info(first.name, first.version, engine))
         self._shards, self.manifest = shards, manifest
 
-    def _ask(self, method: str, by_shard: Mapping[int, Any], hurry: bool = False) -> dict[int, Any]:
-        return {shard: getattr(self._shards[shard], method)(it) for shard, it in by_shard.items()}
+    def _ask(
+        self, rpc: Rpc[C, R], by_shard: Mapping[int, C], hurry: bool = False
+    ) -> Steps[dict[int, R | TonariError]]:
+        return done({n: run(self._shards[n].answer(rpc, call)) for n, call in by_shard.items()})

@@ -1,24 +1,43 @@
 """The calls that need no search, answered by several shards as one index would."""
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from tonari._core import calls
 from tonari._core.request import Request
-from tonari._core.steps import Steps, operation
+from tonari._core.steps import Steps, done
 from tonari._core.values import Floats, Term
-from tonari.errors import TonariError, unknown_keys
+from tonari._wire.rpc import C, R, Rpc
+from tonari._wire.rpcs import lookups
+from tonari._wire.rpcs.sets import LIST_SETS, UPDATE_SET, SetChange
+from tonari.errors import TonariError, unknown_keys, unknown_version
 from tonari.result import IndexInfo
 from tonari_index.search import inputs
-from tonari_index.search.lookups import unknown_version
 from tonari_index.shards.layout import by_owner, owner
 
+S = TypeVar("S", bound="ShardedLookups")
+_Handler: TypeAlias = Callable[[S, C], Steps[R]]
 
-class Item(NamedTuple):
+_HANDLERS: dict[Rpc[Any, Any], _Handler[Any, Any, Any]] = {}
+
+
+def answers(rpc: Rpc[C, R]) -> Callable[[_Handler[S, C, R]], _Handler[S, C, R]]:
+    """Marks the method that answers an RPC, and holds it to that RPC's types."""
+    return lambda handler: _HANDLERS.setdefault(rpc, handler)
+
+
+def engine_of(shards: Iterable[str]) -> str:
+    """Where shards differ, the slower engine sets the pace."""
+    return "faiss" if "faiss" in shards else IndexInfo.engine
+
+
+class Placed(NamedTuple):
+    """Where a key is held, and its vector if that was asked for."""
+
     shard: int
     row: int
     key: str
@@ -31,10 +50,10 @@ class Located:
     """What the shards said of some keys."""
 
     info: IndexInfo
-    items: dict[str, Item] = field(default_factory=dict)
+    items: dict[str, Placed] = field(default_factory=dict)
     down: dict[int, TonariError] = field(default_factory=dict)
 
-    def found(self, keys: Sequence[str], keys_only: bool = False) -> calls.Found:
+    def found(self, keys: Sequence[str], keys_only: bool = False) -> lookups.Found:
         """Raises a shard's error for a key that it might hold."""
         for key in keys if self.down else ():
             if key not in self.items:
@@ -48,11 +67,11 @@ class Located:
         wanted = [] if keys_only else known
         unit = np.array([it.unit for it in wanted], np.float32).reshape(-1, self.info.dimensions)
         norms = np.array([it.norm for it in wanted])
-        return calls.Found(rows, [it.key for it in known], unit, norms, self.info.version)
+        return lookups.Found(rows, [it.key for it in known], unit, norms, self.info.version)
 
-    def inputs(self, request: Request) -> inputs.Inputs:
+    def query_vectors(self, request: Request) -> inputs.QueryVectors:
         found = self.found(inputs.input_keys(request))
-        return inputs.gather(request, (found.rows >= 0).tolist(), found.unit, found.norms)
+        return inputs.of_vectors(request, (found.rows >= 0).tolist(), found.unit, found.norms)
 
     def by_shard(self, keys: Iterable[str]) -> dict[int, list[str]]:
         """Without aliases, a key's hash is enough, and it need not have been located."""
@@ -66,83 +85,87 @@ class Located:
         return held
 
 
-class ShardedLookups:
+class ShardedLookups(ABC):
     """One version. A subclass says how the shards are reached, and whether it awaits them."""
 
     def __init__(self, info: IndexInfo) -> None:
         self.about, self.name, self.version = info, info.name, info.version
         self._all = range(info.shards)
 
-    def _ask(self, method: str, by_shard: Mapping[int, Any], hurry: bool = False) -> Any:
+    def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
+        if not rpc.batched:
+            self._check_version(rpc.version(call))
+        return _HANDLERS[rpc](self, call)
+
+    @abstractmethod
+    def _ask(
+        self, rpc: Rpc[C, R], by_shard: Mapping[int, C], hurry: bool = False
+    ) -> Steps[dict[int, R | TonariError]]:
         """Gives each shard's answer to its call or, if it is down, the error that names it.
 
         With `hurry`, a silent shard is given up on while there is still time to answer without it.
         """
-        raise NotImplementedError
 
-    @operation
-    def info(self, nothing: None = None) -> Steps[IndexInfo]:
-        yield from ()
-        return self.about
+    @answers(lookups.GET_INFO)
+    def _info(self, call: None) -> Steps[IndexInfo]:
+        return done(self.about)
 
-    @operation
-    def look_up(self, call: calls.LookUp) -> Steps[calls.Found]:
-        self._check_version(call.version)
+    @answers(lookups.GET_VECTORS)
+    def _look_up(self, call: lookups.LookUp) -> Steps[lookups.Found]:
         return (yield from self._locate(call.keys, call.keys_only)).found(call.keys, call.keys_only)
 
-    @operation
-    def average(self, call: calls.Average) -> Steps[calls.Means]:
-        self._check_version(call.version)
+    @answers(lookups.GET_MEAN_VECTORS)
+    def _average(self, call: lookups.Average) -> Steps[lookups.Means]:
         keys = [key for keys in call.lists for key in keys] if self.about.aliases else []
         located = yield from self._locate(keys, keys_only=True)
         lists = [located.by_shard(keys) for keys in call.lists]
+        call = call._replace(version=self.version)
         own = {it: call._replace(lists=[held.get(it, []) for held in lists]) for it in self._all}
-        parts: list[calls.Means] = yield from self._from_all("average", own)
+        parts = yield from self._from_all(lookups.GET_MEAN_VECTORS, own)
         counts = np.asarray(sum(part.counts for part in parts))
         total = np.sum([part.vectors * part.counts[:, None] for part in parts], axis=0)
         means = np.asarray(total / np.maximum(counts, 1)[:, None], np.float32)
-        return calls.Means(means, counts, self.version)
+        return lookups.Means(means, counts, self.version)
 
-    @operation
-    def score(self, call: calls.Score) -> Steps[calls.Scored]:
-        self._check_version(call.version)
+    @answers(lookups.GET_SCORES)
+    def _score(self, call: lookups.Score) -> Steps[lookups.Scored]:
         term = yield from self._direction(call.term)
         if call.keys is not None:
-            return calls.Scored((yield from self._score_keys(term, call.keys)))
-        parts = yield from self._from_every("score", call._replace(term=term))
-        scores = np.empty(sum(len(part.rows) for part in parts), np.float32)
+            return lookups.Scored((yield from self._score_keys(term, call.keys)))
+        call = call._replace(term=term, version=self.version)
+        parts = yield from self._from_every(lookups.GET_SCORES, call)
+        scores = np.empty(sum(len(part.scores) for part in parts), np.float32)
         for part in parts:
             scores[part.rows] = part.scores
-        return calls.Scored(scores)
+        return lookups.Scored(scores)
 
-    @operation
-    def find_closer(self, call: calls.FindCloser) -> Steps[calls.Closer]:
-        self._check_version(call.version)
+    @answers(lookups.LIST_CLOSER)
+    def _find_closer(self, call: lookups.FindCloser) -> Steps[lookups.Closer]:
         term = yield from self._direction(call.term)
         own = [call.term[0]] if isinstance(call.term[0], str) else []
         named = [*own, call.than] if isinstance(call.than, str) else own
         scores = (yield from self._score_keys(term, named)).tolist()
         bound = scores[-1] if isinstance(call.than, str) else call.than
-        parts = yield from self._from_every("find_closer", call._replace(term=term, than=bound))
+        call = call._replace(term=term, than=bound, version=self.version)
+        parts = yield from self._from_every(lookups.LIST_CLOSER, call)
         # The shards were given a vector, so they did not leave its key out.
         total = sum(part.total for part in parts) - sum(it > bound for it in scores[: len(own)])
         keys = yield from self._in_source_order([it for part in parts for it in part.keys], own)
-        return calls.Closer(total, keys)
+        return lookups.Closer(total, keys)
 
-    @operation
-    def list_keys(self, call: calls.ListKeys) -> Steps[calls.Listed]:
-        self._check_version(call.version)
-        parts = yield from self._from_every("list_keys", call)
+    @answers(lookups.LIST_KEYS)
+    def _list_keys(self, call: lookups.RowRange) -> Steps[lookups.Listed]:
+        parts = yield from self._from_every(lookups.LIST_KEYS, call._replace(version=self.version))
         keys = yield from self._in_source_order([key for part in parts for key in part.keys], [])
-        return calls.Listed(keys, self.version)
+        return lookups.Listed(keys, self.version)
 
-    @operation
-    def change_set(self, change: calls.SetChange) -> Steps[Any]:
-        return self._from_any("change_set", change)
+    @answers(UPDATE_SET)
+    def _change_set(self, change: SetChange) -> Steps[int]:
+        return self._from_any(UPDATE_SET, change)
 
-    @operation
-    def list_sets(self, nothing: None = None) -> Steps[Any]:
-        return self._from_any("list_sets", None)
+    @answers(LIST_SETS)
+    def _list_sets(self, call: None) -> Steps[dict[str, int]]:
+        return self._from_any(LIST_SETS, None)
 
     def _check_version(self, asked: str) -> None:
         if asked and asked != self.version:
@@ -155,8 +178,8 @@ class ShardedLookups:
         for _ in range(2 if self.about.aliases else 1):
             if not left:
                 break
-            own = {it: calls.LookUp(some, keys_only, self.version) for it, some in asked.items()}
-            for shard, found in (yield self._ask("look_up", own, hurry)).items():
+            own = {it: lookups.LookUp(some, keys_only, self.version) for it, some in asked.items()}
+            for shard, found in (yield from self._ask(lookups.GET_VECTORS, own, hurry)).items():
                 if isinstance(found, TonariError):
                     located.down[shard] = found
                     continue
@@ -165,29 +188,30 @@ class ShardedLookups:
                 ]
                 for at, (key, row) in enumerate(known):
                     vector = (None, 0) if keys_only else (found.unit[at], found.norms[at])
-                    located.items[key] = Item(shard, row, found.keys[at], *vector)
+                    located.items[key] = Placed(shard, row, found.keys[at], *vector)
             left = [key for key in left if key not in located.items]
             asked = {shard: left for shard in self._all if shard not in located.down}
         return located
 
-    def _from_all(self, method: str, by_shard: Mapping[int, Any]) -> Steps[list[Any]]:
-        pinned = {shard: call._replace(version=self.version) for shard, call in by_shard.items()}
-        answers = list((yield self._ask(method, pinned)).values())
-        for answer in answers:
-            if isinstance(answer, TonariError):
-                raise answer
-        return answers
+    def _from_all(self, rpc: Rpc[C, R], by_shard: Mapping[int, C]) -> Steps[list[R]]:
+        replies = []
+        for reply in (yield from self._ask(rpc, by_shard)).values():
+            if isinstance(reply, TonariError):
+                raise reply
+            replies.append(reply)
+        return replies
 
-    def _from_every(self, method: str, call: Any) -> Steps[list[Any]]:
-        return self._from_all(method, dict.fromkeys(self._all, call))
+    def _from_every(self, rpc: Rpc[C, R], call: C) -> Steps[list[R]]:
+        return self._from_all(rpc, dict.fromkeys(self._all, call))
 
-    def _from_any(self, method: str, call: Any) -> Steps[Any]:
+    def _from_any(self, rpc: Rpc[C, R], call: C) -> Steps[R]:
         """For what every shard knows, such as key sets, which they read from one store."""
         for shard in self._all:
-            answer = (yield self._ask(method, {shard: call}))[shard]
-            if not isinstance(answer, TonariError):
-                return answer
-        raise answer
+            reply = (yield from self._ask(rpc, {shard: call}))[shard]
+            if not isinstance(reply, TonariError):
+                return reply
+            outage = reply
+        raise outage
 
     def _known(self, keys: Sequence[str], keys_only: bool) -> Steps[Located]:
         located = yield from self._locate(keys, keys_only)
@@ -198,15 +222,14 @@ class ShardedLookups:
     def _direction(self, term: Term) -> Steps[Term]:
         request = Request([term], [], 0)
         located = yield from self._known(inputs.input_keys(request), keys_only=False)
-        return inputs.directions(located.inputs(request), "mean")[0], 1.0
+        return located.query_vectors(request).vectors[0], 1.0
 
     def _score_keys(self, term: Term, keys: Sequence[str]) -> Steps[Floats]:
         held = (yield from self._known(keys, keys_only=True)).by_shard(keys)
-        own = {shard: calls.Score(term, some) for shard, some in held.items()}
+        own = {shard: lookups.Score(term, some, self.version) for shard, some in held.items()}
         score_of: dict[str, float] = {}
-        for some, part in zip(
-            held.values(), (yield from self._from_all("score", own)), strict=True
-        ):
+        parts = yield from self._from_all(lookups.GET_SCORES, own)
+        for some, part in zip(held.values(), parts, strict=True):
             score_of.update(zip(some, part.scores.tolist(), strict=True))
         return np.array([score_of[key] for key in keys], np.float32)
 

@@ -5,23 +5,29 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from tonari._core import calls
 from tonari._core.request import Request
-from tonari._core.steps import Steps, operation
+from tonari._core.steps import Steps
+from tonari._core.values import Floats, Term
+from tonari._wire.rpc import Answer
+from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.search import inputs, ranking
-from tonari_index.shards.lookups import Located, ShardedLookups
+from tonari_index.shards.lookups import Located, ShardedLookups, answers
 
 
-class _Job(NamedTuple):
+class _Split(NamedTuple):
+    """A request, divided among the shards."""
+
     request: Request
-    unknown: list[str]
+    unknown: Sequence[str]
     parts: list[Request]
     """One for each shard."""
 
 
 class _Entry(NamedTuple):
+    """One result of one shard."""
+
     key: str
     score: float
     shard: int
@@ -29,33 +35,41 @@ class _Entry(NamedTuple):
 
 
 class Shards(ShardedLookups):
-    """A `calls.Backend`."""
+    """A `Backend` over shards, which answers as one index would."""
 
-    @operation
-    def search(self, request: Request) -> Steps[Result]:
-        (answer,) = yield from self._answers([request])
+    @answers(MOST_SIMILAR)
+    def _search(self, request: Request) -> Steps[Result]:
+        if ranking.is_ranked(request):
+            return ranking.page(self, request, self.about.attributes)
+        return self.plain_page(request)
+
+    @answers(BATCH_MOST_SIMILAR)
+    def _search_batch(self, queries: Batch) -> Steps[list[Answer]]:
+        requests = [it for it in queries if isinstance(it, Request)]
+        plain = iter((yield from self._plain([it for it in requests if not ranking.is_ranked(it)])))
+        found: list[Answer] = []
+        for query in queries:
+            if isinstance(query, TonariError):
+                found.append(query)
+            elif not ranking.is_ranked(query):
+                found.append(next(plain))
+            else:
+                try:
+                    found.append((yield from self._search(query)))
+                except TonariError as error:
+                    found.append(error)
+        return found
+
+    def plain_page(self, request: Request) -> Steps[Result]:
+        (answer,) = yield from self._plain([request])
         if isinstance(answer, TonariError):
             raise answer
         return answer
 
-    @operation
-    def search_batch(self, requests: Sequence[Request]) -> Steps[list[calls.Answer]]:
-        return self._answers(requests)
+    def unit_vectors(self, keys: Sequence[str]) -> Steps[Floats]:
+        return (yield from self._locate(keys, keys_only=False)).found(keys).unit
 
-    def _answers(self, requests: Sequence[Request]) -> Steps[list[calls.Answer]]:
-        plain = iter((yield from self._plain([it for it in requests if not ranking.is_ranked(it)])))
-        answers: list[calls.Answer] = []
-        for request in requests:
-            if not ranking.is_ranked(request):
-                answers.append(next(plain))
-                continue
-            try:
-                answers.append((yield from ranking.page(self, request, self.about.attributes)))
-            except TonariError as error:
-                answers.append(error)
-        return answers
-
-    def _plain(self, requests: Sequence[Request]) -> Steps[list[calls.Answer]]:
+    def _plain(self, requests: Sequence[Request]) -> Steps[list[Answer]]:
         """However many requests there are, each step is one call to each shard."""
         hurry = any(request.allow_partial for request in requests)
         keys = [key for request in requests for key in inputs.input_keys(request)]
@@ -67,34 +81,30 @@ class Shards(ShardedLookups):
                 self.about, filtered.items | located.items, filtered.down | located.down
             )
         begun = [self._begin(request, located) for request in requests]
-        jobs = [job for job in begun if isinstance(job, _Job)]
+        splits = [split for split in begun if isinstance(split, _Split)]
         # A shard that missed a look-up may hold an excluded alias, so it is not asked again.
-        up = [shard for shard in self._all if jobs and shard not in located.down]
-        own = {shard: [job.parts[shard] for job in jobs] for shard in up}
-        replies = located.down | ((yield self._ask("search_batch", own, hurry)) if own else {})
+        up = [shard for shard in self._all if splits and shard not in located.down]
+        own: dict[int, Batch] = {shard: [split.parts[shard] for split in splits] for shard in up}
+        replies = located.down | (yield from self._ask(BATCH_MOST_SIMILAR, own, hurry))
         merged = [
             _merge(
-                job, {n: it if isinstance(it, TonariError) else it[at] for n, it in replies.items()}
+                split,
+                {n: it if isinstance(it, TonariError) else it[at] for n, it in replies.items()},
             )
-            for at, job in enumerate(jobs)
+            for at, split in enumerate(splits)
         ]
         tied = [key for it in merged if not isinstance(it, TonariError) for key in _tied(it[1])]
         rows = yield from self._locate(tied, True, hurry)
-        pages = iter(_page(job, it, rows) for job, it in zip(jobs, merged, strict=True))
-        return [next(pages) if isinstance(job, _Job) else job for job in begun]
+        pages = iter(_page(split, it, rows) for split, it in zip(splits, merged, strict=True))
+        return [next(pages) if isinstance(split, _Split) else split for split in begun]
 
-    def _begin(self, request: Request, located: Located) -> _Job | TonariError:
+    def _begin(self, request: Request, located: Located) -> _Split | TonariError:
         try:
             self._check_version(request.version)
-            gathered = located.inputs(request)
-            if request.strategy == "cosmul":
-                vectors, positives = list(gathered.vectors), gathered.positives
-            else:
-                vectors = inputs.directions(gathered, request.strategy)
-                positives = len(vectors)
+            vectors, positives, unknown, _ = located.query_vectors(request)
         except TonariError as error:
             return error
-        terms: list[Any] = [(vector, 1.0) for vector in vectors]
+        terms: list[Term] = [(vector, 1.0) for vector in vectors]
         shared = request._replace(
             positive=terms[:positives], negative=terms[positives:], version=self.version
         )
@@ -108,19 +118,19 @@ class Shards(ShardedLookups):
             )
             for shard in self._all
         ]
-        return _Job(request, gathered.unknown, parts)
+        return _Split(request, unknown, parts)
 
 
-def _merge(job: _Job, replies: dict[int, Any]) -> tuple[Result, list[_Entry]] | TonariError:
+def _merge(split: _Split, replies: dict[int, Any]) -> tuple[Result, list[_Entry]] | TonariError:
     """An empty result that describes the answer; and its entries, with any that tie for last."""
     pages = {shard: it for shard, it in replies.items() if isinstance(it, Result)}
     for shard in sorted(replies.keys() - pages.keys()):
         error: TonariError = replies[shard]
-        if not (pages and job.request.allow_partial and is_outage(error)):
+        if not (pages and split.request.allow_partial and is_outage(error)):
             return error
     plan = next((page.plan for page in pages.values() if not page.exact), "exact")
     filtered = sum(page.unknown_filtered for page in pages.values())
-    result = Result((), plan, job.parts[0].version, job.unknown, filtered)
+    result = Result((), plan, split.parts[0].version, split.unknown, filtered)
     result.missing_shards = sorted(replies.keys() - pages.keys())
     result.exact &= not result.missing_shards
     entries = [
@@ -129,7 +139,7 @@ def _merge(job: _Job, replies: dict[int, Any]) -> tuple[Result, list[_Entry]] | 
         for at, (key, score) in enumerate(page)
     ]
     entries.sort(key=lambda entry: -entry.score)
-    last = entries[: job.request.topn][-1].score if entries else 0
+    last = entries[: split.request.topn][-1].score if entries else 0
     return result, [entry for entry in entries if entry.score >= last]
 
 
@@ -144,17 +154,17 @@ def _tied(entries: list[_Entry]) -> list[str]:
 
 
 def _page(
-    job: _Job, merged: tuple[Result, list[_Entry]] | TonariError, rows: Located
-) -> calls.Answer:
+    split: _Split, merged: tuple[Result, list[_Entry]] | TonariError, rows: Located
+) -> Answer:
     if isinstance(merged, TonariError):
         return merged
     result, entries = merged
     if tied := set(_tied(entries)):
-        if rows.down and not job.request.allow_partial:
+        if rows.down and not split.request.allow_partial:
             return next(iter(rows.down.values()))
         row_of = {key: rows.items[key].row for key in tied if key in rows.items}
         entries.sort(key=lambda entry: (-entry.score, row_of.get(entry.key, math.inf)))
-    entries = entries[: job.request.topn]
+    entries = entries[: split.request.topn]
     result += [(entry.key, entry.score) for entry in entries]
     result.attributes = [entry.attributes for entry in entries if entry.attributes]
     return result

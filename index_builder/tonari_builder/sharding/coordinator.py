@@ -16,7 +16,7 @@ import numpy as np
 
 from tonari_builder import cluster
 from tonari_builder.errors import SourceError
-from tonari_builder.order import Job
+from tonari_builder.order import BuildOrder
 from tonari_builder.sharding import joins, tasks
 from tonari_builder.sharding.tasks import Gathered, Piece
 from tonari_builder.sources.formats import parts_of
@@ -32,42 +32,45 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def build_shards(job: Job, folder: Path, shards: int, scheduler: str | None) -> Manifest:
+def build_shards(order: BuildOrder, folder: Path, shards: int, scheduler: str | None) -> Manifest:
     # Named afresh, so that workers left running by a failed build cannot write into this one.
     work = Path(tempfile.mkdtemp(prefix="work-", dir=folder))
-    is_file, parts = isinstance(job.source, str | os.PathLike), parts_of(job.source, job.options)
+    is_file, parts = (
+        isinstance(order.source, str | os.PathLike),
+        parts_of(order.source, order.options),
+    )
     # Without a cluster, one shard at a time: each already uses every core.
     with nullcontext() if scheduler is None else cluster.executor(scheduler) as pool:
-        split = partial(tasks.split, work, job.options, shards)
+        split = partial(tasks.split, work, order.options, shards)
         # A single source is read here, as it may be an object, or a file that only we can see.
-        pieces = _run(job, "Splitting", split, parts, pool if len(parts) > 1 else None)
-        name = Path(str(job.source)).absolute().name if is_file else pieces[0].name
+        pieces = _run(order, "Splitting", split, parts, pool if len(parts) > 1 else None)
+        name = Path(str(order.source)).absolute().name if is_file else pieces[0].name
         dimensions, light = _dimensions(name, pieces), [_light(piece) for piece in pieces]
-        gather = partial(tasks.gather, work, name, replace(job.options, keys=None), light)
-        gathered = _run(job, "Gathering", gather, range(shards), pool)
+        gather = partial(tasks.gather, work, name, replace(order.options, keys=None), light)
+        gathered = _run(order, "Gathering", gather, range(shards), pool)
         for piece in pieces:
             shutil.rmtree(piece.folder)
-        make_search = partial(tasks.make_search, work, job.recall, job.allow_low_recall)
-        searches = _run(job, "Building shards", make_search, [it.folder for it in gathered], pool)
+        make_search = partial(tasks.make_search, work, order.recall, order.allow_low_recall)
+        searches = _run(order, "Building shards", make_search, [it.folder for it in gathered], pool)
     places = [folder / folder_name(shard) for shard in range(shards)]
     _assemble(places, gathered, [it for it, _ in searches])
-    manifest = job.manifest(name, pieces[0].format, sum(it.count for it in gathered), dimensions)
-    manifest = _join(job, places, gathered, pieces, manifest)
+    manifest = order.manifest(name, pieces[0].format, sum(it.count for it in gathered), dimensions)
+    manifest = _join(order, places, gathered, pieces, manifest)
     shutil.rmtree(work)
     return _with_shards(manifest, gathered, [tuned for _, tuned in searches])
 
 
 def _run(
-    job: Job, stage: str, task: Callable[[T], R], items: Sequence[T], pool: Executor | None
+    order: BuildOrder, stage: str, task: Callable[[T], R], items: Sequence[T], pool: Executor | None
 ) -> list[R]:
-    job.progress(stage, 0, len(items))
+    order.progress(stage, 0, len(items))
     futures = [pool.submit(task, item) for item in items] if pool else []
     # As they finish, so that a failure ends the build at once.
     finished = (it.result() for it in as_completed(futures)) if pool else map(task, items)
     results = []
     for result in finished:
         results.append(result)
-        job.progress(stage, len(results), len(items))
+        order.progress(stage, len(results), len(items))
     return [it.result() for it in futures] if pool else results
 
 
@@ -97,11 +100,15 @@ def _assemble(places: list[Path], gathered: list[Gathered], searches: list[Path]
 
 
 def _join(
-    job: Job, places: list[Path], gathered: list[Gathered], pieces: list[Piece], manifest: Manifest
+    order: BuildOrder,
+    places: list[Path],
+    gathered: list[Gathered],
+    pieces: list[Piece],
+    manifest: Manifest,
 ) -> Manifest:
     """Writes each shard's keys, with their aliases, and its attributes."""
     tables = [ItemKeys(Files(it.folder), "keys") for it in gathered]
-    pairs = job.aliases + [pair for piece in pieces for pair in piece.findings.aliases]
+    pairs = order.aliases + [pair for piece in pieces for pair in piece.findings.aliases]
     aliases, notes = joins.aliases_by_shard(joins.AllKeys(tables), pairs)
     for place, own, table, names in zip(places, gathered, tables, aliases, strict=True):
         if names:
@@ -113,14 +120,14 @@ def _join(
                 path.rename(place / path.name)
     keys = joins.AllKeys([ItemKeys(Files(place), "keys") for place in places])
     own_columns = _source_columns(gathered)
-    joined, more_notes = job.join_items(keys, own_columns[0])
+    joined, more_notes = order.join_items(keys, own_columns[0])
     for place, sourced, (start, end) in zip(
         places, own_columns, pairwise(keys.starts), strict=True
     ):
         columns = {name: joins.part_of(it, start, end) for name, it in joined.items()}
         types = write_attributes(place, sourced | columns)
     read_notes = dict.fromkeys(note for piece in pieces for note in piece.findings.notes)
-    limit = job.options.limit
+    limit = order.options.limit
     stopped = [f"Stopped at --limit {limit}."] if pieces[0].rows == limit else []
     notes = [*stopped, *read_notes, *notes, *more_notes]
     return replace(manifest, attributes=types, aliases=sum(map(len, aliases)), notes=notes)

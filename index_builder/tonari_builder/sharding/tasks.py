@@ -17,9 +17,8 @@ from tonari_builder.errors import BuildError
 from tonari_builder.ingest import check_rows, ingest_opened
 from tonari_builder.items import source_columns
 from tonari_builder.progress import silently
-from tonari_builder.sources import ReadOptions, open_source
-from tonari_builder.sources.formats import Source
-from tonari_builder.sources.reader import Chunk, Chunks, Findings
+from tonari_builder.sources.formats import Source, open_source
+from tonari_builder.sources.reader import Chunk, Chunks, Findings, ReadOptions
 from tonari_builder.training.tuning import Tuned, tune
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import write_key_table
@@ -46,6 +45,8 @@ class Piece:
 
 @dataclass(frozen=True)
 class Gathered:
+    """One shard's vectors and keys, staged in a folder."""
+
     folder: Path
     count: int
     dropped: NDArray[np.int64]

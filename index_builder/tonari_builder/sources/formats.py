@@ -53,6 +53,8 @@ FORMATS: tuple[str, ...] = tuple(_READERS)
 
 @dataclass(frozen=True)
 class Source:
+    """A source whose format is known, ready to be read in chunks."""
+
     name: str
     format: str
     chunks: Chunks

@@ -18,10 +18,11 @@ from numpy.typing import NDArray
 
 from tonari_builder.threads import in_threads
 from tonari_index.format.manifest import StopRule
-from tonari_index.native.kernel import SIGNS, Page, Rows
+from tonari_index.native.kernel import SIGNS, TRACE_HITS, Page, Rows, Sign
 from tonari_index.recall import workloads
 from tonari_index.recall.workloads import Case
-from tonari_index.search.engines.kernel_engine import Lists, compile_rule
+from tonari_index.search.engines.faiss_engine import FaissEngine
+from tonari_index.search.engines.kernel_engine import KernelEngine, KernelLists
 from tonari_index.search.planner import Planner
 from tonari_index.search.vectors import Vectors
 
@@ -38,13 +39,16 @@ MOST_MISSED_IN_FIT = 0.6
 ATTEMPTS, WIDER_MARGIN, FEWER_MISSES = 4, 1.0, 0.8
 # Means of very many rows are all nearly one query, so their misses do not average out, and a sample
 # says little about them. They are allowed this many powers of e fewer.
-CENTRALITY_SIGN, CAUTION_AT_CENTRE = 10, 3.5
+CAUTION_AT_CENTRE = 3.5
 TIMED_QUERIES = 8
 CASES_PER_TASK = 64
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """A stop rule, and how the search did under it."""
+
+    engine: KernelEngine | FaissEngine
     rule: StopRule
     recall: dict[str, float]
     met: bool
@@ -65,18 +69,33 @@ def draw(vectors: Vectors, live: Rows, rng: np.random.Generator) -> Workloads:
     return workloads.draw(partial(true_pages, vectors), anchors, vectors.count, rng)
 
 
-def calibrate(
-    vectors: Vectors, lists: Lists, target: float, fitting: Workloads, fresh: Workloads
-) -> Calibration:
+def never_stopping(target: float) -> StopRule:
+    """The rule before any fit. It scans every list, so it is slow but safe."""
     margin = NormalDist().inv_cdf(1 - (1 - target) * MISSES_FROM_NOISE)
+    return StopRule(weights=[0] * SIGNS, least=[0] * SIGNS, tolerance=-1, margin=margin)
+
+
+def calibrate(
+    vectors: Vectors,
+    engine: KernelEngine | FaissEngine,
+    target: float,
+    fitting: Workloads,
+    fresh: Workloads,
+) -> Calibration:
+    """Only the kernel has a rule to fit. Where it cannot run, only the margin is settled."""
+    never = never_stopping(target)
     for attempt in range(ATTEMPTS):
-        aim = 1 - (1 - target) * FEWER_MISSES**attempt
-        rule = _fit(vectors, lists, fitting, aim, margin + attempt * WIDER_MARGIN)
-        planner = Planner(vectors, lists, compile_rule(rule))
-        recall = measure(planner, fresh)
+        rule = replace(never, margin=never.margin + attempt * WIDER_MARGIN)
+        if isinstance(engine, KernelEngine):
+            aim = 1 - (1 - target) * FEWER_MISSES**attempt
+            rule = _fit(vectors, engine.lists, rule, fitting, aim)
+            engine = KernelEngine(engine.lists, rule)
+        else:
+            engine = FaissEngine(engine.lists, vectors, target, rule.margin)
+        recall = measure(planner := Planner(vectors, engine), fresh)
         if met := meets(recall, target):
             break
-    return Calibration(rule, recall, met, _speed_up(planner, fresh))
+    return Calibration(engine, rule, recall, met, _speed_up(planner, fresh))
 
 
 def meets(recall: dict[str, float], target: float) -> bool:
@@ -93,36 +112,36 @@ def measure(planner: Planner, drawn: Workloads) -> dict[str, float]:
     return dict(zip(drawn, in_threads(recall, drawn.values()), strict=True))
 
 
-def _fit(vectors: Vectors, lists: Lists, drawn: Workloads, aim: float, margin: float) -> StopRule:
-    never = StopRule(weights=[0] * SIGNS, least=[0] * SIGNS, tolerance=-1, margin=margin)
-    traces = in_threads(partial(_trace, vectors, lists, never), drawn.values())
+def _fit(
+    vectors: Vectors, lists: KernelLists, never: StopRule, drawn: Workloads, aim: float
+) -> StopRule:
+    traces = in_threads(partial(_trace, vectors, KernelEngine(lists, never)), drawn.values())
     checks = np.concatenate([trace.reshape(-1, SIGNS + 1) for trace in traces])
-    checks = checks[checks[:, SIGNS] >= 1 - MOST_MISSED_IN_FIT].astype(np.float64)
+    checks = checks[checks[:, TRACE_HITS] >= 1 - MOST_MISSED_IN_FIT].astype(np.float64)
     if not len(checks):
         return never
-    weights = _regress(checks[:, :SIGNS], 1 - checks[:, SIGNS])
-    weights[CENTRALITY_SIGN] = max(weights[CENTRALITY_SIGN], 0) + CAUTION_AT_CENTRE
+    weights = _regress(checks[:, :SIGNS], 1 - checks[:, TRACE_HITS])
+    weights[Sign.CENTRALITY] = max(weights[Sign.CENTRALITY], 0) + CAUTION_AT_CENTRE
     least = (checks[:, :SIGNS] * weights).min(axis=0)
     expected = [np.maximum(trace[..., :SIGNS] * weights, least).sum(axis=2) for trace in traces]
     tolerance = min(
-        _loosest(misses, trace[..., SIGNS], aim)
+        _loosest(misses, trace[..., TRACE_HITS], aim)
         for misses, trace in zip(expected, traces, strict=True)
         if len(trace)
     )
     return replace(never, weights=weights.tolist(), least=least.tolist(), tolerance=tolerance)
 
 
-def _trace(vectors: Vectors, lists: Lists, rule: StopRule, cases: list[Case]) -> Array:
+def _trace(vectors: Vectors, engine: KernelEngine, cases: list[Case]) -> Array:
     """[case, check]: the signs, then the recall so far. NaN after a search's last check."""
-    compiled = compile_rule(rule)
     cases = [case for case in cases if case.size]
-    traces = [lists.trace(case.probe(vectors), compiled, case.floor) for case in cases]
+    traces = [engine.trace(case.probe(vectors), case.floor) for case in cases]
     table = np.full(
         (len(cases), max(map(len, traces), default=0) + 1, SIGNS + 1), np.nan, np.float32
     )
     for at, (case, trace) in enumerate(zip(cases, traces, strict=True)):
         table[at, : len(trace)] = trace
-        table[at, :, SIGNS] /= max(case.size, 1)
+        table[at, :, TRACE_HITS] /= max(case.size, 1)
     return table
 
 
@@ -135,7 +154,7 @@ def _regress(signs: Array, missed: Array) -> Array:
         return float((np.exp(logs) - missed * logs).sum() + weights @ ridge @ weights / 2)
 
     weights = np.zeros(SIGNS)
-    weights[0] = math.log(missed.mean() + 1e-6)
+    weights[Sign.CONSTANT] = math.log(missed.mean() + 1e-6)
     for _ in range(25):
         expected = np.exp(signs @ weights)
         slope = signs.T @ (missed - expected) - ridge @ weights

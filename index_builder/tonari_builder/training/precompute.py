@@ -10,14 +10,14 @@ import numpy as np
 from tonari_builder.progress import Progress
 from tonari_builder.threads import in_threads
 from tonari_builder.training import calibrate
-from tonari_index.format.manifest import StopRule
 from tonari_index.native.kernel import Page, Rows
 from tonari_index.recall.workloads import QUERIES, TIE, Case
 from tonari_index.search.eligible import eligible_rows
-from tonari_index.search.engines.kernel_engine import compile_rule
+from tonari_index.search.engines.faiss_engine import FaissEngine
+from tonari_index.search.engines.kernel_engine import KernelEngine
 from tonari_index.search.planner import Planner
 from tonari_index.search.table import TABLE_ROWS, TABLE_SCORES
-from tonari_index.search.vectors import Probe
+from tonari_index.search.vectors import Probe, Vectors
 
 ROWS_PER_TASK, ROWS_PER_WRITE = 64, 8_192
 # A query that excludes nearly all of a key's entries gets the last few, where misses gather.
@@ -26,20 +26,26 @@ FEWER_MISSES, WIDER_MARGIN, ATTEMPTS = 0.6, 0.25, 6
 
 
 def careful_planner(
-    planner: Planner, rule: StopRule, width: int, target: float, anchors: Rows
+    vectors: Vectors, engine: KernelEngine | FaissEngine, width: int, target: float, anchors: Rows
 ) -> Planner:
     """One whose last few of `width` results meet the target, with half its misses to spare."""
-    vectors = planner.vectors
     cases = [Case(anchor, topn=width) for anchor in anchors[:QUERIES].reshape(-1, 1)]
     truths = calibrate.true_pages(vectors, cases)
     for _ in range(ATTEMPTS):
-        tolerance = rule.tolerance + math.log(FEWER_MISSES)
-        rule = replace(rule, tolerance=tolerance, margin=rule.margin + WIDER_MARGIN)
-        careful = replace(planner, rule=compile_rule(rule))
+        careful = Planner(vectors, engine := _stricter(engine))
         pages = [page for page, _ in careful.run_all([case.probe(vectors) for case in cases])]
         if fmean(map(_tail_recall, pages, truths)) >= (1 + target) / 2:
             return careful
     return Planner(vectors)
+
+
+def _stricter(engine: KernelEngine | FaissEngine) -> KernelEngine | FaissEngine:
+    if isinstance(engine, FaissEngine):
+        target = 1 - (1 - engine.target) * FEWER_MISSES
+        return FaissEngine(engine.lists, engine.vectors, target, engine.margin + WIDER_MARGIN)
+    tolerance = engine.rule.tolerance + math.log(FEWER_MISSES)
+    rule = replace(engine.rule, tolerance=tolerance, margin=engine.rule.margin + WIDER_MARGIN)
+    return KernelEngine(engine.lists, rule)
 
 
 def _tail_recall(page: Page, truth: Page) -> float:

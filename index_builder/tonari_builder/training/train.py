@@ -10,7 +10,7 @@ import numpy as np
 
 from tonari._core.values import Floats
 from tonari_index.native.kernel import Rows
-from tonari_index.search.engines.kernel_engine import CODE_FIT, FAISS_INDEX, SPREADS
+from tonari_index.search.engines.faiss_lists import CODE_FIT, FAISS_INDEX, SPREADS
 from tonari_index.search.vectors import Vectors
 
 # More lists mean fewer rows to scan, but more centroids to score, and a slower build.

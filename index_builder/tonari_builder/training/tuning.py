@@ -12,13 +12,8 @@ from tonari_index.format.files import Files
 from tonari_index.format.manifest import StopRule
 from tonari_index.native.kernel import Rows
 from tonari_index.recall.workloads import QUERIES
-from tonari_index.search.engines.kernel_engine import (
-    CODE_FIT,
-    FAISS_INDEX,
-    SPREADS,
-    Lists,
-    compile_rule,
-)
+from tonari_index.search.engines.choice import open_engine
+from tonari_index.search.engines.faiss_lists import CODE_FIT, FAISS_INDEX, SPREADS
 from tonari_index.search.planner import Planner
 from tonari_index.search.table import open_table
 from tonari_index.search.vectors import Vectors
@@ -28,10 +23,16 @@ FEWEST_ROWS, FEWEST_VALUES = 2_000, 400_000
 # An exact answer is worth a little time.
 LEAST_SPEED_UP = 1.25
 SEED = 0
+UNFITTED = (
+    "The kernel could not read this FAISS's lists, so recall was measured through FAISS's own API. "
+    "Where the kernel can read them it scans every list, until the index is built again there."
+)
 
 
 @dataclass(frozen=True)
 class Tuned:
+    """What the manifest says of the search that was made. With no rule, it is flat."""
+
     rule: StopRule | None = None
     recall: dict[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
@@ -43,33 +44,34 @@ def tune(
 ) -> Tuned:
     vectors, rng = Vectors(Files(folder)), np.random.default_rng(SEED)
     live = np.flatnonzero(vectors.norms).astype(np.int32)
-    planner, fresh = Planner(vectors), {}
+    engine, fresh = None, {}
     if reason := _train(vectors, live, target, folder, rng, progress):
         tuned = _flat(reason)
     else:
-        lists = Lists(Files(folder), vectors)
+        untuned = open_engine(
+            "kernel", Files(folder), vectors, calibrate.never_stopping(target), target
+        )
         progress("Calibrating", 0, 3)
         fitting = calibrate.draw(vectors, live, rng)
         progress("Calibrating", 1, 3)
         fresh = calibrate.draw(vectors, live, rng)
         progress("Calibrating", 2, 3)
-        tuned = _judge(
-            calibrate.calibrate(vectors, lists, target, fitting, fresh), allow_low_recall
-        )
+        calibration = calibrate.calibrate(vectors, untuned, target, fitting, fresh)
+        tuned = _judge(calibration, allow_low_recall)
         if tuned.rule:
-            planner = Planner(vectors, lists, compile_rule(tuned.rule))
+            engine = calibration.engine
         else:
             for name in (FAISS_INDEX, SPREADS, CODE_FIT):
                 (folder / name).unlink()
     if not (width := min(table_width, len(live) - 1)):
         return tuned
-    filler = planner
-    if tuned.rule:
+    filler = Planner(vectors)
+    if engine:
         anchors = rng.choice(live, QUERIES)
-        filler = precompute.careful_planner(planner, tuned.rule, width, target, anchors)
+        filler = precompute.careful_planner(vectors, engine, width, target, anchors)
     precompute.write_table(filler, width, folder, progress)
     recall = tuned.recall and calibrate.measure(
-        replace(planner, table=open_table(Files(folder))), fresh
+        Planner(vectors, engine, open_table(Files(folder))), fresh
     )
     if recall and not (allow_low_recall or calibrate.meets(recall, target)):
         raise BuildError(
@@ -107,12 +109,13 @@ def _train(
 def _judge(result: calibrate.Calibration, allow_low_recall: bool) -> Tuned:
     if result.speed_up < LEAST_SPEED_UP:
         return _flat(f"an approximate search measured only {result.speed_up:.1f}x as fast")
+    notes = () if result.engine.name == "kernel" else (UNFITTED,)
     if result.met:
-        return Tuned(result.rule, result.recall)
+        return Tuned(result.rule, result.recall, notes)
     worst = min(result.recall, key=result.recall.__getitem__)
     miss = f"the approximate search missed its target, with {result.recall[worst]:.3f} on {worst}"
     if allow_low_recall:
-        return Tuned(result.rule, result.recall, (f"Published although {miss}.",))
+        return Tuned(result.rule, result.recall, (*notes, f"Published although {miss}."))
     return _flat(f"{miss} (--allow-low-recall keeps it all the same)")
 
 

@@ -14,15 +14,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tonari._core.request import check
+from tonari._core.steps import run
+from tonari._wire.rpcs.lookups import GET_INFO
+from tonari._wire.rpcs.searches import MOST_SIMILAR
 from tonari.errors import SettingsError, TonariError
 from tonari_builder import cluster
 from tonari_builder.progress import Progress
 from tonari_builder.threads import core_count
 from tonari_jobs.bulk.output import open_output
-from tonari_jobs.bulk.tasks import Done, History, Job, open_backend, run_task
-from tonari_jobs.histories import HistoryTable, read_histories
+from tonari_jobs.bulk.tasks import BulkJob, Done, open_backend, run_task
+from tonari_jobs.histories import History, HistoryTable, read_histories
 
-Piece: TypeAlias = range | list[History]
+Portion: TypeAlias = range | list[History]
 
 # A task takes some tenths of a second, far more than it costs to send, and is a few megabytes.
 QUERIES_PER_TASK = 2_048
@@ -36,6 +39,8 @@ UNKNOWN_EXAMPLES = 3
 
 @dataclass
 class Summary:
+    """What a whole run wrote, and what it passed over."""
+
     version: str = ""
     answered: int = 0
     rows: int = 0
@@ -60,6 +65,7 @@ def bulk(
     *,
     histories: HistoryTable | None,
     sets: str | None,
+    engine: str,
     scheduler: str | None,
     progress: Progress,
     report: Callable[[str], None],
@@ -75,9 +81,9 @@ def bulk(
             report(reason)
 
     with open_output(output) as write, ExitStack() as stack:
-        job, total = _prepare(index_dir, sets, options)
+        job, total = _prepare(index_dir, sets, engine, options)
         summary.version = job.template.version
-        pieces: Iterator[Piece] = _ranges(total, job.template.topn)
+        pieces: Iterator[Portion] = _ranges(total, job.template.topn)
         if histories:
             progress("Reading the histories", 0, None)
             total, users = stack.enter_context(read_histories(histories, skip))
@@ -95,19 +101,21 @@ def bulk(
     return summary
 
 
-def _prepare(index_dir: Path, sets: str | None, options: Mapping[str, Any]) -> tuple[Job, int]:
+def _prepare(
+    index_dir: Path, sets: str | None, engine: str, options: Mapping[str, Any]
+) -> tuple[BulkJob, int]:
     """Also returns how many keys the index has."""
     # Workers may start in another folder.
     if sets and "://" not in sets:
         sets = os.path.join(Path.cwd(), sets)  # noqa: PTH118 (a Path would drop a closing slash)
-    backend = open_backend(str(index_dir), sets)
-    info = backend.info()
+    backend = open_backend(str(index_dir), sets, engine)
+    info = run(backend.answer(GET_INFO, None))
     keywords = {**options, "ignore_unknown": True, "version": info.version}
     trial = check(np.ones(info.dimensions), None, keywords.pop("topn"), keywords)
     # A mistake in the options then fails once, and not for every row.
-    backend.search(trial)
+    run(backend.answer(MOST_SIMILAR, trial))
     template = trial._replace(positive=[], topn=min(trial.topn, info.count))
-    return Job(str(index_dir.absolute()), sets, template), info.count
+    return BulkJob(str(index_dir.absolute()), sets, engine, template), info.count
 
 
 def _ranges(count: int, topn: int) -> Iterator[range]:
@@ -129,7 +137,7 @@ def _chunks(histories: Iterable[History], topn: int) -> Iterator[list[History]]:
 
 
 def _run(
-    job: Job, pieces: Iterator[Piece], scheduler: str | None, stack: ExitStack
+    job: BulkJob, pieces: Iterator[Portion], scheduler: str | None, stack: ExitStack
 ) -> Iterator[Done]:
     first = list(islice(pieces, 2))
     if len(first) < 2 and not scheduler:
@@ -141,7 +149,7 @@ def _run(
 
 
 def _in_order(
-    pool: Executor, job: Job, pieces: Iterable[Piece], room: int
+    pool: Executor, job: BulkJob, pieces: Iterable[Portion], room: int
 ) -> Generator[Done, None, None]:
     running: deque[Future[Done]] = deque()
     try:

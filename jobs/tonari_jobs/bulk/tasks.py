@@ -10,11 +10,15 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from tonari._core.calls import Backend, ListKeys
 from tonari._core.request import Request
+from tonari._core.steps import run
+from tonari._wire.rpc import Backend
+from tonari._wire.rpcs.lookups import GET_INFO, LIST_KEYS, RowRange
+from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR
 from tonari.errors import InvalidQueryError, TonariError, UnknownKeyError, quote, quote_some
 from tonari.result import Result
 from tonari_index import Index
+from tonari_jobs.histories import History
 
 SCHEMA = pa.schema(
     [("query", pa.string()), ("rank", pa.int32()), ("key", pa.string()), ("score", pa.float32())]
@@ -23,19 +27,19 @@ SCHEMA = pa.schema(
 QUERIES_PER_STEP = 64
 
 
-class Job(NamedTuple):
+class BulkJob(NamedTuple):
+    """What every task of one run has in common."""
+
     index_dir: str
     sets: str | None
+    engine: str
     template: Request
     """What every query asks, but for its inputs. It names the version."""
 
 
-class History(NamedTuple):
-    user: str
-    keys: Sequence[str]
-
-
 class Done(NamedTuple):
+    """What one task found."""
+
     rows: Any
     """A record batch of `SCHEMA`."""
     queries: int
@@ -45,23 +49,24 @@ class Done(NamedTuple):
     """The keys that answered queries did without, once for each query."""
 
 
-def open_backend(index_dir: str, sets: str | None) -> Backend:
-    return Index.open(index_dir, sets=sets)._backend
+def open_backend(index_dir: str, sets: str | None, engine: str) -> Backend:
+    return Index.open(index_dir, sets=sets, engine=engine)._backend
 
 
-def run_task(job: Job, piece: range | list[History]) -> Done:
+def run_task(job: BulkJob, piece: range | list[History]) -> Done:
     """`piece` is a range of the index's rows, or some histories."""
-    backend = _backend(job.index_dir, job.sets, job.template.version)
+    backend = _backend(job.index_dir, job.sets, job.engine, job.template.version)
     histories: Iterable[tuple[str, Sequence[str]]]
     if isinstance(piece, range):
-        listed = backend.list_keys(ListKeys(piece.start, len(piece), job.template.version))
+        listed = run(backend.answer(LIST_KEYS, RowRange(piece.start, len(piece))))
         histories = ((key, (key,)) for key in listed.keys)
     else:
         histories = iter(piece)
-    rows, rest = _Rows(), job.template[1:]
+    rows, rest = _OutputRows(), job.template[1:]
     while step := list(islice(histories, QUERIES_PER_STEP)):
         requests = [Request([(key, 1.0) for key in keys], *rest) for _, keys in step]
-        for (name, keys), answer in zip(step, backend.search_batch(requests), strict=True):
+        answers = run(backend.answer(BATCH_MOST_SIMILAR, requests))
+        for (name, keys), answer in zip(step, answers, strict=True):
             if isinstance(answer, Result):
                 rows.add(name, answer)
             else:
@@ -70,10 +75,10 @@ def run_task(job: Job, piece: range | list[History]) -> Done:
 
 
 @functools.lru_cache(1)
-def _backend(index_dir: str, sets: str | None, version: str) -> Backend:
+def _backend(index_dir: str, sets: str | None, engine: str, version: str) -> Backend:
     """Opened once in each worker, and again only for another job."""
-    backend = open_backend(index_dir, sets)
-    if backend.info().version != version:
+    backend = open_backend(index_dir, sets, engine)
+    if run(backend.answer(GET_INFO, None)).version != version:
         raise TonariError(f"{index_dir} changed version while the job was starting. Run it again.")
     # There is a worker for each core already.
     threadpool_limits(1)
@@ -89,7 +94,9 @@ def _failure(name: str, keys: Sequence[str], error: TonariError) -> str:
     raise error
 
 
-class _Rows:
+class _OutputRows:
+    """A task's pages, gathered column by column."""
+
     def __init__(self) -> None:
         self.failures: list[str] = []
         self.unknown: list[str] = []

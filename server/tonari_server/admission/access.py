@@ -1,9 +1,8 @@
 """Who may call: TLS, mutual TLS and bearer tokens."""
 
 import hashlib
-from typing import Any
-
-import grpc
+from collections.abc import Callable
+from typing import NamedTuple
 
 from tonari.errors import AuthenticationError, PermissionDeniedError, SettingsError
 from tonari.tls import Tls, check_token, read_pems
@@ -11,13 +10,21 @@ from tonari_server.observe.logs import log
 from tonari_server.settings import Access
 
 
-def credentials(access: Access) -> grpc.ServerCredentials | None:
+class Pems(NamedTuple):
+    """A server's TLS files, read and checked."""
+
+    key: bytes
+    cert: bytes
+    client_ca: bytes | None
+
+
+def read_tls(access: Access) -> Pems | None:
     ca, key, cert = read_pems(Tls(access.tls_client_ca, access.tls_cert, access.tls_key))
     if key is None or cert is None:
         if ca is not None:
             raise SettingsError("--tls-client-ca needs --tls-cert and --tls-key too.")
         return None
-    return grpc.ssl_server_credentials([(key, cert)], ca, require_client_auth=ca is not None)
+    return Pems(key, cert, ca)
 
 
 def check_exposure(access: Access, address: str) -> None:
@@ -35,17 +42,18 @@ def check_exposure(access: Access, address: str) -> None:
 
 
 class Tokens:
+    """The bearer tokens that a server accepts, and which of them may write."""
+
     def __init__(self, access: Access) -> None:
         # Looked up by digest, so that the time a look-up takes says nothing about a token.
         self._may_write = {_digest(check_token(token)): False for token in access.read_tokens}
         self._may_write |= {_digest(check_token(token)): True for token in access.write_tokens}
 
-    def check(self, context: Any, writes: bool = False) -> None:
+    def check(self, authorization: Callable[[], str], writes: bool = False) -> None:
+        """The header is fetched only if there are tokens, as that takes time."""
         if not self._may_write:
             return
-        header = next(
-            (v for name, v in context.invocation_metadata() if name == "authorization"), ""
-        )
+        header = authorization()
         scheme, _, token = header.partition(" ")
         may_write = self._may_write.get(_digest(token)) if scheme.lower() == "bearer" else None
         if may_write is None:

@@ -1,13 +1,13 @@
 """The deadline of the call that is being answered."""
 
 import math
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
 
-call_context: ContextVar[Any] = ContextVar("call_context")
-"""Set by the service, in each call's own task."""
+clock: ContextVar[Callable[[], float | None]] = ContextVar("clock")
+"""Gives the seconds left, or `None` with no deadline. Dispatch sets it in each call's own task."""
 
 
 def seconds_left() -> float:
-    left: float | None = call_context.get().time_remaining()
+    left = clock.get()()
     return math.inf if left is None else left

@@ -11,6 +11,7 @@ from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeAlias
 
+from tonari._core.cost import Cost
 from tonari.errors import OverloadedError
 from tonari_server.admission.deadlines import seconds_left
 from tonari_server.settings import Limits
@@ -19,6 +20,15 @@ Work: TypeAlias = Generator[str, None, bytes]
 """Yields the name of the lane for its next step, and returns the reply."""
 
 QUICK, SHORT, LONG, WRITES = "quick", "short", "long", "writes"
+
+# A larger request takes over a millisecond just to read.
+MOST_BYTES_ON_LOOP = 32 << 10
+# Once read, a larger one takes ten times the memory, so it must not wait for another turn.
+MOST_BYTES_IN_SHORT = 1 << 20
+# In values multiplied: about 0.5 ms of work, 5 ms, and 100 ms (less in a matrix product).
+MOST_QUICK, MOST_SHORT, MOST_IN_STEP = 5e6, 5e7, 1e9
+# With fewer, the time goes to the Python around each key and result, not to multiplying.
+FEWEST_DIMENSIONS = 64
 
 # If quick calls turn out to average more than this, they go to the short lane until that falls.
 MOST_SECONDS_ON_LOOP = 0.0007
@@ -29,10 +39,25 @@ QUEUED_MESSAGES = 4
 MOST_OF_DEADLINE = 0.5
 # This many calls may take turns however long each is. Past it, a wait is reckoned in whole calls.
 FEWEST_SHARING = 4
+# Calls that may wait outside the lanes: unread in a transport, or for a router's turn.
+MOST_PENDING = 4_096
 _WAIT_LIMITS = "(--max-wait, or half its timeout)"
 
 
+def lane_for(size: int, cost: Cost, dimensions: int) -> str:
+    """For a call that does not write, whose request has `size` bytes."""
+    values = cost.work * max(dimensions, FEWEST_DIMENSIONS)
+    if values > MOST_SHORT or size > MOST_BYTES_IN_SHORT:
+        return LONG
+    # The loop must never wait for the store of sets.
+    if values > MOST_QUICK or size > MOST_BYTES_ON_LOOP or cost.reads_sets:
+        return SHORT
+    return QUICK
+
+
 class _Lane:
+    """One thread, the calls that wait for it, and how long they have lately taken."""
+
     def __init__(self, name: str) -> None:
         self.thread = ThreadPoolExecutor(1, name)
         self.calls = self.bytes = 0
@@ -46,13 +71,15 @@ class _Lane:
 
 
 class Lanes:
+    """Runs each step of a call in the lane that it asks for, or sheds the call."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._lanes = {name: _Lane(name) for name in (SHORT, LONG, WRITES)}
         self._quick_seconds = 0.0
 
     async def run(self, work: Work, size: int) -> bytes:
-        """When a deadline passes gRPC cancels this, and a step that has not begun is dropped."""
+        """When a deadline passes this is cancelled, and a step that has not begun is dropped."""
         step, lane, steps = _advance(work), None, 0
         task: Future[str | bytes] | None = None
         try:

@@ -9,13 +9,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tonari._core.cost import IndexSize
 from tonari._core.request import Request
-from tonari.errors import SettingsError, TonariError, UnknownIndexError, quote, quote_some
+from tonari._core.steps import run
+from tonari._wire.rpcs.searches import MOST_SIMILAR
+from tonari.errors import (
+    SettingsError,
+    TonariError,
+    UnknownIndexError,
+    quote,
+    quote_some,
+    unknown_version,
+)
 from tonari_index.format.directory import VERSION_NAME, Directory
-from tonari_index.index import Opened, open_version
-from tonari_index.search.lookups import unknown_version
+from tonari_index.index import LocalBackend, open_version
 from tonari_index.sets import open_store
-from tonari_server.admission.limits import Gauge
+from tonari_server.admission.limits import Limiter
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
 from tonari_server.settings import Settings
@@ -28,17 +37,21 @@ WARMING_QUERIES = 8
 MOST_RETIRED = 8
 
 
-class Open(NamedTuple):
-    searcher: Opened
-    gauge: Gauge
+class OpenVersion(NamedTuple):
+    """One version, and the limits as they apply to its size."""
+
+    backend: LocalBackend
+    limiter: Limiter
 
 
-class Served:
+class ServedIndex:
+    """One directory: its current version, and those replaced that are still open."""
+
     def __init__(self, path: str, settings: Settings, metrics: Metrics, restarted: bool) -> None:
         self._directory, self._settings, self._metrics = Directory(path), settings, metrics
         self.name = self._directory.name
         self._sets = open_store(self._directory, settings.sets)
-        self._retired: dict[str, tuple[Open, float]] = {}
+        self._retired: dict[str, tuple[OpenVersion, float]] = {}
         self._failure, self._retry_at, self._retry_in = "", 0.0, FIRST_RETRY
         self._failed_version = ""
         self.shards = 0
@@ -46,9 +59,9 @@ class Served:
         self.current = self._first(restarted)
         self._announce()
 
-    def if_open(self, version: str) -> Open | None:
+    def if_open(self, version: str) -> OpenVersion | None:
         current = self.current
-        if not version or version == current.searcher.version:
+        if not version or version == current.backend.version:
             return current
         retired = self._retired
         opened = retired.get(version, (None,))[0]
@@ -57,7 +70,7 @@ class Served:
             retired[version] = opened, time.monotonic() + self._settings.grace
         return opened
 
-    def catch_up_with(self, version: str) -> Open:
+    def catch_up_with(self, version: str) -> OpenVersion:
         """Another worker may have answered from a version that this one has not opened."""
         self.refresh()
         with self._lock, suppress(TonariError, OSError):
@@ -71,7 +84,7 @@ class Served:
                 return late
         if opened := self.if_open(version):
             return opened
-        raise unknown_version(version, self.name, self.current.searcher.version)
+        raise unknown_version(version, self.name, self.current.backend.version)
 
     def refresh(self) -> None:
         with self._lock:
@@ -79,14 +92,14 @@ class Served:
             self._retired = {name: it for name, it in self._retired.items() if it[1] > now}
             try:
                 version = self._directory.history()[0]
-                if version == self.current.searcher.version:
+                if version == self.current.backend.version:
                     self._failure = ""
                 elif version != self._failed_version or now >= self._retry_at:
                     self._switch(self.if_open(version) or self._directory.with_current(self._open))
             except Exception as error:
                 self._failed(version, error)
 
-    def _first(self, restarted: bool) -> Open:
+    def _first(self, restarted: bool) -> OpenVersion:
         try:
             return self._directory.with_current(self._open)
         except TonariError as error:
@@ -98,16 +111,17 @@ class Served:
                     continue
             raise error
 
-    def _open(self, version: str) -> Open:
-        searcher = open_version(self._directory, version, self._sets, self._settings.shard)
-        manifest, flat = searcher.manifest, not searcher.manifest.recall
-        if self._settings.shard is not None:
+    def _open(self, version: str) -> OpenVersion:
+        shard, engine = self._settings.shard, self._settings.engine
+        backend = open_version(self._directory, version, self._sets, shard, engine)
+        manifest, flat = backend.manifest, not backend.manifest.recall
+        if shard is not None:
             self._check_shard_count(len(manifest.shards))
         # The check has read every file; a few searches do the same for the code and its caches.
         for vector in np.eye(1 if flat else WARMING_QUERIES, manifest.dimensions, dtype=np.float32):
-            searcher.search(Request([(vector + 1, 1.0)], [], 10))
-        gauge = Gauge(self._settings.limits, manifest.count, manifest.dimensions, flat)
-        return Open(searcher, gauge)
+            run(backend.answer(MOST_SIMILAR, Request([(vector + 1, 1.0)], [], 10)))
+        size = IndexSize(manifest.count, manifest.dimensions, flat)
+        return OpenVersion(backend, Limiter(self._settings.limits, size))
 
     def _check_shard_count(self, count: int) -> None:
         self.shards = self.shards or count
@@ -117,35 +131,37 @@ class Served:
                 f"and a new router, and then stop these."
             )
 
-    def _switch(self, new: Open) -> None:
-        old = self.current.searcher.version
+    def _switch(self, new: OpenVersion) -> None:
+        old = self.current.backend.version
         self._retire(self.current, self._settings.grace)
         self.current, self._failure, self._failed_version = new, "", ""
         self._announce()
         self._metrics.swapped(self.name)
-        log.info("Switched %s from version %s to %s.", self.name, old, new.searcher.version)
+        log.info("Switched %s from version %s to %s.", self.name, old, new.backend.version)
 
-    def _retire(self, opened: Open, seconds: float) -> None:
-        retired = self._retired | {opened.searcher.version: (opened, time.monotonic() + seconds)}
+    def _retire(self, opened: OpenVersion, seconds: float) -> None:
+        retired = self._retired | {opened.backend.version: (opened, time.monotonic() + seconds)}
         self._retired = dict(sorted(retired.items(), key=lambda it: it[1][1])[-MOST_RETIRED:])
 
     def _announce(self) -> None:
-        searcher = self.current.searcher
-        self._metrics.serving(self.name, searcher.version, searcher.manifest.created)
+        backend = self.current.backend
+        self._metrics.serving(self.name, backend.version, backend.manifest.created)
 
     def _failed(self, version: str, error: Exception) -> None:
         if str(error) != self._failure:
             self._failure, self._retry_in = str(error), FIRST_RETRY
             self._metrics.swap_failed(self.name)
-            log.error("%s stays at %s. %s", self.name, self.current.searcher.version, error)
+            log.error("%s stays at %s. %s", self.name, self.current.backend.version, error)
         self._failed_version, self._retry_at = version, time.monotonic() + self._retry_in
         self._retry_in = min(2 * self._retry_in, LAST_RETRY)
 
 
 class Catalog:
+    """The served indexes, by the names that callers give."""
+
     def __init__(self, settings: Settings, metrics: Metrics, restarted: bool = False) -> None:
         _check_names(settings.indexes)
-        served = [Served(path, settings, metrics, restarted) for path in settings.indexes]
+        served = [ServedIndex(path, settings, metrics, restarted) for path in settings.indexes]
         self.served = {it.name: it for it in served}
         self._shard = settings.shard
         self._by_name = self.served | ({"": served[0]} if len(served) == 1 else {})
@@ -155,7 +171,7 @@ class Catalog:
             named = self._by_name.items()
             self._by_name = {shard_name(name, self._shard, it.shards): it for name, it in named}
 
-    def find(self, name: str) -> Served:
+    def find(self, name: str) -> ServedIndex:
         if served := self._by_name.get(name):
             return served
         if self._shard is not None:

@@ -2,12 +2,16 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
+from typing import Any
 
-from tonari._core.calls import Answer
 from tonari._core.request import Request
+from tonari._core.steps import run
+from tonari._wire.rpc import Answer, Rpc
+from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR
 from tonari.errors import TonariError
 from tonari.result import Result
-from tonari_index.index import Opened
+from tonari_index.index import LocalBackend
+from tonari_server.admission.lanes import MOST_BYTES_IN_SHORT, QUICK
 
 # About four scans' time for the first caller. More would add little speed.
 MOST_TOGETHER = 16
@@ -15,7 +19,9 @@ MOST_TOGETHER = 16
 
 @dataclass(eq=False)
 class _Waiting:
-    searcher: Opened
+    """A query in a lane's queue, which one ahead of it may answer."""
+
+    backend: LocalBackend
     request: Request
     lane: str
     answer: Answer | None = None
@@ -28,13 +34,17 @@ class SharedScans:
         self._waiting: list[_Waiting] = []
 
     @staticmethod
-    def takes(searcher: Opened, request: Request) -> bool:
-        """Scans of one pass each, so that none holds the others up for long."""
-        scans = request.exact or not searcher.manifest.recall
-        return scans and request.strategy == "mean" and not (request.group_by or request.diversity)
+    def takes(rpc: Rpc[Any, Any], backend: LocalBackend, call: Any, lane: str, size: int) -> bool:
+        """Single queries that have to wait, and are one pass each, so that none holds others up."""
+        if lane == QUICK or rpc is not MOST_SIMILAR or size > MOST_BYTES_IN_SHORT:
+            return False
+        scans = call.exact or not backend.manifest.recall
+        return scans and call.strategy == "mean" and not (call.group_by or call.diversity)
 
-    def search(self, searcher: Opened, request: Request, lane: str) -> Generator[str, None, Result]:
-        self._waiting.append(own := _Waiting(searcher, request, lane))
+    def search(
+        self, backend: LocalBackend, request: Request, lane: str
+    ) -> Generator[str, None, Result]:
+        self._waiting.append(own := _Waiting(backend, request, lane))
         try:
             yield lane
             if own.answer is None:
@@ -50,9 +60,9 @@ class SharedScans:
         others = [
             it
             for it in self._waiting.copy()
-            if it.searcher is own.searcher and it.lane == own.lane and it.answer is None
+            if it.backend is own.backend and it.lane == own.lane and it.answer is None
         ]
         group = [own, *(it for it in others[:MOST_TOGETHER] if it is not own)]
-        answers = own.searcher.search_batch([it.request for it in group])
+        answers = run(own.backend.answer(BATCH_MOST_SIMILAR, [it.request for it in group]))
         for waiting, answer in zip(group, answers, strict=True):
             waiting.answer = answer

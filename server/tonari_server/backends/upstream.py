@@ -4,11 +4,11 @@ import asyncio
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
-from tonari._core import calls
-from tonari._core.steps import Awaiting, Steps, operation
+from tonari._core.steps import Steps, run_async
 from tonari._wire.remote import DEFAULT_TIMEOUT, AwaitingRemote
+from tonari._wire.rpc import C, R, Rpc
+from tonari._wire.rpcs.lookups import GET_INFO, GET_VECTORS, LookUp
 from tonari.errors import (
     AuthenticationError,
     InvalidQueryError,
@@ -19,6 +19,7 @@ from tonari.errors import (
 )
 from tonari.result import IndexInfo
 from tonari.tls import Tls
+from tonari_index.shards.lookups import engine_of
 from tonari_index.shards.search import Shards, is_outage
 from tonari_server.admission.deadlines import seconds_left
 from tonari_server.backends.catalog import MOST_RETIRED, WATCH_EVERY, shard_name
@@ -34,32 +35,34 @@ LOOKS_PER_SECOND = 20
 SHARE_OF_DEADLINE, SHARE_IN_A_HURRY = 0.9, 0.4
 
 
-class RemoteShards(Shards, Awaiting):
+class RemoteShards(Shards):
+    """One version, on shard servers. Its steps are for `steps.run_async`."""
+
     def __init__(self, remotes: list[AwaitingRemote], about: IndexInfo) -> None:
         super().__init__(about)
         self._remotes = remotes
 
-    async def _ask(
-        self, method: str, by_shard: Mapping[int, Any], hurry: bool = False
-    ) -> dict[int, Any]:
+    def _ask(
+        self, rpc: Rpc[C, R], by_shard: Mapping[int, C], hurry: bool = False
+    ) -> Steps[dict[int, R | TonariError]]:
         left = seconds_left()
         left = DEFAULT_TIMEOUT if math.isinf(left) else max(left, 1e-3)
-        share = SHARE_IN_A_HURRY if hurry else SHARE_OF_DEADLINE
-        return await _fan_out(self._remotes, method, by_shard, left * share)
+        timeout = left * (SHARE_IN_A_HURRY if hurry else SHARE_OF_DEADLINE)
+        replies: dict[int, R | TonariError] = yield _fan_out(self._remotes, rpc, by_shard, timeout)
+        return replies
 
-    @operation
-    def dimensions(self) -> Steps[int]:
+    async def dimensions(self) -> int:
         """As a shard has them. GetInfo would describe only its current version."""
-        found = yield from self._from_any("look_up", calls.LookUp([], version=self.version))
+        found = await run_async(self._from_any(GET_VECTORS, LookUp([], version=self.version)))
         return int(found.unit.shape[1])
 
 
 async def _fan_out(
-    remotes: list[AwaitingRemote], method: str, by_shard: Mapping[int, Any], timeout: float
-) -> dict[int, Any]:
-    async def ask(shard: int) -> Any:
+    remotes: list[AwaitingRemote], rpc: Rpc[C, R], by_shard: Mapping[int, C], timeout: float
+) -> dict[int, R | TonariError]:
+    async def ask(shard: int) -> R | TonariError:
         try:
-            return await getattr(remotes[shard], method)(by_shard[shard], timeout)
+            return await run_async(remotes[shard].answer(rpc, by_shard[shard], timeout))
         except TonariError as error:
             return _naming(shard, remotes[shard], error)
 
@@ -86,6 +89,8 @@ def _naming(shard: int, remote: AwaitingRemote, error: TonariError) -> TonariErr
 
 
 class Upstream:
+    """The connections to the shard servers, and the version that they all have."""
+
     def __init__(self, route: Route, metrics: Metrics) -> None:
         files, count = Tls(route.ca, route.cert, route.cert_key), len(route.shards)
         tls = route.tls if files == Tls() else files
@@ -116,11 +121,15 @@ class Upstream:
     async def refresh(self) -> RemoteShards:
         """Moves to a version once every shard that is up serves it."""
         before, answers = self.current, await self._infos()
-        self._note_outages({n: it for n, it in answers.items() if isinstance(it, TonariError)})
-        infos = {it.version: it for it in answers.values() if isinstance(it, IndexInfo)}
-        if not infos:
-            raise answers[0]
-        served = {version: self._open(info) for version, info in infos.items()}
+        errors = {n: it for n, it in answers.items() if isinstance(it, TonariError)}
+        self._note_outages(errors)
+        if not (infos := [it for it in answers.values() if isinstance(it, IndexInfo)]):
+            raise errors[0]
+        served = {info.version: self._open(info) for info in infos}
+        # A shard server may come back with another engine, and the same version.
+        engine = engine_of(info.engine for info in infos)
+        for shards in served.values():
+            shards.about = replace(shards.about, engine=engine)
         earlier = [it for it in self._seen.items() if it[0] not in served]
         self._seen = dict(earlier[-MOST_RETIRED:]) | served
         # If another refresh switched meanwhile, these answers may be older than its own.
@@ -138,9 +147,9 @@ class Upstream:
         guess = replace((self.current or await self.refresh()).about, version=version, aliases=1)
         return self._open(replace(guess, dimensions=await self._open(guess).dimensions()))
 
-    async def _infos(self) -> dict[int, Any]:
+    async def _infos(self) -> dict[int, IndexInfo | TonariError]:
         everyone = dict.fromkeys(range(len(self._remotes)))
-        return await _fan_out(self._remotes, "info", everyone, INFO_SECONDS)
+        return await _fan_out(self._remotes, GET_INFO, everyone, INFO_SECONDS)
 
     def _open(self, info: IndexInfo) -> RemoteShards:
         return self._seen.get(info.version) or RemoteShards(self._remotes, info)

@@ -9,6 +9,8 @@ log = logging.getLogger("tonari")
 
 
 class _Formatter(logging.Formatter):
+    """Writes each record as one line."""
+
     def __init__(self, as_json: bool) -> None:
         super().__init__()
         self._as_json = as_json

@@ -1,9 +1,11 @@
 """What a worker reports. This one reports nothing; prometheus.py holds the one that does."""
 
-from tonari._core.calls import Answer
+from tonari._wire.rpc import Answer
 
 
 class Metrics:
+    """The events that a worker counts, each of which this one ignores."""
+
     enabled = False
 
     def called(self, rpc: str, code: str, reason: str, seconds: float) -> None: ...
@@ -17,12 +19,3 @@ class Metrics:
     def swap_failed(self, index: str) -> None: ...
 
     def audited(self, index: str, total: float, samples: int) -> None: ...
-
-
-def open_metrics(enabled: bool) -> Metrics:
-    if not enabled:
-        return Metrics()
-    # prometheus_client decides where to keep its values when it is imported, so not before now.
-    from tonari_server.observe.prometheus import PrometheusMetrics
-
-    return PrometheusMetrics()

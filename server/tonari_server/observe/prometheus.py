@@ -10,10 +10,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, star
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
 
-from tonari._core.calls import Answer
+from tonari._wire.rpc import Answer
 from tonari.errors import TonariError
 from tonari_server.observe.metrics import Metrics
-from tonari_server.process.ports import Address, cannot_listen
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30)
 
@@ -28,6 +27,8 @@ def _labelled(kind: Any, name: str, description: str, *labels: str, **options: A
 
 
 class PrometheusMetrics(Metrics):
+    """One worker's counts, in the files that the endpoint reads."""
+
     enabled = True
 
     def __init__(self) -> None:
@@ -84,6 +85,8 @@ class PrometheusMetrics(Metrics):
 
 
 class _AllWorkers:
+    """Collects every worker's files, and works out the figures that span them."""
+
     def __init__(self, folder: str) -> None:
         self._files: Any = MultiProcessCollector(None, folder)  # type: ignore[no-untyped-call]
 
@@ -108,14 +111,12 @@ def _gauge(name: str, description: str, values: dict[str, float]) -> Metric:
     return family
 
 
-def start_endpoint(address: Address, folder: str) -> Address:
+def start_endpoint(host: str, port: int, folder: str) -> int:
+    """Returns the port, which is chosen now if it is 0."""
     registry = CollectorRegistry()
     registry.register(_AllWorkers(folder))
-    try:
-        server, _ = start_http_server(address.port, address.host, registry)
-    except OSError as error:
-        raise cannot_listen(address, error, "--metrics") from None
-    return Address(address.host, server.server_port)
+    server, _ = start_http_server(port, host, registry)
+    return server.server_port
 
 
 def forget_worker(pid: int) -> None:

@@ -7,9 +7,11 @@ import time
 from collections import deque
 
 from tonari._core.request import Request
+from tonari._core.steps import run
+from tonari._wire.rpcs.searches import MOST_SIMILAR
 from tonari.errors import TonariError
 from tonari.result import Result
-from tonari_index.index import Opened
+from tonari_index.index import LocalBackend
 from tonari_index.recall.workloads import TIE
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
@@ -24,23 +26,25 @@ MOST_SKIPPED = 128
 WAKING_SECONDS = 0.0002
 
 
-class Audit:
+class RecallGauge:
+    """Samples answered queries on a thread of its own, within a share of the CPU."""
+
     def __init__(self, cpu_share: float, metrics: Metrics) -> None:
         self._share, self._metrics = cpu_share, metrics
-        self._waiting: queue.SimpleQueue[tuple[Opened, Request, Result]] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[tuple[LocalBackend, Request, Result]] = queue.SimpleQueue()
         self._samples: dict[str, tuple[str, deque[float]]] = {}
         # Counts down to the next sample, and on below zero while that one is in hand.
         self._countdown = 0
         if metrics.enabled and cpu_share > 0:
             self._countdown = 1
-            threading.Thread(target=self._run, name="audit", daemon=True).start()
+            threading.Thread(target=self._run, name="recall", daemon=True).start()
 
-    def offer(self, searcher: Opened, request: Request, result: Result) -> None:
+    def offer(self, backend: LocalBackend, request: Request, result: Result) -> None:
         # A varied page is not the best by score, so scores cannot judge it.
         if not request.exact and not request.diversity:
             self._countdown = left = self._countdown - 1
             if left == 0:
-                self._waiting.put((searcher, request, result))
+                self._waiting.put((backend, request, result))
 
     def _run(self) -> None:
         while True:
@@ -48,10 +52,10 @@ class Audit:
             time.sleep(self._timed(*self._waiting.get()) * (1 / self._share - 1))
             self._countdown = 1 + random.randint(0, min(abs(self._countdown), MOST_SKIPPED))
 
-    def _timed(self, searcher: Opened, request: Request, result: Result) -> float:
+    def _timed(self, backend: LocalBackend, request: Request, result: Result) -> float:
         start = time.thread_time()
         try:
-            self._sample(searcher, request, result)
+            self._sample(backend, request, result)
         except TonariError:
             # A set that it named has since been deleted.
             pass
@@ -59,15 +63,16 @@ class Audit:
             log.exception("The live recall gauge failed on a query.")
         return time.thread_time() - start + WAKING_SECONDS
 
-    def _sample(self, searcher: Opened, request: Request, result: Result) -> None:
-        truth = result if result.exact else searcher.search(request._replace(exact=True))
+    def _sample(self, backend: LocalBackend, request: Request, result: Result) -> None:
+        exactly = request._replace(exact=True)
+        truth = result if result.exact else run(backend.answer(MOST_SIMILAR, exactly))
         if not truth:
             return
-        version, samples = self._samples.get(searcher.name, ("", deque()))
-        if version != searcher.version:
+        version, samples = self._samples.get(backend.name, ("", deque()))
+        if version != backend.version:
             # The last model's good record must not hide a worse one.
             samples = deque(maxlen=WINDOW)
-            self._samples[searcher.name] = searcher.version, samples
+            self._samples[backend.name] = backend.version, samples
         hits = sum(score >= truth[-1][1] - TIE for _, score in result)
         samples.append(min(hits / len(truth), 1))
-        self._metrics.audited(searcher.name, sum(samples), len(samples))
+        self._metrics.audited(backend.name, sum(samples), len(samples))

@@ -11,6 +11,8 @@ from tonari.errors import SettingsError, quote
 
 
 class Address(NamedTuple):
+    """An IP address and a port."""
+
     host: str
     port: int
 
@@ -36,8 +38,8 @@ def parse(text: str, option: str) -> Address:
     return Address(str(min(found, key=lambda it: it[0])[4][0]), int(port))
 
 
-def cannot_listen(address: Address | str, error: OSError | None, option: str) -> SettingsError:
-    if error is None or error.errno == errno.EADDRINUSE:
+def cannot_listen(address: Address | str, error: OSError, option: str) -> SettingsError:
+    if error.errno == errno.EADDRINUSE:
         return SettingsError(
             f"{address} is already in use. Stop what listens there, or choose another {option}."
         )

@@ -19,7 +19,7 @@ from tonari_server.settings import Settings
 def serve(settings: Settings) -> None:
     """Returns after SIGTERM or SIGINT. It must run on the main thread."""
     start_logging(settings.log_json)
-    access.credentials(settings.access)
+    access.read_tls(settings.access)
     access.Tokens(settings.access)
     address = ports.parse(settings.listen, "--listen")
     if not address.is_loopback:
@@ -52,5 +52,9 @@ def _start_metrics(settings: Settings, stack: ExitStack) -> Callable[[int], None
     os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
     from tonari_server.observe import prometheus
 
-    log.info("Metrics at http://%s/metrics", prometheus.start_endpoint(address, folder))
+    try:
+        address = address._replace(port=prometheus.start_endpoint(*address, folder))
+    except OSError as error:
+        raise ports.cannot_listen(address, error, "--metrics") from None
+    log.info("Metrics at http://%s/metrics", address)
     return prometheus.forget_worker

@@ -22,6 +22,8 @@ ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class _Worker:
+    """A worker's process, and the pipes to it."""
+
     def __init__(self, settings: Settings, number: int, *flags: str) -> None:
         # A new program, not a fork: OpenMP and gRPC can both hang after one. In a session of its
         # own, so that Ctrl-C reaches it once, through us.

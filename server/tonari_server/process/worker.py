@@ -12,16 +12,20 @@ from collections.abc import Callable
 import uvloop
 from threadpoolctl import threadpool_limits
 
+from tonari._wire.rpc import Responder
 from tonari.errors import TonariError
 from tonari_server.backends.catalog import Catalog
-from tonari_server.backends.local import Answers
+from tonari_server.backends.local import LocalAnswerer
 from tonari_server.backends.router import Router
+from tonari_server.dispatch import Answerer, Dispatch
+from tonari_server.observe.health import Health
 from tonari_server.observe.logs import start_logging
-from tonari_server.observe.metrics import open_metrics
-from tonari_server.observe.recall_gauge import Audit
+from tonari_server.observe.metrics import Metrics
+from tonari_server.observe.recall_gauge import RecallGauge
+from tonari_server.process.ports import cannot_listen
 from tonari_server.process.supervisor import READY
 from tonari_server.settings import Settings
-from tonari_server.transport.grpc_server import Answerer, Service
+from tonari_server.transport.grpc_server import GrpcServer
 
 # A worker whose parent is gone frees the port soon, for the server that will replace them.
 ORPHAN_SECONDS = 2.0
@@ -36,13 +40,15 @@ def work(
     restarted: bool = False,
 ) -> None:
     """Serves until SIGTERM or SIGINT."""
-    metrics = open_metrics(settings.metrics is not None)
+    metrics = _open_metrics(settings)
     catalog, stopped = Catalog(settings, metrics, restarted), threading.Event()
-    answers: Answerer
+    responder = Responder(worker, settings.workers)
+    answerer: Answerer
     if settings.route:
-        answers = Router(settings, settings.route, metrics, worker)
+        answerer = Router(settings.limits, settings.route, metrics, responder)
     else:
-        answers = Answers(settings, catalog, metrics, Audit(settings.recall_cpu, metrics), worker)
+        gauge = RecallGauge(settings.recall_cpu, metrics)
+        answerer = LocalAnswerer(settings.limits, catalog, metrics, gauge, responder)
     # A worker is one core. BLAS's own threads would only spin against the other workers.
     threadpool_limits(1)
     sys.setswitchinterval(SWITCH_INTERVAL)
@@ -55,19 +61,33 @@ def work(
         signalled = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-        if isinstance(answers, Router):
-            await answers.start()
-        service = Service(settings, answers, metrics)
-        await service.start()
+        if isinstance(answerer, Router):
+            await answerer.start()
+        health = Health()
+        server = GrpcServer(settings, Dispatch(settings, answerer, metrics), health)
+        try:
+            await server.start()
+        except OSError as error:
+            raise cannot_listen(settings.listen, error, "--listen") from None
         ready()
         await signalled.wait()
-        await service.stop(settings.grace)
+        health.stop()
+        await server.stop(settings.grace)
 
     try:
         uvloop.run(main())
     finally:
         stopped.set()
         watcher.join()
+
+
+def _open_metrics(settings: Settings) -> Metrics:
+    if settings.metrics is None:
+        return Metrics()
+    # prometheus_client decides where to keep its values when it is imported, so not before now.
+    from tonari_server.observe.prometheus import PrometheusMetrics
+
+    return PrometheusMetrics()
 
 
 def _end_with_parent() -> None:

@@ -1,63 +1,70 @@
-"""The gRPC server: tokens, statuses, health, reflection and a graceful stop."""
+"""The gRPC transport: calls to dispatch, errors to statuses, reflection and a graceful stop."""
 
 import asyncio
+import errno
 import math
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import grpc
 from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
-from tonari._wire.rpcs import RPCS, SERVICE, Rpc
+from tonari._wire.rpc import RPCS, SERVICE, Rpc
 from tonari._wire.status import to_status
-from tonari.errors import TonariError
-from tonari_server.admission.access import Tokens, credentials
-from tonari_server.admission.deadlines import call_context, seconds_left
-from tonari_server.admission.uploads import Uploads
-from tonari_server.observe.logs import log
-from tonari_server.observe.metrics import Metrics
-from tonari_server.process.ports import cannot_listen
+from tonari.errors import InvalidQueryError, TonariError
+from tonari_server.admission.access import Tokens, read_tls
+from tonari_server.admission.lanes import MOST_PENDING
+from tonari_server.dispatch import Dispatch
+from tonari_server.observe.health import Health
 from tonari_server.settings import Settings
-from tonari_server.transport.grpc_health import HEALTH_SERVICE, Health
+from tonari_server.transport.grpc_health import HEALTH_SERVICE, HealthService
 
-Answerer: TypeAlias = Callable[[Rpc, bytes], Awaitable[bytes]]
-
-# gRPC holds each RPC's calls until the loop takes them, and past this many cancels new ones itself.
-# Only that is cheap enough for a flood: refusing a quick call here costs half as much as answering.
-MOST_PENDING = 4_096
-# gRPC cancels those pending calls when it stops. So clients are first told to go elsewhere, and
-# the stop waits until no call has come for one of these pauses.
-QUIET_SECONDS, MOST_PAUSES = 0.1, 10
 # Time for the last replies to leave, after which only streams such as reflection's remain.
 FLUSH_SECONDS = 1.0
-# A client's timer runs a little ahead of the server's, so its cancellation comes first.
-DEADLINE_LEAD = 0.02
+
+
+class _GrpcArrival:
+    """An `Arrival` over gRPC's context."""
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+        self.seconds_left: Callable[[], float | None] = context.time_remaining
+
+    def authorization(self) -> str:
+        headers = self._context.invocation_metadata()
+        return next((value for name, value in headers if name == "authorization"), "")
+
+    async def read(self) -> bytes:
+        if isinstance(data := await self._context.read(), bytes):
+            return data
+        raise InvalidQueryError("The call ended before its request had arrived.")
 
 
 class _Reflection(reflection.aio.ReflectionServicer):  # type: ignore[misc]
+    """gRPC's reflection service, behind the token check."""
+
     def __init__(self, tokens: Tokens) -> None:
         super().__init__([SERVICE, HEALTH_SERVICE, reflection.SERVICE_NAME])
         self._tokens = tokens
 
     async def ServerReflectionInfo(self, requests: Any, context: Any) -> AsyncIterator[Any]:  # noqa: N802
         try:
-            self._tokens.check(context)
+            self._tokens.check(_GrpcArrival(context).authorization)
         except TonariError as error:
             await context.abort(*to_status(error))
         async for reply in super().ServerReflectionInfo(requests, context):
             yield reply
 
 
-class Service:
-    def __init__(self, settings: Settings, answer: Answerer, metrics: Metrics) -> None:
-        self._settings, self._answer, self._metrics = settings, answer, metrics
-        self._tokens, self._uploads = Tokens(settings.access), Uploads(settings.limits.max_uploads)
-        self._in_flight = self._begun = 0
-        self._health = Health()
+class GrpcServer:
+    """Serves every declared RPC, with the standard health and reflection services."""
+
+    def __init__(self, settings: Settings, dispatch: Dispatch, health: Health) -> None:
+        self._settings, self._dispatch, self._health = settings, dispatch, HealthService(health)
         self._server: Any = grpc.aio.server(options=_options(settings))
 
     async def start(self) -> None:
+        """Raises `OSError` if the port is taken."""
         server, address = self._server, self._settings.listen
         # The handlers take bytes: gRPC would report a message that it cannot parse as INTERNAL.
         # On the wire a unary call is a stream of one, and only a stream can be refused unread.
@@ -70,57 +77,39 @@ class Service:
             # A registered method has a queue of its own, so health checks wait behind no query.
             server.add_registered_method_handlers(name, methods)
         reflection_pb2_grpc.add_ServerReflectionServicer_to_server(
-            _Reflection(self._tokens), server
+            _Reflection(self._dispatch.tokens), server
         )
         try:
-            if secure := credentials(self._settings.access):
+            if pems := read_tls(self._settings.access):
+                pair, ca = (pems.key, pems.cert), pems.client_ca
+                secure = grpc.ssl_server_credentials([pair], ca, require_client_auth=ca is not None)
                 server.add_secure_port(address, secure)
             else:
                 server.add_insecure_port(address)
         except RuntimeError:
-            raise cannot_listen(address, None, "--listen") from None
+            raise OSError(errno.EADDRINUSE, "gRPC cannot bind it") from None
         await server.start()
 
     async def stop(self, grace: float) -> None:
         """Takes no new calls, and gives those in flight `grace` seconds."""
-        self._health.stop()
-        for _ in range(MOST_PAUSES):
-            begun = self._begun
-            await asyncio.sleep(QUIET_SECONDS)
-            if self._begun == begun:
-                break
+        # gRPC cancels the calls that it still holds, so clients get time to go elsewhere first.
+        await self._dispatch.quiet()
         stopped = asyncio.ensure_future(self._server.stop(grace))
-        while self._in_flight and not stopped.done():
+        while self._dispatch.in_flight and not stopped.done():
             await asyncio.wait([stopped], timeout=0.05)
         await self._server.stop(FLUSH_SECONDS)
         await stopped
 
-    def _handler(self, rpc: Rpc) -> Callable[[Any, Any], Awaitable[bytes]]:
+    def _handler(self, rpc: Rpc[Any, Any]) -> Callable[[Any, Any], Awaitable[bytes]]:
         async def handle(_: Any, context: Any) -> bytes:
-            start, code, reason = time.perf_counter(), "OK", ""
-            self._in_flight += 1
-            self._begun += 1
-            call_context.set(context)
-            try:
-                self._tokens.check(context, rpc.writes)
-                return await self._answer(rpc, await self._uploads.read(context))
-            except asyncio.CancelledError:
-                late = seconds_left() < DEADLINE_LEAD
-                code = reason = "DEADLINE_EXCEEDED" if late else "CANCELLED"
-                raise
-            except Exception as error:
-                status = _status(rpc, error)
-                code, reason = (
-                    status[0].name,
-                    error.reason if isinstance(error, TonariError) else "INTERNAL",
-                )
-            finally:
-                self._in_flight -= 1
-                self._metrics.called(rpc.name, code, reason, time.perf_counter() - start)
+            reply = await self._dispatch.answer(rpc, _GrpcArrival(context))
+            if isinstance(reply, bytes):
+                return reply
             # Not abort(): its exception would keep the request's frames alive until a collection.
-            context.set_code(status[0])
-            context.set_details(status[1])
-            context.set_trailing_metadata(status[2])
+            code, details, trailers = to_status(reply)
+            context.set_code(code)
+            context.set_details(details)
+            context.set_trailing_metadata(trailers)
             return b""
 
         return handle
@@ -131,6 +120,8 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
     return [
         ("grpc.so_reuseport", int(settings.workers > 1)),
         ("grpc.max_receive_message_length", limits.max_message_mb << 20),
+        # gRPC holds each RPC's calls until the loop takes them, and past this many cancels new
+        # ones. Only that is cheap enough for a flood: refusing one here costs half an answer.
         ("grpc.server.max_pending_requests", MOST_PENDING),
         ("grpc.server.max_pending_requests_hard_limit", MOST_PENDING),
         ("grpc.server_max_unrequested_time_in_server", max(math.ceil(limits.max_wait), 1)),
@@ -139,10 +130,3 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         # Clients ping during a long call. By default a server hangs up on more than one in 5 min.
         ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
     ]
-
-
-def _status(rpc: Rpc, error: Exception) -> tuple[grpc.StatusCode, str, Any]:
-    if not isinstance(error, TonariError):
-        log.error("%s failed.", rpc.name, exc_info=error)
-        error = TonariError("The server failed on this call. Its log has the details.")
-    return to_status(error)

@@ -6,7 +6,7 @@ import pytest
 
 from tonari_builder.errors import SourceError
 from tonari_builder.ingest import Ingested, ingest
-from tonari_builder.sources import ReadOptions
+from tonari_builder.sources.reader import ReadOptions
 
 
 @dataclass

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tonari_builder.ingest import ingest
-from tonari_builder.sources import ReadOptions
+from tonari_builder.sources.reader import ReadOptions
 
 KEYS = ["a", "b", "c"]
 VECTORS = np.array([[1, 2], [-3, 0.5], [0.25, 8]], np.float32)

@@ -16,7 +16,7 @@ from pathlib import Path
 import tonari_builder.sources.tables.vector_tables
 from tonari_builder.errors import SourceError
 from tonari_builder.ingest import ingest
-from tonari_builder.sources import ReadOptions
+from tonari_builder.sources.reader import ReadOptions
 from tonari_builder.sources.key_files import read_keys
 
 used = int(Path("/proc/self/statm").read_text().split()[5]) * resource.getpagesize()

@@ -15,8 +15,9 @@ from harness.programs import Server, wait_for
 from tests.index.sets.shop import ANY, members
 from tests.samples import clustered, names
 from tonari import Client, UnavailableError
-from tonari._core.calls import SetChange
+from tonari._core.steps import run
 from tonari._wire.remote import BlockingRemote
+from tonari._wire.rpcs.sets import UPDATE_SET, SetChange
 from tonari_builder import build
 from tonari_index import Index
 
@@ -41,14 +42,15 @@ class Writer:
                 keys = self._rng.sample(KEYS, self._rng.randrange(2, 2_000))
                 if self._rng.random() < 0.2:
                     self.in_flight = set(keys)
-                    remote.change_set(SetChange(self.name, "replace", keys))
+                    change = SetChange(self.name, "replace", keys)
                 else:
                     self.in_flight = self.acknowledged.union(keys[::2]) - set(keys[1::2])
-                    remote.change_set(SetChange(self.name, "update", keys[::2], keys[1::2]))
+                    change = SetChange(self.name, "update", keys[::2], keys[1::2])
+                run(remote.answer(UPDATE_SET, change))
                 self.acknowledged = self.in_flight
                 self.changes += 1
         except UnavailableError:
-            remote.close()
+            run(remote.close())
 
     def check(self, client, bystander):
         """Returns whether the unanswered change was made."""

@@ -17,7 +17,7 @@ from tonari import (
     Tls,
 )
 from tonari_cli.options.targets import read_tokens
-from tonari_server.admission.access import credentials
+from tonari_server.admission.access import read_tls
 from tonari_server.process import serving
 from tonari_server.settings import Access, Settings
 
@@ -103,7 +103,7 @@ def test_unusable_tls_files_are_named(pems, tmp_path):
     }
     for message, access in cases.items():
         with pytest.raises(SettingsError, match=message):
-            credentials(access)
+            read_tls(access)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import grpc
 
-from tonari._wire.rpcs import RPCS, SERVICE
+from tonari._wire.rpc import RPCS, SERVICE
 
 
 class Call(NamedTuple):
@@ -31,7 +31,7 @@ class Relay(ExitStack):
         self.callback(lambda: server.stop(0).wait())
 
     def _pass_on(self, rpc, data, context):
-        if rpc.method != "info":
+        if rpc.name != "GetInfo":
             self.calls.append(Call(rpc.request.FromString(data), context.time_remaining()))
         try:
             return self._channel.unary_unary(rpc.path)(data, timeout=60)

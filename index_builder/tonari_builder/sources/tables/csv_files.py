@@ -26,6 +26,8 @@ KEY_NAMES = ("key", "id", "word", "token", "term", "item", "item_id", "name", "l
 
 @dataclass(frozen=True)
 class Layout:
+    """How one CSV file is written: its separator, its header and where its data starts."""
+
     delimiter: str
     columns: list[str]
     """Empty names included."""

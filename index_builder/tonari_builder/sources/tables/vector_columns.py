@@ -28,6 +28,8 @@ _SAMPLE_ROWS = 9
 
 @dataclass(frozen=True)
 class VectorColumns:
+    """Which of a table's columns hold the keys and the vectors."""
+
     key: str
     vector: list[str]
     is_list: bool

@@ -34,7 +34,7 @@ _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _TableRows:
     """One batch's rows, for messages that name the one at fault."""
 
     source: str
@@ -61,7 +61,7 @@ def table_chunks(format: str, path: Path, options: ReadOptions, findings: Findin
                 present[c if c in present else find_column(list(present), c, path.name)]
                 for c in (columns.key, *columns.vector)
             )
-            rows = _Rows(path.name, before, _keys(key, columns.key, before, path.name))
+            rows = _TableRows(path.name, before, _keys(key, columns.key, before, path.name))
             if columns.is_list:
                 vectors = _from_lists(values[0], dimensions, rows)
             else:
@@ -97,7 +97,7 @@ def _keys(values: Any, column: str, before: int, name: str) -> list[str]:
     return list(keys)
 
 
-def _from_lists(lists: Any, dimensions: int, rows: _Rows) -> NDArray[Any]:
+def _from_lists(lists: Any, dimensions: int, rows: _TableRows) -> NDArray[Any]:
     if is_text(lists.type):
         lists = _split(as_text(lists, "vector", rows.source))
     if not is_list(lists.type):
@@ -121,7 +121,7 @@ def _split(cells: Any) -> Any:
     return pc.split_pattern(bare, ",") if commas else pc.ascii_split_whitespace(bare)
 
 
-def _from_columns(columns: list[Any], rows: _Rows) -> NDArray[Any]:
+def _from_columns(columns: list[Any], rows: _TableRows) -> NDArray[Any]:
     if all(values.type == pa.string() for values in columns):
         # One conversion for the whole batch: a call for each column would cost more than the work.
         order = np.arange(len(columns) * len(rows.keys)).reshape(len(columns), -1).T.ravel()
@@ -130,7 +130,7 @@ def _from_columns(columns: list[Any], rows: _Rows) -> NDArray[Any]:
     return np.column_stack([_numbers(values, 1, rows) for values in columns])
 
 
-def _numbers(values: Any, per_row: int, rows: _Rows) -> NDArray[Any]:
+def _numbers(values: Any, per_row: int, rows: _TableRows) -> NDArray[Any]:
     """A missing value becomes NaN, which is how pandas saves a NaN."""
     if is_text(values.type):
         cells = pc.utf8_trim_whitespace(as_text(values, "vector", rows.source))

@@ -75,6 +75,8 @@ def refusing_damage(path: Path) -> Iterator[None]:
 
 
 class _Unpickler(pickle.Unpickler):
+    """Loads plain data, and an inert stand-in for any other class."""
+
     def find_class(self, module: str, name: str) -> Any:
         if is_data_type(module, name):
             return super().find_class(module.replace("numpy.core", "numpy._core"), name)

@@ -25,7 +25,8 @@ from tonari_builder.sources.reader import (
 )
 from tonari_builder.sources.streams import read_lines
 from tonari_builder.sources.vectors.binary_records import ESCAPED_NOTE
-from tonari_builder.sources.vectors.wikipedia2vec import canonical_key, kinds_of
+from tonari_builder.sources.vectors.wikipedia2vec import kinds_of
+from tonari_index.format.entities import stored_spelling
 
 Line = tuple[int, str]
 
@@ -122,7 +123,7 @@ def _chunks(
             rows = (_split_checked(line, dimensions, name) for line in batch)
             keys, numbers = zip(*rows, strict=True)
             vectors = np.array([text.split() for text in numbers], np.float64)
-        canonical = list(map(canonical_key, keys))
+        canonical = list(map(stored_spelling, keys))
         spaced.add([key for key in canonical if " " in key or "\t" in key])
         if options.escape_bad_keys:
             escaped.add([key for key in canonical if "\\x" in key])

@@ -1,4 +1,4 @@
-"""Wikipedia2Vec's `.pkl` model, and the spelling of its entities' keys."""
+"""Wikipedia2Vec's `.pkl` model, and the kinds of its keys."""
 
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,8 @@ from tonari_builder.sources.reader import Chunks, Findings, ReadOptions, require
 from tonari_builder.sources.streams import unpacked
 from tonari_builder.sources.vectors import pickles
 from tonari_builder.sources.vectors.arrays import check_matrix, matrix_chunks
+from tonari_index.format.entities import entity_key, is_entity
 
-ENTITY_PREFIX = "ENTITY/"
 _KINDS = np.array(["word", "entity"], object)
 _PARTS = ("word_dict", "entity_dict", "redirect_dict", "word_stats", "entity_stats")
 _LOADED_TYPES = {
@@ -23,14 +23,9 @@ _LOADED_TYPES = {
 }
 
 
-def canonical_key(key: str) -> str:
-    """An entity's key has underscores, whichever file it came from."""
-    return key.replace(" ", "_") if key.startswith(ENTITY_PREFIX) else key
-
-
 def kinds_of(keys: list[str]) -> dict[str, NDArray[Any]]:
     """The `kind` of each row of a text export. Text with no entity is not such an export."""
-    entities = np.fromiter((key.startswith(ENTITY_PREFIX) for key in keys), np.uint8, len(keys))
+    entities = np.fromiter(map(is_entity, keys), np.uint8, len(keys))
     return {"kind": _KINDS[entities]} if entities.any() else {}
 
 
@@ -46,10 +41,9 @@ def read_wikipedia2vec(path: Path, options: ReadOptions, findings: Findings) -> 
                 f"{path.name} has {sum(sizes):,} keys, but {len(matrix):,} vectors and "
                 f"{len(counts):,} counts. Copy or save it again."
             )
-        entity_keys = [canonical_key(ENTITY_PREFIX + title) for title in _by_id(entities)]
+        entity_keys = [entity_key(title) for title in _by_id(entities)]
         findings.aliases += (
-            (canonical_key(ENTITY_PREFIX + title), entity_keys[target])
-            for title, (target,) in redirects.iteritems()
+            (entity_key(title), entity_keys[target]) for title, (target,) in redirects.iteritems()
         )
         attributes = {
             "kind": np.repeat(_KINDS, sizes),
@@ -96,12 +90,13 @@ def _dictionary_parts(dictionary: Any) -> list[Any]:
 def _unpickle(path: Path) -> Any:
     numpy_pickle = require("joblib.numpy_pickle", "wikipedia")
 
-    # joblib.load would import wikipedia2vec for an old file's Dictionary.
-    class Unpickler(numpy_pickle.NumpyUnpickler):  # type: ignore[name-defined,misc]
+    class ModelUnpickler(numpy_pickle.NumpyUnpickler):  # type: ignore[name-defined,misc]
+        """joblib.load would import wikipedia2vec for an old file's Dictionary."""
+
         def find_class(self, module: str, name: str) -> Any:
             if (module, name) in _LOADED_TYPES or pickles.is_data_type(module, name):
                 return super().find_class(module, name)
             return pickles.stand_in(name)
 
     with path.open("rb") as file, pickles.refusing_damage(path):
-        return Unpickler(str(path), file, ensure_native_byte_order=False, mmap_mode="r").load()
+        return ModelUnpickler(str(path), file, ensure_native_byte_order=False, mmap_mode="r").load()

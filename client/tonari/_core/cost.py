@@ -1,0 +1,48 @@
+"""What a call asks of a server, in the terms that its limits and its lanes go by."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+# Work is counted in rows scored exactly. These are what other things cost in that unit.
+APPROXIMATE_SHARE = 1 / 50
+WORK_PER_KEY = 5
+WORK_PER_RESULT = 100
+
+
+class IndexSize(NamedTuple):
+    """What a call's cost depends on, besides the call."""
+
+    rows: int
+    dimensions: int
+    flat: bool
+
+    @property
+    def usual_search(self) -> float:
+        """The work of one search that is not asked to be exact."""
+        return self.rows if self.flat else self.rows * APPROXIMATE_SHARE
+
+
+class Cost(NamedTuple):
+    """How much of each limited thing a call takes."""
+
+    work: float = 0
+    keys: int = 0
+    """To filter by, look up or store."""
+    inputs: int = 0
+    results: int = 0
+    """Of one page."""
+    reads_sets: bool = False
+    """The store of key sets can be locked or slow, however little is asked of it."""
+    vectors: int = 0
+    """In the reply."""
+    queries: int = 0
+    parts: Sequence["Cost"] = ()
+    """In a batch, each query's own cost."""
+
+
+FREE = Cost()
+
+
+def lookup_cost(*, keys: int = 0, vectors: int = 0, scanned: int = 0) -> Cost:
+    """Of finding `keys`, returning `vectors` and scoring `scanned` rows."""
+    return Cost(scanned + keys * WORK_PER_KEY + vectors * WORK_PER_RESULT, keys, vectors=vectors)

@@ -1,0 +1,69 @@
+"""Fields that only one end of a connection knows, as when a fleet is half upgraded.
+
+A server refuses them, and says in each reply that it knew every field. Only the first release
+ignores them instead, so a reply without that statement answers only to that release's fields.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from google.protobuf.message import Message
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from tonari.errors import InvalidQueryError
+
+FIRST_RELEASE = {
+    "MostSimilarRequest": 2,
+    "BatchMostSimilarRequest": 2,
+    "GetInfoRequest": 1,
+    "GetVectorsRequest": 4,
+    "GetMeanVectorsRequest": 4,
+    "GetScoresRequest": 4,
+    "ListCloserRequest": 6,
+    "ListKeysRequest": 4,
+    "UpdateSetRequest": 5,
+    "ListSetsRequest": 1,
+    "Query": 21,
+    "Input": 3,
+    "Vector": 1,
+    "KeyList": 1,
+}
+"""The last field that it knows, of each message in a request. This never changes."""
+
+
+def refuse_unknown(message: Message, data: bytes) -> None:
+    """`message` was parsed from `data`."""
+    # Sizing it twice in C is far quicker than visiting each of its parts in Python.
+    size = message.ByteSize()
+    message.DiscardUnknownFields()
+    if message.ByteSize() == size:
+        return
+    for part in _parts(message.FromString(data)):
+        if unknown := UnknownFieldSet(part):
+            number, name = unknown[0].field_number, part.DESCRIPTOR.name
+            raise InvalidQueryError(
+                f"This server does not know field {number} of {name}, and will not ignore it. "
+                f"Upgrade the server, or leave that option out."
+            )
+
+
+def newer_field(message: Message) -> str | None:
+    """The name of a field in use that the first release would ignore."""
+    for part in _parts(message):
+        if last := FIRST_RELEASE.get(part.DESCRIPTOR.name):
+            for field, _ in part.ListFields():
+                if field.number > last:
+                    return str(field.name)
+    return None
+
+
+def _parts(message: Any) -> Iterator[Any]:
+    """The message, and every message in it."""
+    yield message
+    for field, value in message.ListFields():
+        if isinstance(value, Message):
+            yield from _parts(value)
+        elif field.message_type:
+            for item in value.values() if isinstance(value, Mapping) else value:
+                if isinstance(item, Message):
+                    yield from _parts(item)

@@ -1,0 +1,106 @@
+"""What an RPC declares, and the interface of whatever answers one.
+
+Access, limits, lanes, metrics, the transports and the client all go by the declaration, and know
+no RPC by name. The declarations are in `rpcs/`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+
+from google.protobuf.message import Message
+
+from tonari._core.cost import FREE, Cost, IndexSize
+from tonari._core.request import Request
+from tonari._core.steps import Steps
+from tonari.errors import TonariError
+from tonari.result import Result
+
+C = TypeVar("C")
+R = TypeVar("R")
+
+Answer: TypeAlias = Result | TonariError
+
+SERVICE = "tonari.v1.SearchService"
+
+RPCS: dict[str, "Rpc[Any, Any]"] = {}
+"""Every RPC, by name."""
+
+
+class Responder(NamedTuple):
+    """Which of the processes that share a port is answering."""
+
+    worker: int
+    workers: int
+
+
+class Rpc(ABC, Generic[C, R]):
+    """A call `C` and its reply `R`. A subclass has its RPC's name, and one instance."""
+
+    request: ClassVar[type[Any]]
+    response: ClassVar[type[Any]]
+    batched: ClassVar[bool] = False
+    """Whether the call is a list of queries, each of which fails alone."""
+
+    def __init__(self) -> None:
+        self.name = type(self).__name__
+        self.path = f"/{SERVICE}/{self.name}"
+        RPCS[self.name] = self
+
+    @property
+    @abstractmethod
+    def writes(self) -> bool:
+        """Whether it changes anything, and so needs the write token."""
+
+    @abstractmethod
+    def cost(self, call: C, size: IndexSize) -> Cost: ...
+
+    def unread_cost(self, message: Any, size: IndexSize) -> Cost:
+        """What the lengths of its lists say, since reading millions of entries takes seconds."""
+        return FREE
+
+    def steps(self, call: C, cost: Cost, most_work: float) -> Iterable[C]:
+        """Smaller calls, between which others get a turn.
+
+        Their replies are sent end to end, which protobuf reads as one, with its lists joined.
+        """
+        return (call,)
+
+    def version(self, call: C) -> str:
+        """The index version that must answer, if any."""
+        return getattr(call, "version", "")
+
+    def failing(self, call: C, errors: Mapping[int, TonariError]) -> C:
+        """Of a batch: the call, with these errors in place of their queries."""
+        raise next(iter(errors.values()))
+
+    def pages(self, call: C, reply: R) -> Iterable[tuple[Request | TonariError, Answer]]:
+        """Each query in the call and its answer, for the metrics."""
+        return ()
+
+    @abstractmethod
+    def write_call(self, call: C, message: Any) -> None: ...
+
+    @abstractmethod
+    def read_call(self, message: Any) -> C: ...
+
+    @abstractmethod
+    def write_reply(self, reply: R) -> Message: ...
+
+    @abstractmethod
+    def read_reply(self, message: Any) -> R: ...
+
+    def sign(self, message: Any, responder: Responder) -> None:
+        """Adds what a server says of itself."""
+        message.all_fields_known = True
+
+    def encode(self, reply: R, responder: Responder) -> bytes:
+        message = self.write_reply(reply)
+        self.sign(message, responder)
+        return message.SerializeToString()
+
+
+class Backend(Protocol):
+    """An open index, a set of shards, or a connection to a server."""
+
+    def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]: ...

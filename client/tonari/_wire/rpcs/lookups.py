@@ -1,0 +1,281 @@
+"""The RPCs that read an index without a search."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari._core.cost import FREE, Cost, IndexSize, lookup_cost
+from tonari._core.values import Floats, Term, as_count, as_number, as_term
+from tonari._wire import queries
+from tonari._wire.rpc import Responder, Rpc
+from tonari.errors import InvalidQueryError
+from tonari.result import IndexInfo
+from tonari.v1 import search_pb2 as pb
+
+
+class GetInfo(Rpc[None, IndexInfo]):
+    """Describes the current version."""
+
+    request, response, writes = pb.GetInfoRequest, pb.GetInfoResponse, False
+
+    def cost(self, call: None, size: IndexSize) -> Cost:
+        return FREE
+
+    def write_call(self, call: None, message: pb.GetInfoRequest) -> None:
+        pass
+
+    def read_call(self, message: pb.GetInfoRequest) -> None:
+        pass
+
+    def write_reply(self, reply: IndexInfo) -> pb.GetInfoResponse:
+        return pb.GetInfoResponse(info=pb.IndexInfo(**asdict(reply)))
+
+    def sign(self, message: pb.GetInfoResponse, responder: Responder) -> None:
+        super().sign(message, responder)
+        message.worker, message.workers = responder
+
+    def read_reply(self, message: pb.GetInfoResponse) -> IndexInfo:
+        values = {field.name: getattr(message.info, field.name) for field in fields(IndexInfo)}
+        for name in ("recall", "attributes"):
+            values[name] = dict(sorted(values[name].items()))
+        values["notes"] = values["notes"][:]
+        # A server that names no engine has only the one.
+        values["engine"] = values["engine"] or IndexInfo.engine
+        return IndexInfo(**values)
+
+
+class LookUp(NamedTuple):
+    """Keys or aliases to find."""
+
+    keys: Sequence[str]
+    keys_only: bool = False
+    version: str = ""
+
+
+class Found(NamedTuple):
+    """`rows` has an entry for each key asked, -1 if unknown; the rest, for each known key."""
+
+    rows: NDArray[np.integer[Any]]
+    keys: list[str]
+    unit: Floats
+    norms: NDArray[np.float64]
+    version: str
+
+    def unknown(self, asked: Sequence[str]) -> list[str]:
+        return [asked[at] for at in np.flatnonzero(self.rows < 0).tolist()]
+
+    def vectors(self, norm: bool) -> Floats:
+        return self.unit.copy() if norm else (self.unit * self.norms[:, None]).astype(np.float32)
+
+
+class GetVectors(Rpc[LookUp, Found]):
+    """Finds keys' rows and vectors."""
+
+    request, response, writes = pb.GetVectorsRequest, pb.GetVectorsResponse, False
+
+    def cost(self, call: LookUp, size: IndexSize) -> Cost:
+        return lookup_cost(keys=len(call.keys), vectors=0 if call.keys_only else len(call.keys))
+
+    def write_call(self, call: LookUp, message: pb.GetVectorsRequest) -> None:
+        message.keys.extend(call.keys)
+        message.keys_only, message.version = call.keys_only, call.version
+
+    def read_call(self, message: pb.GetVectorsRequest) -> LookUp:
+        return LookUp(queries.read_keys(message.keys), message.keys_only, message.version)
+
+    def write_reply(self, reply: Found) -> pb.GetVectorsResponse:
+        return pb.GetVectorsResponse(
+            rows=reply.rows.tolist(),
+            keys=reply.keys,
+            unit_vectors=reply.unit.tobytes(),
+            norms=reply.norms.tolist(),
+            dimensions=reply.unit.shape[1],
+            version=reply.version,
+        )
+
+    def read_reply(self, message: pb.GetVectorsResponse) -> Found:
+        unit = _floats(message.unit_vectors).reshape(-1, message.dimensions)
+        rows, norms = np.array(message.rows[:], np.int64), np.array(message.norms[:])
+        return Found(rows, message.keys[:], unit, norms, message.version)
+
+
+class Average(NamedTuple):
+    """Lists of keys to take the means of."""
+
+    lists: Sequence[Sequence[str]]
+    original_lengths: bool = False
+    version: str = ""
+
+
+class Means(NamedTuple):
+    """Each list's mean, and how many of its keys were known."""
+
+    vectors: Floats
+    counts: NDArray[np.int32]
+    version: str
+
+
+class GetMeanVectors(Rpc[Average, Means]):
+    """Averages the vectors of each of many lists of keys."""
+
+    request, response, writes = pb.GetMeanVectorsRequest, pb.GetMeanVectorsResponse, False
+
+    def cost(self, call: Average, size: IndexSize) -> Cost:
+        return lookup_cost(keys=sum(map(len, call.lists)), vectors=len(call.lists))
+
+    def write_call(self, call: Average, message: pb.GetMeanVectorsRequest) -> None:
+        for keys in call.lists:
+            message.lists.add(keys=keys)
+        message.original_lengths, message.version = call.original_lengths, call.version
+
+    def read_call(self, message: pb.GetMeanVectorsRequest) -> Average:
+        lists = [queries.read_keys(it.keys) for it in message.lists]
+        return Average(lists, message.original_lengths, message.version)
+
+    def write_reply(self, reply: Means) -> pb.GetMeanVectorsResponse:
+        return pb.GetMeanVectorsResponse(
+            vectors=reply.vectors.tobytes(),
+            counts=reply.counts.tolist(),
+            dimensions=reply.vectors.shape[1],
+            version=reply.version,
+        )
+
+    def read_reply(self, message: pb.GetMeanVectorsResponse) -> Means:
+        vectors = _floats(message.vectors).reshape(-1, message.dimensions)
+        return Means(vectors, np.array(message.counts[:], np.int32), message.version)
+
+
+class Score(NamedTuple):
+    """An input, and the keys to compare it with; `None` for every row."""
+
+    term: Term
+    keys: Sequence[str] | None
+    version: str = ""
+
+
+class Scored(NamedTuple):
+    """A cosine for each key or row."""
+
+    scores: Floats
+    rows: NDArray[np.int64] | None = None
+    """From a shard that was asked for every row: which source rows it holds."""
+
+
+class GetScores(Rpc[Score, Scored]):
+    """Scores chosen items, or all, against one input."""
+
+    request, response, writes = pb.GetScoresRequest, pb.GetScoresResponse, False
+
+    def cost(self, call: Score, size: IndexSize) -> Cost:
+        if call.keys is None:
+            return lookup_cost(scanned=size.rows)
+        return lookup_cost(keys=len(call.keys))
+
+    def write_call(self, call: Score, message: pb.GetScoresRequest) -> None:
+        queries.write_term(call.term, message.input)
+        if call.keys is not None:
+            message.keys.SetInParent()
+            message.keys.keys.extend(call.keys)
+        message.version = call.version
+
+    def read_call(self, message: pb.GetScoresRequest) -> Score:
+        keys = queries.read_keys(message.keys.keys) if message.HasField("keys") else None
+        return Score(as_term(queries.read_input(message.input), "input"), keys, message.version)
+
+    def write_reply(self, reply: Scored) -> pb.GetScoresResponse:
+        rows = b"" if reply.rows is None else reply.rows.tobytes()
+        return pb.GetScoresResponse(scores=reply.scores.tobytes(), rows=rows)
+
+    def read_reply(self, message: pb.GetScoresResponse) -> Scored:
+        return Scored(_floats(message.scores), np.frombuffer(message.rows, "<i8"))
+
+
+class FindCloser(NamedTuple):
+    """An input, and the key or the score that an item must beat."""
+
+    term: Term
+    than: str | float
+    count_only: bool
+    version: str = ""
+
+
+class Closer(NamedTuple):
+    """How many items are closer, and their keys in source row order."""
+
+    total: int
+    keys: list[str]
+
+
+class ListCloser(Rpc[FindCloser, Closer]):
+    """Lists or counts the items that are closer to an input than a bound."""
+
+    request, response, writes = pb.ListCloserRequest, pb.ListCloserResponse, False
+
+    def cost(self, call: FindCloser, size: IndexSize) -> Cost:
+        return lookup_cost(scanned=size.rows)
+
+    def write_call(self, call: FindCloser, message: pb.ListCloserRequest) -> None:
+        queries.write_term(call.term, message.input)
+        setattr(message, "than" if isinstance(call.than, str) else "score", call.than)
+        message.count_only, message.version = call.count_only, call.version
+
+    def read_call(self, message: pb.ListCloserRequest) -> FindCloser:
+        if (bound := message.WhichOneof("bound")) is None:
+            raise InvalidQueryError("The request has neither `than` nor `score`.")
+        than = message.than if bound == "than" else as_number(message.score, "score")
+        term = as_term(queries.read_input(message.input), "input")
+        return FindCloser(term, than, message.count_only, message.version)
+
+    def write_reply(self, reply: Closer) -> pb.ListCloserResponse:
+        return pb.ListCloserResponse(count=reply.total, keys=reply.keys)
+
+    def read_reply(self, message: pb.ListCloserResponse) -> Closer:
+        return Closer(message.count, message.keys[:])
+
+
+class RowRange(NamedTuple):
+    """A run of source rows."""
+
+    start: int
+    limit: int
+    version: str = ""
+
+
+class Listed(NamedTuple):
+    """Keys in source row order."""
+
+    keys: list[str]
+    version: str
+
+
+class ListKeys(Rpc[RowRange, Listed]):
+    """Gives the keys of a run of rows."""
+
+    request, response, writes = pb.ListKeysRequest, pb.ListKeysResponse, False
+
+    def cost(self, call: RowRange, size: IndexSize) -> Cost:
+        return lookup_cost(keys=min(call.limit, size.rows))
+
+    def write_call(self, call: RowRange, message: pb.ListKeysRequest) -> None:
+        message.start, message.limit, message.version = call
+
+    def read_call(self, message: pb.ListKeysRequest) -> RowRange:
+        limit = as_count(message.limit, "limit") if message.HasField("limit") else 1_000
+        return RowRange(as_count(message.start, "start", 2**62), limit, message.version)
+
+    def write_reply(self, reply: Listed) -> pb.ListKeysResponse:
+        return pb.ListKeysResponse(keys=reply.keys, version=reply.version)
+
+    def read_reply(self, message: pb.ListKeysResponse) -> Listed:
+        return Listed(message.keys[:], message.version)
+
+
+def _floats(data: bytes) -> Floats:
+    return np.frombuffer(data, "<f4")
+
+
+GET_INFO, GET_VECTORS, GET_MEAN_VECTORS = GetInfo(), GetVectors(), GetMeanVectors()
+GET_SCORES, LIST_CLOSER, LIST_KEYS = GetScores(), ListCloser(), ListKeys()

@@ -1,0 +1,119 @@
+"""The RPCs that find pages."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from tonari._core.cost import FREE, WORK_PER_RESULT, Cost, IndexSize
+from tonari._core.request import Request
+from tonari._wire import queries, status
+from tonari._wire.rpc import Answer, Rpc
+from tonari.errors import TonariError
+from tonari.result import Result
+from tonari.v1 import search_pb2 as pb
+
+Batch: TypeAlias = Sequence[Request | TonariError]
+"""A query that has already failed keeps its place, and its error is its answer."""
+
+USUAL_RESULTS = 10
+# A step of a batch is long enough for its scans to share a matrix product, and still soon over.
+FEWEST_PER_STEP, MOST_PER_STEP = 8, 128
+
+
+class MostSimilar(Rpc[Request, Result]):
+    """One query."""
+
+    request, response, writes = pb.MostSimilarRequest, pb.MostSimilarResponse, False
+
+    def cost(self, call: Request, size: IndexSize) -> Cost:
+        return call.cost(size)
+
+    def unread_cost(self, message: pb.MostSimilarRequest, size: IndexSize) -> Cost:
+        query = message.query
+        inputs = len(query.positive) + len(query.negative)
+        return Cost(keys=len(query.exclude) + len(query.allow.keys), inputs=inputs)
+
+    def pages(self, call: Request, reply: Result) -> Iterable[tuple[Request, Result]]:
+        return ((call, reply),)
+
+    def write_call(self, call: Request, message: pb.MostSimilarRequest) -> None:
+        queries.write_request(call, message.query)
+
+    def read_call(self, message: pb.MostSimilarRequest) -> Request:
+        return queries.read_request(message.query)
+
+    def write_reply(self, reply: Result) -> pb.MostSimilarResponse:
+        message = pb.MostSimilarResponse()
+        queries.write_result(reply, message.result)
+        return message
+
+    def read_reply(self, message: pb.MostSimilarResponse) -> Result:
+        return queries.read_result(message.result)
+
+
+class BatchMostSimilar(Rpc[Batch, list[Answer]]):
+    """Many queries, answered in order from one version."""
+
+    request, response, writes = pb.BatchMostSimilarRequest, pb.BatchMostSimilarResponse, False
+    batched = True
+
+    def cost(self, call: Batch, size: IndexSize) -> Cost:
+        parts = [it.cost(size) if isinstance(it, Request) else FREE for it in call]
+        work, reads_sets = sum(it.work for it in parts), any(it.reads_sets for it in parts)
+        return Cost(work, reads_sets=reads_sets, queries=len(call), parts=parts)
+
+    def unread_cost(self, message: pb.BatchMostSimilarRequest, size: IndexSize) -> Cost:
+        count = len(message.queries)
+        return Cost(count * (size.usual_search + USUAL_RESULTS * WORK_PER_RESULT), queries=count)
+
+    def steps(self, call: Batch, cost: Cost, most_work: float) -> Iterator[Batch]:
+        start, work = 0, 0.0
+        for end, part in enumerate(cost.parts[:-1], 1):
+            work += part.work
+            if end - start >= (FEWEST_PER_STEP if work >= most_work else MOST_PER_STEP):
+                yield call[start:end]
+                start, work = end, 0.0
+        yield call[start:]
+
+    def version(self, call: Batch) -> str:
+        return next((it.version for it in call if isinstance(it, Request) and it.version), "")
+
+    def failing(self, call: Batch, errors: Mapping[int, TonariError]) -> Batch:
+        return [errors.get(at, query) for at, query in enumerate(call)]
+
+    def pages(
+        self, call: Batch, reply: list[Answer]
+    ) -> Iterable[tuple[Request | TonariError, Answer]]:
+        return zip(call, reply, strict=True)
+
+    def write_call(self, call: Batch, message: pb.BatchMostSimilarRequest) -> None:
+        for request in call:
+            if isinstance(request, TonariError):
+                raise request
+            queries.write_request(request, message.queries.add())
+
+    def read_call(self, message: pb.BatchMostSimilarRequest) -> Batch:
+        requests: list[Request | TonariError] = []
+        for query in message.queries:
+            try:
+                requests.append(queries.read_request(query))
+            except TonariError as error:
+                requests.append(error)
+        return requests
+
+    def write_reply(self, reply: list[Answer]) -> pb.BatchMostSimilarResponse:
+        message = pb.BatchMostSimilarResponse()
+        for answer in reply:
+            if isinstance(answer, TonariError):
+                status.write_error(answer, message.answers.add().error)
+            else:
+                queries.write_result(answer, message.answers.add().result)
+        return message
+
+    def read_reply(self, message: pb.BatchMostSimilarResponse) -> list[Answer]:
+        return [
+            status.read_error(it.error) if it.HasField("error") else queries.read_result(it.result)
+            for it in message.answers
+        ]
+
+
+MOST_SIMILAR, BATCH_MOST_SIMILAR = MostSimilar(), BatchMostSimilar()

@@ -1,0 +1,158 @@
+"""Each RPC, answered from one segment in this process."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tonari._core.request import Request
+from tonari._core.steps import Steps, done, run
+from tonari._core.values import Floats, Term
+from tonari._wire.rpc import Answer, C, R, Rpc
+from tonari._wire.rpcs import lookups
+from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch
+from tonari._wire.rpcs.sets import LIST_SETS, UPDATE_SET, SetChange
+from tonari.errors import TonariError, unknown_keys, unknown_version
+from tonari.result import IndexInfo, Result
+from tonari_index.format.manifest import Manifest
+from tonari_index.native.kernel import Rows
+from tonari_index.search import inputs, ranking
+from tonari_index.search.segment import Segment
+from tonari_index.sets import SetBitmaps, SetStore
+
+_Handler: TypeAlias = Callable[["SegmentBackend", C], R]
+
+ROWS_PER_SUM = 4_096
+
+_HANDLERS: dict[Rpc[Any, Any], _Handler[Any, Any]] = {}
+
+
+def answers(rpc: Rpc[C, R]) -> Callable[[_Handler[C, R]], _Handler[C, R]]:
+    """Marks the method that answers an RPC, and holds it to that RPC's types."""
+    return lambda handler: _HANDLERS.setdefault(rpc, handler)
+
+
+class SegmentBackend:
+    """A `Backend`: a plain index, or one shard. A shard counts rows as the source does."""
+
+    def __init__(self, name: str, manifest: Manifest, segment: Segment, sets: SetStore) -> None:
+        """`manifest` describes the whole index."""
+        self.name, self.version = name, segment.version
+        self.manifest, self.segment = manifest, segment
+        self._keys, self._vectors = segment.keys, segment.vectors
+        self._sets, self._set_bitmaps = sets, SetBitmaps(sets, segment.keys)
+
+    def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
+        yield from ()
+        if not rpc.batched:
+            self._check_version(rpc.version(call))
+        reply: R = _HANDLERS[rpc](self, call)
+        return reply
+
+    @answers(MOST_SIMILAR)
+    def _search(self, request: Request) -> Result:
+        if ranking.is_ranked(request):
+            return run(ranking.page(self, request, self.manifest.attributes))
+        return self.segment.search(request, self._set_bitmaps)
+
+    @answers(BATCH_MOST_SIMILAR)
+    def _search_batch(self, queries: Batch) -> list[Answer]:
+        begun = [self._answer_unless_plain(it) for it in queries]
+        plain = [it for it in begun if isinstance(it, Request)]
+        found = iter(self.segment.search_all(plain, self._set_bitmaps))
+        return [next(found) if isinstance(it, Request) else it for it in begun]
+
+    @answers(lookups.GET_INFO)
+    def _info(self, call: None) -> IndexInfo:
+        return self.manifest.info(self.name, self.version, self.segment.engine)
+
+    @answers(lookups.GET_VECTORS)
+    def _look_up(self, call: lookups.LookUp) -> lookups.Found:
+        rows, _ = self._keys.find(call.keys)
+        known = rows[rows >= 0]
+        wanted = known[:0] if call.keys_only else known
+        unit, norms = self._vectors.unit[wanted], self._vectors.norms[wanted]
+        in_source = self.segment.source_rows
+        counted = rows if in_source is None else np.where(rows < 0, -1, in_source[rows])
+        return lookups.Found(counted, self._keys.spell(known), unit, norms, self.version)
+
+    @answers(lookups.GET_MEAN_VECTORS)
+    def _average(self, call: lookups.Average) -> lookups.Means:
+        vectors = self._vectors
+        means = np.zeros((len(call.lists), vectors.dimensions), np.float32)
+        counts = np.zeros(len(call.lists), np.int32)
+        for at, keys in enumerate(call.lists):
+            rows, _ = self._keys.find(keys)
+            rows = rows[rows >= 0]
+            counts[at], total = len(rows), np.zeros(vectors.dimensions)
+            for start in range(0, len(rows), ROWS_PER_SUM):
+                some = rows[start : start + ROWS_PER_SUM]
+                lengths = vectors.norms[some] if call.original_lengths else np.ones(len(some))
+                total += lengths @ vectors.unit[some]
+            means[at] = total / max(len(rows), 1)
+        return lookups.Means(means, counts, self.version)
+
+    @answers(lookups.GET_SCORES)
+    def _score(self, call: lookups.Score) -> lookups.Scored:
+        vector, _ = self._direction(call.term)
+        if call.keys is None:
+            return lookups.Scored(self._every_score(vector), self.segment.source_rows)
+        return lookups.Scored(self._vectors.score(vector, self._known(call.keys)))
+
+    @answers(lookups.LIST_CLOSER)
+    def _find_closer(self, call: lookups.FindCloser) -> lookups.Closer:
+        vector, own = self._direction(call.term)
+        scores = self._every_score(vector)
+        bound = scores[self._known([call.than])[0]] if isinstance(call.than, str) else call.than
+        closer = (scores > bound) & (self._vectors.norms > 0)
+        closer[own] = False
+        rows = np.flatnonzero(closer).astype(np.int32)
+        return lookups.Closer(len(rows), [] if call.count_only else self._keys.spell(rows))
+
+    @answers(lookups.LIST_KEYS)
+    def _list_keys(self, call: lookups.RowRange) -> lookups.Listed:
+        start, end = map(self.segment.rows_before, (call.start, call.start + call.limit))
+        return lookups.Listed(self._keys.spell(np.arange(start, end, dtype=np.int32)), self.version)
+
+    @answers(UPDATE_SET)
+    def _change_set(self, change: SetChange) -> int:
+        return self._sets.change(change)
+
+    @answers(LIST_SETS)
+    def _list_sets(self, call: None) -> dict[str, int]:
+        return self._sets.sizes()
+
+    def plain_page(self, request: Request) -> Steps[Result]:
+        return done(self.segment.search(request, self._set_bitmaps))
+
+    def unit_vectors(self, keys: Sequence[str]) -> Steps[Floats]:
+        return done(self._vectors.unit[self._known(keys)])
+
+    def _answer_unless_plain(self, query: Request | TonariError) -> Request | Answer:
+        """Plain queries are left to be searched together."""
+        if isinstance(query, TonariError):
+            return query
+        try:
+            self._check_version(query.version)
+            return self._search(query) if ranking.is_ranked(query) else query
+        except TonariError as error:
+            return error
+
+    def _check_version(self, asked: str) -> None:
+        if asked and asked != self.version:
+            raise unknown_version(asked, self.name, self.version)
+
+    def _known(self, keys: Sequence[str]) -> Rows:
+        rows, unknown = self._keys.find(keys)
+        if unknown:
+            raise unknown_keys([keys[at] for at in np.flatnonzero(rows < 0).tolist()])
+        return rows
+
+    def _direction(self, term: Term) -> tuple[Floats, Rows]:
+        """Its unit vector, and its row if it is a key."""
+        request = Request([term], [], 0)
+        rows = self._known(inputs.input_keys(request))
+        return inputs.of_rows(request, rows, self._vectors).vectors[0], rows
+
+    def _every_score(self, vector: Floats) -> Floats:
+        return self._vectors.score(vector, np.arange(self._vectors.count, dtype=np.int32))

@@ -1,0 +1,165 @@
+"""The search through FAISS's own API: over-fetch behind an `IDSelector`, widen, re-rank exactly.
+
+It visits the lists in the kernel's order and trusts an estimate as far as the kernel does, so it
+is also the kernel's readable reference. It stops by a plainer rule, which needs no calibration.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tonari._core.values import Floats
+from tonari_index.native import kernel
+from tonari_index.native.kernel import Page, Rows
+from tonari_index.search.engines.faiss_lists import FaissLists, ListNumbers, Selector
+from tonari_index.search.vectors import Probe, Vectors, best_rows
+
+# Each later round scans as many lists as all the rounds before it.
+FIRST_ROUND = 16
+# Fewer rows than this say too little about a query, so smaller pages are searched as this.
+SMALLEST_PAGE = 10
+# The leaders are the rows with the best estimates. The search stops after a round that brought
+# hardly any: fewer than this share of the misses that the recall target allows.
+LEADERS_PER_RESULT, LATE_PER_MISS = 4, 0.5
+# A round fetches this many rows for each leader, and this many times more if that was too few.
+FETCHED_PER_LEADER, DEEPER = 2, 4
+# The errors of one or two subspaces have tails this many s.d. longer than a bell curve's.
+LONG_TAILS = 4
+
+
+class FaissEngine:
+    """An `Engine` for a recall `target`, which rescores within `margin` s.d. of the page."""
+
+    name = "faiss"
+
+    def __init__(self, lists: FaissLists, vectors: Vectors, target: float, margin: float) -> None:
+        self.lists, self.vectors, self.target, self.margin = lists, vectors, target, margin
+        self.list_count, self.list_of_row = lists.count, lists.list_of_each_row(vectors.count)
+        # Scored by the exact routine, since BLAS would start threads of its own.
+        self._centroids = kernel.Struct(
+            "Vectors",
+            unit=lists.centroids(),
+            norms=np.ones(lists.count),
+            rows=lists.count,
+            dim=vectors.dimensions,
+        )
+        self._every_list = np.arange(lists.count, dtype=np.int32)
+
+    def search(self, probe: Probe, budget: int) -> Page | None:
+        if not probe.topn:
+            return Page(np.empty(0, np.int32), np.empty(0, np.float32))
+        centroid_scores = kernel.score_rows(self._centroids, probe.vector, self._every_list)
+        search = _Widening(self, probe, centroid_scores)
+        search.widen()
+        return search.rerank(budget)
+
+
+class _Cut(NamedTuple):
+    """Lists of which FAISS gave only the best `fetched` rows, down to the estimate `lowest`."""
+
+    lists: ListNumbers
+    fetched: int
+    lowest: float
+
+
+class _Widening:
+    """One search: the candidates fetched so far, and the page that they make."""
+
+    def __init__(self, engine: FaissEngine, probe: Probe, centroid_scores: Floats) -> None:
+        self._engine, self._lists, self._probe = engine, engine.lists, probe
+        self._centroid_scores = centroid_scores
+        self._selector = Selector(probe.eligible, engine.vectors.count)
+        # Codes shrink what they stand for, so the query is stretched to match.
+        self._stretched = probe.vector * self._lists.code_gains
+        noise, self._concentration = _noise(probe.vector, self._lists)
+        self._doubts = np.float32(engine.margin * noise) * self._lists.noises
+        self._wanted = max(probe.topn, SMALLEST_PAGE)
+        self._rows, self._estimates = np.empty(0, np.int32), np.empty(0, np.float32)
+        self._is_scored = np.zeros(engine.vectors.count, np.bool_)
+        self._page, self._rescored = Page(self._rows, self._estimates), 0
+        self._cuts: list[_Cut] = []
+
+    def widen(self) -> None:
+        """Scans the nearest lists left, round by round, until more would add little."""
+        late_share = LATE_PER_MISS * (1 - self._engine.target)
+        leaders = max(LEADERS_PER_RESULT * self._wanted, round(1 / late_share))
+        left, scanned = np.flatnonzero(self._lists.sizes), 0
+        # Along one subspace the estimates level off, so the first lists seem to hold the best.
+        blind = self._concentration**2 >= late_share
+        settled = False
+        while len(left):
+            level = self._line if self._line > -math.inf else self._centroid_scores.max()
+            distances = (level - self._centroid_scores[left]) / self._lists.spreads[left]
+            if settled and not blind and distances.min() >= 0:
+                return
+            size = min(max(scanned, FIRST_ROUND), len(left))
+            left, earlier = left[np.argpartition(distances, size - 1)], len(self._rows)
+            self._fetch(left[:size], FETCHED_PER_LEADER * leaders)
+            left, scanned = left[size:], scanned + size
+            best = np.argsort(-self._estimates, kind="stable")[:leaders]
+            self._rescore(self._rows[best])
+            late = int(np.count_nonzero(best >= earlier)) + leaders - len(best)
+            settled = late + 1 <= round(late_share * leaders)
+
+    def rerank(self, budget: int) -> Page | None:
+        """Scores every candidate that could belong on the page, fetching any that were cut off."""
+        while True:
+            hopes = self._estimates + self._doubts[self._engine.list_of_row[self._rows]]
+            hopeful = self._rows[(hopes >= self._line) & ~self._is_scored[self._rows]]
+            if self._rescored + len(hopeful) > budget:
+                return None
+            self._rescore(hopeful)
+            if not self._fetch_deeper():
+                topn = self._probe.topn
+                return Page(self._page.rows[:topn], self._page.scores[:topn])
+
+    @property
+    def _line(self) -> float:
+        """The true score that a newcomer to the page must reach."""
+        scores = self._page.scores
+        return float(scores[-1]) if len(scores) == self._wanted else -math.inf
+
+    def _fetch(self, lists: ListNumbers, most: int) -> None:
+        scores = self._centroid_scores[lists]
+        rows, raw = self._lists.best_in(lists, scores, self._stretched, self._selector, most)
+        if len(rows) == most:
+            self._cuts.append(_Cut(lists, most, float(raw[-1])))
+        estimates = self._unbiased(raw, self._engine.list_of_row[rows])
+        self._rows = np.concatenate([self._rows, rows])
+        self._estimates = np.concatenate([self._estimates, estimates])
+
+    def _fetch_deeper(self) -> bool:
+        """Scans again the lists that were cut off above the page's line. False if none was."""
+        cuts, self._cuts, again = self._cuts, [], False
+        for lists, fetched, lowest in cuts:
+            unfinished = lists[self._unbiased(lowest, lists) + self._doubts[lists] >= self._line]
+            if len(unfinished):
+                self._fetch(unfinished, DEEPER * fetched)
+                again = True
+        return again
+
+    def _unbiased(self, raw: Floats | float, lists: ListNumbers | Rows) -> Floats:
+        """One codebook suits tight and wide lists differently, so each has a gain of its own."""
+        centres = self._centroid_scores[lists]
+        return np.asarray(centres + self._lists.list_gains[lists] * (raw - centres), np.float32)
+
+    def _rescore(self, rows: Rows) -> None:
+        # A list that was scanned again gave its best rows twice.
+        rows = np.unique(rows[~self._is_scored[rows]])
+        if len(rows):
+            self._is_scored[rows], self._rescored = True, self._rescored + len(rows)
+            scores = self._engine.vectors.score(self._probe.vector, rows)
+            self._page = best_rows(
+                np.concatenate([self._page.rows, rows]),
+                np.concatenate([self._page.scores, scores]),
+                self._wanted,
+            )
+
+
+def _noise(query: Floats, lists: FaissLists) -> tuple[float, float]:
+    """The s.d. of an estimate's error, and 1 over the number of subspaces that the query uses."""
+    parts = (query * query * lists.code_errors).reshape(lists.subspaces, -1).sum(axis=1)
+    variance = float(parts.sum())
+    concentration = float(parts @ parts) / variance**2 if variance > 1e-15 else 0.0
+    return (1 + LONG_TAILS * concentration**1.5) * math.sqrt(variance), concentration

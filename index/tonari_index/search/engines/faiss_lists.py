@@ -1,0 +1,137 @@
+"""FAISS's inverted lists, and what the builder measured of them. FAISS's pointers stay in here."""
+
+import functools
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari._core.values import Floats
+from tonari_index.format.files import Files
+from tonari_index.native.kernel import Eligible, Rows
+
+ListNumbers: TypeAlias = NDArray[np.int64]
+
+FAISS_INDEX = "index.faiss"
+SPREADS = "lists.spreads.npy"
+"""Three rows, with a column for each list: its spread, its gain, and its noise."""
+CODE_FIT = "lists.fit.npy"
+"""Two rows, with a column for each dimension: the codes' gain, and their mean squared error."""
+
+BLOCK_ROWS, CODE_VALUES = 32, 16
+
+
+class UnknownLayoutError(Exception):
+    """FAISS does not keep its codes as native/codes.h reads them."""
+
+
+def _faiss() -> Any:
+    # A flat index is served without FAISS, which is slow to import.
+    import faiss
+
+    return faiss
+
+
+class Selector:
+    """A FAISS `IDSelector` of the eligible rows, and all that it points into."""
+
+    def __init__(self, eligible: Eligible, rows: int) -> None:
+        faiss = _faiss()
+        # FAISS passes over unknown rows (-1) and repeats, as it only asks who is a member.
+        masked = faiss.IDSelectorBatch(eligible.masked.astype(np.int64))
+        self._kept = [masked, faiss.IDSelectorNot(masked)]
+        if eligible.limit < rows:
+            self._require(faiss.IDSelectorRange(0, eligible.limit))
+        if eligible.bitmap is not None:
+            # Our bitmaps have the order of bits that FAISS wants.
+            self._bits = eligible.bitmap.view(np.uint8)
+            self._require(faiss.IDSelectorBitmap(len(self._bits), faiss.swig_ptr(self._bits)))
+        self.whole = self._kept[-1]
+
+    def _require(self, also: Any) -> None:
+        self._kept += [also, _faiss().IDSelectorAnd(also, self._kept[-1])]
+
+
+class FaissLists:
+    """The stored `IndexIVFPQFastScan`. Only `addresses` depends on FAISS's private layout."""
+
+    def __init__(self, files: Files) -> None:
+        faiss = _faiss()
+        # The lists' memory belongs to this object.
+        self._index = faiss.read_index(faiss.PyCallbackIOReader(files.mapped(FAISS_INDEX).read))
+        self.count: int = self._index.nlist
+        self.subspaces: int = self._index.pq.M
+        self.sizes = np.array(list(map(self._index.get_list_size, range(self.count))), np.int32)
+        self.spreads, self.list_gains, self.noises = files.array(SPREADS)
+        self.code_gains, self.code_errors = files.array(CODE_FIT)
+
+    def centroids(self) -> Floats:
+        return np.asarray(self._index.quantizer.reconstruct_n(0, self.count))
+
+    def codebook(self) -> Floats:
+        """[dimension, code]: what each code stands for."""
+        flat: Floats = _faiss().vector_to_array(self._index.pq.centroids)
+        by_subspace = flat.reshape(self.subspaces, CODE_VALUES, -1)
+        return by_subspace.swapaxes(1, 2).reshape(-1, CODE_VALUES)
+
+    def list_of_each_row(self, rows: int) -> Rows:
+        owners = np.zeros(rows, np.int32)
+        for at in np.flatnonzero(self.sizes).tolist():
+            ids = self._index.invlists.get_ids(at)
+            owners[_faiss().rev_swig_ptr(ids, int(self.sizes[at]))] = at
+        return owners
+
+    def best_in(
+        self, lists: ListNumbers, scores: Floats, query: Floats, selector: Selector, most: int
+    ) -> tuple[Rows, Floats]:
+        """The `most` selected rows with the best estimates, in order. `scores` are the lists'."""
+        faiss = _faiss()
+        rows, estimates = np.empty(most, np.int64), np.empty(most, np.float32)
+        # These replace the index's own settings, so nprobe is given each time.
+        parameters = faiss.SearchParametersIVF()
+        parameters.nprobe, parameters.sel = len(lists), selector.whole
+        arrays = map(faiss.swig_ptr, (lists, scores, estimates, rows))
+        # The Python wrapper of this call refuses parameters, and so a selector.
+        self._index.search_preassigned_c(1, faiss.swig_ptr(query), most, *arrays, False, parameters)
+        # FAISS fills a short page with -1, which as an index would be the last row.
+        found = rows >= 0
+        return rows[found].astype(np.int32), estimates[found]
+
+    def addresses(self) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+        """Of each list's codes and of its rows, for the kernel to read them where they lie."""
+        faiss = _faiss()
+        try:
+            stored = faiss.downcast_InvertedLists(self._index.invlists)
+            if self._is_packed_as_known(stored):
+                return self._each_list(stored.get_codes), self._each_list(stored.get_ids)
+        except (AttributeError, TypeError, RuntimeError):
+            # None of the names used is promised to stay.
+            pass
+        raise UnknownLayoutError(
+            f"FAISS {faiss.__version__} packs its codes in a way that Tonari's kernel cannot read."
+        )
+
+    def _each_list(self, get: Any) -> NDArray[np.uint64]:
+        sizes = enumerate(self.sizes.tolist())
+        return np.array([int(get(at)) if size else 0 for at, size in sizes], np.uint64)
+
+    def _is_packed_as_known(self, stored: Any) -> bool:
+        """Blocks of the right size could still be in another order, so FAISS unpacks one."""
+        block, expected = _sample_block(self.subspaces)
+        if (stored.n_per_block, stored.block_size) != (BLOCK_ROWS, block.size):
+            return False
+        pointer, codes = _faiss().swig_ptr, np.zeros_like(expected)
+        self._index.get_CodePacker().unpack_all(pointer(block), pointer(codes))
+        return np.array_equal(codes, expected)
+
+
+@functools.cache
+def _sample_block(subspaces: int) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+    """Random codes as native/codes.h describes a block, and a row at a time, two to a byte."""
+    shape = subspaces + subspaces % 2, BLOCK_ROWS
+    codes = np.random.default_rng(0).integers(CODE_VALUES, size=shape, dtype=np.uint8)
+    codes[subspaces:] = 0
+    places = np.arange(BLOCK_ROWS // 2)
+    rows = places // 2 + 8 * (places % 2)
+    block, by_row = codes[:, rows] | codes[:, rows + 16] << 4, (codes[::2] | codes[1::2] << 4).T
+    return np.ascontiguousarray(block), np.ascontiguousarray(by_row)
