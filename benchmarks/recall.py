@@ -1,6 +1,6 @@
 """Recall on queries that no calibration sees, judged by plain NumPy.
 
-    python -m benchmarks.recall INDEX_DIR
+    python -m benchmarks.recall INDEX_DIR [--engine faiss]
 
 The index must have the attributes `random` (from 0 to 1) and `cluster` (1,000 k-means clusters),
 which `python -m benchmarks.recall --items VECTORS.npy KEYS ITEMS.parquet` writes for `--items`.
@@ -100,10 +100,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("index", nargs="?")
     parser.add_argument("--items", nargs=3, type=Path, metavar=("VECTORS", "KEYS", "ITEMS"))
+    parser.add_argument("--engine", default="kernel")
     arguments = parser.parse_args()
     if arguments.items:
         return write_items(*arguments.items)
-    trial, found = Trial(Index.open(arguments.index)), defaultdict(list)
+    trial, found = Trial(Index.open(arguments.index, engine=arguments.engine)), defaultdict(list)
     for _ in range(QUERIES):
         for name, recall in trial.round():
             found[name].append(recall)

@@ -1,6 +1,7 @@
 """The `tonari` command. Each subcommand imports its heavy packages only when it runs."""
 
 import sys
+import warnings
 from importlib.metadata import version
 from typing import Annotated
 
@@ -42,6 +43,8 @@ def _options(
 def main() -> None:
     # A key that the terminal's encoding lacks is shown as an escape, not as a traceback.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Python would add a file's path and a line of its source.
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {as_text(str(message))}\n"
     try:
         app(prog_name="tonari")
     except TonariError as error:

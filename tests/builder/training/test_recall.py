@@ -1,5 +1,7 @@
 """Recall on awkward vectors and on queries unlike the calibration's, judged by plain NumPy."""
 
+from itertools import product
+
 import faiss
 import numpy as np
 import pytest
@@ -10,14 +12,15 @@ from tonari_builder import build
 from tonari_builder.training import calibrate
 from tonari_index import Index
 
-QUERIES = 300
+# The engine that goes through FAISS is slower, and its recall has more to spare.
+QUERIES = {"kernel": 300, "faiss": 100}
 
 
 def recall(index, vectors, depth=0, topn=10, inputs=1, raw=False, among=None):
     """With the `depth` nearest excluded."""
     rng, found = np.random.default_rng(5), []
     unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    for _ in range(QUERIES):
+    for _ in range(QUERIES[index.info().engine]):
         rows = [] if raw else rng.choice(among or len(unit), inputs, replace=False)
         vector = (
             rng.normal(size=unit.shape[1]).astype(np.float32) if raw else unit[rows].sum(axis=0)
@@ -33,6 +36,10 @@ def recall(index, vectors, depth=0, topn=10, inputs=1, raw=False, among=None):
         assert not set(exclude) & set(dict(result))
         found += [scores[int(key[1:])] >= scores[top[-1]] - 1e-6 for key, _ in result]
     return np.mean(found)
+
+
+def by_each_engine(path):
+    return [Index.open(path, engine=engine) for engine in QUERIES]
 
 
 @pytest.fixture(scope="module")
@@ -62,9 +69,9 @@ def built(tmp_path_factory, vectors):
     ids=str,
 )
 def test_recall_holds_on_queries_that_the_builder_never_saw(built, vectors, workload):
-    index = Index.open(built)
-    assert not index.most_similar("k1").exact
-    assert recall(index, vectors, **workload) >= 0.94
+    for index in by_each_engine(built):
+        assert not index.most_similar("k1").exact
+        assert recall(index, vectors, **workload) >= 0.94
 
 
 def test_the_default_target_does_not_pay_for_a_higher_one(built, vectors, tmp_path):
@@ -72,6 +79,7 @@ def test_the_default_target_does_not_pay_for_a_higher_one(built, vectors, tmp_pa
     assert min(info.recall.values()) >= 0.985
     default, high = (recall(Index.open(it), vectors, 100) for it in (built, tmp_path / "high"))
     assert default < 0.985 <= high
+    assert recall(Index.open(tmp_path / "high", engine="faiss"), vectors, 100) >= 0.985
 
 
 def test_faiss_itself_can_search_the_stored_index(built, vectors):
@@ -83,8 +91,10 @@ def test_faiss_itself_can_search_the_stored_index(built, vectors):
     assert np.median(estimates[:, 0]) == pytest.approx(1, abs=0.15)
 
 
-def test_a_vector_along_one_axis_finds_the_outliers_there(built, vectors):
-    index, unit = Index.open(built), vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+@pytest.mark.parametrize("engine", QUERIES)
+def test_a_vector_along_one_axis_finds_the_outliers_there(built, vectors, engine):
+    index = Index.open(built, engine=engine)
+    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     found = [
         unit[int(key[1:])] @ axis >= np.sort(unit @ axis)[-10]
         for axis in np.vstack([np.eye(48), -np.eye(48)])
@@ -103,8 +113,7 @@ def test_recall_holds_for_a_minority_of_rows_unlike_the_rest(tmp_path, kind, see
         vectors, few = (rng.random((10_000, 64)) - 0.5) / 64, clustered(500, 64, spread=0.3) * 0.3
     vectors[5_000:5_500] = few + rng.standard_normal(64)
     build_approximate(vectors, tmp_path / "index", keys=names(len(vectors)))
-    index = Index.open(tmp_path / "index")
-    for depth in (0, 100):
+    for index, depth in product(by_each_engine(tmp_path / "index"), (0, 100)):
         assert recall(index, vectors, depth, among=range(5_000, 5_500)) >= 0.94
 
 
@@ -128,8 +137,8 @@ def test_recall_holds_on_awkward_vectors(tmp_path, make):
     vectors = make()
     builder = build if vectors.shape[1] < 4 else build_approximate
     builder(vectors, tmp_path / "index", keys=names(len(vectors)))
-    for depth in (0, 100):
-        assert recall(Index.open(tmp_path / "index"), vectors, depth) >= 0.94
+    for index, depth in product(by_each_engine(tmp_path / "index"), (0, 100)):
+        assert recall(index, vectors, depth) >= 0.94
 
 
 @pytest.mark.parametrize("rows", [1, 2, 39])

@@ -18,7 +18,7 @@ from tonari import AsyncClient, Client
 from tonari_builder import build
 from tonari_index import Index
 
-WAYS = ["Index", "Client", "AsyncClient", "shards", "router"]
+WAYS = ["Index", "Client", "AsyncClient", "shards", "router", "faiss", "faiss-shards"]
 SHARDS = 3
 
 
@@ -98,10 +98,12 @@ def reach(request):
     way, fixture = request.param, request.getfixturevalue
 
     def open_index(name):
-        if way in ("shards", "router") and name == "table":
+        is_sharded = way in ("shards", "router", "faiss-shards")
+        if is_sharded and name == "table":
             pytest.skip("a sharded index has no precomputed table")
-        if way in ("Index", "shards"):
-            return Index.open(fixture("indexes" if way == "Index" else "sharded") / name)
+        if way in ("Index", "shards", "faiss", "faiss-shards"):
+            engine = "faiss" if "faiss" in way else "kernel"
+            return Index.open(fixture("sharded" if is_sharded else "indexes") / name, engine=engine)
         address = fixture("router")(name) if way == "router" else fixture("server").address
         if way != "AsyncClient":
             return stack.enter_context(Client(address, name))

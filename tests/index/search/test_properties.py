@@ -112,8 +112,10 @@ def forced(plan):
 
 @pytest.mark.parametrize("plan", ["exact", "overfetch", "selector", "table"])
 @pytest.mark.parametrize("ranked", [False, True])
-def test_each_plan_keeps_the_promise(indexes, plan, ranked):
-    index, plans = Index.open(indexes / ("table" if plan == "table" else "shop")), Counter()
+@pytest.mark.parametrize("engine", ["kernel", "faiss"])
+def test_each_plan_keeps_the_promise(indexes, plan, ranked, engine):
+    index = Index.open(indexes / ("table" if plan == "table" else "shop"), engine=engine)
+    plans = Counter()
 
     @settings(max_examples=120)
     @given(queries(ranked))

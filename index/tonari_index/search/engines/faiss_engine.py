@@ -98,7 +98,7 @@ class _Widening:
             self._fetch(left[:size], FETCHED_PER_LEADER * leaders)
             left, scanned = left[size:], scanned + size
             best = np.argsort(-self._estimates, kind="stable")[:leaders]
-            self._rescore(self._rows[best])
+            self._rescore(self._rows[best[: LEADERS_PER_RESULT * self._wanted]])
             late = int(np.count_nonzero(best >= earlier)) + leaders - len(best)
             settled = late + 1 <= round(late_share * leaders)
 

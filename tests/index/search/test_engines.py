@@ -1,0 +1,125 @@
+"""The engine that goes through FAISS's own API: choosing it, its selector, and its taking over."""
+
+import json
+
+import faiss
+import numpy as np
+import pytest
+
+from harness.programs import Server, refusal, tonari
+from tests.index.search import shop
+from tests.oracle import keys_of
+from tests.samples import build_approximate
+from tonari import Client, Query, SettingsError
+from tonari_builder.training import train
+from tonari_index import Index
+from tonari_index.native import kernel
+from tonari_index.search.engines import faiss_lists
+
+NEAREST = keys_of(shop.ORACLE.page(Query(["k1"], topn=400)))
+
+
+def assert_answers_well(index):
+    hits = []
+    for key in shop.KEYS[200:260]:
+        nearest = keys_of(shop.ORACLE.page(Query([key], topn=30)))
+        page = index.most_similar(key, exclude=nearest[:20])
+        assert len(page) == 10
+        hits += [it in nearest[20:] for it in keys_of(page)]
+    assert np.mean(hits) >= 0.94
+    assert index.most_similar("k1").plan == "overfetch"
+
+
+@pytest.mark.parametrize(("depth", "plan"), [(20, "overfetch"), (300, "selector")])
+def test_faiss_consults_the_selector(indexes, monkeypatch, depth, plan):
+    verdicts, given = {}, []
+
+    class Watched(faiss_lists.Selector):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            real = self.whole
+            self.whole = faiss.PyCallbackIDSelector(
+                lambda row: verdicts.setdefault(row, real.is_member(row))
+            )
+
+    def best_in(*arguments, real=faiss_lists.FaissLists.best_in):
+        rows, estimates = real(*arguments)
+        given.extend(rows.tolist())
+        return rows, estimates
+
+    monkeypatch.setattr("tonari_index.search.engines.faiss_engine.Selector", Watched)
+    monkeypatch.setattr(faiss_lists.FaissLists, "best_in", best_in)
+    monkeypatch.delattr(kernel, "probe_lists")
+    page = Index.open(indexes / "shop", engine="faiss").most_similar("k1", exclude=NEAREST[:depth])
+    barred = {shop.ORACLE.row[key] for key in ("k1", *NEAREST[:depth])}
+    refused = {row for row, is_member in verdicts.items() if not is_member}
+    assert page.plan == plan
+    assert {shop.ORACLE.row[key] for key in ("k1", *NEAREST[:5])} <= refused <= barred
+    assert all(verdicts[row] for row in given)
+    assert {shop.ORACLE.row[key] for key in keys_of(page)} <= set(given)
+
+
+def in_blocks_of_64(monkeypatch):
+    """A layout that FAISS really has, and that the kernel cannot read."""
+    real = faiss.IndexIVFPQFastScan
+    monkeypatch.setattr(train.faiss, "IndexIVFPQFastScan", lambda *it: real(*it, 64))
+
+
+def in_another_order(monkeypatch):
+    real = faiss_lists._sample_block
+    monkeypatch.setattr(faiss_lists, "_sample_block", lambda it: (real(it)[0], ~real(it)[1]))
+
+
+def under_other_names(monkeypatch):
+    monkeypatch.delattr(faiss.BlockInvertedLists, "n_per_block")
+
+
+@pytest.mark.parametrize("disguise", [in_another_order, under_other_names])
+def test_faiss_takes_over_where_the_layout_is_unknown(indexes, monkeypatch, disguise):
+    disguise(monkeypatch)
+    monkeypatch.delattr(kernel, "probe_lists")
+    with pytest.warns(RuntimeWarning, match="Searching through FAISS's own API"):
+        index = Index.open(indexes / "shop")
+    assert index.info().engine == "faiss"
+    assert_answers_well(index)
+
+
+def test_an_index_is_built_and_served_in_a_layout_that_the_kernel_cannot_read(tmp_path):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        in_blocks_of_64(monkeypatch)
+        with pytest.warns(RuntimeWarning, match="kernel cannot read"):
+            info = build_approximate(shop.VECTORS, tmp_path / "index", keys=shop.KEYS)
+    assert any("measured through FAISS" in it for it in info.notes)
+    with Server(tmp_path / "index", "--log-json") as server, Client(server.address) as client:
+        assert client.info().engine == "faiss"
+        assert_answers_well(client)
+        logged = [json.loads(line) for line in server.log.splitlines()]
+    assert [it["level"] for it in logged if "own API" in it["message"]] == ["warning"]
+    done = tonari("query", tmp_path / "index", "k1", check=True)
+    assert done.stderr.startswith("Warning: FAISS")
+    assert len(done.stderr.splitlines()) == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("engine", ["kernel", "faiss"])
+def test_info_says_which_runs(indexes, sharded, engine):
+    for folder in (indexes, sharded):
+        assert Index.open(folder / "shop", engine=engine).info().engine == engine
+
+
+def test_an_unknown_engine_is_refused(indexes):
+    with pytest.raises(SettingsError, match="not 'FAISS'"):
+        Index.open(indexes / "shop", engine="FAISS")
+
+
+def test_the_commands_take_an_engine(indexes, server, tmp_path):
+    path, chosen = indexes / "shop", ("--engine", "faiss")
+    expected = Index.open(path, engine="faiss").most_similar("k1")
+    assert expected[0][0] in tonari("query", path, "k1", *chosen, check=True).stdout
+    report = tonari("validate", path, "--queries", 40, "--json", *chosen)
+    assert json.loads(report.stdout)["engine"] == "faiss"
+    tonari("bulk", path, tmp_path / "pages.parquet", *chosen, check=True)
+    assert (tmp_path / "pages.parquet").exists()
+    with Server(path, *chosen) as running, Client(running.address) as client:
+        assert (client.info().engine, client.most_similar("k1")) == ("faiss", expected)
+    assert "kernel" in refusal("query", server.address, "k1", "--index", "shop", *chosen)
