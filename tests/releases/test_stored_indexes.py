@@ -16,13 +16,14 @@ from tonari_index.index import verify
 STORED = Path(__file__).parents[1] / "stored"
 
 
+@pytest.mark.parametrize("engine", ["kernel", "faiss"])
 @pytest.mark.parametrize("layout", ["plain", "sharded"])
 @pytest.mark.parametrize("format_version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_index_gives_its_pinned_answers(format_version, layout):
+def test_a_stored_index_gives_its_pinned_answers(format_version, layout, engine):
     folder = STORED / f"format-{format_version}"
     pinned = json.loads((folder / "answers.json").read_text(encoding="utf-8"))
     verify(folder / layout)
-    index, plans = Index.open(folder / layout), set()
+    index, plans = Index.open(folder / layout, engine=engine), set()
     assert index.list_keys() == pinned["keys"]
     assert index.resolve(list(pinned["aliases"])) == list(pinned["aliases"].values())
     assert index.get_vector("k1").tolist() == pytest.approx(pinned["vector of k1"])

@@ -1,0 +1,62 @@
+"""A manifest may grow: what a reader passes over, and what it refuses."""
+
+import json
+
+import pytest
+import xxhash
+
+from harness.programs import refusal
+from tests.samples import clustered, names
+from tonari import NewerFormatError
+from tonari_builder import build
+from tonari_index import Index
+from tonari_index.format import manifest
+
+
+@pytest.fixture
+def index(tmp_path):
+    build(clustered(50, 8), tmp_path / "index", keys=names(50))
+    return tmp_path / "index"
+
+
+def republish(index, **fields):
+    """As a later release would have written it."""
+    [folder] = (index / "versions").iterdir()
+    text = json.dumps(json.loads((folder / "manifest.json").read_text()) | fields).encode()
+    (folder / "manifest.json").write_bytes(text)
+    version = f"1-{xxhash.xxh3_64_hexdigest(text)}"
+    folder.rename(folder.with_name(version))
+    (index / "CURRENT").write_text(f"{version}\n")
+
+
+@pytest.mark.parametrize("format_version", [1, 2])
+def test_an_unknown_field_is_passed_over(index, format_version):
+    before = Index.open(index).most_similar("k1")
+    republish(index, format_version=format_version, owner={"team": "search"}, requires=[])
+    assert Index.open(index).most_similar("k1") == before
+
+
+def test_a_feature_that_the_reader_lacks_is_refused_by_name(index, monkeypatch):
+    republish(index, format_version=2, requires=["folded-rows", "tinted-keys"])
+    assert "'folded-rows', 'tinted-keys'" in refusal("query", index, "k1")
+    monkeypatch.setattr(manifest, "FEATURES", {"folded-rows"})
+    with pytest.raises(NewerFormatError, match=r"requires 'tinted-keys'.*Upgrade"):
+        Index.open(index)
+    monkeypatch.setattr(manifest, "FEATURES", {"folded-rows", "tinted-keys"})
+    assert len(Index.open(index)) == 50
+
+
+def test_a_higher_format_is_refused(index):
+    republish(index, format_version=manifest.FORMAT_VERSION + 1)
+    with pytest.raises(NewerFormatError, match="Upgrade"):
+        Index.open(index)
+
+
+@pytest.mark.parametrize(("requires", "format_version"), [([], 1), (["folded-rows"], 2)])
+def test_the_format_rises_only_where_the_first_release_would_trip(
+    tmp_path, requires, format_version
+):
+    needed = {"faiss_version": "", "created": "", "source": "", "settings": {}}
+    manifest.Manifest(**needed, count=1, dimensions=1, requires=requires).write(tmp_path)
+    stated = json.loads((tmp_path / "manifest.json").read_text())
+    assert (stated["format_version"], stated.get("requires")) == (format_version, requires or None)
