@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 KERNEL := hatch_build.py $(wildcard index/tonari_index/native/*.[ch])
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/tonari/v1/search.proto
+RELEASES := $(addprefix .releases/,$(shell cat tests/releases/commits.txt))
 
-.PHONY: demo test lint stubs
+.PHONY: demo test lint stubs releases surface sanitize lowest
 
 demo: .venv/base
 	$(BIN)/tonari demo
@@ -23,6 +24,19 @@ lint: .venv/dev
 
 stubs: .venv/dev
 	$(PROTOC) --python_out=client --pyi_out=client --grpc_python_out=client
+
+# This checkout beside real installs of the releases. It needs buf, redis-server and git's history.
+releases: .venv/dev $(RELEASES)
+	buf breaking --against tests/releases/proto
+	$(BIN)/pytest tests/releases
+
+# Records what the latest release promises. Run it after adding that commit to commits.txt.
+surface: $(lastword $(RELEASES))
+	PYTHONPATH=$< $(BIN)/python tests/releases/surface.py > tests/releases/surface.json
+	git show $(notdir $<):proto/tonari/v1/search.proto > tests/releases/proto/tonari/v1/search.proto
+
+.releases/%: | .venv/dev
+	$(BIN)/pip install --quiet --no-deps --target $@ "git+file://$(CURDIR)@$$(git rev-parse $*)"
 
 .venv/base: pyproject.toml $(KERNEL)
 	$(PYTHON) -m venv .venv

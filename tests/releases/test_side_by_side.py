@@ -1,0 +1,184 @@
+"""This checkout beside real installs of each release. `make releases` makes them, and runs this."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from harness.fleet import route
+from harness.programs import Server, tonari
+from tests.index.search import shop
+from tests.oracle import assert_same_page
+from tests.redis_server import RedisServer
+from tests.releases.tour import QUERIES
+from tests.samples import clustered, names
+from tonari import Client, InvalidQueryError, Query
+from tonari._wire import fields
+from tonari_index import Index
+
+HERE = Path(__file__).parent
+RELEASES = (HERE / "commits.txt").read_text().split()
+THIS = {}
+
+# Large enough for the builder to choose lists. The first rows are the shop's, with attributes.
+KEYS = shop.KEYS + names(40_000)[shop.ROWS :]
+VECTORS = np.vstack([shop.VECTORS, clustered(len(KEYS) - shop.ROWS, shop.DIMENSIONS, seed=1)])
+
+BUILD = """
+import json, sys
+from tonari_builder import build
+source, folder = sys.argv[1:]
+options = json.load(open(f"{source}/options.json"))
+build(f"{source}/vectors.npy", f"{folder}/plain", **options)
+build(f"{source}/vectors.npy", f"{folder}/sharded", shards=2, recall=1, **options)
+"""
+WRITE_SETS = f"""
+import sys
+from tonari_index import Index
+index = Index.open(sys.argv[1], sets=sys.argv[2] or None)
+for name, keys in {shop.SETS}.items():
+    index.replace_set(name, keys)
+"""
+
+
+def installed(commit):
+    """The variables with which Python runs that release."""
+    folder = HERE.parents[1] / ".releases" / commit
+    if not folder.is_dir():
+        pytest.skip("needs the installs that `make releases` makes")
+    return {"PYTHONPATH": str(folder)}
+
+
+def python(release, *arguments):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.check_output(command, env=os.environ | release)
+
+
+def tour(release, *arguments):
+    said = json.loads(python(release, HERE / "tour.py", *arguments))
+    assert (".releases" in said["by"]) == (release is not THIS)
+    return said["answers"]
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def released(request):
+    return installed(request.param)
+
+
+@pytest.fixture(scope="module")
+def built_by(tmp_path_factory):
+    source = tmp_path_factory.mktemp("source")
+    np.save(source / "vectors.npy", VECTORS)
+    options = shop.build_options(source) | {"keys": KEYS}
+    (source / "options.json").write_text(json.dumps(options, default=str))
+
+    @functools.cache
+    def built(*variables):
+        folder = tmp_path_factory.mktemp("built")
+        python(dict(variables), "-c", BUILD, source, folder)
+        for name in ("plain", "sharded"):
+            python(dict(variables), "-c", WRITE_SETS, folder / name, "")
+        return folder
+
+    return lambda release: built(*release.items())
+
+
+@pytest.mark.parametrize("layout", ["plain", "sharded"])
+@pytest.mark.parametrize("writer", ["released", "this"])
+def test_each_opens_the_others_index_and_sets_whole(released, built_by, writer, layout):
+    path = built_by(released if writer == "released" else THIS) / layout
+    answers = tour(THIS, path)
+    assert answers == tour(released, path)
+    assert answers["keys"] == KEYS
+    assert ("ivf" in answers["info"]) == (layout == "plain")
+    np.testing.assert_allclose(Index.open(path).get_vectors(KEYS), VECTORS, atol=1e-5)
+    assert answers["sets"] == {name: len(keys) for name, keys in shop.SETS.items()}
+    query = Query(["k8"], exclude_sets=["sold_out"], allow_sets=["eu"], exact=True)
+    assert_same_page(Index.open(path).most_similar(**vars(query)), shop.ORACLE.page(query))
+
+
+def test_each_reads_the_sets_that_the_other_wrote_to_redis(released, built_by):
+    path = built_by(released) / "plain"
+    for writer, reader in ((released, THIS), (THIS, released)):
+        with RedisServer() as redis:
+            python(writer, "-c", WRITE_SETS, path, redis.url)
+            assert tour(reader, path, redis.url) == tour(writer, path)
+
+
+def test_each_client_works_with_the_others_server(released, built_by):
+    path = built_by(released) / "plain"
+    expected = tour(released, path)
+    assert expected["batch"][len(QUERIES) - 3] == "UnknownKeyError"
+    for client, server in ((released, THIS), (THIS, released)):
+        with Server(path, env=server) as running:
+            assert tour(client, running.address) == expected
+            done = tonari("query", running.address, "k1", "--json", env=client, check=True)
+            assert expected["single"][0][0][0][0] in done.stdout
+
+
+def test_a_half_upgraded_fleet_answers_as_one(released, built_by):
+    path = built_by(released) / "sharded"
+    expected = tour(released, path)
+    with Server(path, "--shard", 0, env=released) as old, Server(path, "--shard", 1) as new:
+        for client, router in ((released, THIS), (THIS, released)):
+            with route(old, new, env=router) as running:
+                assert tour(client, running.address) == expected
+
+
+class TestTheFirstRelease:
+    """It ignores the fields that it does not know. There are none yet, so old ones stand in."""
+
+    NEWER = (("Query", 3), ("UpdateSetRequest", 2))
+
+    @pytest.fixture
+    def first(self):
+        return installed(RELEASES[0])
+
+    def test_its_fields_are_recorded_rightly(self, first):
+        code = (
+            "from tonari.v1.search_pb2 import DESCRIPTOR as file; import json; print(json.dumps("
+            "{it.name: list(it.fields_by_number) for it in file.message_types_by_name.values()}))"
+        )
+        numbers = json.loads(python(first, "-c", code))
+        assert {it for it in numbers if it.endswith("Request")} <= set(fields.FIRST_RELEASE)
+        for message, last in fields.FIRST_RELEASE.items():
+            assert sorted(numbers[message]) == list(range(1, last + 1))
+
+    def test_a_client_trusts_it_with_no_newer_field(self, first, built_by, monkeypatch):
+        path = built_by(first) / "plain"
+        monkeypatch.setattr(fields, "FIRST_RELEASE", dict(self.NEWER))
+        with Server(path, env=first) as old, Server(path) as new:
+            with Client(old.address) as client:
+                nearest, *rest = client.most_similar("k1", topn=4)
+                with pytest.raises(InvalidQueryError, match="older release, which ignores exclude"):
+                    client.most_similar("k1", exclude=nearest[0])
+                with pytest.raises(InvalidQueryError, match="ignores exclude"):
+                    client.most_similar_batch([Query("k2"), Query("k1", exclude=nearest[0])])
+                with pytest.raises(InvalidQueryError, match="ignores action"):
+                    client.update_set("never", add="k1")
+                assert "never" not in client.list_sets()
+            with Client([old.address, new.address]) as client:
+                for _ in range(8):
+                    assert client.most_similar("k1", topn=3, exclude=nearest[0]) == rest
+
+    def test_nor_does_a_router(self, first, built_by, tmp_path):
+        path = built_by(first) / "sharded"
+        patch = f"from tonari._wire import fields; fields.FIRST_RELEASE = dict({self.NEWER})"
+        (tmp_path / "sitecustomize.py").write_text(patch)
+        with ExitStack() as stack:
+            old = stack.enter_context(Server(path, "--shard", 0, env=first))
+            new = stack.enter_context(Server(path, "--shard", 1))
+            router = stack.enter_context(route(old, new, env={"PYTHONPATH": str(tmp_path)}))
+            client = stack.enter_context(Client(router.address))
+            for partial in (False, True):
+                with pytest.raises(InvalidQueryError, match=f"{old.address} is an older release"):
+                    client.most_similar("k1", exclude="k2", allow_partial=partial)
+            with pytest.raises(InvalidQueryError, match="ignores action"):
+                client.update_set("never", add="k1")
+            assert "never" not in client.list_sets()
