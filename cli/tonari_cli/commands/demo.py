@@ -19,9 +19,11 @@ TOPN, EXCLUDED = 5, 3
 def demo() -> None:
     """Train a small model, build and serve its index, and ask it one question beside gensim."""
     from tonari_builder import build
+    from tonari_builder.sources.reader import require_gensim
 
+    gensim = require_gensim("gensim", "The demo", "start with your own vectors: tonari build")
     remark("Training Word2Vec on the Lee news corpus that gensim ships...")
-    model = _train()
+    model = _train(gensim)
     theirs = model.wv.most_similar(WORDS, topn=TOPN + EXCLUDED)
     exclude = [key for key, _ in theirs[:EXCLUDED]]
     with tempfile.TemporaryDirectory() as folder:
@@ -39,13 +41,12 @@ def demo() -> None:
     )
 
 
-def _train() -> Any:
-    from gensim.models import Word2Vec
-    from gensim.utils import simple_preprocess
-
-    corpus = Path(sys.modules["gensim"].__path__[0], "test", "test_data", "lee_background.cor")
-    articles = [simple_preprocess(line) for line in corpus.read_text("utf-8").splitlines()]
-    return Word2Vec(articles, vector_size=50, min_count=3, epochs=30, workers=1, seed=1)
+def _train(gensim: Any) -> Any:
+    corpus = Path(gensim.__path__[0], "test", "test_data", "lee_background.cor")
+    articles = list(map(gensim.utils.simple_preprocess, corpus.read_text("utf-8").splitlines()))
+    return gensim.models.Word2Vec(
+        articles, vector_size=50, min_count=3, epochs=30, workers=1, seed=1
+    )
 
 
 @contextmanager

@@ -130,6 +130,17 @@ def spans(rows: int, dimensions: int) -> list[slice]:
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
+def require_gensim(module: str, needer: str, otherwise: str) -> Any:
+    """Import a module of gensim, which is left out where it has no wheel."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise SourceError(
+            f"{needer} needs gensim, which is not installed. Tonari brings it on Python 3.13 and "
+            f"earlier, so use one of those. Or {otherwise}."
+        ) from error
+
+
 def require(module: str, extra: str) -> Any:
     """Import a module that comes with one of Tonari's extras."""
     try:

@@ -17,6 +17,7 @@ from tonari_builder.sources.reader import (
     Findings,
     ReadOptions,
     check_shape,
+    require_gensim,
     rows_to_read,
     spans,
 )
@@ -94,15 +95,14 @@ def composed_chunks(
     attributes: Mapping[str, NDArray[Any]],
 ) -> Chunks:
     """Each word's vector is the mean of its own row and the rows of its n-grams."""
-    from gensim.models.fasttext import ft_ngram_hashes
-
-    ngrams = np.asarray(subwords.vectors)
+    gensim = require_gensim("gensim.models.fasttext", "A fastText model", "pass its .vec file")
+    ngrams, hashes = np.asarray(subwords.vectors), gensim.ft_ngram_hashes
     for span in spans(rows_to_read(len(keys), options), own_vectors.shape[1]):
         vectors = np.array(own_vectors[span], np.float32)
         # Rows that come out as NaN or infinity are reported like any others.
         with np.errstate(all="ignore"):
             for vector, key in zip(vectors, keys[span] if len(ngrams) else (), strict=False):
-                rows = ft_ngram_hashes(key, subwords.shortest, subwords.longest, len(ngrams))
+                rows = hashes(key, subwords.shortest, subwords.longest, len(ngrams))
                 vector[:] = np.vstack([vector, ngrams[rows]]).sum(axis=0) / (len(rows) + 1)
         yield Chunk(keys[span], vectors, {name: v[span] for name, v in attributes.items()})
 
