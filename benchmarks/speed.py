@@ -1,9 +1,15 @@
 """Each workload beside gensim's most_similar and beside exact=True, in process, on one core.
 
-python -m benchmarks.speed INDEX_DIR
+    python -m benchmarks.speed INDEX_DIR [--engine faiss]
+    python -m benchmarks.speed INDEX_DIR --beside OTHER_VENV/bin/python
+
+The second compares this install of Tonari with another, such as the last release.
 """
 
+import argparse
+import json
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -20,6 +26,21 @@ from tonari_index.recall.workloads import Case
 
 ROUNDS = 5
 SCANS_PER_ROUND = 8
+ROUNDS_BESIDE = 15
+
+# Times each line of queries that it is sent. It uses only released names, so any install runs it.
+TIMER = """
+import json, sys, time
+from tonari_index import Index
+
+index = Index.open(sys.argv[1])
+for line in sys.stdin:
+    queries = json.loads(line) or queries
+    start = time.perf_counter()
+    for query in queries:
+        index.most_similar(**query)
+    print((time.perf_counter() - start) / len(queries), flush=True)
+"""
 
 
 def seconds_each(call: Callable[..., Any], queries: Sequence[dict[str, Any]]) -> float:
@@ -42,14 +63,47 @@ def keywords(index: Index, cases: Sequence[Case]) -> list[dict[str, Any]]:
     return [{name: query[name] for name in fields if query[name]} for query in queries]
 
 
-def main(path: str) -> None:
+def keep_to_one_core() -> None:
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    threadpool_limits(1)
+
+
+def beside_install(path: str, python: str) -> None:
     index = Index.open(path)
+    workloads = workloads_of(index)
+    keep_to_one_core()
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    # The other install runs twice: how far it differs from itself is the noise.
+    timers = [
+        subprocess.Popen([it, "-I", "-c", TIMER, path], **pipes)
+        for it in (sys.executable, python, python)
+    ]
+
+    def take_turns(queries: Sequence[dict[str, Any]]) -> list[float]:
+        seconds = []
+        for timer in timers:
+            print(json.dumps(queries), file=timer.stdin, flush=True)
+            seconds.append(float(timer.stdout.readline()))
+        return seconds
+
+    print("| Workload | This install | The other | Ratio | The other to itself |")
+    print("|---|---|---|---|---|")
+    for name, cases in workloads.items():
+        take_turns(keywords(index, cases))
+        ours, theirs, again = np.min([take_turns([]) for _ in range(ROUNDS_BESIDE)], axis=0)
+        times = f"{1e3 * ours:.3f} ms | {1e3 * theirs:.3f} ms"
+        print(f"| {name} | {times} | {ours / theirs:.2f} | {again / theirs:.2f} |")
+    for timer in timers:
+        timer.communicate()
+
+
+def beside_gensim(path: str, engine: str) -> None:
+    index = Index.open(path, engine=engine)
     workloads = workloads_of(index)
     gensim = KeyedVectors(index.vector_size)
     gensim.add_vectors(index.index_to_key, index[index.index_to_key])
     gensim.fill_norms()
-    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-    threadpool_limits(1)
+    keep_to_one_core()
     print("| Workload | Recall | Tonari | gensim | Times as fast | Share of `exact=True` |")
     print("|---|---|---|---|---|---|")
     for name, cases in workloads.items():
@@ -76,5 +130,18 @@ def main(path: str) -> None:
         print(f"| {name} | {recall:.3f} | {times} | {theirs / ours:.1f} | {ours / exact:.2f} |")
 
 
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("index")
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--engine", default="kernel")
+    either.add_argument("--beside", metavar="PYTHON")
+    arguments = parser.parse_args()
+    if arguments.beside:
+        beside_install(arguments.index, arguments.beside)
+    else:
+        beside_gensim(arguments.index, arguments.engine)
+
+
 if __name__ == "__main__":
-    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)
+    main()
