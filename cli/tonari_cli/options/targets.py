@@ -70,8 +70,6 @@ class Target:
         return client
 
     def _connect(self) -> Client:
-        # What gRPC would log is in the error's message too.
-        os.environ.setdefault("GRPC_VERBOSITY", "NONE")
         tokens = read_tokens(self.token_file, "TONARI_TOKEN")
         files = Tls(self.ca, self.cert, self.cert_key)
         return Client(

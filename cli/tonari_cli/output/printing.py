@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Annotated, Any
 
 import typer
@@ -68,13 +68,7 @@ def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
         bars.BarColumn(),
         bars.TextColumn("{task.fields[count]}"),
     )
-    display = bars.Progress(
-        *columns,
-        bars.TimeElapsedColumn(),
-        console=console,
-        transient=True,
-        disable=not console.is_terminal,
-    )
+    display = bars.Progress(*columns, bars.TimeElapsedColumn(), console=console, transient=True)
     stages: dict[str, bars.TaskID] = {}
 
     def show(stage: str, done: int, total: int | None) -> None:
@@ -87,5 +81,6 @@ def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
         count = f"{done:,} of {total:,}" if total else f"{done:,}" if done else ""
         display.update(stages[stage], completed=done, count=count)
 
-    with display:
+    # Not rich's own `disable`, with which its older versions still print an empty line.
+    with display if console.is_terminal else nullcontext():
         yield show

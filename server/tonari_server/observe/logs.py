@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from datetime import UTC, datetime
 
 log = logging.getLogger("tonari")
@@ -26,8 +25,6 @@ class _Formatter(logging.Formatter):
 
 
 def start_logging(as_json: bool) -> None:
-    # gRPC's own lines, such as one for each failed handshake, would be in neither format.
-    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter(as_json))
     logging.basicConfig(handlers=[handler], force=True)
