@@ -4,7 +4,7 @@ KERNEL := hatch_build.py $(wildcard index/tonari_index/native/*.[ch])
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/tonari/v1/search.proto
 RELEASES := $(addprefix .releases/,$(shell cat tests/releases/commits.txt))
 
-.PHONY: demo test lint stubs releases surface sanitize lowest
+.PHONY: demo test lint stubs releases surface sanitize
 
 demo: .venv/base
 	$(BIN)/tonari demo
@@ -34,6 +34,9 @@ releases: .venv/dev $(RELEASES)
 surface: $(lastword $(RELEASES))
 	PYTHONPATH=$< $(BIN)/python tests/releases/surface.py > tests/releases/surface.json
 	git show $(notdir $<):proto/tonari/v1/search.proto > tests/releases/proto/tonari/v1/search.proto
+
+sanitize: .venv/dev
+	$(BIN)/python -m tests.sanitizers
 
 .releases/%: | .venv/dev
 	$(BIN)/pip install --quiet --no-deps --target $@ "git+file://$(CURDIR)@$$(git rev-parse $*)"

@@ -1,0 +1,30 @@
+"""Sizes that end inside a register, a block or a bitmap's word: where a kernel reads too far."""
+
+import pytest
+
+from tests.oracle import Oracle, keys_of
+from tests.samples import build_approximate, clustered, names
+from tonari import Query
+from tonari_index import Index
+
+
+@pytest.mark.parametrize(("rows", "dimensions"), [(1_025, 5), (1_087, 31), (1_153, 38), (961, 65)])
+def test_the_last_rows_and_dimensions_are_read_rightly(tmp_path, rows, dimensions):
+    vectors, keys = clustered(rows, dimensions), names(rows)
+    build_approximate(vectors, tmp_path / "index", keys=keys, precompute=3)
+    index, oracle, plans = Index.open(tmp_path / "index"), Oracle(keys, vectors), set()
+    for query in (
+        Query([keys[-1]], topn=3),
+        Query([vectors[-1]], topn=1),
+        Query([vectors[-1]], topn=1, exclude=keys[:300]),
+        Query([vectors[-2]], topn=1, restrict_vocab=rows - 1),
+        Query([keys[0]], allow=keys[-70:]),
+        Query([keys[-1]], topn=rows, exact=True),
+    ):
+        page, expected = index.most_similar(**vars(query)), oracle.page(query)
+        found = [oracle.row[key] for key in keys_of(page)]
+        assert len(set(found) & set(oracle.eligible(query))) == len(expected)
+        assert [it for _, it in page] == pytest.approx(oracle.scores(query)[found], abs=1e-5)
+        assert page[0][0] == expected[0][0]
+        plans.add(page.plan)
+    assert plans == {"table", "overfetch", "selector", "exact"}

@@ -1,0 +1,87 @@
+"""The kernel's tests under the address and undefined-behaviour sanitizers, on x86-64 Linux.
+
+    python -m tests.sanitizers
+
+It needs clang and its runtimes. It first plants faults in a copy, to show that it would see them.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tonari_index.native import kernel
+
+PROCESSORS = ["x86-64-v2", "x86-64-v3", "x86-64-v4"][: kernel.SIMD_LEVEL + 1]
+FLAGS = [
+    *("-O1", "-g", "-shared", "-fPIC", "-ffp-contract=off", "-fno-math-errno"),
+    *("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-shared-libasan"),
+]
+IN_PROCESS = "not Client and not router and not faiss"
+STORED = "tests/releases/test_stored_indexes.py"
+SUITES = [f"tests/index/search/test_{it}.py" for it in ("properties", "behaviour", "true_pages")]
+# The builds differ in how they read codes and vectors, so each of them runs these.
+OF_EVERY_BUILD = ["tests/index/search/test_odd_sizes.py", STORED]
+
+# Neither changes any answer.
+FAULTS = {
+    "heap-buffer-overflow": "volatile float past = vectors->unit[vectors->rows * vectors->dim];",
+    "signed integer overflow": "volatile int32_t most = INT32_MAX; most += vectors->dim;",
+}
+
+
+def compile_kernel(source, folder):
+    for level, processor in enumerate(PROCESSORS):
+        output = ["-o", folder / f"kernel{level}.so"]
+        command = ["clang", f"-march={processor}", *FLAGS, *output, *source.glob("*.c")]
+        subprocess.run(command, check=True)
+
+
+def run_tests(folder, level, tests):
+    asked = ["clang", "-print-file-name=libclang_rt.asan-x86_64.so"]
+    variables = {
+        "LD_PRELOAD": subprocess.check_output(asked, text=True).strip(),
+        # Python frees little at exit, and its own allocator would hide small buffers.
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "PYTHONMALLOC": "malloc",
+        "SANITIZED_KERNEL": str(folder),
+        "SANITIZED_LEVEL": str(level),
+    }
+    # A report goes straight to the descriptor and ends the process, so pytest must not hold it.
+    options = ["-q", "--capture=sys", "-p", "tests.sanitizers.plugin", "-k", IN_PROCESS]
+    command = [sys.executable, "-m", "pytest", *options, *tests]
+    merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.run(command, env=os.environ | variables, **merged)
+
+
+def check_that_it_sees(report, fault, folder):
+    copy = shutil.copytree(kernel.NATIVE, Path(tempfile.mkdtemp(dir=folder), "native"))
+    source = copy / "exact.c"
+    source.write_text(re.sub(r"void score_rows\([^{]*\{", rf"\g<0>{fault}", source.read_text()))
+    compile_kernel(copy, copy)
+    done = run_tests(copy, kernel.SIMD_LEVEL, [STORED])
+    if not (done.returncode and report in done.stdout):
+        sys.exit(f"{done.stdout}\nA planted {report} went unseen.")
+    print(f"A planted {report} fails the run.", flush=True)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(2) as pool:
+        folder = Path(name)
+        list(pool.map(check_that_it_sees, FAULTS, FAULTS.values(), [folder] * len(FAULTS)))
+        compile_kernel(kernel.NATIVE, folder)
+        runs = [(kernel.SIMD_LEVEL, SUITES)]
+        runs += [(level, OF_EVERY_BUILD) for level in range(len(PROCESSORS))]
+        outcomes = list(pool.map(lambda it: run_tests(folder, *it), runs))
+    for (level, _), done in zip(runs, outcomes, strict=True):
+        said = done.stdout if done.returncode else done.stdout.splitlines()[-1]
+        print(f"{PROCESSORS[level]}: {said}")
+    sys.exit(any(done.returncode for done in outcomes))
+
+
+if __name__ == "__main__":
+    main()
