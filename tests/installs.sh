@@ -30,4 +30,33 @@ with Client(sys.argv[1]) as client:
     first, second = client.most_similar("k1", topn=2)
     assert client.most_similar("k1", topn=1, exclude=first[0]) == [second]
 PYTHON
+kill $server
+
+# gensim has no wheel for the newest Python, and all but the demo and fastText must do without it.
+micromamba create --quiet --yes --prefix "$work/python" --channel conda-forge python=3.14
+python/bin/python -m venv newest
+newest/bin/pip install --quiet ./source
+newest/bin/python - <<'PYTHON'
+import numpy as np
+
+np.save("vectors.npy", np.random.default_rng(0).normal(size=(2_000, 4)))
+print(*range(2_000), sep="\n", file=open("keys.txt", "w"))
+PYTHON
+newest/bin/tonari build vectors.npy index --keys keys.txt
+newest/bin/tonari serve index --listen 127.0.0.1:0 2>newest.log &
+server=$!
+until grep -q Serving newest.log; do kill -0 $server; sleep 0.1; done
+newest/bin/tonari query "$(awk '/Serving/ {print $NF}' newest.log)" 7 --json > page.json
+newest/bin/python - <<'PYTHON'
+import json
+
+import numpy as np
+
+unit = np.load("vectors.npy")
+unit /= np.linalg.norm(unit, axis=1, keepdims=True)
+page = json.load(open("page.json"))
+assert [int(it["key"]) for it in page["results"]] == np.argsort(-unit @ unit[7])[1:11].tolist()
+PYTHON
+if newest/bin/tonari demo 2>demo.log; then exit 1; fi
+grep "needs gensim" demo.log
 echo "Every kind of install works."
