@@ -8,6 +8,7 @@ from tonari._core.cost import FREE, Cost, IndexSize
 from tonari._wire.fields import refuse_unknown
 from tonari._wire.rpc import C, R, Rpc
 from tonari.errors import InvalidQueryError, LimitError
+from tonari_server.admission.lanes import MOST_BYTES_ON_LOOP
 from tonari_server.settings import Limits
 
 # A result takes about 200 bytes until it is sent, so one call's are bounded as one query's are.
@@ -31,17 +32,20 @@ class Limiter:
 
     def admit_unread(self, rpc: Rpc[C, R], message: Any, data: bytes) -> Cost:
         """`message` was parsed from `data`. Its work is a guess, so no limit goes by it."""
-        cost = rpc.unread_cost(message, self.size)
-        if cost is not FREE and (error := self._too_many(cost)):
-            raise error
+        cost = FREE
+        # A short request is soon read, unless it is many short queries.
+        if rpc.batched or len(data) > MOST_BYTES_ON_LOOP:
+            cost = rpc.unread_cost(message, self.size)
+            if error := self._too_many(cost):
+                raise error
         refuse_unknown(message, data)
         return cost
 
     def admit(self, rpc: Rpc[C, R], call: C) -> tuple[C, Cost]:
         """In the call returned, each query of a batch that is past a limit has become its error."""
         cost = rpc.cost(call, self.size)
-        if errors := {at: it for at, it in enumerate(map(self._excess, cost.parts)) if it}:
-            call = rpc.failing(call, errors)
+        if cost.parts and any(errors := list(map(self._excess, cost.parts))):
+            call = rpc.failing(call, {at: it for at, it in enumerate(errors) if it})
             cost = rpc.cost(call, self.size)
         if error := self._excess(cost):
             raise error
