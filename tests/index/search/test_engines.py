@@ -9,7 +9,7 @@ import pytest
 from harness.programs import Server, refusal, tonari
 from tests.index.search import shop
 from tests.oracle import keys_of
-from tests.samples import build_approximate
+from tests.samples import build_approximate, clustered, names
 from tonari import Client, Query, SettingsError
 from tonari_builder.training import train
 from tonari_index import Index
@@ -57,6 +57,17 @@ def test_faiss_consults_the_selector(indexes, monkeypatch, depth, plan):
     assert {shop.ORACLE.row[key] for key in ("k1", *NEAREST[:5])} <= refused <= barred
     assert all(verdicts[row] for row in given)
     assert {shop.ORACLE.row[key] for key in keys_of(page)} <= set(given)
+
+
+def test_a_row_with_the_lowest_possible_estimate_still_fills_the_page(tmp_path):
+    vectors, keys = clustered(3_000, 16), names(3_000)
+    # Rows of zeros make the filter look wide, so the lists are searched for the few real ones.
+    vectors[2_000:] = 0
+    build_approximate(vectors, tmp_path / "index", keys=keys)
+    index, rng = Index.open(tmp_path / "index", engine="faiss"), np.random.default_rng(0)
+    for axis in np.tile(np.eye(16), (25, 1)):
+        few = rng.choice(keys[:2_000], 9, replace=False).tolist()
+        assert set(keys_of(index.most_similar(axis, allow=few + keys[2_000:]))) == set(few)
 
 
 def in_blocks_of_64(monkeypatch):

@@ -16,4 +16,4 @@ class Engine(Protocol):
     def list_count(self) -> int: ...
 
     def search(self, probe: Probe, budget: int) -> Page | None:
-        """A full page; or `None`, if more than `budget` rows would have to be scored exactly."""
+        """A full page; or `None`, for a scan, as when more than `budget` rows need true scores."""

@@ -111,8 +111,11 @@ class _Widening:
                 return None
             self._rescore(hopeful)
             if not self._fetch_deeper():
-                topn = self._probe.topn
-                return Page(self._page.rows[:topn], self._page.scores[:topn])
+                break
+        # FAISS never gives a row with the lowest estimate that a round can have, so only a scan
+        # can say that a page is short.
+        topn, (rows, scores) = self._probe.topn, self._page
+        return Page(rows[:topn], scores[:topn]) if len(rows) >= topn else None
 
     @property
     def _line(self) -> float:
@@ -121,6 +124,8 @@ class _Widening:
         return float(scores[-1]) if len(scores) == self._wanted else -math.inf
 
     def _fetch(self, lists: ListNumbers, most: int) -> None:
+        # One more than the lists hold shows that nothing was cut off.
+        most = min(most, int(self._lists.sizes[lists].sum()) + 1)
         scores = self._centroid_scores[lists]
         rows, raw = self._lists.best_in(lists, scores, self._stretched, self._selector, most)
         if len(rows) == most:
