@@ -1,6 +1,8 @@
 """A manifest may grow: what a reader passes over, and what it refuses."""
 
 import json
+from collections import defaultdict
+from dataclasses import make_dataclass, replace
 
 import pytest
 import xxhash
@@ -11,6 +13,8 @@ from tonari import NewerFormatError
 from tonari_builder import build
 from tonari_index import Index
 from tonari_index.format import manifest
+
+NEEDED = dict(faiss_version="", created="", source="", settings={}, count=1, dimensions=1)  # noqa: C408
 
 
 @pytest.fixture
@@ -56,7 +60,21 @@ def test_a_higher_format_is_refused(index):
 def test_the_format_rises_only_where_the_first_release_would_trip(
     tmp_path, requires, format_version
 ):
-    needed = {"faiss_version": "", "created": "", "source": "", "settings": {}}
-    manifest.Manifest(**needed, count=1, dimensions=1, requires=requires).write(tmp_path)
+    manifest.Manifest(**NEEDED, requires=requires).write(tmp_path)
     stated = json.loads((tmp_path / "manifest.json").read_text())
     assert (stated["format_version"], stated.get("requires")) == (format_version, requires or None)
+
+
+@pytest.mark.parametrize("grown", ["Manifest", "ShardEntry", "StopRule"])
+@pytest.mark.parametrize("value", [True, False])
+def test_a_field_added_anywhere_is_kept_and_raises_the_format(tmp_path, monkeypatch, grown, value):
+    bases, options = (getattr(manifest, grown),), {"frozen": True, "kw_only": True}
+    kind = make_dataclass(grown, [("added", bool, True)], bases=bases, **options)
+    monkeypatch.setattr(manifest, grown, kind)
+    added = defaultdict(dict, {grown: {"added": value}})
+    rule = manifest.StopRule(weights=[], least=[], tolerance=0, margin=0, **added["StopRule"])
+    shard = manifest.ShardEntry(count=1, recall={}, stop_rule=rule, **added["ShardEntry"])
+    whole = manifest.Manifest(**NEEDED, shards=[shard], **added["Manifest"])
+    read = manifest.Manifest.read(tmp_path, whole.write(tmp_path))
+    assert read == replace(whole, format_version=1 if value else 2)
+    assert ("added" in (tmp_path / "manifest.json").read_text()) != value

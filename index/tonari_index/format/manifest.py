@@ -1,7 +1,7 @@
 """What a version says about itself."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,12 +19,8 @@ FEATURES: frozenset[str] = frozenset()
 """What this release understands, of the names that a manifest may hold in `requires`."""
 MANIFEST = "manifest.json"
 
-# The first release reads only format 1, and trips over any field but these.
-_FORMAT_1_FIELDS = {
-    *("format_version", "faiss_version", "created", "source", "settings", "count", "dimensions"),
-    *("recall_target", "recall", "stop_rule", "attributes", "aliases", "precomputed", "shards"),
-    *("notes", "files"),
-}
+# The first release reads only format 1, and trips over any but these first fields of each class.
+_IN_FORMAT_1 = {"Manifest": 16, "ShardEntry": 3, "StopRule": 4}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,11 +70,11 @@ class Manifest:
 
     def write(self, folder: Path) -> str:
         """Returns the checksum, which goes into the version's name."""
+        parts = [self, self.stop_rule, *self.shards, *(it.stop_rule for it in self.shards)]
         # An index that uses nothing new stays readable by the first release.
-        stated = {name: it for name, it in asdict(self).items() if it or name in _FORMAT_1_FIELDS}
-        if stated.keys() - _FORMAT_1_FIELDS:
-            stated["format_version"] = max(self.format_version, 2)
-        text = json.dumps(stated, indent=1).encode()
+        grown = any(len(_stated(it)) > _IN_FORMAT_1[type(it).__name__] for it in parts if it)
+        whole = replace(self, format_version=max(self.format_version, 2)) if grown else self
+        text = json.dumps(whole, indent=1, default=_stated).encode()
         (folder / MANIFEST).write_bytes(text)
         return xxhash.xxh3_64_hexdigest(text)
 
@@ -126,6 +122,16 @@ class Manifest:
             notes=list(self.notes),
             engine=engine,
         )
+
+
+def _stated(part: Any) -> dict[str, Any]:
+    """Its fields of format 1, and any later one that differs from its default."""
+    stated = {}
+    for at, it in enumerate(fields(part)):
+        default = it.default if it.default_factory is MISSING else it.default_factory()
+        if at < _IN_FORMAT_1[type(part).__name__] or getattr(part, it.name) != default:
+            stated[it.name] = getattr(part, it.name)
+    return stated
 
 
 def _what_is_newer(stated: dict[str, Any]) -> str | None:
