@@ -6,10 +6,10 @@
 import importlib
 import inspect
 import json
+from typing import Unpack, get_args, get_origin
 
 import typer
 
-from tonari.query import Options
 from tonari_cli.main import app
 
 PACKAGES = ("tonari", "tonari_index", "tonari_builder")
@@ -20,8 +20,8 @@ def signature(function):
     """Each parameter's place, if it may be given by place, and its default."""
     found = {}
     for place, it in enumerate(inspect.signature(function).parameters.values()):
-        if it.kind is it.VAR_KEYWORD and "Options" in str(it.annotation):
-            found |= dict.fromkeys(Options.__annotations__, "by name, optional")
+        if it.kind is it.VAR_KEYWORD and get_origin(it.annotation) is Unpack:
+            found |= dict.fromkeys(get_args(it.annotation)[0].__annotations__, "by name, optional")
         elif it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL) and it.name[0] != "_":
             default = getattr(it.default, "__name__", repr(it.default))
             default = REQUIRED if it.default is it.empty else default
