@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 
 from harness.fleet import route
-from harness.programs import Server, tonari
+from harness.programs import Server, tonari, wait_for
 from tests.index.search import shop
 from tests.oracle import assert_same_page
 from tests.redis_server import RedisServer
 from tests.releases.tour import QUERIES
 from tests.samples import clustered, names
-from tonari import Client, InvalidQueryError, Query
+from tonari import Client, InvalidQueryError, Query, UnknownIndexError
 from tonari._wire import fields
 from tonari_index import Index
 
@@ -166,6 +166,27 @@ class TestTheFirstRelease:
             with Client([old.address, new.address]) as client:
                 for _ in range(8):
                     assert client.most_similar("k1", topn=3, exclude=nearest[0]) == rest
+
+    def test_nor_where_one_name_has_old_and_new(self, first, built_by, tmp_path, monkeypatch):
+        path = built_by(first) / "plain"
+        monkeypatch.setattr(fields, "FIRST_RELEASE", dict(self.NEWER))
+        with ExitStack() as stack:
+            old = stack.enter_context(Server(path, "--sets", tmp_path / "old", env=first))
+            new = stack.enter_context(Server(path, "--sets", tmp_path / "new"))
+            client = stack.enter_context(Client(f"ipv4:{old.address},{new.address}"))
+            # Until gRPC takes the two in turn.
+            Index.open(path, sets=tmp_path / "new").replace_set("only-new", [])
+            wait_for(lambda: client.list_sets() != client.list_sets())
+            for turn in range(6):
+                assert client.update_set("seen", add=f"k{turn}") == turn + 1
+                assert len(client.most_similar("k1", exclude="k2")) == 10
+            with (
+                Client(new.address, "misspelt") as lost,
+                pytest.raises(UnknownIndexError) as caught,
+            ):
+                lost.update_set("seen", add="k1")
+        assert "no index 'misspelt'" in str(caught.value)
+        assert Index.open(path, sets=tmp_path / "old").list_sets() == {}
 
     def test_nor_does_a_router(self, first, built_by, tmp_path):
         path = built_by(first) / "sharded"

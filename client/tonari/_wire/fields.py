@@ -1,7 +1,7 @@
 """Fields that only one end of a connection knows, as when a fleet is half upgraded.
 
-A server refuses them, and says in each reply that it knew every field. Only the first release
-ignores them instead, so a reply without that statement answers only to that release's fields.
+A server refuses them, and says in each reply or error whether it knew every field. Only the first
+release ignores them instead, so an answer that does not say holds only for that release's fields.
 """
 
 from collections.abc import Iterator, Mapping
@@ -30,6 +30,14 @@ FIRST_RELEASE = {
 }
 """The last field that it knows, of each message in a request. This never changes."""
 
+ALL_FIELDS = "/all-fields"
+"""Ends the index's name in a write that has a newer field. Later servers take it off, and the
+first release finds no such index. Asking first would not do: the next call may reach another."""
+
+
+class UnknownFieldError(InvalidQueryError):
+    """A server's refusal, marked in its status so that the client tries a newer replica."""
+
 
 def refuse_unknown(message: Message, data: bytes) -> None:
     """`message` was parsed from `data`."""
@@ -41,7 +49,7 @@ def refuse_unknown(message: Message, data: bytes) -> None:
     for part in _parts(message.FromString(data)):
         if unknown := UnknownFieldSet(part):
             number, name = unknown[0].field_number, part.DESCRIPTOR.name
-            raise InvalidQueryError(
+            raise UnknownFieldError(
                 f"This server does not know field {number} of {name}, and will not ignore it. "
                 f"Upgrade the server, or leave that option out."
             )

@@ -11,10 +11,10 @@ from typing import Any
 import grpc
 
 from tonari._core.steps import Steps
-from tonari._wire.fields import newer_field
+from tonari._wire.fields import ALL_FIELDS, newer_field
 from tonari._wire.rpc import RPCS, C, R, Rpc
 from tonari._wire.rpcs.lookups import GET_INFO
-from tonari._wire.status import from_status
+from tonari._wire.status import ALL_FIELDS_KNOWN, error_info, from_status
 from tonari.errors import InvalidQueryError, SettingsError, TonariError, UnavailableError, quote
 from tonari.tls import Tls, channel_credentials, check_token
 
@@ -30,6 +30,8 @@ SPREAD_EVERY, SPREAD_TIMEOUT = 30.0, 1.0
 SPREAD_AGAIN = 2.0
 # The kernel picks a connection's worker at random: this many tries each seldom miss one.
 CONNECTIONS_PER_WORKER = 8
+# One name may stand for several replicas, of which some are too old for a call.
+TRIES_PER_CONNECTION = 4
 
 _SERVICE_CONFIG = {
     "loadBalancingConfig": [{"round_robin": {}}],
@@ -111,6 +113,8 @@ class Remote:
         timeout = self._timeout if timeout is None else timeout
         message = rpc.request(index=self._index)
         rpc.write_call(call, message)
+        if rpc.writes and newer_field(message):
+            message.index += ALL_FIELDS
         data, turn, start = message.SerializeToString(), next(self._turns), time.monotonic()
         if not self._in_use:
             with self._lock:
@@ -122,18 +126,23 @@ class Remote:
             connections = self._in_use
             connection = connections[(turn + attempt) % len(connections)]
             try:
-                reply = yield from self._exchange(connection, rpc, message, data, start + timeout)
-            except InvalidQueryError:
-                # That server is too old for the call, but its replicas may not be.
-                if attempt + 1 >= len(connections):
-                    raise
-                continue
+                reply = yield from self._call(connection, rpc, data, start + timeout)
             except grpc.RpcError as failure:
+                lacks_rpc = failure.code() is grpc.StatusCode.UNIMPLEMENTED
+                if lacks_rpc and attempt + 1 < len(connections):
+                    continue
                 error = from_status(failure, connection.address, timeout)
+                too_old = _too_old(failure, error, message, connection)
                 cancelled = failure.code() is grpc.StatusCode.CANCELLED
             else:
-                self._reached = True
-                return rpc.read_reply(reply)
+                too_old = None if reply.all_fields_known else _ignored(message, connection)
+                if not too_old:
+                    self._reached = True
+                    return rpc.read_reply(reply)
+            if too_old:
+                if attempt + 1 >= TRIES_PER_CONNECTION * len(connections):
+                    raise too_old
+                continue
             if cancelled and not dropped:
                 # gRPC drops unread calls in a flood, and when a server stops. A second try tells.
                 dropped = True
@@ -151,21 +160,6 @@ class Remote:
                 yield self._sleep(pause)
                 pause = min(2 * pause, LONGEST_PAUSE)
         raise error
-
-    def _exchange(
-        self, connection: _Connection, rpc: Rpc[C, R], message: Any, data: bytes, deadline: float
-    ) -> Steps[Any]:
-        """The reply of a server that heeded every field. Any other raises `InvalidQueryError`."""
-        if rpc.writes and newer_field(message):
-            # By the time of its reply, a write that was misread would have done its harm.
-            _check_heeded((yield from self._describe(connection, deadline)), message, connection)
-        reply = yield from self._call(connection, rpc, data, deadline)
-        _check_heeded(reply, message, connection)
-        return reply
-
-    def _describe(self, connection: _Connection, deadline: float) -> Steps[Any]:
-        data = GET_INFO.request(index=self._index).SerializeToString()
-        return self._call(connection, GET_INFO, data, deadline)
 
     def _call(
         self, connection: _Connection, rpc: Rpc[C, R], data: bytes, deadline: float
@@ -230,9 +224,10 @@ class Remote:
         """Of one address. Also returns whether they are all that it has."""
         fresh = map(self._connect, itertools.repeat(known[0].address))
         reached: dict[int, _Connection] = {}
+        data = GET_INFO.request(index=self._index).SerializeToString()
         for tries, connection in enumerate(itertools.chain(known, fresh), 1):
             try:
-                reply = yield from self._describe(connection, deadline)
+                reply = yield from self._call(connection, GET_INFO, data, deadline)
             except grpc.RpcError:
                 # Those not yet asked may well be sound.
                 return [*reached.values(), *known[tries - 1 :]], False
@@ -242,12 +237,25 @@ class Remote:
         return list(reached.values()), len(reached) >= reply.workers
 
 
-def _check_heeded(reply: Any, request: Any, connection: _Connection) -> None:
-    if not reply.all_fields_known and (field := newer_field(request)):
-        raise InvalidQueryError(
-            f"The server at {connection.address} is an older release, which ignores {field}. "
-            f"Upgrade the server, or leave that option out."
-        )
+def _too_old(
+    failure: Any, error: TonariError, request: Any, connection: _Connection
+) -> TonariError | None:
+    """The error to raise if the server does not know a field, and nor do its replicas."""
+    if not (info := error_info(failure)):
+        return None
+    if ALL_FIELDS_KNOWN not in info.metadata:
+        return _ignored(request, connection)
+    return error if info.metadata[ALL_FIELDS_KNOWN] == "false" else None
+
+
+def _ignored(request: Any, connection: _Connection) -> TonariError | None:
+    """Of a call that the first release answered."""
+    if not (field := newer_field(request)):
+        return None
+    return InvalidQueryError(
+        f"The server at {connection.address} is an older release, which ignores {field}. "
+        f"Upgrade the server, or leave that option out."
+    )
 
 
 class BlockingRemote(Remote):

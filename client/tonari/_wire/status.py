@@ -6,10 +6,12 @@ import grpc
 from google.rpc import error_details_pb2, status_pb2
 
 from tonari import errors
+from tonari._wire.fields import UnknownFieldError
 from tonari.errors import TonariError
 from tonari.v1 import search_pb2 as pb
 
 DOMAIN = "tonari"
+ALL_FIELDS_KNOWN = "all_fields_known"
 _DETAILS = "grpc-status-details-bin"
 # A status travels in headers, where clients allow about 8 KB: twice this, once percent-encoded.
 _LONGEST_MESSAGE = 1_500
@@ -39,8 +41,21 @@ def to_status(error: TonariError) -> tuple[grpc.StatusCode, str, tuple[tuple[str
     code = grpc.StatusCode[error.code]
     text = str(error).encode(errors="replace")[:_LONGEST_MESSAGE].decode(errors="ignore")
     status = status_pb2.Status(code=code.value[0], message=text)
-    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN))
+    info = error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN)
+    info.metadata[ALL_FIELDS_KNOWN] = "false" if isinstance(error, UnknownFieldError) else "true"
+    status.details.add().Pack(info)
     return code, text, ((_DETAILS, status.SerializeToString()),)
+
+
+def error_info(failure: Any) -> Any:
+    """`None` unless Tonari itself failed the call."""
+    for name, value in failure.trailing_metadata() or ():
+        if name == _DETAILS:
+            for detail in status_pb2.Status.FromString(value).details:
+                info = error_details_pb2.ErrorInfo()
+                if detail.Unpack(info) and info.domain == DOMAIN:
+                    return info
+    return None
 
 
 def from_status(failure: Any, address: str, timeout: float) -> TonariError:
@@ -50,12 +65,8 @@ def from_status(failure: Any, address: str, timeout: float) -> TonariError:
         return errors.DeadlineExceededError(
             f"{address} did not answer within {timeout:g} s. Raise the timeout, or ask for less."
         )
-    for name, value in failure.trailing_metadata() or ():
-        if name == _DETAILS:
-            for detail in status_pb2.Status.FromString(value).details:
-                info = error_details_pb2.ErrorInfo()
-                if detail.Unpack(info) and info.domain == DOMAIN:
-                    return _BY_REASON.get(info.reason, TonariError)(text)
+    if info := error_info(failure):
+        return _BY_REASON.get(info.reason, TonariError)(text)
     if code is grpc.StatusCode.CANCELLED:
         return errors.OverloadedError(
             f"{address} is overloaded: it dropped the call unread. Try again later."

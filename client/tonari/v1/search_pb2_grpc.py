@@ -33,7 +33,9 @@ class SearchServiceStub(object):
 
     A request that holds a field which the server does not know is refused. Only the first release
     ignores such a field, and its responses alone lack `all_fields_known`. A caller that uses a field
-    added since then must check that in the response and, before a write, in GetInfo's.
+    added since then must check that in the response. In a write it must also end `index` with
+    "/all-fields", which the first release refuses as an unknown index. An ErrorInfo's metadata has
+    `all_fields_known` too: "false" in that refusal of a field, which a newer replica may not repeat.
     """
 
     def __init__(self, channel):
@@ -102,7 +104,9 @@ class SearchServiceServicer(object):
 
     A request that holds a field which the server does not know is refused. Only the first release
     ignores such a field, and its responses alone lack `all_fields_known`. A caller that uses a field
-    added since then must check that in the response and, before a write, in GetInfo's.
+    added since then must check that in the response. In a write it must also end `index` with
+    "/all-fields", which the first release refuses as an unknown index. An ErrorInfo's metadata has
+    `all_fields_known` too: "false" in that refusal of a field, which a newer replica may not repeat.
     """
 
     def MostSimilar(self, request, context):
@@ -244,7 +248,9 @@ class SearchService(object):
 
     A request that holds a field which the server does not know is refused. Only the first release
     ignores such a field, and its responses alone lack `all_fields_known`. A caller that uses a field
-    added since then must check that in the response and, before a write, in GetInfo's.
+    added since then must check that in the response. In a write it must also end `index` with
+    "/all-fields", which the first release refuses as an unknown index. An ErrorInfo's metadata has
+    `all_fields_known` too: "false" in that refusal of a field, which a newer replica may not repeat.
     """
 
     @staticmethod

@@ -5,7 +5,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from tonari._core.cost import FREE, Cost, IndexSize
-from tonari._wire.fields import refuse_unknown
+from tonari._wire.fields import ALL_FIELDS, refuse_unknown
 from tonari._wire.rpc import C, R, Rpc
 from tonari.errors import InvalidQueryError, LimitError
 from tonari_server.admission.lanes import MOST_BYTES_ON_LOOP
@@ -19,9 +19,12 @@ REPLY_GROWTH = 8
 
 def parse(rpc: Rpc[C, R], data: bytes) -> Any:
     try:
-        return rpc.request.FromString(data)
+        message = rpc.request.FromString(data)
     except DecodeError:
         raise InvalidQueryError(f"The bytes sent are not a {rpc.name}Request.") from None
+    if rpc.writes:
+        message.index = message.index.removesuffix(ALL_FIELDS)
+    return message
 
 
 class Limiter:
