@@ -76,9 +76,11 @@ def test_each_rpc_refuses_one_and_otherwise_says_that_it_knew_all(connection, na
     ],
     ids=["Query", "Input", "Vector", "KeyList", "Value"],
 )
-def test_one_deep_in_a_query_is_refused_too(connection, part):
+@pytest.mark.parametrize("excluded", [0, 30_000])
+def test_one_deep_in_a_query_is_refused_too(connection, part, excluded):
     where = Struct(fields={"brand": {"string_value": "b1"}})
     query = pb.Query(positive=[KEY], negative=[VECTOR], allow={"keys": ["k2"]}, where=where)
+    query.exclude.extend(names(excluded))
     part(query).MergeFromString(UNKNOWN[0])
     named = f"field 99 of {part(query).DESCRIPTOR.name}"
     assert named in refused(connection, "MostSimilar", pb.MostSimilarRequest(query=query))

@@ -5,6 +5,7 @@ release ignores them instead, so an answer that does not say holds only for that
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 from google.protobuf.message import Message
@@ -34,6 +35,8 @@ ALL_FIELDS = "/all-fields"
 """Ends the index's name in a write that has a newer field. Later servers take it off, and the
 first release finds no such index. Asking first would not do: the next call may reach another."""
 
+_BYTES_PER_VISIT = 8_192
+
 
 class UnknownFieldError(InvalidQueryError):
     """A server's refusal, marked in its status so that the client tries a newer replica."""
@@ -41,12 +44,16 @@ class UnknownFieldError(InvalidQueryError):
 
 def refuse_unknown(message: Message, data: bytes) -> None:
     """`message` was parsed from `data`."""
-    # Sizing it twice in C is far quicker than visiting each of its parts in Python.
-    size = message.ByteSize()
-    message.DiscardUnknownFields()
-    if message.ByteSize() == size:
-        return
-    for part in _parts(message.FromString(data)):
+    # Sizing it twice in C is quicker than visiting its parts in Python, unless they are few for
+    # its length, as in a long list of keys.
+    most = len(data) // _BYTES_PER_VISIT
+    if not most or next(islice(_parts(message), most, None), None) is not None:
+        size = message.ByteSize()
+        message.DiscardUnknownFields()
+        if message.ByteSize() == size:
+            return
+        message = message.FromString(data)
+    for part in _parts(message):
         if unknown := UnknownFieldSet(part):
             number, name = unknown[0].field_number, part.DESCRIPTOR.name
             raise UnknownFieldError(
