@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,14 @@ from tonari.result import IndexInfo
 from tonari_index.search import inputs
 from tonari_index.shards.layout import by_owner, owner
 
+
+class _Pinnable(Protocol):
+    """A call that can name the version that must answer it."""
+
+    def _replace(self, *, version: str) -> Self: ...
+
+
+P = TypeVar("P", bound=_Pinnable)
 S = TypeVar("S", bound="ShardedLookups")
 _Handler: TypeAlias = Callable[[S, C], Steps[R]]
 
@@ -119,7 +127,6 @@ class ShardedLookups(ABC):
         keys = [key for keys in call.lists for key in keys] if self.about.aliases else []
         located = yield from self._locate(keys, keys_only=True)
         lists = [located.by_shard(keys) for keys in call.lists]
-        call = call._replace(version=self.version)
         own = {it: call._replace(lists=[held.get(it, []) for held in lists]) for it in self._all}
         parts = yield from self._from_all(lookups.GET_MEAN_VECTORS, own)
         counts = np.asarray(sum(part.counts for part in parts))
@@ -132,8 +139,7 @@ class ShardedLookups(ABC):
         term = yield from self._direction(call.term)
         if call.keys is not None:
             return lookups.Scored((yield from self._score_keys(term, call.keys)))
-        call = call._replace(term=term, version=self.version)
-        parts = yield from self._from_every(lookups.GET_SCORES, call)
+        parts = yield from self._from_every(lookups.GET_SCORES, call._replace(term=term))
         scores = np.empty(sum(len(part.scores) for part in parts), np.float32)
         for part in parts:
             scores[part.rows] = part.scores
@@ -146,7 +152,7 @@ class ShardedLookups(ABC):
         named = [*own, call.than] if isinstance(call.than, str) else own
         scores = (yield from self._score_keys(term, named)).tolist()
         bound = scores[-1] if isinstance(call.than, str) else call.than
-        call = call._replace(term=term, than=bound, version=self.version)
+        call = call._replace(term=term, than=bound)
         parts = yield from self._from_every(lookups.LIST_CLOSER, call)
         # The shards were given a vector, so they did not leave its key out.
         total = sum(part.total for part in parts) - sum(it > bound for it in scores[: len(own)])
@@ -155,7 +161,7 @@ class ShardedLookups(ABC):
 
     @answers(lookups.LIST_KEYS)
     def _list_keys(self, call: lookups.RowRange) -> Steps[lookups.Listed]:
-        parts = yield from self._from_every(lookups.LIST_KEYS, call._replace(version=self.version))
+        parts = yield from self._from_every(lookups.LIST_KEYS, call)
         keys = yield from self._in_source_order([key for part in parts for key in part.keys], [])
         return lookups.Listed(keys, self.version)
 
@@ -193,15 +199,16 @@ class ShardedLookups(ABC):
             asked = {shard: left for shard in self._all if shard not in located.down}
         return located
 
-    def _from_all(self, rpc: Rpc[C, R], by_shard: Mapping[int, C]) -> Steps[list[R]]:
+    def _from_all(self, rpc: Rpc[P, R], by_shard: Mapping[int, P]) -> Steps[list[R]]:
+        pinned = {shard: call._replace(version=self.version) for shard, call in by_shard.items()}
         replies = []
-        for reply in (yield from self._ask(rpc, by_shard)).values():
+        for reply in (yield from self._ask(rpc, pinned)).values():
             if isinstance(reply, TonariError):
                 raise reply
             replies.append(reply)
         return replies
 
-    def _from_every(self, rpc: Rpc[C, R], call: C) -> Steps[list[R]]:
+    def _from_every(self, rpc: Rpc[P, R], call: P) -> Steps[list[R]]:
         return self._from_all(rpc, dict.fromkeys(self._all, call))
 
     def _from_any(self, rpc: Rpc[C, R], call: C) -> Steps[R]:
@@ -226,7 +233,7 @@ class ShardedLookups(ABC):
 
     def _score_keys(self, term: Term, keys: Sequence[str]) -> Steps[Floats]:
         held = (yield from self._known(keys, keys_only=True)).by_shard(keys)
-        own = {shard: lookups.Score(term, some, self.version) for shard, some in held.items()}
+        own = {shard: lookups.Score(term, some) for shard, some in held.items()}
         score_of: dict[str, float] = {}
         parts = yield from self._from_all(lookups.GET_SCORES, own)
         for some, part in zip(held.values(), parts, strict=True):
