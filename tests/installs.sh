@@ -7,6 +7,14 @@ trap 'kill ${server:-} 2>/dev/null || true; rm -rf "$work"' EXIT
 cd "$work"
 for name in git wheel client; do python3 -m venv $name; done
 
+# Starts a server from the install $1 on the index $2, and sets $server and $address.
+serve() {
+    "$1/bin/tonari" serve "$2" --listen 127.0.0.1:0 2>"$1.log" &
+    server=$!
+    until grep -qs Serving "$1.log"; do kill -0 $server; sleep 0.1; done
+    address=$(awk '/Serving/ {print $NF}' "$1.log")
+}
+
 # The machine's own compiler must not be needed.
 export CC=false CXX=false
 git/bin/pip install --quiet "git+file://$checkout"
@@ -19,10 +27,8 @@ wheel/bin/tonari demo
 
 client/bin/pip install --quiet "git+file://$checkout#subdirectory=client"
 if client/bin/pip list | grep -i -e faiss -e gensim; then exit 1; fi
-wheel/bin/tonari serve source/tests/stored/format-1/plain --listen 127.0.0.1:0 2>server.log &
-server=$!
-until grep -q Serving server.log; do kill -0 $server; sleep 0.1; done
-client/bin/python - "$(awk '/Serving/ {print $NF}' server.log)" <<'PYTHON'
+serve wheel source/tests/stored/format-1/plain
+client/bin/python - "$address" <<'PYTHON'
 import sys
 from tonari import Client
 
@@ -43,10 +49,8 @@ np.save("vectors.npy", np.random.default_rng(0).normal(size=(2_000, 4)))
 print(*range(2_000), sep="\n", file=open("keys.txt", "w"))
 PYTHON
 newest/bin/tonari build vectors.npy index --keys keys.txt
-newest/bin/tonari serve index --listen 127.0.0.1:0 2>newest.log &
-server=$!
-until grep -q Serving newest.log; do kill -0 $server; sleep 0.1; done
-newest/bin/tonari query "$(awk '/Serving/ {print $NF}' newest.log)" 7 --json > page.json
+serve newest index
+newest/bin/tonari query "$address" 7 --json > page.json
 newest/bin/python - <<'PYTHON'
 import json
 

@@ -12,7 +12,7 @@ from tonari import SettingsError
 from tonari.errors import quote_some
 from tonari_cli.commands.building import IndexDir
 from tonari_cli.options.query_options import QueryOptions, with_query_options
-from tonari_cli.options.targets import EngineOption, setting
+from tonari_cli.options.targets import ENGINE_HELP, EngineName, setting
 from tonari_cli.output.printing import as_text, progress_bars, remark
 
 _histories = partial(Option, rich_help_panel="Histories")
@@ -35,7 +35,7 @@ def bulk(
     scheduler: Annotated[
         str | None, _running(metavar="ADDRESS", help="A Dask cluster that sees the same files.")
     ] = None,
-    engine: EngineOption = None,
+    engine: Annotated[EngineName, Option(help=ENGINE_HELP)] = "kernel",
 ) -> None:
     """Write recommendations for every key, or for each user without what that user has had."""
     from tonari_index import Index
@@ -55,10 +55,10 @@ def bulk(
         summary = run.bulk(
             index_dir,
             output,
-            options.keywords(lambda: Index.open(index_dir, engine=engine or "kernel").info()),
+            options.keywords(lambda: Index.open(index_dir, engine=engine).info()),
             histories=table,
             sets=sets,
-            engine=engine or "kernel",
+            engine=engine,
             scheduler=scheduler,
             progress=progress,
             report=remark,

@@ -108,5 +108,7 @@ def serve(
     """Serve indexes over gRPC, and follow their new versions."""
     from tonari_server.process.serving import serve
 
-    served = replace(settings, indexes=index_dirs, sets=sets, shard=shard)
-    serve(replace(served, engine=engine, recall_cpu=recall_cpu))
+    settings = replace(
+        settings, indexes=index_dirs, sets=sets, shard=shard, engine=engine, recall_cpu=recall_cpu
+    )
+    serve(settings)

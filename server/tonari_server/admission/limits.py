@@ -55,9 +55,11 @@ class Limiter:
         return call, cost
 
     def _excess(self, cost: Cost) -> LimitError | None:
+        if error := self._too_many(cost):
+            return error
         if cost.work > self._limits.max_work:
-            return self._too_many(cost) or self._past(cost.work, "rows of work", "max_work")
-        return self._too_many(cost)
+            return self._past(cost.work, "rows of work", "max_work")
+        return None
 
     def _too_many(self, cost: Cost) -> LimitError | None:
         # Every query passes through here, so each test is a plain comparison.
