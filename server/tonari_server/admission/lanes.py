@@ -11,6 +11,7 @@ from collections.abc import Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeAlias
 
+from tonari._core.callers import Caller, caller
 from tonari._core.cost import Cost
 from tonari.errors import OverloadedError
 from tonari_server.admission.deadlines import seconds_left
@@ -79,8 +80,8 @@ class Lanes:
         self._quick_seconds = 0.0
 
     async def run(self, work: Work, size: int) -> bytes:
-        """When a deadline passes this is cancelled, and a step that has not begun is dropped."""
-        step, lane, steps = _advance(work), None, 0
+        """Cancelled when the caller stops waiting. A queued step is dropped, a running one told."""
+        step, lane, steps, waiting = _advance(work), None, 0, Caller()
         task: Future[str | bytes] | None = None
         try:
             while isinstance(step, str):
@@ -94,10 +95,11 @@ class Lanes:
                         lane.leave(size, steps)
                     lane, steps = wanted, 0
                     lane.calls, lane.bytes = lane.calls + 1, lane.bytes + size
-                task = wanted.thread.submit(self._in_lane, wanted, work, step)
+                task = wanted.thread.submit(self._in_lane, wanted, work, step, waiting)
                 step = await _outcome(task, patience)
                 steps += 1
         finally:
+            waiting.gone = True
             if lane:
                 lane.leave(size, steps)
             # A dropped step stays in the thread's queue for a while, and must not keep its request.
@@ -111,7 +113,8 @@ class Lanes:
         self._quick_seconds += SMOOTHING * (time.thread_time() - start - self._quick_seconds)
         return step
 
-    def _in_lane(self, lane: _Lane, work: Work, step: str) -> str | bytes:
+    def _in_lane(self, lane: _Lane, work: Work, step: str, waiting: Caller) -> str | bytes:
+        caller.set(waiting)
         start, lane.running = time.monotonic(), True
         try:
             return self._quickly(work) if step == QUICK else _advance(work)
