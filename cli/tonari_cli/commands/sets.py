@@ -1,5 +1,6 @@
 """`tonari sets`."""
 
+import uuid
 from pathlib import Path
 from typing import Annotated
 
@@ -48,13 +49,9 @@ def remove(
     encoding: Encoding = None,
 ) -> None:
     """Remove keys from a set."""
-    index, removed = target.open(), _all(keys, file, encoding)
-    # With nothing to remove, the update would create the set.
-    if not removed and name not in (sizes := index.list_sets()):
-        from tonari_index.sets.store import unknown_set
-
-        raise unknown_set(name, list(sizes))
-    _report(name, index.update_set(name, remove=removed))
+    # With nothing to remove, the update would create the set. So a key that no set holds stands in.
+    removed = _all(keys, file, encoding) or [str(uuid.uuid4())]
+    _report(name, target.open().update_set(name, remove=removed))
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """A cache for bitmaps of rows, bounded by the bytes that they take."""
 
+import os
 import threading
 from collections.abc import Hashable
 from typing import Generic, TypeVar
@@ -8,6 +9,17 @@ T = TypeVar("T")
 
 FEWEST_KEPT, MOST_KEPT = 16, 4_096
 
+_lock = threading.Lock()
+
+
+def _renew_lock() -> None:
+    """The thread that held it at the fork is not there to let go."""
+    global _lock
+    _lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
 
 class BitmapCache(Generic[T]):
     """Keeps the entries most lately used. Threads may share one."""
@@ -15,14 +27,13 @@ class BitmapCache(Generic[T]):
     def __init__(self, rows: int, most_bytes: int) -> None:
         self._room = min(max(8 * most_bytes // rows, FEWEST_KEPT), MOST_KEPT)
         self._entries: dict[Hashable, T] = {}
-        self._lock = threading.Lock()
 
     def get(self, name: Hashable) -> T | None:
-        with self._lock:
+        with _lock:
             return self._entries.get(name)
 
     def use(self, name: Hashable, entry: T) -> None:
-        with self._lock:
+        with _lock:
             # A dict keeps its order, so the first entry is the one least lately used.
             self._entries.pop(name, None)
             self._entries[name] = entry

@@ -5,11 +5,19 @@ from pathlib import Path
 
 from tonari.errors import SettingsError
 from tonari_index.format.directory import Directory
-from tonari_index.sets.cache import SetBitmaps
+from tonari_index.sets.cache import SetBitmaps, reading_at_most
 from tonari_index.sets.sqlite import SqliteStore
-from tonari_index.sets.store import SetStore
+from tonari_index.sets.store import LongReadError, SetStore
 
-__all__ = ["SETS_FILE", "SetBitmaps", "SetStore", "open_store"]
+__all__ = [
+    "SETS_FILE",
+    "LongReadError",
+    "SetBitmaps",
+    "SetStore",
+    "anchored",
+    "open_store",
+    "reading_at_most",
+]
 
 SETS_FILE = "sets.sqlite"
 
@@ -30,6 +38,16 @@ def open_store(directory: Directory, location: str | os.PathLike[str] | None) ->
     path = path / SETS_FILE if path.is_dir() or str(location).endswith(os.sep) else path
     is_beside = path.resolve() == (directory.path / SETS_FILE).resolve()
     return SqliteStore(path, "" if is_beside else directory.name)
+
+
+def anchored(location: str | os.PathLike[str] | None) -> str | None:
+    """The same location, whatever the working directory later is."""
+    if location is None:
+        return None
+    text = os.fspath(location)
+    if "://" in text or not text:
+        return text
+    return str(Path(text).absolute()) + os.sep * text.endswith(os.sep)
 
 
 def _open_redis(url: str, owner: str) -> SetStore:

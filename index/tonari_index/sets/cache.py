@@ -1,6 +1,9 @@
 """Key sets as bitmaps of one version's rows, kept up to date key by key."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +16,20 @@ from tonari_index.native.kernel import Bitmap, Rows
 from tonari_index.sets.store import Delta, Revision, SetStore
 
 CACHED_BYTES = 64 << 20
+# Finding keys holds the GIL, for a few milliseconds with this many.
+KEYS_PER_FIND = 50_000
+
+_keys_left = ContextVar("keys_left", default=math.inf)
+
+
+@contextmanager
+def reading_at_most(keys: int) -> Iterator[None]:
+    """Within it, a query raises `LongReadError` if loading a set would take it past `keys`."""
+    token = _keys_left.set(keys)
+    try:
+        yield
+    finally:
+        _keys_left.reset(token)
 
 
 class _Cached(NamedTuple):
@@ -34,8 +51,9 @@ class SetBitmaps:
     def members(self, name: str) -> Bitmap:
         """As of the last acknowledged change. Shared with other queries: never write to it."""
         cached = self._cached.get(name)
-        delta = self._store.since(name, cached.revision if cached else None)
+        delta = self._store.since(name, cached.revision if cached else None, _keys_left.get())
         if cached is None or delta.whole:
+            _keys_left.set(_keys_left.get() - len(delta.added))
             cached = self._load(delta)
         elif delta.revision != cached.revision:
             cached = self._update(cached, delta)
@@ -60,5 +78,6 @@ class SetBitmaps:
         return _Cached(delta.revision, bitmap, extra)
 
     def _rows(self, keys: Sequence[str]) -> Rows:
-        rows, _ = self._keys.find(keys)
+        starts = range(0, len(keys) or 1, KEYS_PER_FIND)
+        rows = np.concatenate([self._keys.find(keys[at : at + KEYS_PER_FIND])[0] for at in starts])
         return rows[rows >= 0]

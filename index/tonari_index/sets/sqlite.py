@@ -1,15 +1,18 @@
 """Key sets in an SQLite file, which any number of processes on one machine may share."""
 
+import json
+import math
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tonari._wire.rpcs.sets import SetChange
 from tonari_index.sets.sqlite_file import SqliteFile
 from tonari_index.sets.store import (
     LOGGED_CHANGES,
     Delta,
+    LongReadError,
     Revision,
     may_create,
     new_stamp,
@@ -37,14 +40,15 @@ class SqliteStore:
     def sizes(self) -> dict[str, int]:
         return self._file.use(self._sizes) or {}
 
-    def since(self, name: str, known: Revision | None) -> Delta:
-        delta = self._file.use(lambda db: self._since(db, name, known))
+    def since(self, name: str, known: Revision | None, most: float = math.inf) -> Delta:
+        delta = self._file.use(lambda db: self._since(db, name, known, most))
         if delta is None:
-            raise unknown_set(name, list(self.sizes()))
+            raise unknown_set(name)
         return delta
 
     def _sizes(self, db: sqlite3.Connection) -> dict[str, int]:
-        return dict(db.execute("SELECT name, size FROM sets WHERE owner = ?", (self._owner,)))
+        query = "SELECT json_group_object(name, size) FROM sets WHERE owner = ?"
+        return dict(_as_one_value(db, query, self._owner))
 
     def _find(self, db: sqlite3.Connection, name: str) -> _Set | None:
         query = "SELECT id, stamp, changes, size FROM sets WHERE owner = ? AND name = ?"
@@ -52,7 +56,9 @@ class SqliteStore:
             return _Set(set_id, Revision(stamp, changes), size)
         return None
 
-    def _since(self, db: sqlite3.Connection, name: str, known: Revision | None) -> Delta | None:
+    def _since(
+        self, db: sqlite3.Connection, name: str, known: Revision | None, most: float
+    ) -> Delta | None:
         if known and (found := self._find(db, name)) and found.revision == known:
             return Delta(known, whole=False)
         with db:
@@ -62,15 +68,17 @@ class SqliteStore:
                 return None
             if known and (delta := _catch_up(db, found, known)):
                 return delta
-            members = db.execute("SELECT key FROM members WHERE set_id = ?", (found.id,))
-            return Delta(found.revision, True, [key for (key,) in members])
+            if found.size > most:
+                raise LongReadError
+            query = "SELECT json_group_array(key) FROM members WHERE set_id = ?"
+            return Delta(found.revision, True, _as_one_value(db, query, found.id))
 
     def _change(self, db: sqlite3.Connection, change: SetChange) -> int:
         with db:
             db.execute("BEGIN IMMEDIATE")
             found = self._find(db, change.name)
             if not found and not may_create(change):
-                raise unknown_set(change.name, list(self._sizes(db)))
+                raise unknown_set(change.name)
             if found and change.action == "update":
                 return _update(db, found, change)
             if found:
@@ -84,6 +92,12 @@ class SqliteStore:
             set_id = db.execute("INSERT INTO sets VALUES (NULL, ?, ?, ?, 0, ?)", row).lastrowid
             db.executemany("INSERT INTO members VALUES (?, ?)", ((set_id, key) for key in keys))
             return len(keys)
+
+
+def _as_one_value(db: sqlite3.Connection, query: str, parameter: str | int) -> Any:
+    """Fetching rows gives up the GIL for each, and in a busy process waits to get it back."""
+    [(text,)] = db.execute(query, (parameter,)).fetchall()
+    return json.loads(text)
 
 
 def _catch_up(db: sqlite3.Connection, found: _Set, known: Revision) -> Delta | None:

@@ -2,13 +2,14 @@
 
 import os
 import sqlite3
-import threading
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from tonari.errors import NewerFormatError, SetStoreError
+from tonari_index.sets.connections import Held, Slot, Slots
 
 T = TypeVar("T")
 
@@ -17,6 +18,8 @@ SCHEMA_VERSION = 1
 BUSY_SECONDS = 20.0
 # A file that changed this lately could change again and keep its time.
 SETTLED_SECONDS = 2.0
+# A longer log is checkpointed, and then cut back to this. SQLite's own threshold is about the same.
+MOST_LOG_BYTES = 4 << 20
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -39,7 +42,8 @@ FROM pragma_application_id, pragma_user_version
 _SETTINGS = f"""
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
-PRAGMA journal_size_limit = {16 << 20};
+PRAGMA wal_autocheckpoint = 0;
+PRAGMA journal_size_limit = {MOST_LOG_BYTES};
 """
 
 
@@ -50,39 +54,45 @@ class _State(NamedTuple):
     has_log: bool
 
 
-class _Held:
-    """A thread's connection, closed when the thread or the store is gone."""
-
-    def __init__(
-        self, db: sqlite3.Connection, writes: bool, is_current: Callable[[], bool]
-    ) -> None:
-        self.db, self.writes, self.is_current = db, writes, is_current
-
-    def __del__(self) -> None:
-        self.db.close()
-
-
 class SqliteFile:
     """An SQLite file, with a connection for each thread that uses it."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._local = threading.local()
+        self._path, self._slots = path, Slots()
 
     def use(self, work: Callable[[sqlite3.Connection], T], write: bool = False) -> T | None:
         """`None` if there is nothing to read yet."""
         try:
-            held: _Held | None = getattr(self._local, "held", None)
-            if held is None or (write and not held.writes) or not held.is_current():
-                # Closed first: while it is open, SQLite would lend its read-only log to the next.
-                held = self._local.held = None
-                held = self._local.held = self._open(write)
-            return None if held is None else work(held.db)
+            return self._slots.use(lambda slot: self._use(slot, work, write))
         except (sqlite3.Error, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise self._unusable(cause) from None
 
-    def _open(self, write: bool) -> _Held | None:
+    def _use(self, slot: Slot, work: Callable[[sqlite3.Connection], T], write: bool) -> T | None:
+        held = slot.held
+        if held is None or (write and not held.writes) or not held.is_current():
+            # Closed first: while it is open, SQLite would lend its read-only log to the next.
+            slot.empty()
+            if (held := self._open(write)) is None:
+                return None
+            slot.held = held
+        if write and _log_bytes(self._path) > MOST_LOG_BYTES:
+            self._checkpoint(held.db)
+        return work(held.db)
+
+    def _checkpoint(self, db: sqlite3.Connection) -> None:
+        """Copies the log into the file, so that the next change can start the log again.
+
+        Before SQLite 3.51.3, a commit that does so just as a checkpoint begins corrupts the file:
+        see sqlite.org/wal.html#walresetbug. So a second connection holds the write lock meanwhile.
+        The checkpoints that take that lock themselves go on without it if their wait runs out.
+        The one made on closing is safe, since it runs only with no other connection open.
+        """
+        with closing(self._connect("mode=rw").db) as guard:
+            guard.execute("BEGIN IMMEDIATE")
+            db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def _open(self, write: bool) -> Held | None:
         if not self._path.exists():
             if not write:
                 return None
@@ -94,15 +104,19 @@ class SqliteFile:
             raise self._unusable("that place is read-only")
         else:
             held = self._connect_to_read()
-        if not self._has_schema(held.db):
-            if not write:
+        with ExitStack() as unless_kept:
+            unless_kept.callback(held.db.close)
+            has_schema = self._has_schema(held.db)
+            if not has_schema and not write:
                 return None
-            _start_logging(held.db)
-            held.db.executescript(_SCHEMA)
-        held.db.executescript(_SETTINGS)
+            held.db.executescript(_SETTINGS)
+            if not has_schema:
+                _start_logging(held.db)
+                held.db.executescript(_SCHEMA)
+            unless_kept.pop_all()
         return held
 
-    def _connect(self, mode: str) -> _Held:
+    def _connect(self, mode: str) -> Held:
         db = sqlite3.connect(
             f"{self._path.as_uri()}?{mode}",
             BUSY_SECONDS,
@@ -112,9 +126,9 @@ class SqliteFile:
         )
         # A connection outlives its file, as when a directory is deleted and built again.
         name, opened = str(self._path), _identity(str(self._path))
-        return _Held(db, mode == "mode=rwc", lambda: _identity(name) == opened)
+        return Held(db, mode == "mode=rwc", lambda: _identity(name) == opened)
 
-    def _connect_to_read(self) -> _Held:
+    def _connect_to_read(self) -> Held:
         name = str(self._path)
         state = _state(name)
         if state.has_log:
@@ -124,8 +138,7 @@ class SqliteFile:
         settled = time.time() - state.modified > SETTLED_SECONDS
         held = self._connect("immutable=1")
         same_file = held.is_current
-        held.is_current = lambda: settled and same_file() and _state(name) == state
-        return held
+        return held._replace(is_current=lambda: settled and same_file() and _state(name) == state)
 
     def _has_schema(self, db: sqlite3.Connection) -> bool:
         [(application, version, tables)] = db.execute(_FORMAT).fetchall()
@@ -153,6 +166,14 @@ def _identity(name: str) -> tuple[int, int] | None:
 
 def _state(name: str) -> _State:
     return _State(os.path.getmtime(name), os.access(f"{name}-wal", os.F_OK))  # noqa: PTH204
+
+
+def _log_bytes(path: Path) -> int:
+    try:
+        # The log lies beside the file itself, not beside a link to it.
+        return Path(f"{path.resolve()}-wal").stat().st_size
+    except FileNotFoundError:
+        return 0
 
 
 def _start_logging(db: sqlite3.Connection) -> None:

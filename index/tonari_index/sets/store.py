@@ -1,11 +1,12 @@
 """What a store of key sets offers."""
 
+import math
 import secrets
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from tonari._wire.rpcs.sets import SetChange
-from tonari.errors import UnknownSetError, quote, quote_some
+from tonari.errors import UnknownSetError, quote
 
 LOGGED_CHANGES = 20_000
 """A reader that is further behind than this many keys reads the whole set again."""
@@ -30,6 +31,10 @@ class Delta(NamedTuple):
     removed: Sequence[str] = ()
 
 
+class LongReadError(Exception):
+    """A set has more keys than the reader has time for just now. No caller ever sees this."""
+
+
 class SetStore(Protocol):
     """Each method raises `SetStoreError` if the store cannot be used. Threads may share one."""
 
@@ -38,8 +43,11 @@ class SetStore(Protocol):
 
     def sizes(self) -> dict[str, int]: ...
 
-    def since(self, name: str, known: Revision | None) -> Delta:
-        """Each key that really joined or left after `known`, as often as it did."""
+    def since(self, name: str, known: Revision | None, most: float = math.inf) -> Delta:
+        """Each key that really joined or left after `known`, as often as it did.
+
+        Raises `LongReadError` instead of reading a whole set of more than `most` keys.
+        """
 
 
 def new_stamp() -> str:
@@ -51,6 +59,8 @@ def may_create(change: SetChange) -> bool:
     return change.action != "delete" and bool(change.add or not change.remove)
 
 
-def unknown_set(name: str, existing: Sequence[str]) -> UnknownSetError:
-    others = f"The sets are {quote_some(sorted(existing), 10)}." if existing else "There are none."
-    return UnknownSetError(f"There is no key set {quote(name)}. {others}")
+def unknown_set(name: str) -> UnknownSetError:
+    """Names no other set: there may be one for each user, and they are not this caller's."""
+    return UnknownSetError(
+        f"There is no key set {quote(name)}. Check the name, or create the set by adding to it."
+    )

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -114,9 +115,58 @@ def test_a_full_redis_refuses_a_change_whole(shop, redis):
     index = Index.open(shop, sets=redis.url)
     index.replace_set("s", "k1")
     redis.client.config_set("maxmemory", 1)
-    with pytest.raises(SetStoreError, match="maxmemory"):
-        index.update_set("s", add="k2", remove="k1")
+    for change in (
+        lambda: index.update_set("s", add="k2", remove="k1"),
+        lambda: index.replace_set("s", "k2"),
+        lambda: index.replace_set("new", "k2"),
+        lambda: index.update_set("new", add="k2"),
+        lambda: index.update_set("new"),
+    ):
+        with pytest.raises(SetStoreError, match="maxmemory"):
+            change()
     assert members(index, "s") == {"k1"}
+    assert index.list_sets() == {"s": 1}
+    # What makes room is let through.
+    assert index.update_set("s", remove="k1") == index.replace_set("s", []) == 0
+    index.delete_set("s")
+    assert index.list_sets() == {}
+
+
+def test_a_lost_list_of_sets_neither_empties_nor_wipes_them(tmp_path, redis):
+    index = Index.open(build_shop(tmp_path / "shop[1]"), sets=redis.url)
+    for name in ("s", "t"):
+        index.replace_set(name, ["k1", "k2"])
+    assert members(index, "s") == {"k1", "k2"}
+    assert redis.client.delete("tonari:{shop[1]}:sets") == 1
+    for use in (
+        lambda: index.update_set("s", add="k3"),
+        lambda: index.update_set("s"),
+        lambda: members(index, "s"),
+        index.list_sets,
+    ):
+        with pytest.raises(SetStoreError, match="evicted"):
+            use()
+    assert redis.client.smembers("tonari:{shop[1]}:keys:s") == {"k1", "k2"}
+    index.replace_set("s", "k3")
+    assert members(index, "s") == {"k3"}
+    with pytest.raises(SetStoreError, match="evicted"):
+        index.update_set("t", add="k3")
+    index.delete_set("t")
+    assert index.update_set("t", add="k3") == 1
+
+
+def test_any_number_of_threads_may_call_at_once(shop, redis):
+    def call(number):
+        together.wait()
+        return index.update_set("s", add=str(number))
+
+    index = Index.open(shop, sets=f"{redis.url}?socket_timeout=600&socket_connect_timeout=600")
+    index.update_set("s")
+    count = 150
+    # Paused, so that no call ends before the others have begun.
+    together = threading.Barrier(count, lambda: redis.client.client_pause(500, all=False))
+    with ThreadPoolExecutor(count) as pool:
+        assert sorted(pool.map(call, range(count))) == list(range(1, count + 1))
 
 
 def test_the_stored_layout_still_opens(shop, redis):

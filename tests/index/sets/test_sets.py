@@ -79,6 +79,14 @@ def test_readers_that_look_seldom_or_often_follow_random_changes(shop, store):
                 assert reader.list_sets() == {"s": size}
 
 
+def test_keys_come_back_from_the_store_as_they_went(tmp_path, store):
+    odd = ["007", "1e3", "null", '"k4"', "a\\b/c", "くまモン🐻", "a\x7f"]
+    build(VECTORS[:8], shop := tmp_path / "odd", keys=["k1", *odd])
+    Index.open(shop, sets=store).replace_set('"\\', [*odd, "k1\0tail", ""])
+    assert members(Index.open(shop, sets=store), '"\\') == set(odd)
+    assert Index.open(shop, sets=store).list_sets() == {'"\\': len(odd) + 2}
+
+
 def test_sets_combine(shop, store):
     index = Index.open(shop, sets=store)
     for name, keys in {"a": KEYS[:30], "b": KEYS[20:], "c": KEYS[20:23], "none": []}.items():
@@ -91,13 +99,14 @@ def test_sets_combine(shop, store):
 
 def test_an_unknown_name_is_never_an_empty_set(shop, store):
     index = Index.open(shop, sets=store)
-    with pytest.raises(UnknownSetError, match=r"'sold'\. There are none"):
+    with pytest.raises(UnknownSetError, match="no key set 'sold'"):
         index.most_similar("k0", exclude_sets="sold")
     index.update_set("sold", "k1")
     assert members(index, "sold") == {"k1"}
     for misspelt in (lambda: index.update_set("sodl", remove="k1"), lambda: index.delete_set("x")):
-        with pytest.raises(UnknownSetError, match="The sets are 'sold'"):
+        with pytest.raises(UnknownSetError) as caught:
             misspelt()
+        assert "sold" not in str(caught.value)
     index.delete_set("sold")
     with pytest.raises(UnknownSetError):
         members(index, "sold")
