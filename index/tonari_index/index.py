@@ -1,21 +1,26 @@
 """An index, searched in this process."""
 
+import functools
 import os
-from typing import NoReturn, Self, TypeAlias, cast
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn, Self, TypeAlias, cast
 
 from tonari._wire.rpc import Backend
-from tonari.errors import TonariError, UnknownVersionError
+from tonari.errors import DamagedIndexError, TonariError, UnknownVersionError
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import Files
 from tonari_index.search.backend import SegmentBackend
 from tonari_index.search.engines.choice import check_engine
 from tonari_index.search.segment import Segment
-from tonari_index.sets import SetStore, open_store
+from tonari_index.sets import SetStore, anchored, open_store
 from tonari_index.shards.local import LocalShards, open_shard
 
 LocalBackend: TypeAlias = SegmentBackend | LocalShards
 """A version that is open in this process. Its steps never wait, so they are for `steps.run`."""
+
+# Unpickled indexes that a process keeps open for the next task.
+MOST_REOPENED = 4
 
 
 def open_version(
@@ -40,13 +45,37 @@ def open_version(
     return backend(shard)
 
 
-class Index(BlockingKeyedVectors):
-    """The methods of `tonari.Client`, with no server. Threads may share one."""
+class _Origin(NamedTuple):
+    """All that another process needs to open the same version in the same way."""
 
-    def __init__(self, _backend: LocalBackend) -> None:
-        """Use `Index.open`."""
-        self._backend = _backend
-        self._description = f"<Index {_backend.name!r}, version {_backend.version}>"
+    path: Path
+    version: str
+    sets: str | None
+    engine: str
+
+
+class Index(BlockingKeyedVectors):
+    """The methods of `tonari.Client`, with no server.
+
+    Threads may share one, and a forked child may go on using it. It pickles as its path and
+    version, so process pools can take it.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = ".",
+        *,
+        sets: str | os.PathLike[str] | None = None,
+        engine: str = "kernel",
+    ) -> None:
+        """The same as `Index.open`."""
+        check_engine(engine)
+        directory, sets = Directory(path), anchored(sets)
+        store = open_store(directory, sets)
+        opened = directory.with_current(lambda it: open_version(directory, it, store, None, engine))
+        self._backend = opened
+        self._origin: _Origin | None = _Origin(directory.path, opened.version, sets, engine)
+        self._description = f"<Index {opened.name!r}, version {opened.version}>"
 
     @classmethod
     def open(
@@ -61,11 +90,7 @@ class Index(BlockingKeyedVectors):
         `sets` says where the named key sets are kept, if not beside the index. `engine="faiss"`
         searches through FAISS's own API, which is slower than the default.
         """
-        check_engine(engine)
-        directory = Directory(path)
-        store = open_store(directory, sets)
-        opened = directory.with_current(lambda it: open_version(directory, it, store, None, engine))
-        return cls(opened)
+        return cls(path, sets=sets, engine=engine)
 
     def __repr__(self) -> str:
         return self._description
@@ -76,16 +101,51 @@ class Index(BlockingKeyedVectors):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The list of keys is only a cache, and may be large.
+        return {name: it for name, it in vars(self).items() if name not in ("_backend", "_listed")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        try:
+            self._backend = _reopen(self._origin) if self._origin else _CLOSED
+        except TonariError as error:
+            # Left for the first call: a pool whose worker fails to unpickle a task waits for ever.
+            self._backend = cast(Backend, _Unusable(type(error), str(error)))
+
     def close(self) -> None:
         """Lets go of the index's files. Later calls fail, as a closed `Client`'s do."""
-        self._backend = cast(Backend, _Closed())
+        self._backend, self._origin = _CLOSED, None
+        _reopen.cache_clear()
 
 
-class _Closed:
-    """Stands in for the backend of an index that was closed."""
+class _Unusable:
+    """Stands in for the backend of an index that is not open."""
+
+    def __init__(self, kind: type[TonariError], message: str) -> None:
+        self._kind, self._message = kind, message
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise TonariError("This index is closed.")
+        raise self._kind(self._message)
+
+
+_CLOSED = cast(Backend, _Unusable(TonariError, "This index is closed."))
+
+
+@functools.lru_cache(MOST_REOPENED)
+def _reopen(origin: _Origin) -> LocalBackend:
+    """A pool unpickles an index for each task, and opening one reads every file."""
+    directory, version = Directory(origin.path), origin.version
+    store = open_store(directory, origin.sets)
+    try:
+        return open_version(directory, version, store, None, origin.engine)
+    except DamagedIndexError:
+        if version in directory.history():
+            raise
+    raise UnknownVersionError(
+        f"This index was pickled at version {version}, which {directory.path} no longer keeps. "
+        f"Open the current one with Index.open."
+    )
 
 
 def verify(path: str | os.PathLike[str], version: str | None = None) -> tuple[str, int]:
