@@ -3,7 +3,7 @@
 It raises at the first broken promise. Times and memory are judged only at full size.
 """
 
-from tests.faults import access, builds, damage, gauge, malformed, overload, stops, swaps
+from tests.faults import access, builds, damage, gauge, key_sets, malformed, overload, stops, swaps
 
 FAULTS = {
     "swaps": swaps.run,
@@ -14,4 +14,7 @@ FAULTS = {
     "malformed": malformed.run,
     "access": access.run,
     "gauge": gauge.run,
+    "many-sets": key_sets.many,
+    "large-sets": key_sets.large,
+    "hung-sets": key_sets.hung,
 }

@@ -3,6 +3,8 @@
 Handing a call to a thread costs about as much as a quick search, so quick calls run on the event
 loop. Anything else waits in a lane, a thread with a bounded queue, which leaves the loop free to
 accept, refuse and answer health checks. Long calls go a step at a time, and so take turns.
+
+The store of key sets can hang, so the calls that use it have lanes of their own.
 """
 
 import asyncio
@@ -21,6 +23,9 @@ Work: TypeAlias = Generator[str, None, bytes]
 """Yields the name of the lane for its next step, and returns the reply."""
 
 QUICK, SHORT, LONG, WRITES = "quick", "short", "long", "writes"
+SHORT_WITH_SETS, LONG_WITH_SETS = "short-sets", "long-sets"
+LOADS = "loads"
+"""For a step that turns out to need a large set read whole."""
 
 # A larger request takes over a millisecond just to read.
 MOST_BYTES_ON_LOOP = 32 << 10
@@ -38,6 +43,8 @@ SMOOTHING, CALL_SMOOTHING = 0.05, 0.25
 QUEUED_MESSAGES = 4
 # If calls waited until their deadlines, each would expire just after its work had begun.
 MOST_OF_DEADLINE = 0.5
+# A call may wait this long for sets to be loaded, even where --max-wait is less.
+LOAD_WAIT_SECONDS = 30.0
 # This many calls may take turns however long each is. Past it, a wait is reckoned in whole calls.
 FEWEST_SHARING = 4
 # Calls that may wait outside the lanes: unread in a transport, or for a router's turn.
@@ -48,12 +55,13 @@ _WAIT_LIMITS = "(--max-wait, or half its timeout)"
 def lane_for(size: int, cost: Cost, dimensions: int) -> str:
     """For a call that does not write, whose request has `size` bytes."""
     values = cost.work * max(dimensions, FEWEST_DIMENSIONS)
-    if values > MOST_SHORT or size > MOST_BYTES_IN_SHORT:
+    is_long = values > MOST_SHORT or size > MOST_BYTES_IN_SHORT
+    if cost.reads_sets:
+        # With no work declared, it all depends on what the store holds.
+        return LONG_WITH_SETS if is_long or not cost.work else SHORT_WITH_SETS
+    if is_long:
         return LONG
-    # The loop must never wait for the store of sets.
-    if values > MOST_QUICK or size > MOST_BYTES_ON_LOOP or cost.reads_sets:
-        return SHORT
-    return QUICK
+    return SHORT if values > MOST_QUICK or size > MOST_BYTES_ON_LOOP else QUICK
 
 
 class _Lane:
@@ -76,7 +84,8 @@ class Lanes:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._lanes = {name: _Lane(name) for name in (SHORT, LONG, WRITES)}
+        names = SHORT, LONG, WRITES, SHORT_WITH_SETS, LONG_WITH_SETS, LOADS
+        self._lanes = {name: _Lane(name) for name in names}
         self._quick_seconds = 0.0
 
     async def run(self, work: Work, size: int) -> bytes:
@@ -128,11 +137,14 @@ class Lanes:
         if not lane.calls and not lane.running:
             return None
         limits = self._limits
-        patience = min(limits.max_wait, seconds_left() * MOST_OF_DEADLINE)
+        # Most of the calls behind a load want that same set, and will take no time once it is in.
+        is_loads = lane is self._lanes[LOADS]
+        most_wait = max(limits.max_wait, LOAD_WAIT_SECONDS) if is_loads else limits.max_wait
+        patience = min(most_wait, seconds_left() * MOST_OF_DEADLINE)
         if lane.calls >= limits.max_queued:
             raise overloaded(f"{lane.calls:,} calls are waiting (--max-queued)")
         steps = lane.calls * (lane.steps_per_call if lane.calls >= FEWEST_SHARING else 1)
-        if (wait := steps * lane.step_seconds) > patience:
+        if (wait := steps * lane.step_seconds) > patience and not is_loads:
             raise overloaded(f"the call would wait about {wait:.2g} s {_WAIT_LIMITS}")
         if lane.bytes + size > QUEUED_MESSAGES * limits.max_message_mb << 20:
             raise overloaded(

@@ -10,10 +10,11 @@ from tonari._wire.rpc import Responder, Rpc
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.index import LocalBackend
+from tonari_index.sets import LongReadError
 from tonari_server.admission import lanes
 from tonari_server.admission.limits import parse
 from tonari_server.backends.catalog import Catalog, OpenVersion, ServedIndex
-from tonari_server.backends.scans import SharedScans
+from tonari_server.backends.scans import SharedScans, answer_briefly
 from tonari_server.observe.metrics import Metrics
 from tonari_server.observe.recall_gauge import RecallGauge
 from tonari_server.settings import Limits
@@ -50,30 +51,43 @@ class LocalAnswerer:
     def _work(self, rpc: Rpc[Any, Any], data: bytes) -> lanes.Work:
         """Gives each step of a call a turn in its lane."""
         served, backend, steps, lane, has_turn = yield from self._admit(rpc, data)
+        if len(data) > lanes.MOST_BYTES_IN_SHORT and not has_turn and not rpc.writes:
+            # Too large to wait as it is, so it is read again once its turn has come.
+            del steps
+            yield lane
+            served, backend, steps, lane, has_turn = yield from self._admit(rpc, data, lane)
         replies: list[bytes] = []
         for step in steps:
-            if self._scans.takes(rpc, backend, step, lane, len(data)):
-                reply = yield from self._scans.search(backend, step, lane)
-            else:
-                if replies or not has_turn:
-                    yield lane
+            try:
+                if self._scans.takes(rpc, backend, step, lane, len(data)):
+                    reply = yield from self._scans.search(backend, step, lane)
+                else:
+                    if replies or not has_turn:
+                        yield lane
+                    reply = answer_briefly(backend, rpc, step)
+            except LongReadError:
+                yield lanes.LOADS
                 reply = run(backend.answer(rpc, step))
             if self._metrics.enabled:
                 self._observe(served, backend, rpc, step, reply)
             replies.append(rpc.encode(reply, self._responder))
         return b"".join(replies)
 
-    def _admit(self, rpc: Rpc[Any, Any], data: bytes) -> Generator[str, None, _Admitted]:
+    def _admit(
+        self, rpc: Rpc[Any, Any], data: bytes, turn: str | None = None
+    ) -> Generator[str, None, _Admitted]:
         """Reading is work too, which must neither hold up the loop nor precede a refusal."""
-        size, read_in = len(data), None
-        if size > lanes.MOST_BYTES_ON_LOOP:
+        size, read_in = len(data), turn
+        if size > lanes.MOST_BYTES_ON_LOOP and not turn:
             yield (read_in := lanes.lane_for(size, FREE, 0))
         message = parse(rpc, data)
         served = self._catalog.find(message.index)
         limiter = served.current.limiter
         unread = limiter.admit_unread(rpc, message, data)
-        if unread.work and read_in != (it := lanes.lane_for(size, unread, limiter.size.dimensions)):
-            yield (read_in := it)
+        if unread.work and not turn:
+            wanted = lanes.lane_for(size, unread, limiter.size.dimensions)
+            if wanted != read_in:
+                yield (read_in := wanted)
         call = rpc.read_call(message)
         version = rpc.version(call)
         backend, limiter = served.if_open(version) or (yield from _catch_up(rpc, served, version))

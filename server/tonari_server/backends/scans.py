@@ -6,15 +6,24 @@ from typing import Any
 
 from tonari._core.request import Request
 from tonari._core.steps import run
-from tonari._wire.rpc import Answer, Rpc
+from tonari._wire.rpc import Answer, C, R, Rpc
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.index import LocalBackend
+from tonari_index.sets import LongReadError, reading_at_most
 from tonari_server.admission.lanes import MOST_BYTES_IN_SHORT, QUICK
 
 # About four scans' time for the first caller. More would add little speed.
 MOST_TOGETHER = 16
+# About 20 ms of reading.
+MOST_KEYS_LOADED = 20_000
+
+
+def answer_briefly(backend: LocalBackend, rpc: Rpc[C, R], call: C) -> R:
+    """Raises `LongReadError` rather than keep the lane waiting while large sets are read."""
+    with reading_at_most(MOST_KEYS_LOADED):
+        return run(backend.answer(rpc, call))
 
 
 @dataclass(eq=False)
@@ -63,6 +72,10 @@ class SharedScans:
             if it.backend is own.backend and it.lane == own.lane and it.answer is None
         ]
         group = [own, *(it for it in others[:MOST_TOGETHER] if it is not own)]
-        answers = run(own.backend.answer(BATCH_MOST_SIMILAR, [it.request for it in group]))
+        try:
+            answers = answer_briefly(own.backend, BATCH_MOST_SIMILAR, [it.request for it in group])
+        except LongReadError:
+            # The large set may be another query's, which this one need not wait for.
+            group, answers = [own], answer_briefly(own.backend, BATCH_MOST_SIMILAR, [own.request])
         for waiting, answer in zip(group, answers, strict=True):
             waiting.answer = answer

@@ -74,6 +74,7 @@ class ListSets(Rpc[None, dict[str, int]]):
     request, response, writes = pb.ListSetsRequest, pb.ListSetsResponse, False
 
     def cost(self, call: None, size: IndexSize) -> Cost:
+        # Only the store knows how many there are.
         return Cost(reads_sets=True)
 
     def write_call(self, call: None, message: pb.ListSetsRequest) -> None:
