@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import grpc
 
+from tonari._certificates import fault_of_authorities, fault_of_own
 from tonari.errors import SettingsError
 
 File: TypeAlias = str | os.PathLike[str]
@@ -46,6 +47,13 @@ def read_pems(tls: Tls) -> tuple[bytes | None, bytes | None, bytes | None]:
         ) from None
     except OSError as error:
         raise SettingsError(f"Cannot read {error.filename} for TLS: {error.strerror}.") from None
+    faults = ca and fault_of_authorities(ca), cert and fault_of_own(cert)
+    for file, fault in zip((tls.ca, tls.cert), faults, strict=True):
+        if fault:
+            raise SettingsError(
+                f"Cannot use {file} for TLS: {fault!s}, which gRPC does not support. Have it "
+                f"issued again, with RSA, P-256 or P-384 keys and SHA-2 signatures."
+            )
     return ca, key, cert
 
 
