@@ -5,18 +5,20 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ProcessPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, ProcessPoolExecutor
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tonari.errors import quote
+from tonari_builder.dask_tasks import OnDask
 from tonari_builder.errors import BuildError
 from tonari_builder.sources.reader import require
 from tonari_builder.threads import core_count
 
 CONNECT_SECONDS = 10
 WORKERS_SECONDS = 60
+CLOSE_SECONDS = 2
 
 
 @contextmanager
@@ -43,7 +45,8 @@ def executor(scheduler: str | None) -> Iterator[Executor]:
             client.wait_for_workers(1, timeout=WORKERS_SECONDS)
         except TimeoutError:
             raise BuildError(f"The Dask scheduler at {scheduler} has no workers.") from None
-        yield _OnDask(client)
+        with OnDask(client) as tasks:
+            yield tasks
     except distributed.KilledWorker:
         raise BuildError(
             "One task killed every Dask worker that tried it, most likely by running out of "
@@ -67,36 +70,15 @@ def executor(scheduler: str | None) -> Iterator[Executor]:
 
 
 def _close(client: Any) -> None:
-    """Dask logs a traceback when it is stopped from looking for a lost scheduler."""
+    """Dask logs a traceback for whatever this cuts short, such as a fetch or a reconnection."""
     logger = logging.getLogger("distributed.client")
     logger.addFilter(silence := lambda record: False)
     try:
-        client.close(timeout=CONNECT_SECONDS)
+        # A scheduler that does not answer drops our tasks when it sees the connection gone.
+        with suppress(TimeoutError):
+            client.close(timeout=CLOSE_SECONDS)
     finally:
         logger.removeFilter(silence)
-
-
-class _OnDask(Executor):
-    """Dask's own executor waits for ever if the scheduler dies while a result is being fetched."""
-
-    def __init__(self, client: Any) -> None:
-        self._client = client
-
-    def submit(self, task: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        ours: Future[Any] = Future()
-
-        def fetch(theirs: Any) -> None:
-            try:
-                if ours.set_running_or_notify_cancel():
-                    ours.set_result(theirs.result())
-            except BaseException as error:
-                ours.set_exception(error)
-            finally:
-                # Otherwise Dask would run a finished task again when its worker died.
-                theirs.release()
-
-        self._client.submit(task, *args, pure=False, **kwargs).add_done_callback(fetch)
-        return ours
 
 
 def _follow_parent() -> None:

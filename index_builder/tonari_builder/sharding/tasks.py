@@ -19,6 +19,7 @@ from tonari_builder.items import source_columns
 from tonari_builder.progress import silently
 from tonari_builder.sources.formats import Source, open_source
 from tonari_builder.sources.reader import Chunk, Chunks, Findings, ReadOptions
+from tonari_builder.threads import within_quota
 from tonari_builder.training.tuning import Tuned, tune
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import write_key_table
@@ -119,4 +120,5 @@ def make_search(
     folder = _new_folder(work)
     for name in (VECTORS, NORMS):
         (folder / name).symlink_to(gathered / name)
-    return folder, tune(folder, recall, 0, allow_low_recall, silently)
+    with within_quota():
+        return folder, tune(folder, recall, 0, allow_low_recall, silently)
