@@ -56,11 +56,12 @@ spec:
                 secretKeyRef: {name: tonari, key: shard-token}
           ports:
             - {name: grpc, containerPort: 50051}
+          # A router is not ready while every shard is down, but a restart would not help it.
           readinessProbe:
             grpc: {port: 50051}
             periodSeconds: 2
           livenessProbe:
-            grpc: {port: 50051}
+            grpc: {port: 50051, service: liveness}
             initialDelaySeconds: 10
             timeoutSeconds: 5
           resources:

@@ -41,6 +41,7 @@ spec:
           args:
             - serve
             - /indexes/shop
+            - --shards=4
             - --listen=0.0.0.0:50051
             - --workers=2
           env:
@@ -105,6 +106,7 @@ spec:
           args:
             - serve
             - /indexes/shop
+            - --shards=4
             - --listen=0.0.0.0:50051
             - --workers=2
           env:

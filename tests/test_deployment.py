@@ -61,6 +61,14 @@ def test_the_router_names_every_shard_server_in_order(monkeypatch):
         for n in range(count)
     ]
     assert list(parsed("Deployment/tonari-router", monkeypatch)[1]["shards"]) == pods
+    for it in copies:
+        assert parsed(f"StatefulSet/{it['metadata']['name']}", monkeypatch)[1]["shards"] == count
+
+
+def test_dead_shards_make_a_router_unready_but_do_not_restart_it():
+    (container,) = pod_of("Deployment/tonari-router")["spec"]["containers"]
+    assert "service" not in container["readinessProbe"]["grpc"]
+    assert container["livenessProbe"]["grpc"]["service"] == "liveness"
 
 
 def test_the_image_is_given_every_package():

@@ -2,9 +2,15 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Self
+from typing import Self, TypeAlias
 
 from tonari.client import DEFAULT_ADDRESS
+
+# A worker is one core. Its libraries would start a thread for each of the machine's.
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+Held: TypeAlias = dict[str, tuple[str, int]]
+"""By the name of each index of a worker: its version, and for a shard how many there are."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,6 +68,7 @@ class Settings:
 
     indexes: list[str] = field(default_factory=list)
     shard: int | None = None
+    shards: int | None = None
     route: Route | None = None
     """For a router, which has no indexes of its own."""
     listen: str = DEFAULT_ADDRESS
@@ -76,6 +83,8 @@ class Settings:
     log_json: bool = False
     limits: Limits = Limits()
     access: Access = field(default_factory=Access)
+    held: Held | None = None
+    """No option, but what the worker had whose place this one takes."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -10,7 +10,7 @@ from tonari.v1 import search_pb2 as pb
 from tonari_builder import build
 
 READ, WRITE = "read-3f9a1c", "write-77e0b2"
-REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
+REFLECTION = "/grpc.reflection.{}.ServerReflection/ServerReflectionInfo"
 WRONG_HEADERS = [None, "", "Bearer", "Bearer wrong", f"Bearer {READ[:-1]}", f"Basic {READ}", READ]
 
 
@@ -39,11 +39,13 @@ def _statuses(connection, header):
         rpc.name: probes.status(probes.method(connection, rpc.name), b"", metadata=metadata)
         for rpc in probes.SERVICE.methods
     }
-    reflect = connection.stream_stream(REFLECTION)
-    list_services = iter([b"\x3a\x00"])
-    statuses["reflection"] = probes.status(
-        lambda timeout: list(reflect(list_services, timeout=timeout, metadata=metadata))
-    )
+
+    def list_services(version, timeout):
+        reflect = connection.stream_stream(REFLECTION.format(version))
+        return list(reflect(iter([b"\x3a\x00"]), timeout=timeout, metadata=metadata))
+
+    for version in ("v1", "v1alpha"):
+        statuses[f"reflection {version}"] = probes.status(list_services, version)
     return statuses
 
 

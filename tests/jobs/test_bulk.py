@@ -3,6 +3,7 @@
 import csv
 import json
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -257,6 +258,21 @@ def test_a_set_that_vanishes_fails_the_job(bulk, shop, tmp_path, monkeypatch):
     monkeypatch.setattr(bulk_run.cluster, "executor", lambda _: nullcontext(pool))
     with pytest.raises(UnknownSetError):
         bulk("o.csv", "--sets", "sets.db", "--exclude-set", "brief")
+    assert not list(tmp_path.glob("*o.csv*"))
+
+
+def test_an_index_that_is_written_over_fails_the_job(shop, tmp_path, monkeypatch):
+    def spoil():
+        with next(copy.glob("versions/*/vectors.npy")).open("r+b") as file:
+            file.seek(-64, 2)
+            file.write(bytes(64))
+
+    copy = shutil.copytree(shop, tmp_path / "copy")
+    monkeypatch.setattr(bulk_run, "QUERIES_PER_TASK", 30)
+    monkeypatch.setattr(bulk_run.cluster, "executor", lambda _: nullcontext(Lazy(spoil)))
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    done = CliRunner().invoke(app, ["bulk", str(copy), str(tmp_path / "o.csv")])
+    assert "vectors.npy was written over" in str(done.exception)
     assert not list(tmp_path.glob("*o.csv*"))
 
 

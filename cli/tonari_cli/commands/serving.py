@@ -1,5 +1,6 @@
 """`tonari serve`."""
 
+import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -7,10 +8,11 @@ from typing import Annotated
 
 from typer import Argument
 
+from tonari import SettingsError
 from tonari.client import DEFAULT_ADDRESS
 from tonari_cli.options.sharing import sharing
 from tonari_cli.options.targets import ENGINE_HELP, EngineName, read_tokens, setting
-from tonari_server.settings import Access, Limits, Settings
+from tonari_server.settings import ONE_THREAD, Access, Limits, Settings
 
 DAY = 86_400
 
@@ -100,15 +102,19 @@ def serve(
     shard: Annotated[
         int | None, _serving("--shard", "Serve only this shard, from 0, to a router.", min=0)
     ] = None,
+    shards: Annotated[
+        int | None, _serving("--shards", "With --shard: refuse any other number of shards.", min=2)
+    ] = None,
     engine: Annotated[EngineName, _serving("--engine", ENGINE_HELP)] = "kernel",
     recall_cpu: Annotated[
         float, _watching("--recall-cpu", "The share of CPU for live recall.", min=0, max=1)
     ] = Settings.recall_cpu,
 ) -> None:
     """Serve indexes over gRPC, and follow their new versions."""
+    if shards is not None and shard is None:
+        raise SettingsError("--shards needs --shard, which says which of them to serve.")
+    os.environ.update(ONE_THREAD)
     from tonari_server.process.serving import serve
 
-    settings = replace(
-        settings, indexes=index_dirs, sets=sets, shard=shard, engine=engine, recall_cpu=recall_cpu
-    )
-    serve(settings)
+    settings = replace(settings, shard=shard, shards=shards, recall_cpu=recall_cpu)
+    serve(replace(settings, indexes=index_dirs, sets=sets, engine=engine))

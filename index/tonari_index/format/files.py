@@ -1,7 +1,8 @@
 """The files of one version, mapped into memory and checked before anything parses them."""
 
 import mmap
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -31,6 +32,30 @@ def fingerprint(path: Path) -> Fingerprint:
         while block := file.read(1 << 20):
             digest.update(block)
     return {"size": path.stat().st_size, "xxh3": digest.hexdigest()}
+
+
+class Stamps:
+    """What some files were like at one moment, to tell later whether one has been written to."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._before = {path: _stat(path) for path in paths}
+
+    def overwritten(self) -> Path | None:
+        """A file that was deleted, or replaced by a new one, leaves its mappings as they were."""
+        for path, before in self._before.items():
+            now = _stat(path)
+            if not (before and now and os.path.samestat(before, now)):
+                continue
+            if (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+                return path
+        return None
+
+
+def _stat(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except OSError:
+        return None
 
 
 class Files:
@@ -66,6 +91,8 @@ def _checked(path: Path, expected: Fingerprint) -> mmap.mmap:
         data = _map(path)
     except FileNotFoundError:
         raise damaged(path, "is missing") from None
+    except ValueError:
+        raise damaged(path, "was emptied while it was being opened") from None
     except OSError as error:
         raise DamagedIndexError(f"Cannot read {path}: {error.strerror}.") from None
     # Reading through the mapping also warms it, so the first queries take no page faults.

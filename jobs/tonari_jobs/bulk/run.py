@@ -4,7 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
@@ -17,10 +17,12 @@ from tonari._core.request import check
 from tonari._core.steps import run
 from tonari._wire.rpcs.lookups import GET_INFO
 from tonari._wire.rpcs.searches import MOST_SIMILAR
-from tonari.errors import SettingsError, TonariError
+from tonari.errors import DamagedIndexError, SettingsError, TonariError
 from tonari_builder import cluster
 from tonari_builder.progress import Progress
 from tonari_builder.threads import core_count
+from tonari_index.format.directory import Directory
+from tonari_index.format.files import Stamps
 from tonari_jobs.bulk.output import open_output
 from tonari_jobs.bulk.tasks import BulkJob, Done, open_backend, run_task
 from tonari_jobs.histories import History, HistoryTable, read_histories
@@ -83,6 +85,7 @@ def bulk(
     with open_output(output) as write, ExitStack() as stack:
         job, total = _prepare(index_dir, sets, engine, options)
         summary.version = job.template.version
+        stack.enter_context(_unchanged(Directory(index_dir).folder(summary.version)))
         pieces: Iterator[Portion] = _ranges(total, job.template.topn)
         if histories:
             progress("Reading the histories", 0, None)
@@ -116,6 +119,19 @@ def _prepare(
     run(backend.answer(MOST_SIMILAR, trial))
     template = trial._replace(positive=[], topn=min(trial.topn, info.count))
     return BulkJob(str(index_dir.absolute()), sets, engine, template), info.count
+
+
+@contextmanager
+def _unchanged(folder: Path) -> Iterator[None]:
+    """A write to a mapped file spoils pages, or kills a worker, whose error would mislead."""
+    stamps = Stamps(folder.rglob("*.*"))
+    try:
+        yield
+    finally:
+        if path := stamps.overwritten():
+            raise DamagedIndexError(
+                f"{path} was written over during the job. Run it again once the index is whole."
+            )
 
 
 def _ranges(count: int, topn: int) -> Iterator[range]:

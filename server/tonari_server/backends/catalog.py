@@ -3,8 +3,10 @@
 import math
 import threading
 import time
+import weakref
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -22,12 +24,15 @@ from tonari.errors import (
     unknown_version,
 )
 from tonari_index.format.directory import VERSION_NAME, Directory
+from tonari_index.format.files import Stamps, damaged
 from tonari_index.index import LocalBackend, open_version
 from tonari_index.sets import open_store
+from tonari_index.shards.layout import folder_name
 from tonari_server.admission.limits import Limiter
+from tonari_server.backends.overwrites import WriteAlarm
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
-from tonari_server.settings import Settings
+from tonari_server.settings import Held, Settings
 
 WATCH_EVERY = 0.2
 # A version that failed its check may have been half copied, so it is tried again now and then.
@@ -47,16 +52,19 @@ class OpenVersion(NamedTuple):
 class ServedIndex:
     """One directory: its current version, and those replaced that are still open."""
 
-    def __init__(self, path: str, settings: Settings, metrics: Metrics, restarted: bool) -> None:
+    def __init__(self, path: str, settings: Settings, metrics: Metrics, alarm: WriteAlarm) -> None:
         self._directory, self._settings, self._metrics = Directory(path), settings, metrics
         self.name = self._directory.name
         self._sets = open_store(self._directory, settings.sets)
         self._retired: dict[str, tuple[OpenVersion, float]] = {}
         self._failure, self._retry_at, self._retry_in = "", 0.0, FIRST_RETRY
         self._failed_version = ""
-        self.shards = 0
+        earlier, self.shards = (settings.held or {}).get(self.name, ("", settings.shards or 0))
+        self._alarm = alarm
+        # For as long as anything reads a version: a long call may outlast its retirement.
+        self._stamps: tuple[tuple[weakref.ref[LocalBackend], Stamps], ...] = ()
         self._lock = threading.Lock()
-        self.current = self._first(restarted)
+        self.current = self._first(earlier)
         self._announce()
 
     def if_open(self, version: str) -> OpenVersion | None:
@@ -99,36 +107,47 @@ class ServedIndex:
             except Exception as error:
                 self._failed(version, error)
 
-    def _first(self, restarted: bool) -> OpenVersion:
+    def overwritten(self) -> Path | None:
+        found = (stamps.overwritten() for backend, stamps in self._stamps if backend())
+        return next(filter(None, found), None)
+
+    def _first(self, earlier: str) -> OpenVersion:
         try:
             return self._directory.with_current(self._open)
         except TonariError as error:
-            # The other workers refused this version too, and still serve an earlier one.
-            for version in self._directory.history()[1:] if restarted else ():
-                try:
-                    return self._open(version)
-                except TonariError:
-                    continue
+            # The worker before this one refused the current version too, and served an earlier one.
+            with suppress(TonariError):
+                if earlier and earlier != self._directory.history()[0]:
+                    return self._open(earlier)
             raise error
 
     def _open(self, version: str) -> OpenVersion:
         shard, engine = self._settings.shard, self._settings.engine
-        backend = open_version(self._directory, version, self._sets, shard, engine)
-        manifest, flat = backend.manifest, not backend.manifest.recall
+        manifest, folder = self._directory.manifest(version), self._directory.folder(version)
         if shard is not None:
-            self._check_shard_count(len(manifest.shards))
+            self._check_shard_count(version, len(manifest.shards))
+        own = "" if shard is None else f"{folder_name(shard)}/"
+        paths = [folder / name for name in manifest.files if name.startswith(own)]
+        for parent in {it.parent for it in paths}:
+            self._alarm.cover(parent)
+        # Taken before the check, so that no write can fall between the two.
+        stamps = Stamps(paths)
+        backend = open_version(self._directory, version, self._sets, shard, engine)
+        if path := stamps.overwritten():
+            raise damaged(path, "is being written to")
+        self._stamps = (*(it for it in self._stamps if it[0]()), (weakref.ref(backend), stamps))
+        self.shards, flat = len(manifest.shards), not manifest.recall
         # The check has read every file; a few searches do the same for the code and its caches.
         for vector in np.eye(1 if flat else WARMING_QUERIES, manifest.dimensions, dtype=np.float32):
             run(backend.answer(MOST_SIMILAR, Request([(vector + 1, 1.0)], [], 10)))
         size = IndexSize(manifest.count, manifest.dimensions, flat)
         return OpenVersion(backend, Limiter(self._settings.limits, size))
 
-    def _check_shard_count(self, count: int) -> None:
-        self.shards = self.shards or count
-        if count != self.shards:
+    def _check_shard_count(self, version: str, count: int) -> None:
+        if self.shards and count != self.shards:
             raise SettingsError(
-                f"The new version has {count} shards, not {self.shards}. Start a server for each, "
-                f"and a new router, and then stop these."
+                f"Version {version} has {count or 'no'} shards, not {self.shards}. Roll it back; "
+                f"or start a server for each shard, and a new router, and then stop these."
             )
 
     def _switch(self, new: OpenVersion) -> None:
@@ -159,9 +178,9 @@ class ServedIndex:
 class Catalog:
     """The served indexes, by the names that callers give."""
 
-    def __init__(self, settings: Settings, metrics: Metrics, restarted: bool = False) -> None:
+    def __init__(self, settings: Settings, metrics: Metrics, alarm: WriteAlarm) -> None:
         _check_names(settings.indexes)
-        served = [ServedIndex(path, settings, metrics, restarted) for path in settings.indexes]
+        served = [ServedIndex(path, settings, metrics, alarm) for path in settings.indexes]
         self.served = {it.name: it for it in served}
         self._shard = settings.shard
         self._by_name = self.served | ({"": served[0]} if len(served) == 1 else {})
@@ -183,10 +202,15 @@ class Catalog:
         problem = f"There is no index {quote(name)}" if name else "Name an index (index=, --index)"
         raise UnknownIndexError(f"{problem}. This server has {quote_some(list(self.served), 20)}.")
 
-    def watch(self, stopped: threading.Event) -> None:
-        while not stopped.wait(WATCH_EVERY):
-            for served in self.served.values():
-                served.refresh()
+    def held(self) -> Held:
+        return {name: (it.current.backend.version, it.shards) for name, it in self.served.items()}
+
+    def overwritten(self) -> Path | None:
+        return next(filter(None, (it.overwritten() for it in self.served.values())), None)
+
+    def refresh(self) -> None:
+        for served in self.served.values():
+            served.refresh()
 
 
 def shard_name(index: str, shard: int, shards: int) -> str:

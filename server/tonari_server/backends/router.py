@@ -21,6 +21,7 @@ from tonari_server.admission.deadlines import seconds_left
 from tonari_server.admission.lanes import MOST_OF_DEADLINE, MOST_PENDING, QUEUED_MESSAGES
 from tonari_server.admission.limits import Limiter, parse
 from tonari_server.backends.upstream import RemoteShards, Upstream
+from tonari_server.observe.health import Health
 from tonari_server.observe.metrics import Metrics
 from tonari_server.settings import Limits, Route
 
@@ -37,8 +38,8 @@ class Router:
         # Calls wait here, so that a burst is not shed by the shards.
         self._turn = asyncio.Semaphore(max(limits.max_queued // 2, 1))
 
-    async def start(self) -> None:
-        await self._upstream.start()
+    async def start(self, health: Health, restarted: bool) -> None:
+        await self._upstream.start(health, restarted)
 
     async def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> bytes:
         most_bytes = QUEUED_MESSAGES * self._limits.max_message_mb << 20

@@ -1,33 +1,29 @@
 """A router's shard servers: calling them, and following the version that they serve."""
 
 import asyncio
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
 from tonari._core.steps import Steps, run_async
-from tonari._wire.remote import DEFAULT_TIMEOUT, AwaitingRemote
+from tonari._wire.remote import DEFAULT_TIMEOUT
 from tonari._wire.rpc import C, R, Rpc
-from tonari._wire.rpcs.lookups import GET_INFO, GET_VECTORS, LookUp
-from tonari.errors import (
-    AuthenticationError,
-    InvalidQueryError,
-    PermissionDeniedError,
-    TonariError,
-    UnknownIndexError,
-    UnknownSetError,
-)
+from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
+from tonari.errors import TonariError, UnavailableError, UnknownIndexError, quote
 from tonari.result import IndexInfo
 from tonari.tls import Tls
 from tonari_index.shards.lookups import engine_of
 from tonari_index.shards.search import Shards, is_outage
 from tonari_server.admission.deadlines import seconds_left
 from tonari_server.backends.catalog import MOST_RETIRED, WATCH_EVERY, shard_name
+from tonari_server.backends.replicas import Replica, ReplicaGroup, look_at
+from tonari_server.observe.health import Health
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
 from tonari_server.settings import Route
 
-INFO_SECONDS = 2.0
 # A look at one shard takes about a millisecond, so many shards are looked at less often.
 LOOKS_PER_SECOND = 20
 # A silent shard is given up on a little before the caller's deadline, so that the error can name
@@ -38,9 +34,9 @@ SHARE_OF_DEADLINE, SHARE_IN_A_HURRY = 0.9, 0.4
 class RemoteShards(Shards):
     """One version, on shard servers. Its steps are for `steps.run_async`."""
 
-    def __init__(self, remotes: list[AwaitingRemote], about: IndexInfo) -> None:
+    def __init__(self, groups: list[ReplicaGroup], about: IndexInfo) -> None:
         super().__init__(about)
-        self._remotes = remotes
+        self._groups = groups
 
     def _ask(
         self, rpc: Rpc[C, R], by_shard: Mapping[int, C], hurry: bool = False
@@ -48,7 +44,7 @@ class RemoteShards(Shards):
         left = seconds_left()
         left = DEFAULT_TIMEOUT if math.isinf(left) else max(left, 1e-3)
         timeout = left * (SHARE_IN_A_HURRY if hurry else SHARE_OF_DEADLINE)
-        replies: dict[int, R | TonariError] = yield _fan_out(self._remotes, rpc, by_shard, timeout)
+        replies: dict[int, R | TonariError] = yield _fan_out(self._groups, rpc, by_shard, timeout)
         return replies
 
     async def dimensions(self) -> int:
@@ -58,34 +54,14 @@ class RemoteShards(Shards):
 
 
 async def _fan_out(
-    remotes: list[AwaitingRemote], rpc: Rpc[C, R], by_shard: Mapping[int, C], timeout: float
+    groups: list[ReplicaGroup], rpc: Rpc[C, R], by_shard: Mapping[int, C], timeout: float
 ) -> dict[int, R | TonariError]:
-    async def ask(shard: int) -> R | TonariError:
-        try:
-            return await run_async(remotes[shard].answer(rpc, by_shard[shard], timeout))
-        except TonariError as error:
-            return _naming(shard, remotes[shard], error)
-
-    shards = list(by_shard)
-    answers = await asyncio.gather(*map(ask, shards)) if len(shards) != 1 else [await ask(*shards)]
+    asked = [groups[shard].answer(rpc, call, timeout) for shard, call in by_shard.items()]
+    answers = await asyncio.gather(*asked) if len(asked) != 1 else [await asked[0]]
     for answer in answers:
         if isinstance(answer, TonariError) and not is_outage(answer):
             raise answer
-    return dict(zip(shards, answers, strict=True))
-
-
-def _naming(shard: int, remote: AwaitingRemote, error: TonariError) -> TonariError:
-    if isinstance(error, InvalidQueryError | UnknownSetError):
-        return error
-    if isinstance(error, AuthenticationError | PermissionDeniedError):
-        # The caller's own token was good, and must not get the blame.
-        return type(error)(f"Shard {shard} refused the router's token (--token-file). {error}")
-    if isinstance(error, UnknownIndexError):
-        return UnknownIndexError(
-            f"{' or '.join(remote.addresses)} is not shard {shard} of this index, as `tonari serve "
-            f"INDEX_DIR --shard {shard}` would be. {error}"
-        )
-    return type(error)(f"Shard {shard} did not answer. {error}")
+    return dict(zip(by_shard, answers, strict=True))
 
 
 class Upstream:
@@ -94,51 +70,38 @@ class Upstream:
     def __init__(self, route: Route, metrics: Metrics) -> None:
         files, count = Tls(route.ca, route.cert, route.cert_key), len(route.shards)
         tls = route.tls if files == Tls() else files
-        names = [shard_name(route.index or "", it, count) for it in range(count)]
-        # No patience: a shard's other replicas are tried, but a dead shard is not waited for.
-        self._remotes = [
-            AwaitingRemote(replicas, name, INFO_SECONDS, route.token, tls, patience=0)
-            for replicas, name in zip(route.shards, names, strict=True)
-        ]
+        self._groups = []
+        for shard, addresses in enumerate(route.shards):
+            name = shard_name(route.index or "", shard, count)
+            own = [Replica(shard, it, name, route.token, tls) for it in dict.fromkeys(addresses)]
+            self._groups.append(ReplicaGroup(own))
+        self._replicas = [it for group in self._groups for it in group.replicas]
         self._metrics = metrics
         self._seen: dict[str, RemoteShards] = {}
-        self._down: set[int] = set()
+        # A copy of the index may lie in a directory of another name.
+        self._names: set[str] = set()
+        self._faults: dict[Replica, type[TonariError]] = {}
+        self._looks, self._latest = itertools.count(1), 0
         self.current: RemoteShards | None = None
         self.previous: RemoteShards | None = None
 
-    async def start(self) -> None:
+    async def start(self, health: Health, restarted: bool) -> None:
         """Shards that are down may come later, but any that answers must be the one expected."""
-        # Replicas take turns, so with the refresh this asks each of them.
-        for _ in range(max(len(it.addresses) for it in self._remotes) - 1):
-            await self._infos()
-        try:
-            await self.refresh()
-        except TonariError as error:
-            if not is_outage(error):
-                raise
+        self._health = health
+        await self._look()
+        # A worker that replaces another makes do with what that one had.
+        for replica in () if restarted else self._replicas:
+            if isinstance(replica.found, TonariError) and not is_outage(replica.found):
+                raise replica.found
+        self._follow()
         self._watcher = asyncio.create_task(self._watch())
 
     async def refresh(self) -> RemoteShards:
-        """Moves to a version once every shard that is up serves it."""
-        before, answers = self.current, await self._infos()
-        errors = {n: it for n, it in answers.items() if isinstance(it, TonariError)}
-        self._note_outages(errors)
-        if not (infos := [it for it in answers.values() if isinstance(it, IndexInfo)]):
-            raise errors[0]
-        served = {info.version: self._open(info) for info in infos}
-        # A shard server may come back with another engine, and the same version.
-        engine = engine_of(info.engine for info in infos)
-        for shards in served.values():
-            shards.about = replace(shards.about, engine=engine)
-        earlier = [it for it in self._seen.items() if it[0] not in served]
-        self._seen = dict(earlier[-MOST_RETIRED:]) | served
-        # If another refresh switched meanwhile, these answers may be older than its own.
-        if self.current and (self.current is not before or self.current.version in served):
+        await self._look()
+        self._follow()
+        if self.current and any(group.infos() for group in self._groups):
             return self.current
-        # In mid-swap, those ahead still have the older one open.
-        oldest = served[min(served, key=lambda version: int(version.partition("-")[0]))]
-        self._switch(oldest)
-        return oldest
+        raise _fault(self._replicas[0]) or UnavailableError("No shard answered.")
 
     async def pinned(self, version: str) -> RemoteShards:
         if known := self._seen.get(version):
@@ -147,33 +110,95 @@ class Upstream:
         guess = replace((self.current or await self.refresh()).about, version=version, aliases=1)
         return self._open(replace(guess, dimensions=await self._open(guess).dimensions()))
 
-    async def _infos(self) -> dict[int, IndexInfo | TonariError]:
-        everyone = dict.fromkeys(range(len(self._remotes)))
-        return await _fan_out(self._remotes, GET_INFO, everyone, INFO_SECONDS)
+    async def _look(self) -> None:
+        number, found = next(self._looks), await look_at(self._replicas)
+        # A look that began later may have ended sooner.
+        if number < self._latest:
+            return
+        self._latest = number
+        for replica, it in zip(self._replicas, found, strict=True):
+            replica.found = it
+        infos = {it: it.found for it in self._replicas if isinstance(it.found, IndexInfo)}
+        self._learn_names(infos)
+        for replica, info in infos.items():
+            other = f"It serves another index, {quote(info.name)}."
+            replica.foreign = None if info.name in self._names else UnknownIndexError(other)
+
+    def _learn_names(self, infos: Mapping[Replica, IndexInfo]) -> None:
+        """A version's name holds its checksum, so whatever serves one of ours is our index."""
+        shards: dict[str, set[int]] = defaultdict(set)
+        for replica, info in infos.items():
+            shards[info.version].add(replica.shard)
+        ours = {
+            it.version
+            for it in infos.values()
+            if it.name in self._names or it.version in self._seen
+        }
+        if shards and not ours:
+            widest = max(shards, key=lambda version: len(shards[version]))
+            # At the start, or when every shard has been moved to another index.
+            if not self._names or len(shards[widest]) == len(self._groups):
+                ours, self._names = {widest}, set()
+        self._names |= {it.name for it in infos.values() if it.version in ours}
+
+    def _follow(self) -> None:
+        """Moves to a version once every shard that is up has a replica that serves it."""
+        self._note_faults()
+        up = [infos for group in self._groups if (infos := group.infos())]
+        # Routers share their shards, so to withdraw for one would leave callers no router at all.
+        self._health.set_able(bool(up))
+        if not up:
+            return
+        served = {info.version: self._open(info) for infos in up for info in infos}
+        # A shard server may come back with another engine, and the same version.
+        engine = engine_of(info.engine for infos in up for info in infos)
+        for shards in served.values():
+            shards.about = replace(shards.about, engine=engine)
+        earlier = [it for it in self._seen.items() if it[0] not in served]
+        self._seen = dict(earlier[-MOST_RETIRED:]) | served
+        if common := set(served).intersection(*({it.version for it in infos} for infos in up)):
+            version = max(common, key=self._age_order)
+        elif self.current and self.current.version in served:
+            return
+        else:
+            # In mid-swap, those ahead still have the older one open.
+            version = min(served, key=self._age_order)
+        if served[version] is not self.current:
+            self._switch(served[version])
+
+    def _age_order(self, version: str) -> tuple[int, str]:
+        return int(version.partition("-")[0]), self._seen[version].about.created
 
     def _open(self, info: IndexInfo) -> RemoteShards:
-        return self._seen.get(info.version) or RemoteShards(self._remotes, info)
+        return self._seen.get(info.version) or RemoteShards(self._groups, info)
 
     def _switch(self, new: RemoteShards) -> None:
         if self.current:
             self._metrics.swapped(new.name)
         self.previous, self.current = self.current, new
+        for group in self._groups:
+            group.version = new.version
         self._metrics.serving(new.name, new.version, new.about.created)
         log.info("Routing to version %s of %s.", new.version, new.name)
 
-    def _note_outages(self, errors: Mapping[int, TonariError]) -> None:
-        for shard in sorted(errors.keys() - self._down):
-            log.error("%s", errors[shard])
-        for shard in sorted(self._down - errors.keys()):
-            log.info("Shard %d answers again.", shard)
-        self._down = set(errors)
+    def _note_faults(self) -> None:
+        for replica in self._replicas:
+            error, before = _fault(replica), self._faults.pop(replica, None)
+            if error:
+                self._faults[replica] = type(error)
+                if type(error) is not before:
+                    log.error("%s", error)
+            elif before:
+                log.info("Shard %d answers again at %s.", replica.shard, replica.address)
 
     async def _watch(self) -> None:
-        said = ""
         while True:
-            await asyncio.sleep(max(WATCH_EVERY, len(self._remotes) / LOOKS_PER_SECOND))
-            try:
-                await self.refresh()
-            except TonariError as error:
-                if not is_outage(error) and str(error) != said:
-                    log.error("%s", said := str(error))
+            await asyncio.sleep(max(WATCH_EVERY, len(self._groups) / LOOKS_PER_SECOND))
+            await self._look()
+            self._follow()
+
+
+def _fault(replica: Replica) -> TonariError | None:
+    if isinstance(replica.found, TonariError):
+        return replica.found
+    return replica.foreign and replica.blamed(replica.foreign)

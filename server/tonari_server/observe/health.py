@@ -4,17 +4,28 @@ import asyncio
 
 
 class Health:
-    """Serving from the start, until the worker begins to stop."""
+    """Serving while it is able to answer, until the worker begins to stop."""
 
     def __init__(self) -> None:
-        self._stopping = asyncio.Event()
+        self.stopping, self._able = False, True
+        self._changed = asyncio.Event()
 
     @property
     def serving(self) -> bool:
-        return not self._stopping.is_set()
+        return self._able and not self.stopping
+
+    def set_able(self, able: bool) -> None:
+        if able != self._able:
+            self._able = able
+            self._tell()
 
     def stop(self) -> None:
-        self._stopping.set()
+        self.stopping = True
+        self._tell()
 
-    async def until_stopping(self) -> None:
-        await self._stopping.wait()
+    async def until_changed(self) -> None:
+        await self._changed.wait()
+
+    def _tell(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()

@@ -19,3 +19,17 @@ class Metrics:
     def swap_failed(self, index: str) -> None: ...
 
     def audited(self, index: str, total: float, samples: int) -> None: ...
+
+
+class MetricFiles:
+    """Where workers keep their counts for the endpoint. Without an endpoint, nowhere."""
+
+    def new_folder(self) -> dict[str, str]:
+        """For one worker. Returns the variables that tell it of the folder."""
+        return {}
+
+    def adopt(self, variables: dict[str, str]) -> None:
+        """Once that worker serves."""
+
+    def forget(self, variables: dict[str, str]) -> None:
+        """Once it has ended."""

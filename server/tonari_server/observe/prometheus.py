@@ -1,24 +1,38 @@
-"""Prometheus metrics. Workers write theirs to files in one folder, and the endpoint sums them."""
+"""Prometheus metrics. Workers write theirs to files, and the endpoint sums them."""
 
 import functools
+import os
+import shutil
+import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, start_http_server
 from prometheus_client.core import GaugeMetricFamily, Metric
-from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
+from prometheus_client.multiprocess import MultiProcessCollector
 
-from tonari._wire.rpc import Answer
-from tonari.errors import TonariError
-from tonari_server.observe.metrics import Metrics
+from tonari import errors
+from tonari._wire.rpc import RPCS, Answer
+from tonari.errors import SettingsError, TonariError
+from tonari_server.observe.metrics import MetricFiles, Metrics
 
 _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30)
 
 # What workers write for the endpoint to work other figures out from.
 _NUMBER, _BUILT = "tonari_index_version", "tonari_index_built_timestamp_seconds"
 _HITS, _SAMPLES = "tonari_live_recall_hits", "tonari_live_recall_samples"
+_OPENED = "tonari_opened"
+_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+
+_FAILURES = {("CANCELLED", "CANCELLED")} | {
+    (kind.code, kind.reason)
+    for kind in vars(errors).values()
+    if isinstance(kind, type) and issubclass(kind, TonariError)
+}
 
 
 def _labelled(kind: Any, name: str, description: str, *labels: str, **options: Any) -> Any:
@@ -50,6 +64,17 @@ class PrometheusMetrics(Metrics):
         self._built = lowest(_BUILT, "When that version was built.", "index")
         self._hits = summed(_HITS, "The sum of the recall of the sampled queries.", "index")
         self._samples = summed(_SAMPLES, "How many queries the live recall rests on.", "index")
+        # A counter shows 0 from the start, or rate() and increase() would miss its first event.
+        for code, reason in _FAILURES:
+            self._errors(reason)
+            for rpc in RPCS:
+                self._calls(rpc, code)
+        for rpc in RPCS:
+            self._calls(rpc, "OK")
+            self._seconds(rpc)
+        # Each kind of metric has a file, and none can be added once the folder is gone.
+        for gauge in (lowest, summed):
+            gauge(_OPENED, "Not shown.", "index")("")
 
     def called(self, rpc: str, code: str, reason: str, seconds: float) -> None:
         self._calls(rpc, code).inc()
@@ -69,9 +94,10 @@ class PrometheusMetrics(Metrics):
     def serving(self, index: str, version: str, created: str) -> None:
         self._number(index).set(int(version.partition("-")[0]))
         self._built(index).set(datetime.fromisoformat(created).timestamp())
-        # Shown as 0 from the start, so that an alert on their increase sees the first one.
-        self._swaps(index).inc(0)
-        self._failures(index).inc(0)
+        self._swaps(index)
+        self._failures(index)
+        for field in ("inputs", "filters"):
+            self._unknown(index, field)
 
     def swapped(self, index: str) -> None:
         self._swaps(index).inc()
@@ -84,20 +110,72 @@ class PrometheusMetrics(Metrics):
         self._samples(index).set(samples)
 
 
-class _AllWorkers:
-    """Collects every worker's files, and works out the figures that span them."""
+class AllWorkers(MetricFiles):
+    """Collects every worker's files, and works out the figures that span them.
 
-    def __init__(self, folder: str) -> None:
-        self._files: Any = MultiProcessCollector(None, folder)  # type: ignore[no-untyped-call]
+    They are held open and have no names, so a cleaner of the temporary folder cannot reach them.
+    """
+
+    def __init__(self) -> None:
+        self._open: dict[str, dict[str, int]] = {}
+        self._ended: list[tuple[str, bytes]] = []
+        self._lock = threading.Lock()
+
+    def new_folder(self) -> dict[str, str]:
+        return {_FOLDER: _new_folder()}
+
+    def adopt(self, variables: dict[str, str]) -> None:
+        folder = variables[_FOLDER]
+        files = {it.name: os.open(it, os.O_RDONLY) for it in Path(folder).glob("*.db")}
+        with self._lock:
+            self._open[folder] = files
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def forget(self, variables: dict[str, str]) -> None:
+        """Its counts stay in the totals; its gauges go."""
+        shutil.rmtree(variables[_FOLDER], ignore_errors=True)
+        with self._lock:
+            for name, file in self._open.pop(variables[_FOLDER], {}).items():
+                if not name.startswith("gauge"):
+                    self._ended.append((name, _contents(file)))
+                os.close(file)
+
+    def _merged(self) -> dict[str, Metric]:
+        with self._lock:
+            live = [
+                (name, _contents(it)) for own in self._open.values() for name, it in own.items()
+            ]
+            files = self._ended + live
+        # prometheus_client reads only files with names, whose first words give their kind.
+        folder = _new_folder()
+        try:
+            for number, (name, contents) in enumerate(files):
+                Path(folder, f"{name.rpartition('_')[0]}_{number}.db").write_bytes(contents)
+            collector: Any = MultiProcessCollector(None, folder)  # type: ignore[no-untyped-call]
+            return {family.name: family for family in collector.collect()}
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def collect(self) -> Iterator[Metric]:
-        families = {family.name: family for family in self._files.collect()}
+        families = self._merged()
         built, hits, samples = (_by_index(families.get(it)) for it in (_BUILT, _HITS, _SAMPLES))
-        yield from (family for name, family in families.items() if name != _HITS)
+        yield from (family for name, family in families.items() if name not in (_HITS, _OPENED))
         ages = {index: time.time() - when for index, when in built.items()}
         yield _gauge("tonari_index_age_seconds", "The age of the version in service.", ages)
         recall = {index: min(hits.get(index, 0) / n, 1) for index, n in samples.items() if n}
         yield _gauge("tonari_live_recall", "The recall of recent real queries.", recall)
+
+
+def _new_folder() -> str:
+    try:
+        Path(tempfile.gettempdir()).mkdir(parents=True, exist_ok=True)
+        return tempfile.mkdtemp(prefix="tonari-metrics-")
+    except OSError:
+        raise SettingsError("--metrics needs a writable temporary folder. Set TMPDIR.") from None
+
+
+def _contents(file: int) -> bytes:
+    return os.pread(file, os.fstat(file).st_size, 0)
 
 
 def _by_index(family: Metric | None) -> dict[str, float]:
@@ -111,14 +189,9 @@ def _gauge(name: str, description: str, values: dict[str, float]) -> Metric:
     return family
 
 
-def start_endpoint(host: str, port: int, folder: str) -> int:
+def start_endpoint(host: str, port: int, workers: AllWorkers) -> int:
     """Returns the port, which is chosen now if it is 0."""
     registry = CollectorRegistry()
-    registry.register(_AllWorkers(folder))
+    registry.register(workers)
     server, _ = start_http_server(port, host, registry)
     return server.server_port
-
-
-def forget_worker(pid: int) -> None:
-    """Its counts stay in the totals; its gauges go."""
-    mark_process_dead(pid)  # type: ignore[no-untyped-call]

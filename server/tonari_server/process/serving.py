@@ -1,19 +1,24 @@
-"""Starts a server: checks its settings, claims its ports, and runs its workers."""
+"""Starts a server: checks its settings, claims its ports, and runs its workers.
+
+As a program, it is what a lone worker turns into in order to start afresh.
+"""
 
 import os
-import tempfile
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
-from tonari.errors import SettingsError
+from tonari.errors import TonariError
 from tonari_index.format.directory import Directory
 from tonari_server.admission import access
 from tonari_server.observe.logs import log, start_logging
+from tonari_server.observe.metrics import MetricFiles
 from tonari_server.process import ports
+from tonari_server.process.recovery import become_supervisor
 from tonari_server.process.supervisor import supervise
 from tonari_server.process.worker import work
-from tonari_server.settings import Settings
+from tonari_server.settings import Held, Settings
 
 
 def serve(settings: Settings) -> None:
@@ -26,8 +31,9 @@ def serve(settings: Settings) -> None:
         access.check_exposure(settings.access, str(address))
     with ExitStack() as stack:
         address = stack.enter_context(ports.claimed(address, shared=settings.workers > 1))
-        settings = replace(settings, listen=str(address))
-        on_death = _start_metrics(settings, stack) if settings.metrics else lambda pid: None
+        settings, files = replace(settings, listen=str(address)), MetricFiles()
+        if settings.metrics:
+            settings, files = _start_metrics(settings)
         names = ", ".join(Directory(path).name for path in settings.indexes)
         if settings.route:
             names = f"a router of {len(settings.route.shards)} shards"
@@ -35,26 +41,48 @@ def serve(settings: Settings) -> None:
         def ready() -> None:
             log.info("Serving %s on %s", names, address)
 
-        if settings.workers > 1:
-            supervise(settings, ready, on_death)
+        if settings.workers > 1 or settings.held is not None:
+            supervise(settings, ready, files)
         else:
-            work(settings, ready)
+            _work_alone(settings, ready, files)
     log.info("Stopped.")
 
 
-def _start_metrics(settings: Settings, stack: ExitStack) -> Callable[[int], None]:
-    address = ports.parse(settings.metrics or "", "--metrics")
+def _work_alone(settings: Settings, ready: Callable[[], None], files: MetricFiles) -> None:
+    held: list[Held] = []
+
+    def report(now: Held) -> None:
+        first, held[:] = not held, [now]
+        if first:
+            files.adopt(scratch)
+            ready()
+
+    os.environ.update(scratch := files.new_folder())
     try:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tonari-metrics-"))
-    except OSError:
-        raise SettingsError("--metrics needs a writable temporary folder. Set TMPDIR.") from None
-    # Read by prometheus_client when it is imported, here and in the workers.
-    os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        work(settings, report, lambda cause: become_supervisor(settings, held[0], cause))
+    finally:
+        files.forget(scratch)
+
+
+def _start_metrics(settings: Settings) -> tuple[Settings, MetricFiles]:
+    """Also returns the settings, with the port that was chosen."""
+    address = ports.parse(settings.metrics or "", "--metrics")
+    # prometheus_client keeps its values in files only if this is set when it is imported.
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = ""
     from tonari_server.observe import prometheus
 
+    files = prometheus.AllWorkers()
     try:
-        address = address._replace(port=prometheus.start_endpoint(*address, folder))
+        address = address._replace(port=prometheus.start_endpoint(*address, files))
     except OSError as error:
         raise ports.cannot_listen(address, error, "--metrics") from None
     log.info("Metrics at http://%s/metrics", address)
-    return prometheus.forget_worker
+    return replace(settings, metrics=str(address)), files
+
+
+if __name__ == "__main__":
+    try:
+        serve(Settings.from_json(sys.stdin.buffer.read()))
+    except TonariError as error:
+        log.error("%s", error)
+        sys.exit(1)

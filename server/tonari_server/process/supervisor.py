@@ -1,5 +1,6 @@
 """Keeps several workers running on one port."""
 
+import json
 import os
 import select
 import signal
@@ -8,31 +9,36 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from tonari.errors import TonariError
 from tonari_server.observe.logs import log
-from tonari_server.settings import Settings
+from tonari_server.observe.metrics import MetricFiles
+from tonari_server.settings import ONE_THREAD, Settings
 
-READY = "ready"
 POLL_SECONDS = 0.05
 PAUSE_AFTER_FAILED_START = 1.0
 SECONDS_TO_EXIT = 5.0
-# Otherwise each worker's libraries start a thread for every core, only to be limited to one.
-ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class _Worker:
-    """A worker's process, and the pipes to it."""
+    """A worker's process, and the pipes to it.
 
-    def __init__(self, settings: Settings, number: int, *flags: str) -> None:
+    It reports in lines of JSON: what it holds, once it serves and after each swap; or else a
+    string that says why it cannot start.
+    """
+
+    def __init__(self, settings: Settings, number: int, files: MetricFiles) -> None:
+        self.held, self._files = settings.held, files
+        self._scratch = files.new_folder()
         # A new program, not a fork: OpenMP and gRPC can both hang after one. In a session of its
         # own, so that Ctrl-C reaches it once, through us.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tonari_server.process.worker", str(number), *flags],
+            [sys.executable, "-P", "-m", "tonari_server.process.worker", str(number)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
-            env=os.environ | ONE_THREAD,
+            env=os.environ | ONE_THREAD | self._scratch,
             bufsize=0,
         )
         assert self.process.stdin and self.process.stdout  # noqa: PT018
@@ -45,10 +51,20 @@ class _Worker:
         while not select.select([self._reports], [], [], POLL_SECONDS)[0]:
             if signals:
                 return None
-        report = self._reports.readline().decode(errors="replace").strip()
-        if report == READY:
-            return None
-        return report or f"A worker ended with status {self.process.wait()} before it could serve."
+        if not (line := self._reports.readline()):
+            return f"A worker {_ending(self.process.wait())} before it could serve."
+        if isinstance(report := json.loads(line), str):
+            return report
+        self.held = report
+        self._files.adopt(self._scratch)
+        return None
+
+    def has_ended(self) -> bool:
+        """Also catches up with its swaps."""
+        ended = self.process.poll() is not None
+        while select.select([self._reports], [], [], 0)[0] and (line := self._reports.readline()):
+            self.held = json.loads(line)
+        return ended
 
     def close(self, timeout: float) -> None:
         try:
@@ -58,30 +74,32 @@ class _Worker:
             self.process.wait()
         self._orders.close()
         self._reports.close()
+        self._files.forget(self._scratch)
 
 
-def supervise(
-    settings: Settings, ready: Callable[[], None], on_death: Callable[[int], None]
-) -> None:
+def supervise(settings: Settings, ready: Callable[[], None], files: MetricFiles) -> None:
     """Returns after SIGTERM or SIGINT, once the workers have finished their calls."""
     signals: list[int] = []
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda received, _: signals.append(received))
-    workers = [_Worker(settings, number) for number in range(settings.workers)]
+    workers = [_Worker(settings, number, files) for number in range(settings.workers)]
     try:
         for worker in workers:
-            if failure := worker.failure(signals):
+            if (failure := worker.failure(signals)) and settings.held is None:
                 raise TonariError(failure)
-        if not signals:
-            ready()
+            if failure:
+                log.error("%s", failure)
+            elif worker is workers[-1] and not signals:
+                ready()
         while not signals:
             time.sleep(POLL_SECONDS)
             for number, worker in enumerate(workers):
-                if (status := worker.process.poll()) is not None and not signals:
-                    log.error("Worker %d ended with status %d.", worker.process.pid, status)
+                if worker.has_ended() and not signals:
+                    process = worker.process
+                    log.error("Worker %d %s.", process.pid, _ending(process.returncode))
                     worker.close(0)
-                    on_death(worker.process.pid)
-                    workers[number] = _replacement(settings, number, signals)
+                    workers[number] = _Worker(replace(settings, held=worker.held), number, files)
+                    _await_replacement(workers[number], signals)
     finally:
         for worker in workers:
             worker.process.terminate()
@@ -89,11 +107,14 @@ def supervise(
             worker.close(settings.grace + SECONDS_TO_EXIT)
 
 
-def _replacement(settings: Settings, number: int, signals: list[int]) -> _Worker:
-    worker = _Worker(settings, number, "restarted")
+def _await_replacement(worker: _Worker, signals: list[int]) -> None:
     if failure := worker.failure(signals):
         log.error("Its replacement cannot start. %s", failure)
         time.sleep(PAUSE_AFTER_FAILED_START)
     elif not signals:
         log.info("Worker %d took its place.", worker.process.pid)
-    return worker
+
+
+def _ending(status: int) -> str:
+    cause = f" ({signal.strsignal(-status)})" if status < 0 else ""
+    return f"ended with status {status}{cause}"

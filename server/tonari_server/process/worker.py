@@ -2,46 +2,47 @@
 
 import asyncio
 import gc
+import json
 import os
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable
+from typing import Any, NoReturn
 
 import uvloop
 from threadpoolctl import threadpool_limits
 
-from tonari._wire.rpc import Responder
+from tonari._wire.rpc import Responder, Rpc
 from tonari.errors import TonariError
-from tonari_server.backends.catalog import Catalog
+from tonari_server.backends.catalog import WATCH_EVERY, Catalog
 from tonari_server.backends.local import LocalAnswerer
+from tonari_server.backends.overwrites import WriteAlarm
 from tonari_server.backends.router import Router
 from tonari_server.dispatch import Answerer, Dispatch
 from tonari_server.observe.health import Health
-from tonari_server.observe.logs import start_logging
+from tonari_server.observe.logs import log, start_logging
 from tonari_server.observe.metrics import Metrics
 from tonari_server.observe.recall_gauge import RecallGauge
 from tonari_server.process.ports import cannot_listen
-from tonari_server.process.supervisor import READY
-from tonari_server.settings import Settings
+from tonari_server.process.recovery import GiveUp, leave, on_sigbus
+from tonari_server.settings import Held, Settings
 from tonari_server.transport.grpc_server import GrpcServer
 
 # A worker whose parent is gone frees the port soon, for the server that will replace them.
 ORPHAN_SECONDS = 2.0
 # A thread that wants the GIL waits this long for it, at each step. The default is 5 ms.
 SWITCH_INTERVAL = 0.0005
+RETRY_SECONDS = 1.0
 
 
 def work(
-    settings: Settings,
-    ready: Callable[[], None],
-    worker: int = 0,
-    restarted: bool = False,
+    settings: Settings, report: Callable[[Held], None], give_up: GiveUp, worker: int = 0
 ) -> None:
-    """Serves until SIGTERM or SIGINT."""
-    metrics = _open_metrics(settings)
-    catalog, stopped = Catalog(settings, metrics, restarted), threading.Event()
+    """Serves until SIGTERM or SIGINT. It reports once it serves, and after each swap."""
+    metrics, alarm, stopped = _open_metrics(settings), WriteAlarm(), threading.Event()
+    catalog = _open_catalog(settings, metrics, alarm)
     responder = Responder(worker, settings.workers)
     answerer: Answerer
     if settings.route:
@@ -54,22 +55,49 @@ def work(
     sys.setswitchinterval(SWITCH_INTERVAL)
     # Collections then skip the imported modules, and pause for far less.
     gc.freeze()
-    watcher = threading.Thread(target=catalog.watch, args=[stopped], name="watcher")
-    watcher.start()
+
+    health = Health()
+
+    def end(cause: str) -> NoReturn:
+        # One that was told to stop must not come back.
+        (leave if health.stopping else give_up)(cause)
+
+    def check_files() -> None:
+        if path := catalog.overwritten():
+            end(f"{path} was written over while it was being served.")
+
+    async def answer(rpc: Rpc[Any, Any], data: bytes) -> bytes:
+        try:
+            return await answerer(rpc, data)
+        finally:
+            # An error, such as an unknown key, could be as wrong as a page.
+            if alarm.has_rung():
+                check_files()
+
+    def watch(held: Held) -> None:
+        while not stopped.wait(WATCH_EVERY):
+            # The alarm does not hear of another machine's writes to a network file system.
+            check_files()
+            catalog.refresh()
+            if held != (held := catalog.held()):
+                report(held)
+
+    watcher = threading.Thread(target=watch, args=[catalog.held()], name="watcher")
 
     async def main() -> None:
         signalled = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         if isinstance(answerer, Router):
-            await answerer.start()
-        health = Health()
-        server = GrpcServer(settings, Dispatch(settings, answerer, metrics), health)
+            await answerer.start(health, restarted=settings.held is not None)
+        server = GrpcServer(settings, Dispatch(settings, answer, metrics), health)
         try:
             await server.start()
         except OSError as error:
             raise cannot_listen(settings.listen, error, "--listen") from None
-        ready()
+        report(catalog.held())
+        on_sigbus(end)
+        watcher.start()
         await signalled.wait()
         health.stop()
         await server.stop(settings.grace)
@@ -78,7 +106,22 @@ def work(
         uvloop.run(main())
     finally:
         stopped.set()
-        watcher.join()
+        if watcher.is_alive():
+            watcher.join()
+
+
+def _open_catalog(settings: Settings, metrics: Metrics, alarm: WriteAlarm) -> Catalog:
+    """A new server refuses a damaged index. One that has served it waits for the copy to end."""
+    said = ""
+    while True:
+        try:
+            return Catalog(settings, metrics, alarm)
+        except TonariError as error:
+            if settings.held is None:
+                raise
+            if str(error) != said:
+                log.error("Waiting for a whole index. %s", said := str(error))
+        time.sleep(RETRY_SECONDS)
 
 
 def _open_metrics(settings: Settings) -> Metrics:
@@ -103,11 +146,17 @@ def _main() -> None:
     settings = Settings.from_json(sys.stdin.buffer.readline())
     threading.Thread(target=_end_with_parent, daemon=True).start()
     start_logging(settings.log_json)
-    worker, restarted = int(sys.argv[1]), "restarted" in sys.argv
+    # Whatever a library prints must not pass for a report.
+    reports = os.dup(1)
+    os.dup2(2, 1)
+
+    def report(news: Held | str) -> None:
+        os.write(reports, json.dumps(news).encode() + b"\n")
+
     try:
-        work(settings, lambda: print(READY, flush=True), worker, restarted)
+        work(settings, report, leave, int(sys.argv[1]))
     except TonariError as error:
-        print(error, flush=True)
+        report(str(error))
         sys.exit(1)
 
 

@@ -15,6 +15,8 @@ from tonari._wire.rpc import SERVICE
 from tonari_server.observe.health import Health
 
 HEALTH_SERVICE = "grpc.health.v1.Health"
+LIVENESS = "liveness"
+"""For a probe that restarts what fails it: no restart helps a router whose shards are down."""
 
 
 class HealthService:
@@ -28,22 +30,27 @@ class HealthService:
         }
 
     async def _check(self, data: bytes, context: Any) -> bytes:
-        if not await _is_about_us(data, context):
+        if (status := self._status(await _service(data, context))) == "SERVICE_UNKNOWN":
             await context.abort(grpc.StatusCode.NOT_FOUND, f"The service here is {SERVICE}.")
-        return _reply("SERVING" if self._health.serving else "NOT_SERVING")
+        return _reply(status)
 
     async def _watch(self, data: bytes, context: Any) -> AsyncIterator[bytes]:
-        known = await _is_about_us(data, context)
-        if self._health.serving:
-            yield _reply("SERVING" if known else "SERVICE_UNKNOWN")
-            await self._health.until_stopping()
-        if known:
-            yield _reply("NOT_SERVING")
+        service, told = await _service(data, context), ""
+        while (status := self._status(service)) != told or not self._health.stopping:
+            if status == told:
+                await self._health.until_changed()
+            else:
+                yield _reply(told := status)
+
+    def _status(self, service: str) -> str:
+        if service not in ("", SERVICE, LIVENESS):
+            return "SERVICE_UNKNOWN"
+        return "SERVING" if self._health.serving or service == LIVENESS else "NOT_SERVING"
 
 
-async def _is_about_us(data: bytes, context: Any) -> bool:
+async def _service(data: bytes, context: Any) -> str:
     try:
-        return HealthCheckRequest.FromString(data).service in ("", SERVICE)
+        return str(HealthCheckRequest.FromString(data).service)
     except DecodeError:
         await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "That is no HealthCheckRequest.")
         raise

@@ -3,21 +3,21 @@
 import asyncio
 import errno
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import grpc
-from grpc_reflection.v1alpha import reflection, reflection_pb2_grpc
 
 from tonari._wire.rpc import RPCS, SERVICE, Rpc
 from tonari._wire.status import to_status
-from tonari.errors import InvalidQueryError, TonariError
-from tonari_server.admission.access import Tokens, read_tls
+from tonari.errors import InvalidQueryError
+from tonari_server.admission.access import read_tls
 from tonari_server.admission.lanes import MOST_PENDING
 from tonari_server.dispatch import Dispatch
 from tonari_server.observe.health import Health
 from tonari_server.settings import Settings
 from tonari_server.transport.grpc_health import HEALTH_SERVICE, HealthService
+from tonari_server.transport.grpc_reflection import REFLECTION_SERVICES, ReflectionService
 
 # Time for the last replies to leave, after which only streams such as reflection's remain.
 FLUSH_SECONDS = 1.0
@@ -40,22 +40,6 @@ class _GrpcArrival:
         raise InvalidQueryError("The call ended before its request had arrived.")
 
 
-class _Reflection(reflection.aio.ReflectionServicer):  # type: ignore[misc]
-    """gRPC's reflection service, behind the token check."""
-
-    def __init__(self, tokens: Tokens) -> None:
-        super().__init__([SERVICE, HEALTH_SERVICE, reflection.SERVICE_NAME])
-        self._tokens = tokens
-
-    async def ServerReflectionInfo(self, requests: Any, context: Any) -> AsyncIterator[Any]:  # noqa: N802
-        try:
-            self._tokens.check(_GrpcArrival(context).authorization)
-        except TonariError as error:
-            await context.abort(*to_status(error))
-        async for reply in super().ServerReflectionInfo(requests, context):
-            yield reply
-
-
 class GrpcServer:
     """Serves every declared RPC, with the standard health and reflection services."""
 
@@ -72,13 +56,13 @@ class GrpcServer:
             rpc.name: grpc.stream_unary_rpc_method_handler(self._handler(rpc))
             for rpc in RPCS.values()
         }
-        for name, methods in ((SERVICE, handlers), (HEALTH_SERVICE, self._health.handlers)):
+        reflection = ReflectionService([SERVICE, HEALTH_SERVICE], self._check_token)
+        services = {SERVICE: handlers, HEALTH_SERVICE: self._health.handlers}
+        services |= dict.fromkeys(REFLECTION_SERVICES, reflection.handlers)
+        for name, methods in services.items():
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
             # A registered method has a queue of its own, so health checks wait behind no query.
             server.add_registered_method_handlers(name, methods)
-        reflection_pb2_grpc.add_ServerReflectionServicer_to_server(
-            _Reflection(self._dispatch.tokens), server
-        )
         try:
             if pems := read_tls(self._settings.access):
                 pair, ca = (pems.key, pems.cert), pems.client_ca
@@ -99,6 +83,9 @@ class GrpcServer:
             await asyncio.wait([stopped], timeout=0.05)
         await self._server.stop(FLUSH_SECONDS)
         await stopped
+
+    def _check_token(self, context: Any) -> None:
+        self._dispatch.tokens.check(_GrpcArrival(context).authorization)
 
     def _handler(self, rpc: Rpc[Any, Any]) -> Callable[[Any, Any], Awaitable[bytes]]:
         async def handle(_: Any, context: Any) -> bytes:

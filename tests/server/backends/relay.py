@@ -1,5 +1,6 @@
 """Stands between a router and a shard server, and keeps what passes."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
@@ -19,7 +20,7 @@ class Relay(ExitStack):
     def __init__(self, target):
         super().__init__()
         self.calls = []
-        self._channel = self.enter_context(grpc.insecure_channel(target))
+        self.point_at(target)
         methods = {
             rpc.name: grpc.unary_unary_rpc_method_handler(partial(self._pass_on, rpc))
             for rpc in RPCS.values()
@@ -30,11 +31,16 @@ class Relay(ExitStack):
         server.start()
         self.callback(lambda: server.stop(0).wait())
 
+    def point_at(self, *targets):
+        """Several take turns, as the servers behind one name do."""
+        channels = [self.enter_context(grpc.insecure_channel(it)) for it in targets]
+        self._channels = itertools.cycle(channels)
+
     def _pass_on(self, rpc, data, context):
         if rpc.name != "GetInfo":
             self.calls.append(Call(rpc.request.FromString(data), context.time_remaining()))
         try:
-            return self._channel.unary_unary(rpc.path)(data, timeout=60)
+            return next(self._channels).unary_unary(rpc.path)(data, timeout=60)
         except grpc.RpcError as error:
             context.set_trailing_metadata(error.trailing_metadata())
             context.abort(error.code(), error.details())

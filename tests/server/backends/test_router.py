@@ -169,9 +169,7 @@ def test_a_missing_version_fails_only_the_query_that_names_it(fleet):
 def test_a_router_refuses_shards_in_the_wrong_places(fleet, order, expected):
     shards = [",".join(fleet.shards[it].address for it in replicas) for replicas in order]
     done = refusal("route", *shards, "--listen", "127.0.0.1:0")
-    assert done.startswith(
-        f"Error: {shards[expected].replace(',', ' or ')} is not shard {expected}"
-    )
+    assert done.startswith(f"Error: {shards[expected].split(',')[-1]} is not shard {expected}")
     assert "give that every shard, in order from 0" in done
 
 

@@ -7,7 +7,9 @@ import subprocess
 
 import grpc
 import pytest
+from google.protobuf import descriptor_pool
 from google.rpc import error_details_pb2, status_pb2
+from grpc_reflection.v1alpha import reflection_pb2
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
@@ -33,6 +35,20 @@ def test_reflection_describes_every_service_it_lists(connection):
     assert all(database.FindFileContainingSymbol(name).service for name in services)
 
 
+@pytest.mark.parametrize("version", ["v1", "v1alpha"])
+def test_reflection_answers_under_both_names(connection, version):
+    service = f"grpc.reflection.{version}.ServerReflection"
+    reflect = connection.stream_stream(f"/{service}/ServerReflectionInfo")
+    asked = [{"list_services": ""}, {"file_containing_symbol": service}]
+    requests = (reflection_pb2.ServerReflectionRequest(**it).SerializeToString() for it in asked)
+    listed, described = map(reflection_pb2.ServerReflectionResponse.FromString, reflect(requests))
+    assert service in [it.name for it in listed.list_services_response.service]
+    pool = descriptor_pool.DescriptorPool()
+    pool.AddSerializedFile(described.file_descriptor_response.file_descriptor_proto[0])
+    (method,) = pool.FindServiceByName(service).methods
+    assert method.input_type.full_name == f"{service}Request"
+
+
 def test_grpcurl_line(indexes):
     if not shutil.which("grpcurl") and os.environ.get("CI") != "true":
         pytest.skip("needs grpcurl")
@@ -43,6 +59,9 @@ def test_grpcurl_line(indexes):
             subprocess.run(["grpcurl", "-plaintext", "-d", it, *where], capture_output=True)
             for it in (typed, typed.replace("king", "queen"))
         )
+        v1 = server.address, "grpc.reflection.v1.ServerReflection/ServerReflectionInfo"
+        command = ["grpcurl", "-plaintext", "-d", '{"list_services": ""}', *v1]
+        assert b"tonari.v1.SearchService" in subprocess.run(command, capture_output=True).stdout
     expected = Index.open(indexes / "shop").most_similar("king", topn=5, exclude="kings")
     neighbors = json.loads(answered.stdout)["result"]["neighbors"]
     assert [it["key"] for it in neighbors] == [key for key, _ in expected]

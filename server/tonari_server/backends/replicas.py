@@ -1,0 +1,162 @@
+"""The servers of one shard: what each of them serves, and which of them a call goes to."""
+
+import asyncio
+import ipaddress
+import itertools
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from tonari._core.steps import run_async
+from tonari._wire.remote import AwaitingRemote
+from tonari._wire.rpc import C, R, Rpc
+from tonari._wire.rpcs.lookups import GET_INFO
+from tonari.errors import (
+    AuthenticationError,
+    DeadlineExceededError,
+    InvalidQueryError,
+    OverloadedError,
+    PermissionDeniedError,
+    TonariError,
+    UnavailableError,
+    UnknownIndexError,
+    UnknownSetError,
+    UnknownVersionError,
+)
+from tonari.result import IndexInfo
+from tonari.tls import Tls
+
+INFO_SECONDS = 2.0
+# A host name may stand for several servers, of which only some have what a call asks for.
+TRIES_OF_A_NAME = 16
+
+# Another replica may do better after these. The first two may mean that this one is too old for
+# the call. If all fail, the earliest here says most about the shard.
+_WORTH_ANOTHER = [
+    InvalidQueryError,
+    TonariError,
+    UnknownVersionError,
+    UnavailableError,
+    UnknownIndexError,
+]
+
+
+class Replica:
+    """One address of a shard, and what the last look at it found."""
+
+    def __init__(
+        self, shard: int, address: str, index: str, token: str | None, tls: Tls | bool
+    ) -> None:
+        self.shard, self.address = shard, address
+        # No patience: a shard's other replicas are tried, but a dead one is not waited for.
+        self._remote = AwaitingRemote(address, index, INFO_SECONDS, token, tls, patience=0)
+        self.is_name = _is_name(address)
+        self.found: IndexInfo | TonariError = UnavailableError("It has not been asked yet.")
+        self.foreign: TonariError | None = None
+        """Set while it serves another index, which it would answer from if it were asked."""
+        self._heard = 0.0
+
+    async def answer(self, rpc: Rpc[C, R], call: C, timeout: float) -> R | TonariError:
+        try:
+            reply = await run_async(self._remote.answer(rpc, call, timeout))
+        except TonariError as error:
+            return error
+        self._heard = time.monotonic()
+        return reply
+
+    async def look(self) -> IndexInfo | TonariError:
+        start = time.monotonic()
+        for _ in range(TRIES_OF_A_NAME if self.is_name else 1):
+            found = await self.answer(GET_INFO, None, INFO_SECONDS)
+            if not isinstance(found, UnknownIndexError):
+                break
+        # One that is only busy keeps its share, or the others would be overloaded in their turn.
+        busy = isinstance(found, OverloadedError) or (
+            isinstance(found, DeadlineExceededError) and self._heard > start
+        )
+        if busy and isinstance(self.found, IndexInfo):
+            return self.found
+        return self.blamed(found) if isinstance(found, TonariError) else found
+
+    def blamed(self, error: TonariError) -> TonariError:
+        shard = self.shard
+        if isinstance(error, InvalidQueryError | UnknownSetError):
+            return error
+        if isinstance(error, AuthenticationError | PermissionDeniedError):
+            # The caller's own token was good, and must not get the blame.
+            return type(error)(f"Shard {shard} refused the router's token (--token-file). {error}")
+        if isinstance(error, UnknownIndexError):
+            return UnknownIndexError(
+                f"{self.address} is not shard {shard} of this index, as `tonari serve INDEX_DIR "
+                f"--shard {shard}` would be. {error}"
+            )
+        return type(error)(f"Shard {shard} did not answer. {error}")
+
+
+class ReplicaGroup:
+    """The replicas that serve the router's version take turns. The others are held in reserve."""
+
+    def __init__(self, replicas: Sequence[Replica]) -> None:
+        self.replicas, self._turns = replicas, itertools.count()
+        self.version = ""
+
+    def infos(self) -> list[IndexInfo]:
+        found = (it.found for it in self.replicas if not it.foreign)
+        return [it for it in found if isinstance(it, IndexInfo)]
+
+    async def answer(self, rpc: Rpc[C, R], call: C, timeout: float) -> R | TonariError:
+        deadline, waiting = time.monotonic() + timeout, self._in_order()
+        failures: dict[Replica, tuple[TonariError, Any]] = {
+            it: (it.foreign, it.foreign) for it in self.replicas if it.foreign
+        }
+        for replica in waiting:
+            reply = await replica.answer(rpc, call, timeout)
+            if (error := _failure(rpc, reply)) is None:
+                return reply
+            if type(error) not in _WORTH_ANOTHER:
+                return replica.blamed(error)
+            failures[replica] = error, reply
+            if (timeout := deadline - time.monotonic()) <= 0:
+                break
+            lacks = isinstance(error, UnknownIndexError | UnknownVersionError)
+            if lacks and replica.is_name and waiting.count(replica) < TRIES_OF_A_NAME:
+                waiting.append(replica)
+        replica = min(failures, key=lambda it: _WORTH_ANOTHER.index(type(failures[it][0])))
+        error, reply = failures[replica]
+        if isinstance(error, UnknownIndexError):
+            # To the caller this is an outage, which allow_partial and other routers get round.
+            return UnavailableError(
+                f"Shard {replica.shard} did not answer. {replica.blamed(error)}"
+            )
+        return replica.blamed(error) if reply is error else reply
+
+    def _in_order(self) -> list[Replica]:
+        ranks: list[list[Replica]] = [[], [], []]
+        for it in self.replicas:
+            if not it.foreign:
+                found = it.found
+                ranks[found.version != self.version if isinstance(found, IndexInfo) else 2] += [it]
+        order = [it for rank in ranks for it in rank]
+        best = len(ranks[0] or ranks[1] or ranks[2])
+        turn = next(self._turns) % max(best, 1)
+        return order[turn:best] + order[:turn] + order[best:]
+
+
+async def look_at(replicas: Sequence[Replica]) -> list[IndexInfo | TonariError]:
+    return await asyncio.gather(*(it.look() for it in replicas))
+
+
+def _failure(rpc: Rpc[Any, Any], reply: Any) -> TonariError | None:
+    """A batch that names a missing version succeeds, and each of its queries fails."""
+    if isinstance(reply, TonariError):
+        return reply
+    answers = reply if rpc.batched else ()
+    return next((it for it in answers if isinstance(it, UnknownVersionError)), None)
+
+
+def _is_name(address: str) -> bool:
+    try:
+        ipaddress.ip_address(address.rpartition(":")[0].strip("[]"))
+    except ValueError:
+        return True
+    return False

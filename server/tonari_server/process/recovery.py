@@ -1,0 +1,70 @@
+"""Starting afresh when a mapped file is written over.
+
+Its pages are then gone or wrong, under searches that cannot be called back. So the process ends
+on the spot, and its callers try elsewhere.
+"""
+
+import ctypes
+import gc
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import replace
+from typing import IO, NoReturn, TypeAlias
+
+from tonari_server.observe.logs import log
+from tonari_server.settings import Held, Settings
+
+GiveUp: TypeAlias = Callable[[str], NoReturn]
+"""Logs a cause, and never returns. It may be called on any thread."""
+
+CUT_SHORT = "A mapped file was cut short or cannot be read (SIGBUS), as when `cp` writes over it."
+ADVICE = (
+    "This worker must start afresh. To publish with no gap, copy only the new version's folder, "
+    "and then rename a copy of CURRENT into place."
+)
+
+_Handler = ctypes.CFUNCTYPE(None, ctypes.c_int)
+_handlers: list[object] = []
+
+
+def on_sigbus(give_up: GiveUp) -> None:
+    """Python's own handlers run only after the faulting read, which never ends."""
+
+    def handle(_: int) -> None:
+        # The thread was stopped anywhere, so its objects must not be looked at.
+        gc.disable()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGBUS])
+        give_up(CUT_SHORT)
+
+    _handlers.append(handler := _Handler(handle))
+    ctypes.CDLL(None).signal(signal.SIGBUS, handler)
+
+
+def leave(cause: str) -> NoReturn:
+    """For a worker that a supervisor will replace."""
+    log.error("%s %s", cause, ADVICE)
+    os._exit(1)
+
+
+def become_supervisor(settings: Settings, held: Held, cause: str) -> NoReturn:
+    """A lone worker has none. This keeps the process's id, which is what its owner watches."""
+    try:
+        log.error("%s %s", cause, ADVICE)
+        with _nameless_file() as orders:
+            orders.write(replace(settings, held=held).to_json().encode())
+            orders.seek(0)
+            os.dup2(orders.fileno(), 0)
+            os.set_inheritable(0, True)
+            os.execv(sys.executable, [sys.executable, "-P", "-m", "tonari_server.process.serving"])
+    finally:
+        os._exit(1)
+
+
+def _nameless_file() -> IO[bytes]:
+    """A container may have no folder to write in."""
+    if sys.platform == "linux":
+        return os.fdopen(os.memfd_create("settings"), "w+b")
+    return tempfile.TemporaryFile()

@@ -1,0 +1,50 @@
+"""What Prometheus needs of the endpoint."""
+
+import os
+import shutil
+import signal
+
+import pytest
+
+from harness import probes
+from harness.programs import Server, wait_for
+from tonari import Client, UnknownKeyError
+
+
+def test_counters_of_errors_are_there_before_the_first(server):
+    samples = probes.scrape(server)
+
+    def labels(name):
+        return {
+            tuple(it.labels[key] for key in sorted(it.labels)) for it in samples if it.name == name
+        }
+
+    reasons = ["INTERNAL", "OVERLOADED", "BAD_TOKEN", "SET_STORE", "CANCELLED", "LIMIT_EXCEEDED"]
+    assert labels("tonari_errors_total") >= {(it,) for it in reasons}
+    codes = ["OK", "INTERNAL", "RESOURCE_EXHAUSTED", "DEADLINE_EXCEEDED", "UNAUTHENTICATED"]
+    calls = {(code, rpc.name) for code in codes for rpc in probes.SERVICE.methods}
+    assert labels("tonari_calls_total") >= calls
+    assert labels("tonari_unknown_keys_total") >= {("inputs", "large"), ("filters", "large")}
+    assert probes.metric(server, "tonari_errors_total", reason="INTERNAL") == 0
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_cleaner_of_the_temporary_folder_costs_no_count(index, tmp_path, workers):
+    def fail_once():
+        with Client(server.address) as client, pytest.raises(UnknownKeyError):
+            client.most_similar("unknown")
+        shutil.rmtree(scratch)
+        return probes.metric(server, "tonari_errors_total", reason="UNKNOWN_KEY")
+
+    (scratch := tmp_path / "scratch").mkdir()
+    options = "--workers", workers, *probes.METRICS
+    with Server(index, *options, env={"TMPDIR": str(scratch)}) as server:
+        assert [fail_once(), fail_once()] == [1, 2]
+        if pids := probes.workers(server):
+            shutil.rmtree(scratch)
+            for pid in pids:
+                os.kill(pid, signal.SIGKILL)
+            wait_for(lambda: server.log.count("took its place") == workers)
+        assert fail_once() == 3
+        assert probes.metric(server, "tonari_index_version") == 1
+    assert not list(scratch.iterdir())
