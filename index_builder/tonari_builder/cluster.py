@@ -71,14 +71,20 @@ def executor(scheduler: str | None) -> Iterator[Executor]:
 
 def _close(client: Any) -> None:
     """Dask logs a traceback for whatever this cuts short, such as a fetch or a reconnection."""
-    logger = logging.getLogger("distributed.client")
-    logger.addFilter(silence := lambda record: False)
+    loggers = [logging.getLogger(f"distributed.{it}") for it in ("client", "batched")]
+    for logger in loggers:
+        logger.addFilter(_silence)
     try:
         # A scheduler that does not answer drops our tasks when it sees the connection gone.
         with suppress(TimeoutError):
             client.close(timeout=CLOSE_SECONDS)
     finally:
-        logger.removeFilter(silence)
+        for logger in loggers:
+            logger.removeFilter(_silence)
+
+
+def _silence(record: logging.LogRecord) -> bool:
+    return False
 
 
 def _follow_parent() -> None:

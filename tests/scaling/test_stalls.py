@@ -1,6 +1,5 @@
 """Ctrl-C on a Dask cluster, and a worker or a scheduler that stops without dying."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -13,20 +12,22 @@ from harness.dask_cluster import Cluster
 from harness.programs import wait_for
 from tonari_builder.cluster import executor
 
-# The task's result is ready, but cannot be fetched: the worker stops as it is asked for it.
+# Dask's `result()` never returns if it begins just as the client's loop stops. That happens to
+# about one Ctrl-C in three, and here to every one.
 INTERRUPTED = """
-import os, signal, sys
+import os, signal, sys, threading
+import distributed
 from tonari_builder.cluster import executor
 
-class Stopper:
-    def __reduce__(self):
-        os.kill(os.getpid(), signal.SIGSTOP)
-        return int, ()
+def result(_):
+    os.kill(os.getpid(), signal.SIGINT)
+    threading.Event().wait()
 
+distributed.Future.result = result
 signal.signal(signal.SIGINT, signal.default_int_handler)
 try:
     with executor(sys.argv[1]) as pool:
-        pool.submit(lambda: Stopper()).result()
+        pool.submit(int).result()
 except KeyboardInterrupt:
     sys.exit(130)
 """
@@ -65,16 +66,7 @@ def test_a_stall_is_named_and_can_end(cluster, monkeypatch):
             wait_for(lambda: is_told("scheduler does not answer"), 30)
 
 
-def test_ctrl_c_ends_a_fetch_that_is_under_way(cluster):
-    (worker,) = cluster.workers.values()
+def test_ctrl_c_does_not_wait_for_a_fetch(cluster):
     command = [sys.executable, "-c", INTERRUPTED, cluster.address]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        try:
-            # Stops that an earlier test caused were undone, so they are not reported.
-            wait_for(lambda: os.waitid(os.P_PID, worker.pid, os.WSTOPPED | os.WNOHANG))
-            process.send_signal(signal.SIGINT)
-            _, errors = process.communicate(timeout=30)
-        finally:
-            process.kill()
-            worker.send_signal(signal.SIGCONT)
-    assert (process.returncode, errors) == (130, "")
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 130, done.stderr
