@@ -1,5 +1,6 @@
 """Mutual TLS and tokens on both hops, each with an authority and tokens of its own."""
 
+import re
 from types import SimpleNamespace
 
 import pytest
@@ -73,6 +74,8 @@ def test_shards_refuse_a_router_without_a_certificate(fleet):
     with (
         route(*fleet.shards, *options, env={"TONARI_TOKEN": SHARDS_TOKEN}) as router,
         Client(router.address) as client,
-        pytest.raises(UnavailableError, match=r"Shard 0 did not answer.*agree on TLS"),
+        pytest.raises(UnavailableError),
     ):
         client.most_similar("k1")
+    # A router that reaches no shard is NOT_SERVING, so only its log can say why.
+    assert re.search(r"Shard 0 did not answer.*agree on TLS", router.log)

@@ -33,7 +33,7 @@ def test_a_cleaner_of_the_temporary_folder_costs_no_count(index, tmp_path, worke
     def fail_once():
         with Client(server.address) as client, pytest.raises(UnknownKeyError):
             client.most_similar("unknown")
-        shutil.rmtree(scratch)
+        shutil.rmtree(scratch, ignore_errors=True)
         return probes.metric(server, "tonari_errors_total", reason="UNKNOWN_KEY")
 
     (scratch := tmp_path / "scratch").mkdir()
