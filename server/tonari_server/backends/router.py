@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from tonari._core.cost import IndexSize
@@ -37,6 +37,8 @@ class Router:
         self._calls = self._bytes = 0
         # Calls wait here, so that a burst is not shed by the shards.
         self._turn = asyncio.Semaphore(max(limits.max_queued // 2, 1))
+        # The store of key sets can hang, and the calls that use it must not take every turn.
+        self._turn_with_sets = asyncio.Semaphore(max(limits.max_queued // 2, 1))
 
     async def start(self, health: Health, restarted: bool) -> None:
         await self._upstream.start(health, restarted)
@@ -47,37 +49,41 @@ class Router:
             raise OverloadedError("The router is overloaded. Try again later.")
         self._calls, self._bytes = self._calls + 1, self._bytes + len(data)
         try:
-            await self._take_turn()
-            try:
-                return await self._reply(rpc, data)
-            finally:
-                self._turn.release()
+            with ExitStack() as turn:
+                await self._take_turn(self._turn)
+                turn.callback(self._turn.release)
+                return await self._reply(rpc, data, turn)
         finally:
             self._calls, self._bytes = self._calls - 1, self._bytes - len(data)
 
-    async def _take_turn(self) -> None:
-        if not self._turn.locked():
-            await self._turn.acquire()
+    async def _take_turn(self, turns: asyncio.Semaphore) -> None:
+        if not turns.locked():
+            await turns.acquire()
             return
         patience = min(self._limits.max_wait, seconds_left() * MOST_OF_DEADLINE)
         try:
             async with asyncio.timeout(patience):
-                await self._turn.acquire()
+                await turns.acquire()
         except TimeoutError:
             raise OverloadedError(
                 f"The router is overloaded: the call waited {patience:.2g} s (--max-wait, or half "
                 f"its timeout). Try again later."
             ) from None
 
-    async def _reply(self, rpc: Rpc[Any, Any], data: bytes) -> bytes:
+    async def _reply(self, rpc: Rpc[Any, Any], data: bytes, turn: ExitStack) -> bytes:
         message = parse(rpc, data)
         current = self._upstream.current or await self._upstream.refresh()
         if message.index not in ("", current.name):
             raise UnknownIndexError(
                 f"There is no index {quote(message.index)}. This router has {quote(current.name)}."
             )
-        self._limiter(current).admit_unread(rpc, message, data)
+        limiter = self._limiter(current)
+        limiter.admit_unread(rpc, message, data)
         call = rpc.read_call(message)
+        if rpc.writes or rpc.cost(call, limiter.size).reads_sets:
+            turn.close()
+            await self._take_turn(self._turn_with_sets)
+            turn.callback(self._turn_with_sets.release)
         if version := rpc.version(call):
             answers = await self._from_pinned(rpc, call, current, version)
         else:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.fleet import route, shard_servers
 from harness.programs import Server, wait_for
 from tests.index.sets.shop import build_shop, members
 from tests.redis_server import RedisServer
@@ -80,6 +81,26 @@ def test_a_hung_redis_holds_up_only_the_calls_that_need_it(shop, redis):
             redis.process.send_signal(signal.SIGCONT)
         assert [call.result() for call in waiting] == [{"k1"}, {"s": 1}]
         assert PASSWORD not in server.log
+
+
+def test_calls_that_wait_for_a_hung_redis_leave_a_router_to_the_others(tmp_path, redis):
+    shop = build_shop(tmp_path / "shop", shards=2)
+    with (
+        shard_servers(shop, [0, 1], "--sets", f"{redis.url}?socket_timeout=600") as shards,
+        route(*shards, "--max-queued", 2) as router,
+        Client(router.address, timeout=120) as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        client.replace_set("s", "k1")
+        redis.process.send_signal(signal.SIGSTOP)
+        try:
+            waiting = pool.submit(members, client, "s")
+            for _ in range(30):
+                assert len(client.most_similar("k0")) == 10
+            assert not waiting.done()
+        finally:
+            redis.process.send_signal(signal.SIGCONT)
+        assert waiting.result() == {"k1"}
 
 
 def test_a_hung_redis_is_an_error_until_it_returns(shop, redis):
