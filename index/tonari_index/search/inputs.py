@@ -93,7 +93,8 @@ def _gather(
             vectors.append(next(rows) if isinstance(value, str) else value)
             weights.append(weight)
             positives += at < len(request.positive)
-    if not vectors or (not positives and request.strategy != "mean"):
+    # The negatives alone would give a page of opposites, which nobody asked for.
+    if not vectors or (request.positive and not positives):
         raise unknown_keys(unknown, " No input is left to search for.")
     return _KnownInputs(np.stack(vectors), weights, positives, unknown)
 
