@@ -59,7 +59,7 @@ def workloads_of(index: Index) -> dict[str, list[Case]]:
 def keywords(index: Index, cases: Sequence[Case]) -> list[dict[str, Any]]:
     """Each case as a user would ask it: string keys, and only the options that it needs."""
     queries = (vars(case.query(index._backend.segment.keys.spell)) for case in cases)
-    fields = ("positive", "negative", "topn", "exclude", "allow")
+    fields = ("positive", "negative", "topn", "exclude", "allow", "offset")
     return [{name: query[name] for name in fields if query[name]} for query in queries]
 
 

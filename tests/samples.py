@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from tonari_builder import build
-from tonari_builder.training import tuning
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
@@ -33,6 +32,9 @@ def names(rows):
 
 def build_approximate(source, path, **options):
     """An approximate index, even at a size where the builder would choose a scan."""
+    # Not at the top, so that a test can be run against a release with another layout.
+    from tonari_builder.training import tuning
+
     with mock.patch.multiple(tuning, FEWEST_ROWS=200, FEWEST_VALUES=0, LEAST_SPEED_UP=0):
         info = build(source, path, **options)
     assert info.kind == "ivf", info.notes

@@ -70,8 +70,7 @@ def true_pages(corpus: Corpus, cases: Sequence[workloads.Case]) -> list[Page]:
     unit, pages = corpus.unit, []
     for start in range(0, len(cases), ORACLE_BATCH):
         batch = cases[start : start + ORACLE_BATCH]
-        sums = np.stack([unit[c.positive].sum(0) - unit[c.negative].sum(0) for c in batch])
-        sums /= np.linalg.norm(sums, axis=1, keepdims=True)
+        sums = np.stack([case.direction(unit) for case in batch])
         for case, scores in zip(batch, sums @ unit.T, strict=True):
             scores[np.concatenate([case.positive, case.negative, case.exclude])] = -np.inf
             rows = np.arange(corpus.count) if case.allow is None else case.allow
@@ -106,9 +105,9 @@ def draw(corpus: Corpus, names: Sequence[str], queries: int, cache: Path) -> lis
     path = cache / f"cases-{recipe}.pickle"
     if not path.exists():
         rng = np.random.default_rng(SEED)
-        anchors = rng.choice(corpus.count, min(queries, corpus.count), replace=False)
+        pool = rng.permutation(corpus.count)[: max(queries, workloads.DRAWN_FROM)].astype(np.int32)
         oracle = partial(true_pages, corpus)
-        drawn = workloads.draw(oracle, anchors.astype(np.int32), corpus.count, rng)
+        drawn = workloads.draw(oracle, pool, corpus.unit.shape, rng, queries, far=False)
         path.with_suffix(".part").write_bytes(pickle.dumps(drawn))
         path.with_suffix(".part").replace(path)
     drawn = pickle.loads(path.read_bytes())

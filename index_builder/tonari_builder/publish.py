@@ -14,7 +14,7 @@ from tonari.errors import DamagedIndexError, TonariError, quote_some
 from tonari_builder.errors import BuildError
 from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Directory
 from tonari_index.format.files import REMEDY, Files, fingerprint
-from tonari_index.format.manifest import Manifest
+from tonari_index.format.manifest import Manifest, features_of
 from tonari_index.index import open_version
 from tonari_index.sets import SETS_FILE, open_store
 
@@ -61,7 +61,7 @@ def publish(directory: Directory, folder: Path, manifest: Manifest, keep: int) -
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     _refuse_short_arrays(paths)
     files = {path.relative_to(folder).as_posix(): fingerprint(path) for path in paths}
-    checksum = replace(manifest, files=files).write(folder)
+    checksum = replace(manifest, files=files, requires=features_of(files)).write(folder)
     number = max((int(name.partition("-")[0]) for name in _stored(directory)), default=0) + 1
     version = f"{number}-{checksum}"
     for path in (*folder.rglob("*"), folder):

@@ -29,12 +29,14 @@ STRATEGIES = ("mean", "best", COSMUL)
 # The nth pick of a varied page is made among the best max(50, 5n), whatever the page's size,
 # so that pages taken by `offset` continue one order.
 SMALLEST_POOL, POOL_PER_PICK = 50, 5
+# Most grouped pages fill in one round at this depth.
+FETCHED_PER_GROUPED = 4
 # A pass over one attribute costs this share of a scan.
 ATTRIBUTE_SHARE = 1 / 20
 
 
 class Request(NamedTuple):
-    """The fields of `Query`. A tuple, as a frozen dataclass takes six times as long to make."""
+    """A `Query`, checked. A tuple, as a frozen dataclass takes six times as long to make."""
 
     positive: list[Term]
     negative: list[Term]
@@ -56,6 +58,14 @@ class Request(NamedTuple):
     offset: int = 0
     version: str = ""
     allow_partial: bool = False
+    strictness: float = 1.0
+    """The search may miss only 1 / this of its usual share. Set by Tonari, never by a user."""
+
+    @property
+    def overall_strictness(self) -> float:
+        """What the page's searches need. A miss among the rows passed over displaces a result."""
+        fetched = (self.offset + self.topn) * (FETCHED_PER_GROUPED if self.group_by else 1)
+        return self.strictness * fetched / self.topn if self.topn else 1.0
 
     @property
     def key_count(self) -> int:
@@ -67,6 +77,8 @@ class Request(NamedTuple):
             keys += sum(len(condition.values) for condition in self.where)
         fetched = results = min(self.topn + self.offset, size.rows)
         search = size.rows if self.exact else size.usual_search
+        if self.offset or self.strictness > 1:
+            search = min(search * self.overall_strictness**0.5, size.rows)
         if self.diversity:
             fetched *= POOL_PER_PICK * (1 + results // WORK_PER_RESULT)
         if self.strategy == "cosmul":

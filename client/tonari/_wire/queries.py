@@ -1,5 +1,6 @@
 """Queries and results as messages."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -83,7 +84,13 @@ def read_request(message: pb.Query) -> Request:
     if fields.pop("with_all_attributes", False):
         fields["with_attributes"] = True
     positive, negative = fields.pop("positive", None), fields.pop("negative", None)
-    return check(positive, negative, fields.pop("topn", 10), fields)
+    strictness = fields.pop("strictness", None)
+    request = check(positive, negative, fields.pop("topn", 10), fields)
+    if strictness is None:
+        return request
+    if not 1 <= strictness < math.inf:
+        raise InvalidQueryError(f"strictness must be 1 or more, not {strictness:g}.")
+    return request._replace(strictness=strictness)
 
 
 def _read_where(message: Any) -> dict[str, Any]:

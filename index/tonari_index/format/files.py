@@ -63,8 +63,11 @@ class Files:
 
     def __init__(self, folder: Path, expected: Mapping[str, Fingerprint] | None = None) -> None:
         """Without `expected`, as in a build, files are mapped unchecked when first asked for."""
-        self._folder = folder
+        self._folder, self._unchecked = folder, expected is None
         self._maps = {name: _checked(folder / name, it) for name, it in (expected or {}).items()}
+
+    def has(self, name: str) -> bool:
+        return name in self._maps or (self._unchecked and (self._folder / name).exists())
 
     def mapped(self, name: str) -> mmap.mmap:
         if name not in self._maps:

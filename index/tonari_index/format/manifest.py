@@ -1,8 +1,11 @@
 """What a version says about itself."""
 
 import json
+import math
+from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
+from statistics import NormalDist
 from typing import Any, TypeVar
 
 import xxhash
@@ -15,12 +18,18 @@ T = TypeVar("T")
 
 FORMAT_VERSION = 2
 """The newest that this release reads. It is format 1 with a manifest that may grow."""
-FEATURES: frozenset[str] = frozenset()
-"""What this release understands, of the names that a manifest may hold in `requires`."""
+ROTATION = "lists.rotation.npy"
+"""Where there is one, the lists hold each row's product with this matrix, not the row itself."""
+FEATURES = {"rotation": ROTATION}
+"""The names in `requires` that this release understands, and the file that shows each in use."""
 MANIFEST = "manifest.json"
 
 # The first release reads only format 1, and trips over any but these first fields of each class.
 _IN_FORMAT_1 = {"Manifest": 16, "ShardEntry": 3, "StopRule": 4}
+
+# The rule is surest about the shares of misses that it was tuned for, so it overshoots far below.
+TOLERANCE_PER_STRICTNESS = 1.3
+_BELL = NormalDist()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +40,14 @@ class StopRule:
     least: list[float]
     tolerance: float
     margin: float
+
+    def stricter(self, times: float) -> "StopRule":
+        """One that misses at most 1 / `times` as many."""
+        return replace(
+            self,
+            tolerance=self.tolerance - TOLERANCE_PER_STRICTNESS * math.log(times),
+            margin=-_BELL.inv_cdf(_BELL.cdf(-self.margin) / times),
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +139,12 @@ class Manifest:
             notes=list(self.notes),
             engine=engine,
         )
+
+
+def features_of(files: Iterable[str]) -> list[str]:
+    """What a version with these files requires, whichever shard they are in."""
+    names = {name.rpartition("/")[2] for name in files}
+    return [feature for feature, name in FEATURES.items() if name in names]
 
 
 def _stated(part: Any) -> dict[str, Any]:

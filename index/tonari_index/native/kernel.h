@@ -91,17 +91,19 @@ void mark_rows(uint8_t *bitmap, const int32_t *rows, int32_t count, int32_t valu
 void score_rows(const Vectors *vectors, const float *query, const int32_t *rows, int32_t count,
                 float *scores);
 
-/* These write a page, best first, and return its length. The last two may decline instead. */
+/* These write a page, best first, and return its length. The last two may decline instead.
+ * `turned` is the query under the lists' rotation, or the query itself where they have none. */
 int32_t scan_exactly(const Vectors *vectors, const float *query, const Eligible *eligible,
                      const float *rough_scores, int32_t topn, int32_t *rows, float *scores);
 int32_t probe_lists(const Vectors *vectors, const Lists *lists, const StopRule *rule,
-                    const float *query, const Eligible *eligible, int32_t rescore_budget,
-                    int32_t topn, int32_t *rows, float *scores);
+                    const float *query, const float *turned, const Eligible *eligible,
+                    int32_t most_rescored, int32_t deepest, int32_t topn, int32_t *rows,
+                    float *scores);
 int32_t read_table(const Table *table, int32_t row, const Eligible *eligible, int32_t topn,
                    int32_t *rows, float *scores);
 
 /* Probes every list. At each check it writes the signs, and how many rows scoring at least
  * `floor` a search that stopped there would have found. Returns the number of checks. */
 int32_t trace_lists(const Vectors *vectors, const Lists *lists, const StopRule *rule,
-                    const float *query, const Eligible *eligible, int32_t topn, float floor,
-                    float *trace);
+                    const float *query, const float *turned, const Eligible *eligible,
+                    int32_t topn, float floor, float *trace);

@@ -152,13 +152,17 @@ def probe_lists(
     lists: Struct,
     rule: Struct,
     query: Floats,
+    turned: Floats,
     eligible: Eligible,
     topn: int,
-    budget: int,
+    most_rescored: int,
+    deepest: int,
 ) -> Page | None:
-    """`None` if the search would have to score more than `budget` rows exactly."""
-    index = vectors.pointer, lists.pointer, rule.pointer
-    return _page(_lib.probe_lists, (*index, _view(_FLOATS, query), _struct(eligible), budget), topn)
+    """`None` if the search would pass either bound."""
+    own = _view(_FLOATS, query)
+    search = own, own if turned is query else _view(_FLOATS, turned), _struct(eligible)
+    arguments = vectors.pointer, lists.pointer, rule.pointer, *search, most_rescored, deepest
+    return _page(_lib.probe_lists, arguments, topn)
 
 
 def read_table(table: Struct, row: int, eligible: Eligible, topn: int) -> Page | None:
@@ -171,6 +175,7 @@ def trace_lists(
     lists: Struct,
     rule: Struct,
     query: Floats,
+    turned: Floats,
     eligible: Eligible,
     topn: int,
     floor: float,
@@ -178,7 +183,7 @@ def trace_lists(
     """A row for each check of a search that never stops: the signs, then the hits so far."""
     trace = np.empty((_lib.MAX_CHECKS, _lib.TRACE_WIDTH), np.float32)
     index = vectors.pointer, lists.pointer, rule.pointer
-    search = _view(_FLOATS, query), _struct(eligible), topn, floor
+    search = _view(_FLOATS, query), _view(_FLOATS, turned), _struct(eligible), topn, floor
     checks = _lib.trace_lists(*index, *search, _view(_FLOATS, trace))
     if checks == _lib.OUT_OF_MEMORY:
         raise MemoryError

@@ -17,6 +17,8 @@ enum {
     PASSES = 3,
     IDS_AHEAD = 16,
     CODE_BYTES_AHEAD = 9000,
+    /* A candidate costs about as much as this many values of a scattered row. */
+    VALUES_PER_CANDIDATE = 16,
 };
 
 /* Finer checks stop sooner but cost more; this overshoots by 7% on average. */
@@ -51,11 +53,12 @@ typedef struct {
     Best page;    /* by true score */
     Best leaders; /* by estimate; an entry's "row" is a place in `candidates` */
     Candidate *candidates;
-    int32_t found, judged, room, scanned, rescored;
+    int32_t found, judged, room, scanned, rescored, deepest;
+    int64_t most_found;
     int64_t next_check;
     float margin, best_centroid;
     int32_t waiting[RESCORE_CHUNK], waiting_count;
-    bool out_of_memory;
+    bool out_of_memory, gives_way;
     void *scratch;
 } Search;
 
@@ -65,7 +68,7 @@ static void *take(char **cursor, size_t bytes) {
     return start;
 }
 
-static bool begin(Search *s, const StopRule *rule, int32_t topn) {
+static bool begin(Search *s, const StopRule *rule, const float *turned, int32_t topn) {
     const Lists *lists = s->lists;
     int32_t wanted = MIN(MAX(topn, SMALLEST_PAGE), lists->rows);
     int32_t leaders = (int32_t)MIN((int64_t)wanted * LEADERS_PER_RESULT, lists->rows);
@@ -85,8 +88,8 @@ static bool begin(Search *s, const StopRule *rule, int32_t topn) {
     s->route = (Route){lists, parts[0], parts[1], parts[2], parts[3]};
     s->page = (Best){parts[4], 0, wanted};
     s->leaders = (Best){parts[5], 0, leaders};
-    s->tables = make_tables(lists, s->query, s->vectors->dim, parts[6], parts[7]);
-    s->best_centroid = score_centroids(&s->route, s->query, s->vectors->dim, parts[8]);
+    s->tables = make_tables(lists, turned, s->vectors->dim, parts[6], parts[7]);
+    s->best_centroid = score_centroids(&s->route, turned, s->vectors->dim, parts[8]);
     s->margin = rule->margin;
     s->next_check = 2 * (int64_t)leaders;
     return true;
@@ -191,7 +194,16 @@ static void read_signs(Search *s, int32_t next_list, float *signs) {
     signs[SIGN_CENTRALITY] = MAX(s->route.centrality - CENTRAL, 0.0f) / (1 - CENTRAL);
 }
 
-/* Scans up to the next check at which the page is full. False once no list is left. */
+/* Whether more than `deepest` rows, eligible or not, seem to score above the page. */
+static bool is_too_deep(const Search *s) {
+    if (s->found <= s->deepest) return false;
+    float line = bar(&s->page);
+    int32_t above = 0;
+    for (int32_t i = 0; i < s->found; i++) above += s->candidates[i].estimate >= line;
+    return above > s->deepest;
+}
+
+/* Scans up to the next check at which the page is full. False if the search cannot go on. */
 static bool advance(Search *s, float *signs) {
     Route *route = &s->route;
     for (;;) {
@@ -209,6 +221,7 @@ static bool advance(Search *s, float *signs) {
         if (s->scanned >= s->next_check) {
             s->next_check = (int64_t)((float)s->scanned * CHECK_GROWTH) + 1;
             read_signs(s, list, signs);
+            if ((s->gives_way = s->found > s->most_found || is_too_deep(s))) return false;
             if (bar(&s->page) > -INFINITY) return true;
         }
         if (!make_room(s, s->lists->sizes[list])) return false;
@@ -257,21 +270,23 @@ static bool finish(Search *s, int32_t budget) {
 }
 
 int32_t probe_lists(const Vectors *vectors, const Lists *lists, const StopRule *rule,
-                    const float *query, const Eligible *eligible, int32_t rescore_budget,
-                    int32_t topn, int32_t *rows, float *scores) {
-    Search s = {.vectors = vectors, .lists = lists, .query = query, .eligible = eligible};
-    if (!begin(&s, rule, topn)) return OUT_OF_MEMORY;
+                    const float *query, const float *turned, const Eligible *eligible,
+                    int32_t most_rescored, int32_t deepest, int32_t topn, int32_t *rows,
+                    float *scores) {
+    Search s = {vectors, lists, query, eligible, .deepest = deepest};
+    s.most_found = (int64_t)most_rescored * vectors->dim / VALUES_PER_CANDIDATE;
+    if (!begin(&s, rule, turned, topn)) return OUT_OF_MEMORY;
     float signs[SIGNS];
     while (advance(&s, signs) && !may_stop(rule, signs)) {}
-    if (!finish(&s, rescore_budget)) return end(&s, DECLINED);
+    if (s.gives_way || !finish(&s, most_rescored)) return end(&s, DECLINED);
     return end(&s, write_page(&s.page, topn, rows, scores));
 }
 
 int32_t trace_lists(const Vectors *vectors, const Lists *lists, const StopRule *rule,
-                    const float *query, const Eligible *eligible, int32_t topn, float floor,
-                    float *trace) {
-    Search s = {.vectors = vectors, .lists = lists, .query = query, .eligible = eligible};
-    if (!begin(&s, rule, topn)) return OUT_OF_MEMORY;
+                    const float *query, const float *turned, const Eligible *eligible,
+                    int32_t topn, float floor, float *trace) {
+    Search s = {vectors, lists, query, eligible, .deepest = INT32_MAX, .most_found = INT32_MAX};
+    if (!begin(&s, rule, turned, topn)) return OUT_OF_MEMORY;
     int32_t checks = 0, seen = 0, hits = 0;
     for (; checks < MAX_CHECKS && advance(&s, trace); checks++, trace += TRACE_WIDTH) {
         for (; seen < s.found && hits < topn; seen++) {

@@ -17,7 +17,7 @@ from tonari_index.recall.workloads import Case
 
 # An exact scan takes as long whatever is asked, so a few are enough to time.
 TIMED_EXACTLY = 20
-QUERIES_PER_BATCH = 64
+QUERIES_PER_BATCH, RESULTS_PER_BATCH = 64, 500_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class Measured:
     plans: dict[str, int]
     worst_recall: float
     worst_inputs: list[str]
-    """The input keys of the query with the lowest recall."""
+    """The input keys of the query with the lowest recall. A raw vector has none."""
 
 
 class Validation:
@@ -50,7 +50,9 @@ class Validation:
         self._row_of = {key: row for row, key in enumerate(self._keys)}
 
     def draw(self, queries: int) -> dict[str, list[Case]]:
-        return workloads.draw(self._true_pages, self._anchors(queries), len(self._keys), self._rng)
+        pool = self._random_rows(max(queries, workloads.DRAWN_FROM))
+        shape = len(self._keys), self.info.dimensions
+        return workloads.draw(self._true_pages, pool, shape, self._rng, queries)
 
     def measure(self, name: str, cases: Sequence[Case]) -> Measured:
         timed = list(self._ask(cases, exact=False))
@@ -76,8 +78,8 @@ class Validation:
             worst_inputs=self._keys[[*worst.positive, *worst.negative]].tolist(),
         )
 
-    def _anchors(self, count: int) -> Rows:
-        """Random rows, less the rows of zeros, which cannot be asked about."""
+    def _random_rows(self, count: int) -> Rows:
+        """Less the rows of zeros, which cannot be asked about."""
         anchors: list[int] = []
         while len(anchors) < count:
             rows = self._rng.integers(len(self._keys), size=count)
@@ -91,8 +93,9 @@ class Validation:
 
     def _true_pages(self, cases: Sequence[Case]) -> list[Page]:
         pages = []
-        for start in range(0, len(cases), QUERIES_PER_BATCH):
-            queries = [self._query(case, True) for case in cases[start : start + QUERIES_PER_BATCH]]
+        size = min(RESULTS_PER_BATCH // cases[0].topn + 1, QUERIES_PER_BATCH)
+        for start in range(0, len(cases), size):
+            queries = [self._query(case, True) for case in cases[start : start + size]]
             for answer in self._target.most_similar_batch(queries, return_exceptions=True):
                 result = _unless_cancelled(answer)
                 rows = np.array([self._row_of[key] for key, _ in result], np.int32)

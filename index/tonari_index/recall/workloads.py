@@ -5,10 +5,13 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tonari._core.request import Request
+from tonari._core.values import Floats
 from tonari.query import Query
 from tonari_index.format import bitmaps
 from tonari_index.native.kernel import Page, Rows
 from tonari_index.search.eligible import eligible_rows
+from tonari_index.search.reach import FITTED_ROWS, FITTED_SHARE
 from tonari_index.search.vectors import Probe, Vectors
 
 QUERIES = 500
@@ -17,7 +20,17 @@ SLACK = 0.01
 TIE = 1e-6
 """A result this close to the last true one is as good."""
 
-REGION_SHARE, POPULAR_SHARE = 0.03, 0.02
+DRAWN_FROM = 5_000
+"""The least number of random rows to draw from. Means of a few of the same rows are one query."""
+
+OFFSETS = {f"offset-{it}": it for it in (10, 100, 500, 1_000)}
+NEXT_DEPTH, NEXT_SHARE = "deep-5%", 0.05
+FAR = (*OFFSETS, NEXT_DEPTH, "deep")
+"""The workloads that no stop rule is fitted on. They settle its reach."""
+
+# These are scans, with very long lists of keys, so a few of each are enough.
+DEEP_SHARES, ANCHORS_PER_DEEP, DEEPEST = (0.1, 0.3, 0.7), 15, 500_000
+POPULAR_SHARE = 0.02
 HISTORY_SEEDS, HISTORY_NEAREST, HISTORY_EACH, HISTORY_INPUTS = 3, 200, 70, 20
 # Large random sets are shared among queries, to bound the memory of a large index's workloads.
 RANDOM_SETS = 25
@@ -33,6 +46,9 @@ class Case(NamedTuple):
     exclude: Rows = _NONE
     allow: Rows | None = None
     topn: int = 10
+    offset: int = 0
+    vector: Floats | None = None
+    """A unit vector to ask with, in place of rows."""
     size: int = 0
     """The length of the true page."""
     floor: float = 0.0
@@ -49,22 +65,34 @@ class Case(NamedTuple):
 
     def query(self, spell: Callable[[Rows], list[str]], exact: bool = False) -> Query:
         return Query(
-            spell(self.positive),
+            spell(self.positive) if self.vector is None else [self.vector],
             spell(self.negative),
             self.topn,
             exclude=spell(self.exclude),
             allow=None if self.allow is None else spell(self.allow),
             exact=exact,
+            offset=self.offset,
         )
 
+    @property
+    def strictness(self) -> float:
+        return Request([], [], self.topn, offset=self.offset).overall_strictness
+
+    def direction(self, unit: Floats) -> Floats:
+        """The unit vector to search for; zeros for a row of zeros, or inputs that cancel."""
+        if self.vector is not None:
+            return self.vector
+        total: Floats = unit[self.positive].sum(0) - unit[self.negative].sum(0)
+        return total / (np.linalg.norm(total) or np.float32(1))
+
     def probe(self, vectors: Vectors) -> Probe:
-        total = vectors.unit[self.positive].sum(0) - vectors.unit[self.negative].sum(0)
+        """Its page starts with the rows that the offset passes over."""
+        vector = self.direction(vectors.unit)
         excluded = np.concatenate([self.positive, self.negative, self.exclude])
         filters = [] if self.allow is None else [bitmaps.of_rows(self.allow, vectors.count)]
         eligible = eligible_rows(vectors.count, vectors.count, excluded, filters)
-        # A row of zeros, or inputs that cancel, has an empty page.
-        length = np.linalg.norm(total)
-        return Probe(total / (length or np.float32(1)), eligible, self.topn if length else 0)
+        topn = self.offset + self.topn if vector.any() else 0
+        return Probe(vector, eligible, topn, strictness=self.strictness)
 
 
 Oracle: TypeAlias = Callable[[Sequence[Case]], Sequence[Page]]
@@ -72,9 +100,15 @@ Oracle: TypeAlias = Callable[[Sequence[Case]], Sequence[Page]]
 
 
 def draw(
-    oracle: Oracle, anchors: Rows, count: int, rng: np.random.Generator
+    oracle: Oracle,
+    pool: Rows,
+    shape: tuple[int, int],
+    rng: np.random.Generator,
+    queries: int = QUERIES,
+    far: bool = True,
 ) -> dict[str, list[Case]]:
-    """One case of each workload for each anchor: a random row, not of zeros, of `count` rows."""
+    """`pool` has random rows, not of zeros, of an index of that `shape`: see `DRAWN_FROM`."""
+    anchors, (count, dimensions) = pool[:queries], shape
 
     def depth(wanted: float) -> int:
         # In a small index, half the rows stay eligible.
@@ -88,15 +122,17 @@ def draw(
     depths = {
         "plain": 0,
         "near-100": depth(100),
-        "near-1000": depth(1_000),
-        "region": depth(count * REGION_SHARE),
+        "near-1000": depth(FITTED_ROWS),
+        "region": depth(count * FITTED_SHARE),
     }
-    nearest = oracle([Case(key, topn=max(depths.values()) + HISTORY_NEAREST) for key in keys])
+    deepest = max(*depths.values(), depth(count * NEXT_SHARE) if far else 0)
+    nearest = oracle([Case(key, topn=deepest + HISTORY_NEAREST) for key in keys])
     workloads = {name: _past_nearest(keys, nearest, skip) for name, skip in depths.items()}
+    raw = rng.standard_normal((len(keys), dimensions), np.float32)
     unanswered = {
         "history": [_history(anchors, nearest, rng) for _ in keys],
         "analogy": [_analogy(anchors, nearest, at, rng) for at in range(len(keys))],
-        "scattered": [Case(_some(anchors, 10, rng)) for _ in keys],
+        "scattered": [Case(_some(pool, 10, rng)) for _ in keys],
         "random-10k": [
             Case(key, exclude=rows)
             for key, rows in zip(keys, random_sets(depth(10_000)), strict=True)
@@ -105,10 +141,11 @@ def draw(
             Case(key, allow=rows)
             for key, rows in zip(keys, random_sets(max(count // 100, 1)), strict=True)
         ],
-        # Nothing is near such a query, so it stands for raw vectors from elsewhere.
+        # Nothing is near either of these, so they stand for raw vectors from elsewhere.
         "opposite": [Case(_NONE, key) for key in keys],
+        "random-vector": [Case(_NONE, vector=it / np.linalg.norm(it)) for it in raw],
         # A long history, or a document's mean, points near the centre of all the rows.
-        "scattered-many": [Case(_some(anchors, depth(rng.uniform(30, 200)), rng)) for _ in keys],
+        "scattered-many": [Case(_some(pool, depth(rng.uniform(30, 200)), rng)) for _ in keys],
     }
     for name, cases in unanswered.items():
         # Random exclusions leave plenty of the nearest rows, which saves a scan.
@@ -118,6 +155,12 @@ def draw(
         Case(key, topn=100).answered(near.scores[:100].tolist())
         for key, near in zip(keys, nearest, strict=True)
     ]
+    if far:
+        workloads[NEXT_DEPTH] = _past_nearest(keys, nearest, depth(count * NEXT_SHARE))
+        workloads["deep"] = _deep(oracle, keys[::ANCHORS_PER_DEEP], count)
+        for name, offset in OFFSETS.items():
+            past = _past_nearest(keys, nearest, depth(offset))
+            workloads[name] = [it._replace(exclude=_NONE, offset=depth(offset)) for it in past]
     # A model's first rows are its most asked for, and can be quite unlike its rarely seen rest.
     first = rng.integers(max(int(count * POPULAR_SHARE), 1), size=(len(keys), 1), dtype=np.int32)
     nearest = oracle([Case(key, topn=depth(100) + 10) for key in first])
@@ -133,14 +176,20 @@ def _past_nearest(keys: Sequence[Rows], nearest: Sequence[Page], skip: int) -> l
     ]
 
 
+def _deep(oracle: Oracle, keys: Sequence[Rows], count: int) -> list[Case]:
+    skips = [min(int(count * share), DEEPEST) for share in DEEP_SHARES]
+    nearest = oracle([Case(key, topn=skips[-1] + 10) for key in keys])
+    return [case for skip in skips for case in _past_nearest(keys, nearest, skip)]
+
+
 def _surviving(case: Case, near: Page) -> Page:
     rows, scores = near.rows[:HISTORY_NEAREST], near.scores[:HISTORY_NEAREST]
     kept = np.isin(rows, case.exclude, invert=True, kind="table")
     return Page(rows[kept], scores[kept])
 
 
-def _some(anchors: Rows, most: int, rng: np.random.Generator) -> Rows:
-    return rng.choice(anchors, max(min(most, len(anchors)), 1), replace=False)
+def _some(pool: Rows, count: int, rng: np.random.Generator) -> Rows:
+    return rng.choice(pool, max(count, 1), replace=False)
 
 
 def _history(anchors: Rows, nearest: Sequence[Page], rng: np.random.Generator) -> Case:

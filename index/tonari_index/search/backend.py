@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tonari._core.callers import stop_if_gone
 from tonari._core.request import Request
 from tonari._core.steps import Steps, done, run
 from tonari._core.values import Floats, Term
@@ -82,6 +83,7 @@ class SegmentBackend:
         means = np.zeros((len(call.lists), vectors.dimensions), np.float32)
         counts = np.zeros(len(call.lists), np.int32)
         for at, keys in enumerate(call.lists):
+            stop_if_gone()
             rows, _ = self._keys.find(keys)
             rows = rows[rows >= 0]
             counts[at], total = len(rows), np.zeros(vectors.dimensions)

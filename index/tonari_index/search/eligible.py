@@ -30,6 +30,13 @@ def eligible_rows(count: int, limit: int, excluded: Rows, filters: Sequence[Bitm
     return Eligible(bitmap, excluded, limit, bitmaps.size(bitmap, limit))
 
 
+def are_eligible(eligible: Eligible, rows: Rows) -> NDArray[np.bool_]:
+    passing = (rows < eligible.limit) & np.isin(rows, eligible.masked, invert=True)
+    if eligible.bitmap is not None:
+        passing &= eligible.bitmap.view(np.uint8)[rows >> 3] >> (rows & 7) & 1 > 0
+    return passing
+
+
 def list_rows(eligible: Eligible, norms: NDArray[np.float64]) -> Rows:
     mask = norms > 0
     mask[eligible.limit :] = False

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tonari._core.request import POOL_PER_PICK, SMALLEST_POOL, Request
+from tonari._core.callers import stop_if_gone
+from tonari._core.request import FETCHED_PER_GROUPED, POOL_PER_PICK, SMALLEST_POOL, Request
 from tonari._core.steps import Steps
 from tonari._core.values import MOST_ROWS, Floats
 from tonari._core.where import Condition
@@ -14,8 +15,6 @@ from tonari.errors import InvalidQueryError, quote
 from tonari.result import Result
 from tonari_index.format.attributes import type_of
 
-# Most pages fill in one round at this depth.
-FETCHED_PER_GROUPED = 4
 MOST_VARIED = 1_000
 
 
@@ -45,6 +44,8 @@ def page(source: PlainPages, request: Request, types: Mapping[str, str]) -> Step
         raise InvalidQueryError(f"With diversity, offset + topn is at most {MOST_VARIED:,}.")
     wanted = _pool(end) if request.diversity else end
     plain = request._replace(topn=wanted, group_by="", group_size=1, diversity=0.0, offset=0)
+    if not request.exact and not request.diversity:
+        plain = plain._replace(strictness=request.overall_strictness)
     if request.group_by:
         items, rounds = yield from _grouped(source, plain, request, types)
     else:
@@ -96,6 +97,7 @@ def _varied(scores: Floats, unit: Floats, diversity: float, count: int) -> list[
     unit = unit.astype(np.float64)
     worth, nearest, picks = (1 - diversity) * scores, np.full(len(scores), -np.inf), [0]
     while len(picks) < min(count, len(scores)):
+        stop_if_gone()
         # Not BLAS, which can score equal rows differently and so break ties at random.
         np.maximum(nearest, np.einsum("ij,j->i", unit, unit[picks[-1]]), out=nearest)
         worth[picks[-1]] = -np.inf

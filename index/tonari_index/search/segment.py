@@ -1,6 +1,7 @@
 """One immutable set of rows, and a request's way through it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -20,13 +21,11 @@ from tonari_index.search import inputs, strategies
 from tonari_index.search.eligible import eligible_rows
 from tonari_index.search.engines.choice import open_engine
 from tonari_index.search.inputs import QueryVectors
-from tonari_index.search.planner import Planner
+from tonari_index.search.planner import PROBES_PER_STEP, Planner
+from tonari_index.search.reach import Reach
 from tonari_index.search.table import open_table
 from tonari_index.search.vectors import Probe, Vectors
 from tonari_index.sets import SetBitmaps
-
-# Enough for exact scans to share a matrix product, and few enough that their bitmaps stay small.
-QUERIES_PER_STEP = 64
 
 
 class _Prepared(NamedTuple):
@@ -64,28 +63,32 @@ class Segment:
         self._planner = Planner(
             self.vectors,
             open_engine(engine, files, self.vectors, rule, target) if rule else None,
+            Reach.read(files, self.vectors.count),
             open_table(files) if manifest.precomputed else None,
         )
         self.engine = self._planner.engine.name if self._planner.engine else engine
 
     def search(self, request: Request, sets: SetBitmaps) -> Result:
-        prepared = self._prepare(request, sets)
-        return self._page(prepared, self._planner.run_all(prepared.probes))
+        return self._alone(self._prepare(request, sets))
 
     def search_all(self, requests: Sequence[Request], sets: SetBitmaps) -> list[Answer]:
         """Like `search`, but the exact scans share their passes, and each request fails alone."""
         answers: dict[int, Answer] = {}
-        for start in range(0, len(requests), QUERIES_PER_STEP):
+        for start in range(0, len(requests), PROBES_PER_STEP):
             ready: dict[int, _Prepared] = {}
-            for at, request in enumerate(requests[start : start + QUERIES_PER_STEP], start):
+            for at, request in enumerate(requests[start : start + PROBES_PER_STEP], start):
                 try:
-                    ready[at] = self._prepare(request, sets)
+                    prepared = self._prepare(request, sets)
+                    if prepared.probes and not strategies.is_large(prepared.probes):
+                        ready[at] = prepared
+                    else:
+                        answers[at] = self._alone(prepared)
                 except TonariError as error:
                     answers[at] = error
-            found = iter(self._planner.run_all([it for one in ready.values() for it in one.probes]))
+            found = self._planner.run_each([it for one in ready.values() for it in one.probes])
             for at, prepared in ready.items():
                 try:
-                    answers[at] = self._page(prepared, [next(found) for _ in prepared.probes])
+                    answers[at] = self._page(prepared, *self._merged(prepared.probes, found))
                 except TonariError as error:
                     answers[at] = error
         return [answers[at] for at in range(len(requests))]
@@ -109,9 +112,9 @@ class Segment:
             unknown += also_unknown
         query = inputs.of_rows(request, own, self.vectors)
         eligible = self._eligible(request, excluded, allowed, sets)
-        topn, exact = min(request.topn, self.vectors.count), request.exact
+        wanted = min(request.topn, self.vectors.count), request.exact, query.row, request.strictness
         searched = () if request.strategy == "cosmul" else query.vectors
-        probes = [Probe(vector, eligible, topn, exact, query.row) for vector in searched]
+        probes = [Probe(vector, eligible, *wanted) for vector in searched]
         return _Prepared(request, query, eligible, probes, shown, unknown)
 
     def _eligible(
@@ -128,16 +131,27 @@ class Segment:
         limit = self.rows_before(request.restrict_vocab) if request.restrict_vocab else count
         return eligible_rows(count, limit, excluded, filters)
 
-    def _page(self, prepared: _Prepared, found: Sequence[tuple[Page, str]]) -> Result:
-        """`found` has each probe's page and plan."""
-        request, query, eligible, probes, shown, unknown_filtered = prepared
-        if len(found) == 1:
-            page, plan = found[0]
-        elif found:
-            page = strategies.closest(self.vectors, probes, [page for page, _ in found])
-            plan = next((plan for _, plan in found if plan != "exact"), "exact")
+    def _alone(self, prepared: _Prepared) -> Result:
+        probes, planner = prepared.probes, self._planner
+        if len(probes) == 1:
+            return self._page(prepared, *planner.run(probes[0]))
+        if not probes:
+            request, query, eligible, *_ = prepared
+            page = strategies.cosmul(self.vectors, query, eligible, request.topn)
+        elif strategies.is_large(probes) and planner.choose(probes[0]) == "exact":
+            page = strategies.closest_by_scan(self.vectors, probes)
         else:
-            page, plan = strategies.cosmul(self.vectors, query, eligible, request.topn), "exact"
+            return self._page(prepared, *self._merged(probes, planner.run_each(probes)))
+        return self._page(prepared, page, "exact")
+
+    def _merged(self, probes: list[Probe], found: Iterator[tuple[Page, str]]) -> tuple[Page, str]:
+        """Takes these probes' pages and plans from `found`."""
+        if len(probes) == 1:
+            return next(found)
+        return strategies.closest(self.vectors, probes, islice(found, len(probes)))
+
+    def _page(self, prepared: _Prepared, page: Page, plan: str) -> Result:
+        request, query, _, _, shown, unknown_filtered = prepared
         rows, scores = page.rows, page.scores.tolist()
         if request.min_score is not None:
             scores = [score for score in scores if score >= request.min_score]

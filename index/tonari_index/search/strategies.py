@@ -1,30 +1,73 @@
 """Scores other than the cosine with one vector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from tonari._core.callers import stop_if_gone
 from tonari.errors import InvalidQueryError
-from tonari_index.native.kernel import Eligible, Page
+from tonari_index.native.kernel import Eligible, Page, Rows
 from tonari_index.search.eligible import list_rows
 from tonari_index.search.inputs import QueryVectors
-from tonari_index.search.vectors import Probe, Vectors, best_rows
+from tonari_index.search.vectors import PRODUCT_ERROR, Probe, Vectors, best_rows
 
 # Few enough that the rows are still in the cache for the second input.
 ROWS_PER_STEP = 2_048
+SCORES_PER_STEP = 1 << 20
+MOST_HELD = 50_000
+"""Results of the positives' own pages that wait to be merged."""
+# A probe's vector takes about as much memory as this many results.
+HELD_PER_PROBE = 200
 COSMUL_EPSILON = np.float32(1e-6)
 
 
-def closest(vectors: Vectors, probes: Sequence[Probe], pages: Sequence[Page]) -> Page:
-    """Merges each positive's page. A row that one search found may be closer to another input."""
-    found = np.concatenate([page.rows for page in pages])
-    found_scores = np.concatenate([page.scores for page in pages])
-    ranked = found[np.lexsort((found, -found_scores))]
-    firsts = np.sort(np.unique(ranked, return_index=True)[1])
-    rows = np.sort(ranked[firsts[: probes[0].topn]])
-    scores = vectors.score(probes[0].vector, rows)
-    for probe in probes[1:]:
-        np.maximum(scores, vectors.score(probe.vector, rows), out=scores)
+def is_large(probes: Sequence[Probe]) -> bool:
+    """Whether a query's probes, or their pages, are too many to hold beside other queries'."""
+    return len(probes) > 1 and len(probes) * max(probes[0].topn, HELD_PER_PROBE) > MOST_HELD
+
+
+def closest(
+    vectors: Vectors, probes: Sequence[Probe], found: Iterable[tuple[Page, str]]
+) -> tuple[Page, str]:
+    """Merges each positive's page as it comes, so that only a few are held at once."""
+    pages, held, plan, topn = [], 0, "exact", probes[0].topn
+    for page, own_plan in found:
+        plan = own_plan if plan == "exact" else plan
+        pages.append(page)
+        if (held := held + len(page.rows)) > max(MOST_HELD, 2 * topn):
+            pages, held = [_merged(pages, topn)], topn
+    return _by_closest(vectors, probes, np.sort(_merged(pages, topn).rows)), plan
+
+
+def closest_by_scan(vectors: Vectors, probes: Sequence[Probe]) -> Page:
+    """The page that `closest` makes of exact scans, in one pass with no page for each positive."""
+    rows, topn = list_rows(probes[0].eligible, vectors.norms), probes[0].topn
+    if topn < len(rows):
+        inputs, rough = np.stack([it.vector for it in probes]), np.empty(len(rows), np.float32)
+        size = min(ROWS_PER_STEP, SCORES_PER_STEP // len(probes) + 1)
+        for start in range(0, len(rows), size):
+            stop_if_gone()
+            scores = inputs @ vectors.unit[rows[start : start + size]].T
+            rough[start : start + size] = scores.max(axis=0)
+        rows = rows[rough >= np.partition(rough, -topn)[-topn] - PRODUCT_ERROR]
+    return _by_closest(vectors, probes, rows)
+
+
+def _merged(pages: Sequence[Page], topn: int) -> Page:
+    rows, scores = map(np.concatenate, zip(*pages, strict=True))
+    ranked = np.lexsort((rows, -scores))
+    firsts = ranked[np.sort(np.unique(rows[ranked], return_index=True)[1])[:topn]]
+    return Page(rows[firsts], scores[firsts])
+
+
+def _by_closest(vectors: Vectors, probes: Sequence[Probe], rows: Rows) -> Page:
+    """A row that one search found may be closer to another input."""
+    scores = np.full(len(rows), -np.inf, np.float32)
+    for start in range(0, len(rows), ROWS_PER_STEP):
+        some, highest = rows[start : start + ROWS_PER_STEP], scores[start : start + ROWS_PER_STEP]
+        for probe in probes:
+            stop_if_gone()
+            np.maximum(highest, vectors.score(probe.vector, some), out=highest)
     return best_rows(rows, scores, probes[0].topn)
 
 
@@ -37,6 +80,7 @@ def cosmul(vectors: Vectors, inputs: QueryVectors, eligible: Eligible, topn: int
         toward, away = np.ones((2, len(some)), np.float32)
         with np.errstate(all="ignore"):
             for at, vector in enumerate(inputs.vectors):
+                stop_if_gone()
                 product = toward if at < inputs.positives else away
                 product *= (1 + vectors.score(vector, some)) / 2
             scores[start : start + len(some)] = toward / (away + COSMUL_EPSILON)

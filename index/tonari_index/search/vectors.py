@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tonari._core.callers import stop_if_gone
 from tonari._core.values import Floats
 from tonari_index.format import bitmaps
 from tonari_index.format.files import Files
@@ -33,6 +34,22 @@ class Probe(NamedTuple):
     exact: bool = False
     row: int = -1
     """The row that the vector is, if it is one."""
+    strictness: float = 1.0
+    """As in `Request`."""
+
+
+class Matrix:
+    """Multiplies by the kernel's routine, since BLAS would start threads of its own."""
+
+    def __init__(self, rows: Floats) -> None:
+        count, width = rows.shape
+        self._all = np.arange(count, dtype=np.int32)
+        self._struct = kernel.Struct(
+            "Vectors", unit=rows, norms=np.ones(count), rows=count, dim=width
+        )
+
+    def times(self, vector: Floats) -> Floats:
+        return kernel.score_rows(self._struct, vector, self._all)
 
 
 class Vectors:
@@ -50,6 +67,7 @@ class Vectors:
         return kernel.score_rows(self.struct, vector, rows)
 
     def scan(self, probe: Probe, rough: Floats | None = None) -> Page:
+        stop_if_gone()
         return kernel.scan_exactly(self.struct, probe.vector, probe.eligible, probe.topn, rough)
 
     def scan_all(self, probes: Sequence[Probe]) -> list[Page]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from tonari._core.request import Request
 from tonari._core.steps import Steps
 from tonari._core.values import Floats, Term
+from tonari._wire.fields import UnknownFieldError
 from tonari._wire.rpc import Answer
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch
 from tonari.errors import TonariError
@@ -62,6 +63,9 @@ class Shards(ShardedLookups):
 
     def plain_page(self, request: Request) -> Steps[Result]:
         (answer,) = yield from self._plain([request])
+        if isinstance(answer, UnknownFieldError) and request.strictness > 1:
+            # A shard of the first release cannot search more strictly, but it can scan.
+            (answer,) = yield from self._plain([request._replace(strictness=1.0, exact=True)])
         if isinstance(answer, TonariError):
             raise answer
         return answer

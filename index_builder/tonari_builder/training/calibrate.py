@@ -2,7 +2,8 @@
 
 Searches that never stop record a few signs at each check, and the share of the true page still
 missing. A Poisson regression learns the one from the other. Because it predicts each query's own
-misses, one tolerance serves every workload, and the queries that lie between them.
+misses, one tolerance serves every workload, and the queries that lie between them. Offsets and
+deeper exclusions lie beyond them, so the rule is trusted there only as far as it is seen to hold.
 """
 
 import math
@@ -10,6 +11,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import takewhile
 from statistics import NormalDist, fmean, geometric_mean
 from typing import TypeAlias
 
@@ -24,6 +26,7 @@ from tonari_index.recall.workloads import Case
 from tonari_index.search.engines.faiss_engine import FaissEngine
 from tonari_index.search.engines.kernel_engine import KernelEngine, KernelLists
 from tonari_index.search.planner import Planner
+from tonari_index.search.reach import Reach
 from tonari_index.search.vectors import Vectors
 
 Workloads: TypeAlias = dict[str, list[Case]]
@@ -50,6 +53,7 @@ class Calibration:
 
     engine: KernelEngine | FaissEngine
     rule: StopRule
+    reach: Reach
     recall: dict[str, float]
     met: bool
     speed_up: float
@@ -64,9 +68,9 @@ def true_pages(vectors: Vectors, cases: Sequence[Case]) -> list[Page]:
     return [page for pages in tasks for page in pages]
 
 
-def draw(vectors: Vectors, live: Rows, rng: np.random.Generator) -> Workloads:
-    anchors = rng.choice(live, workloads.QUERIES)
-    return workloads.draw(partial(true_pages, vectors), anchors, vectors.count, rng)
+def draw(vectors: Vectors, live: Rows, rng: np.random.Generator, far: bool = True) -> Workloads:
+    pool, shape = rng.choice(live, workloads.DRAWN_FROM), (vectors.count, vectors.dimensions)
+    return workloads.draw(partial(true_pages, vectors), pool, shape, rng, far=far)
 
 
 def never_stopping(target: float) -> StopRule:
@@ -83,7 +87,8 @@ def calibrate(
     fresh: Workloads,
 ) -> Calibration:
     """Only the kernel has a rule to fit. Where it cannot run, only the margin is settled."""
-    never = never_stopping(target)
+    never, reach = never_stopping(target), Reach.fitted(vectors.count)
+    near = {name: cases for name, cases in fresh.items() if name not in workloads.FAR}
     for attempt in range(ATTEMPTS):
         rule = replace(never, margin=never.margin + attempt * WIDER_MARGIN)
         if isinstance(engine, KernelEngine):
@@ -91,11 +96,28 @@ def calibrate(
             rule = _fit(vectors, engine.lists, rule, fitting, aim)
             engine = KernelEngine(engine.lists, rule)
         else:
-            engine = FaissEngine(engine.lists, vectors, target, rule.margin)
-        recall = measure(planner := Planner(vectors, engine), fresh)
-        if met := meets(recall, target):
+            engine = FaissEngine(engine.lists, vectors, target, rule)
+        recall = measure(planner := Planner(vectors, engine, reach), near)
+        if meets(recall, target):
             break
-    return Calibration(engine, rule, recall, met, _speed_up(planner, fresh))
+    reach, beyond = _reach(planner, {name: fresh[name] for name in workloads.FAR}, target)
+    recall |= beyond
+    return Calibration(engine, rule, reach, recall, meets(recall, target), _speed_up(planner, near))
+
+
+def _reach(planner: Planner, far: Workloads, target: float) -> tuple[Reach, dict[str, float]]:
+    """As far as the `far` workloads meet the target; and their recall, once the rest are scans."""
+    strictness = {name: far[name][0].strictness for name in workloads.OFFSETS}
+    depth = max(planner.reach.depth, len(far[workloads.NEXT_DEPTH][0].exclude))
+    reach = hoped = Reach(depth, max(strictness.values()))
+    recall = measure(replace(planner, reach=hoped), far)
+    missed = {name: far[name] for name in far if not meets({name: recall[name]}, target)}
+    if missed.keys() - strictness.keys():
+        reach = replace(reach, depth=planner.reach.depth)
+    if missed.keys() & strictness.keys():
+        held = takewhile(lambda name: name not in missed, strictness)
+        reach = replace(reach, strictness=max(map(strictness.__getitem__, held), default=1))
+    return reach, recall if reach == hoped else measure(replace(planner, reach=reach), far)
 
 
 def meets(recall: dict[str, float], target: float) -> bool:
@@ -105,8 +127,12 @@ def meets(recall: dict[str, float], target: float) -> bool:
 
 def measure(planner: Planner, drawn: Workloads) -> dict[str, float]:
     def recall(cases: list[Case]) -> float:
-        pages = (planner.run(case.probe(planner.vectors))[0] for case in cases)
-        found = (case.recall(page.scores.tolist()) for case, page in zip(cases, pages, strict=True))
+        found = []
+        for start in range(0, len(cases), CASES_PER_TASK):
+            some = cases[start : start + CASES_PER_TASK]
+            pages = planner.run_each([case.probe(planner.vectors) for case in some])
+            for case, (page, _) in zip(some, pages, strict=True):
+                found.append(case.recall(page.scores[case.offset :].tolist()))
         return round(fmean(found), 4)
 
     return dict(zip(drawn, in_threads(recall, drawn.values()), strict=True))

@@ -1,7 +1,5 @@
 """Fills the table of each key's nearest neighbours."""
 
-import math
-from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
@@ -11,41 +9,29 @@ from tonari_builder.progress import Progress
 from tonari_builder.threads import in_threads
 from tonari_builder.training import calibrate
 from tonari_index.native.kernel import Page, Rows
-from tonari_index.recall.workloads import QUERIES, TIE, Case
+from tonari_index.recall.workloads import TIE, Case
 from tonari_index.search.eligible import eligible_rows
-from tonari_index.search.engines.faiss_engine import FaissEngine
-from tonari_index.search.engines.kernel_engine import KernelEngine
 from tonari_index.search.planner import Planner
 from tonari_index.search.table import TABLE_ROWS, TABLE_SCORES
-from tonari_index.search.vectors import Probe, Vectors
+from tonari_index.search.vectors import Probe
 
 ROWS_PER_TASK, ROWS_PER_WRITE = 64, 8_192
 # A query that excludes nearly all of a key's entries gets the last few, where misses gather.
 TAIL = 10
-FEWER_MISSES, WIDER_MARGIN, ATTEMPTS = 0.6, 0.25, 6
+STRICTER = 1.5
 
 
-def careful_planner(
-    vectors: Vectors, engine: KernelEngine | FaissEngine, width: int, target: float, anchors: Rows
-) -> Planner:
-    """One whose last few of `width` results meet the target, with half its misses to spare."""
-    cases = [Case(anchor, topn=width) for anchor in anchors[:QUERIES].reshape(-1, 1)]
-    truths = calibrate.true_pages(vectors, cases)
-    for _ in range(ATTEMPTS):
-        careful = Planner(vectors, engine := _stricter(engine))
-        pages = [page for page, _ in careful.run_all([case.probe(vectors) for case in cases])]
-        if fmean(map(_tail_recall, pages, truths)) >= (1 + target) / 2:
-            return careful
-    return Planner(vectors)
-
-
-def _stricter(engine: KernelEngine | FaissEngine) -> KernelEngine | FaissEngine:
-    if isinstance(engine, FaissEngine):
-        target = 1 - (1 - engine.target) * FEWER_MISSES
-        return FaissEngine(engine.lists, engine.vectors, target, engine.margin + WIDER_MARGIN)
-    tolerance = engine.rule.tolerance + math.log(FEWER_MISSES)
-    rule = replace(engine.rule, tolerance=tolerance, margin=engine.rule.margin + WIDER_MARGIN)
-    return KernelEngine(engine.lists, rule)
+def strictness_for(planner: Planner, width: int, target: float, anchors: Rows) -> float:
+    """At which the last few of `width` results meet the target, with half its misses to spare."""
+    rows, strictness = anchors.reshape(-1, 1), STRICTER
+    truths = calibrate.true_pages(planner.vectors, [Case(own, topn=width) for own in rows])
+    # Past the planner's reach, every search is a scan.
+    while strictness <= planner.reach.strictness:
+        found = planner.run_each([_probe(planner, own, width, strictness) for own in rows])
+        if fmean(map(_tail_recall, (page for page, _ in found), truths)) >= (1 + target) / 2:
+            break
+        strictness *= STRICTER
+    return strictness
 
 
 def _tail_recall(page: Page, truth: Page) -> float:
@@ -53,12 +39,14 @@ def _tail_recall(page: Page, truth: Page) -> float:
     return float(np.mean(tail >= truth.scores[-1] - TIE))
 
 
-def write_table(planner: Planner, width: int, folder: Path, progress: Progress) -> None:
+def write_table(
+    planner: Planner, width: int, strictness: float, folder: Path, progress: Progress
+) -> None:
     count = planner.vectors.count
 
     def search(start: int) -> list[tuple[Page, str]]:
         rows = np.arange(start, min(start + ROWS_PER_TASK, count), dtype=np.int32).reshape(-1, 1)
-        return planner.run_all([_probe(planner, own, width) for own in rows])
+        return list(planner.run_each([_probe(planner, own, width, strictness) for own in rows]))
 
     # Written, not mapped: a full disk must be an error, not a signal.
     with (
@@ -78,7 +66,8 @@ def write_table(planner: Planner, width: int, folder: Path, progress: Progress) 
                     scores_file.write(scores.tobytes() + bytes(4 * spare))
 
 
-def _probe(planner: Planner, own: Rows, width: int) -> Probe:
+def _probe(planner: Planner, own: Rows, width: int, strictness: float) -> Probe:
     vectors = planner.vectors
     eligible = eligible_rows(vectors.count, vectors.count, own, [])
-    return Probe(vectors.unit[own[0]], eligible, width if vectors.norms[own[0]] else 0)
+    topn = width if vectors.norms[own[0]] else 0
+    return Probe(vectors.unit[own[0]], eligible, topn, strictness=strictness)

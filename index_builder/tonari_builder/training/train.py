@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import faiss
 import numpy as np
 
 from tonari._core.values import Floats
+from tonari_index.format.manifest import ROTATION
 from tonari_index.native.kernel import Rows
 from tonari_index.search.engines.faiss_lists import CODE_FIT, FAISS_INDEX, SPREADS
 from tonari_index.search.vectors import Vectors
@@ -28,6 +30,33 @@ FEWEST_DIMENSIONS = 4
 FEWEST_DIMENSIONS_TO_PAIR = 32
 # A list of copies has no spread, but its centroid's score is still rounded.
 LEAST_SPREAD = 0.2
+# A rotation costs each query a product, and older readers the index, so it must save this much.
+LEAST_GAIN_BY_ROTATION = 1.5
+
+
+@dataclass(frozen=True)
+class ListedRows:
+    """The rows as the lists hold them."""
+
+    vectors: Vectors
+    rotation: Floats | None
+
+    def turned(self, unit: Floats) -> Floats:
+        return unit if self.rotation is None else unit @ self.rotation.T
+
+    def take(self, rows: Rows) -> Floats:
+        return self.turned(self.vectors.unit[rows])
+
+
+def rotation_for(sample: Floats, rng: np.random.Generator) -> Floats | None:
+    """A random one, if a few dimensions carry most of a score.
+
+    Every dimension gets the same few bits, so those few would also carry most of the error.
+    """
+    weights, errors = np.einsum("ij,ij->j", sample, sample), sample.var(axis=0)
+    if np.mean(weights * errors) <= LEAST_GAIN_BY_ROTATION * weights.mean() * errors.mean():
+        return None
+    return np.ascontiguousarray(np.linalg.qr(rng.standard_normal((len(errors),) * 2)).Q, np.float32)
 
 
 def training_rows(vectors: Vectors, live: Rows, rng: np.random.Generator) -> Floats:
@@ -61,18 +90,20 @@ def train(sample: Floats, rows: int) -> Any:
     return index
 
 
-def fill(index: Any, vectors: Vectors, live: Rows, advance: Callable[[int], None]) -> None:
+def fill(index: Any, listed: ListedRows, live: Rows, advance: Callable[[int], None]) -> None:
     for start in range(0, len(live), ROWS_PER_ADD):
         rows = live[start : start + ROWS_PER_ADD]
-        index.add_with_ids(vectors.unit[rows], rows.astype(np.int64))
+        index.add_with_ids(listed.take(rows), rows.astype(np.int64))
         advance(start + len(rows))
 
 
-def write(index: Any, vectors: Vectors, sample: Floats, folder: Path) -> None:
+def write(index: Any, listed: ListedRows, sample: Floats, folder: Path) -> None:
+    if listed.rotation is not None:
+        np.save(folder / ROTATION, listed.rotation)
     centroids = index.quantizer.reconstruct_n(0, index.nlist)
     fit = _code_fit(index, sample[:CODEBOOK_ROWS], centroids)
     np.save(folder / CODE_FIT, fit)
-    np.save(folder / SPREADS, _list_fit(index, vectors, centroids, *fit))
+    np.save(folder / SPREADS, _list_fit(index, listed, centroids, *fit))
     # The stored index ranks its centroids by inner product, so that FAISS can search it too.
     by_product = faiss.IndexFlatIP(index.d)
     by_product.add(centroids)
@@ -86,14 +117,14 @@ def write(index: Any, vectors: Vectors, sample: Floats, folder: Path) -> None:
 
 
 def _list_fit(
-    index: Any, vectors: Vectors, centroids: Floats, gains: Floats, errors: Floats
+    index: Any, listed: ListedRows, centroids: Floats, gains: Floats, errors: Floats
 ) -> Floats:
     """All lists share a codebook, which is too fine for a wide list and too coarse for a tight."""
     squares, own_gains, noises = np.zeros(index.nlist), np.ones(index.nlist), np.ones(index.nlist)
     sizes = np.array([index.invlists.list_size(at) for at in range(index.nlist)])
     for at in np.flatnonzero(sizes).tolist():
         rows = faiss.rev_swig_ptr(index.invlists.get_ids(at), int(sizes[at]))
-        residuals = vectors.unit[rows[:: -(-len(rows) // ROWS_PER_LIST_FIT)]] - centroids[at]
+        residuals = listed.take(rows[:: -(-len(rows) // ROWS_PER_LIST_FIT)]) - centroids[at]
         decoded = index.pq.decode(index.pq.compute_codes(residuals)) * gains
         squares[at] = np.square(residuals).sum() / len(residuals)
         kept = max((residuals * decoded).sum() / len(residuals), 1e-30)

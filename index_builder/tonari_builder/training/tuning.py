@@ -9,7 +9,7 @@ from tonari_builder.errors import BuildError
 from tonari_builder.progress import Progress
 from tonari_builder.training import calibrate, precompute, train
 from tonari_index.format.files import Files
-from tonari_index.format.manifest import StopRule
+from tonari_index.format.manifest import ROTATION, StopRule
 from tonari_index.native.kernel import Rows
 from tonari_index.recall.workloads import QUERIES
 from tonari_index.search.engines.choice import open_engine
@@ -44,7 +44,7 @@ def tune(
 ) -> Tuned:
     vectors, rng = Vectors(Files(folder)), np.random.default_rng(SEED)
     live = np.flatnonzero(vectors.norms).astype(np.int32)
-    engine, fresh = None, {}
+    planner, fresh = Planner(vectors), {}
     if reason := _train(vectors, live, target, folder, rng, progress):
         tuned = _flat(reason)
     else:
@@ -52,26 +52,26 @@ def tune(
             "kernel", Files(folder), vectors, calibrate.never_stopping(target), target
         )
         progress("Calibrating", 0, 3)
-        fitting = calibrate.draw(vectors, live, rng)
+        fitting = calibrate.draw(vectors, live, rng, far=False)
         progress("Calibrating", 1, 3)
         fresh = calibrate.draw(vectors, live, rng)
         progress("Calibrating", 2, 3)
         calibration = calibrate.calibrate(vectors, untuned, target, fitting, fresh)
         tuned = _judge(calibration, allow_low_recall)
         if tuned.rule:
-            engine = calibration.engine
+            planner = Planner(vectors, calibration.engine, calibration.reach)
+            calibration.reach.write(folder)
         else:
-            for name in (FAISS_INDEX, SPREADS, CODE_FIT):
-                (folder / name).unlink()
+            for name in (FAISS_INDEX, SPREADS, CODE_FIT, ROTATION):
+                (folder / name).unlink(missing_ok=True)
     if not (width := min(table_width, len(live) - 1)):
         return tuned
-    filler = Planner(vectors)
-    if engine:
-        anchors = rng.choice(live, QUERIES)
-        filler = precompute.careful_planner(vectors, engine, width, target, anchors)
-    precompute.write_table(filler, width, folder, progress)
+    strictness = 1.0
+    if planner.engine:
+        strictness = precompute.strictness_for(planner, width, target, rng.choice(live, QUERIES))
+    precompute.write_table(planner, width, strictness, folder, progress)
     recall = tuned.recall and calibrate.measure(
-        Planner(vectors, engine, open_table(Files(folder))), fresh
+        replace(planner, table=open_table(Files(folder))), fresh
     )
     if recall and not (allow_low_recall or calibrate.meets(recall, target)):
         raise BuildError(
@@ -100,9 +100,10 @@ def _train(
     sample = train.training_rows(vectors, live, rng)
     if len(sample) < FEWEST_ROWS // 2:
         return "too few of the vectors differ"
-    index = train.train(sample, len(live))
-    train.fill(index, vectors, live, lambda done: progress("Indexing", done, len(live)))
-    train.write(index, vectors, sample, folder)
+    listed = train.ListedRows(vectors, train.rotation_for(sample, rng))
+    index = train.train(sample := listed.turned(sample), len(live))
+    train.fill(index, listed, live, lambda done: progress("Indexing", done, len(live)))
+    train.write(index, listed, sample, folder)
     return None
 
 

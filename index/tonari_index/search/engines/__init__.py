@@ -15,5 +15,13 @@ class Engine(Protocol):
     @property
     def list_count(self) -> int: ...
 
-    def search(self, probe: Probe, budget: int) -> Page | None:
-        """A full page; or `None`, for a scan, as when more than `budget` rows need true scores."""
+    @property
+    def cost_per_result(self) -> int:
+        """In rows scored exactly. Each has several rivals, which are read from far apart."""
+
+    def search(self, probe: Probe, most_rescored: int, deepest: int) -> Page | None:
+        """A full page, or else `None` to give way to a scan.
+
+        It does so if it would cost more than scoring `most_rescored` scattered rows, or if more
+        than `deepest` rows, eligible or not, seem to score above the page.
+        """

@@ -32,4 +32,4 @@ def open_engine(
                 RuntimeWarning,
                 stacklevel=1,
             )
-    return FaissEngine(lists, vectors, target, rule.margin)
+    return FaissEngine(lists, vectors, target, rule)

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tonari._core.values import Floats
-from tonari_index.native import kernel
+from tonari_index.format.manifest import StopRule
 from tonari_index.native.kernel import Page, Rows
+from tonari_index.search.eligible import are_eligible
 from tonari_index.search.engines.faiss_lists import FaissLists, ListNumbers, Selector
-from tonari_index.search.vectors import Probe, Vectors, best_rows
+from tonari_index.search.vectors import Matrix, Probe, Vectors, best_rows
 
 # Each later round scans as many lists as all the rounds before it.
 FIRST_ROUND = 16
@@ -26,33 +27,35 @@ LEADERS_PER_RESULT, LATE_PER_MISS = 4, 0.5
 FETCHED_PER_LEADER, DEEPER = 2, 4
 # The errors of one or two subspaces have tails this many s.d. longer than a bell curve's.
 LONG_TAILS = 4
+# Enough rows to tell a depth of 5% from one of 10%.
+SAMPLED = 512
 
 
 class FaissEngine:
-    """An `Engine` for a recall `target`, which rescores within `margin` s.d. of the page."""
+    """An `Engine` for a recall `target`. Of the kernel's `rule` it takes only the margin."""
 
-    name = "faiss"
+    name, cost_per_result = "faiss", 120
 
-    def __init__(self, lists: FaissLists, vectors: Vectors, target: float, margin: float) -> None:
-        self.lists, self.vectors, self.target, self.margin = lists, vectors, target, margin
+    def __init__(self, lists: FaissLists, vectors: Vectors, target: float, rule: StopRule) -> None:
+        self.lists, self.vectors, self.target, self.rule = lists, vectors, target, rule
         self.list_count, self.list_of_row = lists.count, lists.list_of_each_row(vectors.count)
-        # Scored by the exact routine, since BLAS would start threads of its own.
-        self._centroids = kernel.Struct(
-            "Vectors",
-            unit=lists.centroids(),
-            norms=np.ones(lists.count),
-            rows=lists.count,
-            dim=vectors.dimensions,
-        )
-        self._every_list = np.arange(lists.count, dtype=np.int32)
+        self.centroids = Matrix(lists.centroids())
+        self._sample = np.random.default_rng(0).integers(0, vectors.count, SAMPLED, np.int32)
 
-    def search(self, probe: Probe, budget: int) -> Page | None:
+    def search(self, probe: Probe, most_rescored: int, deepest: int) -> Page | None:
         if not probe.topn:
             return Page(np.empty(0, np.int32), np.empty(0, np.float32))
-        centroid_scores = kernel.score_rows(self._centroids, probe.vector, self._every_list)
-        search = _Widening(self, probe, centroid_scores)
+        if deepest < self.vectors.count and self._depth(probe) > deepest:
+            return None
+        search = _Widening(self, probe)
         search.widen()
-        return search.rerank(budget)
+        return search.rerank(most_rescored)
+
+    def _depth(self, probe: Probe) -> float:
+        """How many rows score above every eligible one. FAISS shows none, so a sample tells."""
+        scores = self.vectors.score(probe.vector, self._sample)
+        best = scores[are_eligible(probe.eligible, self._sample)].max(initial=-np.inf)
+        return float(np.mean(scores > best) * self.vectors.count)
 
 
 class _Cut(NamedTuple):
@@ -66,14 +69,16 @@ class _Cut(NamedTuple):
 class _Widening:
     """One search: the candidates fetched so far, and the page that they make."""
 
-    def __init__(self, engine: FaissEngine, probe: Probe, centroid_scores: Floats) -> None:
+    def __init__(self, engine: FaissEngine, probe: Probe) -> None:
         self._engine, self._lists, self._probe = engine, engine.lists, probe
-        self._centroid_scores = centroid_scores
+        turned = self._lists.turned(probe.vector)
+        self._centroid_scores = engine.centroids.times(turned)
         self._selector = Selector(probe.eligible, engine.vectors.count)
         # Codes shrink what they stand for, so the query is stretched to match.
-        self._stretched = probe.vector * self._lists.code_gains
-        noise, self._concentration = _noise(probe.vector, self._lists)
-        self._doubts = np.float32(engine.margin * noise) * self._lists.noises
+        self._stretched = turned * self._lists.code_gains
+        noise, self._concentration = _noise(turned, self._lists)
+        margin = engine.rule.stricter(probe.strictness).margin
+        self._doubts = np.float32(margin * noise) * self._lists.noises
         self._wanted = max(probe.topn, SMALLEST_PAGE)
         self._rows, self._estimates = np.empty(0, np.int32), np.empty(0, np.float32)
         self._is_scored = np.zeros(engine.vectors.count, np.bool_)
@@ -82,7 +87,7 @@ class _Widening:
 
     def widen(self) -> None:
         """Scans the nearest lists left, round by round, until more would add little."""
-        late_share = LATE_PER_MISS * (1 - self._engine.target)
+        late_share = LATE_PER_MISS * (1 - self._engine.target) / self._probe.strictness
         leaders = max(LEADERS_PER_RESULT * self._wanted, round(1 / late_share))
         left, scanned = np.flatnonzero(self._lists.sizes), 0
         # Along one subspace the estimates level off, so the first lists seem to hold the best.

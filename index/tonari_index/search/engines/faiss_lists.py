@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from tonari._core.values import Floats
 from tonari_index.format.files import Files
+from tonari_index.format.manifest import ROTATION
 from tonari_index.native.kernel import Eligible, Rows
+from tonari_index.search.vectors import Matrix
 
 ListNumbers: TypeAlias = NDArray[np.int64]
 
@@ -64,6 +66,11 @@ class FaissLists:
         self.sizes = np.array(list(map(self._index.get_list_size, range(self.count))), np.int32)
         self.spreads, self.list_gains, self.noises = files.array(SPREADS)
         self.code_gains, self.code_errors = files.array(CODE_FIT)
+        self._rotation = Matrix(files.array(ROTATION)) if files.has(ROTATION) else None
+
+    def turned(self, query: Floats) -> Floats:
+        """The query as the centroids and codes are to be scored with it."""
+        return self._rotation.times(query) if self._rotation else query
 
     def centroids(self) -> Floats:
         return np.asarray(self._index.quantizer.reconstruct_n(0, self.count))

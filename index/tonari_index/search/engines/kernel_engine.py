@@ -1,6 +1,5 @@
 """The default engine: the C kernel scans FAISS's lists where they lie, and stops by a rule."""
 
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -44,19 +43,24 @@ class KernelLists:
 class KernelEngine:
     """An `Engine`: those lists, searched under one stop rule."""
 
-    name = "kernel"
+    name, cost_per_result = "kernel", 30
 
     def __init__(self, lists: KernelLists, rule: StopRule) -> None:
         self.lists, self.rule, self.list_count = lists, rule, lists.stored.count
-        self._structs = lists.vectors, lists.struct, kernel.Struct("StopRule", **asdict(rule))
+        self._usual, self._turned = self._under(rule), lists.stored.turned
 
-    def search(self, probe: Probe, budget: int) -> Page | None:
-        vector, eligible, topn, _, _ = probe
-        return kernel.probe_lists(*self._structs, vector, eligible, topn, budget)
+    def search(self, probe: Probe, most_rescored: int, deepest: int) -> Page | None:
+        vector, eligible, topn, _, _, strictness = probe
+        structs = self._usual if strictness == 1 else self._under(self.rule.stricter(strictness))
+        turned = self._turned(vector)
+        return kernel.probe_lists(*structs, vector, turned, eligible, topn, most_rescored, deepest)
 
     def trace(self, probe: Probe, floor: float) -> Floats:
-        vector, eligible, topn, _, _ = probe
-        return kernel.trace_lists(*self._structs, vector, eligible, topn, floor)
+        vector, eligible, topn, *_ = probe
+        return kernel.trace_lists(*self._usual, vector, self._turned(vector), eligible, topn, floor)
+
+    def _under(self, rule: StopRule) -> tuple[kernel.Struct, kernel.Struct, kernel.Struct]:
+        return self.lists.vectors, self.lists.struct, kernel.Struct("StopRule", **vars(rule))
 
 
 def _rounded(centroids: Floats) -> dict[str, Any]:
