@@ -1,0 +1,53 @@
+"""Vectors of the shapes that models really give, drawn from a seed."""
+
+import numpy as np
+
+
+def clustered(rng, rows, dimensions):
+    centres = rng.standard_normal((rows // rng.integers(30, 300), dimensions))
+    chosen = (len(centres) * rng.random(rows) ** 2).astype(int)
+    return centres[chosen] + rng.uniform(0.5, 1.5) * rng.standard_normal((rows, dimensions))
+
+
+def skewed(rng, rows, dimensions):
+    """As from a factorisation, whose factors fall off in size."""
+    scales = np.arange(1, dimensions + 1) ** -rng.uniform(0.7, 1.8)
+    return rng.standard_normal((rows, dimensions)) * rng.permutation(scales)
+
+
+def dominated(rng, rows, dimensions):
+    """As from a language model, with a few huge dimensions."""
+    vectors = clustered(rng, rows, dimensions) / dimensions**0.5
+    huge = rng.choice(dimensions, rng.integers(1, 3), replace=False)
+    vectors[:, huge] = rng.uniform(5, 10) * vectors[:, huge] + rng.uniform(1, 3)
+    return vectors
+
+
+def sparse(rng, rows, dimensions):
+    """As after a ReLU."""
+    return np.maximum(clustered(rng, rows, dimensions) - rng.uniform(0, 1), 0)
+
+
+def binary(rng, rows, dimensions):
+    return np.sign(clustered(rng, rows, dimensions))
+
+
+def multi_hot(rng, rows, dimensions):
+    """A few tags to a row, some of them far commoner than others."""
+    chances = np.arange(1, dimensions + 1) ** -rng.uniform(0.3, 0.9)
+    vectors = rng.random((rows, dimensions)) < chances * rng.uniform(3, 8) / chances.sum()
+    vectors[np.arange(rows), rng.integers(dimensions, size=rows)] = True
+    return vectors
+
+
+def off_centre(rng, rows, dimensions):
+    return clustered(rng, rows, dimensions) + rng.uniform(1, 4) * rng.standard_normal(dimensions)
+
+
+SHAPES = {
+    it.__name__: it for it in (clustered, skewed, dominated, sparse, binary, multi_hot, off_centre)
+}
+
+
+def shaped(name, rows, dimensions, seed):
+    return SHAPES[name](np.random.default_rng(seed), rows, dimensions).astype(np.float32)
