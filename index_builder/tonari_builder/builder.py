@@ -19,6 +19,7 @@ from tonari_builder.progress import Progress, silently
 from tonari_builder.sharding.coordinator import build_shards
 from tonari_builder.sources.formats import takes_encoding
 from tonari_builder.sources.reader import ReadOptions
+from tonari_builder.threads import within_quota
 from tonari_builder.training.tuning import tune
 from tonari_index.format.attributes import write_attributes
 from tonari_index.format.directory import Directory
@@ -86,7 +87,7 @@ def build(
         allow_low_recall=allow_low_recall,
         progress=progress,
     )
-    with publish.staging(directory) as folder:
+    with publish.staging(directory) as folder, within_quota():
         if shards > 1:
             manifest = build_shards(order, folder, int(shards), scheduler)
         else:

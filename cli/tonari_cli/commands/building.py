@@ -57,9 +57,8 @@ def build(
     """Build an index, and publish it as the directory's current version."""
     options = dict(locals())
     import tonari_builder
-    from tonari_builder.threads import within_quota
 
-    with progress_bars() as progress, within_quota():
+    with progress_bars() as progress:
         info = tonari_builder.build(**options, progress=progress)
     print_info(info)
 
