@@ -5,6 +5,7 @@ import time
 from collections.abc import Awaitable
 from typing import Any, Protocol
 
+from tonari._core.callers import Caller, caller
 from tonari._wire.rpc import Rpc
 from tonari.errors import TonariError
 from tonari_server.admission import deadlines
@@ -40,6 +41,7 @@ class Dispatch:
         self._answerer, self._metrics = answerer, metrics
         self.tokens, self._uploads = Tokens(settings.access), Uploads(settings.limits.max_uploads)
         self.in_flight = self._begun = 0
+        self._max_message_mb = settings.limits.max_message_mb
 
     async def answer(self, rpc: Rpc[Any, Any], call: Arrival) -> bytes | TonariError:
         """Runs in a task of its own, which the transport cancels if the caller stops waiting."""
@@ -47,6 +49,7 @@ class Dispatch:
         self.in_flight += 1
         self._begun += 1
         deadlines.clock.set(call.seconds_left)
+        caller.set(waiting := Caller(self._max_message_mb))
         try:
             self.tokens.check(call.authorization, rpc.writes)
             return await self._answerer(rpc, await self._uploads.read(call.read()))
@@ -60,6 +63,7 @@ class Dispatch:
             return error
         finally:
             self.in_flight -= 1
+            waiting.gone = True
             self._metrics.called(rpc.name, code, reason, time.perf_counter() - start)
 
     async def quiet(self) -> None:

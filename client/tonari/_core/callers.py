@@ -1,9 +1,15 @@
-"""Stopping a long piece of work once nobody waits for it.
+"""What a server's work owes to the call that it is for: to stop in time, and to stay in bounds.
 
-A thread cannot be stopped from outside, so each loop whose length the caller chooses asks.
+Neither can be known when a call is admitted, so the code that does the work asks as it goes.
+Outside a server there is no caller, and nothing to hold to.
 """
 
 from contextvars import ContextVar
+
+from tonari.errors import LimitError
+
+BYTES_PER_VALUE = 64
+"""What an attribute's value, or one tag, counts for besides its text."""
 
 
 class CallerGoneError(Exception):
@@ -11,16 +17,32 @@ class CallerGoneError(Exception):
 
 
 class Caller:
-    """Whoever waits for the work that a thread is doing."""
+    """Whoever waits for one call's reply."""
 
-    gone = False
+    def __init__(self, max_message_mb: int) -> None:
+        self.max_message_mb, self.attribute_bytes, self.gone = max_message_mb, 0, False
 
 
 caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
-"""A server sets it in the thread that runs a call's step."""
+"""A server sets it in each call's task, and in the thread that runs one of its steps."""
 
 
 def stop_if_gone() -> None:
+    """For each loop whose length the caller chooses, as a thread cannot be stopped from outside."""
     waiting = caller.get()
     if waiting and waiting.gone:
         raise CallerGoneError
+
+
+def count_attributes(values: int = 0, text_bytes: int = 0) -> None:
+    """Before they are made."""
+    if not (waiting := caller.get()):
+        return
+    total = waiting.attribute_bytes + values * BYTES_PER_VALUE + text_bytes
+    if total > waiting.max_message_mb << 20:
+        raise LimitError(
+            f"The call asks for more than {waiting.max_message_mb:,} MB of attributes, the most "
+            f"that this server allows (--max-message-mb). Ask for fewer results or attributes at "
+            f"a time, or raise the limit."
+        )
+    waiting.attribute_bytes = total

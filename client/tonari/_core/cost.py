@@ -7,6 +7,7 @@ from typing import NamedTuple
 APPROXIMATE_SHARE = 1 / 50
 WORK_PER_KEY = 5
 WORK_PER_RESULT = 100
+WORK_PER_ATTRIBUTE = 20
 
 
 class IndexSize(NamedTuple):
@@ -15,6 +16,7 @@ class IndexSize(NamedTuple):
     rows: int
     dimensions: int
     flat: bool
+    attributes: int = 0
 
     @property
     def usual_search(self) -> float:

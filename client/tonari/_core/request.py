@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tonari._core.cost import WORK_PER_KEY, WORK_PER_RESULT, Cost, IndexSize
+from tonari._core.cost import WORK_PER_ATTRIBUTE, WORK_PER_KEY, WORK_PER_RESULT, Cost, IndexSize
 from tonari._core.values import (
     Term,
     as_count,
@@ -91,6 +91,10 @@ class Request(NamedTuple):
             search += results / self.group_size * (search + size.rows * ATTRIBUTE_SHARE)
         sets = len(self.exclude_sets) + len(self.allow_sets)
         work = search + keys * WORK_PER_KEY + (fetched + sets) * WORK_PER_RESULT
+        if shown := self.with_attributes:
+            work += (
+                fetched * (size.attributes if shown is True else len(shown)) * WORK_PER_ATTRIBUTE
+            )
         return Cost(work, keys - inputs, inputs, results, sets > 0)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.json_format import MessageToDict
 
+from tonari._core.callers import caller, count_attributes
 from tonari._core.request import STRATEGIES, Request, check
 from tonari._core.values import Term
 from tonari._core.where import as_mapping
@@ -134,7 +135,10 @@ def read_result(message: pb.Result) -> Result:
         pairs, message.plan, message.version, message.unknown[:], message.unknown_filtered
     )
     result.exact, result.missing_shards = message.exact, message.missing_shards[:]
-    if neighbors and neighbors[0].attributes:
+    if neighbors and (names := len(neighbors[0].attributes)):
+        if caller.get():
+            # A router holds its shards' pages together.
+            count_attributes(names * len(neighbors), message.ByteSize())
         result.attributes = [
             {name: _read_attribute(value) for name, value in sorted(neighbor.attributes.items())}
             for neighbor in neighbors

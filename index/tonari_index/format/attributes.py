@@ -3,14 +3,16 @@
 import functools
 import hashlib
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tonari._core.callers import count_attributes
 from tonari._core.where import ORDERINGS, Condition
 from tonari.errors import InvalidQueryError, quote
 from tonari_index.format import bitmaps
@@ -79,11 +81,19 @@ class _Attribute:
             convert = {"integer": int, "number": float, "boolean": bool}[self.type]
             return [None if it != it else convert(it) for it in self._values[rows].tolist()]
         if self._starts is not None:
-            spans = zip(self._starts[rows].tolist(), self._starts[rows + 1].tolist(), strict=True)
-            return [self._labels.spell(self._values[start:end]) for start, end in spans]
+            sizes = self._starts[rows + 1] - self._starts[rows]
+            count_attributes(total := int(sizes.sum()))
+            shifts = np.repeat(self._starts[rows] - (sizes.cumsum() - sizes), sizes)
+            tags = _spelt(self._labels, self._values[np.arange(total) + shifts])
+            return [list(islice(tags, size)) for size in sizes.tolist()]
         places = self._values[rows]
-        labels = iter(self._labels.spell(places[places >= 0]))
+        labels = _spelt(self._labels, places[places >= 0])
         return [next(labels) if place >= 0 else None for place in places.tolist()]
+
+
+def _spelt(labels: KeyTable, places: Rows) -> Iterator[str]:
+    count_attributes(text_bytes=labels.text_bytes(places))
+    return iter(labels.spell(places))
 
 
 class Attributes:
@@ -108,6 +118,7 @@ class Attributes:
         return sorted(names)
 
     def of_rows(self, names: Sequence[str], rows: Rows) -> list[dict[str, Any]]:
+        count_attributes(len(names) * len(rows))
         columns = [self._columns[name].of_rows(rows) for name in names]
         return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
 

@@ -33,6 +33,7 @@ class KeyTable:
         starts, slots = files.array(f"{name}.starts.npy"), files.array(f"{name}.slots.npy")
         alias_rows = files.array(f"{name}.aliases.npy")
         self.count = len(starts) - 1 - len(alias_rows)
+        self._starts = starts
         self._struct = kernel.Struct(
             "Keys",
             text=files.array(f"{name}.text.npy"),
@@ -49,6 +50,9 @@ class KeyTable:
 
     def spell(self, rows: Rows) -> list[str]:
         return kernel.spell_rows(self._struct, rows)
+
+    def text_bytes(self, rows: Rows) -> int:
+        return int((self._starts[rows + 1] - self._starts[rows]).sum())
 
 
 def write_key_table(

@@ -62,8 +62,11 @@ class Shards(ShardedLookups):
         return found
 
     def plain_page(self, request: Request) -> Steps[Result]:
-        (answer,) = yield from self._plain([request])
-        if isinstance(answer, UnknownFieldError) and request.strictness > 1:
+        try:
+            (answer,) = yield from self._plain([request])
+        except UnknownFieldError:
+            if request.strictness == 1:
+                raise
             # A shard of the first release cannot search more strictly, but it can scan.
             (answer,) = yield from self._plain([request._replace(strictness=1.0, exact=True)])
         if isinstance(answer, TonariError):

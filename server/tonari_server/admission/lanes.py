@@ -89,8 +89,8 @@ class Lanes:
         self._quick_seconds = 0.0
 
     async def run(self, work: Work, size: int) -> bytes:
-        """Cancelled when the caller stops waiting. A queued step is dropped, a running one told."""
-        step, lane, steps, waiting = _advance(work), None, 0, Caller()
+        """When a deadline passes this is cancelled, and a step that has not begun is dropped."""
+        step, lane, steps = _advance(work), None, 0
         task: Future[str | bytes] | None = None
         try:
             while isinstance(step, str):
@@ -104,11 +104,10 @@ class Lanes:
                         lane.leave(size, steps)
                     lane, steps = wanted, 0
                     lane.calls, lane.bytes = lane.calls + 1, lane.bytes + size
-                task = wanted.thread.submit(self._in_lane, wanted, work, step, waiting)
+                task = wanted.thread.submit(self._in_lane, wanted, work, step, caller.get())
                 step = await _outcome(task, patience)
                 steps += 1
         finally:
-            waiting.gone = True
             if lane:
                 lane.leave(size, steps)
             # A dropped step stays in the thread's queue for a while, and must not keep its request.
@@ -122,7 +121,7 @@ class Lanes:
         self._quick_seconds += SMOOTHING * (time.thread_time() - start - self._quick_seconds)
         return step
 
-    def _in_lane(self, lane: _Lane, work: Work, step: str, waiting: Caller) -> str | bytes:
+    def _in_lane(self, lane: _Lane, work: Work, step: str, waiting: Caller | None) -> str | bytes:
         caller.set(waiting)
         start, lane.running = time.monotonic(), True
         try:

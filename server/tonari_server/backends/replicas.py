@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tonari._core.steps import run_async
+from tonari._wire.fields import UnknownFieldError
 from tonari._wire.remote import AwaitingRemote
 from tonari._wire.rpc import C, R, Rpc
 from tonari._wire.rpcs.lookups import GET_INFO
@@ -30,10 +31,11 @@ INFO_SECONDS = 2.0
 # A host name may stand for several servers, of which only some have what a call asks for.
 TRIES_OF_A_NAME = 16
 
-# Another replica may do better after these. The first two may mean that this one is too old for
+# Another replica may do better after these. The first three may mean that this one is too old for
 # the call. If all fail, the earliest here says most about the shard.
 _WORTH_ANOTHER = [
     InvalidQueryError,
+    UnknownFieldError,
     TonariError,
     UnknownVersionError,
     UnavailableError,

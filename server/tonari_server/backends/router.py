@@ -138,7 +138,8 @@ class Router:
 
     def _limiter(self, shards: RemoteShards) -> Limiter:
         about = shards.about
-        return Limiter(self._limits, IndexSize(about.count, about.dimensions, about.kind == "flat"))
+        size = IndexSize(about.count, about.dimensions, about.kind == "flat", len(about.attributes))
+        return Limiter(self._limits, size)
 
 
 def _lacks_version(answers: list[Any]) -> bool:

@@ -16,6 +16,7 @@ from tonari_server.admission.lanes import MOST_BYTES_IN_SHORT, QUICK
 
 # About four scans' time for the first caller. More would add little speed.
 MOST_TOGETHER = 16
+LONGEST_SHARED_PAGE = 10_000
 # About 20 ms of reading.
 MOST_KEYS_LOADED = 20_000
 
@@ -46,6 +47,9 @@ class SharedScans:
     def takes(rpc: Rpc[Any, Any], backend: LocalBackend, call: Any, lane: str, size: int) -> bool:
         """Single queries that have to wait, and are one pass each, so that none holds others up."""
         if lane == QUICK or rpc is not MOST_SIMILAR or size > MOST_BYTES_IN_SHORT:
+            return False
+        # Its reply would be made on the account of another caller, who may have asked for little.
+        if call.with_attributes or call.offset + call.topn > LONGEST_SHARED_PAGE:
             return False
         scans = call.exact or not backend.manifest.recall
         return scans and call.strategy == "mean" and not (call.group_by or call.diversity)

@@ -64,7 +64,7 @@ class RecallGauge:
         return time.thread_time() - start + WAKING_SECONDS
 
     def _sample(self, backend: LocalBackend, request: Request, result: Result) -> None:
-        exactly = request._replace(exact=True)
+        exactly = request._replace(exact=True, with_attributes=())
         truth = result if result.exact else run(backend.answer(MOST_SIMILAR, exactly))
         if not truth:
             return
