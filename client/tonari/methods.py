@@ -13,7 +13,7 @@ from tonari._wire.rpcs import lookups
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR
 from tonari._wire.rpcs.sets import LIST_SETS, UPDATE_SET, check_set_change
 from tonari.errors import InvalidQueryError, TonariError, unknown_keys
-from tonari.query import Inputs, Keys, Options, Query
+from tonari.query import Inputs, Keys, Members, Options, Query
 from tonari.result import IndexInfo, MeanVectors, Result
 
 T = TypeVar("T")
@@ -120,12 +120,12 @@ class Methods:
         return keys
 
     @operation
-    def update_set(self, name: str, add: Keys = (), remove: Keys = ()) -> Steps[int]:
+    def update_set(self, name: str, add: Members = (), remove: Members = ()) -> Steps[int]:
         """Changes a named key set atomically, creating it if it is new. Returns its size."""
         return self._backend.answer(UPDATE_SET, check_set_change(name, "update", add, remove))
 
     @operation
-    def replace_set(self, name: str, keys: Keys) -> Steps[int]:
+    def replace_set(self, name: str, keys: Members) -> Steps[int]:
         """Makes `keys` the whole of a named key set, atomically. Returns its size."""
         return self._backend.answer(UPDATE_SET, check_set_change(name, "replace", keys))
 

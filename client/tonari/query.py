@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 Key: TypeAlias = str | int | np.integer[Any]
 Keys: TypeAlias = Key | Iterable[Key]
+Members: TypeAlias = Key | Iterable[Key | tuple[Key, float] | list[tuple[str, float]]]
+"""Keys, of which any may be given as a `(key, score)` pair or a whole page."""
 Input: TypeAlias = Key | NDArray[np.floating[Any]]
 Inputs: TypeAlias = Input | Iterable[Input | tuple[Input, float]] | None
 Names: TypeAlias = str | Iterable[str] | None
@@ -24,8 +26,8 @@ def _with_flag(default: T, text: str) -> T:
 class Options(TypedDict, total=False):
     """The keyword-only fields of `Query`, as `most_similar` takes them."""
 
-    exclude: Keys | None
-    allow: Keys | None
+    exclude: Members | None
+    allow: Members | None
     exact: bool
     ignore_unknown: bool
     restrict_vocab: int | None
@@ -53,9 +55,9 @@ class Query:
     """The same, to be unlike."""
     topn: int = _with_flag(10, "How many results.")
     _: KW_ONLY
-    exclude: Keys | None = None
-    """Keys that are never returned."""
-    allow: Keys | None = None
+    exclude: Members | None = None
+    """Keys that are never returned. An earlier page stands for its keys."""
+    allow: Members | None = None
     """The only keys that may be returned. `None` allows all, and `[]` none."""
     exact: bool = _with_flag(False, "Give the true answer, by a full scan.")
     ignore_unknown: bool = False

@@ -1,17 +1,31 @@
 """What the methods return."""
 
-from collections.abc import Iterable, Sequence
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self, SupportsIndex, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tonari.errors import TonariError
 
+_Pair: TypeAlias = tuple[str, float]
+_Values: TypeAlias = dict[str, Any]
+
 
 class Result(list[tuple[str, float]]):
-    """A page of `(key, score)` pairs, best first, and how it was found."""
+    """A page of `(key, score)` pairs, best first, and how it was found.
+
+    `attributes` follows the pairs through every method of a list. A slice, a copy, a sum and a
+    product are each a `Result`, with this page's other fields.
+    """
+
+    # An earlier release's pickle adds its pairs before it sets any field.
+    attributes: list[_Values] = []  # noqa: RUF012
+    # Each key's attributes, so that a pair that is taken out and put back, as in a shuffle, gets
+    # its own again; and the list that they were read from, which may since have been replaced.
+    _remembered: tuple[dict[str | None, _Values], list[_Values]] | None = None
 
     def __init__(
         self,
@@ -32,7 +46,7 @@ class Result(list[tuple[str, float]]):
         """The input keys that `ignore_unknown` skipped."""
         self.unknown_filtered = unknown_filtered
         """How many keys of `exclude` and `allow` were unknown."""
-        self.attributes: list[dict[str, Any]] = []
+        self.attributes = []
         """A dict for each result, where `with_attributes` asked for any."""
         self.missing_shards: list[int] = []
         """The shards that did not answer, where `allow_partial` was set."""
@@ -48,12 +62,138 @@ class Result(list[tuple[str, float]]):
         clashes = {name: f"{name}_attribute" for name in pairs}
         return pairs.join(attributes.rename(columns=clashes))
 
+    @overload
+    def __getitem__(self, at: SupportsIndex, /) -> _Pair: ...
+    @overload
+    def __getitem__(self, at: slice, /) -> Self: ...
+    def __getitem__(self, at: Any, /) -> Any:
+        if type(at) is not slice:
+            return list.__getitem__(self, at)
+        part = list.__new__(type(self))
+        list.extend(part, list.__getitem__(self, at))
+        vars(part).update(self._fields())
+        part.unknown, part.missing_shards = list(self.unknown), list(self.missing_shards)
+        part.attributes = self.attributes[at]
+        return part
+
+    def __setitem__(self, at: Any, value: Any, /) -> None:
+        if type(at) is slice:
+            self._put(at, value)
+        else:
+            place = range(len(self))[at]
+            self._put(slice(place, place + 1), [value])
+
+    def __delitem__(self, at: SupportsIndex | slice, /) -> None:
+        self._by_key()
+        list.__delitem__(self, at)
+        if self.attributes:
+            del self.attributes[at]
+
+    def append(self, pair: _Pair, /) -> None:
+        self.extend([pair])
+
+    def extend(self, pairs: Iterable[_Pair], /) -> None:
+        self._put(slice(len(self), None), pairs)
+
+    def insert(self, at: SupportsIndex, pair: _Pair, /) -> None:
+        self._put(slice(place := operator.index(at), place), [pair])
+
+    def pop(self, at: SupportsIndex = -1, /) -> _Pair:
+        pair = self[operator.index(at)]
+        del self[at]
+        return pair
+
+    def remove(self, pair: _Pair, /) -> None:
+        del self[self.index(pair)]
+
+    def clear(self) -> None:
+        del self[:]
+
+    def reverse(self) -> None:
+        list.reverse(self)
+        self.attributes.reverse()
+
+    def sort(self, *, key: Callable[[_Pair], Any] | None = None, reverse: bool = False) -> None:
+        pairs = list(self)
+        ranks = pairs if key is None else list(map(key, pairs))
+        order = sorted(range(len(pairs)), key=ranks.__getitem__, reverse=reverse)
+        if self.attributes:
+            self.attributes[:] = [self.attributes[at] for at in order]
+        list.__setitem__(self, slice(None), [pairs[at] for at in order])
+
+    def copy(self) -> Self:
+        return self[:]
+
+    __copy__ = copy
+
+    # There is no __radd__: with one, `plain += page` would leave the list `plain` as it was.
+    def __add__(self, pairs: list[Any], /) -> Self:  # type: ignore[override]
+        return self.copy().__iadd__(pairs) if isinstance(pairs, list) else NotImplemented
+
+    def __iadd__(self, pairs: Iterable[Any], /) -> Self:  # type: ignore[override]
+        self.extend(pairs)
+        return self
+
+    def __mul__(self, times: SupportsIndex, /) -> Self:
+        return self.copy().__imul__(times)
+
+    __rmul__ = __mul__
+
+    def __imul__(self, times: SupportsIndex, /) -> Self:
+        list.__imul__(self, times)
+        self.attributes *= operator.index(times)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # By default, deepcopy would set the attributes and then append the pairs.
+        return type(self), (list(self),), self._fields()
+
+    def _fields(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_remembered"}
+
+    def _by_key(self) -> dict[str | None, _Values]:
+        if self._remembered and self._remembered[1] is self.attributes:
+            return self._remembered[0]
+        if not self.attributes:
+            return {}
+        known = dict(zip(map(_key_of, self), self.attributes, strict=False))
+        self._remembered = known, self.attributes
+        return known
+
+    def _put(self, at: slice, added: Iterable[_Pair]) -> None:
+        pairs, known, size = list(added), self._by_key(), len(self)
+        if isinstance(added, Result) and added.attributes:
+            values = list(added.attributes)
+            known.update(zip(map(_key_of, pairs), values, strict=False))
+        else:
+            values = [known.get(_key_of(pair), {}) for pair in pairs] if known else []
+        list.__setitem__(self, at, pairs)
+        if self.attributes or any(values):
+            self.attributes.extend({} for _ in range(size - len(self.attributes)))
+            self.attributes[at] = values
+
+
+def _key_of(pair: object) -> str | None:
+    """`None` for anything but a pair, since a list may be given anything."""
+    key = pair[0] if isinstance(pair, tuple | list) and pair else None
+    return key if isinstance(key, str) else None
+
 
 class MeanVectors(np.ndarray[Any, np.dtype[np.float32]]):
     """An array with one mean for each list of keys."""
 
     empty: NDArray[np.bool_]
     """True for each list in which no key was known. Its row is zeros."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # NumPy would leave `empty` out.
+        return _as_means, (np.asarray(self), vars(self))
+
+
+def _as_means(vectors: NDArray[np.float32], fields: dict[str, Any]) -> MeanVectors:
+    means = vectors.view(MeanVectors)
+    vars(means).update(fields)
+    return means
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,9 @@ Term: TypeAlias = tuple[str | Floats, float]
 """A key or a raw vector, and its weight."""
 
 MOST_ROWS = 2**31 - 1
+# Elsewhere a pair's number may be meant as a weight, which must not be dropped in silence.
+_TAKE_PAGES = ("exclude", "allow", "add", "remove")
+_SCORES = (float, np.floating)
 
 
 def as_key(value: object, field: str) -> str:
@@ -37,6 +40,8 @@ def as_keys(value: Any, field: str) -> list[str]:
         # One join checks a long list of strings ten times as fast as a loop.
         _encodable("".join(keys), field)
     except TypeError:
+        if field in _TAKE_PAGES and any(issubclass(it, tuple | list) for it in {*map(type, keys)}):
+            keys = [key for item in keys for key in _keys_in(item)]
         return [as_key(key, field) for key in keys]
     return keys
 
@@ -115,6 +120,19 @@ def as_name(value: object, field: str) -> str:
 
 def as_names(value: object, field: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(as_name(name, field) for name in _as_list(value, field)))
+
+
+def _keys_in(item: Any) -> list[Any]:
+    """The key of a `(key, score)` pair, or those of a page. Anything else is taken for a key."""
+    if _is_scored(item):
+        return [item[0]]
+    if isinstance(item, list) and all(map(_is_scored, item)):
+        return [key for key, _ in item]
+    return [item]
+
+
+def _is_scored(item: object) -> bool:
+    return isinstance(item, tuple | list) and len(item) == 2 and isinstance(item[1], _SCORES)
 
 
 def _is_vector(value: object) -> bool:

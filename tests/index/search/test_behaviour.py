@@ -1,5 +1,6 @@
 """One suite for Index, Client and AsyncClient, for a sharded directory, and through a router."""
 
+import json
 import pickle
 
 import numpy as np
@@ -42,6 +43,44 @@ def test_excluding_the_true_top_ten_gives_the_next_ten(shop):
     twenty = true_page(["k1"], topn=20)
     result = shop.most_similar("k1", exclude=keys_of(twenty[:10]), exact=True)
     assert_same_page(result, twenty[10:])
+
+
+def test_a_page_stands_for_its_keys(shop):
+    thirty = true_page(["k1"], topn=30)
+    first = shop.most_similar("k1", exact=True)
+    second = shop.most_similar("k1", exclude=first, exact=True)
+    assert_same_page(second, thirty[10:20])
+    for both in (
+        first + second,
+        [first, second],
+        [*first, *dict(second)],
+        [first, *dict(second)],
+        iter([*first, *second]),
+        json.loads(json.dumps(first + second)),
+    ):
+        [third] = shop.most_similar_batch([Query("k1", exclude=both, exact=True)])
+        assert_same_page(third, thirty[20:])
+        assert third.unknown_filtered == 0
+    assert shop.most_similar("k1", allow=second, exact=True) == second
+
+
+def test_a_key_set_takes_a_page(ten):
+    page = ten.most_similar("a", topn=6)
+    assert ten.replace_set("shown", page[:2]) == 2
+    assert ten.update_set("shown", add=page[2:4], remove=page[:1]) == 3
+    assert ten.most_similar("a", allow_sets="shown") == page[1:4]
+    ten.delete_set("shown")
+    # Here the numbers could be weights.
+    with pytest.raises(InvalidQueryError, match="no key"):
+        ten.get_mean_vectors([page])
+
+
+def test_a_sorted_slice_keeps_its_own_attributes(shop):
+    page = shop.most_similar("k1", with_attributes=True)
+    own = dict(zip(dict(page), page.attributes, strict=True))
+    page.sort()
+    assert page.attributes == [own[key] for key, _ in page]
+    assert (page[2:5].attributes, page[2:5].version) == (page.attributes[2:5], page.version)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +178,7 @@ def test_unknown_keys(shop):
         ({"exclude": [85123.0]}, "strings or ints"),
         ({"exclude": pd.Series([85123, None])}, "strings or ints"),
         ({"allow": np.array([1.0])}, "strings or ints"),
-        ({"exclude": [("k1", 0.5)]}, "tuple"),
+        ({"exclude": [("k1", "k2")]}, "tuple"),
         ({"exclude": b"k1"}, "bytes"),
         ({"exclude": [True]}, "bool"),
         ({"exclude": pd.DataFrame({"id": ["k1"]})}, "one column"),
