@@ -1,9 +1,10 @@
 """The clients of a Tonari server."""
 
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
-from tonari._core.steps import Awaiting, Steps, operation
+from tonari._core.forms import Awaiting
+from tonari._core.steps import run, run_async
 from tonari._wire.remote import DEFAULT_TIMEOUT, AwaitingRemote, BlockingRemote, Remote
 from tonari.keyed_vectors import BlockingKeyedVectors, KeyedVectorsMethods
 from tonari.tls import Tls
@@ -11,11 +12,11 @@ from tonari.tls import Tls
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 
 
-class _Connected(KeyedVectorsMethods):
-    """What the two clients share: every method, over a connection."""
+class _Connected:
+    """What the two clients share: a connection, which pickles as its address and settings."""
 
     _remote: ClassVar[type[Remote]]
-    _backend: Remote
+    _backend: Any
 
     def __init__(
         self,
@@ -36,16 +37,19 @@ class _Connected(KeyedVectorsMethods):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {', '.join(self._backend.addresses)}>"
 
-    @operation
-    def close(self) -> Steps[None]:
-        """Closes the connections."""
-        return self._backend.close()
+    def __getstate__(self) -> dict[str, Any]:
+        # A pool would send every key of `index_to_key` along with each task.
+        return {name: value for name, value in vars(self).items() if name != "_listed"}
 
 
 class Client(_Connected, BlockingKeyedVectors):
     """Calls a server and waits. Threads may share one."""
 
     _remote = BlockingRemote
+
+    def close(self) -> None:
+        """Closes the connections."""
+        run(self._backend.close())
 
     def __enter__(self) -> Self:
         return self
@@ -54,10 +58,14 @@ class Client(_Connected, BlockingKeyedVectors):
         self.close()
 
 
-class AsyncClient(_Connected, Awaiting):
+class AsyncClient(_Connected, Awaiting, KeyedVectorsMethods):
     """`Client`, with every method a coroutine. It belongs to one event loop."""
 
     _remote = AwaitingRemote
+
+    async def close(self) -> None:
+        """Closes the connections."""
+        await run_async(self._backend.close())
 
     async def __aenter__(self) -> Self:
         return self

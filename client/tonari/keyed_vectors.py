@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tonari._core.forms import Blocking
 from tonari._core.request import COSMUL, check
-from tonari._core.steps import Blocking, Steps, operation, run
+from tonari._core.steps import Steps, operation, run
 from tonari._core.values import Floats, as_key, as_keys, as_number, as_term, as_terms
 from tonari._wire.rpcs import lookups
 from tonari._wire.rpcs.searches import MOST_SIMILAR
@@ -175,7 +176,7 @@ class KeyedVectorsMethods(Methods):
         return (total / (strength or 1)).astype(np.float32)
 
 
-class BlockingKeyedVectors(KeyedVectorsMethods, Blocking):
+class BlockingKeyedVectors(Blocking, KeyedVectorsMethods):
     """Adds the syntax that cannot be awaited."""
 
     # Python would otherwise iterate by asking for the keys "0", "1" and so on.

@@ -6,21 +6,15 @@ and its value is sent straight back. In an `Awaiting` class it is awaited first.
 """
 
 import functools
-from collections.abc import Callable, Coroutine, Generator
-from types import MethodType
-from typing import Any, Concatenate, Generic, ParamSpec, TypeAlias, TypeVar, overload
+import inspect
+from collections.abc import Callable, Generator
+from types import MethodType, NoneType
+from typing import Any, TypeAlias, TypeVar, get_args
 
-P = ParamSpec("P")
+from tonari._core.forms import Awaiting
+
 R = TypeVar("R")
 Steps: TypeAlias = Generator[Any, Any, R]
-
-
-class Blocking:
-    """Makes a class's operations plain methods."""
-
-
-class Awaiting:
-    """Makes a class's operations coroutines."""
 
 
 def done(value: R) -> Steps[R]:
@@ -52,26 +46,27 @@ async def run_async(steps: Steps[R]) -> R:
         return stop.value  # type: ignore[no-any-return]
 
 
-class operation(Generic[P, R]):  # noqa: N801 - a decorator, like property
+class operation:  # noqa: N801 - a decorator, like property
     """Turns a body into a plain method or a coroutine, whichever its class wants."""
 
-    def __init__(self, body: Callable[Concatenate[Any, P], Steps[R]]) -> None:
+    def __init__(self, body: Callable[..., Steps[Any]]) -> None:
         @functools.wraps(body)
-        def blocking(*args: Any, **kwargs: Any) -> R:
+        def blocking(*args: Any, **kwargs: Any) -> Any:
             return run(body(*args, **kwargs))
 
         @functools.wraps(body)
-        async def awaiting(*args: Any, **kwargs: Any) -> R:
+        async def awaiting(*args: Any, **kwargs: Any) -> Any:
             return await run_async(body(*args, **kwargs))
 
+        # help() must show what a caller gets, which is the value of the steps.
+        signature = inspect.signature(body)
+        returned = get_args(signature.return_annotation)[-1]
+        returned = None if returned is NoneType else returned
+        for function in (blocking, awaiting):
+            function.__annotations__ = body.__annotations__ | {"return": returned}
+            vars(function)["__signature__"] = signature.replace(return_annotation=returned)
         self._blocking, self._awaiting = blocking, awaiting
 
-    @overload
-    def __get__(self, instance: Blocking, owner: type) -> Callable[P, R]: ...
-    @overload
-    def __get__(self, instance: Awaiting, owner: type) -> Callable[P, Coroutine[Any, Any, R]]: ...
-    @overload
-    def __get__(self, instance: object, owner: type) -> Callable[..., Any]: ...
     def __get__(self, instance: object, owner: type) -> Any:
         function = self._awaiting if issubclass(owner, Awaiting) else self._blocking
         return function if instance is None else MethodType(function, instance)

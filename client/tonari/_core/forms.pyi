@@ -1,0 +1,212 @@
+# Generated from methods.py and keyed_vectors.py by `make stubs`. Do not edit.
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from tonari._core.values import Floats
+from tonari.query import Input, Inputs, Key, Keys, Members, Names, Query
+from tonari.result import IndexInfo, MeanVectors, Result
+
+class Blocking:
+    def most_similar(
+        self,
+        positive: Inputs = None,
+        negative: Inputs = None,
+        topn: int = 10,
+        *,
+        exclude: Members | None = None,
+        allow: Members | None = None,
+        exact: bool = False,
+        ignore_unknown: bool = False,
+        restrict_vocab: int | None = None,
+        min_score: float | None = None,
+        where: Mapping[str, Any] | None = None,
+        with_attributes: Names | bool = None,
+        exclude_sets: Names = None,
+        allow_sets: Names = None,
+        strategy: Literal["mean", "best"] = "mean",
+        group_by: str | None = None,
+        group_size: int | None = None,
+        diversity: float = 0.0,
+        offset: int = 0,
+        version: str | None = None,
+        allow_partial: bool = False,
+    ) -> Result:
+        """The `topn` eligible items most similar to the inputs. See `Query` for the options."""
+    def most_similar_batch(
+        self, queries: Iterable[Query], *, return_exceptions: bool = False
+    ) -> list[Any]:
+        """A `Result` for each query, in order, all from one index version.
+
+        The first error is raised; with `return_exceptions`, each takes its query's place."""
+    def info(self) -> IndexInfo:
+        """Describes the version of the index that answers now."""
+    def get_vectors(self, keys: Keys, norm: bool = False) -> Floats:
+        """A row for each key: its vector as in the source or, with `norm`, at unit length."""
+    def get_mean_vectors(
+        self, key_lists: Iterable[Keys], pre_normalize: bool = True, post_normalize: bool = False
+    ) -> MeanVectors:
+        """A row for each list: the mean of its known keys. `.empty` marks lists that had none."""
+    def resolve(self, keys: Keys) -> list[str | None]:
+        """The canonical key for each key or alias, and `None` for each unknown one."""
+    def list_keys(self, start: int = 0, limit: int | None = None) -> list[str]:
+        """Keys in source row order, from row `start`: `limit` of them, or all the rest."""
+    def update_set(self, name: str, add: Members = (), remove: Members = ()) -> int:
+        """Changes a named key set atomically, creating it if it is new. Returns its size."""
+    def replace_set(self, name: str, keys: Members) -> int:
+        """Makes `keys` the whole of a named key set, atomically. Returns its size."""
+    def delete_set(self, name: str) -> None:
+        """Deletes a named key set. Queries that name it then fail."""
+    def list_sets(self) -> dict[str, int]:
+        """The size of each named key set."""
+    def similar_by_key(
+        self, /, key: Key, topn: int = 10, restrict_vocab: int | None = None, **options: Any
+    ) -> Result:
+        """`most_similar` for one key."""
+    def similar_by_word(
+        self, /, word: Key, topn: int = 10, restrict_vocab: int | None = None, **options: Any
+    ) -> Result:
+        """`most_similar` for one key."""
+    def similar_by_vector(
+        self, /, vector: Input, topn: int = 10, restrict_vocab: int | None = None, **options: Any
+    ) -> Result:
+        """`most_similar` for one NumPy vector."""
+    def most_similar_cosmul(
+        self,
+        /,
+        positive: Inputs = None,
+        negative: Inputs = None,
+        topn: int = 10,
+        restrict_vocab: int | None = None,
+        **options: Any,
+    ) -> Result:
+        """Ranks by Levy and Goldberg's 3CosMul, exactly. It takes `most_similar`'s filters."""
+    def get_vector(self, key: Key, norm: bool = False) -> Floats:
+        """A key's vector as in the source or, with `norm`, at unit length."""
+    def get_mean_vector(
+        self,
+        keys: Inputs,
+        weights: Iterable[float] | None = None,
+        pre_normalize: bool = True,
+        post_normalize: bool = False,
+        ignore_missing: bool = True,
+    ) -> Floats:
+        """The weighted mean of keys and vectors. Zeros, if every key is unknown."""
+    def similarity(self, w1: Key, w2: Key) -> float:
+        """The cosine of two keys."""
+    def distance(self, w1: Key, w2: Key) -> float:
+        """1 less the cosine of two keys."""
+    def n_similarity(self, ws1: Inputs, ws2: Inputs) -> float:
+        """The cosine of the means of two lists of keys. Unknown keys are skipped."""
+    def distances(self, word_or_vector: Input, other_words: Keys | None = ()) -> Floats:
+        """1 less the cosine with each of `other_words` or, if there are none, with every row."""
+    def most_similar_to_given(self, key1: Key, keys_list: Keys) -> str:
+        """The key of `keys_list` that is most similar to `key1`."""
+    def doesnt_match(self, words: Keys) -> str:
+        """The key that is furthest from the mean of them all. Unknown keys are skipped."""
+    def closer_than(self, key1: Key, key2: Key) -> list[str]:
+        """The keys that are closer to `key1` than `key2` is, in source row order."""
+    def rank(self, key1: Key, key2: Key) -> int:
+        """The place of `key2` among the neighbours of `key1`, from 1."""
+
+class Awaiting:
+    async def most_similar(
+        self,
+        positive: Inputs = None,
+        negative: Inputs = None,
+        topn: int = 10,
+        *,
+        exclude: Members | None = None,
+        allow: Members | None = None,
+        exact: bool = False,
+        ignore_unknown: bool = False,
+        restrict_vocab: int | None = None,
+        min_score: float | None = None,
+        where: Mapping[str, Any] | None = None,
+        with_attributes: Names | bool = None,
+        exclude_sets: Names = None,
+        allow_sets: Names = None,
+        strategy: Literal["mean", "best"] = "mean",
+        group_by: str | None = None,
+        group_size: int | None = None,
+        diversity: float = 0.0,
+        offset: int = 0,
+        version: str | None = None,
+        allow_partial: bool = False,
+    ) -> Result:
+        """The `topn` eligible items most similar to the inputs. See `Query` for the options."""
+    async def most_similar_batch(
+        self, queries: Iterable[Query], *, return_exceptions: bool = False
+    ) -> list[Any]:
+        """A `Result` for each query, in order, all from one index version.
+
+        The first error is raised; with `return_exceptions`, each takes its query's place."""
+    async def info(self) -> IndexInfo:
+        """Describes the version of the index that answers now."""
+    async def get_vectors(self, keys: Keys, norm: bool = False) -> Floats:
+        """A row for each key: its vector as in the source or, with `norm`, at unit length."""
+    async def get_mean_vectors(
+        self, key_lists: Iterable[Keys], pre_normalize: bool = True, post_normalize: bool = False
+    ) -> MeanVectors:
+        """A row for each list: the mean of its known keys. `.empty` marks lists that had none."""
+    async def resolve(self, keys: Keys) -> list[str | None]:
+        """The canonical key for each key or alias, and `None` for each unknown one."""
+    async def list_keys(self, start: int = 0, limit: int | None = None) -> list[str]:
+        """Keys in source row order, from row `start`: `limit` of them, or all the rest."""
+    async def update_set(self, name: str, add: Members = (), remove: Members = ()) -> int:
+        """Changes a named key set atomically, creating it if it is new. Returns its size."""
+    async def replace_set(self, name: str, keys: Members) -> int:
+        """Makes `keys` the whole of a named key set, atomically. Returns its size."""
+    async def delete_set(self, name: str) -> None:
+        """Deletes a named key set. Queries that name it then fail."""
+    async def list_sets(self) -> dict[str, int]:
+        """The size of each named key set."""
+    async def similar_by_key(
+        self, /, key: Key, topn: int = 10, restrict_vocab: int | None = None, **options: Any
+    ) -> Result:
+        """`most_similar` for one key."""
+    async def similar_by_word(
+        self, /, word: Key, topn: int = 10, restrict_vocab: int | None = None, **options: Any
+    ) -> Result:
+        """`most_similar` for one key."""
+    async def similar_by_vector(
+        self, /, vector: Input, topn: int = 10, restrict_vocab: int | None = None, **options: Any
+    ) -> Result:
+        """`most_similar` for one NumPy vector."""
+    async def most_similar_cosmul(
+        self,
+        /,
+        positive: Inputs = None,
+        negative: Inputs = None,
+        topn: int = 10,
+        restrict_vocab: int | None = None,
+        **options: Any,
+    ) -> Result:
+        """Ranks by Levy and Goldberg's 3CosMul, exactly. It takes `most_similar`'s filters."""
+    async def get_vector(self, key: Key, norm: bool = False) -> Floats:
+        """A key's vector as in the source or, with `norm`, at unit length."""
+    async def get_mean_vector(
+        self,
+        keys: Inputs,
+        weights: Iterable[float] | None = None,
+        pre_normalize: bool = True,
+        post_normalize: bool = False,
+        ignore_missing: bool = True,
+    ) -> Floats:
+        """The weighted mean of keys and vectors. Zeros, if every key is unknown."""
+    async def similarity(self, w1: Key, w2: Key) -> float:
+        """The cosine of two keys."""
+    async def distance(self, w1: Key, w2: Key) -> float:
+        """1 less the cosine of two keys."""
+    async def n_similarity(self, ws1: Inputs, ws2: Inputs) -> float:
+        """The cosine of the means of two lists of keys. Unknown keys are skipped."""
+    async def distances(self, word_or_vector: Input, other_words: Keys | None = ()) -> Floats:
+        """1 less the cosine with each of `other_words` or, if there are none, with every row."""
+    async def most_similar_to_given(self, key1: Key, keys_list: Keys) -> str:
+        """The key of `keys_list` that is most similar to `key1`."""
+    async def doesnt_match(self, words: Keys) -> str:
+        """The key that is furthest from the mean of them all. Unknown keys are skipped."""
+    async def closer_than(self, key1: Key, key2: Key) -> list[str]:
+        """The keys that are closer to `key1` than `key2` is, in source row order."""
+    async def rank(self, key1: Key, key2: Key) -> int:
+        """The place of `key2` among the neighbours of `key1`, from 1."""

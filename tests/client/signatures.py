@@ -1,0 +1,52 @@
+"""Prints client/tonari/_core/forms.pyi, from the bodies of the methods. `make stubs` runs it."""
+
+import ast
+import inspect
+import textwrap
+
+from tonari import Query, keyed_vectors, methods
+from tonari.query import Options
+
+HEAD = """\
+# Generated from methods.py and keyed_vectors.py by `make stubs`. Do not edit.
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+from tonari._core.values import Floats
+from tonari.query import Input, Inputs, Key, Keys, Members, Names, Query
+from tonari.result import IndexInfo, MeanVectors, Result
+"""
+
+
+def statements(kind):
+    return ast.parse(inspect.getsource(kind)).body[0].body
+
+
+def spell_out_options(arguments):
+    """Not every editor looks inside `Unpack`."""
+    if arguments.kwarg and ast.unparse(arguments.kwarg.annotation) == "Unpack[Options]":
+        arguments.kwarg = None
+        for option in statements(Options)[1:]:
+            arguments.kwonlyargs.append(ast.arg(option.target.id, option.annotation))
+            arguments.kw_defaults.append(ast.Constant(getattr(Query, option.target.id)))
+
+
+def operations():
+    for it in statements(methods.Methods) + statements(keyed_vectors.KeyedVectorsMethods):
+        if list(map(ast.unparse, getattr(it, "decorator_list", ()))) == ["operation"]:
+            spell_out_options(it.args)
+            it.decorator_list, it.returns = [], it.returns.slice
+            it.body = [ast.Expr(ast.Constant(ast.get_docstring(it)))]
+            yield ast.unparse(it)
+
+
+def stub():
+    parts = [HEAD]
+    for form, prefix in (("Blocking", ""), ("Awaiting", "async ")):
+        parts += [f"class {form}:", *(textwrap.indent(prefix + it, "    ") for it in operations())]
+    return "\n".join(parts)
+
+
+if __name__ == "__main__":
+    print(stub())
