@@ -1,15 +1,19 @@
 """The `tonari` command, run as a user would."""
 
 import json
+import re
 import socket
 
 import numpy as np
 import pytest
+import typer
+from typer.testing import CliRunner
 
 from harness.programs import Server, refusal, tonari
 from tests.oracle import Oracle, assert_same_page, keys_of
 from tests.samples import clustered, names
 from tonari import Query
+from tonari_cli.main import app
 
 KEYS = ["くまモン", "\x1b[2Jwiped\nline", "007", *names(297)]
 VECTORS = clustered(len(KEYS), 12)
@@ -92,6 +96,16 @@ def test_an_unknown_key_gets_one_message(target):
 def test_a_mistake_gets_one_message_and_leaves_nothing(folder, arguments, cause):
     assert cause in refusal(*arguments.split(), cwd=folder)
     assert not (folder / "new").exists()
+
+
+def test_no_flag_is_shown_as_taking_a_value():
+    commands = [([], typer.main.get_command(app))]
+    for words, command in commands:
+        commands += [([*words, name], it) for name, it in getattr(command, "commands", {}).items()]
+        shown = CliRunner().invoke(app, [*words, "--help"], env={"COLUMNS": "200"}).output
+        assert re.search(r"--help +Show this", re.sub(r"\x1b\[[\d;]*m", "", shown)), words
+        assert "<bool>" not in shown, words
+    assert ["sets", "add"] in [words for words, _ in commands]
 
 
 def test_an_unreachable_server_is_named():
