@@ -6,7 +6,7 @@ import grpc
 from google.rpc import error_details_pb2, status_pb2
 
 from tonari import errors
-from tonari._wire.fields import UnknownFieldError
+from tonari._wire.fields import UnknownFieldError, newer_field
 from tonari.errors import TonariError
 from tonari.v1 import search_pb2 as pb
 
@@ -87,3 +87,24 @@ def from_status(failure: Any, address: str, timeout: float) -> TonariError:
     # A proxy in front of the server sends no ErrorInfo.
     kind = _BY_CODE.get(code, TonariError)
     return kind(f"{address} failed the call with {code.name}: {text}")
+
+
+def too_old_error(
+    failure: Any, error: TonariError, request: Any, address: str
+) -> TonariError | None:
+    """The error to raise if the server does not know a field, and nor do its replicas."""
+    if not (info := error_info(failure)):
+        return None
+    if ALL_FIELDS_KNOWN not in info.metadata:
+        return ignored_error(request, address)
+    return error if info.metadata[ALL_FIELDS_KNOWN] == "false" else None
+
+
+def ignored_error(request: Any, address: str) -> TonariError | None:
+    """Of a call that the first release answered."""
+    if not (field := newer_field(request)):
+        return None
+    return errors.InvalidQueryError(
+        f"The server at {address} is an older release, which ignores {field}. "
+        f"Upgrade the server, or leave that option out."
+    )

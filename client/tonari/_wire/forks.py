@@ -1,0 +1,99 @@
+"""Keeps gRPC fit for use in a forked process, or knows that it is not.
+
+gRPC prepares for a fork only if no thread is inside it. Otherwise the child has its locks and its
+poller as they were, and hangs or crashes. So a fork holds new calls back and waits for the rest.
+"""
+
+import gc
+import os
+import threading
+import time
+from typing import Protocol
+from weakref import WeakSet
+
+from tonari.errors import TonariError
+
+# How long a fork is held up for the calls of other threads.
+LONGEST_WAIT = 1.0
+
+_REMEDY = 'Fork before the first call, or start processes with the "spawn" or "forkserver" method.'
+
+
+class Forkable(Protocol):
+    """What has connections that a child must not use."""
+
+    def forked(self) -> None: ...
+
+
+class ForkGuard:
+    """There is one for the process, as there is one gRPC."""
+
+    def __init__(self, outlives_poller: bool) -> None:
+        """`outlives_poller`: whether a child can make blocking calls if its parent used asyncio."""
+        self.holders: WeakSet[Forkable] = WeakSet()
+        self.connections: WeakSet[object] = WeakSet()
+        # An entry for each use of gRPC in progress. Threads can change a list atomically.
+        self._blocking: list[None] = []
+        self._awaiting: list[None] = []
+        self._used = self._forking = False
+        self._outlives_poller, self._gate = outlives_poller, threading.RLock()
+        self._quiet, self._polling = True, False
+        self._refusal = self._async_refusal = ""
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(
+                before=self._before, after_in_parent=self._in_parent, after_in_child=self._in_child
+            )
+
+    def refusal(self, awaiting: bool) -> str:
+        return self._refusal or (self._async_refusal if awaiting else "")
+
+    def check(self, awaiting: bool) -> None:
+        """Before a channel is opened."""
+        if cause := self.refusal(awaiting):
+            raise TonariError(f"gRPC cannot work in this process, which was forked {cause}")
+        self._used = True
+
+    def enter(self, awaiting: bool) -> list[None]:
+        """Before any use of gRPC. The caller then pops its entry from the list returned."""
+        uses = self._awaiting if awaiting else self._blocking
+        uses.append(None)
+        if self._forking and not awaiting:
+            uses.pop()
+            with self._gate:
+                uses.append(None)
+        return uses
+
+    def _before(self) -> None:
+        self._gate.acquire()
+        self._forking, self._quiet = True, False
+        deadline = time.monotonic() + LONGEST_WAIT
+        # Awaited calls are not waited for, since their loop may be in this very thread.
+        while (busy := bool(self._blocking)) and time.monotonic() < deadline:
+            time.sleep(0.001)
+        self._quiet = not busy
+        # grpc.aio keeps this thread inside gRPC for as long as any channel or server of it exists.
+        self._polling = any("(_poll_wrapper)" in it.name for it in threading.enumerate())
+
+    def _in_parent(self) -> None:
+        self._forking = False
+        self._gate.release()
+
+    def _in_child(self) -> None:
+        support = os.environ.get("GRPC_ENABLE_FORK_SUPPORT", "").lower()
+        if self._used and support in ("0", "f", "false", "n", "no"):
+            self._refusal = f"with GRPC_ENABLE_FORK_SUPPORT off. Unset that variable. {_REMEDY}"
+        if not self._quiet or self._awaiting:
+            self._refusal = f"in the middle of a call. {_REMEDY}"
+        if self._polling:
+            self._async_refusal = f"while an AsyncClient or other grpc.aio was open. {_REMEDY}"
+            if not self._outlives_poller:
+                self._refusal = self._async_refusal
+        if self._refusal or self._async_refusal:
+            # Freeing a channel would hang too, even at exit. A frozen cycle is never freed.
+            kept: list[object] = [*self.connections]
+            kept.append(kept)
+            gc.freeze()
+        self._blocking, self._awaiting = [], []
+        self._forking, self._gate = False, threading.RLock()
+        for holder in self.holders:
+            holder.forked()
