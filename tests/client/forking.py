@@ -11,7 +11,7 @@ import signal
 import socket
 import sys
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from tonari import AsyncClient, Client, TonariError
 
@@ -72,15 +72,17 @@ def busy():
 @contextmanager
 def stuck():
     def wait():
-        with suppress(TonariError):
-            Client(f"127.0.0.1:{silent.getsockname()[1]}").info()
+        replicas = [f"127.0.0.1:{silent.getsockname()[1]}", ADDRESS]
+        counts.append(Client(replicas, "shop", timeout=120).info().count)
 
+    counts = []
     ask(client)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         (thread := threading.Thread(target=wait)).start()
         with silent.accept()[0]:
             yield
     thread.join()
+    assert counts == [100]
 
 
 @contextmanager
@@ -112,7 +114,8 @@ if __name__ == "__main__":
     state, uses = globals()[sys.argv[2]], sys.argv[3:]
     if forks := sys.modules.get("tonari._wire.forks"):
         # So that the outcome does not depend on how loaded the machine is.
-        forks.LONGEST_WAIT = 0.05 if state is stuck else 60
+        forks.LONGEST_WAIT = 0.01 if state is stuck else 60
+        forks.WAIT_FOR_INTERRUPTED = 60
     with state():
         print(json.dumps([outcome(USES[it]) for it in uses]), flush=True)
     ask(client)

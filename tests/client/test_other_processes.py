@@ -27,13 +27,11 @@ def children(server, state, uses, **variables):
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize(("state", "uses"), [("idle", USES), ("busy", USES * 3)])
+@pytest.mark.parametrize(
+    ("state", "uses"), [("idle", USES), ("busy", USES * 3), ("stuck", USES * 2)]
+)
 def test_a_forked_child_works_and_so_does_its_parent(server, state, uses):
     assert children(server, state, uses) == ["works"] * len(uses)
-
-
-def test_a_child_refuses_if_a_call_outlasted_the_wait(server):
-    assert children(server, "stuck", USES) == ["refuses"] * 3
 
 
 def test_a_child_refuses_an_async_client_if_its_parent_had_one_open(server):

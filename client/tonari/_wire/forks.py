@@ -1,7 +1,8 @@
 """Keeps gRPC fit for use in a forked process, or knows that it is not.
 
 gRPC prepares for a fork only if no thread is inside it. Otherwise the child has its locks and its
-poller as they were, and hangs or crashes. So a fork holds new calls back and waits for the rest.
+poller as they were, and hangs or crashes. So a fork holds new calls back, waits for the rest,
+and interrupts any that are left, to be sent again afterwards.
 """
 
 import gc
@@ -9,12 +10,12 @@ import os
 import threading
 import time
 from typing import Protocol
-from weakref import WeakSet
+from weakref import WeakSet, WeakValueDictionary
 
 from tonari.errors import TonariError
 
-# How long a fork is held up for the calls of other threads.
-LONGEST_WAIT = 1.0
+# How long a fork is held up for the calls of other threads, and then for those it interrupts.
+LONGEST_WAIT, WAIT_FOR_INTERRUPTED = 1.0, 5.0
 
 _REMEDY = 'Fork before the first call, or start processes with the "spawn" or "forkserver" method.'
 
@@ -22,6 +23,7 @@ _REMEDY = 'Fork before the first call, or start processes with the "spawn" or "f
 class Forkable(Protocol):
     """What has connections that a child must not use."""
 
+    def interrupt(self) -> None: ...
     def forked(self) -> None: ...
 
 
@@ -30,7 +32,8 @@ class ForkGuard:
 
     def __init__(self, outlives_poller: bool) -> None:
         """`outlives_poller`: whether a child can make blocking calls if its parent used asyncio."""
-        self.holders: WeakSet[Forkable] = WeakSet()
+        # By id. Unlike a WeakSet, it can be listed while other threads add to it.
+        self.holders: WeakValueDictionary[int, Forkable] = WeakValueDictionary()
         self.connections: WeakSet[object] = WeakSet()
         # An entry for each use of gRPC in progress. Threads can change a list atomically.
         self._blocking: list[None] = []
@@ -66,13 +69,20 @@ class ForkGuard:
     def _before(self) -> None:
         self._gate.acquire()
         self._forking, self._quiet = True, False
-        deadline = time.monotonic() + LONGEST_WAIT
-        # Awaited calls are not waited for, since their loop may be in this very thread.
-        while (busy := bool(self._blocking)) and time.monotonic() < deadline:
-            time.sleep(0.001)
-        self._quiet = not busy
+        if not self._drained(LONGEST_WAIT):
+            for reference in self.holders.valuerefs():
+                if holder := reference():
+                    holder.interrupt()
+        self._quiet = self._drained(WAIT_FOR_INTERRUPTED)
         # grpc.aio keeps this thread inside gRPC for as long as any channel or server of it exists.
         self._polling = any("(_poll_wrapper)" in it.name for it in threading.enumerate())
+
+    def _drained(self, seconds: float) -> bool:
+        """Awaited calls are not waited for, since their loop may be in this very thread."""
+        deadline = time.monotonic() + seconds
+        while (busy := bool(self._blocking)) and time.monotonic() < deadline:
+            time.sleep(0.001)
+        return not busy
 
     def _in_parent(self) -> None:
         self._forking = False
@@ -95,5 +105,5 @@ class ForkGuard:
             gc.freeze()
         self._blocking, self._awaiting = [], []
         self._forking, self._gate = False, threading.RLock()
-        for holder in self.holders:
+        for holder in self.holders.values():
             holder.forked()

@@ -69,9 +69,13 @@ class _Connection:
     """A channel to one worker of one server."""
 
     def __init__(self, endpoint: Endpoint, channel: Any) -> None:
-        self.endpoint, self.address, self.channel = endpoint, endpoint.address, channel
+        self.endpoint, self.address = endpoint, endpoint.address
         # An entry for each call in flight: a list, because threads can change that atomically.
         self.calls: list[None] = []
+        self.use(channel)
+
+    def use(self, channel: Any) -> None:
+        self.channel = channel
         self.stubs = {
             rpc: channel.unary_unary(rpc.path, None, rpc.response.FromString, True)
             for rpc in RPCS.values()
@@ -115,7 +119,7 @@ class Remote:
         self._opened: set[_Connection] = set()
         self._reached = self._closed = False
         self._reset()
-        _FORKS.holders.add(self)
+        _FORKS.holders[id(self)] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._settings
@@ -131,6 +135,14 @@ class Remote:
         self._turns, self._lock = itertools.count(), threading.Lock()
         self._next_follow, self._next_spread, self._spread_again = 0.0, 0.0, SPREAD_AGAIN
         self._spreading = self._stuck = False
+
+    def interrupt(self) -> None:
+        """Before a fork: gets other threads out of gRPC. `_call` then sends their calls again."""
+        for connection in list(self._opened):
+            if connection.calls and not self._awaits:
+                busy = connection.channel
+                connection.use(self._channel(connection.endpoint))
+                busy.close()
 
     def forked(self) -> None:
         """In the child, whose first call opens connections of its own."""
@@ -207,16 +219,21 @@ class Remote:
     def _call(
         self, connection: _Connection, rpc: Rpc[C, R], data: bytes, deadline: float
     ) -> Steps[Any]:
-        if self._closed:
-            self._check_open()
-        uses = _FORKS.enter(self._awaits)
-        connection.calls.append(None)
-        try:
-            left = deadline - time.monotonic()
-            return (yield connection.stubs[rpc](data, timeout=left, metadata=self._metadata))
-        finally:
-            connection.calls.pop()
-            uses.pop()
+        while True:
+            if self._closed:
+                self._check_open()
+            uses = _FORKS.enter(self._awaits)
+            connection.calls.append(None)
+            try:
+                stubs, left = connection.stubs, deadline - time.monotonic()
+                return (yield stubs[rpc](data, timeout=left, metadata=self._metadata))
+            except (grpc.RpcError, ValueError):
+                # Unless a fork closed the channel, during the call or just before it.
+                if stubs is connection.stubs:
+                    raise
+            finally:
+                connection.calls.pop()
+                uses.pop()
 
     def _check_open(self) -> None:
         if self._closed:
@@ -229,17 +246,19 @@ class Remote:
 
     def _connect(self, endpoint: Endpoint) -> _Connection:
         self._check_open()
-        options, uses = _OPTIONS + endpoint.options, _FORKS.enter(self._awaits)
+        uses = _FORKS.enter(self._awaits)
         try:
-            if self._credentials:
-                channel = self._grpc.secure_channel(endpoint.target, self._credentials, options)
-            else:
-                channel = self._grpc.insecure_channel(endpoint.target, options)
-            self._opened.add(connection := _Connection(endpoint, channel))
+            self._opened.add(connection := _Connection(endpoint, self._channel(endpoint)))
             _FORKS.connections.add(connection)
         finally:
             uses.pop()
         return connection
+
+    def _channel(self, endpoint: Endpoint) -> Any:
+        options = _OPTIONS + endpoint.options
+        if self._credentials:
+            return self._grpc.secure_channel(endpoint.target, self._credentials, options)
+        return self._grpc.insecure_channel(endpoint.target, options)
 
     def _stand_by(self, endpoint: Endpoint) -> _Connection:
         """A connection that is kept, so that gRPC goes on trying it and knows if it is down."""
