@@ -19,6 +19,9 @@ enum {
     CODE_BYTES_AHEAD = 9000,
     /* A candidate costs about as much as this many values of a scattered row. */
     VALUES_PER_CANDIDATE = 16,
+    /* With more candidates than one in this many rows, the codes rule out too few. Most of them
+     * would need true scores, and it is cheaper to give way at once. */
+    ROWS_PER_CANDIDATE = 3,
 };
 
 /* Finer checks stop sooner but cost more; this overshoots by 7% on average. */
@@ -274,7 +277,8 @@ int32_t probe_lists(const Vectors *vectors, const Lists *lists, const StopRule *
                     int32_t most_rescored, int32_t deepest, int32_t topn, int32_t *rows,
                     float *scores) {
     Search s = {vectors, lists, query, eligible, .deepest = deepest};
-    s.most_found = (int64_t)most_rescored * vectors->dim / VALUES_PER_CANDIDATE;
+    s.most_found = MIN((int64_t)most_rescored * vectors->dim / VALUES_PER_CANDIDATE,
+                       lists->rows / ROWS_PER_CANDIDATE);
     if (!begin(&s, rule, turned, topn)) return OUT_OF_MEMORY;
     float signs[SIGNS];
     while (advance(&s, signs) && !may_stop(rule, signs)) {}

@@ -44,6 +44,7 @@ ATTEMPTS, WIDER_MARGIN, FEWER_MISSES = 4, 1.0, 0.8
 # says little about them. They are allowed this many powers of e fewer.
 CAUTION_AT_CENTRE = 3.5
 TIMED_QUERIES = 8
+MOST_GIVING_WAY = 0.25
 CASES_PER_TASK = 64
 
 
@@ -106,18 +107,27 @@ def calibrate(
 
 
 def _reach(planner: Planner, far: Workloads, target: float) -> tuple[Reach, dict[str, float]]:
-    """As far as the `far` workloads meet the target; and their recall, once the rest are scans."""
+    """As far as the lists serve the `far` workloads; and their recall, once the rest are scans."""
     strictness = {name: far[name][0].strictness for name in workloads.OFFSETS}
     depth = max(planner.reach.depth, len(far[workloads.NEXT_DEPTH][0].exclude))
     reach = hoped = Reach(depth, max(strictness.values()))
-    recall = measure(replace(planner, reach=hoped), far)
-    missed = {name: far[name] for name in far if not meets({name: recall[name]}, target)}
-    if missed.keys() - strictness.keys():
+    recall = measure(trial := replace(planner, reach=hoped), far)
+    missed = {name for name in far if not meets({name: recall[name]}, target)}
+    missed |= {name for name in (*strictness, workloads.NEXT_DEPTH) if _gives_way(trial, far[name])}
+    if missed - strictness.keys():
         reach = replace(reach, depth=planner.reach.depth)
-    if missed.keys() & strictness.keys():
+    if missed & strictness.keys():
         held = takewhile(lambda name: name not in missed, strictness)
         reach = replace(reach, strictness=max(map(strictness.__getitem__, held), default=1))
     return reach, recall if reach == hoped else measure(replace(planner, reach=reach), far)
+
+
+def _gives_way(planner: Planner, cases: list[Case]) -> bool:
+    """Whether so many searches end in a scan that it is cheaper to start with one."""
+    probes = [case.probe(planner.vectors) for case in cases[:CASES_PER_TASK]]
+    begun = [it for it in probes if planner.choose(it) != "exact"]
+    plans = [plan for _, plan in planner.run_each(begun)]
+    return plans.count("exact") > MOST_GIVING_WAY * len(plans)
 
 
 def meets(recall: dict[str, float], target: float) -> bool:
