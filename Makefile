@@ -24,6 +24,8 @@ lint: .venv/dev
 
 stubs: .venv/dev
 	$(PROTOC) --python_out=client --pyi_out=client --grpc_python_out=client
+	$(BIN)/python tests/client/signatures.py | \
+	$(BIN)/ruff format --stdin-filename forms.pyi > client/tonari/_core/forms.pyi
 
 # This checkout beside real installs of the releases. It needs buf, redis-server and git's history.
 releases: .venv/dev $(RELEASES)

@@ -92,9 +92,8 @@ class Request(NamedTuple):
         sets = len(self.exclude_sets) + len(self.allow_sets)
         work = search + keys * WORK_PER_KEY + (fetched + sets) * WORK_PER_RESULT
         if shown := self.with_attributes:
-            work += (
-                fetched * (size.attributes if shown is True else len(shown)) * WORK_PER_ATTRIBUTE
-            )
+            names = size.attributes if shown is True else len(shown)
+            work += fetched * names * WORK_PER_ATTRIBUTE
         return Cost(work, keys - inputs, inputs, results, sets > 0)
 
 

@@ -39,7 +39,7 @@ _BYTES_PER_VISIT = 8_192
 
 
 class UnknownFieldError(InvalidQueryError):
-    """A server's refusal, marked in its status so that the client tries a newer replica."""
+    """A server is too old for a field. Its status says so, and the client tries a newer replica."""
 
 
 def refuse_unknown(message: Message, data: bytes) -> None:

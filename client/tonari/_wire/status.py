@@ -71,6 +71,11 @@ def from_status(failure: Any, address: str, timeout: float) -> TonariError:
         return errors.OverloadedError(
             f"{address} is overloaded: it dropped the call unread. Try again later."
         )
+    if code is grpc.StatusCode.UNAVAILABLE and "backend unhealthy" in text:
+        return errors.UnavailableError(
+            f"{address} is not serving: it is stopping, or is a router that reaches no shard. "
+            f"Its log says why."
+        )
     if code is grpc.StatusCode.UNAVAILABLE:
         return errors.UnavailableError(
             f"Cannot reach a Tonari server at {address}. Check that it is running, and that both "
@@ -104,7 +109,7 @@ def ignored_error(request: Any, address: str) -> TonariError | None:
     """Of a call that the first release answered."""
     if not (field := newer_field(request)):
         return None
-    return errors.InvalidQueryError(
+    return UnknownFieldError(
         f"The server at {address} is an older release, which ignores {field}. "
         f"Upgrade the server, or leave that option out."
     )
