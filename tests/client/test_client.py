@@ -10,7 +10,7 @@ import pytest
 import tonari
 from harness import probes
 from tonari import Client
-from tonari._wire import remote
+from tonari._wire import connections, remote
 from tonari.v1 import search_pb2 as pb
 
 
@@ -75,8 +75,8 @@ def test_a_refusal_is_not_retried_into_a_storm(code, error, tries):
 
 
 def test_workers_are_found_again_however_often_they_are_replaced(monkeypatch):
-    monkeypatch.setattr(remote, "SPREAD_EVERY", 0)
-    monkeypatch.setattr(remote, "SPREAD_TIMEOUT", 60)
+    monkeypatch.setattr(connections, "SPREAD_EVERY", 0)
+    monkeypatch.setattr(connections, "SPREAD_TIMEOUT", 60)
     workers, answered = {}, []
 
     def answer(_, context):
@@ -87,13 +87,13 @@ def test_workers_are_found_again_however_often_they_are_replaced(monkeypatch):
     with fake_server(answer) as client:
         for _ in range(remote.CALLS_BEFORE_SPREADING):
             client.info()
-        for _ in range(3 * remote.CONNECTIONS_PER_WORKER):
+        for _ in range(3 * connections.CONNECTIONS_PER_WORKER):
             # When that worker dies, its connections reconnect to the first.
             workers.update(dict.fromkeys(list(workers)[-3:], 0))
             answered.clear()
             client.info()
             assert 1 in answered
-        assert len(client._backend._opened) <= 4
+        assert len(client._backend._pool._opened) <= 4
 
 
 def test_a_closed_client_says_so(client):

@@ -23,8 +23,9 @@ from harness.programs import wait_for
 from tonari import AsyncClient, Client, Tls, UnavailableError
 from tonari.v1 import search_pb2 as pb
 
-# Wherever the release under test keeps that module.
-remote = inspect.getmodule(Client()._backend)
+# Wherever the release under test keeps those modules.
+remote = inspect.getmodule(backend := Client()._backend)
+connections = inspect.getmodule(getattr(backend, "_pool", backend))
 
 LOOPBACK = "127.0.0.1"
 PROXIES = ("http_proxy", "https_proxy", "grpc_proxy")
@@ -78,8 +79,8 @@ def records(monkeypatch):
     for name in (*PROXIES, "no_proxy", "no_grpc_proxy"):
         monkeypatch.delenv(name, raising=False)
     # A loaded machine must not cut a look-up or a search for workers short.
-    monkeypatch.setattr(remote, "LOOK_UP_WAIT", 60, raising=False)
-    monkeypatch.setattr(remote, "SPREAD_TIMEOUT", 60)
+    monkeypatch.setattr(connections, "LOOK_UP_WAIT", 60, raising=False)
+    monkeypatch.setattr(connections, "SPREAD_TIMEOUT", 60)
     return found
 
 
@@ -172,7 +173,7 @@ def test_calls_do_not_wait_for_a_resolver_that_fails_or_hangs(stand, records, hu
 
 
 def test_a_dead_address_of_a_name_costs_no_try_but_is_not_forgotten(stand, records, monkeypatch):
-    monkeypatch.setattr(remote, "SPREAD_AGAIN", 3_600)
+    monkeypatch.setattr(connections, "SPREAD_AGAIN", 3_600)
     with socket.socket() as holder:
         holder.bind((LOOPBACK, 0))
         live, port = stand(), holder.getsockname()[1]
@@ -273,8 +274,8 @@ def test_a_name_under_a_dns_server_of_its_own_is_asked_for_again(stand, monkeypa
         answered.extend([None] * found)
         sender.sendto(head + question + record * found, handler.client_address)
 
-    monkeypatch.setattr(remote, "SPREAD_EVERY", 0)
-    monkeypatch.setattr(remote, "SPREAD_AGAIN", 0)
+    monkeypatch.setattr(connections, "SPREAD_EVERY", 0)
+    monkeypatch.setattr(connections, "SPREAD_AGAIN", 0)
     server, published, answered = stand(), False, []
     with (
         serving(socketserver.UDPServer, answer) as port,
