@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from functools import partial
 from importlib.metadata import version
 from typing import Annotated, Any
 
@@ -14,7 +15,7 @@ from tonari_cli.output.printing import as_text
 
 
 class _Commands(TyperGroup):
-    """Shows each flag as its name alone. Typer would add `<bool>`, as if it took a value."""
+    """Shows what is typed after an option. Typer would show `<bool>` or `<list[str]>`."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         commands: list[Any] = [self]
@@ -23,7 +24,15 @@ class _Commands(TyperGroup):
             for parameter in command.get_params(ctx):
                 if getattr(parameter, "is_flag", False):
                     parameter.metavar = ""
+                elif parameter.multiple or parameter.nargs == -1:
+                    # Not by `metavar`, which for an argument is its name.
+                    parameter.display_type = partial(_one_of_list, parameter)
         return super().parse_args(ctx, args)
+
+
+def _one_of_list(parameter: Any, ctx: Any) -> str:
+    shown: str = type(parameter).display_type(parameter, ctx)
+    return shown.replace("list[", "").replace("]", "").lower()
 
 
 app = typer.Typer(

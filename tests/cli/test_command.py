@@ -98,13 +98,16 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(folder, arguments, cause)
     assert not (folder / "new").exists()
 
 
-def test_no_flag_is_shown_as_taking_a_value():
+def test_help_shows_no_value_for_a_flag_and_one_for_an_option_that_repeats():
     commands = [([], typer.main.get_command(app))]
     for words, command in commands:
         commands += [([*words, name], it) for name, it in getattr(command, "commands", {}).items()]
         shown = CliRunner().invoke(app, [*words, "--help"], env={"COLUMNS": "200"}).output
-        assert re.search(r"--help +Show this", re.sub(r"\x1b\[[\d;]*m", "", shown)), words
-        assert "<bool>" not in shown, words
+        shown = re.sub(r"\x1b\[[\d;]*m", "", shown)
+        assert re.search(r"--help +Show this", shown), words
+        assert not re.search("<bool>|<list", shown), words
+        if words == ["query"]:
+            assert re.search(r"--exclude-file +(<path>|PATH) ", shown)
     assert ["sets", "add"] in [words for words, _ in commands]
 
 
