@@ -96,6 +96,18 @@ def test_workers_are_found_again_however_often_they_are_replaced(monkeypatch):
         assert len(client._backend._pool._opened) <= 4
 
 
+def test_a_client_that_another_thread_closes_just_before_a_call_says_so(client, monkeypatch):
+    def close_first(*arguments):
+        monkeypatch.undo()
+        client.close()
+        return connections._FORKS.enter(*arguments)
+
+    client.info()
+    monkeypatch.setattr(connections._FORKS, "enter", close_first)
+    with pytest.raises(tonari.TonariError, match="This client is closed"):
+        client.info()
+
+
 def test_a_closed_client_says_so(client):
     client.info()
     client.close()

@@ -10,6 +10,7 @@ import socket
 import socketserver
 import struct
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -35,7 +36,7 @@ class Stand:
     """Answers GetInfo. Connections go to its workers in turn, and it says whose a call was."""
 
     def __init__(self, workers=1, credentials=None, port=0):
-        self._workers, self._peers = workers, {}
+        self._workers, self._peers, self._lost = workers, {}, set()
         methods = {"GetInfo": grpc.unary_unary_rpc_method_handler(self._answer)}
         service = grpc.method_handlers_generic_handler(probes.SERVICE.full_name, methods)
         self._server, listen = grpc.server(ThreadPoolExecutor(1), [service]), f"{LOOPBACK}:{port}"
@@ -45,7 +46,15 @@ class Stand:
             self.port = self._server.add_insecure_port(listen)
         self._server.start()
 
+    def lose_second_worker(self):
+        """Its connections fail once, and then lead to the first."""
+        self._lost = {peer for peer, worker in self._peers.items() if worker == 1}
+        self._peers |= dict.fromkeys(self._lost, 0)
+
     def _answer(self, _, context):
+        if context.peer() in self._lost:
+            self._lost.remove(context.peer())
+            context.abort(grpc.StatusCode.UNAVAILABLE, "Socket closed")
         worker = self._peers.setdefault(context.peer(), len(self._peers) % self._workers)
         info = pb.IndexInfo(count=self.port, dimensions=worker)
         reply = pb.GetInfoResponse(info=info, workers=self._workers, worker=worker)
@@ -170,6 +179,57 @@ def test_calls_do_not_wait_for_a_resolver_that_fails_or_hangs(stand, records, hu
             assert len(asked) == 2
         finally:
             released.set()
+
+
+def test_a_slow_look_up_is_waited_for_if_the_other_replicas_are_down(stand, records, monkeypatch):
+    def slowly(*arguments, resolve=socket.getaddrinfo, **options):
+        time.sleep(0.5)
+        return resolve(*arguments, **options)
+
+    monkeypatch.setattr(connections, "LOOK_UP_WAIT", 0, raising=False)
+    monkeypatch.setattr(socket, "getaddrinfo", slowly)
+    down, server = stand(), stand()
+    down.close()
+    records += at(server)
+    with Client([f"{LOOPBACK}:{down.port}", f"localhost:{server.port}"]) as client:
+        assert client.info().count == server.port
+
+
+@pytest.mark.parametrize("listed", [[LOOPBACK], ["::1"], ["::1", LOOPBACK]])
+def test_localhost_is_both_loopbacks_whatever_the_hosts_file_lists(stand, records, connect, listed):
+    server = stand(workers=2)
+    records += [(it, server.port) for it in listed]
+    ask = connect(f"localhost:{server.port}")
+    assert {ask() for _ in range(12)} == {(server.port, 0), (server.port, 1)}
+
+
+def test_a_spelling_that_only_grpc_knows_is_left_to_it(stand, connect):
+    server = stand()
+    assert connect(f"dns:///{LOOPBACK}%3A{server.port}")()[0] == server.port
+
+
+def test_a_name_under_localhost_is_left_to_grpc_which_reads_the_hosts_file():
+    addresses = pytest.importorskip("tonari._wire.addresses")
+    endpoints = addresses.Destination("shard.localhost:50051").endpoints
+    assert endpoints.whichever[1:] == ("shard.localhost:50051", (("grpc.enable_http_proxy", 0),))
+
+
+def test_a_dead_address_does_not_put_off_the_search_for_a_lost_worker(stand, records, monkeypatch):
+    def workers():
+        return {client.info().dimensions for _ in range(12)}
+
+    monkeypatch.setattr(connections, "SPREAD_EVERY", 0)
+    server = stand(workers=2)
+    records += [*at(server), ("::1", server.port)]
+    with Client(f"localhost:{server.port}") as client:
+        # As after many searches that found nothing at the dead address.
+        assert workers() == {0, 1}
+        monkeypatch.setattr(connections, "SPREAD_EVERY", 3_600)
+        monkeypatch.setattr(connections, "SPREAD_AGAIN", 0.01)
+        client._backend._pool._spread_again = 3_600
+        assert workers() == {0, 1}
+        server.lose_second_worker()
+        wait_for(lambda: workers() == {0, 1}, 20)
 
 
 def test_a_dead_address_of_a_name_costs_no_try_but_is_not_forgotten(stand, records, monkeypatch):

@@ -44,6 +44,45 @@ def test_a_child_refuses_if_grpc_was_told_not_to_prepare(server):
     assert children(server, "idle", USES, GRPC_ENABLE_FORK_SUPPORT="0") == ["refuses"] * 3
 
 
+IN_A_HANDLER = """
+import os, signal, socket, threading, tonari
+from tonari._wire import forks
+
+def fork(*_):
+    os._exit(os.fork() and os.wait()[1])
+
+def signal_the_call():
+    with silent.accept()[0]:
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        threading.Event().wait()
+
+forks.LONGEST_WAIT = 3_600
+signal.signal(signal.SIGUSR1, fork)
+silent = socket.create_server(("127.0.0.1", 0))
+threading.Thread(target=signal_the_call, daemon=True).start()
+tonari.Client(f"127.0.0.1:{silent.getsockname()[1]}").info()
+"""
+
+WITH_NO_CLIENT = """
+import asyncio, gc, os, grpc, tonari
+
+async def fork():
+    async with grpc.aio.insecure_channel("127.0.0.1:1"):
+        frozen = gc.get_freeze_count()
+        os._exit(bool(os.wait()[1]) if os.fork() else gc.get_freeze_count() > frozen)
+
+asyncio.run(fork())
+"""
+
+
+def test_a_fork_in_a_signal_handler_does_not_wait_for_the_call_that_it_interrupted():
+    subprocess.run([sys.executable, "-c", IN_A_HANDLER], check=True, timeout=30)
+
+
+def test_a_program_with_no_client_keeps_its_garbage_collector_in_a_child():
+    subprocess.run([sys.executable, "-c", WITH_NO_CLIENT], check=True, timeout=60)
+
+
 def test_a_pool_takes_a_method_and_returns_its_pages_and_errors(client):
     keys = ["king", "k1", "k2"]
     expected = list(map(client.most_similar, keys))

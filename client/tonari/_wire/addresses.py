@@ -23,7 +23,7 @@ LOOK_UP_AGAIN = 1.0
 LOOK_UP_SOONEST = 0.1
 
 _GRPC_PORT = "443"
-_HOST_AND_PORT = re.compile(r"(?:dns:(?:///)?)?(\[[^\]]+\]|[^/:,@]+)(?::([0-9]{1,5}))?")
+_HOST_AND_PORT = re.compile(r"(?:dns:(?:///)?)?(\[[^\]]+\]|[^/:,@%]+)(?::([0-9]{1,5}))?")
 _NO_PROXY = (("grpc.enable_http_proxy", 0),)
 
 
@@ -71,7 +71,8 @@ class Destination:
             found := _HOST_AND_PORT.fullmatch(text)
         ):
             self.endpoints = _only(self._literal(text, [text.rpartition("/")[2]]))
-        elif _ip(found[1]):
+        elif _ip(found[1]) or found[1].lower().rstrip(".").endswith(".localhost"):
+            # gRPC looks for such a name in the hosts file, and otherwise takes it for loopback.
             self.endpoints = _only(self._literal(text, [found[1]]))
         else:
             self._host, self._port, self.due = found[1], found[2] or _GRPC_PORT, -math.inf
@@ -110,6 +111,8 @@ class Destination:
             self.failure = getattr(error, "strerror", None) or str(error)
         else:
             servers = {(str(it[4][0]), int(it[4][1])) for it in records}
+            if host == "localhost":
+                servers |= _other_loopback(servers, int(self._port))
             self.endpoints = self._found(sorted(servers))
         self.looked_up = time.monotonic()
         self.due = self.looked_up + (LOOK_UP_EVERY if self.endpoints else LOOK_UP_AGAIN)
@@ -138,6 +141,12 @@ class Destination:
 
 def _only(endpoint: Endpoint) -> Endpoints:
     return Endpoints((endpoint,), endpoint)
+
+
+def _other_loopback(servers: set[tuple[str, int]], port: int) -> set[tuple[str, int]]:
+    """gRPC takes localhost for both, though a hosts file may list only one."""
+    listed = {":" in ip for ip, _ in servers}
+    return {(ip, port) for ip in ("127.0.0.1", "::1") if (":" in ip) not in listed}
 
 
 def _ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

@@ -145,27 +145,37 @@ class ConnectionPool:
         while True:
             if self._closed:
                 self._check_open()
-            uses = _FORKS.enter(self._awaits)
+            uses = _FORKS.enter(self._awaits, thread := threading.get_ident())
             connection.calls.append(None)
             try:
                 stubs, left = connection.stubs, deadline - time.monotonic()
                 return (yield stubs[rpc](data, timeout=left, metadata=self._metadata))
             except (grpc.RpcError, ValueError):
-                # Unless a fork closed the channel, during the call or just before it.
-                if stubs is connection.stubs:
+                # Unless a fork or `close` closed the channel, during the call or just before it.
+                if stubs is connection.stubs and not self._closed:
                     raise
             finally:
                 connection.calls.pop()
-                uses.pop()
+                uses.remove(thread)
 
     def doubt(self, connection: Connection) -> None:
         """After a failure there, its name and its workers are soon looked for again."""
         self._stuck |= connection.endpoint.has_own_resolver
+        # A lost worker is news, however long another server has been sought in vain.
+        if self._standing.get(connection.endpoint) is not connection:
+            self._spread_again = SPREAD_AGAIN
         self._spread_within(SPREAD_AGAIN if self._stuck else self._spread_again)
         for destination in self._destinations:
             if destination.text == connection.endpoint.address:
                 destination.doubt()
         self._follow()
+
+    def expects_more(self) -> bool:
+        """Whether a name has no connection only because its first look-up is slow."""
+        return any(
+            not (known or it.failure)
+            for it, known in zip(self._destinations, self._followed, strict=False)
+        )
 
     def none_reached(self, last: UnavailableError) -> UnavailableError:
         if len(self._destinations) == 1:
@@ -200,12 +210,12 @@ class ConnectionPool:
 
     def _connect(self, endpoint: Endpoint) -> Connection:
         self._check_open()
-        uses = _FORKS.enter(self._awaits)
+        uses = _FORKS.enter(self._awaits, thread := threading.get_ident())
         try:
             self._opened.add(connection := Connection(endpoint, self._channel(endpoint)))
             _FORKS.connections.add(connection)
         finally:
-            uses.pop()
+            uses.remove(thread)
         return connection
 
     def _channel(self, endpoint: Endpoint) -> Any:
@@ -221,11 +231,11 @@ class ConnectionPool:
 
     def _drop(self, connection: Connection) -> Steps[None]:
         self._opened.discard(connection)
-        uses = _FORKS.enter(self._awaits)
+        uses = _FORKS.enter(self._awaits, thread := threading.get_ident())
         try:
             yield connection.channel.close()
         finally:
-            uses.pop()
+            uses.remove(thread)
 
     def _follow(self) -> None:
         """Starts the look-ups that are due, and takes in those that have ended."""

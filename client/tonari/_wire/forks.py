@@ -35,9 +35,9 @@ class ForkGuard:
         # By id. Unlike a WeakSet, it can be listed while other threads add to it.
         self.holders: WeakValueDictionary[int, Forkable] = WeakValueDictionary()
         self.connections: WeakSet[object] = WeakSet()
-        # An entry for each use of gRPC in progress. Threads can change a list atomically.
-        self._blocking: list[None] = []
-        self._awaiting: list[None] = []
+        # The thread of each use of gRPC in progress. Threads can change a list atomically.
+        self._blocking: list[int] = []
+        self._awaiting: list[int] = []
         self._used = self._forking = False
         self._outlives_poller, self._gate = outlives_poller, threading.RLock()
         self._quiet, self._polling = True, False
@@ -56,24 +56,26 @@ class ForkGuard:
             raise TonariError(f"gRPC cannot work in this process, which was forked {cause}")
         self._used = True
 
-    def enter(self, awaiting: bool) -> list[None]:
-        """Before any use of gRPC. The caller then pops its entry from the list returned."""
+    def enter(self, awaiting: bool, thread: int) -> list[int]:
+        """Before any use of gRPC. The caller then removes `thread` from the list returned."""
         uses = self._awaiting if awaiting else self._blocking
-        uses.append(None)
+        uses.append(thread)
         if self._forking and not awaiting:
-            uses.pop()
+            uses.remove(thread)
             with self._gate:
-                uses.append(None)
+                uses.append(thread)
         return uses
 
     def _before(self) -> None:
         self._gate.acquire()
         self._forking, self._quiet = True, False
-        if not self._drained(LONGEST_WAIT):
-            for reference in self.holders.valuerefs():
-                if holder := reference():
-                    holder.interrupt()
-        self._quiet = self._drained(WAIT_FOR_INTERRUPTED)
+        # A signal's handler may fork in the middle of a call, which cannot end before it does.
+        if threading.get_ident() not in self._blocking:
+            if not self._drained(LONGEST_WAIT):
+                for reference in self.holders.valuerefs():
+                    if holder := reference():
+                        holder.interrupt()
+            self._quiet = self._drained(WAIT_FOR_INTERRUPTED)
         # grpc.aio keeps this thread inside gRPC for as long as any channel or server of it exists.
         self._polling = any("(_poll_wrapper)" in it.name for it in threading.enumerate())
 
@@ -98,7 +100,7 @@ class ForkGuard:
             self._async_refusal = f"while an AsyncClient or other grpc.aio was open. {_REMEDY}"
             if not self._outlives_poller:
                 self._refusal = self._async_refusal
-        if self._refusal or self._async_refusal:
+        if self.connections and (self._refusal or self._async_refusal):
             # Freeing a channel would hang too, even at exit. A frozen cycle is never freed.
             kept: list[object] = [*self.connections]
             kept.append(kept)

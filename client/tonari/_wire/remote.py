@@ -74,7 +74,7 @@ class Remote:
         data, turn, start = message.SerializeToString(), next(pool.turns), time.monotonic()
         if start >= pool.due:
             yield from pool.tend(turn >= CALLS_BEFORE_SPREADING and self._reached, timeout)
-        pause, dropped = FIRST_PAUSE, False
+        pause, dropped, expecting = FIRST_PAUSE, False, False
         for attempt in itertools.count():
             connections = pool.in_use or (yield from pool.open(start + timeout))
             choices = len(connections) + len(spare := pool.spare)
@@ -108,9 +108,10 @@ class Remote:
                 continue
             if not isinstance(error, UnavailableError):
                 break
+            expecting |= pool.expects_more()
             pool.doubt(connection)
             if tried + 1 == choices:
-                patience = self._patience if self._reached else FIRST_PAUSE
+                patience = self._patience if self._reached or expecting else FIRST_PAUSE
                 if time.monotonic() + LONGEST_PAUSE > start + timeout or (
                     pause > FIRST_PAUSE and time.monotonic() > start + patience
                 ):
