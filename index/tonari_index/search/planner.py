@@ -15,6 +15,8 @@ from tonari_index.search.vectors import Probe, Vectors
 COST_PER_ROW = 1 / 40
 # Centroids are a quarter of a vector's size, and are then put in order.
 COST_PER_LIST = 1
+# Each result has several rivals, which pass through two heaps and are read from far apart.
+COST_PER_RESULT = 30
 # Those are scattered rows. Rows that lie in one run cost less.
 COST_IN_ORDER = 0.6
 
@@ -46,7 +48,7 @@ class Planner:
             return "exact"
         cost = self.vectors.count * COST_PER_ROW + self.engine.list_count * COST_PER_LIST
         scan = probe.eligible.about * (COST_IN_ORDER if probe.eligible.bitmap is None else 1)
-        if scan <= cost + probe.topn * self.engine.cost_per_result:
+        if scan <= cost + probe.topn * COST_PER_RESULT:
             return "exact"
         # Both widen through the lists until few misses are likely. One leaves out a few listed
         # rows; the other selects rows by a bitmap.

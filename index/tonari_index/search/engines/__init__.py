@@ -15,10 +15,6 @@ class Engine(Protocol):
     @property
     def list_count(self) -> int: ...
 
-    @property
-    def cost_per_result(self) -> int:
-        """In rows scored exactly. Each has several rivals, which are read from far apart."""
-
     def search(self, probe: Probe, most_rescored: int, deepest: int) -> Page | None:
         """A full page, or else `None` to give way to a scan.
 

@@ -27,6 +27,8 @@ LEADERS_PER_RESULT, LATE_PER_MISS = 4, 0.5
 FETCHED_PER_LEADER, DEEPER = 2, 4
 # The errors of one or two subspaces have tails this many s.d. longer than a bell curve's.
 LONG_TAILS = 4
+# In scattered rows scored. Fetching a long page through FAISS costs far more than the kernel's.
+COST_PER_RESULT = 80
 # Enough rows to tell a depth of 5% from one of 10%.
 SAMPLED = 512
 
@@ -34,7 +36,7 @@ SAMPLED = 512
 class FaissEngine:
     """An `Engine` for a recall `target`. Of the kernel's `rule` it takes only the margin."""
 
-    name, cost_per_result = "faiss", 120
+    name = "faiss"
 
     def __init__(self, lists: FaissLists, vectors: Vectors, target: float, rule: StopRule) -> None:
         self.lists, self.vectors, self.target, self.rule = lists, vectors, target, rule
@@ -45,6 +47,8 @@ class FaissEngine:
     def search(self, probe: Probe, most_rescored: int, deepest: int) -> Page | None:
         if not probe.topn:
             return Page(np.empty(0, np.int32), np.empty(0, np.float32))
+        if (probe.topn - SMALLEST_PAGE) * COST_PER_RESULT > most_rescored:
+            return None
         if deepest < self.vectors.count and self._depth(probe) > deepest:
             return None
         search = _Widening(self, probe)

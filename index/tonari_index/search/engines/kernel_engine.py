@@ -43,7 +43,7 @@ class KernelLists:
 class KernelEngine:
     """An `Engine`: those lists, searched under one stop rule."""
 
-    name, cost_per_result = "kernel", 30
+    name = "kernel"
 
     def __init__(self, lists: KernelLists, rule: StopRule) -> None:
         self.lists, self.rule, self.list_count = lists, rule, lists.stored.count
