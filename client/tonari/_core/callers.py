@@ -4,7 +4,10 @@ Neither can be known when a call is admitted, so the code that does the work ask
 Outside a server there is no caller, and nothing to hold to.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from tonari.errors import LimitError
 
@@ -46,3 +49,21 @@ def count_attributes(values: int = 0, text_bytes: int = 0) -> None:
             f"a time, or raise the limit."
         )
     waiting.attribute_bytes = total
+
+
+@contextmanager
+def keeping() -> Iterator[list[dict[str, Any]]]:
+    """Of the attributes that are made within, only those put in the list stay counted."""
+    kept: list[dict[str, Any]] = []
+    before = waiting.attribute_bytes if (waiting := caller.get()) else 0
+    try:
+        yield kept
+    finally:
+        if waiting:
+            waiting.attribute_bytes = before + sum(_size(it) for row in kept for it in row.values())
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, list):
+        return BYTES_PER_VALUE + sum(map(_size, value))
+    return BYTES_PER_VALUE + (len(value.encode()) if isinstance(value, str) else 0)

@@ -112,10 +112,7 @@ class Attributes:
         return functools.reduce(operator.and_, map(self._passing, conditions))
 
     def names(self, wanted: tuple[str, ...] | bool) -> list[str]:
-        names = list(self._types) if isinstance(wanted, bool) else wanted
-        for name in names:
-            type_of(self._types, name)
-        return sorted(names)
+        return names_of(self._types, wanted)
 
     def of_rows(self, names: Sequence[str], rows: Rows) -> list[dict[str, Any]]:
         count_attributes(len(names) * len(rows))
@@ -132,6 +129,13 @@ class Attributes:
             bitmap = bitmaps.of_mask(self._columns[name].passes(test, operands))
         self._cached.use(digest, bitmap)
         return bitmap
+
+
+def names_of(types: Mapping[str, str], wanted: tuple[str, ...] | bool) -> list[str]:
+    names = list(types) if isinstance(wanted, bool) else wanted
+    for name in names:
+        type_of(types, name)
+    return sorted(names)
 
 
 def type_of(types: Mapping[str, str], name: str) -> str:

@@ -6,16 +6,18 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tonari._core.callers import stop_if_gone
+from tonari._core.callers import keeping, stop_if_gone
 from tonari._core.request import FETCHED_PER_GROUPED, POOL_PER_PICK, SMALLEST_POOL, Request
 from tonari._core.steps import Steps
 from tonari._core.values import MOST_ROWS, Floats
 from tonari._core.where import Condition
 from tonari.errors import InvalidQueryError, quote
 from tonari.result import Result
-from tonari_index.format.attributes import type_of
+from tonari_index.format.attributes import names_of, type_of
 
 MOST_VARIED = 1_000
+# A longer search leaves the attributes out, and they are then fetched for the final rows alone.
+MOST_WITH_ATTRIBUTES = 1_000
 
 
 class PlainPages(Protocol):
@@ -37,6 +39,10 @@ def is_ranked(request: Request) -> bool:
     return bool(request.group_by or request.diversity or request.offset)
 
 
+def has_late_attributes(request: Request) -> bool:
+    return bool(request.with_attributes) and request.topn > MOST_WITH_ATTRIBUTES
+
+
 def page(source: PlainPages, request: Request, types: Mapping[str, str]) -> Steps[Result]:
     """`types` are those of the index's attributes."""
     end = min(request.offset + request.topn, MOST_ROWS)
@@ -44,25 +50,47 @@ def page(source: PlainPages, request: Request, types: Mapping[str, str]) -> Step
         raise InvalidQueryError(f"With diversity, offset + topn is at most {MOST_VARIED:,}.")
     wanted = _pool(end) if request.diversity else end
     plain = request._replace(topn=wanted, group_by="", group_size=1, diversity=0.0, offset=0)
-    if not request.exact and not request.diversity:
+    if not request.exact:
         plain = plain._replace(strictness=request.overall_strictness)
-    if request.group_by:
-        items, rounds = yield from _grouped(source, plain, request, types)
-    else:
-        rounds = [(yield from source.plain_page(plain))]
-        items = _items(rounds[0])
-    if request.diversity and items:
-        unit = yield from source.unit_vectors([item.key for item in items])
-        scores = np.array([item.score for item in items])
-        items = [items[at] for at in _varied(scores, unit, request.diversity, end)]
-    return _result(items[request.offset : end], rounds, request)
+    if late := has_late_attributes(plain):
+        names_of(types, request.with_attributes)
+        plain = plain._replace(with_attributes=())
+    with keeping() as kept:
+        if request.group_by:
+            items, rounds = yield from _grouped(source, plain, request, types)
+        else:
+            rounds = [(yield from source.plain_page(plain))]
+            items = _items(rounds[0])
+        if request.diversity and items:
+            unit = yield from source.unit_vectors([item.key for item in items])
+            scores = np.array([item.score for item in items])
+            items = [items[at] for at in _varied(scores, unit, request.diversity, end)]
+        items = items[request.offset : end]
+        if late and items:
+            rounds.append((yield from _attributes_of(source, items, request)))
+            found = {it.key: it.attributes for it in _items(rounds[-1])}
+            # With allow_partial, a shard may have gone since the search.
+            items = [it._replace(attributes=found[it.key]) for it in items if it.key in found]
+        result = _result(items, rounds, request)
+        kept += result.attributes
+    return result
+
+
+def _attributes_of(source: PlainPages, items: Sequence[_Item], request: Request) -> Steps[Result]:
+    """By a search that allows only these items, which a shard of any release can answer."""
+    keys = [item.key for item in items]
+    (anything,) = yield from source.unit_vectors(keys[:1])
+    search = Request([(anything, 1.0)], [], len(keys), allow=keys, exact=True)._replace(
+        with_attributes=request.with_attributes, allow_partial=request.allow_partial
+    )
+    return (yield from source.plain_page(search))
 
 
 def _grouped(
     source: PlainPages, plain: Request, request: Request, types: Mapping[str, str]
 ) -> Steps[tuple[list[_Item], list[Result]]]:
     """Each round rules out the groups that are full, so a few large groups cost no deep search."""
-    name, shown = request.group_by, request.with_attributes
+    name, shown = request.group_by, plain.with_attributes
     if type_of(types, name) == "tags":
         raise InvalidQueryError(f"{quote(name)} holds tags, so an item has no one group.")
     search = plain._replace(with_attributes=shown if isinstance(shown, bool) else (*shown, name))
@@ -71,13 +99,16 @@ def _grouped(
     taken: Counter[Any] = Counter()
     while True:
         asked = min((plain.topn - len(items)) * FETCHED_PER_GROUPED, MOST_ROWS)
-        rounds.append((yield from source.plain_page(search._replace(topn=asked))))
-        for item in _items(rounds[-1]):
-            group = item.attributes[name]
-            if len(items) < plain.topn and (group is None or taken[group] < request.group_size):
-                taken[group] += 1
-                items.append(item)
-        if len(items) == plain.topn or len(rounds[-1]) < asked:
+        with keeping() as kept:
+            found = yield from source.plain_page(search._replace(topn=asked))
+            for item in _items(found):
+                group = item.attributes[name]
+                if len(items) < plain.topn and (group is None or taken[group] < request.group_size):
+                    taken[group] += 1
+                    items.append(item)
+                    kept.append(item.attributes)
+        rounds.append(found[:0])
+        if len(items) == plain.topn or len(found) < asked:
             # An approximate round can find what an earlier one missed.
             return sorted(items, key=lambda item: -item.score), rounds
         full = [it for it, size in taken.items() if it is not None and size == request.group_size]
@@ -112,8 +143,8 @@ def _items(result: Result) -> list[_Item]:
 
 def _result(items: Sequence[_Item], rounds: Sequence[Result], request: Request) -> Result:
     """The first round's result, with the final items."""
-    result, shown = rounds[0], request.with_attributes
-    result[:] = [(item.key, item.score) for item in items]
+    result, shown = rounds[0][:0], request.with_attributes
+    result += [(item.key, item.score) for item in items]
     result.plan = next((it.plan for it in rounds if it.plan != "exact"), "exact")
     result.exact = all(it.exact for it in rounds)
     result.missing_shards = sorted({shard for it in rounds for shard in it.missing_shards})

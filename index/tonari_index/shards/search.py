@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from tonari._core.callers import keeping
 from tonari._core.request import Request
 from tonari._core.steps import Steps
 from tonari._core.values import Floats, Term
@@ -40,19 +41,19 @@ class Shards(ShardedLookups):
 
     @answers(MOST_SIMILAR)
     def _search(self, request: Request) -> Steps[Result]:
-        if ranking.is_ranked(request):
+        if _goes_alone(request):
             return ranking.page(self, request, self.about.attributes)
         return self.plain_page(request)
 
     @answers(BATCH_MOST_SIMILAR)
     def _search_batch(self, queries: Batch) -> Steps[list[Answer]]:
         requests = [it for it in queries if isinstance(it, Request)]
-        plain = iter((yield from self._plain([it for it in requests if not ranking.is_ranked(it)])))
+        plain = iter((yield from self._plain([it for it in requests if not _goes_alone(it)])))
         found: list[Answer] = []
         for query in queries:
             if isinstance(query, TonariError):
                 found.append(query)
-            elif not ranking.is_ranked(query):
+            elif not _goes_alone(query):
                 found.append(next(plain))
             else:
                 try:
@@ -77,6 +78,12 @@ class Shards(ShardedLookups):
         return (yield from self._locate(keys, keys_only=False)).found(keys).unit
 
     def _plain(self, requests: Sequence[Request]) -> Steps[list[Answer]]:
+        with keeping() as kept:
+            pages = yield from self._merged(requests)
+            kept += (row for it in pages if isinstance(it, Result) for row in it.attributes)
+        return pages
+
+    def _merged(self, requests: Sequence[Request]) -> Steps[list[Answer]]:
         """However many requests there are, each step is one call to each shard."""
         hurry = any(request.allow_partial for request in requests)
         keys = [key for request in requests for key in inputs.input_keys(request)]
@@ -126,6 +133,11 @@ class Shards(ShardedLookups):
             for shard in self._all
         ]
         return _Split(request, unknown, parts)
+
+
+def _goes_alone(request: Request) -> bool:
+    """Each shard sends a whole page, so most of a long one's attributes would be thrown away."""
+    return ranking.is_ranked(request) or ranking.has_late_attributes(request)
 
 
 def _merge(split: _Split, replies: dict[int, Any]) -> tuple[Result, list[_Entry]] | TonariError:

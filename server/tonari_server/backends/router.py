@@ -5,6 +5,7 @@ import math
 from contextlib import ExitStack, suppress
 from typing import Any
 
+from tonari._core.callers import caller
 from tonari._core.cost import IndexSize
 from tonari._core.request import Request
 from tonari._core.steps import run_async
@@ -119,6 +120,9 @@ class Router:
     async def _answers(self, rpc: Rpc[Any, Any], call: Any, shards: RemoteShards) -> list[Any]:
         """One for each query of a batch, or else the one reply."""
         call, cost = self._limiter(shards).admit(rpc, call)
+        if waiting := caller.get():
+            # What an earlier try fetched is not part of the reply.
+            waiting.attribute_bytes = 0
         try:
             if not rpc.batched:
                 return [await run_async(shards.answer(rpc, call))]
