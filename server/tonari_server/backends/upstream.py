@@ -80,6 +80,8 @@ class Upstream:
         self._seen: dict[str, RemoteShards] = {}
         # A copy of the index may lie in a directory of another name.
         self._names: set[str] = set()
+        # Until one index has been seen on every shard, the one that we follow may be a stray.
+        self._sure = False
         self._faults: dict[Replica, type[TonariError]] = {}
         self._looks, self._latest = itertools.count(1), 0
         self.current: RemoteShards | None = None
@@ -134,11 +136,12 @@ class Upstream:
             for it in infos.values()
             if it.name in self._names or it.version in self._seen
         }
-        if shards and not ours:
-            widest = max(shards, key=lambda version: len(shards[version]))
-            # At the start, or when every shard has been moved to another index.
-            if not self._names or len(shards[widest]) == len(self._groups):
-                ours, self._names = {widest}, set()
+        held = {shard for version in ours for shard in shards[version]}
+        widest = max(shards, key=lambda version: len(shards[version]), default="")
+        moved = not ours and len(shards[widest]) == len(self._groups)
+        if moved or (not self._sure and len(shards[widest]) > len(held)):
+            ours, held, self._names, self._seen = {widest}, shards[widest], set(), {}
+        self._sure |= len(held) == len(self._groups)
         self._names |= {it.name for it in infos.values() if it.version in ours}
 
     def _follow(self) -> None:

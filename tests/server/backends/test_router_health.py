@@ -138,3 +138,17 @@ def test_a_replaced_worker_keeps_the_number_of_shards(tmp_path):
         assert {it.info.version for it in replies.values()} == {version}
     told = "--shard", 0, "--shards", 2, "--listen", 0
     assert "has 3 shards, not 2" in refusal("serve", path, *told)
+
+
+def test_a_stray_replica_that_answers_first_is_not_followed_for_good(tmp_path):
+    version = publish(shop := tmp_path / "shop", 2)
+    publish(other := tmp_path / "other", 2, 1), publish(other, 2, 2)
+    with replicas([other, "--shard", 0], [shop, "--shard", 0], [shop, "--shard", 1]) as servers:
+        stray, first, second = servers
+        first.kill(), second.kill()
+        with route([stray, first], second) as router:
+            wait_for(lambda: "of other." in router.log)
+            first.start(), second.start()
+            wait_for(lambda: f"Routing to version {version} of shop" in router.log, 20)
+            wait_for(lambda: f"answers again at {first.address}" in router.log, 20)
+            assert_no_call_fails(SimpleNamespace(shop=shop, router=router))
