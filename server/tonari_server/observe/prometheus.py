@@ -1,6 +1,8 @@
 """Prometheus metrics. Workers write theirs to files, and the endpoint sums them."""
 
 import functools
+import json
+import operator
 import os
 import shutil
 import tempfile
@@ -13,7 +15,7 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, start_http_server
 from prometheus_client.core import GaugeMetricFamily, Metric
-from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.mmap_dict import MmapedDict
 
 from tonari import errors
 from tonari._wire.rpc import RPCS, Answer
@@ -118,7 +120,7 @@ class AllWorkers(MetricFiles):
 
     def __init__(self) -> None:
         self._open: dict[str, dict[str, int]] = {}
-        self._ended: list[tuple[str, bytes]] = []
+        self._ended: dict[tuple[str, str], float] = {}
         self._lock = threading.Lock()
 
     def new_folder(self) -> dict[str, str]:
@@ -137,24 +139,29 @@ class AllWorkers(MetricFiles):
         with self._lock:
             for name, file in self._open.pop(variables[_FOLDER], {}).items():
                 if not name.startswith("gauge"):
-                    self._ended.append((name, _contents(file)))
+                    _add(self._ended, name, file)
                 os.close(file)
 
     def _merged(self) -> dict[str, Metric]:
+        """prometheus_client merges only files with names, and a full disk has no room for any."""
         with self._lock:
-            live = [
-                (name, _contents(it)) for own in self._open.values() for name, it in own.items()
-            ]
-            files = self._ended + live
-        # prometheus_client reads only files with names, whose first words give their kind.
-        folder = _new_folder()
-        try:
-            for number, (name, contents) in enumerate(files):
-                Path(folder, f"{name.rpartition('_')[0]}_{number}.db").write_bytes(contents)
-            collector: Any = MultiProcessCollector(None, folder)  # type: ignore[no-untyped-call]
-            return {family.name: family for family in collector.collect()}
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+            totals = dict(self._ended)
+            for own in self._open.values():
+                for name, file in own.items():
+                    _add(totals, name, file)
+        families: dict[str, Metric] = {}
+        below: dict[str, float] = {}
+        for (kind, key), value in totals.items():
+            name, sample, labels, description = json.loads(key)
+            family = families.setdefault(name, Metric(name, description, kind))
+            if bound := labels.pop("le", None):
+                # A file lists a histogram's buckets in order, and each has only its own calls.
+                series = f"{name}{labels}"
+                value = below[series] = below.get(series, 0) + value
+            family.add_sample(sample, labels | {"le": bound} if bound else labels, value)
+            if bound == "+Inf":
+                family.add_sample(f"{name}_count", labels, value)
+        return families
 
     def collect(self) -> Iterator[Metric]:
         families = self._merged()
@@ -174,8 +181,13 @@ def _new_folder() -> str:
         raise SettingsError("--metrics needs a writable temporary folder. Set TMPDIR.") from None
 
 
-def _contents(file: int) -> bytes:
-    return os.pread(file, os.fstat(file).st_size, 0)
+def _add(totals: dict[tuple[str, str], float], name: str, file: int) -> None:
+    """The first words of a file's name give its kind of metric, and how workers' values combine."""
+    kind, combine = name.partition("_")[0], min if "_livemin_" in name else operator.add
+    os.lseek(file, 0, os.SEEK_SET)
+    read: Any = MmapedDict.read_all_values_from_file
+    for key, value, *_ in read(f"/dev/fd/{file}"):
+        totals[kind, key] = combine(totals[kind, key], value) if (kind, key) in totals else value
 
 
 def _by_index(family: Metric | None) -> dict[str, float]:

@@ -41,10 +41,16 @@ def test_a_cleaner_of_the_temporary_folder_costs_no_count(index, tmp_path, worke
     with Server(index, *options, env={"TMPDIR": str(scratch)}) as server:
         assert [fail_once(), fail_once()] == [1, 2]
         if pids := probes.workers(server):
-            shutil.rmtree(scratch)
             for pid in pids:
                 os.kill(pid, signal.SIGKILL)
             wait_for(lambda: server.log.count("took its place") == workers)
+            assert not list(scratch.iterdir())
         assert fail_once() == 3
         assert probes.metric(server, "tonari_index_version") == 1
-    assert not list(scratch.iterdir())
+        # Nothing can be written there now.
+        scratch.touch()
+        timed = [it for it in probes.scrape(server) if it.labels.get("rpc") == "MostSimilar"]
+        buckets = sorted((float(it.labels["le"]), it.value) for it in timed if "le" in it.labels)
+        counts = [count for _, count in buckets]
+        assert counts == sorted(counts)
+        assert counts[-1] == 3 == probes.metric(server, "tonari_call_seconds_count")
