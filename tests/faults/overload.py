@@ -100,7 +100,7 @@ def run(folder, rng, full):
         quick = probes.one_query("k1", "small")
         probe = partial(probes.method(another, "MostSimilar"), quick, timeout=60)
         long = partial(batch, probes.exact_batch(128, "large"))
-        yield from _phase(server, "exact batches", long, 60 if full else 1, full, probe)
+        yield from _phase(server, "exact batches", long, 600 if full else 1, full, probe)
         # As fast as one process can send them, which may be short of ten times.
         yield from _phase(server, "quick queries", partial(single, quick), 8 if full else 0.5, full)
         if full:

@@ -3,7 +3,18 @@
 It raises at the first broken promise. Times and memory are judged only at full size.
 """
 
-from tests.faults import access, builds, damage, gauge, key_sets, malformed, overload, stops, swaps
+from tests.faults import (
+    access,
+    builds,
+    damage,
+    gauge,
+    greed,
+    key_sets,
+    malformed,
+    overload,
+    stops,
+    swaps,
+)
 
 FAULTS = {
     "swaps": swaps.run,
@@ -17,4 +28,6 @@ FAULTS = {
     "many-sets": key_sets.many,
     "large-sets": key_sets.large,
     "hung-sets": key_sets.hung,
+    "long-queries": greed.long_queries,
+    "attributes": greed.attributes,
 }

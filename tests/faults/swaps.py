@@ -20,7 +20,7 @@ WARMING_SWAPS = 20
 
 
 def run(folder, rng, full):
-    swaps, shape, grace = (200, (20_000, 64), 3) if full else (6, (1_500, 16), 60)
+    swaps, shape, grace = (2_000, (20_000, 64), 3) if full else (6, (1_500, 16), 60)
     keys, path = names(shape[0]), folder / "served"
     build_approximate(clustered(*shape, seed=1), folder / "0", keys=keys, recall=0.8)
     build(clustered(*shape, seed=2), folder / "1", keys=keys, recall=1)
