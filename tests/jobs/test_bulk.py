@@ -180,7 +180,7 @@ def test_bad_json_spoils_only_its_line(bulk):
     [
         (["o.xlsx"], None, SettingsError, r"must end in \.parquet"),
         (["absent/o.csv"], None, TonariError, "Cannot write absent/o.csv: No such file"),
-        (["o.csv", "--exclude-set", "sodl"], None, UnknownSetError, "The sets are 'sold'"),
+        (["o.csv", "--exclude-set", "sodl"], None, UnknownSetError, "There is no key set 'sodl'"),
         (["o.csv", "--group-by", "maker"], None, InvalidQueryError, "no attribute 'maker'"),
         (["o.csv", "--user-column", "id"], None, SettingsError, "need --histories"),
         (["h.csv"], CLEAN, SettingsError, "would replace the histories"),

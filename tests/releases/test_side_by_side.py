@@ -17,7 +17,7 @@ from tests.index.search import shop
 from tests.oracle import assert_same_page
 from tests.redis_server import RedisServer
 from tests.releases.tour import QUERIES
-from tests.samples import clustered, names
+from tests.samples import build_approximate, clustered, names
 from tonari import Client, InvalidQueryError, Query, UnknownIndexError
 from tonari._wire import fields
 from tonari_index import Index
@@ -132,7 +132,7 @@ def test_a_half_upgraded_fleet_answers_as_one(released, built_by):
 
 
 class TestTheFirstRelease:
-    """It ignores the fields that it does not know. There are none yet, so old ones stand in."""
+    """It ignores the fields that it does not know. Old ones stand in, as they are easy to see."""
 
     NEWER = (("Query", 3), ("UpdateSetRequest", 2))
 
@@ -187,6 +187,22 @@ class TestTheFirstRelease:
                 lost.update_set("seen", add="k1")
         assert "no index 'misspelt'" in str(caught.value)
         assert Index.open(path, sets=tmp_path / "old").list_sets() == {}
+
+    def test_a_router_has_its_shards_scan_for_an_offset(self, first, tmp_path):
+        build_approximate(VECTORS[:8_000], tmp_path / "index", keys=KEYS[:8_000], shards=2)
+        with ExitStack() as stack:
+            old = stack.enter_context(Server(tmp_path / "index", "--shard", 0, env=first))
+            new = stack.enter_context(Server(tmp_path / "index", "--shard", 1))
+            client = stack.enter_context(Client(stack.enter_context(route(old, new)).address))
+            assert not client.most_similar("k1").exact
+            page = client.most_similar("k1", offset=10)
+            assert page.exact
+            assert page == client.most_similar("k1", topn=20, exact=True)[10:]
+
+    def test_it_refuses_rotated_lists(self, first):
+        done = tonari("query", HERE.parent / "stored" / "rotation" / "plain", "k1", env=first)
+        assert done.returncode == 1
+        assert "Upgrade Tonari" in done.stderr
 
     def test_nor_does_a_router(self, first, built_by, tmp_path):
         path = built_by(first) / "sharded"

@@ -34,3 +34,17 @@ def test_a_stored_index_gives_its_pinned_answers(format_version, layout, engine)
             assert result.attributes == case["attributes"]
             plans.add(result.plan)
     assert plans == set(pinned["plans"][layout])
+
+
+@pytest.mark.parametrize("engine", ["kernel", "faiss"])
+def test_stored_rotated_lists_give_their_pinned_answers(engine):
+    index = Index.open(STORED / "rotation" / "plain", engine=engine)
+    for key, page in json.loads((STORED / "rotation" / "answers.json").read_text()).items():
+        assert_same_page(result := index.most_similar(key, topn=3), page)
+        assert result.plan == "overfetch"
+
+
+def test_the_first_releases_index_is_trusted_only_as_far_as_it_was_fitted():
+    index = Index.open(STORED / "format-1" / "plain")
+    plans = [index.most_similar("k1", topn=1, offset=it).plan for it in (1, 11)]
+    assert plans == ["overfetch", "exact"]

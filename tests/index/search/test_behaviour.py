@@ -153,6 +153,30 @@ def test_copies_come_in_source_order_and_zeros_never(shop):
     assert set(KEYS) - set(dict(shop.most_similar("k1", topn=ROWS))) == {"k1", *ZEROS}
 
 
+@pytest.mark.parametrize("options", [{}, {"strategy": "best"}, {"offset": 5}, {"exact": True}])
+def test_negatives_do_not_stand_in_for_unknown_positives(shop, options):
+    query = Query(["newer", "newest"], ["k1"], ignore_unknown=True, **options)
+    with pytest.raises(UnknownKeyError, match="'newer', 'newest' are not in the index"):
+        shop.most_similar(**vars(query))
+    failed, opposites = shop.most_similar_batch(
+        [query, Query(negative=["k1", "newer"], ignore_unknown=True, exact=True)],
+        return_exceptions=True,
+    )
+    assert isinstance(failed, UnknownKeyError)
+    assert_same_page(opposites, true_page(negative=["k1"]))
+
+
+@pytest.mark.parametrize(("inputs", "topn"), [(300, 5), (300, 900), (60, 2_000)])
+def test_the_best_of_many_inputs(shop, inputs, topn):
+    query = Query(KEYS[400 : 400 + inputs], ["k1"], topn, exclude=["k5"], strategy="best")
+    expected = ORACLE.page(query)
+    assert_same_page(shop.most_similar(**vars(query) | {"exact": True}), expected)
+    before, usual, after = shop.most_similar_batch([Query("k2"), query, Query("k2")])
+    assert before == after
+    assert len(usual) == len(expected)
+    assert len(set(keys_of(usual)) & set(keys_of(expected))) >= 0.8 * len(expected)
+
+
 def test_unknown_keys(shop):
     with pytest.raises(UnknownKeyError, match="Key 'newer' is not in the index") as raised:
         shop.most_similar(["k1", "newer"])
@@ -296,7 +320,7 @@ def test_attributes_come_with_the_results(shop):
 
 
 def test_an_unknown_set_or_version_is_an_error(shop):
-    with pytest.raises(tonari.UnknownSetError, match="'sold_out'"):
+    with pytest.raises(tonari.UnknownSetError, match="There is no key set 'soldout'"):
         shop.most_similar("k1", exclude_sets="soldout")
     with pytest.raises(tonari.UnknownVersionError, match=shop.info().version):
         shop.most_similar("k1", version="9-0123456789abcdef")

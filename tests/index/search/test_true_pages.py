@@ -41,7 +41,10 @@ def test_each_workload_knows_its_true_page(index):
     for name, cases in drawn.items():
         for case in cases[:20]:
             query = UNIT[case.positive].sum(0) - UNIT[case.negative].sum(0)
+            query = query if case.vector is None else case.vector
             left = live if case.allow is None else np.intersect1d(live, case.allow)
             left = np.setdiff1d(left, [*case.positive, *case.negative, *case.exclude])
-            best = np.sort(UNIT[left] @ query / np.linalg.norm(query))[::-1][: case.topn]
+            best = np.sort(UNIT[left] @ query / np.linalg.norm(query))[::-1][case.offset :][
+                : case.topn
+            ]
             assert (case.size, case.floor) == pytest.approx((len(best), best[-1]), abs=1e-5), name
