@@ -224,6 +224,7 @@ def test_recall_holds_on_crowded_vectors(real_server, folder, monkeypatch, where
 
     # Most of those searches give way to an exact scan, which flatters the mean. These may not.
     monkeypatch.setattr(planner, "MOST_RESCORED", 100)
+    monkeypatch.setattr(planner, "DEPTH_OVERSTATED", 100)
     pages = Index.open(folder / "forced").most_similar_batch(queries)
     assert not any(page.exact for page in pages)
     assert recall(model, rows, pages, where) >= 0.95

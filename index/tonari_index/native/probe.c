@@ -278,7 +278,7 @@ int32_t probe_lists(const Vectors *vectors, const Lists *lists, const StopRule *
                     float *scores) {
     Search s = {vectors, lists, query, eligible, .deepest = deepest};
     s.most_found = MIN((int64_t)most_rescored * vectors->dim / VALUES_PER_CANDIDATE,
-                       lists->rows / ROWS_PER_CANDIDATE);
+                       MAX(lists->rows / ROWS_PER_CANDIDATE, most_rescored));
     if (!begin(&s, rule, turned, topn)) return OUT_OF_MEMORY;
     float signs[SIGNS];
     while (advance(&s, signs) && !may_stop(rule, signs)) {}
