@@ -8,7 +8,7 @@ metadata:
   name: tonari-shard
 spec:
   clusterIP: None
-  # A name that did not resolve may stay unknown for a while after its pod is ready.
+  # DNS caches may remember that a name was unknown for a while after its pod is ready.
   publishNotReadyAddresses: true
   selector: {app: tonari-shard}
   ports:

@@ -76,6 +76,7 @@ def test_past_its_reach_a_search_gives_way_to_the_scan(usual):
         index = Index.open(path, engine=engine)
         assert index.most_similar("1", topn=10, offset=20).plan == "overfetch"
         assert index.most_similar("1", topn=1, offset=120).plan == "exact"
+        assert index.most_similar("1", topn=1, offset=120, diversity=0.3).plan == "exact"
         assert index.most_similar(**corners.question(share=0.02)[0].options).plan == "selector"
         assert index.most_similar(**corners.question(share=0.3)[0].options).plan == "exact"
         # As many exclusions, but not the nearest.

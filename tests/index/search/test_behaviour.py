@@ -319,6 +319,16 @@ def test_attributes_come_with_the_results(shop):
     assert table["price"].tolist() == [ITEMS[key]["price"] for key in table["key"]]
 
 
+@pytest.mark.parametrize(
+    "options", [{"topn": 1_200}, {"offset": 1_200}, {"topn": 1_100, "group_by": "price"}]
+)
+def test_a_long_search_still_brings_each_items_own_attributes(shop, options):
+    result = shop.most_similar("k1", with_attributes="stock", exact=True, **options)
+    assert result == shop.most_similar("k1", exact=True, **options)
+    assert len(result) >= 10
+    assert result.attributes == [{"stock": ITEMS[key].get("stock")} for key, _ in result]
+
+
 def test_an_unknown_set_or_version_is_an_error(shop):
     with pytest.raises(tonari.UnknownSetError, match="There is no key set 'soldout'"):
         shop.most_similar("k1", exclude_sets="soldout")

@@ -52,7 +52,7 @@ async def _workers_reached(address):
         await asyncio.gather(*(client.most_similar("k1") for _ in range(8)))
         request, reached = pb.GetInfoRequest().SerializeToString(), set()
         await client.most_similar("k1")
-        for connection in client._backend._in_use:
+        for connection in client._backend._pool.in_use:
             reply = await probes.method(connection.channel, "GetInfo")(request)
             reached.add(pb.GetInfoResponse.FromString(reply).worker)
         return reached
