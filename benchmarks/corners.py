@@ -25,19 +25,22 @@ QUERIES, DEEP_QUERIES, TIMED, ROUNDS = 500, 100, 20, 7
 MOST_COST = 1.5
 
 
-def cost(index: Index, options: dict) -> float:
-    """Exclusions go in a key set, since looking a long list up would hide the search's cost."""
-    if "exclude" in options:
-        index.replace_set("nearest", options.pop("exclude"))
-        options["exclude_sets"] = "nearest"
+def highest_cost(index: Index, queries: list[dict]) -> float:
+    """Exclusions go in key sets, since looking a long list up would hide the search's cost."""
+    for number, options in enumerate(queries):
+        if "exclude" in options:
+            index.replace_set(f"nearest-{number}", options.pop("exclude"))
+            options["exclude_sets"] = f"nearest-{number}"
 
-    def seconds(exact: bool) -> float:
+    def seconds(options: dict, exact: bool) -> float:
         start = time.thread_time()
         index.most_similar(**options, exact=exact)
         return time.thread_time() - start
 
-    usual, exact = np.min([(seconds(False), seconds(True)) for _ in range(ROUNDS)], axis=0)
-    return usual / exact
+    # A query's runs lie apart, so none warms the caches for another, or shares its slow spell.
+    rounds = [[seconds(it, exact) for it in queries] for exact in (False, True) * ROUNDS]
+    usual, exact = np.min(rounds[::2], axis=0), np.min(rounds[1::2], axis=0)
+    return max(usual / exact)
 
 
 def measure(vectors: np.ndarray, seed: int, engine: str) -> dict[str, tuple[float, float]]:
@@ -48,8 +51,9 @@ def measure(vectors: np.ndarray, seed: int, engine: str) -> dict[str, tuple[floa
         with Index.open(folder / "index", engine=engine) as index, threadpool_limits(1):
             for corner, kind in CORNERS.items():
                 queries = DEEP_QUERIES if kind.get("share", 0) >= 0.1 else QUERIES
-                costs = [cost(index, corners.question(**kind)[0].options) for _ in range(TIMED)]
-                measured[corner] = corners.recall(index, corner, queries), max(costs)
+                timed = [corners.question(**kind)[0].options for _ in range(TIMED)]
+                cost = highest_cost(index, timed)
+                measured[corner] = corners.recall(index, corner, queries), cost
     return measured
 
 
