@@ -37,10 +37,13 @@ def highest_cost(index: Index, queries: list[dict]) -> float:
         index.most_similar(**options, exact=exact)
         return time.thread_time() - start
 
-    # A query's runs lie apart, so none warms the caches for another, or shares its slow spell.
-    rounds = [[seconds(it, exact) for it in queries] for exact in (False, True) * ROUNDS]
-    usual, exact = np.min(rounds[::2], axis=0), np.min(rounds[1::2], axis=0)
-    return max(usual / exact)
+    def ratio(options: dict) -> float:
+        """The first pair warms the caches for both."""
+        usual, exact = [seconds(options, it) for it in (False, True) * 2][2:]
+        return usual / exact
+
+    # A query's rounds lie apart, so that one slow spell of the machine cannot spoil them all.
+    return max(np.median([[ratio(it) for it in queries] for _ in range(ROUNDS)], axis=0))
 
 
 def measure(vectors: np.ndarray, seed: int, engine: str) -> dict[str, tuple[float, float]]:
