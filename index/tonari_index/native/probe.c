@@ -22,6 +22,10 @@ enum {
     /* With more candidates than one in this many rows, the codes rule out too few. Most of them
      * would need true scores, and it is cheaper to give way at once. */
     ROWS_PER_CANDIDATE = 3,
+    /* Enough rows to tell a depth of 5% from one of 10%. They are scored once a search is one part
+     * in SAMPLE_AT of the way to its greatest depth. */
+    SAMPLED = 512,
+    SAMPLE_AT = 8,
 };
 
 /* Finer checks stop sooner but cost more; this overshoots by 7% on average. */
@@ -61,7 +65,7 @@ typedef struct {
     int64_t next_check;
     float margin, best_centroid;
     int32_t waiting[RESCORE_CHUNK], waiting_count;
-    bool out_of_memory, gives_way;
+    bool out_of_memory, gives_way, sampled;
     void *scratch;
 } Search;
 
@@ -197,13 +201,33 @@ static void read_signs(Search *s, int32_t next_list, float *signs) {
     signs[SIGN_CENTRALITY] = MAX(s->route.centrality - CENTRAL, 0.0f) / (1 - CENTRAL);
 }
 
+/* About how many rows score above every eligible one, judged by an even sample. */
+static int64_t sampled_depth(const Search *s) {
+    int32_t rows[SAMPLED], eligible = 0, above = 0;
+    float scores[SAMPLED], best = -INFINITY;
+    for (int32_t i = 0; i < SAMPLED; i++)
+        rows[i] = (int32_t)((int64_t)i * s->lists->rows / SAMPLED);
+    score_rows(s->vectors, s->query, rows, SAMPLED, scores);
+    for (int32_t i = 0; i < SAMPLED; i++) {
+        if (!is_eligible(s->eligible, rows[i])) continue;
+        best = MAX(best, scores[i]);
+        eligible++;
+    }
+    if (!eligible) return 0;
+    for (int32_t i = 0; i < SAMPLED; i++) above += scores[i] > best;
+    /* Where few rows are eligible, chance alone puts some of the sample above them all. */
+    return (int64_t)(above - 3 * SAMPLED / eligible) * s->lists->rows / SAMPLED;
+}
+
 /* Whether more than `deepest` rows, eligible or not, seem to score above the page. */
-static bool is_too_deep(const Search *s) {
-    if (s->found <= s->deepest) return false;
+static bool is_too_deep(Search *s) {
+    int32_t enough = s->sampled ? s->deepest : s->deepest / SAMPLE_AT, above = 0;
+    if (s->deepest >= s->lists->rows || s->found <= enough) return false;
     float line = bar(&s->page);
-    int32_t above = 0;
     for (int32_t i = 0; i < s->found; i++) above += s->candidates[i].estimate >= line;
-    return above > s->deepest;
+    if (above <= enough) return false;
+    s->sampled = true;
+    return above > s->deepest || sampled_depth(s) > s->deepest;
 }
 
 /* Scans up to the next check at which the page is full. False if the search cannot go on. */
