@@ -138,7 +138,8 @@ class SegmentBackend:
             self._check_version(query.version)
             return self._search(query) if ranking.is_ranked(query) else query
         except TonariError as error:
-            return error
+            # Its frames would keep the search's pages for as long as the batch runs.
+            return error.with_traceback(None)
 
     def _check_version(self, asked: str) -> None:
         if asked and asked != self.version:

@@ -73,6 +73,7 @@ class Segment:
 
     def search_all(self, requests: Sequence[Request], sets: SetBitmaps) -> list[Answer]:
         """Like `search`, but the exact scans share their passes, and each request fails alone."""
+        # An error is kept without its frames, which hold whole pages and bitmaps.
         answers: dict[int, Answer] = {}
         for start in range(0, len(requests), PROBES_PER_STEP):
             ready: dict[int, _Prepared] = {}
@@ -84,13 +85,13 @@ class Segment:
                     else:
                         answers[at] = self._alone(prepared)
                 except TonariError as error:
-                    answers[at] = error
+                    answers[at] = error.with_traceback(None)
             found = self._planner.run_each([it for one in ready.values() for it in one.probes])
             for at, prepared in ready.items():
                 try:
                     answers[at] = self._page(prepared, *self._merged(prepared.probes, found))
                 except TonariError as error:
-                    answers[at] = error
+                    answers[at] = error.with_traceback(None)
         return [answers[at] for at in range(len(requests))]
 
     def rows_before(self, source_row: int) -> int:

@@ -59,7 +59,8 @@ class Shards(ShardedLookups):
                 try:
                     found.append((yield from self._search(query)))
                 except TonariError as error:
-                    found.append(error)
+                    # Its frames would keep the shards' replies for as long as the batch runs.
+                    found.append(error.with_traceback(None))
         return found
 
     def plain_page(self, request: Request) -> Steps[Result]:
