@@ -20,8 +20,10 @@ WINDOW = 1_000
 """The gauge is the mean of this many of each worker's latest samples of a version."""
 
 # The query that ends a rest is more often a slow one, or the first of its batch. So where queries
-# are plentiful, up to this many more are passed over.
+# are plentiful, it is passed over, with up to this many more.
 MOST_SKIPPED = 128
+# Queries count as plentiful for some 70 samples after one came during a rest.
+FADING = 0.99
 # Waking the thread costs the server about this much more than the thread itself sees.
 WAKING_SECONDS = 0.0002
 
@@ -47,10 +49,12 @@ class RecallGauge:
                 self._waiting.put((backend, request, result))
 
     def _run(self) -> None:
+        missed = 0.0
         while True:
             # Resting in proportion to the work done is what holds the share.
             time.sleep(self._timed(*self._waiting.get()) * (1 / self._share - 1))
-            self._countdown = 1 + random.randint(0, min(abs(self._countdown), MOST_SKIPPED))
+            missed = max(min(-self._countdown, MOST_SKIPPED), missed * FADING)
+            self._countdown = 2 + random.randint(0, round(missed)) if missed > 0.5 else 1
 
     def _timed(self, backend: LocalBackend, request: Request, result: Result) -> float:
         start = time.thread_time()
