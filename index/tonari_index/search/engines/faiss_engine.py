@@ -49,7 +49,7 @@ class FaissEngine:
     def search(self, probe: Probe, most_rescored: int, deepest: int) -> Page | None:
         if not probe.topn:
             return Page(np.empty(0, np.int32), np.empty(0, np.float32))
-        if (probe.topn - SMALLEST_PAGE) * COST_PER_RESULT > most_rescored:
+        if (probe.topn - SMALLEST_PAGE) * probe.strictness * COST_PER_RESULT > most_rescored:
             return None
         deepest = min(deepest, int(self.vectors.count * MOST_DEPTH))
         if self.vectors.count - probe.eligible.about > deepest and self._depth(probe) > deepest:
