@@ -26,6 +26,8 @@ enum {
      * in SAMPLE_AT of the way to its greatest depth. */
     SAMPLED = 512,
     SAMPLE_AT = 8,
+    /* With a budget of fewer values, merely beginning a search costs much beside the scan. */
+    FEW_VALUES = 600000,
 };
 
 /* Finer checks stop sooner but cost more; this overshoots by 7% on average. */
@@ -303,6 +305,8 @@ int32_t probe_lists(const Vectors *vectors, const Lists *lists, const StopRule *
     Search s = {vectors, lists, query, eligible, .deepest = deepest};
     s.most_found = MIN((int64_t)most_rescored * vectors->dim / VALUES_PER_CANDIDATE,
                        MAX(lists->rows / ROWS_PER_CANDIDATE, most_rescored));
+    s.sampled = deepest < lists->rows && (int64_t)most_rescored * vectors->dim < FEW_VALUES;
+    if (s.sampled && sampled_depth(&s) > deepest) return DECLINED;
     if (!begin(&s, rule, turned, topn)) return OUT_OF_MEMORY;
     float signs[SIGNS];
     while (advance(&s, signs) && !may_stop(rule, signs)) {}
