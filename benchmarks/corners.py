@@ -21,7 +21,7 @@ from tonari_builder import build
 from tonari_index import Index
 from tonari_index.recall.workloads import SLACK
 
-QUERIES, DEEP_QUERIES, TIMED, ROUNDS = 500, 100, 20, 7
+QUERIES, DEEP_QUERIES, TIMED, ROUNDS = 500, 100, 20, 5
 MOST_COST = 1.5
 
 
@@ -38,9 +38,9 @@ def highest_cost(index: Index, queries: list[dict]) -> float:
         return time.thread_time() - start
 
     def ratio(options: dict) -> float:
-        """The first pair warms the caches for both."""
-        usual, exact = [seconds(options, it) for it in (False, True) * 2][2:]
-        return usual / exact
+        """Caches warm over several runs, so after the first two the order is mirrored."""
+        taken = [seconds(options, it) for it in (False, True, False, True, True, False)]
+        return (taken[2] + taken[5]) / (taken[3] + taken[4])
 
     # A query's rounds lie apart, so that one slow spell of the machine cannot spoil them all.
     return max(np.median([[ratio(it) for it in queries] for _ in range(ROUNDS)], axis=0))
