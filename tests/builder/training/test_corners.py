@@ -72,12 +72,12 @@ def test_the_live_gauge_meets_the_target_under_offsets(usual):
 
 def test_past_its_reach_a_search_gives_way_to_the_scan(usual):
     path, corners = usual
-    for engine, within in (("kernel", 0.02), ("faiss", 0.002)):
+    for engine in ("kernel", "faiss"):
         index = Index.open(path, engine=engine)
         assert index.most_similar("1", topn=10, offset=20).plan == "overfetch"
         assert index.most_similar("1", topn=1, offset=120).plan == "exact"
         assert index.most_similar("1", topn=1, offset=120, diversity=0.3).plan == "exact"
-        assert index.most_similar(**corners.question(share=within)[0].options).plan != "exact"
+        assert index.most_similar(**corners.question(share=0.02)[0].options).plan == "selector"
         assert index.most_similar(**corners.question(share=0.3)[0].options).plan == "exact"
         # As many exclusions, but not the nearest.
         assert index.most_similar("1", exclude=corners.keys[::3]).plan == "selector"

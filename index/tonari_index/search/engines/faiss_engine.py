@@ -29,9 +29,7 @@ FETCHED_PER_LEADER, DEEPER = 2, 4
 LONG_TAILS = 4
 # In scattered rows scored. Fetching a long page through FAISS costs far more than the kernel's.
 COST_PER_RESULT = 80
-# A page that lies below more than this share of the rows costs FAISS more than a scan.
-MOST_DEPTH = 0.01
-# Enough rows to tell that depth from one of 3%.
+# Enough rows to tell a depth of 5% from one of 10%.
 SAMPLED = 512
 
 
@@ -49,10 +47,9 @@ class FaissEngine:
     def search(self, probe: Probe, most_rescored: int, deepest: int) -> Page | None:
         if not probe.topn:
             return Page(np.empty(0, np.int32), np.empty(0, np.float32))
-        if (probe.topn - SMALLEST_PAGE) * probe.strictness * COST_PER_RESULT > most_rescored:
+        if (probe.topn - SMALLEST_PAGE) * COST_PER_RESULT > most_rescored:
             return None
-        deepest = min(deepest, int(self.vectors.count * MOST_DEPTH))
-        if self.vectors.count - probe.eligible.about > deepest and self._depth(probe) > deepest:
+        if deepest < self.vectors.count and self._depth(probe) > deepest:
             return None
         search = _Widening(self, probe)
         search.widen()
