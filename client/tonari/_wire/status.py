@@ -61,12 +61,12 @@ def error_info(failure: Any) -> Any:
 def from_status(failure: Any, address: str, timeout: float) -> TonariError:
     """The error that the server raised, or one that says what gRPC ran into."""
     code, text = failure.code(), failure.details() or ""
+    if info := error_info(failure):
+        return _BY_REASON.get(info.reason, TonariError)(text)
     if code is grpc.StatusCode.DEADLINE_EXCEEDED:
         return errors.DeadlineExceededError(
             f"{address} did not answer within {timeout:g} s. Raise the timeout, or ask for less."
         )
-    if info := error_info(failure):
-        return _BY_REASON.get(info.reason, TonariError)(text)
     if code is grpc.StatusCode.CANCELLED:
         return errors.OverloadedError(
             f"{address} is overloaded: it dropped the call unread. Try again later."

@@ -130,7 +130,9 @@ def test_a_hung_shard_is_named_or_left_out_before_the_deadline(fleet):
     def is_named():
         with pytest.raises((DeadlineExceededError, UnavailableError, OverloadedError)) as raised:
             client.most_similar(KEY)
-        return str(raised.value).startswith("Shard 1 did not answer.")
+        named = str(raised.value).startswith("Shard 1 did not answer.")
+        # It is unavailable only later, once gRPC itself calls it dead.
+        return named and raised.type is DeadlineExceededError
 
     def left_out():
         with suppress(DeadlineExceededError, OverloadedError):
@@ -138,7 +140,6 @@ def test_a_hung_shard_is_named_or_left_out_before_the_deadline(fleet):
             return result.missing_shards == [1] and result
 
     with hung(fleet, 1), Client(fleet.router.address, timeout=1) as client:
-        # Fewer than the seconds after which gRPC itself would call the shard dead.
         wait_for(is_named, 12)
         assert wait_for(left_out) == fleet.plain.most_similar(KEY, exclude=OWNED[1])
 
