@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 KERNEL := hatch_build.py $(wildcard index/tonari_index/native/*.[ch])
-PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/tonari/v1/search.proto
+CONTRACT := proto/tonari/v1/search.proto
+PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(CONTRACT)
 RELEASES := $(addprefix .releases/,$(shell cat tests/releases/commits.txt))
 
 .PHONY: demo test lint stubs releases surface sanitize
@@ -19,11 +20,13 @@ lint: .venv/dev
 	$(BIN)/lint-imports
 	@fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
 	$(PROTOC) --python_out="$$fresh" --pyi_out="$$fresh" --grpc_python_out="$$fresh" && \
+	cp $(CONTRACT) "$$fresh/tonari/v1" && \
 	diff -r -x '__*' "$$fresh/tonari/v1" client/tonari/v1 || \
 	{ echo "The stubs differ from the proto. Run: make stubs"; exit 1; }
 
 stubs: .venv/dev
 	$(PROTOC) --python_out=client --pyi_out=client --grpc_python_out=client
+	cp $(CONTRACT) client/tonari/v1
 	$(BIN)/python tests/client/signatures.py | \
 	$(BIN)/ruff format --stdin-filename forms.pyi > client/tonari/_core/forms.pyi
 

@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 
 TONARI = [sys.executable, "-m", "tonari_cli"]
+HTTP = ("--http", "127.0.0.1:0")
+TRANSPORTS = {"grpcio": (), "native": ("--grpc-stack", "native"), "http": HTTP}
 
 
 def tonari(*arguments, env=None, **options):
@@ -37,20 +39,30 @@ def wait_for(condition, seconds=60):
 
 
 class Server:
-    """`tonari serve` on a free loopback port, ready when this returns."""
+    """`tonari serve` on a free loopback port, ready when this returns.
 
-    def __init__(self, *arguments, listen="127.0.0.1:0", command="serve", env=None):
+    `address` is that of the `transport` asked for. `listen` may be such an address.
+    """
+
+    def __init__(
+        self, *arguments, listen="127.0.0.1:0", command="serve", env=None, transport="grpcio"
+    ):
         self._log = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115
+        ports = ["--listen", listen, *TRANSPORTS[transport]]
+        if "://" in listen:
+            ports = ["--listen", "127.0.0.1:0", "--http", listen.partition("://")[2]]
         self.process = subprocess.Popen(
-            [*TONARI, command, *map(str, arguments), "--listen", listen],
+            [*TONARI, command, *map(str, arguments), *ports],
             stderr=self._log,
             env=os.environ | (env or {}),
         )
         try:
-            self.address = wait_for(self._address)
+            self.grpc = wait_for(self._address)
         except BaseException:
             self.stop()
             raise
+        self.url = next(iter(re.findall(r"HTTP at (https?://\S+:\d+)", self.log)), None)
+        self.address = self.url if transport == "http" else self.grpc
 
     @property
     def log(self):

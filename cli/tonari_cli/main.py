@@ -10,7 +10,17 @@ import typer
 from typer.core import TyperGroup
 
 from tonari.errors import TonariError
-from tonari_cli.commands import building, bulk, demo, querying, routing, serving, sets, validating
+from tonari_cli.commands import (
+    building,
+    bulk,
+    contract,
+    demo,
+    querying,
+    routing,
+    serving,
+    sets,
+    validating,
+)
 from tonari_cli.output.printing import as_text
 
 
@@ -48,6 +58,7 @@ app.command()(validating.validate)
 app.command()(bulk.bulk)
 app.command()(building.verify)
 app.command()(building.rollback)
+app.command()(contract.proto)
 app.add_typer(sets.app, name="sets")
 
 

@@ -29,6 +29,7 @@ class _Connected:
     ) -> None:
         """Connects at the first call. Several addresses are replicas, which share the calls.
 
+        An address is "HOST:PORT" for gRPC, or "http://HOST:PORT" or "https://HOST:PORT".
         `index` may be left out where the server has only one. `timeout` is each call's deadline,
         in seconds. `tls=True` trusts the usual public authorities.
         """

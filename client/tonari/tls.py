@@ -58,11 +58,26 @@ def read_pems(tls: Tls) -> tuple[bytes | None, bytes | None, bytes | None]:
 
 
 def channel_credentials(tls: Tls | bool | None) -> grpc.ChannelCredentials | None:
-    if not tls:
-        return None
-    if tls is not True and not isinstance(tls, Tls):
+    return grpc.ssl_channel_credentials(*read_pems(_files(tls))) if tls else None
+
+
+def client_context(tls: Tls | bool | None) -> ssl.SSLContext:
+    """For https. `read_pems` has checked the files."""
+    files = _files(tls or True)
+    context = ssl.create_default_context(cafile=files.ca)
+    # Python 3.13 would refuse home-made authorities that gRPC accepts.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if files.cert is not None:
+        context.load_cert_chain(files.cert, files.key)
+    return context
+
+
+def _files(tls: object) -> Tls:
+    if tls is True:
+        return Tls()
+    if not isinstance(tls, Tls):
         raise SettingsError('tls is True, or files such as Tls(ca="ca.pem").')
-    return grpc.ssl_channel_credentials(*read_pems(Tls() if tls is True else tls))
+    return tls
 
 
 def check_token(token: str) -> str:

@@ -2,14 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from tonari._core.callers import Caller, caller
+from tonari._core.steps import Steps
 from tonari._wire.rpc import Rpc
 from tonari.errors import TonariError
-from tonari_server.admission import deadlines
 from tonari_server.admission.access import Tokens
+from tonari_server.admission.lanes import Lanes, Work
 from tonari_server.admission.uploads import Uploads
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
@@ -20,41 +21,75 @@ DEADLINE_LEAD = 0.02
 QUIET_SECONDS, MOST_PAUSES = 0.1, 10
 
 
-class Arrival(Protocol):
-    """One call, as a transport hands it over: unread, so that it can be refused unread."""
+class Coding(Protocol):
+    """How a call's messages travel, if not as plain protobuf. Long ones take turns in a lane."""
 
-    def authorization(self) -> str: ...
-    def seconds_left(self) -> float | None: ...
-    def read(self) -> Awaitable[bytes]: ...
+    def decode(self, rpc: Rpc[Any, Any], data: bytes, /) -> Work: ...
+    def encode(self, rpc: Rpc[Any, Any], reply: bytes, /) -> Work: ...
+
+
+class Arrival(Caller):
+    """One call, as a transport hands it over: perhaps unread, so that it can be refused unread."""
+
+    data: bytes | None = None
+    """The request, if it has all arrived."""
+    coding: Coding | None = None
+    refusal: TonariError | None = None
+    """What the transport found wrong, before the request was read or while it was."""
+
+    def authorization(self) -> str:
+        raise NotImplementedError
+
+    def read(self) -> Awaitable[bytes]:
+        raise NotImplementedError
 
 
 class Answerer(Protocol):
     """Puts a request under the limits, waits for its turn, and gives its reply's bytes."""
 
-    def __call__(self, rpc: Rpc[Any, Any], data: bytes, /) -> Awaitable[bytes]: ...
+    def __call__(self, rpc: Rpc[Any, Any], data: bytes, /) -> Steps[bytes]: ...
 
 
 class Dispatch:
     """Takes the calls of all the transports of one worker."""
 
-    def __init__(self, settings: Settings, answerer: Answerer, metrics: Metrics) -> None:
-        self._answerer, self._metrics = answerer, metrics
+    def __init__(
+        self, settings: Settings, answerer: Answerer, metrics: Metrics, vouch: Callable[[], None]
+    ) -> None:
+        """`vouch` runs before any outcome leaves, and does not return if that could be wrong."""
+        self._answerer, self._metrics, self._vouch = answerer, metrics, vouch
         self.tokens, self._uploads = Tokens(settings.access), Uploads(settings.limits.max_uploads)
+        self._coding_lanes = Lanes(settings.limits)
         self.in_flight = self._begun = 0
         self._max_message_mb = settings.limits.max_message_mb
 
-    async def answer(self, rpc: Rpc[Any, Any], call: Arrival) -> bytes | TonariError:
-        """Runs in a task of its own, which the transport cancels if the caller stops waiting."""
-        start, code, reason = time.perf_counter(), "OK", ""
+    def answer(self, rpc: Rpc[Any, Any], call: Arrival) -> Steps[bytes | TonariError]:
+        """A quick call waits for nothing, and so needs no task.
+
+        Any other goes on in a task of its own, which is cancelled if the caller stops waiting.
+        """
+        metered, code, reason = self._metrics.enabled, "OK", ""
+        start = time.perf_counter() if metered else 0.0
         self.in_flight += 1
         self._begun += 1
-        deadlines.clock.set(call.seconds_left)
-        caller.set(waiting := Caller(self._max_message_mb))
+        call.max_message_mb = self._max_message_mb
+        caller.set(call)
         try:
-            self.tokens.check(call.authorization, rpc.writes)
-            return await self._answerer(rpc, await self._uploads.read(call.read()))
+            if self.tokens.are_needed:
+                self.tokens.check(call.authorization, rpc.writes)
+            data, call.data = call.data, None
+            if data is None:
+                data = b"" if call.refusal else (yield self._uploads.read(call.read()))
+            if error := call.refusal:
+                code, reason = error.code, error.reason
+                return error
+            if (coding := call.coding) is None:
+                return (yield from self._answerer(rpc, data))
+            data = yield from self._coding_lanes.run(coding.decode(rpc, data), len(data))
+            data = yield from self._answerer(rpc, data)
+            return (yield from self._coding_lanes.run(coding.encode(rpc, data), len(data)))
         except asyncio.CancelledError:
-            late = deadlines.seconds_left() < DEADLINE_LEAD
+            late = call.seconds_left() < DEADLINE_LEAD
             code = reason = "DEADLINE_EXCEEDED" if late else "CANCELLED"
             raise
         except Exception as failure:
@@ -63,8 +98,10 @@ class Dispatch:
             return error
         finally:
             self.in_flight -= 1
-            waiting.gone = True
-            self._metrics.called(rpc.name, code, reason, time.perf_counter() - start)
+            call.gone = True
+            self._vouch()
+            if metered:
+                self._metrics.called(rpc.name, code, reason, time.perf_counter() - start)
 
     async def quiet(self) -> None:
         """Returns once no call has come for a moment, or after a second in any case."""

@@ -46,6 +46,8 @@ class Access:
     read_tokens: list[str] = field(default_factory=list, repr=False)
     write_tokens: list[str] = field(default_factory=list, repr=False)
     insecure: bool = False
+    allow_origins: list[str] = field(default_factory=list)
+    allow_hosts: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +74,8 @@ class Settings:
     route: Route | None = None
     """For a router, which has no indexes of its own."""
     listen: str = DEFAULT_ADDRESS
+    http: str | None = None
+    grpc_stack: str = "grpcio"
     workers: int = 1
     sets: str | None = None
     engine: str = "kernel"

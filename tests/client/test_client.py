@@ -100,10 +100,10 @@ def test_a_client_that_another_thread_closes_just_before_a_call_says_so(client, 
     def close_first(*arguments):
         monkeypatch.undo()
         client.close()
-        return connections._FORKS.enter(*arguments)
+        return connections.FORKS.enter(*arguments)
 
     client.info()
-    monkeypatch.setattr(connections._FORKS, "enter", close_first)
+    monkeypatch.setattr(connections.FORKS, "enter", close_first)
     with pytest.raises(tonari.TonariError, match="This client is closed"):
         client.info()
 

@@ -20,7 +20,8 @@ def route(
     shards: Annotated[
         list[str],
         Argument(
-            metavar="SHARD...", help="In order, from shard 0. Each is HOST:PORT[,REPLICA...]."
+            metavar="SHARD...",
+            help="In order, from shard 0. Each is an address, with commas between replicas.",
         ),
     ],
     index: Annotated[str | None, _shards("--index", "Which of their indexes.")] = None,

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument
 
@@ -23,7 +23,16 @@ _limit = partial(setting, panel="Limits", min=1)
 
 
 def _settings(
-    listen: Annotated[str, _serving("--listen", "HOST:PORT; 0 picks a port.")] = DEFAULT_ADDRESS,
+    listen: Annotated[
+        str, _serving("--listen", "HOST:PORT for gRPC; 0 picks a port.")
+    ] = DEFAULT_ADDRESS,
+    http: Annotated[
+        str | None, _serving("--http", "HOST:PORT for HTTP, in JSON or protobuf.")
+    ] = None,
+    grpc_stack: Annotated[
+        Literal["grpcio", "native"],
+        _serving("--grpc-stack", "What serves gRPC. native is faster, and younger."),
+    ] = "grpcio",
     workers: Annotated[int, _serving("--workers", "Processes; one a core.", min=1, max=256)] = 1,
     grace: Annotated[
         float,
@@ -45,6 +54,12 @@ def _settings(
     insecure: Annotated[
         bool, _access("--insecure", "Listen beyond loopback with neither TLS nor tokens.")
     ] = False,
+    allow_origin: Annotated[
+        list[str] | None, _access("--allow-origin", "Web pages of this origin may call HTTP.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, _access("--allow-host", "HTTP on loopback may be called by this name.")
+    ] = None,
     metrics: Annotated[str | None, _watching("--metrics", "HOST:PORT for Prometheus.")] = None,
     log_json: Annotated[bool, _watching("--log-json", "Log one JSON object a line.")] = False,
     max_topn: Annotated[int, _limit("--max-topn", "Results of a query.")] = Limits.max_topn,
@@ -68,6 +83,8 @@ def _settings(
     ] = Limits.max_wait,
 ) -> Settings:
     limits = Limits(**{name: it for name, it in locals().items() if name.startswith("max_")})
+    if http is None and (allow_origin or allow_host):
+        raise SettingsError("--allow-origin and --allow-host are about HTTP, and need --http.")
     access = Access(
         tls_cert=tls_cert,
         tls_key=tls_key,
@@ -75,9 +92,13 @@ def _settings(
         read_tokens=read_tokens(read_token_file, "TONARI_READ_TOKEN"),
         write_tokens=read_tokens(write_token_file, "TONARI_WRITE_TOKEN"),
         insecure=insecure,
+        allow_origins=allow_origin or [],
+        allow_hosts=allow_host or [],
     )
     return Settings(
         listen=listen,
+        http=http,
+        grpc_stack=grpc_stack,
         workers=workers,
         grace=grace,
         metrics=metrics,
@@ -110,7 +131,7 @@ def serve(
         float, _watching("--recall-cpu", "The share of CPU for live recall.", min=0, max=1)
     ] = Settings.recall_cpu,
 ) -> None:
-    """Serve indexes over gRPC, and follow their new versions."""
+    """Serve indexes over gRPC and HTTP, and follow their new versions."""
     if shards is not None and shard is None:
         raise SettingsError("--shards needs --shard, which says which of them to serve.")
     os.environ.update(ONE_THREAD)

@@ -15,7 +15,7 @@ from tonari.errors import quote
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_cli.options.sharing import sharing
 
-_ADDRESSES = re.compile(r"(\[[^\]]+\]|[^/:,]+):\d+(,(\[[^\]]+\]|[^/:,]+):\d+)*")
+_ADDRESS = re.compile(r"(\[[^\]]+\]|[^/:,]+):\d+|(?i:https?)://.*")
 
 
 def setting(name: str, text: str, panel: str, **more: Any) -> Any:
@@ -37,7 +37,10 @@ class Target:
 
     target: Annotated[
         str,
-        typer.Argument(metavar="TARGET", help="An index directory, or HOST:PORT[,HOST:PORT...]."),
+        typer.Argument(
+            metavar="TARGET",
+            help="An index directory, or [http[s]://]HOST:PORT[,REPLICA...].",
+        ),
     ]
     index: Annotated[str | None, _reach("--index", "Which of a server's indexes.")] = None
     timeout: Annotated[float, _reach("--timeout", "Seconds for each call.")] = DEFAULT_TIMEOUT
@@ -54,7 +57,8 @@ class Target:
 
     @property
     def is_server(self) -> bool:
-        return bool(_ADDRESSES.fullmatch(self.target)) and not Path(self.target).exists()
+        addresses = self.target.split(",")
+        return all(map(_ADDRESS.fullmatch, addresses)) and not Path(self.target).exists()
 
     def open(self, engine: str | None = None) -> BlockingKeyedVectors:
         if not self.is_server:

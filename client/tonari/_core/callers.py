@@ -4,6 +4,7 @@ Neither can be known when a call is admitted, so the code that does the work ask
 Outside a server there is no caller, and nothing to hold to.
 """
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -22,12 +23,16 @@ class CallerGoneError(Exception):
 class Caller:
     """Whoever waits for one call's reply."""
 
-    def __init__(self, max_message_mb: int) -> None:
-        self.max_message_mb, self.attribute_bytes, self.gone = max_message_mb, 0, False
+    max_message_mb: int
+    attribute_bytes = 0
+    gone = False
+
+    def seconds_left(self) -> float:
+        return math.inf
 
 
 caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
-"""A server sets it in each call's task, and in the thread that runs one of its steps."""
+"""A server sets it as each call begins, and in the thread that runs one of its steps."""
 
 
 def stop_if_gone() -> None:

@@ -32,9 +32,10 @@ def run(steps: Steps[R]) -> R:
         return stop.value  # type: ignore[no-any-return]
 
 
-async def run_async(steps: Steps[R]) -> R:
+async def run_async(steps: Steps[R], begun: Any = None) -> R:
+    """`begun` is what they first yielded, if they have been started."""
     try:
-        awaitable = next(steps)
+        awaitable = next(steps) if begun is None else begun
         while True:
             try:
                 value = await awaitable

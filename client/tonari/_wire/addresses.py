@@ -1,7 +1,7 @@
 """Which servers an address leads to, as its name's records change.
 
 gRPC looks a name up again only when a connection breaks, and does not say which of the name's
-servers answered a call. So names are looked up here, and gRPC is given their IP addresses.
+servers answered a call. So names are looked up here, and a channel is given IP addresses.
 """
 
 import ipaddress
@@ -13,8 +13,9 @@ import threading
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
-from tonari.errors import UnavailableError
+from tonari.errors import SettingsError, UnavailableError
 
 LOOK_UP_EVERY = 10.0
 # While the name does not resolve, or one of its servers fails.
@@ -24,7 +25,44 @@ LOOK_UP_SOONEST = 0.1
 
 _GRPC_PORT = "443"
 _HOST_AND_PORT = re.compile(r"(?:dns:(?:///)?)?(\[[^\]]+\]|[^/:,@%]+)(?::([0-9]{1,5}))?")
+_URL = re.compile(r"https?://", re.IGNORECASE)
+# Nothing that could end a request's line or a header, and no password, query or fragment.
+_PLAIN_URL = re.compile(r"https?://[\w.:\[\]-]+(/[\w.~%/-]*)?", re.IGNORECASE | re.ASCII)
 _NO_PROXY = (("grpc.enable_http_proxy", 0),)
+
+
+class Url(NamedTuple):
+    """An address that is called over HTTP."""
+
+    is_secure: bool
+    host: str
+    port: int
+    authority: str
+    prefix: str
+    """What a proxy wants before each path."""
+
+
+def as_url(address: str) -> Url | None:
+    """`None` for an address of gRPC's."""
+    if not _URL.match(address):
+        return None
+    try:
+        parts = urlsplit(address)
+        if _PLAIN_URL.fullmatch(address) and parts.hostname:
+            is_secure = parts.scheme == "https"
+            port = (443 if is_secure else 80) if parts.port is None else parts.port
+            return Url(is_secure, parts.hostname, port, parts.netloc, parts.path.rstrip("/"))
+    except ValueError:
+        pass
+    # The address is not shown, as it may hold a password.
+    raise SettingsError(
+        'An HTTP address is like "http://127.0.0.1:8080": ASCII, with no password or query.'
+    )
+
+
+def is_name(address: str) -> bool:
+    """Whether it may stand for several servers."""
+    return not _ip(url.host if (url := as_url(address)) else address.rpartition(":")[0])
 
 
 class Endpoint(NamedTuple):
@@ -34,6 +72,10 @@ class Endpoint(NamedTuple):
     """As the user gave it."""
     target: str
     options: tuple[tuple[str, str | int], ...] = ()
+    """For gRPC, as `target` is."""
+    url: Url | None = None
+    servers: tuple[tuple[str, int], ...] = ()
+    """With `url`: IP addresses and ports, of which any will do."""
 
     @property
     def has_own_resolver(self) -> bool:
@@ -60,8 +102,12 @@ class Destination:
         self.looked_up = self.due = math.inf
         """When the last look-up ended, and when the next may start."""
         self._thread: threading.Thread | None = None
-        self._host = ""
-        if text.startswith(("ipv4:", "ipv6:")) and not _HOST_AND_PORT.fullmatch(text):
+        self._host, self.url = "", as_url(text)
+        if self.url and _ip(self.url.host):
+            self.endpoints = self._found([(self.url.host, self.url.port)])
+        elif self.url:
+            self._host, self._port, self.due = self.url.host, str(self.url.port), -math.inf
+        elif text.startswith(("ipv4:", "ipv6:")) and not _HOST_AND_PORT.fullmatch(text):
             parts = dict.fromkeys(text[5:].split(","))
             self.endpoints = Endpoints(
                 tuple(self._literal(text[:5] + it, [it]) for it in parts),
@@ -118,6 +164,9 @@ class Destination:
         self.due = self.looked_up + (LOOK_UP_EVERY if self.endpoints else LOOK_UP_AGAIN)
 
     def _found(self, servers: Sequence[tuple[str, int]]) -> Endpoints:
+        if self.url:
+            whichever = Endpoint(self.text, "", (), self.url, tuple(servers))
+            return Endpoints(tuple(whichever._replace(servers=(it,)) for it in servers), whichever)
         if _is_proxied(self._host) and not all(_is_local(ip) for ip, _ in servers):
             return _only(Endpoint(self.text, self.text))
         # The authority is the name that TLS verifies.

@@ -2,22 +2,21 @@
 
 import asyncio
 import itertools
-import json
 import math
 import threading
 import time
 from collections.abc import Container, Sequence
 from typing import Any
 
-import grpc
-
 from tonari._core.steps import Steps
 from tonari._wire.addresses import Destination, Endpoint, Endpoints
-from tonari._wire.forks import ForkGuard
-from tonari._wire.rpc import RPCS, C, R, Rpc
+from tonari._wire.channels import Channel
+from tonari._wire.channels.grpc_channel import FORKS, GrpcChannel
+from tonari._wire.channels.http_channel import HttpChannel
 from tonari._wire.rpcs.lookups import GET_INFO
-from tonari.errors import TonariError, UnavailableError
-from tonari.tls import Tls, channel_credentials, check_token
+from tonari._wire.status import CallError
+from tonari.errors import SettingsError, TonariError, UnavailableError
+from tonari.tls import Tls, channel_credentials, check_token, client_context
 
 # A call that has no connection yet waits this long for a look-up, and checks on it this often.
 LOOK_UP_WAIT, LOOK_UP_PAUSE = 0.25, 0.002
@@ -28,54 +27,12 @@ SPREAD_AGAIN = 2.0
 # The kernel picks a connection's worker at random: this many tries each seldom miss one.
 CONNECTIONS_PER_WORKER = 8
 
-_SERVICE_CONFIG = {
-    "loadBalancingConfig": [{"round_robin": {}}],
-    "healthCheckConfig": {"serviceName": ""},
-}
-_OPTIONS = (
-    ("grpc.service_config", json.dumps(_SERVICE_CONFIG)),
-    ("grpc.max_receive_message_length", 1 << 30),
-    # Otherwise channels to one address share a connection, and so a worker.
-    ("grpc.use_local_subchannel_pool", 1),
-    # By default a server that comes back is noticed up to two minutes later.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1_000),
-    # Despite its name, how long connecting may take before the next replica is tried.
-    ("grpc.min_reconnect_backoff_ms", 3_000),
-    ("grpc.dns_min_time_between_resolutions_ms", 2_000),
-    # A host that vanishes resets no connection, so its calls would wait out their deadlines.
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 5_000),
-    ("grpc.http2.ping_timeout_ms", 5_000),
-    ("grpc.http2.max_pings_without_data", 0),
-)
-
-# Earlier releases leave a child the poller of a parent that used grpc.aio, and its calls time out.
-_FORKS = ForkGuard(outlives_poller=[*map(int, grpc.__version__.split(".")[:2])] >= [1, 80])
-
-
-class Connection:
-    """A channel to one worker of one server."""
-
-    def __init__(self, endpoint: Endpoint, channel: Any) -> None:
-        self.endpoint = endpoint
-        # An entry for each call in flight: a list, because threads can change that atomically.
-        self.calls: list[None] = []
-        self.use(channel)
-
-    def use(self, channel: Any) -> None:
-        self.channel = channel
-        self.stubs = {
-            rpc: channel.unary_unary(rpc.path, None, rpc.response.FromString, True)
-            for rpc in RPCS.values()
-        }
-
 
 class ConnectionPool:
     """Follows names and spreads over workers, in the time of the calls that use it.
 
     A caller runs `tend` once it is `due`, picks from `in_use` (or, if that is empty, from what
-    `open` returns), sends with `call`, and tells `doubt` of a server that was unavailable.
+    `open` returns), calls on it, and tells `doubt` of a server that was unavailable.
     """
 
     def __init__(
@@ -88,35 +45,37 @@ class ConnectionPool:
     ) -> None:
         self.sleep: Any = asyncio.sleep if awaits else time.sleep
         self._index, self._awaits = index, awaits
-        bearer = None if token is None else f"Bearer {check_token(token)}"
-        self._metadata = bearer and (("authorization", bearer),)
+        self._bearer = None if token is None else f"Bearer {check_token(token)}"
         self._credentials = channel_credentials(tls)
         self._destinations = [Destination(it) for it in addresses]
-        self._opened: set[Connection] = set()
+        secure = {it.text: it.url.is_secure for it in self._destinations if it.url}
+        if tls and (plain := [text for text, it in secure.items() if not it]):
+            raise SettingsError(f"{plain[0]} would not use TLS. Write https://, or leave TLS out.")
+        self._context = client_context(tls) if any(secure.values()) else None
+        self._opened: set[Channel] = set()
         self._closed = False
         self._reset()
-        _FORKS.holders[id(self)] = self
+        FORKS.holders[id(self)] = self
 
     def _reset(self) -> None:
         # Opened at the first call, since an asyncio channel belongs to the loop that is running.
-        self.in_use: list[Connection] = []
-        self.spare: list[Connection] = []
+        self.in_use: list[Channel] = []
+        self.spare: list[Channel] = []
         """Tried when those have failed, since a server that was down may be back."""
         self.turns, self.due = itertools.count(), math.inf
-        # Kept open though they reach no known worker, so that gRPC knows which servers are down.
-        self._standing: dict[Endpoint, Connection] = {}
+        # Kept open though they reach no known worker, so that they know which servers are down.
+        self._standing: dict[Endpoint, Channel] = {}
         # In use since the last spread. A thread may be about to call on one, so it waits a turn.
-        self._recent: set[Connection] = set()
+        self._recent: set[Channel] = set()
         self._followed: list[Endpoints | None] = []
         self._lock = threading.Lock()
         self._next_spread, self._spread_again = 0.0, SPREAD_AGAIN
         # Stuck: a name that only a new channel looks up has failed, so a spread cannot be put off.
         self._spreading = self._stuck = False
 
-    def open(self, deadline: float) -> Steps[list[Connection]]:
+    def open(self, deadline: float) -> Steps[list[Channel]]:
         """Opens the first connections, once the names are looked up."""
-        self._check_open()
-        _FORKS.check(self._awaits)
+        self.check_open()
         each, soon = self._destinations, time.monotonic() + LOOK_UP_WAIT
         first = not any(it.failure for it in each)
         with self._lock:
@@ -130,7 +89,7 @@ class ConnectionPool:
         self._follow()
         if connections := self.in_use:
             return connections
-        self._check_open()
+        self.check_open()
         raise self.none_reached(each[-1].unresolved())
 
     def tend(self, may_spread: bool, timeout: float) -> Steps[None]:
@@ -139,26 +98,7 @@ class ConnectionPool:
         if may_spread or self._stuck:
             yield from self._spread(min(SPREAD_TIMEOUT, timeout / 4))
 
-    def call(
-        self, connection: Connection, rpc: Rpc[C, R], data: bytes, deadline: float
-    ) -> Steps[Any]:
-        while True:
-            if self._closed:
-                self._check_open()
-            uses = _FORKS.enter(self._awaits, thread := threading.get_ident())
-            connection.calls.append(None)
-            try:
-                stubs, left = connection.stubs, deadline - time.monotonic()
-                return (yield stubs[rpc](data, timeout=left, metadata=self._metadata))
-            except (grpc.RpcError, ValueError):
-                # Unless a fork or `close` closed the channel, during the call or just before it.
-                if stubs is connection.stubs and not self._closed:
-                    raise
-            finally:
-                connection.calls.pop()
-                uses.remove(thread)
-
-    def doubt(self, connection: Connection) -> None:
+    def doubt(self, connection: Channel) -> None:
         """After a failure there, its name and its workers are soon looked for again."""
         self._stuck |= connection.endpoint.has_own_resolver
         # A lost worker is news, however long another server has been sought in vain.
@@ -191,51 +131,37 @@ class ConnectionPool:
         self._reset()
 
     def interrupt(self) -> None:
-        """Before a fork: gets other threads out of gRPC. `call` then sends their calls again."""
         for connection in list(self._opened):
-            if connection.calls and not self._awaits:
-                busy = connection.channel
-                connection.use(self._channel(connection.endpoint))
-                busy.close()
+            connection.interrupt()
 
     def forked(self) -> None:
         """In the child, whose first call opens connections of its own."""
         self._reset()
-        if _FORKS.refusal(self._awaits):
-            self._opened = set()
+        self._opened = {it for it in self._opened if it.may_close_in_child()}
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         if self._closed:
             raise TonariError("This client is closed.")
 
-    def _connect(self, endpoint: Endpoint) -> Connection:
-        self._check_open()
-        uses = _FORKS.enter(self._awaits, thread := threading.get_ident())
-        try:
-            self._opened.add(connection := Connection(endpoint, self._channel(endpoint)))
-            _FORKS.connections.add(connection)
-        finally:
-            uses.remove(thread)
+    def _connect(self, endpoint: Endpoint) -> Channel:
+        self.check_open()
+        connection: Channel
+        if endpoint.url:
+            connection = HttpChannel(
+                endpoint, self._bearer, self._context, self._awaits, self.doubt
+            )
+        else:
+            connection = GrpcChannel(endpoint, self._bearer, self._credentials, self._awaits)
+        self._opened.add(connection)
         return connection
 
-    def _channel(self, endpoint: Endpoint) -> Any:
-        module: Any = grpc.aio if self._awaits else grpc
-        options = _OPTIONS + endpoint.options
-        if self._credentials:
-            return module.secure_channel(endpoint.target, self._credentials, options)
-        return module.insecure_channel(endpoint.target, options)
-
-    def _stand_by(self, endpoint: Endpoint) -> Connection:
+    def _stand_by(self, endpoint: Endpoint) -> Channel:
         known = self._standing.get(endpoint)
         return known or self._standing.setdefault(endpoint, self._connect(endpoint))
 
-    def _drop(self, connection: Connection) -> Steps[None]:
+    def _drop(self, connection: Channel) -> Steps[None]:
         self._opened.discard(connection)
-        uses = _FORKS.enter(self._awaits, thread := threading.get_ident())
-        try:
-            yield connection.channel.close()
-        finally:
-            uses.remove(thread)
+        return connection.close()
 
     def _follow(self) -> None:
         """Starts the look-ups that are due, and takes in those that have ended."""
@@ -249,10 +175,10 @@ class ConnectionPool:
                 self._next_spread, self._spread_again = 0.0, SPREAD_AGAIN
             self.due = min(look_up, self._next_spread)
 
-    def _arrange(self, workers: list[Connection], slow: Container[str] = ()) -> None:
+    def _arrange(self, workers: list[Channel], slow: Container[str] = ()) -> None:
         """Puts to use those that the addresses still lead to. The caller holds the lock.
 
-        gRPC picks among the servers of an address that has no such worker, or is in `slow`.
+        A channel picks among the servers of an address that has no such worker, or is in `slow`.
         """
         followed = [it.endpoints for it in self._destinations]
         in_use, spare, wanted = [], [], set()
@@ -305,9 +231,7 @@ class ConnectionPool:
             self._spread_within(self._spread_again)
             self._spread_again = min(2 * self._spread_again, SPREAD_EVERY)
 
-    def _workers_of(
-        self, endpoint: Endpoint, deadline: float
-    ) -> Steps[tuple[list[Connection], bool]]:
+    def _workers_of(self, endpoint: Endpoint, deadline: float) -> Steps[tuple[list[Channel], bool]]:
         """Also returns whether they are all that it has."""
         known = [it for it in self.in_use if it.endpoint == endpoint]
         if not endpoint.has_own_resolver:
@@ -318,17 +242,17 @@ class ConnectionPool:
         return found or known, all_found
 
     def _find_workers(
-        self, endpoint: Endpoint, known: list[Connection], deadline: float
-    ) -> Steps[tuple[list[Connection], bool]]:
+        self, endpoint: Endpoint, known: list[Channel], deadline: float
+    ) -> Steps[tuple[list[Channel], bool]]:
         fresh = map(self._connect, itertools.repeat(endpoint))
         candidates = itertools.chain(known or [self._stand_by(endpoint)], fresh)
-        reached: dict[int, Connection] = {}
+        reached: dict[int, Channel] = {}
         data = GET_INFO.request(index=self._index).SerializeToString()
         for tries, connection in enumerate(candidates, 1):
             try:
-                reply = yield from self.call(connection, GET_INFO, data, deadline)
-            except grpc.RpcError as failure:
-                if not reached and failure.code() is grpc.StatusCode.UNAVAILABLE:
+                reply = yield from connection.call(GET_INFO, data, deadline)
+            except CallError as failure:
+                if not reached and failure.code == "UNAVAILABLE":
                     self._standing[endpoint] = connection
                     return [], False
                 # Those not yet asked may well be sound.

@@ -1,5 +1,7 @@
 """Queries and results as messages."""
 
+import functools
+import logging
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +11,10 @@ from google.protobuf.json_format import MessageToDict
 
 from tonari._core.callers import caller, count_attributes
 from tonari._core.request import STRATEGIES, Request, check
+from tonari._core.strict_json import StrictJson
 from tonari._core.values import Term
 from tonari._core.where import as_mapping
-from tonari.errors import InvalidQueryError
+from tonari.errors import InvalidQueryError, quote
 from tonari.result import Result
 from tonari.v1 import search_pb2 as pb
 
@@ -19,6 +22,7 @@ _DEFAULTS = tuple(Request._field_defaults.items())
 _FIRST_OPTION = len(Request._fields) - len(_DEFAULTS)
 _ATTRIBUTE_FIELDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
 _KEYS_PER_SLICE = 2_000
+_WHERE_JSON = StrictJson("where_json")
 
 
 def read_keys(field: Any) -> list[str]:
@@ -84,6 +88,12 @@ def read_request(message: pb.Query) -> Request:
         fields[field.name] = read(value) if read else value
     if fields.pop("with_all_attributes", False):
         fields["with_attributes"] = True
+    if "where_json" in fields:
+        if fields.get("where"):
+            raise InvalidQueryError("The query has both where and where_json. Give one of them.")
+        fields["where"] = fields.pop("where_json")
+    elif "where" in fields and not fields["where"]:
+        _note_empty_where()
     positive, negative = fields.pop("positive", None), fields.pop("negative", None)
     strictness = fields.pop("strictness", None)
     request = check(positive, negative, fields.pop("topn", 10), fields)
@@ -101,12 +111,30 @@ def _read_where(message: Any) -> dict[str, Any]:
         raise InvalidQueryError("where holds NaN or infinity.") from None
 
 
+def _read_where_json(text: str) -> dict[str, Any]:
+    if not isinstance(where := _WHERE_JSON.read(text), dict):
+        raise InvalidQueryError(
+            f'where_json must hold an object such as {{"kind": "entity"}}, not {quote(text)}.'
+        )
+    return where
+
+
+@functools.cache
+def _note_empty_where() -> None:
+    logging.getLogger("tonari").warning(
+        "A query came with a where that is empty, and so filters nothing. Some gRPC clients, such "
+        "as Node's proto-loader, send a plain object that way: have them send where_json. This is "
+        "logged only once."
+    )
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     "positive": lambda inputs: list(map(read_input, inputs)),
     "negative": lambda inputs: list(map(read_input, inputs)),
     "exclude": read_keys,
     "allow": lambda allowed: read_keys(allowed.keys),
     "where": _read_where,
+    "where_json": _read_where_json,
     "strategy": lambda number: dict(enumerate(STRATEGIES, 1)).get(number, number),
 }
 

@@ -1,4 +1,4 @@
-"""A backend at the other end of gRPC: deadlines, retries and failover."""
+"""A backend at the other end of a network: deadlines, retries and failover."""
 
 import itertools
 import time
@@ -7,13 +7,11 @@ from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
-import grpc
-
 from tonari._core.steps import Steps
 from tonari._wire.connections import ConnectionPool
 from tonari._wire.fields import ALL_FIELDS, newer_field
 from tonari._wire.rpc import C, R, Rpc
-from tonari._wire.status import from_status, ignored_error, too_old_error
+from tonari._wire.status import CallError, from_status, ignored_error, too_old_error
 from tonari.errors import SettingsError, UnavailableError, quote
 from tonari.tls import Tls
 
@@ -65,6 +63,10 @@ class Remote:
         return self._pool.close()
 
     def answer(self, rpc: Rpc[C, R], call: C, /, timeout: float | None = None) -> Steps[R]:
+        return rpc.read_reply((yield from self.exchange(rpc, call, timeout)))
+
+    def exchange(self, rpc: Rpc[C, R], call: C, timeout: float | None) -> Steps[Any]:
+        """Gives the reply as its message."""
         timeout = self._timeout if timeout is None else timeout
         message = rpc.request(index=self._index)
         rpc.write_call(call, message)
@@ -83,20 +85,20 @@ class Remote:
             else:
                 connection = spare[tried - len(connections)]
             try:
-                reply = yield from pool.call(connection, rpc, data, start + timeout)
-            except grpc.RpcError as failure:
-                lacks_rpc = failure.code() is grpc.StatusCode.UNIMPLEMENTED
-                if lacks_rpc and attempt + 1 < choices:
+                reply = yield from connection.call(rpc, data, start + timeout)
+            except CallError as failure:
+                pool.check_open()
+                if failure.code == "UNIMPLEMENTED" and attempt + 1 < choices:
                     continue
                 error = from_status(failure, connection.endpoint.address, timeout)
                 too_old = too_old_error(failure, error, message, connection.endpoint.address)
-                cancelled = failure.code() is grpc.StatusCode.CANCELLED
+                cancelled = failure.code == "CANCELLED"
             else:
                 known = reply.all_fields_known
                 too_old = None if known else ignored_error(message, connection.endpoint.address)
                 if not too_old:
                     self._reached = True
-                    return rpc.read_reply(reply)
+                    return reply
             if too_old:
                 if attempt + 1 >= TRIES_PER_CONNECTION * choices:
                     raise too_old

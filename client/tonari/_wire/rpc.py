@@ -28,10 +28,11 @@ RPCS: dict[str, "Rpc[Any, Any]"] = {}
 
 
 class Responder(NamedTuple):
-    """Which of the processes that share a port is answering."""
+    """Which of the processes that share a port is answering, and where else it can be called."""
 
     worker: int
     workers: int
+    http_port: int
 
 
 class Rpc(ABC, Generic[C, R]):

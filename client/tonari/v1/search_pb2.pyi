@@ -53,7 +53,7 @@ class KeyList(_message.Message):
     def __init__(self, keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Query(_message.Message):
-    __slots__ = ("positive", "negative", "topn", "exclude", "allow", "exact", "ignore_unknown", "restrict_vocab", "min_score", "where", "with_attributes", "with_all_attributes", "exclude_sets", "allow_sets", "strategy", "group_by", "group_size", "diversity", "offset", "version", "allow_partial", "strictness")
+    __slots__ = ("positive", "negative", "topn", "exclude", "allow", "exact", "ignore_unknown", "restrict_vocab", "min_score", "where", "with_attributes", "with_all_attributes", "exclude_sets", "allow_sets", "strategy", "group_by", "group_size", "diversity", "offset", "version", "allow_partial", "strictness", "where_json")
     POSITIVE_FIELD_NUMBER: _ClassVar[int]
     NEGATIVE_FIELD_NUMBER: _ClassVar[int]
     TOPN_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +76,7 @@ class Query(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     ALLOW_PARTIAL_FIELD_NUMBER: _ClassVar[int]
     STRICTNESS_FIELD_NUMBER: _ClassVar[int]
+    WHERE_JSON_FIELD_NUMBER: _ClassVar[int]
     positive: _containers.RepeatedCompositeFieldContainer[Input]
     negative: _containers.RepeatedCompositeFieldContainer[Input]
     topn: int
@@ -98,7 +99,8 @@ class Query(_message.Message):
     version: str
     allow_partial: bool
     strictness: float
-    def __init__(self, positive: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., topn: _Optional[int] = ..., exclude: _Optional[_Iterable[str]] = ..., allow: _Optional[_Union[KeyList, _Mapping]] = ..., exact: bool = ..., ignore_unknown: bool = ..., restrict_vocab: _Optional[int] = ..., min_score: _Optional[float] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., with_attributes: _Optional[_Iterable[str]] = ..., with_all_attributes: bool = ..., exclude_sets: _Optional[_Iterable[str]] = ..., allow_sets: _Optional[_Iterable[str]] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., group_by: _Optional[str] = ..., group_size: _Optional[int] = ..., diversity: _Optional[float] = ..., offset: _Optional[int] = ..., version: _Optional[str] = ..., allow_partial: bool = ..., strictness: _Optional[float] = ...) -> None: ...
+    where_json: str
+    def __init__(self, positive: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., topn: _Optional[int] = ..., exclude: _Optional[_Iterable[str]] = ..., allow: _Optional[_Union[KeyList, _Mapping]] = ..., exact: bool = ..., ignore_unknown: bool = ..., restrict_vocab: _Optional[int] = ..., min_score: _Optional[float] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., with_attributes: _Optional[_Iterable[str]] = ..., with_all_attributes: bool = ..., exclude_sets: _Optional[_Iterable[str]] = ..., allow_sets: _Optional[_Iterable[str]] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., group_by: _Optional[str] = ..., group_size: _Optional[int] = ..., diversity: _Optional[float] = ..., offset: _Optional[int] = ..., version: _Optional[str] = ..., allow_partial: bool = ..., strictness: _Optional[float] = ..., where_json: _Optional[str] = ...) -> None: ...
 
 class Tags(_message.Message):
     __slots__ = ("values",)
@@ -138,7 +140,7 @@ class Neighbor(_message.Message):
     def __init__(self, key: _Optional[str] = ..., score: _Optional[float] = ..., attributes: _Optional[_Mapping[str, AttributeValue]] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("neighbors", "exact", "plan", "version", "unknown", "unknown_filtered", "missing_shards")
+    __slots__ = ("neighbors", "exact", "plan", "version", "unknown", "unknown_filtered", "missing_shards", "rows")
     NEIGHBORS_FIELD_NUMBER: _ClassVar[int]
     EXACT_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
@@ -146,6 +148,7 @@ class Result(_message.Message):
     UNKNOWN_FIELD_NUMBER: _ClassVar[int]
     UNKNOWN_FILTERED_FIELD_NUMBER: _ClassVar[int]
     MISSING_SHARDS_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
     neighbors: _containers.RepeatedCompositeFieldContainer[Neighbor]
     exact: bool
     plan: str
@@ -153,7 +156,8 @@ class Result(_message.Message):
     unknown: _containers.RepeatedScalarFieldContainer[str]
     unknown_filtered: int
     missing_shards: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, neighbors: _Optional[_Iterable[_Union[Neighbor, _Mapping]]] = ..., exact: bool = ..., plan: _Optional[str] = ..., version: _Optional[str] = ..., unknown: _Optional[_Iterable[str]] = ..., unknown_filtered: _Optional[int] = ..., missing_shards: _Optional[_Iterable[int]] = ...) -> None: ...
+    rows: bytes
+    def __init__(self, neighbors: _Optional[_Iterable[_Union[Neighbor, _Mapping]]] = ..., exact: bool = ..., plan: _Optional[str] = ..., version: _Optional[str] = ..., unknown: _Optional[_Iterable[str]] = ..., unknown_filtered: _Optional[int] = ..., missing_shards: _Optional[_Iterable[int]] = ..., rows: _Optional[bytes] = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "reason", "message")
@@ -260,16 +264,18 @@ class IndexInfo(_message.Message):
     def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ...) -> None: ...
 
 class GetInfoResponse(_message.Message):
-    __slots__ = ("info", "workers", "worker", "all_fields_known")
+    __slots__ = ("info", "workers", "worker", "http_port", "all_fields_known")
     INFO_FIELD_NUMBER: _ClassVar[int]
     WORKERS_FIELD_NUMBER: _ClassVar[int]
     WORKER_FIELD_NUMBER: _ClassVar[int]
+    HTTP_PORT_FIELD_NUMBER: _ClassVar[int]
     ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     info: IndexInfo
     workers: int
     worker: int
+    http_port: int
     all_fields_known: bool
-    def __init__(self, info: _Optional[_Union[IndexInfo, _Mapping]] = ..., workers: _Optional[int] = ..., worker: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
+    def __init__(self, info: _Optional[_Union[IndexInfo, _Mapping]] = ..., workers: _Optional[int] = ..., worker: _Optional[int] = ..., http_port: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
 
 class GetVectorsRequest(_message.Message):
     __slots__ = ("index", "keys", "keys_only", "version")

@@ -1,6 +1,7 @@
 """Who may call: TLS, mutual TLS and bearer tokens."""
 
 import hashlib
+import ssl
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,6 +9,8 @@ from tonari.errors import AuthenticationError, PermissionDeniedError, SettingsEr
 from tonari.tls import Tls, check_token, read_pems
 from tonari_server.observe.logs import log
 from tonari_server.settings import Access
+
+NO_TOKEN = "This server needs a token. Pass token=, or set TONARI_TOKEN for the command."
 
 
 class Pems(NamedTuple):
@@ -25,6 +28,19 @@ def read_tls(access: Access) -> Pems | None:
             raise SettingsError("--tls-client-ca needs --tls-cert and --tls-key too.")
         return None
     return Pems(key, cert, ca)
+
+
+def server_context(access: Access, alpn: str) -> ssl.SSLContext | None:
+    """For the transports that the event loop serves itself."""
+    if not (read_tls(access) and access.tls_cert):
+        return None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(access.tls_cert, access.tls_key)
+    context.set_alpn_protocols([alpn])
+    if access.tls_client_ca:
+        context.load_verify_locations(access.tls_client_ca)
+        context.verify_mode = ssl.CERT_REQUIRED
+    return context
 
 
 def check_exposure(access: Access, address: str) -> None:
@@ -48,20 +64,17 @@ class Tokens:
         # Looked up by digest, so that the time a look-up takes says nothing about a token.
         self._may_write = {_digest(check_token(token)): False for token in access.read_tokens}
         self._may_write |= {_digest(check_token(token)): True for token in access.write_tokens}
+        self.are_needed = bool(self._may_write)
 
     def check(self, authorization: Callable[[], str], writes: bool = False) -> None:
         """The header is fetched only if there are tokens, as that takes time."""
-        if not self._may_write:
+        if not self.are_needed:
             return
         header = authorization()
         scheme, _, token = header.partition(" ")
         may_write = self._may_write.get(_digest(token)) if scheme.lower() == "bearer" else None
         if may_write is None:
-            raise AuthenticationError(
-                "The token is wrong."
-                if header
-                else "This server needs a token. Pass token=, or set TONARI_TOKEN for the command."
-            )
+            raise AuthenticationError("The token is wrong." if header else NO_TOKEN)
         if writes and not may_write:
             raise PermissionDeniedError("This token may only read. Use a write token.")
 

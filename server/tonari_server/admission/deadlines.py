@@ -1,13 +1,12 @@
 """The deadline of the call that is being answered."""
 
 import math
-from collections.abc import Callable
-from contextvars import ContextVar
 
-clock: ContextVar[Callable[[], float | None]] = ContextVar("clock")
-"""Gives the seconds left, or `None` with no deadline. Dispatch sets it in each call's own task."""
+from tonari._core.callers import caller
+
+# If calls waited until their deadlines, each would expire just after its work had begun.
+MOST_OF_DEADLINE = 0.5
 
 
 def seconds_left() -> float:
-    left = clock.get()()
-    return math.inf if left is None else left
+    return waiting.seconds_left() if (waiting := caller.get()) else math.inf

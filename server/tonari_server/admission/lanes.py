@@ -15,8 +15,9 @@ from typing import TypeAlias
 
 from tonari._core.callers import Caller, caller
 from tonari._core.cost import Cost
+from tonari._core.steps import Steps
 from tonari.errors import OverloadedError
-from tonari_server.admission.deadlines import seconds_left
+from tonari_server.admission.deadlines import MOST_OF_DEADLINE, seconds_left
 from tonari_server.settings import Limits
 
 Work: TypeAlias = Generator[str, None, bytes]
@@ -41,13 +42,11 @@ MOST_SECONDS_ON_LOOP = 0.0007
 SMOOTHING, CALL_SMOOTHING = 0.05, 0.25
 # The queue is also bounded by the bytes of the requests in it, as a multiple of the largest.
 QUEUED_MESSAGES = 4
-# If calls waited until their deadlines, each would expire just after its work had begun.
-MOST_OF_DEADLINE = 0.5
 # A call may wait this long for sets to be loaded, even where --max-wait is less.
 LOAD_WAIT_SECONDS = 30.0
 # This many calls may take turns however long each is. Past it, a wait is reckoned in whole calls.
 FEWEST_SHARING = 4
-# Calls that may wait outside the lanes: unread in a transport, or for a router's turn.
+# Calls that may wait outside the lanes: in a transport, or for a router's turn.
 MOST_PENDING = 4_096
 _WAIT_LIMITS = "(--max-wait, or half its timeout)"
 
@@ -88,7 +87,7 @@ class Lanes:
         self._lanes = {name: _Lane(name) for name in names}
         self._quick_seconds = 0.0
 
-    async def run(self, work: Work, size: int) -> bytes:
+    def run(self, work: Work, size: int) -> Steps[bytes]:
         """When a deadline passes this is cancelled, and a step that has not begun is dropped."""
         step, lane, steps = _advance(work), None, 0
         task: Future[str | bytes] | None = None
@@ -105,7 +104,7 @@ class Lanes:
                     lane, steps = wanted, 0
                     lane.calls, lane.bytes = lane.calls + 1, lane.bytes + size
                 task = wanted.thread.submit(self._in_lane, wanted, work, step, caller.get())
-                step = await _outcome(task, patience)
+                step = yield _outcome(task, patience)
                 steps += 1
         finally:
             if lane:

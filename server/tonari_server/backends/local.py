@@ -1,11 +1,11 @@
 """Answering from the indexes of this process, in the turns that the lanes give."""
 
-from collections.abc import Awaitable, Generator, Iterable
+from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple
 
 from tonari._core.cost import FREE
 from tonari._core.request import Request
-from tonari._core.steps import run
+from tonari._core.steps import Steps, run
 from tonari._wire.rpc import Responder, Rpc
 from tonari.errors import TonariError
 from tonari.result import Result
@@ -45,7 +45,7 @@ class LocalAnswerer:
         self._catalog, self._metrics, self._gauge = catalog, metrics, gauge
         self._lanes, self._scans, self._responder = lanes.Lanes(limits), SharedScans(), responder
 
-    def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> Awaitable[bytes]:
+    def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[bytes]:
         return self._lanes.run(self._work(rpc, data), len(data))
 
     def _work(self, rpc: Rpc[Any, Any], data: bytes) -> lanes.Work:

@@ -1,13 +1,13 @@
 """The servers of one shard: what each of them serves, and which of them a call goes to."""
 
 import asyncio
-import ipaddress
 import itertools
 import time
 from collections.abc import Sequence
 from typing import Any
 
 from tonari._core.steps import run_async
+from tonari._wire.addresses import is_name
 from tonari._wire.fields import UnknownFieldError
 from tonari._wire.remote import AwaitingRemote
 from tonari._wire.rpc import C, R, Rpc
@@ -26,6 +26,7 @@ from tonari.errors import (
 )
 from tonari.result import IndexInfo
 from tonari.tls import Tls
+from tonari_server.backends.shortcuts import Shortcut
 
 INFO_SECONDS = 2.0
 # A host name may stand for several servers, of which only some have what a call asks for.
@@ -41,6 +42,8 @@ _WORTH_ANOTHER = [
     UnavailableError,
     UnknownIndexError,
 ]
+# After these, the same server is asked again by the address that the router was given.
+_FAULTS_OF_A_SHORTCUT = (UnavailableError, UnknownIndexError, AuthenticationError, TonariError)
 
 
 class Replica:
@@ -52,24 +55,30 @@ class Replica:
         self.shard, self.address = shard, address
         # No patience: a shard's other replicas are tried, but a dead one is not waited for.
         self._remote = AwaitingRemote(address, index, INFO_SECONDS, token, tls, patience=0)
-        self.is_name = _is_name(address)
+        self._shortcut = Shortcut(address, index, token, tls)
+        self.is_name = is_name(address)
         self.found: IndexInfo | TonariError = UnavailableError("It has not been asked yet.")
         self.foreign: TonariError | None = None
         """Set while it serves another index, which it would answer from if it were asked."""
         self._heard = 0.0
 
     async def answer(self, rpc: Rpc[C, R], call: C, timeout: float) -> R | TonariError:
+        start, shortcut = time.monotonic(), self._shortcut.remote
         try:
-            reply = await run_async(self._remote.answer(rpc, call, timeout))
+            reply = await run_async((shortcut or self._remote).answer(rpc, call, timeout))
         except TonariError as error:
-            return error
+            if not shortcut or type(error) not in _FAULTS_OF_A_SHORTCUT:
+                return error
+            self._shortcut.failed()
+            left = timeout - (time.monotonic() - start)
+            return await self.answer(rpc, call, left) if left > 0 else error
         self._heard = time.monotonic()
         return reply
 
     async def look(self) -> IndexInfo | TonariError:
         start = time.monotonic()
         for _ in range(TRIES_OF_A_NAME if self.is_name else 1):
-            found = await self.answer(GET_INFO, None, INFO_SECONDS)
+            found = await self._describe()
             if not isinstance(found, UnknownIndexError):
                 break
         # One that is only busy keeps its share, or the others would be overloaded in their turn.
@@ -93,6 +102,15 @@ class Replica:
                 f"--shard {shard}` would be. {error}"
             )
         return type(error)(f"Shard {shard} did not answer. {error}")
+
+    async def _describe(self) -> IndexInfo | TonariError:
+        try:
+            reply = await run_async(self._remote.exchange(GET_INFO, None, INFO_SECONDS))
+        except TonariError as error:
+            return error
+        self._shortcut.offered(reply.http_port, info := GET_INFO.read_reply(reply))
+        self._heard = time.monotonic()
+        return info
 
 
 class ReplicaGroup:
@@ -154,11 +172,3 @@ def _failure(rpc: Rpc[Any, Any], reply: Any) -> TonariError | None:
         return reply
     answers = reply if rpc.batched else ()
     return next((it for it in answers if isinstance(it, UnknownVersionError)), None)
-
-
-def _is_name(address: str) -> bool:
-    try:
-        ipaddress.ip_address(address.rpartition(":")[0].strip("[]"))
-    except ValueError:
-        return True
-    return False

@@ -8,7 +8,7 @@ from typing import Any
 from tonari._core.callers import caller
 from tonari._core.cost import IndexSize
 from tonari._core.request import Request
-from tonari._core.steps import run_async
+from tonari._core.steps import Steps, run_async
 from tonari._wire.rpc import Responder, Rpc
 from tonari.errors import (
     OverloadedError,
@@ -18,8 +18,8 @@ from tonari.errors import (
     quote,
 )
 from tonari_index.shards.search import is_outage
-from tonari_server.admission.deadlines import seconds_left
-from tonari_server.admission.lanes import MOST_OF_DEADLINE, MOST_PENDING, QUEUED_MESSAGES
+from tonari_server.admission.deadlines import MOST_OF_DEADLINE, seconds_left
+from tonari_server.admission.lanes import MOST_PENDING, QUEUED_MESSAGES
 from tonari_server.admission.limits import Limiter, parse
 from tonari_server.backends.upstream import RemoteShards, Upstream
 from tonari_server.observe.health import Health
@@ -44,18 +44,22 @@ class Router:
     async def start(self, health: Health, restarted: bool) -> None:
         await self._upstream.start(health, restarted)
 
-    async def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> bytes:
+    def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[bytes]:
         most_bytes = QUEUED_MESSAGES * self._limits.max_message_mb << 20
         if self._calls >= MOST_PENDING or self._bytes + len(data) > most_bytes:
             raise OverloadedError("The router is overloaded. Try again later.")
         self._calls, self._bytes = self._calls + 1, self._bytes + len(data)
         try:
-            with ExitStack() as turn:
-                await self._take_turn(self._turn)
-                turn.callback(self._turn.release)
-                return await self._reply(rpc, data, turn)
+            reply: bytes = yield self._in_turn(rpc, data)
         finally:
             self._calls, self._bytes = self._calls - 1, self._bytes - len(data)
+        return reply
+
+    async def _in_turn(self, rpc: Rpc[Any, Any], data: bytes) -> bytes:
+        with ExitStack() as turn:
+            await self._take_turn(self._turn)
+            turn.callback(self._turn.release)
+            return await self._reply(rpc, data, turn)
 
     async def _take_turn(self, turns: asyncio.Semaphore) -> None:
         if not turns.locked():

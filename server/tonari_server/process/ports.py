@@ -23,6 +23,10 @@ class Address(NamedTuple):
     def is_loopback(self) -> bool:
         return ipaddress.ip_address(self.host).is_loopback
 
+    def covers(self, other: "Address") -> bool:
+        """Whether whoever reaches the other's host reaches this one's too."""
+        return self.host == other.host or ipaddress.ip_address(self.host).is_unspecified
+
 
 def parse(text: str, option: str) -> Address:
     """A port alone is on loopback. A name stands for its first address, IPv4 if it has one."""
@@ -47,7 +51,7 @@ def cannot_listen(address: Address | str, error: OSError, option: str) -> Settin
 
 
 @contextmanager
-def claimed(address: Address, shared: bool) -> Iterator[Address]:
+def claimed(address: Address, shared: bool, option: str) -> Iterator[Address]:
     """Holds the port, which is chosen now if it is 0.
 
     Workers share a port by SO_REUSEPORT, and so would a second server, without a word. Binding
@@ -58,7 +62,7 @@ def claimed(address: Address, shared: bool) -> Iterator[Address]:
         try:
             holder.bind(address)
         except OSError as error:
-            raise cannot_listen(address, error, "--listen") from None
+            raise cannot_listen(address, error, option) from None
         address = Address(address.host, holder.getsockname()[1])
         if shared:
             # From here only our workers can bind: a second server's first step now fails.

@@ -9,9 +9,10 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
-from tonari.errors import TonariError
+from tonari.errors import SettingsError, TonariError
 from tonari_index.format.directory import Directory
 from tonari_server.admission import access
+from tonari_server.admission.origins import Origins
 from tonari_server.observe.logs import log, start_logging
 from tonari_server.observe.metrics import MetricFiles
 from tonari_server.process import ports
@@ -19,6 +20,7 @@ from tonari_server.process.recovery import become_supervisor
 from tonari_server.process.supervisor import supervise
 from tonari_server.process.worker import work
 from tonari_server.settings import Held, Settings
+from tonari_server.transport.servers import check_stack
 
 
 def serve(settings: Settings) -> None:
@@ -26,12 +28,10 @@ def serve(settings: Settings) -> None:
     start_logging(settings.log_json)
     access.read_tls(settings.access)
     access.Tokens(settings.access)
-    address = ports.parse(settings.listen, "--listen")
-    if not address.is_loopback:
-        access.check_exposure(settings.access, str(address))
+    Origins(settings.access, is_loopback=True)
+    check_stack(settings)
     with ExitStack() as stack:
-        address = stack.enter_context(ports.claimed(address, shared=settings.workers > 1))
-        settings, files = replace(settings, listen=str(address)), MetricFiles()
+        settings, files = _claim_ports(settings, stack), MetricFiles()
         if settings.metrics:
             settings, files = _start_metrics(settings)
         names = ", ".join(Directory(path).name for path in settings.indexes)
@@ -39,13 +39,31 @@ def serve(settings: Settings) -> None:
             names = f"a router of {len(settings.route.shards)} shards"
 
         def ready() -> None:
-            log.info("Serving %s on %s", names, address)
+            if settings.http:
+                scheme = "https" if settings.access.tls_cert else "http"
+                log.info("HTTP at %s://%s", scheme, settings.http)
+            log.info("Serving %s on %s", names, settings.listen)
 
         if settings.workers > 1 or settings.held is not None:
             supervise(settings, ready, files)
         else:
             _work_alone(settings, ready, files)
     log.info("Stopped.")
+
+
+def _claim_ports(settings: Settings, stack: ExitStack) -> Settings:
+    """Returns the settings, with the ports that were chosen."""
+
+    def claim(text: str, option: str) -> str:
+        if not (address := ports.parse(text, option)).is_loopback:
+            access.check_exposure(settings.access, str(address))
+        return str(stack.enter_context(ports.claimed(address, settings.workers > 1, option)))
+
+    listen = claim(settings.listen, "--listen")
+    http = None if settings.http is None else claim(settings.http, "--http")
+    if http == listen:
+        raise SettingsError(f"--http and --listen are both {http}. Give each a port of its own.")
+    return replace(settings, listen=listen, http=http)
 
 
 def _work_alone(settings: Settings, ready: Callable[[], None], files: MetricFiles) -> None:

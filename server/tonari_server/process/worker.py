@@ -9,13 +9,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import uvloop
 from threadpoolctl import threadpool_limits
 
-from tonari._wire.rpc import Responder, Rpc
+from tonari._wire.rpc import Responder
 from tonari.errors import TonariError
+from tonari_server.admission.origins import Origins
 from tonari_server.backends.catalog import WATCH_EVERY, Catalog
 from tonari_server.backends.local import LocalAnswerer
 from tonari_server.backends.overwrites import WriteAlarm
@@ -25,10 +26,11 @@ from tonari_server.observe.health import Health
 from tonari_server.observe.logs import log, start_logging
 from tonari_server.observe.metrics import Metrics
 from tonari_server.observe.recall_gauge import RecallGauge
-from tonari_server.process.ports import cannot_listen
+from tonari_server.process import ports
 from tonari_server.process.recovery import GiveUp, leave, on_sigbus
 from tonari_server.settings import Held, Settings
-from tonari_server.transport.grpc_server import GrpcServer
+from tonari_server.transport.calls import Turns
+from tonari_server.transport.servers import Transport, grpc_server, http_server
 
 # A worker whose parent is gone frees the port soon, for the server that will replace them.
 ORPHAN_SECONDS = 2.0
@@ -43,7 +45,7 @@ def work(
     """Serves until SIGTERM or SIGINT. It reports once it serves, and after each swap."""
     metrics, alarm, stopped = _open_metrics(settings), WriteAlarm(), threading.Event()
     catalog = _open_catalog(settings, metrics, alarm)
-    responder = Responder(worker, settings.workers)
+    responder = Responder(worker, settings.workers, _offered_port(settings))
     answerer: Answerer
     if settings.route:
         answerer = Router(settings.limits, settings.route, metrics, responder)
@@ -53,8 +55,6 @@ def work(
     # A worker is one core. BLAS's own threads would only spin against the other workers.
     threadpool_limits(1)
     sys.setswitchinterval(SWITCH_INTERVAL)
-    # Collections then skip the imported modules, and pause for far less.
-    gc.freeze()
 
     health = Health()
 
@@ -66,13 +66,10 @@ def work(
         if path := catalog.overwritten():
             end(f"{path} was written over while it was being served.")
 
-    async def answer(rpc: Rpc[Any, Any], data: bytes) -> bytes:
-        try:
-            return await answerer(rpc, data)
-        finally:
-            # An error, such as an unknown key, could be as wrong as a page.
-            if alarm.has_rung():
-                check_files()
+    def vouch() -> None:
+        # An error, such as an unknown key, could be as wrong as a page.
+        if alarm.has_rung():
+            check_files()
 
     def watch(held: Held) -> None:
         while not stopped.wait(WATCH_EVERY):
@@ -90,17 +87,15 @@ def work(
             asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         if isinstance(answerer, Router):
             await answerer.start(health, restarted=settings.held is not None)
-        server = GrpcServer(settings, Dispatch(settings, answer, metrics), health)
-        try:
-            await server.start()
-        except OSError as error:
-            raise cannot_listen(settings.listen, error, "--listen") from None
+        servers = await _listen(settings, Dispatch(settings, answerer, metrics, vouch), health)
+        # Collections then skip the imported modules, and pause for far less.
+        gc.freeze()
         report(catalog.held())
         on_sigbus(end)
         watcher.start()
         await signalled.wait()
         health.stop()
-        await server.stop(settings.grace)
+        await asyncio.gather(*(it.stop(settings.grace) for it in servers))
 
     try:
         uvloop.run(main())
@@ -108,6 +103,28 @@ def work(
         stopped.set()
         if watcher.is_alive():
             watcher.join()
+
+
+async def _listen(settings: Settings, dispatch: Dispatch, health: Health) -> list[Transport]:
+    turns = Turns(dispatch, settings.limits)
+    servers = {("--listen", settings.listen): grpc_server(settings, dispatch, health, turns)}
+    if settings.http:
+        origins = Origins(settings.access, ports.parse(settings.http, "--http").is_loopback)
+        servers["--http", settings.http] = http_server(settings, dispatch, health, turns, origins)
+    for (option, address), server in servers.items():
+        try:
+            await server.start()
+        except OSError as error:
+            raise ports.cannot_listen(address, error, option) from None
+    return list(servers.values())
+
+
+def _offered_port(settings: Settings) -> int:
+    """Where a caller that reached gRPC can reach HTTP, by the same host."""
+    if not settings.http:
+        return 0
+    http = ports.parse(settings.http, "--http")
+    return http.port if http.covers(ports.parse(settings.listen, "--listen")) else 0
 
 
 def _open_catalog(settings: Settings, metrics: Metrics, alarm: WriteAlarm) -> Catalog:

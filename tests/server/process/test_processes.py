@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import socket
+import time
 
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -12,6 +13,8 @@ from harness import probes
 from harness.programs import Server, refusal, wait_for
 from tests.samples import clustered, names
 from tonari import AsyncClient, Client
+from tonari._core.steps import run_async
+from tonari._wire.rpcs.lookups import GET_INFO
 from tonari.v1 import search_pb2 as pb
 from tonari_builder import build
 
@@ -53,8 +56,8 @@ async def _workers_reached(address):
         request, reached = pb.GetInfoRequest().SerializeToString(), set()
         await client.most_similar("k1")
         for connection in client._backend._pool.in_use:
-            reply = await probes.method(connection.channel, "GetInfo")(request)
-            reached.add(pb.GetInfoResponse.FromString(reply).worker)
+            reply = await run_async(connection.call(GET_INFO, request, time.monotonic() + 60))
+            reached.add(reply.worker)
         return reached
 
 

@@ -35,7 +35,7 @@ class GetInfo(Rpc[None, IndexInfo]):
 
     def sign(self, message: pb.GetInfoResponse, responder: Responder) -> None:
         super().sign(message, responder)
-        message.worker, message.workers = responder
+        message.worker, message.workers, message.http_port = responder
 
     def read_reply(self, message: pb.GetInfoResponse) -> IndexInfo:
         values = {field.name: getattr(message.info, field.name) for field in fields(IndexInfo)}

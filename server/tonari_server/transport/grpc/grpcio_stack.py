@@ -1,4 +1,4 @@
-"""The gRPC transport: calls to dispatch, errors to statuses, reflection and a graceful stop."""
+"""gRPC on grpcio: calls to dispatch, errors to statuses, and a graceful stop."""
 
 import asyncio
 import errno
@@ -8,31 +8,29 @@ from typing import Any
 
 import grpc
 
+from tonari._core.steps import run_async
 from tonari._wire.rpc import RPCS, SERVICE, Rpc
-from tonari._wire.status import to_status
 from tonari.errors import InvalidQueryError
 from tonari_server.admission.access import read_tls
 from tonari_server.admission.lanes import MOST_PENDING
-from tonari_server.dispatch import Dispatch
-from tonari_server.observe.health import Health
+from tonari_server.dispatch import Arrival, Dispatch
 from tonari_server.settings import Settings
-from tonari_server.transport.grpc_health import HEALTH_SERVICE, HealthService
-from tonari_server.transport.grpc_reflection import REFLECTION_SERVICES, ReflectionService
-
-# Time for the last replies to leave, after which only streams such as reflection's remain.
-FLUSH_SECONDS = 1.0
+from tonari_server.transport.grpc.standard import authorization_in, grpcio_status
+from tonari_server.transport.listener import FLUSH_SECONDS
 
 
-class _GrpcArrival:
-    """An `Arrival` over gRPC's context."""
+class _GrpcioCall(Arrival):
+    """A call, as its context tells of it."""
 
     def __init__(self, context: Any) -> None:
         self._context = context
-        self.seconds_left: Callable[[], float | None] = context.time_remaining
 
     def authorization(self) -> str:
-        headers = self._context.invocation_metadata()
-        return next((value for name, value in headers if name == "authorization"), "")
+        return authorization_in(self._context)
+
+    def seconds_left(self) -> float:
+        left: float | None = self._context.time_remaining()
+        return math.inf if left is None else left
 
     async def read(self) -> bytes:
         if isinstance(data := await self._context.read(), bytes):
@@ -40,11 +38,13 @@ class _GrpcArrival:
         raise InvalidQueryError("The call ended before its request had arrived.")
 
 
-class GrpcServer:
-    """Serves every declared RPC, with the standard health and reflection services."""
+class GrpcioServer:
+    """Serves every declared RPC, and the `standard` services."""
 
-    def __init__(self, settings: Settings, dispatch: Dispatch, health: Health) -> None:
-        self._settings, self._dispatch, self._health = settings, dispatch, HealthService(health)
+    def __init__(
+        self, settings: Settings, dispatch: Dispatch, standard: dict[str, dict[str, Any]]
+    ) -> None:
+        self._settings, self._dispatch, self._standard = settings, dispatch, standard
         self._server: Any = grpc.aio.server(options=_options(settings))
 
     async def start(self) -> None:
@@ -56,10 +56,7 @@ class GrpcServer:
             rpc.name: grpc.stream_unary_rpc_method_handler(self._handler(rpc))
             for rpc in RPCS.values()
         }
-        reflection = ReflectionService([SERVICE, HEALTH_SERVICE], self._check_token)
-        services = {SERVICE: handlers, HEALTH_SERVICE: self._health.handlers}
-        services |= dict.fromkeys(REFLECTION_SERVICES, reflection.handlers)
-        for name, methods in services.items():
+        for name, methods in ({SERVICE: handlers} | self._standard).items():
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
             # A registered method has a queue of its own, so health checks wait behind no query.
             server.add_registered_method_handlers(name, methods)
@@ -84,16 +81,13 @@ class GrpcServer:
         await self._server.stop(FLUSH_SECONDS)
         await stopped
 
-    def _check_token(self, context: Any) -> None:
-        self._dispatch.tokens.check(_GrpcArrival(context).authorization)
-
     def _handler(self, rpc: Rpc[Any, Any]) -> Callable[[Any, Any], Awaitable[bytes]]:
         async def handle(_: Any, context: Any) -> bytes:
-            reply = await self._dispatch.answer(rpc, _GrpcArrival(context))
+            reply = await run_async(self._dispatch.answer(rpc, _GrpcioCall(context)))
             if isinstance(reply, bytes):
                 return reply
             # Not abort(): its exception would keep the request's frames alive until a collection.
-            code, details, trailers = to_status(reply)
+            code, details, trailers = grpcio_status(reply)
             context.set_code(code)
             context.set_details(details)
             context.set_trailing_metadata(trailers)

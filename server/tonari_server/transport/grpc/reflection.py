@@ -1,14 +1,11 @@
 """Server reflection, under both of its names."""
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import grpc
 from google.protobuf import descriptor_pb2, descriptor_pool
 from grpc_reflection.v1alpha import reflection, reflection_pb2
-
-from tonari._wire.status import to_status
-from tonari.errors import TonariError
 
 REFLECTION_SERVICES = [f"grpc.reflection.{it}.ServerReflection" for it in ("v1", "v1alpha")]
 
@@ -32,7 +29,7 @@ _describe_v1()
 class ReflectionService:
     """The handlers of either version. `check` is given each call's context, and may refuse it."""
 
-    def __init__(self, services: list[str], check: Callable[[Any], None]) -> None:
+    def __init__(self, services: list[str], check: Callable[[Any], Awaitable[None]]) -> None:
         self._servicer = reflection.aio.ReflectionServicer(services + REFLECTION_SERVICES)
         self._check = check
         self.handlers: dict[str, Any] = {
@@ -44,9 +41,6 @@ class ReflectionService:
         }
 
     async def _info(self, requests: Any, context: Any) -> AsyncIterator[Any]:
-        try:
-            self._check(context)
-        except TonariError as error:
-            await context.abort(*to_status(error))
+        await self._check(context)
         async for reply in self._servicer.ServerReflectionInfo(requests, context):
             yield reply

@@ -1,0 +1,36 @@
+"""The ways in which a client's bytes reach a server: gRPC, and HTTP."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from tonari._core.steps import Steps
+from tonari._wire.addresses import Endpoint
+from tonari._wire.rpc import Rpc
+
+# How long connecting may take before the next replica is tried.
+CONNECT_SECONDS = 3
+LARGEST_REPLY = 1 << 30
+
+
+class Channel(ABC):
+    """Leads to one worker of one server. It connects when it must, and threads may share it."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        # An entry for each call in flight: a list, because threads can change that atomically.
+        self.calls: list[None] = []
+
+    @abstractmethod
+    def call(self, rpc: Rpc[Any, Any], data: bytes, deadline: float) -> Steps[Any]:
+        """Gives the reply's message, or raises `CallError`."""
+
+    @abstractmethod
+    def close(self) -> Steps[None]:
+        """Calls in flight then fail."""
+
+    def interrupt(self) -> None:  # noqa: B027 - only gRPC minds a fork
+        """Before a fork: gets other threads out of their calls, which they then send again."""
+
+    @abstractmethod
+    def may_close_in_child(self) -> bool:
+        """After a fork: whether that would neither hang nor harm the parent."""

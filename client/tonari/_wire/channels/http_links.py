@@ -1,0 +1,205 @@
+"""One HTTP/1.1 connection, blocking or on asyncio. It carries one request at a time."""
+
+import asyncio
+import socket
+import ssl
+import time
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from typing import Any, Self
+
+import httptools
+
+from tonari._wire.channels import LARGEST_REPLY
+
+BYTES_PER_READ = 1 << 16
+
+
+class Link(ABC):
+    """Reads replies. Whatever goes wrong with the connection is an `OSError`."""
+
+    def __init__(self) -> None:
+        self._parser = httptools.HttpResponseParser(self)
+        self.expires = 0.0
+        self.status = self.received = 0
+        """`status` is 0 until the reply is whole."""
+        self.content_type, self.stays_open = b"", False
+        self._parts: list[bytes] = []
+
+    @classmethod
+    @abstractmethod
+    def dial(
+        cls, server: tuple[str, int], tls: ssl.SSLContext | None, name: str, wait: float
+    ) -> Any:
+        """Gives a link, or on asyncio something to await for one. TLS verifies `name`."""
+
+    @abstractmethod
+    def send(self, request: bytes) -> None: ...
+
+    @abstractmethod
+    def wait(self, seconds: float) -> Any:
+        """Until the reply is whole, or that time has passed. On asyncio, something to await."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def take_body(self) -> bytes:
+        """Makes the link ready for another request."""
+        body = b"".join(self._parts)
+        self.status, self.received, self.content_type, self._parts = 0, 0, b"", []
+        return body
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if name.lower() == b"content-type":
+            self.content_type = value
+
+    def on_body(self, part: bytes) -> None:
+        self._parts.append(part)
+
+    def on_message_complete(self) -> None:
+        # A proxy may send an interim reply first.
+        if (status := self._parser.get_status_code()) >= 200:
+            self.status, self.stays_open = status, self._parser.should_keep_alive()
+
+    def _feed(self, data: bytes) -> None:
+        if not data:
+            raise ConnectionResetError("The server closed the connection")
+        self.received += len(data)
+        if self.received > LARGEST_REPLY:
+            raise ConnectionAbortedError(f"The reply is past {LARGEST_REPLY >> 20:,} MB")
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            raise ConnectionAbortedError(
+                "What answered is not HTTP/1.1. A gRPC port's address has no http:// before it"
+            ) from None
+
+
+class BlockingLink(Link):
+    """Over a socket of its own."""
+
+    def __init__(self, connected: socket.socket) -> None:
+        super().__init__()
+        self._socket, self._unsent, self._timeout = connected, memoryview(b""), 0.0
+        self._waiting = False
+
+    @classmethod
+    def dial(
+        cls, server: tuple[str, int], tls: ssl.SSLContext | None, name: str, wait: float
+    ) -> Self:
+        own = socket.socket(socket.AF_INET6 if ":" in server[0] else socket.AF_INET)
+        try:
+            own.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            own.settimeout(wait)
+            own.connect(server)
+            return cls(tls.wrap_socket(own, server_hostname=name) if tls else own)
+        except BaseException:
+            own.close()
+            raise
+
+    def send(self, request: bytes) -> None:
+        self._unsent = memoryview(request)
+
+    def wait(self, seconds: float) -> None:
+        end, self._waiting = time.monotonic() + seconds, True
+        try:
+            while seconds > 0:
+                if seconds != self._timeout:
+                    self._socket.settimeout(seconds)
+                    self._timeout = seconds
+                if self._unsent:
+                    self._send_some()
+                    if not self._unsent and time.monotonic() + seconds < end + 0.001:
+                        # Setting a timeout is a system call, which a millisecond is not worth.
+                        continue
+                else:
+                    self._feed(self._socket.recv(BYTES_PER_READ))
+                    if self.status:
+                        return
+                seconds = end - time.monotonic()
+        except TimeoutError:
+            pass
+        finally:
+            self._waiting = False
+
+    def close(self) -> None:
+        if self._waiting:
+            # Closing alone would not wake the thread that waits. That one then closes the socket.
+            with suppress(OSError):
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+        else:
+            self._socket.close()
+
+    def _send_some(self) -> None:
+        try:
+            self._unsent = self._unsent[self._socket.send(self._unsent) :]
+        except (ConnectionError, ssl.SSLEOFError):
+            # A server that refuses a request unread may have said why before it hung up.
+            self._unsent = self._unsent[:0]
+
+
+class AwaitingLink(Link, asyncio.Protocol):
+    """Over a transport of the running loop."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._loop = asyncio.get_running_loop()
+        self._waiter: asyncio.Future[None] | None = None
+        self._failure: OSError | None = None
+
+    @classmethod
+    async def dial(
+        cls, server: tuple[str, int], tls: ssl.SSLContext | None, name: str, wait: float
+    ) -> Self:
+        loop, verified = asyncio.get_running_loop(), name if tls else None
+        async with asyncio.timeout(wait):
+            return (await loop.create_connection(cls, *server, ssl=tls, server_hostname=verified))[
+                1
+            ]
+
+    def send(self, request: bytes) -> None:
+        if self._failure or self._transport.is_closing():
+            raise ConnectionResetError("The server closed the connection")
+        self._transport.write(request)
+
+    def wait(self, seconds: float) -> asyncio.Future[None]:
+        self._waiter = waiter = self._loop.create_future()
+        self._timer = self._loop.call_later(seconds, self._wake)
+        if self.status or self._failure:
+            self._wake()
+        return waiter
+
+    def close(self) -> None:
+        # Its loop may have been closed first.
+        with suppress(RuntimeError):
+            self._transport.abort()
+
+    def connection_made(self, transport: Any) -> None:
+        self._transport: asyncio.Transport = transport
+
+    def data_received(self, data: bytes) -> None:
+        try:
+            self._feed(data)
+        except OSError as error:
+            self._failure = error
+            self.close()
+        if self.status:
+            self._wake()
+
+    def connection_lost(self, cause: Exception | None) -> None:
+        said = cause if isinstance(cause, OSError) else None
+        self._failure = (
+            self._failure or said or ConnectionResetError("The server closed the connection")
+        )
+        self._wake()
+
+    def _wake(self) -> None:
+        waiter, self._waiter = self._waiter, None
+        if waiter:
+            self._timer.cancel()
+            if waiter.cancelled():
+                return
+            if self._failure and not self.status:
+                waiter.set_exception(self._failure)
+            else:
+                waiter.set_result(None)

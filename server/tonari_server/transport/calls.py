@@ -1,0 +1,167 @@
+"""Starting the calls that the event loop reads itself, and shedding a flood of them.
+
+A quick call is answered as it is read, with no task and no thread. That alone would leave a flood
+waiting in the kernel, where nothing can time it. So once a turn of the loop has spent a few
+milliseconds on answers, further calls are only read, and queue here.
+"""
+
+import asyncio
+import math
+import time
+from collections import deque
+from typing import Any
+
+from tonari._core.steps import Steps, run_async
+from tonari._wire.rpc import Rpc
+from tonari.errors import DeadlineExceededError, LimitError, TonariError
+from tonari_server.admission.deadlines import MOST_OF_DEADLINE
+from tonari_server.admission.lanes import MOST_BYTES_ON_LOOP, MOST_PENDING, overloaded
+from tonari_server.dispatch import Arrival, Dispatch
+from tonari_server.settings import Limits
+
+# Answers get as long as the reading before them took, within these bounds, so that refusing a
+# flood never takes the whole core.
+SHORTEST_TURN, LONGEST_TURN = 0.005, 0.05
+
+
+class TooLargeError(LimitError):
+    """A request is past --max-message-mb. The code is the one that gRPC itself gives."""
+
+    code = "RESOURCE_EXHAUSTED"
+
+
+class UnimplementedError(TonariError):
+    """There is no such RPC, or no such compression."""
+
+    code, reason = "UNIMPLEMENTED", "UNIMPLEMENTED"
+
+
+def too_large(most: int) -> TooLargeError:
+    return TooLargeError(
+        f"The request is past {most >> 20:,} MB, the most that this server allows "
+        f"(--max-message-mb). Ask for less at a time, or raise the limit."
+    )
+
+
+class SocketCall(Arrival):
+    """A call on a connection that the loop reads. A subclass sends its reply."""
+
+    rpc: Rpc[Any, Any]
+    deadline = math.inf
+    bearer = b""
+    is_whole = False
+    """Whether nothing more of its request is wanted."""
+    task: asyncio.Task[None] | None = None
+    _rest: asyncio.Future[bytes] | None = None
+
+    def reply(self, outcome: bytes | TonariError) -> None:
+        raise NotImplementedError
+
+    def authorization(self) -> str:
+        return self.bearer.decode("latin-1")
+
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def read(self) -> asyncio.Future[bytes]:
+        self._rest = asyncio.get_running_loop().create_future()
+        return self._rest
+
+    def arrive(self, data: bytes) -> None:
+        self.is_whole = True
+        if (rest := self._rest) is None:
+            self.data = data
+        elif not rest.done():
+            self._rest = None
+            rest.set_result(data)
+
+    def refuse(self, error: TonariError) -> None:
+        self.refusal = error
+        self.arrive(b"")
+
+    def abandon(self) -> None:
+        """Its caller has gone."""
+        self.gone = True
+        if task := self.task:
+            # A task that is cancelled before it has begun never runs, not even to clean up.
+            task.get_loop().call_soon(task.cancel)
+
+
+class Turns:
+    """One worker's calls, in the order in which they were read."""
+
+    def __init__(self, dispatch: Dispatch, limits: Limits) -> None:
+        self._dispatch, self._max_wait = dispatch, limits.max_wait
+        self._loop = asyncio.get_running_loop()
+        self._waiting: deque[tuple[SocketCall, float]] = deque()
+        self._turn = self._until = 0.0
+        # The loop keeps only weak references to its tasks.
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def start(self, call: SocketCall) -> None:
+        if not self._waiting:
+            # uvloop's clock stands still for each turn of the loop.
+            if (turn := self._loop.time()) != self._turn:
+                self._turn, self._until = turn, time.monotonic() + SHORTEST_TURN
+                return self._run(call)
+            if time.monotonic() < self._until:
+                return self._run(call)
+        if call.refusal or call.data is None or len(call.data) > MOST_BYTES_ON_LOOP:
+            # These take no time here, and wait under bounds of their own.
+            return self._run(call)
+        if len(self._waiting) >= MOST_PENDING:
+            call.refusal = overloaded(f"{MOST_PENDING:,} quick calls are waiting")
+            return self._run(call)
+        now = time.monotonic()
+        if not self._waiting:
+            self._loop.call_soon(self._catch_up, now)
+        patience = min(self._max_wait, (call.deadline - now) * MOST_OF_DEADLINE)
+        return self._waiting.append((call, now + patience))
+
+    def _catch_up(self, since: float) -> None:
+        waiting, now = self._waiting, time.monotonic()
+        self._turn = self._loop.time()
+        self._until = now + min(max(now - since, SHORTEST_TURN), LONGEST_TURN)
+        try:
+            while waiting and now < self._until:
+                # It stays in the queue while it runs, so that a call that it starts goes behind.
+                call, latest = waiting[0]
+                try:
+                    if now > latest:
+                        call.refusal = overloaded(
+                            "the call waited past --max-wait, or half its timeout"
+                        )
+                    if not call.gone:
+                        self._run(call)
+                finally:
+                    waiting.popleft()
+                now = time.monotonic()
+        finally:
+            if waiting:
+                self._loop.call_soon(self._catch_up, now)
+
+    def _run(self, call: SocketCall) -> None:
+        steps = self._dispatch.answer(call.rpc, call)
+        try:
+            first = next(steps)
+        except StopIteration as stop:
+            call.reply(stop.value)
+        else:
+            call.task = self._loop.create_task(self._finish(call, steps, first))
+            self._tasks.add(call.task)
+
+    async def _finish(
+        self, call: SocketCall, steps: Steps[bytes | TonariError], first: Any
+    ) -> None:
+        left = call.seconds_left()
+        try:
+            async with asyncio.timeout(None if math.isinf(left) else left):
+                outcome = await run_async(steps, first)
+        except TimeoutError:
+            outcome = DeadlineExceededError(
+                "The call's deadline passed. Raise the timeout, or ask for less."
+            )
+        finally:
+            self._tasks.discard(call.task)
+            call.task = None
+        call.reply(outcome)

@@ -1,0 +1,53 @@
+"""Requests that are compressed. No reply is: it would cost more than it saves on a fast network."""
+
+import zlib
+from typing import Any
+
+from tonari._wire.rpc import Rpc
+from tonari.errors import InvalidQueryError
+from tonari_server.admission.lanes import LONG, MOST_BYTES_IN_SHORT, MOST_BYTES_ON_LOOP, SHORT, Work
+from tonari_server.dispatch import Coding
+from tonari_server.transport.calls import too_large
+
+COMPRESSIONS = (b"gzip", b"deflate")
+# zlib then takes the header of either.
+_EITHER = zlib.MAX_WBITS | 32
+
+
+class Compressed:
+    """A `Coding` around another, or around plain protobuf."""
+
+    def __init__(self, most_bytes: int, inner: Coding | None = None) -> None:
+        self._most, self._inner = most_bytes, inner
+
+    def decode(self, rpc: Rpc[Any, Any], data: bytes) -> Work:
+        data = yield from inflate(data, self._most)
+        return (yield from self._inner.decode(rpc, data)) if self._inner else data
+
+    def encode(self, rpc: Rpc[Any, Any], reply: bytes) -> Work:
+        return (yield from self._inner.encode(rpc, reply)) if self._inner else reply
+
+
+def inflate(data: bytes, most: int) -> Work:
+    """Its size shows only as it is inflated, so it starts afresh in each lane that it outgrows."""
+    for room, next_lane in ((MOST_BYTES_ON_LOOP, SHORT), (MOST_BYTES_IN_SHORT, LONG), (most, "")):
+        if len(data) <= room and (whole := _inflate_within(data, min(room, most))) is not None:
+            return whole
+        if room >= most:
+            break
+        yield next_lane
+    raise too_large(most)
+
+
+def _inflate_within(data: bytes, room: int) -> bytes | None:
+    inflater = zlib.decompressobj(_EITHER)
+    try:
+        whole = inflater.decompress(data, room + 1)
+    except zlib.error as error:
+        raise InvalidQueryError(f"The request is not compressed as it says ({error}).") from None
+    if len(whole) > room:
+        return None
+    # An empty request need not be compressed.
+    if data and (not inflater.eof or inflater.unused_data):
+        raise InvalidQueryError("The compressed request is cut short, or has more after its end.")
+    return whole

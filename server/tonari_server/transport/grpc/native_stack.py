@@ -1,0 +1,207 @@
+"""gRPC on the event loop itself, over nghttp2: no thread stands between a call and its search."""
+
+import asyncio
+import math
+from contextlib import suppress
+from typing import Any
+
+import ngh2
+
+from tonari._wire.rpc import RPCS
+from tonari.errors import TonariError, quote
+from tonari_server.admission.lanes import MOST_PENDING, QUEUED_MESSAGES, overloaded
+from tonari_server.settings import Limits
+from tonari_server.transport.calls import Turns, UnimplementedError
+from tonari_server.transport.grpc import framing
+from tonari_server.transport.grpc.framing import Headers
+from tonari_server.transport.grpc.native_calls import NativeCall, StandardCall
+from tonari_server.transport.listener import Listener, Peer
+
+# More than can wait, so that a flood is shed here and does not wait in its client to time out.
+MOST_STREAMS = 2 * MOST_PENDING
+MOST_STANDARD_CALLS = 256
+WINDOW_BYTES = 1 << 20
+BYTES_PER_WRITE = 1 << 18
+
+_CONFIGURATION = ngh2.Configuration(
+    max_inbound_header_list_size=16 << 10,
+    # A client resets each call that it gives up, which by default would soon end its connection.
+    stream_reset_rate_limit=(100_000, 10_000),
+)
+_SETTINGS = {
+    ngh2.Setting.MAX_CONCURRENT_STREAMS: MOST_STREAMS,
+    ngh2.Setting.INITIAL_WINDOW_SIZE: WINDOW_BYTES,
+    ngh2.Setting.MAX_HEADER_LIST_SIZE: _CONFIGURATION.max_inbound_header_list_size,
+}
+
+
+class NativeServices:
+    """What all the connections of a worker serve."""
+
+    def __init__(self, limits: Limits, turns: Turns, standard: dict[str, dict[str, Any]]) -> None:
+        self.turns, self.most_bytes = turns, limits.max_message_mb << 20
+        self.rpcs = {rpc.path.encode(): rpc for rpc in RPCS.values()}
+        self.standard = {
+            f"/{service}/{name}".encode(): handler
+            for service, methods in standard.items()
+            for name, handler in methods.items()
+        }
+
+
+class NativeConnection(Peer):
+    """One HTTP/2 connection, and the calls that are open on it."""
+
+    def __init__(self, listener: Listener, services: NativeServices) -> None:
+        super().__init__(listener)
+        self._services, self._loop = services, asyncio.get_running_loop()
+        self._http = ngh2.Connection(ngh2.Role.SERVER, _CONFIGURATION)
+        self._calls: dict[int, NativeCall | StandardCall] = {}
+        self._standard_calls = 0
+        self._will_flush = self._is_blocked = self._is_over = False
+
+    @property
+    def is_busy(self) -> bool:
+        return len(self._calls) > self._standard_calls
+
+    def unsent(self) -> int:
+        return super().unsent() + (0 if self._is_over else self._http.queued_body_size())
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._http.initiate_connection(_SETTINGS)
+        self._http.set_local_window_size(4 * WINDOW_BYTES)
+        self._flush()
+
+    def data_received(self, data: bytes) -> None:
+        if self._is_over:
+            return
+        self._will_flush = True
+        try:
+            self._http.receive_data(data)
+        except ngh2.NGH2Error:
+            self._end()
+            return
+        # Only now, so that a call that was given up within the same read is never begun.
+        for call in self._take_events():
+            if not call.gone:
+                self._services.turns.start(call)
+        self._flush()
+
+    def send(
+        self, stream: int, head: Headers | None, data: bytes, trailers: Headers | None
+    ) -> None:
+        """Each part is left out if it is empty. `head` alone ends the stream."""
+        if self._is_over:
+            return
+        try:
+            if head:
+                self._http.send_response(stream, head, end_stream=not data)
+            if data:
+                self._http.send_data(stream, data)
+            if trailers:
+                self._http.send_trailers(stream, trailers)
+        except ngh2.NGH2Error:
+            # Its caller has gone.
+            return
+        self._flush_soon()
+
+    def pause_writing(self) -> None:
+        self._is_blocked = True
+        # A caller that reads nothing must not be able to pile up replies.
+        self.transport.pause_reading()
+
+    def resume_writing(self) -> None:
+        self._is_blocked = False
+        if not self.transport.is_closing():
+            self.transport.resume_reading()
+        self._flush_soon()
+
+    def connection_lost(self, cause: Exception | None) -> None:
+        super().connection_lost(cause)
+        self._is_over = True
+        for call in self._calls.values():
+            call.abandon()
+        self._calls.clear()
+
+    def expire(self) -> None:
+        self._end()
+
+    def drain(self) -> None:
+        # Its client then calls elsewhere, and hangs up after the last reply.
+        with suppress(ngh2.NGH2Error):
+            self._http.send_shutdown_notice()
+        self._flush_soon()
+
+    def _take_events(self) -> list[NativeCall]:
+        """Returns the calls that began."""
+        begun, calls = [], self._calls
+        event: Any
+        for event in self._http.events():
+            kind = type(event)
+            if kind is ngh2.DataReceived:
+                if call := calls.get(event.stream_id):
+                    call.receive(event.data, event.end_stream)
+            elif kind is ngh2.RequestReceived:
+                if call := self._open(event.stream_id, dict(event.headers)):
+                    calls[event.stream_id] = call
+                    if isinstance(call, NativeCall):
+                        begun.append(call)
+                    if event.end_stream:
+                        call.receive(b"", True)
+            elif kind is ngh2.StreamClosed:
+                if call := calls.pop(event.stream_id, None):
+                    self._standard_calls -= isinstance(call, StandardCall)
+                    call.abandon()
+            elif kind is ngh2.TrailersReceived and (call := calls.get(event.stream_id)):
+                call.receive(b"", True)
+            elif kind is ngh2.SettingsReceived:
+                # A client keeps its connection for as long as it likes.
+                self.due = math.inf
+            elif kind is ngh2.ConnectionClosed:
+                self._end()
+        return begun
+
+    def _open(self, stream: int, headers: dict[bytes, bytes]) -> NativeCall | StandardCall | None:
+        services, path = self._services, headers.get(b":path", b"")
+        self.has_called = True
+        error: TonariError
+        if not framing.is_grpc(headers):
+            self.send(stream, framing.NOT_GRPC, b"", None)
+            return None
+        if rpc := services.rpcs.get(path):
+            call = NativeCall(self, stream, rpc, headers, services.most_bytes)
+            if self._http.queued_body_size() > QUEUED_MESSAGES * services.most_bytes:
+                call.refuse(overloaded("this connection's replies are not being read"))
+            return call
+        if not (handler := services.standard.get(path)):
+            name = quote(path.decode("latin-1"))
+            error = UnimplementedError(f"There is no method {name}: this may be an older release.")
+        elif self._standard_calls >= MOST_STANDARD_CALLS:
+            error = overloaded("this connection has too many calls of health or reflection")
+        else:
+            self._standard_calls += 1
+            return StandardCall(self, stream, handler, headers)
+        self.send(stream, framing.failure(error), b"", None)
+        return None
+
+    def _flush_soon(self) -> None:
+        if not self._will_flush:
+            self._will_flush = True
+            self._loop.call_soon(self._flush)
+
+    def _flush(self) -> None:
+        self._will_flush = False
+        try:
+            while not (self._is_blocked or self._is_over or self.transport.is_closing()):
+                if data := self._http.data_to_send(BYTES_PER_WRITE):
+                    self.transport.write(data)
+                if len(data) < BYTES_PER_WRITE:
+                    break
+        except ngh2.NGH2Error:
+            self._end()
+        else:
+            self._take_events()
+
+    def _end(self) -> None:
+        self._is_over = True
+        self.transport.close()

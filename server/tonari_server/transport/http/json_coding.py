@@ -1,0 +1,85 @@
+"""Messages in protobuf's JSON form, turned into its binary form and back."""
+
+import re
+from typing import Any
+
+from google.protobuf import descriptor_pb2, struct_pb2
+from protobuf.wkt import FileDescriptorSet
+
+from tonari._core.cost import FREE
+from tonari._core.strict_json import StrictJson
+from tonari._wire.fields import UnknownFieldError
+from tonari._wire.rpc import RPCS, Rpc
+from tonari.errors import InvalidQueryError, LimitError, quote
+from tonari.v1 import search_pb2 as pb
+from tonari_server.admission.lanes import MOST_BYTES_ON_LOOP, Work, lane_for
+
+# A value may be spelt in two bytes, and takes hundreds while it is read.
+BYTES_PER_VALUE = 16
+_LONGEST_CAUSE = 200
+_UNKNOWN = re.compile(r"cannot decode (?:\w+\.)*(\w+) from JSON: key: '(.*)' is unknown", re.DOTALL)
+
+
+class Json:
+    """A `Coding`."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_values = most_bytes // BYTES_PER_VALUE
+        files, spellings = _described()
+        types: Any = FileDescriptorSet.from_binary(files.SerializeToString()).to_registry().message
+        self._strict = StrictJson("The request", spellings)
+        self._requests = {it: types(it.request.DESCRIPTOR.full_name).type for it in RPCS.values()}
+        self._replies = {it: types(it.response.DESCRIPTOR.full_name).type for it in RPCS.values()}
+
+    def decode(self, rpc: Rpc[Any, Any], data: bytes) -> Work:
+        if len(data) > MOST_BYTES_ON_LOOP:
+            yield lane_for(len(data), FREE, 0)
+            if sum(map(data.count, (b",", b"[", b"{"))) > self._most_values:
+                raise LimitError(
+                    f"The request holds over {self._most_values:,} JSON values, one for each "
+                    f"{BYTES_PER_VALUE} bytes of --max-message-mb. Ask for less at a time, send "
+                    f"protobuf, or raise the limit."
+                )
+        try:
+            text = data.decode("utf-8-sig")
+            # Of a name that is given twice, the library would keep one in silence.
+            self._strict.read(text)
+            binary: bytes = self._requests[rpc].from_json(text).to_binary()
+        except InvalidQueryError:
+            raise
+        except (ValueError, TypeError, OverflowError, RecursionError) as error:
+            raise _explained(rpc, error) from None
+        return binary
+
+    def encode(self, rpc: Rpc[Any, Any], reply: bytes) -> Work:
+        if len(reply) > MOST_BYTES_ON_LOOP:
+            yield lane_for(len(reply), FREE, 0)
+        text: str = self._replies[rpc].from_binary(reply).to_json()
+        return text.encode()
+
+
+def _explained(rpc: Rpc[Any, Any], error: Exception) -> InvalidQueryError:
+    if unknown := _UNKNOWN.fullmatch(str(error)):
+        return UnknownFieldError(
+            f"This server does not know the field {quote(unknown[2])} of {unknown[1]}, and will "
+            f"not ignore it. Check its spelling against `tonari proto`, or upgrade the server."
+        )
+    cause = str(error)[:_LONGEST_CAUSE]
+    return InvalidQueryError(f"The JSON sent is not a {rpc.name}Request: {cause}.")
+
+
+def _described() -> tuple[Any, dict[str, str]]:
+    """The contract, and the JSON name of each field that has two."""
+    files, spellings = descriptor_pb2.FileDescriptorSet(), {}
+    for module in (struct_pb2, pb):
+        file = files.file.add()
+        file.ParseFromString(module.DESCRIPTOR.serialized_pb)
+        # Python's stubs leave out the JSON names, which its own library works out.
+        parts = list(file.message_type)
+        for part in parts:
+            parts += part.nested_type
+            for field in part.field:
+                field.json_name = re.sub(r"_(.)", lambda it: it[1].upper(), field.name)
+                if field.json_name != field.name:
+                    spellings[field.name] = field.json_name
+    return files, spellings

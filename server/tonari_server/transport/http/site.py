@@ -1,0 +1,182 @@
+"""What a request's head asks for, and what a reply's head says: Connect's rules, and CORS."""
+
+import functools
+import time
+from http import HTTPStatus
+from typing import Any, NamedTuple, Protocol
+
+from tonari._wire import connect
+from tonari._wire.connect import HEALTH_PATH, HTTP_STATUSES, JSON, PROTO
+from tonari._wire.rpc import RPCS, SERVICE
+from tonari.errors import InvalidQueryError, PermissionDeniedError, TonariError, quote
+from tonari_server.admission.origins import Origins
+from tonari_server.dispatch import Coding
+from tonari_server.observe.health import Health
+from tonari_server.transport.calls import SocketCall, TooLargeError, UnimplementedError, too_large
+from tonari_server.transport.codings import COMPRESSIONS, Compressed
+from tonari_server.transport.http.json_coding import Json
+
+CLOSE = b"connection: close\r\n"
+
+_PREFLIGHT = (
+    b"access-control-allow-methods: POST\r\naccess-control-max-age: 600\r\n"
+    b"access-control-allow-headers: authorization, connect-protocol-version, connect-timeout-ms, "
+    b"content-encoding, content-type, x-user-agent\r\n"
+)
+_HEADS = {
+    it.value: b"HTTP/1.1 %d %b\r\ncontent-type: %%b\r\ncontent-length: %%d\r\n%%b\r\n%%b"
+    % (it.value, it.phrase.encode())
+    for it in HTTPStatus
+}
+
+
+class Response(NamedTuple):
+    """A reply that no RPC gave."""
+
+    status: int
+    body: bytes
+    headers: bytes = b""
+
+
+class Writer(Protocol):
+    """A call's connection."""
+
+    def finish(self, call: "HttpCall", outcome: bytes | TonariError | Response) -> None: ...
+
+
+class HttpCall(SocketCall):
+    """One request. It has either an `rpc` or, from the start, its `response`."""
+
+    response: Response | None = None
+    content_type = PROTO
+    headers = b""
+    """For its reply."""
+    credited = 0
+    """The bytes of its body that have earned it more time."""
+    is_head = False
+    is_last = False
+    """Whether the connection ends with its reply."""
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+
+    def reply(self, outcome: bytes | TonariError) -> None:
+        self._writer.finish(self, outcome)
+
+    def render(self, outcome: bytes | TonariError | Response) -> bytes:
+        headers = self.headers + CLOSE if self.is_last else self.headers
+        if isinstance(outcome, bytes):
+            return _HEADS[200] % (self.content_type, len(outcome), headers, outcome)
+        status, body, more = outcome if isinstance(outcome, Response) else failure(outcome)
+        return _HEADS[status] % (JSON, len(body), headers + more, b"" if self.is_head else body)
+
+
+def failure(error: TonariError, status: int = 0, headers: bytes = b"") -> Response:
+    if error.code == "UNAUTHENTICATED":
+        headers = b"www-authenticate: Bearer\r\n"
+    status = status or (413 if isinstance(error, TooLargeError) else HTTP_STATUSES[error.code])
+    kind: Any = type(error)
+    return Response(status, _error_body(kind, str(error)), headers)
+
+
+@functools.lru_cache(16)
+def _error_body(kind: type[TonariError], text: str) -> bytes:
+    """Kept, since a flood is refused in the same words again and again."""
+    return connect.write_error(kind(text))
+
+
+class Site:
+    """Every path that is served."""
+
+    def __init__(self, origins: Origins, health: Health, most_bytes: int) -> None:
+        self._origins, self.health, self.most_bytes = origins, health, most_bytes
+        self._rpcs = {rpc.path.encode(): rpc for rpc in RPCS.values()}
+        json = Json(most_bytes)
+        self._codings: dict[bytes, Coding | None] = {PROTO: None, JSON: json}
+        self._sound_host: bytes | None = None
+
+    def prepare(
+        self, call: HttpCall, method: bytes, url: bytes, headers: dict[bytes, bytes]
+    ) -> None:
+        """Gives the call its RPC or its response. The names of `headers` are in lower case."""
+        try:
+            host, origin = headers.get(b"host"), headers.get(b"origin")
+            # Only a probe leaves Host out. A browser never does.
+            if host != self._sound_host and host is not None:
+                self._origins.check_host(host.decode("latin-1"))
+                self._sound_host = host
+            if origin is not None:
+                self._origins.check_origin(
+                    origin.decode("latin-1"), (host or b"").decode("latin-1")
+                )
+                call.headers = b"access-control-allow-origin: %b\r\nvary: origin\r\n" % origin
+            rpc = self._rpcs.get(url) or self._rpcs.get(url := url.partition(b"?")[0])
+            if rpc and method == b"POST":
+                call.rpc = rpc
+                call.response = self._read_options(call, headers)
+            else:
+                call.is_head = method == b"HEAD"
+                call.response = self._other(method, url, rpc is not None)
+        except (PermissionDeniedError, InvalidQueryError, UnimplementedError) as error:
+            call.is_head, call.response = method == b"HEAD", failure(error)
+
+    def _read_options(self, call: HttpCall, headers: dict[bytes, bytes]) -> Response | None:
+        kind = headers.get(b"content-type", b"")
+        if kind not in self._codings and (kind := _plain_type(given := kind)) not in self._codings:
+            # A page needs no leave to post a form or plain text, so those are never taken for JSON.
+            error = InvalidQueryError(
+                f"The content-type must be {JSON.decode()}, in UTF-8, or {PROTO.decode()}, not "
+                f"{quote(given.decode('latin-1'))}."
+            )
+            return failure(error, 415, b"accept-post: %b, %b\r\n" % (JSON, PROTO))
+        call.content_type, call.coding = kind, self._codings[kind]
+        if b"content-encoding" in headers:
+            self._decompress(call, headers[b"content-encoding"].strip().lower())
+        if headers.get(b"connect-protocol-version", b"1") != b"1":
+            raise InvalidQueryError("connect-protocol-version must be 1.")
+        if (timeout := headers.get(b"connect-timeout-ms")) is not None:
+            if not timeout.isdigit() or len(timeout) > 10:
+                raise InvalidQueryError(
+                    "connect-timeout-ms must be a whole number of 1 to 10 digits."
+                )
+            call.deadline = time.monotonic() + int(timeout) / 1e3
+        call.bearer = headers.get(b"authorization", b"")
+        # The parser has checked that it is a number. int() would refuse thousands of zeros.
+        if float(headers.get(b"content-length", 0)) > self.most_bytes:
+            call.refuse(too_large(self.most_bytes))
+        return None
+
+    def _decompress(self, call: HttpCall, compression: bytes) -> None:
+        if compression in COMPRESSIONS:
+            call.coding = Compressed(self.most_bytes, call.coding)
+        elif compression not in (b"identity", b""):
+            raise UnimplementedError(
+                f"The content-encoding must be gzip, deflate or identity, not "
+                f"{quote(compression.decode('latin-1'))}."
+            )
+
+    def _other(self, method: bytes, path: bytes, is_rpc: bool) -> Response:
+        if is_rpc and method == b"OPTIONS":
+            return Response(200, b"{}", _PREFLIGHT)
+        if is_rpc:
+            return failure(
+                InvalidQueryError("An RPC is called with POST."), 405, b"allow: POST\r\n"
+            )
+        if path != HEALTH_PATH.encode():
+            error = UnimplementedError(
+                f"There is nothing at {quote(path.decode('latin-1'))}: it is misspelt, or this "
+                f"server is an older release. An RPC's path is like /{SERVICE}/MostSimilar."
+            )
+            return failure(error, 404)
+        if method not in (b"GET", b"HEAD"):
+            return failure(
+                InvalidQueryError("Health is read with GET."), 405, b"allow: GET, HEAD\r\n"
+            )
+        status, word = (200, b"SERVING") if self.health.serving else (503, b"NOT_SERVING")
+        return Response(status, b'{"status":"%b"}' % word, b"cache-control: no-store\r\n")
+
+
+def _plain_type(content_type: bytes) -> bytes:
+    kind, *options = (it.strip() for it in content_type.lower().split(b";"))
+    is_utf8 = all(it.replace(b'"', b"") in (b"", b"charset=utf-8") for it in options)
+    return kind if is_utf8 else content_type

@@ -1,0 +1,155 @@
+"""A port that the event loop serves itself: its TLS, its bounds on connections, and its stop."""
+
+import asyncio
+import itertools
+import resource
+import socket
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from tonari_server.admission.access import server_context
+from tonari_server.dispatch import Dispatch
+from tonari_server.settings import Settings
+
+MOST_CONNECTIONS = 10_000
+# The rest of the open files are for another port, and for indexes, key sets and shards.
+SHARE_OF_FILES = 1 / 3
+HANDSHAKE_SECONDS = 5
+FIRST_REQUEST_SECONDS = 10
+# For which a caller may take none of its reply.
+STALL_SECONDS = 30
+# Time for the last replies to leave, and for their callers to hang up.
+FLUSH_SECONDS = 1.0
+POLL_SECONDS = 0.05
+
+
+class Peer(asyncio.Protocol, ABC):
+    """One caller's connection."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, listener: "Listener") -> None:
+        self.listener = listener
+        self.due: float = listener.clock + FIRST_REQUEST_SECONDS
+        """By the listener's clock, when `expire` is to be called."""
+        self.has_called = False
+        self._unsent = self._stalled = 0
+
+    @property
+    @abstractmethod
+    def is_busy(self) -> bool:
+        """Whether a call of its is being answered."""
+
+    @abstractmethod
+    def expire(self) -> None: ...
+
+    @abstractmethod
+    def drain(self) -> None:
+        """The server is stopping."""
+
+    def unsent(self) -> int:
+        return self.transport.get_write_buffer_size()
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport = transport
+        self.listener.admit(self)
+
+    def connection_lost(self, cause: Exception | None) -> None:
+        self.listener.peers.pop(self, None)
+
+    def tick(self) -> None:
+        before, self._unsent = self._unsent, self.unsent()
+        self._stalled = self._stalled + 1 if before == self._unsent > 0 else 0
+        if self._stalled >= STALL_SECONDS:
+            self.transport.abort()
+        elif self.listener.clock > self.due and not self._unsent:
+            self.expire()
+
+
+class Listener:
+    """Accepts connections, and times them."""
+
+    def __init__(
+        self,
+        address: str,
+        alpn: str,
+        settings: Settings,
+        dispatch: Dispatch,
+        new: Callable[["Listener"], Peer],
+    ) -> None:
+        self._address, self._settings, self._dispatch, self._new = address, settings, dispatch, new
+        self._tls = server_context(settings.access, alpn)
+        self._most = min(MOST_CONNECTIONS, int(_allow_more_files() * SHARE_OF_FILES))
+        self.peers: dict[Peer, None] = {}
+        self.clock = 0
+        """Seconds, counted by the loop, so that no caller is blamed for a stall of this process."""
+
+    async def start(self) -> None:
+        """Raises `OSError` if the port is taken."""
+        host, _, port = self._address.rpartition(":")
+        own = socket.create_server(
+            (host.strip("[]"), int(port)),
+            family=socket.AF_INET6 if ":" in host else socket.AF_INET,
+            reuse_port=self._settings.workers > 1,
+            dualstack_ipv6=host == "[::]",
+        )
+        # Accepted connections inherit it. A caller's host that vanishes closes none.
+        own.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        self._server = await asyncio.get_running_loop().create_server(
+            lambda: self._new(self),
+            sock=own,
+            backlog=socket.SOMAXCONN,
+            ssl=self._tls,
+            ssl_handshake_timeout=HANDSHAKE_SECONDS if self._tls else None,
+        )
+        self._ticker = asyncio.create_task(self._tick())
+
+    async def stop(self, grace: float) -> None:
+        """Takes no new calls, and gives those in flight `grace` seconds."""
+        await self._dispatch.quiet()
+        self._server.close()
+        for peer in list(self.peers):
+            peer.drain()
+        await _until(lambda: not any(it.is_busy or it.unsent() for it in self.peers), grace)
+        await _until(lambda: not self.peers, FLUSH_SECONDS)
+        for peer in list(self.peers):
+            peer.transport.abort()
+        self._ticker.cancel()
+
+    def admit(self, peer: Peer) -> None:
+        """When there is no room, one that is not in use makes way: first, one that never was."""
+        if len(self.peers) >= self._most:
+            unproven = (it for it in self.peers if not it.has_called)
+            unused = (it for it in itertools.chain(unproven, self.peers) if not it.is_busy)
+            (leaving := next(unused, peer)).transport.abort()
+            self.peers.pop(leaving, None)
+        self.peers[peer] = None
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(1)
+            self.clock += 1
+            for peer in list(self.peers):
+                peer.tick()
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while not condition() and time.monotonic() < end:
+        await asyncio.sleep(POLL_SECONDS)
+
+
+def _allow_more_files() -> int:
+    """The usual soft limit, 1,024, is there only for programs that use select()."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = int(MOST_CONNECTIONS / SHARE_OF_FILES) + 1
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
+            )
+        return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return wanted
