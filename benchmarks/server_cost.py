@@ -1,13 +1,14 @@
-"""What serving costs beyond searching: CPU a call, memory, start-up, and the live recall gauge.
+"""What serving costs beyond searching: each transport, the client, memory, start-up, the gauge.
 
-    python -m benchmarks.server_cost INDEX_DIR
+    python -m benchmarks.server_cost INDEX_DIR [--beside RELEASE_DIR]
 
-Needs Linux and two cores: the servers run on one, and the client on the other. Servers that are
-compared take turns, so that a change in the machine's speed touches both.
+Needs Linux and two cores: the servers run on one, and the callers on the other. Whatever is
+compared takes turns, so that a change in the machine's speed touches all alike.
 """
 
 import argparse
-import random
+import json
+import os
 import subprocess
 import sys
 import time
@@ -16,93 +17,116 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
-import uvloop
 
 from harness import probes
-from harness.call_cost import gauge_cost, keep_busy, microseconds, random_keys, serving
+from harness.call_cost import Loaded, apart, gauge_cost, random_keys
 from harness.programs import Server
-from tonari._core.request import Request
-from tonari._core.steps import run
-from tonari._wire.rpcs.searches import MOST_SIMILAR
+from tonari import Client
 from tonari_index import Index
 from tonari_index.search.engines.faiss_lists import FAISS_INDEX
 
-# Given an index, it makes one search in each call, and still reads and writes nothing.
-BARE_SERVER = """
-import itertools, sys, grpc, uvloop
-from benchmarks.server_cost import _searcher, _searches
+TURN_SECONDS, CALLS_PER_TURN = 0.5, 500
+BARE, RELEASE = "A bare grpcio server", "The release, on grpcio"
 
-searcher = _searcher(sys.argv[1]) if sys.argv[1:] else None
-requests = searcher and itertools.cycle(_searches(sys.argv[1]))
+# A process of its own, so that it can be a release's. It answers each line of keys with its times.
+CLIENT = """
+import json, sys, time
+from tonari import Client
 
-async def empty(data, context):
-    if searcher:
-        searcher(next(requests))
-    return b""
-
-async def main():
-    server = grpc.aio.server()
-    service = "tonari.v1.SearchService"
-    methods = {"MostSimilar": grpc.unary_unary_rpc_method_handler(empty)}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, methods)])
-    server.add_registered_method_handlers(service, methods)
-    print(server.add_insecure_port("127.0.0.1:0"), flush=True)
-    await server.start()
-    await server.wait_for_termination()
-
-uvloop.run(main())
+with Client(sys.argv[1]) as client:
+    for keys in map(json.loads, sys.stdin):
+        start = time.perf_counter(), time.process_time()
+        for key in keys:
+            client.most_similar(key)
+        spent = time.perf_counter() - start[0], time.process_time() - start[1]
+        print(json.dumps([1e6 * it / len(keys) for it in spent]), flush=True)
 """
 
 
-def _searcher(path):
-    backend = Index.open(path)._backend
-    return lambda request: run(backend.answer(MOST_SIMILAR, request))
-
-
-def _searches(path):
-    return [Request([(key, 1.0)], [], 10) for key in random_keys(path)]
-
-
 @contextmanager
-def _bare_server(*path):
-    command = [sys.executable, "-c", BARE_SERVER, *path]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+def _python(*arguments, env=None):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    command = [sys.executable, *map(str, arguments)]
+    with subprocess.Popen(command, env=os.environ | (env or {}), **pipes) as process:
         try:
-            yield f"127.0.0.1:{int(process.stdout.readline())}", process.pid
+            yield process
         finally:
             process.kill()
 
 
-def _search_microseconds(searcher, requests):
-    start = time.thread_time()
-    for request in requests:
-        searcher(request)
-    return 1e6 * (time.thread_time() - start) / len(requests)
-
-
-def call_cost(path, rounds):
-    searcher = _searcher(path)
-    searches = _searches(path)
-    requests, times = [probes.one_query(key) for key in random_keys(path)], []
-    with ExitStack() as stack:
-        metered = serving(path, *probes.METRICS, "--recall-cpu", 0)
-        starting = _bare_server(), _bare_server(path), serving(path), metered
-        servers = list(map(stack.enter_context, starting))
-        for _ in range(rounds):
-            served = [microseconds(server, requests, 0.5) for server in servers]
-            times.append((_search_microseconds(searcher, random.sample(searches, 1_000)), *served))
-    search, empty, bare, plain, with_metrics = np.array(times).T
-    lines = {
-        "the search, in a loop": search,
-        "an empty RPC": empty,
-        "an empty RPC that makes the search": bare,
-        "a plain RPC": plain,
-        "  beyond the first two (target 150)": plain - empty - search,
-        "  beyond the third": plain - bare,
-        "--metrics adds": with_metrics - plain,
+def _servers(stack, path, release):
+    """Each one's address and process, by name."""
+    starting = {RELEASE: {"env": release}} if release else {}
+    starting |= {
+        "grpcio": {},
+        "Native gRPC": {"transport": "native"},
+        "HTTP": {"transport": "http"},
     }
-    for name, values in lines.items():
-        print(f"{name}: {median(values):.0f} us ({min(values):.0f} to {max(values):.0f})")
+    servers = {name: stack.enter_context(Server(path, **it)) for name, it in starting.items()}
+    return {name: (it.address, it.process.pid) for name, it in servers.items()}
+
+
+def call_cost(path, rounds, release):
+    keys, index = random_keys(path), Index.open(path)
+    with ExitStack() as stack:
+        bare = stack.enter_context(_python("-m", "benchmarks.bare_server", path))
+        servers = {BARE: (f"127.0.0.1:{int(bare.stdout.readline())}", bare.pid)}
+        servers |= _servers(stack, path, release)
+        metered = stack.enter_context(Server(path, *probes.METRICS, transport="http"))
+        loads = {name: Loaded(*it, keys) for name, it in servers.items()}
+        loads["HTTP, in JSON"] = Loaded(*servers["HTTP"], keys, as_json=True)
+        loads["HTTP, with `--metrics`"] = Loaded(metered.address, metered.process.pid, keys)
+        for load in loads.values():
+            stack.enter_context(load)
+        turns, searches = [], []
+        for _ in range(rounds):
+            turns.append([load.cost(TURN_SECONDS) for load in loads.values()])
+            start = time.thread_time()
+            for key in keys:
+                index.most_similar(key)
+            searches.append(1e6 * (time.thread_time() - start) / len(keys))
+    costs = dict(zip(loads, np.array(turns).swapaxes(0, 1), strict=True))
+    first = RELEASE if release else "grpcio"
+    print(f"The search alone, in a loop in process: {median(searches):.0f} us\n")
+    print(f"| Server | Calls/s | Against: {first} | CPU us | Against the bare | Generator busy |")
+    print("|---|---|---|---|---|---|")
+    for name, own in costs.items():
+        rate, micro, busy = np.median(own, axis=0)
+        faster, dearer = (
+            median(own[:, 0] / costs[first][:, 0]),
+            median(own[:, 1] / costs[BARE][:, 1]),
+        )
+        print(
+            f"| {name} | {rate:,.0f} | {faster:.2f}x | {micro:.0f} | {dearer:.2f}x | {busy:.0%} |"
+        )
+
+
+def round_trips(path, rounds, release):
+    keys = random_keys(path)
+    with ExitStack() as stack:
+        servers = _servers(stack, path, release)
+        stack.enter_context(apart(*(pid for _, pid in servers.values())))
+        clients = {
+            name: stack.enter_context(
+                _python("-c", CLIENT, address, env=name == RELEASE and release)
+            )
+            for name, (address, _) in servers.items()
+        }
+
+        def turn(client, number):
+            asked = np.roll(keys, number * CALLS_PER_TURN)[:CALLS_PER_TURN].tolist()
+            print(json.dumps(asked), file=client.stdin, flush=True)
+            return json.loads(client.stdout.readline())
+
+        turns = np.array([[turn(it, n) for it in clients.values()] for n in range(rounds + 1)])[1:]
+    print(f"\n| `Client` to | Round trip, us | Against: {next(iter(clients))} | Its CPU, us |")
+    print("|---|---|---|---|")
+    for at, name in enumerate(clients):
+        (trip, used), share = (
+            np.median(turns[:, at], axis=0),
+            median(turns[:, at, 0] / turns[:, 0, 0]),
+        )
+        print(f"| {name} | {trip:.0f} | {share:.2f}x | {used:.0f} |")
 
 
 def start_and_memory(path):
@@ -113,10 +137,9 @@ def start_and_memory(path):
             probes.health(connection)
             ready.append(time.monotonic() - start)
     print(f"ready in {median(ready):.2f} s (target 2)")
-    requests = [probes.one_query(key) for key in random_keys(path)]
-    with Server(path, "--workers", 2) as server:
-        for _ in range(6):
-            uvloop.run(keep_busy(server.address, requests, 0.5))
+    with Server(path, "--workers", 2) as server, Client(server.address) as client:
+        for key in random_keys(path):
+            client.most_similar(key)
         private = max(probes.megabytes(pid, "RssAnon") for pid in probes.workers(server))
     codes = Index.open(path)._backend.manifest.files.get(FAISS_INDEX, {"size": 0})["size"] / 1e6
     print(f"a worker's private memory: {private:.0f} MB (target: {codes:.0f} of codes + 120)")
@@ -125,15 +148,21 @@ def start_and_memory(path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("index", type=Path, metavar="INDEX_DIR")
-    parser.add_argument("--only", choices=["start", "calls", "gauge"])
+    parser.add_argument("--only", choices=["start", "calls", "client", "gauge"])
     parser.add_argument("--rounds", type=int, default=9)
-    arguments = parser.parse_args()
-    if arguments.only in (None, "start"):
-        start_and_memory(arguments.index)
-    if arguments.only in (None, "calls"):
-        call_cost(arguments.index, arguments.rounds)
-    if arguments.only in (None, "gauge"):
-        cost = gauge_cost(arguments.index, arguments.rounds, seconds=3)
+    parser.add_argument("--beside", type=Path, help="a release, as `make releases` installs it")
+    given = parser.parse_args()
+    if given.beside and not (given.beside / "tonari_server").is_dir():
+        parser.error(f"{given.beside} holds no install of Tonari")
+    release = given.beside and {"PYTHONPATH": str(given.beside.resolve())}
+    if given.only in (None, "start"):
+        start_and_memory(given.index)
+    if given.only in (None, "calls"):
+        call_cost(given.index, given.rounds, release)
+    if given.only in (None, "client"):
+        round_trips(given.index, given.rounds, release)
+    if given.only in (None, "gauge"):
+        cost = gauge_cost(given.index, given.rounds, seconds=3)
         print(f"the live recall gauge costs {cost:.1%} of throughput (target 5%)")
 
 

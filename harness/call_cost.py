@@ -1,21 +1,19 @@
-"""The CPU time that a server spends on a plain call. Needs Linux and two cores."""
+"""What a server spends on a plain call. Needs Linux and two cores."""
 
-import asyncio
 import os
 import random
-import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from statistics import median
-
-import grpc
-import uvloop
+from typing import NamedTuple
 
 from harness import probes
 from harness.programs import Server
+from harness.replay import Callers, tonari_script
+from tonari.v1 import search_pb2 as pb
 from tonari_index import Index
 
-CONCURRENT_CALLS = 32
-DISTINCT_QUERIES = 20_000
+CALLERS = 8
+DISTINCT_QUERIES = 3_000
 
 
 def random_keys(path):
@@ -26,35 +24,38 @@ def random_keys(path):
 
 
 @contextmanager
-def serving(path, *options):
-    with Server(path, *options) as server:
-        yield server.address, server.process.pid
-
-
-async def keep_busy(address, requests, seconds):
-    async def caller(call):
-        count = 0
-        while time.monotonic() < end:
-            await call(random.choice(requests), timeout=30)
-            count += 1
-        return count
-
-    async with probes.channel(address, grpc.aio) as connection:
-        call, end = probes.method(connection, "MostSimilar"), time.monotonic() + seconds
-        return sum(await asyncio.gather(*(caller(call) for _ in range(CONCURRENT_CALLS))))
-
-
-def microseconds(server, requests, seconds):
-    """The server's CPU time for a call."""
-    (address, pid), cores = server, sorted(os.sched_getaffinity(0))
-    probes.pin(pid, cores[-1])
+def apart(*pids):
+    """Those processes get one core, and this one another."""
+    cores = sorted(os.sched_getaffinity(0))
+    for pid in pids:
+        probes.pin(pid, cores[-1])
     probes.pin(os.getpid(), cores[0])
     try:
-        before = probes.cpu_seconds(pid)
-        calls = uvloop.run(keep_busy(address, requests, seconds))
-        return 1e6 * (probes.cpu_seconds(pid) - before) / calls
+        yield
     finally:
         os.sched_setaffinity(0, cores)
+
+
+class CallCost(NamedTuple):
+    per_second: float
+    microseconds: float
+    """Of the server's CPU time."""
+    generator_busy: float
+
+
+class Loaded(Callers):
+    """A server, and callers that ask it about each of some keys."""
+
+    def __init__(self, address, pid, keys, as_json=False):
+        messages = [pb.MostSimilarRequest.FromString(probes.one_query(key)) for key in keys]
+        super().__init__(tonari_script(address, "MostSimilar", messages, as_json), CALLERS)
+        self._pid = pid
+
+    def cost(self, seconds):
+        with apart(self._pid):
+            before, load = probes.cpu_seconds(self._pid), self.closed_loop(seconds)
+            used = probes.cpu_seconds(self._pid) - before
+        return CallCost(load.per_second, 1e6 * used / load.calls, load.busy)
 
 
 def gauge_cost(path, rounds, seconds):
@@ -62,12 +63,17 @@ def gauge_cost(path, rounds, seconds):
 
     `seconds` must be longer than the gauge's rest between samples, or it samples too often.
     """
-    requests = [probes.one_query(key) for key in random_keys(path)]
-    without = serving(path, *probes.METRICS, "--recall-cpu", 0)
-    with without as off, serving(path, *probes.METRICS) as on:
-        shares = []
+    with ExitStack() as stack:
+
+        def loaded(*options):
+            server = stack.enter_context(Server(path, *probes.METRICS, *options))
+            return stack.enter_context(
+                Loaded(server.address, server.process.pid, random_keys(path))
+            )
+
+        off, on, shares = loaded("--recall-cpu", 0), loaded(), []
         for turn in range(rounds):
             order = (off, on) if turn % 2 else (on, off)
-            times = {server: microseconds(server, requests, seconds) for server in order}
+            times = {it: it.cost(seconds).microseconds for it in order}
             shares.append(1 - times[off] / times[on])
     return median(shares)

@@ -64,7 +64,7 @@ class Results:
         ]
         for own, own_rate in rates:
             for peer, peer_rate in rates:
-                rivals = own.system in (TONARI, TABLE) and peer.system not in (TONARI, TABLE)
+                rivals = own.system.startswith(TONARI) and not peer.system.startswith(TONARI)
                 if rivals and own.workload == peer.workload and meets(own):
                     yield Ratio(own.workload, own.system, peer.system, own_rate / peer_rate)
 
@@ -83,6 +83,6 @@ class Results:
 
 def meets(measured: Point | Load) -> bool:
     """A peer is tuned on these very queries. Tonari is not, and gets the slack of its promise."""
-    if measured.system in (TONARI, TABLE):
+    if measured.system.startswith(TONARI):
         return measured.recall >= TARGET - SLACK - 1e-9
     return reaches(measured.recall)

@@ -16,7 +16,7 @@ from benchmarks.peers.results import Results
 from benchmarks.peers.system import System
 
 # A turn of load must outlast a few dozen slow queries, and a few batches.
-LOAD_TURN = 7
+LOAD_TURN = 5
 
 
 @dataclass(frozen=True, kw_only=True)

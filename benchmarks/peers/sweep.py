@@ -19,6 +19,8 @@ CURVE = (0.3, 0.55, 1.8)
 GLANCE, PILOT, PILOT_TOLERANCE = 20, 100, 0.008
 HOPELESS = 0.75
 FINALISTS, FINALIST_COST = 4, 1.4
+# A server's pilot also pays for its client, which the load generator spares it.
+SERVED_FINALIST_COST = 3
 DEARER = 1.2
 STEPS = 10
 
@@ -48,7 +50,7 @@ def choose(system: System, workload: Workload) -> Choice:
     limit = patience(system)
     pilots = _pilots(trials, ways, limit)
     finals: list[tuple[Way, Trial]] = []
-    for way, pilot in _finalists(pilots):
+    for way, pilot in _finalists(pilots, SERVED_FINALIST_COST if system.served else FINALIST_COST):
         # A slow workload gets fewer finalists, as each answers every query a few times.
         enough = limit / 4 if any(reaches(trial.recall) for _, trial in finals) else limit
         if len(finals) * pilot.cost > enough:
@@ -97,12 +99,10 @@ def _pilots(trials: Trials, ways: list[Way], limit: float) -> list[tuple[Way, Tr
     return pilots
 
 
-def _finalists(pilots: list[tuple[Way, Trial]]) -> list[tuple[Way, Trial]]:
+def _finalists(pilots: list[tuple[Way, Trial]], dearest: float) -> list[tuple[Way, Trial]]:
     """The cheapest of each way, then the runners-up: a pilot's cost is too rough to decide."""
     near = sorted((p for p in pilots if _near(p[1])), key=lambda p: _cost_at_target(p[1]))
-    close = [
-        p for p in near if _cost_at_target(p[1]) <= FINALIST_COST * _cost_at_target(near[0][1])
-    ]
+    close = [p for p in near if _cost_at_target(p[1]) <= dearest * _cost_at_target(near[0][1])]
     leaders = [p for at, p in enumerate(close) if all(p[0] != way for way, _ in close[:at])]
     return (leaders + [p for p in close if p not in leaders])[:FINALISTS]
 

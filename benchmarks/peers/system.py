@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib import metadata
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import xxhash
 
 from benchmarks.peers.corpus import Corpus
+from benchmarks.peers.processes import HOST
 from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.tap import tapping
+from harness.replay import RawCaller, Script
 
 Search = Callable[[Question], list[str]]
 BatchSearch = Callable[[Sequence[Question]], list[list[str]]]
@@ -70,6 +73,8 @@ class System(ABC):
     served: ClassVar[bool] = False
     batches: ClassVar[bool] = False
     peer: ClassVar[bool] = True
+    port: int
+    """Where a server listens, once it is opened."""
 
     def __init__(self, corpus: Corpus, cache: Path) -> None:
         self.corpus = corpus
@@ -105,6 +110,32 @@ class System(ABC):
 
     def connect_batches(self, setting: Setting) -> AbstractContextManager[BatchSearch]:
         raise NotImplementedError
+
+    @property
+    def served_label(self) -> str:
+        return self.label
+
+    def script(self, setting: Setting, questions: Sequence[Question]) -> Script:
+        """What its client sends for each question, and what comes back."""
+        return self._record(lambda: self.connect(setting), questions)
+
+    def batch_script(self, setting: Setting, batches: Sequence[Sequence[Question]]) -> Script:
+        return self._record(lambda: self.connect_batches(setting), batches)
+
+    def _record(self, connect: Callable[[], Any], requests: Sequence[Any]) -> Script:
+        with tapping(own := self.port) as tap:
+            self.port = tap.port
+            try:
+                with connect() as send:
+                    # A first request may also prepare a statement.
+                    send(requests[0])
+                    greeting, conversations = tap.take(), []
+                    for request in requests:
+                        send(request)
+                        conversations.append(tap.take())
+            finally:
+                self.port = own
+        return Script(lambda: RawCaller(f"{HOST}:{own}", greeting), conversations)
 
     def versions(self) -> dict[str, str]:
         return {package: metadata.version(package) for package in self.packages}

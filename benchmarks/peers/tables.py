@@ -67,13 +67,22 @@ def speed_ups(results: Results) -> str:
 
 
 def loads(results: Results) -> str:
-    header = ["Workload", "System", "Recall", "Queries/s", "In batches", "Arrivals/s"]
+    header = [
+        "Workload",
+        "System",
+        "Recall",
+        "Queries/s",
+        "Generator busy",
+        "In batches",
+        "Arrivals/s",
+    ]
     rows = (
         [
             load.workload,
             load.system,
             f"{load.recall:.3f}",
             _figure(load.per_second),
+            f"{load.generator_busy:.0%}",
             _figure(load.batched_per_second) if load.batched_per_second else "",
             f"{load.arrivals_per_second:,.0f}",
             _figure(load.median_seconds * 1000),

@@ -1,10 +1,11 @@
 """The benchmark beside the peers: its scoring against known answers, and one whole small run."""
 
 import json
+import socketserver
 import subprocess
 import sys
+import threading
 import time
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,9 @@ from benchmarks.peers import load, questions, sweep
 from benchmarks.peers.corpus import Corpus
 from benchmarks.peers.results import Ratio, Results
 from benchmarks.peers.systems.faiss_indexes import FaissIvf
+from benchmarks.peers.tap import tapping
 from benchmarks.peers.timing import Point
+from harness.replay import Callers, RawCaller, Script
 from tonari_index.recall.workloads import Case
 
 
@@ -70,12 +73,41 @@ def test_a_ratio_takes_the_fastest_setting_that_reaches_the_recall() -> None:
     assert results.best("plain")["short"].recall == 0.92
 
 
-def test_a_stall_counts_against_the_requests_that_queue_behind_it() -> None:
+@pytest.fixture
+def shouter():
+    """The port of a server that slowly gives each line back in capitals."""
+
+    class Shout(socketserver.StreamRequestHandler):
+        def handle(self):
+            for line in self.rfile:
+                time.sleep(0.02)
+                self.wfile.write(line.upper())
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Shout) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server.server_address[1]
+        server.shutdown()
+
+
+def script_for(port, *conversations):
+    return Script(lambda: RawCaller(f"127.0.0.1:{port}"), conversations)
+
+
+def test_a_stall_counts_against_the_requests_that_queue_behind_it(shouter) -> None:
     # Twice as many are due at once as can be sent. A sleep is never short, so this cannot flake.
-    count = 2 * load.CALLERS
-    waits = load.open_loop(lambda: nullcontext(time.sleep), [0.02] * count, [0.0] * count)
-    assert len(waits) == count
+    with Callers(script_for(shouter, [(b"a\n", b"A\n")]), 2) as callers:
+        waits = callers.open_loop([0.0] * 4)
+    assert len(waits) == 4
     assert max(waits) >= 0.04
+
+
+def test_what_is_recorded_is_replayed_and_any_other_reply_fails(shouter) -> None:
+    conversation = [(b"a\n", b"A\n"), (b"b\n", b"B\n")]
+    with tapping(shouter) as tap, Callers(script_for(tap.port, conversation), 1):
+        assert tap.take() == conversation
+    with pytest.raises(AssertionError, match="another reply"):
+        Callers(script_for(shouter, [(b"a\n", b"A\n"), (b"b\n", b"C\n")]), 1)
 
 
 def clustered() -> np.ndarray:
@@ -109,7 +141,8 @@ def test_one_command_runs_every_workload(tmp_path: Path) -> None:
         tmp_path / "keys.txt",
     ]
     command += ["--cache", tmp_path, "--out", tmp_path, "--queries", "20", "--turn", "0.002"]
-    command += ["--threads", "1", "--only", "tonari", "gensim", "faiss-ivf", "tonari-server"]
+    command += ["--threads", "1", "--only", "tonari", "gensim", "faiss-ivf"]
+    command += ["tonari-server", "tonari-native", "tonari-json"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
@@ -123,7 +156,11 @@ def test_one_command_runs_every_workload(tmp_path: Path) -> None:
     for system in ("Tonari", "FAISS IVF"):
         assert tuple(recalls[system]) == questions.WORKLOADS
         assert min(recalls[system].values()) >= 0.9
-    served = {row["workload"]: row["recall"] for row in results["loads"]}
-    assert served == {name: recalls["Tonari"][name] for name in load.WORKLOADS}
+    served = {(row["system"], row["workload"]): row["recall"] for row in results["loads"]}
+    assert served == {
+        (f"Tonari, {transport}", name): recalls["Tonari"][name]
+        for transport in ("grpcio", "native gRPC", "HTTP JSON")
+        for name in load.WORKLOADS
+    }
     assert done.stdout == (tmp_path / "tiny.md").read_text()
     assert "| Workload | Tonari | gensim | FAISS IVF |" in done.stdout

@@ -13,8 +13,10 @@ import tonari_builder
 import tonari_index
 from benchmarks.peers import processes
 from benchmarks.peers.questions import TOPN, Question, Workload
-from benchmarks.peers.system import BatchSearch, Search, Setting, System, Way
-from tonari import Client, Query, TonariError
+from benchmarks.peers.system import Search, Setting, System, Way
+from harness.replay import Script, tonari_script
+from tonari import Client, TonariError
+from tonari.v1 import search_pb2 as pb
 
 COMMAND = (sys.executable, "-m", "tonari_cli")
 
@@ -72,15 +74,23 @@ class InProcessWithTable(InProcess):
 
 class Served(InProcess):
     served = batches = True
+    transport = "grpcio"
+
+    @property
+    def served_label(self) -> str:
+        return f"{self.label}, {self.transport}"
 
     @contextmanager
     def opened(self) -> Iterator[None]:
         self.address = f"{processes.HOST}:{processes.free_port()}"
-        cores = processes.SERVER_CORES
-        command = [*COMMAND, "serve", self.folder / "index", "--listen", self.address]
-        if len(cores) > 1:
-            command += ["--workers", len(cores)]
-        with processes.server(command, self.folder / "log", self._ready, cores):
+        cores, log = processes.SERVER_CORES, self.folder / f"{type(self).__name__}.log"
+        command = [*COMMAND, "serve", self.folder / "index", "--workers", len(cores)]
+        if self.transport.startswith("HTTP"):
+            command += ["--listen", f"{processes.HOST}:0", "--http", self.address]
+            self.address = f"http://{self.address}"
+        else:
+            command += ["--listen", self.address, "--grpc-stack", self.transport.split()[0]]
+        with processes.server(command, log, self._ready, cores):
             yield
 
     def _ready(self) -> bool:
@@ -96,13 +106,28 @@ class Served(InProcess):
         with Client(self.address) as client:
             yield partial(_search, client)
 
-    @contextmanager
-    def connect_batches(self, setting: Setting) -> Iterator[BatchSearch]:
-        with Client(self.address) as client:
-            yield partial(_search_batch, client)
+    def script(self, setting: Setting, questions: Sequence[Question]) -> Script:
+        messages = [pb.MostSimilarRequest(query=_query(it)) for it in questions]
+        return tonari_script(self.address, "MostSimilar", messages, "JSON" in self.transport)
+
+    def batch_script(self, setting: Setting, batches: Sequence[Sequence[Question]]) -> Script:
+        messages = [pb.BatchMostSimilarRequest(queries=map(_query, it)) for it in batches]
+        return tonari_script(self.address, "BatchMostSimilar", messages, "JSON" in self.transport)
 
 
-class ServedWithTable(Served, InProcessWithTable):
+class ServedNatively(Served):
+    transport = "native gRPC"
+
+
+class ServedOverHttp(Served):
+    transport = "HTTP"
+
+
+class ServedAsJson(Served):
+    transport = "HTTP JSON"
+
+
+class ServedWithTable(ServedOverHttp, InProcessWithTable):
     pass
 
 
@@ -112,8 +137,9 @@ def _search(target: Client | tonari_index.Index, question: Question) -> list[str
     return [key for key, _ in result]
 
 
-def _search_batch(client: Client, questions: Sequence[Question]) -> list[list[str]]:
-    queries = [
-        Query(q.positive, q.negative, TOPN, exclude=q.exclude, allow=q.allow) for q in questions
-    ]
-    return [[key for key, _ in result] for result in client.most_similar_batch(queries)]
+def _query(question: Question) -> pb.Query:
+    positive, negative = ([{"key": key} for key in keys] for keys in question[:2])
+    allow = None if question.allow is None else {"keys": question.allow}
+    return pb.Query(
+        positive=positive, negative=negative, topn=TOPN, exclude=question.exclude, allow=allow
+    )
