@@ -11,6 +11,7 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
+from harness.http_probes import HttpChannel
 from tonari.v1 import search_pb2 as pb
 
 SERVICE = pb.DESCRIPTOR.services_by_name["SearchService"]
@@ -76,6 +77,8 @@ def metric(server, name, **labels):
 
 def channel(address, kind=grpc):
     """One with a connection of its own, and none of the client's retries."""
+    if "://" in address:
+        return HttpChannel(address)
     options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_receive_message_length", -1)]
     return kind.insecure_channel(address, options)
 
@@ -94,6 +97,8 @@ def status(call, *arguments, **options):
 
 
 def health(connection, service="", timeout=60):
+    if isinstance(connection, HttpChannel):
+        return connection.health(timeout)
     request = health_pb2.HealthCheckRequest(service=service)
     reply = health_pb2_grpc.HealthStub(connection).Check(request, timeout=timeout)
     return reply.ServingStatus.Name(reply.status)

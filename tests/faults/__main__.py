@@ -16,10 +16,12 @@ def main(faults, package):
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(faults)}")
     parser.add_argument("--seed", type=int, default=random.randrange(10_000))
     arguments = parser.parse_args()
-    if unknown := set(arguments.names) - set(faults):
+    # "swaps" stands for "swaps/http" and the rest.
+    chosen = {it: [f for f in faults if it in (f, f.partition("/")[0])] for it in arguments.names}
+    if unknown := [name for name, found in chosen.items() if not found]:
         parser.error(f"no fault is called {', '.join(unknown)}. They are {', '.join(faults)}")
     failed = []
-    for name in arguments.names or faults:
+    for name in [it for found in chosen.values() for it in found] or faults:
         print(f"{name} (--seed {arguments.seed})", flush=True)
         start = time.monotonic()
         with tempfile.TemporaryDirectory(prefix="tonari-faults-") as folder:

@@ -1,9 +1,12 @@
 """Every RPC of the wire contract, called with each kind of missing or wrong credential."""
 
+import ssl
+
 import grpc
 import trustme
 
 from harness import probes
+from harness.http_probes import HttpChannel
 from harness.programs import Server
 from tests.samples import clustered, names
 from tonari.v1 import search_pb2 as pb
@@ -29,6 +32,11 @@ def certificates(folder, name):
 
 
 def _connect(address, ca, key=None, cert=None):
+    if "://" in address:
+        context = ssl.create_default_context(cafile=ca)
+        if cert:
+            context.load_cert_chain(cert, key)
+        return HttpChannel(address, context)
     pems = (file and file.read_bytes() for file in (ca, key, cert))
     return grpc.secure_channel(address, grpc.ssl_channel_credentials(*pems))
 
@@ -44,12 +52,12 @@ def _statuses(connection, header):
         reflect = connection.stream_stream(REFLECTION.format(version))
         return list(reflect(iter([b"\x3a\x00"]), timeout=timeout, metadata=metadata))
 
-    for version in ("v1", "v1alpha"):
+    for version in () if isinstance(connection, HttpChannel) else ("v1", "v1alpha"):
         statuses[f"reflection {version}"] = probes.status(list_services, version)
     return statuses
 
 
-def run(folder, rng, full):
+def run(folder, rng, full, transport):
     build(clustered(100, 8), folder / "index", keys=names(100))
     ours, theirs = certificates(folder, "ours"), certificates(folder, "theirs")
     (folder / "tokens").write_text(f"{READ}\n")
@@ -57,7 +65,9 @@ def run(folder, rng, full):
         *("--tls-cert", ours["cert"], "--tls-key", ours["key"], "--tls-client-ca", ours["ca"]),
         *("--read-token-file", folder / "tokens", "--workers", 2 if full else 1),
     ]
-    with Server(folder / "index", *options, env={"TONARI_WRITE_TOKEN": WRITE}) as server:
+    with Server(
+        folder / "index", *options, env={"TONARI_WRITE_TOKEN": WRITE}, transport=transport
+    ) as server:
         address = server.address
         with _connect(address, **ours) as trusted:
             for header in WRONG_HEADERS:
@@ -85,5 +95,5 @@ def run(folder, rng, full):
             assert set(statuses.values()) == {"UNAVAILABLE"}, (name, statuses)
         assert READ[:-1] not in server.log, server.log
         assert WRITE not in server.log, server.log
-    yield f"{len(statuses)} RPCs, reflection included, each refused {len(WRONG_HEADERS)} bad tokens"
+    yield f"{len(statuses)} methods each refused {len(WRONG_HEADERS)} bad tokens"
     yield f"and each refused {', '.join(strangers)}"

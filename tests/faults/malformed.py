@@ -1,9 +1,11 @@
 """Requests made at random from the wire contract, and their bytes cut and garbled."""
 
+import json
 import math
 from collections import Counter
 
 import grpc
+from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor as Field
 
 from harness import probes
@@ -33,6 +35,7 @@ ATTRIBUTES = ["colour", "price", "new"]
 USUAL_TEXTS = {
     "index": ["index"],
     "version": [""],
+    "where_json": ['{"colour": "c1"}', '{"price": {"lt": NaN}}', "{}", "[]", "[" * 5_000],
     "group_by": ATTRIBUTES,
     "with_attributes": ATTRIBUTES,
     **dict.fromkeys(["name", "exclude_sets", "allow_sets"], ("one", "two")),
@@ -95,17 +98,34 @@ def _fill(message, rng):
             setattr(message, field.name, _scalar(field, rng))
 
 
-def _request(rpc, rng):
+def _as_json(message, rng):
+    """Now and then with a value of the wrong kind, somewhere in it."""
+    try:
+        part = fields = json_format.MessageToDict(
+            message, preserving_proto_field_name=rng.random() < 0.5
+        )
+    except (ValueError, json_format.Error):
+        part = fields = {}
+    while part and isinstance(part, dict | list) and rng.random() < 0.6:
+        at = rng.choice(list(part) if isinstance(part, dict) else range(len(part)))
+        if rng.random() < 0.3:
+            part[at] = rng.choice([_test(rng), "\ud800", 10**400, [[]], {}])
+        part = part[at]
+    return json.dumps(fields).encode()
+
+
+def _request(rpc, rng, kind):
     message = getattr(pb, rpc.input_type.name)()
     _fill(message, rng)
-    data = message.SerializeToString()
+    data = _as_json(message, rng) if kind else message.SerializeToString()
     at = rng.randrange(len(data) + 1)
     garbled = [data[:at], data[:at] + rng.randbytes(1) + data[at + 1 :], rng.randbytes(20), b""]
     return rng.choice(garbled) if rng.random() < 0.15 else data
 
 
-def _check_pages(rpc, data):
-    reply = getattr(pb, rpc.output_type.name).FromString(data)
+def _check_pages(rpc, data, kind):
+    reply = getattr(pb, rpc.output_type.name)()
+    reply = json_format.Parse(data, reply) if kind else reply.FromString(data)
     answers = {"MostSimilar": [reply], "BatchMostSimilar": getattr(reply, "answers", ())}
     allowed = {grpc.StatusCode[name].value[0] for name in ALLOWED}
     for answer in answers.get(rpc.name, ()):
@@ -113,23 +133,31 @@ def _check_pages(rpc, data):
         assert all(math.isfinite(it.score) for it in answer.result.neighbors), "a score is NaN"
 
 
-def run(folder, rng, full):
+def run(folder, rng, full, transport):
     path, codes = with_everything(folder, dimensions=DIMENSIONS), Counter()
     rpcs = [*probes.SERVICE.methods, *probes.SERVICE.methods[:2] * 5]
-    with Server(path, *probes.METRICS) as server, probes.channel(server.address) as connection:
+    with (
+        Server(path, *probes.METRICS, transport=transport) as server,
+        probes.channel(server.address) as connection,
+    ):
         for _ in range(10_000 if full else 1_000):
             rpc = rng.choice(rpcs)
-            data = _request(rpc, rng)
+            kind = {"kind": "json"} if transport == "http" and rng.random() < 0.5 else {}
+            data = _request(rpc, rng, kind)
             try:
-                _check_pages(rpc, probes.method(connection, rpc.name)(data, timeout=60))
+                _check_pages(
+                    rpc, probes.method(connection, rpc.name)(data, timeout=60, **kind), kind
+                )
                 code = "OK"
             except grpc.RpcError as error:
                 code = error.code().name
             assert code in ALLOWED, f"{rpc.name} gave {code} for {data[:500]}\n{server.log}"
             codes[code] += 1
-        check = connection.unary_unary("/grpc.health.v1.Health/Check")
-        assert probes.status(check, b"\xff") == "INVALID_ARGUMENT"
+        if transport != "http":
+            check = connection.unary_unary("/grpc.health.v1.Health/Check")
+            assert probes.status(check, b"\xff") == "INVALID_ARGUMENT"
         assert server.process.poll() is None, server.log
-        assert all(" info [" in line for line in server.log.splitlines()), server.log
+        lines = server.log.splitlines()
+        assert all(" info [" in it or "a where that is empty" in it for it in lines), server.log
     yield f"{codes.total():,} requests: {dict(codes)}"
     assert codes["OK"] > codes.total() / 10, "too few requests got past the first checks"

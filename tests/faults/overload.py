@@ -15,7 +15,7 @@ from tonari_builder import build
 
 TIMES_CAPACITY = 10
 DEADLINE = 5
-# gRPC itself drops calls that the server has not yet read, with CANCELLED.
+# grpcio itself drops calls that the server has not yet read, with CANCELLED.
 REFUSALS = {"RESOURCE_EXHAUSTED", "CANCELLED"}
 MOST_GROWTH_MB = 600
 
@@ -83,14 +83,14 @@ def _phase(server, name, call, seconds, full, probe=None):
         assert recovery < 5
 
 
-def run(folder, rng, full):
+def run(folder, rng, full, transport):
     values = np.random.default_rng(rng.randrange(2**32))
     for name, rows in {"large": 100_000 if full else 30_000, "small": 1_000}.items():
         vectors = values.standard_normal((rows, 64), np.float32)
         build(vectors, folder / name, keys=names(rows), recall=1)
     options = () if full else ("--max-queued", 4)
     with (
-        Server(folder / "large", folder / "small", *options) as server,
+        Server(folder / "large", folder / "small", *options, transport=transport) as server,
         probes.channel(server.address) as connection,
         probes.channel(server.address) as another,
     ):
@@ -101,8 +101,12 @@ def run(folder, rng, full):
         probe = partial(probes.method(another, "MostSimilar"), quick, timeout=60)
         long = partial(batch, probes.exact_batch(128, "large"))
         yield from _phase(server, "exact batches", long, 600 if full else 1, full, probe)
-        # As fast as one process can send them, which may be short of ten times.
-        yield from _phase(server, "quick queries", partial(single, quick), 8 if full else 0.5, full)
+        # A client library cannot outrun the other transports. flood.py does.
+        if transport == "grpcio":
+            # As fast as one process can send them, which may be short of ten times.
+            yield from _phase(
+                server, "quick queries", partial(single, quick), 8 if full else 0.5, full
+            )
         if full:
             large = partial(single, probes.one_query("k1", "large", exclude=names(500_000)))
             yield from _phase(server, "500,000 exclusions each", large, 8, full, probe)

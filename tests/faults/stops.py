@@ -56,7 +56,8 @@ def _terminate(server):
             wait_for(lambda: load.seconds)
             batch, data = probes.method(first, "BatchMostSimilar"), probes.exact_batch(QUERIES)
             calls = [batch.future(data, timeout=120) for _ in range(LONG_CALLS)]
-            # Its answer shows that the calls before it on this connection have arrived.
+            # Over gRPC, its answer shows that the calls before it have arrived. Over HTTP they
+            # have the moment for which a stopping server still takes calls.
             probes.health(first)
             load.assert_no_failure()
             server.process.terminate()
@@ -72,8 +73,8 @@ def _terminate(server):
     yield f"SIGTERM with {in_flight} batches in flight: all finished, and the exit status was 0"
 
 
-def run(folder, rng, full):
+def run(folder, rng, full, transport):
     build(clustered(ROWS, 32), folder / "index", keys=names(ROWS), recall=1)
-    with Server(folder / "index", "--workers", 2, "--max-wait", 60) as server:
+    with Server(folder / "index", "--workers", 2, "--max-wait", 60, transport=transport) as server:
         yield from _kill_workers(server, rng, 10 if full else 1)
         yield from _terminate(server)

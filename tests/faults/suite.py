@@ -3,10 +3,14 @@
 It raises at the first broken promise. Times and memory are judged only at full size.
 """
 
+from functools import partial
+
+from harness.programs import TRANSPORTS
 from tests.faults import (
     access,
     builds,
     damage,
+    flood,
     gauge,
     greed,
     key_sets,
@@ -16,14 +20,20 @@ from tests.faults import (
     swaps,
 )
 
+
+def on_each(name, run, transports=TRANSPORTS):
+    return {f"{name}/{it}": partial(run, transport=it) for it in transports}
+
+
 FAULTS = {
-    "swaps": swaps.run,
+    **on_each("swaps", swaps.run),
+    **on_each("overload", overload.run),
+    **on_each("flood", flood.run, ["native", "http"]),
+    **on_each("stops", stops.run),
+    **on_each("malformed", malformed.run),
+    **on_each("access", access.run),
     "builds": builds.run,
     "damage": damage.run,
-    "overload": overload.run,
-    "stops": stops.run,
-    "malformed": malformed.run,
-    "access": access.run,
     "gauge": gauge.run,
     "many-sets": key_sets.many,
     "large-sets": key_sets.large,

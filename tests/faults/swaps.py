@@ -19,7 +19,7 @@ BATCH = [Query(key, exact=True) for key in KEYS]
 WARMING_SWAPS = 20
 
 
-def run(folder, rng, full):
+def run(folder, rng, full, transport):
     swaps, shape, grace = (2_000, (20_000, 64), 3) if full else (6, (1_500, 16), 60)
     keys, path = names(shape[0]), folder / "served"
     build_approximate(clustered(*shape, seed=1), folder / "0", keys=keys, recall=0.8)
@@ -58,7 +58,7 @@ def run(folder, rng, full):
 
     republish(folder / "0", path)
     options = "--workers", 2, "--grace", grace, *probes.METRICS
-    with Server(path, *options) as server, Client(server.address) as client:
+    with Server(path, *options, transport=transport) as server, Client(server.address) as client:
         pids = probes.workers(server)
         with Load(*(partial(it, client) for it in (single, single, batch)), pause=0.01) as load:
             for count in range(1, swaps + 1):

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from harness.fleet import replicas, route, shard_servers
-from harness.programs import wait_for
+from harness.programs import TRANSPORTS, wait_for
 from tests.faults.load import Load
 from tests.samples import clustered, names
 from tonari import Client, Query
@@ -15,16 +15,18 @@ KEYS = names(300)
 BATCH = [Query(key) for key in KEYS[:8]]
 
 
-def whole(folder, rng, full):
+def whole(folder, rng, full, transport):
     build(clustered(len(KEYS), 8), folder / "index", keys=KEYS)
-    with replicas([folder / "index"], [folder / "index"]) as pair:
+    with replicas([folder / "index"], [folder / "index"], transport=transport) as pair:
         yield from _restart(folder / "index", pair, [it.address for it in pair], rng, full)
 
 
-def of_a_shard(folder, rng, full):
+def of_a_shard(folder, rng, full, transport):
     build(clustered(len(KEYS), 8), folder / "index", keys=KEYS, shards=2)
+    # The router is given gRPC's addresses, and a server comes back with another port for HTTP.
+    offer = TRANSPORTS[transport]
     with (
-        shard_servers(folder / "index", [0, 1, 1]) as (other, *pair),
+        shard_servers(folder / "index", [0, 1, 1], *offer) as (other, *pair),
         route(other, pair) as router,
     ):
         yield from _restart(folder / "index", pair, router.address, rng, full)

@@ -9,10 +9,10 @@ from tonari.errors import InvalidQueryError, quote
 
 
 class StrictJson:
-    """`spellings` maps a name to another that means the same."""
+    """`rivals` maps a name to another that would take its place, such as its other spelling."""
 
-    def __init__(self, what: str, spellings: Mapping[str, str] | None = None) -> None:
-        self._what, self._spellings = what, spellings or {}
+    def __init__(self, what: str, rivals: Mapping[str, str] | None = None) -> None:
+        self._what, self._rivals = what, rivals or {}
         self._decoder = json.JSONDecoder(object_pairs_hook=self._as_object)
 
     def read(self, text: str) -> Any:
@@ -29,7 +29,7 @@ class StrictJson:
         if len(fields) < len(pairs):
             ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
             raise ValueError(f"one object has {quote(name)} twice")
-        for name in self._spellings.keys() & fields:
-            if (other := self._spellings[name]) in fields:
+        for name in self._rivals.keys() & fields:
+            if (other := self._rivals[name]) in fields:
                 raise ValueError(f"one object has both {quote(name)} and {quote(other)}")
         return fields

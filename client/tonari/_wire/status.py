@@ -92,7 +92,8 @@ def from_status(failure: CallError, address: str, timeout: float) -> TonariError
         )
     if code == "RESOURCE_EXHAUSTED" and "larger than max" in text:
         return errors.LimitError(
-            f"A message is past the size limit (a server's is --max-message-mb): {text}"
+            f"A message to or from {address} is past the size limit (a server's is "
+            f"--max-message-mb): {text}"
         )
     if code == "RESOURCE_EXHAUSTED":
         return errors.OverloadedError(f"{address} is overloaded: {text}")

@@ -1,8 +1,8 @@
 """Starting the calls that the event loop reads itself, and shedding a flood of them.
 
 A quick call is answered as it is read, with no task and no thread. That alone would leave a flood
-waiting in the kernel, where nothing can time it. So once a turn of the loop has spent a few
-milliseconds on answers, further calls are only read, and queue here.
+waiting in the kernel, where nothing can time it. So every few milliseconds calls are only read,
+and queue here, until the loop has heard from every connection.
 """
 
 import asyncio
@@ -22,6 +22,8 @@ from tonari_server.settings import Limits
 # Answers get as long as the reading before them took, within these bounds, so that refusing a
 # flood never takes the whole core.
 SHORTEST_TURN, LONGEST_TURN = 0.005, 0.05
+# Once this much of an unfinished request has come, it is started, and counts among the uploads.
+LARGE_REQUEST = 64 << 10
 
 
 class TooLargeError(LimitError):
@@ -91,28 +93,23 @@ class Turns:
     """One worker's calls, in the order in which they were read."""
 
     def __init__(self, dispatch: Dispatch, limits: Limits) -> None:
-        self._dispatch, self._max_wait = dispatch, limits.max_wait
+        self._dispatch, self._max_wait = dispatch, max(limits.max_wait, LONGEST_TURN)
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[tuple[SocketCall, float]] = deque()
-        self._turn = self._until = 0.0
+        self._until = 0.0
         # The loop keeps only weak references to its tasks.
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self, call: SocketCall) -> None:
-        if not self._waiting:
-            # uvloop's clock stands still for each turn of the loop.
-            if (turn := self._loop.time()) != self._turn:
-                self._turn, self._until = turn, time.monotonic() + SHORTEST_TURN
-                return self._run(call)
-            if time.monotonic() < self._until:
-                return self._run(call)
+        now = time.monotonic()
+        if now < self._until and not self._waiting:
+            return self._run(call)
         if call.refusal or call.data is None or len(call.data) > MOST_BYTES_ON_LOOP:
             # These take no time here, and wait under bounds of their own.
             return self._run(call)
         if len(self._waiting) >= MOST_PENDING:
             call.refusal = overloaded(f"{MOST_PENDING:,} quick calls are waiting")
             return self._run(call)
-        now = time.monotonic()
         if not self._waiting:
             self._loop.call_soon(self._catch_up, now)
         patience = min(self._max_wait, (call.deadline - now) * MOST_OF_DEADLINE)
@@ -120,7 +117,6 @@ class Turns:
 
     def _catch_up(self, since: float) -> None:
         waiting, now = self._waiting, time.monotonic()
-        self._turn = self._loop.time()
         self._until = now + min(max(now - since, SHORTEST_TURN), LONGEST_TURN)
         try:
             while waiting and now < self._until:

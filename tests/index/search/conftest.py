@@ -11,14 +11,16 @@ from gensim.models import Word2Vec
 from gensim.test.utils import datapath
 from gensim.utils import simple_preprocess
 
-from harness.programs import Server
+from harness.programs import HTTP, Server
 from tests.index.search import shop as catalogue
+from tests.json_client import JsonClient
 from tests.samples import build_approximate
 from tonari import AsyncClient, Client
 from tonari_builder import build
 from tonari_index import Index
 
 WAYS = ["Index", "Client", "AsyncClient", "shards", "router", "faiss", "faiss-shards"]
+WAYS += ["Client/native", "Client/http", "AsyncClient/http", "JSON/http", "router/http"]
 SHARDS = 3
 
 
@@ -74,7 +76,13 @@ def sharded(tmp_path_factory, model):
 
 @pytest.fixture(scope="session")
 def server(indexes):
-    with Server(*directories(indexes)) as running:
+    with Server(*directories(indexes), *HTTP) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def native(indexes):
+    with Server(*directories(indexes), transport="native") as running:
         yield running
 
 
@@ -82,12 +90,15 @@ def server(indexes):
 def router(sharded):
     """Gives the address of an index's router."""
     with ExitStack() as stack:
-        servers = [Server(*directories(sharded), "--shard", it) for it in range(SHARDS)]
-        shards = [stack.enter_context(it).address for it in servers]
+        servers = [Server(*directories(sharded), "--shard", it, *HTTP) for it in range(SHARDS)]
+        for it in servers:
+            stack.enter_context(it)
 
         @functools.cache
-        def address(name):
-            return stack.enter_context(Server(*shards, "--index", name, command="route")).address
+        def address(name, transport=""):
+            shards = [it.url if transport else it.grpc for it in servers]
+            options = {"command": "route", "transport": transport or "grpcio"}
+            return stack.enter_context(Server(*shards, "--index", name, **options)).address
 
         yield address
 
@@ -95,7 +106,7 @@ def router(sharded):
 @pytest.fixture(scope="module", params=WAYS)
 def reach(request):
     """Opens an index by name."""
-    way, fixture = request.param, request.getfixturevalue
+    (way, _, transport), fixture = request.param.partition("/"), request.getfixturevalue
 
     def open_index(name):
         is_sharded = way in ("shards", "router", "faiss-shards")
@@ -104,7 +115,13 @@ def reach(request):
         if way in ("Index", "shards", "faiss", "faiss-shards"):
             engine = "faiss" if "faiss" in way else "kernel"
             return Index.open(fixture("sharded" if is_sharded else "indexes") / name, engine=engine)
-        address = fixture("router")(name) if way == "router" else fixture("server").address
+        if way == "router":
+            address = fixture("router")(name, transport)
+        else:
+            running = fixture("native" if transport == "native" else "server")
+            address = running.url if transport == "http" else running.grpc
+        if way == "JSON":
+            return JsonClient(address, name)
         if way != "AsyncClient":
             return stack.enter_context(Client(address, name))
         client = Awaited(AsyncClient(address, name), stack.enter_context(asyncio.Runner()))

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from harness import probes
-from harness.programs import Server, wait_for
+from harness.programs import TRANSPORTS, Server, wait_for
 from tests.samples import names
 from tonari import Client, LimitError, OverloadedError, Query
 from tonari.v1 import search_pb2 as pb
@@ -11,10 +11,13 @@ from tonari.v1 import search_pb2 as pb
 LIMITS = {"TOPN": 50, "INPUTS": 5, "KEYS": 300, "BATCH": 20, "MESSAGE_MB": 1, "WORK": 50_000}
 
 
-@pytest.fixture(scope="module")
-def strict(indexes):
+@pytest.fixture(scope="module", params=TRANSPORTS)
+def strict(indexes, request):
     variables = {f"TONARI_MAX_{name}": str(value) for name, value in LIMITS.items()}
-    with Server(indexes / "shop", env=variables) as server, Client(server.address) as client:
+    with (
+        Server(indexes / "shop", env=variables, transport=request.param) as server,
+        Client(server.address) as client,
+    ):
         yield client
 
 
@@ -46,9 +49,11 @@ def test_a_query_past_a_limit_fails_alone_in_its_batch(strict):
     assert (type(refused), len(answered)) == (LimitError, 10)
 
 
-@pytest.fixture(scope="module")
-def busy(indexes):
-    with Server(indexes / "large", "--max-queued", 3, "--max-wait", 600, *probes.METRICS) as server:
+@pytest.fixture(scope="module", params=["grpcio", "native"])
+def busy(indexes, request):
+    with Server(
+        indexes / "large", "--max-queued", 3, "--max-wait", 600, transport=request.param
+    ) as server:
         yield server
 
 
@@ -90,7 +95,8 @@ def test_a_call_is_shed_before_its_deadline_even_behind_a_first_long_step(indexe
         server.process.kill()
 
 
-def test_only_so_many_requests_may_be_slow_to_arrive(indexes):
+@pytest.mark.parametrize("stack", ["grpcio", "native"])
+def test_only_so_many_requests_may_be_slow_to_arrive(indexes, stack):
     sent = threading.Event()
 
     def slow_request():
@@ -98,7 +104,7 @@ def test_only_so_many_requests_may_be_slow_to_arrive(indexes):
         yield probes.one_query("king")
 
     with (
-        Server(indexes / "shop", "--max-uploads", 2) as server,
+        Server(indexes / "shop", "--max-uploads", 2, transport=stack) as server,
         probes.channel(server.address) as connection,
     ):
         stream = connection.stream_unary(f"/{probes.SERVICE.full_name}/MostSimilar")

@@ -39,8 +39,9 @@ class Relay(ExitStack):
     def _pass_on(self, rpc, data, context):
         if rpc.name != "GetInfo":
             self.calls.append(Call(rpc.request.FromString(data), context.time_remaining()))
+        token = [it for it in context.invocation_metadata() if it[0] == "authorization"]
         try:
-            return next(self._channels).unary_unary(rpc.path)(data, timeout=60)
+            return next(self._channels).unary_unary(rpc.path)(data, timeout=60, metadata=token)
         except grpc.RpcError as error:
             context.set_trailing_metadata(error.trailing_metadata())
             context.abort(error.code(), error.details())

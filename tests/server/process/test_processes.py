@@ -38,8 +38,9 @@ def test_a_mistake_gets_one_message(index, options, message):
     assert message in refusal("serve", index, *options, cwd=index.parent)
 
 
-def test_every_watcher_hears_of_a_stop(index):
-    with Server(index) as server, probes.channel(server.address) as connection:
+@pytest.mark.parametrize("stack", ["grpcio", "native"])
+def test_every_watcher_hears_of_a_stop(index, stack):
+    with Server(index, transport=stack) as server, probes.channel(server.address) as connection:
         watch = health_pb2_grpc.HealthStub(connection).Watch
         leaving, staying = (watch(health_pb2.HealthCheckRequest(), timeout=60) for _ in range(2))
         assert next(leaving).status == next(staying).status == 1

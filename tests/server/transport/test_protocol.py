@@ -9,6 +9,7 @@ import grpc
 import pytest
 from google.protobuf import descriptor_pool
 from google.rpc import error_details_pb2, status_pb2
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
@@ -20,6 +21,18 @@ from harness.programs import Server, wait_for
 from tonari import Client, Query
 from tonari.v1 import search_pb2 as pb
 from tonari_index import Index
+
+
+@pytest.fixture(scope="module", params=["grpcio", "native"])
+def stack(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def server(indexes, stack):
+    with Server(indexes / "shop", indexes / "large", *probes.METRICS, transport=stack) as server:
+        yield server
+    assert "Traceback" not in server.log
 
 
 def test_health(connection):
@@ -49,11 +62,11 @@ def test_reflection_answers_under_both_names(connection, version):
     assert method.input_type.full_name == f"{service}Request"
 
 
-def test_grpcurl_line(indexes):
+def test_grpcurl_line(indexes, stack):
     if not shutil.which("grpcurl") and os.environ.get("CI") != "true":
         pytest.skip("needs grpcurl")
     typed = '{"query": {"positive": [{"key": "king"}], "exclude": ["kings"], "topn": 5}}'
-    with Server(indexes / "shop") as server:
+    with Server(indexes / "shop", transport=stack) as server:
         where = server.address, "tonari.v1.SearchService/MostSimilar"
         answered, refused = (
             subprocess.run(["grpcurl", "-plaintext", "-d", it, *where], capture_output=True)
@@ -88,6 +101,34 @@ def test_errors_carry_error_info(connection, data, code, reason):
     [detail] = status_pb2.Status.FromString(trailers["grpc-status-details-bin"]).details
     detail.Unpack(info)
     assert (caught.value.code().name, info.domain, info.reason) == (code, "tonari", reason)
+
+
+@pytest.mark.parametrize("compression", [grpc.Compression.Gzip, grpc.Compression.Deflate])
+@pytest.mark.parametrize("unknown", [50, 200_000])
+def test_a_request_may_be_compressed(server, client, compression, unknown):
+    data = probes.one_query("king", "shop", exclude=["kings", *["none"] * unknown])
+    with grpc.insecure_channel(server.address, compression=compression) as connection:
+        call = probes.method(connection, "MostSimilar")
+        found = pb.MostSimilarResponse.FromString(call(data, timeout=60)).result.neighbors
+        assert probes.status(probes.health, connection, "a" * 999) == "NOT_FOUND"
+        if unknown > 50:
+            assert probes.status(call, bytes(65 << 20)) == "RESOURCE_EXHAUSTED"
+    assert [(it.key, it.score) for it in found] == client.most_similar("king", exclude="kings")
+
+
+def test_a_method_that_is_not_there_is_unimplemented(connection):
+    assert probes.status(probes.method(connection, "Later"), b"") == "UNIMPLEMENTED"
+
+
+def test_one_connection_outlasts_many_calls_that_are_given_up(connection):
+    call, data = probes.method(connection, "MostSimilar"), probes.one_query("king", "shop")
+    watch = health_pb2_grpc.HealthStub(connection).Watch(health_pb2.HealthCheckRequest())
+    next(watch)
+    for _ in range(30):
+        for future in [call.future(data) for _ in range(200)]:
+            future.cancel()
+        assert probes.status(call, data) == "OK"
+    assert watch.cancel()
 
 
 def test_several_indexes(server):

@@ -12,7 +12,7 @@ from tonari._wire.rpc import Rpc
 from tonari._wire.status import to_status
 from tonari.errors import InvalidQueryError, TonariError, quote
 from tonari_server.admission.lanes import MOST_BYTES_ON_LOOP, overloaded
-from tonari_server.transport.calls import SocketCall, UnimplementedError
+from tonari_server.transport.calls import LARGE_REQUEST, SocketCall, UnimplementedError
 from tonari_server.transport.codings import COMPRESSIONS, Compressed, inflate
 from tonari_server.transport.grpc import framing
 from tonari_server.transport.grpc.framing import HEAD, OK, PREFIX, Headers
@@ -51,6 +51,10 @@ class NativeCall(SocketCall):
 
     def authorization(self) -> str:
         return self._headers.get(b"authorization", b"").decode("latin-1")
+
+    @property
+    def is_large(self) -> bool:
+        return self._begun is not None and len(self._begun) > LARGE_REQUEST
 
     def receive(self, part: bytes, is_last: bool) -> None:
         if self.is_whole or self.gone:

@@ -20,6 +20,8 @@ from tonari_server.transport.listener import Listener, Peer
 # More than can wait, so that a flood is shed here and does not wait in its client to time out.
 MOST_STREAMS = 2 * MOST_PENDING
 MOST_STANDARD_CALLS = 256
+# A client may send many calls' headers and only then their messages, which makes them no uploads.
+STRAGGLER_SECONDS = 0.1
 WINDOW_BYTES = 1 << 20
 BYTES_PER_WRITE = 1 << 18
 
@@ -56,7 +58,8 @@ class NativeConnection(Peer):
         self._services, self._loop = services, asyncio.get_running_loop()
         self._http = ngh2.Connection(ngh2.Role.SERVER, _CONFIGURATION)
         self._calls: dict[int, NativeCall | StandardCall] = {}
-        self._standard_calls = 0
+        self._unstarted: dict[int, NativeCall] = {}
+        self._standard_calls, self._straggler_timer = 0, False
         self._will_flush = self._is_blocked = self._is_over = False
 
     @property
@@ -85,6 +88,8 @@ class NativeConnection(Peer):
         for call in self._take_events():
             if not call.gone:
                 self._services.turns.start(call)
+        if self._unstarted and not self._straggler_timer:
+            self._await_stragglers()
         self._flush()
 
     def send(
@@ -122,6 +127,7 @@ class NativeConnection(Peer):
         for call in self._calls.values():
             call.abandon()
         self._calls.clear()
+        self._unstarted.clear()
 
     def expire(self) -> None:
         self._end()
@@ -133,22 +139,23 @@ class NativeConnection(Peer):
         self._flush_soon()
 
     def _take_events(self) -> list[NativeCall]:
-        """Returns the calls that began."""
-        begun, calls = [], self._calls
+        """Returns the calls that are now to be started."""
+        ready, calls, unstarted = [], self._calls, self._unstarted
         event: Any
         for event in self._http.events():
             kind = type(event)
             if kind is ngh2.DataReceived:
                 if call := calls.get(event.stream_id):
                     call.receive(event.data, event.end_stream)
+                if (own := unstarted.get(event.stream_id)) and (own.is_whole or own.is_large):
+                    ready.append(unstarted.pop(event.stream_id))
             elif kind is ngh2.RequestReceived:
                 if call := self._open(event.stream_id, dict(event.headers)):
                     calls[event.stream_id] = call
-                    if isinstance(call, NativeCall):
-                        begun.append(call)
                     if event.end_stream:
                         call.receive(b"", True)
             elif kind is ngh2.StreamClosed:
+                unstarted.pop(event.stream_id, None)
                 if call := calls.pop(event.stream_id, None):
                     self._standard_calls -= isinstance(call, StandardCall)
                     call.abandon()
@@ -159,7 +166,19 @@ class NativeConnection(Peer):
                 self.due = math.inf
             elif kind is ngh2.ConnectionClosed:
                 self._end()
-        return begun
+        return ready
+
+    def _await_stragglers(self) -> None:
+        self._straggler_timer = True
+        self._loop.call_later(STRAGGLER_SECONDS, self._start_stragglers, list(self._unstarted))
+
+    def _start_stragglers(self, streams: list[int]) -> None:
+        self._straggler_timer = False
+        for stream in streams:
+            if call := self._unstarted.pop(stream, None):
+                self._services.turns.start(call)
+        if self._unstarted:
+            self._await_stragglers()
 
     def _open(self, stream: int, headers: dict[bytes, bytes]) -> NativeCall | StandardCall | None:
         services, path = self._services, headers.get(b":path", b"")
@@ -169,7 +188,9 @@ class NativeConnection(Peer):
             self.send(stream, framing.NOT_GRPC, b"", None)
             return None
         if rpc := services.rpcs.get(path):
-            call = NativeCall(self, stream, rpc, headers, services.most_bytes)
+            call = self._unstarted[stream] = NativeCall(
+                self, stream, rpc, headers, services.most_bytes
+            )
             if self._http.queued_body_size() > QUEUED_MESSAGES * services.most_bytes:
                 call.refuse(overloaded("this connection's replies are not being read"))
             return call

@@ -7,7 +7,7 @@ import httptools
 
 from tonari.errors import DeadlineExceededError, InvalidQueryError, LimitError, TonariError
 from tonari_server.admission.lanes import overloaded
-from tonari_server.transport.calls import Turns, too_large
+from tonari_server.transport.calls import LARGE_REQUEST, Turns, too_large
 from tonari_server.transport.http.site import HttpCall, Response, Site, failure
 from tonari_server.transport.listener import Listener, Peer
 
@@ -18,8 +18,6 @@ REQUEST_SECONDS, SLOWEST_BYTES_PER_SECOND = 5, 16 << 10
 IDLE_SECONDS = 75
 # Closing with unread bytes would reset the connection, and the caller might miss its refusal.
 LINGER_SECONDS = 5
-# Once this much of an unfinished body has come, it counts among the uploads.
-LARGE_BODY = 64 << 10
 MOST_PIPELINED = 128
 
 _HEAD_TOO_LARGE = LimitError(f"The request's headers are past {MOST_HEAD_BYTES >> 10} KB.")
@@ -195,7 +193,7 @@ class HttpConnection(Peer):
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         earned = (self._size - call.credited) / SLOWEST_BYTES_PER_SECOND
         call.credited, self.due = self._size, min(self.due + earned, clock + REQUEST_SECONDS)
-        if not self._is_lined_up and (call.response or call.refusal or self._size > LARGE_BODY):
+        if not self._is_lined_up and (call.response or call.refusal or self._size > LARGE_REQUEST):
             self._is_lined_up = True
             self._line.append(call)
 

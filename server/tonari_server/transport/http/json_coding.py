@@ -25,9 +25,9 @@ class Json:
 
     def __init__(self, most_bytes: int) -> None:
         self._most_values = most_bytes // BYTES_PER_VALUE
-        files, spellings = _described()
+        files, rivals = _described()
         types: Any = FileDescriptorSet.from_binary(files.SerializeToString()).to_registry().message
-        self._strict = StrictJson("The request", spellings)
+        self._strict = StrictJson("The request", rivals)
         self._requests = {it: types(it.request.DESCRIPTOR.full_name).type for it in RPCS.values()}
         self._replies = {it: types(it.response.DESCRIPTOR.full_name).type for it in RPCS.values()}
 
@@ -69,8 +69,8 @@ def _explained(rpc: Rpc[Any, Any], error: Exception) -> InvalidQueryError:
 
 
 def _described() -> tuple[Any, dict[str, str]]:
-    """The contract, and the JSON name of each field that has two."""
-    files, spellings = descriptor_pb2.FileDescriptorSet(), {}
+    """The contract, and the pairs of names that an object may have only one of."""
+    files, rivals = descriptor_pb2.FileDescriptorSet(), {}
     for module in (struct_pb2, pb):
         file = files.file.add()
         file.ParseFromString(module.DESCRIPTOR.serialized_pb)
@@ -81,5 +81,8 @@ def _described() -> tuple[Any, dict[str, str]]:
             for field in part.field:
                 field.json_name = re.sub(r"_(.)", lambda it: it[1].upper(), field.name)
                 if field.json_name != field.name:
-                    spellings[field.name] = field.json_name
-    return files, spellings
+                    rivals[field.name] = field.json_name
+    for message in pb.DESCRIPTOR.message_types_by_name.values():
+        choices = ([it.name for it in oneof.fields] for oneof in message.oneofs)
+        rivals |= {names[0]: names[1] for names in choices if len(names) == 2}
+    return files, rivals
