@@ -45,9 +45,9 @@ class Arrival(Caller):
 
 
 class Answerer(Protocol):
-    """Puts a request under the limits, waits for its turn, and gives its reply's bytes."""
+    """Puts a request under the limits, and gives its reply: at once, or by steps that wait."""
 
-    def __call__(self, rpc: Rpc[Any, Any], data: bytes, /) -> Steps[bytes]: ...
+    def __call__(self, rpc: Rpc[Any, Any], data: bytes, /) -> bytes | Steps[bytes]: ...
 
 
 class Dispatch:
@@ -83,11 +83,14 @@ class Dispatch:
             if error := call.refusal:
                 code, reason = error.code, error.reason
                 return error
-            if (coding := call.coding) is None:
-                return (yield from self._answerer(rpc, data))
-            data = yield from self._coding_lanes.run(coding.decode(rpc, data), len(data))
-            data = yield from self._answerer(rpc, data)
-            return (yield from self._coding_lanes.run(coding.encode(rpc, data), len(data)))
+            if coding := call.coding:
+                data = yield from self._coding_lanes.run(coding.decode(rpc, data), len(data))
+            reply = self._answerer(rpc, data)
+            if not isinstance(reply, bytes):
+                reply = yield from reply
+            if coding:
+                reply = yield from self._coding_lanes.run(coding.encode(rpc, reply), len(reply))
+            return reply
         except asyncio.CancelledError:
             late = call.seconds_left() < DEADLINE_LEAD
             code = reason = "DEADLINE_EXCEEDED" if late else "CANCELLED"

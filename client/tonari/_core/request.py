@@ -72,7 +72,8 @@ class Request(NamedTuple):
         return len(self.positive) + len(self.negative) + len(self.exclude) + len(self.allow or ())
 
     def cost(self, size: IndexSize) -> Cost:
-        inputs, keys = len(self.positive) + len(self.negative), self.key_count
+        inputs = len(self.positive) + len(self.negative)
+        keys = inputs + len(self.exclude) + len(self.allow or ())
         if self.where:
             keys += sum(len(condition.values) for condition in self.where)
         fetched = results = min(self.topn + self.offset, size.rows)
@@ -101,21 +102,33 @@ def check(positive: Any, negative: Any, topn: Any, options: Mapping[str, Any]) -
     """Refuses what no index could answer. An option that is `None` keeps its default."""
     if topn is None:
         raise InvalidQueryError("topn=None is not supported. For every score, call distances().")
+    checked = _checked(options) if options else {}
+    terms = as_terms(positive, "positive"), as_terms(negative, "negative")
+    return _whole(Request(*terms, as_count(topn, "topn"), **checked), checked)
+
+
+def check_terms(
+    positive: list[Term], negative: list[Term], topn: int, options: Mapping[str, Any]
+) -> Request:
+    """`check`, for inputs that have had theirs."""
+    checked = _checked(options) if options else {}
+    return _whole(Request(positive, negative, as_count(topn, "topn"), **checked), checked)
+
+
+def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
     checked = {}
     for name, value in options.items():
         if name not in _CHECKS:
             raise TypeError(f"Unexpected keyword {name!r}. The options are {', '.join(_CHECKS)}.")
         if value is not None:
             checked[name] = _CHECKS[name](value, name)
-    request = Request(
-        as_terms(positive, "positive"),
-        as_terms(negative, "negative"),
-        as_count(topn, "topn"),
-        **checked,
-    )
+    return checked
+
+
+def _whole(request: Request, given: Mapping[str, Any]) -> Request:
     if not request.positive and not request.negative:
         raise InvalidQueryError("The query has no input. Pass a key or a vector in positive.")
-    if "group_size" in checked and not (request.group_by and request.group_size):
+    if "group_size" in given and not (request.group_by and request.group_size):
         raise InvalidQueryError("group_size must be 1 or more, and needs group_by.")
     if request.strategy != "mean":
         _check_strategy(request)

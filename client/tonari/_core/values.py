@@ -47,8 +47,8 @@ def as_keys(value: Any, field: str) -> list[str]:
 
 
 def as_terms(value: Any, field: str) -> list[Term]:
-    if type(value) is str and value.isascii():
-        return [(value, 1.0)]
+    if type(value) is str:
+        return [(value if value.isascii() else _encodable(value, field), 1.0)]
     # Before the abstract types, which are slow to test for.
     if type(value) is list:
         return [as_term(item, field) for item in value] if value else []
@@ -62,8 +62,8 @@ def as_terms(value: Any, field: str) -> list[Term]:
 
 
 def as_term(value: Any, field: str) -> Term:
-    if type(value) is str and value.isascii():
-        return value, 1.0
+    if type(value) is str:
+        return value if value.isascii() else _encodable(value, field), 1.0
     weight = 1.0
     # JSON gives pairs as lists, but a list of two ints is far more likely two ids.
     two_ids = isinstance(value, list) and all(isinstance(it, Integral) for it in value)

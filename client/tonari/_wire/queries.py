@@ -10,15 +10,15 @@ import numpy as np
 from google.protobuf.json_format import MessageToDict
 
 from tonari._core.callers import caller, count_attributes
-from tonari._core.request import STRATEGIES, Request, check
+from tonari._core.request import STRATEGIES, Request, check_terms
 from tonari._core.strict_json import StrictJson
-from tonari._core.values import Term
+from tonari._core.values import Term, as_term
 from tonari._core.where import as_mapping
 from tonari.errors import InvalidQueryError, quote
 from tonari.result import Result
 from tonari.v1 import search_pb2 as pb
 
-_DEFAULTS = tuple(Request._field_defaults.items())
+_OPTIONS, _DEFAULTS = tuple(Request._field_defaults), tuple(Request._field_defaults.values())
 _FIRST_OPTION = len(Request._fields) - len(_DEFAULTS)
 _ATTRIBUTE_FIELDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
 _KEYS_PER_SLICE = 2_000
@@ -60,9 +60,10 @@ def write_request(request: Request, message: pb.Query) -> None:
     for term in request.negative:
         write_term(term, message.negative.add())
     message.topn = request.topn
-    for (name, default), value in zip(_DEFAULTS, request[_FIRST_OPTION:], strict=True):
-        if value is not default and value != default:
-            _write_option(name, value, message)
+    if (options := request[_FIRST_OPTION:]) != _DEFAULTS:
+        for name, default, value in zip(_OPTIONS, _DEFAULTS, options, strict=True):
+            if value is not default and value != default:
+                _write_option(name, value, message)
 
 
 def _write_option(name: str, value: Any, message: pb.Query) -> None:
@@ -81,11 +82,32 @@ def _write_option(name: str, value: Any, message: pb.Query) -> None:
         setattr(message, name, value)
 
 
+def _read_terms(inputs: Any, field: str) -> list[Term]:
+    terms: list[Term] = []
+    for one in inputs[:]:
+        # Protobuf has checked that a key is valid text.
+        if (key := one.key) and not one.HasField("weight"):
+            terms.append((key, 1.0))
+        else:
+            terms.append(as_term(read_input(one), field))
+    return terms
+
+
 def read_request(message: pb.Query) -> Request:
-    fields = {}
+    positive: list[Term] = []
+    negative: list[Term] = []
+    fields, topn = {}, 10
     for field, value in message.ListFields():
-        read = _READERS.get(field.name)
-        fields[field.name] = read(value) if read else value
+        if (name := field.name) == "positive":
+            positive = _read_terms(value, name)
+        elif name == "topn":
+            topn = value
+        elif name == "negative":
+            negative = _read_terms(value, name)
+        else:
+            fields[name] = read(value) if (read := _READERS.get(name)) else value
+    if not fields:
+        return check_terms(positive, negative, topn, fields)
     if fields.pop("with_all_attributes", False):
         fields["with_attributes"] = True
     if "where_json" in fields:
@@ -94,9 +116,8 @@ def read_request(message: pb.Query) -> Request:
         fields["where"] = fields.pop("where_json")
     elif "where" in fields and not fields["where"]:
         _note_empty_where()
-    positive, negative = fields.pop("positive", None), fields.pop("negative", None)
     strictness = fields.pop("strictness", None)
-    request = check(positive, negative, fields.pop("topn", 10), fields)
+    request = check_terms(positive, negative, topn, fields)
     if strictness is None:
         return request
     if not 1 <= strictness < math.inf:
@@ -129,8 +150,6 @@ def _note_empty_where() -> None:
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
-    "positive": lambda inputs: list(map(read_input, inputs)),
-    "negative": lambda inputs: list(map(read_input, inputs)),
     "exclude": read_keys,
     "allow": lambda allowed: read_keys(allowed.keys),
     "where": _read_where,
@@ -142,7 +161,8 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 def write_result(result: Result, message: pb.Result) -> None:
     add = message.neighbors.add
     for key, score in result:
-        add(key=key, score=score)
+        neighbor = add()
+        neighbor.key, neighbor.score = key, score
     if result.attributes:
         for neighbor, attributes in zip(message.neighbors, result.attributes, strict=True):
             for name, value in attributes.items():

@@ -9,9 +9,9 @@ The store of key sets can hang, so the calls that use it have lanes of their own
 
 import asyncio
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from tonari._core.callers import Caller, caller
 from tonari._core.cost import Cost
@@ -19,6 +19,8 @@ from tonari._core.steps import Steps
 from tonari.errors import OverloadedError
 from tonari_server.admission.deadlines import MOST_OF_DEADLINE, seconds_left
 from tonari_server.settings import Limits
+
+T = TypeVar("T")
 
 Work: TypeAlias = Generator[str, None, bytes]
 """Yields the name of the lane for its next step, and returns the reply."""
@@ -38,7 +40,7 @@ MOST_QUICK, MOST_SHORT, MOST_IN_STEP = 5e6, 5e7, 1e9
 FEWEST_DIMENSIONS = 64
 
 # If quick calls turn out to average more than this, they go to the short lane until that falls.
-MOST_SECONDS_ON_LOOP = 0.0007
+MOST_SECONDS_ON_LOOP = 0.0015
 SMOOTHING, CALL_SMOOTHING = 0.05, 0.25
 # The queue is also bounded by the bytes of the requests in it, as a multiple of the largest.
 QUEUED_MESSAGES = 4
@@ -86,6 +88,8 @@ class Lanes:
         names = SHORT, LONG, WRITES, SHORT_WITH_SETS, LONG_WITH_SETS, LOADS
         self._lanes = {name: _Lane(name) for name in names}
         self._quick_seconds = 0.0
+        self.loop_has_room = True
+        """Whether quick calls have lately been quick."""
 
     def run(self, work: Work, size: int) -> Steps[bytes]:
         """When a deadline passes this is cancelled, and a step that has not begun is dropped."""
@@ -93,8 +97,8 @@ class Lanes:
         task: Future[str | bytes] | None = None
         try:
             while isinstance(step, str):
-                if step == QUICK and self._quick_seconds < MOST_SECONDS_ON_LOOP:
-                    step = self._quickly(work)
+                if step == QUICK and self.loop_has_room:
+                    step = self.quickly(_advance, work)
                     continue
                 wanted, patience = self._lanes[SHORT if step == QUICK else step], None
                 if wanted is not lane:
@@ -114,17 +118,26 @@ class Lanes:
                 work.close()
         return step
 
-    def _quickly(self, work: Work) -> str | bytes:
-        start = time.thread_time()
-        step = _advance(work)
-        self._quick_seconds += SMOOTHING * (time.thread_time() - start - self._quick_seconds)
-        return step
+    def quickly(self, step: Callable[..., T], *arguments: Any) -> T:
+        """Runs a quick call's step, and counts its time."""
+        # Only CPU time leaves out other threads' turns, but reading it is a system call.
+        is_close = self._quick_seconds > MOST_SECONDS_ON_LOOP / 2
+        clock = time.thread_time if is_close else time.perf_counter
+        start = clock()
+        outcome = step(*arguments)
+        spent = clock() - start
+        if not is_close and spent > MOST_SECONDS_ON_LOOP:
+            # Enough to have the next calls timed properly, and no more.
+            spent = min(spent, MOST_SECONDS_ON_LOOP / 2 / SMOOTHING)
+        self._quick_seconds += SMOOTHING * (spent - self._quick_seconds)
+        self.loop_has_room = self._quick_seconds < MOST_SECONDS_ON_LOOP
+        return outcome
 
     def _in_lane(self, lane: _Lane, work: Work, step: str, waiting: Caller | None) -> str | bytes:
         caller.set(waiting)
         start, lane.running = time.monotonic(), True
         try:
-            return self._quickly(work) if step == QUICK else _advance(work)
+            return self.quickly(_advance, work) if step == QUICK else _advance(work)
         finally:
             lane.running, lane.steps = False, lane.steps + 1
             weight = max(1 / lane.steps, SMOOTHING)

@@ -3,16 +3,17 @@
 from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple
 
-from tonari._core.cost import FREE
+from tonari._core.cost import FREE, Cost
 from tonari._core.request import Request
 from tonari._core.steps import Steps, run
+from tonari._wire.fields import refuse_unknown
 from tonari._wire.rpc import Responder, Rpc
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.index import LocalBackend
 from tonari_index.sets import LongReadError
 from tonari_server.admission import lanes
-from tonari_server.admission.limits import parse
+from tonari_server.admission.limits import Limiter, parse
 from tonari_server.backends.catalog import Catalog, OpenVersion, ServedIndex
 from tonari_server.backends.scans import SharedScans, answer_briefly
 from tonari_server.observe.metrics import Metrics
@@ -45,12 +46,29 @@ class LocalAnswerer:
         self._catalog, self._metrics, self._gauge = catalog, metrics, gauge
         self._lanes, self._scans, self._responder = lanes.Lanes(limits), SharedScans(), responder
 
-    def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[bytes]:
-        return self._lanes.run(self._work(rpc, data), len(data))
+    def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> bytes | Steps[bytes]:
+        size, admitted = len(data), None
+        if size <= lanes.MOST_BYTES_ON_LOOP and not rpc.batched:
+            # Most calls are quick, and for them the generators below would be a tenth of the cost.
+            message = parse(rpc, data)
+            served = self._catalog.find(message.index)
+            refuse_unknown(message, data)
+            call = rpc.read_call(message)
+            if opened := served.if_open(rpc.version(call)):
+                backend, limiter = opened
+                call, cost = limiter.admit(rpc, call)
+                lane = _lane_of(rpc, size, cost, limiter)
+                if lane == lanes.QUICK and self._lanes.loop_has_room:
+                    reply = self._lanes.quickly(run, backend.answer(rpc, call))
+                    if self._metrics.enabled:
+                        self._observe(served, backend, rpc, call, reply)
+                    return rpc.encode(reply, self._responder)
+                admitted = _Admitted(served, backend, _steps(rpc, call, cost, limiter), lane, False)
+        return self._lanes.run(self._work(rpc, data, admitted), size)
 
-    def _work(self, rpc: Rpc[Any, Any], data: bytes) -> lanes.Work:
+    def _work(self, rpc: Rpc[Any, Any], data: bytes, admitted: _Admitted | None) -> lanes.Work:
         """Gives each step of a call a turn in its lane."""
-        served, backend, steps, lane, has_turn = yield from self._admit(rpc, data)
+        served, backend, steps, lane, has_turn = admitted or (yield from self._admit(rpc, data))
         if len(data) > lanes.MOST_BYTES_IN_SHORT and not has_turn and not rpc.writes:
             # Too large to wait as it is, so it is read again once its turn has come.
             del steps
@@ -92,10 +110,8 @@ class LocalAnswerer:
         version = rpc.version(call)
         backend, limiter = served.if_open(version) or (yield from _catch_up(rpc, served, version))
         call, cost = limiter.admit(rpc, call)
-        dimensions = limiter.size.dimensions
-        lane = lanes.WRITES if rpc.writes else lanes.lane_for(size, cost, dimensions)
-        steps = rpc.steps(call, cost, lanes.MOST_IN_STEP / dimensions)
-        return _Admitted(served, backend, steps, lane, lane == read_in)
+        lane = _lane_of(rpc, size, cost, limiter)
+        return _Admitted(served, backend, _steps(rpc, call, cost, limiter), lane, lane == read_in)
 
     def _observe(
         self, served: ServedIndex, backend: LocalBackend, rpc: Rpc[Any, Any], call: Any, reply: Any
@@ -105,6 +121,14 @@ class LocalAnswerer:
             is_current = backend is served.current.backend
             if is_current and isinstance(request, Request) and isinstance(answer, Result):
                 self._gauge.offer(backend, request, answer)
+
+
+def _lane_of(rpc: Rpc[Any, Any], size: int, cost: Cost, limiter: Limiter) -> str:
+    return lanes.WRITES if rpc.writes else lanes.lane_for(size, cost, limiter.size.dimensions)
+
+
+def _steps(rpc: Rpc[Any, Any], call: Any, cost: Cost, limiter: Limiter) -> Iterable[Any]:
+    return rpc.steps(call, cost, lanes.MOST_IN_STEP / limiter.size.dimensions)
 
 
 def _catch_up(

@@ -1,8 +1,8 @@
 """Starting the calls that the event loop reads itself, and shedding a flood of them.
 
-A quick call is answered as it is read, with no task and no thread. That alone would leave a flood
-waiting in the kernel, where nothing can time it. So every few milliseconds calls are only read,
-and queue here, until the loop has heard from every connection.
+A quick call is answered on the loop, with no task and no thread. It first queues here until every
+connection has been read. That keeps each kind of work together in the processor's caches, and lets
+replies share a write. It also keeps a flood from waiting in the kernel, where nothing can time it.
 """
 
 import asyncio
@@ -96,20 +96,17 @@ class Turns:
         self._dispatch, self._max_wait = dispatch, max(limits.max_wait, LONGEST_TURN)
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[tuple[SocketCall, float]] = deque()
-        self._until = 0.0
         # The loop keeps only weak references to its tasks.
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self, call: SocketCall) -> None:
-        now = time.monotonic()
-        if now < self._until and not self._waiting:
-            return self._run(call)
         if call.refusal or call.data is None or len(call.data) > MOST_BYTES_ON_LOOP:
             # These take no time here, and wait under bounds of their own.
             return self._run(call)
         if len(self._waiting) >= MOST_PENDING:
             call.refusal = overloaded(f"{MOST_PENDING:,} quick calls are waiting")
             return self._run(call)
+        now = time.monotonic()
         if not self._waiting:
             self._loop.call_soon(self._catch_up, now)
         patience = min(self._max_wait, (call.deadline - now) * MOST_OF_DEADLINE)
@@ -117,9 +114,9 @@ class Turns:
 
     def _catch_up(self, since: float) -> None:
         waiting, now = self._waiting, time.monotonic()
-        self._until = now + min(max(now - since, SHORTEST_TURN), LONGEST_TURN)
+        until = now + min(max(now - since, SHORTEST_TURN), LONGEST_TURN)
         try:
-            while waiting and now < self._until:
+            while waiting and now < until:
                 # It stays in the queue while it runs, so that a call that it starts goes behind.
                 call, latest = waiting[0]
                 try:

@@ -11,7 +11,7 @@ from connectrpc.client import ConnectClientSync
 from connectrpc.code import Code
 from connectrpc.compat import google_protobuf_binary_codec, google_protobuf_json_codec
 from connectrpc.errors import ConnectError
-from connectrpc.method import IdempotencyLevel, MethodInfo
+from connectrpc.method import IdempotencyLevel, MethodInfo, StreamType
 from google.rpc.error_details_pb2 import ErrorInfo
 
 from harness import http_probes, probes
@@ -62,6 +62,7 @@ def test_a_stock_connect_client_gets_answers_and_typed_errors(server, shop, code
         input=pb.MostSimilarRequest,
         output=pb.MostSimilarResponse,
         idempotency_level=IdempotencyLevel.UNKNOWN,
+        stream_type=StreamType.UNARY,
     )
 
     def ask(key):
