@@ -58,7 +58,7 @@ class Dispatch:
     ) -> None:
         """`vouch` runs before any outcome leaves, and does not return if that could be wrong."""
         self._answerer, self._metrics, self._vouch = answerer, metrics, vouch
-        self.tokens, self._uploads = Tokens(settings.access), Uploads(settings.limits.max_uploads)
+        self.tokens, self.uploads = Tokens(settings.access), Uploads(settings.limits.max_uploads)
         self._coding_lanes = Lanes(settings.limits)
         self.in_flight = self._begun = 0
         self._max_message_mb = settings.limits.max_message_mb
@@ -79,7 +79,7 @@ class Dispatch:
                 self.tokens.check(call.authorization, rpc.writes)
             data, call.data = call.data, None
             if data is None:
-                data = b"" if call.refusal else (yield self._uploads.read(call.read()))
+                data = b"" if call.refusal else (yield self.uploads.read(call.read()))
             if error := call.refusal:
                 code, reason = error.code, error.reason
                 return error

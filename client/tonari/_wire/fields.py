@@ -44,15 +44,17 @@ class UnknownFieldError(InvalidQueryError):
 
 def refuse_unknown(message: Message, data: bytes) -> None:
     """`message` was parsed from `data`."""
-    # Sizing it twice in C is quicker than visiting its parts in Python, unless they are few for
+    # Writing it again in C is quicker than visiting its parts in Python, unless they are few for
     # its length, as in a long list of keys.
     most = len(data) // _BYTES_PER_VISIT
     if not most or next(islice(_parts(message), most, None), None) is not None:
-        size = message.ByteSize()
         message.DiscardUnknownFields()
-        if message.ByteSize() == size:
+        if (known := message.SerializeToString()) == data:
             return
+        # Another library may just have written the same fields in another way.
         message = message.FromString(data)
+        if message.ByteSize() == len(known):
+            return
     for part in _parts(message):
         if unknown := UnknownFieldSet(part):
             number, name = unknown[0].field_number, part.DESCRIPTOR.name

@@ -14,23 +14,23 @@ class Uploads:
     """Counts the requests that are still arriving, and sheds slow ones past a limit."""
 
     def __init__(self, most: int) -> None:
-        self._most, self._arriving = most, 0
+        self.most, self.arriving = most, 0
 
     async def read(self, reading: Awaitable[bytes]) -> bytes:
-        if self._arriving >= self._most:
+        if self.arriving >= self.most:
             reading = asyncio.ensure_future(reading)
             # Never cancelled, as a transport may then leak the message. It ends with its call.
             reading.add_done_callback(lambda it: it.cancelled() or it.exception())
             await self._hurry(reading)
-        self._arriving += 1
+        self.arriving += 1
         try:
             return await reading
         finally:
-            self._arriving -= 1
+            self.arriving -= 1
 
     async def _hurry(self, reading: asyncio.Future[bytes]) -> None:
         for _ in range(PAUSES):
             await asyncio.wait([reading], timeout=PAUSE_SECONDS)
-            if reading.done() or self._arriving < self._most:
+            if reading.done() or self.arriving < self.most:
                 return
-        raise overloaded(f"{self._arriving:,} large requests are still arriving (--max-uploads)")
+        raise overloaded(f"{self.arriving:,} large requests are still arriving (--max-uploads)")

@@ -20,6 +20,7 @@ HEAD: Headers = (
 )
 OK: Headers = ((b"grpc-status", b"0"),)
 NOT_GRPC: Headers = ((b":status", b"415"),)
+ENDED_EARLY = "The call ended before its request had arrived."
 
 PREFIX = struct.Struct(">BI")
 """Whether the message is compressed, and its length."""

@@ -15,6 +15,7 @@ from tonari_server.admission.access import read_tls
 from tonari_server.admission.lanes import MOST_PENDING
 from tonari_server.dispatch import Arrival, Dispatch
 from tonari_server.settings import Settings
+from tonari_server.transport.grpc.framing import ENDED_EARLY
 from tonari_server.transport.grpc.standard import authorization_in, grpcio_status
 from tonari_server.transport.listener import FLUSH_SECONDS
 
@@ -35,7 +36,7 @@ class _GrpcioCall(Arrival):
     async def read(self) -> bytes:
         if isinstance(data := await self._context.read(), bytes):
             return data
-        raise InvalidQueryError("The call ended before its request had arrived.")
+        raise InvalidQueryError(ENDED_EARLY)
 
 
 class GrpcioServer:
@@ -82,8 +83,27 @@ class GrpcioServer:
         await stopped
 
     def _handler(self, rpc: Rpc[Any, Any]) -> Callable[[Any, Any], Awaitable[bytes]]:
+        answer, uploads = self._dispatch.answer, self._dispatch.uploads
+        is_open = not self._dispatch.tokens.are_needed
+
         async def handle(_: Any, context: Any) -> bytes:
-            reply = await run_async(self._dispatch.answer(rpc, _GrpcioCall(context)))
+            call = _GrpcioCall(context)
+            # Where nothing could refuse it unread, it is read first. grpcio's threads empty the
+            # caches at every wait, so each frame that must wake after one is dear.
+            if is_open and uploads.arriving < uploads.most:
+                uploads.arriving += 1
+                try:
+                    call.data = await context.read()
+                finally:
+                    uploads.arriving -= 1
+                if not isinstance(call.data, bytes):
+                    call.refusal = InvalidQueryError(ENDED_EARLY)
+            try:
+                first = next(steps := answer(rpc, call))
+            except StopIteration as stop:
+                reply = stop.value
+            else:
+                reply = await run_async(steps, first)
             if isinstance(reply, bytes):
                 return reply
             # Not abort(): its exception would keep the request's frames alive until a collection.
@@ -99,6 +119,8 @@ class GrpcioServer:
 def _options(settings: Settings) -> list[tuple[str, int]]:
     limits = settings.limits
     return [
+        # Nothing here serves its counts.
+        ("grpc.enable_channelz", 0),
         ("grpc.so_reuseport", int(settings.workers > 1)),
         ("grpc.max_receive_message_length", limits.max_message_mb << 20),
         # gRPC holds each RPC's calls until the loop takes them, and past this many cancels new

@@ -15,11 +15,10 @@ from tonari_server.admission.lanes import MOST_BYTES_ON_LOOP, overloaded
 from tonari_server.transport.calls import LARGE_REQUEST, SocketCall, UnimplementedError
 from tonari_server.transport.codings import COMPRESSIONS, Compressed, inflate
 from tonari_server.transport.grpc import framing
-from tonari_server.transport.grpc.framing import HEAD, OK, PREFIX, Headers
+from tonari_server.transport.grpc.framing import ENDED_EARLY, HEAD, OK, PREFIX, Headers
 
 # Of a call of health or reflection: requests that are unanswered, and replies that are unread.
 MOST_UNANSWERED, MOST_UNREAD_BYTES = 256, 4 << 20
-_ENDED_EARLY = "The call ended before its request had arrived."
 
 
 class Streams(Protocol):
@@ -75,7 +74,7 @@ class NativeCall(SocketCall):
                     else bytes(memoryview(data)[PREFIX.size : end])
                 )
             elif is_last:
-                self.refuse(InvalidQueryError(_ENDED_EARLY))
+                self.refuse(InvalidQueryError(ENDED_EARLY))
             elif self._begun is None:
                 self._begun = bytearray(part)
         except TonariError as error:
@@ -161,7 +160,7 @@ class StandardCall:
         if handler.request_streaming:
             replies = handler.stream_stream(requests, self)
         elif (request := await anext(requests, None)) is None:
-            raise InvalidQueryError(_ENDED_EARLY)
+            raise InvalidQueryError(ENDED_EARLY)
         elif handler.response_streaming:
             replies = handler.unary_stream(request, self)
         else:
