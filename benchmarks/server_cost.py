@@ -25,7 +25,7 @@ from tonari import Client
 from tonari_index import Index
 from tonari_index.search.engines.faiss_lists import FAISS_INDEX
 
-TURN_SECONDS, CALLS_PER_TURN = 0.5, 500
+TURN_SECONDS, CALLS_PER_TURN = 1.0, 500
 BARE, RELEASE = "A bare grpcio server", "The release, on grpcio"
 
 # A process of its own, so that it can be a release's. It answers each line of keys with its times.

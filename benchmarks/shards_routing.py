@@ -11,16 +11,17 @@ import random
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
 
 from harness import probes
 from harness.fleet import route, shard_servers
-from harness.programs import TONARI, Server
+from harness.programs import HTTP, TONARI, TRANSPORTS, Server
 from tonari import Client, Query
 from tonari_index import Index
 
-QUERIES_PER_TURN, QUERIES_PER_BATCH, EXCLUDED = 50, 50, 1_000
+QUERIES_PER_TURN, QUERIES_PER_BATCH, EXCLUDED = 200, 50, 1_000
 
 
 def _turn(client, groups, queries, in_batches):
@@ -40,7 +41,7 @@ def _turn(client, groups, queries, in_batches):
     return [1e3 * (end - start) / len(queries) for start, end in zip(before, clocks(), strict=True)]
 
 
-def cost(plain, router, shards, rounds):
+def cost(plain, routers, shards, rounds):
     index, rng = Index.open(plain), random.Random(0)
     keys = index.list_keys()
     drawn = rng.choices(keys, k=QUERIES_PER_TURN * rounds)
@@ -51,22 +52,28 @@ def cost(plain, router, shards, rounds):
         f"batches of {QUERIES_PER_BATCH}": (0, True),
     }
     print(
-        "| ms a query | One server | Routed | Added | Server's CPU | Router's CPU | A shard's CPU |"
+        "| Query | Router | Routed, ms | One server's | Router's CPU | A shard's CPU | One server's |"
     )
     print("|---|---|---|---|---|---|---|")
-    with Server(plain) as server, Client(server.address) as one, Client(router.address) as routed:
-        for name, (excluded, in_batches) in kinds.items():
-            turns = []
+    with Server(plain, transport="http") as server, ExitStack() as stack:
+        one = stack.enter_context(Client(server.address))
+        clients = {name: stack.enter_context(Client(it.address)) for name, it in routers.items()}
+        for kind, (excluded, in_batches) in kinds.items():
+            turns = {name: [] for name in routers}
             for turn in range(rounds):
                 exclude = rng.choices(keys, k=excluded)
                 queries = [Query(key, exclude=exclude) for key in live[turn::rounds]]
                 direct, served = _turn(one, [[server]], queries, in_batches)
-                total, routing, searching = _turn(routed, [[router], shards], queries, in_batches)
-                each = searching / len(shards)
-                turns.append((direct, total, total - direct, served, routing, each))
-            cells = (f"{median(it):.2f}" for it in zip(*turns, strict=True))
-            print(f"| {name} | {' | '.join(cells)} |", flush=True)
-        private = [probes.megabytes(it.process.pid, "RssAnon") for it in (server, router, *shards)]
+                for name, router in routers.items():
+                    groups = [[router], shards[name]]
+                    total, routing, searching = _turn(clients[name], groups, queries, in_batches)
+                    turns[name].append((total, direct, routing, searching / len(groups[1]), served))
+            for name, own in turns.items():
+                cells = (f"{median(it):.2f}" for it in zip(*own, strict=True))
+                print(f"| {kind} | {name} | {' | '.join(cells)} |", flush=True)
+        private = [
+            probes.megabytes(it.process.pid, "RssAnon") for it in (server, router, *groups[1])
+        ]
     print(
         f"Private memory: one server {private[0]:.0f} MB, the router {private[1]:.0f} MB, "
         f"a shard {max(private[2:]):.0f} MB"
@@ -81,11 +88,22 @@ def main():
     parser.add_argument("--rounds", type=int, default=9)
     given = parser.parse_args()
     count = Index.open(given.sharded).info().shards
-    with shard_servers(given.sharded, range(count)) as shards, route(*shards) as router:
+    with ExitStack() as stack:
+        plain, offering = (
+            stack.enter_context(shard_servers(given.sharded, range(count), *it))
+            for it in ((), HTTP)
+        )
+        ways = {"grpcio, to gRPC": ("grpcio", plain)}
+        ways |= {f"{transport}, to HTTP": (transport, offering) for transport in TRANSPORTS}
+        routers = {
+            name: stack.enter_context(route(*shards, transport=transport))
+            for name, (transport, shards) in ways.items()
+        }
         if given.only != "recall":
-            cost(given.plain, router, [it.server for it in shards], given.rounds)
+            shards = {name: [it.server for it in own] for name, (_, own) in ways.items()}
+            cost(given.plain, routers, shards, given.rounds)
         if given.only != "cost":
-            validate = [*TONARI, "validate", router.address, "--timeout", "3600"]
+            validate = [*TONARI, "validate", routers["http, to HTTP"].address, "--timeout", "3600"]
             sys.exit(subprocess.run(validate).returncode)
 
 
