@@ -52,7 +52,7 @@ def cost(plain, routers, shards, rounds):
         f"batches of {QUERIES_PER_BATCH}": (0, True),
     }
     print(
-        "| Query | Router | Routed, ms | One server's | Router's CPU | A shard's CPU | One server's |"
+        "| Query | Router | Routed | One server's | Router's CPU | A shard's CPU | One server's |"
     )
     print("|---|---|---|---|---|---|---|")
     with Server(plain, transport="http") as server, ExitStack() as stack:

@@ -23,6 +23,8 @@ class Result(list[tuple[str, float]]):
 
     # An earlier release's pickle adds its pairs before it sets any field.
     attributes: list[_Values] = []  # noqa: RUF012
+    # Only in a shard's page: each pair's source row, as little-endian int64, to settle ties by.
+    _source_rows = b""
     # Each key's attributes, so that a pair that is taken out and put back, as in a shuffle, gets
     # its own again; and the list that they were read from, which may since have been replaced.
     _remembered: tuple[dict[str | None, _Values], list[_Values]] | None = None

@@ -24,8 +24,8 @@ QUIET_SECONDS, MOST_PAUSES = 0.1, 10
 class Coding(Protocol):
     """How a call's messages travel, if not as plain protobuf. Long ones take turns in a lane."""
 
-    def decode(self, rpc: Rpc[Any, Any], data: bytes, /) -> Work: ...
-    def encode(self, rpc: Rpc[Any, Any], reply: bytes, /) -> Work: ...
+    def decode(self, rpc: Rpc[Any, Any], data: bytes, /) -> bytes | Work: ...
+    def encode(self, rpc: Rpc[Any, Any], reply: bytes, /) -> bytes | Work: ...
 
 
 class Arrival(Caller):
@@ -70,6 +70,7 @@ class Dispatch:
         """
         metered, code, reason = self._metrics.enabled, "OK", ""
         start = time.perf_counter() if metered else 0.0
+        lanes = self._coding_lanes
         self.in_flight += 1
         self._begun += 1
         call.max_message_mb = self._max_message_mb
@@ -84,12 +85,16 @@ class Dispatch:
                 code, reason = error.code, error.reason
                 return error
             if coding := call.coding:
-                data = yield from self._coding_lanes.run(coding.decode(rpc, data), len(data))
+                work = coding.decode(rpc, data)
+                data = work if isinstance(work, bytes) else (yield from lanes.run(work, len(data)))
             reply = self._answerer(rpc, data)
             if not isinstance(reply, bytes):
                 reply = yield from reply
             if coding:
-                reply = yield from self._coding_lanes.run(coding.encode(rpc, reply), len(reply))
+                work = coding.encode(rpc, reply)
+                reply = (
+                    work if isinstance(work, bytes) else (yield from lanes.run(work, len(reply)))
+                )
             return reply
         except asyncio.CancelledError:
             late = call.seconds_left() < DEADLINE_LEAD

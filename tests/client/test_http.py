@@ -193,7 +193,7 @@ def test_calls_reach_every_worker(indexes, monkeypatch):
     with Server(indexes / "shop", "--workers", 2, transport="http") as server:
         with Client(server.url) as client:
             exchange, rpc = client._backend.exchange, connections.GET_INFO
-            reached = [run(exchange(rpc, None, None)).worker for _ in range(16)]
+            reached = [run(exchange(rpc, b"", 60)).worker for _ in range(16)]
         assert sorted(reached[-8:]) == [0] * 4 + [1] * 4
         assert len(probes.workers(server)) == 2
 

@@ -170,6 +170,8 @@ def write_result(result: Result, message: pb.Result) -> None:
     message.plan, message.version = result.plan, result.version
     if result.exact:
         message.exact = True
+    if result._source_rows:
+        message.rows = result._source_rows
     if result.unknown or result.unknown_filtered or result.missing_shards:
         message.missing_shards.extend(result.missing_shards)
         message.unknown.extend(result.unknown)
@@ -179,10 +181,12 @@ def write_result(result: Result, message: pb.Result) -> None:
 def read_result(message: pb.Result) -> Result:
     neighbors = message.neighbors[:]
     pairs = [(neighbor.key, neighbor.score) for neighbor in neighbors]
-    result = Result(
-        pairs, message.plan, message.version, message.unknown[:], message.unknown_filtered
-    )
-    result.exact, result.missing_shards = message.exact, message.missing_shards[:]
+    result = Result(pairs, message.plan, message.version, (), message.unknown_filtered)
+    result.exact = message.exact
+    if rows := message.rows:
+        result._source_rows = rows
+    if message.unknown or message.missing_shards:
+        result.unknown, result.missing_shards = message.unknown[:], message.missing_shards[:]
     if neighbors and (names := len(neighbors[0].attributes)):
         if caller.get():
             # A router holds its shards' pages together.

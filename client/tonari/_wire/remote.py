@@ -14,6 +14,7 @@ from tonari._wire.rpc import C, R, Rpc
 from tonari._wire.status import CallError, from_status, ignored_error, too_old_error
 from tonari.errors import SettingsError, UnavailableError, quote
 from tonari.tls import Tls
+from tonari.v1 import search_pb2 as pb
 
 DEFAULT_TIMEOUT = 30.0
 # Long enough for a server to restart. A client that never got through gives up at once instead.
@@ -50,7 +51,7 @@ class Remote:
         self.addresses = list(dict.fromkeys(self.addresses))
         self._index, self._timeout, self._patience = index or "", timeout, patience
         self._pool = ConnectionPool(self.addresses, self._index, token, tls, self._awaits)
-        self._reached = False
+        self._named, self._reached = _naming(self._index), False
         if isinstance(tls, Tls):
             # Whoever unpickles this may be in another folder.
             tls = Tls(*(it and Path(it).absolute() for it in astuple(tls)))
@@ -62,18 +63,15 @@ class Remote:
     def close(self) -> Steps[None]:
         return self._pool.close()
 
-    def answer(self, rpc: Rpc[C, R], call: C, /, timeout: float | None = None) -> Steps[R]:
-        return rpc.read_reply((yield from self.exchange(rpc, call, timeout)))
+    def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
+        return rpc.read_reply((yield from self.exchange(rpc, rpc.pack(call), self._timeout)))
 
-    def exchange(self, rpc: Rpc[C, R], call: C, timeout: float | None) -> Steps[Any]:
+    def exchange(self, rpc: Rpc[C, R], packed: bytes, timeout: float) -> Steps[Any]:
         """Gives the reply as its message."""
-        timeout = self._timeout if timeout is None else timeout
-        message = rpc.request(index=self._index)
-        rpc.write_call(call, message)
-        if rpc.writes and newer_field(message):
-            message.index += ALL_FIELDS
-        pool = self._pool
-        data, turn, start = message.SerializeToString(), next(pool.turns), time.monotonic()
+        pool, data = self._pool, self._named + packed
+        if rpc.writes and newer_field(rpc.request.FromString(packed)):
+            data = _naming(self._index + ALL_FIELDS) + packed
+        turn, start = next(pool.turns), time.monotonic()
         if start >= pool.due:
             yield from pool.tend(turn >= CALLS_BEFORE_SPREADING and self._reached, timeout)
         pause, dropped, expecting = FIRST_PAUSE, False, False
@@ -91,11 +89,11 @@ class Remote:
                 if failure.code == "UNIMPLEMENTED" and attempt + 1 < choices:
                     continue
                 error = from_status(failure, connection.endpoint.address, timeout)
-                too_old = too_old_error(failure, error, message, connection.endpoint.address)
+                too_old = too_old_error(failure, error, rpc, data, connection.endpoint.address)
                 cancelled = failure.code == "CANCELLED"
             else:
                 known = reply.all_fields_known
-                too_old = None if known else ignored_error(message, connection.endpoint.address)
+                too_old = None if known else ignored_error(rpc, data, connection.endpoint.address)
                 if not too_old:
                     self._reached = True
                     return reply
@@ -121,6 +119,11 @@ class Remote:
                 yield pool.sleep(pause)
                 pause = min(2 * pause, LONGEST_PAUSE)
         raise error
+
+
+def _naming(index: str) -> bytes:
+    """Every request has the index's name in the same field."""
+    return pb.GetInfoRequest(index=index).SerializeToString()
 
 
 class BlockingRemote(Remote):

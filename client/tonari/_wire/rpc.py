@@ -91,6 +91,12 @@ class Rpc(ABC, Generic[C, R]):
     @abstractmethod
     def read_reply(self, message: Any) -> R: ...
 
+    def pack(self, call: C) -> bytes:
+        """The request without its index's name, which can be put before it."""
+        self.write_call(call, message := self.request())
+        data: bytes = message.SerializeToString()
+        return data
+
     def sign(self, message: Any, responder: Responder) -> None:
         """Adds what a server says of itself."""
         message.all_fields_known = True

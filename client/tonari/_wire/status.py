@@ -6,6 +6,7 @@ from google.rpc import code_pb2, error_details_pb2, status_pb2
 
 from tonari import errors
 from tonari._wire.fields import UnknownFieldError, newer_field
+from tonari._wire.rpc import Rpc
 from tonari.errors import TonariError
 from tonari.v1 import search_pb2 as pb
 
@@ -105,19 +106,19 @@ def from_status(failure: CallError, address: str, timeout: float) -> TonariError
 
 
 def too_old_error(
-    failure: CallError, error: TonariError, request: Any, address: str
+    failure: CallError, error: TonariError, rpc: Rpc[Any, Any], data: bytes, address: str
 ) -> TonariError | None:
     """The error to raise if the server does not know a field, and nor do its replicas."""
     if not (info := failure.info):
         return None
     if ALL_FIELDS_KNOWN not in info.metadata:
-        return ignored_error(request, address)
+        return ignored_error(rpc, data, address)
     return error if info.metadata[ALL_FIELDS_KNOWN] == "false" else None
 
 
-def ignored_error(request: Any, address: str) -> TonariError | None:
+def ignored_error(rpc: Rpc[Any, Any], data: bytes, address: str) -> TonariError | None:
     """Of a call that the first release answered."""
-    if not (field := newer_field(request)):
+    if not (field := newer_field(rpc.request.FromString(data))):
         return None
     return UnknownFieldError(
         f"The server at {address} is an older release, which ignores {field}. "

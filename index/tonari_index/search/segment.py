@@ -162,6 +162,8 @@ class Segment:
         if self._planner.engine is None:
             # A flat index filled its table by exact scans.
             result.exact = True
+        if self.source_rows is not None:
+            result._source_rows = self.source_rows[rows].tobytes()
         if shown:
             result.attributes = self._attributes.of_rows(shown, rows)
         return result

@@ -30,6 +30,9 @@ P = TypeVar("P", bound=_Pinnable)
 S = TypeVar("S", bound="ShardedLookups")
 _Handler: TypeAlias = Callable[[S, C], Steps[R]]
 
+# Keys times shards, up to which asking every shard at once is cheaper than a second round trip.
+MOST_REPEATED = 20_000
+
 _HANDLERS: dict[Rpc[Any, Any], _Handler[Any, Any, Any]] = {}
 
 
@@ -78,6 +81,12 @@ class Located:
         return lookups.Found(rows, [it.key for it in known], unit, norms, self.info.version)
 
     def query_vectors(self, request: Request) -> inputs.QueryVectors:
+        if len(request.positive) == 1 and not request.negative:
+            # The commonest query needs no arithmetic.
+            ((key, weight),) = request.positive
+            item = self.items.get(key) if isinstance(key, str) else None
+            if item and item.norm and weight > 0 and item.unit is not None:
+                return inputs.QueryVectors((item.unit,), 1)
         found = self.found(inputs.input_keys(request))
         return inputs.of_vectors(request, (found.rows >= 0).tolist(), found.unit, found.norms)
 
@@ -178,10 +187,14 @@ class ShardedLookups(ABC):
             raise unknown_version(asked, self.name, self.version)
 
     def _locate(self, keys: Sequence[str], keys_only: bool, hurry: bool = False) -> Steps[Located]:
-        """Asks each key's owner. What is left may be aliases, which any shard may hold."""
+        """A key is with its owner, but any shard may hold an alias."""
         located, left = Located(self.about), list(dict.fromkeys(keys))
-        asked: Mapping[int, list[str]] = by_owner(left, self.about.shards)
-        for _ in range(2 if self.about.aliases else 1):
+        asked: Mapping[int, list[str]]
+        if self.about.aliases and len(left) * len(self._all) <= MOST_REPEATED:
+            asked, rounds = dict.fromkeys(self._all, left), 1
+        else:
+            asked, rounds = by_owner(left, self.about.shards), 2 if self.about.aliases else 1
+        for round_left in reversed(range(rounds)):
             if not left:
                 break
             own = {it: lookups.LookUp(some, keys_only, self.version) for it, some in asked.items()}
@@ -195,8 +208,9 @@ class ShardedLookups(ABC):
                 for at, (key, row) in enumerate(known):
                     vector = (None, 0) if keys_only else (found.unit[at], found.norms[at])
                     located.items[key] = Placed(shard, row, found.keys[at], *vector)
-            left = [key for key in left if key not in located.items]
-            asked = {shard: left for shard in self._all if shard not in located.down}
+            if round_left:
+                left = [key for key in left if key not in located.items]
+                asked = {shard: left for shard in self._all if shard not in located.down}
         return located
 
     def _from_all(self, rpc: Rpc[P, R], by_shard: Mapping[int, P]) -> Steps[list[R]]:

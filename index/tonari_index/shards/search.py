@@ -1,8 +1,6 @@
 """A search over several shards: each gets the query's vectors and its own keys, and pages merge."""
 
-import math
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tonari._core.callers import keeping
@@ -15,7 +13,8 @@ from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.search import inputs, ranking
-from tonari_index.shards.lookups import Located, ShardedLookups, answers
+from tonari_index.shards.lookups import MOST_REPEATED, Located, ShardedLookups, answers
+from tonari_index.shards.merging import Merged, failure_of
 
 
 class _Split(NamedTuple):
@@ -24,16 +23,9 @@ class _Split(NamedTuple):
     request: Request
     unknown: Sequence[str]
     parts: list[Request]
-    """One for each shard."""
-
-
-class _Entry(NamedTuple):
-    """One result of one shard."""
-
-    key: str
-    score: float
-    shard: int
-    attributes: dict[str, Any] | None
+    """One for each shard. Those that are alike are one object."""
+    repeated: int
+    """How many keys of its filters every shard was given."""
 
 
 class Shards(ShardedLookups):
@@ -64,13 +56,14 @@ class Shards(ShardedLookups):
         return found
 
     def plain_page(self, request: Request) -> Steps[Result]:
+        pages = self._plain if request.with_attributes else self._merged
         try:
-            (answer,) = yield from self._plain([request])
+            (answer,) = yield from pages([request], is_alone=True)
         except UnknownFieldError:
             if request.strictness == 1:
                 raise
             # A shard of the first release cannot search more strictly, but it can scan.
-            (answer,) = yield from self._plain([request._replace(strictness=1.0, exact=True)])
+            (answer,) = yield from pages([request._replace(strictness=1.0, exact=True)], True)
         if isinstance(answer, TonariError):
             raise answer
         return answer
@@ -78,42 +71,73 @@ class Shards(ShardedLookups):
     def unit_vectors(self, keys: Sequence[str]) -> Steps[Floats]:
         return (yield from self._locate(keys, keys_only=False)).found(keys).unit
 
-    def _plain(self, requests: Sequence[Request]) -> Steps[list[Answer]]:
+    def _plain(self, requests: Sequence[Request], is_alone: bool = False) -> Steps[list[Answer]]:
         with keeping() as kept:
-            pages = yield from self._merged(requests)
+            pages = yield from self._merged(requests, is_alone)
             kept += (row for it in pages if isinstance(it, Result) for row in it.attributes)
         return pages
 
-    def _merged(self, requests: Sequence[Request]) -> Steps[list[Answer]]:
-        """However many requests there are, each step is one call to each shard."""
-        hurry = any(request.allow_partial for request in requests)
-        keys = [key for request in requests for key in inputs.input_keys(request)]
-        located = yield from self._locate(keys, False, hurry)
+    def _merged(self, requests: Sequence[Request], is_alone: bool) -> Steps[list[Answer]]:
+        """However many requests there are, each step is one call to each shard.
+
+        One that `is_alone` goes by the cheaper RPC, and its error may be raised.
+        """
+        hurry, inputs_of = False, []
+        for request in requests:
+            hurry |= request.allow_partial
+            inputs_of += inputs.input_keys(request)
+        located, repeats = (yield from self._locate(inputs_of, False, hurry)), False
         if self.about.aliases:
+            # Any shard may hold an alias. Short lists go to them all, which saves a round trip.
             keys = [key for it in requests for key in (*it.exclude, *(it.allow or ()))]
-            filtered = yield from self._locate(keys, True, hurry)
-            located = Located(
-                self.about, filtered.items | located.items, filtered.down | located.down
-            )
-        begun = [self._begin(request, located) for request in requests]
+            if not (repeats := len(keys) * len(self._all) <= MOST_REPEATED):
+                filtered = yield from self._locate(keys, True, hurry)
+                located = Located(
+                    self.about, filtered.items | located.items, filtered.down | located.down
+                )
+        begun = [self._begin(request, located, repeats) for request in requests]
         splits = [split for split in begun if isinstance(split, _Split)]
         # A shard that missed a look-up may hold an excluded alias, so it is not asked again.
         up = [shard for shard in self._all if splits and shard not in located.down]
-        own: dict[int, Batch] = {shard: [split.parts[shard] for split in splits] for shard in up}
-        replies = located.down | (yield from self._ask(BATCH_MOST_SIMILAR, own, hurry))
-        merged = [
-            _merge(
-                split,
-                {n: it if isinstance(it, TonariError) else it[at] for n, it in replies.items()},
-            )
-            for at, split in enumerate(splits)
-        ]
-        tied = [key for it in merged if not isinstance(it, TonariError) for key in _tied(it[1])]
-        rows = yield from self._locate(tied, True, hurry)
-        pages = iter(_page(split, it, rows) for split, it in zip(splits, merged, strict=True))
+        replies: list[Mapping[int, Any]]
+        if is_alone and splits:
+            one = {shard: splits[0].parts[shard] for shard in up}
+            replies = [located.down | (yield from self._ask(MOST_SIMILAR, one, hurry))]
+        else:
+            own: dict[int, Batch] = {shard: [it.parts[shard] for it in splits] for shard in up}
+            batches = located.down | (yield from self._ask(BATCH_MOST_SIMILAR, own, hurry))
+            replies = [
+                {n: it if isinstance(it, TonariError) else it[at] for n, it in batches.items()}
+                for at in range(len(splits))
+            ]
+        pages = iter((yield from self._pages(splits, replies, hurry)))
         return [next(pages) if isinstance(split, _Split) else split for split in begun]
 
-    def _begin(self, request: Request, located: Located) -> _Split | TonariError:
+    def _pages(
+        self, splits: list[_Split], replies: list[Mapping[int, Any]], hurry: bool
+    ) -> Steps[list[Answer]]:
+        merged = [
+            failure_of(split.request, own) or Merged(split.request.topn, own)
+            for split, own in zip(splits, replies, strict=True)
+        ]
+        rows: dict[str, int] = {}
+        down = None
+        if keys := [key for it in merged if isinstance(it, Merged) for key in it.unplaced()]:
+            located = yield from self._locate(keys, True, hurry)
+            rows = {key: it.row for key, it in located.items.items()}
+            down = next(iter(located.down.values()), None)
+        pages: list[Answer] = []
+        for split, it in zip(splits, merged, strict=True):
+            if isinstance(it, TonariError):
+                pages.append(it)
+            elif down and it.unplaced() and not split.request.allow_partial:
+                pages.append(down)
+            else:
+                pages.append(page := it.page(self.version, rows, split.repeated))
+                page.unknown = list(split.unknown)
+        return pages
+
+    def _begin(self, request: Request, located: Located, repeats: bool) -> _Split | TonariError:
         try:
             self._check_version(request.version)
             vectors, positives, unknown, _ = located.query_vectors(request)
@@ -124,67 +148,19 @@ class Shards(ShardedLookups):
             positive=terms[:positives], negative=terms[positives:], version=self.version
         )
         own_keys = [key for key in inputs.input_keys(request) if key in located.items]
+        parts = [shared] * len(self._all)
+        if repeats or not (request.exclude or request.allow):
+            for shard, keys in located.by_shard(own_keys).items():
+                parts[shard] = shared._replace(exclude=[*keys, *request.exclude])
+            return _Split(request, unknown, parts, len(request.exclude) + len(request.allow or ()))
         excluded = located.by_shard([*own_keys, *request.exclude])
         allowed = None if request.allow is None else located.by_shard(request.allow)
-        parts = [
-            shared._replace(
-                exclude=excluded.get(shard, ()),
-                allow=None if allowed is None else allowed.get(shard, []),
-            )
-            for shard in self._all
-        ]
-        return _Split(request, unknown, parts)
+        for shard in self._all:
+            allow = None if allowed is None else allowed.get(shard, [])
+            parts[shard] = shared._replace(exclude=excluded.get(shard, ()), allow=allow)
+        return _Split(request, unknown, parts, 0)
 
 
 def _goes_alone(request: Request) -> bool:
     """Each shard sends a whole page, so most of a long one's attributes would be thrown away."""
     return ranking.is_ranked(request) or ranking.has_late_attributes(request)
-
-
-def _merge(split: _Split, replies: dict[int, Any]) -> tuple[Result, list[_Entry]] | TonariError:
-    """An empty result that describes the answer; and its entries, with any that tie for last."""
-    pages = {shard: it for shard, it in replies.items() if isinstance(it, Result)}
-    for shard in sorted(replies.keys() - pages.keys()):
-        error: TonariError = replies[shard]
-        if not (pages and split.request.allow_partial and is_outage(error)):
-            return error
-    plan = next((page.plan for page in pages.values() if not page.exact), "exact")
-    filtered = sum(page.unknown_filtered for page in pages.values())
-    result = Result((), plan, split.parts[0].version, split.unknown, filtered)
-    result.missing_shards = sorted(replies.keys() - pages.keys())
-    result.exact &= not result.missing_shards
-    entries = [
-        _Entry(key, score, shard, page.attributes[at] if page.attributes else None)
-        for shard, page in pages.items()
-        for at, (key, score) in enumerate(page)
-    ]
-    entries.sort(key=lambda entry: -entry.score)
-    last = entries[: split.request.topn][-1].score if entries else 0
-    return result, [entry for entry in entries if entry.score >= last]
-
-
-def is_outage(error: TonariError) -> bool:
-    return error.reason in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "OVERLOADED")
-
-
-def _tied(entries: list[_Entry]) -> list[str]:
-    """Keys whose order only their source rows can settle. Within one shard it already is."""
-    scores = {a.score for a, b in pairwise(entries) if a.score == b.score and a.shard != b.shard}
-    return [entry.key for entry in entries if entry.score in scores] if scores else []
-
-
-def _page(
-    split: _Split, merged: tuple[Result, list[_Entry]] | TonariError, rows: Located
-) -> Answer:
-    if isinstance(merged, TonariError):
-        return merged
-    result, entries = merged
-    if tied := set(_tied(entries)):
-        if rows.down and not split.request.allow_partial:
-            return next(iter(rows.down.values()))
-        row_of = {key: rows.items[key].row for key in tied if key in rows.items}
-        entries.sort(key=lambda entry: (-entry.score, row_of.get(entry.key, math.inf)))
-    entries = entries[: split.request.topn]
-    result += [(entry.key, entry.score) for entry in entries]
-    result.attributes = [entry.attributes for entry in entries if entry.attributes]
-    return result

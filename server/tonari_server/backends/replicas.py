@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from tonari._core.steps import run_async
+from tonari._core.steps import Steps, run_async
 from tonari._wire.addresses import is_name
 from tonari._wire.fields import UnknownFieldError
 from tonari._wire.remote import AwaitingRemote
@@ -62,16 +62,17 @@ class Replica:
         """Set while it serves another index, which it would answer from if it were asked."""
         self._heard = 0.0
 
-    async def answer(self, rpc: Rpc[C, R], call: C, timeout: float) -> R | TonariError:
+    def exchange(self, rpc: Rpc[Any, Any], packed: bytes, timeout: float) -> Steps[Any]:
+        """Gives the reply as its message, or else the error."""
         start, shortcut = time.monotonic(), self._shortcut.remote
         try:
-            reply = await run_async((shortcut or self._remote).answer(rpc, call, timeout))
+            reply = yield from (shortcut or self._remote).exchange(rpc, packed, timeout)
         except TonariError as error:
             if not shortcut or type(error) not in _FAULTS_OF_A_SHORTCUT:
                 return error
             self._shortcut.failed()
             left = timeout - (time.monotonic() - start)
-            return await self.answer(rpc, call, left) if left > 0 else error
+            return (yield from self.exchange(rpc, packed, left)) if left > 0 else error
         self._heard = time.monotonic()
         return reply
 
@@ -104,12 +105,10 @@ class Replica:
         return type(error)(f"Shard {shard} did not answer. {error}")
 
     async def _describe(self) -> IndexInfo | TonariError:
-        try:
-            reply = await run_async(self._remote.exchange(GET_INFO, None, INFO_SECONDS))
-        except TonariError as error:
-            return error
+        reply = await run_async(self.exchange(GET_INFO, b"", INFO_SECONDS))
+        if isinstance(reply, TonariError):
+            return reply
         self._shortcut.offered(reply.http_port, info := GET_INFO.read_reply(reply))
-        self._heard = time.monotonic()
         return info
 
 
@@ -124,15 +123,15 @@ class ReplicaGroup:
         found = (it.found for it in self.replicas if not it.foreign)
         return [it for it in found if isinstance(it, IndexInfo)]
 
-    async def answer(self, rpc: Rpc[C, R], call: C, timeout: float) -> R | TonariError:
+    def answer(self, rpc: Rpc[C, R], packed: bytes, timeout: float) -> Steps[R | TonariError]:
         deadline, waiting = time.monotonic() + timeout, self._in_order()
-        failures: dict[Replica, tuple[TonariError, Any]] = {
-            it: (it.foreign, it.foreign) for it in self.replicas if it.foreign
-        }
+        failures: dict[Replica, tuple[TonariError, Any]] = {}
         for replica in waiting:
-            reply = await replica.answer(rpc, call, timeout)
+            reply: Any = yield from replica.exchange(rpc, packed, timeout)
+            if not isinstance(reply, TonariError):
+                reply = rpc.read_reply(reply)
             if (error := _failure(rpc, reply)) is None:
-                return reply
+                return reply  # type: ignore[no-any-return]
             if type(error) not in _WORTH_ANOTHER:
                 return replica.blamed(error)
             failures[replica] = error, reply
@@ -141,6 +140,7 @@ class ReplicaGroup:
             lacks = isinstance(error, UnknownIndexError | UnknownVersionError)
             if lacks and replica.is_name and waiting.count(replica) < TRIES_OF_A_NAME:
                 waiting.append(replica)
+        failures = {it: (it.foreign, it.foreign) for it in self.replicas if it.foreign} | failures
         replica = min(failures, key=lambda it: _WORTH_ANOTHER.index(type(failures[it][0])))
         error, reply = failures[replica]
         if isinstance(error, UnknownIndexError):
@@ -151,6 +151,8 @@ class ReplicaGroup:
         return replica.blamed(error) if reply is error else reply
 
     def _in_order(self) -> list[Replica]:
+        if len(self.replicas) == 1:
+            return [] if self.replicas[0].foreign else [self.replicas[0]]
         ranks: list[list[Replica]] = [[], [], []]
         for it in self.replicas:
             if not it.foreign:
@@ -170,5 +172,6 @@ def _failure(rpc: Rpc[Any, Any], reply: Any) -> TonariError | None:
     """A batch that names a missing version succeeds, and each of its queries fails."""
     if isinstance(reply, TonariError):
         return reply
-    answers = reply if rpc.batched else ()
-    return next((it for it in answers if isinstance(it, UnknownVersionError)), None)
+    if not rpc.batched:
+        return None
+    return next((it for it in reply if isinstance(it, UnknownVersionError)), None)

@@ -2,13 +2,12 @@
 
 import asyncio
 import math
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from typing import Any
 
 from tonari._core.callers import caller
-from tonari._core.cost import IndexSize
 from tonari._core.request import Request
-from tonari._core.steps import Steps, run_async
+from tonari._core.steps import Steps
 from tonari._wire.rpc import Responder, Rpc
 from tonari.errors import (
     OverloadedError,
@@ -17,7 +16,7 @@ from tonari.errors import (
     UnknownVersionError,
     quote,
 )
-from tonari_index.shards.search import is_outage
+from tonari_index.shards.merging import is_outage
 from tonari_server.admission.deadlines import MOST_OF_DEADLINE, seconds_left
 from tonari_server.admission.lanes import MOST_PENDING, QUEUED_MESSAGES
 from tonari_server.admission.limits import Limiter, parse
@@ -49,17 +48,21 @@ class Router:
         if self._calls >= MOST_PENDING or self._bytes + len(data) > most_bytes:
             raise OverloadedError("The router is overloaded. Try again later.")
         self._calls, self._bytes = self._calls + 1, self._bytes + len(data)
+        turn = None
         try:
-            reply: bytes = yield self._in_turn(rpc, data)
+            yield self._take_turn(self._turn)
+            turn = self._turn
+            call, current, uses_sets = yield from self._read(rpc, data)
+            if uses_sets:
+                turn.release()
+                turn = None
+                yield self._take_turn(self._turn_with_sets)
+                turn = self._turn_with_sets
+            return (yield from self._reply(rpc, call, current))
         finally:
             self._calls, self._bytes = self._calls - 1, self._bytes - len(data)
-        return reply
-
-    async def _in_turn(self, rpc: Rpc[Any, Any], data: bytes) -> bytes:
-        with ExitStack() as turn:
-            await self._take_turn(self._turn)
-            turn.callback(self._turn.release)
-            return await self._reply(rpc, data, turn)
+            if turn:
+                turn.release()
 
     async def _take_turn(self, turns: asyncio.Semaphore) -> None:
         if not turns.locked():
@@ -75,67 +78,66 @@ class Router:
                 f"its timeout). Try again later."
             ) from None
 
-    async def _reply(self, rpc: Rpc[Any, Any], data: bytes, turn: ExitStack) -> bytes:
+    def _read(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[tuple[Any, RemoteShards, bool]]:
+        """Also gives the shards to ask, and whether the call uses the store of key sets."""
         message = parse(rpc, data)
-        current = self._upstream.current or await self._upstream.refresh()
+        current = self._upstream.current or (yield self._upstream.refresh())
         if message.index not in ("", current.name):
             raise UnknownIndexError(
                 f"There is no index {quote(message.index)}. This router has {quote(current.name)}."
             )
-        limiter = self._limiter(current)
-        limiter.admit_unread(rpc, message, data)
+        Limiter(self._limits, current.size).admit_unread(rpc, message, data)
         call = rpc.read_call(message)
-        if rpc.writes or rpc.cost(call, limiter.size).reads_sets:
-            turn.close()
-            await self._take_turn(self._turn_with_sets)
-            turn.callback(self._turn_with_sets.release)
+        return call, current, rpc.writes or rpc.cost(call, current.size).reads_sets
+
+    def _reply(self, rpc: Rpc[Any, Any], call: Any, current: RemoteShards) -> Steps[bytes]:
         if version := rpc.version(call):
-            answers = await self._from_pinned(rpc, call, current, version)
+            answers = yield from self._from_pinned(rpc, call, current, version)
         else:
-            answers = await self._from_one_version(rpc, call, current)
+            answers = yield from self._from_one_version(rpc, call, current)
         if isinstance(reply := answers if rpc.batched else answers[0], TonariError):
             raise reply
-        for _, answer in rpc.pages(call, reply):
+        for _, answer in rpc.pages(call, reply) if self._metrics.enabled else ():
             self._metrics.answered(current.name, answer)
         return rpc.encode(reply, self._responder)
 
-    async def _from_pinned(
+    def _from_pinned(
         self, rpc: Rpc[Any, Any], call: Any, current: RemoteShards, version: str
-    ) -> list[Any]:
+    ) -> Steps[list[Any]]:
         with suppress(UnknownVersionError):
-            answers = await self._answers(rpc, call, await self._upstream.pinned(version))
+            answers = yield from self._answers(rpc, call, (yield self._upstream.pinned(version)))
             if not (_lacks_version(answers) and all(isinstance(it, TonariError) for it in answers)):
                 return answers
         # Each query that names the missing version now fails alone.
-        return await self._answers(rpc, call, current)
+        return (yield from self._answers(rpc, call, current))
 
-    async def _from_one_version(
+    def _from_one_version(
         self, rpc: Rpc[Any, Any], call: Any, current: RemoteShards
-    ) -> list[Any]:
-        answers = await self._answers(rpc, call, current)
+    ) -> Steps[list[Any]]:
+        answers = yield from self._answers(rpc, call, current)
         if _lacks_version(answers):
             # The shards moved on before we noticed, or one replica has not yet been given it.
-            others = await self._upstream.refresh(), self._upstream.previous
+            others = (yield self._upstream.refresh()), self._upstream.previous
             for other in others:
                 if other and other is not current and _lacks_version(answers):
-                    answers = await self._answers(rpc, call, other)
+                    answers = yield from self._answers(rpc, call, other)
         return answers
 
-    async def _answers(self, rpc: Rpc[Any, Any], call: Any, shards: RemoteShards) -> list[Any]:
+    def _answers(self, rpc: Rpc[Any, Any], call: Any, shards: RemoteShards) -> Steps[list[Any]]:
         """One for each query of a batch, or else the one reply."""
-        call, cost = self._limiter(shards).admit(rpc, call)
+        call, cost = Limiter(self._limits, shards.size).admit(rpc, call)
         if waiting := caller.get():
             # What an earlier try fetched is not part of the reply.
             waiting.attribute_bytes = 0
         try:
             if not rpc.batched:
-                return [await run_async(shards.answer(rpc, call))]
+                return [(yield from shards.answer(rpc, call))]
             answers: list[Any] = []
             partly = any(isinstance(it, Request) and it.allow_partial for it in call)
             # Queries are split and merged on the loop, so other calls are let in between steps.
             # The work is the shards', which cut it up themselves.
             for step in rpc.steps(call, cost, math.inf):
-                answers += (found := await run_async(shards.answer(rpc, step)))
+                answers += (found := (yield from shards.answer(rpc, step)))
                 for answer in () if partly else found:
                     # A client tries again when the call fails, but not when a query in it does.
                     if isinstance(answer, TonariError) and is_outage(answer):
@@ -143,11 +145,6 @@ class Router:
             return answers
         except UnknownVersionError as error:
             return [error] * (len(call) if rpc.batched else 1)
-
-    def _limiter(self, shards: RemoteShards) -> Limiter:
-        about = shards.about
-        size = IndexSize(about.count, about.dimensions, about.kind == "flat", len(about.attributes))
-        return Limiter(self._limits, size)
 
 
 def _lacks_version(answers: list[Any]) -> bool:

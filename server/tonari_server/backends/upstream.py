@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
+from tonari._core.cost import IndexSize
 from tonari._core.steps import Steps, run_async
 from tonari._wire.remote import DEFAULT_TIMEOUT
 from tonari._wire.rpc import C, R, Rpc
@@ -15,10 +16,12 @@ from tonari.errors import TonariError, UnavailableError, UnknownIndexError, quot
 from tonari.result import IndexInfo
 from tonari.tls import Tls
 from tonari_index.shards.lookups import engine_of
-from tonari_index.shards.search import Shards, is_outage
+from tonari_index.shards.merging import is_outage
+from tonari_index.shards.search import Shards
 from tonari_server.admission.deadlines import seconds_left
 from tonari_server.backends.catalog import MOST_RETIRED, WATCH_EVERY, shard_name
 from tonari_server.backends.replicas import Replica, ReplicaGroup, look_at
+from tonari_server.backends.together import together
 from tonari_server.observe.health import Health
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
@@ -37,6 +40,9 @@ class RemoteShards(Shards):
     def __init__(self, groups: list[ReplicaGroup], about: IndexInfo) -> None:
         super().__init__(about)
         self._groups = groups
+        self.size = IndexSize(
+            about.count, about.dimensions, about.kind == "flat", len(about.attributes)
+        )
 
     def _ask(
         self, rpc: Rpc[C, R], by_shard: Mapping[int, C], hurry: bool = False
@@ -44,24 +50,22 @@ class RemoteShards(Shards):
         left = seconds_left()
         left = DEFAULT_TIMEOUT if math.isinf(left) else max(left, 1e-3)
         timeout = left * (SHARE_IN_A_HURRY if hurry else SHARE_OF_DEADLINE)
-        replies: dict[int, R | TonariError] = yield _fan_out(self._groups, rpc, by_shard, timeout)
-        return replies
+        packed: dict[int, bytes] = {}
+        asked = []
+        for shard, call in by_shard.items():
+            if id(call) not in packed:
+                packed[id(call)] = rpc.pack(call)
+            asked.append(self._groups[shard].answer(rpc, packed[id(call)], timeout))
+        answers = [(yield from asked[0])] if len(asked) == 1 else (yield from together(asked))
+        for answer in answers:
+            if isinstance(answer, TonariError) and not is_outage(answer):
+                raise answer
+        return dict(zip(by_shard, answers, strict=True))
 
     async def dimensions(self) -> int:
         """As a shard has them. GetInfo would describe only its current version."""
         found = await run_async(self._from_any(GET_VECTORS, LookUp([], version=self.version)))
         return int(found.unit.shape[1])
-
-
-async def _fan_out(
-    groups: list[ReplicaGroup], rpc: Rpc[C, R], by_shard: Mapping[int, C], timeout: float
-) -> dict[int, R | TonariError]:
-    asked = [groups[shard].answer(rpc, call, timeout) for shard, call in by_shard.items()]
-    answers = await asyncio.gather(*asked) if len(asked) != 1 else [await asked[0]]
-    for answer in answers:
-        if isinstance(answer, TonariError) and not is_outage(answer):
-            raise answer
-    return dict(zip(by_shard, answers, strict=True))
 
 
 class Upstream:

@@ -53,6 +53,7 @@ class SocketCall(Arrival):
     bearer = b""
     is_whole = False
     """Whether nothing more of its request is wanted."""
+    is_late = False
     task: asyncio.Task[None] | None = None
     _rest: asyncio.Future[bytes] | None = None
 
@@ -146,15 +147,23 @@ class Turns:
     async def _finish(
         self, call: SocketCall, steps: Steps[bytes | TonariError], first: Any
     ) -> None:
-        left = call.seconds_left()
+        left, task = call.seconds_left(), call.task
+        # asyncio.timeout() would cost a router a twentieth of each call.
+        timer = None if math.isinf(left) else self._loop.call_later(left, _expire, call)
         try:
-            async with asyncio.timeout(None if math.isinf(left) else left):
-                outcome = await run_async(steps, first)
-        except TimeoutError:
-            outcome = DeadlineExceededError(
-                "The call's deadline passed. Raise the timeout, or ask for less."
-            )
+            outcome = await run_async(steps, first)
         finally:
-            self._tasks.discard(call.task)
+            if timer:
+                timer.cancel()
+            self._tasks.discard(task)
             call.task = None
-        call.reply(outcome)
+        if not call.is_late:
+            call.reply(outcome)
+
+
+def _expire(call: SocketCall) -> None:
+    if call.task and not call.gone:
+        call.task.cancel()
+        call.gone = call.is_late = True
+        late = "The call's deadline passed. Raise the timeout, or ask for less."
+        call.reply(DeadlineExceededError(late))

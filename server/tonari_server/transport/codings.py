@@ -22,10 +22,11 @@ class Compressed:
 
     def decode(self, rpc: Rpc[Any, Any], data: bytes) -> Work:
         data = yield from inflate(data, self._most)
-        return (yield from self._inner.decode(rpc, data)) if self._inner else data
+        work = self._inner.decode(rpc, data) if self._inner else data
+        return work if isinstance(work, bytes) else (yield from work)
 
-    def encode(self, rpc: Rpc[Any, Any], reply: bytes) -> Work:
-        return (yield from self._inner.encode(rpc, reply)) if self._inner else reply
+    def encode(self, rpc: Rpc[Any, Any], reply: bytes) -> bytes | Work:
+        return self._inner.encode(rpc, reply) if self._inner else reply
 
 
 def inflate(data: bytes, most: int) -> Work:

@@ -81,7 +81,7 @@ def test_a_shard_receives_only_its_own_keys(relayed):
     for shard, calls in enumerate(relayed(positive=inputs, exclude=excluded, allow=allowed)):
         own, (*look_ups, search) = set(OWNED[shard]), [it.message for it in calls]
         assert {key for it in look_ups for key in it.keys} == own & set(inputs)
-        (query,) = search.queries
+        query = search.query
         assert set(query.exclude) == own & {*inputs, *excluded}
         assert set(query.allow.keys) == own & set(allowed)
 

@@ -40,7 +40,8 @@ def port_of(url):
     return int(url.rpartition(":")[2])
 
 
-def test_the_way_follows_what_is_offered_and_answers(fleet):
+@pytest.mark.parametrize("there", ["nothing", "another service", "another shard"])
+def test_http_is_used_only_where_the_shard_itself_answers(fleet, there):
     def goes_by_grpc():
         relay.calls.clear()
         assert client.most_similar("k1") == page
@@ -53,17 +54,17 @@ def test_the_way_follows_what_is_offered_and_answers(fleet):
     (first, second), page = fleet
     with ExitStack() as stack:
         relay, tokens = stack.enter_context(Offering(first.address)), []
+        (vacant := stack.enter_context(socket.socket())).bind(("127.0.0.1", 0))
+        relay.port = {
+            "nothing": vacant.getsockname()[1],
+            "another service": port_of(stack.enter_context(stranger(refuse))),
+            "another shard": port_of(second.server.url),
+        }[there]
         router = stack.enter_context(route(relay, second, env={"TONARI_TOKEN": "secret"}))
         client = stack.enter_context(Client(router.address))
+        wait_for(lambda: f"Staying on gRPC to {relay.address}" in router.log)
+        assert goes_by_grpc()
+        assert set(tokens) == ({None} if there == "another service" else set())
+        relay.port = None
         wait_for(lambda: not goes_by_grpc())
         assert f"Calling {relay.address} at {first.server.url}" in router.log
-
-        vacant = stack.enter_context(socket.socket())
-        vacant.bind(("127.0.0.1", 0))
-        others = port_of(stack.enter_context(stranger(refuse))), port_of(second.server.url)
-        for count, relay.port in enumerate([vacant.getsockname()[1], *others], 1):
-            wait_for(lambda: router.log.count("Staying on gRPC") == count)  # noqa: B023
-            assert goes_by_grpc()
-            relay.port = None
-            wait_for(lambda: not goes_by_grpc())
-        assert set(tokens) == {None}

@@ -146,6 +146,8 @@ class AwaitingLink(Link, asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
         self._failure: OSError | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._due = self._rings = 0.0
 
     @classmethod
     async def dial(
@@ -164,7 +166,10 @@ class AwaitingLink(Link, asyncio.Protocol):
 
     def wait(self, seconds: float) -> asyncio.Future[None]:
         self._waiter = waiter = self._loop.create_future()
-        self._timer = self._loop.call_later(seconds, self._wake)
+        self._due = time.monotonic() + seconds
+        # A timer costs a tenth of a call, so one that rings too soon is kept, and then set again.
+        if not self._timer or self._due < self._rings:
+            self._set_timer(seconds)
         if self.status or self._failure:
             self._wake()
         return waiter
@@ -191,12 +196,25 @@ class AwaitingLink(Link, asyncio.Protocol):
         self._failure = (
             self._failure or said or ConnectionResetError("The server closed the connection")
         )
+        if self._timer:
+            self._timer.cancel()
         self._wake()
+
+    def _set_timer(self, seconds: float) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._rings = self._loop.call_later(seconds, self._ring), self._due
+
+    def _ring(self) -> None:
+        self._timer = None
+        if self._waiter and (left := self._due - time.monotonic()) > 0:
+            self._set_timer(max(left, 0.001))
+        else:
+            self._wake()
 
     def _wake(self) -> None:
         waiter, self._waiter = self._waiter, None
         if waiter:
-            self._timer.cancel()
             if waiter.cancelled():
                 return
             if self._failure and not self.status:

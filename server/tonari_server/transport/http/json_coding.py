@@ -1,6 +1,8 @@
 """Messages in protobuf's JSON form, turned into its binary form and back."""
 
 import re
+from codecs import BOM_UTF8
+from collections.abc import Callable
 from typing import Any
 
 from google.protobuf import descriptor_pb2, struct_pb2
@@ -31,17 +33,24 @@ class Json:
         self._requests = {it: types(it.request.DESCRIPTOR.full_name).type for it in RPCS.values()}
         self._replies = {it: types(it.response.DESCRIPTOR.full_name).type for it in RPCS.values()}
 
-    def decode(self, rpc: Rpc[Any, Any], data: bytes) -> Work:
-        if len(data) > MOST_BYTES_ON_LOOP:
-            yield lane_for(len(data), FREE, 0)
-            if sum(map(data.count, (b",", b"[", b"{"))) > self._most_values:
-                raise LimitError(
-                    f"The request holds over {self._most_values:,} JSON values, one for each "
-                    f"{BYTES_PER_VALUE} bytes of --max-message-mb. Ask for less at a time, send "
-                    f"protobuf, or raise the limit."
-                )
+    def decode(self, rpc: Rpc[Any, Any], data: bytes) -> bytes | Work:
+        is_short = len(data) <= MOST_BYTES_ON_LOOP
+        return self._read(rpc, data) if is_short else _in_lane(self._read, rpc, data)
+
+    def encode(self, rpc: Rpc[Any, Any], reply: bytes) -> bytes | Work:
+        is_short = len(reply) <= MOST_BYTES_ON_LOOP
+        return self._write(rpc, reply) if is_short else _in_lane(self._write, rpc, reply)
+
+    def _read(self, rpc: Rpc[Any, Any], data: bytes) -> bytes:
+        most = self._most_values
+        if len(data) > most and sum(map(data.count, (b",", b"[", b"{"))) > most:
+            raise LimitError(
+                f"The request holds over {most:,} JSON values, one for each {BYTES_PER_VALUE} "
+                f"bytes of --max-message-mb. Ask for less at a time, send protobuf, or raise the "
+                f"limit."
+            )
         try:
-            text = data.decode("utf-8-sig")
+            text = data.removeprefix(BOM_UTF8).decode()
             # Of a name that is given twice, the library would keep one in silence.
             self._strict.read(text)
             binary: bytes = self._requests[rpc].from_json(text).to_binary()
@@ -51,11 +60,16 @@ class Json:
             raise _explained(rpc, error) from None
         return binary
 
-    def encode(self, rpc: Rpc[Any, Any], reply: bytes) -> Work:
-        if len(reply) > MOST_BYTES_ON_LOOP:
-            yield lane_for(len(reply), FREE, 0)
+    def _write(self, rpc: Rpc[Any, Any], reply: bytes) -> bytes:
         text: str = self._replies[rpc].from_binary(reply).to_json()
         return text.encode()
+
+
+def _in_lane(
+    step: Callable[[Rpc[Any, Any], bytes], bytes], rpc: Rpc[Any, Any], data: bytes
+) -> Work:
+    yield lane_for(len(data), FREE, 0)
+    return step(rpc, data)
 
 
 def _explained(rpc: Rpc[Any, Any], error: Exception) -> InvalidQueryError:
