@@ -43,6 +43,8 @@ spec:
             - /indexes/shop
             - --shards=4
             - --listen=0.0.0.0:50051
+            # Routers find this port by themselves, and call it for far less.
+            - --http=0.0.0.0:8080
             - --workers=2
           env:
             - name: TONARI_SHARD
@@ -57,6 +59,7 @@ spec:
                 secretKeyRef: {name: tonari, key: redis-url}
           ports:
             - {name: grpc, containerPort: 50051}
+            - {name: http, containerPort: 8080}
           # A server listens only once it has checked every file.
           startupProbe:
             grpc: {port: 50051}
@@ -108,6 +111,8 @@ spec:
             - /indexes/shop
             - --shards=4
             - --listen=0.0.0.0:50051
+            # Routers find this port by themselves, and call it for far less.
+            - --http=0.0.0.0:8080
             - --workers=2
           env:
             - name: TONARI_SHARD
@@ -122,6 +127,7 @@ spec:
                 secretKeyRef: {name: tonari, key: redis-url}
           ports:
             - {name: grpc, containerPort: 50051}
+            - {name: http, containerPort: 8080}
           # A server listens only once it has checked every file.
           startupProbe:
             grpc: {port: 50051}

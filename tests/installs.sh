@@ -7,12 +7,13 @@ trap 'kill ${server:-} 2>/dev/null || true; rm -rf "$work"' EXIT
 cd "$work"
 for name in git wheel client; do python3 -m venv $name; done
 
-# Starts a server from the install $1 on the index $2, and sets $server and $address.
+# Starts a server from the install $1 on the index $2, and sets $server, $address and $url.
 serve() {
-    "$1/bin/tonari" serve "$2" --listen 127.0.0.1:0 2>"$1.log" &
+    "$1/bin/tonari" serve "$2" --listen 127.0.0.1:0 --http 127.0.0.1:0 2>"$1.log" &
     server=$!
     until grep -qs Serving "$1.log"; do kill -0 $server; sleep 0.1; done
     address=$(awk '/Serving/ {print $NF}' "$1.log")
+    url=$(awk '/HTTP at/ {print $NF}' "$1.log")
 }
 
 # The machine's own compiler must not be needed.
@@ -24,17 +25,21 @@ git clone --quiet "$checkout" source
 wheel/bin/pip wheel --quiet --no-deps --wheel-dir dist ./source
 wheel/bin/pip install --quiet dist/tonari-*.whl
 wheel/bin/tonari demo
+wheel/bin/tonari proto | diff - source/proto/tonari/v1/search.proto
+if wheel/bin/tonari serve index --grpc-stack native 2>native.log; then exit 1; fi
+grep -F '".[native]"' native.log
 
 client/bin/pip install --quiet "git+file://$checkout#subdirectory=client"
 if client/bin/pip list | grep -i -e faiss -e gensim; then exit 1; fi
 serve wheel source/tests/stored/format-1/plain
-client/bin/python - "$address" <<'PYTHON'
+client/bin/python - "$address" "$url" <<'PYTHON'
 import sys
 from tonari import Client
 
-with Client(sys.argv[1]) as client:
-    first, second = client.most_similar("k1", topn=2)
-    assert client.most_similar("k1", topn=1, exclude=first[0]) == [second]
+for address in sys.argv[1:]:
+    with Client(address) as client:
+        first, second = client.most_similar("k1", topn=2)
+        assert client.most_similar("k1", topn=1, exclude=first[0]) == [second]
 PYTHON
 kill $server
 
@@ -50,7 +55,7 @@ print(*range(2_000), sep="\n", file=open("keys.txt", "w"))
 PYTHON
 newest/bin/tonari build vectors.npy index --keys keys.txt
 serve newest index
-newest/bin/tonari query "$address" 7 --json > page.json
+newest/bin/tonari query "$url" 7 --json > page.json
 newest/bin/python - <<'PYTHON'
 import json
 

@@ -13,6 +13,6 @@ export VIRTUAL_ENV="$work/venv"
 $uv pip install --resolution lowest-direct --requirements pyproject.toml --extra all
 $uv pip freeze > "$work/lowest.txt"
 # The tests' own tools may be of any version that leaves those in place.
-$uv pip install --constraints "$work/lowest.txt" '.[examples]' hypothesis kubernetes-validate \
-    pytest pytest-xdist pyyaml trustme
+$uv pip install --constraints "$work/lowest.txt" '.[examples]' connectrpc hypothesis \
+    kubernetes-validate pytest pytest-xdist pyyaml trustme
 "$work/venv/bin/pytest" -n 2 --dist loadfile "$@"
