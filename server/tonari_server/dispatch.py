@@ -97,8 +97,7 @@ class Dispatch:
                 )
             return reply
         except asyncio.CancelledError:
-            late = call.seconds_left() < DEADLINE_LEAD
-            code = reason = "DEADLINE_EXCEEDED" if late else "CANCELLED"
+            code = reason = _why_abandoned(call)
             raise
         except Exception as failure:
             error = _for_the_caller(rpc, failure)
@@ -111,6 +110,10 @@ class Dispatch:
             if metered:
                 self._metrics.called(rpc.name, code, reason, time.perf_counter() - start)
 
+    def abandoned(self, rpc: Rpc[Any, Any], call: Arrival) -> None:
+        """Counts a call that ended before it came here."""
+        self._metrics.called(rpc.name, code := _why_abandoned(call), code, 0.0)
+
     async def quiet(self) -> None:
         """Returns once no call has come for a moment, or after a second in any case."""
         for _ in range(MOST_PAUSES):
@@ -118,6 +121,10 @@ class Dispatch:
             await asyncio.sleep(QUIET_SECONDS)
             if self._begun == begun:
                 break
+
+
+def _why_abandoned(call: Arrival) -> str:
+    return "DEADLINE_EXCEEDED" if call.seconds_left() < DEADLINE_LEAD else "CANCELLED"
 
 
 def _for_the_caller(rpc: Rpc[Any, Any], failure: Exception) -> TonariError:

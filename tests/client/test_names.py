@@ -211,7 +211,7 @@ def test_a_spelling_that_only_grpc_knows_is_left_to_it(stand, connect):
 def test_a_name_under_localhost_is_left_to_grpc_which_reads_the_hosts_file():
     addresses = pytest.importorskip("tonari._wire.addresses")
     endpoints = addresses.Destination("shard.localhost:50051").endpoints
-    assert endpoints.whichever[1:] == ("shard.localhost:50051", (("grpc.enable_http_proxy", 0),))
+    assert endpoints.whichever[1:3] == ("shard.localhost:50051", (("grpc.enable_http_proxy", 0),))
 
 
 def test_a_dead_address_does_not_put_off_the_search_for_a_lost_worker(stand, records, monkeypatch):

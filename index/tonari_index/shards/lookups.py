@@ -31,7 +31,7 @@ S = TypeVar("S", bound="ShardedLookups")
 _Handler: TypeAlias = Callable[[S, C], Steps[R]]
 
 # Keys times shards, up to which asking every shard at once is cheaper than a second round trip.
-MOST_REPEATED = 20_000
+MOST_REPEATED = 8_000
 
 _HANDLERS: dict[Rpc[Any, Any], _Handler[Any, Any, Any]] = {}
 
@@ -186,11 +186,16 @@ class ShardedLookups(ABC):
         if asked and asked != self.version:
             raise unknown_version(asked, self.name, self.version)
 
-    def _locate(self, keys: Sequence[str], keys_only: bool, hurry: bool = False) -> Steps[Located]:
-        """A key is with its owner, but any shard may hold an alias."""
+    def _locate(
+        self, keys: Sequence[str], keys_only: bool, hurry: bool = False, of_all: bool = False
+    ) -> Steps[Located]:
+        """A key is with its owner, but any shard may hold an alias.
+
+        `of_all` asks them all at once, for a call that must wait for every shard anyway.
+        """
         located, left = Located(self.about), list(dict.fromkeys(keys))
         asked: Mapping[int, list[str]]
-        if self.about.aliases and len(left) * len(self._all) <= MOST_REPEATED:
+        if of_all and self.about.aliases and len(left) * len(self._all) <= MOST_REPEATED:
             asked, rounds = dict.fromkeys(self._all, left), 1
         else:
             asked, rounds = by_owner(left, self.about.shards), 2 if self.about.aliases else 1

@@ -86,16 +86,15 @@ class Shards(ShardedLookups):
         for request in requests:
             hurry |= request.allow_partial
             inputs_of += inputs.input_keys(request)
-        located, repeats = (yield from self._locate(inputs_of, False, hurry)), False
+        located = yield from self._locate(inputs_of, False, hurry, of_all=True)
         if self.about.aliases:
-            # Any shard may hold an alias. Short lists go to them all, which saves a round trip.
-            keys = [key for it in requests for key in (*it.exclude, *(it.allow or ()))]
-            if not (repeats := len(keys) * len(self._all) <= MOST_REPEATED):
-                filtered = yield from self._locate(keys, True, hurry)
-                located = Located(
-                    self.about, filtered.items | located.items, filtered.down | located.down
-                )
-        begun = [self._begin(request, located, repeats) for request in requests]
+            long = [it for it in requests if not self._repeats(it)]
+            keys = [key for it in long for key in (*it.exclude, *(it.allow or ()))]
+            filtered = yield from self._locate(keys, True, hurry)
+            located = Located(
+                self.about, filtered.items | located.items, filtered.down | located.down
+            )
+        begun = [self._begin(request, located) for request in requests]
         splits = [split for split in begun if isinstance(split, _Split)]
         # A shard that missed a look-up may hold an excluded alias, so it is not asked again.
         up = [shard for shard in self._all if splits and shard not in located.down]
@@ -137,7 +136,12 @@ class Shards(ShardedLookups):
                 page.unknown = list(split.unknown)
         return pages
 
-    def _begin(self, request: Request, located: Located, repeats: bool) -> _Split | TonariError:
+    def _repeats(self, request: Request) -> bool:
+        """Any shard may hold an alias. Short filters go to them all, which saves a round trip."""
+        keys = len(request.exclude) + len(request.allow or ())
+        return keys * len(self._all) <= (MOST_REPEATED if self.about.aliases else 0)
+
+    def _begin(self, request: Request, located: Located) -> _Split | TonariError:
         try:
             self._check_version(request.version)
             vectors, positives, unknown, _ = located.query_vectors(request)
@@ -149,7 +153,7 @@ class Shards(ShardedLookups):
         )
         own_keys = [key for key in inputs.input_keys(request) if key in located.items]
         parts = [shared] * len(self._all)
-        if repeats or not (request.exclude or request.allow):
+        if self._repeats(request):
             for shard, keys in located.by_shard(own_keys).items():
                 parts[shard] = shared._replace(exclude=[*keys, *request.exclude])
             return _Split(request, unknown, parts, len(request.exclude) + len(request.allow or ()))

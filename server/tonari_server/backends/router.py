@@ -18,6 +18,7 @@ from tonari.errors import (
 )
 from tonari_index.shards.merging import is_outage
 from tonari_server.admission.deadlines import MOST_OF_DEADLINE, seconds_left
+from tonari_server.admission.files import SHARE_OF_SHARDS, allow_more_files
 from tonari_server.admission.lanes import MOST_PENDING, QUEUED_MESSAGES
 from tonari_server.admission.limits import Limiter, parse
 from tonari_server.backends.upstream import RemoteShards, Upstream
@@ -35,10 +36,13 @@ class Router:
         self._limits, self._metrics, self._responder = limits, metrics, responder
         self._upstream = Upstream(route, metrics)
         self._calls = self._bytes = 0
+        # Over HTTP a call holds a connection to each replica that it may go to.
+        room = int(allow_more_files() * SHARE_OF_SHARDS) // sum(map(len, route.shards))
+        at_once = max(min(limits.max_queued, room) // 2, 1)
         # Calls wait here, so that a burst is not shed by the shards.
-        self._turn = asyncio.Semaphore(max(limits.max_queued // 2, 1))
+        self._turn = asyncio.Semaphore(at_once)
         # The store of key sets can hang, and the calls that use it must not take every turn.
-        self._turn_with_sets = asyncio.Semaphore(max(limits.max_queued // 2, 1))
+        self._turn_with_sets = asyncio.Semaphore(at_once)
 
     async def start(self, health: Health, restarted: bool) -> None:
         await self._upstream.start(health, restarted)

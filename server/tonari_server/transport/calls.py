@@ -25,6 +25,8 @@ SHORTEST_TURN, LONGEST_TURN = 0.005, 0.05
 # Once this much of an unfinished request has come, it is started, and counts among the uploads.
 LARGE_REQUEST = 64 << 10
 
+_LATE = "The call's deadline passed. Raise the timeout, or ask for less."
+
 
 class TooLargeError(LimitError):
     """A request is past --max-message-mb. The code is the one that gRPC itself gives."""
@@ -121,7 +123,9 @@ class Turns:
                 # It stays in the queue while it runs, so that a call that it starts goes behind.
                 call, latest = waiting[0]
                 try:
-                    if now > latest:
+                    if now >= call.deadline:
+                        call.refusal = DeadlineExceededError(_LATE)
+                    elif now > latest:
                         call.refusal = overloaded(
                             "the call waited past --max-wait, or half its timeout"
                         )
@@ -165,5 +169,4 @@ def _expire(call: SocketCall) -> None:
     if call.task and not call.gone:
         call.task.cancel()
         call.gone = call.is_late = True
-        late = "The call's deadline passed. Raise the timeout, or ask for less."
-        call.reply(DeadlineExceededError(late))
+        call.reply(DeadlineExceededError(_LATE))

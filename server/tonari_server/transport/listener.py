@@ -2,21 +2,18 @@
 
 import asyncio
 import itertools
-import resource
 import socket
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from tonari_server.admission.access import server_context
+from tonari_server.admission.files import SHARE_OF_A_PORT, allow_more_files
 from tonari_server.dispatch import Dispatch
 from tonari_server.settings import Settings
 
 MOST_CONNECTIONS = 10_000
-# The rest of the open files are for another port, and for indexes, key sets and shards.
-SHARE_OF_FILES = 1 / 3
 HANDSHAKE_SECONDS = 5
 FIRST_REQUEST_SECONDS = 10
 # For which a caller may take none of its reply.
@@ -82,7 +79,7 @@ class Listener:
     ) -> None:
         self._address, self._settings, self._dispatch, self._new = address, settings, dispatch, new
         self._tls = server_context(settings.access, alpn)
-        self._most = min(MOST_CONNECTIONS, int(_allow_more_files() * SHARE_OF_FILES))
+        self._most = min(MOST_CONNECTIONS, int(allow_more_files() * SHARE_OF_A_PORT))
         self.peers: dict[Peer, None] = {}
         self.clock = 0
         """Seconds, counted by the loop, so that no caller is blamed for a stall of this process."""
@@ -140,16 +137,3 @@ async def _until(condition: Callable[[], bool], seconds: float) -> None:
     end = time.monotonic() + seconds
     while not condition() and time.monotonic() < end:
         await asyncio.sleep(POLL_SECONDS)
-
-
-def _allow_more_files() -> int:
-    """The usual soft limit, 1,024, is there only for programs that use select()."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = int(MOST_CONNECTIONS / SHARE_OF_FILES) + 1
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(
-                resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard)
-            )
-        return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return wanted

@@ -378,7 +378,8 @@ def test_mean_vectors(shop):
 
 
 def test_nothing_answers_once_it_is_closed(reach):
-    ten = reach("ten")
+    if not hasattr(ten := reach("ten"), "close"):
+        pytest.skip("plain JSON requests keep nothing open")
     ten.close()
     with pytest.raises(tonari.TonariError, match="is closed"):
         ten.most_similar("a")

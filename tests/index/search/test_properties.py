@@ -30,7 +30,8 @@ WHERE = {
 @st.composite
 def queries(draw, ranked=False):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    keys = iter(rng.choice(INPUT_KEYS, 8, replace=False).tolist())
+    # By place, since NumPy would drop the NUL that ends one of them.
+    keys = (INPUT_KEYS[at] for at in rng.choice(len(INPUT_KEYS), 8, replace=False))
     strategy = draw(st.sampled_from(["mean", "best"] if ranked else ["mean"]))
 
     def term(weighted):

@@ -16,7 +16,7 @@ KEYS = names(120)
 # Each vector four times, so that every page has ties between shards.
 VECTORS = np.tile(clustered(30, 8), (4, 1))
 ALIASES = [f"also-{it}" for it in KEYS]
-MANY = [f"none-{it}" for it in range(11_000)]
+MANY = [f"none-{it}" for it in range(5_000)]
 
 
 @pytest.fixture(scope="module")
@@ -31,9 +31,12 @@ def ask(tmp_path_factory):
         relays = [stack.enter_context(Relay(it.address)) for it in shards]
         client = stack.enter_context(Client(stack.enter_context(route(*relays)).address))
 
-        def calls_of(**query):
+        def calls_of(*, key=None, **query):
             for relay in relays:
                 relay.calls.clear()
+            if key:
+                client.get_vector(key)
+                return sum(len(it.calls) for it in relays)
             found, true = (
                 it.most_similar(**query) for it in (client, Index.open(folder / "plain"))
             )
@@ -59,3 +62,7 @@ def ask(tmp_path_factory):
 )
 def test_ties_and_aliases_cost_no_trip(ask, query, trips):
     assert ask(**query) == trips
+
+
+def test_looking_a_key_up_waits_for_its_owner_alone(ask):
+    assert ask(key="k1") == 1

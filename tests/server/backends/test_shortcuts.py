@@ -1,10 +1,12 @@
 """A router calls its shards over HTTP where that works, and over gRPC where it does not."""
 
+import signal
 import socket
 from contextlib import ExitStack
 
 import pytest
 
+from harness import probes
 from harness.fleet import route, shard_servers
 from harness.programs import HTTP, wait_for
 from tests.client.test_http import stranger
@@ -68,3 +70,27 @@ def test_http_is_used_only_where_the_shard_itself_answers(fleet, there):
         relay.port = None
         wait_for(lambda: not goes_by_grpc())
         assert f"Calling {relay.address} at {first.server.url}" in router.log
+
+
+def test_a_burst_leaves_the_router_files_for_new_callers(fleet, tmp_path):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))"
+    (tmp_path / "sitecustomize.py").write_text(limit)
+    shards, page = fleet
+    variables = {"TONARI_TOKEN": "secret", "PYTHONPATH": str(tmp_path)}
+    with (
+        route(*(it.server.url for it in shards), "--max-wait", 60, env=variables) as router,
+        probes.channel(router.address) as connection,
+    ):
+        call, data = probes.method(connection, "MostSimilar"), probes.one_query("k1")
+        shards[0].server.process.send_signal(signal.SIGSTOP)
+        try:
+            calls = [call.future(data, timeout=120) for _ in range(120)]
+            assert (
+                probes.status(probes.method(connection, "MostSimilar"), data, timeout=0.5) != "OK"
+            )
+            assert probes.open_files(router.process.pid) < 80
+        finally:
+            shards[0].server.process.send_signal(signal.SIGCONT)
+        assert {it.code().name for it in calls} == {"OK"}
+        with Client(router.address) as client:
+            assert client.most_similar("k1") == page

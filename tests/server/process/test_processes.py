@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import socket
+import threading
 import time
 
 import pytest
@@ -49,6 +50,26 @@ def test_every_watcher_hears_of_a_stop(index, stack):
         server.process.send_signal(signal.SIGINT)
         assert next(staying).status == health_pb2.HealthCheckResponse.NOT_SERVING
         assert server.process.wait(60) == 0
+
+
+@pytest.mark.parametrize("stack", ["grpcio", "native"])
+def test_a_request_that_is_still_arriving_gets_the_grace_too(index, stack):
+    def slow_request():
+        stopping.wait(60)
+        # Longer than a server with nothing in flight takes to stop.
+        time.sleep(2.5)
+        yield probes.one_query("k1")
+
+    with Server(index, transport=stack) as server, probes.channel(server.address) as connection:
+        stopping, stream = (
+            threading.Event(),
+            connection.stream_unary(f"/{probes.SERVICE.full_name}/MostSimilar"),
+        )
+        call = stream.future(slow_request(), timeout=60)
+        probes.health(connection)
+        server.process.terminate()
+        stopping.set()
+        assert call.code().name == "OK"
 
 
 async def _workers_reached(address):

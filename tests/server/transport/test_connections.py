@@ -84,6 +84,9 @@ def test_slow_and_silent_callers_are_dropped_and_hold_nobody_up(server):
     with undisturbed(server):
         slow = [sending(server.url, it) for it in parts]
         silent = [sending(it, b"") for it in (server.url, server.grpc)]
+        # A broken request is no reason to time the call before it.
+        long = replay.http_request(server.url, "BatchMostSimilar", MINUTES_OF_WORK, timeout=8_000)
+        assert [it for it, _ in replies(sending(server.url, long + b"POST \0"))] == [504, 400]
         for connected in slow:
             ((status, body),) = replies(connected)
             assert (status, json.loads(body)["code"]) == (408, "deadline_exceeded")
@@ -100,6 +103,13 @@ def test_pipelined_calls_are_answered_in_order(server):
     *pages, health = (body for _, body in replies(sending(server.url, data)))
     assert [len(pb.MostSimilarResponse.FromString(it).result.neighbors) for it in pages] == sizes
     assert json.loads(health) == {"status": "SERVING"}
+
+
+def test_pipelined_offers_of_an_upgrade_are_each_declined(server):
+    offer = b"GET /healthz HTTP/1.1\r\nconnection: upgrade\r\nupgrade: h2c\r\n\r\n"
+    found = replies(sending(server.url, offer * 1_500 + b"GET /healthz HTTP/1.0\r\n\r\n"))
+    statuses = [status for status, _ in found]
+    assert (len(statuses), set(statuses) - {429}) == (1_501, {200})
 
 
 def test_a_request_may_come_a_byte_at_a_time(server):
@@ -124,6 +134,7 @@ def test_work_stops_at_the_deadline_that_the_header_gives(server):
     with probes.channel(server.url) as connection:
         call = probes.method(connection, "BatchMostSimilar")
         assert probes.status(call, MINUTES_OF_WORK, timeout=0.3) == "DEADLINE_EXCEEDED"
+        assert probes.status(call, b"", timeout=0) == "DEADLINE_EXCEEDED"
     assert probes.metric(server, "tonari_calls_total", code="DEADLINE_EXCEEDED")
 
 
@@ -162,6 +173,6 @@ def test_idle_connections_make_way_and_leave_files_for_the_rest(indexes, tmp_pat
             assert regular.getresponse().read()
             stack.enter_context(sending(server.url, b"POST"))
         with Client(server.url) as client:
-            assert client.update_set("seen", add=["king"]) == 1
-            client.delete_set("seen")
+            assert client.update_set("crowded", add=["king"]) == 1
+            client.delete_set("crowded")
         assert probes.open_files(server.process.pid) < 120

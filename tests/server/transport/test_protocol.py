@@ -32,7 +32,7 @@ def stack(request):
 def server(indexes, stack):
     with Server(indexes / "shop", indexes / "large", *probes.METRICS, transport=stack) as server:
         yield server
-    assert "Traceback" not in server.log
+    assert "Traceback" not in server.log, server.log
 
 
 def test_health(connection):
@@ -114,6 +114,15 @@ def test_a_request_may_be_compressed(server, client, compression, unknown):
         if unknown > 50:
             assert probes.status(call, bytes(65 << 20)) == "RESOURCE_EXHAUSTED"
     assert [(it.key, it.score) for it in found] == client.most_similar("king", exclude="kings")
+
+
+def test_a_call_with_too_much_metadata_fails_alone(connection):
+    watch = health_pb2_grpc.HealthStub(connection).Watch(health_pb2.HealthCheckRequest())
+    next(watch)
+    call, data = probes.method(connection, "MostSimilar"), probes.one_query("king", "shop")
+    assert probes.status(call, data, metadata=[("more", "a" * 20_000)]) == "RESOURCE_EXHAUSTED"
+    assert probes.status(call, data) == "OK"
+    assert watch.cancel()
 
 
 def test_a_method_that_is_not_there_is_unimplemented(connection):

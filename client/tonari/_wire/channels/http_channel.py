@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -21,6 +21,7 @@ from tonari._wire.status import CallError
 
 # Less than a server keeps an idle connection, and more than the time between spreads.
 MOST_IDLE_SECONDS = 45.0
+MOST_IDLE = 32
 # A call that has waited this long has the server's health checked, which must answer in less.
 SILENCE_SECONDS, CHECK_SECONDS = 6.0, 5.0
 # A failure that took longer than this is not worth each call's finding out for itself.
@@ -136,7 +137,23 @@ class HttpChannel(Channel):
         link.expires = time.monotonic() + MOST_IDLE_SECONDS
         # Only the first is known to lead to this channel's worker, so it is always taken first.
         self._first = first = self._first or link
-        (self._idle.append if link is first else self._idle.appendleft)(link)
+        if link is first:
+            self._idle.append(link)
+        elif len(self._idle) < MOST_IDLE:
+            self._idle.appendleft(link)
+        else:
+            self._discard(link)
+        if len(self._idle) > 1:
+            self._drop_one_stale(link.expires - MOST_IDLE_SECONDS)
+
+    def _drop_one_stale(self, now: float) -> None:
+        """While the first is enough, nothing else would look at those that a burst left."""
+        with suppress(IndexError):
+            spare = self._idle.popleft()
+            if now < spare.expires:
+                self._idle.appendleft(spare)
+            else:
+                self._discard(spare)
 
     def _discard(self, link: Link) -> None:
         self._links.discard(link)

@@ -79,7 +79,8 @@ class GrpcioServer:
         # gRPC cancels the calls that it still holds, so clients get time to go elsewhere first.
         await self._dispatch.quiet()
         stopped = asyncio.ensure_future(self._server.stop(grace))
-        while self._dispatch.in_flight and not stopped.done():
+        dispatch = self._dispatch
+        while (dispatch.in_flight or dispatch.uploads.arriving) and not stopped.done():
             await asyncio.wait([stopped], timeout=0.05)
         await self._server.stop(FLUSH_SECONDS)
         await stopped
@@ -97,6 +98,9 @@ class GrpcioServer:
                 uploads.arriving += 1
                 try:
                     call.data = await context.read()
+                except asyncio.CancelledError:
+                    self._dispatch.abandoned(rpc, call)
+                    raise
                 finally:
                     uploads.arriving -= 1
                 if not isinstance(call.data, bytes):

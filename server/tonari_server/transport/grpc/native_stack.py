@@ -11,7 +11,7 @@ from tonari._wire.rpc import RPCS
 from tonari.errors import TonariError, quote
 from tonari_server.admission.lanes import MOST_PENDING, QUEUED_MESSAGES, overloaded
 from tonari_server.settings import Limits
-from tonari_server.transport.calls import Turns, UnimplementedError
+from tonari_server.transport.calls import TooLargeError, Turns, UnimplementedError
 from tonari_server.transport.grpc import framing
 from tonari_server.transport.grpc.framing import Headers
 from tonari_server.transport.grpc.native_calls import NativeCall, StandardCall
@@ -20,20 +20,23 @@ from tonari_server.transport.listener import Listener, Peer
 # More than can wait, so that a flood is shed here and does not wait in its client to time out.
 MOST_STREAMS = 2 * MOST_PENDING
 MOST_STANDARD_CALLS = 256
+MOST_METADATA = 16 << 10
 # A client may send many calls' headers and only then their messages, which makes them no uploads.
 STRAGGLER_SECONDS = 0.1
 WINDOW_BYTES = 1 << 20
 BYTES_PER_WRITE = 1 << 18
 
 _CONFIGURATION = ngh2.Configuration(
-    max_inbound_header_list_size=16 << 10,
+    # Past this the whole connection is closed, so one call's own limit is far lower.
+    max_inbound_header_list_size=256 << 10,
+    max_continuations=32,
     # A client resets each call that it gives up, which by default would soon end its connection.
     stream_reset_rate_limit=(100_000, 10_000),
 )
 _SETTINGS = {
     ngh2.Setting.MAX_CONCURRENT_STREAMS: MOST_STREAMS,
     ngh2.Setting.INITIAL_WINDOW_SIZE: WINDOW_BYTES,
-    ngh2.Setting.MAX_HEADER_LIST_SIZE: _CONFIGURATION.max_inbound_header_list_size,
+    ngh2.Setting.MAX_HEADER_LIST_SIZE: MOST_METADATA,
 }
 
 
@@ -187,14 +190,16 @@ class NativeConnection(Peer):
         if not framing.is_grpc(headers):
             self.send(stream, framing.NOT_GRPC, b"", None)
             return None
-        if rpc := services.rpcs.get(path):
+        if sum(map(len, headers.values())) > MOST_METADATA:
+            error = TooLargeError(f"The call's metadata is past {MOST_METADATA >> 10} KB.")
+        elif rpc := services.rpcs.get(path):
             call = self._unstarted[stream] = NativeCall(
                 self, stream, rpc, headers, services.most_bytes
             )
             if self._http.queued_body_size() > QUEUED_MESSAGES * services.most_bytes:
                 call.refuse(overloaded("this connection's replies are not being read"))
             return call
-        if not (handler := services.standard.get(path)):
+        elif not (handler := services.standard.get(path)):
             name = quote(path.decode("latin-1"))
             error = UnimplementedError(f"There is no method {name}: this may be an older release.")
         elif self._standard_calls >= MOST_STANDARD_CALLS:

@@ -54,21 +54,26 @@ class HttpConnection(Peer):
     def data_received(self, data: bytes) -> None:
         if self._is_deaf:
             return
-        self._fruitless += len(data)
-        try:
-            self._parser.feed_data(data)
-        except httptools.HttpParserUpgrade as upgrade:
-            self._decline_upgrade(data[upgrade.args[0] :])
-            return
-        except httptools.HttpParserCallbackError:
-            raise
-        except httptools.HttpParserError as error:
-            self._give_up(InvalidQueryError(f"That is not a valid HTTP/1.1 request: {error}."), 400)
+        while data and not self._is_deaf:
+            data = self._parse(data)
         if self._in_request:
             self._await_rest()
         elif self._fruitless > MOST_HEAD_BYTES:
             self._give_up(_HEAD_TOO_LARGE, 431)
         self._advance()
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what must be parsed again."""
+        self._fruitless += len(data)
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            return self._decline_upgrade(data[upgrade.args[0] :])
+        except httptools.HttpParserCallbackError:
+            raise
+        except httptools.HttpParserError as error:
+            self._give_up(InvalidQueryError(f"That is not a valid HTTP/1.1 request: {error}."), 400)
+        return b""
 
     def on_message_begin(self) -> None:
         self._in_request, self.due = True, self.listener.clock + REQUEST_SECONDS
@@ -174,7 +179,7 @@ class HttpConnection(Peer):
         if bool(line) != self._is_paused and not self.transport.is_closing():
             self._is_paused = bool(line)
             (self.transport.pause_reading if line else self.transport.resume_reading)()
-            if self._in_request:
+            if self._in_request and not self._is_deaf:
                 self.due = self.listener.clock + REQUEST_SECONDS
 
     def _await_rest(self) -> None:
@@ -234,15 +239,14 @@ class HttpConnection(Peer):
         self._shed.response = self._shed.response or failure(overloaded(cause))
         return self._shed
 
-    def _decline_upgrade(self, rest: bytes) -> None:
+    def _decline_upgrade(self, rest: bytes) -> bytes:
         """Java's client offers HTTP/2 with a request, and the parser then skips the body."""
         method, version = self._parser.get_method(), self._parser.get_http_version().encode()
         if self._headers.pop(b"upgrade", None) is None or self._is_deaf:
             self._give_up(InvalidQueryError("This port serves HTTP/1.1, and no tunnels."), 400)
-            self._advance()
-            return
+            return b""
         lines = [b"%b %b HTTP/%b" % (method, self._url, version)]
         lines += [b"%b: %b" % it for it in self._headers.items()]
         self._url, self._headers, self._size, self._fruitless = b"", {}, 0, 0
         self._parser = httptools.HttpRequestParser(self)
-        self.data_received(b"\r\n".join([*lines, b"", rest]))
+        return b"\r\n".join([*lines, b"", rest])
