@@ -7,6 +7,7 @@ machine's speed touches them all. Needs Linux.
 """
 
 import argparse
+import os
 import random
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from pathlib import Path
 from statistics import median
 
 from harness import probes
+from harness.call_cost import CALLERS, Loaded, random_keys
 from harness.fleet import route, shard_servers
 from harness.programs import HTTP, TONARI, TRANSPORTS, Server
 from tonari import Client, Query
@@ -80,6 +82,21 @@ def cost(plain, routers, shards, rounds):
     )
 
 
+def under_load(plain, routers, shards, rounds):
+    """A router has one core. The shards and the callers share the other."""
+    keys = random_keys(plain)[:QUERIES_PER_TURN]
+    with ExitStack() as stack:
+        loads = [
+            stack.enter_context(Loaded(it.address, it.process.pid, keys)) for it in routers.values()
+        ]
+        for shard in {it for own in shards.values() for it in own}:
+            probes.pin(shard.process.pid, min(os.sched_getaffinity(0)))
+        turns = [[it.cost(1).microseconds for it in loads] for _ in range(rounds)]
+    print(f"\n| Router, with {CALLERS} callers | Its CPU, ms a query |\n|---|---|")
+    for name, own in zip(routers, zip(*turns, strict=True), strict=True):
+        print(f"| {name} | {median(own) / 1e3:.2f} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("plain", type=Path, metavar="PLAIN_DIR")
@@ -102,6 +119,7 @@ def main():
         if given.only != "recall":
             shards = {name: [it.server for it in own] for name, (_, own) in ways.items()}
             cost(given.plain, routers, shards, given.rounds)
+            under_load(given.plain, routers, shards, given.rounds)
         if given.only != "cost":
             validate = [*TONARI, "validate", routers["http, to HTTP"].address, "--timeout", "3600"]
             sys.exit(subprocess.run(validate).returncode)

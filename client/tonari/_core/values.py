@@ -80,8 +80,11 @@ def as_term(value: Any, field: str) -> Term:
 def as_vector(value: NDArray[Any], field: str) -> Floats:
     if value.ndim != 1:
         raise InvalidQueryError(f"{field} holds an array of shape {value.shape}, not a vector.")
-    with np.errstate(over="ignore"):
-        vector = np.ascontiguousarray(value, np.float32)
+    if value.dtype == np.float32:
+        vector = np.ascontiguousarray(value)
+    else:
+        with np.errstate(over="ignore"):
+            vector = np.ascontiguousarray(value, np.float32)
     if not np.isfinite(vector).all():
         raise InvalidQueryError(f"A vector in {field} holds NaN, or a value too large for float32.")
     return vector

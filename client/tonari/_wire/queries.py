@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from google.protobuf.json_format import MessageToDict
+from google.protobuf.wrappers_pb2 import BytesValue
 
 from tonari._core.callers import caller, count_attributes
 from tonari._core.request import STRATEGIES, Request, check_terms
@@ -38,7 +39,10 @@ def write_term(term: Term, message: pb.Input) -> None:
     if isinstance(value, str):
         message.key = value
     else:
-        message.vector.values.extend(value.tolist())
+        # Packed floats are bytes on the wire, which saves making a Python float of each.
+        packed = BytesValue(value=value.astype("<f4", copy=False).tobytes())
+        message.vector.SetInParent()
+        message.vector.MergeFromString(packed.SerializeToString())
     if weight != 1:
         message.weight = weight
 
@@ -50,7 +54,9 @@ def read_input(message: pb.Input) -> Any:
         if (kind := message.WhichOneof("value")) is None:
             raise InvalidQueryError("An input has neither a key nor a vector.")
         if kind == "vector":
-            value = np.array(message.vector.values[:], np.float32)
+            value = np.frombuffer(
+                BytesValue.FromString(message.vector.SerializeToString()).value, "<f4"
+            )
     return (value, message.weight) if message.HasField("weight") else value
 
 

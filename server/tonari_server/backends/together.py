@@ -9,7 +9,7 @@ from tonari._core.steps import Steps, run_async
 R = TypeVar("R")
 
 # For so long, a call that must try another replica may wait behind one that is merely slow.
-IN_STEP_SECONDS = 0.01
+IN_STEP_SECONDS = 0.05
 
 
 def together(each: Sequence[Steps[R]]) -> Steps[list[R]]:
@@ -54,7 +54,7 @@ def _cancel(tasks: list[asyncio.Task[Any]]) -> None:
 
 
 class _Countdown:
-    """`over` is done once all the futures are, or after a moment."""
+    """`over` is done once all the futures are, or one has failed, or after a moment."""
 
     def __init__(self, futures: list[asyncio.Future[Any]]) -> None:
         loop = asyncio.get_running_loop()
@@ -63,9 +63,9 @@ class _Countdown:
         for future in futures:
             future.add_done_callback(self._count)
 
-    def _count(self, _: object) -> None:
+    def _count(self, future: asyncio.Future[Any]) -> None:
         self._left -= 1
-        if not self._left:
+        if not self._left or future.cancelled() or future.exception():
             self._timer.cancel()
             self._end()
 

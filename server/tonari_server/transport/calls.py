@@ -116,37 +116,37 @@ class Turns:
         return self._waiting.append((call, now + patience))
 
     def _catch_up(self, since: float) -> None:
-        waiting, now = self._waiting, time.monotonic()
+        waiting, now, answered = self._waiting, time.monotonic(), []
         until = now + min(max(now - since, SHORTEST_TURN), LONGEST_TURN)
-        try:
-            while waiting and now < until:
-                # It stays in the queue while it runs, so that a call that it starts goes behind.
-                call, latest = waiting[0]
-                try:
-                    if now >= call.deadline:
-                        call.refusal = DeadlineExceededError(_LATE)
-                    elif now > latest:
-                        call.refusal = overloaded(
-                            "the call waited past --max-wait, or half its timeout"
-                        )
-                    if not call.gone:
-                        self._run(call)
-                finally:
-                    waiting.popleft()
-                now = time.monotonic()
-        finally:
-            if waiting:
-                self._loop.call_soon(self._catch_up, now)
+        while waiting and now < until:
+            call, latest = waiting.popleft()
+            if now >= call.deadline:
+                call.refusal = DeadlineExceededError(_LATE)
+            elif now > latest:
+                call.refusal = overloaded("the call waited past --max-wait, or half its timeout")
+            if not call.gone and (outcome := self._begin(call)) is not None:
+                answered.append((call, outcome))
+            now = time.monotonic()
+        if waiting:
+            self._loop.call_soon(self._catch_up, now)
+        # Writing between the searches would cost each call a tenth more.
+        for call, outcome in answered:
+            call.reply(outcome)
 
     def _run(self, call: SocketCall) -> None:
+        if (outcome := self._begin(call)) is not None:
+            call.reply(outcome)
+
+    def _begin(self, call: SocketCall) -> bytes | TonariError | None:
+        """`None` if it must wait, and goes on in a task."""
         steps = self._dispatch.answer(call.rpc, call)
         try:
             first = next(steps)
         except StopIteration as stop:
-            call.reply(stop.value)
-        else:
-            call.task = self._loop.create_task(self._finish(call, steps, first))
-            self._tasks.add(call.task)
+            return stop.value  # type: ignore[no-any-return]
+        call.task = self._loop.create_task(self._finish(call, steps, first))
+        self._tasks.add(call.task)
+        return None
 
     async def _finish(
         self, call: SocketCall, steps: Steps[bytes | TonariError], first: Any

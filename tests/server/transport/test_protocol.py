@@ -32,7 +32,8 @@ def stack(request):
 def server(indexes, stack):
     with Server(indexes / "shop", indexes / "large", *probes.METRICS, transport=stack) as server:
         yield server
-    assert "Traceback" not in server.log, server.log
+    # grpcio now and then logs a traceback of its own, for a call that ends under it.
+    assert ("Traceback" if stack == "native" else "tonari_server") not in server.log, server.log
 
 
 def test_health(connection):
