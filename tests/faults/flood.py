@@ -123,12 +123,22 @@ def run(folder, rng, full, transport):
             assert probes.health(watcher, timeout=timeout) == "SERVING"
             memory.append(probes.megabytes(pid))
 
+        def connect_many():
+            # A busy loop must not let new callers in one at a time.
+            with ExitStack() as new:
+                for _ in range(200 if full else 20):
+                    new.enter_context(replay.dial(server.address))
+                with probes.channel(server.address) as last:
+                    assert probes.health(last, timeout=5 if full else 60) == "SERVING"
+
+        newcomers = Load(connect_many, pause=2 if full else 0.1)
         checks = Load(partial(check_health, 2 if full else 60), pause=0.1)
-        with apart(pid) if full else nullcontext(), checks:
+        with apart(pid) if full else nullcontext(), checks, newcomers:
             outcomes = _flood(flooders, seconds)
         yield f"{outcomes.total() / seconds:,.0f} calls a second for {seconds} s: {dict(outcomes)}"
         assert set(outcomes) == {"OK", "OVERLOADED"}, outcomes
         checks.assert_no_failure()
+        newcomers.assert_no_failure()
         assert client.most_similar("k1") == page
         assert all(" info [" in line for line in server.log.splitlines()), server.log
     if full:

@@ -14,6 +14,7 @@ from tonari_server.dispatch import Dispatch
 from tonari_server.settings import Settings
 
 MOST_CONNECTIONS = 10_000
+ACCEPTS_PER_TURN = 128
 HANDSHAKE_SECONDS = 5
 FIRST_REQUEST_SECONDS = 10
 # For which a caller may take none of its reply.
@@ -80,6 +81,8 @@ class Listener:
         self._address, self._settings, self._dispatch, self._new = address, settings, dispatch, new
         self._tls = server_context(settings.access, alpn)
         self._most = min(MOST_CONNECTIONS, int(allow_more_files() * SHARE_OF_A_PORT))
+        self._loop = asyncio.get_running_loop()
+        self._greeting: set[asyncio.Task[None]] = set()
         self.peers: dict[Peer, None] = {}
         self.clock = 0
         """Seconds, counted by the loop, so that no caller is blamed for a stall of this process."""
@@ -87,27 +90,26 @@ class Listener:
     async def start(self) -> None:
         """Raises `OSError` if the port is taken."""
         host, _, port = self._address.rpartition(":")
-        own = socket.create_server(
+        self._socket = own = socket.create_server(
             (host.strip("[]"), int(port)),
             family=socket.AF_INET6 if ":" in host else socket.AF_INET,
+            backlog=socket.SOMAXCONN,
             reuse_port=self._settings.workers > 1,
             dualstack_ipv6=host == "[::]",
         )
         # Accepted connections inherit it. A caller's host that vanishes closes none.
         own.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        self._server = await asyncio.get_running_loop().create_server(
-            lambda: self._new(self),
-            sock=own,
-            backlog=socket.SOMAXCONN,
-            ssl=self._tls,
-            ssl_handshake_timeout=HANDSHAKE_SECONDS if self._tls else None,
-        )
+        own.setblocking(False)
+        self._listen()
         self._ticker = asyncio.create_task(self._tick())
 
     async def stop(self, grace: float) -> None:
         """Takes no new calls, and gives those in flight `grace` seconds."""
         await self._dispatch.quiet()
-        self._server.close()
+        self._accept()
+        self._loop.remove_reader(self._socket.fileno())
+        self._socket.close()
+        await _until(lambda: not self._greeting, FLUSH_SECONDS)
         for peer in list(self.peers):
             peer.drain()
         await _until(lambda: not any(it.is_busy or it.unsent() for it in self.peers), grace)
@@ -124,6 +126,37 @@ class Listener:
             (leaving := next(unused, peer)).transport.abort()
             self.peers.pop(leaving, None)
         self.peers[peer] = None
+
+    def _listen(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.add_reader(self._socket.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        """uvloop's own server takes one connection a turn, which under load is far too few."""
+        for _ in range(ACCEPTS_PER_TURN):
+            try:
+                if len(self._greeting) >= self._most / 2:
+                    raise OSError
+                accepted, _ = self._socket.accept()
+            except (BlockingIOError, ConnectionError):
+                return
+            except OSError:
+                # There is no room for now. The rest wait in the kernel.
+                self._loop.remove_reader(self._socket.fileno())
+                self._loop.call_later(POLL_SECONDS, self._listen)
+                return
+            self._greeting.add(task := self._loop.create_task(self._greet(accepted)))
+            task.add_done_callback(self._greeting.discard)
+
+    async def _greet(self, accepted: socket.socket) -> None:
+        seconds = HANDSHAKE_SECONDS if self._tls else None
+        try:
+            accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            await self._loop.connect_accepted_socket(
+                lambda: self._new(self), accepted, ssl=self._tls, ssl_handshake_timeout=seconds
+            )
+        except OSError:
+            accepted.close()
 
     async def _tick(self) -> None:
         while True:

@@ -46,6 +46,8 @@ class NativeServices:
     def __init__(self, limits: Limits, turns: Turns, standard: dict[str, dict[str, Any]]) -> None:
         self.turns, self.most_bytes = turns, limits.max_message_mb << 20
         self.rpcs = {rpc.path.encode(): rpc for rpc in RPCS.values()}
+        self.unstarted = 0
+        """Calls of all the connections, whose headers have come and whose messages have not."""
         self.standard = {
             f"/{service}/{name}".encode(): handler
             for service, methods in standard.items()
@@ -62,7 +64,7 @@ class NativeConnection(Peer):
         self._http = ngh2.Connection(ngh2.Role.SERVER, _CONFIGURATION)
         self._calls: dict[int, NativeCall | StandardCall] = {}
         self._unstarted: dict[int, NativeCall] = {}
-        self._standard_calls, self._straggler_timer = 0, False
+        self._standard_calls, self._counted, self._straggler_timer = 0, 0, False
         self._will_flush = self._is_blocked = self._is_over = False
 
     @property
@@ -93,6 +95,7 @@ class NativeConnection(Peer):
                 self._services.turns.start(call)
         if self._unstarted and not self._straggler_timer:
             self._await_stragglers()
+        self._count_unstarted()
         self._flush()
 
     def send(
@@ -131,6 +134,7 @@ class NativeConnection(Peer):
             call.abandon()
         self._calls.clear()
         self._unstarted.clear()
+        self._count_unstarted()
 
     def expire(self) -> None:
         self._end()
@@ -157,6 +161,8 @@ class NativeConnection(Peer):
                     calls[event.stream_id] = call
                     if event.end_stream:
                         call.receive(b"", True)
+                    if isinstance(call, NativeCall) and call.is_whole:
+                        ready.append(unstarted.pop(event.stream_id))
             elif kind is ngh2.StreamClosed:
                 unstarted.pop(event.stream_id, None)
                 if call := calls.pop(event.stream_id, None):
@@ -180,8 +186,13 @@ class NativeConnection(Peer):
         for stream in streams:
             if call := self._unstarted.pop(stream, None):
                 self._services.turns.start(call)
+        self._count_unstarted()
         if self._unstarted:
             self._await_stragglers()
+
+    def _count_unstarted(self) -> None:
+        self._services.unstarted += len(self._unstarted) - self._counted
+        self._counted = len(self._unstarted)
 
     def _open(self, stream: int, headers: dict[bytes, bytes]) -> NativeCall | StandardCall | None:
         services, path = self._services, headers.get(b":path", b"")
@@ -198,6 +209,8 @@ class NativeConnection(Peer):
             )
             if self._http.queued_body_size() > QUEUED_MESSAGES * services.most_bytes:
                 call.refuse(overloaded("this connection's replies are not being read"))
+            elif services.unstarted + len(self._unstarted) - self._counted > MOST_PENDING:
+                call.refuse(overloaded(f"{MOST_PENDING:,} requests are still arriving"))
             return call
         elif not (handler := services.standard.get(path)):
             name = quote(path.decode("latin-1"))
