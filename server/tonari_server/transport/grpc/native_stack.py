@@ -25,6 +25,8 @@ MOST_METADATA = 16 << 10
 STRAGGLER_SECONDS = 0.1
 WINDOW_BYTES = 1 << 20
 BYTES_PER_WRITE = 1 << 18
+# One read can hold thousands of calls. After this many, the other connections get a turn.
+CALLS_PER_TURN, BYTES_PER_STEP = 128, 1 << 13
 
 _CONFIGURATION = ngh2.Configuration(
     # Past this the whole connection is closed, so one call's own limit is far lower.
@@ -66,6 +68,7 @@ class NativeConnection(Peer):
         self._unstarted: dict[int, NativeCall] = {}
         self._standard_calls, self._counted, self._straggler_timer = 0, 0, False
         self._will_flush = self._is_blocked = self._is_over = False
+        self._left_in_turn = CALLS_PER_TURN
 
     @property
     def is_busy(self) -> bool:
@@ -81,22 +84,34 @@ class NativeConnection(Peer):
         self._flush()
 
     def data_received(self, data: bytes) -> None:
-        if self._is_over:
-            return
-        self._will_flush = True
-        try:
-            self._http.receive_data(data)
-        except ngh2.NGH2Error:
-            self._end()
-            return
-        # Only now, so that a call that was given up within the same read is never begun.
-        for call in self._take_events():
-            if not call.gone:
-                self._services.turns.start(call)
+        self._will_flush, start = True, 0
+        while start < len(data) and self._left_in_turn > 0 and not self._is_over:
+            try:
+                self._http.receive_data(data[start : start + BYTES_PER_STEP])
+            except ngh2.NGH2Error:
+                self._end()
+                return
+            start += BYTES_PER_STEP
+            # Only now, so that a call that was given up within the same step is never begun.
+            for call in self._take_events():
+                if not call.gone:
+                    self._services.turns.start(call)
+        if self._left_in_turn <= 0 and not self._is_over:
+            self.transport.pause_reading()
+            self._loop.call_soon(self._next_turn, data[start:])
         if self._unstarted and not self._straggler_timer:
             self._await_stragglers()
         self._count_unstarted()
         self._flush()
+
+    def _next_turn(self, rest: bytes) -> None:
+        self._left_in_turn = CALLS_PER_TURN
+        self.data_received(rest)
+        self._read_on()
+
+    def _read_on(self) -> None:
+        if self._left_in_turn > 0 and not (self._is_blocked or self.transport.is_closing()):
+            self.transport.resume_reading()
 
     def send(
         self, stream: int, head: Headers | None, data: bytes, trailers: Headers | None
@@ -123,8 +138,7 @@ class NativeConnection(Peer):
 
     def resume_writing(self) -> None:
         self._is_blocked = False
-        if not self.transport.is_closing():
-            self.transport.resume_reading()
+        self._read_on()
         self._flush_soon()
 
     def connection_lost(self, cause: Exception | None) -> None:
@@ -163,6 +177,8 @@ class NativeConnection(Peer):
                         call.receive(b"", True)
                     if isinstance(call, NativeCall) and call.is_whole:
                         ready.append(unstarted.pop(event.stream_id))
+                # Headers alone do not count, or their messages would seem to straggle.
+                self._left_in_turn -= not isinstance(call, NativeCall)
             elif kind is ngh2.StreamClosed:
                 unstarted.pop(event.stream_id, None)
                 if call := calls.pop(event.stream_id, None):
@@ -175,6 +191,7 @@ class NativeConnection(Peer):
                 self.due = math.inf
             elif kind is ngh2.ConnectionClosed:
                 self._end()
+        self._left_in_turn -= len(ready)
         return ready
 
     def _await_stragglers(self) -> None:
