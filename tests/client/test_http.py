@@ -1,6 +1,5 @@
 """The clients over HTTP: addresses, lost connections, strangers, hangs, workers and forks."""
 
-import asyncio
 import http.server
 import multiprocessing
 import pickle
@@ -8,7 +7,7 @@ import signal
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import pytest
 
@@ -17,7 +16,7 @@ from harness import probes
 from harness.programs import Server, wait_for
 from harness.programs import tonari as command
 from tests.faults.access import certificates
-from tonari import AsyncClient, Client, Tls
+from tonari import Client, Tls
 from tonari._core.steps import run
 from tonari._wire import connections
 from tonari._wire.channels import http_channel
@@ -30,20 +29,6 @@ INFO = pb.GetInfoResponse(info={"count": 7}, workers=1).SerializeToString()
 def served(indexes):
     with Server(indexes / "shop", transport="http") as server:
         yield server
-
-
-@pytest.fixture(params=[Client, AsyncClient])
-def connect(request):
-    """Gives a function that asks for the index's description."""
-
-    def open_client(address, **options):
-        client = request.param(address, **options)
-        finish = runner.run if request.param is AsyncClient else lambda value: value
-        stack.callback(lambda: finish(client.close()))
-        return lambda: finish(client.info())
-
-    with asyncio.Runner() as runner, ExitStack() as stack:
-        yield open_client
 
 
 @contextmanager
@@ -88,11 +73,11 @@ def test_tls_is_never_dropped_in_silence():
         Client("http://127.0.0.1:1", tls=True)
 
 
-def test_https_checks_both_ends(indexes, tmp_path, connect):
+def test_https_checks_both_ends(indexes, tmp_path, describer):
     ours, theirs = certificates(tmp_path, "ours"), certificates(tmp_path, "theirs")
     options = "--tls-cert", ours["cert"], "--tls-key", ours["key"], "--tls-client-ca", ours["ca"]
     with Server(indexes / "shop", *options, transport="http") as server:
-        assert connect(server.url, tls=Tls(**ours))().count == 100
+        assert describer(server.url, tls=Tls(**ours))().count == 100
         renamed = server.url.replace("127.0.0.1", "localhost")
         for address, tls, said in [
             (server.url, Tls(**ours | {"ca": theirs["ca"]}), "CERTIFICATE_VERIFY_FAILED"),
@@ -102,23 +87,23 @@ def test_https_checks_both_ends(indexes, tmp_path, connect):
             (server.url.replace("https", "http"), None, "agree on TLS"),
         ]:
             with pytest.raises(tonari.UnavailableError, match=said):
-                connect(address, tls=tls)()
+                describer(address, tls=tls)()
 
 
-def test_names_and_grpc_addresses_are_replicas_too(served, connect):
+def test_names_and_grpc_addresses_are_replicas_too(served, describer):
     with socket.socket() as vacant:
         vacant.bind(("127.0.0.1", 0))
         down = f"http://127.0.0.1:{vacant.getsockname()[1]}"
         for others in ([served.url.replace("127.0.0.1", "localhost") + "/"], [served.grpc]):
-            info = connect([down, *others])
+            info = describer([down, *others])
             assert [info().count for _ in range(12)] == [100] * 12
         with pytest.raises(tonari.UnavailableError, match=down):
-            connect(down)()
+            describer(down)()
 
 
-def test_a_grpc_port_is_told_from_an_http_one(served, connect):
+def test_a_grpc_port_is_told_from_an_http_one(served, describer):
     with pytest.raises(tonari.UnavailableError, match="Cannot reach"):
-        connect(f"http://{served.grpc}")()
+        describer(f"http://{served.grpc}")()
 
 
 @pytest.mark.parametrize(
@@ -132,14 +117,14 @@ def test_a_grpc_port_is_told_from_an_http_one(served, connect):
         ((429, "application/json", b'{"code": "resource_exhausted"}'), tonari.OverloadedError),
     ],
 )
-def test_what_a_proxy_says_is_never_taken_for_an_answer(connect, reply, error):
+def test_what_a_proxy_says_is_never_taken_for_an_answer(describer, reply, error):
     with stranger(lambda _: reply) as url, pytest.raises(tonari.TonariError) as caught:
-        connect(url)()
+        describer(url)()
     assert type(caught.value) is error
     assert url in str(caught.value)
 
 
-def test_a_connection_that_a_proxy_closed_costs_no_call(connect):
+def test_a_connection_that_a_proxy_closed_costs_no_call(describer):
     seen = []
 
     def answer(handler):
@@ -148,12 +133,12 @@ def test_a_connection_that_a_proxy_closed_costs_no_call(connect):
         return 200, "application/proto", INFO
 
     with stranger(answer) as url:
-        info = connect(f"{url}/a%20b/", token="t%s")
+        info = describer(f"{url}/a%20b/", token="t%s")
         assert [info().count for _ in range(8)] == [7] * 8
     assert set(seen) == {("/a%20b/tonari.v1.SearchService/GetInfo", "Bearer t%s")}
 
 
-def test_a_late_reply_is_not_given_to_the_next_call(connect):
+def test_a_late_reply_is_not_given_to_the_next_call(describer):
     go, counts = threading.Event(), iter(range(1, 100))
 
     def answer(_):
@@ -166,18 +151,18 @@ def test_a_late_reply_is_not_given_to_the_next_call(connect):
         )
 
     with stranger(answer) as url:
-        info = connect(url, timeout=1)
+        info = describer(url, timeout=1)
         with pytest.raises(tonari.DeadlineExceededError, match="within 1 s"):
             info()
         go.set()
         assert info().count == 2
 
 
-def test_a_hung_replica_is_passed_over_until_it_answers(indexes, served, connect, monkeypatch):
+def test_a_hung_replica_is_passed_over_until_it_answers(indexes, served, describer, monkeypatch):
     monkeypatch.setattr(http_channel, "SILENCE_SECONDS", 0.6)
     monkeypatch.setattr(http_channel, "CHECK_SECONDS", 0.5)
     with Server(indexes / "large", transport="http") as other:
-        info = connect([other.url, served.url], timeout=60)
+        info = describer([other.url, served.url], timeout=60)
         assert {info().name for _ in range(8)} == {"large", "shop"}
         other.process.send_signal(signal.SIGSTOP)
         try:

@@ -4,7 +4,6 @@ No look-up leaves the test: the name is localhost, under a resolver of the test'
 address names the test's own DNS server.
 """
 
-import asyncio
 import inspect
 import socket
 import socketserver
@@ -21,7 +20,7 @@ import trustme
 
 from harness import probes
 from harness.programs import wait_for
-from tonari import AsyncClient, Client, Tls, UnavailableError
+from tonari import Client, Tls, UnavailableError
 from tonari.v1 import search_pb2 as pb
 
 # Wherever the release under test keeps those modules.
@@ -100,18 +99,15 @@ def hurried(monkeypatch):
         monkeypatch.setattr("tonari._wire.addresses.LOOK_UP_EVERY", 0.05)
 
 
-@pytest.fixture(params=[Client, AsyncClient])
-def connect(request):
+@pytest.fixture
+def connect(describer):
     """Gives a function that makes one call, and returns the port and the worker that answered."""
 
     def open_client(address, **options):
-        client = request.param(address, **options)
-        finish = runner.run if request.param is AsyncClient else lambda value: value
-        stack.callback(lambda: finish(client.close()))
-        return lambda: ((info := finish(client.info())).count, info.dimensions)
+        describe = describer(address, **options)
+        return lambda: ((info := describe()).count, info.dimensions)
 
-    with asyncio.Runner() as runner, ExitStack() as stack:
-        yield open_client
+    return open_client
 
 
 def at(*servers):

@@ -72,8 +72,7 @@ class Request(NamedTuple):
         return len(self.positive) + len(self.negative) + len(self.exclude) + len(self.allow or ())
 
     def cost(self, size: IndexSize) -> Cost:
-        inputs = len(self.positive) + len(self.negative)
-        keys = inputs + len(self.exclude) + len(self.allow or ())
+        inputs, keys = len(self.positive) + len(self.negative), self.key_count
         if self.where:
             keys += sum(len(condition.values) for condition in self.where)
         fetched = results = min(self.topn + self.offset, size.rows)

@@ -45,7 +45,7 @@ class HttpConnection(Peer):
         self._current: HttpCall | None = None
         self._shed = HttpCall(self)
         self._in_request = self._is_lined_up = self._is_advancing = self._upgrades = False
-        self._is_deaf = self._is_paused = self._is_blocked = self._is_draining = False
+        self._is_deaf = self._is_paused = self._is_blocked = False
 
     @property
     def is_busy(self) -> bool:
