@@ -20,7 +20,7 @@ import numpy as np
 from gensim.models import KeyedVectors
 from threadpoolctl import threadpool_limits
 
-from tonari_builder.training import calibrate
+from tonari_builder.training import drawing
 from tonari_index import Index
 from tonari_index.recall.workloads import Case
 
@@ -51,9 +51,9 @@ def seconds_each(call: Callable[..., Any], queries: Sequence[dict[str, Any]]) ->
 
 
 def workloads_of(index: Index) -> dict[str, list[Case]]:
-    vectors = index._backend.segment.vectors
-    live = np.flatnonzero(vectors.norms).astype(np.int32)
-    return calibrate.draw(vectors, live, np.random.default_rng())
+    scorer = index._backend.segment._scorer
+    live = np.flatnonzero(scorer.vectors.norms).astype(np.int32)
+    return drawing.draw(scorer, live, np.random.default_rng(), index.info().metric)
 
 
 def keywords(index: Index, cases: Sequence[Case]) -> list[dict[str, Any]]:

@@ -13,18 +13,54 @@ def unit(vector):
 
 
 class Oracle:
-    def __init__(self, keys, vectors, items=None, sets=None, aliases=None):
+    def __init__(
+        self, keys, vectors, items=None, sets=None, aliases=None, metric="cosine", users=None
+    ):
         self.keys, self.items, self.sets = list(keys), items or {}, sets or {}
         self.unit = np.array([unit(row) for row in np.asarray(vectors, np.float64)])
+        self.metric, self.users, self.source = metric, users, np.asarray(vectors, np.float64)
         self.row = {key: row for row, key in enumerate(self.keys)}
         self.row |= {alias: self.row[key] for alias, key in (aliases or {}).items()}
         self.live = set(np.flatnonzero(self.unit.any(axis=1)).tolist())
 
+    def similarities(self, query):
+        dot = (query.metric or self.metric) == "dot"
+        rows = self.source if dot else self.unit
+        positive, negative = (
+            [self._term(it, rows) for it in terms or ()]
+            for terms in (query.positive, query.negative)
+        )
+        if query.user is not None:
+            vector, weight = self._term(query.user, None)
+            positive.append((vector if dot else unit(vector), weight))
+
+        def against(terms):
+            terms = terms + [(vector, -weight) for vector, weight in negative]
+            total = sum(weight * vector for vector, weight in terms)
+            total = total / sum(abs(weight) for _, weight in terms) if dot else unit(total)
+            return np.einsum("ij,j->i", rows, total)
+
+        if not positive + negative:
+            return np.zeros(len(rows))
+        if query.strategy != "best":
+            return against(positive)
+        each = [(against([(vector, 1)]), weight) for vector, weight in positive]
+        return np.max([np.where(it < 0, it / weight, it * weight) for it, weight in each], axis=0)
+
     def scores(self, query):
-        positive = [self._term(term) for term in query.positive or ()]
-        away = sum(self._term(term) for term in query.negative or ())
-        wanted = positive if query.strategy == "best" else [sum(positive)]
-        return np.max([np.einsum("ij,j->i", self.unit, unit(it - away)) for it in wanted], axis=0)
+        scores = self.similarities(query)
+        for name, weight in (query.boost or {}).items():
+            values = np.array([self.value(row, name) or 0 for row in range(len(scores))], float)
+            if isinstance(weight, dict):
+                weight, values = weight["log"], np.log(1 + values.clip(0))
+            scores = scores + weight * values
+        return scores
+
+    def because(self, query, key):
+        rows = self.source if (query.metric or self.metric) == "dot" else self.unit
+        terms = (it[0] if isinstance(it, tuple) else it for it in query.positive or ())
+        liked = [it for it in terms if isinstance(it, str)]
+        return max(liked, key=lambda it: rows[self.row[it]] @ rows[self.row[key]], default=None)
 
     def eligible(self, query):
         terms = [*(query.positive or ()), *(query.negative or ())]
@@ -46,7 +82,8 @@ class Oracle:
         scores = self.scores(query)
         rows = sorted(self.eligible(query), key=lambda row: -scores[row])
         if query.min_score is not None:
-            rows = [row for row in rows if scores[row] >= query.min_score]
+            similarities = self.similarities(query)
+            rows = [row for row in rows if similarities[row] >= query.min_score]
         if query.group_by:
             rows = list(self._capped(rows, query.group_by, query.group_size or 1))
         end = query.offset + query.topn
@@ -60,9 +97,12 @@ class Oracle:
     def _rows(self, keys):
         return {self.row[key] for key in keys if key in self.row}
 
-    def _term(self, term):
+    def _term(self, term, rows):
+        """Of a user, where there are no rows."""
         value, weight = term if isinstance(term, tuple) else (term, 1)
-        return weight * (self.unit[self.row[value]] if isinstance(value, str) else value)
+        if rows is None:
+            return np.asarray(self.users[value], np.float64), weight
+        return rows[self.row[value]] if isinstance(value, str) else value, weight
 
     def _capped(self, rows, name, size):
         seen = Counter()
@@ -99,4 +139,6 @@ def keys_of(pairs):
 
 def assert_same_page(result, expected):
     assert keys_of(result) == keys_of(expected)
-    np.testing.assert_allclose([it for _, it in result], [it for _, it in expected], atol=1e-5)
+    np.testing.assert_allclose(
+        [it for _, it in result], [it for _, it in expected], rtol=2e-6, atol=1e-5
+    )

@@ -39,3 +39,16 @@ def build_approximate(source, path, **options):
         info = build(source, path, **options)
     assert info.kind == "ivf", info.notes
     return info
+
+
+def build_uncalibrated(source, path, **options):
+    """The same, on a tenth of the usual queries, for tests that do not measure recall."""
+    from tonari_builder.training import boosting, calibrate
+    from tonari_index.recall import workloads
+
+    with (
+        mock.patch.object(workloads, "QUERIES", 50),
+        mock.patch.object(boosting, "QUERIES", 5),
+        mock.patch.object(calibrate, "meets", return_value=True),
+    ):
+        return build_approximate(source, path, **options)

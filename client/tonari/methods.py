@@ -7,10 +7,10 @@ import numpy as np
 
 from tonari._core.request import Request, check, check_query
 from tonari._core.steps import Steps, operation
-from tonari._core.values import Floats, as_count, as_keys
+from tonari._core.values import Floats, as_count, as_flag, as_keys
 from tonari._wire.rpc import Backend
 from tonari._wire.rpcs import lookups
-from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR
+from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, DistinctBatch
 from tonari._wire.rpcs.sets import LIST_SETS, UPDATE_SET, check_set_change
 from tonari.errors import InvalidQueryError, TonariError, unknown_keys
 from tonari.query import Inputs, Keys, Members, Options, Query
@@ -43,22 +43,27 @@ class Methods:
 
     @operation
     def most_similar_batch(
-        self, queries: Iterable[Query], *, return_exceptions: bool = False
+        self, queries: Iterable[Query], *, return_exceptions: bool = False, distinct: bool = False
     ) -> Steps[list[Any]]:
         """A `Result` for each query, in order, all from one index version.
 
-        The first error is raised; with `return_exceptions`, each takes its query's place.
+        The first error is raised; with `return_exceptions`, each takes its query's place. With
+        `distinct`, each page also excludes the pages before it.
         """
         if isinstance(queries, Query):
             raise InvalidQueryError("A batch is a list of Query objects. Pass [query].")
         answers = [_checked_or_error(query) for query in queries]
         places = [at for at, answer in enumerate(answers) if isinstance(answer, Request)]
-        version = ""
-        for piece in _pieces(places, [_share_of_call(answers[at]) for at in places]):
+        version, pieces = "", _pieces(places, [_share_of_call(answers[at]) for at in places])
+        if as_flag(distinct, "distinct"):
+            # Each later call would have to carry every earlier page in each of its queries.
+            pieces = iter([places] if places else [])
+        for piece in pieces:
             requests = [answers[at] for at in piece]
             if version:
                 requests = [it if it.version else it._replace(version=version) for it in requests]
-            replies = yield from self._backend.answer(BATCH_MOST_SIMILAR, requests)
+            batch = DistinctBatch(requests) if distinct else requests
+            replies = yield from self._backend.answer(BATCH_MOST_SIMILAR, batch)
             for at, reply in zip(piece, replies, strict=True):
                 answers[at] = reply
             version = next((r.version for r in replies if isinstance(r, Result)), version)
@@ -109,10 +114,12 @@ class Methods:
         left = 2**62 if limit is None else as_count(limit, "limit")
         return self._list_keys(start, left, "")
 
-    def _list_keys(self, start: int, left: int, version: str) -> Steps[list[str]]:
+    def _list_keys(
+        self, start: int, left: int, version: str, users: bool = False
+    ) -> Steps[list[str]]:
         keys: list[str] = []
         while asked := min(left - len(keys), KEYS_PER_CALL):
-            call = lookups.RowRange(start + len(keys), asked, version)
+            call = lookups.RowRange(start + len(keys), asked, version, users)
             more, version = yield from self._backend.answer(lookups.LIST_KEYS, call)
             keys += more
             if len(more) < asked:
@@ -181,7 +188,8 @@ def _checked_or_error(query: Query) -> Any:
 def _share_of_call(request: Request) -> float:
     """How much of one call a query takes up, by whichever measure it fills fastest."""
     terms = request.positive + request.negative
-    searches = len(request.positive) if request.strategy == "best" else 1
+    searches = len(request.positive) + 1 if request.user else len(request.positive)
+    searches = max(searches, 1) if request.strategy == "best" else 1
     scans = request.exact or request.strategy == "cosmul"
     return max(
         searches / (SCANS_PER_CALL if scans else QUERIES_PER_CALL),

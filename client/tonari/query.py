@@ -16,6 +16,8 @@ Members: TypeAlias = Key | Iterable[Key | tuple[Key, float] | list[tuple[str, fl
 Input: TypeAlias = Key | NDArray[np.floating[Any]]
 Inputs: TypeAlias = Input | Iterable[Input | tuple[Input, float]] | None
 Names: TypeAlias = str | Iterable[str] | None
+Metric: TypeAlias = Literal["cosine", "dot"]
+Boosts: TypeAlias = Mapping[str, float | Mapping[str, float]]
 
 
 def _with_flag(default: T, text: str) -> T:
@@ -43,6 +45,10 @@ class Options(TypedDict, total=False):
     offset: int
     version: str | None
     allow_partial: bool
+    metric: Metric | None
+    user: Key | tuple[Key, float] | None
+    boost: Boosts | None
+    explain: bool
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,13 @@ class Query:
     """Answer from this index version, or fail."""
     allow_partial: bool = False
     """Through a router, accept an answer from the shards that are up."""
+    metric: Literal["cosine", "dot"] | None = _with_flag(None, "If not the index's own.")
+    user: Key | tuple[Key, float] | None = None
+    """One of the index's users, whose vector is one more positive."""
+    boost: Boosts | None = None
+    """What attributes add to the score, such as `{"count": {"log": 0.05}, "new": 0.1}`."""
+    explain: bool = False
+    """Fill `Result.because`."""
 
     def __post_init__(self) -> None:
         # A generator would be empty the second time, and the query would then exclude nothing.

@@ -1,8 +1,9 @@
 """What the methods return."""
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, Self, SupportsIndex, TypeAlias, overload
 
 import numpy as np
@@ -17,14 +18,17 @@ _Values: TypeAlias = dict[str, Any]
 class Result(list[tuple[str, float]]):
     """A page of `(key, score)` pairs, best first, and how it was found.
 
-    `attributes` follows the pairs through every method of a list. A slice, a copy, a sum and a
-    product are each a `Result`, with this page's other fields.
+    `attributes`, `similarities` and `because` follow the pairs through every method of a list. A
+    slice, a copy, a sum and a product are each a `Result`, with this page's other fields.
     """
 
     # An earlier release's pickle adds its pairs before it sets any field.
     attributes: list[_Values] = []  # noqa: RUF012
     # Only in a shard's page: each pair's source row, as little-endian int64, to settle ties by.
     _source_rows = b""
+    # By pair, for a boosted and an explained page. Copies share them, so they are never changed.
+    _similarities: Mapping[Any, float] = MappingProxyType({})
+    _reasons: Mapping[Any, str | None] = MappingProxyType({})
     # Each key's attributes, so that a pair that is taken out and put back, as in a shuffle, gets
     # its own again; and the list that they were read from, which may since have been replaced.
     _remembered: tuple[dict[str | None, _Values], list[_Values]] | None = None
@@ -53,13 +57,27 @@ class Result(list[tuple[str, float]]):
         self.missing_shards: list[int] = []
         """The shards that did not answer, where `allow_partial` was set."""
 
+    @property
+    def similarities(self) -> list[float]:
+        """Each result's score, without the boost."""
+        return [self._similarities.get((key, score), score) for key, score in self]
+
+    @property
+    def because(self) -> list[str | None]:
+        """With `explain`: for each result, the positive key that is most similar to it, if any."""
+        return [self._reasons.get((key, score)) for key, score in self] if self._reasons else []
+
     def to_pandas(self) -> Any:
-        """A DataFrame with the columns `key` and `score`, then the attributes."""
+        """A DataFrame: `key`, `score`, any `similarity` and `because`, then the attributes."""
         try:
             import pandas as pd
         except ImportError:
             raise TonariError("to_pandas() needs pandas. Run: pip install pandas") from None
         pairs = pd.DataFrame(list(self), columns=["key", "score"])
+        if self._similarities:
+            pairs["similarity"] = self.similarities
+        if self._reasons:
+            pairs["because"] = self.because
         attributes = pd.DataFrame(self.attributes)
         clashes = {name: f"{name}_attribute" for name in pairs}
         return pairs.join(attributes.rename(columns=clashes))
@@ -162,6 +180,13 @@ class Result(list[tuple[str, float]]):
         self._remembered = known, self.attributes
         return known
 
+    def _learn(self, other: "Result") -> None:
+        """Takes over what another page knows of its pairs."""
+        if other._similarities and other._similarities is not self._similarities:
+            self._similarities = {**self._similarities, **other._similarities}
+        if other._reasons and other._reasons is not self._reasons:
+            self._reasons = {**self._reasons, **other._reasons}
+
     def _put(self, at: slice, added: Iterable[_Pair]) -> None:
         pairs, known, size = list(added), self._by_key(), len(self)
         if isinstance(added, Result) and added.attributes:
@@ -170,6 +195,8 @@ class Result(list[tuple[str, float]]):
         else:
             values = [known.get(_key_of(pair), {}) for pair in pairs] if known else []
         list.__setitem__(self, at, pairs)
+        if isinstance(added, Result):
+            self._learn(added)
         if self.attributes or any(values):
             self.attributes.extend({} for _ in range(size - len(self.attributes)))
             self.attributes[at] = values
@@ -223,3 +250,7 @@ class IndexInfo:
     """What the builder dropped or decided, and why."""
     engine: str = "kernel"
     """What runs the approximate search: "kernel", or "faiss" for FAISS's own API."""
+    metric: str = "cosine"
+    """What `most_similar` ranks by, unless a query says otherwise: "cosine" or "dot"."""
+    users: int = 0
+    """How many users have a vector."""

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
+from tonari._core.request import METRICS
 from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.aliases import Aliases, read_aliases, resolve
+from tonari_builder.askers import Askers, KeySource
 from tonari_builder.errors import BuildError
 from tonari_builder.ingest import ingest
 from tonari_builder.items import Items, source_columns
@@ -18,9 +20,10 @@ from tonari_builder.order import BuildOrder
 from tonari_builder.progress import Progress, silently
 from tonari_builder.sharding.coordinator import build_shards
 from tonari_builder.sources.formats import takes_encoding
-from tonari_builder.sources.reader import ReadOptions
+from tonari_builder.sources.reader import ROW_NUMBERS, ReadOptions
+from tonari_builder.sources.vectors.implicit_models import USER_FACTORS, factors, is_implicit
 from tonari_builder.threads import within_quota
-from tonari_builder.training.tuning import tune
+from tonari_builder.training.tuning import Goal, tune
 from tonari_index.format.attributes import write_attributes
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import Files
@@ -52,6 +55,10 @@ def build(
     index_dir: str | os.PathLike[str],
     *,
     recall: float = 0.95,
+    metric: Literal["cosine", "dot"] | None = None,
+    users: object = None,
+    user_keys: KeySource = None,
+    sample_queries: object = None,
     items: str | os.PathLike[str] | None = None,
     items_key: str | None = None,
     aliases: Aliases | None = None,
@@ -65,38 +72,57 @@ def build(
 ) -> IndexInfo:
     """Adds a version to `index_dir`, and makes it the current one. On failure nothing changes.
 
-    `source` is a path, a gensim model or KeyedVectors, or an array with `keys`. The keywords are
+    `source` is a path, a model of gensim or implicit, or an array with `keys`. The keywords are
     the options of `tonari build`.
     """
-    _check(recall, precompute, keep)
+    _check(recall, metric, precompute, keep)
     _check_sharding(shards, scheduler, precompute)
     if items_key is not None and items is None:
         raise BuildError("--items-key names a column of --items, which was not given.")
     options, directory = ReadOptions(**reading), Directory(index_dir)
-    own_aliases = read_aliases(aliases, options.encoding)
-    table = None if items is None else Items(items, items_key or "key", options.encoding)
-    has_tables = table or isinstance(aliases, str | os.PathLike)
-    if options.encoding and has_tables and not takes_encoding(source, options):
+    encoding = options.encoding
+    if is_implicit(source):
+        metric = metric or "dot"
+        # Such a model's own ids are its row numbers.
+        options = options if options.keys is not None else replace(options, keys=ROW_NUMBERS)
+        if users is None:
+            users = factors(source, USER_FACTORS)
+            user_keys = ROW_NUMBERS if user_keys is None else user_keys
+    elif users is None and user_keys is not None:
+        raise BuildError("--user-keys names the rows of --users, which was not given.")
+    own_aliases = read_aliases(aliases, encoding)
+    table = None if items is None else Items(items, items_key or "key", encoding)
+    others = aliases, users, user_keys, sample_queries
+    has_files = table or any(isinstance(it, str | os.PathLike) for it in others)
+    if encoding and has_files and not takes_encoding(source, options):
         options = replace(options, encoding=None)
     order = BuildOrder(
         source=source,
         options=options,
         aliases=own_aliases,
         items=table,
-        recall=float(recall),
-        allow_low_recall=allow_low_recall,
+        askers=Askers(
+            users=users,
+            user_keys=user_keys,
+            sample_queries=sample_queries,
+            encoding=encoding,
+            drop_invalid=options.drop_invalid,
+        ),
+        goal=Goal(float(recall), metric or "cosine", int(precompute), allow_low_recall),
         progress=progress,
     )
     with publish.staging(directory) as folder, within_quota():
         if shards > 1:
             manifest = build_shards(order, folder, int(shards), scheduler)
         else:
-            manifest = _build_whole(order, folder, int(precompute))
+            manifest = _build_whole(order, folder)
         progress("Publishing", 0, None)
         return manifest.info(directory.name, publish.publish(directory, folder, manifest, keep))
 
 
-def _check(recall: Any, precompute: Any, keep: Any) -> None:
+def _check(recall: Any, metric: Any, precompute: Any, keep: Any) -> None:
+    if metric is not None and not (isinstance(metric, str) and metric in METRICS):
+        raise BuildError(f'--metric must be "cosine" or "dot", not {quote(metric)}.')
     if (
         not isinstance(recall, Real)
         or isinstance(recall, bool)
@@ -120,15 +146,17 @@ def _check_sharding(shards: Any, scheduler: str | None, precompute: int) -> None
         raise BuildError("A shard knows only its own keys, so --precompute needs a plain index.")
 
 
-def _build_whole(order: BuildOrder, folder: Path, precompute: int) -> Manifest:
+def _build_whole(order: BuildOrder, folder: Path) -> Manifest:
     staged = _stage(order, folder)
-    tuned = tune(folder, order.recall, precompute, order.allow_low_recall, order.progress)
+    asked = order.askers.stage(folder, [folder], staged.dimensions)
+    tuned = tune(folder, order.goal, asked.samples, order.progress)
     return replace(
         staged,
         recall=tuned.recall,
         stop_rule=tuned.rule,
         precomputed=tuned.precomputed,
-        notes=[*staged.notes, *tuned.notes],
+        users=asked.users,
+        notes=[*staged.notes, *asked.notes, *tuned.notes],
     )
 
 

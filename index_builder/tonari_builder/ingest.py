@@ -15,6 +15,8 @@ from tonari_builder.errors import SourceError
 from tonari_builder.sources.formats import Source, open_source
 from tonari_builder.sources.reader import MAX_KEY_BYTES, Chunk, ReadOptions, Tally, quoted
 
+ZEROS = "which no query returns"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Ingested:
@@ -38,13 +40,15 @@ def ingest(
     options: ReadOptions,
     folder: Path,
     progress: Callable[[int], None] = lambda rows: None,
+    zeros: str = ZEROS,
 ) -> Ingested:
     """Write `vectors.npy` (float32 unit rows) and `norms.npy` (float64) into `folder`.
 
     `source` is a path, a gensim model or KeyedVectors, or a 2-D array. A row of zeros stays as
-    it is, with the norm 0. After a SourceError the two files are not usable.
+    it is, with the norm 0, and `zeros` ends the note on such rows. After a SourceError the two
+    files are not usable.
     """
-    return ingest_opened(open_source(source, options), options, folder, progress)
+    return ingest_opened(open_source(source, options), options, folder, progress, zeros)
 
 
 def ingest_opened(
@@ -52,6 +56,7 @@ def ingest_opened(
     options: ReadOptions,
     folder: Path,
     progress: Callable[[int], None] = lambda rows: None,
+    zeros: str = ZEROS,
 ) -> Ingested:
     rows = _Intake(opened.name, options.drop_invalid)
     with (
@@ -75,7 +80,7 @@ def ingest_opened(
         dimensions=rows.dimensions,
         source=opened.name,
         format=opened.format,
-        notes=(*stopped, *opened.findings.notes, *rows.notes()),
+        notes=(*stopped, *opened.findings.notes, *rows.notes(zeros)),
         attributes=attributes,
         aliases=opened.findings.aliases,
     )
@@ -130,11 +135,11 @@ class _Intake:
                 "Check that the model was trained."
             )
 
-    def notes(self) -> list[str]:
+    def notes(self, zeros: str) -> list[str]:
         return [
             *self._repeated.notes("Dropped {} with a duplicate key, keeping the first of each"),
             *self._invalid.notes("Dropped {} holding NaN or infinity"),
-            *self._zero.notes("Kept {} of zeros, which no query returns"),
+            *self._zero.notes("Kept {} of zeros, " + zeros),
         ]
 
     def reject_invalid(self, keys: Sequence[str], invalid: NDArray[np.bool_]) -> None:

@@ -8,9 +8,11 @@ import faiss
 
 from tonari.errors import quote_some
 from tonari_builder.aliases import Pair
+from tonari_builder.askers import Askers
 from tonari_builder.items import Items
 from tonari_builder.progress import Progress
 from tonari_builder.sources.reader import ReadOptions
+from tonari_builder.training.tuning import Goal
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import KeyLookup
 from tonari_index.format.manifest import Manifest
@@ -24,8 +26,8 @@ class BuildOrder:
     options: ReadOptions
     aliases: list[Pair]
     items: Items | None
-    recall: float
-    allow_low_recall: bool
+    askers: Askers
+    goal: Goal
     progress: Progress
 
     def join_items(
@@ -46,5 +48,6 @@ class BuildOrder:
             settings=settings | {"format": format},
             count=count,
             dimensions=dimensions,
-            recall_target=float(self.recall),
+            recall_target=self.goal.recall,
+            metric=self.goal.metric,
         )

@@ -61,7 +61,8 @@ def publish(directory: Directory, folder: Path, manifest: Manifest, keep: int) -
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     _refuse_short_arrays(paths)
     files = {path.relative_to(folder).as_posix(): fingerprint(path) for path in paths}
-    checksum = replace(manifest, files=files, requires=features_of(files)).write(folder)
+    manifest = replace(manifest, files=files)
+    checksum = replace(manifest, requires=features_of(manifest)).write(folder)
     number = max((int(name.partition("-")[0]) for name in _stored(directory)), default=0) + 1
     version = f"{number}-{checksum}"
     for path in (*folder.rglob("*"), folder):

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from tonari._core.values import Floats
-from tonari.query import Input, Inputs, Key, Keys, Members, Names, Query
+from tonari.query import Boosts, Input, Inputs, Key, Keys, Members, Metric, Names, Query
 from tonari.result import IndexInfo, MeanVectors, Result
 """
 

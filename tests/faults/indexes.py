@@ -3,7 +3,7 @@
 import shutil
 from dataclasses import replace
 
-from tests.samples import build_approximate, clustered, names
+from tests.samples import build_uncalibrated, clustered, names
 from tonari_builder import publish
 from tonari_index.format.directory import Directory
 
@@ -16,7 +16,8 @@ def with_everything(folder, rows=1_500, dimensions=16):
     vectors = clustered(rows, dimensions)
     vectors[3] = 0
     extras = {"items": items, "aliases": {"first": "k0"}, "precompute": 12}
-    build_approximate(vectors, folder / "index", keys=names(rows), recall=0.8, **extras)
+    extras |= {"metric": "dot", "users": vectors[:4], "user_keys": names(4)}
+    build_uncalibrated(vectors, folder / "index", keys=names(rows), recall=0.8, **extras)
     return folder / "index"
 
 

@@ -36,6 +36,8 @@ USUAL_TEXTS = {
     "index": ["index"],
     "version": [""],
     "where_json": ['{"colour": "c1"}', '{"price": {"lt": NaN}}', "{}", "[]", "[" * 5_000],
+    "boost_json": ['{"price": {"log": 0.1}}', '{"new": -1e30}', '{"colour": 1}', '{"new": NaN}'],
+    "metric": ["cosine", "dot"],
     "group_by": ATTRIBUTES,
     "with_attributes": ATTRIBUTES,
     **dict.fromkeys(["name", "exclude_sets", "allow_sets"], ("one", "two")),
@@ -86,6 +88,9 @@ def _fill(message, rng):
             if rng.random() < 0.05:
                 # A value with no kind, which JSON cannot write.
                 value.fields["price"].Clear()
+        elif field.name == "boost":
+            weight = rng.choice([_test(rng), *[rng.choice(NUMBERS)] * 3])
+            value.update({rng.choice(ATTRIBUTES): rng.choice([weight, {"log": weight}])})
         elif field.is_repeated and field.message_type:
             for _ in range(count):
                 _fill(value.add(), rng)
@@ -130,7 +135,8 @@ def _check_pages(rpc, data, kind):
     allowed = {grpc.StatusCode[name].value[0] for name in ALLOWED}
     for answer in answers.get(rpc.name, ()):
         assert not hasattr(answer, "error") or answer.error.code in allowed, answer.error
-        assert all(math.isfinite(it.score) for it in answer.result.neighbors), "a score is NaN"
+        for it in answer.result.neighbors:
+            assert math.isfinite(it.score + it.similarity + it.precise_score), "a score is NaN"
 
 
 def run(folder, rng, full, transport):
@@ -158,6 +164,6 @@ def run(folder, rng, full, transport):
             assert probes.status(check, b"\xff") == "INVALID_ARGUMENT"
         assert server.process.poll() is None, server.log
         lines = server.log.splitlines()
-        assert all(" info [" in it or "a where that is empty" in it for it in lines), server.log
+        assert all(" info [" in it or "that is empty, and so" in it for it in lines), server.log
     yield f"{codes.total():,} requests: {dict(codes)}"
     assert codes["OK"] > codes.total() / 10, "too few requests got past the first checks"

@@ -7,7 +7,7 @@ from harness import probes
 from harness.programs import Server, wait_for
 from tests.faults.indexes import republish
 from tests.faults.load import Load
-from tests.samples import build_approximate, clustered, names
+from tests.samples import build_uncalibrated, clustered, names
 from tonari import Client, Query
 from tonari_builder import build
 from tonari_builder.publish import rollback
@@ -22,7 +22,7 @@ WARMING_SWAPS = 20
 def run(folder, rng, full, transport):
     swaps, shape, grace = (2_000, (20_000, 64), 3) if full else (6, (1_500, 16), 60)
     keys, path = names(shape[0]), folder / "served"
-    build_approximate(clustered(*shape, seed=1), folder / "0", keys=keys, recall=0.8)
+    build_uncalibrated(clustered(*shape, seed=1), folder / "0", keys=keys, recall=0.8)
     build(clustered(*shape, seed=2), folder / "1", keys=keys, recall=1)
     models = [Index.open(folder / name) for name in "01"]
     singles = [{key: model.most_similar(key) for key in KEYS} for model in models]

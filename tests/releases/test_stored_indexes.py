@@ -44,6 +44,17 @@ def test_stored_rotated_lists_give_their_pinned_answers(engine):
         assert result.plan == "overfetch"
 
 
+@pytest.mark.parametrize("engine", ["kernel", "faiss"])
+@pytest.mark.parametrize("layout", ["plain", "sharded"])
+def test_a_stored_dot_index_with_users_gives_its_pinned_answers(layout, engine):
+    verify(STORED / "dot" / layout)
+    index, plans = Index.open(STORED / "dot" / layout, engine=engine), set()
+    for case in json.loads((STORED / "dot" / "answers.json").read_text()):
+        assert_same_page(result := index.most_similar(**case["query"]), case["page"])
+        plans.add(result.plan)
+    assert plans >= ({"table", "overfetch"} if layout == "plain" else {"exact"})
+
+
 def test_the_first_releases_index_is_trusted_only_as_far_as_it_was_fitted():
     index = Index.open(STORED / "format-1" / "plain")
     plans = [index.most_similar("k1", topn=1, offset=it).plan for it in (1, 11)]

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -16,6 +16,17 @@ def build(
     source: Annotated[Path, Argument(metavar="SOURCE", help="A model, or a file of vectors.")],
     index_dir: IndexDir,
     recall: Annotated[float, Option(help="The recall to calibrate for; 1 is exact.")] = 0.95,
+    metric: Annotated[
+        Literal["cosine", "dot"] | None,
+        Option(help="What queries rank by.", show_default="cosine; dot for implicit's models"),
+    ] = None,
+    users: Annotated[
+        Path | None, Option(help="Users' vectors, to ask with: any file that SOURCE may be.")
+    ] = None,
+    user_keys: Annotated[Path | None, Option(help="Their keys, as for --keys.")] = None,
+    sample_queries: Annotated[
+        Path | None, Option(help="Vectors like those that will be asked with, to calibrate on.")
+    ] = None,
     items: Annotated[
         Path | None, Option(help="Attributes to join: CSV, Parquet or JSON Lines.")
     ] = None,
@@ -36,7 +47,9 @@ def build(
             help="If the approximate search misses the target, keep it in place of an exact scan.",
         ),
     ] = False,
-    keys: Annotated[Path | None, _reading(help="For .npy: one key a line, or a JSON list.")] = None,
+    keys: Annotated[
+        Path | None, _reading(help="For .npy, .npz: one a line, or a JSON list.")
+    ] = None,
     format: Annotated[str | None, _reading(help="In place of the format recognised.")] = None,
     encoding: Annotated[str | None, _reading(help="Of text and keys, if not UTF-8.")] = None,
     limit: Annotated[int | None, _reading(help="Read only this many first rows.")] = None,

@@ -47,6 +47,8 @@ def print_info(info: IndexInfo) -> None:
         "version": f"{info.version}, built {info.created}",
         "source": info.source,
         "vectors": f"{info.count:,} x {info.dimensions:,}",
+        "metric": info.metric != "cosine" and info.metric,
+        "users": info.users and f"{info.users:,}",
         "aliases": info.aliases and f"{info.aliases:,}",
         "attributes": ", ".join(f"{name} ({kind})" for name, kind in info.attributes.items()),
         "shards": info.shards > 1 and info.shards,

@@ -17,6 +17,7 @@ class IndexSize(NamedTuple):
     dimensions: int
     flat: bool
     attributes: int = 0
+    metric: str = "cosine"
 
     @property
     def usual_search(self) -> float:

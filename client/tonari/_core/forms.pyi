@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from tonari._core.values import Floats
-from tonari.query import Input, Inputs, Key, Keys, Members, Names, Query
+from tonari.query import Boosts, Input, Inputs, Key, Keys, Members, Metric, Names, Query
 from tonari.result import IndexInfo, MeanVectors, Result
 
 class Blocking:
@@ -31,14 +31,19 @@ class Blocking:
         offset: int = 0,
         version: str | None = None,
         allow_partial: bool = False,
+        metric: Metric | None = None,
+        user: Key | tuple[Key, float] | None = None,
+        boost: Boosts | None = None,
+        explain: bool = False,
     ) -> Result:
         """The `topn` eligible items most similar to the inputs. See `Query` for the options."""
     def most_similar_batch(
-        self, queries: Iterable[Query], *, return_exceptions: bool = False
+        self, queries: Iterable[Query], *, return_exceptions: bool = False, distinct: bool = False
     ) -> list[Any]:
         """A `Result` for each query, in order, all from one index version.
 
-        The first error is raised; with `return_exceptions`, each takes its query's place."""
+        The first error is raised; with `return_exceptions`, each takes its query's place. With
+        `distinct`, each page also excludes the pages before it."""
     def info(self) -> IndexInfo:
         """Describes the version of the index that answers now."""
     def get_vectors(self, keys: Keys, norm: bool = False) -> Floats:
@@ -133,14 +138,19 @@ class Awaiting:
         offset: int = 0,
         version: str | None = None,
         allow_partial: bool = False,
+        metric: Metric | None = None,
+        user: Key | tuple[Key, float] | None = None,
+        boost: Boosts | None = None,
+        explain: bool = False,
     ) -> Result:
         """The `topn` eligible items most similar to the inputs. See `Query` for the options."""
     async def most_similar_batch(
-        self, queries: Iterable[Query], *, return_exceptions: bool = False
+        self, queries: Iterable[Query], *, return_exceptions: bool = False, distinct: bool = False
     ) -> list[Any]:
         """A `Result` for each query, in order, all from one index version.
 
-        The first error is raised; with `return_exceptions`, each takes its query's place."""
+        The first error is raised; with `return_exceptions`, each takes its query's place. With
+        `distinct`, each page also excludes the pages before it."""
     async def info(self) -> IndexInfo:
         """Describes the version of the index that answers now."""
     async def get_vectors(self, keys: Keys, norm: bool = False) -> Floats:

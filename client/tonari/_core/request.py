@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tonari._core.boosts import Boost, as_boosts
 from tonari._core.cost import WORK_PER_ATTRIBUTE, WORK_PER_KEY, WORK_PER_RESULT, Cost, IndexSize
 from tonari._core.values import (
     Term,
@@ -12,6 +13,7 @@ from tonari._core.values import (
     as_name,
     as_names,
     as_number,
+    as_term,
     as_terms,
 )
 from tonari._core.where import Condition, as_conditions
@@ -25,6 +27,7 @@ class _Reserved(str):
 
 COSMUL = _Reserved("cosmul")
 STRATEGIES = ("mean", "best", COSMUL)
+METRICS = ("cosine", "dot")
 
 # The nth pick of a varied page is made among the best max(50, 5n), whatever the page's size,
 # so that pages taken by `offset` continue one order.
@@ -33,6 +36,8 @@ SMALLEST_POOL, POOL_PER_PICK = 50, 5
 FETCHED_PER_GROUPED = 4
 # A pass over one attribute costs this share of a scan.
 ATTRIBUTE_SHARE = 1 / 20
+# With "best" a weight multiplies or divides a score, which must still fit float32.
+LEAST_WEIGHT = 1e-30
 
 
 class Request(NamedTuple):
@@ -60,6 +65,11 @@ class Request(NamedTuple):
     allow_partial: bool = False
     strictness: float = 1.0
     """The search may miss only 1 / this of its usual share. Set by Tonari, never by a user."""
+    metric: str = ""
+    """Empty for the index's own."""
+    user: tuple[str, float] | None = None
+    boost: tuple[Boost, ...] = ()
+    explain: bool = False
 
     @property
     def overall_strictness(self) -> float:
@@ -72,11 +82,16 @@ class Request(NamedTuple):
         return len(self.positive) + len(self.negative) + len(self.exclude) + len(self.allow or ())
 
     def cost(self, size: IndexSize) -> Cost:
-        inputs, keys = len(self.positive) + len(self.negative), self.key_count
+        inputs = len(self.positive) + len(self.negative) + (self.user is not None)
+        keys = self.key_count + (self.user is not None)
         if self.where:
             keys += sum(len(condition.values) for condition in self.where)
         fetched = results = min(self.topn + self.offset, size.rows)
         search = size.rows if self.exact else size.usual_search
+        if self.boost or self.metric:
+            if self._may_scan(size):
+                search = size.rows
+            search += len(self.boost) * size.usual_search
         if self.offset or self.strictness > 1:
             search = min(search * self.overall_strictness**0.5, size.rows)
         if self.diversity:
@@ -85,7 +100,9 @@ class Request(NamedTuple):
             search = size.rows * inputs
         elif self.strategy == "best":
             # Every input's page is then scored against every input.
-            search = inputs * (search + min(size.rows, inputs * fetched))
+            search = max(inputs, 1) * (search + min(size.rows, inputs * fetched))
+        if self.explain:
+            search += results * (inputs + WORK_PER_RESULT)
         if self.group_by:
             # At worst a search, and a pass over the attribute, for each group.
             search += results / self.group_size * (search + size.rows * ATTRIBUTE_SHARE)
@@ -95,6 +112,12 @@ class Request(NamedTuple):
             names = size.attributes if shown is True else len(shown)
             work += fetched * names * WORK_PER_ATTRIBUTE
         return Cost(work, keys - inputs, inputs, results, sets > 0)
+
+    def _may_scan(self, size: IndexSize) -> bool:
+        """Whether its score is one that the lists are not, or not always, of use for."""
+        if self.metric == "dot" and size.metric != "dot":
+            return True
+        return bool(self.boost) and self.min_score is not None
 
 
 def check(positive: Any, negative: Any, topn: Any, options: Mapping[str, Any]) -> Request:
@@ -125,8 +148,13 @@ def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _whole(request: Request, given: Mapping[str, Any]) -> Request:
-    if not request.positive and not request.negative:
-        raise InvalidQueryError("The query has no input. Pass a key or a vector in positive.")
+    if not (request.positive or request.negative or request.user):
+        if not request.boost:
+            raise InvalidQueryError(
+                "The query has no input. Pass a key or a vector in positive, a user, or a boost."
+            )
+        if request.min_score is not None:
+            raise InvalidQueryError("min_score tests the similarity, so it needs an input.")
     if "group_size" in given and not (request.group_by and request.group_size):
         raise InvalidQueryError("group_size must be 1 or more, and needs group_by.")
     if request.strategy != "mean":
@@ -143,11 +171,32 @@ def check_query(query: object) -> Request:
 
 def _check_strategy(request: Request) -> None:
     name = 'strategy="best"' if request.strategy == "best" else "cosmul"
-    unweighted = request.positive + (request.negative if request.strategy == "cosmul" else [])
-    if not request.positive:
+    weights = [weight for _, weight in (*request.positive, *filter(None, [request.user]))]
+    if not weights and (request.negative or request.strategy == "cosmul"):
         raise InvalidQueryError(f"{name} needs an input in positive.")
-    if any(weight != 1 for _, weight in unweighted):
-        raise InvalidQueryError(f"{name} gives such weights no meaning. Pass the keys alone.")
+    if request.strategy == "best":
+        if wrong := [it for it in weights if not LEAST_WEIGHT <= it <= 1 / LEAST_WEIGHT]:
+            raise InvalidQueryError(
+                f"With {name}, the weights of positives must be above 0 (from {LEAST_WEIGHT:g} to "
+                f"{1 / LEAST_WEIGHT:g}), not {wrong[0]:g}."
+            )
+    elif any(it != 1 for it in (*weights, *(weight for _, weight in request.negative))):
+        raise InvalidQueryError("cosmul gives such weights no meaning. Pass the keys alone.")
+    elif request.metric == "dot":
+        raise InvalidQueryError('cosmul is a product of cosines, so it takes no metric="dot".')
+
+
+def _as_metric(value: object, field: str) -> str:
+    if not isinstance(value, str) or value not in METRICS:
+        raise InvalidQueryError(f'{field} must be "cosine" or "dot", not {quote(value)}.')
+    return str(value)
+
+
+def _as_user(value: object, field: str) -> tuple[str, float]:
+    key, weight = as_term(value, field)
+    if not isinstance(key, str):
+        raise InvalidQueryError("user is a user's key. Pass a vector in positive.")
+    return key, weight
 
 
 def _as_strategy(value: object, field: str) -> str:
@@ -184,4 +233,8 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "offset": as_count,
     "version": as_name,
     "allow_partial": as_flag,
+    "metric": _as_metric,
+    "user": _as_user,
+    "boost": as_boosts,
+    "explain": as_flag,
 }

@@ -102,6 +102,8 @@ def as_count(value: object, field: str, most: int = MOST_ROWS) -> int:
 
 
 def as_number(value: Any, field: str) -> float:
+    if type(value) is float and math.isfinite(value):
+        return value
     real = isinstance(value, Real) and not isinstance(value, bool)
     # Compared as it is, since float() raises on a huge int. NaN fails too.
     if not real or not (abs(value) < 10**308 if isinstance(value, int) else math.isfinite(value)):

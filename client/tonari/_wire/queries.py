@@ -10,6 +10,7 @@ import numpy as np
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.wrappers_pb2 import BytesValue
 
+from tonari._core.boosts import BOOST_EXAMPLE, boosts_as_mapping
 from tonari._core.callers import caller, count_attributes
 from tonari._core.request import STRATEGIES, Request, check_terms
 from tonari._core.strict_json import StrictJson
@@ -23,7 +24,9 @@ _OPTIONS, _DEFAULTS = tuple(Request._field_defaults), tuple(Request._field_defau
 _FIRST_OPTION = len(Request._fields) - len(_DEFAULTS)
 _ATTRIBUTE_FIELDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
 _KEYS_PER_SLICE = 2_000
-_WHERE_JSON = StrictJson("where_json")
+# The fields that may come as a Struct or as JSON, with an example of each.
+_MAPPINGS = {"where": '{"kind": "entity"}', "boost": BOOST_EXAMPLE}
+_JSON_OF = {name: StrictJson(f"{name}_json") for name in _MAPPINGS}
 
 
 def read_keys(field: Any) -> list[str]:
@@ -78,6 +81,12 @@ def _write_option(name: str, value: Any, message: pb.Query) -> None:
         message.allow.keys.extend(value)
     elif name == "where":
         message.where.update(as_mapping(value))
+    elif name == "boost":
+        message.boost.update(boosts_as_mapping(value))
+    elif name == "user":
+        message.user = value[0]
+        if value[1] != 1:
+            message.user_weight = value[1]
     elif name == "strategy":
         message.strategy = f"STRATEGY_{value.upper()}"  # type: ignore[assignment]
     elif name == "with_attributes" and value is True:
@@ -116,12 +125,19 @@ def read_request(message: pb.Query) -> Request:
         return check_terms(positive, negative, topn, fields)
     if fields.pop("with_all_attributes", False):
         fields["with_attributes"] = True
-    if "where_json" in fields:
-        if fields.get("where"):
-            raise InvalidQueryError("The query has both where and where_json. Give one of them.")
-        fields["where"] = fields.pop("where_json")
-    elif "where" in fields and not fields["where"]:
-        _note_empty_where()
+    for name in _MAPPINGS:
+        if (as_json := fields.pop(f"{name}_json", None)) is not None:
+            if fields.get(name):
+                raise InvalidQueryError(
+                    f"The query has both {name} and {name}_json. Give one of them."
+                )
+            fields[name] = as_json
+        elif name in fields and not fields[name]:
+            _note_empty(name)
+    if "user_weight" in fields:
+        if "user" not in fields:
+            raise InvalidQueryError("user_weight needs a user.")
+        fields["user"] = fields["user"], fields.pop("user_weight")
     strictness = fields.pop("strictness", None)
     request = check_terms(positive, negative, topn, fields)
     if strictness is None:
@@ -131,35 +147,35 @@ def read_request(message: pb.Query) -> Request:
     return request._replace(strictness=strictness)
 
 
-def _read_where(message: Any) -> dict[str, Any]:
+def _read_struct(name: str, message: Any) -> dict[str, Any]:
     try:
         return MessageToDict(message)
     except ValueError:
-        raise InvalidQueryError("where holds NaN or infinity.") from None
+        raise InvalidQueryError(f"{name} holds NaN or infinity.") from None
 
 
-def _read_where_json(text: str) -> dict[str, Any]:
-    if not isinstance(where := _WHERE_JSON.read(text), dict):
+def _read_json(name: str, text: str) -> dict[str, Any]:
+    if not isinstance(value := _JSON_OF[name].read(text), dict):
         raise InvalidQueryError(
-            f'where_json must hold an object such as {{"kind": "entity"}}, not {quote(text)}.'
+            f"{name}_json must hold an object such as {_MAPPINGS[name]}, not {quote(text)}."
         )
-    return where
+    return value
 
 
 @functools.cache
-def _note_empty_where() -> None:
+def _note_empty(name: str) -> None:
     logging.getLogger("tonari").warning(
-        "A query came with a where that is empty, and so filters nothing. Some gRPC clients, such "
-        "as Node's proto-loader, send a plain object that way: have them send where_json. This is "
-        "logged only once."
+        f"A query came with a {name} that is empty, and so does nothing. Some gRPC clients, such "
+        f"as Node's proto-loader, send a plain object that way: have them send {name}_json. This "
+        f"is logged only once."
     )
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
     "exclude": read_keys,
     "allow": lambda allowed: read_keys(allowed.keys),
-    "where": _read_where,
-    "where_json": _read_where_json,
+    **{name: functools.partial(_read_struct, name) for name in _MAPPINGS},
+    **{f"{name}_json": functools.partial(_read_json, name) for name in _MAPPINGS},
     "strategy": lambda number: dict(enumerate(STRATEGIES, 1)).get(number, number),
 }
 
@@ -173,6 +189,14 @@ def write_result(result: Result, message: pb.Result) -> None:
         for neighbor, attributes in zip(message.neighbors, result.attributes, strict=True):
             for name, value in attributes.items():
                 _write_attribute(value, neighbor.attributes[name])
+    if result._similarities:
+        for neighbor, pair in zip(message.neighbors, result, strict=True):
+            neighbor.similarity, neighbor.precise_score = result._similarities[pair], pair[1]
+    if result._reasons:
+        message.explained = True
+        for neighbor, reason in zip(message.neighbors, result.because, strict=True):
+            if reason is not None:
+                neighbor.because = reason
     message.plan, message.version = result.plan, result.version
     if result.exact:
         message.exact = True
@@ -186,9 +210,17 @@ def write_result(result: Result, message: pb.Result) -> None:
 
 def read_result(message: pb.Result) -> Result:
     neighbors = message.neighbors[:]
-    pairs = [(neighbor.key, neighbor.score) for neighbor in neighbors]
+    if boosted := neighbors and neighbors[0].HasField("similarity"):
+        pairs = [(neighbor.key, neighbor.precise_score) for neighbor in neighbors]
+    else:
+        pairs = [(neighbor.key, neighbor.score) for neighbor in neighbors]
     result = Result(pairs, message.plan, message.version, (), message.unknown_filtered)
     result.exact = message.exact
+    if boosted:
+        result._similarities = dict(zip(pairs, (it.similarity for it in neighbors), strict=True))
+    if message.explained:
+        reasons = (it.because if it.HasField("because") else None for it in neighbors)
+        result._reasons = dict(zip(pairs, reasons, strict=True))
     if rows := message.rows:
         result._source_rows = rows
     if message.unknown or message.missing_shards:

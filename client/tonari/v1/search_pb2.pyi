@@ -53,7 +53,7 @@ class KeyList(_message.Message):
     def __init__(self, keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Query(_message.Message):
-    __slots__ = ("positive", "negative", "topn", "exclude", "allow", "exact", "ignore_unknown", "restrict_vocab", "min_score", "where", "with_attributes", "with_all_attributes", "exclude_sets", "allow_sets", "strategy", "group_by", "group_size", "diversity", "offset", "version", "allow_partial", "strictness", "where_json")
+    __slots__ = ("positive", "negative", "topn", "exclude", "allow", "exact", "ignore_unknown", "restrict_vocab", "min_score", "where", "with_attributes", "with_all_attributes", "exclude_sets", "allow_sets", "strategy", "group_by", "group_size", "diversity", "offset", "version", "allow_partial", "strictness", "where_json", "metric", "user", "user_weight", "boost", "boost_json", "explain")
     POSITIVE_FIELD_NUMBER: _ClassVar[int]
     NEGATIVE_FIELD_NUMBER: _ClassVar[int]
     TOPN_FIELD_NUMBER: _ClassVar[int]
@@ -77,6 +77,12 @@ class Query(_message.Message):
     ALLOW_PARTIAL_FIELD_NUMBER: _ClassVar[int]
     STRICTNESS_FIELD_NUMBER: _ClassVar[int]
     WHERE_JSON_FIELD_NUMBER: _ClassVar[int]
+    METRIC_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    USER_WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    BOOST_FIELD_NUMBER: _ClassVar[int]
+    BOOST_JSON_FIELD_NUMBER: _ClassVar[int]
+    EXPLAIN_FIELD_NUMBER: _ClassVar[int]
     positive: _containers.RepeatedCompositeFieldContainer[Input]
     negative: _containers.RepeatedCompositeFieldContainer[Input]
     topn: int
@@ -100,7 +106,13 @@ class Query(_message.Message):
     allow_partial: bool
     strictness: float
     where_json: str
-    def __init__(self, positive: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., topn: _Optional[int] = ..., exclude: _Optional[_Iterable[str]] = ..., allow: _Optional[_Union[KeyList, _Mapping]] = ..., exact: bool = ..., ignore_unknown: bool = ..., restrict_vocab: _Optional[int] = ..., min_score: _Optional[float] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., with_attributes: _Optional[_Iterable[str]] = ..., with_all_attributes: bool = ..., exclude_sets: _Optional[_Iterable[str]] = ..., allow_sets: _Optional[_Iterable[str]] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., group_by: _Optional[str] = ..., group_size: _Optional[int] = ..., diversity: _Optional[float] = ..., offset: _Optional[int] = ..., version: _Optional[str] = ..., allow_partial: bool = ..., strictness: _Optional[float] = ..., where_json: _Optional[str] = ...) -> None: ...
+    metric: str
+    user: str
+    user_weight: float
+    boost: _struct_pb2.Struct
+    boost_json: str
+    explain: bool
+    def __init__(self, positive: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., topn: _Optional[int] = ..., exclude: _Optional[_Iterable[str]] = ..., allow: _Optional[_Union[KeyList, _Mapping]] = ..., exact: bool = ..., ignore_unknown: bool = ..., restrict_vocab: _Optional[int] = ..., min_score: _Optional[float] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., with_attributes: _Optional[_Iterable[str]] = ..., with_all_attributes: bool = ..., exclude_sets: _Optional[_Iterable[str]] = ..., allow_sets: _Optional[_Iterable[str]] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., group_by: _Optional[str] = ..., group_size: _Optional[int] = ..., diversity: _Optional[float] = ..., offset: _Optional[int] = ..., version: _Optional[str] = ..., allow_partial: bool = ..., strictness: _Optional[float] = ..., where_json: _Optional[str] = ..., metric: _Optional[str] = ..., user: _Optional[str] = ..., user_weight: _Optional[float] = ..., boost: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., boost_json: _Optional[str] = ..., explain: bool = ...) -> None: ...
 
 class Tags(_message.Message):
     __slots__ = ("values",)
@@ -123,7 +135,7 @@ class AttributeValue(_message.Message):
     def __init__(self, text: _Optional[str] = ..., integer: _Optional[int] = ..., number: _Optional[float] = ..., boolean: bool = ..., tags: _Optional[_Union[Tags, _Mapping]] = ...) -> None: ...
 
 class Neighbor(_message.Message):
-    __slots__ = ("key", "score", "attributes")
+    __slots__ = ("key", "score", "attributes", "similarity", "precise_score", "because")
     class AttributesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -134,13 +146,19 @@ class Neighbor(_message.Message):
     KEY_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    SIMILARITY_FIELD_NUMBER: _ClassVar[int]
+    PRECISE_SCORE_FIELD_NUMBER: _ClassVar[int]
+    BECAUSE_FIELD_NUMBER: _ClassVar[int]
     key: str
     score: float
     attributes: _containers.MessageMap[str, AttributeValue]
-    def __init__(self, key: _Optional[str] = ..., score: _Optional[float] = ..., attributes: _Optional[_Mapping[str, AttributeValue]] = ...) -> None: ...
+    similarity: float
+    precise_score: float
+    because: str
+    def __init__(self, key: _Optional[str] = ..., score: _Optional[float] = ..., attributes: _Optional[_Mapping[str, AttributeValue]] = ..., similarity: _Optional[float] = ..., precise_score: _Optional[float] = ..., because: _Optional[str] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("neighbors", "exact", "plan", "version", "unknown", "unknown_filtered", "missing_shards", "rows")
+    __slots__ = ("neighbors", "exact", "plan", "version", "unknown", "unknown_filtered", "missing_shards", "rows", "explained")
     NEIGHBORS_FIELD_NUMBER: _ClassVar[int]
     EXACT_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
@@ -149,6 +167,7 @@ class Result(_message.Message):
     UNKNOWN_FILTERED_FIELD_NUMBER: _ClassVar[int]
     MISSING_SHARDS_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
+    EXPLAINED_FIELD_NUMBER: _ClassVar[int]
     neighbors: _containers.RepeatedCompositeFieldContainer[Neighbor]
     exact: bool
     plan: str
@@ -157,7 +176,8 @@ class Result(_message.Message):
     unknown_filtered: int
     missing_shards: _containers.RepeatedScalarFieldContainer[int]
     rows: bytes
-    def __init__(self, neighbors: _Optional[_Iterable[_Union[Neighbor, _Mapping]]] = ..., exact: bool = ..., plan: _Optional[str] = ..., version: _Optional[str] = ..., unknown: _Optional[_Iterable[str]] = ..., unknown_filtered: _Optional[int] = ..., missing_shards: _Optional[_Iterable[int]] = ..., rows: _Optional[bytes] = ...) -> None: ...
+    explained: bool
+    def __init__(self, neighbors: _Optional[_Iterable[_Union[Neighbor, _Mapping]]] = ..., exact: bool = ..., plan: _Optional[str] = ..., version: _Optional[str] = ..., unknown: _Optional[_Iterable[str]] = ..., unknown_filtered: _Optional[int] = ..., missing_shards: _Optional[_Iterable[int]] = ..., rows: _Optional[bytes] = ..., explained: bool = ...) -> None: ...
 
 class Error(_message.Message):
     __slots__ = ("code", "reason", "message")
@@ -194,12 +214,14 @@ class MostSimilarResponse(_message.Message):
     def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ..., all_fields_known: bool = ...) -> None: ...
 
 class BatchMostSimilarRequest(_message.Message):
-    __slots__ = ("index", "queries")
+    __slots__ = ("index", "queries", "distinct")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     QUERIES_FIELD_NUMBER: _ClassVar[int]
+    DISTINCT_FIELD_NUMBER: _ClassVar[int]
     index: str
     queries: _containers.RepeatedCompositeFieldContainer[Query]
-    def __init__(self, index: _Optional[str] = ..., queries: _Optional[_Iterable[_Union[Query, _Mapping]]] = ...) -> None: ...
+    distinct: bool
+    def __init__(self, index: _Optional[str] = ..., queries: _Optional[_Iterable[_Union[Query, _Mapping]]] = ..., distinct: bool = ...) -> None: ...
 
 class BatchMostSimilarResponse(_message.Message):
     __slots__ = ("answers", "all_fields_known")
@@ -216,7 +238,7 @@ class GetInfoRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ...) -> None: ...
 
 class IndexInfo(_message.Message):
-    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine")
+    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine", "metric", "users")
     class RecallEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -246,6 +268,8 @@ class IndexInfo(_message.Message):
     NOTES_FIELD_NUMBER: _ClassVar[int]
     SHARDS_FIELD_NUMBER: _ClassVar[int]
     ENGINE_FIELD_NUMBER: _ClassVar[int]
+    METRIC_FIELD_NUMBER: _ClassVar[int]
+    USERS_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     created: str
@@ -261,7 +285,9 @@ class IndexInfo(_message.Message):
     notes: _containers.RepeatedScalarFieldContainer[str]
     shards: int
     engine: str
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ...) -> None: ...
+    metric: str
+    users: int
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ..., metric: _Optional[str] = ..., users: _Optional[int] = ...) -> None: ...
 
 class GetInfoResponse(_message.Message):
     __slots__ = ("info", "workers", "worker", "http_port", "all_fields_known")
@@ -278,16 +304,18 @@ class GetInfoResponse(_message.Message):
     def __init__(self, info: _Optional[_Union[IndexInfo, _Mapping]] = ..., workers: _Optional[int] = ..., worker: _Optional[int] = ..., http_port: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
 
 class GetVectorsRequest(_message.Message):
-    __slots__ = ("index", "keys", "keys_only", "version")
+    __slots__ = ("index", "keys", "keys_only", "version", "users")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     KEYS_ONLY_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    USERS_FIELD_NUMBER: _ClassVar[int]
     index: str
     keys: _containers.RepeatedScalarFieldContainer[str]
     keys_only: bool
     version: str
-    def __init__(self, index: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., keys_only: bool = ..., version: _Optional[str] = ...) -> None: ...
+    users: bool
+    def __init__(self, index: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., keys_only: bool = ..., version: _Optional[str] = ..., users: bool = ...) -> None: ...
 
 class GetVectorsResponse(_message.Message):
     __slots__ = ("rows", "keys", "unit_vectors", "norms", "dimensions", "version", "all_fields_known")
@@ -382,16 +410,18 @@ class ListCloserResponse(_message.Message):
     def __init__(self, count: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., all_fields_known: bool = ...) -> None: ...
 
 class ListKeysRequest(_message.Message):
-    __slots__ = ("index", "start", "limit", "version")
+    __slots__ = ("index", "start", "limit", "version", "users")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    USERS_FIELD_NUMBER: _ClassVar[int]
     index: str
     start: int
     limit: int
     version: str
-    def __init__(self, index: _Optional[str] = ..., start: _Optional[int] = ..., limit: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
+    users: bool
+    def __init__(self, index: _Optional[str] = ..., start: _Optional[int] = ..., limit: _Optional[int] = ..., version: _Optional[str] = ..., users: bool = ...) -> None: ...
 
 class ListKeysResponse(_message.Message):
     __slots__ = ("keys", "version", "all_fields_known")

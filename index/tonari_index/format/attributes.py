@@ -56,21 +56,21 @@ class _Attribute:
 
     def __init__(self, files: Files, name: str, kind: str) -> None:
         self.type = kind
-        self._values = files.array(f"{name}.npy")
+        self.values = files.array(f"{name}.npy")
         self._labels = KeyTable(files, f"{name}.labels") if _OPERAND[kind] is str else None
         self._starts = files.array(f"{name}.starts.npy") if kind == "tags" else None
 
     def passes(self, test: str, operands: tuple[Any, ...]) -> NDArray[np.bool_]:
         if test in ORDERINGS:
-            return np.asarray(_ORDERING[test](self._values, operands[0]))
+            return np.asarray(_ORDERING[test](self.values, operands[0]))
         if self._labels is None:
-            matches = np.isin(self._values, np.array(operands, np.float64))
+            matches = np.isin(self.values, np.array(operands, np.float64))
         else:
             # The spare last place is where -1 lands: for unknown labels, then for missing values.
             wanted = np.zeros(self._labels.count + 1, np.bool_)
             wanted[self._labels.find(operands)[0]] = True
             wanted[-1] = False
-            matches = wanted[self._values]
+            matches = wanted[self.values]
         if self._starts is not None:
             before = np.concatenate([[0], np.cumsum(matches)])
             matches = np.diff(before[self._starts]) > 0
@@ -79,14 +79,14 @@ class _Attribute:
     def of_rows(self, rows: Rows) -> list[Any]:
         if self._labels is None:
             convert = {"integer": int, "number": float, "boolean": bool}[self.type]
-            return [None if it != it else convert(it) for it in self._values[rows].tolist()]
+            return [None if it != it else convert(it) for it in self.values[rows].tolist()]
         if self._starts is not None:
             sizes = self._starts[rows + 1] - self._starts[rows]
             count_attributes(total := int(sizes.sum()))
             shifts = np.repeat(self._starts[rows] - (sizes.cumsum() - sizes), sizes)
-            tags = _spelt(self._labels, self._values[np.arange(total) + shifts])
+            tags = _spelt(self._labels, self.values[np.arange(total) + shifts])
             return [list(islice(tags, size)) for size in sizes.tolist()]
-        places = self._values[rows]
+        places = self.values[rows]
         labels = _spelt(self._labels, places[places >= 0])
         return [next(labels) if place >= 0 else None for place in places.tolist()]
 
@@ -110,6 +110,15 @@ class Attributes:
     def passing(self, conditions: tuple[Condition, ...]) -> Bitmap:
         """Shared with other queries: never write to it."""
         return functools.reduce(operator.and_, map(self._passing, conditions))
+
+    def numbers(self, name: str) -> NDArray[np.float64]:
+        """For a boost: each row's value, or NaN."""
+        if _OPERAND[kind := type_of(self._types, name)] is str:
+            raise InvalidQueryError(
+                f"A boost takes a number or a boolean, and {quote(name)} is of type {kind}. "
+                f"{_listing(self._types)}"
+            )
+        return self._columns[name].values
 
     def names(self, wanted: tuple[str, ...] | bool) -> list[str]:
         return names_of(self._types, wanted)

@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Iterable
 from dataclasses import MISSING, dataclass, field, fields, replace
 from pathlib import Path
 from statistics import NormalDist
@@ -20,8 +19,8 @@ FORMAT_VERSION = 2
 """The newest that this release reads. It is format 1 with a manifest that may grow."""
 ROTATION = "lists.rotation.npy"
 """Where there is one, the lists hold each row's product with this matrix, not the row itself."""
-FEATURES = {"rotation": ROTATION}
-"""The names in `requires` that this release understands, and the file that shows each in use."""
+FEATURES = ("rotation", "dot")
+"""The names in `requires` that this release understands."""
 MANIFEST = "manifest.json"
 
 # The first release reads only format 1, and trips over any but these first fields of each class.
@@ -84,6 +83,8 @@ class Manifest:
     files: dict[str, Fingerprint] = field(default_factory=dict)
     requires: list[str] = field(default_factory=list)
     """The features without which a reader would misread this version."""
+    metric: str = "cosine"
+    users: int = 0
 
     def write(self, folder: Path) -> str:
         """Returns the checksum, which goes into the version's name."""
@@ -117,9 +118,9 @@ class Manifest:
         if not intact:
             raise damaged(path, "is damaged: its checksum differs from the one published")
         for part in (stated, *stated.setdefault("shards", [])):
-            part["stop_rule"] = part["stop_rule"] and _known(StopRule, part["stop_rule"])
-        stated["shards"] = [_known(ShardEntry, it) for it in stated["shards"]]
-        return _known(cls, stated)
+            part["stop_rule"] = part["stop_rule"] and known_fields(StopRule, part["stop_rule"])
+        stated["shards"] = [known_fields(ShardEntry, it) for it in stated["shards"]]
+        return known_fields(cls, stated)
 
     def info(self, name: str, version: str, engine: str = IndexInfo.engine) -> IndexInfo:
         return IndexInfo(
@@ -138,13 +139,15 @@ class Manifest:
             shards=len(self.shards) or 1,
             notes=list(self.notes),
             engine=engine,
+            metric=self.metric,
+            users=self.users,
         )
 
 
-def features_of(files: Iterable[str]) -> list[str]:
-    """What a version with these files requires, whichever shard they are in."""
-    names = {name.rpartition("/")[2] for name in files}
-    return [feature for feature, name in FEATURES.items() if name in names]
+def features_of(manifest: Manifest) -> list[str]:
+    """What a version requires, in any of its shards."""
+    rotated = any(name.rpartition("/")[2] == ROTATION for name in manifest.files)
+    return ["rotation"] * rotated + ["dot"] * (manifest.metric == "dot")
 
 
 def _stated(part: Any) -> dict[str, Any]:
@@ -165,7 +168,7 @@ def _what_is_newer(stated: dict[str, Any]) -> str | None:
     return None
 
 
-def _known(kind: type[T], stated: dict[str, Any]) -> T:
+def known_fields(kind: type[T], stated: dict[str, Any]) -> T:
     """Whatever else a later release wrote is safe to pass over, or `requires` would say so."""
     names = {it.name for it in fields(kind)}  # type: ignore[arg-type]
     return kind(**{name: it for name, it in stated.items() if name in names})

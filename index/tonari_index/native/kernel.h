@@ -17,6 +17,28 @@ typedef struct {
     int32_t limit;
 } Eligible;
 
+/* A list's rows are summed up by three: the most extreme, and those a 16th and a quarter of the
+ * way in. */
+enum { RANKS = 3 };
+
+/* A number for each row: its length, or what a boost weighs. Only the lists read the last three. */
+typedef struct {
+    const double *by_row;
+    const float *by_place;         /* in the lists' order, and a block more */
+    const float *lowest, *highest; /* [RANKS][list], from either end */
+} Factor;
+
+/* A row's similarity is its cosine, times `up` or, below 0, `down`, times any length. Its score
+ * adds each term times its weight. Where a call is given none of this, the score is the cosine. */
+typedef struct {
+    const Factor *lengths;        /* the lists must then hold their longest rows first */
+    const Factor **terms;
+    const double *weights;
+    int32_t term_count;
+    double up, down;
+    double least;                 /* the lowest similarity on a page. Only a scan may have one */
+} Scoring;
+
 /* Every key, then every alias, each ended by the byte 0xFF, and a hash table over them. */
 typedef struct {
     const uint8_t *text;
@@ -32,6 +54,7 @@ typedef struct {
     const uint8_t **codes;
     const int64_t **ids;
     const int32_t *sizes;
+    const int32_t *starts;        /* each list's first place in a Factor */
     const float *spreads;         /* how far each list's rows lie from its centroid */
     const float *gains;           /* what makes each list's estimates unbiased */
     const float *noises;          /* each list's error, as a multiple of the usual */
@@ -41,6 +64,7 @@ typedef struct {
     const float *codebook;        /* [dimension][16] */
     const float *errors;          /* the codes' mean squared error in each dimension */
     int32_t count;
+    int32_t parts;                /* 1, or 2 where each of FAISS's lists is cut in two */
     int32_t rows;
     int32_t stride;
     int32_t subspaces;
@@ -60,7 +84,7 @@ enum {
     SIGN_SCANNED,              /* log share of the rows scanned */
     SIGN_UNSCANNED,            /* log share of the rows left */
     SIGN_NEXT_DISTANCE,        /* how far the next list lies from the page, in its own spreads */
-    SIGN_LOWEST_SCORE,         /* on the page so far */
+    SIGN_LOWEST_SCORE,         /* the cosine that the next list needs to reach the page */
     SIGN_CONTRAST,             /* how much the centroids' scores differ */
     SIGN_DISTANCE_BY_CONTRAST, /* the product of those two signs */
     SIGN_DISTANCE_BY_SCANNED,  /* likewise */
@@ -91,19 +115,27 @@ void mark_rows(uint8_t *bitmap, const int32_t *rows, int32_t count, int32_t valu
 void score_rows(const Vectors *vectors, const float *query, const int32_t *rows, int32_t count,
                 float *scores);
 
+/* Of `vector` times `times`, which is not zeros, in float32. Returns its length. */
+double make_unit(const float *vector, double times, int32_t dim, float *unit);
+
+/* From these rows' cosines. */
+void weigh_rows(const Scoring *scoring, const int32_t *rows, const float *cosines, int32_t count,
+                float *similarities, double *scores);
+
 /* These write a page, best first, and return its length. The last two may decline instead.
  * `turned` is the query under the lists' rotation, or the query itself where they have none. */
-int32_t scan_exactly(const Vectors *vectors, const float *query, const Eligible *eligible,
-                     const float *rough_scores, int32_t topn, int32_t *rows, float *scores);
+int32_t scan_exactly(const Vectors *vectors, const float *query, const Scoring *scoring,
+                     const Eligible *eligible, const float *rough_cosines, int32_t topn,
+                     int32_t *rows, double *scores);
 int32_t probe_lists(const Vectors *vectors, const Lists *lists, const StopRule *rule,
-                    const float *query, const float *turned, const Eligible *eligible,
-                    int32_t most_rescored, int32_t deepest, int32_t topn, int32_t *rows,
-                    float *scores);
+                    const float *query, const float *turned, const Scoring *scoring,
+                    const Eligible *eligible, int32_t most_rescored, int32_t deepest, int32_t topn,
+                    int32_t *rows, double *scores);
 int32_t read_table(const Table *table, int32_t row, const Eligible *eligible, int32_t topn,
-                   int32_t *rows, float *scores);
+                   int32_t *rows, double *scores);
 
 /* Probes every list. At each check it writes the signs, and how many rows scoring at least
  * `floor` a search that stopped there would have found. Returns the number of checks. */
 int32_t trace_lists(const Vectors *vectors, const Lists *lists, const StopRule *rule,
-                    const float *query, const float *turned, const Eligible *eligible,
-                    int32_t topn, float floor, float *trace);
+                    const float *query, const float *turned, const Scoring *scoring,
+                    const Eligible *eligible, int32_t topn, double floor, float *trace);

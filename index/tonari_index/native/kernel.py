@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from tonari._core.values import Floats
 
 Rows: TypeAlias = NDArray[np.int32]
+Scores: TypeAlias = NDArray[np.floating[Any]]
 Bitmap: TypeAlias = NDArray[np.uint64]
 
 NATIVE = Path(__file__).parent
@@ -28,7 +29,8 @@ _ffi.cdef((NATIVE / "kernel.h").read_text())
 _direct = _cffi_backend.FFI()
 _view, _new, _unpack, _NULL = _direct.from_buffer, _direct.new, _direct.unpack, _ffi.NULL
 _INTS, _FLOATS, _BYTES = map(_ffi.typeof, ("int32_t[]", "float[]", "uint8_t[]"))
-_CHARS, _ELIGIBLE = _ffi.typeof("char[]"), _ffi.typeof("Eligible *")
+_CHARS, _DOUBLES, _FACTORS = map(_ffi.typeof, ("char[]", "double[]", "Factor *[]"))
+_ELIGIBLE, _SCORING = _ffi.typeof("Eligible *"), _ffi.typeof("Scoring *")
 
 
 def load(level: int) -> Any:
@@ -64,7 +66,7 @@ class Page(NamedTuple):
     """Rows and their true scores, best first."""
 
     rows: Rows
-    scores: Floats
+    scores: Scores
 
 
 class Eligible(NamedTuple):
@@ -90,6 +92,62 @@ class Struct:
                     raise ValueError(f"{name}.{field} has the wrong layout")
                 value = _ffi.cast(member.type, value.ctypes.data)
             setattr(self.pointer, field, value)
+
+
+class Factor(Struct):
+    """A number for each row. kernel.h describes the fields."""
+
+    def __init__(
+        self, by_row: NDArray[np.float64], by_place: Floats, lowest: Floats, highest: Floats
+    ) -> None:
+        super().__init__("Factor", by_row=by_row, by_place=by_place, lowest=lowest, highest=highest)
+        self.lowest, self.highest = lowest[0], highest[0]
+        self.largest = float(max(by_row.max(), -by_row.min()))
+
+
+class Bonus:
+    """What a boost adds to a score: each term times its weight."""
+
+    def __init__(self, terms: Sequence[tuple[Factor, float]]) -> None:
+        self.terms = terms
+        self.largest = sum(abs(weight) * it.largest for it, weight in terms)
+        self.largest_part = max((max(abs(weight), it.largest) for it, weight in terms), default=0)
+        factors = _new(_FACTORS, [it.pointer for it, _ in terms])
+        self.fields = factors, _new(_DOUBLES, [weight for _, weight in terms]), len(terms)
+
+
+class Scoring:
+    """How a row's cosine becomes its score. kernel.h describes the fields."""
+
+    __slots__ = ("bonus", "down", "least", "lengths", "pointer", "up")
+
+    def __init__(
+        self, lengths: Factor | None, bonus: Bonus, up: float, down: float, least: float
+    ) -> None:
+        self.lengths, self.bonus, self.up, self.down, self.least = lengths, bonus, up, down, least
+        own = lengths.pointer if lengths else _NULL
+        self.pointer = _new(_SCORING, (own, *bonus.fields, up, down, least))
+
+    def without_least(self) -> "Scoring":
+        return Scoring(self.lengths, self.bonus, self.up, self.down, -np.inf)
+
+    def unscaled(self) -> "Scoring":
+        return Scoring(self.lengths, self.bonus, 1, 1, self.least)
+
+
+class Probe(NamedTuple):
+    """One search for one unit vector."""
+
+    vector: Floats
+    eligible: Eligible
+    topn: int
+    exact: bool = False
+    row: int = -1
+    """The row whose entry in the precomputed table answers it, if any."""
+    strictness: float = 1.0
+    """As in `Request`."""
+    scoring: Scoring | None = None
+    """`None` where the score is the cosine."""
 
 
 def fill_slots(keys: Struct, entries: int, slots: NDArray[np.uint64]) -> None:
@@ -138,29 +196,41 @@ def score_rows(vectors: Struct, query: Floats, rows: Rows) -> Floats:
     return scores
 
 
-def scan_exactly(
-    vectors: Struct, query: Floats, eligible: Eligible, topn: int, rough: Floats | None = None
-) -> Page:
-    """`rough`, if given, holds the query's score with every row, from a matrix product."""
+def make_unit(vector: Floats, times: float) -> tuple[Floats, float]:
+    """Of `vector` times `times`. Also returns the length of that, which must not be 0."""
+    unit = np.empty(len(vector), np.float32)
+    return unit, _lib.make_unit(_view(_FLOATS, vector), times, len(vector), _view(_FLOATS, unit))
+
+
+def weigh_rows(scoring: Scoring | None, rows: Rows, cosines: Floats) -> tuple[Floats, Scores]:
+    """Their similarities, and their scores: -inf where the similarity is too low."""
+    similarities, scores = np.empty(len(rows), np.float32), np.empty(len(rows))
+    given = scoring.pointer if scoring else _NULL, _view(_INTS, rows), _view(_FLOATS, cosines)
+    _lib.weigh_rows(*given, len(rows), _view(_FLOATS, similarities), _view(_DOUBLES, scores))
+    return similarities, scores
+
+
+def scan_exactly(vectors: Struct, probe: Probe, rough: Floats | None = None) -> Page:
+    """`rough`, if given, holds the query's cosine with every row, from a matrix product."""
     hints = _NULL if rough is None else _view(_FLOATS, rough)
-    arguments = vectors.pointer, _view(_FLOATS, query), _struct(eligible), hints
-    return _page(_lib.scan_exactly, arguments, topn)  # type: ignore[return-value]
+    query = _view(_FLOATS, probe.vector), probe.scoring.pointer if probe.scoring else _NULL
+    arguments = vectors.pointer, *query, _struct(probe.eligible), hints
+    return _page(_lib.scan_exactly, arguments, probe.topn)  # type: ignore[return-value]
 
 
 def probe_lists(
     vectors: Struct,
     lists: Struct,
     rule: Struct,
-    query: Floats,
+    probe: Probe,
     turned: Floats,
-    eligible: Eligible,
-    topn: int,
     most_rescored: int,
     deepest: int,
 ) -> Page | None:
     """`None` if the search would pass either bound."""
-    own = _view(_FLOATS, query)
-    search = own, own if turned is query else _view(_FLOATS, turned), _struct(eligible)
+    query, eligible, topn, _, _, _, scoring = probe
+    own, scored = _view(_FLOATS, query), scoring.pointer if scoring else _NULL
+    search = own, own if turned is query else _view(_FLOATS, turned), scored, _struct(eligible)
     arguments = vectors.pointer, lists.pointer, rule.pointer, *search, most_rescored, deepest
     return _page(_lib.probe_lists, arguments, topn)
 
@@ -171,20 +241,14 @@ def read_table(table: Struct, row: int, eligible: Eligible, topn: int) -> Page |
 
 
 def trace_lists(
-    vectors: Struct,
-    lists: Struct,
-    rule: Struct,
-    query: Floats,
-    turned: Floats,
-    eligible: Eligible,
-    topn: int,
-    floor: float,
+    vectors: Struct, lists: Struct, rule: Struct, probe: Probe, turned: Floats, floor: float
 ) -> Floats:
     """A row for each check of a search that never stops: the signs, then the hits so far."""
     trace = np.empty((_lib.MAX_CHECKS, _lib.TRACE_WIDTH), np.float32)
     index = vectors.pointer, lists.pointer, rule.pointer
-    search = _view(_FLOATS, query), _view(_FLOATS, turned), _struct(eligible), topn, floor
-    checks = _lib.trace_lists(*index, *search, _view(_FLOATS, trace))
+    query = _view(_FLOATS, probe.vector), _view(_FLOATS, turned)
+    search = probe.scoring.pointer if probe.scoring else _NULL, _struct(probe.eligible), probe.topn
+    checks = _lib.trace_lists(*index, *query, *search, floor, _view(_FLOATS, trace))
     if checks == _lib.OUT_OF_MEMORY:
         raise MemoryError
     return trace[:checks].copy()
@@ -198,8 +262,8 @@ def _struct(eligible: Eligible) -> Any:
 
 
 def _page(search: Any, arguments: tuple[Any, ...], topn: int) -> Page | None:
-    rows, scores = np.empty(topn, np.int32), np.empty(topn, np.float32)
-    length = search(*arguments, topn, _view(_INTS, rows), _view(_FLOATS, scores)) if topn else 0
+    rows, scores = np.empty(topn, np.int32), np.empty(topn)
+    length = search(*arguments, topn, _view(_INTS, rows), _view(_DOUBLES, scores)) if topn else 0
     if length == topn:
         return Page(rows, scores)
     if length == _lib.OUT_OF_MEMORY:

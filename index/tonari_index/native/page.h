@@ -56,16 +56,24 @@ static inline float from_order(uint32_t order) {
     return value;
 }
 
-/* A score and a row in one integer, greater for a higher score and then for an earlier row. */
-typedef uint64_t Entry;
+/* A score and a row in one integer, greater for a higher score and then for an earlier row.
+ * The score is a double, so that a large bonus leaves room for the similarity. */
+typedef unsigned __int128 Entry;
 
-static inline Entry entry(float score, int32_t row) {
-    return (Entry)to_order(score) << 32 | (uint32_t)~row;
+static inline Entry entry(double score, int32_t row) {
+    uint64_t bits;
+    memcpy(&bits, &score, sizeof bits);
+    return (Entry)(bits >> 63 ? ~bits : bits | 1ull << 63) << 64 | (uint32_t)~row;
 }
 
 static inline int32_t entry_row(Entry e) { return (int32_t)~(uint32_t)e; }
 
-static inline float entry_score(Entry e) { return from_order((uint32_t)(e >> 32)); }
+static inline double entry_score(Entry e) {
+    uint64_t order = (uint64_t)(e >> 64), bits = order >> 63 ? order & ~(1ull << 63) : ~order;
+    double score;
+    memcpy(&score, &bits, sizeof score);
+    return score;
+}
 
 /* The best `capacity` entries so far, as a heap with the worst on top. */
 typedef struct {
@@ -75,7 +83,7 @@ typedef struct {
 } Best;
 
 /* The score that a newcomer must reach. */
-static inline float bar(const Best *best) {
+static inline double bar(const Best *best) {
     return best->size < best->capacity ? -INFINITY : entry_score(best->heap[0]);
 }
 
@@ -102,7 +110,7 @@ static inline void offer(Best *best, Entry e) {
 }
 
 /* Empties `best` into a page of its first `topn` entries. */
-static inline int32_t write_page(Best *best, int32_t topn, int32_t *rows, float *scores) {
+static inline int32_t write_page(Best *best, int32_t topn, int32_t *rows, double *scores) {
     int32_t length = MIN(best->size, topn);
     while (best->size) {
         int32_t last = --best->size;

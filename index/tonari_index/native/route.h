@@ -2,7 +2,8 @@
  *
  * A list's distance is how far the page's lowest score lies above its centroid's score, in units
  * of the list's own spread: a wide list can hide a good row behind a poor centroid. The page
- * improves as the search goes, so lists are ordered a stretch at a time. */
+ * improves as the search goes, so lists are ordered a stretch at a time. Where the score is not
+ * the cosine, each list has a level of its own: the cosine that its favoured rows would need. */
 
 enum { BISECTIONS = 16, BUCKETS = 128, CENTROID_BYTES_AHEAD = 4096 };
 
@@ -16,6 +17,7 @@ typedef struct {
     float *scores;    /* each centroid's score */
     float *distances; /* infinite once a list is in a stretch */
     int32_t *unsorted, *stretch;
+    Favours favours;  /* with no bonuses, where the score is the cosine */
     float contrast;   /* the s.d. of those scores: how much the lists tell this query */
     float centrality; /* the squared cosine with the centre, near 1 for a mean of many rows */
     int32_t length, next;
@@ -34,8 +36,8 @@ static float score_centroids(Route *route, const float *query, int32_t dim, int1
     float step = MAX(largest / INT16_MAX, total * INT8_MAX / (float)(INT32_MAX / 2));
     for (int32_t j = 0; j < lists->stride; j++)
         rounded[j] = j < dim ? (int16_t)__builtin_rintf(query[j] / step) : 0;
-    for (int32_t list = 0; list < lists->count; list++) {
-        const int8_t *centroid = lists->centroids + (int64_t)list * lists->stride;
+    const int8_t *centroid = lists->centroids;
+    for (int32_t list = 0; list < lists->count; list += lists->parts, centroid += lists->stride) {
         i32x16 sums = 0;
         for (int32_t j = 0; j < lists->stride; j += 32) {
             __builtin_prefetch(centroid + j + CENTROID_BYTES_AHEAD);
@@ -44,34 +46,71 @@ static float score_centroids(Route *route, const float *query, int32_t dim, int1
             sums += products.even + products.odd;
         }
         float score = (float)__builtin_reduce_add(sums) * step * lists->centroid_scales[list];
-        route->scores[list] = base + score;
+        /* Without a branch: with one part, both are the same place. */
+        route->scores[list] = route->scores[list + lists->parts - 1] = base + score;
         squares += score * score;
-        route->distances[list] = lists->sizes[list] ? 0 : INFINITY;
-        best = MAX(best, route->scores[list]);
+        best = MAX(best, base + score);
     }
-    route->contrast = sqrtf(squares / (float)lists->count);
+    for (int32_t list = 0; list < lists->count; list++)
+        route->distances[list] = lists->sizes[list] ? 0 : INFINITY;
+    route->contrast = sqrtf(squares / (float)(lists->count / lists->parts));
     route->centrality = base * base / (dot(lists->centre, lists->centre, dim) + 1e-20f);
     return best;
 }
 
-static inline float distance(const Route *route, int32_t list, float level) {
-    return (level - route->scores[list]) / route->lists->spreads[list];
+static inline float needed(const Route *route, int32_t list, float level) {
+    if (!route->favours.bonuses) return level;
+    return needed_in(route->favours, list, route->lists->spreads[list], level);
 }
 
-/* Makes the nearest lists left, about `rows` rows in all, the next stretch. */
-static void plan_stretch(Route *route, float level, int64_t rows) {
+static inline float distance(const Route *route, int32_t list, float level) {
+    return (needed(route, list, level) - route->scores[list]) / route->lists->spreads[list];
+}
+
+/* The best score that a row at a centroid could have. */
+static float weigh_centroids(const Route *route) {
+    Favours f = route->favours;
+    uint32_t best = 0;
+    for (int32_t list = 0; list < f.lists; list++) {
+        float longest = f.longest ? f.longest[list] : 1;
+        float score = estimate_of(route->scores[list], f.up, f.down, longest);
+        best = MAX(best, to_order(score + f.bonuses[list]) & -(route->lists->sizes[list] > 0));
+    }
+    return from_order(best);
+}
+
+INLINED void weigh_distances(Favours f, const float *scores, const float *spreads, float level,
+                             float most_needed, float *restrict distances) {
+    for (int32_t list = 0; list < f.lists; list++) {
+        float away = (needed_in(f, list, spreads[list], level) - scores[list]) / spreads[list];
+        bool left = (distances[list] != INFINITY) & (needed_at(f, 0, list, level) <= most_needed);
+        distances[list] = left ? away : INFINITY;
+    }
+}
+
+/* Makes the nearest lists left, about `rows` rows in all, the next stretch. If a page already
+ * reaches `level`, the lists that cannot are dropped. */
+static void plan_stretch(Route *route, float level, bool reached, int64_t rows) {
     int32_t count = route->lists->count;
     const int32_t *sizes = route->lists->sizes;
     const float *scores = route->scores, *spreads = route->lists->spreads;
-    float *restrict distances = route->distances;
+    float *distances = route->distances;
+    float most_needed = reached ? HIGHEST_COSINE : INFINITY;
+    Favours f = route->favours;
+    if (!f.bonuses)
+        for (int32_t list = 0; list < count; list++) {
+            float away = (level - scores[list]) / spreads[list];
+            distances[list] = distances[list] != INFINITY ? away : INFINITY;
+        }
+    /* The same call twice, so that each is compiled for its own case. */
+    else if (f.longest) weigh_distances(f, scores, spreads, level, most_needed, distances);
+    else weigh_distances(f, scores, spreads, level, most_needed, distances);
     /* The extremes are taken as integers, which the compiler will do many at a time. */
     uint32_t least = UINT32_MAX, most = 0;
     for (int32_t list = 0; list < count; list++) {
-        float away = (level - scores[list]) / spreads[list];
-        bool left = distances[list] != INFINITY;
-        distances[list] = left ? away : INFINITY;
-        least = MIN(least, left ? to_order(away) : UINT32_MAX);
-        most = MAX(most, left ? to_order(away) : 0);
+        uint32_t order = to_order(distances[list]);
+        least = MIN(least, order);
+        most = MAX(most, order & -(distances[list] != INFINITY));
     }
     route->length = route->next = route->ahead_place = route->ahead_row = 0;
     if (least > most) return;
@@ -87,9 +126,11 @@ static void plan_stretch(Route *route, float level, int64_t rows) {
         if (within >= rows && within <= rows + rows / 2) break;
     }
     int32_t length = 0;
-    for (int32_t list = 0; list < count; list++) {
-        route->unsorted[length] = list;
-        length += distances[list] <= cut;
+    for (int32_t first = 0; first < count; first += 32) {
+        uint32_t near = 0;
+        for (int32_t i = 0; i < MIN(count - first, 32); i++)
+            near |= (uint32_t)(distances[first + i] <= cut) << i;
+        for (; near; near &= near - 1) route->unsorted[length++] = first + __builtin_ctz(near);
     }
     /* A counting sort is close enough, and far cheaper than a true one. */
     int32_t starts[BUCKETS + 1] = {0};
@@ -103,6 +144,12 @@ static void plan_stretch(Route *route, float level, int64_t rows) {
         distances[list] = INFINITY;
     }
     route->length = length;
+}
+
+/* Returns the rest of the stretch to the lists that are left. */
+static void abandon_stretch(Route *route) {
+    for (; route->length > route->next; route->length--)
+        route->distances[route->stretch[route->length - 1]] = 0;
 }
 
 /* The blocks of the stretch in turn, for fetching them before the scan gets there. */

@@ -3,11 +3,14 @@
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 from statistics import fmean
 
 import numpy as np
 
-from tonari.errors import InvalidQueryError
+from tonari._core.boosts import Boost
+from tonari._core.steps import run
+from tonari.errors import InvalidQueryError, UnknownKeyError
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.query import Query
 from tonari.result import IndexInfo, Result
@@ -17,6 +20,8 @@ from tonari_index.recall.workloads import Case
 
 # An exact scan takes as long whatever is asked, so a few are enough to time.
 TIMED_EXACTLY = 20
+MOST_BOOSTED = 4
+"""Of the attributes that a boost can weigh."""
 QUERIES_PER_BATCH, RESULTS_PER_BATCH = 64, 500_000
 
 
@@ -51,8 +56,18 @@ class Validation:
 
     def draw(self, queries: int) -> dict[str, list[Case]]:
         pool = self._random_rows(max(queries, workloads.DRAWN_FROM))
-        shape = len(self._keys), self.info.dimensions
-        return workloads.draw(self._true_pages, pool, shape, self._rng, queries)
+        count, oracle, rng, own = len(self._keys), self._true_pages, self._rng, self.info.metric
+        users = self._random_users(queries)
+        drawn: dict[str, list[Case]] = {}
+        for metric in workloads.metrics_of(own):
+            shape = count, self.info.dimensions
+            cases = workloads.draw(oracle, pool, shape, rng, queries, metric=metric)
+            if users:
+                asked = [Case(pool[:0], metric=metric, user=it) for it in users]
+                cases |= workloads.from_outside(oracle, "user", asked, count, rng)
+            cases |= self._boosted(cases)
+            drawn |= {workloads.named_for(name, metric, own): it for name, it in cases.items()}
+        return drawn
 
     def measure(self, name: str, cases: Sequence[Case]) -> Measured:
         timed = list(self._ask(cases, exact=False))
@@ -75,8 +90,34 @@ class Validation:
             exact_ms=fmean(exact),
             plans={plan: plans.count(plan) for plan in sorted(set(plans))},
             worst_recall=min(recalls),
-            worst_inputs=self._keys[[*worst.positive, *worst.negative]].tolist(),
+            worst_inputs=[worst.user]
+            if worst.user is not None
+            else self._keys[[*worst.positive, *worst.negative]].tolist(),
         )
+
+    def _boosted(self, drawn: dict[str, list[Case]]) -> dict[str, list[Case]]:
+        """Some of those workloads again, each query with a boost on one of the attributes."""
+        kinds = {
+            name: kind
+            for name, kind in self.info.attributes.items()
+            if kind in ("integer", "number", "boolean")
+        }
+        chosen = [[*kinds][at] for at in self._rng.permutation(len(kinds))[:MOST_BOOSTED]]
+        units = [Boost(name, kinds[name] != "boolean", 1.0) for name in chosen]
+        boosted = {}
+        for name, bases in workloads.BOOSTED.items():
+            if units and bases[0] in drawn:
+                boosts = [workloads.halving(self._true_pages, drawn[bases[0]], it) for it in units]
+                asked = [drawn[bases[at % 2]][at] for at in range(len(drawn[bases[0]]))]
+                pairs = cycle(it for it in boosts for _ in bases)
+                boosted[name] = workloads.boosted(self._true_pages, asked, pairs)
+        return boosted
+
+    def _random_users(self, count: int) -> list[str]:
+        if not self.info.users:
+            return []
+        users = run(self._target._list_keys(0, self.info.users, self.info.version, users=True))
+        return [users[at] for at in self._rng.integers(len(users), size=count)]
 
     def _random_rows(self, count: int) -> Rows:
         """Less the rows of zeros, which cannot be asked about."""
@@ -89,7 +130,9 @@ class Validation:
     def _query(self, case: Case, exact: bool) -> Query:
         query = case.query(lambda rows: self._keys[rows].tolist(), exact)
         # One version answers throughout, even if the server is given another meanwhile.
-        return replace(query, version=self.info.version)
+        # A server of the first release knows no metric but its own.
+        metric = None if case.metric == self.info.metric else case.metric
+        return replace(query, version=self.info.version, metric=metric)
 
     def _true_pages(self, cases: Sequence[Case]) -> list[Page]:
         pages = []
@@ -99,18 +142,20 @@ class Validation:
             for answer in self._target.most_similar_batch(queries, return_exceptions=True):
                 result = _unless_cancelled(answer)
                 rows = np.array([self._row_of[key] for key, _ in result], np.int32)
-                pages.append(Page(rows, np.array([score for _, score in result], np.float32)))
+                pages.append(Page(rows, np.array([score for _, score in result])))
         return pages
 
     def _ask(self, cases: Sequence[Case], exact: bool) -> Iterator[tuple[Result, float]]:
         for case in cases:
             fields = {
-                name: it for name, it in vars(self._query(case, exact)).items() if it or it == []
+                name: it
+                for name, it in vars(self._query(case, exact)).items()
+                if it or it in ([], "")
             }
             start = time.perf_counter()
             try:
                 result = self._target.most_similar(**fields)
-            except InvalidQueryError as error:
+            except (InvalidQueryError, UnknownKeyError) as error:
                 result = _unless_cancelled(error)
             yield result, time.perf_counter() - start
 
@@ -122,9 +167,9 @@ class Validation:
 
 
 def _unless_cancelled(answer: Result | Exception) -> Result:
-    """Drawn inputs can cancel out, as in one dimension. Such a query has an empty true page."""
+    """Drawn inputs can cancel out, and a user can be zeros. Such a query's true page is empty."""
     if isinstance(answer, Result):
         return answer
-    if type(answer) is InvalidQueryError:
+    if type(answer) in (InvalidQueryError, UnknownKeyError):
         return Result()
     raise answer

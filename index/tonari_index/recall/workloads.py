@@ -1,24 +1,28 @@
 """The kinds of query on which recall is calibrated, validated and benchmarked."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple, TypeAlias
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tonari._core.boosts import Boost, boosts_as_mapping
 from tonari._core.request import Request
 from tonari._core.values import Floats
 from tonari.query import Query
 from tonari_index.format import bitmaps
-from tonari_index.native.kernel import Page, Rows
+from tonari_index.native.kernel import Page, Probe, Rows
 from tonari_index.search.eligible import eligible_rows
 from tonari_index.search.reach import FITTED_ROWS, FITTED_SHARE
-from tonari_index.search.vectors import Probe, Vectors
+from tonari_index.search.scoring import Scorer
 
 QUERIES = 500
 SLACK = 0.01
 """A workload meets a target when its mean recall is no more than this below it."""
 TIE = 1e-6
-"""A result this close to the last true one is as good."""
+"""A result this close to the last true one is as good. Under "dot" it is a share of that."""
 
 DRAWN_FROM = 5_000
 """The least number of random rows to draw from. Means of a few of the same rows are one query."""
@@ -34,6 +38,12 @@ POPULAR_SHARE = 0.02
 HISTORY_SEEDS, HISTORY_NEAREST, HISTORY_EACH, HISTORY_INPUTS = 3, 200, 70, 20
 # Large random sets are shared among queries, to bound the memory of a large index's workloads.
 RANDOM_SETS = 25
+# What a user has seen is not in an index. It is mostly what the model ranks high for that user.
+SEEN, SEEN_AMONG = 100, 200
+BOOSTED = {"boosted": ("plain", "near-100"), "user-boosted": ("user", "user-near-100")}
+"""Each takes its queries from these two workloads in turn."""
+# The weight of a boost is sought among these powers of 2, on this many queries.
+WEIGHT_POWERS, WEIGHED_ON = range(-48, 48), 16
 
 _NONE = np.empty(0, np.int32)
 
@@ -48,15 +58,21 @@ class Case(NamedTuple):
     topn: int = 10
     offset: int = 0
     vector: Floats | None = None
-    """A unit vector to ask with, in place of rows."""
+    """To ask with, in place of rows."""
     size: int = 0
     """The length of the true page."""
     floor: float = 0.0
     """The least score that counts as a hit."""
+    metric: Any = "cosine"
+    user: str | None = None
+    """To ask with, likewise. Only for `query`."""
+    boost: tuple[Boost, ...] = ()
 
     def answered(self, scores: Sequence[float]) -> "Case":
         size = min(len(scores), self.topn)
-        return self._replace(size=size, floor=float(scores[size - 1]) - TIE if size else 0.0)
+        last = float(scores[size - 1]) if size else 0.0
+        tie = TIE * abs(last) if self.metric == "dot" else TIE
+        return self._replace(size=size, floor=last - tie)
 
     def recall(self, scores: Iterable[float]) -> float:
         """Given the true scores of a page's eligible, distinct rows."""
@@ -72,6 +88,9 @@ class Case(NamedTuple):
             allow=None if self.allow is None else spell(self.allow),
             exact=exact,
             offset=self.offset,
+            metric=self.metric,
+            user=self.user,
+            boost=boosts_as_mapping(self.boost) or None,
         )
 
     @property
@@ -80,23 +99,43 @@ class Case(NamedTuple):
 
     def direction(self, unit: Floats) -> Floats:
         """The unit vector to search for; zeros for a row of zeros, or inputs that cancel."""
+        total = self.vector
+        if total is None:
+            total = unit[self.positive].sum(0) - unit[self.negative].sum(0)
+        return np.asarray(total / (np.linalg.norm(total) or np.float32(1)))
+
+    def mean(self, unit: Floats, norms: NDArray[np.float64]) -> Floats:
+        """The vector to search for under "dot"."""
         if self.vector is not None:
             return self.vector
-        total: Floats = unit[self.positive].sum(0) - unit[self.negative].sum(0)
-        return total / (np.linalg.norm(total) or np.float32(1))
+        toward, away = (norms[it] @ unit[it] for it in (self.positive, self.negative))
+        return np.asarray((toward - away) / (len(self.positive) + len(self.negative)), np.float32)
 
-    def probe(self, vectors: Vectors) -> Probe:
+    def probe(self, scorer: Scorer) -> Probe:
         """Its page starts with the rows that the offset passes over."""
-        vector = self.direction(vectors.unit)
+        vectors, dot = scorer.vectors, self.metric == "dot"
+        vector = self.mean(vectors.unit, vectors.norms) if dot else self.direction(vectors.unit)
         excluded = np.concatenate([self.positive, self.negative, self.exclude])
         filters = [] if self.allow is None else [bitmaps.of_rows(self.allow, vectors.count)]
         eligible = eligible_rows(vectors.count, vectors.count, excluded, filters)
-        topn = self.offset + self.topn if vector.any() else 0
-        return Probe(vector, eligible, topn, strictness=self.strictness)
+        if not vector.any():
+            return Probe(vector, eligible, 0)
+        vector, scoring = scorer.aim(vector, dot, self.boost)
+        topn = self.offset + self.topn
+        return Probe(vector, eligible, topn, strictness=self.strictness, scoring=scoring)
 
 
 Oracle: TypeAlias = Callable[[Sequence[Case]], Sequence[Page]]
 """Gives the true page of each case."""
+
+
+def metrics_of(own: str) -> tuple[str, ...]:
+    """Those that an index of this metric is calibrated for, its own first."""
+    return ("dot", "cosine") if own == "dot" else ("cosine",)
+
+
+def named_for(workload: str, metric: str, own: str) -> str:
+    return workload if metric == own else f"{workload} ({metric})"
 
 
 def draw(
@@ -106,8 +145,10 @@ def draw(
     rng: np.random.Generator,
     queries: int = QUERIES,
     far: bool = True,
+    metric: str = "cosine",
 ) -> dict[str, list[Case]]:
     """`pool` has random rows, not of zeros, of an index of that `shape`: see `DRAWN_FROM`."""
+    plain = partial(Case, metric=metric)
     anchors, (count, dimensions) = pool[:queries], shape
 
     def depth(wanted: float) -> int:
@@ -119,6 +160,7 @@ def draw(
         return [sets[at % RANDOM_SETS].astype(np.int32) for at in range(len(anchors))]
 
     keys = list(anchors.reshape(-1, 1))
+    asked = [plain(key) for key in keys]
     depths = {
         "plain": 0,
         "near-100": depth(100),
@@ -126,60 +168,103 @@ def draw(
         "region": depth(count * FITTED_SHARE),
     }
     deepest = max(*depths.values(), depth(count * NEXT_SHARE) if far else 0)
-    nearest = oracle([Case(key, topn=deepest + HISTORY_NEAREST) for key in keys])
-    workloads = {name: _past_nearest(keys, nearest, skip) for name, skip in depths.items()}
+    nearest = oracle([plain(key, topn=deepest + HISTORY_NEAREST) for key in keys])
+    workloads = {name: _past_nearest(asked, nearest, skip) for name, skip in depths.items()}
     raw = rng.standard_normal((len(keys), dimensions), np.float32)
     unanswered = {
         "history": [_history(anchors, nearest, rng) for _ in keys],
         "analogy": [_analogy(anchors, nearest, at, rng) for at in range(len(keys))],
-        "scattered": [Case(_some(pool, 10, rng)) for _ in keys],
+        "scattered": [plain(_some(pool, 10, rng)) for _ in keys],
         "random-10k": [
-            Case(key, exclude=rows)
+            plain(key, exclude=rows)
             for key, rows in zip(keys, random_sets(depth(10_000)), strict=True)
         ],
         "allow-1%": [
-            Case(key, allow=rows)
+            plain(key, allow=rows)
             for key, rows in zip(keys, random_sets(max(count // 100, 1)), strict=True)
         ],
         # Nothing is near either of these, so they stand for raw vectors from elsewhere.
-        "opposite": [Case(_NONE, key) for key in keys],
-        "random-vector": [Case(_NONE, vector=it / np.linalg.norm(it)) for it in raw],
+        "opposite": [plain(_NONE, key) for key in keys],
+        "random-vector": [plain(_NONE, vector=it / np.linalg.norm(it)) for it in raw],
         # A long history, or a document's mean, points near the centre of all the rows.
-        "scattered-many": [Case(_some(pool, depth(rng.uniform(30, 200)), rng)) for _ in keys],
+        "scattered-many": [plain(_some(pool, depth(rng.uniform(30, 200)), rng)) for _ in keys],
     }
-    for name, cases in unanswered.items():
+    for name, drawn in unanswered.items():
+        cases = [it._replace(metric=metric) for it in drawn]
         # Random exclusions leave plenty of the nearest rows, which saves a scan.
         pages = list(map(_surviving, cases, nearest)) if name == "random-10k" else oracle(cases)
         workloads[name] = [c.answered(p.scores.tolist()) for c, p in zip(cases, pages, strict=True)]
     workloads["top-100"] = [
-        Case(key, topn=100).answered(near.scores[:100].tolist())
+        plain(key, topn=100).answered(near.scores[:100].tolist())
         for key, near in zip(keys, nearest, strict=True)
     ]
     if far:
-        workloads[NEXT_DEPTH] = _past_nearest(keys, nearest, depth(count * NEXT_SHARE))
-        workloads["deep"] = _deep(oracle, keys[::ANCHORS_PER_DEEP], count)
+        workloads[NEXT_DEPTH] = _past_nearest(asked, nearest, depth(count * NEXT_SHARE))
+        workloads["deep"] = _deep(oracle, asked[::ANCHORS_PER_DEEP], count)
         for name, offset in OFFSETS.items():
-            past = _past_nearest(keys, nearest, depth(offset))
+            past = _past_nearest(asked, nearest, depth(offset))
             workloads[name] = [it._replace(exclude=_NONE, offset=depth(offset)) for it in past]
     # A model's first rows are its most asked for, and can be quite unlike its rarely seen rest.
     first = rng.integers(max(int(count * POPULAR_SHARE), 1), size=(len(keys), 1), dtype=np.int32)
-    nearest = oracle([Case(key, topn=depth(100) + 10) for key in first])
+    nearest = oracle([plain(key, topn=depth(100) + 10) for key in first])
     for name, skip in (("popular", 0), ("popular-near-100", depth(100))):
-        workloads[name] = _past_nearest(list(first), nearest, skip)
+        workloads[name] = _past_nearest(list(map(plain, first)), nearest, skip)
     return workloads
 
 
-def _past_nearest(keys: Sequence[Rows], nearest: Sequence[Page], skip: int) -> list[Case]:
+def from_outside(
+    oracle: Oracle, name: str, asked: Sequence[Case], count: int, rng: np.random.Generator
+) -> dict[str, list[Case]]:
+    """The workloads `name` of queries that are no rows: "user", or "vector"."""
+    nearest = oracle([it._replace(topn=SEEN_AMONG + 10) for it in asked])
+    past_100 = _past_nearest(asked, nearest, min(100, count // 2))
+    if name != "user":
+        return {name: _past_nearest(asked, nearest, 0), f"{name}-near-100": past_100}
+    cases = []
+    for case, near in zip(asked, nearest, strict=True):
+        among = near.rows[:SEEN_AMONG]
+        seen = rng.choice(among, rng.integers(min(SEEN, len(among) // 2) + 1), replace=False)
+        case = case._replace(exclude=seen)
+        cases.append(case.answered(_surviving(case, near).scores.tolist()))
+    return {name: cases, f"{name}-near-100": past_100}
+
+
+def halving(oracle: Oracle, asked: Sequence[Case], boost: Boost) -> Boost:
+    """That boost, at a multiple of its weight that replaces about half of a plain page."""
+    some = asked[:WEIGHED_ON]
+    plain = oracle(some)
+
+    def kept(power: int) -> float:
+        weighed = boost._replace(weight=boost.weight * 2.0**power)
+        pages = oracle([it._replace(boost=(weighed,)) for it in some])
+        shares = (
+            np.isin(a.rows, b.rows).mean() for a, b in zip(plain, pages, strict=True) if len(a.rows)
+        )
+        return -float(np.mean([*shares] or 0))
+
+    at = min(bisect_left(WEIGHT_POWERS, -0.5, key=kept), len(WEIGHT_POWERS) - 1)
+    return boost._replace(weight=boost.weight * 2.0 ** (WEIGHT_POWERS[at] - 0.5))
+
+
+def boosted(oracle: Oracle, asked: Sequence[Case], boosts: Iterable[Boost]) -> list[Case]:
+    """Each of those cases, with a boost."""
+    cases = [it._replace(boost=(boost,)) for it, boost in zip(asked, boosts, strict=False)]
     return [
-        Case(key, exclude=near.rows[:skip]).answered(near.scores[skip : skip + 10].tolist())
-        for key, near in zip(keys, nearest, strict=True)
+        it.answered(page.scores.tolist()) for it, page in zip(cases, oracle(cases), strict=True)
     ]
 
 
-def _deep(oracle: Oracle, keys: Sequence[Rows], count: int) -> list[Case]:
+def _past_nearest(asked: Sequence[Case], nearest: Sequence[Page], skip: int) -> list[Case]:
+    return [
+        it._replace(exclude=near.rows[:skip]).answered(near.scores[skip : skip + 10].tolist())
+        for it, near in zip(asked, nearest, strict=True)
+    ]
+
+
+def _deep(oracle: Oracle, asked: Sequence[Case], count: int) -> list[Case]:
     skips = [min(int(count * share), DEEPEST) for share in DEEP_SHARES]
-    nearest = oracle([Case(key, topn=skips[-1] + 10) for key in keys])
-    return [case for skip in skips for case in _past_nearest(keys, nearest, skip)]
+    nearest = oracle([it._replace(topn=skips[-1] + 10) for it in asked])
+    return [case for skip in skips for case in _past_nearest(asked, nearest, skip)]
 
 
 def _surviving(case: Case, near: Page) -> Page:

@@ -11,13 +11,14 @@ from tonari._core.steps import Steps, done, run
 from tonari._core.values import Floats, Term
 from tonari._wire.rpc import Answer, C, R, Rpc
 from tonari._wire.rpcs import lookups
-from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch
+from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch, DistinctBatch
 from tonari._wire.rpcs.sets import LIST_SETS, UPDATE_SET, SetChange
-from tonari.errors import TonariError, unknown_keys, unknown_version
+from tonari.errors import InvalidQueryError, TonariError, unknown_keys, unknown_version
 from tonari.result import IndexInfo, Result
 from tonari_index.format.manifest import Manifest
 from tonari_index.native.kernel import Rows
 from tonari_index.search import inputs, ranking
+from tonari_index.search.keyed import KeyedRows
 from tonari_index.search.segment import Segment
 from tonari_index.sets import SetBitmaps, SetStore
 
@@ -41,6 +42,7 @@ class SegmentBackend:
         self.name, self.version = name, segment.version
         self.manifest, self.segment = manifest, segment
         self._keys, self._vectors = segment.keys, segment.vectors
+        self._is_dot_shard = bool(manifest.shards) and manifest.metric == "dot"
         self._sets, self._set_bitmaps = sets, SetBitmaps(sets, segment.keys)
 
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
@@ -52,12 +54,15 @@ class SegmentBackend:
 
     @answers(MOST_SIMILAR)
     def _search(self, request: Request) -> Result:
+        self._check_metric(request)
         if ranking.is_ranked(request):
-            return run(ranking.page(self, request, self.manifest.attributes))
+            return run(ranking.page(self, request, self.manifest.attributes, self.manifest.metric))
         return self.segment.search(request, self._set_bitmaps)
 
     @answers(BATCH_MOST_SIMILAR)
     def _search_batch(self, queries: Batch) -> list[Answer]:
+        if isinstance(queries, DistinctBatch):
+            return run(ranking.distinct_pages(self, queries))
         begun = [self._answer_unless_plain(it) for it in queries]
         plain = [it for it in begun if isinstance(it, Request)]
         found = iter(self.segment.search_all(plain, self._set_bitmaps))
@@ -69,13 +74,7 @@ class SegmentBackend:
 
     @answers(lookups.GET_VECTORS)
     def _look_up(self, call: lookups.LookUp) -> lookups.Found:
-        rows, _ = self._keys.find(call.keys)
-        known = rows[rows >= 0]
-        wanted = known[:0] if call.keys_only else known
-        unit, norms = self._vectors.unit[wanted], self._vectors.norms[wanted]
-        in_source = self.segment.source_rows
-        counted = rows if in_source is None else np.where(rows < 0, -1, in_source[rows])
-        return lookups.Found(counted, self._keys.spell(known), unit, norms, self.version)
+        return self._rows_of(call.users).look_up(call, self.version)
 
     @answers(lookups.GET_MEAN_VECTORS)
     def _average(self, call: lookups.Average) -> lookups.Means:
@@ -98,7 +97,7 @@ class SegmentBackend:
     def _score(self, call: lookups.Score) -> lookups.Scored:
         vector, _ = self._direction(call.term)
         if call.keys is None:
-            return lookups.Scored(self._every_score(vector), self.segment.source_rows)
+            return lookups.Scored(self._every_score(vector), self.segment.items.source_rows)
         return lookups.Scored(self._vectors.score(vector, self._known(call.keys)))
 
     @answers(lookups.LIST_CLOSER)
@@ -113,8 +112,7 @@ class SegmentBackend:
 
     @answers(lookups.LIST_KEYS)
     def _list_keys(self, call: lookups.RowRange) -> lookups.Listed:
-        start, end = map(self.segment.rows_before, (call.start, call.start + call.limit))
-        return lookups.Listed(self._keys.spell(np.arange(start, end, dtype=np.int32)), self.version)
+        return lookups.Listed(self._rows_of(call.users).list_keys(call), self.version)
 
     @answers(UPDATE_SET)
     def _change_set(self, change: SetChange) -> int:
@@ -127,8 +125,10 @@ class SegmentBackend:
     def plain_page(self, request: Request) -> Steps[Result]:
         return done(self.segment.search(request, self._set_bitmaps))
 
-    def unit_vectors(self, keys: Sequence[str]) -> Steps[Floats]:
-        return done(self._vectors.unit[self._known(keys)])
+    def _rows_of(self, users: bool) -> KeyedRows:
+        if rows := self.segment.users if users else self.segment.items:
+            return rows
+        raise inputs.no_users()
 
     def _answer_unless_plain(self, query: Request | TonariError) -> Request | Answer:
         """Plain queries are left to be searched together."""
@@ -136,6 +136,7 @@ class SegmentBackend:
             return query
         try:
             self._check_version(query.version)
+            self._check_metric(query)
             return self._search(query) if ranking.is_ranked(query) else query
         except TonariError as error:
             # Its frames would keep the search's pages for as long as the batch runs.
@@ -144,6 +145,16 @@ class SegmentBackend:
     def _check_version(self, asked: str) -> None:
         if asked and asked != self.version:
             raise unknown_version(asked, self.name, self.version)
+
+    def _check_metric(self, request: Request) -> None:
+        """A router that knows no metric sends unit vectors, which would be scored wrongly."""
+        if not (self._is_dot_shard and request.version and inputs.is_dot(request, "dot")):
+            return
+        if not (request.metric or request.user or inputs.input_keys(request)):
+            raise InvalidQueryError(
+                'This is a shard of an index whose metric is "dot". Upgrade the router, or name '
+                "the metric in the query."
+            )
 
     def _known(self, keys: Sequence[str]) -> Rows:
         rows, unknown = self._keys.find(keys)

@@ -1,14 +1,16 @@
 """Picks the cheapest way to search that keeps the promise, and runs it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tonari._core.callers import stop_if_gone
 from tonari_index.native import kernel
-from tonari_index.native.kernel import Page
+from tonari_index.native.kernel import Page, Probe, Scoring
 from tonari_index.search.engines import Engine
 from tonari_index.search.reach import NO_REACH, Reach
-from tonari_index.search.vectors import Probe, Vectors
+from tonari_index.search.scoring import fits_lists
+from tonari_index.search.vectors import Vectors, best_rows
 
 # What an approximate search costs, counted in rows scored exactly.
 # Codes are a sixteenth of a vector's size, and a search for rare rows reads over a third of them.
@@ -35,7 +37,7 @@ PROBES_PER_STEP, RESULTS_PER_STEP = 64, 1 << 20
 
 @dataclass(frozen=True)
 class Planner:
-    """A segment's ways to search, and the choice among them."""
+    """A segment's ways to search under one metric, and the choice among them."""
 
     vectors: Vectors
     engine: Engine | None = None
@@ -45,6 +47,8 @@ class Planner:
 
     def choose(self, probe: Probe) -> str:
         if probe.exact or self.engine is None or probe.strictness > self.reach.strictness:
+            return "exact"
+        if (scoring := probe.scoring) and not self._serves(scoring):
             return "exact"
         cost = self.vectors.count * COST_PER_ROW + self.engine.list_count * COST_PER_LIST
         scan = probe.eligible.about * (COST_IN_ORDER if probe.eligible.bitmap is None else 1)
@@ -87,5 +91,28 @@ class Planner:
             deepest = self.vectors.count
         else:
             deepest = min(deepest, int(eligible * MOST_PASSED_OVER))
-        page = self.engine.search(probe, int(eligible * MOST_RESCORED), deepest)
+        search = self.engine.search if probe.scoring is None else self._weighed_search
+        page = search(probe, int(eligible * MOST_RESCORED), deepest)
         return (page, plan) if page else None
+
+    def _serves(self, scoring: Scoring) -> bool:
+        return bool(self.reach.boosted or not scoring.bonus.terms) and fits_lists(scoring)
+
+    def _weighed_search(self, probe: Probe, *bounds: int) -> Page | None:
+        scoring, engine = probe.scoring, self.engine
+        assert scoring is not None
+        assert engine is not None
+        if scoring.bonus.terms and self.reach.boosted != 1:
+            probe = probe._replace(strictness=probe.strictness * self.reach.boosted)
+        elif not (scoring.bonus.terms or scoring.lengths):
+            # A weight alone changes no order.
+            page = engine.search(probe._replace(scoring=None), *bounds)
+            return page and best_rows(
+                page.rows, self.vectors.weigh(probe, page.rows)[1], probe.topn
+            )
+        if scoring.least == -math.inf:
+            return engine.search(probe, *bounds)
+        # No rule says how far to search for rows that are similar enough, only for the best.
+        page = engine.search(probe._replace(scoring=scoring.without_least()), *bounds)
+        passes = page and self.vectors.weigh(probe, page.rows)[1].min(initial=0) > -math.inf
+        return page if passes else None

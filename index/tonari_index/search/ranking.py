@@ -1,4 +1,4 @@
-"""Groups, diversity and paging, on top of the plain pages of a segment or of shards."""
+"""Groups, diversity, paging and reasons, on top of the plain pages of a segment or of shards."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,20 +11,24 @@ from tonari._core.request import FETCHED_PER_GROUPED, POOL_PER_PICK, SMALLEST_PO
 from tonari._core.steps import Steps
 from tonari._core.values import MOST_ROWS, Floats
 from tonari._core.where import Condition
-from tonari.errors import InvalidQueryError, quote
+from tonari._wire.rpc import Answer, Backend
+from tonari._wire.rpcs.lookups import GET_VECTORS, Found, LookUp
+from tonari._wire.rpcs.searches import MOST_SIMILAR, Batch, excluding
+from tonari.errors import InvalidQueryError, TonariError, quote
 from tonari.result import Result
 from tonari_index.format.attributes import names_of, type_of
+from tonari_index.search.inputs import is_dot
 
 MOST_VARIED = 1_000
 # A longer search leaves the attributes out, and they are then fetched for the final rows alone.
 MOST_WITH_ATTRIBUTES = 1_000
+SCORES_PER_STEP = 1 << 20
 
 
-class PlainPages(Protocol):
+class PlainPages(Backend, Protocol):
     """What ranking is built on."""
 
     def plain_page(self, request: Request) -> Steps[Result]: ...
-    def unit_vectors(self, keys: Sequence[str]) -> Steps[Floats]: ...
 
 
 class _Item(NamedTuple):
@@ -32,24 +36,48 @@ class _Item(NamedTuple):
 
     key: str
     score: float
+    similarity: float
     attributes: dict[str, Any]
 
 
 def is_ranked(request: Request) -> bool:
-    return bool(request.group_by or request.diversity or request.offset)
+    return bool(request.group_by or request.diversity or request.offset or request.explain)
 
 
 def has_late_attributes(request: Request) -> bool:
     return bool(request.with_attributes) and request.topn > MOST_WITH_ATTRIBUTES
 
 
-def page(source: PlainPages, request: Request, types: Mapping[str, str]) -> Steps[Result]:
-    """`types` are those of the index's attributes."""
+def distinct_pages(source: Backend, queries: Batch) -> Steps[list[Answer]]:
+    """Each page excludes those before it."""
+    answers: list[Answer] = []
+    shown: list[str] = []
+    for query in queries:
+        stop_if_gone()
+        if isinstance(query, TonariError):
+            answers.append(query)
+            continue
+        try:
+            found = yield from source.answer(MOST_SIMILAR, excluding(query, shown))
+        except TonariError as error:
+            answers.append(error.with_traceback(None))
+        else:
+            answers.append(found)
+            shown += (key for key, _ in found)
+    return answers
+
+
+def page(
+    source: PlainPages, request: Request, types: Mapping[str, str], metric: str
+) -> Steps[Result]:
+    """`types` are those of the index's attributes, and `metric` is its own."""
     end = min(request.offset + request.topn, MOST_ROWS)
     if request.diversity and end > MOST_VARIED:
         raise InvalidQueryError(f"With diversity, offset + topn is at most {MOST_VARIED:,}.")
     wanted = _pool(end) if request.diversity else end
-    plain = request._replace(topn=wanted, group_by="", group_size=1, diversity=0.0, offset=0)
+    plain = request._replace(
+        topn=wanted, group_by="", group_size=1, diversity=0.0, offset=0, explain=False
+    )
     if not request.exact:
         plain = plain._replace(strictness=request.overall_strictness)
     if late := has_late_attributes(plain):
@@ -62,7 +90,7 @@ def page(source: PlainPages, request: Request, types: Mapping[str, str]) -> Step
             rounds = [(yield from source.plain_page(plain))]
             items = _items(rounds[0])
         if request.diversity and items:
-            unit = yield from source.unit_vectors([item.key for item in items])
+            unit = (yield from _look_up(source, [item.key for item in items])).unit
             scores = np.array([item.score for item in items])
             items = [items[at] for at in _varied(scores, unit, request.diversity, end)]
         items = items[request.offset : end]
@@ -73,13 +101,42 @@ def page(source: PlainPages, request: Request, types: Mapping[str, str]) -> Step
             items = [it._replace(attributes=found[it.key]) for it in items if it.key in found]
         result = _result(items, rounds, request)
         kept += result.attributes
+    if request.explain and result:
+        reasons = yield from _reasons(source, items, request, is_dot(request, metric))
+        result._reasons = dict(zip(result, reasons, strict=True))
     return result
+
+
+def _look_up(source: Backend, keys: Sequence[str]) -> Steps[Found]:
+    return source.answer(GET_VECTORS, LookUp(keys))
+
+
+def _reasons(
+    source: Backend, items: Sequence[_Item], request: Request, dot: bool
+) -> Steps[list[str | None]]:
+    """The positive key that is most similar to each item, as the query spelt it."""
+    liked = [key for key, weight in request.positive if isinstance(key, str) and weight > 0]
+    if not liked:
+        return [None] * len(items)
+    found = yield from _look_up(source, [*liked, *(item.key for item in items)])
+    known = [key for key, row in zip(liked, found.rows.tolist(), strict=False) if row >= 0]
+    if not known:
+        return [None] * len(items)
+    positives = found.unit[: len(known)] * (found.norms[: len(known), None] if dot else 1)
+    reasons: list[str | None] = []
+    size = SCORES_PER_STEP // len(known) + 1
+    for start in range(len(known), len(found.unit), size):
+        stop_if_gone()
+        # Not BLAS, which can score equal rows differently and so break ties at random.
+        scores = np.einsum("ij,kj->ik", found.unit[start : start + size], positives)
+        reasons += (known[at] for at in scores.argmax(axis=1).tolist())
+    return reasons
 
 
 def _attributes_of(source: PlainPages, items: Sequence[_Item], request: Request) -> Steps[Result]:
     """By a search that allows only these items, which a shard of any release can answer."""
     keys = [item.key for item in items]
-    (anything,) = yield from source.unit_vectors(keys[:1])
+    (anything,) = (yield from _look_up(source, keys[:1])).unit
     search = Request([(anything, 1.0)], [], len(keys), allow=keys, exact=True)._replace(
         with_attributes=request.with_attributes, allow_partial=request.allow_partial
     )
@@ -138,13 +195,16 @@ def _varied(scores: Floats, unit: Floats, diversity: float, count: int) -> list[
 
 def _items(result: Result) -> list[_Item]:
     attributes = result.attributes or [{}] * len(result)
-    return [_Item(*pair, values) for pair, values in zip(result, attributes, strict=True)]
+    each = zip(result, result.similarities, attributes, strict=True)
+    return [_Item(key, score, similarity, values) for (key, score), similarity, values in each]
 
 
 def _result(items: Sequence[_Item], rounds: Sequence[Result], request: Request) -> Result:
     """The first round's result, with the final items."""
     result, shown = rounds[0][:0], request.with_attributes
     result += [(item.key, item.score) for item in items]
+    if request.boost and items:
+        result._similarities = {(item.key, item.score): item.similarity for item in items}
     result.plan = next((it.plan for it in rounds if it.plan != "exact"), "exact")
     result.exact = all(it.exact for it in rounds)
     result.missing_shards = sorted({shard for it in rounds for shard in it.missing_shards})

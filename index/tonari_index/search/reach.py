@@ -6,8 +6,11 @@ from pathlib import Path
 from typing import Self
 
 from tonari_index.format.files import Files
+from tonari_index.format.manifest import StopRule, known_fields
 
 REACH = "lists.reach.json"
+DOT_SEARCH = "lists.dot.json"
+"""The rule and the reach under "dot". Without this file, such a query is a scan."""
 
 # The deepest exclusions that every stop rule is fitted on.
 FITTED_SHARE, FITTED_ROWS = 0.03, 1_000
@@ -22,6 +25,8 @@ class Reach:
     depth: int
     """How many excluded rows may score above the page."""
     strictness: float
+    boosted: float = 0
+    """How much more strictly a boosted query is searched. At 0 it is a scan."""
 
     @classmethod
     def fitted(cls, rows: int) -> Self:
@@ -32,11 +37,21 @@ class Reach:
         """The first release measured no further than it fitted, and wrote no such file."""
         if not files.has(REACH):
             return cls.fitted(rows)
-        stated = json.load(files.mapped(REACH))
-        return cls(stated["depth"], stated["strictness"])
+        return known_fields(cls, json.load(files.mapped(REACH)))
 
     def write(self, folder: Path) -> None:
         (folder / REACH).write_text(json.dumps(asdict(self)))
 
 
-NO_REACH = Reach(0, 1)
+NO_REACH = Reach(0, 0)
+
+
+def read_dot_search(files: Files) -> tuple[StopRule, Reach] | None:
+    if not files.has(DOT_SEARCH):
+        return None
+    stated = json.load(files.mapped(DOT_SEARCH))
+    return known_fields(StopRule, stated["rule"]), known_fields(Reach, stated["reach"])
+
+
+def write_dot_search(folder: Path, rule: StopRule, reach: Reach) -> None:
+    (folder / DOT_SEARCH).write_text(json.dumps({"rule": asdict(rule), "reach": asdict(reach)}))

@@ -1,7 +1,6 @@
 """The unit vectors of a version, and the exact searches over them."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from tonari._core.values import Floats
 from tonari_index.format import bitmaps
 from tonari_index.format.files import Files
 from tonari_index.native import kernel
-from tonari_index.native.kernel import Eligible, Page, Rows
+from tonari_index.native.kernel import Page, Probe, Rows, Scores
 
 VECTORS, NORMS = "vectors.npy", "norms.npy"
 
@@ -23,19 +22,6 @@ LEAST_SHARE_IN_PRODUCT = 0.1
 LONG_PAGE = 1_000
 # Far more than a product of unit vectors can differ from the kernel's score.
 PRODUCT_ERROR = 1e-3
-
-
-class Probe(NamedTuple):
-    """One search for one unit vector."""
-
-    vector: Floats
-    eligible: Eligible
-    topn: int
-    exact: bool = False
-    row: int = -1
-    """The row that the vector is, if it is one."""
-    strictness: float = 1.0
-    """As in `Request`."""
 
 
 class Matrix:
@@ -55,9 +41,9 @@ class Matrix:
 class Vectors:
     """A segment's rows, as unit vectors and their lengths in the source."""
 
-    def __init__(self, files: Files) -> None:
-        self.unit: Floats = files.array(VECTORS)
-        self.norms = files.array(NORMS)
+    def __init__(self, files: Files, prefix: str = "") -> None:
+        self.unit: Floats = files.array(prefix + VECTORS)
+        self.norms = files.array(prefix + NORMS)
         self.count, self.dimensions = self.unit.shape
         self.struct = kernel.Struct(
             "Vectors", unit=self.unit, norms=self.norms, rows=self.count, dim=self.dimensions
@@ -66,14 +52,21 @@ class Vectors:
     def score(self, vector: Floats, rows: Rows) -> Floats:
         return kernel.score_rows(self.struct, vector, rows)
 
+    def weigh(self, probe: Probe, rows: Rows) -> tuple[Floats, Scores]:
+        """The rows' true similarities and scores."""
+        cosines = self.score(probe.vector, rows)
+        if probe.scoring is None:
+            return cosines, cosines
+        return kernel.weigh_rows(probe.scoring, rows, cosines)
+
     def scan(self, probe: Probe, rough: Floats | None = None) -> Page:
         stop_if_gone()
-        return kernel.scan_exactly(self.struct, probe.vector, probe.eligible, probe.topn, rough)
+        return kernel.scan_exactly(self.struct, probe, rough)
 
     def scan_all(self, probes: Sequence[Probe]) -> list[Page]:
         """The same pages as `scan` gives, sooner."""
         least = self.count * LEAST_SHARE_IN_PRODUCT
-        wide = [at for at, probe in enumerate(probes) if probe.eligible.about >= least]
+        wide = [at for at, probe in enumerate(probes) if _reads(probe) >= least]
         pages: dict[int, Page] = {}
         for group in self._groups(wide):
             rough = [probes[at].vector for at in group] @ self.unit.T
@@ -87,7 +80,7 @@ class Vectors:
             yield places[start : start + size]
 
 
-def best_rows(rows: Rows, scores: Floats, topn: int) -> Page:
+def best_rows(rows: Rows, scores: Scores, topn: int) -> Page:
     """The page that these rows make, with ties in source order."""
     if 0 < topn < len(rows):
         high = scores >= np.partition(scores, -topn)[-topn]
@@ -96,11 +89,16 @@ def best_rows(rows: Rows, scores: Floats, topn: int) -> Page:
     return Page(rows[order], scores[order])
 
 
+def _reads(probe: Probe) -> int:
+    """How many vectors its scan may read."""
+    return 0 if probe.scoring and not probe.scoring.up else probe.eligible.about
+
+
 def _narrowed(probe: Probe, rough: Floats) -> Probe:
     """Without the rows that cannot make a long page."""
     bitmap, masked, limit, _ = probe.eligible
     wanted = probe.topn + len(masked)
-    if bitmap is not None or not LONG_PAGE <= wanted < limit:
+    if bitmap is not None or probe.scoring or not LONG_PAGE <= wanted < limit:
         return probe
     floor = np.partition(rough[:limit], -wanted)[-wanted] - PRODUCT_ERROR
     # Rows of zeros score 0, and are never on a page.

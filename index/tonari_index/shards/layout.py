@@ -7,9 +7,6 @@ from xxhash import xxh3_64_intdigest
 
 from tonari_index.format.entities import stored_spelling
 
-SOURCE_ROWS = "source_rows.npy"
-"""In each shard: the source row of each of its rows, ascending."""
-
 
 def folder_name(shard: int) -> str:
     return f"shard-{shard}"

@@ -11,7 +11,7 @@ from tonari_index.format.files import Files
 from tonari_index.format.manifest import Manifest
 from tonari_index.search.backend import SegmentBackend
 from tonari_index.search.segment import Segment
-from tonari_index.shards.layout import SOURCE_ROWS, folder_name
+from tonari_index.shards.layout import folder_name
 from tonari_index.shards.lookups import engine_of
 from tonari_index.shards.search import Shards
 
@@ -25,7 +25,7 @@ def open_shard(
     prefix = f"{folder_name(number)}/"
     own = {it.removeprefix(prefix): v for it, v in whole.files.items() if it.startswith(prefix)}
     files, manifest = Files(folder / prefix, own), replace(whole, **vars(whole.shards[number]))
-    return Segment(version, manifest, files, engine, files.array(SOURCE_ROWS))
+    return Segment(version, manifest, files, engine)
 
 
 class LocalShards(Shards):

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -80,15 +80,16 @@ class Located:
         norms = np.array([it.norm for it in wanted])
         return lookups.Found(rows, [it.key for it in known], unit, norms, self.info.version)
 
-    def query_vectors(self, request: Request) -> inputs.QueryVectors:
-        if len(request.positive) == 1 and not request.negative:
-            # The commonest query needs no arithmetic.
-            ((key, weight),) = request.positive
-            item = self.items.get(key) if isinstance(key, str) else None
-            if item and item.norm and weight > 0 and item.unit is not None:
-                return inputs.QueryVectors((item.unit,), 1)
+    def query_vectors(
+        self, request: Request, dot: bool = False, user: inputs.Stored | None = None
+    ) -> inputs.QueryVectors:
+        if inputs.is_one_key(request) and isinstance(key := request.positive[0][0], str):
+            item = self.items.get(key)
+            if item and item.norm and item.unit is not None:
+                return inputs.QueryVectors((inputs.Stored(item.unit, item.norm).under(dot),), 1)
         found = self.found(inputs.input_keys(request))
-        return inputs.of_vectors(request, (found.rows >= 0).tolist(), found.unit, found.norms)
+        known = (found.rows >= 0).tolist()
+        return inputs.of_vectors(request, known, found.unit, found.norms, dot, user)
 
     def by_shard(self, keys: Iterable[str]) -> dict[int, list[str]]:
         """Without aliases, a key's hash is enough, and it need not have been located."""
@@ -107,7 +108,7 @@ class ShardedLookups(ABC):
 
     def __init__(self, info: IndexInfo) -> None:
         self.about, self.name, self.version = info, info.name, info.version
-        self._all = range(info.shards)
+        self._all, self._about_users = range(info.shards), replace(info, aliases=0)
 
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
         if not rpc.batched:
@@ -129,7 +130,8 @@ class ShardedLookups(ABC):
 
     @answers(lookups.GET_VECTORS)
     def _look_up(self, call: lookups.LookUp) -> Steps[lookups.Found]:
-        return (yield from self._locate(call.keys, call.keys_only)).found(call.keys, call.keys_only)
+        located = yield from self._locate(call.keys, call.keys_only, users=call.users)
+        return located.found(call.keys, call.keys_only)
 
     @answers(lookups.GET_MEAN_VECTORS)
     def _average(self, call: lookups.Average) -> Steps[lookups.Means]:
@@ -171,8 +173,10 @@ class ShardedLookups(ABC):
     @answers(lookups.LIST_KEYS)
     def _list_keys(self, call: lookups.RowRange) -> Steps[lookups.Listed]:
         parts = yield from self._from_every(lookups.LIST_KEYS, call)
-        keys = yield from self._in_source_order([key for part in parts for key in part.keys], [])
-        return lookups.Listed(keys, self.version)
+        keys = [key for part in parts for key in part.keys]
+        return lookups.Listed(
+            (yield from self._in_source_order(keys, [], call.users)), self.version
+        )
 
     @answers(UPDATE_SET)
     def _change_set(self, change: SetChange) -> Steps[int]:
@@ -187,22 +191,31 @@ class ShardedLookups(ABC):
             raise unknown_version(asked, self.name, self.version)
 
     def _locate(
-        self, keys: Sequence[str], keys_only: bool, hurry: bool = False, of_all: bool = False
+        self,
+        keys: Sequence[str],
+        keys_only: bool,
+        hurry: bool = False,
+        of_all: bool = False,
+        users: bool = False,
     ) -> Steps[Located]:
         """A key is with its owner, but any shard may hold an alias.
 
         `of_all` asks them all at once, for a call that must wait for every shard anyway.
         """
-        located, left = Located(self.about), list(dict.fromkeys(keys))
+        if users and not self.about.users:
+            raise inputs.no_users()
+        about = self._about_users if users else self.about
+        located, left = Located(about), list(dict.fromkeys(keys))
         asked: Mapping[int, list[str]]
-        if of_all and self.about.aliases and len(left) * len(self._all) <= MOST_REPEATED:
+        if of_all and about.aliases and len(left) * len(self._all) <= MOST_REPEATED:
             asked, rounds = dict.fromkeys(self._all, left), 1
         else:
-            asked, rounds = by_owner(left, self.about.shards), 2 if self.about.aliases else 1
+            asked, rounds = by_owner(left, about.shards), 2 if about.aliases else 1
         for round_left in reversed(range(rounds)):
             if not left:
                 break
-            own = {it: lookups.LookUp(some, keys_only, self.version) for it, some in asked.items()}
+            how = keys_only, self.version, users
+            own = {it: lookups.LookUp(some, *how) for it, some in asked.items()}
             for shard, found in (yield from self._ask(lookups.GET_VECTORS, own, hurry)).items():
                 if isinstance(found, TonariError):
                     located.down[shard] = found
@@ -239,8 +252,8 @@ class ShardedLookups(ABC):
             outage = reply
         raise outage
 
-    def _known(self, keys: Sequence[str], keys_only: bool) -> Steps[Located]:
-        located = yield from self._locate(keys, keys_only)
+    def _known(self, keys: Sequence[str], keys_only: bool, users: bool = False) -> Steps[Located]:
+        located = yield from self._locate(keys, keys_only, users=users)
         if unknown := located.found(keys, keys_only).unknown(keys):
             raise unknown_keys(unknown)
         return located
@@ -259,7 +272,9 @@ class ShardedLookups(ABC):
             score_of.update(zip(some, part.scores.tolist(), strict=True))
         return np.array([score_of[key] for key in keys], np.float32)
 
-    def _in_source_order(self, keys: list[str], without: list[str]) -> Steps[list[str]]:
-        items = (yield from self._known(keys + without if keys else [], keys_only=True)).items
+    def _in_source_order(
+        self, keys: list[str], without: list[str], users: bool = False
+    ) -> Steps[list[str]]:
+        items = (yield from self._known(keys + without if keys else [], True, users)).items
         left_out = {items[key].key for key in without if keys}
         return sorted((key for key in keys if key not in left_out), key=lambda key: items[key].row)

@@ -68,6 +68,9 @@ class Merged:
         if len(pages) < len(self._replies):
             missing = (n for n, it in self._replies.items() if not isinstance(it, Result))
             result.missing_shards, result.exact = sorted(missing), False
+        if boosted := [it._similarities for it in pages if it._similarities]:
+            similarities = {pair: it for own in boosted for pair, it in own.items()}
+            result._similarities = {pair: similarities[pair] for pair in pairs}
         if shown := [it for it in pages if it.attributes]:
             of = {key: row for it in shown for (key, _), row in zip(it, it.attributes, strict=True)}
             result.attributes = [of[key] for key, _ in pairs]

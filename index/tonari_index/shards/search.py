@@ -1,15 +1,16 @@
 """A search over several shards: each gets the query's vectors and its own keys, and pages merge."""
 
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from tonari._core.callers import keeping
 from tonari._core.request import Request
 from tonari._core.steps import Steps
-from tonari._core.values import Floats, Term
+from tonari._core.values import Term
 from tonari._wire.fields import UnknownFieldError
 from tonari._wire.rpc import Answer
-from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch
+from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch, DistinctBatch
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.search import inputs, ranking
@@ -34,11 +35,13 @@ class Shards(ShardedLookups):
     @answers(MOST_SIMILAR)
     def _search(self, request: Request) -> Steps[Result]:
         if _goes_alone(request):
-            return ranking.page(self, request, self.about.attributes)
+            return ranking.page(self, request, self.about.attributes, self.about.metric)
         return self.plain_page(request)
 
     @answers(BATCH_MOST_SIMILAR)
     def _search_batch(self, queries: Batch) -> Steps[list[Answer]]:
+        if isinstance(queries, DistinctBatch):
+            return (yield from ranking.distinct_pages(self, queries))
         requests = [it for it in queries if isinstance(it, Request)]
         plain = iter((yield from self._plain([it for it in requests if not _goes_alone(it)])))
         found: list[Answer] = []
@@ -68,9 +71,6 @@ class Shards(ShardedLookups):
             raise answer
         return answer
 
-    def unit_vectors(self, keys: Sequence[str]) -> Steps[Floats]:
-        return (yield from self._locate(keys, keys_only=False)).found(keys).unit
-
     def _plain(self, requests: Sequence[Request], is_alone: bool = False) -> Steps[list[Answer]]:
         with keeping() as kept:
             pages = yield from self._merged(requests, is_alone)
@@ -94,7 +94,10 @@ class Shards(ShardedLookups):
             located = Located(
                 self.about, filtered.items | located.items, filtered.down | located.down
             )
-        begun = [self._begin(request, located) for request in requests]
+        users = None
+        if self.about.users and (named := [it.user[0] for it in requests if it.user]):
+            users = yield from self._locate(named, False, hurry, users=True)
+        begun = [self._begin(request, located, users) for request in requests]
         splits = [split for split in begun if isinstance(split, _Split)]
         # A shard that missed a look-up may hold an excluded alias, so it is not asked again.
         up = [shard for shard in self._all if splits and shard not in located.down]
@@ -141,15 +144,26 @@ class Shards(ShardedLookups):
         keys = len(request.exclude) + len(request.allow or ())
         return keys * len(self._all) <= (MOST_REPEATED if self.about.aliases else 0)
 
-    def _begin(self, request: Request, located: Located) -> _Split | TonariError:
+    def _begin(
+        self, request: Request, located: Located, users: Located | None
+    ) -> _Split | TonariError:
+        dot = inputs.is_dot(request, self.about.metric)
         try:
             self._check_version(request.version)
-            vectors, positives, unknown, _ = located.query_vectors(request)
+            user = _vector_of(request.user[0], users) if request.user else None
+            query = located.query_vectors(request, dot, user)
         except TonariError as error:
             return error
-        terms: list[Term] = [(vector, 1.0) for vector in vectors]
+        terms: list[Term] = list(zip(query.vectors, query.weights or repeat(1.0), strict=False))
+        positives, unknown = query.positives, query.unknown
+        # A cosine index's shards may be of a release that knows no metric.
+        metric = "dot" if dot else "cosine" if self.about.metric == "dot" else ""
         shared = request._replace(
-            positive=terms[:positives], negative=terms[positives:], version=self.version
+            positive=terms[:positives],
+            negative=terms[positives:],
+            version=self.version,
+            metric=metric,
+            user=None,
         )
         own_keys = [key for key in inputs.input_keys(request) if key in located.items]
         parts = [shared] * len(self._all)
@@ -163,6 +177,13 @@ class Shards(ShardedLookups):
             allow = None if allowed is None else allowed.get(shard, [])
             parts[shard] = shared._replace(exclude=excluded.get(shard, ()), allow=allow)
         return _Split(request, unknown, parts, 0)
+
+
+def _vector_of(user: str, users: Located | None) -> inputs.Stored | None:
+    if users is None:
+        raise inputs.no_users()
+    found = users.found([user])
+    return inputs.Stored(found.unit[0], found.norms.item(0)) if found.keys else None
 
 
 def _goes_alone(request: Request) -> bool:

@@ -25,8 +25,9 @@ from tonari_index.format.attributes import Column, write_attributes
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.format.manifest import Manifest, ShardEntry
+from tonari_index.search.keyed import SOURCE_ROWS
 from tonari_index.search.vectors import NORMS, VECTORS
-from tonari_index.shards.layout import SOURCE_ROWS, folder_name
+from tonari_index.shards.layout import folder_name
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -39,6 +40,9 @@ def build_shards(order: BuildOrder, folder: Path, shards: int, scheduler: str | 
         isinstance(order.source, str | os.PathLike),
         parts_of(order.source, order.options),
     )
+    places = [folder / folder_name(shard) for shard in range(shards)]
+    for place in places:
+        place.mkdir()
     # Without a cluster, one shard at a time: each already uses every core.
     with nullcontext() if scheduler is None else cluster.executor(scheduler) as pool:
         split = partial(tasks.split, work, order.options, shards)
@@ -46,16 +50,17 @@ def build_shards(order: BuildOrder, folder: Path, shards: int, scheduler: str | 
         pieces = _run(order, "Splitting", split, parts, pool if len(parts) > 1 else None)
         name = Path(str(order.source)).absolute().name if is_file else pieces[0].name
         dimensions, light = _dimensions(name, pieces), [_light(piece) for piece in pieces]
+        asked = order.askers.stage(work, places, dimensions)
         gather = partial(tasks.gather, work, name, replace(order.options, keys=None), light)
         gathered = _run(order, "Gathering", gather, range(shards), pool)
         for piece in pieces:
             shutil.rmtree(piece.folder)
-        make_search = partial(tasks.make_search, work, order.recall, order.allow_low_recall)
+        make_search = partial(tasks.make_search, work, order.goal, asked.samples)
         searches = _run(order, "Building shards", make_search, [it.folder for it in gathered], pool)
-    places = [folder / folder_name(shard) for shard in range(shards)]
     _assemble(places, gathered, [it for it, _ in searches])
     manifest = order.manifest(name, pieces[0].format, sum(it.count for it in gathered), dimensions)
     manifest = _join(order, places, gathered, pieces, manifest)
+    manifest = replace(manifest, users=asked.users, notes=[*manifest.notes, *asked.notes])
     shutil.rmtree(work)
     return _with_shards(manifest, gathered, [tuned for _, tuned in searches])
 
@@ -91,7 +96,6 @@ def _light(piece: Piece) -> Piece:
 def _assemble(places: list[Path], gathered: list[Gathered], searches: list[Path]) -> None:
     dropped = np.sort(np.concatenate([it.dropped for it in gathered]))
     for place, own, search in zip(places, gathered, searches, strict=True):
-        place.mkdir()
         made = [path for path in search.iterdir() if not path.is_symlink()]
         for path in (*made, own.folder / VECTORS, own.folder / NORMS):
             path.rename(place / path.name)

@@ -20,7 +20,8 @@ from tonari_builder.progress import silently
 from tonari_builder.sources.formats import Source, open_source
 from tonari_builder.sources.reader import Chunk, Chunks, Findings, ReadOptions
 from tonari_builder.threads import within_quota
-from tonari_builder.training.tuning import Tuned, tune
+from tonari_builder.training.drawing import Samples
+from tonari_builder.training.tuning import Goal, Tuned, tune
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import write_key_table
 from tonari_index.search.vectors import NORMS, VECTORS
@@ -113,12 +114,10 @@ def read_columns(gathered: Gathered) -> dict[str, Column]:
     return columns
 
 
-def make_search(
-    work: Path, recall: float, allow_low_recall: bool, gathered: Path
-) -> tuple[Path, Tuned]:
+def make_search(work: Path, goal: Goal, samples: Samples, gathered: Path) -> tuple[Path, Tuned]:
     """The folder holds the shard's search files, and links to its vectors."""
     folder = _new_folder(work)
     for name in (VECTORS, NORMS):
         (folder / name).symlink_to(gathered / name)
     with within_quota():
-        return folder, tune(folder, recall, 0, allow_low_recall, silently)
+        return folder, tune(folder, goal, samples, silently)

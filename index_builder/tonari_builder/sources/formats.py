@@ -12,6 +12,7 @@ import numpy as np
 from tonari_builder.errors import SourceError
 from tonari_builder.sources.reader import (
     MAX_ROWS,
+    ROW_NUMBERS,
     Chunks,
     Findings,
     Reader,
@@ -29,6 +30,7 @@ from tonari_builder.sources.vectors.gensim_models import (
     read_gensim_file,
     read_gensim_object,
 )
+from tonari_builder.sources.vectors.implicit_models import is_implicit, read_implicit
 from tonari_builder.sources.vectors.vector_text import read_glove, read_word2vec_text
 from tonari_builder.sources.vectors.wikipedia2vec import read_wikipedia2vec
 from tonari_builder.sources.vectors.word2vec_binary import read_word2vec_binary
@@ -45,6 +47,7 @@ _READERS: dict[str, tuple[Reader, set[str]]] = {
     "parquet": (partial(read_vector_table, "parquet"), _COLUMN_OPTIONS),
     "csv": (partial(read_vector_table, "csv"), {"encoding", *_COLUMN_OPTIONS}),
     "jsonl": (partial(read_vector_table, "jsonl"), {"encoding", *_COLUMN_OPTIONS}),
+    "implicit": (read_implicit, {"keys", "encoding"}),
     "wikipedia2vec": (read_wikipedia2vec, set()),
 }
 _GENERAL_OPTIONS = {"limit", "drop_invalid"}
@@ -63,7 +66,7 @@ class Source:
 
 
 def open_source(source: object, options: ReadOptions) -> Source:
-    """`source` is a path, a gensim model or KeyedVectors, or a 2-D array."""
+    """`source` is a path, a model of gensim or implicit, or a 2-D array."""
     _check_values(options)
     findings = Findings()
     if isinstance(source, str | PathLike):
@@ -77,12 +80,16 @@ def open_source(source: object, options: ReadOptions) -> Source:
         _check_applicable(options, {"doc2vec_words"}, f"a {name}")
         chunks = read_gensim_object(source, f"this {name}", options, findings)
         return Source(name, "gensim", chunks, findings)
+    if is_implicit(source):
+        name = f"{type(source).__name__} object"
+        _check_applicable(options, {"keys", "encoding"}, f"a {name}")
+        return Source(name, "implicit", read_implicit(source, options, findings), findings)
     if hasattr(source, "__array__"):
         _check_applicable(options, {"keys", "encoding"}, "an array")
         return Source("array", "array", read_array(np.asanyarray(source), options), findings)
     raise SourceError(
         f"Cannot read vectors from a {type(source).__name__}. "
-        "Pass a path, a gensim model or KeyedVectors, or a 2-D NumPy array with keys."
+        "Pass a path, a model of gensim or implicit, or a 2-D NumPy array with keys."
     )
 
 
@@ -106,7 +113,8 @@ def takes_encoding(source: object, options: ReadOptions) -> bool:
     if not isinstance(source, str | PathLike):
         return False
     _check_values(options)
-    return "encoding" in _READERS[_file_format(Path(source), options)][1]
+    accepted = _READERS[_file_format(Path(source), options)][1]
+    return "encoding" in accepted and "keys" not in accepted
 
 
 def _file_format(path: Path, options: ReadOptions) -> str:
@@ -114,6 +122,8 @@ def _file_format(path: Path, options: ReadOptions) -> str:
         if options.format in (None, "parquet"):
             return "parquet"
         raise SourceError(f"{path} is a folder. Only Parquet comes in parts: pass one file.")
+    if options.format in (None, "implicit") and is_implicit(path):
+        return "implicit"
     head = read_head(path)
     if not head:
         raise SourceError(f"{path.name} is empty. Copy or export it again.")
@@ -131,7 +141,8 @@ def _check_values(options: ReadOptions) -> None:
 
 def _check_applicable(options: ReadOptions, accepted: set[str], description: str) -> None:
     for option in fields(options):
-        given = getattr(options, option.name) is not option.default
+        value = getattr(options, option.name)
+        given = value is not option.default and value is not ROW_NUMBERS
         if given and option.name not in accepted | _GENERAL_OPTIONS:
             flag = "--" + option.name.replace("_", "-")
             raise SourceError(f"{flag} does not apply to {description}. Leave it out.")

@@ -20,6 +20,9 @@ MAX_LINE = 1_048_576
 CHUNK_VALUES = 2**18
 EXAMPLES = 3
 
+ROW_NUMBERS: Iterable[int] = range(MAX_ROWS)
+"""As `keys`: for rows that have none of their own, their numbers from 0."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:

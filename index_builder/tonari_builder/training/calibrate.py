@@ -8,7 +8,7 @@ deeper exclusions lie beyond them, so the rule is trusted there only as far as i
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
@@ -19,17 +19,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari_builder.threads import in_threads
+from tonari_builder.training.drawing import CASES_PER_TASK, Workloads
 from tonari_index.format.manifest import StopRule
-from tonari_index.native.kernel import SIGNS, TRACE_HITS, Page, Rows, Sign
+from tonari_index.native.kernel import SIGNS, TRACE_HITS, Sign
 from tonari_index.recall import workloads
 from tonari_index.recall.workloads import Case
 from tonari_index.search.engines.faiss_engine import FaissEngine
 from tonari_index.search.engines.kernel_engine import KernelEngine, KernelLists
 from tonari_index.search.planner import Planner
 from tonari_index.search.reach import Reach
-from tonari_index.search.vectors import Vectors
+from tonari_index.search.scoring import Scorer
 
-Workloads: TypeAlias = dict[str, list[Case]]
 Array: TypeAlias = NDArray[np.floating]
 
 # The share of the allowed misses that may come from rows whose estimate was too low to rescore.
@@ -45,7 +45,6 @@ ATTEMPTS, WIDER_MARGIN, FEWER_MISSES = 4, 1.0, 0.8
 CAUTION_AT_CENTRE = 3.5
 TIMED_QUERIES = 8
 MOST_GIVING_WAY = 0.25
-CASES_PER_TASK = 64
 
 
 @dataclass(frozen=True)
@@ -61,19 +60,6 @@ class Calibration:
     """Over an exact scan, as the geometric mean of the workloads'."""
 
 
-def true_pages(vectors: Vectors, cases: Sequence[Case]) -> list[Page]:
-    def scan(start: int) -> list[Page]:
-        return vectors.scan_all([it.probe(vectors) for it in cases[start : start + CASES_PER_TASK]])
-
-    tasks = in_threads(scan, range(0, len(cases), CASES_PER_TASK))
-    return [page for pages in tasks for page in pages]
-
-
-def draw(vectors: Vectors, live: Rows, rng: np.random.Generator, far: bool = True) -> Workloads:
-    pool, shape = rng.choice(live, workloads.DRAWN_FROM), (vectors.count, vectors.dimensions)
-    return workloads.draw(partial(true_pages, vectors), pool, shape, rng, far=far)
-
-
 def never_stopping(target: float) -> StopRule:
     """The rule before any fit. It scans every list, so it is slow but safe."""
     margin = NormalDist().inv_cdf(1 - (1 - target) * MISSES_FROM_NOISE)
@@ -81,50 +67,54 @@ def never_stopping(target: float) -> StopRule:
 
 
 def calibrate(
-    vectors: Vectors,
+    scorer: Scorer,
     engine: KernelEngine | FaissEngine,
     target: float,
     fitting: Workloads,
     fresh: Workloads,
 ) -> Calibration:
     """Only the kernel has a rule to fit. Where it cannot run, only the margin is settled."""
+    vectors = scorer.vectors
     never, reach = never_stopping(target), Reach.fitted(vectors.count)
     near = {name: cases for name, cases in fresh.items() if name not in workloads.FAR}
     for attempt in range(ATTEMPTS):
         rule = replace(never, margin=never.margin + attempt * WIDER_MARGIN)
         if isinstance(engine, KernelEngine):
             aim = 1 - (1 - target) * FEWER_MISSES**attempt
-            rule = _fit(vectors, engine.lists, rule, fitting, aim)
-            engine = KernelEngine(engine.lists, rule)
-        else:
-            engine = FaissEngine(engine.lists, vectors, target, rule)
-        recall = measure(planner := Planner(vectors, engine, reach), near)
+            rule = _fit(scorer, engine.lists, rule, fitting, aim)
+        engine = engine.under(rule)
+        recall = measure(planner := Planner(vectors, engine, reach), scorer, near)
         if meets(recall, target):
             break
-    reach, beyond = _reach(planner, {name: fresh[name] for name in workloads.FAR}, target)
+    reach, beyond = _reach(planner, scorer, {name: fresh[name] for name in workloads.FAR}, target)
     recall |= beyond
-    return Calibration(engine, rule, reach, recall, meets(recall, target), _speed_up(planner, near))
+    speed_up = _speed_up(planner, scorer, near)
+    return Calibration(engine, rule, reach, recall, meets(recall, target), speed_up)
 
 
-def _reach(planner: Planner, far: Workloads, target: float) -> tuple[Reach, dict[str, float]]:
+def _reach(
+    planner: Planner, scorer: Scorer, far: Workloads, target: float
+) -> tuple[Reach, dict[str, float]]:
     """As far as the lists serve the `far` workloads; and their recall, once the rest are scans."""
     strictness = {name: far[name][0].strictness for name in workloads.OFFSETS}
     depth = max(planner.reach.depth, len(far[workloads.NEXT_DEPTH][0].exclude))
     reach = hoped = Reach(depth, max(strictness.values()))
-    recall = measure(trial := replace(planner, reach=hoped), far)
+    recall = measure(trial := replace(planner, reach=hoped), scorer, far)
     missed = {name for name in far if not meets({name: recall[name]}, target)}
-    missed |= {name for name in (*strictness, workloads.NEXT_DEPTH) if _gives_way(trial, far[name])}
+    missed |= {
+        name for name in (*strictness, workloads.NEXT_DEPTH) if _gives_way(trial, scorer, far[name])
+    }
     if missed - strictness.keys():
         reach = replace(reach, depth=planner.reach.depth)
     if missed & strictness.keys():
         held = takewhile(lambda name: name not in missed, strictness)
         reach = replace(reach, strictness=max(map(strictness.__getitem__, held), default=1))
-    return reach, recall if reach == hoped else measure(replace(planner, reach=reach), far)
+    return reach, recall if reach == hoped else measure(replace(planner, reach=reach), scorer, far)
 
 
-def _gives_way(planner: Planner, cases: list[Case]) -> bool:
+def _gives_way(planner: Planner, scorer: Scorer, cases: list[Case]) -> bool:
     """Whether so many searches end in a scan that it is cheaper to start with one."""
-    probes = [case.probe(planner.vectors) for case in cases[:CASES_PER_TASK]]
+    probes = [case.probe(scorer) for case in cases[:CASES_PER_TASK]]
     begun = [it for it in probes if planner.choose(it) != "exact"]
     plans = [plan for _, plan in planner.run_each(begun)]
     return plans.count("exact") > MOST_GIVING_WAY * len(plans)
@@ -135,12 +125,12 @@ def meets(recall: dict[str, float], target: float) -> bool:
     return min(recall.values()) >= target - min(workloads.SLACK / 5, (1 - target) / 10)
 
 
-def measure(planner: Planner, drawn: Workloads) -> dict[str, float]:
+def measure(planner: Planner, scorer: Scorer, drawn: Workloads) -> dict[str, float]:
     def recall(cases: list[Case]) -> float:
         found = []
         for start in range(0, len(cases), CASES_PER_TASK):
             some = cases[start : start + CASES_PER_TASK]
-            pages = planner.run_each([case.probe(planner.vectors) for case in some])
+            pages = planner.run_each([case.probe(scorer) for case in some])
             for case, (page, _) in zip(some, pages, strict=True):
                 found.append(case.recall(page.scores[case.offset :].tolist()))
         return round(fmean(found), 4)
@@ -149,9 +139,9 @@ def measure(planner: Planner, drawn: Workloads) -> dict[str, float]:
 
 
 def _fit(
-    vectors: Vectors, lists: KernelLists, never: StopRule, drawn: Workloads, aim: float
+    scorer: Scorer, lists: KernelLists, never: StopRule, drawn: Workloads, aim: float
 ) -> StopRule:
-    traces = in_threads(partial(_trace, vectors, KernelEngine(lists, never)), drawn.values())
+    traces = in_threads(partial(_trace, scorer, KernelEngine(lists, never)), drawn.values())
     checks = np.concatenate([trace.reshape(-1, SIGNS + 1) for trace in traces])
     checks = checks[checks[:, TRACE_HITS] >= 1 - MOST_MISSED_IN_FIT].astype(np.float64)
     if not len(checks):
@@ -168,10 +158,10 @@ def _fit(
     return replace(never, weights=weights.tolist(), least=least.tolist(), tolerance=tolerance)
 
 
-def _trace(vectors: Vectors, engine: KernelEngine, cases: list[Case]) -> Array:
+def _trace(scorer: Scorer, engine: KernelEngine, cases: list[Case]) -> Array:
     """[case, check]: the signs, then the recall so far. NaN after a search's last check."""
     cases = [case for case in cases if case.size]
-    traces = [engine.trace(case.probe(vectors), case.floor) for case in cases]
+    traces = [engine.trace(case.probe(scorer), case.floor) for case in cases]
     table = np.full(
         (len(cases), max(map(len, traces), default=0) + 1, SIGNS + 1), np.nan, np.float32
     )
@@ -221,9 +211,9 @@ def _loosest(expected: Array, recall: Array, aim: float) -> float:
     return low
 
 
-def _speed_up(planner: Planner, drawn: Workloads) -> float:
+def _speed_up(planner: Planner, scorer: Scorer, drawn: Workloads) -> float:
     def seconds(search: Callable[..., object], cases: list[Case]) -> float:
-        probes = [case.probe(planner.vectors) for case in cases[:TIMED_QUERIES]]
+        probes = [case.probe(scorer) for case in cases[:TIMED_QUERIES]]
         # This thread's own time, so that a busy machine does not decide.
         start = time.thread_time()
         for probe in probes:

@@ -1,19 +1,23 @@
 """Fills the table of each key's nearest neighbours."""
 
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
+from tonari.errors import InvalidQueryError
 from tonari_builder.progress import Progress
 from tonari_builder.threads import in_threads
-from tonari_builder.training import calibrate
-from tonari_index.native.kernel import Page, Rows
-from tonari_index.recall.workloads import TIE, Case
+from tonari_builder.training import drawing
+from tonari_index.native.kernel import Page, Probe, Rows
+from tonari_index.recall.workloads import Case
 from tonari_index.search.eligible import eligible_rows
+from tonari_index.search.inputs import LONGEST, SHORTEST
 from tonari_index.search.planner import Planner
+from tonari_index.search.scoring import Scorer
 from tonari_index.search.table import TABLE_ROWS, TABLE_SCORES
-from tonari_index.search.vectors import Probe
 
 ROWS_PER_TASK, ROWS_PER_WRITE = 64, 8_192
 # A query that excludes nearly all of a key's entries gets the last few, where misses gather.
@@ -21,32 +25,59 @@ TAIL = 10
 STRICTER = 1.5
 
 
-def strictness_for(planner: Planner, width: int, target: float, anchors: Rows) -> float:
-    """At which the last few of `width` results meet the target, with half its misses to spare."""
-    rows, strictness = anchors.reshape(-1, 1), STRICTER
-    truths = calibrate.true_pages(planner.vectors, [Case(own, topn=width) for own in rows])
+@dataclass(frozen=True)
+class TableOrder:
+    """How each key's nearest are found, and how many."""
+
+    planner: Planner
+    scorer: Scorer
+    metric: str
+    width: int
+
+    def case(self, own: Rows) -> Case:
+        return Case(own, topn=self.width, metric=self.metric)
+
+    def search(self, rows: Rows, strictness: float) -> list[Page]:
+        probes = [self._probe(own)._replace(strictness=strictness) for own in rows.reshape(-1, 1)]
+        return [page for page, _ in self.planner.run_each(probes)]
+
+    def _probe(self, own: Rows) -> Probe:
+        """Of the very vector that a query for this key searches with."""
+        vectors, dot = self.scorer.vectors, self.metric == "dot"
+        unit, norm = vectors.unit[own[0]], vectors.norms.item(own[0])
+        eligible = eligible_rows(vectors.count, vectors.count, own, [])
+        # A query for any other key is refused.
+        if SHORTEST < norm < LONGEST if dot else norm:
+            with suppress(InvalidQueryError):
+                vector, scoring = self.scorer.aim(unit, dot, norm=norm)
+                return Probe(vector, eligible, self.width, scoring=scoring)
+        return Probe(unit, eligible, 0)
+
+
+def strictness_for(order: TableOrder, target: float, anchors: Rows) -> float:
+    """At which the last few results meet the target, with half its misses to spare."""
+    cases, strictness = list(map(order.case, anchors.reshape(-1, 1))), STRICTER
+    truths = drawing.true_pages(order.scorer, cases)
     # Past the planner's reach, every search is a scan.
-    while strictness <= planner.reach.strictness:
-        found = planner.run_each([_probe(planner, own, width, strictness) for own in rows])
-        if fmean(map(_tail_recall, (page for page, _ in found), truths)) >= (1 + target) / 2:
+    while strictness <= order.planner.reach.strictness:
+        found = order.search(anchors, strictness)
+        if fmean(map(_tail_recall, cases, found, truths)) >= (1 + target) / 2:
             break
         strictness *= STRICTER
     return strictness
 
 
-def _tail_recall(page: Page, truth: Page) -> float:
+def _tail_recall(case: Case, page: Page, truth: Page) -> float:
     tail = page.scores[~np.isin(page.rows, truth.rows[:-TAIL])][:TAIL]
-    return float(np.mean(tail >= truth.scores[-1] - TIE))
+    return case.answered(truth.scores[-TAIL:].tolist()).recall(tail.tolist())
 
 
-def write_table(
-    planner: Planner, width: int, strictness: float, folder: Path, progress: Progress
-) -> None:
-    count = planner.vectors.count
+def write_table(order: TableOrder, strictness: float, folder: Path, progress: Progress) -> None:
+    count, width = order.scorer.vectors.count, order.width
 
-    def search(start: int) -> list[tuple[Page, str]]:
-        rows = np.arange(start, min(start + ROWS_PER_TASK, count), dtype=np.int32).reshape(-1, 1)
-        return list(planner.run_each([_probe(planner, own, width, strictness) for own in rows]))
+    def search(start: int) -> list[Page]:
+        rows = np.arange(start, min(start + ROWS_PER_TASK, count), dtype=np.int32)
+        return order.search(rows, strictness)
 
     # Written, not mapped: a full disk must be an error, not a signal.
     with (
@@ -60,14 +91,7 @@ def write_table(
             progress("Precomputing neighbours", start, count)
             starts = range(start, min(start + ROWS_PER_WRITE, count), ROWS_PER_TASK)
             for found in in_threads(search, starts):
-                for (rows, scores), _ in found:
+                for rows, scores in found:
                     spare = width - len(rows)
                     rows_file.write(rows.tobytes() + np.full(spare, -1, np.int32).tobytes())
-                    scores_file.write(scores.tobytes() + bytes(4 * spare))
-
-
-def _probe(planner: Planner, own: Rows, width: int, strictness: float) -> Probe:
-    vectors = planner.vectors
-    eligible = eligible_rows(vectors.count, vectors.count, own, [])
-    topn = width if vectors.norms[own[0]] else 0
-    return Probe(vectors.unit[own[0]], eligible, topn, strictness=strictness)
+                    scores_file.write(scores.astype(np.float32).tobytes() + bytes(4 * spare))

@@ -91,6 +91,7 @@ def train(sample: Floats, rows: int) -> Any:
 
 
 def fill(index: Any, listed: ListedRows, live: Rows, advance: Callable[[int], None]) -> None:
+    """Each list holds its rows in the order of `live`."""
     for start in range(0, len(live), ROWS_PER_ADD):
         rows = live[start : start + ROWS_PER_ADD]
         index.add_with_ids(listed.take(rows), rows.astype(np.int64))

@@ -140,7 +140,8 @@ class ServedIndex:
         # The check has read every file; a few searches do the same for the code and its caches.
         for vector in np.eye(1 if flat else WARMING_QUERIES, manifest.dimensions, dtype=np.float32):
             run(backend.answer(MOST_SIMILAR, Request([(vector + 1, 1.0)], [], 10)))
-        size = IndexSize(manifest.count, manifest.dimensions, flat, len(manifest.attributes))
+        shape = manifest.count, manifest.dimensions
+        size = IndexSize(*shape, flat, len(manifest.attributes), manifest.metric)
         return OpenVersion(backend, Limiter(self._settings.limits, size))
 
     def _check_shard_count(self, version: str, count: int) -> None:

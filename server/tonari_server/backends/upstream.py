@@ -41,7 +41,7 @@ class RemoteShards(Shards):
         super().__init__(about)
         self._groups = groups
         self.size = IndexSize(
-            about.count, about.dimensions, about.kind == "flat", len(about.attributes)
+            about.count, about.dimensions, about.kind == "flat", len(about.attributes), about.metric
         )
 
     def _ask(

@@ -68,7 +68,7 @@ class RecallGauge:
         return time.thread_time() - start + WAKING_SECONDS
 
     def _sample(self, backend: LocalBackend, request: Request, result: Result) -> None:
-        exactly = request._replace(exact=True, with_attributes=())
+        exactly = request._replace(exact=True, with_attributes=(), explain=False)
         truth = result if result.exact else run(backend.answer(MOST_SIMILAR, exactly))
         if not truth:
             return
@@ -77,6 +77,8 @@ class RecallGauge:
             # The last model's good record must not hide a worse one.
             samples = deque(maxlen=WINDOW)
             self._samples[backend.name] = backend.version, samples
-        hits = sum(score >= truth[-1][1] - TIE for _, score in result)
+        # Inner products may be of any size.
+        floor = truth[-1][1] - TIE * min(abs(truth[-1][1]), 1)
+        hits = sum(score >= floor for _, score in result)
         samples.append(min(hits / len(truth), 1))
         self._metrics.audited(backend.name, sum(samples), len(samples))

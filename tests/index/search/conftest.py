@@ -14,7 +14,7 @@ from gensim.utils import simple_preprocess
 from harness.programs import HTTP, Server
 from tests.index.search import shop as catalogue
 from tests.json_client import JsonClient
-from tests.samples import build_approximate
+from tests.samples import build_uncalibrated
 from tonari import AsyncClient, Client
 from tonari_builder import build
 from tonari_index import Index
@@ -45,16 +45,19 @@ def model():
 
 def build_all(folder, model, **options):
     shop_options = catalogue.build_options(folder) | options
-    build_approximate(catalogue.VECTORS, folder / "shop", **shop_options)
+    build_uncalibrated(catalogue.VECTORS, folder / "shop", **shop_options)
+    dot_options = shop_options | catalogue.DOT_OPTIONS
     if options:
         # Calibrating is most of the time, and `shop` covers the approximate search.
         build(model, folder / "words", **options)
+        build(catalogue.FACTORS, folder / "dot", **dot_options)
     else:
-        build_approximate(catalogue.VECTORS, folder / "table", precompute=40, **shop_options)
-        build_approximate(model, folder / "words")
+        build_uncalibrated(catalogue.VECTORS, folder / "table", precompute=40, **shop_options)
+        build_uncalibrated(model, folder / "words")
+        build_uncalibrated(catalogue.FACTORS, folder / "dot", precompute=40, **dot_options)
     ten = np.random.default_rng(0).normal(size=(10, 4))
     build(ten, folder / "ten", keys=list("abcdefghij"), **options)
-    for path in (*folder.glob("shop"), *folder.glob("table")):
+    for path in (*folder.glob("shop"), *folder.glob("table"), folder / "dot"):
         for name, keys in catalogue.SETS.items():
             Index.open(path).replace_set(name, keys)
     return folder
@@ -135,6 +138,11 @@ def reach(request):
 @pytest.fixture(scope="module")
 def shop(reach):
     return reach("shop")
+
+
+@pytest.fixture(scope="module")
+def dot(reach):
+    return reach("dot")
 
 
 @pytest.fixture(scope="module")

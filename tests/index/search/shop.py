@@ -35,6 +35,22 @@ _rng = np.random.default_rng(1)
 ITEMS = {key: _item(_rng) for key in KEYS}
 ORACLE = Oracle(KEYS, VECTORS, ITEMS, SETS, ALIASES)
 
+# The same items, ranked by inner product. Their lengths differ sixfold, and scores are near 1.
+FACTORS = VECTORS / 16
+USERS = dict(
+    zip(
+        ["k1", "17850", *(f"u{it}" for it in range(38))],
+        clustered(40, DIMENSIONS, 1) / 16,
+        strict=True,
+    )
+)
+DOT_ORACLE = Oracle(KEYS, FACTORS, ITEMS, SETS, ALIASES, "dot", USERS)
+DOT_OPTIONS = {
+    "metric": "dot",
+    "users": np.array([*USERS.values(), np.zeros(DIMENSIONS)]),
+    "user_keys": [*USERS, "unseen"],
+}
+
 
 def build_options(folder):
     items = folder / "items.jsonl"

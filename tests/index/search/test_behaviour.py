@@ -239,7 +239,7 @@ def test_unknown_keys(shop):
         ({"strategy": "cosmul"}, "strategy must be"),
         ({"positive": [[85123, 2]]}, "list"),
         ({"where": {"brand": {"not": iter(["b1"])}}}, "generator"),
-        ({"strategy": "best", "positive": [("k1", 2)]}, "weights no meaning"),
+        ({"strategy": "best", "positive": [("k1", -2)]}, "must be above 0"),
     ],
 )
 def test_a_meaningless_query_is_refused(shop, options, message):

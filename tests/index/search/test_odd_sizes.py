@@ -3,7 +3,7 @@
 import pytest
 
 from tests.oracle import Oracle, keys_of
-from tests.samples import build_approximate, clustered, names
+from tests.samples import build_uncalibrated, clustered, names
 from tonari import Query
 from tonari_index import Index
 
@@ -11,7 +11,7 @@ from tonari_index import Index
 @pytest.mark.parametrize(("rows", "dimensions"), [(1_025, 5), (1_087, 31), (1_153, 38), (961, 65)])
 def test_the_last_rows_and_dimensions_are_read_rightly(tmp_path, monkeypatch, rows, dimensions):
     vectors, keys = clustered(rows, dimensions), names(rows)
-    build_approximate(vectors, tmp_path / "index", keys=keys, precompute=3)
+    build_uncalibrated(vectors, tmp_path / "index", keys=keys, precompute=3)
     # With so few dimensions, a search would soon give way to the scan.
     monkeypatch.setattr("tonari_index.search.planner.MOST_RESCORED", 100)
     index, oracle, plans = Index.open(tmp_path / "index"), Oracle(keys, vectors), set()

@@ -10,7 +10,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.index.search.shop import ALIASES, COPIES, DIMENSIONS, KEYS, ORACLE, ROWS, SETS, ZEROS
+from tests.index.search.shop import (
+    ALIASES,
+    COPIES,
+    DIMENSIONS,
+    DOT_ORACLE,
+    KEYS,
+    ORACLE,
+    ROWS,
+    SETS,
+    USERS,
+    ZEROS,
+)
 from tests.oracle import assert_same_page, keys_of
 from tonari import Client, Query
 from tonari_index import Index
@@ -28,11 +39,12 @@ WHERE = {
 
 
 @st.composite
-def queries(draw, ranked=False):
+def queries(draw, ranked=False, oracle=None):
+    """Given an index's oracle, they also have a metric, a user, a boost, and weights with best."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     # By place, since NumPy would drop the NUL that ends one of them.
     keys = (INPUT_KEYS[at] for at in rng.choice(len(INPUT_KEYS), 8, replace=False))
-    strategy = draw(st.sampled_from(["mean", "best"] if ranked else ["mean"]))
+    strategy = draw(st.sampled_from(["mean", "best"] if ranked or oracle else ["mean"]))
 
     def term(weighted):
         value = next(keys) if rng.random() < 0.8 else rng.normal(size=DIMENSIONS)
@@ -43,12 +55,17 @@ def queries(draw, ranked=False):
         return near[:count] if draw(st.booleans()) else rng.choice(near, count).tolist()
 
     query = Query(
-        [term(strategy == "mean") for _ in range(draw(st.sampled_from([1, 1, 1, 2, 4])))],
+        [term(strategy == "mean" or oracle) for _ in range(draw(st.sampled_from([1, 1, 1, 2, 4])))],
         [term(True) for _ in range(draw(st.sampled_from([0, 0, 0, 1, 2])))],
         draw(st.sampled_from([10, 0, 1, 3, 35] + [ROWS] * (not ranked))),
         strategy=strategy,
     )
-    near = [KEYS[row] for row in np.argsort(-ORACLE.scores(query))] + [*ALIASES, "unknown"]
+    if oracle:
+        query = scored(query, oracle, rng)
+    near = [KEYS[row] for row in np.argsort(-(oracle or ORACLE).scores(query))] + [
+        *ALIASES,
+        "unknown",
+    ]
     optional = {
         "exclude": lambda: some_keys(near),
         "allow": lambda: some_keys(near[::-1]),
@@ -73,21 +90,46 @@ def queries(draw, ranked=False):
     }
     if "group_by" in options:
         options["group_size"] = draw(st.integers(1, 3))
+    if not (query.positive or query.user):
+        options.pop("min_score", None)
     return replace(query, **options)
 
 
-def assert_keeps_promise(result, query):
-    expected, scores = ORACLE.page(query), ORACLE.scores(query)
-    rows = [ORACLE.row[key] for key in keys_of(result)]
-    assert set(rows) <= set(ORACLE.eligible(query)), "a leak"
+def scored(query, oracle, rng):
+    options = {
+        "metric": [None, None, "cosine", "dot"][rng.integers(4)],
+        "explain": rng.random() < 0.3,
+    }
+    if oracle.users and rng.random() < 0.3:
+        user = str(rng.choice(list(USERS)))
+        options["user"] = (user, rng.uniform(0.2, 3)) if rng.random() < 0.3 else user
+    if rng.random() < 0.6:
+        names = rng.choice(["price", "stock", "new"], rng.integers(1, 4), replace=False).tolist()
+        weights = (rng.choice([1, 1, -1]) * 10 ** rng.uniform(-4, 2) for _ in names)
+        each = ({"log": it} if rng.random() < 0.5 else it for it in weights)
+        options["boost"] = dict(zip(names, each, strict=True))
+    if options.keys() & {"user", "boost"} and rng.random() < 0.3:
+        options |= {"positive": [], "negative": []}
+    return replace(query, **options)
+
+
+def assert_keeps_promise(result, query, oracle=ORACLE):
+    expected, scores = oracle.page(query), oracle.scores(query)
+    rows = [oracle.row[key] for key in keys_of(result)]
+    similarities = oracle.similarities(query)
+    rounding = 1e-6 * max(np.abs(similarities).max(), 1)
+    assert set(rows) <= set(oracle.eligible(query)), "a leak"
     assert len(set(rows)) == len(rows), "a repeat"
-    np.testing.assert_allclose([score for _, score in result], scores[rows], atol=1e-5)
+    np.testing.assert_allclose([score for _, score in result], scores[rows], 0, 10 * rounding)
+    np.testing.assert_allclose(result.similarities, similarities[rows], 0, 10 * rounding)
+    reasons = [oracle.because(query, key) for key, _ in result] if query.explain else []
+    assert result.because == reasons
     if query.min_score is None or result.exact:
         assert len(result) == len(expected), "a short page"
     else:
-        assert all(score >= query.min_score for _, score in result)
+        assert all(score >= query.min_score for score in result.similarities)
     if query.group_by:
-        sizes = Counter(ORACLE.value(row, query.group_by) for row in rows)
+        sizes = Counter(oracle.value(row, query.group_by) for row in rows)
         assert all(size <= query.group_size for group, size in sizes.items() if group is not None)
     if not query.diversity:
         order = [(-score, row) for (_, score), row in zip(result, rows, strict=True)]
@@ -96,7 +138,7 @@ def assert_keeps_promise(result, query):
         assert_same_page(result, expected)
     elif result.exact:
         # In float32, two scores a millionth apart may change places.
-        np.testing.assert_allclose(scores[rows], [score for _, score in expected], atol=1e-6)
+        np.testing.assert_allclose(scores[rows], [score for _, score in expected], 0, rounding)
 
 
 def forced(plan):
@@ -130,6 +172,31 @@ def test_each_plan_keeps_the_promise(indexes, plan, ranked, engine):
     assert plans[plan] >= 5, plans
 
 
+@pytest.mark.parametrize("plan", ["exact", "overfetch", "selector", "table"])
+@pytest.mark.parametrize("engine", ["kernel", "faiss"])
+def test_each_plan_keeps_it_under_any_metric_boost_and_weights(indexes, plan, engine):
+    opened = {name: Index.open(indexes / name, engine=engine) for name in ("dot", "table")}
+    oracles, seen = {"dot": DOT_ORACLE, "table": ORACLE}, Counter()
+
+    @settings(max_examples=150)
+    @given(st.sampled_from(["dot", "dot", "table"]), st.booleans(), st.data())
+    def check(name, ranked, data):
+        query = data.draw(queries(ranked, oracles[name]))
+        if plan == "table":
+            one = [data.draw(st.sampled_from(INPUT_KEYS))]
+            query = replace(query, positive=one, negative=None, user=None, boost=None)
+        with forced(plan):
+            result = opened[name].most_similar(**vars(query))
+        assert_keeps_promise(result, query, oracles[name])
+        if result.plan == plan:
+            seen[query.metric or oracles[name].metric, bool(query.boost)] += 1
+            weighed = any(isinstance(it, tuple) for it in query.positive)
+            seen["weights"] += weighed and query.strategy == "best"
+
+    check()
+    assert sum(count >= 2 for count in seen.values()) == (2 if plan == "table" else 5), seen
+
+
 @pytest.mark.parametrize("name", ["shop", "table"])
 def test_a_batch_gives_what_single_calls_give(reach, name):
     index = reach(name)
@@ -147,27 +214,37 @@ def test_a_batch_gives_what_single_calls_give(reach, name):
     check()
 
 
+@pytest.mark.parametrize("name", ["shop", "dot"])
 @pytest.mark.parametrize("level", range(kernel.SIMD_LEVEL))
-def test_every_build_of_the_kernel_gives_the_same_answers(indexes, level):
-    index = Index.open(indexes / "shop")
-    batch = [Query(key, exact=exact) for key in INPUT_KEYS[:200] for exact in (False, True)]
-    expected = index.most_similar_batch(batch)
-    assert expected[0].plan == "overfetch"
-    with mock.patch.object(kernel, "_lib", kernel.load(level)):
-        assert index.most_similar_batch(batch) == expected
+def test_every_build_of_the_kernel_gives_the_same_answers(indexes, level, name):
+    index = Index.open(indexes / name)
+    options = [{}, {"exact": True}, {"boost": {"price": {"log": 0.1}}}]
+    batch = [Query(key, topn=41, **it) for key in INPUT_KEYS[:100] for it in options]
+    with forced("overfetch"):
+        expected = index.most_similar_batch(batch)
+        assert [it.plan for it in expected[:3]] == ["overfetch", "exact", "overfetch"]
+        with mock.patch.object(kernel, "_lib", kernel.load(level)):
+            assert index.most_similar_batch(batch) == expected
 
 
-def test_shards_give_the_very_answers_of_one_index(indexes, sharded, router):
-    whole, local = Index.open(indexes / "shop"), Index.open(sharded / "shop")
+def facts(result):
+    names = {name for name in vars(result) if name[0] != "_"} - {"version"}
+    return {name: getattr(result, name) for name in (*names, "similarities", "because")}
+
+
+@pytest.mark.parametrize(("name", "oracle"), [("shop", ORACLE), ("dot", DOT_ORACLE)])
+def test_shards_give_the_very_answers_of_one_index(indexes, sharded, router, name, oracle):
+    whole, local = Index.open(indexes / name), Index.open(sharded / name)
+    drawn = queries(True) | queries(True, oracle) | queries(False, oracle)
 
     @settings(max_examples=60)
-    @given(queries(ranked=True) | queries() | st.just(Query([COPIES[0]], topn=3)))
+    @given(drawn | st.just(Query([COPIES[0]], topn=3)))
     def check(query):
         options = vars(query) | {"exact": True, "with_attributes": True}
         expected = whole.most_similar(**options)
         for result in (local.most_similar(**options), client.most_similar(**options)):
             assert result == expected
-            assert vars(result) | {"version": ""} == vars(expected) | {"version": ""}
+            assert facts(result) == facts(expected)
 
-    with Client(router("shop")) as client:
+    with Client(router(name)) as client:
         check()

@@ -5,7 +5,7 @@ import pytest
 
 from tonari import Query
 from tonari_builder import build
-from tonari_builder.training import calibrate
+from tonari_builder.training import drawing
 from tonari_index import Index
 
 RNG = np.random.default_rng(0)
@@ -37,7 +37,7 @@ def test_long_pages_in_a_batch(index, topn, limit):
 
 def test_each_workload_knows_its_true_page(index):
     live = np.arange(len(UNIT), dtype=np.int32)
-    drawn = calibrate.draw(index._backend.segment.vectors, live, np.random.default_rng(0))
+    drawn = drawing.draw(index._backend.segment._scorer, live, np.random.default_rng(0))
     for name, cases in drawn.items():
         for case in cases[:20]:
             query = UNIT[case.positive].sum(0) - UNIT[case.negative].sum(0)

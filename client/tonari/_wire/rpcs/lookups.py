@@ -42,8 +42,9 @@ class GetInfo(Rpc[None, IndexInfo]):
         for name in ("recall", "attributes"):
             values[name] = dict(sorted(values[name].items()))
         values["notes"] = values["notes"][:]
-        # A server that names no engine has only the one.
-        values["engine"] = values["engine"] or IndexInfo.engine
+        # A server that names no engine or metric has only the one.
+        for name in ("engine", "metric"):
+            values[name] = values[name] or getattr(IndexInfo, name)
         return IndexInfo(**values)
 
 
@@ -53,6 +54,8 @@ class LookUp(NamedTuple):
     keys: Sequence[str]
     keys_only: bool = False
     version: str = ""
+    users: bool = False
+    """Whether they are users' keys."""
 
 
 class Found(NamedTuple):
@@ -81,10 +84,11 @@ class GetVectors(Rpc[LookUp, Found]):
 
     def write_call(self, call: LookUp, message: pb.GetVectorsRequest) -> None:
         message.keys.extend(call.keys)
-        message.keys_only, message.version = call.keys_only, call.version
+        _, message.keys_only, message.version, message.users = call
 
     def read_call(self, message: pb.GetVectorsRequest) -> LookUp:
-        return LookUp(queries.read_keys(message.keys), message.keys_only, message.version)
+        keys = queries.read_keys(message.keys)
+        return LookUp(keys, message.keys_only, message.version, message.users)
 
     def write_reply(self, reply: Found) -> pb.GetVectorsResponse:
         return pb.GetVectorsResponse(
@@ -242,6 +246,7 @@ class RowRange(NamedTuple):
     start: int
     limit: int
     version: str = ""
+    users: bool = False
 
 
 class Listed(NamedTuple):
@@ -260,11 +265,12 @@ class ListKeys(Rpc[RowRange, Listed]):
         return lookup_cost(keys=min(call.limit, size.rows))
 
     def write_call(self, call: RowRange, message: pb.ListKeysRequest) -> None:
-        message.start, message.limit, message.version = call
+        message.start, message.limit, message.version, message.users = call
 
     def read_call(self, message: pb.ListKeysRequest) -> RowRange:
         limit = as_count(message.limit, "limit") if message.HasField("limit") else 1_000
-        return RowRange(as_count(message.start, "start", 2**62), limit, message.version)
+        start = as_count(message.start, "start", 2**62)
+        return RowRange(start, limit, message.version, message.users)
 
     def write_reply(self, reply: Listed) -> pb.ListKeysResponse:
         return pb.ListKeysResponse(keys=reply.keys, version=reply.version)

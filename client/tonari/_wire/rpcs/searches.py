@@ -1,9 +1,10 @@
 """The RPCs that find pages."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import TypeAlias
 
-from tonari._core.cost import FREE, WORK_PER_RESULT, Cost, IndexSize
+from tonari._core.cost import FREE, WORK_PER_KEY, WORK_PER_RESULT, Cost, IndexSize
 from tonari._core.request import Request
 from tonari._wire import queries, status
 from tonari._wire.rpc import Answer, Rpc
@@ -17,6 +18,14 @@ Batch: TypeAlias = Sequence[Request | TonariError]
 USUAL_RESULTS = 10
 # A step of a batch is long enough for its scans to share a matrix product, and still soon over.
 FEWEST_PER_STEP, MOST_PER_STEP = 8, 128
+
+
+class DistinctBatch(list[Request | TonariError]):
+    """A `Batch` in which each page also excludes the pages before it."""
+
+
+def excluding(request: Request, keys: Sequence[str]) -> Request:
+    return request._replace(exclude=[*request.exclude, *keys]) if keys else request
 
 
 class MostSimilar(Rpc[Request, Result]):
@@ -59,6 +68,8 @@ class BatchMostSimilar(Rpc[Batch, list[Answer]]):
     def cost(self, call: Batch, size: IndexSize) -> Cost:
         parts = [it.cost(size) if isinstance(it, Request) else FREE for it in call]
         work, reads_sets = sum(it.work for it in parts), any(it.reads_sets for it in parts)
+        if isinstance(call, DistinctBatch):
+            work += WORK_PER_KEY * sum(accumulate(it.results for it in parts[:-1]))
         return Cost(work, reads_sets=reads_sets, queries=len(call), parts=parts)
 
     def unread_cost(self, message: pb.BatchMostSimilarRequest, size: IndexSize) -> Cost:
@@ -67,32 +78,38 @@ class BatchMostSimilar(Rpc[Batch, list[Answer]]):
 
     def steps(self, call: Batch, cost: Cost, most_work: float) -> Iterator[Batch]:
         start, work = 0, 0.0
-        for end, part in enumerate(cost.parts[:-1], 1):
+        for end, part in enumerate(() if isinstance(call, DistinctBatch) else cost.parts[:-1], 1):
             work += part.work
             if end - start >= (FEWEST_PER_STEP if work >= most_work else MOST_PER_STEP):
                 yield call[start:end]
                 start, work = end, 0.0
-        yield call[start:]
+        yield call[start:] if start else call
 
     def version(self, call: Batch) -> str:
         return next((it.version for it in call if isinstance(it, Request) and it.version), "")
 
     def failing(self, call: Batch, errors: Mapping[int, TonariError]) -> Batch:
-        return [errors.get(at, query) for at, query in enumerate(call)]
+        left = [errors.get(at, query) for at, query in enumerate(call)]
+        return DistinctBatch(left) if isinstance(call, DistinctBatch) else left
 
     def pages(
         self, call: Batch, reply: list[Answer]
     ) -> Iterable[tuple[Request | TonariError, Answer]]:
-        return zip(call, reply, strict=True)
+        shown: list[str] = []
+        for query, answer in zip(call, reply, strict=True):
+            yield excluding(query, shown) if isinstance(query, Request) else query, answer
+            if isinstance(call, DistinctBatch) and isinstance(answer, Result):
+                shown += (key for key, _ in answer)
 
     def write_call(self, call: Batch, message: pb.BatchMostSimilarRequest) -> None:
+        message.distinct = isinstance(call, DistinctBatch)
         for request in call:
             if isinstance(request, TonariError):
                 raise request
             queries.write_request(request, message.queries.add())
 
     def read_call(self, message: pb.BatchMostSimilarRequest) -> Batch:
-        requests: list[Request | TonariError] = []
+        requests: list[Request | TonariError] = DistinctBatch() if message.distinct else []
         for query in message.queries:
             try:
                 requests.append(queries.read_request(query))

@@ -2,8 +2,7 @@
 
 from typing import Protocol
 
-from tonari_index.native.kernel import Page
-from tonari_index.search.vectors import Probe
+from tonari_index.native.kernel import Page, Probe
 
 
 class Engine(Protocol):

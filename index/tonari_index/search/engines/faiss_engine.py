@@ -4,17 +4,18 @@ It visits the lists in the kernel's order and trusts an estimate as far as the k
 is also the kernel's readable reference. It stops by a plainer rule, which needs no calibration.
 """
 
+import copy
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from tonari._core.values import Floats
+from tonari._core.values import MOST_ROWS, Floats
 from tonari_index.format.manifest import StopRule
-from tonari_index.native.kernel import Page, Rows
+from tonari_index.native.kernel import Page, Probe, Rows, Scores, Scoring, weigh_rows
 from tonari_index.search.eligible import are_eligible
 from tonari_index.search.engines.faiss_lists import FaissLists, ListNumbers, Selector
-from tonari_index.search.vectors import Matrix, Probe, Vectors, best_rows
+from tonari_index.search.vectors import Matrix, Vectors, best_rows
 
 # Each later round scans as many lists as all the rounds before it.
 FIRST_ROUND = 16
@@ -31,6 +32,8 @@ LONG_TAILS = 4
 COST_PER_RESULT = 80
 # Enough rows to tell a depth of 5% from one of 10%.
 SAMPLED = 512
+# As in native/scoring.h.
+HIGHEST_COSINE, BONUS_ROUNDING = 1.0001, 1e-6
 
 
 class FaissEngine:
@@ -44,6 +47,14 @@ class FaissEngine:
         self.centroids = Matrix(lists.centroids())
         self._sample = np.random.default_rng(0).integers(0, vectors.count, SAMPLED, np.int32)
 
+    def listing(self, dot: bool) -> tuple[Rows, Rows]:
+        return self.lists.listing()
+
+    def under(self, rule: StopRule) -> "FaissEngine":
+        other = copy.copy(self)
+        other.rule = rule
+        return other
+
     def search(self, probe: Probe, most_rescored: int, deepest: int) -> Page | None:
         if not probe.topn:
             return Page(np.empty(0, np.int32), np.empty(0, np.float32))
@@ -52,12 +63,11 @@ class FaissEngine:
         if deepest < self.vectors.count and self._depth(probe) > deepest:
             return None
         search = _Widening(self, probe)
-        search.widen()
-        return search.rerank(most_rescored)
+        return search.rerank(most_rescored) if search.widen(most_rescored) else None
 
     def _depth(self, probe: Probe) -> float:
         """How many rows score above every eligible one. FAISS shows none, so a sample tells."""
-        scores = self.vectors.score(probe.vector, self._sample)
+        _, scores = self.vectors.weigh(probe, self._sample)
         best = scores[are_eligible(probe.eligible, self._sample)].max(initial=-np.inf)
         return float(np.mean(scores > best) * self.vectors.count)
 
@@ -89,32 +99,42 @@ class _Widening:
         self._page, self._rescored = Page(self._rows, self._estimates), 0
         self._cuts: list[_Cut] = []
 
-    def widen(self) -> None:
-        """Scans the nearest lists left, round by round, until more would add little."""
+    def widen(self, budget: int) -> bool:
+        """Scans the nearest lists left, round by round, until more would add little.
+
+        False if it had to fetch more rows than `budget`, where a scan is cheaper.
+        """
         late_share = LATE_PER_MISS * (1 - self._engine.target) / self._probe.strictness
         leaders = max(LEADERS_PER_RESULT * self._wanted, round(1 / late_share))
-        left, scanned = np.flatnonzero(self._lists.sizes), 0
+        left, scanned, scoring = np.flatnonzero(self._lists.sizes), 0, self._probe.scoring
         # Along one subspace the estimates level off, so the first lists seem to hold the best.
         blind = self._concentration**2 >= late_share
         settled = False
         while len(left):
-            level = self._line if self._line > -math.inf else self._centroid_scores.max()
-            distances = (level - self._centroid_scores[left]) / self._lists.spreads[left]
-            if settled and not blind and distances.min() >= 0:
-                return
+            if scoring and len(self._rows) > budget:
+                return False
+            levels = self._levels(left)
+            if scoring and self._line > -math.inf:
+                left, levels = left[levels <= HIGHEST_COSINE], levels[levels <= HIGHEST_COSINE]
+            distances = (levels - self._centroid_scores[left]) / self._lists.spreads[left]
+            if not len(left) or (settled and not blind and distances.min() >= 0):
+                break
             size = min(max(scanned, FIRST_ROUND), len(left))
             left, earlier = left[np.argpartition(distances, size - 1)], len(self._rows)
-            self._fetch(left[:size], FETCHED_PER_LEADER * leaders)
+            # FAISS ranks by the cosine alone, so under any other score it must give every row.
+            self._fetch(left[:size], MOST_ROWS if scoring else FETCHED_PER_LEADER * leaders)
             left, scanned = left[size:], scanned + size
-            best = np.argsort(-self._estimates, kind="stable")[:leaders]
+            best = np.argsort(-self._weighed(self._estimates), kind="stable")[:leaders]
             self._rescore(self._rows[best[: LEADERS_PER_RESULT * self._wanted]])
             late = int(np.count_nonzero(best >= earlier)) + leaders - len(best)
             settled = late + 1 <= round(late_share * leaders)
+        return True
 
     def rerank(self, budget: int) -> Page | None:
         """Scores every candidate that could belong on the page, fetching any that were cut off."""
         while True:
-            hopes = self._estimates + self._doubts[self._engine.list_of_row[self._rows]]
+            doubts = self._doubts[self._engine.list_of_row[self._rows]]
+            hopes = self._weighed(self._estimates + doubts)
             hopeful = self._rows[(hopes >= self._line) & ~self._is_scored[self._rows]]
             if self._rescored + len(hopeful) > budget:
                 return None
@@ -131,6 +151,25 @@ class _Widening:
         """The true score that a newcomer to the page must reach."""
         scores = self._page.scores
         return float(scores[-1]) if len(scores) == self._wanted else -math.inf
+
+    def _weighed(self, cosines: Floats) -> Scores:
+        """The candidates' scores, if they had these cosines."""
+        scoring = self._probe.scoring
+        return weigh_rows(scoring, self._rows, cosines)[1] if scoring else cosines
+
+    def _levels(self, lists: ListNumbers) -> Scores:
+        """The cosine that each list's most favoured row needs, to reach the page.
+
+        Until there is a page, the best that a centroid offers stands in for it.
+        """
+        scoring, centres, line = self._probe.scoring, self._centroid_scores, self._line
+        if scoring is None:
+            return np.full(len(lists), line if line > -math.inf else centres.max(), np.float32)
+        bonuses, shortest, longest = (it[lists] for it in _bounds(scoring, len(centres)))
+        if line == -math.inf:
+            line = (centres[lists] * scoring.up * longest + bonuses).max()
+        gaps = line - bonuses
+        return np.asarray(gaps / np.where(gaps < 0, scoring.down * shortest, scoring.up * longest))
 
     def _fetch(self, lists: ListNumbers, most: int) -> None:
         # One more than the lists hold shows that nothing was cut off.
@@ -163,12 +202,22 @@ class _Widening:
         rows = np.unique(rows[~self._is_scored[rows]])
         if len(rows):
             self._is_scored[rows], self._rescored = True, self._rescored + len(rows)
-            scores = self._engine.vectors.score(self._probe.vector, rows)
+            _, scores = self._engine.vectors.weigh(self._probe, rows)
             self._page = best_rows(
                 np.concatenate([self._page.rows, rows]),
                 np.concatenate([self._page.scores, scores]),
                 self._wanted,
             )
+
+
+def _bounds(scoring: Scoring, lists: int) -> tuple[Scores, Scores, Scores]:
+    """In each list: the highest bonus, rounded up, and the least and the greatest length."""
+    bonuses, lengths = np.zeros(lists), scoring.lengths
+    for term, weight in scoring.bonus.terms:
+        most = np.float64(weight) * (term.highest if weight > 0 else term.lowest)
+        bonuses += most + np.abs(most) * BONUS_ROUNDING
+    ends = (lengths.lowest, lengths.highest) if lengths else np.ones((2, lists))
+    return bonuses, np.asarray(ends[0], np.float64), np.asarray(ends[1], np.float64)
 
 
 def _noise(query: Floats, lists: FaissLists) -> tuple[float, float]:

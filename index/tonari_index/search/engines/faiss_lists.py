@@ -63,6 +63,8 @@ class FaissLists:
         self._index = faiss.read_index(faiss.PyCallbackIOReader(files.mapped(FAISS_INDEX).read))
         self.count: int = self._index.nlist
         self.subspaces: int = self._index.pq.M
+        # FAISS pads the subspaces to an even number.
+        self.block_bytes = (self.subspaces + self.subspaces % 2) * CODE_VALUES
         self.sizes = np.array(list(map(self._index.get_list_size, range(self.count))), np.int32)
         self.spreads, self.list_gains, self.noises = files.array(SPREADS)
         self.code_gains, self.code_errors = files.array(CODE_FIT)
@@ -81,11 +83,15 @@ class FaissLists:
         by_subspace = flat.reshape(self.subspaces, CODE_VALUES, -1)
         return by_subspace.swapaxes(1, 2).reshape(-1, CODE_VALUES)
 
+    def listing(self) -> tuple[Rows, Rows]:
+        """The rows in the order that the lists hold them, and each list's size."""
+        read, ids = _faiss().rev_swig_ptr, self._index.invlists.get_ids
+        each = [read(ids(at), size) for at, size in enumerate(self.sizes.tolist()) if size]
+        return np.concatenate(each, dtype=np.int32), self.sizes
+
     def list_of_each_row(self, rows: int) -> Rows:
         owners = np.zeros(rows, np.int32)
-        for at in np.flatnonzero(self.sizes).tolist():
-            ids = self._index.invlists.get_ids(at)
-            owners[_faiss().rev_swig_ptr(ids, int(self.sizes[at]))] = at
+        owners[self.listing()[0]] = np.repeat(np.arange(self.count), self.sizes)
         return owners
 
     def best_in(

@@ -1,18 +1,22 @@
 """The default engine: the C kernel scans FAISS's lists where they lie, and stops by a rule."""
 
+import functools
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tonari._core.values import Floats
 from tonari_index.format.manifest import StopRule
 from tonari_index.native import kernel
-from tonari_index.native.kernel import Page
-from tonari_index.search.engines.faiss_lists import FaissLists
-from tonari_index.search.vectors import Probe, Vectors
+from tonari_index.native.kernel import Page, Probe, Rows
+from tonari_index.search.engines.faiss_lists import BLOCK_ROWS, FaissLists
+from tonari_index.search.vectors import Vectors
 
 # The kernel scores centroids this many dimensions at a time.
 CENTROID_STEP = 32
+KEPT_RULES = 64
+ID_BYTES = 8
 
 
 class KernelLists:
@@ -23,20 +27,43 @@ class KernelLists:
         # The addresses are good for as long as this is kept.
         self.stored = lists
         self.vectors = vectors.struct
-        self.struct = kernel.Struct(
+        self._shared = _rounded(lists.centroids()) | {
+            "codebook": np.ascontiguousarray(lists.codebook() * lists.code_gains[:, None]),
+            "errors": lists.code_errors,
+            "rows": int(lists.sizes.sum()),
+            "subspaces": lists.subspaces,
+        }
+        self._whole = self._struct(codes, ids, lists.sizes)
+        # Under "dot" most results lie among a list's longest rows, which fill its first block.
+        # As a list of its own, that block is scanned for many queries that never reach the rest.
+        fronts = np.minimum(lists.sizes, BLOCK_ROWS)
+        self._cut_sizes = _in_turn(fronts, lists.sizes - fronts)
+        self._cut = self._struct(
+            _in_turn(codes, codes + lists.block_bytes),
+            _in_turn(ids, ids + BLOCK_ROWS * ID_BYTES),
+            self._cut_sizes,
+        )
+
+    def struct(self, dot: bool) -> kernel.Struct:
+        return self._cut if dot else self._whole
+
+    def listing(self, dot: bool) -> tuple[Rows, Rows]:
+        rows, sizes = self.stored.listing()
+        return rows, self._cut_sizes if dot else sizes
+
+    def _struct(self, codes: NDArray[Any], ids: NDArray[Any], sizes: Rows) -> kernel.Struct:
+        stored, parts = self.stored, len(sizes) // self.stored.count
+        each = {"spreads": stored.spreads, "gains": stored.list_gains, "noises": stored.noises}
+        each["centroid_scales"] = self._shared["centroid_scales"]
+        return kernel.Struct(
             "Lists",
             codes=codes,
             ids=ids,
-            sizes=lists.sizes,
-            spreads=lists.spreads,
-            gains=lists.list_gains,
-            noises=lists.noises,
-            codebook=np.ascontiguousarray(lists.codebook() * lists.code_gains[:, None]),
-            errors=lists.code_errors,
-            count=lists.count,
-            rows=int(lists.sizes.sum()),
-            subspaces=lists.subspaces,
-            **_rounded(lists.centroids()),
+            sizes=sizes,
+            starts=(sizes.cumsum() - sizes).astype(np.int32),
+            count=len(sizes),
+            parts=parts,
+            **self._shared | {name: it.repeat(parts) for name, it in each.items()},
         )
 
 
@@ -47,20 +74,31 @@ class KernelEngine:
 
     def __init__(self, lists: KernelLists, rule: StopRule) -> None:
         self.lists, self.rule, self.list_count = lists, rule, lists.stored.count
-        self._usual, self._turned = self._under(rule), lists.stored.turned
+        self._structs = functools.lru_cache(KEPT_RULES)(functools.partial(_structs, lists, rule))
+        self._turned, self.listing = lists.stored.turned, lists.listing
+
+    def under(self, rule: StopRule) -> "KernelEngine":
+        return KernelEngine(self.lists, rule)
 
     def search(self, probe: Probe, most_rescored: int, deepest: int) -> Page | None:
-        vector, eligible, topn, _, _, strictness = probe
-        structs = self._usual if strictness == 1 else self._under(self.rule.stricter(strictness))
-        turned = self._turned(vector)
-        return kernel.probe_lists(*structs, vector, turned, eligible, topn, most_rescored, deepest)
+        scoring, turned = probe.scoring, self._turned(probe.vector)
+        structs = self._structs(probe.strictness, scoring is not None and bool(scoring.lengths))
+        return kernel.probe_lists(*structs, probe, turned, most_rescored, deepest)
 
     def trace(self, probe: Probe, floor: float) -> Floats:
-        vector, eligible, topn, *_ = probe
-        return kernel.trace_lists(*self._usual, vector, self._turned(vector), eligible, topn, floor)
+        structs = self._structs(1.0, bool(probe.scoring and probe.scoring.lengths))
+        return kernel.trace_lists(*structs, probe, self._turned(probe.vector), floor)
 
-    def _under(self, rule: StopRule) -> tuple[kernel.Struct, kernel.Struct, kernel.Struct]:
-        return self.lists.vectors, self.lists.struct, kernel.Struct("StopRule", **vars(rule))
+
+def _structs(
+    lists: KernelLists, rule: StopRule, strictness: float, dot: bool
+) -> tuple[kernel.Struct, kernel.Struct, kernel.Struct]:
+    rule = rule if strictness == 1 else rule.stricter(strictness)
+    return lists.vectors, lists.struct(dot), kernel.Struct("StopRule", **vars(rule))
+
+
+def _in_turn(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
+    return np.column_stack([first, second]).ravel()
 
 
 def _rounded(centroids: Floats) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tonari_builder.errors import SourceError
 from tonari_builder.sources.key_files import as_keys, read_keys
 from tonari_builder.sources.reader import (
+    ROW_NUMBERS,
     Chunk,
     Chunks,
     Findings,
@@ -49,9 +50,9 @@ def read_npy(path: Path, options: ReadOptions, findings: Findings) -> Chunks:
             yield Chunk(keys[span], np.frombuffer(data, dtype).reshape(-1, dimensions))
 
 
-def read_array(array: NDArray[Any], options: ReadOptions) -> Chunks:
-    check_matrix("The array", array.shape, array.dtype)
-    yield from matrix_chunks(_row_keys("The array", len(array), options), array, options)
+def read_array(array: NDArray[Any], options: ReadOptions, name: str = "The array") -> Chunks:
+    check_matrix(name, array.shape, array.dtype)
+    yield from matrix_chunks(_row_keys(name, len(array), options), array, options)
 
 
 def matrix_chunks(
@@ -105,6 +106,8 @@ def _npy_header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], bool, np
 
 
 def _row_keys(name: str, rows: int, options: ReadOptions) -> list[str]:
+    if options.keys is ROW_NUMBERS:
+        return list(map(str, range(rows)))
     if options.keys is None:
         raise SourceError(
             f"{name} holds no keys. Pass them with --keys: one key a line, or a JSON list."

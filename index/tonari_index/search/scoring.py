@@ -1,0 +1,109 @@
+"""From a query's metric, weights and boost to the kernel's `Scoring`."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari._core.boosts import MOST_BOOSTS, Boost
+from tonari._core.values import Floats
+from tonari.errors import InvalidQueryError
+from tonari_index.native.kernel import Bonus, Factor, Rows, Scoring, make_unit
+from tonari_index.search.vectors import Vectors
+
+Numbers: TypeAlias = NDArray[np.float64]
+Listing: TypeAlias = Callable[[bool], tuple[Rows, Rows]]
+"""Gives the rows in the lists' order, and each list's size: under "dot", or else by cosine."""
+
+HIGHEST_SCORE = 1e38
+# The lists estimate in float32. Within these bounds no product of theirs overflows or vanishes.
+LEAST_LISTED, MOST_LISTED = 1e-15, 1e15
+SHORTEST_LISTED = 1e-22
+# The kernel reads a whole block's numbers at once.
+SPARE_PLACES = 32
+KEPT_BOOSTS = 16
+RANKS = (0, 1 / 16, 1 / 4)
+"""How far into a list's sorted values each of kernel.h's ranks lies."""
+
+
+class Scorer:
+    """A segment's lengths and boostable attributes, each laid out for the kernel on first use."""
+
+    def __init__(
+        self, vectors: Vectors, numbers: Callable[[str], Numbers], listing: Listing | None = None
+    ) -> None:
+        """`numbers` gives an attribute's values, with NaN for a missing one."""
+        self.vectors = vectors
+        # None of these refers to `self`: a cycle would keep a replaced version's files mapped.
+        self._lengths = functools.cache(
+            lambda: _factor(vectors.norms, listing, True, SHORTEST_LISTED)
+        )
+        term = functools.lru_cache(MOST_BOOSTS)(
+            lambda name, log, dot: _factor(_weighed(numbers(name), log), listing, dot)
+        )
+        self._bonus = functools.lru_cache(KEPT_BOOSTS)(functools.partial(_bonus, term))
+
+    def aim(
+        self,
+        vector: Floats | None,
+        dot: bool,
+        boost: tuple[Boost, ...] = (),
+        weight: float = 1.0,
+        min_score: float | None = None,
+        norm: float = 1.0,
+    ) -> tuple[Floats, Scoring | None]:
+        """The unit vector to search for, and how to score. With no vector, the boost ranks.
+
+        Under "dot", the query is `vector` times `norm`.
+        """
+        bonus, length, lengths, longest = self._bonus(boost, dot), 1.0, None, 1.0
+        if vector is None:
+            vector, length = np.zeros(self.vectors.dimensions, np.float32), 0.0
+        elif dot:
+            (vector, length), lengths = make_unit(vector, norm), self._lengths()
+            longest = lengths.largest
+        elif not bonus.terms and weight == 1:
+            return vector, None
+        up, down = length * weight, length / weight
+        if not bonus.largest + max(up, down) * longest < HIGHEST_SCORE:
+            raise InvalidQueryError(
+                "The scores would be past float32's range. Use smaller weights, or shorter vectors."
+            )
+        least = min_score if bonus.terms and min_score is not None else -math.inf
+        return vector, Scoring(lengths, bonus, up, down, least)
+
+
+def fits_lists(scoring: Scoring) -> bool:
+    """Whether the lists' estimates can stand for these scores."""
+    sizes = scoring.up, scoring.down, scoring.lengths.largest if scoring.lengths else 1
+    return min(sizes) >= LEAST_LISTED and max(*sizes, scoring.bonus.largest_part) <= MOST_LISTED
+
+
+def _bonus(term: Callable[[str, bool, bool], Factor], boost: tuple[Boost, ...], dot: bool) -> Bonus:
+    # An attribute is checked even if its weight is 0.
+    weighed = [(term(name, log, dot), weight) for name, log, weight in boost]
+    return Bonus([it for it in weighed if it[1]])
+
+
+def _weighed(values: Numbers, log: bool) -> Numbers:
+    values = np.nan_to_num(values)
+    return np.log1p(np.maximum(values, 0)) if log else values
+
+
+def _factor(
+    by_row: Numbers, listing: Listing | None, dot: bool, least: float = -MOST_LISTED
+) -> Factor:
+    rows, sizes = listing(dot) if listing else np.empty((2, 0), np.int32)
+    lists, by_place = len(sizes), np.zeros(len(rows) + SPARE_PLACES, np.float32)
+    listed = by_place[: len(rows)]
+    np.clip(by_row[rows], least, MOST_LISTED, out=listed, casting="same_kind")
+    owners = np.repeat(np.arange(len(sizes)), sizes)
+    rising, filled = listed[np.lexsort((listed, owners))], np.flatnonzero(sizes)
+    ends, sizes = sizes.cumsum()[filled], sizes[filled]
+    inward = (np.outer(RANKS, sizes)).astype(np.int64)
+    lowest, highest = np.ones((2, len(RANKS), lists), np.float32)
+    lowest[:, filled], highest[:, filled] = rising[ends - sizes + inward], rising[ends - 1 - inward]
+    return Factor(by_row, by_place, lowest, highest)

@@ -1,0 +1,107 @@
+"""The vectors that will be asked with: the users', which are stored, and any sample queries."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+
+from tonari._core.values import Floats
+from tonari_builder.errors import SourceError
+from tonari_builder.ingest import Ingested, ingest
+from tonari_builder.sources.formats import takes_encoding
+from tonari_builder.sources.reader import ROW_NUMBERS, ReadOptions
+from tonari_index.format.files import Files
+from tonari_index.format.keys import write_key_table
+from tonari_index.search.inputs import LONGEST, SHORTEST
+from tonari_index.search.keyed import SOURCE_ROWS, USERS
+from tonari_index.search.vectors import NORMS, VECTORS, Vectors
+from tonari_index.shards.layout import owner
+
+KeySource: TypeAlias = str | os.PathLike[str] | Iterable[str | int] | None
+
+# Of each kind: half to fit a rule on, and half to measure it.
+SAMPLED = 1_000
+
+
+@dataclass
+class Asked:
+    """What the builder keeps of them."""
+
+    users: int = 0
+    samples: dict[str, Floats] = field(default_factory=dict)
+    """Some of each kind, in a random order, by the name of their workload."""
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Askers:
+    """Where they are read from. Each is any source that items can come from, or `None`."""
+
+    users: object
+    user_keys: KeySource
+    sample_queries: object
+    encoding: str | None
+    drop_invalid: bool
+
+    def stage(self, work: Path, places: Sequence[Path], dimensions: int) -> Asked:
+        """Writes the users into the index's folder, or divides them among its shards'."""
+        asked = Asked()
+        if self.users is not None:
+            reading = self._read("--users", self.users, self.user_keys, work, dimensions)
+            with reading as (read, folder):
+                asked.users, asked.samples["user"] = len(read.keys), _sample(folder)
+                asked.notes += (f"Users: {it}" for it in read.notes)
+                _write_users(read.keys, folder, places)
+        if self.sample_queries is not None:
+            reading = self._read(
+                "--sample-queries", self.sample_queries, ROW_NUMBERS, work, dimensions
+            )
+            with reading as (_, folder):
+                asked.samples["vector"] = _sample(folder)
+        return asked
+
+    @contextmanager
+    def _read(
+        self, flag: str, source: object, keys: KeySource, work: Path, dimensions: int
+    ) -> Iterator[tuple[Ingested, Path]]:
+        with tempfile.TemporaryDirectory(dir=work) as name:
+            try:
+                encoding = self.encoding if takes_encoding(source, ReadOptions(keys=keys)) else None
+                options = ReadOptions(keys=keys, encoding=encoding, drop_invalid=self.drop_invalid)
+                read = ingest(source, options, Path(name), zeros="which stand for no vector")
+            except SourceError as error:
+                raise SourceError(f"{flag}: {error}".replace("--keys", "--user-keys")) from error
+            if read.dimensions != dimensions:
+                raise SourceError(
+                    f"{flag} has vectors of {read.dimensions:,} dimensions, and the items have "
+                    f"{dimensions:,}. Both must come from one model."
+                )
+            yield read, Path(name)
+
+
+def _sample(folder: Path) -> Floats:
+    vectors = Vectors(Files(folder))
+    usable = np.flatnonzero((vectors.norms > SHORTEST) & (vectors.norms < LONGEST))
+    rows = np.random.default_rng(0).choice(usable, min(SAMPLED, len(usable)), replace=False)
+    return np.asarray(vectors.unit[rows] * vectors.norms[rows, None], np.float32)
+
+
+def _write_users(keys: list[str], staged: Path, places: Sequence[Path]) -> None:
+    if len(places) == 1:
+        write_key_table(places[0], f"{USERS}keys", keys)
+        for name in (VECTORS, NORMS):
+            (staged / name).rename(places[0] / (USERS + name))
+        return
+    vectors = Vectors(Files(staged))
+    owners = np.fromiter((owner(key, len(places)) for key in keys), np.int32, len(keys))
+    for shard, place in enumerate(places):
+        rows = np.flatnonzero(owners == shard)
+        write_key_table(place, f"{USERS}keys", [keys[row] for row in rows.tolist()])
+        np.save(place / (USERS + SOURCE_ROWS), rows)
+        np.save(place / (USERS + NORMS), vectors.norms[rows])
+        np.save(place / (USERS + VECTORS), vectors.unit[rows])

@@ -1,0 +1,56 @@
+"""The factors of implicit's ALS, BPR and LMF, from a model or its saved `.npz`."""
+
+import zipfile
+import zlib
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari_builder.errors import SourceError
+from tonari_builder.sources.reader import Chunks, Findings, ReadOptions, quoted
+from tonari_builder.sources.vectors.arrays import read_array
+
+ITEM_FACTORS, USER_FACTORS = "item_factors", "user_factors"
+
+
+def is_implicit(source: object) -> bool:
+    if not isinstance(source, str | PathLike):
+        return hasattr(source, ITEM_FACTORS) and hasattr(source, USER_FACTORS)
+    try:
+        # Opening a pipe would wait for its writer.
+        if Path(source).is_file():
+            with zipfile.ZipFile(source) as archive:
+                return f"{ITEM_FACTORS}.npy" in archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        pass
+    return False
+
+
+def read_implicit(source: object, options: ReadOptions, findings: Findings) -> Chunks:
+    yield from read_array(factors(source, ITEM_FACTORS), options, "The model's table of items")
+
+
+def factors(source: object, name: str) -> NDArray[Any]:
+    if isinstance(source, str | PathLike):
+        return _saved(Path(source), name)
+    if (matrix := getattr(source, name)) is None:
+        raise SourceError(f"This {type(source).__name__} has no {name} yet. Call fit() first.")
+    # A model on a GPU keeps its factors there.
+    return np.asarray(matrix.to_numpy() if hasattr(matrix, "to_numpy") else matrix)
+
+
+def _saved(path: Path, name: str) -> NDArray[Any]:
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+    except KeyError:
+        raise SourceError(
+            f"{path.name} holds no {name}. Fit an ALS, BPR or LMF model, and save it again."
+        ) from None
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise SourceError(
+            f"Cannot read {name} from {path.name} ({quoted(str(error))}). Save the model again."
+        ) from None

@@ -1,0 +1,61 @@
+"""Settles how strictly a boosted query is searched.
+
+Nobody knows yet which attribute will be boosted, or how much. So the rule is measured under
+attributes that are drawn here, of the shapes that stray furthest from an even bonus.
+"""
+
+from dataclasses import replace
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from tonari._core.boosts import Boost
+from tonari_builder.training import calibrate, drawing
+from tonari_builder.training.calibrate import Calibration
+from tonari_builder.training.drawing import Workloads
+from tonari_index.recall import workloads
+from tonari_index.search.planner import Planner
+from tonari_index.search.scoring import MOST_LISTED, Numbers, Scorer
+from tonari_index.search.vectors import Vectors
+
+SHAPES = ("long-tailed", "rare", "regional")
+RARE_SHARE = 0.005
+# A weight is the score that ends the page, times a power of 2 from one of these ranges.
+POWERS = ((-10, -4), (-4, -1), (-1, 4))
+QUERIES = 200
+BASES = ("plain", "near-100", "popular", "user", "vector")
+STRICTNESSES = (1.0, 2.0, 4.0)
+
+
+def drawn_attribute(vectors: Vectors, shape: str) -> Numbers:
+    """One of `SHAPES`, with values of about 1."""
+    rng, rows = np.random.default_rng(0), (vectors.count,)
+    if shape == "long-tailed":
+        return rng.exponential(0.25, rows)
+    if shape == "rare":
+        return (rng.random(rows) < RARE_SHARE).astype(np.float64)
+    across = rng.standard_normal((vectors.dimensions,), np.float32)
+    places = vectors.score(across, np.arange(vectors.count, dtype=np.int32))
+    return np.asarray(np.sin((places - places.mean()) / (places.std() or 1)), np.float64)
+
+
+def with_boosts(
+    result: Calibration, scorer: Scorer, fresh: Workloads, target: float, rng: np.random.Generator
+) -> Calibration:
+    """If no strictness keeps the target, it is as it was, and a boosted query is a scan."""
+    bases = [case for name in BASES for case in fresh.get(name, ())]
+    oracle, drawn = partial(drawing.true_pages, scorer), Workloads()
+    for shape, powers in product(SHAPES, POWERS):
+        asked = [bases[at] for at in rng.integers(len(bases), size=QUERIES)]
+        times = rng.choice([1, 1, -1], QUERIES) * 2 ** rng.uniform(*powers, QUERIES)
+        weights = np.minimum([abs(it.floor) for it in asked], MOST_LISTED) * times
+        boosts = (Boost(shape, False, it) for it in weights.tolist())
+        drawn[f"{shape} {powers}"] = workloads.boosted(oracle, asked, boosts)
+    for strictness in STRICTNESSES:
+        reach = replace(result.reach, boosted=strictness)
+        recall = calibrate.measure(Planner(scorer.vectors, result.engine, reach), scorer, drawn)
+        if calibrate.meets(recall, target):
+            lowest = {"boosted": min(recall.values())}
+            return replace(result, reach=reach, recall=result.recall | lowest)
+    return result

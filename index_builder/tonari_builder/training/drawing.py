@@ -1,0 +1,49 @@
+"""The queries that an index is calibrated on, and their true pages."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from tonari._core.values import Floats
+from tonari_builder.threads import in_threads
+from tonari_index.native.kernel import Page, Rows
+from tonari_index.recall import workloads
+from tonari_index.recall.workloads import Case
+from tonari_index.search.scoring import Scorer
+
+Workloads: TypeAlias = dict[str, list[Case]]
+Samples: TypeAlias = Mapping[str, Floats]
+"""Vectors like those that will be asked with, in a random order, by their workload's name."""
+
+CASES_PER_TASK = 64
+
+
+def true_pages(scorer: Scorer, cases: Sequence[Case]) -> list[Page]:
+    def scan(start: int) -> list[Page]:
+        some = cases[start : start + CASES_PER_TASK]
+        return scorer.vectors.scan_all([it.probe(scorer) for it in some])
+
+    tasks = in_threads(scan, range(0, len(cases), CASES_PER_TASK))
+    return [page for pages in tasks for page in pages]
+
+
+def draw(
+    scorer: Scorer,
+    live: Rows,
+    rng: np.random.Generator,
+    metric: str = "cosine",
+    samples: Samples | None = None,
+    fresh: bool = True,
+) -> Workloads:
+    """The workloads to measure a rule on or, unless `fresh`, to fit it on."""
+    oracle, count = partial(true_pages, scorer), scorer.vectors.count
+    pool, shape = rng.choice(live, workloads.DRAWN_FROM), (count, scorer.vectors.dimensions)
+    drawn = workloads.draw(oracle, pool, shape, rng, workloads.QUERIES, fresh, metric)
+    for name, vectors in (samples or {}).items():
+        own = vectors[int(fresh) :: 2] if len(vectors) > 1 else vectors
+        asked = [Case(live[:0], vector=it, metric=metric) for it in own]
+        if asked:
+            drawn |= workloads.from_outside(oracle, name, asked, count, rng)
+    return drawn
