@@ -15,6 +15,7 @@ from tonari_cli.commands import (
     bulk,
     contract,
     demo,
+    evaluating,
     querying,
     routing,
     serving,
@@ -55,6 +56,7 @@ app.command()(routing.route)
 app.command()(querying.query)
 app.command()(querying.info)
 app.command()(validating.validate)
+app.command()(evaluating.evaluate)
 app.command()(bulk.bulk)
 app.command()(building.verify)
 app.command()(building.rollback)

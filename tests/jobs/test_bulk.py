@@ -49,7 +49,7 @@ def expected(histories, topn=10, among=KEYS, best=False):
     return rows
 
 
-def read(path):
+def read(path, *more):
     if path.suffix == ".csv":
         with path.open(newline="", encoding="utf-8") as file:
             rows = list(csv.DictReader(file))
@@ -60,7 +60,7 @@ def read(path):
         rows = [json.loads(line) for line in path.read_text().splitlines()]
     else:
         rows = pd.read_parquet(path).to_dict("records")
-    assert all(list(row) == ["query", "rank", "key", "score"] for row in rows)
+    assert all(list(row) == ["query", "rank", "key", "score", *more] for row in rows)
     return [tuple(row.values()) for row in rows]
 
 
@@ -80,7 +80,7 @@ def bulk(shop, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
 
-    def run(*arguments, histories=None, name="h.csv", index=shop):
+    def run(*arguments, histories=None, name="h.csv", index=shop, columns=()):
         if isinstance(histories, pd.DataFrame):
             histories.to_parquet(name := "h.parquet")
         elif histories is not None:
@@ -90,7 +90,9 @@ def bulk(shop, tmp_path, monkeypatch):
         command = ["bulk", str(index), *map(str, arguments), *more]
         done = CliRunner().invoke(app, command, catch_exceptions=False)
         assert done.exit_code == 0, done.output
-        return SimpleNamespace(rows=read(tmp_path / arguments[0]), out=done.stdout, err=done.stderr)
+        return SimpleNamespace(
+            rows=read(tmp_path / arguments[0], *columns), out=done.stdout, err=done.stderr
+        )
 
     return run
 
@@ -199,6 +201,67 @@ def test_a_refusal_leaves_the_last_output(bulk, tmp_path, arguments, histories, 
         bulk(*arguments, histories=histories)
     assert (tmp_path / "o.csv").read_text() == "yesterday's"
     assert not list(tmp_path.glob(".*"))
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_as_users_writes_a_page_for_each_user_less_their_history(bulk, tmp_path, shards):
+    users = dict(
+        zip(["Zoë", "new", "17", "unseen"], [*clustered(3, 8, 1), np.zeros(8)], strict=True)
+    )
+    options = {"users": np.array([*users.values()]), "user_keys": list(users), "shards": shards}
+    build(VECTORS, tmp_path / "dot", keys=KEYS, metric="dot", **options)
+    done = bulk("o.csv", "--as-users", "--topn", 100, index="dot", histories=CLEAN)
+    pages = []
+    for user in list(users)[:3]:
+        scores = dict(zip(KEYS, VECTORS @ users[user], strict=True))
+        ranked = sorted(set(KEYS) - set(HISTORIES.get(user, ())), key=scores.get, reverse=True)
+        pages += [
+            (user, at, it, pytest.approx(scores[it], abs=1e-4)) for at, it in enumerate(ranked, 1)
+        ]
+    assert done.rows == pages
+    assert "Skipped 'unseen': the index has no vector for this user." in done.err
+    assert "the index lacks, with no page: 1, such as '0017'." in done.err
+    assert len(bulk("o.csv", "--as-users", "--topn", 100, index="dot").rows) == 3 * len(KEYS)
+    with pytest.raises(TonariError, match=r"none of the histories' users, such as '17\.0'"):
+        bulk("o.csv", "--as-users", index="dot", histories="user,key\n17.0,k1\n")
+
+
+@pytest.mark.parametrize("name", ["out.parquet", "out.jsonl"])
+def test_a_boost_and_reasons_add_their_columns(bulk, name):
+    options = "--boost", "price=1", "--explain", "--topn", 1
+    histories = "user,key\na,k1\na,k2\nnew,soon\n"
+    known, cold = bulk(name, *options, histories=histories, columns=["similarity", "because"]).rows
+    cosine = UNIT[-1] @ (UNIT[1] + UNIT[2]) / np.linalg.norm(UNIT[1] + UNIT[2])
+    because = KEYS[1 + np.argmax(UNIT[1:3] @ UNIT[-1])]
+    assert known == pytest.approx(("a", 1, "NA", 50 + cosine, cosine, because), abs=1e-5)
+    assert (cold[:5], pd.isna(cold[5])) == (("new", 1, "NA", 50, 0), True)
+
+
+@pytest.mark.parametrize(
+    ("histories", "name"),
+    [
+        ("user,key,w\na,k1,0.5\na,k2,1\n\na,k3,0\na,k1,0.25\n", "h.csv"),
+        ("W;user;key\r\n0,5;a;k1\r\n1;a;k2\r\n0;a;k3\r\n", "h.csv"),
+        ('{"user": "a", "key": ["k1", "k2", "k3"], "w": [0.5, 1, 0]}', "h.jsonl"),
+        (pd.DataFrame({"user": "a", "key": ["k1", "k2", "k3"], "w": [0.5, 1, 0]}), ""),
+    ],
+    ids=["csv", "decimal-comma", "jsonl", "parquet"],
+)
+def test_weights_in_histories(bulk, histories, name):
+    options = "--weight-column", "w", "--strategy", "best", "--topn", 100
+    first = UNIT @ UNIT[1]
+    scores = np.maximum(np.where(first < 0, first * 2, first / 2), UNIT @ UNIT[2])
+    rows = bulk("o.csv", *options, histories=histories, name=name).rows
+    assert [it[2] for it in rows] == [KEYS[it] for it in np.argsort(-scores) if it not in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [("", "line 3: 'w' is empty"), ("-1", "line 3: 'w' holds -1"), ("inf", "holds 'inf'")],
+)
+def test_an_unusable_weight_fails_the_job(bulk, cell, message):
+    with pytest.raises(SourceError, match=message):
+        bulk("o.csv", "--weight-column", "w", histories=f"user,key,w\na,k1,1\na,k2,{cell}\n")
 
 
 def test_a_sharded_index_gives_the_same_rows(bulk, tmp_path):

@@ -1,13 +1,14 @@
 """`tonari query` and `tonari info`."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from tonari import Result
-from tonari.errors import quote_some
-from tonari_cli.options.query_options import QueryOptions, Several, with_query_options
+from tonari import InvalidQueryError, Result
+from tonari.errors import quote, quote_some
+from tonari_cli.options.query_options import Explain, QueryOptions, Several, with_query_options
 from tonari_cli.options.targets import EngineOption, Target, with_target
 from tonari_cli.output.printing import AsJson, print_info, print_json, print_table, remark
 
@@ -19,6 +20,12 @@ def query(
     target: Target,
     keys: Annotated[Several, Argument(metavar="KEY...", help="What to be similar to.")] = None,
     negative: Annotated[Several, Option(help="A key to be unlike.", metavar="KEY")] = None,
+    weight: Annotated[
+        Several, Option(help="An input key's strength, if not 1.", metavar="KEY=WEIGHT")
+    ] = None,
+    user: Annotated[str | None, Option(help="One of the index's users, to ask for.")] = None,
+    user_weight: Annotated[float | None, Option(help="That user's strength, if not 1.")] = None,
+    explain: Explain = False,
     offset: Annotated[int, Option(help="How many results to skip.")] = 0,
     ignore_unknown: Annotated[
         bool, Option("--ignore-unknown", help="Skip input keys that the index lacks.")
@@ -30,17 +37,22 @@ def query(
     as_json: AsJson = False,
 ) -> None:
     """Print the most similar keys, minus those excluded. Options that name things may repeat."""
+    weights = _weights(weight or (), [*(keys or ()), *(negative or ())])
+    if user is None and user_weight is not None:
+        raise InvalidQueryError("--user-weight needs --user.")
     index = target.open(engine)
     result = index.most_similar(
-        keys,
-        negative,
+        [(key, weights.get(key, 1.0)) for key in keys or ()],
+        [(key, weights.get(key, 1.0)) for key in negative or ()],
         **options.keywords(index.info),
+        user=user if user is None or user_weight is None else (user, user_weight),
+        explain=explain,
         offset=offset,
         ignore_unknown=ignore_unknown,
         allow_partial=allow_partial,
         with_attributes=True,
     )
-    (_print_as_json if as_json else _print_as_table)(result)
+    (_print_as_json if as_json else _print_as_table)(result, bool(options.boost))
 
 
 @with_target
@@ -50,16 +62,39 @@ def info(target: Target, as_json: AsJson = False) -> None:
     print_json(asdict(described)) if as_json else print_info(described)
 
 
-def _print_as_json(result: Result) -> None:
+def _weights(texts: Iterable[str], keys: list[str]) -> dict[str, float]:
+    weights = {}
+    for text in texts:
+        key, _, weight = text.rpartition("=")
+        if key not in keys or key in weights:
+            raise InvalidQueryError(
+                f"--weight takes KEY=WEIGHT, once for any of the query's keys, not {quote(text)}."
+            )
+        try:
+            weights[key] = float(weight)
+        except ValueError:
+            raise InvalidQueryError(f"--weight {quote(text)} does not end in a number.") from None
+    return weights
+
+
+def _print_as_json(result: Result, boosted: bool) -> None:
     rows: list[dict[str, Any]] = [{"key": key, "score": score} for key, score in result]
+    for row, similarity in zip(rows, result.similarities if boosted else (), strict=False):
+        row["similarity"] = similarity
+    for row, reason in zip(rows, result.because, strict=False):
+        row["because"] = reason
     for row, attributes in zip(rows, result.attributes, strict=False):
         row["attributes"] = attributes
     facts = ("exact", "plan", "version", "unknown", "unknown_filtered", "missing_shards")
     print_json({"results": rows} | {name: getattr(result, name) for name in facts})
 
 
-def _print_as_table(result: Result) -> None:
+def _print_as_table(result: Result, boosted: bool) -> None:
     rows = [[key, f"{score:.6f}"] for key, score in result]
+    for row, similarity in zip(rows, result.similarities if boosted else (), strict=False):
+        row.append(f"similarity {similarity:.6f}")
+    for row, reason in zip(rows, result.because, strict=False):
+        row.append("" if reason is None else f"because {reason}")
     for row, attributes in zip(rows, result.attributes, strict=False):
         row += [f"{name}={_shown(value)}" for name, value in attributes.items()]
     print_table(rows)

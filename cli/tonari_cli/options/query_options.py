@@ -1,4 +1,4 @@
-"""The options that say what a page may hold, which `tonari query` and `tonari bulk` share."""
+"""The options that say what a page may hold, which `query`, `bulk` and `evaluate` share."""
 
 import json
 from collections.abc import Callable
@@ -10,10 +10,14 @@ from typer import Option
 
 from tonari import IndexInfo, InvalidQueryError, Query
 from tonari.errors import quote, quote_some
+from tonari_cli.options.boosts import BOOST_FORMS, one_boost
 from tonari_cli.options.sharing import sharing
 from tonari_cli.options.targets import read_key_file
 
 Several = list[str] | None
+Explain = Annotated[
+    bool, Option("--explain", help="Name the input that each result is most similar to.")
+]
 WHERE_EXAMPLE = '{"kind": "entity", "price": {"lt": 20}}'
 
 
@@ -40,6 +44,7 @@ class QueryOptions(_QueryFlags):  # type: ignore[misc]
     exclude_set: Annotated[Several, Option(help="A key set never to return from.")] = None
     allow_set: Annotated[Several, Option(help="A key set that results must be in.")] = None
     where: Annotated[Several, Option(help=f"NAME=VALUE, or JSON such as '{WHERE_EXAMPLE}'.")] = None
+    boost: Annotated[Several, Option(help=f"Adds an attribute to the score: {BOOST_FORMS}.")] = None
 
     def keywords(self, info: Callable[[], IndexInfo]) -> dict[str, Any]:
         """For `most_similar`. `info` is called only if the attributes' types are needed."""
@@ -53,6 +58,7 @@ class QueryOptions(_QueryFlags):  # type: ignore[misc]
             "exclude_sets": same.pop("exclude_set"),
             "allow_sets": same.pop("allow_set"),
             "where": parse_where(where, info().attributes) if where else None,
+            "boost": one_boost(same.pop("boost") or ()),
         }
         return same | changed
 

@@ -14,7 +14,6 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from tonari.errors import SettingsError, TonariError
-from tonari_jobs.bulk.tasks import SCHEMA
 
 Write: TypeAlias = Callable[[Any], None]
 
@@ -25,7 +24,7 @@ _NEEDS_APOSTROPHE = r"^([\s\p{Z}]*[-=+@－＝＋＠]|['\t\r\n])"
 
 
 @contextmanager
-def open_output(path: Path) -> Iterator[Write]:
+def open_output(path: Path, schema: Any) -> Iterator[Write]:
     """Yields a function that writes a record batch. After an error, `path` is as it was."""
     if path.suffix.lower() not in _WRITERS:
         raise SettingsError(f"The output's name must end in .parquet, .csv or .jsonl: {path}.")
@@ -36,7 +35,7 @@ def open_output(path: Path) -> Iterator[Write]:
     try:
         with partial.open("xb") as file:
             try:
-                with _WRITERS[path.suffix.lower()](file) as write:
+                with _WRITERS[path.suffix.lower()](file, schema) as write:
                     yield write
                 file.flush()
                 os.fsync(file.fileno())
@@ -50,11 +49,11 @@ def open_output(path: Path) -> Iterator[Write]:
 
 
 @contextmanager
-def _parquet(file: IO[bytes]) -> Iterator[Write]:
+def _parquet(file: IO[bytes], schema: Any) -> Iterator[Write]:
     waiting: list[Any] = []
 
     def flush() -> None:
-        writer.write_table(pa.Table.from_batches(waiting, SCHEMA))
+        writer.write_table(pa.Table.from_batches(waiting, schema))
         waiting.clear()
 
     def write(batch: Any) -> None:
@@ -62,36 +61,39 @@ def _parquet(file: IO[bytes]) -> Iterator[Write]:
             flush()
         waiting.append(batch)
 
-    with pq.ParquetWriter(file, SCHEMA, use_dictionary=["query", "rank"]) as writer:
+    with pq.ParquetWriter(file, schema, use_dictionary=["query", "rank"]) as writer:
         yield write
         flush()
 
 
 @contextmanager
-def _csv(file: IO[bytes]) -> Iterator[Write]:
+def _csv(file: IO[bytes], schema: Any) -> Iterator[Write]:
     def write(batch: Any) -> None:
         columns = [
             pc.replace_substring_regex(it, _NEEDS_APOSTROPHE, r"'\1") if it.type == "string" else it
             for it in batch.columns
         ]
-        writer.write_batch(pa.record_batch(columns, schema=SCHEMA))
+        writer.write_batch(pa.record_batch(columns, schema=schema))
 
-    with pyarrow.csv.CSVWriter(file, SCHEMA) as writer:
+    with pyarrow.csv.CSVWriter(file, schema) as writer:
         yield write
 
 
 @contextmanager
-def _jsonl(file: IO[bytes]) -> Iterator[Write]:
+def _jsonl(file: IO[bytes], schema: Any) -> Iterator[Write]:
+    line = "{" + ", ".join(f'"{name}": %s' for name in schema.names) + "}\n"
     text = json.encoder.encode_basestring_ascii
 
-    def write(batch: Any) -> None:
+    def spelt(column: Any) -> list[str]:
         # Arrow spells a float32 with the digits that it has, and no more.
-        columns = (it.cast("string").to_pylist() for it in batch.columns)
-        lines = (
-            f'{{"query": {text(query)}, "rank": {rank}, "key": {text(key)}, "score": {score}}}\n'
-            for query, rank, key, score in zip(*columns, strict=True)
-        )
-        file.write("".join(lines).encode())
+        values: list[str] = column.cast("string").to_pylist()
+        if column.type != "string":
+            return values
+        return ["null" if it is None else text(it) for it in values]
+
+    def write(batch: Any) -> None:
+        rows = zip(*map(spelt, batch.columns), strict=True)
+        file.write("".join(map(line.__mod__, rows)).encode())
 
     yield write
 

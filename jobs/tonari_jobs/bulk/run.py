@@ -2,30 +2,29 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from tonari._core.request import check
 from tonari._core.steps import run
-from tonari._wire.rpcs.lookups import GET_INFO
-from tonari._wire.rpcs.searches import MOST_SIMILAR
-from tonari.errors import DamagedIndexError, SettingsError, TonariError
+from tonari._wire.rpc import Backend
+from tonari._wire.rpcs.lookups import GET_INFO, LIST_KEYS, RowRange
+from tonari.errors import DamagedIndexError, SettingsError, TonariError, quote_some
 from tonari_builder import cluster
 from tonari_builder.progress import Progress
 from tonari_builder.threads import core_count
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import Stamps
+from tonari_jobs.asking import Skips, check_as_users, tried
 from tonari_jobs.bulk.output import open_output
 from tonari_jobs.bulk.tasks import BulkJob, Done, open_backend, run_task
-from tonari_jobs.histories import History, HistoryTable, read_histories
+from tonari_jobs.events import HistoryTable
+from tonari_jobs.histories import Histories, History, read_histories
 
 Portion: TypeAlias = range | list[History]
 
@@ -35,7 +34,6 @@ KEYS_PER_TASK = 50_000
 # So many are in flight that one slow task at the head of the line leaves no core idle.
 TASKS_PER_CORE = 4
 TASKS_ON_CLUSTER = 512
-MOST_REPORTED = 20
 UNKNOWN_EXAMPLES = 3
 
 
@@ -46,8 +44,6 @@ class Summary:
     version: str = ""
     answered: int = 0
     rows: int = 0
-    skipped: int = 0
-    """Rows of the histories that could not be read, and queries that have no answer."""
     unknown: int = 0
     """Keys that answered histories did without."""
     unknown_examples: list[str] = field(default_factory=list)
@@ -66,31 +62,39 @@ def bulk(
     options: Mapping[str, Any],
     *,
     histories: HistoryTable | None,
+    as_users: bool,
     sets: str | None,
     engine: str,
     scheduler: str | None,
     progress: Progress,
-    report: Callable[[str], None],
+    skip: Skips,
 ) -> Summary:
-    """`options` are keywords of `most_similar`. `report` is told of the first few rows skipped."""
+    """`options` are keywords of `most_similar`."""
     if histories and output.exists() and histories.path.resolve() == output.resolve():
         raise SettingsError(f"The output would replace the histories, {output}. Name another file.")
-    summary = Summary()
-
-    def skip(reason: str) -> None:
-        summary.skipped += 1
-        if summary.skipped <= MOST_REPORTED:
-            report(reason)
-
-    with open_output(output) as write, ExitStack() as stack:
-        job, total = _prepare(index_dir, sets, engine, options)
-        summary.version = job.template.version
-        stack.enter_context(_unchanged(Directory(index_dir).folder(summary.version)))
-        pieces: Iterator[Portion] = _ranges(total, job.template.topn)
+    # Workers may start in another folder.
+    if sets and "://" not in sets:
+        sets = os.path.join(Path.cwd(), sets)  # noqa: PTH118 (a Path would drop a closing slash)
+    backend = open_backend(str(index_dir), sets, engine)
+    info = run(backend.answer(GET_INFO, None))
+    if as_users:
+        check_as_users(info, histories)
+    job = BulkJob(str(index_dir.absolute()), sets, engine, tried(backend, info, options), as_users)
+    summary, topn = Summary(info.version), job.template.topn
+    with open_output(output, job.schema) as write, ExitStack() as stack:
+        stack.enter_context(_unchanged(Directory(index_dir).folder(info.version)))
         if histories:
             progress("Reading the histories", 0, None)
-            total, users = stack.enter_context(read_histories(histories, skip))
-            pieces = _chunks(users, job.template.topn)
+        table = stack.enter_context(read_histories(histories, skip))
+        pieces: Iterator[Portion]
+        if as_users:
+            total, pieces = info.users, _chunks(map(table.claim, _users(backend)), topn)
+        elif histories:
+            total, pieces = table.users, _chunks(table, topn)
+        else:
+            total, pieces = info.count, _ranges(info.count, topn)
+        # Unless it lists the users, only the tasks need the index now.
+        del backend
         progress("Recommending", asked := 0, total)
         for done in _run(job, pieces, scheduler, stack):
             write(done.rows)
@@ -98,27 +102,34 @@ def bulk(
             for reason in done.failures:
                 skip(reason)
             progress("Recommending", asked := asked + done.queries, total)
+        if as_users and histories:
+            _report_strangers(table, output, skip)
         if not summary.answered:
-            cause = "every row was skipped" if summary.skipped else "there are no histories"
+            cause = "every row was skipped" if skip.count else "there are no histories"
             raise TonariError(f"Nothing was written to {output}: {cause}.")
     return summary
 
 
-def _prepare(
-    index_dir: Path, sets: str | None, engine: str, options: Mapping[str, Any]
-) -> tuple[BulkJob, int]:
-    """Also returns how many keys the index has."""
-    # Workers may start in another folder.
-    if sets and "://" not in sets:
-        sets = os.path.join(Path.cwd(), sets)  # noqa: PTH118 (a Path would drop a closing slash)
-    backend = open_backend(str(index_dir), sets, engine)
-    info = run(backend.answer(GET_INFO, None))
-    keywords = {**options, "ignore_unknown": True, "version": info.version}
-    trial = check(np.ones(info.dimensions), None, keywords.pop("topn"), keywords)
-    # A mistake in the options then fails once, and not for every row.
-    run(backend.answer(MOST_SIMILAR, trial))
-    template = trial._replace(positive=[], topn=min(trial.topn, info.count))
-    return BulkJob(str(index_dir.absolute()), sets, engine, template), info.count
+def _users(backend: Backend) -> Iterator[str]:
+    for start in count(0, KEYS_PER_TASK):
+        keys = run(backend.answer(LIST_KEYS, RowRange(start, KEYS_PER_TASK, users=True))).keys
+        yield from keys
+        if len(keys) < KEYS_PER_TASK:
+            return
+
+
+def _report_strangers(table: Histories, output: Path, skip: Skips) -> None:
+    """If names are spelt otherwise than in the index, every page would repeat its history."""
+    strangers = table.unclaimed()
+    examples = list(islice(strangers, UNKNOWN_EXAMPLES))
+    total, such = len(examples) + sum(1 for _ in strangers), f", such as {quote_some(examples)}"
+    if total == table.users:
+        cause = f"the index has none of the histories' users{such}"
+        raise TonariError(
+            f"Nothing was written to {output}: {cause if total else 'there are no histories'}."
+        )
+    if total:
+        skip.report(f"Users in histories that the index lacks, with no page: {total:,}{such}.")
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """A piece of a bulk job: some queries in, their rows out. It can run in any process."""
 
 import functools
-from collections.abc import Iterable, Sequence
 from itertools import islice
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -15,14 +14,12 @@ from tonari._core.steps import run
 from tonari._wire.rpc import Backend
 from tonari._wire.rpcs.lookups import GET_INFO, LIST_KEYS, RowRange
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR
-from tonari.errors import InvalidQueryError, TonariError, UnknownKeyError, quote, quote_some
+from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index import Index
+from tonari_jobs.asking import request_for, why_skipped
 from tonari_jobs.histories import History
 
-SCHEMA = pa.schema(
-    [("query", pa.string()), ("rank", pa.int32()), ("key", pa.string()), ("score", pa.float32())]
-)
 # Results that live longer than this cost the garbage collector more than they cost to make.
 QUERIES_PER_STEP = 64
 
@@ -35,13 +32,24 @@ class BulkJob(NamedTuple):
     engine: str
     template: Request
     """What every query asks, but for its inputs. It names the version."""
+    as_users: bool
+
+    @property
+    def schema(self) -> Any:
+        columns = {"query": pa.string(), "rank": pa.int32(), "key": pa.string()}
+        columns["score"] = pa.float32()
+        if self.template.boost:
+            columns["similarity"] = pa.float32()
+        if self.template.explain:
+            columns["because"] = pa.string()
+        return pa.schema(columns)
 
 
 class Done(NamedTuple):
     """What one task found."""
 
     rows: Any
-    """A record batch of `SCHEMA`."""
+    """A record batch of the job's schema."""
     queries: int
     failures: list[str]
     """A sentence for each query that has no answer."""
@@ -56,21 +64,18 @@ def open_backend(index_dir: str, sets: str | None, engine: str) -> Backend:
 def run_task(job: BulkJob, piece: range | list[History]) -> Done:
     """`piece` is a range of the index's rows, or some histories."""
     backend = _backend(job.index_dir, job.sets, job.engine, job.template.version)
-    histories: Iterable[tuple[str, Sequence[str]]]
     if isinstance(piece, range):
         listed = run(backend.answer(LIST_KEYS, RowRange(piece.start, len(piece))))
-        histories = ((key, (key,)) for key in listed.keys)
-    else:
-        histories = iter(piece)
-    rows, rest = _OutputRows(), job.template[1:]
+        piece = [History(key, (key,)) for key in listed.keys]
+    rows, histories = _OutputRows(job), iter(piece)
     while step := list(islice(histories, QUERIES_PER_STEP)):
-        requests = [Request([(key, 1.0) for key in keys], *rest) for _, keys in step]
+        requests = [request_for(job.template, it, job.as_users) for it in step]
         answers = run(backend.answer(BATCH_MOST_SIMILAR, requests))
-        for (name, keys), answer in zip(step, answers, strict=True):
+        for history, answer in zip(step, answers, strict=True):
             if isinstance(answer, Result):
-                rows.add(name, answer)
+                rows.add(history.user, answer)
             else:
-                rows.failures.append(_failure(name, keys, answer))
+                rows.failures.append(why_skipped(history, job.as_users, answer))
     return Done(rows.batch(), len(piece), rows.failures, rows.unknown)
 
 
@@ -85,39 +90,40 @@ def _backend(index_dir: str, sets: str | None, engine: str, version: str) -> Bac
     return backend
 
 
-def _failure(name: str, keys: Sequence[str], error: TonariError) -> str:
-    if isinstance(error, UnknownKeyError):
-        return f"Skipped {quote(name)}: the index has none of its keys ({quote_some(keys, 3)})."
-    if isinstance(error, InvalidQueryError):
-        return f"Skipped {quote(name)}: {error}"
-    # Not this query's fault: the store of sets is down, say, and the output would have a hole.
-    raise error
-
-
 class _OutputRows:
     """A task's pages, gathered column by column."""
 
-    def __init__(self) -> None:
+    def __init__(self, job: BulkJob) -> None:
+        self._job = job
         self.failures: list[str] = []
         self.unknown: list[str] = []
         self._names: list[str] = []
         self._lengths: list[int] = []
         self._keys: list[str] = []
         self._scores: list[float] = []
+        self._similarities: list[float] = []
+        self._reasons: list[str | None] = []
 
     def add(self, name: str, result: Result) -> None:
         self._names.append(name)
         self._lengths.append(len(result))
         self._keys += map(_KEY, result)
         self._scores += map(_SCORE, result)
-        self.unknown += result.unknown
+        if self._job.template.boost:
+            self._similarities += result.similarities
+        self._reasons += result.because
+        if not self._job.as_users:
+            self.unknown += result.unknown
 
     def batch(self) -> Any:
         lengths = np.array(self._lengths, np.int64)
         owners = np.repeat(np.arange(len(lengths)), lengths)
         ranks = np.arange(1, len(owners) + 1) - (lengths.cumsum() - lengths)[owners]
         names = pa.array(self._names, pa.string()).take(owners)
-        return pa.record_batch([names, ranks, self._keys, self._scores], schema=SCHEMA)
+        columns = {"query": names, "rank": ranks, "key": self._keys, "score": self._scores}
+        columns |= {"similarity": self._similarities, "because": self._reasons}
+        schema = self._job.schema
+        return pa.record_batch([columns[name] for name in schema.names], schema=schema)
 
 
 _KEY, _SCORE = itemgetter(0), itemgetter(1)

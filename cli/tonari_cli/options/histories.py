@@ -1,0 +1,40 @@
+"""The columns of a table of histories, which `bulk` and `evaluate` read."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from tonari import SettingsError
+from tonari_cli.options.sharing import sharing
+
+if TYPE_CHECKING:
+    from tonari_jobs.events import HistoryTable
+
+histories_option = partial(Option, rich_help_panel="Histories")
+
+
+@dataclass(frozen=True)
+class HistoryColumns:
+    """Their names, where they are not the usual ones."""
+
+    user_column: Annotated[str | None, histories_option(help="The users, if not 'user'.")] = None
+    key_column: Annotated[str | None, histories_option(help="The keys, if not 'key'.")] = None
+    weight_column: Annotated[
+        str | None, histories_option(help="Each key's strength in the query; 0 only excludes it.")
+    ] = None
+
+    def table(self, path: Path, encoding: str | None) -> "HistoryTable":
+        from tonari_jobs.events import HistoryTable
+
+        names = self.user_column or "user", self.key_column or "key"
+        return HistoryTable(path, *names, encoding, self.weight_column)
+
+    def refuse_any(self) -> None:
+        if any(vars(self).values()):
+            raise SettingsError("--user-column, --key-column and --weight-column need --histories.")
+
+
+with_history_columns = sharing(HistoryColumns)

@@ -1,0 +1,86 @@
+"""What every job does around its queries: tries its options once, and says what it passed over."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tonari._core.request import Request, check
+from tonari._core.steps import run
+from tonari._wire.rpc import Backend
+from tonari._wire.rpcs.searches import MOST_SIMILAR
+from tonari.errors import (
+    InvalidQueryError,
+    SettingsError,
+    TonariError,
+    UnknownKeyError,
+    quote,
+    quote_some,
+)
+from tonari.result import IndexInfo
+from tonari_index.search.inputs import no_users
+from tonari_jobs.events import HistoryTable
+from tonari_jobs.histories import History
+
+MOST_REPORTED = 20
+
+
+@dataclass
+class Skips:
+    """Counts what was left out, and reports the first few reasons."""
+
+    report: Callable[[str], None]
+    count: int = 0
+
+    def __call__(self, reason: str) -> None:
+        self.count += 1
+        if self.count <= MOST_REPORTED:
+            self.report(reason)
+
+    def sum_up(self) -> None:
+        if self.count:
+            shown = f" The first {MOST_REPORTED} are above." * (self.count > MOST_REPORTED)
+            self.report(f"Skipped: {self.count:,}.{shown}")
+
+
+def tried(backend: Backend, info: IndexInfo, options: Mapping[str, Any]) -> Request:
+    """The options, asked with once: a mistake in them then fails the job, and not each row."""
+    keywords = {**options, "ignore_unknown": True, "version": info.version}
+    trial = check(np.ones(info.dimensions), None, keywords.pop("topn"), keywords)
+    run(backend.answer(MOST_SIMILAR, trial))
+    return trial._replace(positive=[], topn=min(trial.topn, info.count))
+
+
+def check_as_users(info: IndexInfo, histories: HistoryTable | None) -> None:
+    if not info.users:
+        raise no_users()
+    if histories and histories.weight_column:
+        raise SettingsError("With --as-users a history is only excluded, so it takes no weights.")
+
+
+def request_for(template: Request, history: History, as_user: bool) -> Request:
+    positive, excluded = history.inputs(as_user)
+    if not (as_user or excluded):
+        return Request(positive, *template[1:])  # type: ignore[arg-type]
+    user = (history.user, 1.0) if as_user else None
+    return template._replace(
+        positive=[*positive], user=user, exclude=[*template.exclude, *excluded]
+    )
+
+
+def why_skipped(history: History, as_user: bool, error: TonariError) -> str:
+    """Raises an error that is not this query's fault, such as a store of sets that is down."""
+    if isinstance(error, UnknownKeyError):
+        asked = [key for key, _ in history.inputs(as_user)[0]]
+        if as_user:
+            cause = "the index has no vector for this user."
+        elif asked:
+            cause = f"the index has none of its keys ({quote_some(asked, 3)})."
+        else:
+            cause = "none of its weights is above 0."
+    elif isinstance(error, InvalidQueryError):
+        cause = str(error)
+    else:
+        raise error
+    return f"Skipped {quote(history.user)}: {cause}"

@@ -1,0 +1,1 @@
+"""Pages judged by what their users went on to have."""

@@ -1,0 +1,62 @@
+"""Each held-out user's history, and the keys that their page should hold."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from tonari.keyed_vectors import BlockingKeyedVectors
+from tonari_jobs.histories import Histories, History
+
+USERS_PER_STEP = 256
+
+
+class Trial(NamedTuple):
+    """One user. Both sets hold keys as the index spells them, whichever alias a table used."""
+
+    history: History
+    had: set[str]
+    wanted: set[str]
+
+
+class Trials:
+    """Goes through the users as often as it is asked to, holding only a few at a time."""
+
+    def __init__(self, target: BlockingKeyedVectors, earlier: Histories, later: Histories) -> None:
+        self._target, self._earlier, self._later = target, earlier, later
+        self._resolved: dict[str, str | None] = {}
+        self.users = self.events = self.repeats = self.unknown = 0
+        for trial, held_out in self._all():
+            self.users += bool(trial.wanted)
+            self.events += len(trial.wanted)
+            self.repeats += held_out - len(trial.wanted)
+            self.unknown += sum(self._resolved.get(key, key) is None for key in trial.wanted)
+
+    def steps(self) -> Iterator[list[Trial]]:
+        trials = (trial for trial, _ in self._all() if trial.wanted)
+        while step := list(islice(trials, USERS_PER_STEP)):
+            yield step
+
+    def by_popularity(self) -> list[str]:
+        """The histories' keys that the index has, by how many users had each, and then by name."""
+        users = Counter(key for it in self._resolving(self._earlier) for key in self._keys(it))
+        known = (key for key in users if self._resolved.get(key, key) is not None)
+        return sorted(known, key=lambda key: (-users[key], key))
+
+    def _all(self) -> Iterator[tuple[Trial, int]]:
+        """Also how many keys are held out. One that is in the history can never be recommended."""
+        pairs = ((self._earlier.of(it.user), it) for it in self._later)
+        both = self._resolving(it for pair in pairs for it in pair)
+        for earlier, later in zip(both, both, strict=True):
+            had, held_out = self._keys(earlier), self._keys(later)
+            yield Trial(earlier, had, held_out - had), len(held_out)
+
+    def _resolving(self, histories: Iterable[History]) -> Iterator[History]:
+        histories = iter(histories)
+        while step := list(islice(histories, USERS_PER_STEP)):
+            if new := list({key for it in step for key in it.keys if key not in self._resolved}):
+                self._resolved.update(zip(new, self._target.resolve(new), strict=True))
+            yield from step
+
+    def _keys(self, history: History) -> set[str]:
+        return {self._resolved[key] or key for key in history.keys}
