@@ -1,103 +1,118 @@
-"""Train item2vec on a shop's earlier months, serve it, and judge its pages on the later ones."""
+"""Train item2vec, choose a query on two months of sales, and judge it on the months after."""
 
-import argparse
-import os
-import subprocess
-import sys
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from examples.retail import evaluation, item2vec
-from examples.retail.evaluation import OVERFETCH, TOPN, Customer
-from examples.retail.sales import InputError, catalogue, read_sales
-from tonari import Client, TonariError
+from examples.retail import commands, item2vec
+from examples.retail.customers import (
+    OVERFETCH,
+    STRATEGIES,
+    TOPN,
+    Customer,
+    returning_customers,
+    short_pages,
+    write_events,
+)
+from examples.retail.sales import SPLIT, catalogue, read_sales, split
+from tonari import Client
 from tonari_builder import build
 from tonari_cli.output.printing import as_text, print_table, remark
 
-SPLIT = datetime(2011, 10, 1)
+VALIDATION = datetime(2011, 8, 1)
+WEIGHTS = "0.01,0.02,0.05,0.1,0.2,0.5"
+# gensim puts the commonest products first, so this is the way to favour them with no boost.
+BEST_SELLERS = "--restrict-vocab", "1000"
+
+
+class Period(NamedTuple):
+    """An index of what was known at the period's start, and who came back during it."""
+
+    folder: Path
+    products: pd.DataFrame
+    customers: list[Customer]
+
+    def evaluate(self, *options: str) -> Any:
+        return commands.evaluate(self.folder, "--weight-column", "weight", *options)
+
+
+def prepare(earlier: pd.DataFrame, later: pd.DataFrame, folder: Path) -> Period:
+    model, products = item2vec.train(earlier), catalogue(earlier)
+    customers = returning_customers(earlier, later, set(model.wv.index_to_key))
+    folder.mkdir()
+    products.to_csv(folder / "items.csv")
+    write_events(customers, folder / "histories.csv", folder / "held-out.csv")
+    info = build(model, folder / "shop", items=folder / "items.csv")
+    print(
+        f"{earlier['invoice'].nunique():,} baskets to {earlier['time'].max():%Y-%m-%d}, "
+        f"{info.count:,} products with a vector, {len(customers):,} returning customers."
+    )
+    return Period(folder, products, customers)
+
+
+def choose(period: Period) -> tuple[str, float]:
+    """The strategy and the boost's weight with the best NDCG."""
+    boost = "--boost", f"sold=log:{WEIGHTS}"
+    tried = {it: period.evaluate("--strategy", it, *boost) for it in STRATEGIES}
+    print("\nNDCG in the validation period, by the weight of ln(1 + sold)\n")
+    rows = [
+        (name, *(f"{it['tonari']['ndcg']:.4f}" for it in report["compared"]))
+        for name, report in tried.items()
+    ]
+    print_table([("", *WEIGHTS.split(",")), *rows])
+    print()
+    strategy = max(tried, key=lambda it: tried[it]["tonari"]["ndcg"])
+    return strategy, tried[strategy]["boost"]["sold"]["log"]
+
+
+def report(period: Period, strategy: str, weight: float) -> None:
+    unboosted = [("--strategy", it, *more) for more in ((), BEST_SELLERS) for it in STRATEGIES]
+    chosen = "--strategy", strategy, "--boost", f"sold=log:{weight:g}"
+    rows = {" ".join(it): period.evaluate(*it)["tonari"] for it in unboosted}
+    rows["The boost alone"] = period.evaluate("--boost", "sold=1e9")["tonari"]
+    ours = period.evaluate(*chosen)
+    rows = {"Most popular": ours["popularity"], **rows, " ".join(chosen): ours["tonari"]}
+    print(f"\nPages of {TOPN} in the later period\n")
+    commands.print_measures(rows | {"The same, with --exact": ours["exact"]})
 
 
 def run(data: Path, folder: Path) -> None:
     remark("Reading the sales...")
-    sales = read_sales(data)
-    earlier, later = sales[sales["time"] < SPLIT], sales[sales["time"] >= SPLIT]
-    if earlier.empty or later.empty:
-        raise InputError(f"{data} must hold sales from both before and after {SPLIT:%Y-%m-%d}.")
-
-    remark("Training item2vec...")
-    model = item2vec.train(earlier)
-    customers = evaluation.returning_customers(earlier, later, set(model.wv.index_to_key))
-    if not customers:
-        raise InputError(f"No customer in {data} comes back for something new.")
-
-    remark("Building and serving the index...")
-    products = catalogue(earlier)
-    products.to_csv(folder / "items.csv")
-    info = build(model, folder / "shop", items=folder / "items.csv")
-    print(
-        f"{earlier['invoice'].nunique():,} baskets before {SPLIT:%Y-%m-%d}, {info.count:,} "
-        f"products with a vector, {len(customers):,} returning customers."
-    )
-    with serving(folder / "shop") as address, Client(address, timeout=120) as client:
-        show_page(client, customers[0], products)
-        rates = evaluation.hit_rates(client, customers, earlier)
-        short = evaluation.short_pages(client, customers)
-    print(f"\nHit rate at {TOPN}\n")
-    print_table((method, f"{rate:.1%}") for method, rate in rates.items())
+    earlier, later = split(read_sales(data), SPLIT)
+    remark("Choosing a query...")
+    strategy, weight = choose(prepare(*split(earlier, VALIDATION), folder / "validation"))
+    remark("Judging it on the later period...")
+    period = prepare(earlier, later, folder / "later")
+    report(period, strategy, weight)
+    with (
+        commands.serving(period.folder / "shop") as address,
+        Client(address, timeout=120) as client,
+    ):
+        show_page(client, period, strategy=strategy, boost={"sold": {"log": weight}})
+        short = short_pages(client, period.customers)
     print("\nShort pages\n")
     rows = [(rule, *(f"{share:.1%}" for share in shares)) for rule, shares in short.items()]
     print_table([("", f"Fetch {OVERFETCH * TOPN}, then filter", "Tonari"), *rows])
 
 
-def show_page(client: Client, customer: Customer, products: pd.DataFrame) -> None:
-    latest = "; ".join(map(str, products["name"][customer.recent[-3:]]))
-    print("\n" + as_text(f"Customer {customer.name} last bought: {latest}. Their page:") + "\n")
+def show_page(client: Client, period: Period, **options: Any) -> None:
+    customer, names = period.customers[0], period.products["name"]
     page = client.most_similar(
         customer.recent,
         topn=TOPN,
         exclude=customer.bought,
-        strategy="best",
+        explain=True,
         with_attributes=["name", "price"],
+        **options,
     )
+    print("\n" + as_text(f"The page of customer {customer.name}:") + "\n")
     print_table(
-        (key, f"{score:.3f}", f"£{item['price']:.2f}", item["name"])
-        for (key, score), item in zip(page, page.attributes, strict=True)
+        (key, f"{score:.3f}", f"£{item['price']:.2f}", item["name"], f"like {names[reason]}")
+        for (key, score), item, reason in zip(page, page.attributes, page.because, strict=True)
     )
-
-
-@contextmanager
-def serving(index: Path) -> Iterator[str]:
-    """`tonari serve` on a free port, without the settings that are meant for other servers."""
-    command = [sys.executable, "-m", "tonari_cli", "serve", str(index), "--listen", "127.0.0.1:0"]
-    variables = {name: it for name, it in os.environ.items() if not name.startswith("TONARI_")}
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=variables) as server:
-        try:
-            line = ""
-            for line in server.stderr or ():
-                if "Serving" in line:
-                    yield line.split()[-1]
-                    return
-            raise TonariError(f"The server did not start. {line}")
-        finally:
-            server.terminate()
-            server.communicate()
-
-
-def main(arguments: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="python -m examples.retail", description=__doc__)
-    parser.add_argument("data", type=Path, help="a CSV file, or a folder or tar archive of them")
-    data = parser.parse_args(arguments).data
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            run(data, Path(folder))
-    except (InputError, TonariError, OSError) as error:
-        sys.exit(f"Error: {error}")
 
 
 if __name__ == "__main__":
-    main()
+    commands.main("examples.retail", __doc__, run)

@@ -1,13 +1,14 @@
-"""Pages for each returning customer, judged by what that customer went on to buy."""
+"""The customers who came back, and how often filtering afterwards leaves their pages short."""
 
 from collections.abc import Iterable, Sequence, Sized
 from itertools import islice
+from pathlib import Path
 from statistics import mean
 from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
-from examples.retail.sales import purchases
+from examples.retail.sales import InputError, purchases
 from tonari import Client, Query, Result
 
 TOPN = 10
@@ -15,7 +16,6 @@ RECENT = 20
 """A customer's taste is taken from this many of their latest products."""
 OVERFETCH = 3
 BUDGET = 2.0
-BEST_SELLERS = 1_000
 STRATEGIES: tuple[Literal["mean", "best"], ...] = ("mean", "best")
 
 
@@ -36,36 +36,22 @@ def returning_customers(
         recent = [key for key in bought if key in known][-RECENT:]
         if recent and (wanted := set(afterwards.get(name, ())).difference(bought)):
             customers.append(Customer(name, recent, set(bought), wanted))
+    if not customers:
+        raise InputError("No customer comes back for something new.")
     return customers
+
+
+def write_events(customers: Sequence[Customer], histories: Path, held_out: Path) -> None:
+    """For `tonari evaluate`. A weight of 0 excludes a product without asking with it."""
+    had = [(it.name, key, int(key in it.recent)) for it in customers for key in it.bought]
+    pd.DataFrame(had, columns=["user", "key", "weight"]).to_csv(histories, index=False)
+    later = [(it.name, key) for it in customers for key in it.wanted]
+    pd.DataFrame(later, columns=["user", "key"]).to_csv(held_out, index=False)
 
 
 def recommend(client: Client, customers: Sequence[Customer], **options: Any) -> list[Result]:
     queries = [Query(it.recent, topn=TOPN, exclude=it.bought, **options) for it in customers]
     return client.most_similar_batch(queries)
-
-
-def hit_rates(
-    client: Client, customers: Sequence[Customer], earlier: pd.DataFrame
-) -> dict[str, float]:
-    """For each method, the share of customers who later bought something on their page."""
-    baskets = earlier.groupby("key")["invoice"].nunique()
-    popular = list(baskets.sort_values(ascending=False, kind="stable").index)
-    usual = recommend(client, customers)
-    approximate = mean(not page.exact for page in usual)
-    pages: dict[str, Sequence[Iterable[str]]] = {
-        "Most popular": [_without(popular, it.bought) for it in customers],
-        "Exact search": [*map(dict, recommend(client, customers, exact=True))],
-        f"Default search ({approximate:.0%} of pages approximate)": [*map(dict, usual)],
-        # gensim puts the commonest products first.
-        f"restrict_vocab={BEST_SELLERS}": [
-            *map(dict, recommend(client, customers, restrict_vocab=BEST_SELLERS))
-        ],
-        'strategy="best"': [*map(dict, recommend(client, customers, strategy="best"))],
-    }
-    return {
-        method: mean(not it.wanted.isdisjoint(p) for it, p in zip(customers, some, strict=True))
-        for method, some in pages.items()
-    }
 
 
 def short_pages(client: Client, customers: Sequence[Customer]) -> dict[str, tuple[float, float]]:

@@ -1,6 +1,7 @@
 """The invoice lines of the Online Retail data, and the products that they describe."""
 
 import tarfile
+from datetime import datetime
 from pathlib import Path
 from typing import IO
 
@@ -15,6 +16,9 @@ COLUMNS = {
     "UnitPrice": "price",
     "CustomerID": "customer",
 }
+LATELY = pd.Timedelta(days=30)
+SPLIT = datetime(2011, 10, 1)
+"""What was bought from then on is only for reporting."""
 
 
 class InputError(Exception):
@@ -43,10 +47,22 @@ def read_sales(location: Path) -> pd.DataFrame:
     return lines[sold].sort_values("time", kind="stable")
 
 
+def split(sales: pd.DataFrame, time: datetime) -> tuple[pd.DataFrame, pd.DataFrame]:
+    earlier, later = sales[sales["time"] < time], sales[sales["time"] >= time]
+    if earlier.empty or later.empty:
+        raise InputError(f"The data must hold sales from both before and after {time:%Y-%m-%d}.")
+    return earlier, later
+
+
 def catalogue(sales: pd.DataFrame) -> pd.DataFrame:
-    """Each product's latest name and usual price."""
+    """Each product's latest name, its usual price, and how many baskets had it lately."""
     products = sales.groupby("key").agg(name=("name", "last"), price=("price", "median"))
-    return products.assign(name=products["name"].str.strip(), price=products["price"].round(2))
+    lately = sales[sales["time"] > sales["time"].max() - LATELY].groupby("key")["invoice"].nunique()
+    return products.assign(
+        name=products["name"].str.strip(),
+        price=products["price"].round(2),
+        sold=lately.reindex(products.index, fill_value=0),
+    )
 
 
 def purchases(sales: pd.DataFrame) -> dict[str, list[str]]:

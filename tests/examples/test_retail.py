@@ -1,24 +1,27 @@
 """The retail example, on a generated shop whose right answers are known."""
 
 import re
+import sys
 import tarfile
 
 import pandas as pd
 import pytest
 
-from examples.retail.__main__ import main
+from examples.retail import __main__ as retail
+from examples.retail import als, commands
 from examples.retail.sales import COLUMNS, purchases, read_sales
 
 AISLES, WIDTH = 6, 12
 
 
 def lines():
-    """Each customer keeps to one aisle, and comes back for the one product there that they lack."""
+    """Each customer keeps to one aisle, and comes back twice for a product that they lack."""
     for customer in range(AISLES * WIDTH):
         aisle, lacking = divmod(customer, WIDTH)
+        last = {(lacking + 1) % WIDTH: 6, lacking: 7}
         for visit in range(8):
             for place in range(WIDTH):
-                if (place == lacking) == (visit == 7):
+                if visit == last[place] if place in last else visit < 5:
                     code, day = f"1{aisle}0{place:02}a", f"2011-{visit + 3:02}-01 10:00:00"
                     # Only the first aisle is cheap.
                     yield f"{customer}-{visit}", code, f"Item {code}", 1, day, 1 + aisle, customer
@@ -35,15 +38,24 @@ def data(tmp_path_factory):
     return folder
 
 
-def test_the_example_finds_what_customers_come_back_for(data, capsys):
-    main([str(data)])
+def test_the_example_finds_what_customers_come_back_for(data, tmp_path, capsys):
+    retail.run(data, tmp_path)
     out = capsys.readouterr().out
-    assert out.startswith("505 baskets before 2011-10-01, 72 products with a vector, 72 returning")
-    assert re.search(r"Their page:\n\n10000A .* £1.00  Item", out)
+    assert out.startswith("361 baskets to 2011-07-01, 72 products with a vector, 72 returning")
+    assert "433 baskets to 2011-09-01" in out
+    assert re.search(r"customer 0:\n\n10000A .* £1.00  Item 10000a  like Item 100", out)
     # All are equally popular, so that page starts with the first aisle: it suits that aisle only.
-    assert re.search(r"Most popular +16.7%\nExact search +100.0%\nDefault search .* 100.0%", out)
+    assert re.search(r"Most popular +16.7% .*\n--strategy mean +100.0% ", out)
+    assert re.search(r"--boost sold=log:\S+ +100.0% .*\nThe same, with --exact +100.0% ", out)
     # The first aisle's customers have one cheap product left, whoever does the filtering.
     assert re.search(r"not bought +0.0% +0.0%\nmean: not bought, under £2 +[\d.]+% +16.7%", out)
+
+
+def test_the_als_example_finds_it_too(data, tmp_path, capsys):
+    als.run(data, tmp_path)
+    out = capsys.readouterr().out
+    assert out.startswith("The page of customer 0:\n\n10000A ")
+    assert re.search(r"Most popular +16.7% .*\n.*\nBy inner product +100.0% ", out)
 
 
 def test_an_archive_reads_as_its_folder_does(data, tmp_path):
@@ -61,7 +73,8 @@ def test_an_archive_reads_as_its_folder_does(data, tmp_path):
         ("1,10000,Mug,1,2011-02-01 10:00,1,7", "both before and after 2011-10-01"),
     ],
 )
-def test_unusable_data_gets_a_message(tmp_path, row, message):
+def test_unusable_data_gets_a_message(tmp_path, monkeypatch, row, message):
     (tmp_path / "sales.csv").write_text(f"{','.join(COLUMNS)}\n{row}\n")
+    monkeypatch.setattr(sys, "argv", ["retail", str(tmp_path / "sales.csv")])
     with pytest.raises(SystemExit, match=message):
-        main([str(tmp_path / "sales.csv")])
+        commands.main("examples.retail", None, retail.run)
