@@ -10,7 +10,7 @@ from benchmarks.peers import processes, tables
 from benchmarks.peers.corpus import Corpus
 from benchmarks.peers.questions import WORKLOADS
 from benchmarks.peers.run import Plan, run
-from benchmarks.peers.systems import SYSTEMS
+from benchmarks.peers.systems import BY_COSINE, BY_DOT, SYSTEMS
 
 INSTALL = "Run: pip install -r benchmarks/peers/requirements.txt"
 
@@ -20,9 +20,16 @@ def parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("vectors", type=Path, help="a .npy matrix")
     add("keys", type=Path, help="a .json list of keys, or a file with one key a line")
+    add(
+        "--users",
+        nargs=2,
+        type=Path,
+        metavar=("USERS.npy", "SEEN.npz"),
+        help="ask by inner product for these users, less what a SciPy matrix says each has seen",
+    )
     add("--cache", type=Path, default=Path(".peers_cache"), help="for indexes and recalls")
     add("--out", type=Path, help="for the tables, JSON and chart (default: CACHE/results)")
-    add("--only", nargs="+", choices=SYSTEMS, default=list(SYSTEMS), help="the systems to run")
+    add("--only", nargs="+", choices=SYSTEMS, help="the systems to run")
     add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     add("--queries", type=int, default=500, help="queries a workload")
     add("--turn", type=float, default=0.15, help="seconds a peer's setting is timed in a round")
@@ -34,14 +41,18 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> None:
     options = vars(parser().parse_args())
-    vectors, keys = options.pop("vectors"), options.pop("keys")
+    vectors, keys, users = map(options.pop, ("vectors", "keys", "users"))
+    able = BY_DOT if users else BY_COSINE
+    options["only"] = options["only"] or able
+    if set(options["only"]) - set(able):
+        sys.exit(f"With{'' if users else 'out'} --users, the systems are {', '.join(able)}.")
     options["cache"] = options["cache"].resolve()
     out = options.pop("out") or options["cache"] / "results"
     plan = Plan(**options)
     if plan.queries < 10 or plan.turn <= 0 or plan.threads < 1:
         sys.exit("--queries must be at least 10, and --turn and --threads above zero.")
     try:
-        corpus = Corpus.load(vectors, keys)
+        corpus = Corpus.load(vectors, keys, users)
     except (OSError, ValueError) as error:
         sys.exit(f"Cannot read the vectors and keys: {error}")
 

@@ -36,7 +36,7 @@ def reaches(recall: float) -> bool:
 
 def patience(system: System) -> float:
     """Seconds a query at which a sweep gives up: a slow exact scan would then do as well."""
-    scan = max(system.corpus.unit.nbytes / 10e9, 0.01)
+    scan = max(system.corpus.vectors.nbytes / 10e9, 0.01)
     return 2 * scan if system.served else scan
 
 

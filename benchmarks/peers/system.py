@@ -13,9 +13,9 @@ from typing import Any, ClassVar, NamedTuple
 
 import xxhash
 
-from benchmarks.peers.corpus import Corpus
+from benchmarks.peers.corpus import Corpus, Question
 from benchmarks.peers.processes import HOST
-from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.tap import tapping
 from harness.replay import RawCaller, Script
 

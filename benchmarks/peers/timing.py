@@ -10,7 +10,8 @@ from typing import NamedTuple
 from threadpoolctl import threadpool_limits
 
 from benchmarks.peers import processes
-from benchmarks.peers.questions import Question, Workload
+from benchmarks.peers.corpus import Question
+from benchmarks.peers.questions import Workload
 from benchmarks.peers.sweep import Choice
 from benchmarks.peers.system import Search, System
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from benchmarks.peers import load, questions, sweep
 from benchmarks.peers.corpus import Corpus
@@ -126,6 +127,25 @@ def test_a_peer_is_tuned_near_the_target_and_the_sweep_is_cached(tmp_path: Path)
     assert any(0.947 <= trial.recall < 0.98 for trial in choice.finalists)
     # This one has loaded no index, so any search would fail.
     assert sweep.choose(FaissIvf(corpus, tmp_path), workload) == choice
+
+
+def test_users_are_asked_for_by_inner_product(tmp_path: Path) -> None:
+    rng = np.random.default_rng(0)
+    np.save(tmp_path / "tiny.npy", clustered() * rng.lognormal(size=(2000, 1)).astype("f4"))
+    np.save(tmp_path / "users.npy", users := rng.standard_normal((30, 16)))
+    # Each has seen their best 40, so a system that ignored that would score 0.
+    scores = users @ np.load(tmp_path / "tiny.npy").T
+    seen = scipy.sparse.csr_matrix(scores >= np.sort(scores)[:, -40, None], dtype="f4")
+    scipy.sparse.save_npz(tmp_path / "seen.npz", seen)
+    (tmp_path / "keys.txt").write_text("\n".join(names(range(2000))))
+    files = [tmp_path / it for it in ("tiny.npy", "keys.txt", "users.npy", "seen.npz")]
+    command = [sys.executable, "-m", "benchmarks.peers", *files[:2], "--users", *files[2:]]
+    command += ["--cache", tmp_path, "--out", tmp_path, "--queries", "20", "--turn", "0.002"]
+    command += ["--threads", "1", "--only", "tonari", "implicit", "numpy"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    points = json.loads((tmp_path / "tiny.json").read_text())["points"]
+    assert [(it["workload"], it["recall"]) for it in points] == [("user", 1.0)] * 3
 
 
 def test_one_command_runs_every_workload(tmp_path: Path) -> None:

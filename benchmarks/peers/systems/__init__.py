@@ -20,7 +20,11 @@ SYSTEMS = {
     "tonari-table-server": "tonari_rows.ServedWithTable",
     "redis": "redis_sets.Redis",
     "pgvector": "postgres.Pgvector",
+    "implicit": "dot_scans.Implicit",
+    "numpy": "dot_scans.LongestFirst",
 }
+BY_DOT = ["tonari", "implicit", "numpy", "faiss-ivf", "faiss-hnsw", "hnswlib", "scann"]
+BY_COSINE = [name for name in SYSTEMS if name not in ("implicit", "numpy")]
 
 
 def named(name: str) -> type[System]:

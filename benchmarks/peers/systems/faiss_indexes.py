@@ -7,8 +7,8 @@ from typing import Any
 import faiss
 import numpy as np
 
-from benchmarks.peers.corpus import Corpus, Floats, Rows
-from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.corpus import Corpus, Floats, Question, Rows
+from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import (
     HNSW_BUILD_EFFORT,
     HNSW_LINKS,
@@ -47,21 +47,26 @@ class FaissIvf(Library):
         return f"IVF{self.lists} with {' or '.join(self.codes)}, exact re-rank"
 
     def build(self, threads: int) -> None:
-        unit, dimensions = self.corpus.unit, self.corpus.dimensions
+        rows, dimensions = self.corpus.vectors, self.corpus.dimensions
         means = faiss.Kmeans(
             dimensions,
             self.lists,
             niter=10,
-            spherical=True,
+            spherical=not self.corpus.users,
             min_points_per_centroid=1,
             max_points_per_centroid=ROWS_TO_TRAIN_A_LIST,
         )
-        means.train(unit)
+        means.train(rows)
         for code in self.codes:
             index = faiss.index_factory(dimensions, f"IVF{self.lists},{code}", PRODUCT)
             index.quantizer.add(means.centroids)
-            index.train(unit)
-            index.add(unit)
+            by_product = index.quantizer
+            if self.corpus.users:
+                # By inner product, nearly every row would go to one of the longest centroids.
+                index.quantizer = means.index
+            index.train(rows)
+            index.add(rows)
+            index.quantizer = by_product
             faiss.write_index(index, str(self.folder / code))
 
     def load(self) -> None:
@@ -96,7 +101,7 @@ class FaissIvf(Library):
         shortlist = _shortlister(index, parameters, setting.fetch)
 
         def overfetch(question: Question) -> list[str]:
-            direction = corpus.direction(question.positive, question.negative)
+            direction = corpus.direction(question)
             best = best_of(corpus, shortlist(direction), direction, TOPN + banned_count(question))
             return survivors(corpus.spell(best), question)
 
@@ -118,7 +123,7 @@ class FaissHnsw(Library):
         )
 
     def build(self, threads: int) -> None:
-        padded = np.pad(self.corpus.unit, ((0, 0), (0, self.width - self.corpus.dimensions)))
+        padded = np.pad(self.corpus.vectors, ((0, 0), (0, self.width - self.corpus.dimensions)))
         index = faiss.index_factory(self.width, f"HNSW{HNSW_LINKS},SQ8", PRODUCT)
         index.hnsw.efConstruction = HNSW_BUILD_EFFORT
         index.train(padded)
@@ -147,7 +152,7 @@ class FaissHnsw(Library):
             return nearest(padded)
 
         def overfetch(question: Question) -> list[str]:
-            direction = corpus.direction(question.positive, question.negative)
+            direction = corpus.direction(question)
             keys = survivors(corpus.spell(shortlist(direction)), question, _reranked(setting.fetch))
             return corpus.spell(best_of(corpus, corpus.rows(keys), direction))
 
@@ -175,7 +180,7 @@ def _selecting(corpus: Corpus, parameters: Any, shortlist: Callable[[Floats], Ro
     eligible = np.ones(corpus.count, np.bool_)
 
     def search(question: Question) -> list[str]:
-        direction = corpus.direction(question.positive, question.negative)
+        direction = corpus.direction(question)
         banned = corpus.rows(question.positive + question.negative + question.exclude)
         eligible[banned] = False
         bitmap = np.packbits(eligible, bitorder="little")

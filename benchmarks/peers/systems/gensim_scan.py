@@ -3,7 +3,8 @@
 import numpy as np
 from gensim.models import KeyedVectors
 
-from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.corpus import Question
+from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import Search, Setting, Way
 from benchmarks.peers.systems.library import Library, survivors
 
@@ -22,7 +23,7 @@ class Gensim(Library):
 
     def load(self) -> None:
         self.model = KeyedVectors(self.corpus.dimensions)
-        self.model.vectors = self.corpus.unit
+        self.model.vectors = self.corpus.vectors
         self.model.index_to_key = self.corpus.keys
         self.model.key_to_index = self.corpus.row_of
         self.model.fill_norms()

@@ -2,7 +2,8 @@
 
 import hnswlib
 
-from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.corpus import Question
+from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import HNSW_BUILD_EFFORT, HNSW_LINKS, Search, Setting, Way
 from benchmarks.peers.systems.library import Library, banned_count, survivors
 
@@ -17,7 +18,7 @@ class Hnswlib(Library):
     def build(self, threads: int) -> None:
         index = hnswlib.Index("ip", self.corpus.dimensions)
         index.init_index(self.corpus.count, HNSW_LINKS, HNSW_BUILD_EFFORT)
-        index.add_items(self.corpus.unit, num_threads=threads)
+        index.add_items(self.corpus.vectors, num_threads=threads)
         index.save_index(str(self.folder / "graph"))
 
     def load(self) -> None:
@@ -35,12 +36,12 @@ class Hnswlib(Library):
         self.index.set_ef(setting.effort)
 
         def overfetch(question: Question) -> list[str]:
-            direction = corpus.direction(question.positive, question.negative)
+            direction = corpus.direction(question)
             rows, _ = query(direction, min(setting.effort, TOPN + banned_count(question)))
             return survivors(corpus.spell(rows[0]), question)
 
         def filtered(question: Question) -> list[str]:
-            direction = corpus.direction(question.positive, question.negative)
+            direction = corpus.direction(question)
             banned, keys = {*question.positive, *question.negative, *question.exclude}, corpus.keys
             rows, _ = query(direction, TOPN, filter=lambda row: keys[row] not in banned)
             return corpus.spell(rows[0])

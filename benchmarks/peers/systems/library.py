@@ -7,8 +7,8 @@ from itertools import islice
 import faiss
 import numpy as np
 
-from benchmarks.peers.corpus import Corpus, Floats, Rows
-from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.corpus import Corpus, Floats, Question, Rows
+from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import Search, Setting, System, Way
 
 SCAN_ALLOWED = Way("scan the allowed rows", exact=True)
@@ -29,7 +29,7 @@ def best_of(corpus: Corpus, rows: Rows, direction: Floats, limit: int = TOPN) ->
     """By exact score. FAISS scores rows where they lie, which beats NumPy's gather."""
     rows = np.ascontiguousarray(rows, np.int64)
     scores = np.empty(len(rows), np.float32)
-    pointers = map(faiss.swig_ptr, (scores, direction, corpus.unit, rows))
+    pointers = map(faiss.swig_ptr, (scores, direction, corpus.vectors, rows))
     faiss.fvec_inner_products_by_idx(*pointers, corpus.dimensions, 1, len(rows))
     if len(rows) > 20 * limit:
         top = scores.argpartition(-limit)[-limit:]
@@ -56,7 +56,7 @@ class Library(System):
 
     def _scan_allowed(self, question: Question) -> list[str]:
         corpus = self.corpus
-        direction = corpus.direction(question.positive, question.negative)
+        direction = corpus.direction(question)
         rows = corpus.rows(question.allow or [])
         best = best_of(corpus, rows, direction, TOPN + banned_count(question))
         return survivors(corpus.spell(best), question)

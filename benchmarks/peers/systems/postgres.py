@@ -13,8 +13,9 @@ from pgvector import HalfVector
 from pgvector.psycopg import register_vector
 
 from benchmarks.peers import processes
+from benchmarks.peers.corpus import Question
 from benchmarks.peers.processes import HOST
-from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import Search, Setting, System, Way
 
 # Between its defaults and the other graphs: pgvector builds several times slower than they do.
@@ -99,7 +100,7 @@ class Pgvector(System):
             connection.execute(f"CREATE UNLOGGED TABLE items (key text PRIMARY KEY, {column})")
             with connection.cursor().copy("COPY items FROM STDIN (FORMAT BINARY)") as copy:
                 copy.set_types(["text", "halfvec"])
-                for key, row in zip(self.corpus.keys, self.corpus.unit, strict=True):
+                for key, row in zip(self.corpus.keys, self.corpus.vectors, strict=True):
                     copy.write_row((key, HalfVector(row)))
             connection.execute(f"SET max_parallel_maintenance_workers = {threads - 1}")
             connection.execute(

@@ -10,9 +10,9 @@ import numpy as np
 import redis
 
 from benchmarks.peers import processes
-from benchmarks.peers.corpus import Floats
+from benchmarks.peers.corpus import Floats, Question
 from benchmarks.peers.processes import HOST
-from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import (
     HNSW_BUILD_EFFORT,
     HNSW_LINKS,
@@ -72,7 +72,7 @@ class Redis(System):
             for start in range(0, self.corpus.count, LOAD_BATCH):
                 commands: list[tuple[Any, ...]] = []
                 for key in self.corpus.keys[start : start + LOAD_BATCH]:
-                    row = self.corpus.unit[self.corpus.row_of[key]].tobytes()
+                    row = self.corpus.vectors[self.corpus.row_of[key]].tobytes()
                     attributes = f'{{"tag":{_tag(key)}}}'
                     commands.append(("VADD", SET, "FP32", row, key, "SETATTR", attributes, *graph))
                     commands.append(("SET", ROW + key, row))

@@ -1,10 +1,12 @@
 """ScaNN with SOAR. Its Python interface has no filter, so it over-fetches."""
 
 import math
+from typing import Any
 
 import scann
 
-from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.corpus import Question
+from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import Search, Setting, Way, margins, power_of_two_near
 from benchmarks.peers.systems.library import Library, banned_count, survivors
 
@@ -20,40 +22,59 @@ class Scann(Library):
     def leaves(self) -> int:
         return power_of_two_near(3 * math.sqrt(self.corpus.count))
 
+    @property
+    def variants(self) -> dict[str, tuple[bool, float]]:
+        """Whether centroids have length 1, and the threshold. The usual ones suit unit rows."""
+        if not self.corpus.users:
+            return {"": (True, ANISOTROPIC_THRESHOLD)}
+        return {
+            "spherical": (True, ANISOTROPIC_THRESHOLD),
+            "anisotropic": (False, ANISOTROPIC_THRESHOLD),
+            "isotropic": (False, math.nan),
+        }
+
     def recipe(self) -> str:
         return (
             f"{self.leaves} leaves, SOAR {SOAR_LAMBDA}, {DIMENSIONS_PER_BLOCK} dimensions a block, "
             f"anisotropic threshold {ANISOTROPIC_THRESHOLD}, exact re-rank"
+            + "; also with k-means centroids, and then with no threshold"
+            * bool(self.corpus.users)
         )
 
     def build(self, threads: int) -> None:
-        builder = scann.scann_ops_pybind.builder(self.corpus.unit, TOPN, "dot_product")
+        for name, variant in self.variants.items():
+            (self.folder / name).mkdir(exist_ok=True)
+            self._built(threads, *variant).serialize(str(self.folder / name), relative_path=True)
+
+    def _built(self, threads: int, spherical: bool, threshold: float) -> Any:
+        builder = scann.scann_ops_pybind.builder(self.corpus.vectors, TOPN, "dot_product")
         builder.set_n_training_threads(threads)
         builder.tree(
             self.leaves,
             self.leaves // 20,
             training_sample_size=TRAINING_ROWS,
             min_partition_size=10,
-            spherical=True,
+            spherical=spherical,
             quantize_centroids=True,
             soar_lambda=SOAR_LAMBDA,
         )
-        builder.score_ah(DIMENSIONS_PER_BLOCK, ANISOTROPIC_THRESHOLD)
-        builder.reorder(10 * TOPN).build().serialize(str(self.folder), relative_path=True)
+        builder.score_ah(DIMENSIONS_PER_BLOCK, threshold)
+        return builder.reorder(10 * TOPN).build()
 
     def load(self) -> None:
-        self.index = scann.scann_ops_pybind.load_searcher(str(self.folder))
+        load = scann.scann_ops_pybind.load_searcher
+        self.indexes = {name: load(str(self.folder / name)) for name in self.variants}
 
     def index_ways(self, workload: Workload) -> list[Way]:
         fetches = [TOPN + workload.depth + 2 * margin for margin in margins(workload)]
-        return [Way("over-fetch", 1, self.leaves, fetches)]
+        return [Way(f"over-fetch {it}".strip(), 1, self.leaves, fetches) for it in self.variants]
 
     def index_searcher(self, setting: Setting) -> Search:
-        corpus, query = self.corpus, self.index.search
+        corpus, query = self.corpus, self.indexes[setting.way.partition(" ")[2]].search
         _, fetch, leaves = setting
 
         def search(question: Question) -> list[str]:
-            direction = corpus.direction(question.positive, question.negative)
+            direction = corpus.direction(question)
             rows, _ = query(direction, min(fetch, TOPN + banned_count(question)), fetch, leaves)
             return survivors(corpus.spell(rows), question)
 

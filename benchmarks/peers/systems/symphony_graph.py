@@ -3,8 +3,8 @@
 import numpy as np
 from rabitqlib import SymqgIndex
 
-from benchmarks.peers.corpus import Floats
-from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.corpus import Floats, Question
+from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import Search, Setting, Way
 from benchmarks.peers.systems.library import Library, banned_count, survivors
 
@@ -20,7 +20,7 @@ class SymphonyQg(Library):
         return f"degree {DEGREE}, ef_construction {BUILD_EFFORT}, float32 rows"
 
     def build(self, threads: int) -> None:
-        vectors = _widened(self.corpus.unit)
+        vectors = _widened(self.corpus.vectors)
         # Among unit vectors the nearest by L2, its default, are the nearest by cosine.
         index = SymqgIndex(
             vectors.shape[1], max_degree=DEGREE, ef_construction=BUILD_EFFORT, seed=0
@@ -38,7 +38,7 @@ class SymphonyQg(Library):
         corpus, query, effort = self.corpus, self.index.search, setting.effort
 
         def search(question: Question) -> list[str]:
-            direction = _widened(corpus.direction(question.positive, question.negative)[None])
+            direction = _widened(corpus.direction(question)[None])
             rows = query(direction, min(effort, TOPN + banned_count(question)), effort)[0][0]
             return survivors(corpus.spell(rows[rows >= 0]), question)
 

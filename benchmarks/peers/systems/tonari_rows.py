@@ -12,7 +12,8 @@ import xxhash
 import tonari_builder
 import tonari_index
 from benchmarks.peers import processes
-from benchmarks.peers.questions import TOPN, Question, Workload
+from benchmarks.peers.corpus import Question
+from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import Search, Setting, System, Way
 from harness.replay import Script, tonari_script
 from tonari import Client, TonariError
@@ -53,8 +54,11 @@ class InProcess(System):
         return not stamp.exists() or stamp.read_text() != CODE
 
     def build(self, threads: int) -> None:
-        corpus = self.corpus
-        tonari_builder.build(corpus.unit, self.folder / "index", keys=corpus.keys, **self.options)
+        corpus, options = self.corpus, self.options
+        if users := corpus.users:
+            names = range(len(users.vectors))
+            options = options | {"metric": "dot", "users": users.vectors, "user_keys": names}
+        tonari_builder.build(corpus.vectors, self.folder / "index", keys=corpus.keys, **options)
         (self.folder / "code").write_text(CODE)
 
     def load(self) -> None:
@@ -132,8 +136,11 @@ class ServedWithTable(ServedOverHttp, InProcessWithTable):
 
 
 def _search(target: Client | tonari_index.Index, question: Question) -> list[str]:
-    positive, negative, exclude, allow = question
-    result = target.most_similar(positive, negative, TOPN, exclude=exclude, allow=allow)
+    positive, negative, exclude, allow, user = question
+    if user is None:
+        result = target.most_similar(positive, negative, TOPN, exclude=exclude, allow=allow)
+    else:
+        result = target.most_similar(user=user, topn=TOPN, exclude=exclude)
     return [key for key, _ in result]
 
 
