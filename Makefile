@@ -4,14 +4,19 @@ KERNEL := hatch_build.py $(wildcard index/tonari_index/native/*.[ch])
 CONTRACT := proto/tonari/v1/search.proto
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(CONTRACT)
 RELEASES := $(addprefix .releases/,$(shell cat tests/releases/commits.txt))
+FAULTS := tests/faults/test_faults.py tests/scaling/test_faults.py
+SIDE_BY_SIDE := tests/releases/test_side_by_side.py
 
-.PHONY: demo test lint stubs releases surface sanitize
+.PHONY: demo test faults lint stubs releases surface sanitize
 
 demo: .venv/base
 	$(BIN)/tonari demo
 
 test: .venv/dev
-	$(BIN)/pytest -n 2 --dist loadfile
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore ,$(FAULTS) $(SIDE_BY_SIDE))
+
+faults: .venv/dev
+	$(BIN)/pytest -n 2 $(FAULTS)
 
 lint: .venv/dev
 	$(BIN)/ruff check
