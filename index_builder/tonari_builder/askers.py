@@ -1,6 +1,7 @@
 """The vectors that will be asked with: the users', which are stored, and any sample queries."""
 
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from tonari_builder.errors import SourceError
 from tonari_builder.ingest import Ingested, ingest
 from tonari_builder.sources.formats import takes_encoding
 from tonari_builder.sources.reader import ROW_NUMBERS, ReadOptions
+from tonari_builder.sources.vectors.implicit_models import USER_FACTORS, factors, is_implicit
 from tonari_index.format.files import Files
 from tonari_index.format.keys import write_key_table
 from tonari_index.search.inputs import LONGEST, SHORTEST
@@ -26,6 +28,11 @@ KeySource: TypeAlias = str | os.PathLike[str] | Iterable[str | int] | None
 
 # Of each kind: half to fit a rule on, and half to measure it.
 SAMPLED = 1_000
+_ADVICE = {
+    "--keys": "--user-keys",
+    "Name it with --key-column": "Rename it to 'key'",
+    "Name them with --vector-columns.*?'dim_[*]'": "Save only the keys and the vectors",
+}
 
 
 @dataclass
@@ -71,17 +78,32 @@ class Askers:
     ) -> Iterator[tuple[Ingested, Path]]:
         with tempfile.TemporaryDirectory(dir=work) as name:
             try:
+                if is_implicit(source):
+                    source, keys = (
+                        factors(source, USER_FACTORS),
+                        ROW_NUMBERS if keys is None else keys,
+                    )
                 encoding = self.encoding if takes_encoding(source, ReadOptions(keys=keys)) else None
                 options = ReadOptions(keys=keys, encoding=encoding, drop_invalid=self.drop_invalid)
                 read = ingest(source, options, Path(name), zeros="which stand for no vector")
             except SourceError as error:
-                raise SourceError(f"{flag}: {error}".replace("--keys", "--user-keys")) from error
+                raise SourceError(f"{flag}: {_advised(str(error))}") from error
             if read.dimensions != dimensions:
+                remedy = "Both must come from one model."
+                if read.dimensions == dimensions - 1 and read.format in ("csv", "glove"):
+                    remedy = "Its first column was read as keys. If it has none, save it as .npy."
                 raise SourceError(
                     f"{flag} has vectors of {read.dimensions:,} dimensions, and the items have "
-                    f"{dimensions:,}. Both must come from one model."
+                    f"{dimensions:,}. {remedy}"
                 )
             yield read, Path(name)
+
+
+def _advised(message: str) -> str:
+    """A reader's advice names the options of the items' source, which do not reach this one."""
+    for old, new in _ADVICE.items():
+        message = re.sub(old, new, message)
+    return message
 
 
 def _sample(folder: Path) -> Floats:

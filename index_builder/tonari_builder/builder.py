@@ -21,7 +21,7 @@ from tonari_builder.progress import Progress, silently
 from tonari_builder.sharding.coordinator import build_shards
 from tonari_builder.sources.formats import takes_encoding
 from tonari_builder.sources.reader import ROW_NUMBERS, ReadOptions
-from tonari_builder.sources.vectors.implicit_models import USER_FACTORS, factors, is_implicit
+from tonari_builder.sources.vectors.implicit_models import is_implicit
 from tonari_builder.threads import within_quota
 from tonari_builder.training.tuning import Goal, tune
 from tonari_index.format.attributes import write_attributes
@@ -85,9 +85,7 @@ def build(
         metric = metric or "dot"
         # Such a model's own ids are its row numbers.
         options = options if options.keys is not None else replace(options, keys=ROW_NUMBERS)
-        if users is None:
-            users = factors(source, USER_FACTORS)
-            user_keys = ROW_NUMBERS if user_keys is None else user_keys
+        users = source if users is None else users
     elif users is None and user_keys is not None:
         raise BuildError("--user-keys names the rows of --users, which was not given.")
     own_aliases = read_aliases(aliases, encoding)

@@ -76,7 +76,7 @@ def _fault(weights: list[Any], keys: int) -> str | None:
         is_number = hasattr(it, "__float__") and abs(it) < 1e300 and math.isfinite(it)
         if not (is_number and it >= 0):
             return (
-                f"{'is empty' if it is None else f'holds {quote(it)}'}. A weight is a finite "
+                f"{'has no number' if it is None else f'holds {quote(it)}'}. A weight is a finite "
                 f"number above 0, or 0 for a key that is only to be excluded."
             )
     return None

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from implicit.cpu.als import AlternatingLeastSquares
@@ -13,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from harness.programs import Server, tonari
 from tests.oracle import assert_same_page
-from tests.samples import clustered, names
+from tests.samples import build_uncalibrated, clustered, names
 from tonari import Client
 from tonari_builder import BuildError, SourceError, build
 from tonari_index import Index
@@ -109,6 +110,42 @@ def test_unusable_users_get_a_message(tmp_path, options, error, message):
     with pytest.raises(error, match=message):
         build(clustered(50, 4), tmp_path / "index", keys=names(50), **options)
     assert not (tmp_path / "index").exists()
+
+
+def test_a_model_given_as_the_users_gives_its_users(models, tmp_path):
+    model = models["als"]
+    build(model.item_factors, tmp_path / "index", keys=KEYS, metric="dot", users=model)
+    result = Index.open(tmp_path / "index").most_similar(user=3, exclude=KEYS[SEEN[3].indices])
+    assert_same_page(result, page(*model.recommend(3, SEEN[3])))
+
+
+def test_sample_queries_need_no_keys_and_advice_can_be_followed(tmp_path):
+    def built(**options):
+        return build(clustered(50, 4), tmp_path / "index", keys=names(50), **options)
+
+    vectors = clustered(20, 4)
+    pd.DataFrame({"vector": list(vectors)}).to_parquet(tmp_path / "q.parquet")
+    pd.DataFrame(vectors).add_prefix("d").to_csv(tmp_path / "q.csv", index=False)
+    for name in ("q.parquet", "q.csv"):
+        assert built(sample_queries=tmp_path / name).users == 0
+    np.savetxt(tmp_path / "q.txt", vectors)
+    with pytest.raises(SourceError, match="first column was read as keys"):
+        built(sample_queries=tmp_path / "q.txt")
+    users = pd.DataFrame({"name": names(20), "country": "NZ", "vector": list(vectors)})
+    users.to_parquet(path := tmp_path / "u.parquet")
+    with pytest.raises(SourceError, match="Rename it to 'key'"):
+        built(users=path)
+    users.rename(columns={"name": "key"}).to_parquet(path)
+    assert built(users=path).users == 20
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("times", [1e19, 1e36])
+def test_one_very_long_row_does_not_stop_a_build(tmp_path, times):
+    vectors = clustered(1_200, 8)
+    vectors[9] *= times
+    build_uncalibrated(vectors, tmp_path / "index", keys=names(1_200), metric="dot")
+    assert Index.open(tmp_path / "index").most_similar(vectors[9] / times / 100)[0][0] == "k9"
 
 
 def test_a_model_that_was_never_fitted_gets_a_message(tmp_path):

@@ -228,13 +228,13 @@ def test_as_users_writes_a_page_for_each_user_less_their_history(bulk, tmp_path,
 
 @pytest.mark.parametrize("name", ["out.parquet", "out.jsonl"])
 def test_a_boost_and_reasons_add_their_columns(bulk, name):
-    options = "--boost", "price=1", "--explain", "--topn", 1
+    options = "--boost", "price=1e7", "--explain", "--topn", 1
     histories = "user,key\na,k1\na,k2\nnew,soon\n"
     known, cold = bulk(name, *options, histories=histories, columns=["similarity", "because"]).rows
     cosine = UNIT[-1] @ (UNIT[1] + UNIT[2]) / np.linalg.norm(UNIT[1] + UNIT[2])
     because = KEYS[1 + np.argmax(UNIT[1:3] @ UNIT[-1])]
-    assert known == pytest.approx(("a", 1, "NA", 50 + cosine, cosine, because), abs=1e-5)
-    assert (cold[:5], pd.isna(cold[5])) == (("new", 1, "NA", 50, 0), True)
+    assert known == pytest.approx(("a", 1, "NA", 5e8 + cosine, cosine, because), abs=1e-5)
+    assert (cold[:5], pd.isna(cold[5])) == (("new", 1, "NA", 5e8, 0), True)
 
 
 @pytest.mark.parametrize(
@@ -257,7 +257,7 @@ def test_weights_in_histories(bulk, histories, name):
 
 @pytest.mark.parametrize(
     ("cell", "message"),
-    [("", "line 3: 'w' is empty"), ("-1", "line 3: 'w' holds -1"), ("inf", "holds 'inf'")],
+    [("", "line 3: 'w' has no number"), ("-1", "line 3: 'w' holds -1"), ("inf", "holds 'inf'")],
 )
 def test_an_unusable_weight_fails_the_job(bulk, cell, message):
     with pytest.raises(SourceError, match=message):

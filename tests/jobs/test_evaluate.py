@@ -128,6 +128,8 @@ def test_a_user_in_the_held_out_file_alone_is_a_cold_start(evaluate, options):
     plain = evaluate(*options, later=later)
     assert (plain.users, plain.cold_starts, plain.tonari["ndcg"]) == (1, 1, 0)
     assert "with no boost, they get no page" in plain.err
+    floored = evaluate("--boost", "sold=1", "--min-score", 0, *options, later=later)
+    assert (floored.tonari["ndcg"], "with --min-score, they get no" in floored.err) == (0, True)
 
 
 def test_aliases_repeats_and_unknown_keys(evaluate):

@@ -199,8 +199,20 @@ class TestTheFirstRelease:
             assert page.exact
             assert page == client.most_similar("k1", topn=20, exact=True)[10:]
 
-    def test_it_refuses_rotated_lists(self, first):
-        done = tonari("query", HERE.parent / "stored" / "rotation" / "plain", "k1", env=first)
+    def test_it_is_asked_for_no_metric_or_boost(self, first, built_by):
+        with Server(built_by(first) / "plain", env=first) as old, Client(old.address) as client:
+            for name, value in {"metric": "dot", "boost": {"price": 1}, "user": "u1"}.items():
+                with pytest.raises(InvalidQueryError, match=f"ignores {name}"):
+                    client.most_similar("k1", **{name: value})
+            with pytest.raises(InvalidQueryError, match="ignores distinct"):
+                client.most_similar_batch([Query("k1")] * 2, distinct=True)
+            done = tonari("validate", old.address, "--queries", 5)
+        assert "Boosts were not measured" in done.stderr
+        assert "near-100" in done.stdout
+
+    @pytest.mark.parametrize("feature", ["rotation", "dot"])
+    def test_it_refuses_an_index_that_it_would_misread(self, first, feature):
+        done = tonari("query", HERE.parent / "stored" / feature / "plain", "k1", env=first)
         assert done.returncode == 1
         assert "Upgrade Tonari" in done.stderr
 

@@ -37,7 +37,7 @@ FETCHED_PER_GROUPED = 4
 # A pass over one attribute costs this share of a scan.
 ATTRIBUTE_SHARE = 1 / 20
 # With "best" a weight multiplies or divides a score, which must still fit float32.
-LEAST_WEIGHT = 1e-30
+LEAST_WEIGHT, MOST_WEIGHT = 1e-30, 1e30
 
 
 class Request(NamedTuple):
@@ -117,7 +117,8 @@ class Request(NamedTuple):
         """Whether its score is one that the lists are not, or not always, of use for."""
         if self.metric == "dot" and size.metric != "dot":
             return True
-        return bool(self.boost) and self.min_score is not None
+        is_cold = not (self.positive or self.negative or self.user)
+        return bool(self.boost) and (is_cold or self.min_score is not None)
 
 
 def check(positive: Any, negative: Any, topn: Any, options: Mapping[str, Any]) -> Request:
@@ -175,10 +176,10 @@ def _check_strategy(request: Request) -> None:
     if not weights and (request.negative or request.strategy == "cosmul"):
         raise InvalidQueryError(f"{name} needs an input in positive.")
     if request.strategy == "best":
-        if wrong := [it for it in weights if not LEAST_WEIGHT <= it <= 1 / LEAST_WEIGHT]:
+        if wrong := [it for it in weights if not LEAST_WEIGHT <= it <= MOST_WEIGHT]:
             raise InvalidQueryError(
                 f"With {name}, the weights of positives must be above 0 (from {LEAST_WEIGHT:g} to "
-                f"{1 / LEAST_WEIGHT:g}), not {wrong[0]:g}."
+                f"{MOST_WEIGHT:g}), not {wrong[0]:g}."
             )
     elif any(it != 1 for it in (*weights, *(weight for _, weight in request.negative))):
         raise InvalidQueryError("cosmul gives such weights no meaning. Pass the keys alone.")

@@ -5,7 +5,8 @@ static const float HIGHEST_COSINE = 1.0001f;
 /* Of the sum of its terms' sizes: more than float32 can lose of a bonus. */
 static const float BONUS_ROUNDING = 1e-6f;
 /* A few favoured rows have fewer chances than a whole list. On a bell curve, they are as likely to
- * hold a result as a list that needs about this many s.d. more. */
+ * hold a result as a list that needs about this many s.d. more. Stored rules were fitted under
+ * these values and the ranks that they go with: an index searched under others loses recall. */
 static const float FEWER_CHANCES[RANKS] = {1.8f, 0.9f, 0};
 
 /* So that a loop over the lists can take many at a time. */

@@ -8,7 +8,7 @@ from statistics import fmean
 
 import numpy as np
 
-from tonari._core.boosts import Boost
+from tonari._core.boosts import Boost, boosts_as_mapping
 from tonari._core.steps import run
 from tonari.errors import InvalidQueryError, UnknownKeyError
 from tonari.keyed_vectors import BlockingKeyedVectors
@@ -53,6 +53,8 @@ class Validation:
         self.info: IndexInfo = target.info()
         self._keys = np.array(target.list_keys(), dtype=object)
         self._row_of = {key: row for row, key in enumerate(self._keys)}
+        self.notes: list[str] = []
+        self._boosts = self._unit_boosts()
 
     def draw(self, queries: int) -> dict[str, list[Case]]:
         pool = self._random_rows(max(queries, workloads.DRAWN_FROM))
@@ -97,21 +99,29 @@ class Validation:
 
     def _boosted(self, drawn: dict[str, list[Case]]) -> dict[str, list[Case]]:
         """Some of those workloads again, each query with a boost on one of the attributes."""
-        kinds = {
-            name: kind
-            for name, kind in self.info.attributes.items()
-            if kind in ("integer", "number", "boolean")
-        }
-        chosen = [[*kinds][at] for at in self._rng.permutation(len(kinds))[:MOST_BOOSTED]]
-        units = [Boost(name, kinds[name] != "boolean", 1.0) for name in chosen]
         boosted = {}
         for name, bases in workloads.BOOSTED.items():
-            if units and bases[0] in drawn:
-                boosts = [workloads.halving(self._true_pages, drawn[bases[0]], it) for it in units]
-                asked = [drawn[bases[at % 2]][at] for at in range(len(drawn[bases[0]]))]
+            if self._boosts and bases[0] in drawn:
+                plain = drawn[bases[0]]
+                boosts = [workloads.halving(self._true_pages, plain, it) for it in self._boosts]
+                asked = [drawn[bases[at % 2]][at] for at in range(len(plain))]
                 pairs = cycle(it for it in boosts for _ in bases)
                 boosted[name] = workloads.boosted(self._true_pages, asked, pairs)
         return boosted
+
+    def _unit_boosts(self) -> list[Boost]:
+        boosts = [
+            Boost(name, kind != "boolean", 1.0)
+            for name, kind in self.info.attributes.items()
+            if kind in ("integer", "number", "boolean")
+        ]
+        try:
+            if boosts:
+                self._target.most_similar(topn=1, boost=boosts_as_mapping(boosts[:1]))
+        except InvalidQueryError:
+            self.notes.append("Boosts were not measured: a server is of a release that has none.")
+            return []
+        return [boosts[at] for at in self._rng.permutation(len(boosts))[:MOST_BOOSTED]]
 
     def _random_users(self, count: int) -> list[str]:
         if not self.info.users:

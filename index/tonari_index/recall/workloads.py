@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from tonari._core.boosts import Boost, boosts_as_mapping
 from tonari._core.request import Request
 from tonari._core.values import Floats
+from tonari.errors import InvalidQueryError
 from tonari.query import Query
 from tonari_index.format import bitmaps
 from tonari_index.native.kernel import Page, Probe, Rows
@@ -118,11 +120,13 @@ class Case(NamedTuple):
         excluded = np.concatenate([self.positive, self.negative, self.exclude])
         filters = [] if self.allow is None else [bitmaps.of_rows(self.allow, vectors.count)]
         eligible = eligible_rows(vectors.count, vectors.count, excluded, filters)
-        if not vector.any():
-            return Probe(vector, eligible, 0)
-        vector, scoring = scorer.aim(vector, dot, self.boost)
-        topn = self.offset + self.topn
-        return Probe(vector, eligible, topn, strictness=self.strictness, scoring=scoring)
+        # Zeros, and scores past float32's range, are refused. Such a case has no page.
+        if vector.any():
+            with suppress(InvalidQueryError):
+                vector, scoring = scorer.aim(vector, dot, self.boost)
+                topn = self.offset + self.topn
+                return Probe(vector, eligible, topn, strictness=self.strictness, scoring=scoring)
+        return Probe(np.zeros_like(vector), eligible, 0)
 
 
 Oracle: TypeAlias = Callable[[Sequence[Case]], Sequence[Page]]

@@ -120,13 +120,15 @@ def of_vectors(
     asks_for, skipped = bool(request.positive or request.user), []
     if request.user and user and user.norm:
         request = request._replace(positive=[*request.positive, (user.under(dot), request.user[1])])
+    elif request.user and not request.ignore_unknown:
+        raise _unknown_user(request.user[0], user, SKIP_THEM)
     elif request.user:
-        skipped = _without_user(request, request.user[0], user)
+        skipped = [request.user[0]]
     inputs = _gather(request, known, unit * norms[:, None] if dot else unit, norms)
     unknown = inputs.unknown + skipped
     # The negatives alone would give a page of opposites, which nobody asked for.
     if not inputs.weights or (asks_for and not inputs.positives):
-        return _cold_start(request, unknown)
+        return _cold_start(request, unknown, user)
     if request.strategy == "cosmul":
         return QueryVectors(list(inputs.vectors.astype(np.float32)), inputs.positives, unknown)
     if request.strategy == "mean":
@@ -135,20 +137,22 @@ def of_vectors(
     return QueryVectors(each, len(each), unknown, -1, inputs.weights[: inputs.positives])
 
 
-def _without_user(request: Request, key: str, user: Stored | None) -> list[str]:
+def _unknown_user(key: str, user: Stored | None, remedy: str) -> UnknownKeyError:
     """A model gives zeros to a user whom it has not seen, so that one is as good as unknown."""
-    if request.ignore_unknown:
-        return [key]
     fault = "has a vector of zeros" if user else "is not in the index"
-    raise UnknownKeyError(f"User {quote(key)} {fault}.{SKIP_THEM}")
+    return UnknownKeyError(f"User {quote(key)} {fault}.{remedy}")
 
 
-def _cold_start(request: Request, unknown: list[str]) -> QueryVectors:
+def _cold_start(request: Request, unknown: list[str], user: Stored | None) -> QueryVectors:
     if not request.boost or request.strategy == "cosmul":
-        raise unknown_keys(unknown, " No input is left to search for.")
-    if request.min_score is not None:
-        raise unknown_keys(unknown, " No input is left, and min_score needs one.")
-    return QueryVectors((), 0, unknown)
+        remedy = " No input is left to search for."
+    elif request.min_score is not None:
+        remedy = " No input is left, and min_score needs one."
+    else:
+        return QueryVectors((), 0, unknown)
+    if request.user:
+        raise _unknown_user(request.user[0], user, remedy)
+    raise unknown_keys(unknown, remedy)
 
 
 def _gather(

@@ -37,7 +37,8 @@ class BulkJob(NamedTuple):
     @property
     def schema(self) -> Any:
         columns = {"query": pa.string(), "rank": pa.int32(), "key": pa.string()}
-        columns["score"] = pa.float32()
+        # A large boost would leave float32 no digits for the similarity.
+        columns["score"] = pa.float64() if self.template.boost else pa.float32()
         if self.template.boost:
             columns["similarity"] = pa.float32()
         if self.template.explain:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tonari._core.request import Request
 from tonari.errors import InvalidQueryError, TonariError, UnknownKeyError, quote_some
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.query import Query
@@ -98,7 +99,7 @@ def evaluate(
             exact=exact,
             popularity=measure(lambda step: (popular.page(it.had) for it in step)),
             compared=compared,
-            notes=list(_notes(trials, list(asker.cold), as_users, bool(best.boost))),
+            notes=list(_notes(trials, list(asker.cold), as_users, template)),
         )
 
 
@@ -154,10 +155,12 @@ def _check_scorable(trials: Trials, held_out: HistoryTable) -> None:
         )
 
 
-def _notes(trials: Trials, cold: list[str], as_users: bool, boosted: bool) -> Iterator[str]:
+def _notes(trials: Trials, cold: list[str], as_users: bool, template: Request) -> Iterator[str]:
     if cold:
         lack = "no vector in the index" if as_users else "no history that the index knows"
-        page = "the boost alone ranks their pages" if boosted else "with no boost, they get no page"
+        page = "the boost alone ranks their pages"
+        if not template.boost or template.min_score is not None:
+            page = f"with {'--min-score' if template.boost else 'no boost'}, they get no page"
         yield (
             f"Users with {lack}: {len(cold):,}, such as {quote_some(cold[:EXAMPLES])}. "
             f"They are scored as cold starts: {page}."

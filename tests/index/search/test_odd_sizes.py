@@ -1,5 +1,9 @@
 """Sizes that end inside a register, a block or a bitmap's word: where a kernel reads too far."""
 
+from dataclasses import replace
+from itertools import product
+
+import pandas as pd
 import pytest
 
 from tests.oracle import Oracle, keys_of
@@ -11,18 +15,24 @@ from tonari_index import Index
 @pytest.mark.parametrize(("rows", "dimensions"), [(1_025, 5), (1_087, 31), (1_153, 38), (961, 65)])
 def test_the_last_rows_and_dimensions_are_read_rightly(tmp_path, monkeypatch, rows, dimensions):
     vectors, keys = clustered(rows, dimensions), names(rows)
-    build_uncalibrated(vectors, tmp_path / "index", keys=keys, precompute=3)
+    items = pd.DataFrame({"sold": range(rows)}, pd.Index(keys, name="key"))
+    items.to_csv(path := tmp_path / "items.csv")
+    options = {"keys": keys, "items": path, "metric": "dot", "precompute": 3}
+    build_uncalibrated(vectors := vectors / 8, tmp_path / "index", **options)
     # With so few dimensions, a search would soon give way to the scan.
     monkeypatch.setattr("tonari_index.search.planner.MOST_RESCORED", 100)
-    index, oracle, plans = Index.open(tmp_path / "index"), Oracle(keys, vectors), set()
-    for query in (
+    index, plans = Index.open(tmp_path / "index"), set()
+    oracle = Oracle(keys, vectors, items.to_dict("index"), metric="dot")
+    queries = (
         Query([keys[-1]], topn=3),
         Query([vectors[-1]], topn=1),
         Query([vectors[-1]], topn=1, exclude=keys[:300]),
         Query([vectors[-2]], topn=1, restrict_vocab=rows - 1),
         Query([keys[0]], allow=keys[-70:]),
         Query([keys[-1]], topn=rows, exact=True),
-    ):
+    )
+    for asked, metric, boost in product(queries, ("dot", "cosine"), (None, {"sold": 1e-3})):
+        query = replace(asked, metric=metric, boost=boost)
         page, expected = index.most_similar(**vars(query)), oracle.page(query)
         found = [oracle.row[key] for key in keys_of(page)]
         assert len(set(found) & set(oracle.eligible(query))) == len(expected)

@@ -9,6 +9,8 @@ import pytest
 from tests.index.search.shop import DOT_ORACLE, FACTORS, ITEMS, KEYS, ORACLE, USERS, ZEROS
 from tests.oracle import assert_same_page, keys_of
 from tonari import InvalidQueryError, Query, UnknownKeyError
+from tonari._core.cost import IndexSize
+from tonari._core.request import check
 
 BOOST = {"price": {"log": 0.05}, "new": 0.1}
 
@@ -89,6 +91,12 @@ def test_similarities_and_reasons_follow_their_pairs(dot):
     assert list(page.to_pandas()) == ["key", "score", "similarity", "because"]
 
 
+def test_a_cold_start_is_charged_as_a_scan():
+    size = IndexSize(10**6, 64, flat=False)
+    cold, warm = (check(it, None, 10, {"boost": BOOST}).cost(size).work for it in (None, "k1"))
+    assert warm < size.rows / 10 < size.rows < cold
+
+
 def test_distinct_pages_share_no_item(dot):
     queries = [Query(["k1"], topn=4, exact=True), Query(["none"]), Query(["k1"], exact=True)]
     queries += [Query(boost={"price": 1}, topn=1)] * 140
@@ -124,3 +132,5 @@ def test_bad_input_gets_its_cause(dot, shop):
     for user, message in (("k2", "User 'k2' is not in"), ("unseen", "has a vector of zeros")):
         with pytest.raises(UnknownKeyError, match=message):
             dot.most_similar("k1", user=user, boost=BOOST)
+        with pytest.raises(UnknownKeyError, match=f"{message}.* No input is left"):
+            dot.most_similar(user=user, ignore_unknown=True)

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from tonari_builder.errors import SourceError
-from tonari_builder.sources.reader import ReadOptions
+from tonari_builder.sources.reader import ROW_NUMBERS, ReadOptions
 from tonari_builder.sources.tables.columns import (
     check_distinct,
     find_column,
@@ -30,7 +30,8 @@ _SAMPLE_ROWS = 9
 class VectorColumns:
     """Which of a table's columns hold the keys and the vectors."""
 
-    key: str
+    key: str | None
+    """`None` where row numbers serve."""
     vector: list[str]
     is_list: bool
     ignored: list[str]
@@ -41,11 +42,13 @@ def choose_columns(batch: Any, options: ReadOptions, name: str) -> VectorColumns
     check_distinct(batch.column_names, name)
     kinds = dict(zip(batch.column_names, map(_kind, batch.columns), strict=True))
     chosen = _named_columns(list(kinds), options.vector_columns, name)
+    key: str | None
     if options.key_column is not None:
         key = find_column(list(kinds), options.key_column, name)
     else:
         taken = set(chosen)
-        key = _key_column({c: kind for c, kind in kinds.items() if c not in taken}, name)
+        left = {c: kind for c, kind in kinds.items() if c not in taken}
+        key = _key_column(left, name, optional=options.keys is ROW_NUMBERS)
     others = {c: kind for c, kind in kinds.items() if c != key and not _UNNAMED.fullmatch(c)}
     vector = [column for column in chosen if column != key] or _vector_columns(others, name)
     used = set(vector)
@@ -85,7 +88,7 @@ def _named_columns(columns: list[str], patterns: Any, name: str) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def _key_column(kinds: dict[str, str], name: str) -> str:
+def _key_column(kinds: dict[str, str], name: str, optional: bool) -> str | None:
     scalars = [column for column, kind in kinds.items() if kind != "list"]
     texts = [column for column in scalars if kinds[column] == "text"]
     usual = [column for column in scalars if column.casefold() in KEY_NAMES]
@@ -103,6 +106,8 @@ def _key_column(kinds: dict[str, str], name: str) -> str:
     candidates = next(filter(None, rules), [])
     if len(candidates) == 1:
         return candidates[0]
+    if optional:
+        return None
     raise SourceError(
         f"Cannot tell which column of {name} holds the keys. Name it with --key-column. "
         f"The columns are {listed(list(kinds))}."

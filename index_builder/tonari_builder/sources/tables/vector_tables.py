@@ -57,11 +57,16 @@ def table_chunks(format: str, path: Path, options: ReadOptions, findings: Findin
                 if columns.ignored:
                     findings.notes.append(f"Did not read the columns {listed(columns.ignored)}.")
             present = dict(zip(batch.column_names, batch.columns, strict=True))
-            key, *values = (
+            names = [*columns.vector, *([] if columns.key is None else [columns.key])]
+            values = [
                 present[c if c in present else find_column(list(present), c, path.name)]
-                for c in (columns.key, *columns.vector)
-            )
-            rows = _TableRows(path.name, before, _keys(key, columns.key, before, path.name))
+                for c in names
+            ]
+            if columns.key is None:
+                keys = list(map(str, range(before, before + len(batch))))
+            else:
+                keys = _keys(values.pop(), columns.key, before, path.name)
+            rows = _TableRows(path.name, before, keys)
             if columns.is_list:
                 vectors = _from_lists(values[0], dimensions, rows)
             else:
