@@ -11,6 +11,7 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define VECTOR(type, lanes) type __attribute__((ext_vector_type(lanes), aligned(1), may_alias))
+#define OVERLOADED static inline __attribute__((overloadable, unused))
 
 typedef VECTOR(float, 4) f32x4;
 typedef VECTOR(float, 16) f32x16;
@@ -75,38 +76,13 @@ static inline double entry_score(Entry e) {
     return score;
 }
 
-/* The best `capacity` entries so far, as a heap with the worst on top. */
-typedef struct {
-    Entry *heap;
-    int32_t size;
-    int32_t capacity;
-} Best;
+#define ENTRY Entry
+#define HEAP Best
+#include "heap.h"
 
 /* The score that a newcomer must reach. */
-static inline double bar(const Best *best) {
+OVERLOADED double bar(const Best *best) {
     return best->size < best->capacity ? -INFINITY : entry_score(best->heap[0]);
-}
-
-static inline void replace_worst(Entry *heap, int32_t size, Entry e) {
-    int64_t at = 0;
-    for (int64_t child = 1; child < size; child = 2 * at + 1) {
-        child += child + 1 < size && heap[child + 1] < heap[child];
-        if (heap[child] >= e) break;
-        heap[at] = heap[child];
-        at = child;
-    }
-    heap[at] = e;
-}
-
-static inline void offer(Best *best, Entry e) {
-    if (best->size < best->capacity) {
-        int32_t at = best->size++;
-        for (; at && best->heap[(at - 1) / 2] > e; at = (at - 1) / 2)
-            best->heap[at] = best->heap[(at - 1) / 2];
-        best->heap[at] = e;
-    } else if (e > best->heap[0]) {
-        replace_worst(best->heap, best->size, e);
-    }
 }
 
 /* Empties `best` into a page of its first `topn` entries. */

@@ -58,6 +58,19 @@ static inline float hope(const Candidate *c, float benefit) {
     return c->estimate + benefit * c->doubt;
 }
 
+/* An estimate and a place among the candidates. Half as wide as an Entry, and so faster to rank. */
+static inline uint64_t leader(float estimate, int32_t place) {
+    return (uint64_t)to_order(estimate) << 32 | (uint32_t)~place;
+}
+
+#define ENTRY uint64_t
+#define HEAP Leaders
+#include "heap.h"
+
+OVERLOADED float bar(const Leaders *best) {
+    return best->size < best->capacity ? -INFINITY : from_order((uint32_t)(best->heap[0] >> 32));
+}
+
 typedef struct {
     const Vectors *vectors;
     const Lists *lists;
@@ -66,8 +79,8 @@ typedef struct {
     const Eligible *eligible;
     Tables tables;
     Route route;
-    Best page;    /* by true score */
-    Best leaders; /* by estimate; an entry's "row" is a place in `candidates` */
+    Best page;       /* by true score */
+    Leaders leaders; /* by estimate */
     Candidate *candidates;
     int32_t found, judged, room, scanned, rescored, deepest;
     int64_t most_found;
@@ -90,7 +103,7 @@ static bool begin(Search *s, const StopRule *rule, const float *turned, int32_t 
     int32_t leaders = (int32_t)MIN((int64_t)wanted * LEADERS_PER_RESULT, lists->rows);
     size_t per_list = sizeof(float) * ((size_t)lists->count + 1);
     size_t sizes[] = {per_list, per_list, per_list, per_list,
-                      sizeof(Entry) * (size_t)wanted, sizeof(Entry) * (size_t)leaders,
+                      sizeof(Entry) * (size_t)wanted, sizeof(uint64_t) * (size_t)leaders,
                       (size_t)block_bytes(lists) + WIDTH, sizeof(f32x16) * (size_t)lists->subspaces,
                       sizeof(int16_t) * (size_t)lists->stride, s->scoring ? RANKS * per_list : 0};
     enum { PARTS = sizeof sizes / sizeof *sizes };
@@ -103,7 +116,7 @@ static bool begin(Search *s, const StopRule *rule, const float *turned, int32_t 
 
     s->route = (Route){lists, parts[0], parts[1], parts[2], parts[3]};
     s->page = (Best){parts[4], 0, wanted};
-    s->leaders = (Best){parts[5], 0, leaders};
+    s->leaders = (Leaders){parts[5], 0, leaders};
     s->tables = make_tables(lists, turned, s->vectors->dim, parts[6], parts[7]);
     s->best_centroid = score_centroids(&s->route, turned, s->vectors->dim, parts[8]);
     if (s->scoring) {
@@ -153,7 +166,7 @@ static void judge(Search *s, int32_t end) {
         if (c->estimate < line) continue;
         c->settled = !is_eligible(s->eligible, (int32_t)*c->id);
         if (c->settled) continue;
-        offer(&s->leaders, entry(c->estimate, s->judged));
+        offer(&s->leaders, leader(c->estimate, s->judged));
         line = bar(&s->leaders);
     }
 }
@@ -181,7 +194,7 @@ static void scan_list(Search *s, int32_t list) {
     float line = bar(&s->leaders);
     /* What is worth keeping hangs from true scores: the best estimates are the lucky ones, so a
      * line drawn from them would sit too high. */
-    uint16_t least = sum_for(e, MIN(line, bar(&s->page) - e.doubt)), sums[BLOCK_ROWS];
+    uint16_t least = sum_for(e, MIN(line, (float)bar(&s->page) - e.doubt)), sums[BLOCK_ROWS];
     s->scanned += size;
     for (int32_t first = 0; first < size; first += BLOCK_ROWS, block += s->tables.block_bytes) {
         int32_t left = size - first;
@@ -269,9 +282,13 @@ static void read_signs(Search *s, float *signs) {
     int32_t late = s->leaders.capacity - s->leaders.size;
     float line = bar(&s->page);
     for (int32_t i = 0; i < s->leaders.size; i++) {
-        Candidate *leader = s->candidates + entry_row(s->leaders.heap[i]);
-        late += leader->found_at > s->scanned / 2;
-        if (!leader->settled && leader->estimate >= line) rescore(s, leader);
+        Candidate *c = s->candidates + entry_row(s->leaders.heap[i]);
+        late += c->found_at > s->scanned / 2;
+        /* Without a branch, which the processor would often guess wrongly. */
+        bool due = !c->settled & (c->estimate >= line);
+        s->waiting[s->waiting_count] = (int32_t)*c->id;
+        c->settled |= due;
+        if ((s->waiting_count += due) == RESCORE_CHUNK) flush(s);
     }
     flush(s);
     /* Along one subspace the estimates level off, so the early lists would seem to hold the best. */
@@ -367,11 +384,15 @@ static bool advance(Search *s, float *signs) {
     }
 }
 
-static bool may_stop(const StopRule *rule, const float *signs) {
-    /* The rule is not fitted to searches that have barely begun, and can misjudge them. */
+/* The rule is not fitted to searches that have barely begun, and can misjudge them. */
+static bool is_too_early(const float *signs) {
     bool next_centroid_makes_page = signs[SIGN_NEXT_DISTANCE] < 0;
     bool still_finding = signs[SIGN_LATE_LEADERS] > logf(MOST_LATE);
-    if (next_centroid_makes_page || still_finding) return false;
+    return next_centroid_makes_page || still_finding;
+}
+
+static bool may_stop(const StopRule *rule, const float *signs) {
+    if (is_too_early(signs)) return false;
     float misses = 0;
     for (int32_t i = 0; i < SIGNS; i++) misses += MAX(rule->weights[i] * signs[i], rule->least[i]);
     return misses <= rule->tolerance;
@@ -430,8 +451,10 @@ int32_t trace_lists(const Vectors *vectors, const Lists *lists, const StopRule *
     s.most_found = s.deepest = INT32_MAX;
     if (!begin(&s, rule, turned, topn)) return OUT_OF_MEMORY;
     int32_t checks = 0, seen = 0, hits = 0;
-    for (; checks < MAX_CHECKS && advance(&s, trace) && replan(&s, trace);
-         checks++, trace += TRACE_WIDTH) {
+    while (checks < MAX_CHECKS && advance(&s, trace) && replan(&s, trace)) {
+        /* No search stops at such a check. Counting it makes the tolerance a little more cautious
+         * by cosine, and several times so where lengths differ. */
+        if (scoring && is_too_early(trace)) continue;
         for (; seen < s.found && hits < topn; seen++) {
             Candidate *c = s.candidates + seen;
             if (hope(c, 1) < (float)floor || !is_eligible(eligible, (int32_t)*c->id)) continue;
@@ -439,6 +462,7 @@ int32_t trace_lists(const Vectors *vectors, const Lists *lists, const StopRule *
             hits += score_of(scoring, (int32_t)*c->id, cosine) >= floor;
         }
         trace[TRACE_HITS] = (float)hits;
+        checks++, trace += TRACE_WIDTH;
     }
     return end(&s, checks);
 }

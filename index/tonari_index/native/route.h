@@ -51,7 +51,7 @@ static float score_centroids(Route *route, const float *query, int32_t dim, int1
         squares += score * score;
         best = MAX(best, base + score);
     }
-    for (int32_t list = 0; list < lists->count; list++)
+    for (int32_t list = 0, count = lists->count; list < count; list++)
         route->distances[list] = lists->sizes[list] ? 0 : INFINITY;
     route->contrast = sqrtf(squares / (float)(lists->count / lists->parts));
     route->centrality = base * base / (dot(lists->centre, lists->centre, dim) + 1e-20f);

@@ -109,7 +109,13 @@ class Segment:
         user = self._user(request.user[0]) if request.user else None
         query = inputs.of_rows(request, own, self.vectors, dot, user)
         eligible = self._eligible(request, excluded, allowed, sets)
-        probes = [] if request.strategy == "cosmul" else self._probes(request, query, eligible, dot)
+        if request.strategy == "cosmul":
+            probes = []
+        elif dot or request.boost or query.weights:
+            probes = self._weighed_probes(request, query, eligible, dot)
+        else:
+            topn, exact = min(request.topn, self.vectors.count), request.exact
+            probes = [Probe(query.vectors[0], eligible, topn, exact, query.row, request.strictness)]
         planner = self._by_dot if dot else self._by_cosine
         return _Prepared(request, query, eligible, planner, probes, shown, unknown)
 
@@ -119,13 +125,11 @@ class Segment:
         row, vectors = self.users.keys.find([key])[0].item(), self.users.vectors
         return Stored(vectors.unit[row], vectors.norms.item(row)) if row >= 0 else None
 
-    def _probes(
+    def _weighed_probes(
         self, request: Request, query: QueryVectors, eligible: Eligible, dot: bool
     ) -> list[Probe]:
         boost, row = request.boost, -1 if request.boost else query.row
         wanted = min(request.topn, self.vectors.count), request.exact, row, request.strictness
-        if not (dot or boost or query.weights):
-            return [Probe(vector, eligible, *wanted) for vector in query.vectors]
         aim, least = self._scorer.aim, request.min_score
         if query.weights:
             each = zip(query.vectors, query.weights, strict=True)

@@ -23,9 +23,9 @@ SHAPES = ("long-tailed", "rare", "regional")
 RARE_SHARE = 0.005
 # A weight is the score that ends the page, times a power of 2 from one of these ranges.
 POWERS = ((-10, -4), (-4, -1), (-1, 4))
-QUERIES = 200
+QUERIES = 250
 BASES = ("plain", "near-100", "popular", "user", "vector")
-STRICTNESSES = (1.0, 2.0, 4.0)
+STRICTNESSES = (1.0, 1.15, 1.4, 2.0, 4.0)
 
 
 def drawn_attribute(vectors: Vectors, shape: str) -> Numbers:

@@ -75,15 +75,18 @@ class KernelEngine:
     def __init__(self, lists: KernelLists, rule: StopRule) -> None:
         self.lists, self.rule, self.list_count = lists, rule, lists.stored.count
         self._structs = functools.lru_cache(KEPT_RULES)(functools.partial(_structs, lists, rule))
+        self._usual = self._structs(1.0, False)
         self._turned, self.listing = lists.stored.turned, lists.listing
 
     def under(self, rule: StopRule) -> "KernelEngine":
         return KernelEngine(self.lists, rule)
 
     def search(self, probe: Probe, most_rescored: int, deepest: int) -> Page | None:
-        scoring, turned = probe.scoring, self._turned(probe.vector)
-        structs = self._structs(probe.strictness, scoring is not None and bool(scoring.lengths))
-        return kernel.probe_lists(*structs, probe, turned, most_rescored, deepest)
+        vector, _, _, _, _, strictness, scoring = probe
+        structs = self._usual
+        if scoring or strictness != 1:
+            structs = self._structs(strictness, bool(scoring and scoring.lengths))
+        return kernel.probe_lists(*structs, probe, self._turned(vector), most_rescored, deepest)
 
     def trace(self, probe: Probe, floor: float) -> Floats:
         structs = self._structs(1.0, bool(probe.scoring and probe.scoring.lengths))
