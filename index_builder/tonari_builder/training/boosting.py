@@ -1,7 +1,7 @@
 """Settles how strictly a boosted query is searched.
 
 Nobody knows yet which attribute will be boosted, or how much. So the rule is measured under
-attributes that are drawn here, of the shapes that stray furthest from an even bonus.
+attributes that are drawn here, of several shapes.
 """
 
 from dataclasses import replace
@@ -19,12 +19,14 @@ from tonari_index.search.planner import Planner
 from tonari_index.search.scoring import MOST_LISTED, Numbers, Scorer
 from tonari_index.search.vectors import Vectors
 
-SHAPES = ("long-tailed", "rare", "regional")
+SHAPES = ("long-tailed", "even", "rare", "regional")
+"""A weight below 0 turns each into one that is as easy as these, or easier."""
 RARE_SHARE = 0.005
 # A weight is the score that ends the page, times a power of 2 from one of these ranges.
-POWERS = ((-10, -4), (-4, -1), (-1, 4))
+POWERS = ((-6, -3), (-3, -1), (-1, 2))
 QUERIES = 250
-BASES = ("plain", "near-100", "popular", "user", "vector")
+# A boost costs most recall where the nearest rows are excluded.
+BASES = ("near-100", "popular-near-100", "user-near-100", "vector-near-100")
 STRICTNESSES = (1.0, 1.15, 1.4, 2.0, 4.0)
 
 
@@ -33,6 +35,8 @@ def drawn_attribute(vectors: Vectors, shape: str) -> Numbers:
     rng, rows = np.random.default_rng(0), (vectors.count,)
     if shape == "long-tailed":
         return rng.exponential(0.25, rows)
+    if shape == "even":
+        return rng.uniform(-1, 1, rows)
     if shape == "rare":
         return (rng.random(rows) < RARE_SHARE).astype(np.float64)
     across = rng.standard_normal((vectors.dimensions,), np.float32)
@@ -48,7 +52,7 @@ def with_boosts(
     oracle, drawn = partial(drawing.true_pages, scorer), Workloads()
     for shape, powers in product(SHAPES, POWERS):
         asked = [bases[at] for at in rng.integers(len(bases), size=QUERIES)]
-        times = rng.choice([1, 1, -1], QUERIES) * 2 ** rng.uniform(*powers, QUERIES)
+        times = 2 ** rng.uniform(*powers, QUERIES)
         weights = np.minimum([abs(it.floor) for it in asked], MOST_LISTED) * times
         boosts = (Boost(shape, False, it) for it in weights.tolist())
         drawn[f"{shape} {powers}"] = workloads.boosted(oracle, asked, boosts)
