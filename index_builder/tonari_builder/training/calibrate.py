@@ -43,6 +43,8 @@ ATTEMPTS, WIDER_MARGIN, FEWER_MISSES = 4, 1.0, 0.8
 # Means of very many rows are all nearly one query, so their misses do not average out, and a sample
 # says little about them. They are allowed this many powers of e fewer.
 CAUTION_AT_CENTRE = 3.5
+# Where lengths differ, a few far queries miss whole pages, so a sample that barely passes is luck.
+FAR_MISSES_BY_DOT = 0.6
 TIMED_QUERIES = 8
 MOST_GIVING_WAY = 0.25
 
@@ -100,7 +102,9 @@ def _reach(
     depth = max(planner.reach.depth, len(far[workloads.NEXT_DEPTH][0].exclude))
     reach = hoped = Reach(depth, max(strictness.values()))
     recall = measure(trial := replace(planner, reach=hoped), scorer, far)
-    missed = {name for name in far if not meets({name: recall[name]}, target)}
+    is_dot = far[workloads.NEXT_DEPTH][0].metric == "dot"
+    aim = 1 - (1 - target) * (FAR_MISSES_BY_DOT if is_dot else 1)
+    missed = {name for name in far if not meets({name: recall[name]}, aim)}
     missed |= {
         name for name in (*strictness, workloads.NEXT_DEPTH) if _gives_way(trial, scorer, far[name])
     }
