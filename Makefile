@@ -6,6 +6,8 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(CONTRACT)
 RELEASES := $(addprefix .releases/,$(shell cat tests/releases/commits.txt))
 FAULTS := tests/faults/test_faults.py tests/scaling/test_faults.py
 SIDE_BY_SIDE := tests/releases/test_side_by_side.py
+# Two test processes fill two cores, and idle threads of BLAS and OpenMP would spin on them.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
 .PHONY: demo test faults lint stubs releases surface sanitize
 
@@ -13,7 +15,7 @@ demo: .venv/base
 	$(BIN)/tonari demo
 
 test: .venv/dev
-	$(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore ,$(FAULTS) $(SIDE_BY_SIDE))
+	$(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore ,$(FAULTS) $(SIDE_BY_SIDE))
 
 faults: .venv/dev
 	$(BIN)/pytest -n 2 $(FAULTS)

@@ -15,4 +15,4 @@ $uv pip freeze > "$work/lowest.txt"
 # The tests' own tools may be of any version that leaves those in place.
 $uv pip install --constraints "$work/lowest.txt" '.[examples]' connectrpc hypothesis \
     kubernetes-validate pytest pytest-xdist pyyaml trustme
-"$work/venv/bin/pytest" -n 2 --dist loadfile "$@"
+OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 "$work/venv/bin/pytest" -n 2 --dist loadfile "$@"

@@ -48,7 +48,8 @@ def build_uncalibrated(source, path, **options):
 
     with (
         mock.patch.object(workloads, "QUERIES", 50),
-        mock.patch.object(boosting, "QUERIES", 5),
+        # So few queries cannot choose a strictness.
+        mock.patch.multiple(boosting, QUERIES=5, STRICTNESSES=boosting.STRICTNESSES[-1:]),
         mock.patch.object(calibrate, "meets", return_value=True),
     ):
         return build_approximate(source, path, **options)
