@@ -18,6 +18,11 @@ PROCESSORS = {"x86_64": X86_LEVELS, "aarch64": ["baseline"], "arm64": ["baseline
 
 # Fused multiply-adds would make scores differ between processors.
 FLAGS = ["-O3", "-shared", "-fPIC", "-s", "-ffp-contract=off", "-fno-math-errno", "-Wall"]
+# Wide vectors pass only between inlined functions, so no calling convention applies to them.
+FLAGS += ["-Wno-psabi"]
+if sys.platform == "darwin":
+    # Python's functions are found in the running interpreter, as they are by default on Linux.
+    FLAGS += ["-undefined", "dynamic_lookup"]
 
 
 def compile_kernel() -> list[Path]:
@@ -33,7 +38,7 @@ def compile_kernel() -> list[Path]:
         # A running process may have the old file mapped, so it is replaced, never rewritten.
         fresh = library.with_name(f"new-{library.name}")
         compiler = [sys.executable, "-m", "ziglang", "cc", f"-mcpu={processor}", *FLAGS]
-        subprocess.run([*compiler, "-o", fresh, *sorted(NATIVE.glob("*.c"))], check=True)
+        subprocess.run([*compiler, "-o", fresh, *sorted(NATIVE.rglob("*.c"))], check=True)
         libraries.append(fresh.replace(library))
     return libraries
 

@@ -33,9 +33,12 @@ def names(rows):
 def build_approximate(source, path, **options):
     """An approximate index, even at a size where the builder would choose a scan."""
     # Not at the top, so that a test can be run against a release with another layout.
-    from tonari_builder.training import tuning
+    from tonari_builder.training import rounding, tuning
 
-    with mock.patch.multiple(tuning, FEWEST_ROWS=200, FEWEST_VALUES=0, LEAST_SPEED_UP=0):
+    with (
+        mock.patch.multiple(tuning, FEWEST_ROWS=200, FEWEST_VALUES=0, LEAST_SPEED_UP=0),
+        mock.patch.multiple(rounding, FEWEST_DIMENSIONS=0, FEWEST_VALUES=0),
+    ):
         info = build(source, path, **options)
     assert info.kind == "ivf", info.notes
     return info

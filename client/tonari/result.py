@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Self, SupportsIndex, TypeAlias, overload
+from typing import Any, Self, SupportsIndex, TypeAlias, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,16 @@ _Pair: TypeAlias = tuple[str, float]
 _Values: TypeAlias = dict[str, Any]
 
 
+class _CountedLater:
+    """Stands in for `unknown_filtered` where an `Index` has left that unset, to save time."""
+
+    def __get__(self, result: "Result | None", kind: type) -> int:
+        if result is None:
+            return 0
+        result.unknown_filtered = result._count_unknown()
+        return result.unknown_filtered
+
+
 class Result(list[tuple[str, float]]):
     """A page of `(key, score)` pairs, best first, and how it was found.
 
@@ -22,6 +32,8 @@ class Result(list[tuple[str, float]]):
     slice, a copy, a sum and a product are each a `Result`, with this page's other fields.
     """
 
+    # In a slot, so that `vars` holds only plain values.
+    __slots__ = ("__dict__", "__weakref__", "_count_unknown")
     # An earlier release's pickle adds its pairs before it sets any field.
     attributes: list[_Values] = []  # noqa: RUF012
     # Only in a shard's page: each pair's source row, as little-endian int64, to settle ties by.
@@ -32,6 +44,8 @@ class Result(list[tuple[str, float]]):
     # Each key's attributes, so that a pair that is taken out and put back, as in a shuffle, gets
     # its own again; and the list that they were read from, which may since have been replaced.
     _remembered: tuple[dict[str | None, _Values], list[_Values]] | None = None
+    unknown_filtered = cast(int, _CountedLater())
+    _count_unknown: Callable[[], int]
 
     def __init__(
         self,
@@ -169,7 +183,8 @@ class Result(list[tuple[str, float]]):
         return type(self), (list(self),), self._fields()
 
     def _fields(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_remembered"}
+        fields = vars(self) | {"unknown_filtered": self.unknown_filtered}
+        return {name: it for name, it in fields.items() if name != "_remembered"}
 
     def _by_key(self) -> dict[str | None, _Values]:
         if self._remembered and self._remembered[1] is self.attributes:

@@ -18,14 +18,16 @@ from tonari_index.native import kernel
 
 PROCESSORS = ["x86-64-v2", "x86-64-v3", "x86-64-v4"][: kernel.SIMD_LEVEL + 1]
 FLAGS = [
-    *("-O1", "-g", "-shared", "-fPIC", "-ffp-contract=off", "-fno-math-errno"),
+    *("-O1", "-g", "-shared", "-fPIC", "-ffp-contract=off", "-fno-math-errno", "-Wno-psabi"),
     *("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-shared-libasan"),
 ]
 IN_PROCESS = "not Client and not router and not faiss"
 STORED = "tests/releases/test_stored_indexes.py"
-SUITES = [f"tests/index/search/test_{it}.py" for it in ("properties", "behaviour", "true_pages")]
+SUITES = [
+    f"tests/index/search/test_{it}.py" for it in ("properties", "behaviour", "true_pages", "direct")
+]
 # The builds differ in how they read codes and vectors, so each of them runs these.
-OF_EVERY_BUILD = ["tests/index/search/test_odd_sizes.py", STORED]
+OF_EVERY_BUILD = [*(f"tests/index/search/test_{it}.py" for it in ("odd_sizes", "bounds")), STORED]
 
 # Neither changes any answer.
 FAULTS = {
@@ -37,7 +39,7 @@ FAULTS = {
 def compile_kernel(source, folder):
     for level, processor in enumerate(PROCESSORS):
         output = ["-o", folder / f"kernel{level}.so"]
-        command = ["clang", f"-march={processor}", *FLAGS, *output, *source.glob("*.c")]
+        command = ["clang", f"-march={processor}", *FLAGS, *output, *source.rglob("*.c")]
         subprocess.run(command, check=True)
 
 
@@ -60,7 +62,7 @@ def run_tests(folder, level, tests):
 
 def check_that_it_sees(report, fault, folder):
     copy = shutil.copytree(kernel.NATIVE, Path(tempfile.mkdtemp(dir=folder), "native"))
-    source = copy / "exact.c"
+    source = copy / "rows" / "exact.c"
     source.write_text(re.sub(r"void score_rows\([^{]*\{", rf"\g<0>{fault}", source.read_text()))
     compile_kernel(copy, copy)
     done = run_tests(copy, kernel.SIMD_LEVEL, [STORED])
@@ -74,7 +76,7 @@ def main():
         folder = Path(name)
         list(pool.map(check_that_it_sees, FAULTS, FAULTS.values(), [folder] * len(FAULTS)))
         compile_kernel(kernel.NATIVE, folder)
-        runs = [(kernel.SIMD_LEVEL, SUITES)]
+        runs = [(kernel.SIMD_LEVEL, half) for half in (SUITES[::2], SUITES[1::2])]
         runs += [(level, OF_EVERY_BUILD) for level in range(len(PROCESSORS))]
         outcomes = list(pool.map(lambda it: run_tests(folder, *it), runs))
     for (level, _), done in zip(runs, outcomes, strict=True):

@@ -8,7 +8,7 @@ from tonari_index.native import kernel
 
 kernel.NATIVE = Path(os.environ["SANITIZED_KERNEL"])
 kernel.SIMD_LEVEL = int(os.environ["SANITIZED_LEVEL"])
-kernel._lib = kernel.load(kernel.SIMD_LEVEL)
+kernel.use(kernel.SIMD_LEVEL)
 
 # A mapped file has no guard at its end, so a read past it would go unseen.
 _mapped = Files.array

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from tonari._core.boosts import Boost, as_boosts
 from tonari._core.cost import WORK_PER_ATTRIBUTE, WORK_PER_KEY, WORK_PER_RESULT, Cost, IndexSize
 from tonari._core.values import (
+    MOST_ROWS,
     Term,
     as_count,
     as_flag,
@@ -76,6 +77,11 @@ class Request(NamedTuple):
         """What the page's searches need. A miss among the rows passed over displaces a result."""
         fetched = (self.offset + self.topn) * (FETCHED_PER_GROUPED if self.group_by else 1)
         return self.strictness * fetched / self.topn if self.topn else 1.0
+
+    def from_the_top(self, topn: int) -> "Request":
+        """Asks for that many results, as strictly as this page needs."""
+        strictness = self.strictness if self.exact else self.overall_strictness
+        return self._replace(topn=min(topn, MOST_ROWS), strictness=strictness)
 
     @property
     def key_count(self) -> int:

@@ -3,6 +3,7 @@
 import mmap
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 from tonari.errors import DamagedIndexError
 
 REMEDY = "Copy the index again, rebuild it, or run `tonari rollback`."
+# Linux caches a file in large pages if it is written in large parts.
+WRITTEN_AT_ONCE = 32 << 20
 
 
 class Fingerprint(TypedDict):
@@ -32,6 +35,21 @@ def fingerprint(path: Path) -> Fingerprint:
         while block := file.read(1 << 20):
             digest.update(block)
     return {"size": path.stat().st_size, "xxh3": digest.hexdigest()}
+
+
+def write_array(path: Path, count: int, parts: Iterable[NDArray[Any]]) -> None:
+    """A matrix of `count` rows, which is never whole in memory."""
+    # Written, not mapped: a full disk must be an error, not a signal.
+    with path.open("wb", WRITTEN_AT_ONCE) as file:
+        for part in parts:
+            if not file.tell():
+                header = {
+                    "descr": part.dtype.str,
+                    "fortran_order": False,
+                    "shape": (count, part.shape[1]),
+                }
+                np.lib.format.write_array_header_1_0(file, header)
+            file.write(part.tobytes())
 
 
 class Stamps:
@@ -84,7 +102,11 @@ class Files:
 
 def _map(path: Path) -> mmap.mmap:
     with path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    # A search reads rows from all over a file, and large pages save it up to a fifth of its time.
+    with suppress(AttributeError, OSError):
+        data.madvise(mmap.MADV_HUGEPAGE)
+    return data
 
 
 def _checked(path: Path, expected: Fingerprint) -> mmap.mmap:

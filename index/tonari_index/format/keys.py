@@ -33,8 +33,8 @@ class KeyTable:
         starts, slots = files.array(f"{name}.starts.npy"), files.array(f"{name}.slots.npy")
         alias_rows = files.array(f"{name}.aliases.npy")
         self.count = len(starts) - 1 - len(alias_rows)
-        self._starts = starts
-        self._struct = kernel.Struct(
+        self.has_aliases, self._starts = len(alias_rows) > 0, starts
+        self.struct = kernel.Struct(
             "Keys",
             text=files.array(f"{name}.text.npy"),
             starts=starts,
@@ -46,10 +46,10 @@ class KeyTable:
 
     def find(self, keys: Sequence[str]) -> tuple[Rows, int]:
         """The row of each key or alias, -1 for an unknown one; and how many were unknown."""
-        return kernel.find_rows(self._struct, keys)
+        return kernel.find_rows(self.struct, keys)
 
     def spell(self, rows: Rows) -> list[str]:
-        return kernel.spell_rows(self._struct, rows)
+        return kernel.spell_rows(self.struct, rows)
 
     def text_bytes(self, rows: Rows) -> int:
         return int((self._starts[rows + 1] - self._starts[rows]).sum())
@@ -83,9 +83,9 @@ class ItemKeys(KeyTable):
     """The keys of an index, which also answer to an entity's spelling with spaces."""
 
     def find(self, keys: Sequence[str]) -> tuple[Rows, int]:
-        rows, unknown = kernel.find_rows(self._struct, keys)
+        rows, unknown = kernel.find_rows(self.struct, keys)
         if unknown and may_hold_entity(keys):
             places = np.flatnonzero(rows < 0)
             respelt = [stored_spelling(keys[at]) for at in places.tolist()]
-            rows[places], unknown = kernel.find_rows(self._struct, respelt)
+            rows[places], unknown = kernel.find_rows(self.struct, respelt)
         return rows, unknown

@@ -3,7 +3,8 @@
 The kernel checks no bounds: rows given to it must come from the same version of an index.
 """
 
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -18,27 +19,41 @@ from tonari._core.values import Floats
 Rows: TypeAlias = NDArray[np.int32]
 Scores: TypeAlias = NDArray[np.floating[Any]]
 Bitmap: TypeAlias = NDArray[np.uint64]
+Ask: TypeAlias = Callable[..., tuple[list[tuple[str, float]], int, Any, bytes] | None]
+"""python/direct.h describes its arguments, in `Asked`, and its answer."""
 
 NATIVE = Path(__file__).parent
+KEYS_PER_CALL = 16_384
+"""A look-up holds the GIL, so a long one is made in parts."""
 KEY_END = b"\xff"
 """Ends a stored key. UTF-8 never holds this byte."""
 
 _ffi: Any = cffi.FFI()
 _ffi.cdef((NATIVE / "kernel.h").read_text())
-# The same calls without their Python wrappers, which are a fifth of a query from the table.
+# The same calls without their Python wrappers, which cost as much again.
 _direct = _cffi_backend.FFI()
 _view, _new, _unpack, _NULL = _direct.from_buffer, _direct.new, _direct.unpack, _ffi.NULL
 _INTS, _FLOATS, _BYTES = map(_ffi.typeof, ("int32_t[]", "float[]", "uint8_t[]"))
-_CHARS, _DOUBLES, _FACTORS = map(_ffi.typeof, ("char[]", "double[]", "Factor *[]"))
-_ELIGIBLE, _SCORING = _ffi.typeof("Eligible *"), _ffi.typeof("Scoring *")
+_DOUBLES, _FACTORS = map(_ffi.typeof, ("double[]", "Factor *[]"))
+_ELIGIBLE, _SCORING, _ROUGH = map(_ffi.typeof, ("Eligible *", "Scoring *", "Rough *"))
 
 
-def load(level: int) -> Any:
-    return _ffi.dlopen(str(NATIVE / f"kernel{level}.so"))
+def load(level: int) -> tuple[Any, ...]:
+    """One build: its functions of arrays, then those of Python's objects, which hold the GIL."""
+    path = str(NATIVE / f"kernel{level}.so")
+    functions = ctypes.PyDLL(path).python_functions
+    functions.restype = ctypes.py_object
+    return _ffi.dlopen(path), *functions()
 
 
-SIMD_LEVEL: int = load(0).simd_level()
-_lib = load(SIMD_LEVEL)
+SIMD_LEVEL: int = load(0)[0].simd_level()
+_lib, _ask, _find, _spell = load(SIMD_LEVEL)
+
+
+def use(level: int) -> None:
+    """Changes to another build, for indexes that are opened from now on."""
+    global _lib, _ask, _find, _spell
+    _lib, _ask, _find, _spell = load(level)
 
 
 class Sign(IntEnum):
@@ -57,6 +72,11 @@ class Sign(IntEnum):
     CENTRALITY = _lib.SIGN_CENTRALITY
 
 
+BLOCK_ROWS: int = _lib.BLOCK_ROWS
+BYTE_STEP: int = _lib.BYTE_STEP
+PANEL_ROWS: int = _lib.PANEL_ROWS
+PLANS = ("exact", "overfetch", "selector", "table")
+"""By their numbers in kernel.h."""
 SIGNS: int = _lib.SIGNS
 TRACE_HITS: int = _lib.TRACE_HITS
 """The column of a trace that follows the signs."""
@@ -79,8 +99,16 @@ class Eligible(NamedTuple):
     """How many rows that is, near enough to plan by."""
 
 
+class Listing(NamedTuple):
+    """The row at each place, or -1; and each list's first place and size."""
+
+    ids: Rows
+    starts: Rows
+    sizes: Rows
+
+
 class Struct:
-    """A C struct, and the arrays that it points into."""
+    """A C struct, and the arrays and structs that it points into. `None` stands for NULL."""
 
     def __init__(self, name: str, **fields: Any) -> None:
         self.pointer: Any = _ffi.new(f"{name} *")
@@ -91,7 +119,12 @@ class Struct:
                 if not value.flags.c_contiguous or value.itemsize != _ffi.sizeof(member.type.item):
                     raise ValueError(f"{name}.{field} has the wrong layout")
                 value = _ffi.cast(member.type, value.ctypes.data)
-            setattr(self.pointer, field, value)
+            elif isinstance(value, Struct):
+                value = value.pointer
+            elif isinstance(value, type):
+                value = _ffi.cast(member.type, id(value))
+            setattr(self.pointer, field, _NULL if value is None else value)
+        self.address = int(_ffi.cast("uintptr_t", self.pointer))
 
 
 class Factor(Struct):
@@ -156,33 +189,29 @@ def fill_slots(keys: Struct, entries: int, slots: NDArray[np.uint64]) -> None:
 
 def find_rows(keys: Struct, wanted: Sequence[str]) -> tuple[Rows, int]:
     """The row of each key, -1 for an unknown one; and how many were unknown."""
-    count = len(wanted)
-    rows = np.empty(count, np.int32)
-    if not count:
-        return rows, 0
-    text, out = "\0".join(wanted).encode(), _view(_INTS, rows)
-    unknown = _lib.find_rows(keys.pointer, text, len(text), 0, count, out)
-    if unknown < 0:
-        # A key holds NUL, so join them the slower way, with a byte that none can hold.
-        text = KEY_END.join(map(str.encode, wanted))
-        unknown = _lib.find_rows(keys.pointer, text, len(text), KEY_END[0], count, out)
+    rows, unknown = np.empty(len(wanted), np.int32), 0
+    if len(rows) <= KEYS_PER_CALL and type(wanted) is list:
+        return rows, _find(keys.address, wanted, rows)
+    for start in range(0, len(rows), KEYS_PER_CALL):
+        some = slice(start, start + KEYS_PER_CALL)
+        unknown += _find(keys.address, list(wanted[some]), rows[some])
     return rows, unknown
 
 
 def spell_rows(keys: Struct, rows: Rows) -> list[str]:
-    room, source = 32 * len(rows), _view(_INTS, rows)
-    while True:
-        text = _new(_CHARS, room)
-        size = _lib.spell_rows(keys.pointer, source, len(rows), text, room)
-        if size <= room:
-            return _split(_unpack(text, size))
-        room = size
+    spelt: list[str] = _spell(keys.address, rows)
+    return spelt
 
 
-def _split(text: Any) -> list[str]:
-    keys: list[str] = text.decode("utf-8", "surrogateescape").split("\udcff")
-    keys.pop()
-    return keys
+def ask() -> Ask:
+    return _ask  # type: ignore[no-any-return]
+
+
+def bound_search(costs: Struct, probe: Probe) -> tuple[int, int] | None:
+    """The bounds for `probe_lists`, or `None` where a scan is cheaper."""
+    bitmap, _, _, about = probe.eligible
+    bounds = _lib.bound_search(costs.pointer, about, bitmap is not None, probe.topn)
+    return None if bounds.most_rescored < 0 else (bounds.most_rescored, bounds.deepest)
 
 
 def mark_rows(bitmap: Bitmap, rows: Rows, value: bool) -> None:
@@ -210,29 +239,55 @@ def weigh_rows(scoring: Scoring | None, rows: Rows, cosines: Floats) -> tuple[Fl
     return similarities, scores
 
 
-def scan_exactly(vectors: Struct, probe: Probe, rough: Floats | None = None) -> Page:
-    """`rough`, if given, holds the query's cosine with every row, from a matrix product."""
-    hints = _NULL if rough is None else _view(_FLOATS, rough)
-    query = _view(_FLOATS, probe.vector), probe.scoring.pointer if probe.scoring else _NULL
-    arguments = vectors.pointer, *query, _struct(probe.eligible), hints
+def scan_exactly(vectors: Struct, probe: Probe) -> Page:
+    arguments = vectors.pointer, *_query(probe), _struct(probe.eligible), _NULL
     return _page(_lib.scan_exactly, arguments, probe.topn)  # type: ignore[return-value]
 
 
+def scan_further(vectors: Struct, probe: Probe, rough: Floats, first: int, earlier: Page) -> Page:
+    """Adds the rows from `first` on to the page of the `earlier` ones, as far as `rough` goes.
+
+    That holds the query's cosines with them, as `Rough` in kernel.h does.
+    """
+    part = probe.eligible._replace(limit=min(probe.eligible.limit, first + len(rough)))
+    hints = _new(_ROUGH, (_view(_FLOATS, rough), first, len(earlier.rows)))
+    arguments = vectors.pointer, *_query(probe), _struct(part), hints
+    return _page(_lib.scan_exactly, arguments, probe.topn, earlier)  # type: ignore[return-value]
+
+
 def probe_lists(
-    vectors: Struct,
-    lists: Struct,
-    rule: Struct,
-    probe: Probe,
-    turned: Floats,
-    most_rescored: int,
-    deepest: int,
+    vectors: Struct, lists: Struct, rule: Struct, probe: Probe, most_rescored: int, deepest: int
 ) -> Page | None:
     """`None` if the search would pass either bound."""
-    query, eligible, topn, _, _, _, scoring = probe
-    own, scored = _view(_FLOATS, query), scoring.pointer if scoring else _NULL
-    search = own, own if turned is query else _view(_FLOATS, turned), scored, _struct(eligible)
-    arguments = vectors.pointer, lists.pointer, rule.pointer, *search, most_rescored, deepest
-    return _page(_lib.probe_lists, arguments, topn)
+    search = *_query(probe), _struct(probe.eligible), most_rescored, deepest
+    arguments = vectors.pointer, lists.pointer, rule.pointer, *search
+    return _page(_lib.probe_lists, arguments, probe.topn)
+
+
+def search_longest(vectors: Struct, longest: Struct, probe: Probe) -> Page | None:
+    """The true page under "dot", with no boost. `None` if shorter rows might be on it."""
+    eligible = _struct(probe.eligible), probe.eligible.about
+    arguments = vectors.pointer, longest.pointer, *_query(probe), *eligible
+    return _page(_lib.search_longest, arguments, probe.topn)
+
+
+def list_reaching(probe: Probe, rough: Floats, line: float) -> Rows:
+    """The rows that might score `line`, masked ones too. `rough` has every row's cosine."""
+    rows, hints = np.empty(len(rough), np.int32), _new(_ROUGH, (_view(_FLOATS, rough), 0, 0))
+    given = _query(probe)[1], _struct(probe.eligible), hints, line
+    return rows[: _lib.list_reaching(*given, _view(_INTS, rows))]
+
+
+def find_neighbours(plans: Struct, asked: Rows, width: int) -> tuple[Rows, Floats]:
+    """A page for each row. One that starts with -1 was not found by the lists."""
+    rows, scores = (
+        np.empty((len(asked), width), np.int32),
+        np.empty((len(asked), width), np.float32),
+    )
+    pages = _view(_INTS, rows), _view(_FLOATS, scores)
+    if _lib.find_neighbours(plans.pointer, _view(_INTS, asked), len(asked), width, *pages):
+        raise MemoryError
+    return rows, scores
 
 
 def read_table(table: Struct, row: int, eligible: Eligible, topn: int) -> Page | None:
@@ -241,17 +296,20 @@ def read_table(table: Struct, row: int, eligible: Eligible, topn: int) -> Page |
 
 
 def trace_lists(
-    vectors: Struct, lists: Struct, rule: Struct, probe: Probe, turned: Floats, floor: float
+    vectors: Struct, lists: Struct, rule: Struct, probe: Probe, floor: float, enough: int
 ) -> Floats:
-    """A row for each check of a search that never stops: the signs, then the hits so far."""
+    """A row for each check until there are `enough` hits: the signs, then the hits so far."""
     trace = np.empty((_lib.MAX_CHECKS, _lib.TRACE_WIDTH), np.float32)
     index = vectors.pointer, lists.pointer, rule.pointer
-    query = _view(_FLOATS, probe.vector), _view(_FLOATS, turned)
-    search = probe.scoring.pointer if probe.scoring else _NULL, _struct(probe.eligible), probe.topn
-    checks = _lib.trace_lists(*index, *query, *search, floor, _view(_FLOATS, trace))
+    search = *_query(probe), _struct(probe.eligible), probe.topn
+    checks = _lib.trace_lists(*index, *search, floor, enough, _view(_FLOATS, trace))
     if checks == _lib.OUT_OF_MEMORY:
         raise MemoryError
     return trace[:checks].copy()
+
+
+def _query(probe: Probe) -> tuple[Any, Any]:
+    return _view(_FLOATS, probe.vector), probe.scoring.pointer if probe.scoring else _NULL
 
 
 def _struct(eligible: Eligible) -> Any:
@@ -261,8 +319,12 @@ def _struct(eligible: Eligible) -> Any:
     return _new(_ELIGIBLE, (bits, _view(_INTS, masked), len(masked), limit))
 
 
-def _page(search: Any, arguments: tuple[Any, ...], topn: int) -> Page | None:
+def _page(
+    search: Any, arguments: tuple[Any, ...], topn: int, earlier: Page | None = None
+) -> Page | None:
     rows, scores = np.empty(topn, np.int32), np.empty(topn)
+    if earlier:
+        rows[: len(earlier.rows)], scores[: len(earlier.rows)] = earlier
     length = search(*arguments, topn, _view(_INTS, rows), _view(_DOUBLES, scores)) if topn else 0
     if length == topn:
         return Page(rows, scores)

@@ -1,22 +1,13 @@
 /* What every plan shares: who is eligible, the one scoring routine, and the order of a page. */
 
+#pragma once
+
 #include <math.h>
-#include <stdbool.h>
-#include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
+
+#include "lanes.h"
 
 #include "kernel.h"
-
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
-#define VECTOR(type, lanes) type __attribute__((ext_vector_type(lanes), aligned(1), may_alias))
-#define OVERLOADED static inline __attribute__((overloadable, unused))
-
-typedef VECTOR(float, 4) f32x4;
-typedef VECTOR(float, 16) f32x16;
-
-enum { CACHE_LINE = 64 };
 
 static inline bool is_eligible(const Eligible *eligible, int32_t row) {
     if (row >= eligible->limit) return false;
@@ -36,6 +27,19 @@ static inline float dot(const float *a, const float *b, int32_t dim) {
     for (; i + 4 <= dim; i += 4) four += *(const f32x4 *)(a + i) * *(const f32x4 *)(b + i);
     float sum = (four.x + four.z) + (four.y + four.w);
     for (; i < dim; i++) sum += a[i] * b[i];
+    return sum;
+}
+
+static inline double squared_length(const float *vector, int32_t dim) {
+    f64x8 sums = 0;
+    int32_t i = 0;
+    for (; i + 8 <= dim; i += 8) {
+        f64x8 wide = __builtin_convertvector(*(const f32x8 *)(vector + i), f64x8);
+        sums += wide * wide;
+    }
+    __auto_type four = sums.lo + sums.hi;
+    double sum = (four.x + four.z) + (four.y + four.w);
+    for (; i < dim; i++) sum += (double)vector[i] * vector[i];
     return sum;
 }
 

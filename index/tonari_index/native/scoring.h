@@ -1,5 +1,9 @@
 /* Scores other than the cosine: true ones by row, and their bounds by list. */
 
+#pragma once
+
+#include "page.h"
+
 /* Two unit vectors in float32 can have a product a little past 1. */
 static const float HIGHEST_COSINE = 1.0001f;
 /* Of the sum of its terms' sizes: more than float32 can lose of a bonus. */
@@ -8,9 +12,6 @@ static const float BONUS_ROUNDING = 1e-6f;
  * hold a result as a list that needs about this many s.d. more. Stored rules were fitted under
  * these values and the ranks that they go with: an index searched under others loses recall. */
 static const float FEWER_CHANCES[RANKS] = {1.8f, 0.9f, 0};
-
-/* So that a loop over the lists can take many at a time. */
-#define INLINED static inline __attribute__((always_inline))
 
 static inline float similarity_of(const Scoring *scoring, int32_t row, float cosine) {
     double scaled = cosine * (cosine < 0 ? scoring->down : scoring->up);

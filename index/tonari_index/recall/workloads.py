@@ -99,6 +99,12 @@ class Case(NamedTuple):
     def strictness(self) -> float:
         return Request([], [], self.topn, offset=self.offset).overall_strictness
 
+    @property
+    def row(self) -> int:
+        """The row whose entry in a precomputed table could answer it, or -1."""
+        is_one_key = len(self.positive) == 1 and not (len(self.negative) or self.boost)
+        return int(self.positive[0]) if is_one_key else -1
+
     def direction(self, unit: Floats) -> Floats:
         """The unit vector to search for; zeros for a row of zeros, or inputs that cancel."""
         total = self.vector
@@ -125,7 +131,7 @@ class Case(NamedTuple):
             with suppress(InvalidQueryError):
                 vector, scoring = scorer.aim(vector, dot, self.boost)
                 topn = self.offset + self.topn
-                return Probe(vector, eligible, topn, strictness=self.strictness, scoring=scoring)
+                return Probe(vector, eligible, topn, False, self.row, self.strictness, scoring)
         return Probe(np.zeros_like(vector), eligible, 0)
 
 

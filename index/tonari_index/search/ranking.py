@@ -41,7 +41,8 @@ class _Item(NamedTuple):
 
 
 def is_ranked(request: Request) -> bool:
-    return bool(request.group_by or request.diversity or request.offset or request.explain)
+    """A segment can pass over an offset by itself, but shards cannot."""
+    return bool(request.group_by or request.diversity or request.explain)
 
 
 def has_late_attributes(request: Request) -> bool:
@@ -75,11 +76,9 @@ def page(
     if request.diversity and end > MOST_VARIED:
         raise InvalidQueryError(f"With diversity, offset + topn is at most {MOST_VARIED:,}.")
     wanted = _pool(end) if request.diversity else end
-    plain = request._replace(
-        topn=wanted, group_by="", group_size=1, diversity=0.0, offset=0, explain=False
+    plain = request.from_the_top(wanted)._replace(
+        group_by="", group_size=1, diversity=0.0, offset=0, explain=False
     )
-    if not request.exact:
-        plain = plain._replace(strictness=request.overall_strictness)
     if late := has_late_attributes(plain):
         names_of(types, request.with_attributes)
         plain = plain._replace(with_attributes=())

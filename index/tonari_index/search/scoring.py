@@ -11,19 +11,27 @@ from numpy.typing import NDArray
 from tonari._core.boosts import MOST_BOOSTS, Boost
 from tonari._core.values import Floats
 from tonari.errors import InvalidQueryError
-from tonari_index.native.kernel import Bonus, Factor, Rows, Scoring, make_unit
+from tonari_index.native.kernel import (
+    Bonus,
+    Factor,
+    Listing,
+    Page,
+    Probe,
+    Rows,
+    Scoring,
+    make_unit,
+    search_longest,
+)
 from tonari_index.search.vectors import Vectors
 
 Numbers: TypeAlias = NDArray[np.float64]
-Listing: TypeAlias = Callable[[bool], tuple[Rows, Rows]]
-"""Gives the rows in the lists' order, and each list's size: under "dot", or else by cosine."""
+Lister: TypeAlias = Callable[[bool], Listing]
+"""Gives the lists as they are searched under "dot", or else by cosine."""
 
 HIGHEST_SCORE = 1e38
 # The lists estimate in float32. Within these bounds no product of theirs overflows or vanishes.
 LEAST_LISTED, MOST_LISTED = 1e-15, 1e15
 SHORTEST_LISTED = 1e-22
-# The kernel reads a whole block's numbers at once.
-SPARE_PLACES = 32
 KEPT_BOOSTS = 16
 RANKS = (0, 1 / 16, 1 / 4)
 """How far into a list's sorted values each of kernel.h's ranks lies."""
@@ -33,12 +41,12 @@ class Scorer:
     """A segment's lengths and boostable attributes, each laid out for the kernel on first use."""
 
     def __init__(
-        self, vectors: Vectors, numbers: Callable[[str], Numbers], listing: Listing | None = None
+        self, vectors: Vectors, numbers: Callable[[str], Numbers], listing: Lister | None = None
     ) -> None:
         """`numbers` gives an attribute's values, with NaN for a missing one."""
         self.vectors = vectors
         # None of these refers to `self`: a cycle would keep a replaced version's files mapped.
-        self._lengths = functools.cache(
+        self.lengths = functools.cache(
             lambda: _factor(vectors.norms, listing, True, SHORTEST_LISTED)
         )
         term = functools.lru_cache(2 * MOST_BOOSTS)(
@@ -63,7 +71,7 @@ class Scorer:
         if vector is None:
             vector, length = np.zeros(self.vectors.dimensions, np.float32), 0.0
         elif dot:
-            (vector, length), lengths = make_unit(vector, norm), self._lengths()
+            (vector, length), lengths = make_unit(vector, norm), self.lengths()
             longest = lengths.largest
         elif not bonus.terms and weight == 1:
             return vector, None
@@ -79,7 +87,20 @@ class Scorer:
 def fits_lists(scoring: Scoring) -> bool:
     """Whether the lists' estimates can stand for these scores."""
     sizes = scoring.up, scoring.down, scoring.lengths.largest if scoring.lengths else 1
-    return min(sizes) >= LEAST_LISTED and max(*sizes, scoring.bonus.largest_part) <= MOST_LISTED
+    return all(map(is_listed, sizes)) and scoring.bonus.largest_part <= MOST_LISTED
+
+
+def among_longest(vectors: Vectors, probe: Probe) -> Page | None:
+    """The true page under "dot", if the longest rows alone settle it."""
+    scoring = probe.scoring
+    is_plain = scoring and scoring.lengths and not scoring.bonus.terms and fits_lists(scoring)
+    if not is_plain or not (longest := vectors.longest()):
+        return None
+    return search_longest(vectors.struct, longest, probe)
+
+
+def is_listed(size: float) -> bool:
+    return LEAST_LISTED <= size <= MOST_LISTED
 
 
 def _bonus(term: Callable[[str, bool, bool], Factor], boost: tuple[Boost, ...], dot: bool) -> Bonus:
@@ -102,14 +123,14 @@ def _sorted_within(values: Floats, sizes: Rows) -> Floats:
 
 
 def _factor(
-    by_row: Numbers, listing: Listing | None, dot: bool, least: float = -MOST_LISTED
+    by_row: Numbers, listing: Lister | None, dot: bool, least: float = -MOST_LISTED
 ) -> Factor:
-    rows, sizes = listing(dot) if listing else np.empty((2, 0), np.int32)
-    lists, by_place = len(sizes), np.zeros(len(rows) + SPARE_PLACES, np.float32)
-    listed = by_place[: len(rows)]
-    np.clip(by_row[rows], least, MOST_LISTED, out=listed, casting="same_kind")
-    rising, filled = _sorted_within(listed, sizes), np.flatnonzero(sizes)
-    ends, sizes = sizes.cumsum()[filled], sizes[filled]
+    ids, starts, sizes = listing(dot) if listing else np.empty((3, 0), np.int32)
+    lists, by_place = len(sizes), np.empty(len(ids), np.float32)
+    np.clip(by_row[ids], least, MOST_LISTED, out=by_place, casting="same_kind")
+    ends, filled = sizes.cumsum(), np.flatnonzero(sizes)
+    places = np.arange(sizes.sum()) + (starts - (ends - sizes)).repeat(sizes)
+    rising, ends, sizes = _sorted_within(by_place[places], sizes), ends[filled], sizes[filled]
     inward = (np.outer(RANKS, sizes)).astype(np.int64)
     lowest, highest = np.ones((2, len(RANKS), lists), np.float32)
     lowest[:, filled], highest[:, filled] = rising[ends - sizes + inward], rising[ends - 1 - inward]

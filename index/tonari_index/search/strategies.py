@@ -11,7 +11,10 @@ from tonari.errors import InvalidQueryError
 from tonari_index.native.kernel import Eligible, Page, Probe, Rows, Scores, Scoring, weigh_rows
 from tonari_index.search.eligible import list_rows
 from tonari_index.search.inputs import QueryVectors
-from tonari_index.search.vectors import PRODUCT_ERROR, Vectors, best_rows
+from tonari_index.search.vectors import Vectors, best_rows
+
+# Far more than a product of unit vectors can differ from the kernel's score.
+PRODUCT_ERROR = 1e-3
 
 # Few enough that the rows are still in the cache for the second input.
 ROWS_PER_STEP = 2_048

@@ -31,6 +31,9 @@ def open_shard(
 class LocalShards(Shards):
     """Every shard of a version, asked one after another."""
 
+    segment = None
+    """No one segment can answer for them."""
+
     def __init__(self, shards: Sequence[SegmentBackend], manifest: Manifest) -> None:
         first, engine = shards[0], engine_of(it.segment.engine for it in shards)
         super().__init__(manifest.info(first.name, first.version, engine))

@@ -188,4 +188,6 @@ def _vector_of(user: str, users: Located | None) -> inputs.Stored | None:
 
 def _goes_alone(request: Request) -> bool:
     """Each shard sends a whole page, so most of a long one's attributes would be thrown away."""
-    return ranking.is_ranked(request) or ranking.has_late_attributes(request)
+    return (
+        bool(request.offset) or ranking.is_ranked(request) or ranking.has_late_attributes(request)
+    )

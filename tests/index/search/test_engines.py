@@ -1,6 +1,8 @@
 """The engine that goes through FAISS's own API: choosing it, its selector, and its taking over."""
 
 import json
+import subprocess
+import sys
 
 import faiss
 import numpy as np
@@ -15,6 +17,7 @@ from tonari_builder.training import train
 from tonari_index import Index
 from tonari_index.native import kernel
 from tonari_index.search.engines import faiss_lists
+from tonari_index.search.engines.packed_lists import PackedLists
 
 NEAREST = keys_of(shop.ORACLE.page(Query(["k1"], topn=400)))
 
@@ -73,7 +76,7 @@ def test_a_row_with_the_lowest_possible_estimate_still_fills_the_page(tmp_path):
 def in_blocks_of_64(monkeypatch):
     """A layout that FAISS really has, and that the kernel cannot read."""
     real = faiss.IndexIVFPQFastScan
-    monkeypatch.setattr(train.faiss, "IndexIVFPQFastScan", lambda *it: real(*it, 64))
+    monkeypatch.setattr(train.faiss, "IndexIVFPQFastScan", lambda index, _: real(index, 64))
 
 
 def in_another_order(monkeypatch):
@@ -88,6 +91,9 @@ def under_other_names(monkeypatch):
 @pytest.mark.parametrize("disguise", [in_another_order, under_other_names])
 def test_faiss_takes_over_where_the_layout_is_unknown(indexes, monkeypatch, disguise):
     disguise(monkeypatch)
+    assert Index.open(indexes / "shop").info().engine == "kernel"
+    # As in an index of the first release, which has only FAISS's file.
+    monkeypatch.setattr(PackedLists, "read", lambda files: None)
     monkeypatch.delattr(kernel, "probe_lists")
     with pytest.warns(RuntimeWarning, match="Searching through FAISS's own API"):
         index = Index.open(indexes / "shop")
@@ -109,6 +115,17 @@ def test_an_index_is_built_and_served_in_a_layout_that_the_kernel_cannot_read(tm
     done = tonari("query", tmp_path / "index", "k1", check=True)
     assert done.stderr.startswith("Warning: FAISS")
     assert len(done.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize("engine", ["kernel", "faiss"])
+def test_only_its_own_engine_loads_faiss(indexes, engine):
+    script = (
+        "import sys, tonari_index, tonari_server\n"
+        "index = tonari_index.Index.open(sys.argv[1], engine=sys.argv[2])\n"
+        "print(index.most_similar('k1').plan, 'faiss' in sys.modules)"
+    )
+    said = subprocess.check_output([sys.executable, "-c", script, indexes / "shop", engine])
+    assert said.decode().split() == ["overfetch", str(engine == "faiss")]
 
 
 @pytest.mark.filterwarnings("error")

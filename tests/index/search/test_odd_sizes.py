@@ -9,6 +9,7 @@ import pytest
 from tests.oracle import Oracle, keys_of
 from tests.samples import build_uncalibrated, clustered, names
 from tonari import Query
+from tonari_builder.training import calibrate
 from tonari_index import Index
 
 
@@ -18,6 +19,8 @@ def test_the_last_rows_and_dimensions_are_read_rightly(tmp_path, monkeypatch, ro
     items = pd.DataFrame({"sold": range(rows)}, pd.Index(keys, name="key"))
     items.to_csv(path := tmp_path / "items.csv")
     options = {"keys": keys, "items": path, "metric": "dot", "precompute": 3}
+    # A search that never stops reads every list to its end.
+    monkeypatch.setattr(calibrate, "_fit", lambda scorer, lists, never, *_: never)
     build_uncalibrated(vectors := vectors / 8, tmp_path / "index", **options)
     # With so few dimensions, a search would soon give way to the scan.
     monkeypatch.setattr("tonari_index.search.planner.MOST_RESCORED", 100)

@@ -1,9 +1,7 @@
 """The promise, on generated queries, against the plain-Python oracle."""
 
 from collections import Counter
-from contextlib import ExitStack
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -25,7 +23,7 @@ from tests.index.search.shop import (
 from tests.oracle import assert_same_page, keys_of
 from tonari import Client, Query
 from tonari_index import Index
-from tonari_index.native import kernel
+from tonari_index.native import kernel, panels
 from tonari_index.search import eligible, planner
 
 INPUT_KEYS = [key for key in KEYS if key not in ZEROS + COPIES[1:]]
@@ -141,30 +139,30 @@ def assert_keeps_promise(result, query, oracle=ORACLE):
         np.testing.assert_allclose(scores[rows], [score for _, score in expected], 0, rounding)
 
 
-def forced(plan):
-    """Sets the planner's costs so that it takes one plan wherever that plan is possible."""
-    stack = ExitStack()
-    cost = 1e9 if plan == "exact" else -1
-    stack.enter_context(mock.patch.multiple(planner, COST_PER_ROW=cost, COST_PER_LIST=0))
-    stack.enter_context(mock.patch.multiple(planner, COST_PER_RESULT=0, MOST_RESCORED=1e3))
-    stack.enter_context(
-        mock.patch.object(eligible, "MOST_MASKED", -1 if plan == "selector" else 1e9)
-    )
-    return stack
+def force(plan, monkeypatch):
+    """Indexes that are opened from now on take one plan wherever that plan is possible."""
+    costs = {"COST_PER_LIST": 0, "COST_PER_RESULT": 0, "MOST_RESCORED": 1e3}
+    for name, value in (costs | {"COST_PER_ROW": 1e9 if plan == "exact" else -1}).items():
+        monkeypatch.setattr(planner, name, value)
+    monkeypatch.setattr(eligible, "MOST_MASKED", -1 if plan == "selector" else 10**9)
+    if plan != "exact":
+        monkeypatch.setattr(panels, "LEAST_FALL", np.inf)
 
 
 @pytest.mark.parametrize("plan", ["exact", "overfetch", "selector", "table"])
 @pytest.mark.parametrize("ranked", [False, True])
 @pytest.mark.parametrize("engine", ["kernel", "faiss"])
-def test_each_plan_keeps_the_promise(indexes, plan, ranked, engine):
+def test_each_plan_keeps_the_promise(indexes, monkeypatch, plan, ranked, engine):
+    force(plan, monkeypatch)
     index = Index.open(indexes / ("table" if plan == "table" else "shop"), engine=engine)
     plans = Counter()
 
     @settings(max_examples=120)
     @given(queries(ranked))
     def check(query):
-        with forced(plan):
-            result = index.most_similar(**vars(query))
+        if plan == "table":
+            query = replace(query, positive=query.positive[:1], negative=[])
+        result = index.most_similar(**vars(query))
         plans[result.plan] += 1
         assert_keeps_promise(result, query)
 
@@ -174,7 +172,8 @@ def test_each_plan_keeps_the_promise(indexes, plan, ranked, engine):
 
 @pytest.mark.parametrize("plan", ["exact", "overfetch", "selector", "table"])
 @pytest.mark.parametrize("engine", ["kernel", "faiss"])
-def test_each_plan_keeps_it_under_any_metric_boost_and_weights(indexes, plan, engine):
+def test_each_plan_keeps_it_under_any_metric_boost_and_weights(indexes, monkeypatch, plan, engine):
+    force(plan, monkeypatch)
     opened = {name: Index.open(indexes / name, engine=engine) for name in ("dot", "table")}
     oracles, seen = {"dot": DOT_ORACLE, "table": ORACLE}, Counter()
 
@@ -185,8 +184,7 @@ def test_each_plan_keeps_it_under_any_metric_boost_and_weights(indexes, plan, en
         if plan == "table":
             one = [data.draw(st.sampled_from(INPUT_KEYS))]
             query = replace(query, positive=one, negative=None, user=None, boost=None)
-        with forced(plan):
-            result = opened[name].most_similar(**vars(query))
+        result = opened[name].most_similar(**vars(query))
         assert_keeps_promise(result, query, oracles[name])
         if result.plan == plan:
             seen[query.metric or oracles[name].metric, bool(query.boost)] += 1
@@ -216,15 +214,17 @@ def test_a_batch_gives_what_single_calls_give(reach, name):
 
 @pytest.mark.parametrize("name", ["shop", "dot"])
 @pytest.mark.parametrize("level", range(kernel.SIMD_LEVEL))
-def test_every_build_of_the_kernel_gives_the_same_answers(indexes, level, name):
-    index = Index.open(indexes / name)
+def test_every_build_of_the_kernel_gives_the_same_answers(indexes, monkeypatch, level, name):
+    force("overfetch", monkeypatch)
     options = [{}, {"exact": True}, {"boost": {"price": {"log": 0.1}}}]
     batch = [Query(key, topn=41, **it) for key in INPUT_KEYS[:100] for it in options]
-    with forced("overfetch"):
-        expected = index.most_similar_batch(batch)
-        assert [it.plan for it in expected[:3]] == ["overfetch", "exact", "overfetch"]
-        with mock.patch.object(kernel, "_lib", kernel.load(level)):
-            assert index.most_similar_batch(batch) == expected
+    expected = Index.open(indexes / name).most_similar_batch(batch)
+    assert [it.plan for it in expected[:3]] == ["overfetch", "exact", "overfetch"]
+    kernel.use(level)
+    try:
+        assert Index.open(indexes / name).most_similar_batch(batch) == expected
+    finally:
+        kernel.use(kernel.SIMD_LEVEL)
 
 
 def facts(result):

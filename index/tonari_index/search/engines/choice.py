@@ -8,6 +8,7 @@ from tonari_index.format.manifest import StopRule
 from tonari_index.search.engines.faiss_engine import FaissEngine
 from tonari_index.search.engines.faiss_lists import FaissLists, UnknownLayoutError
 from tonari_index.search.engines.kernel_engine import KernelEngine, KernelLists
+from tonari_index.search.engines.packed_lists import PackedLists, pack
 from tonari_index.search.vectors import Vectors
 
 ENGINES = (KernelEngine.name, FaissEngine.name)
@@ -21,10 +22,10 @@ def check_engine(name: object) -> None:
 def open_engine(
     name: str, files: Files, vectors: Vectors, rule: StopRule, target: float
 ) -> KernelEngine | FaissEngine:
-    lists = FaissLists(files)
     if name == KernelEngine.name:
         try:
-            return KernelEngine(KernelLists(lists, vectors), rule)
+            packed = PackedLists.read(files) or pack(FaissLists(files))
+            return KernelEngine(KernelLists(packed, files, vectors), rule)
         except UnknownLayoutError as error:
             warnings.warn(
                 f"{error} Searching through FAISS's own API instead, which is slower. Upgrade "
@@ -32,4 +33,4 @@ def open_engine(
                 RuntimeWarning,
                 stacklevel=1,
             )
-    return FaissEngine(lists, vectors, target, rule)
+    return FaissEngine(FaissLists(files), vectors, target, rule)

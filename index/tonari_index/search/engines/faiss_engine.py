@@ -12,7 +12,7 @@ import numpy as np
 
 from tonari._core.values import MOST_ROWS, Floats
 from tonari_index.format.manifest import StopRule
-from tonari_index.native.kernel import Page, Probe, Rows, Scores, Scoring, weigh_rows
+from tonari_index.native.kernel import Listing, Page, Probe, Rows, Scores, Scoring, weigh_rows
 from tonari_index.search.eligible import are_eligible
 from tonari_index.search.engines.faiss_lists import FaissLists, ListNumbers, Selector
 from tonari_index.search.vectors import Matrix, Vectors, best_rows
@@ -47,8 +47,9 @@ class FaissEngine:
         self.centroids = Matrix(lists.centroids())
         self._sample = np.random.default_rng(0).integers(0, vectors.count, SAMPLED, np.int32)
 
-    def listing(self, dot: bool) -> tuple[Rows, Rows]:
-        return self.lists.listing()
+    def listing(self, dot: bool) -> Listing:
+        rows, sizes = self.lists.listing()
+        return Listing(rows, (sizes.cumsum() - sizes).astype(np.int32), sizes)
 
     def under(self, rule: StopRule) -> "FaissEngine":
         other = copy.copy(self)

@@ -1,6 +1,7 @@
 """FAISS's inverted lists, and what the builder measured of them. FAISS's pointers stay in here."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from tonari._core.values import Floats
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import ROTATION
-from tonari_index.native.kernel import Eligible, Rows
+from tonari_index.native.kernel import BLOCK_ROWS, Eligible, Rows
 from tonari_index.search.vectors import Matrix
 
 ListNumbers: TypeAlias = NDArray[np.int64]
@@ -20,15 +21,23 @@ SPREADS = "lists.spreads.npy"
 CODE_FIT = "lists.fit.npy"
 """Two rows, with a column for each dimension: the codes' gain, and their mean squared error."""
 
-BLOCK_ROWS, CODE_VALUES = 32, 16
+CODE_VALUES = 16
+# From here up, two dimensions share a code: half the bytes to scan outweighs the rescoring.
+FEWEST_DIMENSIONS_TO_PAIR = 32
+
+
+def subspaces_of(dimensions: int) -> int:
+    """Part of the format: the kernel reads packed lists by it."""
+    paired = dimensions >= FEWEST_DIMENSIONS_TO_PAIR and dimensions % 2 == 0
+    return dimensions // 2 if paired else dimensions
 
 
 class UnknownLayoutError(Exception):
-    """FAISS does not keep its codes as native/codes.h reads them."""
+    """FAISS does not keep its codes as native/lists/codes.h reads them."""
 
 
 def _faiss() -> Any:
-    # A flat index is served without FAISS, which is slow to import.
+    # The kernel serves without FAISS, which is slow to import and takes much memory.
     import faiss
 
     return faiss
@@ -55,7 +64,7 @@ class Selector:
 
 
 class FaissLists:
-    """The stored `IndexIVFPQFastScan`. Only `addresses` depends on FAISS's private layout."""
+    """The stored `IndexIVFPQFastScan`. Only `blocks` depends on FAISS's private layout."""
 
     def __init__(self, files: Files) -> None:
         faiss = _faiss()
@@ -110,23 +119,23 @@ class FaissLists:
         found = rows >= 0
         return rows[found].astype(np.int32), estimates[found]
 
-    def addresses(self) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
-        """Of each list's codes and of its rows, for the kernel to read them where they lie."""
+    def blocks(self) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+        """Each list that has rows, and its blocks of codes where they lie."""
         faiss = _faiss()
         try:
             stored = faiss.downcast_InvertedLists(self._index.invlists)
-            if self._is_packed_as_known(stored):
-                return self._each_list(stored.get_codes), self._each_list(stored.get_ids)
+            is_known, read = self._is_packed_as_known(stored), stored.get_codes
         except (AttributeError, TypeError, RuntimeError):
             # None of the names used is promised to stay.
-            pass
-        raise UnknownLayoutError(
-            f"FAISS {faiss.__version__} packs its codes in a way that Tonari's kernel cannot read."
-        )
-
-    def _each_list(self, get: Any) -> NDArray[np.uint64]:
-        sizes = enumerate(self.sizes.tolist())
-        return np.array([int(get(at)) if size else 0 for at, size in sizes], np.uint64)
+            is_known = False
+        if not is_known:
+            raise UnknownLayoutError(
+                f"FAISS {faiss.__version__} packs its codes in a way that Tonari's kernel cannot "
+                f"read."
+            )
+        for at in np.flatnonzero(self.sizes).tolist():
+            count = -(-self.sizes.item(at) // BLOCK_ROWS)
+            yield at, faiss.rev_swig_ptr(read(at), count * self.block_bytes).reshape(count, -1)
 
     def _is_packed_as_known(self, stored: Any) -> bool:
         """Blocks of the right size could still be in another order, so FAISS unpacks one."""
@@ -140,7 +149,7 @@ class FaissLists:
 
 @functools.cache
 def _sample_block(subspaces: int) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """Random codes as native/codes.h describes a block, and a row at a time, two to a byte."""
+    """Random codes as codes.h describes a block, and a row at a time, two to a byte."""
     shape = subspaces + subspaces % 2, BLOCK_ROWS
     codes = np.random.default_rng(0).integers(CODE_VALUES, size=shape, dtype=np.uint8)
     codes[subspaces:] = 0

@@ -1,34 +1,27 @@
 /* True scores: of chosen rows, of every eligible row, and from the precomputed table. */
 
-#include "page.h"
-
-#include "scoring.h"
+#include "sieve.h"
 
 /* Scattered rows wait on memory, so ask for this many ahead of the one being scored. */
-enum { ROWS_AHEAD = 3, PAGES_AHEAD = 10, CHUNK = 256 };
-
-/* Far more than a BLAS product of unit vectors can differ from dot(). */
-static const float ROUGH_ERROR = 1e-4f;
+enum { ROWS_AHEAD = 3, BYTES_AHEAD = 4096, PAGES_AHEAD = 16 };
+/* A scan takes few rows at first, as its line is still rising fast. */
+enum { FIRST_CHUNK = 16, CHUNK = 512 };
 
 void score_rows(const Vectors *vectors, const float *query, const int32_t *rows, int32_t count,
                 float *scores) {
     int32_t bytes = vectors->dim * (int32_t)sizeof(float);
-    for (int32_t i = -ROWS_AHEAD; i < count; i++) {
+    int32_t lead = MIN(MAX(ROWS_AHEAD, BYTES_AHEAD / bytes), PAGES_AHEAD);
+    for (int32_t i = -lead; i < count; i++) {
         /* Touching a row earlier still has its page's address translated in time. */
         if (i + PAGES_AHEAD < count) __builtin_prefetch(row_vector(vectors, rows[i + PAGES_AHEAD]));
-        if (i + ROWS_AHEAD < count) {
-            const char *ahead = (const char *)row_vector(vectors, rows[i + ROWS_AHEAD]);
-            for (int32_t at = 0; at < bytes + CACHE_LINE - 1; at += CACHE_LINE)
-                __builtin_prefetch(ahead + at);
-        }
+        if (i + lead < count) fetch(row_vector(vectors, rows[i + lead]), bytes);
         if (i >= 0) scores[i] = dot(query, row_vector(vectors, rows[i]), vectors->dim);
     }
 }
 
 double make_unit(const float *vector, double times, int32_t dim, float *unit) {
-    double squares = 0;
     for (int32_t i = 0; i < dim; i++) unit[i] = (float)(vector[i] * times);
-    for (int32_t i = 0; i < dim; i++) squares += (double)unit[i] * unit[i];
+    double squares = squared_length(unit, dim);
     double length = sqrt(squares);
     for (int32_t i = 0; i < dim; i++) unit[i] = (float)(unit[i] / length);
     return length;
@@ -42,12 +35,13 @@ void weigh_rows(const Scoring *scoring, const int32_t *rows, const float *cosine
     }
 }
 
-/* A bit for each of `count` rows from `first` that might score `line`, by its length and bonus. */
-static uint64_t within_reach(const Scoring *scoring, const float *rough_cosines, int64_t first,
-                             int32_t count, double line) {
+/* A bit for each of 64 rows from `first` that might score `line`, by its length and bonus. */
+INLINED uint64_t within_reach(const Scoring *scoring, const float *rough_cosines, int64_t first,
+                              double line) {
+    const int32_t count = 64;
     double most[64], bonuses[64] = {0};
     for (int32_t i = 0; i < count; i++) {
-        double cosine = rough_cosines ? rough_cosines[first + i] + ROUGH_ERROR : HIGHEST_COSINE;
+        double cosine = rough_cosines ? rough_cosines[i] + FLOAT_ERROR : HIGHEST_COSINE;
         most[i] = cosine * (cosine < 0 ? scoring->down : scoring->up);
     }
     if (scoring->lengths)
@@ -55,30 +49,38 @@ static uint64_t within_reach(const Scoring *scoring, const float *rough_cosines,
     for (int32_t t = 0; t < scoring->term_count; t++)
         for (int32_t i = 0; i < count; i++)
             bonuses[i] += scoring->weights[t] * scoring->terms[t]->by_row[first + i];
-    uint64_t high = 0;
+    int32_t high[64];
     /* Rounded as a similarity is, which never reverses an order. */
-    for (int32_t i = 0; i < count; i++) high |= (uint64_t)((float)most[i] + bonuses[i] >= line) << i;
-    return high;
+    for (int32_t i = 0; i < count; i++) high[i] = (float)most[i] + bonuses[i] >= line;
+    uint64_t bits = 0;
+    for (int32_t i = 0; i < 64; i += LANES) bits |= (uint64_t)bits_of(*(i32x16 *)(high + i)) << i;
+    return bits;
 }
 
-/* Lists up to CHUNK rows from `*next` on that the bitmap allows and that might reach `line`. */
-static int32_t next_rows(const Scoring *scoring, const Eligible *eligible,
-                         const float *rough_cosines, double line, int64_t *next, int32_t *rows) {
+INLINED uint64_t reaching(const float *values, float least) {
+    uint64_t bits = 0;
+    for (int32_t i = 0; i < 64; i += LANES)
+        bits |= (uint64_t)bits_of(*(const f32x16 *)(values + i) >= least) << i;
+    return bits;
+}
+
+/* Lists about `wanted` rows from `*next` on, and at most 63 more, that the bitmap allows and that
+ * might reach `line`. */
+static int32_t next_rows(const Scoring *scoring, const Eligible *eligible, const Rough *rough,
+                         double line, int32_t wanted, int64_t *next, int32_t *rows) {
     int32_t count = 0;
     int64_t row = *next;
-    for (; row < eligible->limit && count + 64 <= CHUNK; row += 64) {
+    for (; row < eligible->limit && count < wanted; row += 64) {
         int32_t left = (int32_t)MIN(eligible->limit - row, 64);
         uint64_t bits = ~0ull;
         if (eligible->bitmap) memcpy(&bits, eligible->bitmap + row / 8, sizeof bits);
         bits &= ~0ull >> (64 - left);
-        if (scoring && bits) {
-            bits &= within_reach(scoring, rough_cosines, row, left, line);
-        } else if (rough_cosines) {
-            uint64_t high = 0;
-            float least = (float)line - ROUGH_ERROR;
-            for (int32_t i = 0; i < left; i++)
-                high |= (uint64_t)(rough_cosines[row + i] >= least) << i;
-            bits &= high;
+        const float *rough_cosines = rough ? rough->cosines + (row - rough->first) : NULL;
+        /* The last few rows are not worth ruling out. */
+        if (left == 64 && scoring && bits) {
+            bits &= within_reach(scoring, rough_cosines, row, line);
+        } else if (left == 64 && rough_cosines) {
+            bits &= reaching(rough_cosines, (float)line - FLOAT_ERROR);
         }
         for (; bits; bits &= bits - 1) rows[count++] = (int32_t)row + __builtin_ctzll(bits);
     }
@@ -86,20 +88,29 @@ static int32_t next_rows(const Scoring *scoring, const Eligible *eligible,
     return count;
 }
 
-/* `rough_cosines`, if given, are this query's from a matrix product: they spare the scan the rows
- * that cannot make the page, and change nothing in it. */
+int32_t list_reaching(const Scoring *scoring, const Eligible *eligible, const Rough *rough,
+                      double line, int32_t *rows) {
+    int64_t next = rough->first;
+    return next_rows(scoring, eligible, rough, line, INT32_MAX, &next, rows);
+}
+
 int32_t scan_exactly(const Vectors *vectors, const float *query, const Scoring *scoring,
-                     const Eligible *eligible, const float *rough_cosines, int32_t topn,
+                     const Eligible *eligible, const Rough *rough, int32_t topn,
                      int32_t *rows, double *scores) {
-    Best best = {malloc(sizeof(Entry) * (size_t)topn), 0, topn};
+    Best best = {malloc(sizeof(Entry) * (size_t)topn + sieve_room(vectors->dim)), 0, topn};
     if (!best.heap) return OUT_OF_MEMORY;
-    int32_t chunk[CHUNK];
-    float cosines[CHUNK] = {0};
-    for (int64_t next = 0; next < eligible->limit;) {
+    /* Where the bonus alone ranks, no vector need be read. */
+    bool reads = !scoring || scoring->up > 0;
+    Sieve sieve = reads && !rough ? make_sieve(vectors, query, best.heap + topn) : (Sieve){0};
+    float cosines[CHUNK + 64] = {0};
+    int32_t chunk[CHUNK + 64], wanted = FIRST_CHUNK;
+    for (int32_t i = 0; rough && i < rough->kept; i++) offer(&best, entry(scores[i], rows[i]));
+    for (int64_t next = rough ? rough->first : 0; next < eligible->limit;) {
         double line = bar(&best);
-        int32_t count = next_rows(scoring, eligible, rough_cosines, line, &next, chunk);
-        /* Where the bonus alone ranks, no vector need be read. */
-        if (!scoring || scoring->up > 0) score_rows(vectors, query, chunk, count, cosines);
+        int32_t count = next_rows(scoring, eligible, rough, line, wanted, &next, chunk);
+        wanted = MIN(2 * wanted, CHUNK);
+        count = sieve_rows(&sieve, scoring, line, count, chunk);
+        if (reads) score_rows(vectors, query, chunk, count, cosines);
         for (int32_t i = 0; i < count; i++) {
             double score = score_of(scoring, chunk[i], cosines[i]);
             if (score < line || score == -INFINITY || !is_eligible(eligible, chunk[i])) continue;

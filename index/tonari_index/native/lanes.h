@@ -1,0 +1,90 @@
+/* Many values at a time. The compiler cuts these types to the processor's own registers. */
+
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#else
+#include <arm_neon.h>
+#endif
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define VECTOR(type, lanes) type __attribute__((ext_vector_type(lanes), aligned(1), may_alias))
+#define OVERLOADED static inline __attribute__((overloadable, unused))
+/* So that vectors stay in registers, and a loop that calls it can take many values at a time. */
+#define INLINED static inline __attribute__((always_inline, unused))
+
+enum { CACHE_LINE = 64, LANES = 16 };
+
+typedef VECTOR(float, 4) f32x4;
+typedef VECTOR(float, 8) f32x8;
+typedef VECTOR(float, 16) f32x16;
+typedef VECTOR(double, 8) f64x8;
+typedef VECTOR(int32_t, 16) i32x16;
+typedef bool Flags __attribute__((ext_vector_type(LANES)));
+
+static const i32x16 LANE_NUMBERS = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
+/* A bit for each lane in which a comparison holds. */
+INLINED uint32_t bits_of(i32x16 comparison) {
+    Flags flags = __builtin_convertvector(comparison, Flags);
+    uint16_t bits;
+    memcpy(&bits, &flags, sizeof bits);
+    return bits;
+}
+
+/* The bits of the first `count` lanes, of up to 32. */
+INLINED uint32_t first_bits(int32_t count) { return (uint32_t)((1ull << MIN(count, 32)) - 1); }
+
+/* Writes the chosen lanes next to each other. It may write over all LANES places. */
+INLINED void write_chosen(void *to, i32x16 values, uint32_t chosen) {
+#ifdef __AVX512F__
+    *(i32x16 *)to = (i32x16)_mm512_maskz_compress_epi32((__mmask16)chosen, (__m512i)values);
+#elif defined(__AVX2__)
+    /* For each choice among four lanes, a byte for each chosen one's number. */
+    static const uint32_t ORDERS[] = {0, 0,     1,     0x100,   2,     0x200,   0x201,   0x20100,
+                                      3, 0x300, 0x301, 0x30100, 0x302, 0x30200, 0x30201, 0x3020100};
+    for (int32_t half = 0, *at = to; half < 2; half++, chosen >>= 8) {
+        uint64_t later = ORDERS[chosen >> 4 & 15] + 0x04040404;
+        uint64_t order = ORDERS[chosen & 15] | later << 8 * __builtin_popcount(chosen & 15);
+        __m256i lanes = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128((int64_t)order));
+        __m256i eight = (__m256i)(half ? values.hi : values.lo);
+        _mm256_storeu_si256((void *)at, _mm256_permutevar8x32_epi32(eight, lanes));
+        at += __builtin_popcount(chosen & 255);
+    }
+#else
+    for (char *at = to; chosen; chosen &= chosen - 1, at += sizeof(int32_t))
+        memcpy(at, (int32_t *)&values + __builtin_ctz(chosen), sizeof(int32_t));
+#endif
+}
+
+/* These halve the lanes by hand, as the compiler's own reductions also look out for NaN. */
+#define REDUCTION(name, join)                            \
+    INLINED float name(f32x16 values) {                  \
+        __auto_type eight = join(values.lo, values.hi);  \
+        __auto_type four = join(eight.lo, eight.hi);     \
+        __auto_type two = join(four.lo, four.hi);        \
+        return join(two.x, two.y);                       \
+    }
+#define PLUS(a, b) ((a) + (b))
+REDUCTION(lowest_lane, MIN)
+REDUCTION(highest_lane, MAX)
+REDUCTION(lane_sum, PLUS)
+
+/* Asks for memory before it is needed. */
+INLINED void fetch(const void *start, int32_t bytes) {
+    for (int32_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch((const char *)start + at);
+    __builtin_prefetch((const char *)start + bytes - 1);
+}
+
+/* Cuts one allocation into parts that each start a cache line. From a cursor at 0, it measures. */
+static inline void *take(uintptr_t *cursor, size_t bytes) {
+    uintptr_t start = (*cursor + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
+    *cursor = start + bytes;
+    return (void *)start;
+}

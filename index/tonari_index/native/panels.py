@@ -1,0 +1,58 @@
+"""Rows in 8 bits, as rows/panels.h and rows/sieve.h read them."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari._core.values import Floats
+from tonari_index.native import kernel
+from tonari_index.native.kernel import BYTE_STEP, PANEL_ROWS
+
+# Of the longest rows. Each process keeps its own copy, of a byte for each.
+MOST_VALUES = 8 << 20
+VALUES_PER_STEP = 1 << 18
+# Unless the lengths fall at least this far, few pages get beyond the other rows' reach.
+LEAST_FALL = 2
+# Beside the greatest, shorter rows count as this long, so that no bound vanishes in float32.
+SHORTEST = 1e-6
+
+
+def _rounded(rows: Floats) -> tuple[NDArray[np.int8], Floats]:
+    scales = np.maximum(np.abs(rows).max(axis=1), np.float32(1e-12)) / 127
+    return np.rint(rows / scales[:, None]).astype(np.int8), scales
+
+
+def bytes_of(rows: Floats) -> NDArray[np.int8]:
+    """For `Vectors` in kernel.h."""
+    rounded, scales = _rounded(rows)
+    padded = np.pad(rounded, [(0, 0), (0, -(rows.shape[1] + scales.itemsize) % BYTE_STEP)])
+    return np.hstack([padded, scales[:, None].view(np.int8)])
+
+
+def panels_of(rows: Floats) -> tuple[NDArray[np.int8], Floats]:
+    """With their scales."""
+    (count, dimensions), (rounded, scales) = rows.shape, _rounded(rows)
+    padded = np.pad(rounded, [(0, -count % PANEL_ROWS), (0, dimensions % 2)])
+    panels = padded.reshape(-1, PANEL_ROWS, padded.shape[1] // 2, 2).swapaxes(1, 2)
+    return np.ascontiguousarray(panels), np.pad(scales, (0, -count % PANEL_ROWS))
+
+
+def longest_rows(unit: Floats, norms: NDArray[np.float64]) -> kernel.Struct | None:
+    """For rows/longest.c. `None` if the rows' lengths are too alike."""
+    dimensions = unit.shape[1]
+    count = min(MOST_VALUES // dimensions, np.count_nonzero(norms) // 2) // PANEL_ROWS * PANEL_ROWS
+    if count <= PANEL_ROWS:
+        return None
+    # With one more, which bounds all the rest.
+    rows = np.argpartition(-norms, count)[: count + 1]
+    rows = rows[np.argsort(-norms[rows], kind="stable")].astype(np.int32)
+    if norms[rows[PANEL_ROWS]] < LEAST_FALL * norms[rows[-1]]:
+        return None
+    size = (VALUES_PER_STEP // (dimensions * PANEL_ROWS) + 1) * PANEL_ROWS
+    parts = (panels_of(unit[it]) for it in np.split(rows[:-1], range(size, count, size)))
+    values, scales = map(np.concatenate, zip(*parts, strict=True))
+    panels = kernel.Struct(
+        "Panels", values=values, scales=scales, centre=None, count=count, dim=dimensions
+    )
+    greatest = norms[rows[0]]
+    lengths = np.maximum(norms[rows] / greatest, SHORTEST).astype(np.float32)
+    return kernel.Struct("Longest", panels=panels, rows=rows, lengths=lengths, greatest=greatest)

@@ -1,0 +1,73 @@
+"""FAISS's lists as the kernel reads them: plain arrays, which workers map and share.
+
+A version that lacks these files is packed from `index.faiss`, in memory, each time it is opened.
+"""
+
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari._core.values import Floats
+from tonari_index.format.files import Files
+from tonari_index.native.kernel import BLOCK_ROWS, Rows
+from tonari_index.native.panels import panels_of
+from tonari_index.search.engines.faiss_lists import FaissLists
+
+CACHE_LINE = 64
+
+
+class PackedLists(NamedTuple):
+    """native/kernel.h describes the layout."""
+
+    codes: NDArray[np.uint8]
+    ids: Rows
+    """-1 where a list does not fill its last block."""
+    sizes: Rows
+    codebook: Floats
+    centroids: NDArray[np.int8]
+    scales: Floats
+    centre: Floats
+
+    @classmethod
+    def read(cls, files: Files) -> Self | None:
+        return cls(*map(files.array, PACKED)) if files.has(PACKED[0]) else None
+
+    def write(self, folder: Path) -> None:
+        for name, array in zip(PACKED, self, strict=True):
+            np.save(folder / name, np.asarray(array))
+
+
+PACKED = tuple(f"lists.packed.{it}.npy" for it in PackedLists._fields)
+
+
+def pack(lists: FaissLists) -> PackedLists:
+    """Raises `UnknownLayoutError` if the kernel could not read their codes."""
+    rows, sizes = lists.listing()
+    starts = starts_of(sizes)
+    ids = np.full(starts[-1], -1, np.int32)
+    ids[places_of(sizes)] = rows
+    codes = _aligned(len(ids) // BLOCK_ROWS, lists.block_bytes + -lists.block_bytes % CACHE_LINE)
+    for at, blocks in lists.blocks():
+        codes[starts[at] // BLOCK_ROWS :][: len(blocks), : lists.block_bytes] = blocks
+    codebook = np.ascontiguousarray(lists.codebook() * lists.code_gains[:, None])
+    # Taking their mean out first keeps crowded centroids apart.
+    centre = (centroids := lists.centroids()).mean(axis=0)
+    return PackedLists(codes, ids, sizes, codebook, *panels_of(centroids - centre), centre)
+
+
+def starts_of(sizes: Rows) -> NDArray[np.int64]:
+    """Each list's first place, and then where the last one's blocks end."""
+    return np.concatenate([[0], np.cumsum(sizes + -sizes % BLOCK_ROWS, dtype=np.int64)])
+
+
+def places_of(sizes: Rows) -> NDArray[np.int64]:
+    """Of each row, in the lists' order."""
+    shifts = starts_of(sizes)[:-1] - (sizes.cumsum() - sizes)
+    return np.asarray(np.arange(sizes.sum()) + shifts.repeat(sizes))
+
+
+def _aligned(count: int, width: int) -> NDArray[np.uint8]:
+    room = np.zeros(count * width + CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % CACHE_LINE :][: count * width].reshape(count, width)
