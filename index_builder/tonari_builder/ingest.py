@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from tonari_builder.errors import SourceError
 from tonari_builder.sources.formats import Source, open_source
 from tonari_builder.sources.reader import MAX_KEY_BYTES, Chunk, ReadOptions, Tally, quoted
+from tonari_index.format.files import WRITTEN_AT_ONCE
 
 ZEROS = "which no query returns"
 
@@ -61,7 +62,7 @@ def ingest_opened(
     rows = _Intake(opened.name, options.drop_invalid)
     with (
         closing(opened.chunks) as chunks,
-        (folder / "vectors.npy").open("wb") as vectors_file,
+        (folder / "vectors.npy").open("wb", WRITTEN_AT_ONCE) as vectors_file,
         (folder / "norms.npy").open("wb") as norms_file,
     ):
         for chunk in chunks:

@@ -55,6 +55,16 @@ def test_a_stored_dot_index_with_users_gives_its_pinned_answers(layout, engine):
     assert plans >= ({"table", "overfetch"} if layout == "plain" else {"exact"})
 
 
+@pytest.mark.parametrize("engine", ["kernel", "faiss"])
+def test_stored_packed_lists_and_bytes_give_their_pinned_answers(engine):
+    verify(STORED / "packed" / "plain")
+    index, plans = Index.open(STORED / "packed" / "plain", engine=engine), set()
+    for case in json.loads((STORED / "packed" / "answers.json").read_text()):
+        assert_same_page(result := index.most_similar(**case["query"]), case["page"])
+        plans.add(result.plan)
+    assert plans == {"table", "overfetch", "exact"}
+
+
 def test_the_first_releases_index_is_trusted_only_as_far_as_it_was_fitted():
     index = Index.open(STORED / "format-1" / "plain")
     plans = [index.most_similar("k1", topn=1, offset=it).plan for it in (1, 11)]

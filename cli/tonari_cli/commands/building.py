@@ -33,7 +33,7 @@ def build(
     items_key: Annotated[str | None, Option(help="Their key column, if not 'key'.")] = None,
     aliases: Annotated[Path | None, Option(help="A table with the columns alias and key.")] = None,
     precompute: Annotated[
-        int, Option(metavar="K", help="Store each key's K nearest, for the fastest answers.")
+        int, Option(metavar="K", help="Store each key's K nearest. At 0 the builder decides.")
     ] = 0,
     shards: Annotated[int, Option(help="Divide the index, for several machines to serve.")] = 1,
     scheduler: Annotated[

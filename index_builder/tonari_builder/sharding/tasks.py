@@ -120,4 +120,4 @@ def make_search(work: Path, goal: Goal, samples: Samples, gathered: Path) -> tup
     for name in (VECTORS, NORMS):
         (folder / name).symlink_to(gathered / name)
     with within_quota():
-        return folder, tune(folder, goal, samples, silently)
+        return folder, tune(folder, goal, samples, silently, is_shard=True)

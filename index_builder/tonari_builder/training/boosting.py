@@ -6,7 +6,7 @@ attributes that are drawn here, of several shapes.
 
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import product, repeat
 
 import numpy as np
 
@@ -28,6 +28,8 @@ QUERIES = 250
 # A boost costs most recall where the nearest rows are excluded.
 BASES = ("near-100", "popular-near-100", "user-near-100", "vector-near-100")
 STRICTNESSES = (1.0, 1.15, 1.4, 2.0, 4.0)
+# A real attribute can follow the rows' directions as no drawn one does, and so miss more.
+SHARE_OF_MISSES = 0.75
 
 
 def drawn_attribute(vectors: Vectors, shape: str) -> Numbers:
@@ -49,17 +51,19 @@ def with_boosts(
 ) -> Calibration:
     """If no strictness keeps the target, it is as it was, and a boosted query is a scan."""
     bases = [case for name in BASES for case in fresh.get(name, ())]
-    oracle, drawn = partial(drawing.true_pages, scorer), Workloads()
-    for shape, powers in product(SHAPES, POWERS):
-        asked = [bases[at] for at in rng.integers(len(bases), size=QUERIES)]
-        times = 2 ** rng.uniform(*powers, QUERIES)
-        weights = np.minimum([abs(it.floor) for it in asked], MOST_LISTED) * times
-        boosts = (Boost(shape, False, it) for it in weights.tolist())
-        drawn[f"{shape} {powers}"] = workloads.boosted(oracle, asked, boosts)
+    cells = list(product(SHAPES, POWERS))
+    # Each query serves half of the cells. Its cases lie together, and so share one product.
+    asked = [bases[at] for at in rng.integers(len(bases), size=2 * QUERIES).repeat(len(cells) // 2)]
+    shapes, powers = zip(*cells * QUERIES, strict=True)
+    floors = np.minimum([abs(it.floor) for it in asked], MOST_LISTED)
+    weights = floors * 2 ** rng.uniform(*np.transpose(powers))
+    boosts = map(Boost, shapes, repeat(False), weights.tolist())
+    cases = workloads.boosted(partial(drawing.true_pages, scorer), asked, boosts)
+    drawn = {str(cell): cases[at :: len(cells)] for at, cell in enumerate(cells)}
     for strictness in STRICTNESSES:
         reach = replace(result.reach, boosted=strictness)
         recall = calibrate.measure(Planner(scorer.vectors, result.engine, reach), scorer, drawn)
-        if calibrate.meets(recall, target):
+        if calibrate.meets(recall, 1 - (1 - target) * SHARE_OF_MISSES):
             lowest = {"boosted": min(recall.values())}
             return replace(result, reach=reach, recall=result.recall | lowest)
     return result

@@ -18,8 +18,9 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tonari._core.values import MOST_ROWS
 from tonari_builder.threads import in_threads
-from tonari_builder.training.drawing import CASES_PER_TASK, Workloads
+from tonari_builder.training.drawing import Workloads
 from tonari_index.format.manifest import StopRule
 from tonari_index.native.kernel import SIGNS, TRACE_HITS, Sign
 from tonari_index.recall import workloads
@@ -38,6 +39,8 @@ MISSES_FROM_NOISE = 1 / 5
 STANDARD_ERRORS = 1.5
 # The first checks of a search miss most of the page, and say nothing about where to stop.
 MOST_MISSED_IN_FIT = 0.6
+# Most of a trace comes after its page is found. One in this many goes on, and stands for the rest.
+WHOLE_TRACE_EVERY = 5
 # After a miss, the next attempt rescores this many s.d. deeper, and tolerates this many fewer.
 ATTEMPTS, WIDER_MARGIN, FEWER_MISSES = 4, 1.0, 0.8
 # Means of very many rows are all nearly one query, so their misses do not average out, and a sample
@@ -45,7 +48,7 @@ ATTEMPTS, WIDER_MARGIN, FEWER_MISSES = 4, 1.0, 0.8
 CAUTION_AT_CENTRE = 3.5
 # Where lengths differ, a few far queries miss whole pages, so a sample that barely passes is luck.
 FAR_MISSES_BY_DOT = 0.6
-TIMED_QUERIES = 8
+CASES_PER_TASK, TIMED_QUERIES = 64, 8
 MOST_GIVING_WAY = 0.25
 
 
@@ -101,25 +104,28 @@ def _reach(
     strictness = {name: far[name][0].strictness for name in workloads.OFFSETS}
     depth = max(planner.reach.depth, len(far[workloads.NEXT_DEPTH][0].exclude))
     reach = hoped = Reach(depth, max(strictness.values()))
-    recall = measure(trial := replace(planner, reach=hoped), scorer, far)
+    trial, varied = replace(planner, reach=hoped), (*strictness, workloads.NEXT_DEPTH)
+    missed = {name for name in varied if _gives_way(trial, scorer, far[name])}
+    recall = measure(trial, scorer, {name: far[name] for name in far if name not in missed})
     is_dot = far[workloads.NEXT_DEPTH][0].metric == "dot"
     aim = 1 - (1 - target) * (FAR_MISSES_BY_DOT if is_dot else 1)
-    missed = {name for name in far if not meets({name: recall[name]}, aim)}
-    missed |= {
-        name for name in (*strictness, workloads.NEXT_DEPTH) if _gives_way(trial, scorer, far[name])
-    }
+    missed |= {name for name in recall if not meets({name: recall[name]}, aim)}
+    changed = set(missed)
     if missed - strictness.keys():
         reach = replace(reach, depth=planner.reach.depth)
+        changed |= far.keys() - strictness.keys()
     if missed & strictness.keys():
         held = takewhile(lambda name: name not in missed, strictness)
         reach = replace(reach, strictness=max(map(strictness.__getitem__, held), default=1))
-    return reach, recall if reach == hoped else measure(replace(planner, reach=reach), scorer, far)
+        changed |= {name for name, it in strictness.items() if it > reach.strictness}
+    recall |= measure(replace(planner, reach=reach), scorer, {name: far[name] for name in changed})
+    return reach, {name: recall[name] for name in far}
 
 
 def _gives_way(planner: Planner, scorer: Scorer, cases: list[Case]) -> bool:
     """Whether so many searches end in a scan that it is cheaper to start with one."""
     probes = [case.probe(scorer) for case in cases[:CASES_PER_TASK]]
-    begun = [it for it in probes if planner.choose(it) != "exact"]
+    begun = [it for it in probes if not planner.scans(it)]
     plans = [plan for _, plan in planner.run_each(begun)]
     return plans.count("exact") > MOST_GIVING_WAY * len(plans)
 
@@ -147,10 +153,12 @@ def _fit(
 ) -> StopRule:
     traces = in_threads(partial(_trace, scorer, KernelEngine(lists, never)), drawn.values())
     checks = np.concatenate([trace.reshape(-1, SIGNS + 1) for trace in traces])
-    checks = checks[checks[:, TRACE_HITS] >= 1 - MOST_MISSED_IN_FIT].astype(np.float64)
-    if not len(checks):
+    counts = np.concatenate([_standing_for(trace[..., TRACE_HITS]).ravel() for trace in traces])
+    kept = checks[:, TRACE_HITS] >= 1 - MOST_MISSED_IN_FIT
+    if not kept.any():
         return never
-    weights = _regress(checks[:, :SIGNS], 1 - checks[:, TRACE_HITS])
+    checks = checks[kept].astype(np.float64)
+    weights = _regress(checks[:, :SIGNS], 1 - checks[:, TRACE_HITS], counts[kept])
     weights[Sign.CENTRALITY] = max(weights[Sign.CENTRALITY], 0) + CAUTION_AT_CENTRE
     least = (checks[:, :SIGNS] * weights).min(axis=0)
     expected = [np.maximum(trace[..., :SIGNS] * weights, least).sum(axis=2) for trace in traces]
@@ -165,7 +173,10 @@ def _fit(
 def _trace(scorer: Scorer, engine: KernelEngine, cases: list[Case]) -> Array:
     """[case, check]: the signs, then the recall so far. NaN after a search's last check."""
     cases = [case for case in cases if case.size]
-    traces = [engine.trace(case.probe(scorer), case.floor) for case in cases]
+    traces = [
+        engine.trace(it.probe(scorer), it.floor, it.size if at % WHOLE_TRACE_EVERY else MOST_ROWS)
+        for at, it in enumerate(cases)
+    ]
     table = np.full(
         (len(cases), max(map(len, traces), default=0) + 1, SIGNS + 1), np.nan, np.float32
     )
@@ -175,19 +186,24 @@ def _trace(scorer: Scorer, engine: KernelEngine, cases: list[Case]) -> Array:
     return table
 
 
-def _regress(signs: Array, missed: Array) -> Array:
+def _standing_for(recall: Array) -> Array:
+    """How many checks each one counts as."""
+    return np.where(np.cumsum(recall >= 1, axis=1) > 1, WHOLE_TRACE_EVERY, 1.0)
+
+
+def _regress(signs: Array, missed: Array, counts: Array) -> Array:
     """Weights for which exp(signs @ weights) is the expected share missed, by Newton's method."""
     ridge = 1e-3 * np.eye(SIGNS)
 
     def loss(weights: Array) -> float:
         logs = np.minimum(signs @ weights, 50)
-        return float((np.exp(logs) - missed * logs).sum() + weights @ ridge @ weights / 2)
+        return float(counts @ (np.exp(logs) - missed * logs) + weights @ ridge @ weights / 2)
 
     weights = np.zeros(SIGNS)
-    weights[Sign.CONSTANT] = math.log(missed.mean() + 1e-6)
+    weights[Sign.CONSTANT] = math.log(np.average(missed, weights=counts) + 1e-6)
     for _ in range(25):
-        expected = np.exp(signs @ weights)
-        slope = signs.T @ (missed - expected) - ridge @ weights
+        expected = counts * np.exp(signs @ weights)
+        slope = signs.T @ (counts * missed - expected) - ridge @ weights
         step = np.linalg.solve((signs.T * expected) @ signs + ridge, slope)
         before = loss(weights)
         # A full step can overshoot when the signs nearly separate hits from misses.

@@ -11,19 +11,27 @@ from tonari_builder.threads import in_threads
 from tonari_index.native.kernel import Page, Rows
 from tonari_index.recall import workloads
 from tonari_index.recall.workloads import Case
-from tonari_index.search.scoring import Scorer
+from tonari_index.search.scoring import Scorer, among_longest
+from tonari_index.search.vectors import LONG_PAGE
 
 Workloads: TypeAlias = dict[str, list[Case]]
 Samples: TypeAlias = Mapping[str, Floats]
 """Vectors like those that will be asked with, in a random order, by their workload's name."""
 
-CASES_PER_TASK = 64
+# A matrix product is far cheaper for each query when it has many.
+CASES_PER_TASK = 250
 
 
 def true_pages(scorer: Scorer, cases: Sequence[Case]) -> list[Page]:
     def scan(start: int) -> list[Page]:
-        some = cases[start : start + CASES_PER_TASK]
-        return scorer.vectors.scan_all([it.probe(scorer) for it in some])
+        probes = [it.probe(scorer) for it in cases[start : start + CASES_PER_TASK]]
+        # The longest rows seldom settle a long page.
+        pages = [
+            among_longest(scorer.vectors, it) if it.topn < LONG_PAGE else None for it in probes
+        ]
+        left = [probe for probe, page in zip(probes, pages, strict=True) if not page]
+        scanned = iter(scorer.vectors.scan_all(left))
+        return [page or next(scanned) for page in pages]
 
     tasks = in_threads(scan, range(0, len(cases), CASES_PER_TASK))
     return [page for pages in tasks for page in pages]

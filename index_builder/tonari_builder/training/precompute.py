@@ -1,28 +1,34 @@
 """Fills the table of each key's nearest neighbours."""
 
+import tempfile
+import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 
+from tonari._core.values import Floats
 from tonari.errors import InvalidQueryError
 from tonari_builder.progress import Progress
 from tonari_builder.threads import in_threads
 from tonari_builder.training import drawing
+from tonari_index.format.files import write_array
+from tonari_index.native import kernel
 from tonari_index.native.kernel import Page, Probe, Rows
 from tonari_index.recall.workloads import Case
 from tonari_index.search.eligible import eligible_rows
 from tonari_index.search.inputs import LONGEST, SHORTEST
-from tonari_index.search.planner import Planner
+from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES, Planner
 from tonari_index.search.scoring import Scorer
-from tonari_index.search.table import TABLE_ROWS, TABLE_SCORES
 
-ROWS_PER_TASK, ROWS_PER_WRITE = 64, 8_192
+ROWS_PER_TASK, RESULTS_PER_WRITE = 256, 1 << 21
 # A query that excludes nearly all of a key's entries gets the last few, where misses gather.
 TAIL = 10
 STRICTER = 1.5
+TIMED_RUNS, TIMED_ROWS = 64, 32
 
 
 @dataclass(frozen=True)
@@ -37,9 +43,20 @@ class TableOrder:
     def case(self, own: Rows) -> Case:
         return Case(own, topn=self.width, metric=self.metric)
 
-    def search(self, rows: Rows, strictness: float) -> list[Page]:
-        probes = [self._probe(own)._replace(strictness=strictness) for own in rows.reshape(-1, 1)]
-        return [page for page, _ in self.planner.run_each(probes)]
+    def search(self, asked: Rows, strictness: float) -> tuple[Rows, Floats]:
+        """Their part of the table."""
+        lengths = self.scorer.lengths() if self.metric == "dot" else None
+        if plans := self.planner.in_kernel(lengths, strictness):
+            rows, scores = kernel.find_neighbours(plans, asked, self.width)
+        else:
+            rows = np.full((len(asked), self.width), -1, np.int32)
+            scores = np.empty(rows.shape, np.float32)
+        left = np.flatnonzero(rows[:, 0] < 0)
+        rows[left], scores[left] = -1, 0
+        probes = [self._probe(asked[at : at + 1])._replace(strictness=strictness) for at in left]
+        for at, (page, _) in zip(left, self.planner.run_each(probes), strict=True):
+            rows[at, : len(page.rows)], scores[at, : len(page.rows)] = page
+        return rows, scores
 
     def _probe(self, own: Rows) -> Probe:
         """Of the very vector that a query for this key searches with."""
@@ -60,7 +77,7 @@ def strictness_for(order: TableOrder, target: float, anchors: Rows) -> float:
     truths = drawing.true_pages(order.scorer, cases)
     # Past the planner's reach, every search is a scan.
     while strictness <= order.planner.reach.strictness:
-        found = order.search(anchors, strictness)
+        found = map(Page, *order.search(anchors, strictness))
         if fmean(map(_tail_recall, cases, found, truths)) >= (1 + target) / 2:
             break
         strictness *= STRICTER
@@ -68,30 +85,42 @@ def strictness_for(order: TableOrder, target: float, anchors: Rows) -> float:
 
 
 def _tail_recall(case: Case, page: Page, truth: Page) -> float:
-    tail = page.scores[~np.isin(page.rows, truth.rows[:-TAIL])][:TAIL]
+    tail = page.scores[(page.rows >= 0) & ~np.isin(page.rows, truth.rows[:-TAIL])][:TAIL]
     return case.answered(truth.scores[-TAIL:].tolist()).recall(tail.tolist())
 
 
-def write_table(order: TableOrder, strictness: float, folder: Path, progress: Progress) -> None:
+def seconds_for(order: TableOrder, strictness: float, rows: Rows) -> float:
+    """The processor's time that `write_table` would take, by a few runs of those rows."""
+    starts = np.linspace(0, len(rows), TIMED_RUNS, endpoint=False, dtype=np.int64)
+    asked = np.concatenate([rows[start : start + TIMED_ROWS] for start in starts])
+    before = time.thread_time()
+    order.search(asked, strictness)
+    return (time.thread_time() - before) * len(rows) / len(asked)
+
+
+def write_table(
+    order: TableOrder, strictness: float, rows: Rows, folder: Path, progress: Progress
+) -> None:
+    """`rows` are all that can be asked for. In the lists' order, each search finds most of what it
+    reads still in the cache from the last."""
     count, width = order.scorer.vectors.count, order.width
+    size, search = RESULTS_PER_WRITE // width, partial(order.search, strictness=strictness)
+    # The spool's last entry is for all the other rows.
+    places = np.full(count, len(rows))
+    places[rows] = np.arange(len(rows))
+    with tempfile.TemporaryFile(dir=folder) as spool:
+        for start in range(0, len(rows), size):
+            progress("Precomputing neighbours", start, len(rows))
+            some = rows[start : start + size]
+            for found, scores in in_threads(search, np.split(some, _cuts(len(some)))):
+                spool.write(np.stack([found, scores.view(np.int32)], axis=1).tobytes())
+        spool.write(np.repeat(np.array([-1, 0], np.int32), width).tobytes())
+        spool.flush()
+        spooled = np.memmap(spool, np.int32, "r", shape=(len(rows) + 1, 2, width))
+        steps = np.split(places, range(size, count, size))
+        write_array(folder / TABLE_ROWS, count, (spooled[it, 0] for it in steps))
+        write_array(folder / TABLE_SCORES, count, (spooled[it, 1].view(np.float32) for it in steps))
 
-    def search(start: int) -> list[Page]:
-        rows = np.arange(start, min(start + ROWS_PER_TASK, count), dtype=np.int32)
-        return order.search(rows, strictness)
 
-    # Written, not mapped: a full disk must be an error, not a signal.
-    with (
-        (folder / TABLE_ROWS).open("wb") as rows_file,
-        (folder / TABLE_SCORES).open("wb") as scores_file,
-    ):
-        for file, kind in ((rows_file, "<i4"), (scores_file, "<f4")):
-            header = {"descr": kind, "fortran_order": False, "shape": (count, width)}
-            np.lib.format.write_array_header_1_0(file, header)
-        for start in range(0, count, ROWS_PER_WRITE):
-            progress("Precomputing neighbours", start, count)
-            starts = range(start, min(start + ROWS_PER_WRITE, count), ROWS_PER_TASK)
-            for found in in_threads(search, starts):
-                for rows, scores in found:
-                    spare = width - len(rows)
-                    rows_file.write(rows.tobytes() + np.full(spare, -1, np.int32).tobytes())
-                    scores_file.write(scores.astype(np.float32).tobytes() + bytes(4 * spare))
+def _cuts(count: int) -> range:
+    return range(ROWS_PER_TASK, count, ROWS_PER_TASK)

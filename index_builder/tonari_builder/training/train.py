@@ -2,23 +2,36 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import faiss
 import numpy as np
+from faiss.contrib.ivf_tools import add_preassigned
 
 from tonari._core.values import Floats
+from tonari_builder.training import centroids
+from tonari_index.format.files import Files
 from tonari_index.format.manifest import ROTATION
-from tonari_index.native.kernel import Rows
-from tonari_index.search.engines.faiss_lists import CODE_FIT, FAISS_INDEX, SPREADS
+from tonari_index.native.kernel import BLOCK_ROWS, Rows
+from tonari_index.search.engines.faiss_lists import (
+    CODE_FIT,
+    FAISS_INDEX,
+    SPREADS,
+    FaissLists,
+    UnknownLayoutError,
+    subspaces_of,
+)
+from tonari_index.search.engines.packed_lists import pack
 from tonari_index.search.vectors import Vectors
 
 # More lists mean fewer rows to scan, but more centroids to score, and a slower build.
 LISTS_PER_ROOT = 5
 FEWEST_ROWS_PER_LIST = 40
 TRAINING_ROWS_PER_LIST = 64
+CODE_BITS = 4
 CODEBOOK_ROWS = 16_384
 ROWS_PER_ADD = 16_384
 ROWS_PER_LIST_FIT = 64
@@ -26,8 +39,6 @@ MOST_LIST_GAIN = 50
 
 # The kernel reads the codes of four subspaces at a time.
 FEWEST_DIMENSIONS = 4
-# From here up, two dimensions share a code: half the bytes to scan outweighs the rescoring.
-FEWEST_DIMENSIONS_TO_PAIR = 32
 # A list of copies has no spread, but its centroid's score is still rounded.
 LEAST_SPREAD = 0.2
 # A rotation costs each query a product, and older readers the index, so it must save this much.
@@ -71,61 +82,63 @@ def list_count(rows: int) -> int:
     return min(int(LISTS_PER_ROOT * math.sqrt(rows)), rows // FEWEST_ROWS_PER_LIST)
 
 
-def new_index(dimensions: int, lists: int) -> Any:
-    paired = dimensions >= FEWEST_DIMENSIONS_TO_PAIR and dimensions % 2 == 0
-    subspaces = dimensions // 2 if paired else dimensions
-    # Rows go to the nearest centroid by distance, which makes each centroid its list's mean.
-    index = faiss.IndexIVFPQFastScan(
-        faiss.IndexFlatL2(dimensions), dimensions, lists, subspaces, 4, faiss.METRIC_INNER_PRODUCT
-    )
-    index.by_residual = True
-    index.cp.spherical = False
-    index.cp.min_points_per_centroid = index.pq.cp.min_points_per_centroid = 1
-    return index
-
-
 def train(sample: Floats, rows: int) -> Any:
-    index = new_index(sample.shape[1], min(list_count(rows), len(sample) // FEWEST_ROWS_PER_LIST))
-    index.train(sample)
+    """An empty `IndexIVFPQ`. Unlike the kind that is stored, it can be told each row's list."""
+    means = centroids.train(sample, min(list_count(rows), len(sample) // FEWEST_ROWS_PER_LIST))
+    count, dimensions = means.shape
+    # It ranks its centroids by inner product, so that FAISS can search it too.
+    quantizer = faiss.IndexFlatIP(dimensions)
+    quantizer.add(means)
+    shape = dimensions, count, subspaces_of(dimensions), CODE_BITS
+    index = faiss.IndexIVFPQ(quantizer, *shape, faiss.METRIC_INNER_PRODUCT)
+    index.pq.cp.min_points_per_centroid = 1
+    index.pq.train(_residuals(sample[-CODEBOOK_ROWS:], means))
+    index.is_trained = True
     return index
 
 
 def fill(index: Any, listed: ListedRows, live: Rows, advance: Callable[[int], None]) -> None:
     """Each list holds its rows in the order of `live`."""
+    means = _means(index)
     for start in range(0, len(live), ROWS_PER_ADD):
-        rows = live[start : start + ROWS_PER_ADD]
-        index.add_with_ids(listed.take(rows), rows.astype(np.int64))
+        taken = listed.take(rows := live[start : start + ROWS_PER_ADD])
+        # FAISS lets go of its arguments before it has read them, so each needs a name here.
+        owners, ids = centroids.nearest(taken, means).astype(np.int64), rows.astype(np.int64)
+        add_preassigned(index, taken, owners, ids)
         advance(start + len(rows))
 
 
 def write(index: Any, listed: ListedRows, sample: Floats, folder: Path) -> None:
     if listed.rotation is not None:
         np.save(folder / ROTATION, listed.rotation)
-    centroids = index.quantizer.reconstruct_n(0, index.nlist)
-    fit = _code_fit(index, sample[:CODEBOOK_ROWS], centroids)
+    fit = _code_fit(index, _residuals(sample[:CODEBOOK_ROWS], _means(index)))
     np.save(folder / CODE_FIT, fit)
-    np.save(folder / SPREADS, _list_fit(index, listed, centroids, *fit))
-    # The stored index ranks its centroids by inner product, so that FAISS can search it too.
-    by_product = faiss.IndexFlatIP(index.d)
-    by_product.add(centroids)
-    by_distance, index.quantizer = index.quantizer, by_product
-    try:
-        with (folder / FAISS_INDEX).open("wb") as file:
-            # Through Python, so that a full disk is an OSError.
-            file.write(faiss.serialize_index(index))
-    finally:
-        index.quantizer = by_distance
+    np.save(folder / SPREADS, _list_fit(index, listed, _means(index), *fit))
+    with (folder / FAISS_INDEX).open("wb") as file:
+        # Through Python, so that a full disk is an OSError.
+        file.write(faiss.serialize_index(faiss.IndexIVFPQFastScan(index, BLOCK_ROWS)))
+    # Whoever opens the index is warned of that.
+    with suppress(UnknownLayoutError):
+        pack(FaissLists(Files(folder))).write(folder)
+
+
+def _means(index: Any) -> Floats:
+    return np.asarray(index.quantizer.reconstruct_n(0, index.nlist))
+
+
+def _residuals(rows: Floats, means: Floats) -> Floats:
+    return np.asarray(rows - means[centroids.nearest(rows, means)])
 
 
 def _list_fit(
-    index: Any, listed: ListedRows, centroids: Floats, gains: Floats, errors: Floats
+    index: Any, listed: ListedRows, means: Floats, gains: Floats, errors: Floats
 ) -> Floats:
     """All lists share a codebook, which is too fine for a wide list and too coarse for a tight."""
     squares, own_gains, noises = np.zeros(index.nlist), np.ones(index.nlist), np.ones(index.nlist)
     sizes = np.array([index.invlists.list_size(at) for at in range(index.nlist)])
     for at in np.flatnonzero(sizes).tolist():
         rows = faiss.rev_swig_ptr(index.invlists.get_ids(at), int(sizes[at]))
-        residuals = listed.take(rows[:: -(-len(rows) // ROWS_PER_LIST_FIT)]) - centroids[at]
+        residuals = listed.take(rows[:: -(-len(rows) // ROWS_PER_LIST_FIT)]) - means[at]
         decoded = index.pq.decode(index.pq.compute_codes(residuals)) * gains
         squares[at] = np.square(residuals).sum() / len(residuals)
         kept = max((residuals * decoded).sum() / len(residuals), 1e-30)
@@ -136,13 +149,12 @@ def _list_fit(
     return np.stack([spreads, own_gains, noises]).astype(np.float32)
 
 
-def _code_fit(index: Any, sample: Floats, centroids: Floats) -> Floats:
+def _code_fit(index: Any, residuals: Floats) -> Floats:
     """Codes shrink what they stand for. The gain undoes that, so that estimates are unbiased."""
-    residuals = sample - centroids[index.quantizer.assign(sample, 1)[:, 0]]
     decoded = index.pq.decode(index.pq.compute_codes(residuals))
     # One gain for a subspace, as its dimensions share a code.
-    energy = np.square(residuals).sum(axis=0).reshape(index.M, -1).sum(axis=1)
-    kept = (residuals * decoded).sum(axis=0).reshape(index.M, -1).sum(axis=1)
-    gains = np.clip(energy / np.maximum(kept, 1e-30), 1, 2).repeat(index.d // index.M)
+    energy = np.square(residuals).sum(axis=0).reshape(index.pq.M, -1).sum(axis=1)
+    kept = (residuals * decoded).sum(axis=0).reshape(index.pq.M, -1).sum(axis=1)
+    gains = np.clip(energy / np.maximum(kept, 1e-30), 1, 2).repeat(index.d // index.pq.M)
     errors = np.square(decoded * gains - residuals).mean(axis=0)
     return np.stack([gains, errors]).astype(np.float32)

@@ -1,8 +1,10 @@
 """Makes the search over staged vectors: approximate where that is faster and meets the target."""
 
+import time
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -11,22 +13,31 @@ from tonari_builder.progress import Progress
 from tonari_builder.training import boosting, calibrate, drawing, precompute, train
 from tonari_builder.training.calibrate import Calibration
 from tonari_builder.training.drawing import Samples, Workloads
+from tonari_builder.training.rounding import write_bytes
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import ROTATION, StopRule
 from tonari_index.native.kernel import Rows
-from tonari_index.recall.workloads import QUERIES, metrics_of, named_for
+from tonari_index.recall.workloads import FAR, QUERIES, Case, metrics_of, named_for
 from tonari_index.search.engines.choice import open_engine
 from tonari_index.search.engines.faiss_lists import CODE_FIT, FAISS_INDEX, SPREADS
-from tonari_index.search.planner import Planner
+from tonari_index.search.engines.packed_lists import PACKED
+from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES, Planner, open_table
 from tonari_index.search.reach import NO_REACH, write_dot_search
-from tonari_index.search.scoring import Scorer
-from tonari_index.search.table import open_table
+from tonari_index.search.scoring import Scorer, among_longest
 from tonari_index.search.vectors import Vectors
 
 # Below either, a scan takes about as long as the Python around it, so there is nothing to measure.
 FEWEST_ROWS, FEWEST_VALUES = 2_000, 400_000
 # An exact answer is worth a little time.
 LEAST_SPEED_UP = 1.25
+# Unasked, a table is this wide: a page of 10, and room for a few exclusions.
+OWN_TABLE_WIDTH = 16
+# With fewer values a search is too short for a table to be missed.
+FEWEST_VALUES_FOR_TABLE = 4_000_000
+# And it may take this many times the processor's time of the rest of the search's making.
+MOST_TABLE_COST = 2.0
+# Nor is it missed where the longest rows settle more of the keys' pages than this.
+MOST_SETTLED_FOR_TABLE = 0.9
 SEED = 0
 UNFITTED = (
     "The kernel could not read this FAISS's lists, so recall was measured through FAISS's own API. "
@@ -41,6 +52,7 @@ class Goal:
     recall: float
     metric: str
     table_width: int
+    """At 0, the builder decides."""
     allow_low_recall: bool
 
 
@@ -54,7 +66,11 @@ class Tuned:
     precomputed: int = 0
 
 
-def tune(folder: Path, goal: Goal, samples: Samples, progress: Progress) -> Tuned:
+def tune(
+    folder: Path, goal: Goal, samples: Samples, progress: Progress, is_shard: bool = False
+) -> Tuned:
+    began = time.process_time()
+    write_bytes(Vectors(Files(folder)), folder)
     vectors, rng = Vectors(Files(folder)), np.random.default_rng(SEED)
     live = np.flatnonzero(vectors.norms).astype(np.int32)
     numbers = partial(boosting.drawn_attribute, vectors)
@@ -78,21 +94,55 @@ def tune(folder: Path, goal: Goal, samples: Samples, progress: Progress) -> Tune
         tuned = _keep(results, goal, folder)
         if not _fault(own := results[goal.metric], goal):
             planner = Planner(vectors, own.engine, own.reach)
-    if not (width := min(goal.table_width, len(live) - 1)):
+    planner = replace(planner, tries_longest=goal.metric == "dot")
+    # A shard is asked with vectors, which no table answers.
+    unasked = 0 if is_shard or not _misses_table(planner, scorer, fresh) else OWN_TABLE_WIDTH
+    if not (width := min(goal.table_width or unasked, len(live) - 1)):
         return tuned
     order, strictness = precompute.TableOrder(planner, scorer, goal.metric, width), 1.0
     if planner.engine:
         strictness = precompute.strictness_for(order, goal.recall, rng.choice(live, QUERIES))
-    precompute.write_table(order, strictness, folder, progress)
-    recall = {}
-    if planner.engine:
-        recall = calibrate.measure(replace(planner, table=open_table(Files(folder))), scorer, fresh)
-    if recall and not (goal.allow_low_recall or calibrate.meets(recall, goal.recall)):
+        live = (listed := untuned.listing(False).ids)[listed >= 0]
+    budget = MOST_TABLE_COST * (time.process_time() - began)
+    if not goal.table_width and precompute.seconds_for(order, strictness, live) > budget:
+        return tuned
+    precompute.write_table(order, strictness, live, folder, progress)
+    return _with_table(tuned, order, goal, fresh, folder)
+
+
+def _misses_table(planner: Planner, scorer: Scorer, fresh: Workloads) -> bool:
+    """Whether a query for one key takes long without one."""
+    if not planner.engine or planner.vectors.unit.size < FEWEST_VALUES_FOR_TABLE:
+        return False
+    settled = (among_longest(scorer.vectors, it.probe(scorer)) for it in fresh["plain"])
+    return fmean(map(bool, settled)) < MOST_SETTLED_FOR_TABLE
+
+
+def _with_table(
+    tuned: Tuned, order: precompute.TableOrder, goal: Goal, fresh: Workloads, folder: Path
+) -> Tuned:
+    """Measures again the workloads that it could answer."""
+    planner = replace(order.planner, table=open_table(Files(folder)))
+
+    def is_served(case: Case) -> bool:
+        return case.row >= 0 and bool(planner.from_table(case.probe(order.scorer)))
+
+    served = {
+        name: cases
+        for name, cases in fresh.items()
+        if planner.engine and name not in FAR and any(map(is_served, cases))
+    }
+    recall = calibrate.measure(planner, order.scorer, served)
+    if not recall or goal.allow_low_recall or calibrate.meets(recall, goal.recall):
+        return replace(tuned, recall=tuned.recall | recall, precomputed=order.width)
+    if goal.table_width:
         raise BuildError(
             f"With the precomputed table, recall fell to {min(recall.values()):.3f}. Build without "
             f"--precompute, or pass --allow-low-recall."
         )
-    return replace(tuned, recall=tuned.recall | recall, precomputed=width)
+    for name in (TABLE_ROWS, TABLE_SCORES):
+        (folder / name).unlink()
+    return tuned
 
 
 def _train(
@@ -128,7 +178,7 @@ def _keep(results: dict[str, Calibration], goal: Goal, folder: Path) -> Tuned:
     """Writes the search under each metric for which the lists are of use, or else removes them."""
     faults = {metric: _fault(result, goal) for metric, result in results.items()}
     if all(faults.values()):
-        for name in (FAISS_INDEX, SPREADS, CODE_FIT, ROTATION):
+        for name in (FAISS_INDEX, SPREADS, CODE_FIT, ROTATION, *PACKED):
             (folder / name).unlink(missing_ok=True)
         return Tuned(notes=(_scans(faults[goal.metric]),))
     cosine = results["cosine"]

@@ -1,5 +1,7 @@
 """Recall by inner product and under boosts, judged by plain NumPy."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import pytest
 from tests.samples import build_approximate, clustered, names
 from tonari_builder.training import boosting
 from tonari_index import Index
+from tonari_index.native import panels
 from tonari_index.recall.validation import Validation
 
 ROWS, QUERIES = 12_000, {"kernel": 150, "faiss": 30}
@@ -23,6 +26,13 @@ ITEMS = pd.DataFrame(
         "by_region": RNG.random(30)[np.argmax(UNIT @ UNIT[:30].T, axis=1)],
     }
 )
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _by_the_lists():
+    """The longest rows would settle most of these pages exactly."""
+    with mock.patch.object(panels, "LEAST_FALL", np.inf):
+        yield
 
 
 @pytest.fixture(scope="module")

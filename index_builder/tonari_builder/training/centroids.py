@@ -1,0 +1,93 @@
+"""The lists' centroids, and which is nearest to each row."""
+
+import math
+from functools import partial
+
+import faiss
+import numpy as np
+
+from tonari._core.values import Floats
+from tonari_builder.threads import in_threads
+from tonari_index.native.kernel import Rows
+
+ROUGH_ROUNDS, POLISHING_ROUNDS = 8, 5
+# In one of the latter, a row may move to any of this many centroids around its own.
+NEIGHBOURS = 256
+# So that a block of products is still in the cache when it is read.
+PRODUCTS_PER_BLOCK, FEWEST_ROWS_PER_BLOCK = 1 << 19, 256
+
+
+def train(sample: Floats, count: int) -> Floats:
+    """About `count`, by k-means in two levels, which costs a twentieth of one flat k-means.
+
+    A few more rounds then mend the borders between the groups.
+    """
+    owners, taken = np.empty(len(sample), np.int32), 0
+    for rows in _members(nearest(sample, _means(sample, math.isqrt(count)))):
+        means = _means(part := sample[rows], count * len(rows) / len(sample))
+        owners[rows] = taken + nearest(part, means)
+        taken += len(means)
+    for _ in range(POLISHING_ROUNDS):
+        owners = _moved(sample, _members(owners))
+    return _centres(sample, _members(owners))
+
+
+def nearest(rows: Floats, centroids: Floats) -> Rows:
+    """By distance, which makes each centroid its list's mean.
+
+    This is NumPy's work: the BLAS in FAISS's wheel takes many new processors for very old ones.
+    """
+    # Far from the origin, float32 could not tell crowded centroids apart.
+    centre = centroids.mean(axis=0)
+    offsets = centroids - centre
+    size = max(PRODUCTS_PER_BLOCK // len(centroids), FEWEST_ROWS_PER_BLOCK)
+    halves = np.einsum("ij,ij->i", offsets, offsets) / -2
+    weights = np.ascontiguousarray(np.vstack([offsets.T, halves]))
+    blocks = np.split(rows, range(size, len(rows), size))
+    return np.concatenate(in_threads(partial(_nearest, centre, weights), blocks), dtype=np.int32)
+
+
+def _nearest(centre: Floats, weights: Floats, block: Floats) -> Rows:
+    widened = np.ones((len(block), len(weights)), np.float32)
+    np.subtract(block, centre, out=widened[:, :-1])
+    return np.asarray((widened @ weights).argmax(axis=1))
+
+
+def _moved(sample: Floats, members: list[Rows]) -> Rows:
+    """Each row's nearest, among the centroids around its own."""
+    centroids, owners = _centres(sample, members), np.empty(len(sample), np.int32)
+    offsets = centroids - (centre := centroids.mean(axis=0))
+    halves, kept = np.einsum("ij,ij->i", offsets, offsets) / 2, min(NEIGHBOURS, len(members))
+
+    def move(first: int) -> None:
+        block = slice(first, first + FEWEST_ROWS_PER_BLOCK)
+        around = np.argpartition(halves - offsets[block] @ offsets.T, kept - 1)[:, :kept]
+        for rows, near in zip(members[block], around, strict=True):
+            owners[rows] = near[
+                ((sample[rows] - centre) @ offsets[near].T - halves[near]).argmax(1)
+            ]
+
+    in_threads(move, range(0, len(members), FEWEST_ROWS_PER_BLOCK))
+    return owners
+
+
+def _centres(sample: Floats, members: list[Rows]) -> Floats:
+    return np.stack([sample[rows].mean(axis=0) for rows in members])
+
+
+def _means(rows: Floats, count: float) -> Floats:
+    means = faiss.Kmeans(
+        rows.shape[1],
+        max(round(count), 1),
+        niter=ROUGH_ROUNDS,
+        min_points_per_centroid=1,
+        max_points_per_centroid=128,
+    )
+    means.train(rows)
+    return np.asarray(means.centroids)
+
+
+def _members(owners: Rows) -> list[Rows]:
+    """The rows of each owner that has any."""
+    order = np.argsort(owners, kind="stable").astype(np.int32)
+    return np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
