@@ -1,7 +1,6 @@
-"""The cost of a build: beside bare FAISS, and at ten times the rows.
+"""The cost of a build and of a query, at ten times the rows.
 
-python -m benchmarks.building faiss VECTORS.npy KEYS INDEX_DIR
-python -m benchmarks.building growth BASE.npy
+python -m benchmarks.building BASE.npy
 """
 
 import os
@@ -11,16 +10,14 @@ import tempfile
 import time
 from pathlib import Path
 
-import faiss
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks import speed, synthetic
-from tonari_builder.training import train
 from tonari_index import Index
 
 SIZES = (100_000, 1_000_000)
-WORKLOADS = ("plain", "near-100", "near-1000", "history")
+WORKLOADS = ("plain", "near-100", "near-1000", "history", "analogy", "scattered")
 
 
 def build(vectors: Path, keys: Path, index: Path) -> tuple[float, float]:
@@ -34,24 +31,6 @@ def build(vectors: Path, keys: Path, index: Path) -> tuple[float, float]:
     start = time.perf_counter()
     kilobytes = subprocess.check_output([sys.executable, "-c", measure, *command])
     return time.perf_counter() - start, int(kilobytes) * 1024 / 1e6
-
-
-def beside_faiss(vectors: Path, keys: Path, index: Path) -> None:
-    seconds, megabytes = build(vectors, keys, index)
-    unit = np.load(vectors)
-    faiss.normalize_L2(unit)
-    lists = train.list_count(len(unit))
-    size = lists * train.TRAINING_ROWS_PER_LIST
-    sample = unit[np.random.default_rng(0).permutation(len(unit))[:size]]
-    # The same index, from the same size of sample, with the vectors already in memory.
-    start, bare = time.perf_counter(), train.new_index(unit.shape[1], lists)
-    bare.train(sample)
-    bare.add(unit)
-    theirs = time.perf_counter() - start
-    print(
-        f"tonari build: {seconds:.1f} s; bare FAISS: {theirs:.1f} s; ratio {seconds / theirs:.2f}"
-    )
-    print(f"peak memory: {megabytes:,.0f} MB, for {unit.nbytes / 1e6:,.0f} MB of vectors")
 
 
 def growth(base: Path) -> None:
@@ -82,9 +61,7 @@ def growth(base: Path) -> None:
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case ["faiss", vectors, keys, index]:
-            beside_faiss(Path(vectors), Path(keys), Path(index))
-        case ["growth", base]:
+        case [base]:
             growth(Path(base))
         case _:
             sys.exit(__doc__)

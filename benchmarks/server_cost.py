@@ -23,7 +23,6 @@ from harness.call_cost import Loaded, apart, gauge_cost, random_keys
 from harness.programs import Server
 from tonari import Client
 from tonari_index import Index
-from tonari_index.search.engines.faiss_lists import FAISS_INDEX
 
 TURN_SECONDS, CALLS_PER_TURN = 1.0, 500
 BARE, RELEASE = "A bare grpcio server", "The release, on grpcio"
@@ -141,8 +140,7 @@ def start_and_memory(path):
         for key in random_keys(path):
             client.most_similar(key)
         private = max(probes.megabytes(pid, "RssAnon") for pid in probes.workers(server))
-    codes = Index.open(path)._backend.manifest.files.get(FAISS_INDEX, {"size": 0})["size"] / 1e6
-    print(f"a worker's private memory: {private:.0f} MB (target: {codes:.0f} of codes + 120)")
+    print(f"a worker's private memory: {private:.0f} MB (target 60)")
 
 
 def main():

@@ -1,18 +1,23 @@
 """Time Tonari beside its peers, at equal recall, from string keys to string keys."""
 
 import argparse
+import json
 import signal
 import sys
-from importlib.util import find_spec
+from functools import partial
 from pathlib import Path
 
+import numpy as np
+import scipy.sparse
+
 from benchmarks.peers import processes, tables
-from benchmarks.peers.corpus import Corpus
+from benchmarks.peers.corpus import Corpus, Extras, Users
 from benchmarks.peers.questions import WORKLOADS
 from benchmarks.peers.run import Plan, run
 from benchmarks.peers.systems import BY_COSINE, BY_DOT, SYSTEMS
 
 INSTALL = "Run: pip install -r benchmarks/peers/requirements.txt"
+EXTRAS = ("vector_queries", "items", "where", "boost")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -25,23 +30,47 @@ def parser() -> argparse.ArgumentParser:
         nargs=2,
         type=Path,
         metavar=("USERS.npy", "SEEN.npz"),
-        help="ask by inner product for these users, less what a SciPy matrix says each has seen",
+        help="rank by inner product, and ask for these users, less what each has seen",
     )
+    add("--vector-queries", type=Path, metavar="FILE.npy", help="vectors to ask with")
+    add("--items", type=Path, metavar="FILE.jsonl", help="a record for each key")
+    add("--where", nargs="+", default=[], metavar="NAME", help="its text or tags to filter by")
+    add("--boost", metavar="NAME", help="its count to boost by")
     add("--cache", type=Path, default=Path(".peers_cache"), help="for indexes and recalls")
     add("--out", type=Path, help="for the tables, JSON and chart (default: CACHE/results)")
     add("--only", nargs="+", choices=SYSTEMS, help="the systems to run")
     add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     add("--queries", type=int, default=500, help="queries a workload")
-    add("--turn", type=float, default=0.15, help="seconds a peer's setting is timed in a round")
+    add("--turn", type=float, default=0.3, help="the most seconds a peer is timed in a round")
+    add("--chart", action="store_true", help="time more settings, and draw recall against time")
     add("--threads", type=int, default=len(processes.CORES), help="threads to build a peer with")
     add("--keep-tonari", action="store_true", help="keep Tonari's indexes though its code changed")
     add("--prepare", action="store_true", help="build and sweep only: needs no quiet machine")
     return parser
 
 
+def read_extras(
+    users: list[Path] | None,
+    queries: Path | None,
+    items: Path | None,
+    where: list[str],
+    boost: str | None,
+    keys: list[str],
+) -> Extras:
+    lines = items.read_text(encoding="utf-8").splitlines() if items else []
+    records = {str(it["key"]): it for it in map(json.loads, lines)}
+    return Extras(
+        Users(np.load(users[0]), scipy.sparse.load_npz(users[1])) if users else None,
+        np.load(queries) if queries else None,
+        {name: [records[key][name] for key in keys] for name in where},
+        [records[key][boost] for key in keys] if boost else None,
+    )
+
+
 def main() -> None:
     options = vars(parser().parse_args())
     vectors, keys, users = map(options.pop, ("vectors", "keys", "users"))
+    extras = partial(read_extras, users, *map(options.pop, EXTRAS))
     able = BY_DOT if users else BY_COSINE
     options["only"] = options["only"] or able
     if set(options["only"]) - set(able):
@@ -52,7 +81,9 @@ def main() -> None:
     if plan.queries < 10 or plan.turn <= 0 or plan.threads < 1:
         sys.exit("--queries must be at least 10, and --turn and --threads above zero.")
     try:
-        corpus = Corpus.load(vectors, keys, users)
+        corpus = Corpus.load(vectors, keys, extras)
+    except KeyError as error:
+        sys.exit(f"--items lacks {error}.")
     except (OSError, ValueError) as error:
         sys.exit(f"Cannot read the vectors and keys: {error}")
 
@@ -70,12 +101,10 @@ def main() -> None:
     (out / f"{corpus.name}.json").write_text(results.to_json())
     (out / f"{corpus.name}.md").write_text(report, encoding="utf-8")
     print(report, end="")
-    if find_spec("matplotlib"):
+    if plan.chart:
         from benchmarks.peers import charts
 
         charts.draw(results, out / f"{corpus.name}.png")
-    else:
-        print(f"No chart, as matplotlib is not installed. {INSTALL}", file=sys.stderr)
 
 
 if __name__ == "__main__":

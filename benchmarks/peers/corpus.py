@@ -1,12 +1,12 @@
 """The vectors and keys that every system is given."""
 
+import functools
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 import xxhash
 from numpy.typing import NDArray
 
@@ -20,6 +20,12 @@ class Question(NamedTuple):
     exclude: list[str]
     allow: list[str] | None
     user: str | None = None
+    vector: Floats | None = None
+    offset: int = 0
+    where: tuple[str, str] | None = None
+    """An attribute, and the value or tag that a result must have."""
+    boost: float = 0
+    """The weight of a `log` boost on the corpus's counts."""
 
 
 class Users(NamedTuple):
@@ -30,6 +36,26 @@ class Users(NamedTuple):
     """A SciPy matrix, with a row for each user and a column for each item."""
 
 
+class Passing(NamedTuple):
+    """The rows that pass one `where`, in each form that a peer can use. They are made once."""
+
+    mask: NDArray[np.bool_]
+    rows: NDArray[np.int64]
+    bitmap: NDArray[np.uint8]
+
+
+class Extras(NamedTuple):
+    """What a corpus may have besides its vectors and keys."""
+
+    users: Users | None = None
+    queries: Floats | None = None
+    """Vectors to ask with, which are no rows."""
+    labels: Mapping[str, Sequence[str | list[str]]] = {}
+    """Each row's value, or its tags, by attribute."""
+    counts: Sequence[float] | None = None
+    """To boost by. Zipf's law in row order stands in for them."""
+
+
 class Corpus:
     """Unit vectors and their keys. With users the metric is "dot", and rows keep their lengths.
 
@@ -37,8 +63,9 @@ class Corpus:
     """
 
     def __init__(
-        self, name: str, vectors: Floats, keys: Sequence[str], users: Users | None = None
+        self, name: str, vectors: Floats, keys: Sequence[str], extras: Extras | None = None
     ) -> None:
+        users, self.queries, labels, counts = extras or Extras()
         if vectors.ndim != 2 or len(vectors) != len(keys) or len(set(keys)) != len(keys):
             raise ValueError(
                 f"Give a matrix and one distinct key for each row: found the shape {vectors.shape} "
@@ -55,6 +82,12 @@ class Corpus:
         # Of the source: the last bit of a norm can differ from one processor to another.
         digest = xxhash.xxh3_64(np.ascontiguousarray(vectors))
         digest.update(json.dumps(self.keys).encode())
+        self.labels = {name: [it[row] for row in kept] for name, it in labels.items()}
+        zipf = len(vectors) // np.arange(1, len(vectors) + 1)
+        self.counts = np.asarray(zipf if counts is None else counts, np.float64)[kept]
+        self.log_counts = np.log1p(self.counts).astype(np.float32)
+        digest.update(json.dumps([labels, counts]).encode())
+        self.passing = functools.cache(self._passing)
         if users is None:
             self.vectors /= norms[kept, None]
         elif users.seen.shape != (len(users.vectors), len(vectors)):
@@ -66,12 +99,18 @@ class Corpus:
         self.digest = digest.hexdigest()
 
     @classmethod
-    def load(cls, vectors: Path, keys: Path, users: Sequence[Path] | None = None) -> "Corpus":
+    def load(cls, vectors: Path, keys: Path, extras: Callable[[list[str]], Extras]) -> "Corpus":
         """From a `.npy` file, and a JSON list of keys or one key a line."""
         text = keys.read_text(encoding="utf-8")
         names = json.loads(text) if keys.suffix == ".json" else text.removesuffix("\n").split("\n")
-        read = Users(np.load(users[0]), scipy.sparse.load_npz(users[1])) if users else None
-        return cls(vectors.stem, np.load(vectors, mmap_mode="r"), list(map(str, names)), read)
+        names = list(map(str, names))
+        return cls(vectors.stem, np.load(vectors, mmap_mode="r"), names, extras(names))
+
+    def _passing(self, where: tuple[str, str]) -> Passing:
+        name, wanted = where
+        own = self.labels[name]
+        mask = np.array([wanted in it if isinstance(it, list) else it == wanted for it in own])
+        return Passing(mask, np.flatnonzero(mask), np.packbits(mask, bitorder="little"))
 
     def spell(self, rows: Rows) -> list[str]:
         return self._key_array[rows].tolist()
@@ -80,13 +119,13 @@ class Corpus:
         return np.fromiter(map(self.row_of.__getitem__, keys), np.int64, len(keys))
 
     def direction(self, question: Question) -> Floats:
-        """The query vector: a user's own, or else of unit length."""
-        positive, negative, _, _, user = question
-        if self.users:
-            return self.users.vectors[int(user)]
+        """The query vector. By cosine it is of unit length, and by "dot" the inputs' mean."""
+        positive, negative = question.positive, question.negative
+        if not positive:
+            return self.users.vectors[int(question.user)] if question.user else question.vector
         if len(positive) == 1 and not negative:
             return self.vectors[self.row_of[positive[0]]]
         total = self.vectors[self.rows(positive)].sum(0)
         for key in negative:
             total -= self.vectors[self.row_of[key]]
-        return total / np.sqrt(total @ total)
+        return total / (len(positive) + len(negative) if self.users else np.sqrt(total @ total))

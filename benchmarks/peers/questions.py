@@ -5,14 +5,17 @@ import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle, repeat, zip_longest
 from pathlib import Path
 
 import numpy as np
 import xxhash
 
-from benchmarks.peers.corpus import Corpus, Question, Users
+from benchmarks.peers.corpus import Corpus, Floats, Question, Users
+from tonari._core.boosts import Boost
 from tonari_index.native.kernel import Page
 from tonari_index.recall import workloads
+from tonari_index.recall.workloads import BOOSTED, Case
 
 WORKLOADS = (
     "plain",
@@ -24,14 +27,26 @@ WORKLOADS = (
     "scattered",
     "random-10k",
     "allow-1%",
+    "offset-100",
+    "offset-500",
+    "deep",
+    "boosted",
+    "vector",
+    "vector-near-100",
+    "vector-where",
+    "user",
 )
-USER = "user"
-"""The one workload of a corpus with users: a user's vector, less all that the user has seen."""
+"""A corpus has those of the last five for which it has the data."""
 TOPN = 10
 SEED = 20_260_101
 ORACLE_BATCH = 100
 DEPTH_SAMPLE = 30
 ROUNDING = 1e-5
+COUNT = "count"
+"""The name under which a system is given the corpus's counts."""
+NO_ROWS = np.empty(0, np.int32)
+
+Where = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -44,7 +59,7 @@ class Workload:
     sizes: list[int]
     """The length of each true page."""
     depth: int
-    """How many banned keys outscore the floor, on average: what an over-fetch must get past."""
+    """How many rows an over-fetch must get past, on average: banned, or passed over."""
     digest: str
 
     def recall(self, at: int, answer: Sequence[str]) -> float:
@@ -54,19 +69,30 @@ class Workload:
         keys.difference_update(question.positive, question.negative, question.exclude)
         if question.allow is not None:
             keys.intersection_update(question.allow)
-        direction = self.corpus.direction(question)
-        scores = self.corpus.vectors[self.corpus.rows(list(keys))] @ direction
+        rows = self.corpus.rows(list(keys))
+        if question.where:
+            rows = rows[self.corpus.passing(question.where).mask[rows]]
+        scores = self.corpus.vectors[rows] @ self.corpus.direction(question)
+        scores += question.boost * self.corpus.log_counts[rows]
         hits = int((scores >= self.floors[at]).sum())
         return hits / self.sizes[at] if self.sizes[at] else float(not answer)
 
 
-def true_pages(corpus: Corpus, cases: Sequence[workloads.Case]) -> list[Page]:
+def _direction(corpus: Corpus, case: Case) -> Floats:
+    if not corpus.users:
+        return case.direction(corpus.vectors)
+    return case.mean(corpus.vectors, np.broadcast_to(1.0, corpus.count))
+
+
+def true_pages(corpus: Corpus, cases: Sequence[Case]) -> list[Page]:
     """By a full scan in NumPy, which shares nothing with any system under test."""
     vectors, pages = corpus.vectors, []
     for start in range(0, len(cases), ORACLE_BATCH):
         batch = cases[start : start + ORACLE_BATCH]
-        sums = np.stack([it.vector if it.user else it.direction(vectors) for it in batch])
+        sums = np.stack([_direction(corpus, it) for it in batch])
         for case, scores in zip(batch, sums @ vectors.T, strict=True):
+            for boost in case.boost:
+                scores += boost.weight * corpus.log_counts
             scores[np.concatenate([case.positive, case.negative, case.exclude])] = -np.inf
             rows = np.arange(corpus.count) if case.allow is None else case.allow
             if len(rows) > case.topn:
@@ -77,50 +103,98 @@ def true_pages(corpus: Corpus, cases: Sequence[workloads.Case]) -> list[Page]:
     return pages
 
 
-def spelled(name: str, corpus: Corpus, cases: Sequence[workloads.Case]) -> Workload:
-    """From cases that carry their true answers."""
-    questions, depths, digest = [], [], xxhash.xxh3_64()
-    for case in cases:
-        banned = np.unique(np.concatenate([case.positive, case.negative, case.exclude]))
-        allow = None if case.allow is None else corpus.spell(case.allow)
+def spelled(
+    name: str, corpus: Corpus, cases: Sequence[Case], wheres: Sequence[Where] = ()
+) -> Workload:
+    """From cases that carry their true answers. Each of `wheres` stands for its case's `allow`."""
+    questions, depths, digest = [], [], xxhash.xxh3_64(repr(wheres).encode())
+    for case, where in zip_longest(cases, wheres):
+        banned = np.concatenate([case.positive, case.negative, case.exclude])
         question = Question(
-            *map(corpus.spell, (case.positive, case.negative, case.exclude)), allow, case.user
+            *map(corpus.spell, (case.positive, case.negative, case.exclude)),
+            None if case.allow is None or where else corpus.spell(case.allow),
+            case.user,
+            case.vector,
+            case.offset,
+            where,
+            sum(boost.weight for boost in case.boost),
         )
         questions.append(question)
         digest.update(banned)
-        digest.update((case.user or "").encode())
-        digest.update(b"" if case.allow is None else case.allow)
+        digest.update(repr((case.user, case.floor)).encode())
         if len(depths) < DEPTH_SAMPLE:
-            direction = corpus.direction(question)
-            depths.append((corpus.vectors[banned] @ direction > case.floor).sum())
-    floors, sizes = [case.floor for case in cases], [case.size for case in cases]
-    depth = round(np.mean(depths))
+            banned = ~corpus.passing(where).mask if where else np.unique(banned)
+            scores = corpus.vectors[banned] @ corpus.direction(question)
+            scores += question.boost * corpus.log_counts[banned]
+            depths.append((scores > case.floor).sum() + case.offset)
+    # Another order of additions moves an inner product by more than it does a cosine.
+    floors = [it.floor - ROUNDING * abs(it.floor) * bool(corpus.users) for it in cases]
+    sizes, depth = [case.size for case in cases], round(np.mean(depths))
     return Workload(name, corpus, questions, floors, sizes, depth, digest.hexdigest())
 
 
-def _of_users(corpus: Corpus, users: Users, queries: int) -> list[workloads.Case]:
-    asked = np.random.default_rng(SEED).permutation(np.flatnonzero(users.vectors.any(axis=1)))
-    anyone = workloads.Case(np.empty(0, np.int32), metric="dot")
-    cases = [
-        anyone._replace(user=str(it), vector=users.vectors[it], exclude=users.seen[it].indices)
-        for it in asked[:queries].tolist()
-    ]
-    # Another order of additions moves an inner product by more than it does a cosine.
-    pages = (page.scores - ROUNDING * abs(page.scores) for page in true_pages(corpus, cases))
-    return [case.answered(scores.tolist()) for case, scores in zip(cases, pages, strict=True)]
+def _answered(corpus: Corpus, cases: Sequence[Case]) -> list[Case]:
+    pages = true_pages(corpus, cases)
+    return [case.answered(page.scores.tolist()) for case, page in zip(cases, pages, strict=True)]
+
+
+def _of_users(corpus: Corpus, users: Users, queries: int, rng: np.random.Generator) -> list[Case]:
+    asked = rng.permutation(np.flatnonzero(users.vectors.any(axis=1)))[:queries].tolist()
+    own = (
+        {"user": str(it), "vector": users.vectors[it], "exclude": users.seen[it].indices}
+        for it in asked
+    )
+    return _answered(corpus, [Case(NO_ROWS, metric="dot", **it) for it in own])
+
+
+def _filtered(
+    corpus: Corpus, asked: Sequence[Case], rng: np.random.Generator
+) -> tuple[list[Case], list[Where]]:
+    """Each attribute in turn, with a random row's value that the query's nearest row lacks."""
+    cases, wheres = [], []
+    for case, page, name in zip(asked, true_pages(corpus, asked), cycle(corpus.labels)):
+        while True:
+            value = corpus.labels[name][rng.integers(corpus.count)]
+            if value and isinstance(value, list):
+                value = value[rng.integers(len(value))]
+            if value and not corpus.passing((name, value)).mask[page.rows[0]]:
+                break
+        wheres.append((name, value))
+        cases.append(case._replace(allow=corpus.passing((name, value)).rows))
+    return _answered(corpus, cases), wheres
+
+
+def _drawn(corpus: Corpus, queries: int) -> tuple[dict[str, list[Case]], list[Where]]:
+    rng, oracle, wheres = np.random.default_rng(SEED), partial(true_pages, corpus), []
+    pool = rng.permutation(corpus.count)[: max(queries, workloads.DRAWN_FROM)].astype(np.int32)
+    metric = "dot" if corpus.users else "cosine"
+    drawn = workloads.draw(oracle, pool, corpus.vectors.shape, rng, queries, metric=metric)
+    # Its depths take turns, so that any few queries are a fair sample.
+    drawn["deep"] = sorted(drawn["deep"], key=lambda case: case.positive.item())
+    if corpus.users:
+        drawn["user"] = _of_users(corpus, corpus.users, queries, rng)
+    else:
+        asked = [drawn[name][at] for at, name in zip(range(queries), cycle(BOOSTED["boosted"]))]
+        boost = workloads.halving(oracle, asked, Boost(COUNT, True, 1.0))
+        drawn["boosted"] = workloads.boosted(oracle, asked, repeat(boost))
+    if corpus.queries is not None:
+        asked = [Case(NO_ROWS, vector=it, metric=metric) for it in corpus.queries[:queries]]
+        drawn |= workloads.from_outside(oracle, "vector", asked, corpus.count, rng)
+        if corpus.labels:
+            drawn["vector-where"], wheres = _filtered(corpus, asked, rng)
+    return {name: drawn[name] for name in WORKLOADS if name in drawn}, wheres
 
 
 def draw(corpus: Corpus, names: Sequence[str], queries: int, cache: Path) -> list[Workload]:
-    if corpus.users:
-        return [spelled(USER, corpus, _of_users(corpus, corpus.users, queries))]
-    recipe = xxhash.xxh3_64_hexdigest(f"{SEED} {queries} {inspect.getsource(workloads)}".encode())
-    path = cache / f"cases-{recipe}.pickle"
+    recipe = xxhash.xxh3_64(f"{SEED} {queries} {inspect.getsource(workloads)}".encode())
+    recipe.update(b"" if corpus.queries is None else corpus.queries)
+    path = cache / f"cases-{recipe.hexdigest()}.pickle"
     if not path.exists():
-        rng = np.random.default_rng(SEED)
-        pool = rng.permutation(corpus.count)[: max(queries, workloads.DRAWN_FROM)].astype(np.int32)
-        oracle = partial(true_pages, corpus)
-        drawn = workloads.draw(oracle, pool, corpus.vectors.shape, rng, queries, far=False)
-        path.with_suffix(".part").write_bytes(pickle.dumps(drawn))
+        path.with_suffix(".part").write_bytes(pickle.dumps(_drawn(corpus, queries)))
         path.with_suffix(".part").replace(path)
-    drawn = pickle.loads(path.read_bytes())
-    return [spelled(name, corpus, drawn[name]) for name in names]
+    drawn, wheres = pickle.loads(path.read_bytes())
+    return [
+        spelled(name, corpus, drawn[name], wheres if name == "vector-where" else ())
+        for name in names
+        if name in drawn
+    ]

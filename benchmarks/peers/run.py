@@ -16,7 +16,7 @@ from benchmarks.peers.results import Results
 from benchmarks.peers.system import System
 
 # A turn of load must outlast a few dozen slow queries, and a few batches.
-LOAD_TURN = 5
+LOAD_TURN = 2.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +29,7 @@ class Plan:
     threads: int
     keep_tonari: bool
     prepare: bool
+    chart: bool
 
 
 def run(corpus: Corpus, plan: Plan) -> Results:
@@ -44,7 +45,7 @@ def run(corpus: Corpus, plan: Plan) -> Results:
 
     libraries = [system for system in entrants if not system.served]
     with ExitStack() as stack:
-        for workload, choices in _swept(stack, libraries, workloads):
+        for workload, choices in _swept(stack, libraries, workloads, plan.chart):
             if not plan.prepare:
                 _say(f"Timing {workload.name} in process")
                 results.points += timing.time_workload(workload, choices, plan.turn)
@@ -52,7 +53,7 @@ def run(corpus: Corpus, plan: Plan) -> Results:
     servers = [system for system in entrants if system.served]
     loaded = [workload for workload in workloads if workload.name in load.WORKLOADS]
     with ExitStack() as stack:
-        for workload, choices in _swept(stack, servers, loaded):
+        for workload, choices in _swept(stack, servers, loaded, False):
             if not plan.prepare:
                 _say(f"Timing {workload.name} over loopback")
                 results.loads += load.load_workload(workload, choices, LOAD_TURN * plan.turn)
@@ -60,7 +61,7 @@ def run(corpus: Corpus, plan: Plan) -> Results:
 
 
 def _swept(
-    stack: ExitStack, entrants: list[System], workloads: list[questions.Workload]
+    stack: ExitStack, entrants: list[System], workloads: list[questions.Workload], chart: bool
 ) -> list[tuple[questions.Workload, dict[System, sweep.Choice]]]:
     """Open the systems until `stack` closes, and choose their settings."""
     if not entrants or not workloads:
@@ -71,8 +72,8 @@ def _swept(
     with threadpool_limits(1):
         for workload in workloads:
             swept.append((workload, choices := {}))
-            for system in entrants:
-                choices[system] = sweep.choose(system, workload)
+            for system in (it for it in entrants if it.ways(workload)):
+                choices[system] = sweep.choose(system, workload, chart)
                 best = choices[system].finalists[0]
                 _say(f"{system.label}, {workload.name}: recall {best.recall:.3f} ({best.setting})")
     return swept

@@ -40,14 +40,18 @@ def patience(system: System) -> float:
     return 2 * scan if system.served else scan
 
 
-def choose(system: System, workload: Workload) -> Choice:
-    trials, ways = Trials(system, workload), system.ways(workload)
-    everything = len(workload.questions)
-    if not ways[0].most:
-        way = ways[0]
-        return Choice([trials.run(Setting(way.name), GLANCE if way.exact else everything)], [])
+def choose(system: System, workload: Workload, chart: bool = False) -> Choice:
+    trials, everything = Trials(system, workload), len(workload.questions)
+    ways = [way for way in system.ways(workload) if way.most]
+    fixed = [
+        trials.run(Setting(way.name), GLANCE if way.exact else everything)
+        for way in system.ways(workload)
+        if not way.most
+    ]
+    if not ways:
+        return Choice(fixed, [])
 
-    limit = patience(system)
+    limit = min([patience(system), *(DEARER * trial.cost for trial in fixed)])
     pilots = _pilots(trials, ways, limit)
     finals: list[tuple[Way, Trial]] = []
     for way, pilot in _finalists(pilots, SERVED_FINALIST_COST if system.served else FINALIST_COST):
@@ -57,12 +61,14 @@ def choose(system: System, workload: Workload) -> Choice:
             break
         final = _approach(lambda s: trials.run(s, everything), way, pilot.setting, TOLERANCE, limit)
         finals.append((way, final))
+    if fixed:
+        return Choice(fixed + [trial for _, trial in finals], [])
     if not finals:
         way, pilot = max(pilots, key=lambda p: p[1].recall)
         finals = [(way, trials.run(pilot.setting, PILOT))]
 
     curve = []
-    if workload.name in CHARTED and not system.served:
+    if chart and workload.name in CHARTED:
         way, best = finals[0]
         efforts = {_within(way, best.setting.effort * times) for times in CURVE}
         for effort in sorted(efforts - {best.setting.effort}):

@@ -39,8 +39,9 @@ def times(results: Results) -> str:
     for workload in _workloads(results):
         best = results.best(workload)
         fastest = min(filter(meets, best.values()), key=lambda p: p.seconds, default=None)
-        rows.append([workload, *(_time(best[s], best[s] is fastest) for s in systems)])
-    return _table(["Workload", *systems], rows)
+        cells = {system: _time(point, point is fastest) for system, point in best.items()}
+        rows.append([workload, *(cells.get(it, "") for it in systems)])
+    return table(["Workload", *systems], rows)
 
 
 def _time(point: Point, fastest: bool) -> str:
@@ -56,14 +57,14 @@ def speed_ups(results: Results) -> str:
     rows = []
     for workload in _workloads(results):
         own = [ratio for ratio in ratios if ratio.workload == workload]
-        against = {ratio.against: _ratio(ratio) for ratio in own if ratio.ours == TONARI}
+        against = {ratio.against: times_of(ratio) for ratio in own if ratio.ours == TONARI}
         closest = [
             min((r for r in own if r.ours == ours), key=lambda r: r.times, default=None)
             for ours in (TONARI, TABLE)
         ]
-        cells = [f"{_ratio(ratio)} ({ratio.against})" if ratio else "" for ratio in closest]
+        cells = [f"{times_of(ratio)} ({ratio.against})" if ratio else "" for ratio in closest]
         rows.append([workload, *(against.get(peer, "") for peer in peers), *cells])
-    return _table(["Workload", *peers, "Fastest peer", "Fastest peer, with table"], rows)
+    return table(["Workload", *peers, "Fastest peer", "Fastest peer, with table"], rows)
 
 
 def loads(results: Results) -> str:
@@ -90,7 +91,7 @@ def loads(results: Results) -> str:
         ]
         for load in results.loads
     )
-    return _table([*header, "Median ms", "p99 ms"], rows)
+    return table([*header, "Median ms", "p99 ms"], rows)
 
 
 def load_speed_ups(results: Results) -> str:
@@ -98,10 +99,10 @@ def load_speed_ups(results: Results) -> str:
     for batched, suffix in ((False, ""), (True, ", in batches")):
         for ratio in results.load_ratios(batched):
             row = cells.setdefault((ratio.workload, ratio.ours), {})
-            row[ratio.against + suffix] = _ratio(ratio)
+            row[ratio.against + suffix] = times_of(ratio)
     peers = list(dict.fromkeys(peer for row in cells.values() for peer in row))
     rows = ([*names, *(row.get(peer, "") for peer in peers)] for names, row in cells.items())
-    return _table(["Workload", "System", *peers], rows)
+    return table(["Workload", "System", *peers], rows)
 
 
 def builds(results: Results) -> str:
@@ -109,7 +110,7 @@ def builds(results: Results) -> str:
         [name, build.recipe, f"{build.cpu_seconds:,.0f}", f"{build.bytes / 1e6:,.0f}"]
         for name, build in results.builds.items()
     )
-    return _table(["System", "Index", "CPU seconds to build", "MB on disk"], rows)
+    return table(["System", "Index", "CPU seconds to build", "MB on disk"], rows)
 
 
 def settings(results: Results) -> str:
@@ -118,14 +119,14 @@ def settings(results: Results) -> str:
         [cell.workload, cell.system, cell.setting, f"{cell.recall:.3f}", str(cell.scored)]
         for cell in [*best, *results.loads]
     )
-    return _table(["Workload", "System", "Setting", "Recall", "Queries scored"], rows)
+    return table(["Workload", "System", "Setting", "Recall", "Queries scored"], rows)
 
 
 def _workloads(results: Results) -> list[str]:
     return list(dict.fromkeys(point.workload for point in results.points))
 
 
-def _ratio(ratio: Ratio) -> str:
+def times_of(ratio: Ratio) -> str:
     return f"{_figure(ratio.times)}x"
 
 
@@ -135,6 +136,6 @@ def _figure(number: float) -> str:
     return f"{number:,.{decimals}f}"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

@@ -1,6 +1,7 @@
 """Time the systems in process, on one core, taking turns so that noise falls on all alike."""
 
 import gc
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,13 +13,17 @@ from threadpoolctl import threadpool_limits
 from benchmarks.peers import processes
 from benchmarks.peers.corpus import Question
 from benchmarks.peers.questions import Workload
-from benchmarks.peers.sweep import Choice
+from benchmarks.peers.sweep import Choice, reaches
 from benchmarks.peers.system import Search, System
+from benchmarks.peers.trials import Trial
 
 ROUNDS = 3
-LEAST_QUERIES = 3
+LEAST_QUERIES = 6
+"""A turn that is cut short asks a multiple of this, so that kinds of query stay in balance."""
 WARM_UP = 0.2
-"""The share of a turn spent first, untimed and on other queries, to refill the caches."""
+"""The share of the queries that is asked first, untimed, to refill the caches."""
+HEAT = 0.25
+"""The share of a turn in which a system's finalists race. Only the winner goes on."""
 
 
 class Point(NamedTuple):
@@ -48,33 +53,41 @@ def quiet(cores: Sequence[int]) -> Iterator[None]:
 
 def time_workload(workload: Workload, choices: dict[System, Choice], turn: float) -> list[Point]:
     """`turn` is the seconds that a peer's setting gets in each round."""
-    cells = [
-        (system, trial, trial in choice.finalists)
-        for system, choice in choices.items()
-        for trial in choice.finalists + choice.curve
-    ]
-    rounds: list[list[float]] = [[] for _ in cells]
     with quiet(processes.CORES[-1:]):
+        cells = [
+            (system, trial, trial in choice.finalists)
+            for system, choice in choices.items()
+            for trial in [_winner(system, choice, workload, HEAT * turn), *choice.curve]
+        ]
+        rounds: list[list[float]] = [[] for _ in cells]
         for number in range(ROUNDS):
             start = number * len(workload.questions) // ROUNDS
             questions = workload.questions[start:] + workload.questions[:start]
-            for (system, trial, finalist), means in zip(cells, rounds, strict=True):
+            for (system, trial, _), means in zip(cells, rounds, strict=True):
                 # Tonari spends longer on a few hard queries, which a small sample could miss.
-                least = LEAST_QUERIES if system.peer else len(questions)
-                with system.connect(trial.setting) as search:
-                    seconds = turn if finalist else turn / 2
-                    means.append(_mean_seconds(search, questions, seconds, least))
+                seconds = turn if system.peer else math.inf
+                means.append(_mean_seconds(system, trial, questions, seconds))
     return [
         Point(s.label, workload.name, str(t.setting), finalist, t.recall, t.scored, median(m), m)
         for (s, t, finalist), m in zip(cells, rounds, strict=True)
     ]
 
 
-def _mean_seconds(search: Search, questions: list[Question], turn: float, least: int) -> float:
+def _winner(system: System, choice: Choice, workload: Workload, turn: float) -> Trial:
+    reached = [trial for trial in choice.finalists if reaches(trial.recall)]
+    if len(reached) < 2:
+        return max(choice.finalists, key=lambda trial: trial.recall)
+    # Twice, so that neither the first to run nor a moment's noise decides.
+    heats = [[_mean_seconds(system, it, workload.questions, turn) for it in reached] for _ in "ab"]
+    return min(zip(map(min, *heats), reached, strict=True))[1]
+
+
+def _mean_seconds(system: System, trial: Trial, questions: list[Question], turn: float) -> float:
     """No query is asked twice in a turn, or its own rows would be found in the cache."""
-    spare = max(len(questions) // 10, 1)
-    _ask(search, questions[-spare:], WARM_UP * turn, 1)
-    return _ask(search, questions[:-spare], turn, least)
+    spare = max(round(WARM_UP * len(questions)), 1)
+    with system.connect(trial.setting) as search:
+        _ask(search, questions[-spare:], turn / 2, 1)
+        return _ask(search, questions[:-spare], turn, LEAST_QUERIES)
 
 
 def _ask(search: Search, questions: list[Question], seconds: float, least: int) -> float:
@@ -82,6 +95,6 @@ def _ask(search: Search, questions: list[Question], seconds: float, least: int) 
     for asked, question in enumerate(questions, 1):
         search(question)
         spent = time.perf_counter() - start
-        if spent > seconds and asked >= least:
+        if spent > seconds and asked % least == 0:
             break
     return spent / asked

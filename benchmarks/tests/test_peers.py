@@ -15,6 +15,7 @@ import scipy.sparse
 from benchmarks.peers import load, questions, sweep
 from benchmarks.peers.corpus import Corpus
 from benchmarks.peers.results import Ratio, Results
+from benchmarks.peers.summary import summary
 from benchmarks.peers.systems.faiss_indexes import FaissIvf
 from benchmarks.peers.tap import tapping
 from benchmarks.peers.timing import Point
@@ -72,6 +73,20 @@ def test_a_ratio_takes_the_fastest_setting_that_reaches_the_recall() -> None:
     results = Results("made up", 1, 1, 500, "", points=points)
     assert list(results.ratios()) == [Ratio("plain", "Tonari", "tuned", 3.0)]
     assert results.best("plain")["short"].recall == 0.92
+
+
+def test_the_summary_takes_the_closest_peer_and_names_the_worst() -> None:
+    def run(name, *ratios):
+        return {"data": name, "ratios": [Ratio(*it)._asdict() for it in ratios]}
+
+    first = run("a", ("plain", "Tonari", "slow", 9.0), ("plain", "Tonari", "quick", 3.0))
+    second = run("b", ("user", "Tonari", "quick", 0.8), ("user", "Tonari with table", "slow", 0.1))
+    assert summary([first, second]).splitlines()[2:] == [
+        "| plain | 3.0x quick |  |",
+        "| user |  | 0.80x quick |",
+        "",
+        "The worst is user on b: 0.80x quick.",
+    ]
 
 
 @pytest.fixture
@@ -142,10 +157,11 @@ def test_users_are_asked_for_by_inner_product(tmp_path: Path) -> None:
     command = [sys.executable, "-m", "benchmarks.peers", *files[:2], "--users", *files[2:]]
     command += ["--cache", tmp_path, "--out", tmp_path, "--queries", "20", "--turn", "0.002"]
     command += ["--threads", "1", "--only", "tonari", "implicit", "numpy"]
+    command += ["--workloads", "plain", "user"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     points = json.loads((tmp_path / "tiny.json").read_text())["points"]
-    assert [(it["workload"], it["recall"]) for it in points] == [("user", 1.0)] * 3
+    assert [it["recall"] for it in points if it["workload"] == "user"] == [1.0] * 3
 
 
 def test_one_command_runs_every_workload(tmp_path: Path) -> None:
@@ -163,6 +179,11 @@ def test_one_command_runs_every_workload(tmp_path: Path) -> None:
     command += ["--cache", tmp_path, "--out", tmp_path, "--queries", "20", "--turn", "0.002"]
     command += ["--threads", "1", "--only", "tonari", "gensim", "faiss-ivf"]
     command += ["tonari-server", "tonari-native", "tonari-json"]
+    np.save(tmp_path / "asked.npy", vectors[100:120] + 0.5)
+    items = ({"key": f"k{it}", "kind": str(it % 7), "tags": [str(it % 3)]} for it in range(2000))
+    (tmp_path / "items.jsonl").write_text("\n".join(map(json.dumps, items)))
+    command += ["--vector-queries", tmp_path / "asked.npy", "--items", tmp_path / "items.jsonl"]
+    command += ["--where", "kind", "tags"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
@@ -172,9 +193,10 @@ def test_one_command_runs_every_workload(tmp_path: Path) -> None:
     for point in results["points"]:
         own = recalls.setdefault(point["system"], {})
         own[point["workload"]] = max(point["recall"], own.get(point["workload"], 0))
-    assert recalls["gensim"] == dict.fromkeys(questions.WORKLOADS, 1.0)
+    by_cosine = tuple(it for it in questions.WORKLOADS if it != "user")
+    assert recalls["gensim"] == dict.fromkeys(by_cosine, 1.0)
     for system in ("Tonari", "FAISS IVF"):
-        assert tuple(recalls[system]) == questions.WORKLOADS
+        assert tuple(recalls[system]) == by_cosine
         assert min(recalls[system].values()) >= 0.9
     served = {(row["system"], row["workload"]): row["recall"] for row in results["loads"]}
     assert served == {

@@ -13,6 +13,7 @@ SYSTEMS = {
     "hnswlib": "hnswlib_graph.Hnswlib",
     "scann": "scann_tree.Scann",
     "symphonyqg": "symphony_graph.SymphonyQg",
+    "qdrant": "qdrant_graph.Qdrant",
     "tonari-server": "tonari_rows.Served",
     "tonari-native": "tonari_rows.ServedNatively",
     "tonari-http": "tonari_rows.ServedOverHttp",
@@ -24,6 +25,7 @@ SYSTEMS = {
     "numpy": "dot_scans.LongestFirst",
 }
 BY_DOT = ["tonari", "implicit", "numpy", "faiss-ivf", "faiss-hnsw", "hnswlib", "scann"]
+BY_DOT += ["symphonyqg", "qdrant"]
 BY_COSINE = [name for name in SYSTEMS if name not in ("implicit", "numpy")]
 
 

@@ -14,7 +14,7 @@ class _Scan(System):
         pass
 
     def ways(self, workload: Workload) -> list[Way]:
-        return [Way("scan")]
+        return [Way("scan")] if workload.name == "user" else []
 
 
 class Implicit(_Scan):

@@ -18,7 +18,14 @@ from benchmarks.peers.system import (
     margins,
     power_of_two_near,
 )
-from benchmarks.peers.systems.library import Library, banned_count, best_of, survivors
+from benchmarks.peers.systems.library import (
+    Library,
+    best_of,
+    is_filtered,
+    page_of,
+    survivors,
+    wanted,
+)
 
 PRODUCT = faiss.METRIC_INNER_PRODUCT
 ROWS_TO_TRAIN_A_LIST = 48
@@ -86,7 +93,7 @@ class FaissIvf(Library):
         ways = []
         for code in self.codes:
             spare = [margin * (2 if code != self.codes[-1] else 1) for margin in margins(workload)]
-            if workload.questions[0].exclude:
+            if is_filtered(workload):
                 ways.append(Way(f"{code} selector", 1, self.lists, [TOPN + n for n in spare]))
             past = TOPN + workload.depth
             ways.append(Way(f"{code} over-fetch", 1, self.lists, [past + n for n in spare]))
@@ -102,8 +109,10 @@ class FaissIvf(Library):
 
         def overfetch(question: Question) -> list[str]:
             direction = corpus.direction(question)
-            best = best_of(corpus, shortlist(direction), direction, TOPN + banned_count(question))
-            return survivors(corpus.spell(best), question)
+            rows = shortlist(direction)
+            if not question.boost:
+                rows = best_of(corpus, rows, direction, wanted(question, len(rows)))
+            return page_of(corpus, rows, question)
 
         return _selecting(corpus, parameters, shortlist) if way == "selector" else overfetch
 
@@ -140,7 +149,7 @@ class FaissHnsw(Library):
         fetches = [past + margin for margin in margins(workload)[3::2]]
         overfetch = Way("over-fetch", least, most, fetches)
         selector = Way("selector", least, most, [_reranked(past)])
-        return [selector, overfetch] if workload.questions[0].exclude else [overfetch]
+        return [selector, overfetch] if is_filtered(workload) else [overfetch]
 
     def index_searcher(self, setting: Setting) -> Search:
         corpus, padded = self.corpus, np.zeros(self.width, np.float32)
@@ -153,7 +162,10 @@ class FaissHnsw(Library):
 
         def overfetch(question: Question) -> list[str]:
             direction = corpus.direction(question)
-            keys = survivors(corpus.spell(shortlist(direction)), question, _reranked(setting.fetch))
+            rows = shortlist(direction)
+            if question.where or question.boost or question.offset:
+                return page_of(corpus, best_of(corpus, rows, direction, len(rows)), question)
+            keys = survivors(corpus.spell(rows), question, _reranked(setting.fetch))
             return corpus.spell(best_of(corpus, corpus.rows(keys), direction))
 
         return _selecting(corpus, parameters, shortlist) if setting.way == "selector" else overfetch
@@ -181,10 +193,13 @@ def _selecting(corpus: Corpus, parameters: Any, shortlist: Callable[[Floats], Ro
 
     def search(question: Question) -> list[str]:
         direction = corpus.direction(question)
-        banned = corpus.rows(question.positive + question.negative + question.exclude)
-        eligible[banned] = False
-        bitmap = np.packbits(eligible, bitorder="little")
-        eligible[banned] = True
+        if question.where:
+            bitmap = corpus.passing(question.where).bitmap
+        else:
+            banned = corpus.rows(question.positive + question.negative + question.exclude)
+            eligible[banned] = False
+            bitmap = np.packbits(eligible, bitorder="little")
+            eligible[banned] = True
         parameters.sel = selector = faiss.IDSelectorBitmap(bitmap)
         rows = shortlist(direction)
         # FAISS holds no reference to the selector, so it must live until here.

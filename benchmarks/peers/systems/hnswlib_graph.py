@@ -5,7 +5,7 @@ import hnswlib
 from benchmarks.peers.corpus import Question
 from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import HNSW_BUILD_EFFORT, HNSW_LINKS, Search, Setting, Way
-from benchmarks.peers.systems.library import Library, banned_count, survivors
+from benchmarks.peers.systems.library import Library, is_filtered, page_of, wanted
 
 
 class Hnswlib(Library):
@@ -29,7 +29,7 @@ class Hnswlib(Library):
     def index_ways(self, workload: Workload) -> list[Way]:
         most = self.corpus.count * 3 // 4
         ways = [Way("over-fetch", TOPN + workload.depth, most)]
-        return [*ways, Way("filter", TOPN, most)] if workload.questions[0].exclude else ways
+        return [*ways, Way("filter", TOPN, most)] if is_filtered(workload) else ways
 
     def index_searcher(self, setting: Setting) -> Search:
         corpus, query = self.corpus, self.index.knn_query
@@ -37,11 +37,16 @@ class Hnswlib(Library):
 
         def overfetch(question: Question) -> list[str]:
             direction = corpus.direction(question)
-            rows, _ = query(direction, min(setting.effort, TOPN + banned_count(question)))
-            return survivors(corpus.spell(rows[0]), question)
+            rows, _ = query(direction, wanted(question, setting.effort))
+            return page_of(corpus, rows[0], question)
 
         def filtered(question: Question) -> list[str]:
             direction = corpus.direction(question)
+            if question.where:
+                mask = corpus.passing(question.where).mask
+                # It raises rather than give a short page.
+                topn = min(TOPN, len(corpus.passing(question.where).rows))
+                return corpus.spell(query(direction, topn, filter=mask.item)[0][0])
             banned, keys = {*question.positive, *question.negative, *question.exclude}, corpus.keys
             rows, _ = query(direction, TOPN, filter=lambda row: keys[row] not in banned)
             return corpus.spell(rows[0])

@@ -22,7 +22,7 @@ from benchmarks.peers.system import (
     System,
     Way,
 )
-from benchmarks.peers.systems.library import banned_count, survivors
+from benchmarks.peers.systems.library import survivors, wanted
 
 SET, ROW = "items", "row:"
 LOAD_BATCH = 500
@@ -117,8 +117,8 @@ def _search(
     ]
     if not rerank:
         return pages
-    wanted = [question.positive + page for question, page in zip(questions, pages, strict=True)]
-    for page, rows in zip(pages, _rows(connection, wanted), strict=True):
+    members = [question.positive + page for question, page in zip(questions, pages, strict=True)]
+    for page, rows in zip(pages, _rows(connection, members), strict=True):
         given = len(rows) - len(page)
         scores = rows[given:] @ rows[:given].sum(0)
         page[:] = [page[at] for at in np.argsort(-scores)[:TOPN]]
@@ -131,7 +131,7 @@ def _vsim(target: tuple[str, Any], question: Question, setting: Setting, keep: i
         tags = [_tag(key) for key in {*question.positive, *question.exclude}]
         command += ("COUNT", keep, "FILTER", f"not (.tag in {tags})", "FILTER-EF", MOST_EFFORT)
     else:
-        command += ("COUNT", min(setting.effort, keep + banned_count(question)))
+        command += ("COUNT", min(setting.effort, keep - TOPN + wanted(question, setting.effort)))
     # Redis starts a thread for each search, which on one core is only a cost.
     return (*command, "NOTHREAD") if len(processes.SERVER_CORES) == 1 else command
 

@@ -8,7 +8,7 @@ import scann
 from benchmarks.peers.corpus import Question
 from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import Search, Setting, Way, margins, power_of_two_near
-from benchmarks.peers.systems.library import Library, banned_count, survivors
+from benchmarks.peers.systems.library import Library, page_of, wanted
 
 SOAR_LAMBDA, ANISOTROPIC_THRESHOLD, DIMENSIONS_PER_BLOCK = 1.5, 0.2, 2
 TRAINING_ROWS = 200_000
@@ -27,17 +27,14 @@ class Scann(Library):
         """Whether centroids have length 1, and the threshold. The usual ones suit unit rows."""
         if not self.corpus.users:
             return {"": (True, ANISOTROPIC_THRESHOLD)}
-        return {
-            "spherical": (True, ANISOTROPIC_THRESHOLD),
-            "anisotropic": (False, ANISOTROPIC_THRESHOLD),
-            "isotropic": (False, math.nan),
-        }
+        # Spherical centroids are several times as slow on rows whose lengths differ.
+        return {"anisotropic": (False, ANISOTROPIC_THRESHOLD), "isotropic": (False, math.nan)}
 
     def recipe(self) -> str:
         return (
             f"{self.leaves} leaves, SOAR {SOAR_LAMBDA}, {DIMENSIONS_PER_BLOCK} dimensions a block, "
             f"anisotropic threshold {ANISOTROPIC_THRESHOLD}, exact re-rank"
-            + "; also with k-means centroids, and then with no threshold"
+            + "; k-means centroids, and also with no threshold"
             * bool(self.corpus.users)
         )
 
@@ -75,7 +72,7 @@ class Scann(Library):
 
         def search(question: Question) -> list[str]:
             direction = corpus.direction(question)
-            rows, _ = query(direction, min(fetch, TOPN + banned_count(question)), fetch, leaves)
-            return survivors(corpus.spell(rows), question)
+            rows, _ = query(direction, wanted(question, fetch), fetch, leaves)
+            return page_of(corpus, rows, question)
 
         return search

@@ -6,7 +6,7 @@ from rabitqlib import SymqgIndex
 from benchmarks.peers.corpus import Floats, Question
 from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import Search, Setting, Way
-from benchmarks.peers.systems.library import Library, banned_count, survivors
+from benchmarks.peers.systems.library import Library, page_of, wanted
 
 DEGREE, BUILD_EFFORT = 64, 200
 LEAST_DIMENSIONS = 64
@@ -22,8 +22,9 @@ class SymphonyQg(Library):
     def build(self, threads: int) -> None:
         vectors = _widened(self.corpus.vectors)
         # Among unit vectors the nearest by L2, its default, are the nearest by cosine.
+        metric = {"metric": "ip"} if self.corpus.users else {}
         index = SymqgIndex(
-            vectors.shape[1], max_degree=DEGREE, ef_construction=BUILD_EFFORT, seed=0
+            vectors.shape[1], max_degree=DEGREE, ef_construction=BUILD_EFFORT, seed=0, **metric
         )
         index.add(vectors, num_threads=threads)
         index.save(self.folder / "graph")
@@ -39,8 +40,8 @@ class SymphonyQg(Library):
 
         def search(question: Question) -> list[str]:
             direction = _widened(corpus.direction(question)[None])
-            rows = query(direction, min(effort, TOPN + banned_count(question)), effort)[0][0]
-            return survivors(corpus.spell(rows[rows >= 0]), question)
+            rows = query(direction, wanted(question, effort), effort)[0][0]
+            return page_of(corpus, rows[rows >= 0], question)
 
         return search
 

@@ -1,5 +1,6 @@
 """Tonari with its defaults, with and without the precomputed table, in process and served."""
 
+import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ import tonari_builder
 import tonari_index
 from benchmarks.peers import processes
 from benchmarks.peers.corpus import Question
-from benchmarks.peers.questions import TOPN, Workload
+from benchmarks.peers.questions import COUNT, TOPN, Workload
 from benchmarks.peers.system import Search, Setting, System, Way
 from harness.replay import Script, tonari_script
 from tonari import Client, TonariError
@@ -58,8 +59,23 @@ class InProcess(System):
         if users := corpus.users:
             names = range(len(users.vectors))
             options = options | {"metric": "dot", "users": users.vectors, "user_keys": names}
+        else:
+            options = options | {"items": self._write_items()}
         tonari_builder.build(corpus.vectors, self.folder / "index", keys=corpus.keys, **options)
+        (self.folder / "items.jsonl").unlink(missing_ok=True)
         (self.folder / "code").write_text(CODE)
+
+    def _write_items(self) -> Path:
+        columns = {
+            "key": self.corpus.keys,
+            COUNT: self.corpus.counts.tolist(),
+            **self.corpus.labels,
+        }
+        records = (
+            dict(zip(columns, it, strict=True)) for it in zip(*columns.values(), strict=True)
+        )
+        (path := self.folder / "items.jsonl").write_text("\n".join(map(json.dumps, records)))
+        return path
 
     def load(self) -> None:
         self.index = tonari_index.Index.open(self.folder / "index")
@@ -136,11 +152,18 @@ class ServedWithTable(ServedOverHttp, InProcessWithTable):
 
 
 def _search(target: Client | tonari_index.Index, question: Question) -> list[str]:
-    positive, negative, exclude, allow, user = question
-    if user is None:
-        result = target.most_similar(positive, negative, TOPN, exclude=exclude, allow=allow)
-    else:
+    positive, negative, exclude, allow, user, vector, offset, where, boost = question
+    if where:
+        result = target.most_similar(vector, topn=TOPN, where=dict([where]))
+    elif boost:
+        result = target.most_similar(positive, exclude=exclude, boost={COUNT: {"log": boost}})
+    elif offset:
+        result = target.most_similar(positive, topn=TOPN, offset=offset)
+    elif user:
         result = target.most_similar(user=user, topn=TOPN, exclude=exclude)
+    else:
+        asked = positive or vector
+        result = target.most_similar(asked, negative, TOPN, exclude=exclude, allow=allow)
     return [key for key, _ in result]
 
 

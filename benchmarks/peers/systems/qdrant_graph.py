@@ -1,0 +1,102 @@
+"""Qdrant's engine, in process. It may over-fetch, or use its own filters."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import qdrant_edge as qdrant
+
+from benchmarks.peers.corpus import Question
+from benchmarks.peers.questions import TOPN, Workload
+from benchmarks.peers.system import HNSW_BUILD_EFFORT, HNSW_LINKS, Search, Setting, Way
+from benchmarks.peers.systems.library import Library, is_filtered, page_of, wanted
+
+POINTS_PER_WRITE = 2_000
+# Qdrant's own default: a filter that leaves fewer kilobytes of vectors is scanned.
+FULL_SCAN_KILOBYTES = 10_000
+
+
+class Qdrant(Library):
+    label = "Qdrant"
+    packages = ("qdrant-edge-py",)
+
+    def recipe(self) -> str:
+        return (
+            f"HNSW, m {HNSW_LINKS}, ef_construct {HNSW_BUILD_EFFORT}, int8 with rescoring, "
+            f"one segment, payload indexes"
+        )
+
+    def build(self, threads: int) -> None:
+        corpus = self.corpus
+        config = qdrant.EdgeConfig(
+            vectors=qdrant.EdgeVectorParams(corpus.dimensions, qdrant.Distance.Dot),
+            hnsw_config=qdrant.HnswIndexConfig(
+                HNSW_LINKS, HNSW_BUILD_EFFORT, FULL_SCAN_KILOBYTES, threads
+            ),
+            quantization_config=qdrant.ScalarQuantizationConfig(qdrant.ScalarType.Int8),
+            optimizers=qdrant.EdgeOptimizersConfig(default_segment_number=1, indexing_threshold=1),
+            max_search_threads=1,
+            wal_enabled=False,
+        )
+        shard = qdrant.EdgeShard.create(str(self.folder), config)
+        for name in corpus.labels:
+            keywords = qdrant.PayloadSchemaType.Keyword
+            shard.update(qdrant.UpdateOperation.create_field_index(name, keywords))
+        for start in range(0, corpus.count, POINTS_PER_WRITE):
+            vectors = corpus.vectors[start : start + POINTS_PER_WRITE].tolist()
+            points = [
+                qdrant.Point(row, it, {name: own[row] for name, own in corpus.labels.items()})
+                for row, it in enumerate(vectors, start)
+            ]
+            shard.update(qdrant.UpdateOperation.upsert_points(points))
+        shard.optimize()
+        shard.flush()
+        shard.close()
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        self.shard = qdrant.EdgeShard.load(str(self.folder))
+        try:
+            yield
+        finally:
+            self.shard.close()
+
+    def index_ways(self, workload: Workload) -> list[Way]:
+        most, ways = self.corpus.count, []
+        # Eight bits cannot hold rows whose lengths differ a thousandfold.
+        for rows in ("int8", "float32") if self.corpus.users else ("int8",):
+            ways.append(Way(f"{rows} over-fetch", TOPN + workload.depth, most))
+            if is_filtered(workload):
+                ways.append(Way(f"{rows} filter", TOPN, most))
+        return ways
+
+    def index_searcher(self, setting: Setting) -> Search:
+        corpus, (rows, way) = self.corpus, setting.way.split()
+
+        def nearest(question: Question, limit: int, only: qdrant.Filter | None) -> np.ndarray:
+            # Every candidate of the walk is rescored, up to three for each result.
+            spare = min(setting.effort / limit, 3)
+            rescoring = qdrant.QuantizationSearchParams(rows != "int8", True, max(spare, 1))
+            request = qdrant.SearchRequest(
+                qdrant.Query.Nearest(corpus.direction(question).tolist()),
+                limit,
+                filter=only,
+                params=qdrant.SearchParams(hnsw_ef=setting.effort, quantization=rescoring),
+            )
+            return np.array([it.id for it in self.shard.search(request)], np.int64)
+
+        def overfetch(question: Question) -> list[str]:
+            found = nearest(question, wanted(question, setting.effort), None)
+            return page_of(corpus, found, question)
+
+        def filtered(question: Question) -> list[str]:
+            if question.where:
+                name, value = question.where
+                only = qdrant.Filter(must=[qdrant.FieldCondition(name, qdrant.MatchValue(value))])
+            else:
+                banned = question.positive + question.negative + question.exclude
+                ids = set(map(corpus.row_of.__getitem__, banned))
+                only = qdrant.Filter(must_not=[qdrant.HasIdCondition(ids)])
+            return corpus.spell(nearest(question, TOPN, only))
+
+        return filtered if way == "filter" else overfetch
