@@ -1,21 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNEL := hatch_build.py $(wildcard index/tonari_index/native/*.[ch])
+KERNEL := hatch_build.py $(shell find index/tonari_index/native -name "*.[ch]")
 CONTRACT := proto/tonari/v1/search.proto
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(CONTRACT)
 RELEASES := $(addprefix .releases/,$(shell cat tests/releases/commits.txt))
 FAULTS := tests/faults/test_faults.py tests/scaling/test_faults.py
+RECALL := $(addprefix tests/builder/training/test_,corners.py recall.py scored_recall.py)
 SIDE_BY_SIDE := tests/releases/test_side_by_side.py
 # Two test processes fill two cores, and idle threads of BLAS and OpenMP would spin on them.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+PYTEST := $(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo test faults lint stubs releases surface sanitize
+.PHONY: demo test recall faults lint stubs releases surface sanitize
 
 demo: .venv/base
 	$(BIN)/tonari demo
 
 test: .venv/dev
-	$(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile $(addprefix --ignore ,$(FAULTS) $(SIDE_BY_SIDE))
+	$(PYTEST) $(addprefix --ignore ,$(RECALL) $(FAULTS) $(SIDE_BY_SIDE))
+
+recall: .venv/dev
+	$(PYTEST) $(RECALL)
 
 faults: .venv/dev
 	$(BIN)/pytest -n 2 $(FAULTS)
