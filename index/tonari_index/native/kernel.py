@@ -106,6 +106,11 @@ class Listing(NamedTuple):
     starts: Rows
     sizes: Rows
 
+    def places(self) -> NDArray[np.int64]:
+        """Those that hold a row, in the lists' order."""
+        shifts = self.starts - (self.sizes.cumsum() - self.sizes)
+        return np.asarray(np.arange(self.sizes.sum()) + shifts.repeat(self.sizes))
+
 
 class Struct:
     """A C struct, and the arrays and structs that it points into. `None` stands for NULL."""

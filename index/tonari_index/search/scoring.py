@@ -125,11 +125,11 @@ def _sorted_within(values: Floats, sizes: Rows) -> Floats:
 def _factor(
     by_row: Numbers, listing: Lister | None, dot: bool, least: float = -MOST_LISTED
 ) -> Factor:
-    ids, starts, sizes = listing(dot) if listing else np.empty((3, 0), np.int32)
+    listed = listing(dot) if listing else Listing(*np.empty((3, 0), np.int32))
+    ids, sizes, places = listed.ids, listed.sizes, listed.places()
     lists, by_place = len(sizes), np.empty(len(ids), np.float32)
     np.clip(by_row[ids], least, MOST_LISTED, out=by_place, casting="same_kind")
     ends, filled = sizes.cumsum(), np.flatnonzero(sizes)
-    places = np.arange(sizes.sum()) + (starts - (ends - sizes)).repeat(sizes)
     rising, ends, sizes = _sorted_within(by_place[places], sizes), ends[filled], sizes[filled]
     inward = (np.outer(RANKS, sizes)).astype(np.int64)
     lowest, highest = np.ones((2, len(RANKS), lists), np.float32)

@@ -111,9 +111,10 @@ def fill(index: Any, listed: ListedRows, live: Rows, advance: Callable[[int], No
 def write(index: Any, listed: ListedRows, sample: Floats, folder: Path) -> None:
     if listed.rotation is not None:
         np.save(folder / ROTATION, listed.rotation)
-    fit = _code_fit(index, _residuals(sample[:CODEBOOK_ROWS], _means(index)))
+    means = _means(index)
+    fit = _code_fit(index, _residuals(sample[:CODEBOOK_ROWS], means))
     np.save(folder / CODE_FIT, fit)
-    np.save(folder / SPREADS, _list_fit(index, listed, _means(index), *fit))
+    np.save(folder / SPREADS, _list_fit(index, listed, means, *fit))
     with (folder / FAISS_INDEX).open("wb") as file:
         # Through Python, so that a full disk is an OSError.
         file.write(faiss.serialize_index(faiss.IndexIVFPQFastScan(index, BLOCK_ROWS)))

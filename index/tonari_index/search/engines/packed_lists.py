@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tonari._core.values import Floats
 from tonari_index.format.files import Files
-from tonari_index.native.kernel import BLOCK_ROWS, Rows
+from tonari_index.native.kernel import BLOCK_ROWS, Listing, Rows
 from tonari_index.native.panels import panels_of
 from tonari_index.search.engines.faiss_lists import FaissLists
 
@@ -47,7 +47,7 @@ def pack(lists: FaissLists) -> PackedLists:
     rows, sizes = lists.listing()
     starts = starts_of(sizes)
     ids = np.full(starts[-1], -1, np.int32)
-    ids[places_of(sizes)] = rows
+    ids[Listing(ids, starts[:-1].astype(np.int32), sizes).places()] = rows
     codes = _aligned(len(ids) // BLOCK_ROWS, lists.block_bytes + -lists.block_bytes % CACHE_LINE)
     for at, blocks in lists.blocks():
         codes[starts[at] // BLOCK_ROWS :][: len(blocks), : lists.block_bytes] = blocks
@@ -60,12 +60,6 @@ def pack(lists: FaissLists) -> PackedLists:
 def starts_of(sizes: Rows) -> NDArray[np.int64]:
     """Each list's first place, and then where the last one's blocks end."""
     return np.concatenate([[0], np.cumsum(sizes + -sizes % BLOCK_ROWS, dtype=np.int64)])
-
-
-def places_of(sizes: Rows) -> NDArray[np.int64]:
-    """Of each row, in the lists' order."""
-    shifts = starts_of(sizes)[:-1] - (sizes.cumsum() - sizes)
-    return np.asarray(np.arange(sizes.sum()) + shifts.repeat(sizes))
 
 
 def _aligned(count: int, width: int) -> NDArray[np.uint8]:
