@@ -234,3 +234,24 @@ def test_threads_may_change_a_list_while_others_ask_with_it(folders):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(ask, range(4))) == [expected] * 4
+
+
+@pytest.mark.parametrize("nearest", [0, 16])
+def test_the_collector_may_change_a_list_at_any_moment(folders, nearest):
+    """A collection runs Python code, and so other threads too, wherever an object is made."""
+    index, usual = Index.open(folders["unaliased"]), gc.get_threshold()
+    near = keys_of(index.most_similar(PLAIN, topn=16))[:nearest]
+    either = [index.most_similar(PLAIN, exclude=it) for it in ([], near)]
+    for moment in range(1, 60):
+        exclude = [*near, *(f"unknown {it}" for it in range(5_000))]
+        gc.collect(0)
+        gc.callbacks.append(lambda *_, clear=exclude.clear: clear())
+        gc.set_threshold(moment)
+        try:
+            page = index.most_similar(PLAIN, exclude=exclude)
+        finally:
+            gc.set_threshold(*usual)
+            gc.callbacks.pop()
+        assert page in either
+        assert page.unknown_filtered in (0, 5_000)
+        assert gc.isenabled()

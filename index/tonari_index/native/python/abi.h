@@ -45,6 +45,8 @@ int PyObject_GetBuffer(PyObject *object, Py_buffer *view, int flags);
 void PyBuffer_Release(Py_buffer *view);
 void PyErr_Clear(void);
 PyObject *PyErr_NoMemory(void);
+int PyGC_Disable(void);
+int PyGC_Enable(void);
 void *PyEval_SaveThread(void);
 void PyEval_RestoreThread(void *thread);
 PyObject *PyBytes_FromStringAndSize(const char *bytes, Py_ssize_t size);

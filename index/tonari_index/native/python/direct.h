@@ -185,18 +185,25 @@ static PyObject *answer(const KeyedPlans *index, const Asked *asked) {
     PyObject *page = NULL, *unknown = NULL;
     void *memory = NULL;
     int32_t length = DECLINED, plan;
+    bool ready = false;
+    /* A collection runs Python code, in which another thread could change the caller's lists. */
+    bool was_collecting = PyGC_Disable();
     if (read_sizes(&c, asked) && (memory = malloc(lay_out(&c, 0) + CACHE_LINE))) {
         lay_out(&c, (uintptr_t)memory);
         bool aimed = c.input_count ? aim_at_inputs(&c, asked) : aim_at_user(&c, asked->user);
         if (aimed && spare_look_ups(&c, asked, &plan)) {
             unknown = PyList_AsTuple(asked->exclude);
             length = c.question.topn;
-        } else if (aimed && read_keys(&c, asked) && read_filter(asked->filter, &filter)) {
-            settle_eligible(&c, filter.buf);
-            length = find_page(&c, &plan);
-            PyBuffer_Release(&filter);
-            unknown = PyLong_FromLong(c.misses.unknown);
+        } else {
+            ready = aimed && read_keys(&c, asked) && read_filter(asked->filter, &filter);
         }
+    }
+    if (was_collecting) PyGC_Enable();
+    if (ready) {
+        settle_eligible(&c, filter.buf);
+        length = find_page(&c, &plan);
+        PyBuffer_Release(&filter);
+        unknown = PyLong_FromLong(c.misses.unknown);
     }
     if (length >= 0 && unknown) {
         int32_t first = MIN(index->offset, length), shown = length - first;

@@ -5,11 +5,10 @@
 #include "../keys.h"
 #include "abi.h"
 
-/* False, with an exception set, for anything but a string of valid Unicode. `object` is NULL where
- * a list has shrunk since it was measured. */
+/* False, with an exception set, for anything but a string of valid Unicode. */
 static inline bool read_key(PyObject *object, Spelling *key) {
     Py_ssize_t size;
-    key->text = object ? (const uint8_t *)PyUnicode_AsUTF8AndSize(object, &size) : NULL;
+    key->text = (const uint8_t *)PyUnicode_AsUTF8AndSize(object, &size);
     if (key->text) key->size = size;
     return key->text;
 }
