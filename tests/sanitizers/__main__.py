@@ -8,10 +8,12 @@ It needs clang and its runtimes. It first plants faults in a copy, to show that 
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from tonari_index.native import kernel
@@ -21,6 +23,7 @@ FLAGS = [
     *("-O1", "-g", "-shared", "-fPIC", "-ffp-contract=off", "-fno-math-errno", "-Wno-psabi"),
     *("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-shared-libasan"),
 ]
+MOST_SECONDS = 600
 IN_PROCESS = "not Client and not router and not faiss"
 STORED = "tests/releases/test_stored_indexes.py"
 SUITES = [
@@ -56,8 +59,17 @@ def run_tests(folder, level, tests):
     # A report goes straight to the descriptor and ends the process, so pytest must not hold it.
     options = ["-q", "--capture=sys", "-p", "tests.sanitizers.plugin", "-k", IN_PROCESS]
     command = [sys.executable, "-m", "pytest", *options, *tests]
-    merged = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    return subprocess.run(command, env=os.environ | variables, **merged)
+    # A crash leaves the tests' servers running, and they would hold a pipe open for ever.
+    with tempfile.TemporaryFile("w+") as output:
+        merged = {"stdout": output, "stderr": output, "process_group": 0}
+        process = subprocess.Popen(command, env=os.environ | variables, **merged)
+        try:
+            status = process.wait(MOST_SECONDS)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+        output.seek(0)
+        return subprocess.CompletedProcess(command, status, output.read())
 
 
 def check_that_it_sees(report, fault, folder):
