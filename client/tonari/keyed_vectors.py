@@ -205,10 +205,11 @@ class BlockingKeyedVectors(Blocking, KeyedVectorsMethods):
 
     @property
     def index_to_key(self) -> list[str]:
-        """Every key, in source row order. It is fetched once for each index version."""
-        version = self.info().version
-        if self._listed is None or self._listed.version != version:
-            self._listed = lookups.Listed(run(self._list_keys(0, 2**62, version)), version)
+        """Every key, in source row order. It is fetched again only once the index has changed."""
+        info = self.info()
+        if self._listed is None or self._listed[1:] != (info.version, info.position):
+            keys = run(self._list_keys(0, 2**62, info.version))
+            self._listed = lookups.Listed(keys, info.version, info.position)
         return self._listed.keys
 
     _listed: lookups.Listed | None = None

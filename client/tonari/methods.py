@@ -5,15 +5,23 @@ from typing import Any, TypeVar, Unpack
 
 import numpy as np
 
+from tonari._core.items import check_change
 from tonari._core.request import Request, check, check_query
 from tonari._core.steps import Steps, operation
-from tonari._core.values import Floats, as_count, as_flag, as_keys
+from tonari._core.values import Floats, as_count, as_flag, as_keys, as_names
 from tonari._wire.rpc import Backend
-from tonari._wire.rpcs import lookups
+from tonari._wire.rpcs import items, lookups
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, DistinctBatch
-from tonari._wire.rpcs.sets import LIST_SETS, UPDATE_SET, check_set_change
+from tonari._wire.rpcs.sets import (
+    GET_SET,
+    LIST_SETS,
+    UPDATE_SET,
+    check_set_change,
+    check_set_listing,
+    check_set_name,
+)
 from tonari.errors import InvalidQueryError, TonariError, unknown_keys
-from tonari.query import Inputs, Keys, Members, Options, Query
+from tonari.query import Inputs, Keys, Members, Names, Options, Query
 from tonari.result import IndexInfo, MeanVectors, Result
 
 T = TypeVar("T")
@@ -118,18 +126,71 @@ class Methods:
         self, start: int, left: int, version: str, users: bool = False
     ) -> Steps[list[str]]:
         keys: list[str] = []
+        position = None
         while asked := min(left - len(keys), KEYS_PER_CALL):
-            call = lookups.RowRange(start + len(keys), asked, version, users)
-            more, version = yield from self._backend.answer(lookups.LIST_KEYS, call)
+            call = lookups.RowRange(start + len(keys), asked, version, users, position)
+            more, version, position = yield from self._backend.answer(lookups.LIST_KEYS, call)
+            if call.position not in (None, position):
+                # A compaction has passed that position, and the rows may have moved since.
+                keys = []
+                continue
             keys += more
             if len(more) < asked:
                 break
         return keys
 
     @operation
-    def update_set(self, name: str, add: Members = (), remove: Members = ()) -> Steps[int]:
-        """Changes a named key set atomically, creating it if it is new. Returns its size."""
-        return self._backend.answer(UPDATE_SET, check_set_change(name, "update", add, remove))
+    def upsert(
+        self, keys: Keys, vectors: Any, attributes: Any = None, version: str | None = None
+    ) -> Steps[None]:
+        """Adds items to a live index, or replaces their vectors, atomically.
+
+        `attributes`, a dict for each key or a DataFrame, replace all of each item's. With
+        `version`, the call is refused once another build is served.
+        """
+        change = check_change("upsert", keys, vectors, attributes, version)
+        yield from self._backend.answer(items.UPSERT_ITEMS, change)
+
+    @operation
+    def update_attributes(self, keys: Keys, attributes: Any) -> Steps[None]:
+        """Changes the attributes named, of items of a live index, atomically. `None` clears one."""
+        change = check_change("update", keys, None, attributes)
+        yield from self._backend.answer(items.UPDATE_ATTRIBUTES, change)
+
+    @operation
+    def delete(self, keys: Keys) -> Steps[int]:
+        """Deletes items from a live index, atomically. Returns how many of them there were."""
+        change = check_change("delete", keys)
+        return (yield from self._backend.answer(items.DELETE_ITEMS, change)).items
+
+    @operation
+    def get_attributes(self, keys: Keys, names: Names = None) -> Steps[list[dict[str, Any]]]:
+        """A dict for each key: the attributes named, or all. A missing value is `None`."""
+        asked, wanted = as_keys(keys, "keys"), () if names is None else as_names(names, "names")
+        found: list[dict[str, Any]] = []
+        version = ""
+        for at in range(0, len(asked) or 1, VECTORS_PER_CALL):
+            call = items.Describe(asked[at : at + VECTORS_PER_CALL], wanted, version)
+            more, version = yield from self._backend.answer(items.GET_ATTRIBUTES, call)
+            found += more
+        return found if wanted or names is None else [{} for _ in found]
+
+    @operation
+    def update_set(
+        self,
+        name: str,
+        add: Members = (),
+        remove: Members = (),
+        *,
+        ttl: float | None = None,
+        keep_last: int | None = None,
+    ) -> Steps[int]:
+        """Changes a named key set atomically, creating it if it is new. Returns its size.
+
+        The keys added expire after `ttl` seconds. Only the `keep_last` latest keys then stay.
+        """
+        change = check_set_change(name, "update", add, remove, ttl, keep_last)
+        return self._backend.answer(UPDATE_SET, change)
 
     @operation
     def replace_set(self, name: str, keys: Members) -> Steps[int]:
@@ -142,9 +203,14 @@ class Methods:
         yield from self._backend.answer(UPDATE_SET, check_set_change(name, "delete"))
 
     @operation
-    def list_sets(self) -> Steps[dict[str, int]]:
-        """The size of each named key set."""
-        sizes = yield from self._backend.answer(LIST_SETS, None)
+    def get_set(self, name: str) -> Steps[list[str]]:
+        """The keys of a named key set, oldest first."""
+        return self._backend.answer(GET_SET, check_set_name(name))
+
+    @operation
+    def list_sets(self, prefix: str = "", limit: int | None = None) -> Steps[dict[str, int]]:
+        """The size of each named key set whose name starts so, or of some `limit` of them."""
+        sizes = yield from self._backend.answer(LIST_SETS, check_set_listing(prefix, limit))
         return dict(sorted(sizes.items()))
 
     def _look_up(self, keys: list[str], keys_only: bool = False) -> Steps[lookups.Found]:

@@ -49,6 +49,7 @@ class Options(TypedDict, total=False):
     user: Key | tuple[Key, float] | None
     boost: Boosts | None
     explain: bool
+    optional_exclude_sets: Names
 
 
 @dataclass(frozen=True)
@@ -95,6 +96,8 @@ class Query:
     """What attributes add to the score, such as `{"count": {"log": 0.05}, "new": 0.1}`."""
     explain: bool = False
     """Fill `Result.because`."""
+    optional_exclude_sets: Names = None
+    """Like `exclude_sets`, but a set that does not exist is empty."""
 
     def __post_init__(self) -> None:
         # A generator would be empty the second time, and the query would then exclude nothing.
@@ -103,4 +106,11 @@ class Query:
                 object.__setattr__(self, name, list(value))
 
 
-_LISTS = ("exclude", "allow", "with_attributes", "exclude_sets", "allow_sets")
+_LISTS = (
+    "exclude",
+    "allow",
+    "with_attributes",
+    "exclude_sets",
+    "allow_sets",
+    "optional_exclude_sets",
+)

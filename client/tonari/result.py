@@ -269,3 +269,9 @@ class IndexInfo:
     """What `most_similar` ranks by, unless a query says otherwise: "cosine" or "dot"."""
     users: int = 0
     """How many users have a vector."""
+    live: bool = False
+    """Whether it takes writes to its items."""
+    changes: int = 0
+    """How many changes to items are not yet compacted."""
+    position: int = 0
+    """How many changes its log has had, compacted or not."""

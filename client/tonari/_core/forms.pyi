@@ -35,6 +35,7 @@ class Blocking:
         user: Key | tuple[Key, float] | None = None,
         boost: Boosts | None = None,
         explain: bool = False,
+        optional_exclude_sets: Names = None,
     ) -> Result:
         """The `topn` eligible items most similar to the inputs. See `Query` for the options."""
     def most_similar_batch(
@@ -56,14 +57,39 @@ class Blocking:
         """The canonical key for each key or alias, and `None` for each unknown one."""
     def list_keys(self, start: int = 0, limit: int | None = None) -> list[str]:
         """Keys in source row order, from row `start`: `limit` of them, or all the rest."""
-    def update_set(self, name: str, add: Members = (), remove: Members = ()) -> int:
-        """Changes a named key set atomically, creating it if it is new. Returns its size."""
+    def upsert(
+        self, keys: Keys, vectors: Any, attributes: Any = None, version: str | None = None
+    ) -> None:
+        """Adds items to a live index, or replaces their vectors, atomically.
+
+        `attributes`, a dict for each key or a DataFrame, replace all of each item's. With
+        `version`, the call is refused once another build is served."""
+    def update_attributes(self, keys: Keys, attributes: Any) -> None:
+        """Changes the attributes named, of items of a live index, atomically. `None` clears one."""
+    def delete(self, keys: Keys) -> int:
+        """Deletes items from a live index, atomically. Returns how many of them there were."""
+    def get_attributes(self, keys: Keys, names: Names = None) -> list[dict[str, Any]]:
+        """A dict for each key: the attributes named, or all. A missing value is `None`."""
+    def update_set(
+        self,
+        name: str,
+        add: Members = (),
+        remove: Members = (),
+        *,
+        ttl: float | None = None,
+        keep_last: int | None = None,
+    ) -> int:
+        """Changes a named key set atomically, creating it if it is new. Returns its size.
+
+        The keys added expire after `ttl` seconds. Only the `keep_last` latest keys then stay."""
     def replace_set(self, name: str, keys: Members) -> int:
         """Makes `keys` the whole of a named key set, atomically. Returns its size."""
     def delete_set(self, name: str) -> None:
         """Deletes a named key set. Queries that name it then fail."""
-    def list_sets(self) -> dict[str, int]:
-        """The size of each named key set."""
+    def get_set(self, name: str) -> list[str]:
+        """The keys of a named key set, oldest first."""
+    def list_sets(self, prefix: str = "", limit: int | None = None) -> dict[str, int]:
+        """The size of each named key set whose name starts so, or of some `limit` of them."""
     def similar_by_key(
         self, /, key: Key, topn: int = 10, restrict_vocab: int | None = None, **options: Any
     ) -> Result:
@@ -142,6 +168,7 @@ class Awaiting:
         user: Key | tuple[Key, float] | None = None,
         boost: Boosts | None = None,
         explain: bool = False,
+        optional_exclude_sets: Names = None,
     ) -> Result:
         """The `topn` eligible items most similar to the inputs. See `Query` for the options."""
     async def most_similar_batch(
@@ -163,14 +190,39 @@ class Awaiting:
         """The canonical key for each key or alias, and `None` for each unknown one."""
     async def list_keys(self, start: int = 0, limit: int | None = None) -> list[str]:
         """Keys in source row order, from row `start`: `limit` of them, or all the rest."""
-    async def update_set(self, name: str, add: Members = (), remove: Members = ()) -> int:
-        """Changes a named key set atomically, creating it if it is new. Returns its size."""
+    async def upsert(
+        self, keys: Keys, vectors: Any, attributes: Any = None, version: str | None = None
+    ) -> None:
+        """Adds items to a live index, or replaces their vectors, atomically.
+
+        `attributes`, a dict for each key or a DataFrame, replace all of each item's. With
+        `version`, the call is refused once another build is served."""
+    async def update_attributes(self, keys: Keys, attributes: Any) -> None:
+        """Changes the attributes named, of items of a live index, atomically. `None` clears one."""
+    async def delete(self, keys: Keys) -> int:
+        """Deletes items from a live index, atomically. Returns how many of them there were."""
+    async def get_attributes(self, keys: Keys, names: Names = None) -> list[dict[str, Any]]:
+        """A dict for each key: the attributes named, or all. A missing value is `None`."""
+    async def update_set(
+        self,
+        name: str,
+        add: Members = (),
+        remove: Members = (),
+        *,
+        ttl: float | None = None,
+        keep_last: int | None = None,
+    ) -> int:
+        """Changes a named key set atomically, creating it if it is new. Returns its size.
+
+        The keys added expire after `ttl` seconds. Only the `keep_last` latest keys then stay."""
     async def replace_set(self, name: str, keys: Members) -> int:
         """Makes `keys` the whole of a named key set, atomically. Returns its size."""
     async def delete_set(self, name: str) -> None:
         """Deletes a named key set. Queries that name it then fail."""
-    async def list_sets(self) -> dict[str, int]:
-        """The size of each named key set."""
+    async def get_set(self, name: str) -> list[str]:
+        """The keys of a named key set, oldest first."""
+    async def list_sets(self, prefix: str = "", limit: int | None = None) -> dict[str, int]:
+        """The size of each named key set whose name starts so, or of some `limit` of them."""
     async def similar_by_key(
         self, /, key: Key, topn: int = 10, restrict_vocab: int | None = None, **options: Any
     ) -> Result:

@@ -71,6 +71,7 @@ class Request(NamedTuple):
     user: tuple[str, float] | None = None
     boost: tuple[Boost, ...] = ()
     explain: bool = False
+    optional_exclude_sets: tuple[str, ...] = ()
 
     @property
     def overall_strictness(self) -> float:
@@ -112,7 +113,7 @@ class Request(NamedTuple):
         if self.group_by:
             # At worst a search, and a pass over the attribute, for each group.
             search += results / self.group_size * (search + size.rows * ATTRIBUTE_SHARE)
-        sets = len(self.exclude_sets) + len(self.allow_sets)
+        sets = len(self.exclude_sets) + len(self.allow_sets) + len(self.optional_exclude_sets)
         work = search + keys * WORK_PER_KEY + (fetched + sets) * WORK_PER_RESULT
         if shown := self.with_attributes:
             names = size.attributes if shown is True else len(shown)
@@ -244,4 +245,5 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "user": _as_user,
     "boost": as_boosts,
     "explain": as_flag,
+    "optional_exclude_sets": as_names,
 }

@@ -14,7 +14,7 @@ from tonari._core.boosts import BOOST_EXAMPLE, boosts_as_mapping
 from tonari._core.callers import caller, count_attributes
 from tonari._core.request import STRATEGIES, Request, check_terms
 from tonari._core.strict_json import StrictJson
-from tonari._core.values import Term, as_term
+from tonari._core.values import Floats, Term, as_term
 from tonari._core.where import as_mapping
 from tonari.errors import InvalidQueryError, quote
 from tonari.result import Result
@@ -37,15 +37,23 @@ def read_keys(field: Any) -> list[str]:
     return keys
 
 
+def write_vector(vector: Floats, message: pb.Vector) -> None:
+    # Packed floats are bytes on the wire, which saves making a Python float of each.
+    packed = BytesValue(value=vector.astype("<f4", copy=False).tobytes())
+    message.SetInParent()
+    message.MergeFromString(packed.SerializeToString())
+
+
+def read_vector(message: pb.Vector) -> Floats:
+    return np.frombuffer(BytesValue.FromString(message.SerializeToString()).value, "<f4")
+
+
 def write_term(term: Term, message: pb.Input) -> None:
     value, weight = term
     if isinstance(value, str):
         message.key = value
     else:
-        # Packed floats are bytes on the wire, which saves making a Python float of each.
-        packed = BytesValue(value=value.astype("<f4", copy=False).tobytes())
-        message.vector.SetInParent()
-        message.vector.MergeFromString(packed.SerializeToString())
+        write_vector(value, message.vector)
     if weight != 1:
         message.weight = weight
 
@@ -57,9 +65,7 @@ def read_input(message: pb.Input) -> Any:
         if (kind := message.WhichOneof("value")) is None:
             raise InvalidQueryError("An input has neither a key nor a vector.")
         if kind == "vector":
-            value = np.frombuffer(
-                BytesValue.FromString(message.vector.SerializeToString()).value, "<f4"
-            )
+            value = read_vector(message.vector)
     return (value, message.weight) if message.HasField("weight") else value
 
 
@@ -187,8 +193,7 @@ def write_result(result: Result, message: pb.Result) -> None:
         neighbor.key, neighbor.score = key, score
     if result.attributes:
         for neighbor, attributes in zip(message.neighbors, result.attributes, strict=True):
-            for name, value in attributes.items():
-                _write_attribute(value, neighbor.attributes[name])
+            write_attributes(attributes, neighbor.attributes)
     if result._similarities:
         for neighbor, pair in zip(message.neighbors, result, strict=True):
             neighbor.similarity, neighbor.precise_score = result._similarities[pair], pair[1]
@@ -229,11 +234,17 @@ def read_result(message: pb.Result) -> Result:
         if caller.get():
             # A router holds its shards' pages together.
             count_attributes(names * len(neighbors), message.ByteSize())
-        result.attributes = [
-            {name: _read_attribute(value) for name, value in sorted(neighbor.attributes.items())}
-            for neighbor in neighbors
-        ]
+        result.attributes = [read_attributes(neighbor.attributes) for neighbor in neighbors]
     return result
+
+
+def write_attributes(attributes: dict[str, Any], field: Any) -> None:
+    for name, value in attributes.items():
+        _write_attribute(value, field[name])
+
+
+def read_attributes(field: Any) -> dict[str, Any]:
+    return {name: _read_attribute(value) for name, value in sorted(field.items())}
 
 
 def _write_attribute(value: Any, message: pb.AttributeValue) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from tonari._core.steps import Steps
 from tonari._wire.connections import ConnectionPool
 from tonari._wire.fields import ALL_FIELDS, newer_field
+from tonari._wire.positions import LatestWrite
 from tonari._wire.rpc import C, R, Rpc
 from tonari._wire.status import CallError, from_status, ignored_error, too_old_error
 from tonari.errors import SettingsError, UnavailableError, quote
@@ -52,6 +53,7 @@ class Remote:
         self._index, self._timeout, self._patience = index or "", timeout, patience
         self._pool = ConnectionPool(self.addresses, self._index, token, tls, self._awaits)
         self._named, self._reached = _naming(self._index), False
+        self._written = LatestWrite()
         if isinstance(tls, Tls):
             # Whoever unpickles this may be in another folder.
             tls = Tls(*(it and Path(it).absolute() for it in astuple(tls)))
@@ -64,12 +66,16 @@ class Remote:
         return self._pool.close()
 
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
-        return rpc.read_reply((yield from self.exchange(rpc, rpc.pack(call), self._timeout)))
+        packed = self._written.field() + rpc.pack(call)
+        reply = yield from self.exchange(rpc, packed, self._timeout)
+        if rpc.logged:
+            self._written.note(reply.position)
+        return rpc.read_reply(reply)
 
     def exchange(self, rpc: Rpc[C, R], packed: bytes, timeout: float) -> Steps[Any]:
         """Gives the reply as its message."""
         pool, data = self._pool, self._named + packed
-        if rpc.writes and newer_field(rpc.request.FromString(packed)):
+        if rpc.writes and not rpc.logged and newer_field(rpc.request.FromString(packed)):
             data = _naming(self._index + ALL_FIELDS) + packed
         turn, start = next(pool.turns), time.monotonic()
         if start >= pool.due:

@@ -42,6 +42,8 @@ class Rpc(ABC, Generic[C, R]):
     response: ClassVar[type[Any]]
     batched: ClassVar[bool] = False
     """Whether the call is a list of queries, each of which fails alone."""
+    logged: ClassVar[bool] = False
+    """Whether it writes to a live index's log, and its response has the position."""
 
     def __init__(self) -> None:
         self.name = type(self).__name__

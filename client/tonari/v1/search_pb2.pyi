@@ -53,7 +53,7 @@ class KeyList(_message.Message):
     def __init__(self, keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Query(_message.Message):
-    __slots__ = ("positive", "negative", "topn", "exclude", "allow", "exact", "ignore_unknown", "restrict_vocab", "min_score", "where", "with_attributes", "with_all_attributes", "exclude_sets", "allow_sets", "strategy", "group_by", "group_size", "diversity", "offset", "version", "allow_partial", "strictness", "where_json", "metric", "user", "user_weight", "boost", "boost_json", "explain")
+    __slots__ = ("positive", "negative", "topn", "exclude", "allow", "exact", "ignore_unknown", "restrict_vocab", "min_score", "where", "with_attributes", "with_all_attributes", "exclude_sets", "allow_sets", "strategy", "group_by", "group_size", "diversity", "offset", "version", "allow_partial", "strictness", "where_json", "metric", "user", "user_weight", "boost", "boost_json", "explain", "optional_exclude_sets")
     POSITIVE_FIELD_NUMBER: _ClassVar[int]
     NEGATIVE_FIELD_NUMBER: _ClassVar[int]
     TOPN_FIELD_NUMBER: _ClassVar[int]
@@ -83,6 +83,7 @@ class Query(_message.Message):
     BOOST_FIELD_NUMBER: _ClassVar[int]
     BOOST_JSON_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
+    OPTIONAL_EXCLUDE_SETS_FIELD_NUMBER: _ClassVar[int]
     positive: _containers.RepeatedCompositeFieldContainer[Input]
     negative: _containers.RepeatedCompositeFieldContainer[Input]
     topn: int
@@ -112,7 +113,8 @@ class Query(_message.Message):
     boost: _struct_pb2.Struct
     boost_json: str
     explain: bool
-    def __init__(self, positive: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., topn: _Optional[int] = ..., exclude: _Optional[_Iterable[str]] = ..., allow: _Optional[_Union[KeyList, _Mapping]] = ..., exact: bool = ..., ignore_unknown: bool = ..., restrict_vocab: _Optional[int] = ..., min_score: _Optional[float] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., with_attributes: _Optional[_Iterable[str]] = ..., with_all_attributes: bool = ..., exclude_sets: _Optional[_Iterable[str]] = ..., allow_sets: _Optional[_Iterable[str]] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., group_by: _Optional[str] = ..., group_size: _Optional[int] = ..., diversity: _Optional[float] = ..., offset: _Optional[int] = ..., version: _Optional[str] = ..., allow_partial: bool = ..., strictness: _Optional[float] = ..., where_json: _Optional[str] = ..., metric: _Optional[str] = ..., user: _Optional[str] = ..., user_weight: _Optional[float] = ..., boost: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., boost_json: _Optional[str] = ..., explain: bool = ...) -> None: ...
+    optional_exclude_sets: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, positive: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., topn: _Optional[int] = ..., exclude: _Optional[_Iterable[str]] = ..., allow: _Optional[_Union[KeyList, _Mapping]] = ..., exact: bool = ..., ignore_unknown: bool = ..., restrict_vocab: _Optional[int] = ..., min_score: _Optional[float] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., with_attributes: _Optional[_Iterable[str]] = ..., with_all_attributes: bool = ..., exclude_sets: _Optional[_Iterable[str]] = ..., allow_sets: _Optional[_Iterable[str]] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., group_by: _Optional[str] = ..., group_size: _Optional[int] = ..., diversity: _Optional[float] = ..., offset: _Optional[int] = ..., version: _Optional[str] = ..., allow_partial: bool = ..., strictness: _Optional[float] = ..., where_json: _Optional[str] = ..., metric: _Optional[str] = ..., user: _Optional[str] = ..., user_weight: _Optional[float] = ..., boost: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., boost_json: _Optional[str] = ..., explain: bool = ..., optional_exclude_sets: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Tags(_message.Message):
     __slots__ = ("values",)
@@ -198,12 +200,16 @@ class Answer(_message.Message):
     def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
 
 class MostSimilarRequest(_message.Message):
-    __slots__ = ("index", "query")
+    __slots__ = ("index", "query", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     QUERY_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
     query: Query
-    def __init__(self, index: _Optional[str] = ..., query: _Optional[_Union[Query, _Mapping]] = ...) -> None: ...
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., query: _Optional[_Union[Query, _Mapping]] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class MostSimilarResponse(_message.Message):
     __slots__ = ("result", "all_fields_known")
@@ -214,14 +220,18 @@ class MostSimilarResponse(_message.Message):
     def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ..., all_fields_known: bool = ...) -> None: ...
 
 class BatchMostSimilarRequest(_message.Message):
-    __slots__ = ("index", "queries", "distinct")
+    __slots__ = ("index", "queries", "distinct", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     QUERIES_FIELD_NUMBER: _ClassVar[int]
     DISTINCT_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
     queries: _containers.RepeatedCompositeFieldContainer[Query]
     distinct: bool
-    def __init__(self, index: _Optional[str] = ..., queries: _Optional[_Iterable[_Union[Query, _Mapping]]] = ..., distinct: bool = ...) -> None: ...
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., queries: _Optional[_Iterable[_Union[Query, _Mapping]]] = ..., distinct: bool = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class BatchMostSimilarResponse(_message.Message):
     __slots__ = ("answers", "all_fields_known")
@@ -232,13 +242,17 @@ class BatchMostSimilarResponse(_message.Message):
     def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., all_fields_known: bool = ...) -> None: ...
 
 class GetInfoRequest(_message.Message):
-    __slots__ = ("index",)
+    __slots__ = ("index", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
-    def __init__(self, index: _Optional[str] = ...) -> None: ...
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class IndexInfo(_message.Message):
-    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine", "metric", "users")
+    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine", "metric", "users", "live", "changes", "position")
     class RecallEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -270,6 +284,9 @@ class IndexInfo(_message.Message):
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     METRIC_FIELD_NUMBER: _ClassVar[int]
     USERS_FIELD_NUMBER: _ClassVar[int]
+    LIVE_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     created: str
@@ -287,7 +304,10 @@ class IndexInfo(_message.Message):
     engine: str
     metric: str
     users: int
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ..., metric: _Optional[str] = ..., users: _Optional[int] = ...) -> None: ...
+    live: bool
+    changes: int
+    position: int
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ..., metric: _Optional[str] = ..., users: _Optional[int] = ..., live: bool = ..., changes: _Optional[int] = ..., position: _Optional[int] = ...) -> None: ...
 
 class GetInfoResponse(_message.Message):
     __slots__ = ("info", "workers", "worker", "http_port", "all_fields_known")
@@ -304,18 +324,22 @@ class GetInfoResponse(_message.Message):
     def __init__(self, info: _Optional[_Union[IndexInfo, _Mapping]] = ..., workers: _Optional[int] = ..., worker: _Optional[int] = ..., http_port: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
 
 class GetVectorsRequest(_message.Message):
-    __slots__ = ("index", "keys", "keys_only", "version", "users")
+    __slots__ = ("index", "keys", "keys_only", "version", "users", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     KEYS_ONLY_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     USERS_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
     keys: _containers.RepeatedScalarFieldContainer[str]
     keys_only: bool
     version: str
     users: bool
-    def __init__(self, index: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., keys_only: bool = ..., version: _Optional[str] = ..., users: bool = ...) -> None: ...
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., keys_only: bool = ..., version: _Optional[str] = ..., users: bool = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class GetVectorsResponse(_message.Message):
     __slots__ = ("rows", "keys", "unit_vectors", "norms", "dimensions", "version", "all_fields_known")
@@ -336,16 +360,20 @@ class GetVectorsResponse(_message.Message):
     def __init__(self, rows: _Optional[_Iterable[int]] = ..., keys: _Optional[_Iterable[str]] = ..., unit_vectors: _Optional[bytes] = ..., norms: _Optional[_Iterable[float]] = ..., dimensions: _Optional[int] = ..., version: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
 
 class GetMeanVectorsRequest(_message.Message):
-    __slots__ = ("index", "lists", "original_lengths", "version")
+    __slots__ = ("index", "lists", "original_lengths", "version", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     LISTS_FIELD_NUMBER: _ClassVar[int]
     ORIGINAL_LENGTHS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
     lists: _containers.RepeatedCompositeFieldContainer[KeyList]
     original_lengths: bool
     version: str
-    def __init__(self, index: _Optional[str] = ..., lists: _Optional[_Iterable[_Union[KeyList, _Mapping]]] = ..., original_lengths: bool = ..., version: _Optional[str] = ...) -> None: ...
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., lists: _Optional[_Iterable[_Union[KeyList, _Mapping]]] = ..., original_lengths: bool = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class GetMeanVectorsResponse(_message.Message):
     __slots__ = ("vectors", "counts", "dimensions", "version", "all_fields_known")
@@ -362,16 +390,20 @@ class GetMeanVectorsResponse(_message.Message):
     def __init__(self, vectors: _Optional[bytes] = ..., counts: _Optional[_Iterable[int]] = ..., dimensions: _Optional[int] = ..., version: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
 
 class GetScoresRequest(_message.Message):
-    __slots__ = ("index", "input", "keys", "version")
+    __slots__ = ("index", "input", "keys", "version", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
     input: Input
     keys: KeyList
     version: str
-    def __init__(self, index: _Optional[str] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., keys: _Optional[_Union[KeyList, _Mapping]] = ..., version: _Optional[str] = ...) -> None: ...
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., keys: _Optional[_Union[KeyList, _Mapping]] = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class GetScoresResponse(_message.Message):
     __slots__ = ("scores", "rows", "all_fields_known")
@@ -384,20 +416,24 @@ class GetScoresResponse(_message.Message):
     def __init__(self, scores: _Optional[bytes] = ..., rows: _Optional[bytes] = ..., all_fields_known: bool = ...) -> None: ...
 
 class ListCloserRequest(_message.Message):
-    __slots__ = ("index", "input", "than", "score", "count_only", "version")
+    __slots__ = ("index", "input", "than", "score", "count_only", "version", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     THAN_FIELD_NUMBER: _ClassVar[int]
     SCORE_FIELD_NUMBER: _ClassVar[int]
     COUNT_ONLY_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
     input: Input
     than: str
     score: float
     count_only: bool
     version: str
-    def __init__(self, index: _Optional[str] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., than: _Optional[str] = ..., score: _Optional[float] = ..., count_only: bool = ..., version: _Optional[str] = ...) -> None: ...
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., input: _Optional[_Union[Input, _Mapping]] = ..., than: _Optional[str] = ..., score: _Optional[float] = ..., count_only: bool = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class ListCloserResponse(_message.Message):
     __slots__ = ("count", "keys", "all_fields_known")
@@ -410,42 +446,56 @@ class ListCloserResponse(_message.Message):
     def __init__(self, count: _Optional[int] = ..., keys: _Optional[_Iterable[str]] = ..., all_fields_known: bool = ...) -> None: ...
 
 class ListKeysRequest(_message.Message):
-    __slots__ = ("index", "start", "limit", "version", "users")
+    __slots__ = ("index", "start", "limit", "version", "users", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     USERS_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
     start: int
     limit: int
     version: str
     users: bool
-    def __init__(self, index: _Optional[str] = ..., start: _Optional[int] = ..., limit: _Optional[int] = ..., version: _Optional[str] = ..., users: bool = ...) -> None: ...
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., start: _Optional[int] = ..., limit: _Optional[int] = ..., version: _Optional[str] = ..., users: bool = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class ListKeysResponse(_message.Message):
-    __slots__ = ("keys", "version", "all_fields_known")
+    __slots__ = ("keys", "version", "position", "all_fields_known")
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
     ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     keys: _containers.RepeatedScalarFieldContainer[str]
     version: str
+    position: int
     all_fields_known: bool
-    def __init__(self, keys: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., position: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
 
 class UpdateSetRequest(_message.Message):
-    __slots__ = ("index", "name", "action", "add", "remove")
+    __slots__ = ("index", "name", "action", "add", "remove", "ttl", "keep_last", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     ADD_FIELD_NUMBER: _ClassVar[int]
     REMOVE_FIELD_NUMBER: _ClassVar[int]
+    TTL_FIELD_NUMBER: _ClassVar[int]
+    KEEP_LAST_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
     name: str
     action: SetAction
     add: _containers.RepeatedScalarFieldContainer[str]
     remove: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, index: _Optional[str] = ..., name: _Optional[str] = ..., action: _Optional[_Union[SetAction, str]] = ..., add: _Optional[_Iterable[str]] = ..., remove: _Optional[_Iterable[str]] = ...) -> None: ...
+    ttl: float
+    keep_last: int
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., name: _Optional[str] = ..., action: _Optional[_Union[SetAction, str]] = ..., add: _Optional[_Iterable[str]] = ..., remove: _Optional[_Iterable[str]] = ..., ttl: _Optional[float] = ..., keep_last: _Optional[int] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class UpdateSetResponse(_message.Message):
     __slots__ = ("size", "all_fields_known")
@@ -456,10 +506,18 @@ class UpdateSetResponse(_message.Message):
     def __init__(self, size: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
 
 class ListSetsRequest(_message.Message):
-    __slots__ = ("index",)
+    __slots__ = ("index", "prefix", "limit", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
-    def __init__(self, index: _Optional[str] = ...) -> None: ...
+    prefix: str
+    limit: int
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., prefix: _Optional[str] = ..., limit: _Optional[int] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class ListSetsResponse(_message.Message):
     __slots__ = ("sizes", "all_fields_known")
@@ -475,3 +533,181 @@ class ListSetsResponse(_message.Message):
     sizes: _containers.ScalarMap[str, int]
     all_fields_known: bool
     def __init__(self, sizes: _Optional[_Mapping[str, int]] = ..., all_fields_known: bool = ...) -> None: ...
+
+class GetSetRequest(_message.Message):
+    __slots__ = ("index", "name", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    name: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., name: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class GetSetResponse(_message.Message):
+    __slots__ = ("keys", "all_fields_known")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    all_fields_known: bool
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., all_fields_known: bool = ...) -> None: ...
+
+class Attributes(_message.Message):
+    __slots__ = ("values",)
+    class ValuesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: AttributeValue
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[AttributeValue, _Mapping]] = ...) -> None: ...
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.MessageMap[str, AttributeValue]
+    def __init__(self, values: _Optional[_Mapping[str, AttributeValue]] = ...) -> None: ...
+
+class Item(_message.Message):
+    __slots__ = ("key", "vector", "attributes")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    vector: Vector
+    attributes: Attributes
+    def __init__(self, key: _Optional[str] = ..., vector: _Optional[_Union[Vector, _Mapping]] = ..., attributes: _Optional[_Union[Attributes, _Mapping]] = ...) -> None: ...
+
+class UpsertItemsRequest(_message.Message):
+    __slots__ = ("index", "items", "write_id", "version", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    items: _containers.RepeatedCompositeFieldContainer[Item]
+    write_id: str
+    version: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., items: _Optional[_Iterable[_Union[Item, _Mapping]]] = ..., write_id: _Optional[str] = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class UpsertItemsResponse(_message.Message):
+    __slots__ = ("count", "position", "all_fields_known")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    position: int
+    all_fields_known: bool
+    def __init__(self, count: _Optional[int] = ..., position: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
+
+class UpdateAttributesRequest(_message.Message):
+    __slots__ = ("index", "items", "write_id", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    items: _containers.RepeatedCompositeFieldContainer[Item]
+    write_id: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., items: _Optional[_Iterable[_Union[Item, _Mapping]]] = ..., write_id: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class UpdateAttributesResponse(_message.Message):
+    __slots__ = ("count", "position", "all_fields_known")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    position: int
+    all_fields_known: bool
+    def __init__(self, count: _Optional[int] = ..., position: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
+
+class DeleteItemsRequest(_message.Message):
+    __slots__ = ("index", "keys", "write_id", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    write_id: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., write_id: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class DeleteItemsResponse(_message.Message):
+    __slots__ = ("count", "position", "all_fields_known")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    position: int
+    all_fields_known: bool
+    def __init__(self, count: _Optional[int] = ..., position: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
+
+class GetAttributesRequest(_message.Message):
+    __slots__ = ("index", "keys", "names", "version", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    version: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., names: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class GetAttributesResponse(_message.Message):
+    __slots__ = ("items", "version", "all_fields_known")
+    ITEMS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    items: _containers.RepeatedCompositeFieldContainer[Attributes]
+    version: str
+    all_fields_known: bool
+    def __init__(self, items: _Optional[_Iterable[_Union[Attributes, _Mapping]]] = ..., version: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
+
+class CountRowsRequest(_message.Message):
+    __slots__ = ("index", "before", "version", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    before: _containers.RepeatedScalarFieldContainer[int]
+    version: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., before: _Optional[_Iterable[int]] = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class CountRowsResponse(_message.Message):
+    __slots__ = ("counts", "position", "changes", "attributes", "all_fields_known")
+    class AttributesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    position: int
+    changes: int
+    attributes: _containers.ScalarMap[str, str]
+    all_fields_known: bool
+    def __init__(self, counts: _Optional[_Iterable[int]] = ..., position: _Optional[int] = ..., changes: _Optional[int] = ..., attributes: _Optional[_Mapping[str, str]] = ..., all_fields_known: bool = ...) -> None: ...

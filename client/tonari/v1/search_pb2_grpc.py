@@ -36,6 +36,9 @@ class SearchServiceStub(object):
     added since then must check that in the response. In a write it must also end `index` with
     "/all-fields", which the first release refuses as an unknown index. An ErrorInfo's metadata has
     `all_fields_known` too: "false" in that refusal of a field, which a newer replica may not repeat.
+
+    A live index takes writes to its items. They are numbered in one log, and a position is how many
+    changed items that log held at some moment. Every request has two fields for positions.
     """
 
     def __init__(self, channel):
@@ -94,6 +97,36 @@ class SearchServiceStub(object):
                 request_serializer=tonari_dot_v1_dot_search__pb2.ListSetsRequest.SerializeToString,
                 response_deserializer=tonari_dot_v1_dot_search__pb2.ListSetsResponse.FromString,
                 _registered_method=True)
+        self.GetSet = channel.unary_unary(
+                '/tonari.v1.SearchService/GetSet',
+                request_serializer=tonari_dot_v1_dot_search__pb2.GetSetRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.GetSetResponse.FromString,
+                _registered_method=True)
+        self.UpsertItems = channel.unary_unary(
+                '/tonari.v1.SearchService/UpsertItems',
+                request_serializer=tonari_dot_v1_dot_search__pb2.UpsertItemsRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.UpsertItemsResponse.FromString,
+                _registered_method=True)
+        self.UpdateAttributes = channel.unary_unary(
+                '/tonari.v1.SearchService/UpdateAttributes',
+                request_serializer=tonari_dot_v1_dot_search__pb2.UpdateAttributesRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.UpdateAttributesResponse.FromString,
+                _registered_method=True)
+        self.DeleteItems = channel.unary_unary(
+                '/tonari.v1.SearchService/DeleteItems',
+                request_serializer=tonari_dot_v1_dot_search__pb2.DeleteItemsRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.DeleteItemsResponse.FromString,
+                _registered_method=True)
+        self.GetAttributes = channel.unary_unary(
+                '/tonari.v1.SearchService/GetAttributes',
+                request_serializer=tonari_dot_v1_dot_search__pb2.GetAttributesRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.GetAttributesResponse.FromString,
+                _registered_method=True)
+        self.CountRows = channel.unary_unary(
+                '/tonari.v1.SearchService/CountRows',
+                request_serializer=tonari_dot_v1_dot_search__pb2.CountRowsRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.CountRowsResponse.FromString,
+                _registered_method=True)
 
 
 class SearchServiceServicer(object):
@@ -107,6 +140,9 @@ class SearchServiceServicer(object):
     added since then must check that in the response. In a write it must also end `index` with
     "/all-fields", which the first release refuses as an unknown index. An ErrorInfo's metadata has
     `all_fields_known` too: "false" in that refusal of a field, which a newer replica may not repeat.
+
+    A live index takes writes to its items. They are numbered in one log, and a position is how many
+    changed items that log held at some moment. Every request has two fields for positions.
     """
 
     def MostSimilar(self, request, context):
@@ -179,6 +215,48 @@ class SearchServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetSet(self, request, context):
+        """Gives the keys of one named key set.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpsertItems(self, request, context):
+        """Adds items to a live index, or replaces their vectors, atomically and durably.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateAttributes(self, request, context):
+        """Changes some attributes of items of a live index, atomically and durably.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteItems(self, request, context):
+        """Deletes items from a live index, atomically and durably.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetAttributes(self, request, context):
+        """Gives the attributes of chosen items.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CountRows(self, request, context):
+        """For routers: what one shard of a live index holds now.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SearchServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -232,6 +310,36 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     request_deserializer=tonari_dot_v1_dot_search__pb2.ListSetsRequest.FromString,
                     response_serializer=tonari_dot_v1_dot_search__pb2.ListSetsResponse.SerializeToString,
             ),
+            'GetSet': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetSet,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.GetSetRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.GetSetResponse.SerializeToString,
+            ),
+            'UpsertItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpsertItems,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.UpsertItemsRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.UpsertItemsResponse.SerializeToString,
+            ),
+            'UpdateAttributes': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateAttributes,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.UpdateAttributesRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.UpdateAttributesResponse.SerializeToString,
+            ),
+            'DeleteItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteItems,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.DeleteItemsRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.DeleteItemsResponse.SerializeToString,
+            ),
+            'GetAttributes': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAttributes,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.GetAttributesRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.GetAttributesResponse.SerializeToString,
+            ),
+            'CountRows': grpc.unary_unary_rpc_method_handler(
+                    servicer.CountRows,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.CountRowsRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.CountRowsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'tonari.v1.SearchService', rpc_method_handlers)
@@ -251,6 +359,9 @@ class SearchService(object):
     added since then must check that in the response. In a write it must also end `index` with
     "/all-fields", which the first release refuses as an unknown index. An ErrorInfo's metadata has
     `all_fields_known` too: "false" in that refusal of a field, which a newer replica may not repeat.
+
+    A live index takes writes to its items. They are numbered in one log, and a position is how many
+    changed items that log held at some moment. Every request has two fields for positions.
     """
 
     @staticmethod
@@ -513,6 +624,168 @@ class SearchService(object):
             '/tonari.v1.SearchService/ListSets',
             tonari_dot_v1_dot_search__pb2.ListSetsRequest.SerializeToString,
             tonari_dot_v1_dot_search__pb2.ListSetsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSet(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/GetSet',
+            tonari_dot_v1_dot_search__pb2.GetSetRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.GetSetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpsertItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/UpsertItems',
+            tonari_dot_v1_dot_search__pb2.UpsertItemsRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.UpsertItemsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateAttributes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/UpdateAttributes',
+            tonari_dot_v1_dot_search__pb2.UpdateAttributesRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.UpdateAttributesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/DeleteItems',
+            tonari_dot_v1_dot_search__pb2.DeleteItemsRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.DeleteItemsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetAttributes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/GetAttributes',
+            tonari_dot_v1_dot_search__pb2.GetAttributesRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.GetAttributesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CountRows(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/CountRows',
+            tonari_dot_v1_dot_search__pb2.CountRowsRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.CountRowsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -247,6 +247,8 @@ class RowRange(NamedTuple):
     limit: int
     version: str = ""
     users: bool = False
+    position: int | None = None
+    """In a live index's log. Deletions would move the rows between one run and the next."""
 
 
 class Listed(NamedTuple):
@@ -254,6 +256,7 @@ class Listed(NamedTuple):
 
     keys: list[str]
     version: str
+    position: int | None = None
 
 
 class ListKeys(Rpc[RowRange, Listed]):
@@ -265,7 +268,9 @@ class ListKeys(Rpc[RowRange, Listed]):
         return lookup_cost(keys=min(call.limit, size.rows))
 
     def write_call(self, call: RowRange, message: pb.ListKeysRequest) -> None:
-        message.start, message.limit, message.version, message.users = call
+        message.start, message.limit, message.version, message.users, position = call
+        if position is not None:
+            message.at_position = position
 
     def read_call(self, message: pb.ListKeysRequest) -> RowRange:
         limit = as_count(message.limit, "limit") if message.HasField("limit") else 1_000
@@ -273,10 +278,11 @@ class ListKeys(Rpc[RowRange, Listed]):
         return RowRange(start, limit, message.version, message.users)
 
     def write_reply(self, reply: Listed) -> pb.ListKeysResponse:
-        return pb.ListKeysResponse(keys=reply.keys, version=reply.version)
+        return pb.ListKeysResponse(keys=reply.keys, version=reply.version, position=reply.position)
 
     def read_reply(self, message: pb.ListKeysResponse) -> Listed:
-        return Listed(message.keys[:], message.version)
+        position = message.position if message.HasField("position") else None
+        return Listed(message.keys[:], message.version, position)
 
 
 def _floats(data: bytes) -> Floats:

@@ -1,0 +1,171 @@
+"""The RPCs that change a live index's items, and that read what changes."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from tonari._core.cost import WORK_PER_ATTRIBUTE, WORK_PER_KEY, Cost, IndexSize, lookup_cost
+from tonari._core.items import ItemChange, Values, check_change
+from tonari._core.values import as_names
+from tonari._wire import queries
+from tonari._wire.rpc import Rpc
+from tonari.errors import InvalidQueryError, quote
+from tonari.v1 import search_pb2 as pb
+
+
+class Written(NamedTuple):
+    """How many items a write changed, and the log's position after it."""
+
+    items: int
+    position: int
+
+
+class _ChangeItems(Rpc[ItemChange, Written]):
+    """What the three writes share."""
+
+    writes, logged = True, True
+    action: ClassVar[str]
+
+    def cost(self, call: ItemChange, size: IndexSize) -> Cost:
+        return lookup_cost(keys=len(call.keys))
+
+    def write_call(self, call: ItemChange, message: Any) -> None:
+        message.write_id = call.write_id
+        if call.version:
+            message.version = call.version
+        for at, key in enumerate(call.keys):
+            item = message.items.add(key=key)
+            if call.vectors is not None:
+                queries.write_vector(call.vectors[at], item.vector)
+            if call.attributes and (values := call.attributes[at]) is not None:
+                item.attributes.SetInParent()
+                queries.write_attributes(values, item.attributes.values)
+
+    def read_call(self, message: Any) -> ItemChange:
+        keys, vectors, attributes = [], [], []
+        for item in message.items:
+            if item.HasField("vector") != (self.action == "upsert"):
+                fault = "has no vector" if self.action == "upsert" else "has a vector. Upsert it"
+                raise InvalidQueryError(f"The item {quote(item.key)} {fault}.")
+            keys.append(item.key)
+            vectors.append(queries.read_vector(item.vector))
+            given = item.HasField("attributes")
+            attributes.append(queries.read_attributes(item.attributes.values) if given else None)
+        version = getattr(message, "version", "") or None
+        return check_change(self.action, keys, vectors, attributes, version, message.write_id)
+
+    def write_reply(self, reply: Written) -> Any:
+        return self.response(count=reply.items, position=reply.position)
+
+    def read_reply(self, message: Any) -> Written:
+        return Written(message.count, message.position)
+
+
+class UpsertItems(_ChangeItems):
+    """Adds items, or replaces their vectors."""
+
+    request, response, action = pb.UpsertItemsRequest, pb.UpsertItemsResponse, "upsert"
+
+
+class UpdateAttributes(_ChangeItems):
+    """Changes some of the items' attributes."""
+
+    request, response, action = pb.UpdateAttributesRequest, pb.UpdateAttributesResponse, "update"
+
+
+class DeleteItems(_ChangeItems):
+    """Deletes items."""
+
+    request, response, action = pb.DeleteItemsRequest, pb.DeleteItemsResponse, "delete"
+
+    def write_call(self, call: ItemChange, message: pb.DeleteItemsRequest) -> None:
+        message.keys.extend(call.keys)
+        message.write_id = call.write_id
+
+    def read_call(self, message: pb.DeleteItemsRequest) -> ItemChange:
+        return check_change(self.action, queries.read_keys(message.keys), write_id=message.write_id)
+
+
+class Describe(NamedTuple):
+    """Keys or aliases, and the attributes wanted of them: with no names, all."""
+
+    keys: Sequence[str]
+    names: tuple[str, ...]
+    version: str = ""
+
+
+class Described(NamedTuple):
+    """Each key's attributes."""
+
+    items: list[Values]
+    version: str
+
+
+class GetAttributes(Rpc[Describe, Described]):
+    """Gives chosen items' attributes."""
+
+    request, response, writes = pb.GetAttributesRequest, pb.GetAttributesResponse, False
+
+    def cost(self, call: Describe, size: IndexSize) -> Cost:
+        each = WORK_PER_KEY + (len(call.names) or size.attributes) * WORK_PER_ATTRIBUTE
+        return Cost(len(call.keys) * each, len(call.keys))
+
+    def write_call(self, call: Describe, message: pb.GetAttributesRequest) -> None:
+        message.MergeFrom(pb.GetAttributesRequest(**call._asdict()))
+
+    def read_call(self, message: pb.GetAttributesRequest) -> Describe:
+        names = as_names(message.names, "names")
+        return Describe(queries.read_keys(message.keys), names, message.version)
+
+    def write_reply(self, reply: Described) -> pb.GetAttributesResponse:
+        message = pb.GetAttributesResponse(version=reply.version)
+        for values in reply.items:
+            queries.write_attributes(values, message.items.add().values)
+        return message
+
+    def read_reply(self, message: pb.GetAttributesResponse) -> Described:
+        items = [queries.read_attributes(it.values) for it in message.items]
+        return Described(items, message.version)
+
+
+class RowBounds(NamedTuple):
+    """Source rows."""
+
+    before: Sequence[int] = ()
+    version: str = ""
+
+
+class Counted(NamedTuple):
+    """How many of a shard's items come before each bound; then as in `IndexInfo`."""
+
+    counts: list[int]
+    position: int
+    changes: int
+    attributes: dict[str, str]
+
+
+class CountRows(Rpc[RowBounds, Counted]):
+    """Tells a router what a shard of a live index holds now."""
+
+    request, response, writes = pb.CountRowsRequest, pb.CountRowsResponse, False
+
+    def cost(self, call: RowBounds, size: IndexSize) -> Cost:
+        return Cost(len(call.before) * WORK_PER_KEY)
+
+    def write_call(self, call: RowBounds, message: pb.CountRowsRequest) -> None:
+        message.before.extend(call.before)
+        message.version = call.version
+
+    def read_call(self, message: pb.CountRowsRequest) -> RowBounds:
+        return RowBounds(message.before[:], message.version)
+
+    def write_reply(self, reply: Counted) -> pb.CountRowsResponse:
+        return pb.CountRowsResponse(**reply._asdict())
+
+    def read_reply(self, message: pb.CountRowsResponse) -> Counted:
+        attributes = dict(sorted(message.attributes.items()))
+        return Counted(message.counts[:], message.position, message.changes, attributes)
+
+
+UPSERT_ITEMS, UPDATE_ATTRIBUTES, DELETE_ITEMS = UpsertItems(), UpdateAttributes(), DeleteItems()
+GET_ATTRIBUTES, COUNT_ROWS = GetAttributes(), CountRows()
+WRITES = {it.action: it for it in (UPSERT_ITEMS, UPDATE_ATTRIBUTES, DELETE_ITEMS)}
