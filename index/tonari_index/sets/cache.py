@@ -1,19 +1,23 @@
 """Key sets as bitmaps of one version's rows, kept up to date key by key."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tonari_index.format import bitmaps
 from tonari_index.format.bitmap_cache import BitmapCache
-from tonari_index.format.keys import KeyTable
+from tonari_index.format.entities import may_hold_entity, stored_spelling
+from tonari_index.format.keys import KeyLookup
 from tonari_index.native import kernel
 from tonari_index.native.kernel import Bitmap, Rows
-from tonari_index.sets.store import Delta, Revision, SetStore
+from tonari_index.sets.store import SMALL_SET, Delta, Revision, SetStore
+
+T = TypeVar("T")
 
 CACHED_BYTES = 64 << 20
 # Finding keys holds the GIL, for a few milliseconds with this many.
@@ -22,50 +26,93 @@ KEYS_PER_FIND = 50_000
 _keys_left = ContextVar("keys_left", default=math.inf)
 
 
-@contextmanager
-def reading_at_most(keys: int) -> Iterator[None]:
-    """Within it, a query raises `LongReadError` if loading a set would take it past `keys`."""
+def reading_at_most(keys: float, work: Callable[..., T], *arguments: Any) -> T:
+    """A query raises `LongReadError` if loading a set would take it past `keys`, or `AT_ONCE`."""
     token = _keys_left.set(keys)
     try:
-        yield
+        return work(*arguments)
     finally:
         _keys_left.reset(token)
 
 
-class _Cached(NamedTuple):
+class KeySets(Protocol):
+    """The sets, as one segment or snapshot sees them."""
+
+    def members(self, name: str) -> Bitmap | list[str]:
+        """As of the last acknowledged change: its rows or, of a small set, its keys.
+
+        Shared with other queries: never write to it.
+        """
+
+
+class SmallSet(NamedTuple):
+    """Its keys cost less to look up for each query than its bitmap would to keep."""
+
+    revision: Revision
+    keys: list[str]
+
+
+class LargeSet(NamedTuple):
     """A set's rows, as of one revision."""
 
     revision: Revision
     bitmap: Bitmap
     extra: dict[int, int]
     """For a row that the set names more than once, by its aliases: how many more times."""
+    hashes: NDArray[np.int64] | None
+    """In a live index: of all its keys, in order, by which to tell one that is added later."""
+
+
+def hashes_of(keys: Sequence[str]) -> NDArray[np.int64]:
+    spelt = map(stored_spelling, keys) if may_hold_entity(keys) else keys
+    return np.fromiter(map(hash, spelt), np.int64, len(keys))
 
 
 class SetBitmaps:
-    """The sets that queries have lately named, as bitmaps of one segment's rows."""
+    """`KeySets`: those that queries have lately named, for one segment's rows."""
 
-    def __init__(self, store: SetStore, keys: KeyTable) -> None:
-        self._store, self._keys = store, keys
-        self._cached: BitmapCache[_Cached] = BitmapCache(keys.count, CACHED_BYTES)
+    def __init__(self, store: SetStore, keys: KeyLookup, is_live: bool = False) -> None:
+        self._store, self._keys, self._is_live = store, keys, is_live
+        # Apart, or a set for each user would keep pushing out the large ones that all share.
+        self._large: BitmapCache[LargeSet | None] = BitmapCache(keys.count, CACHED_BYTES)
+        self._small: BitmapCache[SmallSet] = BitmapCache(0, CACHED_BYTES)
 
-    def members(self, name: str) -> Bitmap:
-        """As of the last acknowledged change. Shared with other queries: never write to it."""
-        cached = self._cached.get(name)
-        delta = self._store.since(name, cached.revision if cached else None, _keys_left.get())
-        if cached is None or delta.whole:
+    def members(self, name: str) -> Bitmap | list[str]:
+        return found.bitmap if isinstance(found := self.read(name), LargeSet) else found.keys
+
+    def read(self, name: str) -> SmallSet | LargeSet:
+        large = self._large.get(name)
+        found = large or self._small.get(name)
+        delta = self._store.since(name, found.revision if found else None, _keys_left.get())
+        if found is None or delta.whole:
             _keys_left.set(_keys_left.get() - len(delta.added))
-            cached = self._load(delta)
-        elif delta.revision != cached.revision:
-            cached = self._update(cached, delta)
-        self._cached.use(name, cached)
-        return cached.bitmap
+            found = self._load(delta.revision, list(delta.added))
+        elif delta.revision != found.revision:
+            found = self._update(found, delta)
+        if isinstance(found, LargeSet):
+            self._large.use(name, found, 0 if found.hashes is None else found.hashes.nbytes)
+        else:
+            self._small.use(name, found)
+            if large:
+                self._large.use(name, None)
+        if delta.expired:
+            # No two lists of expired keys are as long, so this names what is left.
+            revision = Revision(found.revision.stamp, -len(delta.expired))
+            return self._update(found, Delta(revision, False, (), delta.expired))
+        return found
 
-    def _load(self, delta: Delta) -> _Cached:
-        rows, times = np.unique(self._rows(delta.added), return_counts=True)
+    def _load(self, revision: Revision, keys: list[str]) -> SmallSet | LargeSet:
+        if len(keys) <= SMALL_SET:
+            return SmallSet(revision, keys)
+        rows, times = np.unique(self._rows(keys), return_counts=True)
         extra = dict(zip(rows[times > 1].tolist(), (times[times > 1] - 1).tolist(), strict=True))
-        return _Cached(delta.revision, bitmaps.of_rows(rows, self._keys.count), extra)
+        hashes = np.sort(hashes_of(keys)) if self._is_live else None
+        return LargeSet(revision, bitmaps.of_rows(rows, self._keys.count), extra, hashes)
 
-    def _update(self, cached: _Cached, delta: Delta) -> _Cached:
+    def _update(self, cached: SmallSet | LargeSet, delta: Delta) -> SmallSet | LargeSet:
+        if isinstance(cached, SmallSet):
+            left = Counter([*cached.keys, *delta.added]) - Counter(delta.removed)
+            return self._load(delta.revision, list(left))
         bitmap, extra = cached.bitmap.copy(), dict(cached.extra)
         added, removed = self._rows(delta.added), self._rows(delta.removed)
         rows, places = np.unique(np.concatenate([added, removed]), return_inverse=True)
@@ -75,9 +122,18 @@ class SetBitmaps:
         kernel.mark_rows(bitmap, rows[times > 0], True)
         kernel.mark_rows(bitmap, rows[times <= 0], False)
         extra.update(zip(rows[times > 1].tolist(), (times[times > 1] - 1).tolist(), strict=True))
-        return _Cached(delta.revision, bitmap, extra)
+        hashes = None if cached.hashes is None else _changed(cached.hashes, delta)
+        return LargeSet(delta.revision, bitmap, extra, hashes)
 
     def _rows(self, keys: Sequence[str]) -> Rows:
         starts = range(0, len(keys) or 1, KEYS_PER_FIND)
         rows = np.concatenate([self._keys.find(keys[at : at + KEYS_PER_FIND])[0] for at in starts])
         return rows[rows >= 0]
+
+
+def _changed(hashes: NDArray[np.int64], delta: Delta) -> NDArray[np.int64]:
+    added, removed = np.sort(hashes_of(delta.added)), np.sort(hashes_of(delta.removed))
+    hashes = np.insert(hashes, hashes.searchsorted(added), added)
+    # A key that left twice has two entries to take out.
+    repeats = np.arange(len(removed)) - removed.searchsorted(removed)
+    return np.delete(hashes, hashes.searchsorted(removed) + repeats)

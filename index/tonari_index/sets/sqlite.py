@@ -3,14 +3,19 @@
 import json
 import math
 import sqlite3
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tonari._wire.rpcs.sets import SetChange
-from tonari_index.sets.sqlite_file import SqliteFile
+from tonari._wire.rpcs.sets import SetChange, SetListing
+from tonari.errors import SetStoreError
+from tonari_index.sets.sqlite_file import SqliteFile, has_later_schema
 from tonari_index.sets.store import (
+    AT_ONCE,
     LOGGED_CHANGES,
+    SMALL_SET,
+    SWEPT_PER_CHANGE,
     Delta,
     LongReadError,
     Revision,
@@ -18,6 +23,18 @@ from tonari_index.sets.store import (
     new_stamp,
     unknown_set,
 )
+
+_SET = "SELECT id, stamp, changes, size FROM sets"
+_KEYS = "SELECT json_group_array(key) FROM members WHERE set_id = "
+# One statement is one snapshot, and costs a query a third of what a transaction would.
+_SET_AND_FEW_KEYS = f"""
+SELECT stamp, changes, size,
+    CASE WHEN size <= {SMALL_SET} AND stamp != ? THEN ({_KEYS} sets.id) END
+FROM sets WHERE owner = ? AND name = ?
+"""
+_IS_DUE = "length(stamp) > 16 AND CAST(substr(stamp, 18) AS REAL) <= :now"
+# No printable character comes after this one.
+_LAST = "\U0010ffff"
 
 
 class _Set(NamedTuple):
@@ -29,79 +46,157 @@ class _Set(NamedTuple):
 
 
 class SqliteStore:
-    """A `SetStore` in one SQLite file, for the processes of one machine."""
+    """A `SetStore` in one SQLite file, for the processes of one machine.
+
+    A reader never writes, so it passes over expired keys, and the next changes clear them out.
+    """
 
     def __init__(self, path: Path, owner: str) -> None:
-        self._file, self._owner = SqliteFile(path), owner
+        self.path, self.owner, self._file = path, owner, SqliteFile(path)
+        self._impatient = SqliteFile(path, waits=False)
 
     def change(self, change: SetChange) -> int:
         return self._file.use(lambda db: self._change(db, change), write=True) or 0
 
-    def sizes(self) -> dict[str, int]:
-        return self._file.use(self._sizes) or {}
+    def sizes(self, listing: SetListing) -> dict[str, int]:
+        return self._file.use(lambda db: self._sizes(db, listing)) or {}
+
+    def keys(self, name: str) -> list[str]:
+        if (keys := self._file.use(lambda db: self._keys(db, name))) is None:
+            raise unknown_set(name)
+        return keys
 
     def since(self, name: str, known: Revision | None, most: float = math.inf) -> Delta:
-        delta = self._file.use(lambda db: self._since(db, name, known, most))
+        file = self._impatient if most == AT_ONCE else self._file
+        try:
+            delta = file.use(lambda db: self._since(db, name, known, most))
+        except SetStoreError:
+            if most == AT_ONCE:
+                raise LongReadError from None
+            raise
         if delta is None:
             raise unknown_set(name)
         return delta
 
-    def _sizes(self, db: sqlite3.Connection) -> dict[str, int]:
-        query = "SELECT json_group_object(name, size) FROM sets WHERE owner = ?"
-        return dict(_as_one_value(db, query, self._owner))
+    def _sizes(self, db: sqlite3.Connection, listing: SetListing) -> dict[str, int]:
+        expired = "SELECT count(*) FROM ages WHERE set_id = sets.id AND expires <= :now"
+        left = f"size - CASE WHEN {_IS_DUE} THEN ({expired}) ELSE 0 END"
+        query = f"""
+        SELECT json_group_object(name, held) FROM (
+            SELECT name, {left if has_later_schema(db) else "size"} AS held FROM sets
+            WHERE owner = :owner AND name >= :first AND name < :end AND (held > 0 OR size = 0)
+            ORDER BY name LIMIT :limit)
+        """
+        prefix, limit = listing.prefix, -1 if listing.limit is None else listing.limit
+        given = {"owner": self.owner, "first": prefix, "end": prefix + _LAST, "limit": limit}
+        return dict(_as_one_value(db, query, given | {"now": time.time()}))
+
+    def _keys(self, db: sqlite3.Connection, name: str) -> list[str] | None:
+        with db:
+            db.execute("BEGIN")
+            if not (found := self._find(db, name)):
+                return None
+            if not has_later_schema(db):
+                return sorted(_as_one_value(db, _KEYS + "?", [found.id]))
+            query = """
+            SELECT json_group_array(json_array(ifnull(added, 0), key))
+            FROM members LEFT JOIN ages USING (set_id, key)
+            WHERE set_id = ? AND (expires IS NULL OR expires > ?)
+            """
+            aged = sorted(_as_one_value(db, query, [found.id, time.time()]))
+        return [key for _, key in aged] if aged or not found.size else None
 
     def _find(self, db: sqlite3.Connection, name: str) -> _Set | None:
-        query = "SELECT id, stamp, changes, size FROM sets WHERE owner = ? AND name = ?"
-        for set_id, stamp, changes, size in db.execute(query, (self._owner, name)).fetchall():
-            return _Set(set_id, Revision(stamp, changes), size)
-        return None
+        found = db.execute(f"{_SET} WHERE owner = ? AND name = ?", (self.owner, name)).fetchall()
+        return _as_set(*found[0]) if found else None
 
     def _since(
         self, db: sqlite3.Connection, name: str, known: Revision | None, most: float
     ) -> Delta | None:
-        if known and (found := self._find(db, name)) and found.revision == known:
-            return Delta(known, whole=False)
+        asked = known.stamp if known else "", self.owner, name
+        if not (heads := db.execute(_SET_AND_FEW_KEYS, asked).fetchall()):
+            return None
+        [(stamp, changes, size, few)] = heads
+        if not _is_due(revision := Revision(stamp, changes)):
+            if revision == known:
+                return Delta(revision, whole=False)
+            if few:
+                return Delta(revision, True, json.loads(few))
+        if most == AT_ONCE and size > SMALL_SET:
+            raise LongReadError
         with db:
             # One snapshot, so that the keys are those of the revision.
             db.execute("BEGIN")
             if not (found := self._find(db, name)):
                 return None
+            if (expired := _expired(db, found)) and len(expired) == found.size:
+                return None
             if known and (delta := _catch_up(db, found, known)):
-                return delta
-            if found.size > most:
+                return delta._replace(expired=expired)
+            if found.size > max(most, SMALL_SET):
                 raise LongReadError
-            query = "SELECT json_group_array(key) FROM members WHERE set_id = ?"
-            return Delta(found.revision, True, _as_one_value(db, query, found.id))
+            keys = _as_one_value(db, _KEYS + "?", [found.id])
+            return Delta(found.revision, True, keys, (), expired)
 
     def _change(self, db: sqlite3.Connection, change: SetChange) -> int:
         with db:
             db.execute("BEGIN IMMEDIATE")
-            found = self._find(db, change.name)
+            query = f"{_SET} WHERE {_IS_DUE} LIMIT {SWEPT_PER_CHANGE}"
+            for other in db.execute(query, {"now": time.time()}).fetchall():
+                _sweep(db, _as_set(*other))
+            if (found := self._find(db, change.name)) and _is_due(found.revision):
+                _sweep(db, found)
+                found = self._find(db, change.name)
             if not found and not may_create(change):
                 raise unknown_set(change.name)
+            if change.ttl and change.add:
+                # The first release would never let these keys expire.
+                db.execute("PRAGMA user_version = 2")
             if found and change.action == "update":
                 return _update(db, found, change)
             if found:
-                for table, column in (("members", "set_id"), ("log", "set_id"), ("sets", "id")):
-                    db.execute(f"DELETE FROM {table} WHERE {column} = ?", (found.id,))
-            if change.action == "delete":
-                return 0
-            # In order, so that each page of the table is written once.
-            keys = sorted(set(change.add))
-            row = (self._owner, change.name, new_stamp(), len(keys))
-            set_id = db.execute("INSERT INTO sets VALUES (NULL, ?, ?, ?, 0, ?)", row).lastrowid
-            db.executemany("INSERT INTO members VALUES (?, ?)", ((set_id, key) for key in keys))
-            return len(keys)
+                _drop(db, found.id)
+            return 0 if change.action == "delete" else self._create(db, change)
+
+    def _create(self, db: sqlite3.Connection, change: SetChange) -> int:
+        row = self.owner, change.name
+        set_id = db.execute("INSERT INTO sets VALUES (NULL, ?, ?, '', 0, 0)", row).lastrowid or 0
+        # The first release leaves a deleted set's ages behind, and its id may come round again.
+        db.execute("DELETE FROM ages WHERE set_id = ?", (set_id,))
+        size = _note_ages(db, set_id, change)
+        db.execute("INSERT INTO members SELECT set_id, key FROM ages WHERE set_id = ?", (set_id,))
+        size -= len(_trim(db, set_id, size, change.keep_last))
+        _write_head(db, set_id, 0, size)
+        return size
 
 
-def _as_one_value(db: sqlite3.Connection, query: str, parameter: str | int) -> Any:
+def _as_set(set_id: int, stamp: str, changes: int, size: int) -> _Set:
+    return _Set(set_id, Revision(stamp, changes), size)
+
+
+def _is_due(revision: Revision) -> bool:
+    """A stamp ends with the time at which the set's next key expires, if any does."""
+    due = revision.stamp.partition("@")[2]
+    return bool(due) and float(due) <= time.time()
+
+
+def _expired(db: sqlite3.Connection, found: _Set) -> list[str]:
+    if not _is_due(found.revision):
+        return []
+    query = "SELECT json_group_array(key) FROM ages WHERE set_id = ? AND expires <= ?"
+    return list(_as_one_value(db, query, [found.id, time.time()]))
+
+
+def _as_one_value(db: sqlite3.Connection, query: str, parameters: Any) -> Any:
     """Fetching rows gives up the GIL for each, and in a busy process waits to get it back."""
-    [(text,)] = db.execute(query, (parameter,)).fetchall()
+    [(text,)] = db.execute(query, parameters).fetchall()
     return json.loads(text)
 
 
 def _catch_up(db: sqlite3.Connection, found: _Set, known: Revision) -> Delta | None:
     """`None` unless the log goes on from exactly where the reader stands."""
+    if found.revision == known:
+        return Delta(known, whole=False)
     query = "SELECT number, follows, key, joined FROM log WHERE set_id = ? AND number > ?"
     log = db.execute(f"{query} ORDER BY number", (found.id, known.changes)).fetchall()
     if not log or log[0][:2] != (known.changes + 1, known.stamp):
@@ -111,24 +206,74 @@ def _catch_up(db: sqlite3.Connection, found: _Set, known: Revision) -> Delta | N
 
 
 def _update(db: sqlite3.Connection, found: _Set, change: SetChange) -> int:
-    def effective(statement: str, keys: Sequence[str]) -> list[str]:
-        return [key for key in keys if db.execute(statement, (found.id, key)).rowcount]
-
-    added = effective("INSERT OR IGNORE INTO members VALUES (?, ?)", change.add)
-    removed = effective("DELETE FROM members WHERE set_id = ? AND key = ?", change.remove)
-    if not added and not removed:
-        return found.size
-    stamp, changes = found.revision
+    insert = "INSERT OR IGNORE INTO members VALUES (?, ?)"
+    added = [key for key in change.add if db.execute(insert, (found.id, key)).rowcount]
+    _note_ages(db, found.id, change)
+    removed = _remove(db, found.id, change.remove)
+    removed += _trim(db, found.id, found.size + len(added) - len(removed), change.keep_last)
     events = [(key, 1) for key in added] + [(key, 0) for key in removed]
-    if len(events) <= LOGGED_CHANGES:
+    if not events and change.add and (change.ttl or "@" in found.revision.stamp):
+        # A renewal needs a new stamp, and readers can follow that only through the log.
+        events = [(change.add[0], 0), (change.add[0], 1)]
+    if not events:
+        return found.size
+    (stamp, changes), size = found.revision, found.size + len(added) - len(removed)
+    logged = LOGGED_CHANGES if size > SMALL_SET else 0
+    if len(events) <= logged:
         log = [(found.id, number, stamp, *it) for number, it in enumerate(events, changes + 1)]
         db.executemany("INSERT INTO log VALUES (?, ?, ?, ?, ?)", log)
-    changes, size = changes + len(events), found.size + len(added) - len(removed)
-    db.execute(
-        "DELETE FROM log WHERE set_id = ? AND number <= ?", (found.id, changes - LOGGED_CHANGES)
-    )
-    db.execute(
-        "UPDATE sets SET stamp = ?, changes = ?, size = ? WHERE id = ?",
-        (new_stamp(), changes, size, found.id),
-    )
+    changes += len(events)
+    db.execute("DELETE FROM log WHERE set_id = ? AND number <= ?", (found.id, changes - logged))
+    _write_head(db, found.id, changes, size)
     return size
+
+
+def _note_ages(db: sqlite3.Connection, set_id: int, change: SetChange) -> int:
+    """Returns how many distinct keys the change adds."""
+    [(before,)] = db.execute("SELECT count FROM additions").fetchall()
+    numbers = {key: number for number, key in enumerate(change.add, before + 1)}
+    expires = change.ttl and time.time() + change.ttl
+    # In order, so that each page of the table is written once.
+    ages = ((set_id, key, numbers[key], expires) for key in sorted(numbers))
+    db.executemany("INSERT OR REPLACE INTO ages VALUES (?, ?, ?, ?)", ages)
+    if numbers:
+        db.execute("UPDATE additions SET count = count + ?", (len(change.add),))
+    return len(numbers)
+
+
+def _remove(db: sqlite3.Connection, set_id: int, keys: Sequence[str]) -> list[str]:
+    """Returns those that the set held."""
+    delete = "DELETE FROM members WHERE set_id = ? AND key = ?"
+    held = [key for key in keys if db.execute(delete, (set_id, key)).rowcount]
+    db.executemany("DELETE FROM ages WHERE set_id = ? AND key = ?", ((set_id, it) for it in held))
+    return held
+
+
+def _trim(db: sqlite3.Connection, set_id: int, size: int, keep_last: int | None) -> list[str]:
+    if keep_last is None or size <= keep_last:
+        return []
+    query = """
+    SELECT json_group_array(key) FROM (
+        SELECT key FROM members LEFT JOIN ages USING (set_id, key) WHERE set_id = ?
+        ORDER BY added, key LIMIT ?)
+    """
+    return _remove(db, set_id, _as_one_value(db, query, [set_id, size - keep_last]))
+
+
+def _write_head(db: sqlite3.Connection, set_id: int, changes: int, size: int) -> None:
+    query = "SELECT min(expires) FROM ages WHERE set_id = ? AND expires IS NOT NULL"
+    [(due,)] = db.execute(query, (set_id,)).fetchall()
+    head = new_stamp() + (f"@{due!r}" if due else ""), changes, size, set_id
+    db.execute("UPDATE sets SET stamp = ?, changes = ?, size = ? WHERE id = ?", head)
+
+
+def _sweep(db: sqlite3.Connection, found: _Set) -> None:
+    expired = _expired(db, found)
+    if expired and not _update(db, found, SetChange("", "update", (), expired)):
+        _drop(db, found.id)
+
+
+def _drop(db: sqlite3.Connection, set_id: int) -> None:
+    for table in ("members", "ages", "log"):
+        db.execute(f"DELETE FROM {table} WHERE set_id = ?", (set_id,))
+    db.execute("DELETE FROM sets WHERE id = ?", (set_id,))

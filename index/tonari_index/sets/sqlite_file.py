@@ -14,7 +14,8 @@ from tonari_index.sets.connections import Held, Slot, Slots
 T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"Tnri")
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
+"""The newest that this release reads. A file stays at 1 until some key is given a time to live."""
 BUSY_SECONDS = 20.0
 # A file that changed this lately could change again and keep its time.
 SETTLED_SECONDS = 2.0
@@ -32,7 +33,29 @@ CREATE TABLE IF NOT EXISTS log (
     set_id INTEGER, number INTEGER, follows TEXT NOT NULL, key TEXT NOT NULL,
     joined INTEGER NOT NULL, PRIMARY KEY (set_id, number)) WITHOUT ROWID;
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {SCHEMA_VERSION};
+PRAGMA user_version = 1;
+COMMIT;
+"""
+# The first release passes over these, so it can share a file that has them.
+_LATER_SCHEMA = """
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS ages (
+    set_id INTEGER, key TEXT, added INTEGER NOT NULL, expires REAL,
+    PRIMARY KEY (set_id, key)) WITHOUT ROWID;
+CREATE INDEX IF NOT EXISTS ages_by_expiry ON ages (set_id, expires) WHERE expires IS NOT NULL;
+CREATE INDEX IF NOT EXISTS sets_by_expiry ON sets (CAST(substr(stamp, 18) AS REAL))
+    WHERE length(stamp) > 16;
+CREATE TABLE IF NOT EXISTS additions (count INTEGER NOT NULL);
+INSERT INTO additions SELECT 0 WHERE NOT EXISTS (SELECT * FROM additions);
+CREATE TABLE IF NOT EXISTS item_logs (
+    owner TEXT PRIMARY KEY, id TEXT NOT NULL, version TEXT NOT NULL, position INTEGER NOT NULL,
+    stamp TEXT NOT NULL, trimmed INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS item_changes (
+    owner TEXT NOT NULL, start INTEGER NOT NULL, time REAL NOT NULL, entry BLOB NOT NULL,
+    UNIQUE (owner, start));
+CREATE TABLE IF NOT EXISTS item_writes (
+    owner TEXT NOT NULL, id TEXT NOT NULL, time REAL NOT NULL, items INTEGER NOT NULL,
+    position INTEGER NOT NULL, UNIQUE (owner, id));
 COMMIT;
 """
 _FORMAT = """
@@ -42,6 +65,7 @@ FROM pragma_application_id, pragma_user_version
 _SETTINGS = f"""
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
+PRAGMA cache_size = -16384;
 PRAGMA wal_autocheckpoint = 0;
 PRAGMA journal_size_limit = {MOST_LOG_BYTES};
 """
@@ -57,8 +81,9 @@ class _State(NamedTuple):
 class SqliteFile:
     """An SQLite file, with a connection for each thread that uses it."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._slots = path, Slots()
+    def __init__(self, path: Path, holds: str = "the key sets", waits: bool = True) -> None:
+        self._path, self._holds, self._slots = path, holds, Slots()
+        self._waits = waits
 
     def use(self, work: Callable[[sqlite3.Connection], T], write: bool = False) -> T | None:
         """`None` if there is nothing to read yet."""
@@ -113,13 +138,16 @@ class SqliteFile:
             if not has_schema:
                 _start_logging(held.db)
                 held.db.executescript(_SCHEMA)
+            held = held._replace(writes=write)
+            if write and not has_later_schema(held.db):
+                held.db.executescript(_LATER_SCHEMA)
             unless_kept.pop_all()
         return held
 
     def _connect(self, mode: str) -> Held:
         db = sqlite3.connect(
             f"{self._path.as_uri()}?{mode}",
-            BUSY_SECONDS,
+            BUSY_SECONDS * self._waits,
             isolation_level=None,
             check_same_thread=False,
             uri=True,
@@ -150,9 +178,13 @@ class SqliteFile:
 
     def _unusable(self, cause: object) -> SetStoreError:
         return SetStoreError(
-            f"Cannot use the key sets in {self._path}: {cause}. "
+            f"Cannot use {self._holds} in {self._path}: {cause}. "
             f"Put that right, or keep them elsewhere with --sets."
         )
+
+
+def has_later_schema(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'item_writes'").fetchall())
 
 
 def _identity(name: str) -> tuple[int, int] | None:

@@ -5,11 +5,17 @@ import secrets
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from tonari._wire.rpcs.sets import SetChange
+from tonari._wire.rpcs.sets import SetChange, SetListing
 from tonari.errors import UnknownSetError, quote
 
 LOGGED_CHANGES = 20_000
 """A reader that is further behind than this many keys reads the whole set again."""
+SMALL_SET = 256
+"""A set of up to this many keys is always read whole, so it keeps no log."""
+AT_ONCE = -math.inf
+"""In place of a number of keys: only what the store can tell without waiting for anything."""
+SWEPT_PER_CHANGE = 2
+"""Each change also clears the expired keys out of this many other sets."""
 
 
 class Revision(NamedTuple):
@@ -29,6 +35,8 @@ class Delta(NamedTuple):
     """Whether `added` is the whole set, and not what joined it."""
     added: Sequence[str] = ()
     removed: Sequence[str] = ()
+    expired: Sequence[str] = ()
+    """Keys that this revision still holds, though their time is up."""
 
 
 class LongReadError(Exception):
@@ -41,12 +49,16 @@ class SetStore(Protocol):
     def change(self, change: SetChange) -> int:
         """Atomic, and durable on return. Returns the set's new size."""
 
-    def sizes(self) -> dict[str, int]: ...
+    def sizes(self, listing: SetListing) -> dict[str, int]: ...
+
+    def keys(self, name: str) -> list[str]:
+        """Oldest first. Those that the first release added have no age, and come before all."""
 
     def since(self, name: str, known: Revision | None, most: float = math.inf) -> Delta:
         """Each key that really joined or left after `known`, as often as it did.
 
-        Raises `LongReadError` instead of reading a whole set of more than `most` keys.
+        Raises `LongReadError` instead of reading a whole set of more than `most` keys, or
+        of waiting where that is `AT_ONCE`.
         """
 
 
@@ -56,7 +68,9 @@ def new_stamp() -> str:
 
 def may_create(change: SetChange) -> bool:
     """Removing keys under a misspelt name must fail, not leave an empty set of that name."""
-    return change.action != "delete" and bool(change.add or not change.remove)
+    return change.action != "delete" and bool(
+        change.add or not (change.remove or change.keep_last is not None)
+    )
 
 
 def unknown_set(name: str) -> UnknownSetError:

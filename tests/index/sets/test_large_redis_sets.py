@@ -109,13 +109,12 @@ def test_a_replacement_is_unseen_until_it_is_whole_and_then_stays(shop, redis):
     with stalling(redis, look) as url:
         assert Index.open(shop, sets=url).replace_set("s", ["k2", *FILLER, "k2"]) == len(FILLER) + 1
     assert members(reader, "s") == {"k2"}
-    assert [redis.client.ttl(key) for key in redis.client.scan_iter()] == [-1, -1]
+    assert [redis.client.ttl(key) for key in redis.client.scan_iter()] == [-1, -1, -1]
 
 
 def test_a_replacement_whose_first_pieces_expire_changes_nothing(shop, redis):
     def expire():
-        [staged] = [key for key in redis.client.scan_iter() if redis.client.ttl(key) > 0]
-        redis.client.delete(staged)
+        redis.client.delete(*(key for key in redis.client.scan_iter() if redis.client.ttl(key) > 0))
 
     index = Index.open(shop, sets=redis.url)
     index.replace_set("s", "k1")

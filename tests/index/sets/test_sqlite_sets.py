@@ -1,10 +1,12 @@
 """Key sets in a file: read-only places, files that move, killed servers, and stored files."""
 
+import gc
 import os
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ from tests.index.sets.kill_writes import kill_writes
 from tests.index.sets.shop import KEYS, build_shop, members
 from tonari import Client, NewerFormatError, SetStoreError, UnknownSetError
 from tonari_index import Index
+from tonari_index.sets import AT_ONCE, LongReadError, reading_at_most
 
 STORED = Path(__file__).parents[2] / "stored" / "sets-1.sqlite"
 
@@ -72,6 +75,24 @@ def test_writers_on_two_workers_lose_nothing_from_the_first_change(shop):
     assert members(Index.open(shop), "s") == set(KEYS)
 
 
+def test_a_read_that_may_not_wait_takes_only_what_is_at_hand(shop):
+    def at_once(name):
+        ask = partial(Index.open(shop).most_similar, "k0", exclude_sets=name)
+        return reading_at_most(AT_ONCE, ask)
+
+    with Index.open(shop) as index:
+        index.replace_set("small", KEYS[:9])
+        index.replace_set("large", map(str, range(257)))
+        assert at_once("small") == index.most_similar("k0", exclude=KEYS[:9])
+    with pytest.raises(LongReadError):
+        at_once("large")
+    gc.collect()
+    with closing(sqlite3.connect(shop / "sets.sqlite")) as db:
+        db.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE")
+        with pytest.raises(LongReadError):
+            at_once("small")
+
+
 def test_reading_makes_no_file(shop):
     index = Index.open(shop)
     with pytest.raises(UnknownSetError):
@@ -115,7 +136,7 @@ def test_a_reader_notices_a_return_to_a_backup(shop):
 @pytest.mark.parametrize(
     ("statement", "error", "message"),
     [
-        ("PRAGMA user_version = 2", NewerFormatError, "Upgrade Tonari"),
+        ("PRAGMA user_version = 9", NewerFormatError, "Upgrade Tonari"),
         ("PRAGMA application_id = 0", SetStoreError, "another program's database"),
         (None, SetStoreError, "not a database"),
     ],
