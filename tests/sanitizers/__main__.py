@@ -29,8 +29,13 @@ STORED = "tests/releases/test_stored_indexes.py"
 SUITES = [
     f"tests/index/search/test_{it}.py" for it in ("properties", "behaviour", "true_pages", "direct")
 ]
+LIVE = "tests/index/changes/test_machine.py::test_an_index_with_lists"
 # The builds differ in how they read codes and vectors, so each of them runs these.
-OF_EVERY_BUILD = [*(f"tests/index/search/test_{it}.py" for it in ("odd_sizes", "bounds")), STORED]
+OF_EVERY_BUILD = [
+    *(f"tests/index/search/test_{it}.py" for it in ("odd_sizes", "bounds")),
+    "tests/index/changes/test_writes.py::test_new_items_are_found_past_their_sketches",
+    STORED,
+]
 
 # Neither changes any answer.
 FAULTS = {
@@ -88,7 +93,7 @@ def main():
         folder = Path(name)
         list(pool.map(check_that_it_sees, FAULTS, FAULTS.values(), [folder] * len(FAULTS)))
         compile_kernel(kernel.NATIVE, folder)
-        runs = [(kernel.SIMD_LEVEL, half) for half in (SUITES[::2], SUITES[1::2])]
+        runs = [(kernel.SIMD_LEVEL, half) for half in (SUITES[::2], [*SUITES[1::2], LIVE])]
         runs += [(level, OF_EVERY_BUILD) for level in range(len(PROCESSORS))]
         outcomes = list(pool.map(lambda it: run_tests(folder, *it), runs))
     for (level, _), done in zip(runs, outcomes, strict=True):

@@ -162,6 +162,32 @@ typedef struct {
     const Longest *longest;       /* likewise */
 } Plans;
 
+/* The signs of some rows' projections, four to a code, in blocks as the lists' codes are. */
+enum { MOST_SIGNS = 512 };
+
+typedef struct {
+    const float *projection;      /* [signs][dim], orthonormal */
+    const uint8_t *blocks;
+    int32_t signs;                /* a multiple of 16 */
+} Sketches;
+
+/* How a live index differs from its files. New keys have the rows after those of the files, and a
+ * vector that was written since is in a slot. */
+typedef struct {
+    const Vectors *slots;
+    const Factor *lengths;        /* of the slots, under "dot" */
+    double longest;               /* of those */
+    const Sketches *sketches;     /* of the slots, if any */
+    const int32_t *slot_rows;
+    const uint8_t *current;       /* by slot: neither replaced nor deleted */
+    const uint8_t *alive;         /* by row */
+    const uint8_t *unchanged;     /* by row: the files have its vector. NULL if they have all */
+    int32_t rows, unchanged_count;
+    /* Python's own objects, which later changes add to: the list of new keys, a dict of their
+     * latest places in it, and a dict of each row's latest slot. */
+    const void *new_keys, *key_places, *row_slots;
+} Changes;
+
 /* The same, from keys to keys. */
 typedef struct {
     const Plans *plans;
@@ -170,6 +196,7 @@ typedef struct {
     const Vectors *users;
     const void *array_type;       /* Python's object for NumPy's arrays */
     int32_t offset;               /* how many of the best rows come before the page */
+    const Changes *changes;       /* if any */
 } KeyedPlans;
 
 enum { PLAN_EXACT, PLAN_OVERFETCH, PLAN_SELECTOR, PLAN_TABLE };

@@ -36,6 +36,7 @@ _view, _new, _unpack, _NULL = _direct.from_buffer, _direct.new, _direct.unpack, 
 _INTS, _FLOATS, _BYTES = map(_ffi.typeof, ("int32_t[]", "float[]", "uint8_t[]"))
 _DOUBLES, _FACTORS = map(_ffi.typeof, ("double[]", "Factor *[]"))
 _ELIGIBLE, _SCORING, _ROUGH = map(_ffi.typeof, ("Eligible *", "Scoring *", "Rough *"))
+_OBJECT = _ffi.typeof("void *")
 
 
 def load(level: int) -> tuple[Any, ...]:
@@ -74,6 +75,7 @@ class Sign(IntEnum):
 
 BLOCK_ROWS: int = _lib.BLOCK_ROWS
 BYTE_STEP: int = _lib.BYTE_STEP
+MOST_SIGNS: int = _lib.MOST_SIGNS
 PANEL_ROWS: int = _lib.PANEL_ROWS
 PLANS = ("exact", "overfetch", "selector", "table")
 """By their numbers in kernel.h."""
@@ -126,7 +128,7 @@ class Struct:
                 value = _ffi.cast(member.type, value.ctypes.data)
             elif isinstance(value, Struct):
                 value = value.pointer
-            elif isinstance(value, type):
+            elif member.type is _OBJECT:
                 value = _ffi.cast(member.type, id(value))
             setattr(self.pointer, field, _NULL if value is None else value)
         self.address = int(_ffi.cast("uintptr_t", self.pointer))
@@ -139,8 +141,9 @@ class Factor(Struct):
         self, by_row: NDArray[np.float64], by_place: Floats, lowest: Floats, highest: Floats
     ) -> None:
         super().__init__("Factor", by_row=by_row, by_place=by_place, lowest=lowest, highest=highest)
+        self.arrays: tuple[Any, ...] = by_row, by_place, lowest, highest
         self.lowest, self.highest = lowest[0], highest[0]
-        self.largest = float(max(by_row.max(), -by_row.min()))
+        self.largest = float(max(by_row.max(initial=0), -by_row.min(initial=0)))
 
 
 class Bonus:

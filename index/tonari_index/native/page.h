@@ -9,9 +9,13 @@
 
 #include "kernel.h"
 
+static inline bool holds(const uint8_t *bitmap, int32_t row) {
+    return bitmap[row >> 3] >> (row & 7) & 1;
+}
+
 static inline bool is_eligible(const Eligible *eligible, int32_t row) {
     if (row >= eligible->limit) return false;
-    if (eligible->bitmap && !(eligible->bitmap[row >> 3] >> (row & 7) & 1)) return false;
+    if (eligible->bitmap && !holds(eligible->bitmap, row)) return false;
     int32_t matches = 0;
     for (int32_t i = 0; i < eligible->masked_count; i++) matches |= eligible->masked[i] == row;
     return !matches;

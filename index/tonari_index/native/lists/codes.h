@@ -39,9 +39,14 @@ typedef struct {
     float concentration; /* 1 over the number of subspaces that the query really uses */
 } Tables;
 
+INLINED void write_entries(uint8_t *bytes, int32_t subspace, f32x16 exact, float step) {
+    i32x16 entries = __builtin_convertvector(exact * (1 / step) + 0.5f, i32x16);
+    ((u8x16 *)bytes)[subspace] = __builtin_convertvector(entries, u8x16);
+}
+
 /* `bytes` needs room for a block; `exact` for 16 floats a subspace. */
-static Tables make_tables(const Lists *lists, const float *query, int32_t dim, uint8_t *bytes,
-                          f32x16 *exact) {
+static inline Tables make_tables(const Lists *lists, const float *query, int32_t dim,
+                                 uint8_t *bytes, f32x16 *exact) {
     const f32x16 *codebook = (const f32x16 *)lists->codebook;
     int32_t subspaces = lists->subspaces, last = dim / subspaces - 1;
     float offset = 0, widest = 1e-20f, total = 1e-20f, variance = 0, squares = 0;
@@ -61,10 +66,7 @@ static Tables make_tables(const Lists *lists, const float *query, int32_t dim, u
     /* A row's sum must fit 16 bits, with room for rounding up. */
     float step = MAX(widest / HIGHEST_ENTRY, total / (float)(65535 - subspaces));
     memset(bytes + lists->block_bytes - CACHE_LINE, 0, CACHE_LINE);
-    for (int32_t m = 0; m < subspaces; m++) {
-        i32x16 entries = __builtin_convertvector(exact[m] * (1 / step) + 0.5f, i32x16);
-        ((u8x16 *)bytes)[m] = __builtin_convertvector(entries, u8x16);
-    }
+    for (int32_t m = 0; m < subspaces; m++) write_entries(bytes, m, exact[m], step);
     /* The errors of many subspaces add up to a bell curve. Those of one or two have long tails,
      * and the best rows for such a query are the very outliers that the codes cut short. */
     float concentration = variance > 1e-15f ? squares / (variance * variance) : 0;

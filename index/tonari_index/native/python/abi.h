@@ -50,6 +50,7 @@ int PyGC_Enable(void);
 void *PyEval_SaveThread(void);
 void PyEval_RestoreThread(void *thread);
 PyObject *PyBytes_FromStringAndSize(const char *bytes, Py_ssize_t size);
+PyObject *PyDict_GetItem(PyObject *dict, PyObject *key);
 double PyFloat_AsDouble(PyObject *number);
 PyObject *PyFloat_FromDouble(double value);
 PyObject *PyList_AsTuple(PyObject *list);

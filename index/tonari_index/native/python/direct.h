@@ -24,8 +24,8 @@ typedef struct {
     double *total, *scores;
     float *mean, *unit;
     int32_t *listed, *rows;
-    uint64_t *bitmap;
-    Scoring scoring;
+    uint64_t *bitmap, *in_files;
+    Scoring scoring, slot_scoring;
     Question question;
     int32_t table_row;
     Misses misses;
@@ -35,6 +35,10 @@ typedef struct {
 static Py_ssize_t count_keys(PyObject *given) {
     if (is_exactly(given, &PyList_Type)) return PyList_Size(given);
     return is_exactly(given, &PyTuple_Type) && !PyTuple_Size(given) ? 0 : -1;
+}
+
+static inline int32_t rows_of(const KeyedPlans *index) {
+    return index->changes ? index->changes->rows : index->plans->vectors->rows;
 }
 
 static bool read_sizes(Call *c, const Asked *asked) {
@@ -48,15 +52,13 @@ static bool read_sizes(Call *c, const Asked *asked) {
     if (positives + negatives > MOST_INPUTS || excluded + allowed > MOST_KEYS) return false;
     c->positives = (int32_t)positives, c->input_count = (int32_t)(positives + negatives);
     c->excluded = (int32_t)excluded, c->allowed = asked->allow == Py_None ? -1 : (int32_t)allowed;
-    c->question.topn = MIN((int32_t)topn + c->index->offset, c->index->plans->vectors->rows);
+    c->question.topn = MIN((int32_t)topn + c->index->offset, rows_of(c->index));
     c->question.most_scanned = (int32_t)PyLong_AsLong(asked->most_scanned);
     /* Inputs, or a user, but not both. */
-    return (asked->user == Py_None) == (c->input_count > 0);
+    return c->question.topn && (asked->user == Py_None) == (c->input_count > 0);
 }
 
-static inline size_t words_of(const Call *c) {
-    return ((size_t)c->index->plans->vectors->rows + 63) / 64;
-}
+static inline size_t words_of(const Call *c) { return ((size_t)rows_of(c->index) + 63) / 64; }
 
 static inline bool has_long_list(const Call *c) {
     return c->input_count - c->arrays + c->excluded > c->index->plans->costs->most_masked;
@@ -74,6 +76,7 @@ static uintptr_t lay_out(Call *c, uintptr_t at) {
     size_t listed = (size_t)(c->input_count + c->excluded + MAX(c->allowed, 0));
     c->listed = take(&at, sizeof(int32_t) * listed);
     c->bitmap = take(&at, c->allowed >= 0 || has_long_list(c) ? sizeof(uint64_t) * words_of(c) : 0);
+    c->in_files = take(&at, c->index->changes ? sizeof(uint64_t) * words_of(c) : 0);
     return at;
 }
 
@@ -104,18 +107,17 @@ static bool aim_at_inputs(Call *c, const Asked *asked) {
         return false;
     for (int32_t i = 0; i < count; i++) c->arrays += (c->listed[i] = inputs[i].row) < 0;
     if (count == 1 && positives && !inputs->array && inputs->weight > 0) {
-        c->table_row = inputs->row;
-        return aim(c, row_vector(plans->vectors, inputs->row), plans->vectors->norms[inputs->row]);
+        c->table_row = is_unchanged(c->index, inputs->row) ? inputs->row : -1;
+        return aim(c, inputs->held.unit, *inputs->held.norm);
     }
-    return write_mean(plans->vectors, inputs, count, plans->lengths, c->total, c->mean) &&
+    return write_mean(plans->vectors->dim, inputs, count, plans->lengths, c->total, c->mean) &&
            aim(c, c->mean, 1);
 }
 
 static bool read_keys(Call *c, const Asked *asked) {
     int32_t *excluded = c->listed + c->input_count, *allowed = excluded + c->excluded;
-    return find_rows(c->index->keys, asked->exclude, c->excluded, excluded, &c->misses) &&
-           find_rows(c->index->keys, asked->allow, MAX(c->allowed, 0), allowed, &c->misses) &&
-           !c->misses.respelt;
+    return find_live_rows(c->index, asked->exclude, c->excluded, excluded, &c->misses) &&
+           find_live_rows(c->index, asked->allow, MAX(c->allowed, 0), allowed, &c->misses);
 }
 
 static bool read_filter(PyObject *given, Py_buffer *filter) {
@@ -124,7 +126,7 @@ static bool read_filter(PyObject *given, Py_buffer *filter) {
 
 /* As search/eligible.py does. `filter` may be NULL. */
 static void settle_eligible(Call *c, const uint64_t *filter) {
-    int32_t rows = c->index->plans->vectors->rows, masked = c->input_count + c->excluded;
+    int32_t rows = rows_of(c->index), masked = c->input_count + c->excluded;
     size_t words = words_of(c);
     if (c->allowed >= 0) {
         memset(c->bitmap, 0, sizeof(uint64_t) * words);
@@ -142,18 +144,44 @@ static void settle_eligible(Call *c, const uint64_t *filter) {
     c->question.about = (int32_t)MIN(about, INT32_MAX);
 }
 
+/* The question, as it is put to the files of a live index. */
+static Question of_files(const Call *c) {
+    const Changes *changes = c->index->changes;
+    Question q = c->question;
+    q.eligible.limit = c->index->plans->vectors->rows;
+    q.topn = MIN(q.topn, q.eligible.limit), q.about = MIN(q.about, q.eligible.limit);
+    if (q.eligible.bitmap) {
+        const uint64_t *asked = (const void *)q.eligible.bitmap;
+        const uint64_t *left = changes->unchanged ? (const void *)changes->unchanged : asked;
+        int64_t about = 0;
+        for (int32_t i = 0; i < ((int64_t)q.eligible.limit + 63) / 64; i++)
+            about += __builtin_popcountll(c->in_files[i] = asked[i] & left[i]);
+        q.eligible.bitmap = (const uint8_t *)c->in_files, q.about = (int32_t)MIN(about, INT32_MAX);
+    } else if (changes->unchanged) {
+        q.eligible.bitmap = changes->unchanged, q.about = changes->unchanged_count;
+    }
+    return q;
+}
+
 /* Returns the page's length. */
 static int32_t find_page(Call *c, int32_t *plan) {
     const Plans *plans = c->index->plans;
-    const Question *q = &c->question;
-    int32_t length = DECLINED;
-    *plan = PLAN_TABLE;
-    /* Giving up the GIL would cost more than this. */
+    const Changes *changes = c->index->changes;
+    Question q = changes ? of_files(c) : c->question;
+    int32_t length = q.topn ? DECLINED : 0;
+    *plan = q.topn ? PLAN_TABLE : PLAN_EXACT;
     if (plans->table && c->table_row >= 0)
-        length = read_table(plans->table, c->table_row, &q->eligible, q->topn, c->rows, c->scores);
-    if (length != DECLINED) return length;
+        length = read_table(plans->table, c->table_row, &q.eligible, q.topn, c->rows, c->scores);
+    /* Giving up the GIL would cost more than that. */
+    if (length != DECLINED && !changes) return length;
     void *thread = PyEval_SaveThread();
-    length = search_or_scan(plans, q, c->rows, c->scores, plan);
+    if (length == DECLINED) length = search_or_scan(plans, &q, c->rows, c->scores, plan);
+    if (changes && length >= 0) {
+        c->slot_scoring = c->scoring, c->slot_scoring.lengths = changes->lengths;
+        c->question.scoring = plans->lengths ? &c->slot_scoring : NULL;
+        bool exactly = *plan == PLAN_EXACT || !plans->lists;
+        length = add_changed(changes, &c->question, exactly, length, c->rows, c->scores);
+    }
     PyEval_RestoreThread(thread);
     return length;
 }
@@ -207,7 +235,7 @@ static PyObject *answer(const KeyedPlans *index, const Asked *asked) {
     }
     if (length >= 0 && unknown) {
         int32_t first = MIN(index->offset, length), shown = length - first;
-        PyObject *pairs = spell_rows(index->keys, c.rows + first, c.scores + first, shown);
+        PyObject *pairs = spell_live_rows(index, c.rows + first, c.scores + first, shown);
         char *bytes = (char *)(c.rows + first);
         PyObject *rows = pairs ? PyBytes_FromStringAndSize(bytes, 4 * shown) : NULL;
         page = rows ? Py_BuildValue("(OiOO)", pairs, plan, unknown, rows) : NULL;

@@ -5,7 +5,7 @@
 
 #pragma once
 
-#include "strings.h"
+#include "changes.h"
 
 /* As in search/inputs.py. */
 static const double CANCELLED = 1e-6, ROUNDING = 3e-7;
@@ -14,6 +14,7 @@ typedef struct {
     PyObject *array; /* NULL for a key */
     int32_t row;
     double weight;   /* below zero for a negative */
+    Held held;       /* of a key */
 } Input;
 
 /* How many inputs `positive` or `negative` holds, or -1. */
@@ -39,6 +40,7 @@ static bool read_inputs(const KeyedPlans *index, PyObject *given, int32_t count,
     bool is_list = count && is_exactly(given, &PyList_Type);
     for (int32_t first = 0; first < count; first += KEY_GROUP) {
         Spelling keys[KEY_GROUP];
+        PyObject *values[KEY_GROUP];
         int32_t rows[KEY_GROUP], key_count = 0, end = MIN(count, first + KEY_GROUP);
         for (int32_t i = first; i < end; i++) {
             double weight;
@@ -46,18 +48,22 @@ static bool read_inputs(const KeyedPlans *index, PyObject *given, int32_t count,
             if (!value || (sign < 0 && weight < 0)) return false;
             PyObject *array = is_exactly(value, index->array_type) ? value : NULL;
             inputs[i] = (Input){array, -1, sign * weight};
+            values[i - first] = value;
             if (!array && !read_key(value, keys + key_count++)) return false;
         }
         find_group(index->keys, keys, key_count, rows);
         for (int32_t i = first, at = 0; i < end; i++) {
             if (inputs[i].array) continue;
-            if ((inputs[i].row = rows[at++]) < 0) return false;
-            __builtin_prefetch(index->plans->vectors->norms + inputs[i].row);
-            __builtin_prefetch(row_vector(index->plans->vectors, inputs[i].row));
+            int32_t row = rows[at++];
+            if (!settle_row(index, values[i - first], &row) || row < 0) return false;
+            inputs[i].row = row, inputs[i].held = held_by(index, row);
+            if (!inputs[i].held.unit) return false;
+            __builtin_prefetch(inputs[i].held.norm);
+            __builtin_prefetch(inputs[i].held.unit);
         }
     }
     for (int32_t i = 0; i < count; i++)
-        if (!inputs[i].array && !index->plans->vectors->norms[inputs[i].row]) return false;
+        if (!inputs[i].array && !*inputs[i].held.norm) return false;
     return true;
 }
 
@@ -73,22 +79,21 @@ static bool copy_array(PyObject *array, int32_t dim, float *vector) {
 
 /* Writes their weighted mean: of length 1 or, `by_dot`, of the vectors as the source had them.
  * `total` is room for as many doubles. False if they cancel, or are not finite. */
-static bool write_mean(const Vectors *vectors, const Input *inputs, int32_t count, bool by_dot,
+static bool write_mean(int32_t dim, const Input *inputs, int32_t count, bool by_dot,
                        double *restrict total, float *mean) {
     enum { INPUTS_AHEAD = 4 };
-    int32_t dim = vectors->dim;
     double largest = 0, strength = 0, size = 0, squares = 0;
     for (int32_t i = 0; i < count; i++) largest = MAX(largest, fabs(inputs[i].weight));
     memset(total, 0, sizeof(double) * (size_t)dim);
     for (int32_t i = -INPUTS_AHEAD; i < count && largest; i++) {
         if (i + INPUTS_AHEAD < count && !inputs[i + INPUTS_AHEAD].array)
-            fetch(row_vector(vectors, inputs[i + INPUTS_AHEAD].row), dim * (int32_t)sizeof(float));
+            fetch(inputs[i + INPUTS_AHEAD].held.unit, dim * (int32_t)sizeof(float));
         if (i < 0) continue;
         Input input = inputs[i];
         if (input.array && !copy_array(input.array, dim, mean)) return false;
-        const float *vector = input.array ? mean : row_vector(vectors, input.row);
+        const float *vector = input.array ? mean : input.held.unit;
         double weight = input.weight / largest;
-        double norm = by_dot && !input.array ? vectors->norms[input.row] : 1;
+        double norm = by_dot && !input.array ? *input.held.norm : 1;
         for (int32_t j = 0; j < dim; j++) total[j] += weight * (vector[j] * norm);
         strength += fabs(weight);
         size += fabs(weight) * (input.array ? sqrt(squared_length(vector, dim)) : norm);

@@ -68,6 +68,11 @@ static inline PyObject *pair_of(PyObject *key, double score) {
     return pair;
 }
 
+static inline PyObject *spell_row(const Keys *keys, int32_t row) {
+    Spelling key = spelling_of(keys, row);
+    return PyUnicode_DecodeUTF8((const char *)key.text, key.size, NULL);
+}
+
 /* A list of the rows' keys or, given scores, of (key, score) pairs. NULL, with an exception set,
  * if memory runs out. */
 static PyObject *spell_rows(const Keys *keys, const int32_t *rows, const double *scores,
@@ -79,8 +84,7 @@ static PyObject *spell_rows(const Keys *keys, const int32_t *rows, const double 
         for (int32_t i = first; i < end; i++)
             __builtin_prefetch(keys->text + keys->starts[rows[i]]);
         for (int32_t i = first; i < end; i++) {
-            Spelling key = spelling_of(keys, rows[i]);
-            PyObject *item = PyUnicode_DecodeUTF8((const char *)key.text, key.size, NULL);
+            PyObject *item = spell_row(keys, rows[i]);
             if (scores) item = pair_of(item, scores[i]);
             if (!item) return Py_DecRef(list), NULL;
             PyList_SetItem(list, i, item);
