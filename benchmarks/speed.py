@@ -58,14 +58,14 @@ def seconds_each(call: Callable[..., Any], queries: Sequence[dict[str, Any]]) ->
 
 
 def workloads_of(index: Index) -> dict[str, list[Case]]:
-    scorer = index._backend.segment._scorer
+    scorer = index._backend.segment.searcher.scorer
     live = np.flatnonzero(scorer.vectors.norms).astype(np.int32)
     return drawing.draw(scorer, live, np.random.default_rng(), index.info().metric)
 
 
 def keywords(index: Index, cases: Sequence[Case]) -> list[dict[str, Any]]:
     """Each case as a user would ask it: string keys, and only the options that it needs."""
-    queries = (vars(case.query(index._backend.segment.keys.spell)) for case in cases)
+    queries = (vars(case.query(index._backend.segment.items.keys.spell)) for case in cases)
     fields = ("positive", "negative", "topn", "exclude", "allow", "offset")
     return [{name: query[name] for name in fields if query[name]} for query in queries]
 

@@ -19,8 +19,8 @@ DISTINCT_QUERIES = 3_000
 def random_keys(path):
     """Of rows that can be asked about."""
     segment = Index.open(path)._backend.segment
-    rows = segment.vectors.norms.nonzero()[0].astype("int32")
-    return random.Random(0).choices(segment.keys.spell(rows), k=DISTINCT_QUERIES)
+    rows = segment.items.vectors.norms.nonzero()[0].astype("int32")
+    return random.Random(0).choices(segment.items.keys.spell(rows), k=DISTINCT_QUERIES)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import functools
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, cast
 
 from tonari._core.values import MOST_ROWS
 from tonari._wire.rpc import Backend
@@ -13,39 +13,12 @@ from tonari.result import Result
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import Files
 from tonari_index.native.kernel import PLANS
-from tonari_index.search.backend import SegmentBackend
+from tonari_index.opening import Following, LocalBackend, open_version
 from tonari_index.search.engines.choice import check_engine
-from tonari_index.search.segment import Segment
-from tonari_index.sets import SetStore, anchored, open_store
-from tonari_index.shards.local import LocalShards, open_shard
-
-LocalBackend: TypeAlias = SegmentBackend | LocalShards
-"""A version that is open in this process. Its steps never wait, so they are for `steps.run`."""
+from tonari_index.sets import anchored, open_store
 
 # Unpickled indexes that a process keeps open for the next task.
 MOST_REOPENED = 4
-
-
-def open_version(
-    directory: Directory,
-    version: str,
-    sets: SetStore,
-    shard: int | None = None,
-    engine: str = "kernel",
-) -> LocalBackend:
-    """All of a version, or one shard. Every file is checked before any is parsed."""
-    name, manifest, folder = directory.name, directory.manifest(version), directory.folder(version)
-
-    def backend(shard: int | None) -> SegmentBackend:
-        if shard is None:
-            segment = Segment(version, manifest, Files(folder, manifest.files), engine)
-        else:
-            segment = open_shard(name, version, manifest, folder, engine, shard)
-        return SegmentBackend(name, manifest, segment, sets)
-
-    if shard is None and manifest.shards:
-        return LocalShards([backend(it) for it in range(len(manifest.shards))], manifest)
-    return backend(shard)
 
 
 class _Origin(NamedTuple):
@@ -53,8 +26,25 @@ class _Origin(NamedTuple):
 
     path: Path
     version: str
+    """Empty for the current one."""
     sets: str | None
     engine: str
+    follow: bool = False
+
+    def open(self) -> LocalBackend | Following:
+        directory = Directory(self.path)
+        store = open_store(directory, self.sets)
+        opener = functools.partial(open_version, directory, sets=store, engine=self.engine)
+
+        def first(stored_as: str) -> LocalBackend | Following:
+            opened = opener(stored_as)
+            if opened.manifest.live or self.follow:
+                return Following(directory, (stored_as, opened), opener, self.follow)
+            return opened
+
+        if self.version:
+            return directory.with_version(self.version, first)
+        return directory.with_current(first)
 
 
 class Index(BlockingKeyedVectors):
@@ -70,15 +60,15 @@ class Index(BlockingKeyedVectors):
         *,
         sets: str | os.PathLike[str] | None = None,
         engine: str = "kernel",
+        follow: bool = False,
     ) -> None:
         """The same as `Index.open`."""
         check_engine(engine)
-        directory, sets = Directory(path), anchored(sets)
-        store = open_store(directory, sets)
-        opened = directory.with_current(lambda it: open_version(directory, it, store, None, engine))
-        self._backend = opened
-        self._origin: _Origin | None = _Origin(directory.path, opened.version, sets, engine)
-        self._description = f"<Index {opened.name!r}, version {opened.version}>"
+        origin = _Origin(Directory(path).path, "", anchored(sets), engine, follow)
+        self._backend = opened = origin.open()
+        self._origin: _Origin | None = origin if follow else origin._replace(version=opened.version)
+        which = "following its builds" if follow else f"version {opened.version}"
+        self._description = f"<Index {opened.name!r}, {which}>"
 
     @classmethod
     def open(
@@ -87,13 +77,14 @@ class Index(BlockingKeyedVectors):
         *,
         sets: str | os.PathLike[str] | None = None,
         engine: str = "kernel",
+        follow: bool = False,
     ) -> Self:
-        """Opens the directory's current version, and keeps to it.
+        """Opens the directory's current version, and keeps to it or, with `follow`, to the latest.
 
         `sets` says where the named key sets are kept, if not beside the index. `engine="faiss"`
         searches through FAISS's own API, which is slower than the default.
         """
-        return cls(path, sets=sets, engine=engine)
+        return cls(path, sets=sets, engine=engine, follow=follow)
 
     if not TYPE_CHECKING:
 
@@ -168,14 +159,13 @@ _CLOSED = cast(Backend, _Unusable(TonariError, "This index is closed."))
 
 
 @functools.lru_cache(MOST_REOPENED)
-def _reopen(origin: _Origin) -> LocalBackend:
+def _reopen(origin: _Origin) -> Backend:
     """A pool unpickles an index for each task, and opening one reads every file."""
     directory, version = Directory(origin.path), origin.version
-    store = open_store(directory, origin.sets)
     try:
-        return open_version(directory, version, store, None, origin.engine)
+        return origin.open()
     except DamagedIndexError:
-        if version in directory.history():
+        if not version or directory.stored_as(version) in directory.history():
             raise
     raise UnknownVersionError(
         f"This index was pickled at version {version}, which {directory.path} no longer keeps. "
@@ -186,14 +176,15 @@ def _reopen(origin: _Origin) -> LocalBackend:
 def verify(path: str | os.PathLike[str], version: str | None = None) -> tuple[str, int]:
     """Returns the version checked, by default the current one, and how many files it has."""
     directory = Directory(path)
-    if version is not None and version not in (kept := directory.history()):
-        raise UnknownVersionError(f"{directory.path} keeps only the versions {', '.join(kept)}.")
+    if version is not None and directory.stored_as(version) not in (kept := directory.history()):
+        names = (directory.manifest(it).version_in(it) for it in kept)
+        raise UnknownVersionError(f"{directory.path} keeps only the versions {', '.join(names)}.")
 
     def check(version: str) -> tuple[str, int]:
-        files = directory.manifest(version).files
+        manifest = directory.manifest(version)
         # One at a time, since many shards have more files than a process may keep open.
-        for name, expected in files.items():
+        for name, expected in manifest.files.items():
             Files(directory.folder(version), {name: expected})
-        return version, len(files) + 1
+        return manifest.version_in(version), len(manifest.files) + 1
 
-    return check(version) if version else directory.with_current(check)
+    return directory.with_version(version, check) if version else directory.with_current(check)

@@ -22,7 +22,7 @@ def test_help_shows_what_a_caller_gets(kind):
     assert list(inspect.signature(kind.rank).parameters) == ["self", "key1", "key2"]
     assert inspect.signature(kind.most_similar).return_annotation is Result
     assert inspect.signature(kind.delete_set).return_annotation is None
-    assert typing.get_type_hints(kind.list_sets) == {"return": dict[str, int]}
+    assert typing.get_type_hints(kind.get_set) == {"name": str, "return": list[str]}
 
 
 def test_the_stub_for_editors_is_as_make_stubs_would_write_it():

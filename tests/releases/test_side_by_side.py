@@ -210,7 +210,7 @@ class TestTheFirstRelease:
         assert "Boosts were not measured" in done.stderr
         assert "near-100" in done.stdout
 
-    @pytest.mark.parametrize("feature", ["rotation", "dot"])
+    @pytest.mark.parametrize("feature", ["rotation", "dot", "live"])
     def test_it_refuses_an_index_that_it_would_misread(self, first, feature):
         done = tonari("query", HERE.parent / "stored" / feature / "plain", "k1", env=first)
         assert done.returncode == 1

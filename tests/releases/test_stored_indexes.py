@@ -4,11 +4,13 @@ Never rebuild these. A new format version adds a folder of its own.
 """
 
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.oracle import assert_same_page
+from tonari_builder import compact
 from tonari_index import Index
 from tonari_index.format.manifest import FORMAT_VERSION
 from tonari_index.index import verify
@@ -63,6 +65,21 @@ def test_stored_packed_lists_and_bytes_give_their_pinned_answers(engine):
         assert_same_page(result := index.most_similar(**case["query"]), case["page"])
         plans.add(result.plan)
     assert plans == {"table", "overfetch", "exact"}
+
+
+@pytest.mark.parametrize("layout", ["plain", "sharded"])
+def test_a_stored_live_index_has_its_compacted_and_its_logged_changes(tmp_path, layout):
+    pinned = json.loads((STORED / "live" / "answers.json").read_text(encoding="utf-8"))
+    verify(path := shutil.copytree(STORED / "live" / layout, tmp_path / layout))
+    for changes in (pinned["changes"], 0):
+        index = Index.open(path)
+        assert index.info().changes == changes
+        assert (keys := index.list_keys()) == list(pinned["attributes"])
+        assert index.get_attributes(keys) == list(pinned["attributes"].values())
+        assert index.get_set("seen") == pinned["seen"]
+        for key, page in pinned["pages"].items():
+            assert_same_page(index.most_similar(key, topn=5, exclude_sets="seen"), page)
+        compact(path)
 
 
 def test_the_first_releases_index_is_trusted_only_as_far_as_it_was_fitted():

@@ -15,6 +15,7 @@ from tonari._wire.rpc import RPCS, SERVICE
 from tonari._wire.rpcs.searches import MOST_SIMILAR
 from tonari.v1 import search_pb2 as pb
 from tonari_builder import build
+from tonari_index import Index
 
 # Field 99, as a number, as an empty string, and as a number that is 0.
 UNKNOWN = [b"\x98\x06\x01", b"\x9a\x06\x00", b"\x98\x06\x00"]
@@ -26,13 +27,18 @@ SOUND = {
     "GetScores": {"input": KEY},
     "ListCloser": {"input": KEY, "than": "k2"},
     "UpdateSet": {"name": "seen", "add": ["k1"]},
+    "GetSet": {"name": "stored"},
+    "UpsertItems": {"items": [{"key": "new"} | VECTOR]},
+    "UpdateAttributes": {"items": [KEY]},
+    "DeleteItems": {"keys": ["k99"]},
 }
 
 
 @pytest.fixture(scope="module", params=["server", "router"])
 def server(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("fields") / "index"
-    build(clustered(100, 8), path, keys=names(100), shards=2)
+    build(clustered(100, 8), path, keys=names(100), shards=2, live=True)
+    Index.open(path).update_set("stored", "k1")
     if request.param == "server":
         with Server(path) as server:
             yield server

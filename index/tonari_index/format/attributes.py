@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from tonari.errors import InvalidQueryError, quote
 from tonari_index.format import bitmaps
 from tonari_index.format.bitmap_cache import BitmapCache
 from tonari_index.format.files import Files
-from tonari_index.format.keys import KeyTable, write_key_table
+from tonari_index.format.keys import KeyLookup, KeyTable, write_key_table
 from tonari_index.native.kernel import Bitmap, Rows
 
 CACHED_FILTER_BYTES = 32 << 20
@@ -44,21 +44,34 @@ def write_attributes(folder: Path, columns: Mapping[str, Column]) -> dict[str, s
     """Returns the types, for the manifest."""
     for number, column in enumerate(columns.values()):
         np.save(folder / f"attribute-{number}.npy", column.values)
-        if _OPERAND[column.type] is str:
+        if is_labelled(column.type):
             write_key_table(folder, f"attribute-{number}.labels", column.labels)
         if column.starts is not None:
             np.save(folder / f"attribute-{number}.starts.npy", column.starts)
     return {name: column.type for name, column in columns.items()}
 
 
-class _Attribute:
-    """One attribute's mapped files."""
+class Labels(KeyLookup, Protocol):
+    """The distinct values of an attribute of text or tags."""
 
-    def __init__(self, files: Files, name: str, kind: str) -> None:
-        self.type = kind
-        self.values = files.array(f"{name}.npy")
-        self._labels = KeyTable(files, f"{name}.labels") if _OPERAND[kind] is str else None
-        self._starts = files.array(f"{name}.starts.npy") if kind == "tags" else None
+    def text_bytes(self, rows: Rows) -> int: ...
+
+
+def is_labelled(kind: str) -> bool:
+    return _OPERAND[kind] is str
+
+
+class Attribute:
+    """One attribute's values, laid out as in `Column`."""
+
+    def __init__(
+        self,
+        kind: str,
+        values: NDArray[Any],
+        labels: Labels | None,
+        starts: NDArray[np.int64] | None,
+    ) -> None:
+        self.type, self.values, self._labels, self._starts = kind, values, labels, starts
 
     def passes(self, test: str, operands: tuple[Any, ...]) -> NDArray[np.bool_]:
         if test in ORDERINGS:
@@ -91,7 +104,7 @@ class _Attribute:
         return [next(labels) if place >= 0 else None for place in places.tolist()]
 
 
-def _spelt(labels: KeyTable, places: Rows) -> Iterator[str]:
+def _spelt(labels: Labels, places: Rows) -> Iterator[str]:
     count_attributes(text_bytes=labels.text_bytes(places))
     return iter(labels.spell(places))
 
@@ -99,45 +112,65 @@ def _spelt(labels: KeyTable, places: Rows) -> Iterator[str]:
 class Attributes:
     """Every attribute of a segment, with the conditions lately tested on them."""
 
-    def __init__(self, files: Files, types: Mapping[str, str], count: int) -> None:
-        self._types = types
-        self._columns = {
-            name: _Attribute(files, f"attribute-{number}", kind)
-            for number, (name, kind) in enumerate(types.items())
-        }
-        self._cached: BitmapCache[Bitmap] = BitmapCache(count, CACHED_FILTER_BYTES)
+    def __init__(
+        self, types: Mapping[str, str], columns: Mapping[str, Attribute], count: int
+    ) -> None:
+        self.types, self.columns = types, columns
+        self.cached: BitmapCache[Bitmap] = BitmapCache(count, CACHED_FILTER_BYTES)
 
     def passing(self, conditions: tuple[Condition, ...]) -> Bitmap:
         """Shared with other queries: never write to it."""
-        return functools.reduce(operator.and_, map(self._passing, conditions))
+        return functools.reduce(operator.and_, map(self.passing_one, conditions))
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """For a boost: each row's value, or NaN."""
-        if _OPERAND[kind := type_of(self._types, name)] is str:
-            raise InvalidQueryError(
-                f"A boost takes a number or a boolean, and {quote(name)} is of type {kind}. "
-                f"{_listing(self._types)}"
-            )
-        return self._columns[name].values
+        check_boost(self.types, name)
+        return self.columns[name].values
 
     def names(self, wanted: tuple[str, ...] | bool) -> list[str]:
-        return names_of(self._types, wanted)
+        return names_of(self.types, wanted)
 
     def of_rows(self, names: Sequence[str], rows: Rows) -> list[dict[str, Any]]:
         count_attributes(len(names) * len(rows))
-        columns = [self._columns[name].of_rows(rows) for name in names]
+        columns = [self.values_of(name, rows) for name in names]
         return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
 
-    def _passing(self, condition: Condition) -> Bitmap:
+    def values_of(self, name: str, rows: Rows) -> list[Any]:
+        return self.columns[name].of_rows(rows)
+
+    def passing_one(self, condition: Condition) -> Bitmap:
         """Cached singly: the rounds of a grouped query, and most filters, differ in only one."""
-        # A digest, since the values may outweigh the bitmap; of the text, since True equals 1.
-        digest = hashlib.blake2b(repr(tuple(condition)).encode()).digest()
-        if (bitmap := self._cached.get(digest)) is None:
-            check_condition(self._types, condition)
+        if (bitmap := self.cached.get(digest := digest_of(condition))) is None:
+            check_condition(self.types, condition)
             name, test, operands = condition
-            bitmap = bitmaps.of_mask(self._columns[name].passes(test, operands))
-        self._cached.use(digest, bitmap)
+            bitmap = bitmaps.of_mask(self.columns[name].passes(test, operands))
+        self.cached.use(digest, bitmap)
         return bitmap
+
+
+def read_attributes(files: Files, types: Mapping[str, str], count: int) -> Attributes:
+    def read(name: str, kind: str) -> Attribute:
+        labels = KeyTable(files, f"{name}.labels") if is_labelled(kind) else None
+        starts = files.array(f"{name}.starts.npy") if kind == "tags" else None
+        return Attribute(kind, files.array(f"{name}.npy"), labels, starts)
+
+    numbered = enumerate(types.items())
+    return Attributes(
+        types, {name: read(f"attribute-{n}", it) for n, (name, it) in numbered}, count
+    )
+
+
+def digest_of(condition: Condition) -> bytes:
+    # A digest, since the values may outweigh the bitmap; of the text, since True equals 1.
+    return hashlib.blake2b(repr(tuple(condition)).encode()).digest()
+
+
+def check_boost(types: Mapping[str, str], name: str) -> None:
+    if is_labelled(kind := type_of(types, name)):
+        raise InvalidQueryError(
+            f"A boost takes a number or a boolean, and {quote(name)} is of type {kind}. "
+            f"{_listing(types)}"
+        )
 
 
 def names_of(types: Mapping[str, str], wanted: tuple[str, ...] | bool) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Generic, TypeVar
 
@@ -25,17 +26,18 @@ class BitmapCache(Generic[T]):
     """Keeps the entries most lately used. Threads may share one."""
 
     def __init__(self, rows: int, most_bytes: int) -> None:
-        self._room = min(max(8 * most_bytes // rows, FEWEST_KEPT), MOST_KEPT)
-        self._entries: dict[Hashable, T] = {}
+        self._each, self._most_bytes, self._bytes = rows // 8, most_bytes, 0
+        self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
 
     def get(self, name: Hashable) -> T | None:
         with _lock:
-            return self._entries.get(name)
+            return found[0] if (found := self._entries.get(name)) else None
 
-    def use(self, name: Hashable, entry: T) -> None:
+    def use(self, name: Hashable, entry: T, more_bytes: int = 0) -> None:
+        """`more_bytes` are what it takes besides a bitmap."""
+        entries, size = self._entries, self._each + more_bytes
         with _lock:
-            # A dict keeps its order, so the first entry is the one least lately used.
-            self._entries.pop(name, None)
-            self._entries[name] = entry
-            if len(self._entries) > self._room:
-                del self._entries[next(iter(self._entries))]
+            self._bytes += size - entries.pop(name, (None, 0))[1]
+            entries[name] = entry, size
+            while len(entries) > (FEWEST_KEPT if self._bytes > self._most_bytes else MOST_KEPT):
+                self._bytes -= entries.popitem(last=False)[1][1]

@@ -22,6 +22,12 @@ def of_rows(rows: Rows, count: int) -> Bitmap:
     return bitmap
 
 
+def without(rows: Rows, count: int) -> Bitmap:
+    bitmap = full(count)
+    kernel.mark_rows(bitmap, rows, False)
+    return bitmap
+
+
 def of_mask(mask: NDArray[np.bool_]) -> Bitmap:
     packed = np.zeros(8 * _words(len(mask)), np.uint8)
     packed[: (len(mask) + 7) // 8] = np.packbits(mask, bitorder="little")

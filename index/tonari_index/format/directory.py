@@ -57,6 +57,24 @@ class Directory:
             raise damaged(self.path / POINTER, f"names the version {version}, which is missing")
         return Manifest.read(self.folder(version), version.partition("-")[2])
 
+    def stored_as(self, version: str) -> str:
+        """The name of the version's folder, which a compaction changes."""
+        for name in self.history():
+            is_kin = name != version and name.partition("-")[0] == version.partition("-")[0]
+            if is_kin and self.manifest(name).version_in(name) == version:
+                return name
+        return version
+
+    def with_version(self, version: str, read: Callable[[str], T]) -> T:
+        """Reads its folder, starting again if a compaction replaces that meanwhile."""
+        while True:
+            before = self.history()
+            try:
+                return read(self.stored_as(version))
+            except DamagedIndexError:
+                if self.history() == before:
+                    raise
+
     def with_current(self, read: Callable[[str], T]) -> T:
         """Reads the current version, starting again if a build prunes it meanwhile."""
         while True:

@@ -33,7 +33,7 @@ class KeyTable:
         starts, slots = files.array(f"{name}.starts.npy"), files.array(f"{name}.slots.npy")
         alias_rows = files.array(f"{name}.aliases.npy")
         self.count = len(starts) - 1 - len(alias_rows)
-        self.has_aliases, self._starts = len(alias_rows) > 0, starts
+        self.has_aliases, self._starts, self._alias_rows = len(alias_rows) > 0, starts, alias_rows
         self.struct = kernel.Struct(
             "Keys",
             text=files.array(f"{name}.text.npy"),
@@ -50,6 +50,11 @@ class KeyTable:
 
     def spell(self, rows: Rows) -> list[str]:
         return kernel.spell_rows(self.struct, rows)
+
+    def aliases(self) -> dict[str, int]:
+        """Each with its row."""
+        entries = np.arange(self.count, len(self._starts) - 1, dtype=np.int32)
+        return dict(zip(self.spell(entries), self._alias_rows.tolist(), strict=True))
 
     def text_bytes(self, rows: Rows) -> int:
         return int((self._starts[rows + 1] - self._starts[rows]).sum())

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import MISSING, dataclass, field, fields, replace
+from itertools import compress
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any, TypeVar
@@ -19,12 +20,12 @@ FORMAT_VERSION = 2
 """The newest that this release reads. It is format 1 with a manifest that may grow."""
 ROTATION = "lists.rotation.npy"
 """Where there is one, the lists hold each row's product with this matrix, not the row itself."""
-FEATURES = ("rotation", "dot")
+FEATURES = ("rotation", "dot", "live")
 """The names in `requires` that this release understands."""
 MANIFEST = "manifest.json"
 
 # The first release reads only format 1, and trips over any but these first fields of each class.
-_IN_FORMAT_1 = {"Manifest": 16, "ShardEntry": 3, "StopRule": 4}
+_IN_FORMAT_1 = {"Manifest": 16, "ShardEntry": 3, "StopRule": 4, "Live": 0, "Wear": 0}
 
 # The rule is surest about the shares of misses that it was tuned for, so it overshoots far below.
 TOLERANCE_PER_STRICTNESS = 1.3
@@ -59,6 +60,40 @@ class ShardEntry:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Wear:
+    """How far a live index, or one shard, has changed since its lists were trained."""
+
+    trained: int = 0
+    """On how many rows; 0 where there were too few."""
+    added: int = 0
+    """Vectors, since then."""
+    unmeasured: int = 0
+    """Vectors added or deleted since recall was measured in full."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Live:
+    """Where a live index's files stand in its log, and what a compaction needs of their build."""
+
+    version: str = ""
+    """The name of the build, where these files are a compaction of it."""
+    position: int = 0
+    stamp: str = ""
+    """Of the last change that the files hold."""
+    built_at: int = 0
+    """The log's position when the build was made."""
+    spaces: list[str] = field(default_factory=list)
+    """Earlier builds whose upserted vectors are of use in this one."""
+    skipped: dict[str, int] = field(default_factory=dict)
+    """Of the changes that came while another build was current, for a rollback to tell of."""
+    precompute: int = 0
+    allow_low_recall: bool = False
+    wear: list[Wear] = field(default_factory=list)
+    compactions: list[list[int]] = field(default_factory=list)
+    """The time and position of some recent ones, by which the log is cut back."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     """A version's size, settings and measurements, and the checksums of its files."""
 
@@ -85,6 +120,7 @@ class Manifest:
     """The features without which a reader would misread this version."""
     metric: str = "cosine"
     users: int = 0
+    live: Live | None = None
 
     def write(self, folder: Path) -> str:
         """Returns the checksum, which goes into the version's name."""
@@ -120,7 +156,14 @@ class Manifest:
         for part in (stated, *stated.setdefault("shards", [])):
             part["stop_rule"] = part["stop_rule"] and known_fields(StopRule, part["stop_rule"])
         stated["shards"] = [known_fields(ShardEntry, it) for it in stated["shards"]]
+        if (live := stated.get("live")) is not None:
+            live["wear"] = [known_fields(Wear, it) for it in live.get("wear", ())]
+            stated["live"] = known_fields(Live, live)
         return known_fields(cls, stated)
+
+    def version_in(self, folder: str) -> str:
+        """A compaction's folder has a name of its own, but the version stays the build's."""
+        return (self.live and self.live.version) or folder
 
     def info(self, name: str, version: str, engine: str = IndexInfo.engine) -> IndexInfo:
         return IndexInfo(
@@ -141,13 +184,16 @@ class Manifest:
             engine=engine,
             metric=self.metric,
             users=self.users,
+            live=self.live is not None,
+            position=self.live.position if self.live else 0,
         )
 
 
 def features_of(manifest: Manifest) -> list[str]:
     """What a version requires, in any of its shards."""
     rotated = any(name.rpartition("/")[2] == ROTATION for name in manifest.files)
-    return ["rotation"] * rotated + ["dot"] * (manifest.metric == "dot")
+    used = rotated, manifest.metric == "dot", manifest.live is not None
+    return list(compress(FEATURES, used))
 
 
 def _stated(part: Any) -> dict[str, Any]:

@@ -15,9 +15,9 @@ from tonari._core.values import Floats
 from tonari.errors import InvalidQueryError
 from tonari.query import Query
 from tonari_index.format import bitmaps
+from tonari_index.format.reach import FITTED_ROWS, FITTED_SHARE
 from tonari_index.native.kernel import Page, Probe, Rows
 from tonari_index.search.eligible import eligible_rows
-from tonari_index.search.reach import FITTED_ROWS, FITTED_SHARE
 from tonari_index.search.scoring import Scorer
 
 QUERIES = 500

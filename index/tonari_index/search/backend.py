@@ -1,26 +1,28 @@
 """Each RPC, answered from one segment in this process."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from tonari._core.callers import stop_if_gone
+from tonari._core.items import ItemChange
 from tonari._core.request import Request
 from tonari._core.steps import Steps, done, run
 from tonari._core.values import Floats, Term
 from tonari._wire.rpc import Answer, C, R, Rpc
-from tonari._wire.rpcs import lookups
+from tonari._wire.rpcs import items, lookups
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch, DistinctBatch
-from tonari._wire.rpcs.sets import LIST_SETS, UPDATE_SET, SetChange
-from tonari.errors import InvalidQueryError, TonariError, unknown_keys, unknown_version
+from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET, SetChange, SetListing
+from tonari.errors import InvalidQueryError, TonariError, quote, unknown_keys, unknown_version
 from tonari.result import IndexInfo, Result
 from tonari_index.format.manifest import Manifest
 from tonari_index.native.kernel import Rows
 from tonari_index.search import inputs, ranking
 from tonari_index.search.keyed import KeyedRows
-from tonari_index.search.segment import Segment
-from tonari_index.sets import SetBitmaps, SetStore
+from tonari_index.search.segment import AnySegment
+from tonari_index.sets import KeySets, SetStore
 
 _Handler: TypeAlias = Callable[["SegmentBackend", C], R]
 
@@ -37,13 +39,29 @@ def answers(rpc: Rpc[C, R]) -> Callable[[_Handler[C, R]], _Handler[C, R]]:
 class SegmentBackend:
     """A `Backend`: a plain index, or one shard. A shard counts rows as the source does."""
 
-    def __init__(self, name: str, manifest: Manifest, segment: Segment, sets: SetStore) -> None:
-        """`manifest` describes the whole index."""
-        self.name, self.version = name, segment.version
+    def __init__(
+        self,
+        name: str,
+        manifest: Manifest,
+        segment: AnySegment,
+        store: SetStore,
+        sets: KeySets,
+        position: int | None = None,
+    ) -> None:
+        """`manifest` describes the whole index. A snapshot has a `position` in the log."""
+        self.name, self.version, self.position = name, segment.version, position
         self.manifest, self.segment = manifest, segment
-        self._keys, self._vectors = segment.keys, segment.vectors
+        self._keys, self._vectors = segment.items.keys, segment.items.vectors
         self._is_dot_shard = bool(manifest.shards) and manifest.metric == "dot"
-        self._sets, self._set_bitmaps = sets, SetBitmaps(sets, segment.keys)
+        self._sets, self._set_bitmaps = store, sets
+
+    @property
+    def changes(self) -> int:
+        return (self.position or 0) - self.manifest.live.position if self.manifest.live else 0
+
+    def view(self, at: int | None = None, least: int = 0) -> Self:
+        """It never changes."""
+        return self
 
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
         yield from ()
@@ -56,7 +74,8 @@ class SegmentBackend:
     def _search(self, request: Request) -> Result:
         self._check_metric(request)
         if ranking.is_ranked(request):
-            return run(ranking.page(self, request, self.manifest.attributes, self.manifest.metric))
+            types = self.segment.attributes.types
+            return run(ranking.page(self, request, types, self.manifest.metric))
         return self.segment.search(request, self._set_bitmaps)
 
     @answers(BATCH_MOST_SIMILAR)
@@ -70,7 +89,34 @@ class SegmentBackend:
 
     @answers(lookups.GET_INFO)
     def _info(self, call: None) -> IndexInfo:
-        return self.manifest.info(self.name, self.version, self.segment.engine)
+        info = self.manifest.info(self.name, self.version, self.segment.engine)
+        if self.position is None:
+            return info
+        # A shard knows only its own items, and the router adds those up.
+        count = info.count if self.manifest.shards else self.segment.items.count
+        types = dict(sorted(self.segment.attributes.types.items()))
+        return replace(
+            info, count=count, attributes=types, changes=self.changes, position=self.position
+        )
+
+    @answers(items.COUNT_ROWS)
+    def _count_rows(self, call: items.RowBounds) -> items.Counted:
+        counts = self.segment.items.count_before(np.array(call.before, np.int64)).tolist()
+        types = dict(sorted(self.segment.attributes.types.items()))
+        return items.Counted(counts, self.position or 0, self.changes, types)
+
+    @answers(items.GET_ATTRIBUTES)
+    def _describe(self, call: items.Describe) -> items.Described:
+        attributes = self.segment.attributes
+        names, rows = attributes.names(call.names or True), self._known(call.keys)
+        found = attributes.of_rows(names, rows) if names else [{} for _ in rows]
+        return items.Described(found, self.version)
+
+    @answers(items.UPSERT_ITEMS)
+    @answers(items.UPDATE_ATTRIBUTES)
+    @answers(items.DELETE_ITEMS)
+    def _refuse(self, change: ItemChange) -> items.Written:
+        raise not_live(self.name)
 
     @answers(lookups.GET_VECTORS)
     def _look_up(self, call: lookups.LookUp) -> lookups.Found:
@@ -87,9 +133,8 @@ class SegmentBackend:
             rows = rows[rows >= 0]
             counts[at], total = len(rows), np.zeros(vectors.dimensions)
             for start in range(0, len(rows), ROWS_PER_SUM):
-                some = rows[start : start + ROWS_PER_SUM]
-                lengths = vectors.norms[some] if call.original_lengths else np.ones(len(some))
-                total += lengths @ vectors.unit[some]
+                unit, norms = vectors.take(rows[start : start + ROWS_PER_SUM])
+                total += (norms if call.original_lengths else np.ones(len(norms))) @ unit
             means[at] = total / max(len(rows), 1)
         return lookups.Means(means, counts, self.version)
 
@@ -97,30 +142,38 @@ class SegmentBackend:
     def _score(self, call: lookups.Score) -> lookups.Scored:
         vector, _ = self._direction(call.term)
         if call.keys is None:
-            return lookups.Scored(self._every_score(vector), self.segment.items.source_rows)
+            own, rows = self.segment.items, self.segment.items.all_rows()
+            numbers = None if own.source_rows is None else own.numbers(rows)
+            return lookups.Scored(self._vectors.score(vector, rows), numbers)
         return lookups.Scored(self._vectors.score(vector, self._known(call.keys)))
 
     @answers(lookups.LIST_CLOSER)
     def _find_closer(self, call: lookups.FindCloser) -> lookups.Closer:
         vector, own = self._direction(call.term)
-        scores = self._every_score(vector)
-        bound = scores[self._known([call.than])[0]] if isinstance(call.than, str) else call.than
-        closer = (scores > bound) & (self._vectors.norms > 0)
-        closer[own] = False
-        rows = np.flatnonzero(closer).astype(np.int32)
+        rows, score = self.segment.items.all_rows(), self._vectors.score
+        than = call.than
+        bound = score(vector, self._known([than]))[0] if isinstance(than, str) else than
+        rows = rows[score(vector, rows) > bound]
+        rows = rows[(self._vectors.lengths(rows) > 0) & ~np.isin(rows, own)]
         return lookups.Closer(len(rows), [] if call.count_only else self._keys.spell(rows))
 
     @answers(lookups.LIST_KEYS)
     def _list_keys(self, call: lookups.RowRange) -> lookups.Listed:
-        return lookups.Listed(self._rows_of(call.users).list_keys(call), self.version)
+        return lookups.Listed(
+            self._rows_of(call.users).list_keys(call), self.version, self.position
+        )
 
     @answers(UPDATE_SET)
     def _change_set(self, change: SetChange) -> int:
         return self._sets.change(change)
 
     @answers(LIST_SETS)
-    def _list_sets(self, call: None) -> dict[str, int]:
-        return self._sets.sizes()
+    def _list_sets(self, call: SetListing) -> dict[str, int]:
+        return self._sets.sizes(call)
+
+    @answers(GET_SET)
+    def _get_set(self, name: str) -> list[str]:
+        return self._sets.keys(name)
 
     def plain_page(self, request: Request) -> Steps[Result]:
         return done(self.segment.search(request, self._set_bitmaps))
@@ -168,5 +221,9 @@ class SegmentBackend:
         rows = self._known(inputs.input_keys(request))
         return inputs.of_rows(request, rows, self._vectors).vectors[0], rows
 
-    def _every_score(self, vector: Floats) -> Floats:
-        return self._vectors.score(vector, np.arange(self._vectors.count, dtype=np.int32))
+
+def not_live(name: str) -> InvalidQueryError:
+    return InvalidQueryError(
+        f"The index {quote(name)} is not live, so it takes no writes to its items. Build it with "
+        f"--live."
+    )

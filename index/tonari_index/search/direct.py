@@ -18,7 +18,7 @@ from tonari._core.values import MOST_ROWS
 from tonari.result import Result
 from tonari_index.format.keys import KeyTable
 from tonari_index.native import kernel
-from tonari_index.search.keyed import KeyedRows
+from tonari_index.search.keyed import StoredRows
 
 # Looking up more excluded keys than this takes far longer than reading a page from the table.
 MOST_COUNTED = 512
@@ -55,17 +55,26 @@ class UnknownKeys:
 class Direct:
     """A segment's plans under one metric, with its keys."""
 
-    def __init__(self, plans: PlansAt, items: KeyedRows, users: KeyedRows | None) -> None:
-        self._keys = items.keys
-        self.most_counted = MOST_ROWS if items.keys.has_aliases else MOST_COUNTED
+    def __init__(
+        self,
+        plans: PlansAt,
+        items: StoredRows,
+        users: StoredRows | None,
+        changes: kernel.Struct | None = None,
+    ) -> None:
+        self._keys, self._parts = items.keys, (plans, items, users)
+        self.most_counted = MOST_ROWS if items.keys.has_aliases or changes else MOST_COUNTED
         self.ask_past = functools.lru_cache(KEPT_OFFSETS)(
-            functools.partial(_ask_past, plans, items, users)
+            functools.partial(_ask_past, plans, items, users, changes)
         )
         """Gives the call for an offset and a `topn`. Each is at most `MOST_ROWS`."""
         self.ask = self.ask_past(0, 1)
         self._uncounted: deque[weakref.ref[UnknownKeys]] = deque()
         # A page must not read the files of an index that has been closed.
         weakref.finalize(self, _count_oldest, self._uncounted, 0).atexit = False
+
+    def under(self, changes: kernel.Struct) -> "Direct":
+        return Direct(*self._parts, changes)
 
     def ask_past_any(self, offset: int, topn: object) -> kernel.Ask | None:
         """Like `ask_past`, for values that nothing has checked."""
@@ -82,8 +91,9 @@ class Direct:
 
 def _ask_past(
     plans: PlansAt,
-    items: KeyedRows,
-    users: KeyedRows | None,
+    items: StoredRows,
+    users: StoredRows | None,
+    changes: kernel.Struct | None,
     offset: int,
     topn: int,
 ) -> kernel.Ask:
@@ -95,6 +105,7 @@ def _ask_past(
         users=users and users.vectors.struct,
         array_type=np.ndarray,
         offset=offset,
+        changes=changes,
     )
     ask = functools.partial(kernel.ask(), struct.address)
     # The address alone would not keep it alive.

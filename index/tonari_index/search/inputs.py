@@ -17,7 +17,7 @@ from tonari.errors import (
     zero_row,
 )
 from tonari_index.native.kernel import Rows
-from tonari_index.search.vectors import Vectors
+from tonari_index.search.vectors import VectorSource
 
 # What is left of inputs that cancel is float32 rounding, which points nowhere in particular.
 CANCELLED = 1e-6
@@ -90,19 +90,20 @@ def _is_one_user(request: Request) -> bool:
 
 
 def of_rows(
-    request: Request, rows: Rows, vectors: Vectors, dot: bool = False, user: Stored | None = None
+    request: Request,
+    rows: Rows,
+    vectors: VectorSource,
+    dot: bool = False,
+    user: Stored | None = None,
 ) -> QueryVectors:
     """`rows` follows `input_keys`, with -1 for an unknown key."""
     if len(rows) == 1 and is_one_key(request):
-        row = rows.item()
-        if row >= 0 and (norm := vectors.norms.item(row)):
-            return QueryVectors((vectors.unit[row],), 1, (), row, (), _in_range(norm) if dot else 1)
+        if (row := rows.item()) >= 0 and (own := vectors.one(row))[1]:
+            return QueryVectors(own[:1], 1, (), row, (), _in_range(own[1]) if dot else 1)
     elif user and user.norm and _is_one_user(request):
         return QueryVectors((user.unit,), 1, norm=_in_range(user.norm) if dot else 1)
     known = rows >= 0
-    rows = rows[known]
-    unit, norms = vectors.unit.take(rows, axis=0), vectors.norms.take(rows)
-    return of_vectors(request, known.tolist(), unit, norms, dot, user)
+    return of_vectors(request, known.tolist(), *vectors.take(rows[known]), dot, user)
 
 
 def of_vectors(

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from tonari._core.callers import stop_if_gone
 from tonari_index.format.files import Files
+from tonari_index.format.reach import NO_REACH, Reach
 from tonari_index.native import kernel
 from tonari_index.native.kernel import Factor, Page, Probe, Scoring
 from tonari_index.search import eligible
 from tonari_index.search.engines import Engine
 from tonari_index.search.engines.kernel_engine import KernelEngine
-from tonari_index.search.reach import NO_REACH, Reach
 from tonari_index.search.scoring import among_longest, fits_lists, is_listed
 from tonari_index.search.vectors import Vectors, best_rows
 

@@ -1,5 +1,6 @@
 """From a query's metric, weights and boost to the kernel's `Scoring`."""
 
+import copy
 import functools
 import math
 from collections.abc import Callable
@@ -27,6 +28,8 @@ from tonari_index.search.vectors import Vectors
 Numbers: TypeAlias = NDArray[np.float64]
 Lister: TypeAlias = Callable[[bool], Listing]
 """Gives the lists as they are searched under "dot", or else by cosine."""
+Terms: TypeAlias = Callable[[str, bool, bool], Factor]
+"""Gives what a boost weighs: for an attribute, whether it is a log, and whether it is by dot."""
 
 HIGHEST_SCORE = 1e38
 # The lists estimate in float32. Within these bounds no product of theirs overflows or vanishes.
@@ -44,15 +47,43 @@ class Scorer:
         self, vectors: Vectors, numbers: Callable[[str], Numbers], listing: Lister | None = None
     ) -> None:
         """`numbers` gives an attribute's values, with NaN for a missing one."""
-        self.vectors = vectors
+        self.vectors, self._listing = vectors, listing
         # None of these refers to `self`: a cycle would keep a replaced version's files mapped.
         self.lengths = functools.cache(
             lambda: _factor(vectors.norms, listing, True, SHORTEST_LISTED)
         )
-        term = functools.lru_cache(2 * MOST_BOOSTS)(
+        self.term: Terms = functools.lru_cache(2 * MOST_BOOSTS)(
             lambda name, log, dot: _factor(_weighed(numbers(name), log), listing, dot)
         )
-        self._bonus = functools.lru_cache(KEPT_BOOSTS)(functools.partial(_bonus, term))
+        self._bonus = functools.lru_cache(KEPT_BOOSTS)(functools.partial(_bonus, self.term))
+        self._places = functools.cache(lambda: _places_of(listing, vectors.count))
+
+    def with_terms(self, term: Terms) -> "Scorer":
+        other = copy.copy(self)
+        other.term = term
+        other._bonus = functools.lru_cache(KEPT_BOOSTS)(functools.partial(_bonus, term))
+        return other
+
+    def blank_term(self, dot: bool) -> Factor:
+        return _factor(np.zeros(self.vectors.count), self._listing, dot)
+
+    def changed_term(
+        self, term: Factor, rows: Rows, values: Numbers, log: bool, dot: bool
+    ) -> Factor:
+        """With these values, of which a row's last one counts. Only their lists are sorted anew."""
+        by_row, by_place, lowest, highest = (it.copy() for it in term.arrays)
+        by_row[rows] = _weighed(values, log)
+        if self._listing:
+            ids, starts, sizes = self._listing(dot)
+            rows = rows[self._places()[rows] >= 0]
+            places = self._places()[rows]
+            by_place[places] = by_row[rows].clip(-MOST_LISTED, MOST_LISTED)
+            filled = np.flatnonzero(sizes)
+            filled = filled[np.argsort(starts[filled])]
+            some = filled[np.unique(starts[filled].searchsorted(places, "right") - 1)]
+            touched = Listing(ids, starts[some], sizes[some])
+            lowest[:, some], highest[:, some] = _ranks(by_place, touched)
+        return Factor(by_row, by_place, lowest, highest)
 
     def aim(
         self,
@@ -103,7 +134,7 @@ def is_listed(size: float) -> bool:
     return LEAST_LISTED <= size <= MOST_LISTED
 
 
-def _bonus(term: Callable[[str, bool, bool], Factor], boost: tuple[Boost, ...], dot: bool) -> Bonus:
+def _bonus(term: Terms, boost: tuple[Boost, ...], dot: bool) -> Bonus:
     # An attribute is checked even if its weight is 0.
     weighed = [(term(name, log, dot), weight) for name, log, weight in boost]
     return Bonus([it for it in weighed if it[1]])
@@ -126,12 +157,24 @@ def _factor(
     by_row: Numbers, listing: Lister | None, dot: bool, least: float = -MOST_LISTED
 ) -> Factor:
     listed = listing(dot) if listing else Listing(*np.empty((3, 0), np.int32))
-    ids, sizes, places = listed.ids, listed.sizes, listed.places()
-    lists, by_place = len(sizes), np.empty(len(ids), np.float32)
-    np.clip(by_row[ids], least, MOST_LISTED, out=by_place, casting="same_kind")
-    ends, filled = sizes.cumsum(), np.flatnonzero(sizes)
+    by_place = np.empty(len(listed.ids), np.float32)
+    np.clip(by_row[listed.ids], least, MOST_LISTED, out=by_place, casting="same_kind")
+    return Factor(by_row, by_place, *_ranks(by_place, listed))
+
+
+def _places_of(listing: Lister | None, count: int) -> Rows:
+    """-1 for a row that is in no list."""
+    ids, places = listing(False).ids if listing else np.empty(0, np.int32), np.full(count, -1, "i4")
+    places[ids[ids >= 0]] = np.flatnonzero(ids >= 0)
+    return places
+
+
+def _ranks(by_place: Floats, listed: Listing) -> tuple[Floats, Floats]:
+    """Those lists' `lowest` and `highest`."""
+    sizes, places = listed.sizes, listed.places()
+    lists, ends, filled = len(sizes), sizes.cumsum(), np.flatnonzero(sizes)
     rising, ends, sizes = _sorted_within(by_place[places], sizes), ends[filled], sizes[filled]
     inward = (np.outer(RANKS, sizes)).astype(np.int64)
     lowest, highest = np.ones((2, len(RANKS), lists), np.float32)
     lowest[:, filled], highest[:, filled] = rising[ends - sizes + inward], rising[ends - 1 - inward]
-    return Factor(by_row, by_place, lowest, highest)
+    return lowest, highest

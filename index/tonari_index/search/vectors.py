@@ -2,8 +2,10 @@
 
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tonari._core.callers import stop_if_gone
 from tonari._core.values import Floats
@@ -45,14 +47,29 @@ class Matrix:
         return kernel.score_rows(self._struct, vector, self._all)
 
 
-class Vectors:
-    """A segment's rows, as unit vectors and their lengths in the source."""
+class VectorSource(Protocol):
+    """Gives rows as unit vectors, with their lengths in the source."""
 
-    def __init__(self, files: Files, prefix: str = "") -> None:
-        self.unit: Floats = files.array(prefix + VECTORS)
-        self.norms = files.array(prefix + NORMS)
-        self.count, self.dimensions = self.unit.shape
-        self.bytes = files.array(prefix + BYTES) if files.has(prefix + BYTES) else None
+    count: int
+    dimensions: int
+
+    def one(self, row: int) -> tuple[Floats, float]: ...
+
+    def take(self, rows: Rows) -> tuple[Floats, NDArray[np.float64]]: ...
+
+    def lengths(self, rows: Rows) -> NDArray[np.float64]: ...
+
+    def score(self, vector: Floats, rows: Rows) -> Floats: ...
+
+
+class Vectors:
+    """A `VectorSource` in one matrix."""
+
+    def __init__(
+        self, unit: Floats, norms: NDArray[np.float64], in_bytes: NDArray[np.int8] | None = None
+    ) -> None:
+        self.unit, self.norms, self.bytes = unit, norms, in_bytes
+        self.count, self.dimensions = map(int, unit.shape)
         self.struct = kernel.Struct(
             "Vectors",
             unit=self.unit,
@@ -63,6 +80,15 @@ class Vectors:
         )
         # Not a cached property, whose lock a fork could leave held.
         self.longest = functools.cache(functools.partial(longest_rows, self.unit, self.norms))
+
+    def one(self, row: int) -> tuple[Floats, float]:
+        return self.unit[row], self.norms.item(row)
+
+    def take(self, rows: Rows) -> tuple[Floats, NDArray[np.float64]]:
+        return self.unit.take(rows, axis=0), self.norms.take(rows)
+
+    def lengths(self, rows: Rows) -> NDArray[np.float64]:
+        return self.norms.take(rows)
 
     def score(self, vector: Floats, rows: Rows) -> Floats:
         return kernel.score_rows(self.struct, vector, rows)
@@ -80,6 +106,8 @@ class Vectors:
 
     def scan_all(self, probes: Sequence[Probe]) -> list[Page]:
         """The same pages as `scan` gives, sooner."""
+        if not self.count:
+            return [_EMPTY] * len(probes)
         least = self.count * LEAST_SHARE_IN_PRODUCT
         wide = [at for at, probe in enumerate(probes) if _reads(probe) >= least]
         long = [at for at in wide if probes[at].topn >= LONG_PAGE]
@@ -119,6 +147,11 @@ class Vectors:
             if len(page.rows) == probe.topn and page.scores[-1] >= line > -np.inf:
                 return Page(page.rows, page.scores.astype(np.float64))
         return kernel.scan_further(self.struct, probe, rough, 0, _EMPTY)
+
+
+def read_vectors(files: Files, prefix: str = "") -> Vectors:
+    in_bytes = files.array(prefix + BYTES) if files.has(prefix + BYTES) else None
+    return Vectors(files.array(prefix + VECTORS), files.array(prefix + NORMS), in_bytes)
 
 
 def best_rows(rows: Rows, scores: Scores, topn: int) -> Page:

@@ -3,29 +3,34 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 from tonari._core.steps import Steps, done, run
-from tonari._wire.rpc import C, R, Rpc
+from tonari._wire.rpc import Backend, C, R, Rpc
+from tonari._wire.rpcs.lookups import GET_INFO
 from tonari.errors import SettingsError, TonariError
+from tonari.result import IndexInfo
+from tonari_index.changes.backend import LiveBackend
 from tonari_index.format.files import Files
+from tonari_index.format.layout import folder_name
 from tonari_index.format.manifest import Manifest
 from tonari_index.search.backend import SegmentBackend
-from tonari_index.search.segment import Segment
-from tonari_index.shards.layout import folder_name
 from tonari_index.shards.lookups import engine_of
 from tonari_index.shards.search import Shards
 
 
-def open_shard(
-    name: str, version: str, whole: Manifest, folder: Path, engine: str, number: int
-) -> Segment:
-    if number >= len(whole.shards):
+def open_part(
+    name: str, version: str, whole: Manifest, folder: Path, shard: int | None
+) -> tuple[Manifest, Files]:
+    """One shard's own manifest and files, or those of a plain index."""
+    if shard is None:
+        return whole, Files(folder, whole.files)
+    if shard >= len(whole.shards):
         has = f"the shards 0 to {len(whole.shards) - 1}" if whole.shards else "no shards"
-        raise SettingsError(f"There is no shard {number}: version {version} of {name} has {has}.")
-    prefix = f"{folder_name(number)}/"
+        raise SettingsError(f"There is no shard {shard}: version {version} of {name} has {has}.")
+    prefix = f"{folder_name(shard)}/"
     own = {it.removeprefix(prefix): v for it, v in whole.files.items() if it.startswith(prefix)}
-    files, manifest = Files(folder / prefix, own), replace(whole, **vars(whole.shards[number]))
-    return Segment(version, manifest, files, engine)
+    return replace(whole, **vars(whole.shards[shard])), Files(folder / prefix, own)
 
 
 class LocalShards(Shards):
@@ -34,12 +39,38 @@ class LocalShards(Shards):
     segment = None
     """No one segment can answer for them."""
 
-    def __init__(self, shards: Sequence[SegmentBackend], manifest: Manifest) -> None:
-        first, engine = shards[0], engine_of(it.segment.engine for it in shards)
-        super().__init__(manifest.info(first.name, first.version, engine))
-        self._shards, self.manifest = shards, manifest
+    def __init__(self, views: Sequence[SegmentBackend], writer: Backend | None = None) -> None:
+        """Of a live index, the shards are as of one position, and `writer` takes the writes."""
+        about: IndexInfo = run(views[0].answer(GET_INFO, None))
+        super().__init__(replace(about, engine=engine_of(it.segment.engine for it in views)))
+        self._shards, self._writer, self.manifest = views, writer, views[0].manifest
+
+    def view(self, at: int | None = None, least: int = 0) -> Self:
+        return self
 
     def _ask(
         self, rpc: Rpc[C, R], by_shard: Mapping[int, C], hurry: bool = False
     ) -> Steps[dict[int, R | TonariError]]:
-        return done({n: run(self._shards[n].answer(rpc, call)) for n, call in by_shard.items()})
+        writer = self._writer if rpc.logged else None
+        asked = by_shard.items()
+        return done({n: run((writer or self._shards[n]).answer(rpc, call)) for n, call in asked})
+
+
+class LiveShards:
+    """A `Backend`: every shard of a live version. Each call sees them all at one position."""
+
+    segment = None
+
+    def __init__(self, parts: list[LiveBackend]) -> None:
+        self.parts, first = parts, parts[0]
+        self.name, self.version, self.manifest = first.name, first.version, first.manifest
+
+    def view(self, at: int | None = None, least: int = 0) -> LocalShards:
+        first = self.parts[0].view(at, least)
+        others = (it.view(first.position) for it in self.parts[1:])
+        return LocalShards([first, *others], self.parts[0])
+
+    def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
+        # A write must find its keys among all that came before it.
+        least = 2**62 if rpc.logged else 0
+        return self.view(getattr(call, "position", None), least).answer(rpc, call)

@@ -4,20 +4,25 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from tonari._core.items import ItemChange, new_write_id
 from tonari._core.request import Request
-from tonari._core.steps import Steps, done
+from tonari._core.steps import Steps
 from tonari._core.values import Floats, Term
 from tonari._wire.rpc import C, R, Rpc
-from tonari._wire.rpcs import lookups
-from tonari._wire.rpcs.sets import LIST_SETS, UPDATE_SET, SetChange
+from tonari._wire.rpcs import items, lookups
+from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET, SetChange, SetListing
 from tonari.errors import TonariError, unknown_keys, unknown_version
 from tonari.result import IndexInfo
+from tonari_index.changes.writes import canonical
+from tonari_index.format.attributes import names_of
+from tonari_index.format.layout import FIRST_NEW_ROW, by_owner, owner
 from tonari_index.search import inputs
-from tonari_index.shards.layout import by_owner, owner
+from tonari_index.search.backend import not_live
 
 
 class _Pinnable(Protocol):
@@ -32,6 +37,8 @@ _Handler: TypeAlias = Callable[[S, C], Steps[R]]
 
 # Keys times shards, up to which asking every shard at once is cheaper than a second round trip.
 MOST_REPEATED = 8_000
+# Each round of a search for a live index's nth item narrows it down this many times.
+BOUNDS_PER_ROUND = 512
 
 _HANDLERS: dict[Rpc[Any, Any], _Handler[Any, Any, Any]] = {}
 
@@ -126,7 +133,42 @@ class ShardedLookups(ABC):
 
     @answers(lookups.GET_INFO)
     def _info(self, call: None) -> Steps[IndexInfo]:
-        return done(self.about)
+        if not self.about.live:
+            return self.about
+        parts = yield from self._from_every(items.COUNT_ROWS, items.RowBounds([2**62]))
+        return replace(self.about, count=sum(it.counts[0] for it in parts))
+
+    @answers(items.COUNT_ROWS)
+    def _count_rows(self, call: items.RowBounds) -> Steps[items.Counted]:
+        parts = yield from self._from_every(items.COUNT_ROWS, call)
+        return parts[0]._replace(counts=np.sum([it.counts for it in parts], axis=0).tolist())
+
+    @answers(items.GET_ATTRIBUTES)
+    def _describe(self, call: items.Describe) -> Steps[items.Described]:
+        names_of(self.about.attributes, call.names)
+        held = (yield from self._known(call.keys, keys_only=True)).by_shard(call.keys)
+        own = {shard: call._replace(keys=some) for shard, some in held.items()}
+        parts = yield from self._from_all(items.GET_ATTRIBUTES, own)
+        pairs = (
+            zip(keys, it.items, strict=True) for keys, it in zip(held.values(), parts, strict=True)
+        )
+        of = dict(chain.from_iterable(pairs))
+        return items.Described([dict(of[key]) for key in call.keys], self.version)
+
+    @answers(items.UPSERT_ITEMS)
+    @answers(items.UPDATE_ATTRIBUTES)
+    @answers(items.DELETE_ITEMS)
+    def _change_items(self, change: ItemChange) -> Steps[items.Written]:
+        """All shards follow one log, so any of them can write the whole call."""
+        if not self.about.live:
+            raise not_live(self.name)
+        located = yield from self._locate(change.keys, keys_only=True)
+        found = located.found(change.keys, keys_only=True)
+        known = iter(found.keys)
+        change = canonical(change, [next(known) if it >= 0 else None for it in found.rows.tolist()])
+        # A shard that fails may have made the write, before the next one is asked to.
+        change = change._replace(write_id=change.write_id or new_write_id())
+        return (yield from self._from_any(items.WRITES[change.action], change))
 
     @answers(lookups.GET_VECTORS)
     def _look_up(self, call: lookups.LookUp) -> Steps[lookups.Found]:
@@ -151,10 +193,8 @@ class ShardedLookups(ABC):
         if call.keys is not None:
             return lookups.Scored((yield from self._score_keys(term, call.keys)))
         parts = yield from self._from_every(lookups.GET_SCORES, call._replace(term=term))
-        scores = np.empty(sum(len(part.scores) for part in parts), np.float32)
-        for part in parts:
-            scores[part.rows] = part.scores
-        return lookups.Scored(scores)
+        order = np.concatenate([part.rows for part in parts]).argsort(kind="stable")
+        return lookups.Scored(np.concatenate([part.scores for part in parts])[order])
 
     @answers(lookups.LIST_CLOSER)
     def _find_closer(self, call: lookups.FindCloser) -> Steps[lookups.Closer]:
@@ -172,19 +212,41 @@ class ShardedLookups(ABC):
 
     @answers(lookups.LIST_KEYS)
     def _list_keys(self, call: lookups.RowRange) -> Steps[lookups.Listed]:
-        parts = yield from self._from_every(lookups.LIST_KEYS, call)
-        keys = [key for part in parts for key in part.keys]
-        return lookups.Listed(
-            (yield from self._in_source_order(keys, [], call.users)), self.version
+        own = dict.fromkeys(self._all, call)
+        if self.about.live and not call.users:
+            starts = yield from self._divided(call.start)
+            ends = yield from self._divided(call.start + call.limit)
+            own = {n: call._replace(start=starts[n], limit=ends[n] - starts[n]) for n in self._all}
+        parts = yield from self._from_all(lookups.LIST_KEYS, own)
+        keys = yield from self._in_source_order(
+            [it for p in parts for it in p.keys], [], call.users
         )
+        return lookups.Listed(keys, self.version, parts[0].position)
 
     @answers(UPDATE_SET)
     def _change_set(self, change: SetChange) -> Steps[int]:
         return self._from_any(UPDATE_SET, change)
 
     @answers(LIST_SETS)
-    def _list_sets(self, call: None) -> Steps[dict[str, int]]:
-        return self._from_any(LIST_SETS, None)
+    def _list_sets(self, call: SetListing) -> Steps[dict[str, int]]:
+        return self._from_any(LIST_SETS, call)
+
+    @answers(GET_SET)
+    def _get_set(self, name: str) -> Steps[list[str]]:
+        return self._from_any(GET_SET, name)
+
+    def _divided(self, first: int) -> Steps[list[int]]:
+        """How many of a live index's `first` items each shard has."""
+        low, high = 0, FIRST_NEW_ROW + self.about.position
+        while True:
+            step = max(-((low - high) // BOUNDS_PER_ROUND), 1)
+            bounds = [*range(low, high, step), high]
+            parts = yield from self._from_every(items.COUNT_ROWS, items.RowBounds(bounds))
+            counts = np.array([it.counts for it in parts])
+            at = min(int(counts.sum(axis=0).searchsorted(first)), len(bounds) - 1)
+            if counts[:, at].sum() <= first or step == 1:
+                return list(counts[:, at].tolist())
+            low, high = bounds[at - 1], bounds[at]
 
     def _check_version(self, asked: str) -> None:
         if asked and asked != self.version:
@@ -243,10 +305,10 @@ class ShardedLookups(ABC):
     def _from_every(self, rpc: Rpc[P, R], call: P) -> Steps[list[R]]:
         return self._from_all(rpc, dict.fromkeys(self._all, call))
 
-    def _from_any(self, rpc: Rpc[C, R], call: C) -> Steps[R]:
+    def _from_any(self, rpc: Rpc[C, R], call: C, first: int = 0, hurry: bool = False) -> Steps[R]:
         """For what every shard knows, such as key sets, which they read from one store."""
-        for shard in self._all:
-            reply = (yield from self._ask(rpc, {shard: call}))[shard]
+        for shard in (*self._all[first:], *self._all[:first]):
+            reply = (yield from self._ask(rpc, {shard: call}, hurry))[shard]
             if not isinstance(reply, TonariError):
                 return reply
             outage = reply

@@ -98,6 +98,8 @@ class Shards(ShardedLookups):
         if self.about.users and (named := [it.user[0] for it in requests if it.user]):
             users = yield from self._locate(named, False, hurry, users=True)
         begun = [self._begin(request, located, users) for request in requests]
+        if self.about.live:
+            yield from self._restrict([it for it in begun if isinstance(it, _Split)])
         splits = [split for split in begun if isinstance(split, _Split)]
         # A shard that missed a look-up may hold an excluded alias, so it is not asked again.
         up = [shard for shard in self._all if splits and shard not in located.down]
@@ -114,6 +116,17 @@ class Shards(ShardedLookups):
             ]
         pages = iter((yield from self._pages(splits, replies, hurry)))
         return [next(pages) if isinstance(split, _Split) else split for split in begun]
+
+    def _restrict(self, splits: list[_Split]) -> Steps[None]:
+        """A live shard counts only its own items."""
+        shares: dict[int, list[int]] = {}
+        for split in splits:
+            if first := split.request.restrict_vocab:
+                shares[first] = shares.get(first) or (yield from self._divided(first))
+                split.parts[:] = (
+                    it._replace(restrict_vocab=own, topn=it.topn if own else 0)
+                    for it, own in zip(split.parts, shares[first], strict=True)
+                )
 
     def _pages(
         self, splits: list[_Split], replies: list[Mapping[int, Any]], hurry: bool

@@ -46,7 +46,7 @@ def folders(indexes, tmp_path_factory):
 
 def stepwise(path):
     index = Index.open(path)
-    index._backend.segment.direct = None
+    vars(index._backend.segment)["direct"] = None
     return index
 
 

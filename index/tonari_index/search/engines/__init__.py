@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from tonari_index.native.kernel import Page, Probe
+from tonari_index.native.kernel import Listing, Page, Probe
 
 
 class Engine(Protocol):
@@ -13,6 +13,8 @@ class Engine(Protocol):
 
     @property
     def list_count(self) -> int: ...
+
+    def listing(self, dot: bool, /) -> Listing: ...
 
     def search(self, probe: Probe, most_rescored: int, deepest: int) -> Page | None:
         """A full page, or else `None` to give way to a scan.

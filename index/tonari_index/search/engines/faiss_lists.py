@@ -86,6 +86,10 @@ class FaissLists:
     def centroids(self) -> Floats:
         return np.asarray(self._index.quantizer.reconstruct_n(0, self.count))
 
+    def quantizers(self) -> tuple[Floats, Floats]:
+        """The centroids, and the codebook as FAISS lays it out."""
+        return self.centroids(), _faiss().vector_to_array(self._index.pq.centroids)
+
     def codebook(self) -> Floats:
         """[dimension, code]: what each code stands for."""
         flat: Floats = _faiss().vector_to_array(self._index.pq.centroids)

@@ -81,7 +81,9 @@ class KernelEngine:
         self.lists, self.rule, self.list_count = lists, rule, lists.count
         self.structs = functools.lru_cache(KEPT_RULES)(functools.partial(_structs, lists, rule))
         """Gives the vectors, the lists and the rule, for a strictness and whether it is by dot."""
-        self.listing = lists.listing
+
+    def listing(self, dot: bool) -> Listing:
+        return self.lists.listing(dot)
 
     def under(self, rule: StopRule) -> "KernelEngine":
         return KernelEngine(self.lists, rule)

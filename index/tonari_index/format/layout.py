@@ -7,6 +7,9 @@ from xxhash import xxh3_64_intdigest
 
 from tonari_index.format.entities import stored_spelling
 
+FIRST_NEW_ROW = 1 << 40
+"""A key that a live shard was given has this source row, plus its position in the log."""
+
 
 def folder_name(shard: int) -> str:
     return f"shard-{shard}"

@@ -1,0 +1,1 @@
+"""A live index: its log of changes, and the snapshots that following it makes."""

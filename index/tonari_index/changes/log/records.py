@@ -1,0 +1,97 @@
+"""What a log holds, and what it offers. A position counts changed items, not calls."""
+
+import json
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, Self, TypeAlias
+
+import numpy as np
+
+from tonari._core.items import ItemChange
+from tonari._wire.rpcs.items import Written
+from tonari.errors import NewerFormatError
+
+FORMAT = 1
+REMEMBERED_WRITES = 3_600
+"""For so many seconds, a write that is sent again is not made again."""
+BYTES_PER_READ = 4 << 20
+
+
+class Head(NamedTuple):
+    """The state of a log."""
+
+    id: str = ""
+    """Empty until its first write."""
+    version: str = ""
+    """The build that may write to it."""
+    position: int = 0
+    stamp: str = ""
+    """Of its last record. A position alone would repeat after a store went back to a backup."""
+    trimmed: int = 0
+    """Where its first record starts."""
+
+
+class Record(NamedTuple):
+    """One write, with its keys as the index spells them and the version that it was made on."""
+
+    start: int
+    follows: str
+    stamp: str
+    change: ItemChange
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.change.keys)
+
+    def encode(self) -> bytes:
+        action, keys, vectors, attributes, version, _ = self.change
+        fields = [FORMAT, *self[:3], action, keys, attributes, version]
+        values = b"" if vectors is None else vectors.astype("<f4", copy=False).tobytes()
+        return json.dumps(fields, ensure_ascii=False).encode() + b"\n" + values
+
+    @classmethod
+    def decode(cls, entry: bytes) -> Self:
+        cut = entry.index(b"\n")
+        format, *fields = json.loads(entry[:cut])
+        if format != FORMAT:
+            raise NewerFormatError("A later Tonari has changed this index's items. Upgrade Tonari.")
+        start, follows, stamp, action, keys, attributes, version = fields
+        values = np.frombuffer(entry[cut + 1 :], "<f4")
+        vectors = values.reshape(len(keys), -1) if action == "upsert" else None
+        return cls(start, follows, stamp, ItemChange(action, keys, vectors, attributes, version))
+
+
+Reader: TypeAlias = Callable[[int], tuple[Head, list[bytes]]]
+"""Gives the head, and the first few entries from a position on."""
+
+
+class Appending(NamedTuple):
+    """A write that has been checked against a log as it stood."""
+
+    before: Head
+    after: Head
+    entry: bytes
+    """Empty for a write that changes nothing."""
+    start: int
+    items: int
+
+
+class ItemLog(Protocol):
+    """Each method raises `SetStoreError` if the store cannot be used. Threads may share one."""
+
+    place: str
+    is_remote: bool
+    """Whether asking it costs too much to do for each query."""
+
+    def read(self, position: int) -> tuple[Head, list[bytes]]: ...
+
+    def append(self, write_id: str, prepare: Callable[[Reader], Appending]) -> Written:
+        """Atomic, and durable on return. No other write comes after what `prepare` last read."""
+
+    def declare(self, version: str, most: int | None = None) -> Head | None:
+        """Lets only this build write from now on. `None` if the log has gone past `most`."""
+
+    def first_since(self, time: float) -> int | None:
+        """Where the first record of that time or later starts, if there is one."""
+
+    def trim(self, position: int) -> None:
+        """Drops the records that start before it."""

@@ -1,0 +1,61 @@
+-- The log of changes in Redis. A script runs alone, so each use is atomic.
+
+-- A hash of the head's fields; a stream of entries, each under its start and then "-1"; and those
+-- starts, in 16 digits so that they sort, by their times.
+local head, entries, times = KEYS[1], KEYS[2], KEYS[3]
+local action = ARGV[1]
+local FIELDS = { "id", "version", "position", "stamp", "trimmed" }
+
+local function field(name) return redis.call("HGET", head, name) or "" end
+
+if action == "read" then
+    local found, from, left = {}, ARGV[2] .. "-1", tonumber(ARGV[3])
+    while left > 0 and #found < 1000 do
+        local first = redis.call("XRANGE", entries, from, "+", "COUNT", 1)[1]
+        if not first then break end
+        found[#found + 1] = first[2][2]
+        from, left = first[1]:match("^%d+") .. "-2", left - #first[2][2]
+    end
+    return found
+end
+
+if action == "declare" then
+    local most = tonumber(ARGV[3])
+    if most >= 0 and (tonumber(field("position")) or 0) > most then return false end
+    redis.call("HSET", head, "version", ARGV[2])
+    return redis.call("HMGET", head, unpack(FIELDS))
+end
+
+if action == "trim" then
+    local position, dropped = tonumber(ARGV[2]), 0
+    if position > (tonumber(field("trimmed")) or 0) then
+        redis.call("HSET", head, "trimmed", ARGV[2])
+    end
+    for _, start in ipairs(redis.call("ZRANGE", times, 0, 199)) do
+        if tonumber(start) >= position then break end
+        redis.call("XDEL", entries, string.format("%.0f-1", start))
+        dropped = dropped + redis.call("ZREM", times, start)
+    end
+    return dropped
+end
+
+local write = KEYS[4]
+local version, stamp, start, items, remembered, entry = unpack(ARGV, 2, 7)
+local earlier = remembered ~= "0" and redis.call("GET", write)
+if earlier then return earlier end
+if field("version") ~= version or field("stamp") ~= stamp then return false end
+
+if entry ~= "" then
+    -- First, since Redis holds only a script's first write to maxmemory.
+    redis.call("XADD", entries, start .. "-1", "entry", entry)
+    local clock, last = redis.call("TIME"), redis.call("ZRANGE", times, -1, -1, "WITHSCORES")[2]
+    -- The times must keep the log's order, though the clock be set back.
+    local now = math.max(clock[1] + clock[2] / 1e6, tonumber(last or 0))
+    redis.call("ZADD", times, string.format("%.6f", now), string.format("%016.0f", start))
+    local trimmed = tonumber(field("trimmed")) or 0
+    for at, name in ipairs(FIELDS) do redis.call("HSET", head, name, ARGV[7 + at]) end
+    if trimmed > tonumber(ARGV[12]) then redis.call("HSET", head, "trimmed", trimmed) end
+end
+local written = items .. " " .. ARGV[10]
+if remembered ~= "0" then redis.call("SET", write, written, "EX", remembered) end
+return written

@@ -1,0 +1,71 @@
+"""The log in Redis."""
+
+import random
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tonari._wire.rpcs.items import Written
+from tonari.errors import OverloadedError
+from tonari_index.changes.log.records import (
+    BYTES_PER_READ,
+    REMEMBERED_WRITES,
+    Appending,
+    Head,
+    Reader,
+)
+from tonari_index.sets.redis_link import PATIENT_SECONDS, RedisLink
+
+_SCRIPT = Path(__file__).with_name("redis.lua").read_text()
+LONGEST_PAUSE = 0.005
+
+
+class RedisLog:
+    """An `ItemLog` for replicas on several machines."""
+
+    is_remote = True
+
+    def __init__(self, url: str, prefix: str) -> None:
+        self._link = RedisLink(url, _SCRIPT, "the log of changes", is_text=False)
+        self.place, self._prefix = self._link.place, f"{prefix}:changes"
+        self._keys = [f"{self._prefix}:{it}" for it in ("head", "entries", "times")]
+
+    def read(self, position: int) -> tuple[Head, list[bytes]]:
+        head = _as_head(self._link.use(lambda it: it.quick.hmget(self._keys[0], Head._fields)))
+        return head, self._run("read", position, BYTES_PER_READ) if head.position > position else []
+
+    def append(self, write_id: str, prepare: Callable[[Reader], Appending]) -> Written:
+        """Redis has no lock that a dead writer would give up, so one that lost a race repeats."""
+        name, deadline = f"{self._prefix}:write:{write_id}", time.monotonic() + PATIENT_SECONDS
+        while not (done := write_id and self._link.use(lambda it: it.quick.get(name))):
+            new, remembered = prepare(self.read), REMEMBERED_WRITES if write_id else 0
+            expected = new.before.version, new.before.stamp
+            write = new.start, new.items, remembered, new.entry
+            if done := self._run("append", *expected, *write, *new.after, key=name):
+                break
+            if time.monotonic() > deadline:
+                raise OverloadedError("Other writes kept coming first. Try again later.")
+            time.sleep(random.uniform(0, LONGEST_PAUSE))
+        return Written(*map(int, done.split()))
+
+    def declare(self, version: str, most: int | None = None) -> Head | None:
+        found = self._run("declare", version, -1 if most is None else most)
+        return _as_head(found) if found else None
+
+    def first_since(self, time: float) -> int | None:
+        found = self._link.use(lambda it: it.quick.zrangebyscore(self._keys[2], time, "+inf", 0, 1))
+        return int(found[0]) if found else None
+
+    def trim(self, position: int) -> None:
+        while self._run("trim", position):
+            pass
+
+    def _run(self, *arguments: str | int | bytes, key: str | None = None) -> Any:
+        keys = [*self._keys, key] if key else self._keys
+        return self._link.use(lambda it: it.script(keys, arguments), writes=bool(key))
+
+
+def _as_head(fields: list[bytes | None]) -> Head:
+    id, version, position, stamp, trimmed = ((it or b"").decode() for it in fields)
+    return Head(id, version, int(position or 0), stamp, int(trimmed or 0))

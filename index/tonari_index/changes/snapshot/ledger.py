@@ -1,0 +1,204 @@
+"""The changes since a segment's files were written, and the snapshot at any position of them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tonari._core.items import ItemChange, fits, kind_of
+from tonari_index.changes.log.records import Record
+from tonari_index.changes.snapshot.attributes import AttributeLog, LiveAttributes
+from tonari_index.changes.snapshot.entries import Entries, Growing, Marks, Strings
+from tonari_index.changes.snapshot.rows import LiveKeys, LiveRows, LiveVectors, SlotLog
+from tonari_index.changes.snapshot.searcher import LiveSearcher
+from tonari_index.changes.snapshot.sets import LiveSets
+from tonari_index.format import bitmaps
+from tonari_index.format.attributes import CACHED_FILTER_BYTES
+from tonari_index.format.bitmap_cache import BitmapCache
+from tonari_index.format.entities import stored_spelling
+from tonari_index.format.layout import FIRST_NEW_ROW, owner
+from tonari_index.format.manifest import Manifest
+from tonari_index.native import kernel
+from tonari_index.native.kernel import Bitmap, Rows
+from tonari_index.search.direct import Direct
+from tonari_index.search.scoring import MOST_LISTED
+from tonari_index.search.segment import Segment, StoredSegment
+from tonari_index.sets.cache import SetBitmaps, hashes_of
+
+LiveSegment: TypeAlias = Segment[LiveRows, LiveSearcher]
+
+OTHER_SPACE = "upserts whose vectors were made for another build"
+NO_SUCH_KEY = "changes to the attributes of keys that this build lacks"
+OTHER_TYPE = "values of another type than this build's attribute"
+
+
+class Snapshot(NamedTuple):
+    """What one call sees."""
+
+    segment: LiveSegment
+    sets: LiveSets
+    position: int
+
+
+class Ledger:
+    """Of a plain index, or one shard. One thread at a time applies, while any number read."""
+
+    def __init__(
+        self, stored: StoredSegment, sets: SetBitmaps, manifest: Manifest, shard: int | None
+    ) -> None:
+        assert manifest.live
+        self._stored, self._sets, self._count = stored, sets, stored.items.count
+        self._shard, self._shards = shard, len(manifest.shards)
+        self._spaces = {stored.version, *manifest.live.spaces}
+        self.mark = manifest.live.position, manifest.live.stamp
+        """The position and stamp of the last record applied."""
+        self.skipped: Counter[str] = Counter()
+        """Of the changes that were made to other builds."""
+        self._new_keys, self._slots = Entries[str](), SlotLog(manifest.dimensions)
+        self._hashes, self._source_rows = Growing(np.int64), Growing(np.int64)
+        self._deleted, self._changed, self._dead = Marks(), Marks(), set[int]()
+        self._attributes = {name: AttributeLog(it, 0) for name, it in manifest.attributes.items()}
+        self._bitmaps = BitmapCache[Bitmap](self._count + 2**18, CACHED_FILTER_BYTES)
+
+    @property
+    def types(self) -> dict[str, str]:
+        return {name: it.column.kind for name, it in self._attributes.items()}
+
+    def find(self, keys: Sequence[str]) -> Rows:
+        """Their rows now, or -1."""
+        rows, new, dead = self._stored.items.keys.find(keys)[0], self._new_keys.latest, self._dead
+        for at, row in enumerate(rows.tolist()):
+            if row < 0 or row in dead:
+                place = new.get(stored_spelling(keys[at]))
+                row = -1 if place is None else self._count + place
+                rows[at] = -1 if row in dead else row
+        return rows
+
+    def spellings(self, keys: Sequence[str]) -> list[str | None]:
+        """The key of each one's item now, or `None`."""
+        rows, new = self.find(keys), self._new_keys.names
+        stored = iter(self._stored.items.keys.spell(rows[(rows >= 0) & (rows < self._count)]))
+        return [
+            None if row < 0 else next(stored) if row < self._count else new[row - self._count]
+            for row in rows.tolist()
+        ]
+
+    def apply(self, record: Record) -> None:
+        change, end = record.change, record.end
+        self._learn_types(change, end)
+        places = np.arange(len(change.keys))
+        if self._shard is not None:
+            places = places[[owner(it, self._shards) == self._shard for it in change.keys]]
+        rows = self.find([change.keys[at] for at in places.tolist()])
+        # In another build, two of the keys may be one item's.
+        firsts = np.zeros(len(rows), np.bool_)
+        firsts[np.unique(rows, return_index=True)[1]] = True
+        places, rows = places[firsts | (rows < 0)], rows[firsts | (rows < 0)]
+        was_known = rows >= 0
+        if change.action == "delete":
+            self._delete(rows[was_known], end)
+        elif change.action == "update":
+            self.skipped[NO_SUCH_KEY] += int(np.count_nonzero(~was_known))
+        elif change.version in self._spaces:
+            self._upsert(record, places, rows)
+        else:
+            self.skipped[OTHER_SPACE] += len(rows)
+        if change.attributes:
+            self._describe(change, places.tolist(), rows.tolist(), was_known.tolist(), end)
+        self.mark = end, record.stamp
+
+    def _learn_types(self, change: ItemChange, end: int) -> None:
+        """From every shard's items, so that all shards agree."""
+        new: dict[str, AttributeLog] = {}
+        for values in filter(None, change.attributes or ()):
+            for name in values.keys() - self._attributes.keys() - new.keys():
+                if values[name] is not None:
+                    new[name] = AttributeLog(kind_of(values[name]), end)
+        if new:
+            # Another dict, since snapshots read the one they were given.
+            self._attributes = self._attributes | dict(sorted(new.items()))
+
+    def _delete(self, rows: Rows, end: int) -> None:
+        self._dead.update(rows.tolist())
+        self._deleted.add(rows, end)
+        self._retire(rows, end)
+
+    def _retire(self, rows: Rows, end: int) -> None:
+        self._changed.add(rows[rows < self._count], end)
+        self._slots.retire(rows, end)
+
+    def _upsert(self, record: Record, places: Any, rows: Rows) -> None:
+        """Fills in the rows of the new keys."""
+        change, new = record.change, np.flatnonzero(rows < 0)
+        assert change.vectors is not None
+        self._retire(rows[rows >= 0], record.end)
+        keys = [stored_spelling(change.keys[at]) for at in places[new].tolist()]
+        rows[new] = self._count + len(self._new_keys.names) + np.arange(len(new))
+        self._hashes.extend(hashes_of(keys))
+        self._source_rows.extend(FIRST_NEW_ROW + record.start + places[new])
+        self._new_keys.add(keys, record.end)
+        self._slots.add(rows, change.vectors[places], record.end)
+
+    def _describe(
+        self, change: ItemChange, places: list[int], rows: list[int], known: list[bool], end: int
+    ) -> None:
+        assert change.attributes
+        written: dict[str, dict[int, Any]] = {name: {} for name in self._attributes}
+        cleared = dict.fromkeys(written) if change.action == "upsert" else {}
+        for place, row, was_known in zip(places, rows, known, strict=True):
+            if row < 0 or (values := change.attributes[place]) is None:
+                continue
+            for name, value in (cleared | values if was_known else values).items():
+                if value is not None and not fits(self._attributes[name].column.kind, value):
+                    self.skipped[OTHER_TYPE] += 1
+                elif name in written:
+                    written[name][row] = value
+        for name, by_row in written.items():
+            if by_row:
+                self._attributes[name].add(list(by_row), list(by_row.values()), end)
+
+    def snapshot(self, position: int) -> Snapshot:
+        stored, new = self._stored, Strings(self._new_keys, self._new_keys.count_at(position))
+        count, holes = self._count + new.count, np.sort(self._deleted.at(position))
+        changed, alive = self._changed.at(position), bitmaps.without(holes, count)
+        keys, unchanged = LiveKeys(stored.items.keys, new, alive), bitmaps.without(changed, count)
+        vectors = LiveVectors(stored.items.vectors, self._slots, position, unchanged, count)
+        numbers = self._source_rows.values[: new.count]
+        items = LiveRows(keys, vectors, stored.items.source_rows, alive, holes, numbers)
+        attributes = LiveAttributes(
+            stored.attributes, self._attributes, position, (self._count, count), self._bitmaps
+        )
+        searcher = LiveSearcher(stored.searcher, vectors, attributes, not len(changed))
+        direct = stored.direct
+        if direct and (len(changed) or vectors.slots.count):
+            direct = self._direct(direct, items, searcher, bool(len(changed)))
+        own = {"items": items, "attributes": attributes, "searcher": searcher, "direct": direct}
+        fields: dict[str, Any] = vars(stored) | own
+        sets = LiveSets(self._sets, keys, self._hashes.values[: new.count], self._bitmaps)
+        return Snapshot(Segment(**fields), sets, position)
+
+    def _direct(
+        self, stored: Direct, items: LiveRows, searcher: LiveSearcher, has_changed: bool
+    ) -> Direct | None:
+        vectors = items.vectors
+        lengths = searcher.slots.scorer.lengths() if self._stored.metric == "dot" else None
+        if lengths and lengths.largest > MOST_LISTED:
+            return None
+        changes = kernel.Struct(
+            "Changes",
+            slots=vectors.slots.struct,
+            lengths=lengths,
+            longest=lengths.largest if lengths else 1,
+            sketches=self._slots.sketches.struct(),
+            slot_rows=vectors.slot_rows,
+            current=vectors.current.view(np.uint8),
+            alive=items.alive.view(np.uint8),
+            unchanged=vectors.unchanged.view(np.uint8) if has_changed else None,
+            rows=vectors.count,
+            unchanged_count=bitmaps.size(vectors.unchanged, self._count),
+            new_keys=self._new_keys.names,
+            key_places=self._new_keys.latest,
+            row_slots=self._slots.of_rows.latest,
+        )
+        return stored.under(changes)

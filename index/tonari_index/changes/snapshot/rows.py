@@ -1,0 +1,167 @@
+"""A snapshot's keys and vectors.
+
+A key keeps its row, a new key has the next row after all others, and a deleted one leaves a hole.
+A vector that the files lack is in a slot.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari._core.values import Floats
+from tonari_index.changes.snapshot.entries import Entries, Growing, Marks, Strings
+from tonari_index.changes.snapshot.sketches import SketchLog
+from tonari_index.format import bitmaps
+from tonari_index.format.entities import may_hold_entity, stored_spelling
+from tonari_index.format.keys import KeyTable
+from tonari_index.format.units import normalise
+from tonari_index.native.kernel import Bitmap, Rows
+from tonari_index.native.panels import bytes_of
+from tonari_index.search.keyed import KeyedRows
+from tonari_index.search.vectors import Vectors
+
+
+class SlotLog:
+    """Every vector that was written since the files were."""
+
+    def __init__(self, dimensions: int) -> None:
+        self.of_rows: Entries[int] = Entries()
+        self.rows, self.retired, self.sketches = Marks(), Marks(), SketchLog(dimensions)
+        self._unit, self._norms = Growing(np.float32, dimensions), Growing(np.float64)
+        self._bytes = Growing(np.int8, bytes_of(self._unit.values).shape[1])
+
+    def add(self, rows: Rows, vectors: Floats, position: int) -> None:
+        unit, norms = normalise(vectors)
+        self._unit.extend(unit)
+        self._norms.extend(norms)
+        self._bytes.extend(bytes_of(unit))
+        self.sketches.add(unit)
+        self.rows.add(rows, position)
+        self.of_rows.add(rows.tolist(), position)
+
+    def retire(self, rows: Rows, position: int) -> None:
+        slots = self.of_rows.find(rows.tolist(), len(self.of_rows.names))
+        self.retired.add(slots[slots >= 0], position)
+
+    def first(self, count: int) -> Vectors:
+        return Vectors(*(it.values[:count] for it in (self._unit, self._norms, self._bytes)))
+
+
+class LiveKeys:
+    """A `KeyLookup` of the files' keys and the new ones, less the deleted."""
+
+    def __init__(self, stored: KeyTable, new: Strings, alive: Bitmap) -> None:
+        self._stored, self._new, self._alive = stored, new, alive
+        self.count = stored.count + new.count
+
+    def find(self, keys: Sequence[str]) -> tuple[Rows, int]:
+        rows = self._if_alive(self._stored.find(keys)[0])
+        if self._new.count and len(places := np.flatnonzero(rows < 0)):
+            left = [keys[at] for at in places.tolist()]
+            new = self._new.find(
+                list(map(stored_spelling, left)) if may_hold_entity(left) else left
+            )
+            rows[places] = self._if_alive(np.where(new[0] < 0, -1, new[0] + self._stored.count))
+        return rows, int(np.count_nonzero(rows < 0))
+
+    def spell(self, rows: Rows) -> list[str]:
+        is_new = rows >= self._stored.count
+        stored = self._stored.spell(rows[~is_new])
+        if len(stored) == len(rows):
+            return stored
+        both = iter(stored), iter(self._new.spell(rows[is_new] - self._stored.count))
+        return [next(both[it]) for it in is_new.tolist()]
+
+    def _if_alive(self, rows: Rows) -> Rows:
+        known = np.flatnonzero(rows >= 0)
+        rows[known[bitmaps.holds(self._alive, rows[known]) == 0]] = -1
+        return rows
+
+
+class LiveVectors:
+    """A `VectorSource` of the files' vectors and the slots'. It is asked only for living rows."""
+
+    def __init__(self, stored: Vectors, log: SlotLog, position: int, unchanged: Bitmap, count: int):
+        self.stored, self.unchanged, self._of_rows = stored, unchanged, log.of_rows
+        self.count, self.dimensions = count, stored.dimensions
+        self.slot_rows = log.rows.at(position)
+        self.slots = log.first(len(self.slot_rows))
+        self.current = bitmaps.without(log.retired.at(position), self.slots.count)
+
+    def slots_of(self, rows: Rows) -> Rows:
+        """-1 for a row that has none."""
+        return self._of_rows.find(rows.tolist(), self.slots.count)
+
+    def are_stored(self, rows: Rows) -> NDArray[np.bool_]:
+        return (rows < self.stored.count) & (bitmaps.holds(self.unchanged, rows) > 0)
+
+    def one(self, row: int) -> tuple[Floats, float]:
+        slot = self._of_rows.find([row], self.slots.count).item()
+        return self.stored.one(row) if slot < 0 else self.slots.one(slot)
+
+    def take(self, rows: Rows) -> tuple[Floats, NDArray[np.float64]]:
+        unit = np.empty((len(rows), self.dimensions), np.float32)
+        for places, vectors, own in self._divided(rows):
+            unit[places] = vectors.unit[own]
+        return unit, self.lengths(rows)
+
+    def lengths(self, rows: Rows) -> NDArray[np.float64]:
+        norms = np.empty(len(rows))
+        for places, vectors, own in self._divided(rows):
+            norms[places] = vectors.norms[own]
+        return norms
+
+    def score(self, vector: Floats, rows: Rows) -> Floats:
+        scores = np.empty(len(rows), np.float32)
+        for places, vectors, own in self._divided(rows):
+            scores[places] = vectors.score(vector, own)
+        return scores
+
+    def _divided(self, rows: Rows) -> list[tuple[NDArray[np.bool_], Vectors, Rows]]:
+        old = self.are_stored(rows)
+        return [(old, self.stored, rows[old]), (~old, self.slots, self.slots_of(rows[~old]))]
+
+
+@dataclass
+class LiveRows(KeyedRows):
+    """Callers number the items without the holes, so a compaction changes nothing that they see.
+
+    A shard cannot know the other shards' holes. It tells a router source rows that never move, in
+    an order that all shards share, and is told how many of its own items to pass over.
+    """
+
+    vectors: LiveVectors
+    alive: Bitmap
+    holes: Rows
+    """Ascending."""
+    new_source_rows: NDArray[np.int64]
+
+    @property
+    def count(self) -> int:
+        return self.vectors.count - len(self.holes)
+
+    def rows_before(self, number: int) -> int:
+        if number >= self.count:
+            return self.vectors.count
+        items_before = self.holes - np.arange(len(self.holes))
+        return number + int(items_before.searchsorted(number, "right"))
+
+    def rows_in(self, start: int, end: int) -> Rows:
+        rows = np.arange(start, end, dtype=np.int32)
+        return rows[bitmaps.holds(self.alive, rows) > 0]
+
+    def numbers(self, rows: Rows) -> NDArray[np.int64]:
+        if self.source_rows is None:
+            return rows - self.holes.searchsorted(rows)
+        numbers, is_new = np.empty(len(rows), np.int64), rows >= len(self.source_rows)
+        numbers[~is_new] = self.source_rows[rows[~is_new]]
+        numbers[is_new] = self.new_source_rows[rows[is_new] - len(self.source_rows)]
+        return numbers
+
+    def count_before(self, source_rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        if self.source_rows is None:
+            return super().count_before(source_rows)
+        rows = super().count_before(source_rows) + self.new_source_rows.searchsorted(source_rows)
+        return rows - self.holes.searchsorted(rows)

@@ -1,0 +1,141 @@
+"""Checking a write against the index as it stands, and putting it in the log."""
+
+import secrets
+from collections.abc import Mapping
+from contextlib import suppress
+
+from tonari._core.items import MOST_BYTES, ItemChange, check_distinct, fits, kind_of, past_bytes
+from tonari._wire.rpcs.items import Written
+from tonari.errors import (
+    InvalidQueryError,
+    LimitError,
+    TonariError,
+    UnknownVersionError,
+    quote,
+    unknown_keys,
+)
+from tonari_index.changes.follower import Follower
+from tonari_index.changes.log.note import write_note
+from tonari_index.changes.log.records import Appending, Head, Reader, Record
+from tonari_index.format.directory import Directory
+from tonari_index.format.entities import stored_spelling
+from tonari_index.format.manifest import Manifest
+from tonari_index.sets.store import new_stamp
+
+MOST_PENDING = 250_000
+"""Changes that wait to be compacted. Each worker holds them in memory, and scans the vectors."""
+MOST_ATTRIBUTES = 1_000
+COMPACT = "`tonari compact`"
+"""The one `LimitError` that names this is that of the backlog."""
+
+
+class OtherBuildError(UnknownVersionError):
+    """The write came to a replaced build. Whoever follows builds tries the new one."""
+
+
+class BacklogError(LimitError):
+    """Too many changes wait. Whoever follows compactions first looks for a new one."""
+
+
+def canonical(change: ItemChange, found: list[str | None]) -> ItemChange:
+    """With each key as the index spells it, given that or `None`. A delete keeps only the known."""
+    keys = [own or stored_spelling(key) for key, own in zip(change.keys, found, strict=True)]
+    check_distinct(change.keys, keys)
+    unknown = [key for key, own in zip(change.keys, found, strict=True) if own is None]
+    if unknown and change.action == "update":
+        raise unknown_keys(unknown, " Nothing was changed.")
+    if change.action == "delete":
+        keys = [it for it in found if it is not None]
+    return change._replace(keys=keys)
+
+
+class LogWriter:
+    """Writes to one build. A shard's keys have been made canonical by whoever asked them all."""
+
+    def __init__(
+        self, directory: Directory, manifest: Manifest, version: str, follower: Follower
+    ) -> None:
+        self._directory, self._manifest, self._follower = directory, manifest, follower
+        self._version, self._is_noted = version, False
+
+    def write(self, change: ItemChange) -> Written:
+        if change.vectors is not None and change.keys:
+            self._check_dimensions(change.keys[0], change.vectors.shape[1])
+        log = self._follower.log
+        written = log.append(change.write_id, lambda read: self._prepare(change, read))
+        # The write is made, so whatever fails now must not say otherwise.
+        with suppress(TonariError):
+            head = self._follower.catch_up()
+            if head.id and not self._is_noted:
+                write_note(self._directory, log, head)
+                self._is_noted = True
+        return written
+
+    def _check_dimensions(self, key: str, given: int) -> None:
+        if given != (own := self._manifest.dimensions):
+            raise InvalidQueryError(
+                f"The vector of {quote(key)} has {given:,} dimensions, but the index has {own:,}."
+            )
+
+    def _prepare(self, change: ItemChange, read: Reader) -> Appending:
+        head = self._follower.catch_up(read)
+        self._check_build(head)
+        ledger = self._follower.ledger
+        start, follows = ledger.mark
+        if not self._manifest.shards:
+            change = canonical(change, ledger.spellings(change.keys))
+        check_types(change, ledger.types)
+        self._check_room(start, len(change.keys))
+        record = Record(start, follows, new_stamp(), change._replace(version=self._version))
+        if len(entry := record.encode() if change.keys else b"") > MOST_BYTES:
+            raise past_bytes(len(entry))
+        id, trimmed = (head.id, head.trimmed) if head.id else (secrets.token_hex(8), start)
+        after = Head(id, self._version, record.end, record.stamp, trimmed)
+        return Appending(head, after, entry, start, len(change.keys))
+
+    def _check_build(self, head: Head) -> None:
+        """A vector that was written to a replaced build would never be seen in the new one."""
+        if head.version == self._version:
+            return
+        # A build tells only the store that it was given, and need not have been given this one.
+        if not head.id and _number(head.version) < _number(self._version):
+            current = self._directory.history()[0]
+            if _number(current) == _number(self._version):
+                return
+            head = head._replace(version=current)
+        raise OtherBuildError(
+            f"Version {self._version} of {quote(self._directory.name)} takes no more writes, "
+            f"since {head.version} has replaced it. Write to that one. If a build or a rollback "
+            f"was cut short, `tonari compact` puts this right."
+        )
+
+    def _check_room(self, position: int, more: int) -> None:
+        assert self._manifest.live
+        if (pending := position - self._manifest.live.position) + more > MOST_PENDING:
+            raise BacklogError(
+                f"{pending:,} changes wait to be compacted, and {MOST_PENDING:,} is the most. Run "
+                f"{COMPACT}, or serve with --compact, and write again."
+            )
+
+
+def check_types(change: ItemChange, known: Mapping[str, str]) -> dict[str, str]:
+    """Returns the types that the index would then have."""
+    types = dict(known)
+    for key, values in zip(change.keys, change.attributes or (), strict=False):
+        for name, value in (values or {}).items():
+            if value is not None and not fits(
+                kind := types.setdefault(name, kind_of(value)), value
+            ):
+                raise InvalidQueryError(
+                    f"{quote(name)} is of type {kind}, so {quote(key)} cannot have the value "
+                    f"{quote(value)}."
+                )
+        if len(types) > max(MOST_ATTRIBUTES, len(known)):
+            raise LimitError(
+                f"{quote(key)} would give the index more than {MOST_ATTRIBUTES:,} attributes."
+            )
+    return types
+
+
+def _number(version: str) -> int:
+    return int(version.partition("-")[0] or 0)

@@ -1,0 +1,153 @@
+"""Opening a version, and moving on to its compactions and to later builds."""
+
+import os
+import threading
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from tonari._core.steps import Steps, done, run
+from tonari._wire.rpc import C, R, Rpc
+from tonari.errors import TonariError
+from tonari_index.changes.backend import LiveBackend, write_to_latest
+from tonari_index.format.directory import POINTER, Directory
+from tonari_index.search.backend import SegmentBackend
+from tonari_index.search.segment import AnySegment, open_segment
+from tonari_index.sets import SetBitmaps, SetStore
+from tonari_index.shards.local import LiveShards, LocalShards, open_part
+
+View: TypeAlias = SegmentBackend | LocalShards
+"""An index that does not change. Its steps never wait, so they are for `steps.run`."""
+LocalBackend: TypeAlias = View | LiveBackend | LiveShards
+"""A version that is open in this process."""
+
+# A version that failed its check may have been half copied.
+RETRY_SECONDS = 5.0
+# For so long, a job of several calls can stay with a version that has been replaced.
+GRACE_SECONDS = 30.0
+
+
+def open_version(
+    directory: Directory,
+    stored_as: str,
+    sets: SetStore,
+    shard: int | None = None,
+    engine: str = "kernel",
+) -> LocalBackend:
+    """All of a version, or one shard. Every file is checked before any is parsed."""
+    name, manifest = directory.name, directory.manifest(stored_as)
+    version, folder = manifest.version_in(stored_as), directory.folder(stored_as)
+    is_all = shard is None and bool(manifest.shards)
+    numbers = range(len(manifest.shards)) if is_all else [shard]
+    segments = {
+        it: open_segment(version, *open_part(name, version, manifest, folder, it), engine)
+        for it in numbers
+    }
+    if manifest.live:
+        parts = [LiveBackend(directory, manifest, it, sets, n) for n, it in segments.items()]
+        return LiveShards(parts) if is_all else parts[0]
+    views = [
+        SegmentBackend(name, manifest, it, sets, SetBitmaps(sets, it.items.keys))
+        for it in segments.values()
+    ]
+    return LocalShards(views) if is_all else views[0]
+
+
+def live_parts(backend: LocalBackend) -> list[LiveBackend]:
+    if isinstance(backend, LiveShards):
+        return backend.parts
+    return [backend] if isinstance(backend, LiveBackend) else []
+
+
+def each_part(directory: Directory, stored_as: str, sets: SetStore) -> Iterator[LocalBackend]:
+    """A plain index, or one shard at a time, since all of them need not fit this machine."""
+    for shard in range(len(directory.manifest(stored_as).shards)) or [None]:
+        yield open_version(directory, stored_as, sets, shard)
+
+
+def skipped_by(directory: Directory, stored_as: str, sets: SetStore) -> Counter[str]:
+    """Opens a version, and counts the changes to other builds that it cannot take."""
+    parts = (part for it in each_part(directory, stored_as, sets) for part in live_parts(it))
+    folded = Counter(live.skipped if (live := directory.manifest(stored_as).live) else {})
+    return sum((it.follower.ledger.skipped for it in parts), folded)
+
+
+class Following:
+    """A `Backend` that looks at the directory before each call. Threads may share one."""
+
+    def __init__(
+        self,
+        directory: Directory,
+        first: tuple[str, LocalBackend],
+        opener: Callable[[str], LocalBackend],
+        follows_builds: bool,
+    ) -> None:
+        self._directory, self._opener, self._follows = directory, opener, follows_builds
+        self._stored_as, self._current = first
+        self._previous: LocalBackend | None = None
+        self._previous_until = 0.0
+        self._pointer, self._seen = str(directory.path / POINTER), (0, 0)
+        self._retry_at, self._process, self._lock = 0.0, os.getpid(), threading.Lock()
+        self.name = directory.name
+
+    @property
+    def version(self) -> str:
+        return self._current.version
+
+    @property
+    def segment(self) -> AnySegment | None:
+        self._refresh()
+        return self._current.segment
+
+    def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
+        self._refresh()
+        if rpc.logged:
+            return done(
+                write_to_latest(
+                    lambda: run(self._current.answer(rpc, call)),
+                    lambda: self._refresh(waits=True),
+                    self._follows,
+                )
+            )
+        previous = self._previous
+        is_earlier = previous and rpc.version(call) == previous.version != self.version
+        return (previous if previous and is_earlier else self._current).answer(rpc, call)
+
+    def _refresh(self, waits: bool = False) -> bool:
+        """Whether it moved on. While one thread opens the new files, others use the old ones."""
+        if self._previous and time.monotonic() > self._previous_until:
+            self._previous = None
+        try:
+            # Each query pays for this, and pathlib takes twice as long.
+            found = os.stat(self._pointer)  # noqa: PTH116
+        except OSError:
+            return False
+        before, state = self._current, (found.st_ino, found.st_mtime_ns)
+        if state == self._seen or time.monotonic() < self._retry_at:
+            return False
+        if self._process != os.getpid():
+            self._process, self._lock = os.getpid(), threading.Lock()
+        if self._lock.acquire(waits):
+            try:
+                if self._follows:
+                    self._directory.with_current(self._move_to)
+                else:
+                    self._directory.with_version(self.version, self._move_to)
+                self._seen = state
+            except TonariError as error:
+                self._retry_at = time.monotonic() + RETRY_SECONDS
+                warnings.warn(f"{self.name} stays as it was. {error}", RuntimeWarning, stacklevel=1)
+            finally:
+                self._lock.release()
+        return self._current is not before
+
+    def _move_to(self, stored_as: str) -> None:
+        # A version that the directory no longer keeps stays open, as it is.
+        if stored_as != self._stored_as and stored_as in self._directory.history():
+            opened = self._opener(stored_as)
+            if opened.version != self.version:
+                self._previous_until = time.monotonic() + GRACE_SECONDS
+                self._previous = self._current
+            self._stored_as, self._current = stored_as, opened
