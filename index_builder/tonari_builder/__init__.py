@@ -2,5 +2,7 @@
 
 from tonari_builder.builder import build
 from tonari_builder.errors import BuildError, SourceError
+from tonari_builder.live.compaction import compact
+from tonari_builder.live.creation import create
 
-__all__ = ["BuildError", "SourceError", "build"]
+__all__ = ["BuildError", "SourceError", "build", "compact", "create"]

@@ -19,15 +19,17 @@ from tonari_builder.sources.reader import ROW_NUMBERS, ReadOptions
 from tonari_builder.sources.vectors.implicit_models import USER_FACTORS, factors, is_implicit
 from tonari_index.format.files import Files
 from tonari_index.format.keys import write_key_table
+from tonari_index.format.layout import owner
 from tonari_index.search.inputs import LONGEST, SHORTEST
 from tonari_index.search.keyed import SOURCE_ROWS, USERS
-from tonari_index.search.vectors import NORMS, VECTORS, Vectors
-from tonari_index.shards.layout import owner
+from tonari_index.search.vectors import NORMS, VECTORS, read_vectors
 
 KeySource: TypeAlias = str | os.PathLike[str] | Iterable[str | int] | None
 
 # Of each kind: half to fit a rule on, and half to measure it.
 SAMPLED = 1_000
+SAMPLES = "samples.{}.npy"
+"""A live index keeps them, to measure its compactions by."""
 _ADVICE = {
     "--keys": "--user-keys",
     "Name it with --key-column": "Rename it to 'key'",
@@ -99,6 +101,15 @@ class Askers:
             yield read, Path(name)
 
 
+def write_samples(folder: Path, samples: dict[str, Floats]) -> None:
+    for name, vectors in samples.items():
+        np.save(folder / SAMPLES.format(name), vectors)
+
+
+def read_samples(folder: Path) -> dict[str, Floats]:
+    return {it.name.split(".")[1]: np.load(it) for it in sorted(folder.glob(SAMPLES.format("*")))}
+
+
 def _advised(message: str) -> str:
     """A reader's advice names the options of the items' source, which do not reach this one."""
     for old, new in _ADVICE.items():
@@ -107,7 +118,7 @@ def _advised(message: str) -> str:
 
 
 def _sample(folder: Path) -> Floats:
-    vectors = Vectors(Files(folder))
+    vectors = read_vectors(Files(folder))
     usable = np.flatnonzero((vectors.norms > SHORTEST) & (vectors.norms < LONGEST))
     rows = np.random.default_rng(0).choice(usable, min(SAMPLED, len(usable)), replace=False)
     return np.asarray(vectors.unit[rows] * vectors.norms[rows, None], np.float32)
@@ -119,7 +130,7 @@ def _write_users(keys: list[str], staged: Path, places: Sequence[Path]) -> None:
         for name in (VECTORS, NORMS):
             (staged / name).rename(places[0] / (USERS + name))
         return
-    vectors = Vectors(Files(staged))
+    vectors = read_vectors(Files(staged))
     owners = np.fromiter((owner(key, len(places)) for key in keys), np.int32, len(keys))
     for shard, place in enumerate(places):
         rows = np.flatnonzero(owners == shard)

@@ -3,19 +3,20 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from numbers import Integral, Real
+from datetime import datetime
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
-from tonari._core.request import METRICS
 from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.aliases import Aliases, read_aliases, resolve
-from tonari_builder.askers import Askers, KeySource
+from tonari_builder.askers import Askers, KeySource, write_samples
 from tonari_builder.errors import BuildError
 from tonari_builder.ingest import ingest
 from tonari_builder.items import Items, source_columns
+from tonari_builder.live.succession import Succession, Terms
 from tonari_builder.order import BuildOrder
 from tonari_builder.progress import Progress, silently
 from tonari_builder.sharding.coordinator import build_shards
@@ -23,15 +24,13 @@ from tonari_builder.sources.formats import takes_encoding
 from tonari_builder.sources.reader import ROW_NUMBERS, ReadOptions
 from tonari_builder.sources.vectors.implicit_models import is_implicit
 from tonari_builder.threads import within_quota
-from tonari_builder.training.tuning import Goal, tune
+from tonari_builder.training.tuning import Goal, check_goal, tune
 from tonari_index.format.attributes import write_attributes
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.format.manifest import Manifest
 
-LOWEST_RECALL = 0.5
-MOST_PRECOMPUTED = 2_000
 # Splitting keeps a file open for each.
 MOST_SHARDS = 200
 
@@ -67,6 +66,11 @@ def build(
     scheduler: str | None = None,
     keep: int = publish.KEPT_VERSIONS,
     allow_low_recall: bool = False,
+    live: bool = False,
+    sets: str | os.PathLike[str] | None = None,
+    drop_changes: bool = False,
+    replay_since: str | datetime | None = None,
+    same_space: bool = False,
     progress: Progress = silently,
     **reading: Unpack[Reading],
 ) -> IndexInfo:
@@ -75,12 +79,21 @@ def build(
     `source` is a path, a model of gensim or implicit, or an array with `keys`. The keywords are
     the options of `tonari build`.
     """
-    _check(recall, metric, precompute, keep)
+    check_goal(recall, metric, precompute)
+    if not isinstance(keep, Integral) or int(keep) < 1:
+        raise BuildError(f"--keep must be 1 or more, not {quote(keep)}.")
     _check_sharding(shards, scheduler, precompute)
     if items_key is not None and items is None:
         raise BuildError("--items-key names a column of --items, which was not given.")
     options, directory = ReadOptions(**reading), Directory(index_dir)
-    encoding = options.encoding
+    terms = Terms(
+        live=live,
+        sets=sets,
+        drop_changes=drop_changes,
+        replay_since=replay_since,
+        same_space=same_space,
+    )
+    succession, encoding = Succession(directory, terms), options.encoding
     if is_implicit(source):
         metric = metric or "dot"
         # Such a model's own ids are its row numbers.
@@ -94,6 +107,8 @@ def build(
     has_files = table or any(isinstance(it, str | os.PathLike) for it in others)
     if encoding and has_files and not takes_encoding(source, options):
         options = replace(options, encoding=None)
+    may_add_table = shards == 1 and not succession.is_live
+    goal = Goal(float(recall), metric or "cosine", int(precompute), allow_low_recall, may_add_table)
     order = BuildOrder(
         source=source,
         options=options,
@@ -106,7 +121,8 @@ def build(
             encoding=encoding,
             drop_invalid=options.drop_invalid,
         ),
-        goal=Goal(float(recall), metric or "cosine", int(precompute), allow_low_recall),
+        goal=goal,
+        is_live=succession.is_live,
         progress=progress,
     )
     with publish.staging(directory) as folder, within_quota():
@@ -115,24 +131,7 @@ def build(
         else:
             manifest = _build_whole(order, folder)
         progress("Publishing", 0, None)
-        return manifest.info(directory.name, publish.publish(directory, folder, manifest, keep))
-
-
-def _check(recall: Any, metric: Any, precompute: Any, keep: Any) -> None:
-    if metric is not None and not (isinstance(metric, str) and metric in METRICS):
-        raise BuildError(f'--metric must be "cosine" or "dot", not {quote(metric)}.')
-    if (
-        not isinstance(recall, Real)
-        or isinstance(recall, bool)
-        or not LOWEST_RECALL <= float(recall) <= 1
-    ):
-        raise BuildError(f"--recall must be from {LOWEST_RECALL} to 1, not {quote(recall)}.")
-    if not isinstance(precompute, Integral) or not 0 <= int(precompute) <= MOST_PRECOMPUTED:
-        raise BuildError(
-            f"--precompute must be from 0 to {MOST_PRECOMPUTED:,}, not {quote(precompute)}."
-        )
-    if not isinstance(keep, Integral) or int(keep) < 1:
-        raise BuildError(f"--keep must be 1 or more, not {quote(keep)}.")
+        return succession.publish(folder, manifest, keep, goal, progress)
 
 
 def _check_sharding(shards: Any, scheduler: str | None, precompute: int) -> None:
@@ -147,6 +146,8 @@ def _check_sharding(shards: Any, scheduler: str | None, precompute: int) -> None
 def _build_whole(order: BuildOrder, folder: Path) -> Manifest:
     staged = _stage(order, folder)
     asked = order.askers.stage(folder, [folder], staged.dimensions)
+    if order.is_live:
+        write_samples(folder, asked.samples)
     tuned = tune(folder, order.goal, asked.samples, order.progress)
     return replace(
         staged,

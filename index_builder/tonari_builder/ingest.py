@@ -15,6 +15,7 @@ from tonari_builder.errors import SourceError
 from tonari_builder.sources.formats import Source, open_source
 from tonari_builder.sources.reader import MAX_KEY_BYTES, Chunk, ReadOptions, Tally, quoted
 from tonari_index.format.files import WRITTEN_AT_ONCE
+from tonari_index.format.units import normalise
 
 ZEROS = "which no query returns"
 
@@ -109,7 +110,7 @@ class _Intake:
 
     def admit(self, chunk: Chunk) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
         self.check_keys(chunk.keys)
-        vectors, norms = _normalise(chunk.vectors)
+        vectors, norms = normalise(chunk.vectors)
         keep = np.isfinite(norms)
         if not keep.all():
             self.reject_invalid(chunk.keys, ~keep)
@@ -162,22 +163,6 @@ class _Intake:
             except UnicodeEncodeError:
                 fault = "holds a lone surrogate, which UTF-8 cannot encode"
             raise SourceError(f"{self._name}, row {row}: the key {quoted(key)} {fault}. Rename it.")
-
-
-def _normalise(matrix: NDArray[Any]) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-    """Unit rows and their norms. The norm of a row that holds NaN or infinity is not finite."""
-    with np.errstate(all="ignore"):
-        # The square of any float32 fits a float64.
-        rows = matrix.astype(np.float64, order="C")
-        exponents = np.zeros(len(rows), np.int32)
-        if not np.can_cast(matrix.dtype, np.float32):
-            # Scaling by a power of two is exact, and brings any row into float32's range.
-            # Rounding it then gives text and float64 the very index that float32 would.
-            exponents = np.frexp(np.abs(rows).max(axis=1))[1]
-            rows[:] = np.ldexp(rows, -exponents[:, None]).astype(np.float32)
-        norms = np.sqrt(np.einsum("ij,ij->i", rows, rows))
-        rows /= np.where(norms == 0, 1, norms)[:, None]
-        return rows.astype(np.float32), np.ldexp(norms, exponents)
 
 
 def _append(file: IO[bytes], rows: NDArray[Any], total: int) -> None:

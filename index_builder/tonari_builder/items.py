@@ -1,13 +1,15 @@
 """Attributes for the keys: those that the source had, and the user's table of items."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tonari._core.items import LARGEST_INTEGER
 from tonari.errors import quote, quote_some
 from tonari_builder.errors import NoColumnError, SourceError
 from tonari_builder.sources.reader import require
@@ -15,9 +17,6 @@ from tonari_builder.sources.tables.reading import read_table
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import KeyLookup
 from tonari_index.native.kernel import Rows
-
-# Numbers are stored as float64, which holds whole numbers exactly only up to here.
-LARGEST_INTEGER = 2**53
 
 
 def source_columns(attributes: Mapping[str, NDArray[Any]]) -> dict[str, Column]:
@@ -35,11 +34,21 @@ def source_columns(attributes: Mapping[str, NDArray[Any]]) -> dict[str, Column]:
 class Items:
     """Read before the vectors are, so that a mistake in the table costs no wait."""
 
-    def __init__(self, path: str | os.PathLike[str], key: str, encoding: str | None) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        key: str,
+        encoding: str | None,
+        texts: Sequence[str] = (),
+    ) -> None:
+        """The columns named in `texts`, if there are any, are text whatever they look like."""
         self._name, self._key = Path(path).name, key
         self._notes: list[str] = []
-        batches = read_table(path, text_columns=[key], encoding=encoding, note=self._notes.append)
+        reader = partial(read_table, path, encoding=encoding)
         try:
+            first = next(reader(text_columns=[key]), None) if texts else None
+            own = [it for it in texts if it != key and first and it in first.schema.names]
+            batches = reader(text_columns=[key, *own], note=self._notes.append)
             read = [batch for batch in batches if batch.num_rows]
         except NoColumnError as error:
             raise SourceError(f"{error} --items-key names another key column.") from None
@@ -49,11 +58,14 @@ class Items:
         if self._table[key].type != "string":
             raise SourceError(f"The column {quote(key)} of {self._name} holds lists, not keys.")
 
+    def keys(self) -> list[str]:
+        return list(self._table[self._key].fill_null("").to_pylist())
+
     def join(self, keys: KeyLookup) -> tuple[dict[str, Column], list[str]]:
         """A column for each of the table's, in the order of `keys`; and notes on what was left."""
         import pyarrow as pa
 
-        names = self._table[self._key].fill_null("").to_pylist()
+        names = self.keys()
         rows, _ = keys.find(names)
         item_of = _first_items(names, rows, keys)
         if (item_of < 0).all():

@@ -28,6 +28,7 @@ class BuildOrder:
     items: Items | None
     askers: Askers
     goal: Goal
+    is_live: bool
     progress: Progress
 
     def join_items(

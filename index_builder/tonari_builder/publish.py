@@ -3,8 +3,8 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,32 +12,39 @@ from filelock import FileLock, Timeout
 
 from tonari.errors import DamagedIndexError, TonariError, quote_some
 from tonari_builder.errors import BuildError
+from tonari_index.changes.log import open_log
+from tonari_index.changes.log.note import NOTE, checked_head, write_note
+from tonari_index.changes.log.records import Head, ItemLog
 from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Directory
 from tonari_index.format.files import REMEDY, Files, fingerprint
 from tonari_index.format.manifest import Manifest, features_of
-from tonari_index.index import open_version
+from tonari_index.opening import skipped_by
 from tonari_index.sets import SETS_FILE, open_store
 
 KEPT_VERSIONS = 3
 NEW_POINTER, STAGING = ".CURRENT.new", ".building"
+DECLARED = ".declared"
+"""Names the version that a live index's log was last told of from this directory."""
 # A build holds the first throughout and the second only for moments, so a rollback need not wait.
 BUILD_LOCK, POINTER_LOCK = ".lock", ".CURRENT.lock"
+# A compaction holds this one too. No one asked for it, so a build waits for it instead of failing.
+COMPACTION_LOCK = ".compaction.lock"
 
 # What a directory may hold before its first version: our own leavings, and a file system's.
-_OWN_FILES = (NEW_POINTER, POINTER_LOCK, BUILD_LOCK)
-_HARMLESS = {VERSIONS, POINTER, *_OWN_FILES, "lost+found", ".DS_Store", ".gitkeep"}
+_OWN_FILES = (NEW_POINTER, DECLARED, POINTER_LOCK, BUILD_LOCK, COMPACTION_LOCK)
+_HARMLESS = {VERSIONS, POINTER, NOTE, *_OWN_FILES, "lost+found", ".DS_Store", ".gitkeep"}
 _OURS = re.compile(rf"{VERSION_NAME.pattern}|{re.escape(STAGING)}")
 
 
 @contextmanager
-def staging(directory: Directory) -> Iterator[Path]:
+def staging(directory: Directory, is_compaction: bool = False) -> Iterator[Path]:
     """An empty folder for the next version, while no other build can run."""
     path, folder = directory.path, directory.folder(STAGING)
     try:
         _refuse_other_contents(directory)
         is_new = not path.exists()
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with _only_build(directory):
+        with _only_build(directory, is_compaction):
             # What a killed build left goes first, since the disk may be full of it.
             _clear(directory, _stored(directory))
             folder.mkdir()
@@ -52,58 +59,143 @@ def staging(directory: Directory) -> Iterator[Path]:
         # NumPy reports a short write with no error number.
         cause = error.strerror or f"{error}; perhaps the disk is full"
         raise BuildError(
-            f"Cannot build in {path}: {cause}. Any earlier version is as it was."
+            f"Cannot {'compact' if is_compaction else 'build in'} {path}: {cause}. "
+            f"Any earlier version is as it was."
         ) from None
 
 
 def publish(directory: Directory, folder: Path, manifest: Manifest, keep: int) -> str:
     """Makes the staged folder the current version, and returns its name."""
+    with pointing(directory, version := store(directory, folder, manifest), keep):
+        return version
+
+
+def store(directory: Directory, folder: Path, manifest: Manifest, like: str = "") -> str:
+    """Makes the staged folder whole and durable. A compaction is numbered `like` its build."""
     paths = sorted(path for path in folder.rglob("*") if path.is_file())
     _refuse_short_arrays(paths)
     files = {path.relative_to(folder).as_posix(): fingerprint(path) for path in paths}
     manifest = replace(manifest, files=files)
     checksum = replace(manifest, requires=features_of(manifest)).write(folder)
-    number = max((int(name.partition("-")[0]) for name in _stored(directory)), default=0) + 1
-    version = f"{number}-{checksum}"
+    number = max(map(_number, _stored(directory)), default=0) + 1
+    version = f"{like.partition('-')[0] or number}-{checksum}"
     for path in (*folder.rglob("*"), folder):
         _sync(path)
     folder.rename(directory.folder(version))
     _sync(folder.parent)
-    with FileLock(directory.path / POINTER_LOCK):
-        _point_to(directory, [version, *_history(directory)][:keep])
     return version
 
 
-def rollback(path: str | os.PathLike[str]) -> str:
-    """Returns to the version before the current one, once it is known to be whole."""
+@contextmanager
+def pointing(directory: Directory, name: str, keep: int) -> Iterator[None]:
+    """Makes a stored version the current one, unless what is done within fails."""
+    with FileLock(directory.path / POINTER_LOCK):
+        yield
+        _point_to(directory, [name, *_history(directory)][:keep])
+
+
+def substitute(directory: Directory, old: str, new: str) -> None:
+    """A compaction is no new model, so it takes the very place of the files that it replaces."""
+    with FileLock(directory.path / POINTER_LOCK):
+        _point_to(directory, [new if it == old else it for it in directory.history()])
+
+
+def declare(directory: Directory, log: ItemLog, version: str, most: int | None) -> Head | None:
+    """Stops the writes to any other version. `None` if the log has gone past `most`."""
+    (directory.path / DECLARED).write_text(version)
+    if head := log.declare(version, most):
+        write_note(directory, log, head)
+    return head
+
+
+def settle_log(directory: Directory, log: ItemLog) -> None:
+    """A build or a rollback that was cut short may have told the log, but not the directory."""
+    with suppress(OSError, TonariError), FileLock(directory.path / POINTER_LOCK):
+        name, told = directory.history()[0], log.read(2**62)[0].version
+        current = directory.manifest(name).version_in(name)
+        if told in ("", current):
+            return
+        # Otherwise this is a copy of the directory, which has yet to be given that version.
+        if _number(told) < _number(current) or told == (directory.path / DECLARED).read_text():
+            log.declare(current)
+
+
+def reported(skipped: Mapping[str, int]) -> list[str]:
+    return [f"Skipped {what}: {count:,}." for what, count in skipped.items()]
+
+
+def rollback(
+    path: str | os.PathLike[str],
+    sets: str | os.PathLike[str] | None = None,
+    report: Callable[[str], None] = lambda note: None,
+) -> str:
+    """Returns to the version before the current one, once it is known to be whole.
+
+    A live one takes the deletions and attributes that came since, and `report` is told of the rest.
+    """
     directory = Directory(path)
     directory.history()
+    log = open_log(store := open_store(directory, sets))
     try:
-        with FileLock(directory.path / POINTER_LOCK):
-            if not (earlier := directory.history()[1:]):
+        with ExitStack() as settling, FileLock(directory.path / POINTER_LOCK):
+            current, *earlier = directory.history()
+            if not earlier:
                 raise BuildError(f"{directory.path} holds no earlier version to return to.")
-            # One shard at a time, since all of them need not fit this machine.
-            for shard in range(len(directory.manifest(earlier[0]).shards)) or [None]:
-                open_version(directory, earlier[0], open_store(directory, None), shard)
+            manifest, built_at = directory.manifest(earlier[0]), _built_at(directory, current)
+            is_logged, version = (
+                manifest.live or built_at is not None,
+                manifest.version_in(earlier[0]),
+            )
+            head = before = checked_head(directory, log) if is_logged else Head()
+            skipped = skipped_by(directory, earlier[0], store)
+            if is_logged:
+                settling.callback(settle_log, directory, log)
+                if not (
+                    last := declare(directory, log, version, None if manifest.live else built_at)
+                ):
+                    raise BuildError(
+                        f"Version {version} is not live, so it cannot take the changes made since. "
+                        f"Build its source again, with --replay-since or --drop-changes."
+                    )
+                head = last
             _point_to(directory, earlier)
     except DamagedIndexError as error:
         fault = str(error).removesuffix(f" {REMEDY}")
         raise DamagedIndexError(f"Cannot roll back. {fault} Build the index again.") from None
     except OSError as error:
         raise BuildError(f"Cannot write to {directory.path}: {error.strerror}.") from None
-    return earlier[0]
+    if head.position > before.position:
+        skipped = directory.with_version(version, lambda it: skipped_by(directory, it, store))
+    for note in reported(skipped):
+        report(note)
+    return version
+
+
+def _built_at(directory: Directory, name: str) -> int | None:
+    """`None` unless it is live. A version that is being left may be damaged."""
+    with suppress(TonariError):
+        return live.built_at if (live := directory.manifest(name).live) else None
+    return 0 if (directory.path / NOTE).exists() else None
+
+
+def _number(name: str) -> int:
+    return int(name.partition("-")[0])
 
 
 @contextmanager
-def _only_build(directory: Directory) -> Iterator[None]:
-    """The operating system holds the lock, so a killed build leaves none behind."""
-    try:
-        lock = FileLock(directory.path / BUILD_LOCK).acquire(blocking=False)
-    except Timeout:
-        raise BuildError(
-            f"Another build is writing to {directory.path}. Wait for it to finish."
-        ) from None
-    with lock:
+def _only_build(directory: Directory, is_compaction: bool) -> Iterator[None]:
+    """The operating system holds the locks, so a killed build leaves none behind."""
+    with ExitStack() as held, ExitStack() as while_entering:
+        if is_compaction or (directory.path / NOTE).exists():
+            compacting = FileLock(directory.path / COMPACTION_LOCK)
+            (held if is_compaction else while_entering).enter_context(compacting)
+        try:
+            held.enter_context(FileLock(directory.path / BUILD_LOCK).acquire(blocking=False))
+        except Timeout:
+            raise BuildError(
+                f"Another build is writing to {directory.path}. Wait for it to finish."
+            ) from None
+        while_entering.close()
         yield
 
 

@@ -220,9 +220,9 @@ def test_a_cached_filter_does_not_excuse_a_wrong_type(client):
 
 
 def test_a_condition_that_repeats_is_not_evaluated_again(shop):
-    index, real = Index.open(shop), attributes._Attribute.passes
+    index, real = Index.open(shop), attributes.Attribute.passes
     brands = {"brand": ["NA", *map(str, range(5_000))]}
-    with mock.patch.object(attributes._Attribute, "passes", autospec=True, side_effect=real) as spy:
+    with mock.patch.object(attributes.Attribute, "passes", autospec=True, side_effect=real) as spy:
         for where in (brands, brands, brands | {"new": False}, {"new": False}):
             assert list(dict(index.most_similar(ANY, where=where))) == ["7"]
     assert spy.call_count == 2

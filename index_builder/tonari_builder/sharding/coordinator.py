@@ -15,6 +15,7 @@ from typing import TypeVar
 import numpy as np
 
 from tonari_builder import cluster
+from tonari_builder.askers import write_samples
 from tonari_builder.errors import SourceError
 from tonari_builder.order import BuildOrder
 from tonari_builder.sharding import joins, tasks
@@ -24,10 +25,10 @@ from tonari_builder.training.tuning import Tuned
 from tonari_index.format.attributes import Column, write_attributes
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
+from tonari_index.format.layout import folder_name
 from tonari_index.format.manifest import Manifest, ShardEntry
 from tonari_index.search.keyed import SOURCE_ROWS
 from tonari_index.search.vectors import NORMS, VECTORS
-from tonari_index.shards.layout import folder_name
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -51,6 +52,8 @@ def build_shards(order: BuildOrder, folder: Path, shards: int, scheduler: str | 
         name = Path(str(order.source)).absolute().name if is_file else pieces[0].name
         dimensions, light = _dimensions(name, pieces), [_light(piece) for piece in pieces]
         asked = order.askers.stage(work, places, dimensions)
+        if order.is_live:
+            write_samples(folder, asked.samples)
         gather = partial(tasks.gather, work, name, replace(order.options, keys=None), light)
         gathered = _run(order, "Gathering", gather, range(shards), pool)
         for piece in pieces:

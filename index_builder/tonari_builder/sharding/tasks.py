@@ -24,8 +24,8 @@ from tonari_builder.training.drawing import Samples
 from tonari_builder.training.tuning import Goal, Tuned, tune
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import write_key_table
+from tonari_index.format.layout import owner
 from tonari_index.search.vectors import NORMS, VECTORS
-from tonari_index.shards.layout import owner
 
 READ_ROWS = "read_rows.npy"
 """For each row of a shard: how many rows were read before it, dropped ones included."""
@@ -120,4 +120,4 @@ def make_search(work: Path, goal: Goal, samples: Samples, gathered: Path) -> tup
     for name in (VECTORS, NORMS):
         (folder / name).symlink_to(gathered / name)
     with within_quota():
-        return folder, tune(folder, goal, samples, silently, is_shard=True)
+        return folder, tune(folder, goal, samples, silently)

@@ -22,13 +22,13 @@ from tonari._core.values import MOST_ROWS
 from tonari_builder.threads import in_threads
 from tonari_builder.training.drawing import Workloads
 from tonari_index.format.manifest import StopRule
+from tonari_index.format.reach import Reach
 from tonari_index.native.kernel import SIGNS, TRACE_HITS, Sign
 from tonari_index.recall import workloads
 from tonari_index.recall.workloads import Case
 from tonari_index.search.engines.faiss_engine import FaissEngine
 from tonari_index.search.engines.kernel_engine import KernelEngine, KernelLists
 from tonari_index.search.planner import Planner
-from tonari_index.search.reach import Reach
 from tonari_index.search.scoring import Scorer
 
 Array: TypeAlias = NDArray[np.floating]

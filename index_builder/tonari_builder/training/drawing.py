@@ -46,12 +46,27 @@ def draw(
     fresh: bool = True,
 ) -> Workloads:
     """The workloads to measure a rule on or, unless `fresh`, to fit it on."""
+    pool = rng.choice(live, workloads.DRAWN_FROM)
+    return around(scorer, pool, rng, metric, samples, workloads.QUERIES, fresh, fresh)
+
+
+def around(
+    scorer: Scorer,
+    pool: Rows,
+    rng: np.random.Generator,
+    metric: str,
+    samples: Samples | None,
+    queries: int,
+    far: bool,
+    fresh: bool = True,
+) -> Workloads:
+    """The workloads, about the first rows of the `pool`."""
     oracle, count = partial(true_pages, scorer), scorer.vectors.count
-    pool, shape = rng.choice(live, workloads.DRAWN_FROM), (count, scorer.vectors.dimensions)
-    drawn = workloads.draw(oracle, pool, shape, rng, workloads.QUERIES, fresh, metric)
+    shape = count, scorer.vectors.dimensions
+    drawn = workloads.draw(oracle, pool, shape, rng, queries, far, metric)
     for name, vectors in (samples or {}).items():
         own = vectors[int(fresh) :: 2] if len(vectors) > 1 else vectors
-        asked = [Case(live[:0], vector=it, metric=metric) for it in own]
+        asked = [Case(pool[:0], vector=it, metric=metric) for it in own]
         if asked:
             drawn |= workloads.from_outside(oracle, name, asked, count, rng)
     return drawn

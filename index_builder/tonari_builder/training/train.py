@@ -85,25 +85,52 @@ def list_count(rows: int) -> int:
 def train(sample: Floats, rows: int) -> Any:
     """An empty `IndexIVFPQ`. Unlike the kind that is stored, it can be told each row's list."""
     means = centroids.train(sample, min(list_count(rows), len(sample) // FEWEST_ROWS_PER_LIST))
+    index = _untrained(means)
+    index.pq.cp.min_points_per_centroid = 1
+    index.pq.train(_residuals(sample[-CODEBOOK_ROWS:], means))
+    return index
+
+
+def emptied(lists: FaissLists) -> Any:
+    """The same, with the centroids and the codebook of these lists."""
+    means, codebook = lists.quantizers()
+    index = _untrained(means)
+    faiss.copy_array_to_vector(codebook, index.pq.centroids)
+    return index
+
+
+def _untrained(means: Floats) -> Any:
     count, dimensions = means.shape
     # It ranks its centroids by inner product, so that FAISS can search it too.
     quantizer = faiss.IndexFlatIP(dimensions)
     quantizer.add(means)
     shape = dimensions, count, subspaces_of(dimensions), CODE_BITS
     index = faiss.IndexIVFPQ(quantizer, *shape, faiss.METRIC_INNER_PRODUCT)
-    index.pq.cp.min_points_per_centroid = 1
-    index.pq.train(_residuals(sample[-CODEBOOK_ROWS:], means))
     index.is_trained = True
     return index
 
 
-def fill(index: Any, listed: ListedRows, live: Rows, advance: Callable[[int], None]) -> None:
-    """Each list holds its rows in the order of `live`."""
+def in_order(vectors: Vectors, live: Rows, metric: str) -> Rows:
+    """Under "dot", a search can then leave a list at the first row too short to make the page."""
+    return live[np.argsort(-vectors.norms[live], kind="stable")] if metric == "dot" else live
+
+
+def fill(
+    index: Any,
+    listed: ListedRows,
+    live: Rows,
+    advance: Callable[[int], None],
+    known: Rows | None = None,
+) -> None:
+    """Each list holds its rows in the order of `live`. `known` has a row's list, or -1."""
     means = _means(index)
     for start in range(0, len(live), ROWS_PER_ADD):
         taken = listed.take(rows := live[start : start + ROWS_PER_ADD])
         # FAISS lets go of its arguments before it has read them, so each needs a name here.
-        owners, ids = centroids.nearest(taken, means).astype(np.int64), rows.astype(np.int64)
+        owners = np.full(len(rows), -1) if known is None else known[rows].astype(np.int64)
+        ids, left = rows.astype(np.int64), owners < 0
+        if left.any():
+            owners[left] = centroids.nearest(taken if left.all() else taken[left], means)
         add_preassigned(index, taken, owners, ids)
         advance(start + len(rows))
 

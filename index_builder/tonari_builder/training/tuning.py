@@ -1,13 +1,18 @@
 """Makes the search over staged vectors: approximate where that is faster and meets the target."""
 
+import math
 import time
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Integral, Real
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
+from tonari._core.request import METRICS
+from tonari.errors import quote
 from tonari_builder.errors import BuildError
 from tonari_builder.progress import Progress
 from tonari_builder.training import boosting, calibrate, drawing, precompute, train
@@ -16,15 +21,15 @@ from tonari_builder.training.drawing import Samples, Workloads
 from tonari_builder.training.rounding import write_bytes
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import ROTATION, StopRule
+from tonari_index.format.reach import NO_REACH, write_dot_search
 from tonari_index.native.kernel import Rows
 from tonari_index.recall.workloads import FAR, QUERIES, Case, metrics_of, named_for
 from tonari_index.search.engines.choice import open_engine
 from tonari_index.search.engines.faiss_lists import CODE_FIT, FAISS_INDEX, SPREADS
 from tonari_index.search.engines.packed_lists import PACKED
 from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES, Planner, open_table
-from tonari_index.search.reach import NO_REACH, write_dot_search
 from tonari_index.search.scoring import Scorer, among_longest
-from tonari_index.search.vectors import Vectors
+from tonari_index.search.vectors import Vectors, read_vectors
 
 # Below either, a scan takes about as long as the Python around it, so there is nothing to measure.
 FEWEST_ROWS, FEWEST_VALUES = 2_000, 400_000
@@ -39,6 +44,8 @@ MOST_TABLE_COST = 2.0
 # Nor is it missed where the longest rows settle more of the keys' pages than this.
 MOST_SETTLED_FOR_TABLE = 0.9
 SEED = 0
+LOWEST_RECALL = 0.5
+MOST_PRECOMPUTED = 2_000
 UNFITTED = (
     "The kernel could not read this FAISS's lists, so recall was measured through FAISS's own API. "
     "Where the kernel can read them it scans every list, until the index is built again there."
@@ -54,6 +61,24 @@ class Goal:
     table_width: int
     """At 0, the builder decides."""
     allow_low_recall: bool
+    may_add_table: bool = True
+    """A shard is asked with vectors, which no table answers. A live index would have to fill its
+    table again at each compaction."""
+
+
+def check_goal(recall: Any, metric: Any, precompute: Any) -> None:
+    if metric is not None and not (isinstance(metric, str) and metric in METRICS):
+        raise BuildError(f'--metric must be "cosine" or "dot", not {quote(metric)}.')
+    if (
+        not isinstance(recall, Real)
+        or isinstance(recall, bool)
+        or not LOWEST_RECALL <= float(recall) <= 1
+    ):
+        raise BuildError(f"--recall must be from {LOWEST_RECALL} to 1, not {quote(recall)}.")
+    if not isinstance(precompute, Integral) or not 0 <= int(precompute) <= MOST_PRECOMPUTED:
+        raise BuildError(
+            f"--precompute must be from 0 to {MOST_PRECOMPUTED:,}, not {quote(precompute)}."
+        )
 
 
 @dataclass(frozen=True)
@@ -66,12 +91,10 @@ class Tuned:
     precomputed: int = 0
 
 
-def tune(
-    folder: Path, goal: Goal, samples: Samples, progress: Progress, is_shard: bool = False
-) -> Tuned:
+def tune(folder: Path, goal: Goal, samples: Samples, progress: Progress) -> Tuned:
     began = time.process_time()
-    write_bytes(Vectors(Files(folder)), folder)
-    vectors, rng = Vectors(Files(folder)), np.random.default_rng(SEED)
+    write_bytes(read_vectors(Files(folder)), folder)
+    vectors, rng = read_vectors(Files(folder)), np.random.default_rng(SEED)
     live = np.flatnonzero(vectors.norms).astype(np.int32)
     numbers = partial(boosting.drawn_attribute, vectors)
     planner, scorer, fresh = Planner(vectors), Scorer(vectors, numbers), Workloads()
@@ -94,16 +117,43 @@ def tune(
         tuned = _keep(results, goal, folder)
         if not _fault(own := results[goal.metric], goal):
             planner = Planner(vectors, own.engine, own.reach)
+    budget = MOST_TABLE_COST * (time.process_time() - began)
+    return add_table(tuned, planner, scorer, fresh, goal, folder, budget, rng, progress)
+
+
+def tune_flat(folder: Path, goal: Goal, progress: Progress) -> Tuned:
+    """For rows like those for which lists were of no use."""
+    write_bytes(read_vectors(Files(folder)), folder)
+    vectors, rng = read_vectors(Files(folder)), np.random.default_rng(SEED)
+    search = (
+        Planner(vectors),
+        Scorer(vectors, partial(boosting.drawn_attribute, vectors)),
+        Workloads(),
+    )
+    return add_table(Tuned(), *search, goal, folder, math.inf, rng, progress)
+
+
+def add_table(
+    tuned: Tuned,
+    planner: Planner,
+    scorer: Scorer,
+    fresh: Workloads,
+    goal: Goal,
+    folder: Path,
+    budget: float,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> Tuned:
+    """If one was asked for, or is of use and takes no more seconds than the `budget`."""
     planner = replace(planner, tries_longest=goal.metric == "dot")
-    # A shard is asked with vectors, which no table answers.
-    unasked = 0 if is_shard or not _misses_table(planner, scorer, fresh) else OWN_TABLE_WIDTH
-    if not (width := min(goal.table_width or unasked, len(live) - 1)):
+    live = np.flatnonzero(planner.vectors.norms).astype(np.int32)
+    unasked = OWN_TABLE_WIDTH if goal.may_add_table and _misses_table(planner, scorer, fresh) else 0
+    if (width := min(goal.table_width or unasked, len(live) - 1)) <= 0:
         return tuned
     order, strictness = precompute.TableOrder(planner, scorer, goal.metric, width), 1.0
     if planner.engine:
         strictness = precompute.strictness_for(order, goal.recall, rng.choice(live, QUERIES))
-        live = (listed := untuned.listing(False).ids)[listed >= 0]
-    budget = MOST_TABLE_COST * (time.process_time() - began)
+        live = (listed := planner.engine.listing(False).ids)[listed >= 0]
     if not goal.table_width and precompute.seconds_for(order, strictness, live) > budget:
         return tuned
     precompute.write_table(order, strictness, live, folder, progress)
@@ -158,7 +208,7 @@ def _train(
         return "the recall target is 1"
     if vectors.dimensions < train.FEWEST_DIMENSIONS:
         return "there are too few dimensions to compress"
-    if len(live) < FEWEST_ROWS or len(live) * vectors.dimensions < FEWEST_VALUES:
+    if is_too_small(len(live), vectors.dimensions):
         return "that is fastest at this size"
     progress("Training", 0, None)
     sample = train.training_rows(vectors, live, rng)
@@ -166,12 +216,18 @@ def _train(
         return "too few of the vectors differ"
     listed = train.ListedRows(vectors, train.rotation_for(sample, rng))
     index = train.train(sample := listed.turned(sample), len(live))
-    if goal.metric == "dot":
-        # A search can then leave a list at the first row that is too short to make the page.
-        live = live[np.argsort(-vectors.norms[live], kind="stable")]
+    live = train.in_order(vectors, live, goal.metric)
     train.fill(index, listed, live, lambda done: progress("Indexing", done, len(live)))
     train.write(index, listed, sample, folder)
     return None
+
+
+def is_too_small(rows: int, dimensions: int) -> bool:
+    return rows < FEWEST_ROWS or rows * dimensions < FEWEST_VALUES
+
+
+def is_about_search(note: str) -> bool:
+    return any(it in note for it in (" is an exact scan: ", "Published although ", UNFITTED))
 
 
 def _keep(results: dict[str, Calibration], goal: Goal, folder: Path) -> Tuned:

@@ -82,7 +82,9 @@ def bulk(
     job = BulkJob(str(index_dir.absolute()), sets, engine, tried(backend, info, options), as_users)
     summary, topn = Summary(info.version), job.template.topn
     with open_output(output, job.schema) as write, ExitStack() as stack:
-        stack.enter_context(_unchanged(Directory(index_dir).folder(info.version)))
+        stack.enter_context(
+            _unchanged((it := Directory(index_dir)).folder(it.stored_as(info.version)))
+        )
         if histories:
             progress("Reading the histories", 0, None)
         table = stack.enter_context(read_histories(histories, skip))
@@ -91,6 +93,10 @@ def bulk(
             total, pieces = info.users, _chunks(map(table.claim, _users(backend)), topn)
         elif histories:
             total, pieces = table.users, _chunks(table, topn)
+        elif info.live:
+            # A deletion during the job would move the rows from under the tasks.
+            keys = run(backend.answer(LIST_KEYS, RowRange(0, 2**62))).keys
+            total, pieces = len(keys), _chunks((History(it, (it,)) for it in keys), topn)
         else:
             total, pieces = info.count, _ranges(info.count, topn)
         # Unless it lists the users, only the tasks need the index now.

@@ -20,7 +20,8 @@ class Popularity:
         self, backend: Backend, dimensions: int, template: Request, ranked: Sequence[str]
     ) -> None:
         self._backend, self._ranked, self._topn = backend, ranked, template.topn
-        filters = "exclude", "restrict_vocab", "where", "exclude_sets", "allow_sets", "version"
+        sets = "exclude_sets", "optional_exclude_sets", "allow_sets"
+        filters = "exclude", "restrict_vocab", "where", *sets, "version"
         anywhere = np.ones(dimensions, np.float32)
         self._filter = Request([(anywhere, 1.0)], [], KEYS_PER_CALL, exact=True)._replace(
             **{name: getattr(template, name) for name in filters}

@@ -1,0 +1,1 @@
+"""Live indexes: making an empty one, compacting one, and building onto one."""

@@ -1,0 +1,171 @@
+"""Folding a live index's log into new files, while it is read and written."""
+
+import os
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+
+from tonari.errors import DamagedIndexError
+from tonari.result import IndexInfo
+from tonari_builder import publish
+from tonari_builder.askers import SAMPLES, read_samples
+from tonari_builder.errors import BuildError
+from tonari_builder.live.folding import Folded, Folding, link
+from tonari_builder.progress import Progress, silently
+from tonari_builder.threads import within_quota
+from tonari_builder.training.tuning import Goal, is_about_search
+from tonari_index.changes.backend import LiveBackend
+from tonari_index.changes.follower import LostLogError
+from tonari_index.changes.log import open_log
+from tonari_index.changes.log.note import checked_head, write_note
+from tonari_index.changes.log.records import Head
+from tonari_index.changes.writes import MOST_PENDING
+from tonari_index.format.directory import Directory
+from tonari_index.format.layout import folder_name
+from tonari_index.format.manifest import Manifest, ShardEntry
+from tonari_index.opening import each_part
+from tonari_index.sets import SetStore, open_store
+
+KEPT_SECONDS = 7 * 86_400
+"""For so long after it is compacted, a change stays in the log."""
+# A manifest remembers one compaction in so many seconds.
+COARSEST = 3_600
+MOST_BEHIND = MOST_PENDING // 2
+"""An earlier build that lacks more changes is compacted too."""
+
+
+def compact(
+    path: str | os.PathLike[str],
+    *,
+    sets: str | os.PathLike[str] | None = None,
+    progress: Progress = silently,
+) -> IndexInfo:
+    """Writes a live index's changes into new files of the same version. On failure nothing changes.
+
+    `sets` says where the key sets, and so the changes, are kept, if not beside the index.
+    """
+    directory = Directory(path)
+    if not directory.with_current(directory.manifest).live:
+        raise BuildError(f"{directory.path} is not live, so it has no changes to compact.")
+    log = open_log(store := open_store(directory, sets))
+    checked_head(directory, log)
+    publish.settle_log(directory, log)
+    with publish.staging(directory, is_compaction=True), within_quota():
+        write_note(directory, log, head := checked_head(directory, log))
+        current, *earlier = directory.history()
+        current = _replace(directory, current, store, head, progress, is_current=True)
+        manifest = directory.manifest(current)
+        line = _expired(manifest.live.compactions) if manifest.live else 0
+        # A rollback must find all that its build lacks still in the log, and not too much of it.
+        for name in earlier:
+            with suppress(DamagedIndexError, LostLogError):
+                live = directory.manifest(name).live
+                if live and live.position < max(line, head.position - MOST_BEHIND):
+                    _replace(directory, name, store, head, progress, is_current=False)
+        if line > head.trimmed:
+            log.trim(line)
+        return manifest.info(directory.name, manifest.version_in(current))
+
+
+def _replace(
+    directory: Directory,
+    name: str,
+    store: SetStore,
+    head: Head,
+    progress: Progress,
+    is_current: bool,
+) -> str:
+    if (new := fold(directory, name, store, head, progress, is_current)) != name:
+        publish.substitute(directory, name, new)
+    return new
+
+
+def fold(
+    directory: Directory,
+    name: str,
+    store: SetStore,
+    head: Head,
+    progress: Progress,
+    is_current: bool,
+) -> str:
+    """Stores a version as it stands at `head`, and returns the name of that new folder."""
+    manifest, old, new = (
+        directory.manifest(name),
+        directory.folder(name),
+        directory.folder(publish.STAGING),
+    )
+    if not (live := manifest.live) or not head.id or head.position == live.position:
+        return name
+    new.mkdir(exist_ok=True)
+    goal = Goal(
+        manifest.recall_target, manifest.metric, live.precompute, live.allow_low_recall, False
+    )
+    samples, parts, skipped = read_samples(old), [], Counter(live.skipped)
+    for number, part in enumerate(each_part(directory, name, store)):
+        assert isinstance(part, LiveBackend)
+        progress("Writing", number, len(manifest.shards) or None)
+        own = folder_name(number) if manifest.shards else ""
+        (new / own).mkdir(exist_ok=True)
+        folding = Folding(
+            segment=part.follower.snapshot(head.position).segment,
+            stored_keys=part.stored.items.keys,
+            manifest=replace(manifest, **vars(manifest.shards[number])) if own else manifest,
+            wear=live.wear[number],
+            old=old / own,
+            new=new / own,
+            goal=goal,
+            samples=samples,
+            progress=progress,
+        )
+        parts.append(folding.write())
+        skipped += part.follower.ledger.skipped
+    link((it for it in old.glob(SAMPLES.format("*")) if not (new / it.name).exists()), new)
+    live = replace(
+        live,
+        version=manifest.version_in(name),
+        position=head.position,
+        stamp=head.stamp,
+        skipped={} if is_current else dict(skipped),
+        wear=[it.wear for it in parts],
+        compactions=with_compaction(live.compactions, head.position),
+    )
+    progress("Publishing", 0, None)
+    return publish.store(directory, new, replace(_described(manifest, parts), live=live), name)
+
+
+def _described(manifest: Manifest, parts: list[Folded]) -> Manifest:
+    first, notes = parts[0], manifest.notes
+    if any(it.is_retrained for it in parts):
+        new = dict.fromkeys(note for it in parts for note in it.tuned.notes)
+        notes = [*(it for it in notes if not is_about_search(it)), *new]
+    recall: dict[str, float] = {}
+    for part in parts:
+        recall |= {name: min(it, recall.get(name, 1)) for name, it in part.tuned.recall.items()}
+    shards = [
+        ShardEntry(count=it.items, recall=it.tuned.recall, stop_rule=it.tuned.rule) for it in parts
+    ]
+    return replace(
+        manifest,
+        count=sum(it.items for it in parts),
+        aliases=sum(it.aliases for it in parts),
+        attributes=first.types,
+        recall=recall,
+        stop_rule=None if manifest.shards else first.tuned.rule,
+        precomputed=first.tuned.precomputed,
+        shards=shards if manifest.shards else [],
+        notes=notes,
+    )
+
+
+def with_compaction(earlier: list[list[int]], position: int) -> list[list[int]]:
+    """Of those that are past keeping, only the last is still of use."""
+    now, line = int(time.time()), _expired(earlier)
+    kept = [it for it in earlier if it[1] >= line]
+    is_dense = len(kept) > 1 and kept[-1][0] - kept[-2][0] < COARSEST
+    return [*kept[: len(kept) - is_dense], [now, position]]
+
+
+def _expired(compactions: list[list[int]]) -> int:
+    """The position before which the log need not be kept."""
+    return max((it for when, it in compactions if when <= time.time() - KEPT_SECONDS), default=0)

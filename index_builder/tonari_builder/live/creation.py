@@ -1,0 +1,56 @@
+"""An empty live index, which grows by upserts alone."""
+
+import os
+from datetime import UTC, datetime
+from numbers import Integral
+from typing import Literal
+
+import faiss
+import numpy as np
+
+from tonari.errors import quote
+from tonari.result import IndexInfo
+from tonari_builder import publish
+from tonari_builder.errors import BuildError
+from tonari_builder.live.succession import Succession, Terms
+from tonari_builder.progress import silently
+from tonari_builder.sources.reader import MAX_DIMENSIONS
+from tonari_builder.training.tuning import Goal, check_goal
+from tonari_index.format.directory import POINTER, Directory
+from tonari_index.format.keys import write_key_table
+from tonari_index.format.manifest import Manifest
+from tonari_index.search.vectors import NORMS, VECTORS
+
+
+def create(
+    path: str | os.PathLike[str],
+    dim: int,
+    metric: Literal["cosine", "dot"] = "cosine",
+    *,
+    recall: float = 0.95,
+    sets: str | os.PathLike[str] | None = None,
+) -> IndexInfo:
+    """Makes an empty live index for vectors of `dim` dimensions, in a folder that holds none."""
+    check_goal(recall, metric, 0)
+    if not isinstance(dim, Integral) or isinstance(dim, bool) or not 1 <= dim <= MAX_DIMENSIONS:
+        raise BuildError(f"--dim must be from 1 to {MAX_DIMENSIONS:,}, not {quote(dim)}.")
+    directory, goal = Directory(path), Goal(float(recall), metric or "cosine", 0, False, False)
+    # What an earlier index of this name left in a shared store is none of this one's.
+    terms = Terms(live=True, sets=sets, drop_changes=True)
+    with publish.staging(directory) as folder:
+        if (directory.path / POINTER).exists():
+            raise BuildError(f"{directory.path} already holds an index. Name a new folder.")
+        np.save(folder / VECTORS, np.empty((0, dim), np.float32))
+        np.save(folder / NORMS, np.empty(0))
+        write_key_table(folder, "keys", [])
+        manifest = Manifest(
+            faiss_version=faiss.__version__,
+            created=datetime.now(UTC).isoformat(timespec="microseconds"),
+            source="upserts",
+            settings={},
+            count=0,
+            dimensions=int(dim),
+            recall_target=goal.recall,
+            metric=goal.metric,
+        )
+        return Succession(directory, terms).publish(folder, manifest, 1, goal, silently)

@@ -1,0 +1,135 @@
+"""Writing one snapshot as new files: of a plain index, or of one shard."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tonari_builder.progress import Progress
+from tonari_builder.training import tuning
+from tonari_builder.training.drawing import Samples
+from tonari_builder.training.refill import Kept, refill
+from tonari_builder.training.tuning import Goal, Tuned
+from tonari_index.changes.snapshot.attributes import GrowingColumn
+from tonari_index.changes.snapshot.ledger import LiveSegment
+from tonari_index.format import bitmaps
+from tonari_index.format.attributes import Column, write_attributes
+from tonari_index.format.files import write_array
+from tonari_index.format.keys import KeyTable, write_key_table
+from tonari_index.format.manifest import MANIFEST, Manifest, Wear
+from tonari_index.native.kernel import Rows
+from tonari_index.search.keyed import SOURCE_ROWS, USERS
+from tonari_index.search.vectors import NORMS, VECTORS
+
+VALUES_PER_STEP = 1 << 22
+ROWS_PER_STEP = 1 << 16
+# Once this share of the rows has come or gone, a spot check of recall is not enough.
+MOST_UNMEASURED = 0.1
+
+
+class Folded(NamedTuple):
+    """What the manifest is to say of the new files."""
+
+    items: int
+    aliases: int
+    types: dict[str, str]
+    tuned: Tuned
+    wear: Wear
+    is_retrained: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Folding:
+    """One segment's way from its files and changes to new files."""
+
+    segment: LiveSegment
+    stored_keys: KeyTable
+    manifest: Manifest
+    """Of this segment alone."""
+    wear: Wear
+    old: Path
+    new: Path
+    goal: Goal
+    samples: Samples
+    progress: Progress
+
+    def write(self) -> Folded:
+        items, manifest = self.segment.items, self.manifest
+        rows, vectors = items.all_rows(), items.vectors
+        kept = np.where(vectors.are_stored(rows), rows, -1)
+        columns = {name: self._column(name, rows) for name in self.segment.attributes.types}
+        types = write_attributes(self.new, columns)
+        del columns
+        tuned = Tuned(manifest.stop_rule, manifest.recall, (), manifest.precomputed)
+        files = [it for it in self.old.iterdir() if it.is_file() and it.name != MANIFEST]
+        if len(rows) == manifest.count and (kept >= 0).all():
+            link((it for it in files if not it.name.startswith("attribute-")), self.new)
+            return Folded(len(rows), len(self.stored_keys.aliases()), types, tuned, self.wear)
+        link((it for it in files if it.name.startswith(USERS)), self.new)
+        aliases = self._write_rows(rows)
+        added = int(np.count_nonzero(kept < 0))
+        moved = added + manifest.count - (len(rows) - added)
+        wear = Wear(
+            trained=self.wear.trained,
+            added=self.wear.added + added,
+            unmeasured=self.wear.unmeasured + moved,
+        )
+        return Folded(len(rows), aliases, types, *self._search(kept, wear))
+
+    def _column(self, name: str, rows: Rows) -> Column:
+        column = GrowingColumn(self.segment.attributes.types[name])
+        for some in _steps(rows, ROWS_PER_STEP):
+            column.extend(self.segment.attributes.values_of(name, some))
+        return column.whole()
+
+    def _write_rows(self, rows: Rows) -> int:
+        """Returns how many aliases are left."""
+        items, size = self.segment.items, VALUES_PER_STEP // self.manifest.dimensions + 1
+        parts = (items.vectors.take(some)[0] for some in _steps(rows, size))
+        write_array(self.new / VECTORS, len(rows), parts)
+        np.save(self.new / NORMS, items.vectors.lengths(rows))
+        if items.source_rows is not None:
+            np.save(self.new / SOURCE_ROWS, items.numbers(rows))
+        aliases = self.stored_keys.aliases()
+        targets = np.fromiter(aliases.values(), np.int32, len(aliases))
+        alive, places = bitmaps.holds(items.alive, targets), rows.searchsorted(targets).tolist()
+        left = {it: place for it, place, stays in zip(aliases, places, alive, strict=True) if stays}
+        write_key_table(self.new, "keys", items.keys.spell(rows), left)
+        return len(left)
+
+    def _search(self, kept: Rows, wear: Wear) -> tuple[Tuned, Wear, bool]:
+        count, staged = len(kept), set(self.new.iterdir())
+        is_small = tuning.is_too_small(count, self.manifest.dimensions)
+        # As many new vectors as it was trained on: the rows have doubled, or have been replaced.
+        if wear.added < wear.trained and not is_small:
+            if not self.manifest.stop_rule:
+                return tuning.tune_flat(self.new, self.goal, self.progress), wear, False
+            earlier = Kept(self.old, self.manifest, kept)
+            in_full = wear.unmeasured > MOST_UNMEASURED * count
+            if found := refill(self.new, earlier, self.goal, self.samples, in_full, self.progress):
+                return found[0], replace(wear, unmeasured=0) if found[1] else wear, False
+            for path in set(self.new.iterdir()) - staged:
+                path.unlink()
+        tuned = tuning.tune(self.new, self.goal, self.samples, self.progress)
+        return tuned, unworn(count, self.manifest.dimensions), True
+
+
+def unworn(count: int, dimensions: int) -> Wear:
+    return Wear(trained=0 if tuning.is_too_small(count, dimensions) else count)
+
+
+def link(paths: Iterable[Path], folder: Path) -> None:
+    """Files never change, so two versions can share one."""
+    for path in paths:
+        try:
+            os.link(path, folder / path.name)
+        except OSError:
+            shutil.copyfile(path, folder / path.name)
+
+
+def _steps(rows: Rows, size: int) -> list[Rows]:
+    return np.split(rows, range(size, len(rows), size))

@@ -1,0 +1,182 @@
+"""A build onto a live index, and what becomes of the changes that its source knows nothing of."""
+
+import os
+import time
+from collections import Counter
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tonari.errors import TonariError, quote
+from tonari.result import IndexInfo
+from tonari_builder import publish
+from tonari_builder.errors import BuildError
+from tonari_builder.live.compaction import fold, with_compaction
+from tonari_builder.live.folding import unworn
+from tonari_builder.progress import Progress
+from tonari_builder.training.tuning import Goal
+from tonari_index.changes.log import open_log
+from tonari_index.changes.log.note import NOTE, checked_head
+from tonari_index.changes.log.records import Head, Record
+from tonari_index.changes.writes import MOST_PENDING
+from tonari_index.format.directory import Directory
+from tonari_index.format.manifest import Live, Manifest
+from tonari_index.opening import skipped_by
+from tonari_index.sets import open_store
+
+# A longer replay is compacted before anyone has to follow it.
+MOST_REPLAYED = MOST_PENDING // 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """What the user said of liveness and of the changes."""
+
+    live: bool = False
+    sets: str | os.PathLike[str] | None = None
+    drop_changes: bool = False
+    replay_since: str | datetime | None = None
+    same_space: bool = False
+
+
+class Succession:
+    """Made before the build, so that a refusal costs no wait."""
+
+    def __init__(self, directory: Directory, terms: Terms) -> None:
+        self._directory, self._terms = directory, terms
+        self._since = None if terms.replay_since is None else _as_time(terms.replay_since)
+        if terms.drop_changes and self._since is not None:
+            raise BuildError("Give --drop-changes or --replay-since, but not both.")
+        if terms.same_space and self._since is None:
+            raise BuildError("--same-space says which changes to replay, and needs --replay-since.")
+        self._version, self._before = _current(directory)
+        self.is_live = bool(terms.live or self._before or (directory.path / NOTE).exists())
+        if not self.is_live:
+            if self._since is not None:
+                raise BuildError(f"{directory.path} is not live, so it has no changes to replay.")
+            return
+        self._store = open_store(directory, terms.sets)
+        self._log = open_log(self._store)
+        self._start(self._head())
+        if self._before:
+            publish.settle_log(directory, self._log)
+
+    def publish(
+        self, folder: Path, manifest: Manifest, keep: int, goal: Goal, progress: Progress
+    ) -> IndexInfo:
+        directory = self._directory
+        if not self.is_live:
+            return manifest.info(directory.name, publish.publish(directory, folder, manifest, keep))
+        # A compaction or a rollback may have come between.
+        self._version, self._before = _current(directory)
+        before, head = self._before or Live(), self._head()
+        position, stamp = self._start(head)
+        counts = [it.count for it in manifest.shards] or [manifest.count]
+        live = Live(
+            position=position,
+            stamp=stamp,
+            built_at=head.position,
+            spaces=[*before.spaces, self._version] if self._terms.same_space else [],
+            precompute=goal.table_width,
+            allow_low_recall=goal.allow_low_recall,
+            wear=[unworn(it, manifest.dimensions) for it in counts],
+            compactions=with_compaction(before.compactions, position),
+        )
+        if self._terms.same_space and self._before:
+            self._check_same_space(manifest)
+        notes = [
+            *manifest.notes,
+            *self._told(head.position - before.built_at, head.position - position),
+        ]
+        manifest = replace(manifest, live=live, notes=notes)
+        name = version = publish.store(directory, folder, manifest)
+        skipped = Counter[str]()
+        if head.position - position > MOST_REPLAYED:
+            skipped, head = skipped_by(directory, name, self._store), self._head()
+            name = fold(directory, name, self._store, head, progress, is_current=True)
+        try:
+            with publish.pointing(directory, name, keep):
+                most = (
+                    None if self._terms.drop_changes or self._since is not None else head.position
+                )
+                if not (last := publish.declare(directory, self._log, version, most)):
+                    raise self._changed()
+        finally:
+            publish.settle_log(directory, self._log)
+        if last.position > position:
+            skipped += skipped_by(directory, name, self._store)
+        info = manifest.info(directory.name, version)
+        return replace(info, notes=[*info.notes, *publish.reported(skipped)])
+
+    def _head(self) -> Head:
+        head, before = checked_head(self._directory, self._log), self._before
+        # A log that has had no write begins where the files stand.
+        return head if head.id or not before else Head("", "", before.position, before.stamp)
+
+    def _start(self, head: Head) -> tuple[int, str]:
+        """The position and stamp from which the new build follows the log."""
+        if self._since is None:
+            built_at = self._before.built_at if self._before else 0
+            if head.position > built_at and not self._terms.drop_changes:
+                raise self._changed()
+            return head.position, head.stamp
+        first = self._log.first_since(self._since)
+        oldest = head.trimmed if head.id else head.position
+        may_be_cut = oldest and (head.position if first is None else first) <= oldest
+        if may_be_cut and self._since < self._compacted_at(oldest):
+            raise BuildError(
+                "The log no longer reaches back to --replay-since: changes are kept for 7 days "
+                "after they are compacted. Export the source again."
+            )
+        if first is None:
+            return head.position, head.stamp
+        return first, Record.decode(self._log.read(first)[1][0]).follows
+
+    def _compacted_at(self, position: int) -> float:
+        """A time by which every change before that position had been made."""
+        known = self._before.compactions if self._before else []
+        return min((when + 1 for when, it in known if it >= position), default=time.time())
+
+    def _check_same_space(self, manifest: Manifest) -> None:
+        earlier = self._directory.with_current(self._directory.manifest).dimensions
+        if earlier != manifest.dimensions:
+            raise BuildError(
+                f"--same-space cannot hold: the source has {manifest.dimensions:,} dimensions, "
+                f"and the index {earlier:,}."
+            )
+
+    def _told(self, since_build: int, replayed: int) -> list[str]:
+        if self._since is not None:
+            when = datetime.fromtimestamp(self._since, UTC).isoformat(timespec="seconds")
+            return [f"Changes replayed, since {when}: {replayed:,}."]
+        return [f"Changes dropped, by --drop-changes: {since_build:,}."] if since_build > 0 else []
+
+    def _changed(self) -> BuildError:
+        return BuildError(
+            f"The items of {self._directory.path} have been changed since its last build, and the "
+            f"source may lack those changes. Pass --replay-since TIME, with the time at which the "
+            f"source was exported, or --drop-changes."
+        )
+
+
+def _current(directory: Directory) -> tuple[str, Live | None]:
+    try:
+        name = directory.history()[0]
+        return (manifest := directory.manifest(name)).version_in(name), manifest.live
+    except TonariError:
+        return "", None
+
+
+def _as_time(given: object) -> float:
+    try:
+        moment = given if isinstance(given, datetime) else datetime.fromisoformat(str(given))
+    except ValueError:
+        raise BuildError(
+            f"--replay-since takes a time such as 2026-01-31T18:00:00+09:00, not {quote(given)}."
+        ) from None
+    seconds = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    if seconds > time.time():
+        raise BuildError(
+            f"--replay-since {moment.isoformat()} is in the future. A time with no zone is UTC."
+        )
+    return seconds

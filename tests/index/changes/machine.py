@@ -1,0 +1,281 @@
+"""A seeded run of writes, builds and queries, beside a model of plain dicts and NumPy."""
+
+import json
+import random
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from tests.oracle import Oracle, assert_same_page, keys_of, unit
+from tonari import InvalidQueryError, Query, UnknownKeyError
+from tonari_builder import BuildError, build, compact
+from tonari_builder.progress import silently
+from tonari_builder.publish import rollback
+from tonari_index import Index
+from tonari_jobs.asking import Skips
+from tonari_jobs.bulk.run import bulk
+
+DIMENSIONS = 8
+KEYS = [f"k{it}" for it in range(150)]
+ALIASES = {f"a{it}": f"k{it}" for it in range(0, 40, 3)}
+STRANGERS = [f"stranger {it}" for it in range(300)]
+BUILT, LATER = ("price", "brand", "tags"), ("new", "rating")
+
+
+@dataclass
+class Catalogue:
+    """What one build holds now. A dict keeps the order that the rows must have."""
+
+    vectors: dict
+    items: dict
+    aliases: dict
+    names: set = field(default_factory=lambda: set(BUILT))
+    is_changed: bool = False
+
+    def own(self, key):
+        return key if key in self.vectors else self.aliases.get(key)
+
+    def apply(self, action, keys, vectors, attributes, with_vectors):
+        for at, given in enumerate(keys):
+            key, values = self.own(given), attributes and attributes[at]
+            self.names |= {name for name, it in (values or {}).items() if it is not None}
+            if action == "upsert" and with_vectors:
+                self.vectors[key := key or given] = vectors[at]
+            if key and action == "delete":
+                del self.vectors[key]
+                self.items.pop(key, None)
+                self.aliases = {name: it for name, it in self.aliases.items() if it != key}
+            elif key and values is not None:
+                self.items[key] = (self.items.get(key, {}) if action == "update" else {}) | values
+
+    def values(self, key):
+        own = self.items.get(key, {})
+        return {it: own.get(it, [] if it == "tags" else None) for it in sorted(self.names)}
+
+
+class Machine:
+    def __init__(self, folder, seed, connect=None, builder=build, sets=None, **options):
+        self.random, self.rng = random.Random(seed), np.random.default_rng(seed)
+        self.folder, self.path, self.store = folder, folder / f"shop{seed}", sets
+        self.builder, self.options = builder, options
+        self.twins = self.rng.standard_normal((3, DIMENSIONS), np.float32)
+        self.builds, self.sets, self.log, self.index = [], {}, [], None
+        self.build(live=True)
+        self.connect = connect or (lambda path: Index.open(path, sets=sets, follow=True))
+        self.restart()
+
+    @property
+    def model(self):
+        return self.builds[-1]
+
+    def run(self, steps):
+        moves = {
+            self.upsert: 8,
+            self.update: 4,
+            self.delete: 4,
+            self.change_set: 3,
+            self.compact: 1.5,
+            self.rebuild: 1,
+            self.roll_back: 0.7,
+            self.restart: 1,
+        }
+        for _ in range(steps):
+            self.random.choices(list(moves), moves.values())[0]()
+            self.check_look_ups()
+            self.check_pages()
+
+    def some(self, among, most):
+        among = list(among)
+        return self.random.sample(among, min(self.random.randint(1, most), len(among)))
+
+    def distinct(self, keys):
+        return list({self.model.own(it) or it: it for it in keys}.values())
+
+    def vectors(self, count):
+        """Some are alike, to make ties, and a few are zeros."""
+        vectors = self.rng.standard_normal((count, DIMENSIONS), np.float32)
+        alike = self.rng.random(count) < 0.3
+        vectors[alike] = self.twins[self.rng.integers(3, size=alike.sum())]
+        vectors[self.rng.random(count) < 0.02] = 0
+        return vectors
+
+    def values(self, names):
+        drawn = {
+            "price": self.random.randint(1, 50),
+            "brand": self.random.choice("abcdefg"),
+            "tags": self.some("wxyz", 3),
+            "new": self.random.random() < 0.3,
+            "rating": self.random.random(),
+        }
+        return {it: drawn[it] for it in names}
+
+    def write(self, action, keys, vectors=None, attributes=None):
+        keys = [self.model.own(it) or it for it in keys]
+        keys = [it for it in keys if action != "delete" or it in self.model.vectors]
+        self.log.append((self.model, action, keys, vectors, attributes))
+        for it in self.builds:
+            it.apply(action, keys, vectors, attributes, it is self.model)
+            it.is_changed |= bool(keys)
+
+    def upsert(self):
+        keys = self.distinct(self.some([*KEYS, *ALIASES], 12))
+        vectors = self.vectors(len(keys))
+        attributes = [self.values(self.some(BUILT + LATER, 4)) for _ in keys]
+        attributes = self.random.choice([attributes, [None, *attributes[1:]], None])
+        self.index.upsert(keys, vectors, attributes)
+        self.write("upsert", keys, vectors, attributes)
+
+    def update(self):
+        keys = self.distinct(self.some([*self.model.vectors, *self.model.aliases], 12))
+        attributes = [self.values(self.some(BUILT + LATER, 2)) for _ in keys]
+        attributes[0] |= {"brand": None}
+        self.index.update_attributes(keys, attributes)
+        self.write("update", keys, None, attributes)
+
+    def delete(self):
+        keys = self.distinct(self.some([*KEYS, *ALIASES], 10))
+        assert self.index.delete(keys) == sum(bool(self.model.own(it)) for it in keys)
+        self.write("delete", keys)
+
+    def change_set(self):
+        name = self.random.choice(["small", "large"])
+        add, remove = self.some([*KEYS, *ALIASES], 40), self.some(KEYS, 10)
+        add, remove = add + STRANGERS * (name == "large"), set(remove) - set(add)
+        self.index.update_set(name, add, list(remove))
+        self.sets[name] = (self.sets.get(name, set()) | set(add)) - remove
+
+    def compact(self):
+        before = self.index.info()
+        assert compact(self.path, sets=self.store).version == before.version
+
+    def build(self, **terms):
+        keys = KEYS[:40] + self.some(KEYS[40:], 80)
+        vectors, items = self.vectors(len(keys)), {it: self.values(BUILT) for it in keys}
+        lines = (json.dumps({"key": key, **it}) + "\n" for key, it in items.items())
+        (table := self.folder / "items.jsonl").write_text("".join(lines))
+        given = {"keys": keys, "items": table, "aliases": ALIASES, "sets": self.store}
+        self.version = self.builder(vectors, self.path, **given, **self.options, **terms).version
+        new = Catalogue(dict(zip(keys, vectors, strict=True)), items, dict(ALIASES))
+        for made_on, *change in self.log if "replay_since" in terms else ():
+            new.apply(*change, terms["same_space"] and made_on is self.model)
+        self.builds = [*self.builds[-2:], new]
+        self.log, self.exported = [], datetime.now(UTC)
+
+    def rebuild(self):
+        if self.model.is_changed:
+            with pytest.raises(BuildError, match="--drop-changes"):
+                self.build()
+        replay = {"replay_since": self.exported, "same_space": self.random.random() < 0.5}
+        self.build(**self.random.choice([{"drop_changes": True}, replay]))
+        self.await_version()
+
+    def roll_back(self):
+        if len(self.builds) > 1:
+            self.version = rollback(self.path, self.store)
+            self.builds.pop()
+            self.await_version()
+
+    def await_version(self):
+        assert self.index.info().version == self.version
+
+    def restart(self):
+        if self.index:
+            self.index.close()
+        self.index = self.connect(self.path)
+
+    def oracle(self, metric):
+        model = self.model
+        vectors = np.array(list(model.vectors.values()))
+        return Oracle(model.vectors, vectors, model.items, self.sets, model.aliases, metric)
+
+    def inputs(self, most):
+        return self.some((key for key, it in self.model.vectors.items() if it.any()), most)
+
+    def check_look_ups(self):
+        index, model, keys = self.index, self.model, list(self.model.vectors)
+        assert len(index) == len(keys)
+        assert index.index_to_key == keys
+        start = self.random.randrange(len(keys) + 5)
+        assert index.list_keys(start, 7) == keys[start : start + 7]
+        asked = self.some([*KEYS, *ALIASES], 20)
+        assert index.resolve(asked) == list(map(model.own, asked))
+        assert (asked[0] in index) == bool(model.own(asked[0]))
+        known = [it for it in asked if model.own(it)]
+        assert index.get_attributes(known) == [model.values(model.own(it)) for it in known]
+        held = np.array([model.vectors[model.own(it)] for it in known]).reshape(-1, DIMENSIONS)
+        np.testing.assert_allclose(index.get_vectors(known), held, atol=1e-5)
+        oracle, (key, *_), (other, *_) = self.oracle("cosine"), self.inputs(1), self.inputs(1)
+        cosines = np.einsum("ij,j->i", oracle.unit, unit(model.vectors[key].astype(float)))
+        np.testing.assert_allclose(index.distances(key), 1 - cosines, atol=1e-5)
+        above = np.flatnonzero(cosines > cosines[keys.index(other)]).tolist()
+        closer = [keys[row] for row in above if row in oracle.live and keys[row] != key]
+        assert index.closer_than(key, other) == closer
+        assert index.rank(key, other) == len(closer) + 1
+        if gone := [it for it in asked if not model.own(it)]:
+            with pytest.raises(UnknownKeyError):
+                index.most_similar(gone[0])
+
+    def query(self):
+        numbers = sorted(self.model.names & {"price", "new", "rating"})
+        vector = self.rng.standard_normal(DIMENSIONS, np.float32)
+        tests = [{"price": {"lt": 25}}, {"brand": {"not": "a"}}, {"tags": ["x", "y"]}]
+        options = {
+            "exclude": self.some([*KEYS, *ALIASES], 60) + self.random.choice([[], STRANGERS]),
+            "allow": self.some([*KEYS, *ALIASES], 100),
+            "where": self.random.choice(tests + [{"new": {"not": True}}] * ("new" in numbers)),
+            "boost": {self.random.choice(numbers): self.random.choice([0.013, {"log": -0.11}])},
+            "group_by": "brand",
+            "offset": 4,
+            "restrict_vocab": self.random.randint(1, 120),
+            "metric": self.random.choice(["cosine", "dot"]),
+            "with_attributes": True,
+        }
+        for name in self.sets:
+            options[self.random.choice(["exclude_sets", "allow_sets"])] = [name]
+        chosen = {it: options[it] for it in self.some(options, 4)[1:]}
+        if self.random.random() < 0.15:
+            return Query([self.inputs(1)[0], vector], strategy="best", exact=True, **chosen)
+        # Unweighted, the mean of two would be as near to one's twins as to the other's.
+        several = [(it, self.random.uniform(1, 3)) for it in self.inputs(4)]
+        positive = self.random.choice([self.inputs(1), self.inputs(1), several, [vector]])
+        exact = self.builder is not build or self.random.random() < 0.3
+        return Query(positive, topn=self.random.choice([1, 3, 10, 200]), exact=exact, **chosen)
+
+    def check_pages(self):
+        oracle = self.oracle(self.options.get("metric", "cosine"))
+        queries = [self.query() for _ in range(6)]
+        for query, batched in zip(queries, self.index.most_similar_batch(queries), strict=True):
+            given = {
+                name: it
+                for name, it in vars(query).items()
+                if it is not None and it is not getattr(Query, name)
+            }
+            for page in (batched, self.index.most_similar(**given)):
+                assert keys_of(page) == keys_of(oracle.page(query)), given
+                assert_same_page(page, oracle.page(query))
+                shown = [self.model.values(key) for key, _ in page if query.with_attributes]
+                assert page.attributes == shown
+            asked = [*(query.exclude or ()), *(query.allow or ())]
+            assert page.unknown_filtered == sum(not self.model.own(it) for it in asked)
+            if query.exact and not (query.group_by or query.offset):
+                # An approximate page may miss some, but is as long, and has true scores.
+                rough = self.index.most_similar(**given | {"exact": False})
+                scores, eligible = oracle.scores(query), set(oracle.eligible(query))
+                rows = [oracle.row[key] for key in keys_of(rough)]
+                assert len(set(rows) & eligible) == len(rough) == len(page)
+                np.testing.assert_allclose([it for _, it in rough], scores[rows], atol=1e-5)
+        with pytest.raises(InvalidQueryError, match="no attribute 'absent'"):
+            self.index.most_similar(self.inputs(1), where={"absent": 1})
+
+    def check_bulk(self):
+        options = {"topn": 3, "exact": True}
+        output, oracle = self.folder / "pages.parquet", self.oracle(self.index.info().metric)
+        rest = {"histories": None, "as_users": False, "engine": "kernel", "scheduler": None}
+        bulk(self.path, output, options, sets=self.store, progress=silently, skip=Skips(id), **rest)
+        rows = pq.read_table(output, columns=["query", "key"]).to_pylist()
+        asked = [key for key, it in self.model.vectors.items() if it.any()]
+        pages = [(it, key) for it in asked for key, _ in oracle.page(Query([it], topn=3))]
+        assert [(it["query"], it["key"]) for it in rows] == pages

@@ -1,0 +1,62 @@
+"""Whatever is written, compacted, built or rolled back, every answer is the model's."""
+
+from unittest import mock
+
+import pytest
+
+from tests.index.changes.machine import Machine
+from tests.redis_server import RedisServer
+from tonari_builder import build
+from tonari_builder.training import boosting, calibrate, refill, train, tuning
+from tonari_index.recall import workloads
+
+
+@pytest.mark.parametrize(
+    ("seed", "options"),
+    list(
+        enumerate(
+            [
+                {},
+                {"metric": "dot"},
+                {"precompute": 6},
+                {"shards": 3},
+                {"shards": 2, "metric": "dot"},
+            ]
+        )
+    ),
+)
+def test_a_scanned_index(tmp_path, seed, options):
+    machine = Machine(tmp_path, seed, **options)
+    machine.run(70)
+    if seed in (2, 3):
+        machine.upsert()
+        machine.delete()
+        machine.check_bulk()
+
+
+@pytest.mark.parametrize("options", [{"precompute": 6}, {"metric": "dot"}])
+def test_an_index_with_lists(tmp_path, options):
+    def with_lists(*given, **more):
+        info = build(*given, **more, allow_low_recall=True)
+        assert info.kind == "ivf"
+        return info
+
+    with (
+        mock.patch.multiple(tuning, FEWEST_ROWS=20, FEWEST_VALUES=0, LEAST_SPEED_UP=0),
+        mock.patch.multiple(train, FEWEST_ROWS_PER_LIST=8),
+        mock.patch.multiple(refill, SPOT_QUERIES=8),
+        mock.patch.object(workloads, "QUERIES", 8),
+        mock.patch.multiple(boosting, QUERIES=2, STRICTNESSES=boosting.STRICTNESSES[-1:]),
+        mock.patch.object(calibrate, "meets", return_value=True),
+        # At this size the planner would always scan.
+        mock.patch.multiple(
+            "tonari_index.search.planner", COST_PER_RESULT=0, COST_PER_LIST=0, MOST_RESCORED=100
+        ),
+    ):
+        Machine(tmp_path, 7, builder=with_lists, **options).run(40)
+
+
+def test_with_the_log_in_redis(tmp_path):
+    with RedisServer() as redis:
+        Machine(tmp_path, 8, sets=redis.url).run(60)
+        Machine(tmp_path, 9, sets=redis.url, shards=2).run(30)
