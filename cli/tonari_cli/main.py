@@ -16,6 +16,7 @@ from tonari_cli.commands import (
     contract,
     demo,
     evaluating,
+    items,
     querying,
     routing,
     serving,
@@ -51,6 +52,7 @@ app = typer.Typer(
 )
 app.command()(demo.demo)
 app.command()(building.build)
+app.command()(building.create)
 app.command()(serving.serve)
 app.command()(routing.route)
 app.command()(querying.query)
@@ -58,9 +60,11 @@ app.command()(querying.info)
 app.command()(validating.validate)
 app.command()(evaluating.evaluate)
 app.command()(bulk.bulk)
+app.command()(building.compact)
 app.command()(building.verify)
 app.command()(building.rollback)
 app.command()(contract.proto)
+app.add_typer(items.app, name="items")
 app.add_typer(sets.app, name="sets")
 
 

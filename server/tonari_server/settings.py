@@ -79,6 +79,7 @@ class Settings:
     workers: int = 1
     sets: str | None = None
     engine: str = "kernel"
+    compact: bool = False
     grace: float = 30.0
     """Seconds for which a replaced version stays open, and calls may finish after SIGTERM."""
     metrics: str | None = None

@@ -1,4 +1,4 @@
-"""`tonari build`, `tonari verify` and `tonari rollback`."""
+"""The commands that make, check and change an index's directory."""
 
 from functools import partial
 from pathlib import Path
@@ -6,13 +6,21 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from tonari_cli.output.printing import as_text, print_info, progress_bars
+from tonari_cli.options.reading import SourceFlags, with_reading
+from tonari_cli.options.targets import setting
+from tonari_cli.output.printing import as_text, print_info, progress_bars, remark
 
 IndexDir = Annotated[Path, Argument(metavar="INDEX_DIR", help="The index's directory.")]
-_reading = partial(Option, rich_help_panel="Reading the source")
+_live = partial(Option, rich_help_panel="Live indexes")
+Sets = Annotated[
+    str | None,
+    setting("--sets", "Where the key sets and changes are, if not beside it.", "Live indexes"),
+]
 
 
+@with_reading
 def build(
+    reading: SourceFlags,
     source: Annotated[Path, Argument(metavar="SOURCE", help="A model, or a file of vectors.")],
     index_dir: IndexDir,
     recall: Annotated[float, Option(help="The recall to calibrate for; 1 is exact.")] = 0.95,
@@ -47,32 +55,50 @@ def build(
             help="If the approximate search misses the target, keep it in place of an exact scan.",
         ),
     ] = False,
-    keys: Annotated[
-        Path | None, _reading(help="For .npy, .npz: one a line, or a JSON list.")
+    live: Annotated[bool, _live("--live", help="Take writes to the items. It stays so.")] = False,
+    sets: Sets = None,
+    drop_changes: Annotated[
+        bool, _live("--drop-changes", help="Leave behind the changes since the last build.")
+    ] = False,
+    replay_since: Annotated[
+        str | None,
+        _live(
+            metavar="TIME", help="Replay the deletions and attributes since the source's export."
+        ),
     ] = None,
-    format: Annotated[str | None, _reading(help="In place of the format recognised.")] = None,
-    encoding: Annotated[str | None, _reading(help="Of text and keys, if not UTF-8.")] = None,
-    limit: Annotated[int | None, _reading(help="Read only this many first rows.")] = None,
-    drop_invalid: Annotated[
-        bool, _reading("--drop-invalid", help="Drop rows that hold NaN or infinity.")
+    same_space: Annotated[
+        bool, _live("--same-space", help="The model is the same, so replay the vectors too.")
     ] = False,
-    escape_bad_keys: Annotated[
-        bool, _reading("--escape-bad-keys", help="Accept keys with bytes that do not decode.")
-    ] = False,
-    doc2vec_words: Annotated[
-        bool, _reading("--doc2vec-words", help="Take a Doc2Vec model's words, not its documents.")
-    ] = False,
-    key_column: Annotated[str | None, _reading(help="A table's column of keys.")] = None,
-    vector_columns: Annotated[
-        list[str] | None, _reading(help="A table's list column, or a pattern such as 'dim_*'.")
-    ] = None,
 ) -> None:
     """Build an index, and publish it as the directory's current version."""
     options = dict(locals())
+    options |= vars(options.pop("reading"))
     import tonari_builder
 
     with progress_bars() as progress:
         info = tonari_builder.build(**options, progress=progress)
+    print_info(info)
+
+
+def create(
+    index_dir: IndexDir,
+    dim: Annotated[int, Option(help="How many dimensions a vector has.")],
+    metric: Annotated[Literal["cosine", "dot"], Option(help="What queries rank by.")] = "cosine",
+    recall: Annotated[float, Option(help="The recall to calibrate for; 1 is exact.")] = 0.95,
+    sets: Sets = None,
+) -> None:
+    """Make an empty live index, which grows by upserts."""
+    import tonari_builder
+
+    print_info(tonari_builder.create(index_dir, dim, metric, recall=recall, sets=sets))
+
+
+def compact(index_dir: IndexDir, sets: Sets = None) -> None:
+    """Fold a live index's changes into new files. Running servers follow."""
+    import tonari_builder
+
+    with progress_bars() as progress:
+        info = tonari_builder.compact(index_dir, sets=sets, progress=progress)
     print_info(info)
 
 
@@ -87,8 +113,8 @@ def verify(
     print(f"Version {checked} of {as_text(index_dir)} is whole: {files} files checked.")
 
 
-def rollback(index_dir: IndexDir) -> None:
+def rollback(index_dir: IndexDir, sets: Sets = None) -> None:
     """Return to the previous version. Running servers follow."""
     from tonari_builder.publish import rollback
 
-    print(f"{as_text(index_dir)} is back at version {rollback(index_dir)}.")
+    print(f"{as_text(index_dir)} is back at version {rollback(index_dir, sets, remark)}.")

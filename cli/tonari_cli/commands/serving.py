@@ -127,6 +127,9 @@ def serve(
         int | None, _serving("--shards", "With --shard: refuse any other number of shards.", min=2)
     ] = None,
     engine: Annotated[EngineName, _serving("--engine", ENGINE_HELP)] = "kernel",
+    compact: Annotated[
+        bool, _serving("--compact", "Compact a live index once its changes slow queries by half.")
+    ] = False,
     recall_cpu: Annotated[
         float, _watching("--recall-cpu", "The share of CPU for live recall.", min=0, max=1)
     ] = Settings.recall_cpu,
@@ -138,4 +141,4 @@ def serve(
     from tonari_server.process.serving import serve
 
     settings = replace(settings, shard=shard, shards=shards, recall_cpu=recall_cpu)
-    serve(replace(settings, indexes=index_dirs, sets=sets, engine=engine))
+    serve(replace(settings, indexes=index_dirs, sets=sets, engine=engine, compact=compact))

@@ -20,10 +20,23 @@ Encoding = Annotated[str | None, typer.Option(help="Of that file, if not UTF-8."
 
 @app.command("list")
 @with_target
-def list_sets(target: Target, as_json: AsJson = False) -> None:
+def list_sets(
+    target: Target,
+    prefix: Annotated[str, typer.Option(help="Only sets whose names start so.")] = "",
+    limit: Annotated[int | None, typer.Option(min=0, help="At most this many.")] = None,
+    as_json: AsJson = False,
+) -> None:
     """Print each set's name and size."""
-    sizes = target.open().list_sets()
+    sizes = target.open().list_sets(prefix, limit)
     print_json(sizes) if as_json else print_table(sizes.items())
+
+
+@app.command()
+@with_target
+def get(target: Target, name: Name, as_json: AsJson = False) -> None:
+    """Print a set's keys, oldest first."""
+    keys = target.open().get_set(name)
+    print_json(keys) if as_json else print_table([key] for key in keys)
 
 
 @app.command()
@@ -34,9 +47,12 @@ def add(
     keys: SetKeys = None,
     file: KeyFile = None,
     encoding: Encoding = None,
+    ttl: Annotated[float | None, typer.Option(help="Seconds until these keys expire.")] = None,
+    keep_last: Annotated[int | None, typer.Option(help="Keep only the latest so many.")] = None,
 ) -> None:
     """Add keys to a set, creating it if it is new. With no keys, only create it."""
-    _report(name, target.open().update_set(name, add=_all(keys, file, encoding)))
+    added = _all(keys, file, encoding)
+    _report(name, target.open().update_set(name, added, ttl=ttl, keep_last=keep_last))
 
 
 @app.command()

@@ -42,6 +42,7 @@ class QueryOptions(_QueryFlags):  # type: ignore[misc]
     allow_file: Annotated[Path | None, Option(help="The only keys to return, likewise.")] = None
     encoding: Annotated[str | None, Option(help="Of the files read, if not UTF-8.")] = None
     exclude_set: Annotated[Several, Option(help="A key set never to return from.")] = None
+    optional_exclude_set: Annotated[Several, Option(help="The same, if the set exists.")] = None
     allow_set: Annotated[Several, Option(help="A key set that results must be in.")] = None
     where: Annotated[Several, Option(help=f"NAME=VALUE, or JSON such as '{WHERE_EXAMPLE}'.")] = None
     boost: Annotated[Several, Option(help=f"Adds an attribute to the score: {BOOST_FORMS}.")] = None
@@ -56,6 +57,7 @@ class QueryOptions(_QueryFlags):  # type: ignore[misc]
             "exclude": [*(same.pop("exclude") or ()), *filed],
             "allow": read_key_file(allow_file, encoding) if allow_file else None,
             "exclude_sets": same.pop("exclude_set"),
+            "optional_exclude_sets": same.pop("optional_exclude_set"),
             "allow_sets": same.pop("allow_set"),
             "where": parse_where(where, info().attributes) if where else None,
             "boost": one_boost(same.pop("boost") or ()),

@@ -4,7 +4,7 @@ Handing a call to a thread costs about as much as a quick search, so quick calls
 loop. Anything else waits in a lane, a thread with a bounded queue, which leaves the loop free to
 accept, refuse and answer health checks. Long calls go a step at a time, and so take turns.
 
-The store of key sets can hang, so the calls that use it have lanes of their own.
+The store of key sets can hang, so the calls that must wait for it have lanes of their own.
 """
 
 import asyncio
@@ -63,6 +63,11 @@ def lane_for(size: int, cost: Cost, dimensions: int) -> str:
     if is_long:
         return LONG
     return SHORT if values > MOST_QUICK or size > MOST_BYTES_ON_LOOP else QUICK
+
+
+def is_quick(cost: Cost, dimensions: int) -> bool:
+    """Whether it would run on the loop, but for its sets."""
+    return 0 < cost.work * max(dimensions, FEWEST_DIMENSIONS) <= MOST_QUICK
 
 
 class _Lane:

@@ -25,9 +25,9 @@ from tonari.errors import (
 )
 from tonari_index.format.directory import VERSION_NAME, Directory
 from tonari_index.format.files import Stamps, damaged
-from tonari_index.index import LocalBackend, open_version
+from tonari_index.format.layout import folder_name
+from tonari_index.opening import LocalBackend, live_parts, open_version
 from tonari_index.sets import open_store
-from tonari_index.shards.layout import folder_name
 from tonari_server.admission.limits import Limiter
 from tonari_server.backends.overwrites import WriteAlarm
 from tonari_server.observe.logs import log
@@ -47,6 +47,8 @@ class OpenVersion(NamedTuple):
 
     backend: LocalBackend
     limiter: Limiter
+    stored_as: str
+    """The name of its folder."""
 
 
 class ServedIndex:
@@ -54,7 +56,8 @@ class ServedIndex:
 
     def __init__(self, path: str, settings: Settings, metrics: Metrics, alarm: WriteAlarm) -> None:
         self._directory, self._settings, self._metrics = Directory(path), settings, metrics
-        self.name = self._directory.name
+        self.name, self.path = self._directory.name, str(self._directory.path)
+        self.is_shard, self._log_fault = settings.shard is not None, ""
         self._sets = open_store(self._directory, settings.sets)
         self._retired: dict[str, tuple[OpenVersion, float]] = {}
         self._failure, self._retry_at, self._retry_in = "", 0.0, FIRST_RETRY
@@ -84,28 +87,59 @@ class ServedIndex:
         with self._lock, suppress(TonariError, OSError):
             # A worker misses one that was replaced at once, or before the worker started.
             left = self._directory.last_change() + self._settings.grace - time.time()
-            if self._settings.shard is not None and version in self._directory.history():
+            if (
+                self._settings.shard is not None
+                and self._directory.stored_as(version) in self._directory.history()
+            ):
                 left = math.inf
             missed = left > 0 and version != self._failed_version and not self.if_open(version)
             if missed and VERSION_NAME.fullmatch(version):
-                self._retire(late := self._open(version), min(left, self._settings.grace))
+                self._retire(late := self._open_version(version), min(left, self._settings.grace))
                 return late
         if opened := self.if_open(version):
             return opened
         raise unknown_version(version, self.name, self.current.backend.version)
 
-    def refresh(self) -> None:
+    def refresh(self) -> bool:
+        """Returns whether it moved to another version, or to a compaction of this one."""
+        before = self.current.stored_as
         with self._lock:
-            now, version = time.monotonic(), ""
-            self._retired = {name: it for name, it in self._retired.items() if it[1] > now}
+            now, name = time.monotonic(), ""
+            self._retired = {version: it for version, it in self._retired.items() if it[1] > now}
             try:
-                version = self._directory.history()[0]
-                if version == self.current.backend.version:
+                name = self._directory.history()[0]
+                if name == self.current.stored_as:
                     self._failure = ""
-                elif version != self._failed_version or now >= self._retry_at:
-                    self._switch(self.if_open(version) or self._directory.with_current(self._open))
+                elif name != self._failed_version or now >= self._retry_at:
+                    kept = (it for it, _ in self._retired.values() if it.stored_as == name)
+                    self._switch(next(kept, None) or self._directory.with_current(self._open))
             except Exception as error:
-                self._failed(version, error)
+                self._failed(name, error)
+            self._keep_up()
+        return self.current.stored_as != before
+
+    def _keep_up(self) -> None:
+        """So that no query has much of the log to read, however few queries come."""
+        if not (parts := live_parts(self.current.backend)):
+            return
+        for part in parts:
+            if not part.follower.log.is_remote:
+                part.follower.poll()
+        follower, manifest = parts[0].follower, parts[0].manifest
+        assert manifest.live
+        changes = follower.ledger.mark[0] - manifest.live.position
+        self._metrics.following(self.name, changes, max(it.follower.lag for it in parts))
+        if (fault := str(follower.fault or "")) != self._log_fault:
+            said = (
+                f"is not following its changes. {fault}" if fault else "follows its changes again."
+            )
+            (log.error if fault else log.info)("%s %s", self.name, said)
+            self._log_fault = fault
+        # At most so many, since each change may be a new item.
+        size = self.current.limiter.size._replace(
+            rows=manifest.count + changes, attributes=len(follower.ledger.types)
+        )
+        self.current = self.current._replace(limiter=Limiter(self._settings.limits, size))
 
     def overwritten(self) -> Path | None:
         found = (stamps.overwritten() for backend, stamps in self._stamps if backend())
@@ -117,11 +151,15 @@ class ServedIndex:
         except TonariError as error:
             # The worker before this one refused the current version too, and served an earlier one.
             with suppress(TonariError):
-                if earlier and earlier != self._directory.history()[0]:
-                    return self._open(earlier)
+                if earlier and self._directory.stored_as(earlier) != self._directory.history()[0]:
+                    return self._open_version(earlier)
             raise error
 
+    def _open_version(self, version: str) -> OpenVersion:
+        return self._directory.with_version(version, self._open)
+
     def _open(self, version: str) -> OpenVersion:
+        """By the name of its folder."""
         shard, engine = self._settings.shard, self._settings.engine
         manifest, folder = self._directory.manifest(version), self._directory.folder(version)
         if shard is not None:
@@ -142,7 +180,7 @@ class ServedIndex:
             run(backend.answer(MOST_SIMILAR, Request([(vector + 1, 1.0)], [], 10)))
         shape = manifest.count, manifest.dimensions
         size = IndexSize(*shape, flat, len(manifest.attributes), manifest.metric)
-        return OpenVersion(backend, Limiter(self._settings.limits, size))
+        return OpenVersion(backend, Limiter(self._settings.limits, size), version)
 
     def _check_shard_count(self, version: str, count: int) -> None:
         if self.shards and count != self.shards:
@@ -153,8 +191,12 @@ class ServedIndex:
 
     def _switch(self, new: OpenVersion) -> None:
         old = self.current.backend.version
-        self._retire(self.current, self._settings.grace)
+        if old != new.backend.version:
+            self._retire(self.current, self._settings.grace)
         self.current, self._failure, self._failed_version = new, "", ""
+        if old == new.backend.version:
+            log.info("Switched %s to a compaction of version %s.", self.name, old)
+            return
         self._announce()
         self._metrics.swapped(self.name)
         log.info("Switched %s from version %s to %s.", self.name, old, new.backend.version)

@@ -8,10 +8,12 @@ from tonari._core.request import Request
 from tonari._core.steps import Steps, run
 from tonari._wire.fields import refuse_unknown
 from tonari._wire.rpc import Responder, Rpc
-from tonari.errors import TonariError
+from tonari._wire.rpcs.items import COUNT_ROWS
+from tonari.errors import InvalidQueryError, TonariError
 from tonari.result import Result
-from tonari_index.index import LocalBackend
-from tonari_index.sets import LongReadError
+from tonari_index.changes.backend import write_to_latest
+from tonari_index.opening import LocalBackend, View, live_parts
+from tonari_index.sets import AT_ONCE, LongReadError, reading_at_most
 from tonari_server.admission import lanes
 from tonari_server.admission.limits import Limiter, parse
 from tonari_server.backends.catalog import Catalog, OpenVersion, ServedIndex
@@ -25,7 +27,7 @@ class _Admitted(NamedTuple):
     """A call that is within the limits, and where it is to run."""
 
     served: ServedIndex
-    backend: LocalBackend
+    backend: View
     steps: Iterable[Any]
     lane: str
     has_turn: bool
@@ -54,17 +56,32 @@ class LocalAnswerer:
             served = self._catalog.find(message.index)
             refuse_unknown(message, data)
             call = rpc.read_call(message)
-            if opened := served.if_open(rpc.version(call)):
-                backend, limiter = opened
+            opened = served.if_open(rpc.version(call))
+            if opened and not _must_ask(opened.backend, message):
+                backend, limiter = _view(served, opened.backend, rpc, call, message), opened.limiter
                 call, cost = limiter.admit(rpc, call)
                 lane = _lane_of(rpc, size, cost, limiter)
-                if lane == lanes.QUICK and self._lanes.loop_has_room:
-                    reply = self._lanes.quickly(run, backend.answer(rpc, call))
+                if (reply := self._at_once(backend, rpc, call, lane, cost, limiter)) is not None:
                     if self._metrics.enabled:
                         self._observe(served, backend, rpc, call, reply)
                     return rpc.encode(reply, self._responder)
                 admitted = _Admitted(served, backend, _steps(rpc, call, cost, limiter), lane, False)
         return self._lanes.run(self._work(rpc, data, admitted), size)
+
+    def _at_once(
+        self, backend: View, rpc: Rpc[Any, Any], call: Any, lane: str, cost: Cost, limiter: Limiter
+    ) -> Any:
+        """The reply, unless the call has to wait for a lane."""
+        if not self._lanes.loop_has_room:
+            return None
+        if lane == lanes.QUICK:
+            return self._lanes.quickly(run, backend.answer(rpc, call))
+        if lane != lanes.SHORT_WITH_SETS or not lanes.is_quick(cost, limiter.size.dimensions):
+            return None
+        try:
+            return self._lanes.quickly(reading_at_most, AT_ONCE, run, backend.answer(rpc, call))
+        except LongReadError:
+            return None
 
     def _work(self, rpc: Rpc[Any, Any], data: bytes, admitted: _Admitted | None) -> lanes.Work:
         """Gives each step of a call a turn in its lane."""
@@ -77,7 +94,11 @@ class LocalAnswerer:
         replies: list[bytes] = []
         for step in steps:
             try:
-                if self._scans.takes(rpc, backend, step, lane, len(data)):
+                if rpc.logged:
+                    if not has_turn:
+                        yield lane
+                    reply = _write(served, rpc, step)
+                elif self._scans.takes(rpc, backend, step, lane, len(data)):
                     reply = yield from self._scans.search(backend, step, lane)
                 else:
                     if replies or not has_turn:
@@ -108,19 +129,53 @@ class LocalAnswerer:
                 yield (read_in := wanted)
         call = rpc.read_call(message)
         version = rpc.version(call)
-        backend, limiter = served.if_open(version) or (yield from _catch_up(rpc, served, version))
-        call, cost = limiter.admit(rpc, call)
+        opened = served.if_open(version) or (yield from _catch_up(rpc, served, version))
+        call, cost = (limiter := opened.limiter).admit(rpc, call)
+        if _must_ask(opened.backend, message):
+            yield (read_in := lanes.SHORT_WITH_SETS)
+        backend = _view(served, opened.backend, rpc, call, message)
         lane = _lane_of(rpc, size, cost, limiter)
         return _Admitted(served, backend, _steps(rpc, call, cost, limiter), lane, lane == read_in)
 
     def _observe(
-        self, served: ServedIndex, backend: LocalBackend, rpc: Rpc[Any, Any], call: Any, reply: Any
+        self, served: ServedIndex, backend: View, rpc: Rpc[Any, Any], call: Any, reply: Any
     ) -> None:
         for request, answer in rpc.pages(call, reply):
             self._metrics.answered(served.name, answer)
-            is_current = backend is served.current.backend
+            is_current = backend.version == served.current.backend.version
             if is_current and isinstance(request, Request) and isinstance(answer, Result):
                 self._gauge.offer(backend, request, answer)
+
+
+def _must_ask(backend: LocalBackend, message: Any) -> bool:
+    """Whether the call names a position that only a remote store can bring this worker to."""
+    if not backend.manifest.live:
+        return False
+    position = max(message.at_position, message.min_position)
+    return any(it.follower.must_ask(position) for it in live_parts(backend))
+
+
+def _view(
+    served: ServedIndex, backend: LocalBackend, rpc: Rpc[Any, Any], call: Any, message: Any
+) -> View:
+    """The one snapshot that all of a call's steps see."""
+    if not backend.manifest.live:
+        return backend.view()
+    at = message.at_position if message.HasField("at_position") else None
+    if (
+        served.is_shard
+        and at is None
+        and rpc.version(call)
+        and not (rpc.writes or rpc is COUNT_ROWS)
+    ):
+        raise InvalidQueryError("This is a shard of a live index. Upgrade the router.")
+    return backend.view(at, message.min_position)
+
+
+def _write(served: ServedIndex, rpc: Rpc[Any, Any], call: Any) -> Any:
+    return write_to_latest(
+        lambda: run(served.current.backend.answer(rpc, call)), served.refresh, not call.version
+    )
 
 
 def _lane_of(rpc: Rpc[Any, Any], size: int, cost: Cost, limiter: Limiter) -> str:

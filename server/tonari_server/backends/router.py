@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from tonari._core.callers import caller
-from tonari._core.request import Request
 from tonari._core.steps import Steps
+from tonari._wire.positions import LatestWrite, min_position
 from tonari._wire.rpc import Responder, Rpc
 from tonari.errors import (
     OverloadedError,
@@ -36,6 +36,7 @@ class Router:
         self._limits, self._metrics, self._responder = limits, metrics, responder
         self._upstream = Upstream(route, metrics)
         self._calls = self._bytes = 0
+        self._written = LatestWrite()
         # Over HTTP a call holds a connection to each replica that it may go to.
         room = int(allow_more_files() * SHARE_OF_SHARDS) // sum(map(len, route.shards))
         at_once = max(min(limits.max_queued, room) // 2, 1)
@@ -92,6 +93,8 @@ class Router:
             )
         Limiter(self._limits, current.size).admit_unread(rpc, message, data)
         call = rpc.read_call(message)
+        if message.min_position > 0:
+            self._written.note(message.min_position)
         return call, current, rpc.writes or rpc.cost(call, current.size).reads_sets
 
     def _reply(self, rpc: Rpc[Any, Any], call: Any, current: RemoteShards) -> Steps[bytes]:
@@ -101,6 +104,8 @@ class Router:
             answers = yield from self._from_one_version(rpc, call, current)
         if isinstance(reply := answers if rpc.batched else answers[0], TonariError):
             raise reply
+        if rpc.logged:
+            self._written.note(answers[0].position)
         for _, answer in rpc.pages(call, reply) if self._metrics.enabled else ():
             self._metrics.answered(current.name, answer)
         return rpc.encode(reply, self._responder)
@@ -134,10 +139,16 @@ class Router:
             # What an earlier try fetched is not part of the reply.
             waiting.attribute_bytes = 0
         try:
+            partly = any(
+                getattr(it, "allow_partial", False) for it in (call if rpc.batched else [call])
+            )
+            if shards.about.live:
+                # A write must find its keys among all that came before it.
+                least = min_position(2**62) if rpc.logged else self._written.field()
+                shards = yield from shards.view(least, partly)
             if not rpc.batched:
                 return [(yield from shards.answer(rpc, call))]
             answers: list[Any] = []
-            partly = any(isinstance(it, Request) and it.allow_partial for it in call)
             # Queries are split and merged on the loop, so other calls are let in between steps.
             # The work is the shards', which cut it up themselves.
             for step in rpc.steps(call, cost, math.inf):

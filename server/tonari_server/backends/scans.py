@@ -10,7 +10,7 @@ from tonari._wire.rpc import Answer, C, R, Rpc
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR
 from tonari.errors import TonariError
 from tonari.result import Result
-from tonari_index.index import LocalBackend
+from tonari_index.opening import View
 from tonari_index.sets import LongReadError, reading_at_most
 from tonari_server.admission.lanes import MOST_BYTES_IN_SHORT, QUICK
 
@@ -21,17 +21,16 @@ LONGEST_SHARED_PAGE = 10_000
 MOST_KEYS_LOADED = 20_000
 
 
-def answer_briefly(backend: LocalBackend, rpc: Rpc[C, R], call: C) -> R:
+def answer_briefly(backend: View, rpc: Rpc[C, R], call: C) -> R:
     """Raises `LongReadError` rather than keep the lane waiting while large sets are read."""
-    with reading_at_most(MOST_KEYS_LOADED):
-        return run(backend.answer(rpc, call))
+    return reading_at_most(MOST_KEYS_LOADED, run, backend.answer(rpc, call))
 
 
 @dataclass(eq=False)
 class _Waiting:
     """A query in a lane's queue, which one ahead of it may answer."""
 
-    backend: LocalBackend
+    backend: View
     request: Request
     lane: str
     answer: Answer | None = None
@@ -44,7 +43,7 @@ class SharedScans:
         self._waiting: list[_Waiting] = []
 
     @staticmethod
-    def takes(rpc: Rpc[Any, Any], backend: LocalBackend, call: Any, lane: str, size: int) -> bool:
+    def takes(rpc: Rpc[Any, Any], backend: View, call: Any, lane: str, size: int) -> bool:
         """Single queries that have to wait, and are one pass each, so that none holds others up."""
         if lane == QUICK or rpc is not MOST_SIMILAR or size > MOST_BYTES_IN_SHORT:
             return False
@@ -54,9 +53,7 @@ class SharedScans:
         scans = call.exact or not backend.manifest.recall
         return scans and call.strategy == "mean" and not (call.group_by or call.diversity)
 
-    def search(
-        self, backend: LocalBackend, request: Request, lane: str
-    ) -> Generator[str, None, Result]:
+    def search(self, backend: View, request: Request, lane: str) -> Generator[str, None, Result]:
         self._waiting.append(own := _Waiting(backend, request, lane))
         try:
             yield lane

@@ -1,16 +1,20 @@
 """A router's shard servers: calling them, and following the version that they serve."""
 
 import asyncio
+import copy
 import itertools
 import math
+import random
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
 
 from tonari._core.cost import IndexSize
 from tonari._core.steps import Steps, run_async
+from tonari._wire.positions import at_position
 from tonari._wire.remote import DEFAULT_TIMEOUT
 from tonari._wire.rpc import C, R, Rpc
+from tonari._wire.rpcs.items import COUNT_ROWS, RowBounds
 from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
 from tonari.errors import TonariError, UnavailableError, UnknownIndexError, quote
 from tonari.result import IndexInfo
@@ -39,10 +43,29 @@ class RemoteShards(Shards):
 
     def __init__(self, groups: list[ReplicaGroup], about: IndexInfo) -> None:
         super().__init__(about)
-        self._groups = groups
-        self.size = IndexSize(
-            about.count, about.dimensions, about.kind == "flat", len(about.attributes), about.metric
+        self._groups, self._positions = groups, b""
+        self.describe(about)
+
+    def describe(self, about: IndexInfo) -> None:
+        rows, is_flat = about.count + about.changes, about.kind == "flat"
+        self.about = about
+        self.size = IndexSize(rows, about.dimensions, is_flat, len(about.attributes), about.metric)
+
+    def view(self, least: bytes, hurry: bool = False) -> Steps["RemoteShards"]:
+        """A live index's shards, held to the position that one of them has reached.
+
+        `least` is the field that asks that one to look for a later position.
+        """
+        if not self.about.live:
+            return self
+        view, first = copy.copy(self), random.choice(self._all)
+        view._positions = least
+        now = yield from view._from_any(COUNT_ROWS, RowBounds((), self.version), first, hurry)
+        view._positions = at_position(now.position)
+        view.about = replace(
+            self.about, position=now.position, changes=now.changes, attributes=now.attributes
         )
+        return view
 
     def _ask(
         self, rpc: Rpc[C, R], by_shard: Mapping[int, C], hurry: bool = False
@@ -54,7 +77,7 @@ class RemoteShards(Shards):
         asked = []
         for shard, call in by_shard.items():
             if id(call) not in packed:
-                packed[id(call)] = rpc.pack(call)
+                packed[id(call)] = self._positions + rpc.pack(call)
             asked.append(self._groups[shard].answer(rpc, packed[id(call)], timeout))
         answers = [(yield from asked[0])] if len(asked) == 1 else (yield from together(asked))
         for answer in answers:
@@ -64,7 +87,8 @@ class RemoteShards(Shards):
 
     async def dimensions(self) -> int:
         """As a shard has them. GetInfo would describe only its current version."""
-        found = await run_async(self._from_any(GET_VECTORS, LookUp([], version=self.version)))
+        view = await run_async(self.view(b""))
+        found = await run_async(view._from_any(GET_VECTORS, LookUp([], version=self.version)))
         return int(found.unit.shape[1])
 
 
@@ -159,8 +183,11 @@ class Upstream:
         served = {info.version: self._open(info) for infos in up for info in infos}
         # A shard server may come back with another engine, and the same version.
         engine = engine_of(info.engine for infos in up for info in infos)
-        for shards in served.values():
-            shards.about = replace(shards.about, engine=engine)
+        for info in (info for infos in up for info in infos):
+            # A compaction changes what a live version says of itself.
+            known = served[info.version].about
+            about = replace(info, name=known.name, aliases=known.aliases) if info.live else known
+            served[info.version].describe(replace(about, engine=engine))
         earlier = [it for it in self._seen.items() if it[0] not in served]
         self._seen = dict(earlier[-MOST_RETIRED:]) | served
         if common := set(served).intersection(*({it.version for it in infos} for infos in up)):

@@ -51,6 +51,7 @@ class PrometheusMetrics(Metrics):
         counter = functools.partial(_labelled, Counter)
         lowest = functools.partial(_labelled, Gauge, multiprocess_mode="livemin")
         summed = functools.partial(_labelled, Gauge, multiprocess_mode="livesum")
+        highest = functools.partial(_labelled, Gauge, multiprocess_mode="livemax")
         self._calls = counter("tonari_calls", "Calls, by status code.", "rpc", "code")
         self._errors = counter("tonari_errors", "Failed calls and queries of batches.", "reason")
         self._seconds = _labelled(
@@ -66,6 +67,10 @@ class PrometheusMetrics(Metrics):
         self._built = lowest(_BUILT, "When that version was built.", "index")
         self._hits = summed(_HITS, "The sum of the recall of the sampled queries.", "index")
         self._samples = summed(_SAMPLES, "How many queries the live recall rests on.", "index")
+        self._changes = highest("tonari_pending_changes", "Not yet compacted.", "index")
+        self._lag = highest(
+            "tonari_changes_lag_seconds", "How long a worker has not kept up with the log.", "index"
+        )
         # A counter shows 0 from the start, or rate() and increase() would miss its first event.
         for code, reason in _FAILURES:
             self._errors(reason)
@@ -75,7 +80,7 @@ class PrometheusMetrics(Metrics):
             self._calls(rpc, "OK")
             self._seconds(rpc)
         # Each kind of metric has a file, and none can be added once the folder is gone.
-        for gauge in (lowest, summed):
+        for gauge in (lowest, highest, summed):
             gauge(_OPENED, "Not shown.", "index")("")
 
     def called(self, rpc: str, code: str, reason: str, seconds: float) -> None:
@@ -106,6 +111,10 @@ class PrometheusMetrics(Metrics):
 
     def swap_failed(self, index: str) -> None:
         self._failures(index).inc()
+
+    def following(self, index: str, changes: int, lag: float) -> None:
+        self._changes(index).set(changes)
+        self._lag(index).set(lag)
 
     def audited(self, index: str, total: float, samples: int) -> None:
         self._hits(index).set(total)
@@ -183,7 +192,8 @@ def _new_folder() -> str:
 
 def _add(totals: dict[tuple[str, str], float], name: str, file: int) -> None:
     """The first words of a file's name give its kind of metric, and how workers' values combine."""
-    kind, combine = name.partition("_")[0], min if "_livemin_" in name else operator.add
+    kind, mode, *_ = name.split("_")
+    combine: Any = {"livemin": min, "livemax": max}.get(mode, operator.add)
     os.lseek(file, 0, os.SEEK_SET)
     read: Any = MmapedDict.read_all_values_from_file
     for key, value, *_ in read(f"/dev/fd/{file}"):

@@ -11,7 +11,7 @@ from tonari._core.steps import run
 from tonari._wire.rpcs.searches import MOST_SIMILAR
 from tonari.errors import TonariError
 from tonari.result import Result
-from tonari_index.index import LocalBackend
+from tonari_index.opening import View
 from tonari_index.recall.workloads import TIE
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
@@ -33,7 +33,7 @@ class RecallGauge:
 
     def __init__(self, cpu_share: float, metrics: Metrics) -> None:
         self._share, self._metrics = cpu_share, metrics
-        self._waiting: queue.SimpleQueue[tuple[LocalBackend, Request, Result]] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[tuple[View, Request, Result]] = queue.SimpleQueue()
         self._samples: dict[str, tuple[str, deque[float]]] = {}
         # Counts down to the next sample, and on below zero while that one is in hand.
         self._countdown = 0
@@ -41,7 +41,7 @@ class RecallGauge:
             self._countdown = 1
             threading.Thread(target=self._run, name="recall", daemon=True).start()
 
-    def offer(self, backend: LocalBackend, request: Request, result: Result) -> None:
+    def offer(self, backend: View, request: Request, result: Result) -> None:
         # A varied page is not the best by score, so scores cannot judge it.
         if not request.exact and not request.diversity:
             self._countdown = left = self._countdown - 1
@@ -56,7 +56,7 @@ class RecallGauge:
             missed = max(min(-self._countdown, MOST_SKIPPED), missed * FADING)
             self._countdown = 2 + random.randint(0, round(missed)) if missed > 0.5 else 1
 
-    def _timed(self, backend: LocalBackend, request: Request, result: Result) -> float:
+    def _timed(self, backend: View, request: Request, result: Result) -> float:
         start = time.thread_time()
         try:
             self._sample(backend, request, result)
@@ -67,7 +67,7 @@ class RecallGauge:
             log.exception("The live recall gauge failed on a query.")
         return time.thread_time() - start + WAKING_SECONDS
 
-    def _sample(self, backend: LocalBackend, request: Request, result: Result) -> None:
+    def _sample(self, backend: View, request: Request, result: Result) -> None:
         exactly = request._replace(exact=True, with_attributes=(), explain=False)
         truth = result if result.exact else run(backend.answer(MOST_SIMILAR, exactly))
         if not truth:

@@ -27,6 +27,7 @@ from tonari_server.observe.logs import log, start_logging
 from tonari_server.observe.metrics import Metrics
 from tonari_server.observe.recall_gauge import RecallGauge
 from tonari_server.process import ports
+from tonari_server.process.compactor import Compactor
 from tonari_server.process.recovery import GiveUp, leave, on_sigbus
 from tonari_server.settings import Held, Settings
 from tonari_server.transport.calls import Turns
@@ -57,6 +58,7 @@ def work(
     sys.setswitchinterval(SWITCH_INTERVAL)
 
     health = Health()
+    compactor = Compactor(catalog, settings.sets) if settings.compact and worker == 0 else None
 
     def end(cause: str) -> NoReturn:
         # One that was told to stop must not come back.
@@ -78,6 +80,10 @@ def work(
             catalog.refresh()
             if held != (held := catalog.held()):
                 report(held)
+            if compactor:
+                compactor.tend()
+        if compactor:
+            compactor.stop()
 
     watcher = threading.Thread(target=watch, args=[catalog.held()], name="watcher")
 

@@ -24,7 +24,7 @@ from tonari import (
 )
 from tonari_builder import build
 from tonari_index import Index
-from tonari_index.shards.layout import by_owner
+from tonari_index.format.layout import by_owner
 
 SHARDS, KEYS = 3, names(300)
 OWNED = by_owner(KEYS, SHARDS)

@@ -17,7 +17,7 @@ from tonari import Client, Query, UnavailableError
 from tonari.v1 import search_pb2 as pb
 from tonari_builder import build
 from tonari_index import Index
-from tonari_index.shards.layout import by_owner
+from tonari_index.format.layout import by_owner
 
 KEYS = names(100)
 OWNED = by_owner(KEYS, 2)

@@ -1,0 +1,130 @@
+"""`tonari items`."""
+
+import time
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tonari import InvalidQueryError
+from tonari_cli.options.reading import SourceFlags, with_reading
+from tonari_cli.options.targets import Target, read_key_file, with_target
+from tonari_cli.output.printing import AsJson, print_json, print_table, remark
+
+COMPACTION_SECONDS = 900
+
+app = typer.Typer(help="Read and change the items of a live index.", no_args_is_help=True)
+
+ItemKeys = Annotated[list[str] | None, Argument(metavar="[KEY]...")]
+KeyFile = Annotated[Path | None, Option(help="More keys: one a line, or a JSON list.")]
+Encoding = Annotated[str | None, Option(help="Of that file, if not UTF-8.")]
+KeyColumn = Annotated[str, Option(help="The table's column of keys.")]
+
+
+@app.command()
+@with_target
+@with_reading
+def upsert(
+    reading: SourceFlags,
+    target: Target,
+    source: Annotated[Path, Argument(metavar="SOURCE", help="Any file that `build` reads.")],
+    items: Annotated[
+        Path | None, Option(help="A table of attributes, which replace all of each item's.")
+    ] = None,
+    items_key: KeyColumn = "key",
+    version: Annotated[str | None, Option(help="Fail unless this build is being served.")] = None,
+) -> None:
+    """Add items, or replace their vectors."""
+    from tonari_builder.live.loading import upsert_files
+    from tonari_builder.sources.reader import ReadOptions
+
+    options = ReadOptions(**vars(reading))
+    given = source, options, items, items_key, version
+    _report("Upserted", *upsert_files(target.open(), *given, partial(_make_room, target)))
+
+
+@app.command()
+@with_target
+def update(
+    target: Target,
+    table: Annotated[Path, Argument(metavar="TABLE", help="CSV, Parquet or JSON Lines.")],
+    items_key: KeyColumn = "key",
+    encoding: Encoding = None,
+) -> None:
+    """Set the attributes that a table has columns for. An empty cell clears one."""
+    from tonari_builder.live.loading import update_from_table
+
+    _report(
+        "Updated",
+        *update_from_table(target.open(), table, items_key, encoding, partial(_make_room, target)),
+    )
+
+
+@app.command()
+@with_target
+def delete(
+    target: Target, keys: ItemKeys = None, file: KeyFile = None, encoding: Encoding = None
+) -> None:
+    """Delete items. A key that the index lacks is no error."""
+    from tonari_builder.live.loading import delete_keys
+
+    deleted = delete_keys(
+        target.open(), given := _all(keys, file, encoding), partial(_make_room, target)
+    )
+    unknown = len(given) - deleted
+    _report("Deleted", deleted, [f"Keys that the index lacked: {unknown:,}."] * bool(unknown))
+
+
+@app.command()
+@with_target
+def get(
+    target: Target,
+    keys: ItemKeys = None,
+    file: KeyFile = None,
+    encoding: Encoding = None,
+    attribute: Annotated[
+        list[str] | None, Option(metavar="NAME", help="One to print, in place of all.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print items' attributes. The index need not be live."""
+    found = target.open().get_attributes(given := _all(keys, file, encoding), attribute or None)
+    if as_json:
+        print_json(dict(zip(given, found, strict=True)))
+    elif found:
+        rows = ([key, *map(_cell, it.values())] for key, it in zip(given, found, strict=True))
+        print_table([["key", *found[0]], *rows])
+
+
+def _make_room(target: Target) -> bool:
+    if not target.is_server:
+        from tonari_builder import compact
+
+        remark("Compacting...")
+        return bool(compact(target.target, sets=target.sets))
+    remark("Waiting for the index to be compacted...")
+    server, deadline = target.open(), time.monotonic() + COMPACTION_SECONDS
+    before = server.info().changes
+    while server.info().changes >= before:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(1)
+    return True
+
+
+def _cell(value: object) -> object:
+    return "" if value is None else ", ".join(value) if isinstance(value, list) else value
+
+
+def _all(keys: list[str] | None, file: Path | None, encoding: str | None) -> list[str]:
+    if not keys and not file:
+        raise InvalidQueryError("Give some keys, or --file.")
+    return [*(keys or ()), *read_key_file(file, encoding)]
+
+
+def _report(done: str, count: int, notes: list[str]) -> None:
+    for note in notes:
+        remark(note)
+    print(f"{done} {count:,} {'item' if count == 1 else 'items'}.")

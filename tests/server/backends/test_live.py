@@ -1,0 +1,145 @@
+"""A live index over every transport, across workers and replicas, and behind a router."""
+
+import asyncio
+import re
+import urllib.request
+from contextlib import ExitStack
+
+import numpy as np
+import pytest
+
+from harness.fleet import replicas, route, shard_servers
+from harness.programs import HTTP, Server, refusal, tonari, wait_for
+from tests.index.changes.machine import Machine
+from tests.redis_server import RedisServer
+from tests.samples import clustered, names
+from tonari import AsyncClient, Client, InvalidQueryError, PermissionDeniedError, SetStoreError
+from tonari_builder import build, create
+from tonari_index import Index
+
+ONE = np.ones((1, 4))
+
+
+class Served(Machine):
+    def await_version(self):
+        wait_for(lambda: self.index.info().version == self.version)
+
+
+def test_a_server_agrees_with_the_model_over_every_transport(tmp_path):
+    machine = Served(tmp_path, 11)
+    with Server(machine.path, *HTTP, transport="native") as server:
+        machine.connect = lambda _: Client(machine.random.choice([server.grpc, server.url]))
+        machine.restart()
+        machine.run(40)
+
+
+def test_a_router_agrees_with_the_model(tmp_path):
+    with RedisServer() as redis:
+        machine = Served(tmp_path, 12, sets=redis.url, shards=2)
+        with (
+            shard_servers(machine.path, [0, 1], "--sets", redis.url, *HTTP) as shards,
+            route(*shards) as router,
+        ):
+            machine.connect = lambda _: Client(router.address)
+            machine.restart()
+            machine.run(30)
+            with pytest.raises(InvalidQueryError, match="Upgrade the router"):
+                Client(shards[0].address, "/0/2").most_similar("k0", version=machine.version)
+
+
+def test_every_worker_sees_a_write_at_once_and_a_reader_cannot_make_one(tmp_path):
+    create(tmp_path / "shop", 4)
+    tokens = {"TONARI_READ_TOKEN": "r", "TONARI_WRITE_TOKEN": "w"}
+    with Server(tmp_path / "shop", "--workers", 2, env=tokens) as server:
+        reader = Client(server.address, token="r")
+
+        async def write():
+            async with AsyncClient(server.address, token="w") as writer:
+                for count, key in enumerate(names(60), 1):
+                    await writer.upsert(key, ONE)
+                    assert [len(reader.most_similar(ONE[0], topn=99)) for _ in "ab"] == [count] * 2
+
+        asyncio.run(write())
+        with pytest.raises(PermissionDeniedError):
+            reader.delete("k1")
+
+
+def test_replicas_share_redis_and_go_on_without_it(tmp_path):
+    build(clustered(40, 4), path := tmp_path / "shop", keys=names(40), live=True)
+    with ExitStack() as stack:
+        redis = stack.enter_context(RedisServer("--appendonly", "yes", "--appendfsync", "always"))
+        command = path, "--sets", redis.url, "--metrics", "127.0.0.1:0"
+        both = stack.enter_context(replicas(command, command))
+        writer, other = Client([it.address for it in both]), Client(both[1].address)
+        metrics = re.search(r"Metrics at (\S+)", both[1].server.log)[1]
+
+        def lag():
+            text = urllib.request.urlopen(metrics).read().decode()
+            return float(re.search(r'tonari_changes_lag_seconds{index="shop"} (\S+)', text)[1])
+
+        for left, key in zip(range(39, 9, -1), names(30), strict=True):
+            writer.delete(key)
+            assert [len(writer) for _ in "ab"] == [left] * 2
+        wait_for(lambda: len(other) == 10)
+        redis.kill()
+        with pytest.raises(SetStoreError, match="log of changes"):
+            writer.delete("k39")
+        wait_for(lambda: lag() > 0.2)
+        assert len(other.most_similar(ONE[0], topn=99)) == 10
+        redis.start()
+        assert writer.delete("k39") == 1
+        wait_for(lambda: len(other) == 9 and lag() == 0)
+
+
+def test_a_server_compacts_by_itself_with_no_failed_call(tmp_path):
+    version = create(tmp_path / "shop", 256, recall=1).version
+    with Server(tmp_path / "shop", "--compact") as server:
+        client, written = Client(server.address), names(3_000)
+        client.upsert(written, clustered(3_000, 256))
+
+        def is_compacted():
+            client.upsert(key := f"later {len(written)}", np.ones((1, 256)))
+            written.append(key)
+            assert len(client.most_similar(key, version=version)) == 10
+            return client.info().changes < 3_000
+
+        wait_for(is_compacted)
+        assert client.list_keys() == written
+
+
+def test_the_commands(tmp_path):
+    def said(*arguments):
+        done = tonari(*arguments, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    (tmp_path / "new.txt").write_text("3 2\nhat 1 0\ncap 1 0.1\n007 0 1\n")
+    (tmp_path / "items.csv").write_text("key,size,price\nhat,L,5\n007,M,7\n")
+    (tmp_path / "prices.csv").write_text("key;size;price\r\n007;42;\r\ncap;38;9\r\n")
+    (tmp_path / "wrong.csv").write_text("key,price\nhat,1\nscarf,2\n")
+    said("create", "shop", "--dim", 2)
+    assert (
+        said("items", "upsert", "shop", "new.txt", "--items", "items.csv") == "Upserted 3 items.\n"
+    )
+    assert said("items", "update", "shop", "prices.csv") == "Updated 2 items.\n"
+    assert "'scarf' is not in the index" in refusal(
+        "items", "update", "shop", "wrong.csv", cwd=tmp_path
+    )
+    (tmp_path / "gap.csv").write_text("key,price\nhat,1\n,2\n")
+    assert "row 2: there is no key" in refusal("items", "update", "shop", "gap.csv", cwd=tmp_path)
+    assert Index.open(tmp_path / "shop").get_attributes(["hat", "cap", "007"]) == [
+        {"price": 5, "size": "L"},
+        {"price": 9, "size": "38"},
+        {"price": None, "size": "42"},
+    ]
+    assert said("items", "delete", "shop", "hat", "scarf") == "Deleted 1 item.\n"
+    assert "2 x 2" in said("compact", "shop")
+    assert said("items", "get", "shop", "cap").split() == [
+        "key",
+        "price",
+        "size",
+        "cap",
+        "9.0",
+        "38",
+    ]
+    assert "--drop-changes" in refusal("build", "new.txt", "shop", cwd=tmp_path)
