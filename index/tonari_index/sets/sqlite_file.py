@@ -65,7 +65,6 @@ FROM pragma_application_id, pragma_user_version
 _SETTINGS = f"""
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
-PRAGMA cache_size = -16384;
 PRAGMA wal_autocheckpoint = 0;
 PRAGMA journal_size_limit = {MOST_LOG_BYTES};
 """
