@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from tonari_index.native import kernel
 from tonari_index.native.kernel import Bitmap, Rows
 from tonari_index.sets.store import SMALL_SET, Delta, Revision, SetStore
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 CACHED_BYTES = 64 << 20
@@ -26,11 +27,11 @@ KEYS_PER_FIND = 50_000
 _keys_left = ContextVar("keys_left", default=math.inf)
 
 
-def reading_at_most(keys: float, work: Callable[..., T], *arguments: Any) -> T:
+def reading_at_most(keys: float, work: Callable[P, T], *given: P.args, **named: P.kwargs) -> T:
     """A query raises `LongReadError` if loading a set would take it past `keys`, or `AT_ONCE`."""
     token = _keys_left.set(keys)
     try:
-        return work(*arguments)
+        return work(*given, **named)
     finally:
         _keys_left.reset(token)
 
