@@ -4,7 +4,10 @@ import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 
+import numpy as np
+
 from tonari._core.items import MOST_BYTES, ItemChange, check_distinct, fits, kind_of, past_bytes
+from tonari._core.values import Floats
 from tonari._wire.rpcs.items import Written
 from tonari.errors import (
     InvalidQueryError,
@@ -25,6 +28,8 @@ from tonari_index.sets.store import new_stamp
 MOST_PENDING = 250_000
 """Changes that wait to be compacted. Each worker holds them in memory, and scans the vectors."""
 MOST_ATTRIBUTES = 1_000
+LONGEST_BY_DOT = 1e18
+"""One longer vector could put scores past float32's range, and every query would be refused."""
 COMPACT = "`tonari compact`"
 """The one `LimitError` that names this is that of the backlog."""
 
@@ -60,7 +65,7 @@ class LogWriter:
 
     def write(self, change: ItemChange) -> Written:
         if change.vectors is not None and change.keys:
-            self._check_dimensions(change.keys[0], change.vectors.shape[1])
+            self._check_vectors(change.keys, change.vectors)
         log = self._follower.log
         written = log.append(change.write_id, lambda read: self._prepare(change, read))
         # The write is made, so whatever fails now must not say otherwise.
@@ -71,11 +76,19 @@ class LogWriter:
                 self._is_noted = True
         return written
 
-    def _check_dimensions(self, key: str, given: int) -> None:
-        if given != (own := self._manifest.dimensions):
+    def _check_vectors(self, keys: list[str], vectors: Floats) -> None:
+        if (given := vectors.shape[1]) != (own := self._manifest.dimensions):
             raise InvalidQueryError(
-                f"The vector of {quote(key)} has {given:,} dimensions, but the index has {own:,}."
+                f"The vector of {quote(keys[0])} has {given:,} dimensions, but the index has "
+                f"{own:,}."
             )
+        if self._manifest.metric == "dot":
+            squares = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
+            if squares.max() > LONGEST_BY_DOT**2:
+                raise InvalidQueryError(
+                    f"The vector of {quote(keys[squares.argmax()])} is longer than "
+                    f"{LONGEST_BY_DOT:g}, so its scores would be past float32's range."
+                )
 
     def _prepare(self, change: ItemChange, read: Reader) -> Appending:
         head = self._follower.catch_up(read)

@@ -16,6 +16,7 @@ from tonari._core.request import Request
 from tonari._core.steps import run
 from tonari._wire.rpcs.searches import MOST_SIMILAR
 from tonari.errors import (
+    InvalidQueryError,
     SettingsError,
     TonariError,
     UnknownIndexError,
@@ -177,7 +178,9 @@ class ServedIndex:
         self.shards, flat = len(manifest.shards), not manifest.recall
         # The check has read every file; a few searches do the same for the code and its caches.
         for vector in np.eye(1 if flat else WARMING_QUERIES, manifest.dimensions, dtype=np.float32):
-            run(backend.answer(MOST_SIMILAR, Request([(vector + 1, 1.0)], [], 10)))
+            # Very long vectors may refuse this query, and still take others.
+            with suppress(InvalidQueryError):
+                run(backend.answer(MOST_SIMILAR, Request([(vector + 1, 1.0)], [], 10)))
         shape = manifest.count, manifest.dimensions
         size = IndexSize(*shape, flat, len(manifest.attributes), manifest.metric)
         return OpenVersion(backend, Limiter(self._settings.limits, size), version)

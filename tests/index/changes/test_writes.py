@@ -226,6 +226,14 @@ def test_new_items_are_found_past_their_sketches(tmp_path, dimensions, metric):
     assert "overfetch" in plans
 
 
+def test_one_huge_vector_cannot_stop_the_queries(tmp_path):
+    create(tmp_path, 2, "dot")
+    (index := Index.open(tmp_path)).upsert(["a", "b"], [[1e17, 0], [1e17, 1e17]])
+    with pytest.raises(InvalidQueryError, match="'d' is longer than"):
+        index.upsert(["c", "d"], [[1, 1], [3e38, 0]])
+    assert keys_of(index.most_similar("a")) == ["b"]
+
+
 def test_a_killed_write_or_compaction_loses_nothing(tmp_path):
     assert kill_changes(tmp_path, 12, 0)["acknowledged"] >= 12
 
