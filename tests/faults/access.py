@@ -77,7 +77,8 @@ def run(folder, rng, full, transport):
             writer = _statuses(trusted, f"Bearer {WRITE}")
             assert set(writer.values()) == {"OK", "INVALID_ARGUMENT"}, writer
             reader = _statuses(trusted, f"bearer {READ}")
-            assert reader == writer | {"UpdateSet": "PERMISSION_DENIED"}, reader
+            writes = "UpdateSet", "UpsertItems", "UpdateAttributes", "DeleteItems"
+            assert reader == writer | dict.fromkeys(writes, "PERMISSION_DENIED"), reader
             assert probes.health(trusted) == "SERVING"
             sets = probes.method(trusted, "ListSets")(
                 b"", metadata=[("authorization", f"Bearer {READ}")]

@@ -8,7 +8,7 @@ from tonari_builder import publish
 from tonari_index.format.directory import Directory
 
 
-def with_everything(folder, rows=1_500, dimensions=16):
+def with_everything(folder, rows=1_500, dimensions=16, live=False):
     """An approximate index with every kind of file."""
     items = folder / "items.csv"
     lines = (f"k{row},c{row % 7},{row / 4},{row % 2 == 0}" for row in range(rows))
@@ -16,7 +16,7 @@ def with_everything(folder, rows=1_500, dimensions=16):
     vectors = clustered(rows, dimensions)
     vectors[3] = 0
     extras = {"items": items, "aliases": {"first": "k0"}, "precompute": 12}
-    extras |= {"metric": "dot", "users": vectors[:4], "user_keys": names(4)}
+    extras |= {"metric": "dot", "users": vectors[:4], "user_keys": names(4), "live": live}
     build_uncalibrated(vectors, folder / "index", keys=names(rows), recall=0.8, **extras)
     return folder / "index"
 

@@ -44,6 +44,7 @@ USUAL_TEXTS = {
 }
 # Most requests must get past the first checks to test the later ones.
 USUALLY_SET = {"query", "queries", "positive", "input", "key", "name", "values", "keys", "than"}
+USUALLY_SET |= {"items", "vector"}
 
 
 def _scalar(field, rng):
@@ -91,6 +92,8 @@ def _fill(message, rng):
         elif field.name == "boost":
             weight = rng.choice([_test(rng), *[rng.choice(NUMBERS)] * 3])
             value.update({rng.choice(ATTRIBUTES): rng.choice([weight, {"log": weight}])})
+        elif field.message_type and field.message_type.GetOptions().map_entry:
+            _fill(value[rng.choice([*ATTRIBUTES, "", "other"])], rng)
         elif field.is_repeated and field.message_type:
             for _ in range(count):
                 _fill(value.add(), rng)
@@ -140,7 +143,15 @@ def _check_pages(rpc, data, kind):
 
 
 def run(folder, rng, full, transport):
-    path, codes = with_everything(folder, dimensions=DIMENSIONS), Counter()
+    for live in (False, True):
+        (own := folder / f"live-{live}").mkdir()
+        yield from _bombard(
+            with_everything(own, dimensions=DIMENSIONS, live=live), rng, full, transport
+        )
+
+
+def _bombard(path, rng, full, transport):
+    codes = Counter()
     rpcs = [*probes.SERVICE.methods, *probes.SERVICE.methods[:2] * 5]
     with (
         Server(path, *probes.METRICS, transport=transport) as server,
