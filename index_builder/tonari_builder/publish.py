@@ -15,7 +15,7 @@ from tonari_builder.errors import BuildError
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import NOTE, checked_head, write_note
 from tonari_index.changes.log.records import Head, ItemLog
-from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Directory
+from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Directory, version_number
 from tonari_index.format.files import REMEDY, Files, fingerprint
 from tonari_index.format.manifest import Manifest, features_of
 from tonari_index.opening import skipped_by
@@ -77,7 +77,7 @@ def store(directory: Directory, folder: Path, manifest: Manifest, like: str = ""
     files = {path.relative_to(folder).as_posix(): fingerprint(path) for path in paths}
     manifest = replace(manifest, files=files)
     checksum = replace(manifest, requires=features_of(manifest)).write(folder)
-    number = max(map(_number, _stored(directory)), default=0) + 1
+    number = max(map(version_number, _stored(directory)), default=0) + 1
     version = f"{like.partition('-')[0] or number}-{checksum}"
     for path in (*folder.rglob("*"), folder):
         _sync(path)
@@ -116,7 +116,10 @@ def settle_log(directory: Directory, log: ItemLog) -> None:
         if told in ("", current):
             return
         # Otherwise this is a copy of the directory, which has yet to be given that version.
-        if _number(told) < _number(current) or told == (directory.path / DECLARED).read_text():
+        if (
+            version_number(told) < version_number(current)
+            or told == (directory.path / DECLARED).read_text()
+        ):
             log.declare(current)
 
 
@@ -176,10 +179,6 @@ def _built_at(directory: Directory, name: str) -> int | None:
     with suppress(TonariError):
         return live.built_at if (live := directory.manifest(name).live) else None
     return 0 if (directory.path / NOTE).exists() else None
-
-
-def _number(name: str) -> int:
-    return int(name.partition("-")[0])
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from tonari import InvalidQueryError
+from tonari_cli.commands.sets import Encoding, KeyFile
 from tonari_cli.options.reading import SourceFlags, with_reading
 from tonari_cli.options.targets import Target, read_key_file, with_target
 from tonari_cli.output.printing import AsJson, print_json, print_table, remark
@@ -18,8 +19,6 @@ COMPACTION_SECONDS = 900
 app = typer.Typer(help="Read and change the items of a live index.", no_args_is_help=True)
 
 ItemKeys = Annotated[list[str] | None, Argument(metavar="[KEY]...")]
-KeyFile = Annotated[Path | None, Option(help="More keys: one a line, or a JSON list.")]
-Encoding = Annotated[str | None, Option(help="Of that file, if not UTF-8.")]
 KeyColumn = Annotated[str, Option(help="The table's column of keys.")]
 
 

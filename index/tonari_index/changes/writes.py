@@ -20,7 +20,7 @@ from tonari.errors import (
 from tonari_index.changes.follower import Follower
 from tonari_index.changes.log.note import write_note
 from tonari_index.changes.log.records import Appending, Head, Reader, Record
-from tonari_index.format.directory import Directory
+from tonari_index.format.directory import Directory, version_number
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.manifest import Manifest
 from tonari_index.sets.store import new_stamp
@@ -111,9 +111,9 @@ class LogWriter:
         if head.version == self._version:
             return
         # A build tells only the store that it was given, and need not have been given this one.
-        if not head.id and _number(head.version) < _number(self._version):
+        if not head.id and version_number(head.version) < version_number(self._version):
             current = self._directory.history()[0]
-            if _number(current) == _number(self._version):
+            if version_number(current) == version_number(self._version):
                 return
             head = head._replace(version=current)
         raise OtherBuildError(
@@ -148,7 +148,3 @@ def check_types(change: ItemChange, known: Mapping[str, str]) -> dict[str, str]:
                 f"{quote(key)} would give the index more than {MOST_ATTRIBUTES:,} attributes."
             )
     return types
-
-
-def _number(version: str) -> int:
-    return int(version.partition("-")[0] or 0)

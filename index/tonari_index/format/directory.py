@@ -84,3 +84,8 @@ class Directory:
             except DamagedIndexError:
                 if self.history()[0] == version:
                     raise
+
+
+def version_number(name: str) -> int:
+    """Later builds have higher ones, and a log that names no build has 0."""
+    return int(name.partition("-")[0] or 0)
