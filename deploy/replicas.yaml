@@ -1,4 +1,4 @@
-# Replicas of a whole index. docs/scaling.md says what they need.
+# Replicas of a whole index. docs/guides/scaling.md says what they need.
 #
 # Headless, so that a client sees every pod and balances its calls among them.
 apiVersion: v1
