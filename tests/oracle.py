@@ -166,3 +166,11 @@ def assert_same_page(result, expected):
     np.testing.assert_allclose(
         [it for _, it in result], [it for _, it in expected], rtol=2e-6, atol=1e-5
     )
+
+
+def summary_of(values):
+    """The range of an attribute's numbers, and how often each text or tag occurs."""
+    each = [it for value in values for it in (value if isinstance(value, list) else [value])]
+    numbers = [it for it in each if isinstance(it, int | float)]
+    counts = Counter(it for it in each if isinstance(it, str))
+    return (min(numbers), max(numbers)) if numbers else None, dict(counts)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 from tonari._core.forms import Awaiting
 from tonari._core.steps import run, run_async
 from tonari._wire.remote import DEFAULT_TIMEOUT, AwaitingRemote, BlockingRemote, Remote
+from tonari._wire.rpcs.servers import LIST_INDEXES
 from tonari.keyed_vectors import BlockingKeyedVectors, KeyedVectorsMethods
 from tonari.tls import Tls
 
@@ -48,6 +49,11 @@ class Client(_Connected, BlockingKeyedVectors):
 
     _remote = BlockingRemote
 
+    def list_indexes(self) -> list[str]:
+        """The names of the server's indexes, sorted."""
+        names: list[str] = run(self._backend.answer(LIST_INDEXES, None))
+        return names
+
     def close(self) -> None:
         """Closes the connections."""
         run(self._backend.close())
@@ -63,6 +69,11 @@ class AsyncClient(_Connected, Awaiting, KeyedVectorsMethods):
     """`Client`, with every method a coroutine. It belongs to one event loop."""
 
     _remote = AwaitingRemote
+
+    async def list_indexes(self) -> list[str]:
+        """The names of the server's indexes, sorted."""
+        names: list[str] = await run_async(self._backend.answer(LIST_INDEXES, None))
+        return names
 
     async def close(self) -> None:
         """Closes the connections."""

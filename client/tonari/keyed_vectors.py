@@ -201,6 +201,7 @@ class BlockingKeyedVectors(Blocking, KeyedVectorsMethods):
 
     @property
     def vector_size(self) -> int:
+        """The number of dimensions."""
         return self.info().dimensions
 
     @property

@@ -12,7 +12,7 @@ from tonari._core.request import Request, check, check_query
 from tonari._core.steps import Steps, operation
 from tonari._core.values import Floats, as_count, as_flag, as_keys, as_names
 from tonari._wire.rpc import Backend
-from tonari._wire.rpcs import items, lookups
+from tonari._wire.rpcs import browsing, items, lookups
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, DistinctBatch
 from tonari._wire.rpcs.sets import (
     GET_SET,
@@ -127,6 +127,11 @@ class Methods:
         start = as_count(start, "start", most=2**62)
         left = 2**62 if limit is None else as_count(limit, "limit")
         return self._list_keys(start, left, "")
+
+    @operation
+    def find_keys(self, prefix: str, limit: int = 20) -> Steps[list[str]]:
+        """The first `limit` keys that start with `prefix`, in source row order. Case matters."""
+        return self._backend.answer(browsing.FIND_KEYS, browsing.check_prefix(prefix, limit))
 
     def _list_keys(
         self, start: int, left: int, version: str, users: bool = False

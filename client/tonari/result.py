@@ -9,6 +9,7 @@ from typing import Any, Self, SupportsIndex, TypeAlias, cast, overload
 import numpy as np
 from numpy.typing import NDArray
 
+from tonari import _notebooks
 from tonari.errors import TonariError
 
 _Pair: TypeAlias = tuple[str, float]
@@ -95,6 +96,24 @@ class Result(list[tuple[str, float]]):
         attributes = pd.DataFrame(self.attributes)
         clashes = {name: f"{name}_attribute" for name in pairs}
         return pairs.join(attributes.rename(columns=clashes))
+
+    def _repr_html_(self) -> str | None:
+        shown = self[: _notebooks.MOST_ROWS]
+        if not all(isinstance(it, tuple) and len(it) == 2 for it in shown):
+            return None
+        columns: list[tuple[str, Sequence[object]]] = [
+            ("key", [key for key, _ in shown]),
+            ("score", [score for _, score in shown]),
+            ("similarity", shown.similarities if self._similarities else []),
+            ("because", shown.because),
+        ]
+        for name in dict.fromkeys(name for it in shown.attributes for name in it):
+            columns.append((name, [it.get(name) for it in shown.attributes]))
+        columns[2:] = [it for it in columns[2:] if it[1]]
+        rows = zip(range(1, len(shown) + 1), *(values for _, values in columns), strict=False)
+        some = f"The first {len(shown)} of " * (len(shown) < len(self))
+        caption = f"{some}{len(self):,} results, by the plan {self.plan}"
+        return _notebooks.table(caption, ["", *(name for name, _ in columns)], rows)
 
     @overload
     def __getitem__(self, at: SupportsIndex, /) -> _Pair: ...
@@ -245,22 +264,31 @@ class IndexInfo:
     """One version of an index."""
 
     name: str
+    """The name of its directory."""
     version: str
+    """The name of the build that answers."""
     created: str
+    """When it was built, in ISO 8601."""
     source: str
+    """What it was built from."""
     count: int
+    """How many keys it has."""
     dimensions: int
+    """The length of a vector."""
     kind: str
     """"ivf" for an approximate index, "flat" where every query is an exact scan."""
     recall_target: float
+    """The recall that it was built for."""
     recall: dict[str, float]
     """What the builder measured on each workload. Empty for a flat index."""
     attributes: dict[str, str]
     """Each attribute's type: "text", "integer", "number", "boolean" or "tags"."""
     aliases: int
+    """How many aliases it has."""
     precomputed: int
     """How many neighbours of each key are stored."""
     shards: int
+    """How many shards it was built in; 1 for a plain index."""
     notes: list[str]
     """What the builder dropped or decided, and why."""
     engine: str = "kernel"
@@ -275,3 +303,8 @@ class IndexInfo:
     """How many changes to items are not yet compacted."""
     position: int = 0
     """How many changes its log has had, compacted or not."""
+
+    def _repr_html_(self) -> str:
+        rows = [it for it in vars(self).items() if it[0] != "notes"]
+        rows += [("note", it) for it in self.notes]
+        return _notebooks.table(f"The index {self.name}", ["field", "value"], rows)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Protocol
 
 from tonari._core.callers import Caller, caller
@@ -14,6 +14,7 @@ from tonari_server.admission.lanes import Lanes, Work
 from tonari_server.admission.uploads import Uploads
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
+from tonari_server.observe.recent import RecentCalls
 from tonari_server.settings import Settings
 
 # A client's timer runs a little ahead of the server's, so its cancellation comes first.
@@ -54,10 +55,16 @@ class Dispatch:
     """Takes the calls of all the transports of one worker."""
 
     def __init__(
-        self, settings: Settings, answerer: Answerer, metrics: Metrics, vouch: Callable[[], None]
+        self,
+        settings: Settings,
+        answerers: Mapping[Rpc[Any, Any], Answerer],
+        metrics: Metrics,
+        recent: RecentCalls,
+        vouch: Callable[[], None],
     ) -> None:
         """`vouch` runs before any outcome leaves, and does not return if that could be wrong."""
-        self._answerer, self._metrics, self._vouch = answerer, metrics, vouch
+        self._answerers, self._vouch = answerers, vouch
+        self._metrics, self._recent = metrics, recent
         self.tokens, self.uploads = Tokens(settings.access), Uploads(settings.limits.max_uploads)
         self._coding_lanes = Lanes(settings.limits)
         self.in_flight = self._begun = 0
@@ -68,8 +75,7 @@ class Dispatch:
 
         Any other goes on in a task of its own, which is cancelled if the caller stops waiting.
         """
-        metered, code, reason = self._metrics.enabled, "OK", ""
-        start = time.perf_counter() if metered else 0.0
+        code, reason, start = "OK", "", time.perf_counter()
         lanes = self._coding_lanes
         self.in_flight += 1
         self._begun += 1
@@ -87,7 +93,7 @@ class Dispatch:
             if coding := call.coding:
                 work = coding.decode(rpc, data)
                 data = work if isinstance(work, bytes) else (yield from lanes.run(work, len(data)))
-            reply = self._answerer(rpc, data)
+            reply = self._answerers[rpc](rpc, data)
             if not isinstance(reply, bytes):
                 reply = yield from reply
             if coding:
@@ -107,12 +113,19 @@ class Dispatch:
             self.in_flight -= 1
             call.gone = True
             self._vouch()
-            if metered:
-                self._metrics.called(rpc.name, code, reason, time.perf_counter() - start)
+            self._count(rpc, code, reason, time.perf_counter() - start)
 
     def abandoned(self, rpc: Rpc[Any, Any], call: Arrival) -> None:
         """Counts a call that ended before it came here."""
-        self._metrics.called(rpc.name, code := _why_abandoned(call), code, 0.0)
+        self._count(rpc, code := _why_abandoned(call), code, 0.0)
+
+    def _count(self, rpc: Rpc[Any, Any], code: str, reason: str, seconds: float) -> None:
+        if rpc.is_traffic:
+            self._recent.seconds.append(seconds)
+            if reason:
+                self._recent.errors += 1
+        if self._metrics.enabled:
+            self._metrics.called(rpc.name, code, reason, seconds)
 
     async def quiet(self) -> None:
         """Returns once no call has come for a moment, or after a second in any case."""

@@ -27,6 +27,7 @@ SOUND = {
     "GetScores": {"input": KEY},
     "ListCloser": {"input": KEY, "than": "k2"},
     "UpdateSet": {"name": "seen", "add": ["k1"]},
+    "SummariseAttribute": {"name": "n"},
     "GetSet": {"name": "stored"},
     "UpsertItems": {"items": [{"key": "new"} | VECTOR]},
     "UpdateAttributes": {"items": [KEY]},
@@ -39,6 +40,7 @@ def server(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("fields") / "index"
     build(clustered(100, 8), path, keys=names(100), shards=2, live=True)
     Index.open(path).update_set("stored", "k1")
+    Index.open(path).update_attributes("k1", [{"n": 1}])
     if request.param == "server":
         with Server(path) as server:
             yield server

@@ -27,7 +27,8 @@ MOST_SECONDS = 600
 IN_PROCESS = "not Client and not router and not faiss"
 STORED = "tests/releases/test_stored_indexes.py"
 SUITES = [
-    f"tests/index/search/test_{it}.py" for it in ("properties", "behaviour", "true_pages", "direct")
+    f"tests/index/search/test_{it}.py"
+    for it in ("properties", "behaviour", "true_pages", "direct", "browsing")
 ]
 LIVE = "tests/index/changes/test_machine.py::test_an_index_with_lists"
 # The builds differ in how they read codes and vectors, so each of them runs these.

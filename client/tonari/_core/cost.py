@@ -8,6 +8,8 @@ APPROXIMATE_SHARE = 1 / 50
 WORK_PER_KEY = 5
 WORK_PER_RESULT = 100
 WORK_PER_ATTRIBUTE = 20
+# Reading one key or value of a row takes as long as scoring this many of its dimensions.
+DIMENSIONS_PER_READ = 25
 
 
 class IndexSize(NamedTuple):
@@ -44,6 +46,11 @@ class Cost(NamedTuple):
 
 
 FREE = Cost()
+
+
+def pass_over(size: IndexSize) -> int:
+    """The work of reading one thing of every row, such as its key."""
+    return size.rows * DIMENSIONS_PER_READ // max(size.dimensions, DIMENSIONS_PER_READ)
 
 
 def lookup_cost(*, keys: int = 0, vectors: int = 0, scanned: int = 0) -> Cost:

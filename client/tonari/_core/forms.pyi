@@ -57,6 +57,8 @@ class Blocking:
         """The canonical key for each key or alias, and `None` for each unknown one."""
     def list_keys(self, start: int = 0, limit: int | None = None) -> list[str]:
         """Keys in source row order, from row `start`: `limit` of them, or all the rest."""
+    def find_keys(self, prefix: str, limit: int = 20) -> list[str]:
+        """The first `limit` keys that start with `prefix`, in source row order. Case matters."""
     def upsert(
         self, keys: Keys, vectors: Any, attributes: Any = None, version: str | None = None
     ) -> None:
@@ -190,6 +192,8 @@ class Awaiting:
         """The canonical key for each key or alias, and `None` for each unknown one."""
     async def list_keys(self, start: int = 0, limit: int | None = None) -> list[str]:
         """Keys in source row order, from row `start`: `limit` of them, or all the rest."""
+    async def find_keys(self, prefix: str, limit: int = 20) -> list[str]:
+        """The first `limit` keys that start with `prefix`, in source row order. Case matters."""
     async def upsert(
         self, keys: Keys, vectors: Any, attributes: Any = None, version: str | None = None
     ) -> None:

@@ -44,6 +44,8 @@ class Rpc(ABC, Generic[C, R]):
     """Whether the call is a list of queries, each of which fails alone."""
     logged: ClassVar[bool] = False
     """Whether it writes to a live index's log, and its response has the position."""
+    is_traffic: ClassVar[bool] = True
+    """Whether the recent statistics count it. Routers and consoles send the others all the time."""
 
     def __init__(self) -> None:
         self.name = type(self).__name__

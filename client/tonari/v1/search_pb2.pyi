@@ -711,3 +711,151 @@ class CountRowsResponse(_message.Message):
     attributes: _containers.ScalarMap[str, str]
     all_fields_known: bool
     def __init__(self, counts: _Optional[_Iterable[int]] = ..., position: _Optional[int] = ..., changes: _Optional[int] = ..., attributes: _Optional[_Mapping[str, str]] = ..., all_fields_known: bool = ...) -> None: ...
+
+class FindKeysRequest(_message.Message):
+    __slots__ = ("index", "prefix", "limit", "users", "version", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    USERS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    prefix: str
+    limit: int
+    users: bool
+    version: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., prefix: _Optional[str] = ..., limit: _Optional[int] = ..., users: bool = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class FindKeysResponse(_message.Message):
+    __slots__ = ("keys", "all_fields_known")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    all_fields_known: bool
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., all_fields_known: bool = ...) -> None: ...
+
+class SummariseAttributeRequest(_message.Message):
+    __slots__ = ("index", "name", "limit", "version", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    name: str
+    limit: int
+    version: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., name: _Optional[str] = ..., limit: _Optional[int] = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class ValueCount(_message.Message):
+    __slots__ = ("value", "count")
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    value: str
+    count: int
+    def __init__(self, value: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
+
+class SummariseAttributeResponse(_message.Message):
+    __slots__ = ("lowest", "highest", "values", "has_more", "all_fields_known")
+    LOWEST_FIELD_NUMBER: _ClassVar[int]
+    HIGHEST_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    HAS_MORE_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    lowest: float
+    highest: float
+    values: _containers.RepeatedCompositeFieldContainer[ValueCount]
+    has_more: bool
+    all_fields_known: bool
+    def __init__(self, lowest: _Optional[float] = ..., highest: _Optional[float] = ..., values: _Optional[_Iterable[_Union[ValueCount, _Mapping]]] = ..., has_more: bool = ..., all_fields_known: bool = ...) -> None: ...
+
+class ListIndexesRequest(_message.Message):
+    __slots__ = ("index", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class ListIndexesResponse(_message.Message):
+    __slots__ = ("names", "all_fields_known")
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    all_fields_known: bool
+    def __init__(self, names: _Optional[_Iterable[str]] = ..., all_fields_known: bool = ...) -> None: ...
+
+class GetAccessRequest(_message.Message):
+    __slots__ = ("index", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class GetAccessResponse(_message.Message):
+    __slots__ = ("may_write", "all_fields_known")
+    MAY_WRITE_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    may_write: bool
+    all_fields_known: bool
+    def __init__(self, may_write: bool = ..., all_fields_known: bool = ...) -> None: ...
+
+class GetStatisticsRequest(_message.Message):
+    __slots__ = ("index", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class ShardServer(_message.Message):
+    __slots__ = ("shard", "address", "version", "fault")
+    SHARD_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    FAULT_FIELD_NUMBER: _ClassVar[int]
+    shard: int
+    address: str
+    version: str
+    fault: str
+    def __init__(self, shard: _Optional[int] = ..., address: _Optional[str] = ..., version: _Optional[str] = ..., fault: _Optional[str] = ...) -> None: ...
+
+class GetStatisticsResponse(_message.Message):
+    __slots__ = ("end_time", "interval", "calls", "errors", "median", "p99", "recall_sum", "recall_samples", "workers", "shard_servers", "all_fields_known")
+    END_TIME_FIELD_NUMBER: _ClassVar[int]
+    INTERVAL_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    ERRORS_FIELD_NUMBER: _ClassVar[int]
+    MEDIAN_FIELD_NUMBER: _ClassVar[int]
+    P99_FIELD_NUMBER: _ClassVar[int]
+    RECALL_SUM_FIELD_NUMBER: _ClassVar[int]
+    RECALL_SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    WORKERS_FIELD_NUMBER: _ClassVar[int]
+    SHARD_SERVERS_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    end_time: float
+    interval: float
+    calls: _containers.RepeatedScalarFieldContainer[float]
+    errors: _containers.RepeatedScalarFieldContainer[float]
+    median: _containers.RepeatedScalarFieldContainer[float]
+    p99: _containers.RepeatedScalarFieldContainer[float]
+    recall_sum: _containers.RepeatedScalarFieldContainer[float]
+    recall_samples: _containers.RepeatedScalarFieldContainer[float]
+    workers: int
+    shard_servers: _containers.RepeatedCompositeFieldContainer[ShardServer]
+    all_fields_known: bool
+    def __init__(self, end_time: _Optional[float] = ..., interval: _Optional[float] = ..., calls: _Optional[_Iterable[float]] = ..., errors: _Optional[_Iterable[float]] = ..., median: _Optional[_Iterable[float]] = ..., p99: _Optional[_Iterable[float]] = ..., recall_sum: _Optional[_Iterable[float]] = ..., recall_samples: _Optional[_Iterable[float]] = ..., workers: _Optional[int] = ..., shard_servers: _Optional[_Iterable[_Union[ShardServer, _Mapping]]] = ..., all_fields_known: bool = ...) -> None: ...

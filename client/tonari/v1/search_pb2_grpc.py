@@ -122,6 +122,31 @@ class SearchServiceStub(object):
                 request_serializer=tonari_dot_v1_dot_search__pb2.GetAttributesRequest.SerializeToString,
                 response_deserializer=tonari_dot_v1_dot_search__pb2.GetAttributesResponse.FromString,
                 _registered_method=True)
+        self.FindKeys = channel.unary_unary(
+                '/tonari.v1.SearchService/FindKeys',
+                request_serializer=tonari_dot_v1_dot_search__pb2.FindKeysRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.FindKeysResponse.FromString,
+                _registered_method=True)
+        self.SummariseAttribute = channel.unary_unary(
+                '/tonari.v1.SearchService/SummariseAttribute',
+                request_serializer=tonari_dot_v1_dot_search__pb2.SummariseAttributeRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.SummariseAttributeResponse.FromString,
+                _registered_method=True)
+        self.ListIndexes = channel.unary_unary(
+                '/tonari.v1.SearchService/ListIndexes',
+                request_serializer=tonari_dot_v1_dot_search__pb2.ListIndexesRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.ListIndexesResponse.FromString,
+                _registered_method=True)
+        self.GetAccess = channel.unary_unary(
+                '/tonari.v1.SearchService/GetAccess',
+                request_serializer=tonari_dot_v1_dot_search__pb2.GetAccessRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.GetAccessResponse.FromString,
+                _registered_method=True)
+        self.GetStatistics = channel.unary_unary(
+                '/tonari.v1.SearchService/GetStatistics',
+                request_serializer=tonari_dot_v1_dot_search__pb2.GetStatisticsRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.GetStatisticsResponse.FromString,
+                _registered_method=True)
         self.CountRows = channel.unary_unary(
                 '/tonari.v1.SearchService/CountRows',
                 request_serializer=tonari_dot_v1_dot_search__pb2.CountRowsRequest.SerializeToString,
@@ -250,6 +275,41 @@ class SearchServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FindKeys(self, request, context):
+        """Finds the keys that start with a prefix.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SummariseAttribute(self, request, context):
+        """Gives the range of an attribute's numbers, or its most common values.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListIndexes(self, request, context):
+        """Names the indexes that the server has.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetAccess(self, request, context):
+        """Says what the caller's token may do.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetStatistics(self, request, context):
+        """Gives the calls, latency, errors and live recall of the last five minutes, for all workers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CountRows(self, request, context):
         """For routers: what one shard of a live index holds now.
         """
@@ -334,6 +394,31 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.GetAttributes,
                     request_deserializer=tonari_dot_v1_dot_search__pb2.GetAttributesRequest.FromString,
                     response_serializer=tonari_dot_v1_dot_search__pb2.GetAttributesResponse.SerializeToString,
+            ),
+            'FindKeys': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindKeys,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.FindKeysRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.FindKeysResponse.SerializeToString,
+            ),
+            'SummariseAttribute': grpc.unary_unary_rpc_method_handler(
+                    servicer.SummariseAttribute,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.SummariseAttributeRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.SummariseAttributeResponse.SerializeToString,
+            ),
+            'ListIndexes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListIndexes,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.ListIndexesRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.ListIndexesResponse.SerializeToString,
+            ),
+            'GetAccess': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetAccess,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.GetAccessRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.GetAccessResponse.SerializeToString,
+            ),
+            'GetStatistics': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetStatistics,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.GetStatisticsRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.GetStatisticsResponse.SerializeToString,
             ),
             'CountRows': grpc.unary_unary_rpc_method_handler(
                     servicer.CountRows,
@@ -759,6 +844,141 @@ class SearchService(object):
             '/tonari.v1.SearchService/GetAttributes',
             tonari_dot_v1_dot_search__pb2.GetAttributesRequest.SerializeToString,
             tonari_dot_v1_dot_search__pb2.GetAttributesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindKeys(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/FindKeys',
+            tonari_dot_v1_dot_search__pb2.FindKeysRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.FindKeysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SummariseAttribute(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/SummariseAttribute',
+            tonari_dot_v1_dot_search__pb2.SummariseAttributeRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.SummariseAttributeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListIndexes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/ListIndexes',
+            tonari_dot_v1_dot_search__pb2.ListIndexesRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.ListIndexesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetAccess(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/GetAccess',
+            tonari_dot_v1_dot_search__pb2.GetAccessRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.GetAccessResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetStatistics(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/GetStatistics',
+            tonari_dot_v1_dot_search__pb2.GetStatisticsRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.GetStatisticsResponse.FromString,
             options,
             channel_credentials,
             insecure,

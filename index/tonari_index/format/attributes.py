@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tonari._core.callers import count_attributes
 from tonari._core.where import ORDERINGS, Combination, Condition, Where, instant
+from tonari._wire.rpcs.browsing import ValueSummary, combined
 from tonari.errors import InvalidQueryError, quote
 from tonari_index.format import bitmaps
 from tonari_index.format.bitmap_cache import BitmapCache
@@ -108,6 +109,22 @@ class Attribute:
             return np.asarray(counts == len(set(operands)))
         return np.diff(np.concatenate([[0], np.cumsum(matches)])[self._starts]) > 0
 
+    def summary(self, rows: Rows, limit: int) -> ValueSummary:
+        if self._starts is None:
+            values = self.values[rows]
+        else:
+            is_wanted = np.zeros(len(self._starts) - 1, np.bool_)
+            is_wanted[rows] = True
+            values = self.values[is_wanted.repeat(np.diff(self._starts))]
+        if self._labels is None:
+            values = values[~np.isnan(values)]
+            return ValueSummary((float(values.min()), float(values.max())) if len(values) else None)
+        counts = np.bincount(values[values >= 0])
+        held = np.flatnonzero(counts).astype(np.int32)
+        common = held[np.argsort(-counts[held], kind="stable")[:limit]]
+        pairs = zip(_spelt(self._labels, common), counts[common].tolist(), strict=True)
+        return ValueSummary(None, list(pairs), len(held) > limit)
+
     def check_bound(self, condition: Condition) -> None:
         """Dates that are spelt otherwise would all fail in silence."""
         if condition.operator not in ORDERINGS or not (self._labels and self._labels.count):
@@ -183,6 +200,14 @@ class Attributes:
 
     def values_of(self, name: str, rows: Rows) -> list[Any]:
         return self.columns[name].of_rows(rows)
+
+    def summary(self, name: str, rows: Rows, limit: int) -> ValueSummary:
+        type_of(self.types, name)
+        return combined([it.summary(own, limit) for it, own in self._holding(name, rows)], limit)
+
+    def _holding(self, name: str, rows: Rows) -> list[tuple[Attribute, Rows]]:
+        """Where the rows' values are."""
+        return [(self.columns[name], rows)]
 
     def passing_one(self, condition: Condition) -> Bitmap:
         """Cached singly: the rounds of a grouped query, and most filters, differ in only one."""

@@ -10,7 +10,7 @@ import numpy as np
 from tonari_index.format.entities import may_hold_entity, stored_spelling
 from tonari_index.format.files import Files
 from tonari_index.native import kernel
-from tonari_index.native.kernel import KEY_END, Rows
+from tonari_index.native.kernel import KEY_END, Bitmap, Rows
 
 # With at least a third of the slots empty, a look-up seldom leaves its first cache line.
 SLOTS_PER_ENTRY = 1.5
@@ -24,6 +24,12 @@ class KeyLookup(Protocol):
 
     def find(self, keys: Sequence[str]) -> tuple[Rows, int]: ...
     def spell(self, rows: Rows) -> list[str]: ...
+
+
+class SearchableKeys(KeyLookup, Protocol):
+    """Keys that can also be found by how they start."""
+
+    def starting(self, prefix: str, limit: int) -> Rows: ...
 
 
 class KeyTable:
@@ -50,6 +56,10 @@ class KeyTable:
 
     def spell(self, rows: Rows) -> list[str]:
         return kernel.spell_rows(self.struct, rows)
+
+    def starting(self, prefix: str, limit: int, among: Bitmap | None = None) -> Rows:
+        """A scan: in the kernel it is quick enough, and needs no sorted copy of the keys."""
+        return kernel.find_starting(self.struct, prefix.encode(), among, min(limit, self.count))
 
     def aliases(self) -> dict[str, int]:
         """Each with its row."""

@@ -206,6 +206,12 @@ def find_rows(keys: Struct, wanted: Sequence[str]) -> tuple[Rows, int]:
     return rows, unknown
 
 
+def find_starting(keys: Struct, prefix: bytes, among: Bitmap | None, most: int) -> Rows:
+    rows, bitmap = np.empty(most, np.int32), _NULL if among is None else _view(_BYTES, among)
+    found = _lib.find_starting(keys.pointer, prefix, len(prefix), bitmap, _view(_INTS, rows), most)
+    return rows[:found]
+
+
 def spell_rows(keys: Struct, rows: Rows) -> list[str]:
     spelt: list[str] = _spell(keys.address, rows)
     return spelt

@@ -55,3 +55,20 @@ void find_group(const Keys *keys, const Spelling *wanted, int32_t count, int32_t
         __builtin_prefetch(keys->text + keys->starts[MAX(slot_entry(keys->slots[places[i]]), 0)]);
     for (int32_t i = 0; i < count; i++) rows[i] = find_row(keys, wanted[i], hashes[i], places[i]);
 }
+
+int32_t find_starting(const Keys *keys, const uint8_t *prefix, int64_t size, const uint8_t *among,
+                      int32_t *rows, int32_t most) {
+    int32_t found = 0;
+    for (int32_t row = 0; row < keys->rows && found < most; row++) {
+        Spelling key = spelling_of(keys, row);
+        if (size) {
+            /* One branch for three tests, since each alone is hard to predict. The last byte read
+             * may be the key's end mark, which no prefix holds. */
+            int differs = (key.text[0] ^ prefix[0]) | (key.size < size) |
+                          (key.text[MIN(size - 1, key.size)] ^ prefix[size - 1]);
+            if (differs || memcmp(key.text, prefix, (size_t)size)) continue;
+        }
+        if (!among || holds(among, row)) rows[found++] = row;
+    }
+    return found;
+}

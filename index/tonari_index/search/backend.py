@@ -12,11 +12,12 @@ from tonari._core.request import Request
 from tonari._core.steps import Steps, done, run
 from tonari._core.values import Floats, Term
 from tonari._wire.rpc import Answer, C, R, Rpc
-from tonari._wire.rpcs import items, lookups
+from tonari._wire.rpcs import browsing, items, lookups
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch, DistinctBatch
 from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET, SetChange, SetListing
 from tonari.errors import InvalidQueryError, TonariError, quote, unknown_keys, unknown_version
 from tonari.result import IndexInfo, Result
+from tonari_index.format.entities import stored_spelling
 from tonari_index.format.manifest import Manifest
 from tonari_index.native.kernel import Rows
 from tonari_index.search import inputs, ranking
@@ -162,6 +163,18 @@ class SegmentBackend:
         return lookups.Listed(
             self._rows_of(call.users).list_keys(call), self.version, self.position
         )
+
+    @answers(browsing.FIND_KEYS)
+    def _find_keys(self, call: browsing.KeyPrefix) -> list[str]:
+        keys = self._rows_of(call.users).keys
+        found = keys.starting(call.prefix, call.limit)
+        if not call.users and (respelt := stored_spelling(call.prefix)) != call.prefix:
+            found = np.union1d(found, keys.starting(respelt, call.limit))[: call.limit]
+        return keys.spell(found)
+
+    @answers(browsing.SUMMARISE_ATTRIBUTE)
+    def _summarise(self, call: browsing.Summarise) -> browsing.ValueSummary:
+        return self.segment.attributes.summary(call.name, self.segment.items.all_rows(), call.limit)
 
     @answers(UPDATE_SET)
     def _change_set(self, change: SetChange) -> int:

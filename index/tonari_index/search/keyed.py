@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tonari._wire.rpcs import lookups
 from tonari_index.format.files import Files
-from tonari_index.format.keys import ItemKeys, KeyLookup, KeyTable
+from tonari_index.format.keys import ItemKeys, KeyTable, SearchableKeys
 from tonari_index.native.kernel import Rows
 from tonari_index.search.vectors import Vectors, VectorSource, read_vectors
 
@@ -21,7 +21,7 @@ SOURCE_ROWS = "source_rows.npy"
 class KeyedRows:
     """A shard's rows are counted as the source counts them."""
 
-    keys: KeyLookup
+    keys: SearchableKeys
     vectors: VectorSource
     source_rows: NDArray[np.int64] | None
 

@@ -14,7 +14,7 @@ from tonari._core.request import Request
 from tonari._core.steps import Steps
 from tonari._core.values import Floats, Term
 from tonari._wire.rpc import C, R, Rpc
-from tonari._wire.rpcs import items, lookups
+from tonari._wire.rpcs import browsing, items, lookups
 from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET, SetChange, SetListing
 from tonari.errors import TonariError, unknown_keys, unknown_version
 from tonari.result import IndexInfo
@@ -222,6 +222,17 @@ class ShardedLookups(ABC):
             [it for p in parts for it in p.keys], [], call.users
         )
         return lookups.Listed(keys, self.version, parts[0].position)
+
+    @answers(browsing.FIND_KEYS)
+    def _find_keys(self, call: browsing.KeyPrefix) -> Steps[list[str]]:
+        parts = yield from self._from_every(browsing.FIND_KEYS, call)
+        keys = yield from self._in_source_order(list(chain(*parts)), [], call.users)
+        return keys[: call.limit]
+
+    @answers(browsing.SUMMARISE_ATTRIBUTE)
+    def _summarise(self, call: browsing.Summarise) -> Steps[browsing.ValueSummary]:
+        parts = yield from self._from_every(browsing.SUMMARISE_ATTRIBUTE, call)
+        return browsing.combined(parts, call.limit)
 
     @answers(UPDATE_SET)
     def _change_set(self, change: SetChange) -> Steps[int]:

@@ -66,10 +66,10 @@ class Tokens:
         self._may_write |= {_digest(check_token(token)): True for token in access.write_tokens}
         self.are_needed = bool(self._may_write)
 
-    def check(self, authorization: Callable[[], str], writes: bool = False) -> None:
-        """The header is fetched only if there are tokens, as that takes time."""
+    def check(self, authorization: Callable[[], str], writes: bool = False) -> bool:
+        """Returns whether the caller may write. The header is fetched only if needed."""
         if not self.are_needed:
-            return
+            return True
         header = authorization()
         scheme, _, token = header.partition(" ")
         may_write = self._may_write.get(_digest(token)) if scheme.lower() == "bearer" else None
@@ -77,6 +77,7 @@ class Tokens:
             raise AuthenticationError("The token is wrong." if header else NO_TOKEN)
         if writes and not may_write:
             raise PermissionDeniedError("This token may only read. Use a write token.")
+        return may_write
 
 
 def _digest(token: str) -> bytes:

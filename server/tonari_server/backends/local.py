@@ -62,7 +62,7 @@ class LocalAnswerer:
                 call, cost = limiter.admit(rpc, call)
                 lane = _lane_of(rpc, size, cost, limiter)
                 if (reply := self._at_once(backend, rpc, call, lane, cost, limiter)) is not None:
-                    if self._metrics.enabled:
+                    if self._gauge.is_listening:
                         self._observe(served, backend, rpc, call, reply)
                     return rpc.encode(reply, self._responder)
                 admitted = _Admitted(served, backend, _steps(rpc, call, cost, limiter), lane, False)
@@ -107,7 +107,7 @@ class LocalAnswerer:
             except LongReadError:
                 yield lanes.LOADS
                 reply = run(backend.answer(rpc, step))
-            if self._metrics.enabled:
+            if self._gauge.is_listening:
                 self._observe(served, backend, rpc, step, reply)
             replies.append(rpc.encode(reply, self._responder))
         return b"".join(replies)

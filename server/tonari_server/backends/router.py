@@ -34,7 +34,7 @@ class Router:
         self, limits: Limits, route: Route, metrics: Metrics, responder: Responder
     ) -> None:
         self._limits, self._metrics, self._responder = limits, metrics, responder
-        self._upstream = Upstream(route, metrics)
+        self.upstream = Upstream(route, metrics)
         self._calls = self._bytes = 0
         self._written = LatestWrite()
         # Over HTTP a call holds a connection to each replica that it may go to.
@@ -46,7 +46,7 @@ class Router:
         self._turn_with_sets = asyncio.Semaphore(at_once)
 
     async def start(self, health: Health, restarted: bool) -> None:
-        await self._upstream.start(health, restarted)
+        await self.upstream.start(health, restarted)
 
     def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[bytes]:
         most_bytes = QUEUED_MESSAGES * self._limits.max_message_mb << 20
@@ -69,6 +69,14 @@ class Router:
             if turn:
                 turn.release()
 
+    def shards_of(self, index: str) -> Steps[RemoteShards]:
+        current: RemoteShards = self.upstream.current or (yield self.upstream.refresh())
+        if index not in ("", current.name):
+            raise UnknownIndexError(
+                f"There is no index {quote(index)}. This router has {quote(current.name)}."
+            )
+        return current
+
     async def _take_turn(self, turns: asyncio.Semaphore) -> None:
         if not turns.locked():
             await turns.acquire()
@@ -86,11 +94,7 @@ class Router:
     def _read(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[tuple[Any, RemoteShards, bool]]:
         """Also gives the shards to ask, and whether the call uses the store of key sets."""
         message = parse(rpc, data)
-        current = self._upstream.current or (yield self._upstream.refresh())
-        if message.index not in ("", current.name):
-            raise UnknownIndexError(
-                f"There is no index {quote(message.index)}. This router has {quote(current.name)}."
-            )
+        current = yield from self.shards_of(message.index)
         Limiter(self._limits, current.size).admit_unread(rpc, message, data)
         call = rpc.read_call(message)
         if message.min_position > 0:
@@ -114,7 +118,7 @@ class Router:
         self, rpc: Rpc[Any, Any], call: Any, current: RemoteShards, version: str
     ) -> Steps[list[Any]]:
         with suppress(UnknownVersionError):
-            answers = yield from self._answers(rpc, call, (yield self._upstream.pinned(version)))
+            answers = yield from self._answers(rpc, call, (yield self.upstream.pinned(version)))
             if not (_lacks_version(answers) and all(isinstance(it, TonariError) for it in answers)):
                 return answers
         # Each query that names the missing version now fails alone.
@@ -126,7 +130,7 @@ class Router:
         answers = yield from self._answers(rpc, call, current)
         if _lacks_version(answers):
             # The shards moved on before we noticed, or one replica has not yet been given it.
-            others = (yield self._upstream.refresh()), self._upstream.previous
+            others = (yield self.upstream.refresh()), self.upstream.previous
             for other in others:
                 if other and other is not current and _lacks_version(answers):
                     answers = yield from self._answers(rpc, call, other)

@@ -6,7 +6,7 @@ import itertools
 import math
 import random
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tonari._core.cost import IndexSize
@@ -16,9 +16,11 @@ from tonari._wire.remote import DEFAULT_TIMEOUT
 from tonari._wire.rpc import C, R, Rpc
 from tonari._wire.rpcs.items import COUNT_ROWS, RowBounds
 from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
+from tonari._wire.rpcs.servers import GET_STATISTICS
 from tonari.errors import TonariError, UnavailableError, UnknownIndexError, quote
 from tonari.result import IndexInfo
 from tonari.tls import Tls
+from tonari.v1 import search_pb2 as pb
 from tonari_index.shards.lookups import engine_of
 from tonari_index.shards.merging import is_outage
 from tonari_index.shards.search import Shards
@@ -36,6 +38,7 @@ LOOKS_PER_SECOND = 20
 # A silent shard is given up on a little before the caller's deadline, so that the error can name
 # it. With allow_partial it gets only a part, since the other shards must then still be asked.
 SHARE_OF_DEADLINE, SHARE_IN_A_HURRY = 0.9, 0.4
+STATISTICS_SECONDS = 1.0
 
 
 class RemoteShards(Shards):
@@ -139,6 +142,21 @@ class Upstream:
         # Another router answered from it. It may have aliases, and looking costs only time.
         guess = replace((self.current or await self.refresh()).about, version=version, aliases=1)
         return self._open(replace(guess, dimensions=await self._open(guess).dimensions()))
+
+    def statistics(self) -> Steps[list[pb.GetStatisticsResponse]]:
+        """From each replica that is up, and new enough to have any."""
+        up = [it for it in self._replicas if not _fault(it)]
+        asked = [it.exchange(GET_STATISTICS, b"", STATISTICS_SECONDS) for it in up]
+        replies = (yield from together(asked)) if asked else []
+        return [it for it in replies if not isinstance(it, TonariError)]
+
+    def shard_servers(self) -> Iterator[pb.ShardServer]:
+        for it in self._replicas:
+            fault = _fault(it)
+            version = it.found.version if isinstance(it.found, IndexInfo) and not fault else ""
+            yield pb.ShardServer(
+                shard=it.shard, address=it.address, version=version, fault=str(fault or "")
+            )
 
     async def _look(self) -> None:
         number, found = next(self._looks), await look_at(self._replicas)

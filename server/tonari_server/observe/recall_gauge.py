@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 
 from tonari._core.request import Request
 from tonari._core.steps import run
@@ -15,6 +16,7 @@ from tonari_index.opening import View
 from tonari_index.recall.workloads import TIE
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
+from tonari_server.observe.recent import RecentCalls
 
 WINDOW = 1_000
 """The gauge is the mean of this many of each worker's latest samples of a version."""
@@ -26,18 +28,28 @@ MOST_SKIPPED = 128
 FADING = 0.99
 # Waking the thread costs the server about this much more than the thread itself sees.
 WAKING_SECONDS = 0.0002
+# The most of a worker's time that it takes for a console alone.
+CONSOLE_SHARE = 0.01
 
 
 class RecallGauge:
-    """Samples answered queries on a thread of its own, within a share of the CPU."""
+    """Samples answered queries on a thread of its own, within a share of the CPU.
 
-    def __init__(self, cpu_share: float, metrics: Metrics) -> None:
-        self._share, self._metrics = cpu_share, metrics
+    Without metrics, it does so only while the recent statistics are watched.
+    """
+
+    def __init__(
+        self, cpu_share: float, metrics: Metrics, recent: RecentCalls, indexes: Sequence[str]
+    ) -> None:
+        self._share = cpu_share if metrics.enabled else min(cpu_share, CONSOLE_SHARE)
+        self._metrics, self._recent, self._indexes = metrics, recent, indexes
+        self.is_listening = metrics.enabled
+        """Whether answers must be reported, to the metrics and to `offer`."""
         self._waiting: queue.SimpleQueue[tuple[View, Request, Result]] = queue.SimpleQueue()
         self._samples: dict[str, tuple[str, deque[float]]] = {}
         # Counts down to the next sample, and on below zero while that one is in hand.
         self._countdown = 0
-        if metrics.enabled and cpu_share > 0:
+        if cpu_share > 0:
             self._countdown = 1
             threading.Thread(target=self._run, name="recall", daemon=True).start()
 
@@ -46,11 +58,15 @@ class RecallGauge:
         if not request.exact and not request.diversity:
             self._countdown = left = self._countdown - 1
             if left == 0:
+                self.is_listening = self._metrics.enabled
                 self._waiting.put((backend, request, result))
 
     def _run(self) -> None:
         missed = 0.0
         while True:
+            if not self._metrics.enabled:
+                self._recent.watched.wait()
+                self.is_listening = True
             # Resting in proportion to the work done is what holds the share.
             time.sleep(self._timed(*self._waiting.get()) * (1 / self._share - 1))
             missed = max(min(-self._countdown, MOST_SKIPPED), missed * FADING)
@@ -82,3 +98,4 @@ class RecallGauge:
         hits = sum(score >= floor for _, score in result)
         samples.append(min(hits / len(truth), 1))
         self._metrics.audited(backend.name, sum(samples), len(samples))
+        self._recent.recalls.append((self._indexes.index(backend.name), samples[-1]))

@@ -53,7 +53,7 @@ def become_supervisor(settings: Settings, held: Held, cause: str) -> NoReturn:
     """A lone worker has none. This keeps the process's id, which is what its owner watches."""
     try:
         log.error("%s %s", cause, ADVICE)
-        with _nameless_file() as orders:
+        with nameless_file() as orders:
             orders.write(replace(settings, held=held).to_json().encode())
             orders.seek(0)
             os.dup2(orders.fileno(), 0)
@@ -63,8 +63,8 @@ def become_supervisor(settings: Settings, held: Held, cause: str) -> NoReturn:
         os._exit(1)
 
 
-def _nameless_file() -> IO[bytes]:
+def nameless_file() -> IO[bytes]:
     """A container may have no folder to write in."""
     if sys.platform == "linux":
-        return os.fdopen(os.memfd_create("settings"), "w+b")
+        return os.fdopen(os.memfd_create("tonari"), "w+b")
     return tempfile.TemporaryFile()

@@ -14,6 +14,8 @@ from dataclasses import replace
 from tonari.errors import TonariError
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import MetricFiles
+from tonari_server.observe.recent import shared_bytes
+from tonari_server.process.recovery import nameless_file
 from tonari_server.settings import ONE_THREAD, Settings
 
 POLL_SECONDS = 0.05
@@ -28,13 +30,15 @@ class _Worker:
     string that says why it cannot start.
     """
 
-    def __init__(self, settings: Settings, number: int, files: MetricFiles) -> None:
+    def __init__(self, settings: Settings, number: int, files: MetricFiles, shared: int) -> None:
+        """`shared` is the descriptor of the workers' recent statistics."""
         self.held, self._files = settings.held, files
         self._scratch = files.new_folder()
         # A new program, not a fork: OpenMP and gRPC can both hang after one. In a session of its
         # own, so that Ctrl-C reaches it once, through us.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tonari_server.process.worker", str(number)],
+            [sys.executable, "-P", "-m", "tonari_server.process.worker", str(number), str(shared)],
+            pass_fds=[shared],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
@@ -82,7 +86,10 @@ def supervise(settings: Settings, ready: Callable[[], None], files: MetricFiles)
     signals: list[int] = []
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda received, _: signals.append(received))
-    workers = [_Worker(settings, number, files) for number in range(settings.workers)]
+    recent = nameless_file()
+    recent.truncate(shared_bytes(settings))
+    shared = files, recent.fileno()
+    workers = [_Worker(settings, number, *shared) for number in range(settings.workers)]
     try:
         for worker in workers:
             if (failure := worker.failure(signals)) and settings.held is None:
@@ -98,13 +105,14 @@ def supervise(settings: Settings, ready: Callable[[], None], files: MetricFiles)
                     process = worker.process
                     log.error("Worker %d %s.", process.pid, _ending(process.returncode))
                     worker.close(0)
-                    workers[number] = _Worker(replace(settings, held=worker.held), number, files)
+                    workers[number] = _Worker(replace(settings, held=worker.held), number, *shared)
                     _await_replacement(workers[number], signals)
     finally:
         for worker in workers:
             worker.process.terminate()
         for worker in workers:
             worker.close(settings.grace + SECONDS_TO_EXIT)
+        recent.close()
 
 
 def _await_replacement(worker: _Worker, signals: list[int]) -> None:

@@ -14,9 +14,11 @@ from typing import NoReturn
 import uvloop
 from threadpoolctl import threadpool_limits
 
-from tonari._wire.rpc import Responder
+from tonari._wire.rpc import RPCS, Responder
 from tonari.errors import TonariError
+from tonari_server.admission.access import Tokens
 from tonari_server.admission.origins import Origins
+from tonari_server.backends.about import AboutServer
 from tonari_server.backends.catalog import WATCH_EVERY, Catalog
 from tonari_server.backends.local import LocalAnswerer
 from tonari_server.backends.overwrites import WriteAlarm
@@ -26,6 +28,7 @@ from tonari_server.observe.health import Health
 from tonari_server.observe.logs import log, start_logging
 from tonari_server.observe.metrics import Metrics
 from tonari_server.observe.recall_gauge import RecallGauge
+from tonari_server.observe.recent import RecentCalls
 from tonari_server.process import ports
 from tonari_server.process.compactor import Compactor
 from tonari_server.process.recovery import GiveUp, leave, on_sigbus
@@ -41,18 +44,26 @@ RETRY_SECONDS = 1.0
 
 
 def work(
-    settings: Settings, report: Callable[[Held], None], give_up: GiveUp, worker: int = 0
+    settings: Settings,
+    report: Callable[[Held], None],
+    give_up: GiveUp,
+    worker: int = 0,
+    shared_file: int = -1,
 ) -> None:
     """Serves until SIGTERM or SIGINT. It reports once it serves, and after each swap."""
     metrics, alarm, stopped = _open_metrics(settings), WriteAlarm(), threading.Event()
     catalog = _open_catalog(settings, metrics, alarm)
     responder = Responder(worker, settings.workers, _offered_port(settings))
+    recent = RecentCalls(settings, worker, shared_file)
     answerer: Answerer
     if settings.route:
         answerer = Router(settings.limits, settings.route, metrics, responder)
     else:
-        gauge = RecallGauge(settings.recall_cpu, metrics)
+        gauge = RecallGauge(settings.recall_cpu, metrics, recent, list(catalog.served))
         answerer = LocalAnswerer(settings.limits, catalog, metrics, gauge, responder)
+    source = answerer if isinstance(answerer, Router) else catalog
+    about = AboutServer(source, Tokens(settings.access), recent, responder)
+    answerers = {it: about if it in about.rpcs else answerer for it in RPCS.values()}
     # A worker is one core. BLAS's own threads would only spin against the other workers.
     threadpool_limits(1)
     sys.setswitchinterval(SWITCH_INTERVAL)
@@ -93,7 +104,9 @@ def work(
             asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         if isinstance(answerer, Router):
             await answerer.start(health, restarted=settings.held is not None)
-        servers = await _listen(settings, Dispatch(settings, answerer, metrics, vouch), health)
+        flushing = asyncio.create_task(recent.keep_flushing())
+        dispatch = Dispatch(settings, answerers, metrics, recent, vouch)
+        servers = await _listen(settings, dispatch, health)
         # Collections then skip the imported modules, and pause for far less.
         gc.freeze()
         report(catalog.held())
@@ -102,6 +115,7 @@ def work(
         await signalled.wait()
         health.stop()
         await asyncio.gather(*(it.stop(settings.grace) for it in servers))
+        flushing.cancel()
 
     try:
         uvloop.run(main())
@@ -177,7 +191,7 @@ def _main() -> None:
         os.write(reports, json.dumps(news).encode() + b"\n")
 
     try:
-        work(settings, report, leave, int(sys.argv[1]))
+        work(settings, report, leave, *map(int, sys.argv[1:]))
     except TonariError as error:
         report(str(error))
         sys.exit(1)

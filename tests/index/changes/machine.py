@@ -9,8 +9,10 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from tests.oracle import Oracle, assert_same_page, keys_of, unit
+from tests.oracle import Oracle, assert_same_page, keys_of, summary_of, unit
 from tonari import InvalidQueryError, Query, UnknownKeyError
+from tonari._core.steps import run
+from tonari._wire.rpcs.browsing import SUMMARISE_ATTRIBUTE, Summarise
 from tonari_builder import BuildError, build, compact
 from tonari_builder.progress import silently
 from tonari_builder.publish import rollback
@@ -200,6 +202,7 @@ class Machine:
         assert index.index_to_key == keys
         start = self.random.randrange(len(keys) + 5)
         assert index.list_keys(start, 7) == keys[start : start + 7]
+        self.check_browsing(start)
         asked = self.some([*KEYS, *ALIASES], 20)
         assert index.resolve(asked) == list(map(model.own, asked))
         assert (asked[0] in index) == bool(model.own(asked[0]))
@@ -217,6 +220,16 @@ class Machine:
         if gone := [it for it in asked if not model.own(it)]:
             with pytest.raises(UnknownKeyError):
                 index.most_similar(gone[0])
+
+    def check_browsing(self, number):
+        keys, prefix = list(self.model.vectors), f"k{number % 12}"
+        for limit in (3, 99):
+            starting = [it for it in keys if it.startswith(prefix)]
+            assert self.index.find_keys(prefix, limit) == starting[:limit]
+        name = sorted(self.model.names)[number % len(self.model.names)]
+        values = [self.model.values(it)[name] for it in keys]
+        found = run(self.index._backend.answer(SUMMARISE_ATTRIBUTE, Summarise(name)))
+        assert (found.range, dict(found.counts)) == summary_of(values)
 
     def query(self):
         numbers = sorted(self.model.names & {"price", "new", "rating"})

@@ -19,6 +19,7 @@ from tonari.v1 import search_pb2 as pb
 from tonari_builder import build
 from tonari_index.search import backend
 from tonari_index.shards import lookups
+from tonari_server.backends.about import AboutServer
 
 THROWAWAY = Path(__file__).with_name("throwaway.py")
 GUARDS = {"TONARI_READ_TOKEN": "reader", "TONARI_WRITE_TOKEN": "writer"}
@@ -84,4 +85,5 @@ def test_the_declarations_are_the_protos_and_every_backend_answers_them():
         for it in probes.SERVICE.methods
     }
     assert {name: (rpc.request, rpc.response) for name, rpc in RPCS.items()} == in_proto
-    assert set(backend._HANDLERS) == set(lookups._HANDLERS) == set(RPCS.values())
+    of_an_index = set(RPCS.values()) - AboutServer.rpcs
+    assert set(backend._HANDLERS) == set(lookups._HANDLERS) == of_an_index

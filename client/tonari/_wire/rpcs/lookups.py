@@ -20,6 +20,7 @@ class GetInfo(Rpc[None, IndexInfo]):
     """Describes the current version."""
 
     request, response, writes = pb.GetInfoRequest, pb.GetInfoResponse, False
+    is_traffic = False
 
     def cost(self, call: None, size: IndexSize) -> Cost:
         return FREE

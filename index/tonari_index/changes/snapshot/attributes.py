@@ -138,6 +138,15 @@ class LiveAttributes(Attributes):
             terms[log, dot] = len(rows), term
         return term
 
+    def _holding(self, name: str, rows: Rows) -> list[tuple[Attribute, Rows]]:
+        written, column = self._written(name)
+        latest = np.full(self._count, -1, np.int32)
+        latest[written] = np.arange(len(written))
+        entries = latest[rows]
+        stored = rows[(entries < 0) & self._are_stored(name, rows)]
+        earlier = [(self._stored.columns[name], stored)] if len(stored) else []
+        return [*earlier, (column, entries[entries >= 0])]
+
     def _written(self, name: str) -> tuple[Rows, Attribute]:
         log = self._logs[name]
         return (rows := log.rows.at(self._position)), log.column.first(len(rows))

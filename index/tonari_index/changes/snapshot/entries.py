@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Hashable, Sequence
-from itertools import repeat
+from itertools import compress, repeat
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -85,6 +85,10 @@ class Strings:
 
     def spell(self, rows: Rows) -> list[str]:
         return list(map(self._entries.names.__getitem__, rows.tolist()))
+
+    def starting(self, prefix: str) -> Rows:
+        matches = map(str.startswith, self._entries.names, repeat(prefix))
+        return np.fromiter(compress(range(self.count), matches), np.int32)
 
     def text_bytes(self, rows: Rows) -> int:
         return sum(len(it.encode()) for it in self.spell(rows))

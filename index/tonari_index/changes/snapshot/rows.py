@@ -50,7 +50,7 @@ class SlotLog:
 
 
 class LiveKeys:
-    """A `KeyLookup` of the files' keys and the new ones, less the deleted."""
+    """`SearchableKeys`: the files' keys and the new ones, less the deleted."""
 
     def __init__(self, stored: KeyTable, new: Strings, alive: Bitmap) -> None:
         self._stored, self._new, self._alive = stored, new, alive
@@ -73,6 +73,13 @@ class LiveKeys:
             return stored
         both = iter(stored), iter(self._new.spell(rows[is_new] - self._stored.count))
         return [next(both[it]) for it in is_new.tolist()]
+
+    def starting(self, prefix: str, limit: int) -> Rows:
+        stored = self._stored.starting(prefix, limit, self._alive)
+        if len(stored) == limit:
+            return stored
+        new = self._if_alive(self._new.starting(prefix) + self._stored.count)
+        return np.concatenate([stored, new[new >= 0]])[:limit]
 
     def _if_alive(self, rows: Rows) -> Rows:
         known = np.flatnonzero(rows >= 0)

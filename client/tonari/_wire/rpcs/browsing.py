@@ -1,0 +1,106 @@
+"""The RPCs that show what an index holds, to someone who does not yet know what to ask."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tonari._core.cost import Cost, IndexSize, lookup_cost, pass_over
+from tonari._core.values import as_count, as_key
+from tonari._wire.rpc import Rpc
+from tonari.errors import InvalidQueryError, quote
+from tonari.v1 import search_pb2 as pb
+
+DEFAULT_KEYS, DEFAULT_VALUES = 20, 100
+
+
+class KeyPrefix(NamedTuple):
+    """How the wanted keys start."""
+
+    prefix: str
+    limit: int
+    users: bool = False
+    version: str = ""
+
+
+def check_prefix(prefix: object, limit: object) -> KeyPrefix:
+    if not isinstance(prefix, str):
+        raise InvalidQueryError(f"prefix is the start of a key, as a string, not {quote(prefix)}.")
+    return KeyPrefix(as_key(prefix, "prefix"), as_count(limit, "limit"))
+
+
+class FindKeys(Rpc[KeyPrefix, list[str]]):
+    """Gives the first keys that start with a prefix, in source row order."""
+
+    request, response, writes = pb.FindKeysRequest, pb.FindKeysResponse, False
+
+    def cost(self, call: KeyPrefix, size: IndexSize) -> Cost:
+        return lookup_cost(keys=min(call.limit, size.rows), scanned=pass_over(size))
+
+    def write_call(self, call: KeyPrefix, message: pb.FindKeysRequest) -> None:
+        message.prefix, message.limit, message.users, message.version = call
+
+    def read_call(self, message: pb.FindKeysRequest) -> KeyPrefix:
+        limit = as_count(message.limit, "limit") if message.HasField("limit") else DEFAULT_KEYS
+        return KeyPrefix(message.prefix, limit, message.users, message.version)
+
+    def write_reply(self, reply: list[str]) -> pb.FindKeysResponse:
+        return pb.FindKeysResponse(keys=reply)
+
+    def read_reply(self, message: pb.FindKeysResponse) -> list[str]:
+        return message.keys[:]
+
+
+class Summarise(NamedTuple):
+    """An attribute, and the most of its values that are wanted."""
+
+    name: str
+    limit: int = DEFAULT_VALUES
+    version: str = ""
+
+
+class ValueSummary(NamedTuple):
+    """What some items hold in one attribute."""
+
+    range: tuple[float, float] | None = None
+    counts: Sequence[tuple[str, int]] = ()
+    has_more: bool = False
+
+
+def combined(parts: Sequence[ValueSummary], limit: int) -> ValueSummary:
+    """Of the summaries of distinct items."""
+    ends = [end for it in parts for end in it.range or ()]
+    totals = sum((Counter(dict(it.counts)) for it in parts), Counter[str]())
+    counts = sorted(totals.items(), key=lambda it: (-it[1], it[0]))
+    has_more = len(counts) > limit or any(it.has_more for it in parts)
+    return ValueSummary((min(ends), max(ends)) if ends else None, counts[:limit], has_more)
+
+
+class SummariseAttribute(Rpc[Summarise, ValueSummary]):
+    """Gives an attribute's range, or its most common values."""
+
+    request, response, writes = pb.SummariseAttributeRequest, pb.SummariseAttributeResponse, False
+
+    def cost(self, call: Summarise, size: IndexSize) -> Cost:
+        # Counting and sorting take several passes.
+        return lookup_cost(keys=min(call.limit, size.rows), scanned=4 * pass_over(size))
+
+    def write_call(self, call: Summarise, message: pb.SummariseAttributeRequest) -> None:
+        message.name, message.limit, message.version = call
+
+    def read_call(self, message: pb.SummariseAttributeRequest) -> Summarise:
+        limit = as_count(message.limit, "limit") if message.HasField("limit") else DEFAULT_VALUES
+        return Summarise(message.name, limit, message.version)
+
+    def write_reply(self, reply: ValueSummary) -> pb.SummariseAttributeResponse:
+        lowest, highest = reply.range or (None, None)
+        values = [pb.ValueCount(value=value, count=count) for value, count in reply.counts]
+        return pb.SummariseAttributeResponse(
+            lowest=lowest, highest=highest, values=values, has_more=reply.has_more
+        )
+
+    def read_reply(self, message: pb.SummariseAttributeResponse) -> ValueSummary:
+        ends = (message.lowest, message.highest) if message.HasField("lowest") else None
+        return ValueSummary(ends, [(it.value, it.count) for it in message.values], message.has_more)
+
+
+FIND_KEYS, SUMMARISE_ATTRIBUTE = FindKeys(), SummariseAttribute()
