@@ -15,6 +15,16 @@ def table(caption: str, head: Sequence[str], rows: Iterable[Iterable[object]]) -
     )
 
 
+def is_pair(value: object) -> bool:
+    """A result is a list, so its owner may have put anything in it."""
+    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], float)
+
+
+def scores(values: Iterable[float]) -> list[str]:
+    """Only as many digits as float32 has."""
+    return [f"{it:.7g}" for it in values]
+
+
 def _row(tag: str, cells: Iterable[object]) -> str:
     each = (f'<{tag} style="text-align: left">{escape(_text(it))}</{tag}>' for it in cells)
     return f"<tr>{''.join(each)}</tr>"
@@ -26,5 +36,5 @@ def _text(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(_text, value))
     if isinstance(value, float):
-        return f"{value:.7g}"
+        return f"{value:.15g}"
     return "" if value is None else str(value)

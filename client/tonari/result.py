@@ -99,12 +99,12 @@ class Result(list[tuple[str, float]]):
 
     def _repr_html_(self) -> str | None:
         shown = self[: _notebooks.MOST_ROWS]
-        if not all(isinstance(it, tuple) and len(it) == 2 for it in shown):
+        if not all(_notebooks.is_pair(it) for it in shown):
             return None
         columns: list[tuple[str, Sequence[object]]] = [
             ("key", [key for key, _ in shown]),
-            ("score", [score for _, score in shown]),
-            ("similarity", shown.similarities if self._similarities else []),
+            ("score", _notebooks.scores(score for _, score in shown)),
+            ("similarity", _notebooks.scores(shown.similarities if self._similarities else [])),
             ("because", shown.because),
         ]
         for name in dict.fromkeys(name for it in shown.attributes for name in it):

@@ -38,6 +38,13 @@ def test_a_page(index):
     )
 
 
+def test_an_attribute_keeps_its_digits(tmp_path):
+    items = pd.DataFrame({"key": ["a", "b"], "price": 123558.78})
+    build(np.eye(2), tmp_path / "priced", keys=["a", "b"], items=items)
+    page = Index.open(tmp_path / "priced").most_similar("a", with_attributes=True)
+    assert cells(page)[1][1] == ["1", "b", "0", "123558.78"]
+
+
 def test_a_page_that_is_empty_long_or_no_longer_pairs():
     assert cells(Result())[1] == [["", "key", "score"]]
     caption, rows = cells(Result((f"k{it}", 0.5) for it in range(5_000)))
