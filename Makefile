@@ -6,25 +6,34 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(CONTRACT)
 RELEASES := $(addprefix .releases/,$(shell cat tests/releases/commits.txt))
 FAULTS := tests/faults/test_faults.py tests/scaling/test_faults.py
 RECALL := $(addprefix tests/builder/training/test_,corners.py recall.py scored_recall.py)
-EXAMPLES := tests/examples benchmarks/tests
+EXAMPLES := tests/examples benchmarks/tests tests/docs/test_first_pages.py
+CONSOLE := tests/console
+MANUAL := tests/docs/test_blocks.py
 SIDE_BY_SIDE := tests/releases/test_side_by_side.py
 # Two test processes fill two cores, and idle threads of BLAS and OpenMP would spin on them.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := $(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo test recall faults examples lint stubs releases surface sanitize
+.PHONY: demo test recall faults examples console manual lint stubs reference releases surface sanitize
 
 demo: .venv/base
 	$(BIN)/tonari demo
 
 test: .venv/dev
-	$(PYTEST) $(addprefix --ignore ,$(RECALL) $(FAULTS) $(EXAMPLES) $(SIDE_BY_SIDE))
+	$(PYTEST) $(addprefix --ignore ,$(RECALL) $(FAULTS) $(EXAMPLES) $(CONSOLE) $(MANUAL) $(SIDE_BY_SIDE))
 
 recall: .venv/dev
 	$(PYTEST) $(RECALL)
 
 examples: .venv/dev
 	$(PYTEST) $(EXAMPLES)
+
+# It needs chromium.
+console: .venv/dev
+	$(PYTEST) $(CONSOLE)
+
+manual: .venv/dev
+	$(BIN)/pytest $(MANUAL)
 
 faults: .venv/dev
 	$(BIN)/pytest -n 2 $(FAULTS)
@@ -45,6 +54,9 @@ stubs: .venv/dev
 	cp $(CONTRACT) client/tonari/v1
 	$(BIN)/python tests/client/signatures.py | \
 	$(BIN)/ruff format --stdin-filename forms.pyi > client/tonari/_core/forms.pyi
+
+reference: .venv/dev
+	$(BIN)/python -m tests.docs.reference
 
 # This checkout beside real installs of the releases. It needs buf, redis-server and git's history.
 releases: .venv/dev $(RELEASES)

@@ -41,6 +41,18 @@ for address in sys.argv[1:]:
         first, second = client.most_similar("k1", topn=2)
         assert client.most_similar("k1", topn=1, exclude=first[0]) == [second]
 PYTHON
+# The wheel must bring every file of the console.
+wheel/bin/python - "$url" source/server/tonari_server/console <<'PYTHON'
+import sys
+from pathlib import Path
+from urllib.request import urlopen
+
+url, folder = sys.argv[1], Path(sys.argv[2])
+assert urlopen(url).read() == (folder / "index.html").read_bytes()
+for file in folder.rglob("*.*"):
+    if file.name != "index.html":
+        assert urlopen(f"{url}/console/{file.relative_to(folder)}").read() == file.read_bytes()
+PYTHON
 kill $server
 
 # gensim has no wheel for the newest Python, and all but the demo and fastText must do without it.

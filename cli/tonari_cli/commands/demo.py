@@ -1,22 +1,30 @@
 """`tonari demo`: the main job from end to end, on text that gensim ships."""
 
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import environ
 from pathlib import Path
-from typing import Any
+from typing import IO, Annotated, Any
+from urllib.parse import urlencode
+
+from typer import Option
 
 from tonari import Client, TonariError
 from tonari_cli.output.printing import print_table, remark
 
 WORDS = ["police", "fire"]
-TOPN, EXCLUDED = 5, 3
+TOPN, EXCLUDED, COMMON = 5, 3, 100
 
 
-def demo() -> None:
+def demo(
+    console: Annotated[
+        bool, Option("--console", help="Keep the server up, and print its web console's address.")
+    ] = False,
+) -> None:
     """Train a small model, build and serve its index, and ask it one question beside gensim."""
     from tonari_builder import build
     from tonari_builder.sources.reader import require_gensim
@@ -24,21 +32,40 @@ def demo() -> None:
     gensim = require_gensim("gensim", "The demo", "start with your own vectors: tonari build")
     remark("Training Word2Vec on the Lee news corpus that gensim ships...")
     model = _train(gensim)
-    theirs = model.wv.most_similar(WORDS, topn=TOPN + EXCLUDED)
-    exclude = [key for key, _ in theirs[:EXCLUDED]]
     with tempfile.TemporaryDirectory() as folder:
-        info = build(model, Path(folder, "demo"))
+        info = build(model, Path(folder, "demo"), live=console)
         remark(f"Built an index of {info.count:,} x {info.dimensions}. Starting a server...")
-        with _server(Path(folder, "demo")) as address, Client(address) as client:
-            plain = client.most_similar(WORDS, topn=TOPN)
-            without = client.most_similar(WORDS, topn=TOPN, exclude=exclude)
-    print(f"\nclient.most_similar({WORDS}, topn={TOPN})\n")
-    _compare(plain, "gensim", theirs[:TOPN])
-    print(f"\nclient.most_similar({WORDS}, topn={TOPN}, exclude={exclude})\n")
-    _compare(without, f"gensim, after its first {EXCLUDED}", theirs[EXCLUDED:])
+        with _server(Path(folder, "demo")) as (url, log), Client(url) as client:
+            exclude = _ask(client, model)
+            if console:
+                client.replace_set("common-words", model.wv.index_to_key[:COMMON])
+                query = urlencode({"like": WORDS, "exclude": exclude}, doseq=True)
+                _stay(f"{url}/#explore?{query}", log)
     print(
         "\nNext, with your own model: tonari build MODEL indexes/mine && tonari serve indexes/mine"
     )
+
+
+def _ask(client: Client, model: Any) -> list[str]:
+    """Returns the keys that it excluded."""
+    theirs = model.wv.most_similar(WORDS, topn=TOPN + EXCLUDED)
+    exclude = [key for key, _ in theirs[:EXCLUDED]]
+    print(f"\nclient.most_similar({WORDS}, topn={TOPN})\n")
+    _compare(client.most_similar(WORDS, topn=TOPN), "gensim", theirs[:TOPN])
+    print(f"\nclient.most_similar({WORDS}, topn={TOPN}, exclude={exclude})\n")
+    without = client.most_similar(WORDS, topn=TOPN, exclude=exclude)
+    _compare(without, f"gensim, after its first {EXCLUDED}", theirs[EXCLUDED:])
+    return exclude
+
+
+def _stay(address: str, log: IO[str]) -> None:
+    # Either signal must stop the server too, and remove the index.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        print(f"\nThe console is at {address}\nPress Ctrl-C to stop it.", flush=True)
+        for line in log:
+            remark(line.rstrip())
+        raise TonariError("The demo's server has stopped.")
 
 
 def _train(gensim: Any) -> Any:
@@ -50,25 +77,21 @@ def _train(gensim: Any) -> Any:
 
 
 @contextmanager
-def _server(index: Path) -> Iterator[str]:
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "tonari_cli",
-        "serve",
-        str(index),
-        "--listen",
-        "127.0.0.1:0",
-    ]
+def _server(index: Path) -> Iterator[tuple[str, IO[str]]]:
+    """Gives its URL, and the rest of its log."""
+    ports = "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"
+    command = [sys.executable, "-P", "-m", "tonari_cli", "serve", str(index), *ports]
     # The user's own settings, such as tokens, are not meant for this server.
     variables = {name: it for name, it in environ.items() if not name.startswith("TONARI_")}
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=variables) as server:
         try:
-            said = ""
-            for said in server.stderr or ():
+            assert server.stderr
+            said = url = ""
+            for said in server.stderr:
+                if "HTTP at" in said:
+                    url = said.split()[-1]
                 if "Serving" in said:
-                    yield said.split()[-1]
+                    yield url, server.stderr
                     return
             raise TonariError(f"The demo's server did not start. {said}")
         finally:

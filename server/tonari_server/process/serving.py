@@ -41,6 +41,7 @@ def serve(settings: Settings) -> None:
         def ready() -> None:
             if settings.http:
                 scheme = "https" if settings.access.tls_cert else "http"
+                log.info("The console is at %s://%s/", scheme, settings.http)
                 log.info("HTTP at %s://%s", scheme, settings.http)
             log.info("Serving %s on %s", names, settings.listen)
 

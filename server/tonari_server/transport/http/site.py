@@ -14,6 +14,7 @@ from tonari_server.dispatch import Coding
 from tonari_server.observe.health import Health
 from tonari_server.transport.calls import SocketCall, TooLargeError, UnimplementedError, too_large
 from tonari_server.transport.codings import COMPRESSIONS, Compressed
+from tonari_server.transport.http import console_files
 from tonari_server.transport.http.json_coding import Json
 
 CLOSE = b"connection: close\r\n"
@@ -36,6 +37,7 @@ class Response(NamedTuple):
     status: int
     body: bytes
     headers: bytes = b""
+    content_type: bytes = JSON
 
 
 class Writer(Protocol):
@@ -67,8 +69,8 @@ class HttpCall(SocketCall):
         headers = self.headers + CLOSE if self.is_last else self.headers
         if isinstance(outcome, bytes):
             return _HEADS[200] % (self.content_type, len(outcome), headers, outcome)
-        status, body, more = outcome if isinstance(outcome, Response) else failure(outcome)
-        return _HEADS[status] % (JSON, len(body), headers + more, b"" if self.is_head else body)
+        status, body, more, kind = outcome if isinstance(outcome, Response) else failure(outcome)
+        return _HEADS[status] % (kind, len(body), headers + more, b"" if self.is_head else body)
 
 
 def failure(error: TonariError, status: int = 0, headers: bytes = b"") -> Response:
@@ -94,6 +96,8 @@ class Site:
         json = Json(most_bytes)
         self._codings: dict[bytes, Coding | None] = {PROTO: None, JSON: json}
         self._sound_host: bytes | None = None
+        # Read now, so that an upgrade on disk cannot mix two releases' files.
+        self._files = console_files.files()
 
     def prepare(
         self, call: HttpCall, method: bytes, url: bytes, headers: dict[bytes, bytes]
@@ -162,7 +166,7 @@ class Site:
             return failure(
                 InvalidQueryError("An RPC is called with POST."), 405, b"allow: POST\r\n"
             )
-        if path != HEALTH_PATH.encode():
+        if path != HEALTH_PATH.encode() and path not in self._files:
             error = UnimplementedError(
                 f"There is nothing at {quote(path.decode('latin-1'))}: it is misspelt, or this "
                 f"server is an older release. An RPC's path is like /{SERVICE}/MostSimilar."
@@ -170,8 +174,10 @@ class Site:
             return failure(error, 404)
         if method not in (b"GET", b"HEAD"):
             return failure(
-                InvalidQueryError("Health is read with GET."), 405, b"allow: GET, HEAD\r\n"
+                InvalidQueryError("This path is read with GET."), 405, b"allow: GET, HEAD\r\n"
             )
+        if file := self._files.get(path):
+            return Response(200, file[0], console_files.HEADERS, file[1])
         status, word = (200, b"SERVING") if self.health.serving else (503, b"NOT_SERVING")
         return Response(status, b'{"status":"%b"}' % word, b"cache-control: no-store\r\n")
 

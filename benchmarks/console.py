@@ -1,0 +1,93 @@
+"""What the console costs a server: the time of a suggestion, and a worker's share while it is open.
+
+    python -m benchmarks.console FOLDER [--keys 5000000]
+
+It builds an index in FOLDER, unless one is there. Needs Linux, chromium and two cores.
+"""
+
+import argparse
+import shutil
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from playwright.sync_api import sync_playwright
+
+from harness import probes
+from harness.programs import HTTP, Server
+from tonari import Client
+from tonari_builder import build
+from tonari_index import Index
+
+TRIES = 30
+# In the page, and so through the same HTTP and JSON as a keystroke's.
+SUGGEST = """async (prefix) => {
+    const index = new (await import("./console/api.js")).Index("", false);
+    const start = performance.now();
+    await index.findKeys(prefix, 8);
+    return performance.now() - start;
+}"""
+
+
+def make(path, count):
+    """Keys like Wikipedia2Vec's: words of 3 to 20 letters, of which half have one long prefix."""
+    rng = np.random.default_rng(0)
+    letters = rng.integers(ord("a"), ord("z") + 1, (count, 20), np.uint8)
+    letters[np.arange(20) >= rng.integers(3, 21, (count, 1))] = 0
+    words = letters.view("S20").ravel().astype(str).tolist()
+    keys = [f"{'ENTITY/' * (row % 2)}{word}{row % 1_000}" for row, word in enumerate(words)]
+    build(rng.standard_normal((count, 16), np.float32), path, keys=keys, recall=1)
+
+
+def suggestions(page, index):
+    last = index.list_keys(len(index) - 1)[0]
+    prefixes = {
+        "Common": "a",
+        "The last key, whole": last,
+        "Of no key": "abcdefgh",
+        "Of no key, after a prefix that half of them share": "ENTITY/abcdefgh",
+    }
+    print("| Prefix | Median, ms | Slowest, ms |\n|---|---|---|")
+    for name, prefix in prefixes.items():
+        times = [page.evaluate(SUGGEST, prefix) for _ in range(TRIES)]
+        print(f"| {name} | {median(times):.1f} | {max(times):.1f} |")
+
+
+def shares(servers, clients, index, seconds, pause):
+    """Each server's share of a core, while each is asked the same queries in turn."""
+    pids, keys = [it.process.pid for it in servers], index.list_keys(0, 1_000)
+    before, start = list(map(probes.cpu_seconds, pids)), time.monotonic()
+    while (elapsed := time.monotonic() - start) < seconds:
+        for client in clients:
+            client.most_similar(keys[int(elapsed) % len(keys)], restrict_vocab=20_000)
+        time.sleep(pause)
+    return [(probes.cpu_seconds(pid) - it) / elapsed for pid, it in zip(pids, before, strict=True)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--keys", type=int, default=5_000_000)
+    parser.add_argument("--seconds", type=float, default=40)
+    given = parser.parse_args()
+    if not (path := given.folder / "keys").exists():
+        make(path, given.keys)
+    index = Index.open(path)
+    with ExitStack() as stack:
+        servers = [stack.enter_context(Server(path, *HTTP)) for _ in range(2)]
+        clients = [stack.enter_context(Client(it.url)) for it in servers]
+        chromium = stack.enter_context(sync_playwright()).chromium
+        page = chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.goto(f"{servers[0].url}/#watch")
+        print(f"{len(index):,} keys\n")
+        suggestions(page, index)
+        print("\n| Traffic | With Watch open | With no console | Difference |\n|---|---|---|---|")
+        for name, asking in {"None": [], "Up to 200 queries a second": clients}.items():
+            watched, alone = shares(servers, asking, index, given.seconds, 0.005)
+            print(f"| {name} | {watched:.2%} | {alone:.2%} | {watched - alone:.2%} |")
+
+
+if __name__ == "__main__":
+    main()

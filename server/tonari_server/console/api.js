@@ -1,0 +1,143 @@
+// Calls to the public HTTP API, and the token that goes with them.
+
+const SERVICE = "tonari.v1.SearchService";
+const TOKEN = "tonari-token";
+const TIMEOUT_MS = 30_000;
+
+/** The folder that the page was served from, so that a proxy may add a prefix. */
+export const base = new URL(".", location.href).href;
+export const urlOf = (rpc) => `${base}${SERVICE}/${rpc}`;
+
+// It stays in this tab, and never enters a URL.
+export const token = {
+  get: () => sessionStorage.getItem(TOKEN),
+  set: (text) => sessionStorage.setItem(TOKEN, text),
+  forget: () => sessionStorage.removeItem(TOKEN),
+};
+
+/** `code` is Connect's, or "gone" where no Tonari server answered. */
+export class CallError extends Error {
+  constructor(code, message, reason = "") {
+    super(message);
+    Object.assign(this, { code, reason });
+  }
+}
+
+export async function call(rpc, request = {}) {
+  const headers = { "content-type": "application/json", "connect-timeout-ms": TIMEOUT_MS };
+  if (token.get()) headers.authorization = `Bearer ${token.get()}`;
+  const signal = AbortSignal.timeout(TIMEOUT_MS + 2_000);
+  let response, reply;
+  try {
+    const body = JSON.stringify(request);
+    response = await fetch(urlOf(rpc), { method: "POST", headers, body, signal });
+    reply = await response.json();
+  } catch {
+    throw new CallError("gone", "The server does not answer.");
+  }
+  if (response.ok) return reply;
+  if (!reply?.details) throw new CallError("gone", `A proxy answered ${response.status}.`);
+  throw new CallError(reply.code, reply.message, reply.details[0]?.debug?.reason);
+}
+
+// For each index, its log's position after our last write. Any replica then shows that write.
+const written = new Map();
+
+/** One index, as a screen sees it. */
+export class Index {
+  /** It is of no use until `refresh` has described it. */
+  constructor(name, mayWrite) {
+    Object.assign(this, { name, mayWrite });
+  }
+
+  async refresh() {
+    this.info = (await this.call("GetInfo")).info;
+    // A Map, because an attribute may be called "constructor".
+    this.types = new Map(Object.entries(this.info.attributes ?? {}).sort());
+    const isTitle = ([name, type]) => type === "text" && /^(title|name|label)$/i.test(name);
+    /** The attribute that says in words what an item is, if there is one. */
+    this.title = [...this.types].find(isTitle)?.[0];
+    this.onRefresh?.();
+  }
+
+  /** What a screen's controls are made from. A rebuild can change it while the screen is open. */
+  get shape() {
+    return JSON.stringify([[...this.types], this.info.metric, this.info.live, !this.info.users]);
+  }
+
+  async call(rpc, request = {}) {
+    const reply = await call(rpc, {
+      index: this.name,
+      minPosition: written.get(this.name),
+      ...request,
+    });
+    if (/^(UpdateAttributes|DeleteItems)$/.test(rpc)) written.set(this.name, reply.position);
+    return reply;
+  }
+
+  async search(query) {
+    const start = performance.now();
+    const { result } = await this.call("MostSimilar", { query });
+    const items = (result.neighbors ?? []).map((it) => ({
+      ...it,
+      key: it.key ?? "",
+      score: it.preciseScore ?? it.score ?? 0,
+      attributes: readAttributes(it.attributes),
+    }));
+    return { ...result, items, milliseconds: roundTrip(start) };
+  }
+
+  async findKeys(prefix, limit, users = false) {
+    return (await this.call("FindKeys", { prefix, limit, users })).keys ?? [];
+  }
+
+  /** The canonical key of each key or alias, or null for an unknown one. */
+  async resolve(keys) {
+    const found = await this.call("GetVectors", { keys, keysOnly: true });
+    const known = (found.keys ?? []).values();
+    return (found.rows ?? []).map((row) => (Number(row) < 0 ? null : known.next().value));
+  }
+
+  /** The unit vector of each known key, by its canonical key. */
+  async vectors(keys, users = false) {
+    const {
+      keys: known = [],
+      unitVectors = "",
+      dimensions: size,
+    } = await this.call("GetVectors", { keys, users });
+    const bytes = Uint8Array.from(atob(unitVectors), (it) => it.charCodeAt(0));
+    const values = new Float32Array(bytes.buffer);
+    return new Map(known.map((key, at) => [key, values.subarray(at * size, (at + 1) * size)]));
+  }
+
+  async attributes(keys, names) {
+    const { items = [] } = await this.call("GetAttributes", { keys, names });
+    return items.map((it) => readAttributes(it.values));
+  }
+
+  /** The title of each of these keys that is known and has one. */
+  async titles(keys) {
+    if (!this.title || !keys.length) return new Map();
+    const resolved = await this.resolve(keys);
+    const known = keys.filter((_, at) => resolved[at] !== null);
+    const found = await this.attributes(known, [this.title]);
+    return new Map(known.map((key, at) => [key, found[at].get(this.title)]));
+  }
+}
+
+// The browser would stop timing after 250 calls.
+performance.addEventListener("resourcetimingbufferfull", () => performance.clearResourceTimings());
+
+/** The browser's own timing leaves out what the page was busy with meanwhile. */
+function roundTrip(start) {
+  const entry = performance
+    .getEntriesByName(urlOf("MostSimilar"))
+    .find((it) => it.startTime >= start);
+  return entry ? entry.responseEnd - entry.requestStart : performance.now() - start;
+}
+
+function readAttributes(values = {}) {
+  const read = ({ text, integer, number, boolean, tags }) =>
+    tags ? (tags.values ?? []) : integer ? Number(integer) : (text ?? number ?? boolean ?? null);
+  return new Map(Object.entries(values).map(([name, value]) => [name, read(value)]));
+}

@@ -1,0 +1,119 @@
+// A box for one key, with suggestions. It follows ARIA's pattern for a combobox.
+
+import { form, h, put, text } from "./dom.js";
+
+const SUGGESTIONS = 8;
+const PAUSE_MS = 60;
+
+/**
+ * `actions` are pairs of a button's label and what it does with the key. Enter does the first.
+ * A click on a suggestion does the action if there is only one, and otherwise fills the box.
+ */
+export function picker(index, { id, label, users = false }, actions) {
+  let keys = [],
+    active = -1,
+    timer,
+    turn = 0;
+  // The suggestion that is in the box, which would drop a key's line breaks.
+  let picked;
+  const list = h("ul", { id: `${id}-list`, role: "listbox", "aria-label": "Suggestions" });
+  const input = h("input", {
+    id,
+    role: "combobox",
+    "aria-autocomplete": "list",
+    "aria-controls": list.id,
+    autocomplete: "off",
+    autocapitalize: "off",
+    spellcheck: "false",
+    oninput() {
+      picked = undefined;
+      close();
+      if (input.value) timer = setTimeout(suggest, PAUSE_MS);
+    },
+    onblur: close,
+    onkeydown(event) {
+      // While Japanese is being composed, these keys belong to the input method.
+      if (event.isComposing) return;
+      const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+      if (event.key === "Escape") close();
+      if (!step) return;
+      event.preventDefault();
+      if (!keys.length) suggest();
+      else highlight((Math.max(active, step < 0 ? 0 : -1) + step + keys.length) % keys.length);
+    },
+  });
+
+  async function suggest() {
+    const mine = ++turn;
+    try {
+      const found = await index.findKeys(input.value, SUGGESTIONS, users);
+      const titles = users ? new Map() : await index.titles(found).catch(() => new Map());
+      if (mine === turn) show(found, titles);
+    } catch {
+      // Asking for the key itself will say what is wrong.
+    }
+  }
+
+  function show(found, titles) {
+    keys = found;
+    put(
+      list,
+      keys.map((key, at) =>
+        h(
+          "li",
+          { id: `${id}-${at}`, role: "option", onclick: () => click(key) },
+          text(key),
+          h("small", {}, titles.get(key)),
+        ),
+      ),
+    );
+    list.hidden = !keys.length;
+    none.hidden = !titles || keys.length > 0;
+    input.setAttribute("aria-expanded", !list.hidden);
+    highlight(-1);
+  }
+
+  function highlight(at) {
+    active = at;
+    [...list.children].forEach((it, place) => it.setAttribute("aria-selected", place === at));
+    if (at < 0) return input.removeAttribute("aria-activedescendant");
+    input.setAttribute("aria-activedescendant", `${id}-${at}`);
+    input.value = picked = keys[at];
+  }
+
+  function click(key) {
+    if (actions.length === 1) return choose(key, actions[0][1]);
+    input.value = picked = key;
+    close();
+  }
+
+  function close() {
+    turn++;
+    clearTimeout(timer);
+    show([], null);
+  }
+
+  function choose(key, action) {
+    input.value = "";
+    picked = undefined;
+    close();
+    action(key);
+  }
+
+  const none = h("p", { class: "none" }, "Nothing starts so. Check the spelling and the case.");
+  const buttons = actions.map(([name], at) => h("button", { class: at ? null : "primary" }, name));
+  // The box must keep the focus, or the list would close before the click lands.
+  list.addEventListener("mousedown", (event) => event.preventDefault());
+  close();
+  const submit = ({ submitter }) => {
+    const key = picked ?? input.value;
+    if (key) choose(key, actions[Math.max(buttons.indexOf(submitter), 0)][1]);
+    else input.focus();
+  };
+  return form(
+    submit,
+    { class: "picker" },
+    h("div", { class: "field" }, h("label", { for: id }, label), input, list, none),
+    buttons,
+  );
+}

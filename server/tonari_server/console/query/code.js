@@ -1,0 +1,62 @@
+// The query as Python and as curl, to copy.
+
+import { base, token, urlOf } from "../api.js";
+import { announce, button, h, panel, put } from "../parts/dom.js";
+import { messageOf } from "./query.js";
+
+function literal(value) {
+  if (Array.isArray(value)) return `[${value.map(literal).join(", ")}]`;
+  if (value === null) return "None";
+  if (typeof value === "boolean") return value ? "True" : "False";
+  // JSON's strings and numbers are also Python's.
+  if (typeof value !== "object") return JSON.stringify(value);
+  const pairs = Object.entries(value).map(([name, it]) => `${literal(name)}: ${literal(it)}`);
+  return `{${pairs.join(", ")}}`;
+}
+
+const shellWord = (word) => `'${word.replaceAll("'", "'\\''")}'`;
+
+// Both read the token from the environment, so that the code is safe to pass on.
+const LANGUAGES = {
+  Python(name, options) {
+    const secret = token.get() ? ', token=os.environ["TONARI_TOKEN"]' : "";
+    return [
+      `${secret && "import os\n\n"}from tonari import Client\n`,
+      `with Client(${literal(base.slice(0, -1))}, ${literal(name)}${secret}) as client:`,
+      "    page = client.most_similar(",
+      ...Object.entries(options).map(([option, value]) => `        ${option}=${literal(value)},`),
+      "    )",
+      "print(page)",
+    ].join("\n");
+  },
+  curl: (name, options) =>
+    [
+      `curl ${shellWord(urlOf("MostSimilar"))}`,
+      "-H 'content-type: application/json'",
+      token.get() && '-H "authorization: Bearer $TONARI_TOKEN"',
+      `-d ${shellWord(JSON.stringify({ index: name, query: messageOf(options) }))}`,
+    ]
+      .filter(Boolean)
+      .join(" \\\n  "),
+};
+
+export function codePanel(index, options) {
+  const shown = h("div");
+  const copy = async (language) => {
+    const code = LANGUAGES[language](index.name, options);
+    const block = h("pre", {}, code),
+      outcome = h("p", { class: "done" });
+    put(shown, block, outcome);
+    try {
+      await navigator.clipboard.writeText(code);
+      outcome.textContent = "Copied.";
+    } catch {
+      // Browsers lend the clipboard only to pages on HTTPS or loopback.
+      getSelection().selectAllChildren(block);
+      outcome.textContent = "The code is selected. Copy it with the keyboard or the menu.";
+    }
+    announce(outcome.textContent);
+  };
+  const buttons = Object.keys(LANGUAGES).map((it) => button(`Copy as ${it}`, () => copy(it)));
+  return panel("This query as code", h("div", { class: "row" }, buttons), shown);
+}

@@ -1,0 +1,148 @@
+// The form of a query's options: filters, boosts, sets, and how the page is shaped.
+
+import { field, form, h, hint, select } from "../parts/dom.js";
+import { loading } from "../parts/states.js";
+import { rules } from "./query.js";
+import { boostRule, filterRule } from "./rules.js";
+
+const MOST_SETS = 200;
+const FIRST_WEIGHT = 0.02;
+
+/** The parameters that the form stands for. */
+export const OPTIONS = [
+  "filter",
+  "boost",
+  "exclude_set",
+  "allow_set",
+  "topn",
+  "strategy",
+  "metric",
+  "group_by",
+  "group_size",
+  "diversity",
+];
+
+/** `onChange` gets those parameters, as pairs. */
+export function optionsForm(index, query, onChange) {
+  const attributes = (...types) =>
+    [...index.types].filter(([, type]) => !types.length || types.includes(type)).map(([it]) => it);
+  const named = (names) => names.map((it) => [it, it]);
+  const made = [];
+  const settings = new Map();
+  const sets = ["exclude_set", "allow_set"].flatMap((it) =>
+    query.getAll(it).map((name) => [it, name]),
+  );
+
+  function report() {
+    const filled = made.filter((it) => it.read()).map((it) => [it.kind, JSON.stringify(it.read())]);
+    const set = [...settings]
+      .filter(([, [control, usual]]) => ![usual, ""].includes(control.value))
+      .map(([name, [control]]) => [name, control.value]);
+    onChange([...filled, ...sets, ...set]);
+  }
+
+  function ruleList(kind, title, names, make, first) {
+    const list = h("div");
+    const add = (name, given) => {
+      const rule = make(index, name, given, () => {
+        made.splice(made.indexOf(rule), 1);
+        rule.element.remove();
+        adder.focus();
+        report();
+      });
+      made.push(rule);
+      list.append(rule.element);
+    };
+    // Arrow keys change a closed list's value, so choosing an attribute does not yet add it.
+    const choice = select(named(names), null, {
+      "aria-label": `Attribute for a new ${kind}`,
+      onchange: (event) => event.stopPropagation(),
+    });
+    const adder = h(
+      "button",
+      {
+        type: "button",
+        disabled: !names.length,
+        onclick() {
+          const isTaken =
+            kind === "boost" && made.some((it) => it.kind === kind && it.name === choice.value);
+          if (!isTaken) add(choice.value, first(choice.value));
+          report();
+        },
+      },
+      `Add ${kind}`,
+    );
+    for (const given of rules(query, kind)) add(given[0], given);
+    return [
+      h("h3", {}, title),
+      list,
+      names.length
+        ? h("div", { class: "pair" }, choice, adder)
+        : hint(`No attribute suits a ${kind}. Build with --items to add some.`),
+    ];
+  }
+
+  function setting(name, label, usual, make) {
+    const control = make(query.get(name) ?? usual);
+    settings.set(name, [control, usual]);
+    return field(label, control);
+  }
+
+  function setChoice(kind, label, names) {
+    const chosen = query.getAll(kind);
+    const choices = [["", "none"], ...named([...new Set([...chosen, ...names])])];
+    const control = select(choices, chosen[0], {
+      onchange({ target }) {
+        const others = sets.filter(([it]) => it !== kind);
+        sets.splice(0, sets.length, ...others, ...(target.value ? [[kind, target.value]] : []));
+      },
+    });
+    // Only a link can name several.
+    if (chosen.length > 1) {
+      control.add(h("option", { disabled: true }, chosen.join(" and ")));
+      control.selectedIndex = choices.length;
+    }
+    return field(label, control);
+  }
+
+  const number = (limits) => (value) => h("input", { type: "number", value, ...limits });
+  const choose = (choices) => (value) => select(choices, value);
+  const groups = attributes("text", "integer", "number", "boolean");
+  const firstBoost = (name) => [
+    name,
+    index.types.get(name) === "boolean" ? "linear" : "log",
+    FIRST_WEIGHT,
+  ];
+  // The server judges the values, and says what is wrong with one.
+  return form(
+    report,
+    { onchange: report, novalidate: true },
+    ruleList("filter", "Filters", attributes(), filterRule, () => undefined),
+    ruleList("boost", "Boosts", attributes("integer", "number", "boolean"), boostRule, firstBoost),
+    h("h3", {}, "Key sets"),
+    loading("the sets", async () => {
+      const { sizes = {} } = await index.call("ListSets", { limit: MOST_SETS });
+      const names = Object.keys(sizes).sort();
+      if (!names.length && !sets.length) return hint("There are none yet. See the screen Sets.");
+      return h(
+        "div",
+        { class: "pair" },
+        setChoice("exclude_set", "Exclude the set", names),
+        setChoice("allow_set", "Allow only the set", names),
+      );
+    }),
+    h("h3", {}, "The page"),
+    h(
+      "div",
+      { class: "pair" },
+      setting("topn", "Results", "10", number({ min: 1 })),
+      setting("metric", "Metric", index.info.metric, choose(named(["cosine", "dot"]))),
+      setting("strategy", "Strategy", "mean", choose(named(["mean", "best"]))),
+      setting("diversity", "Diversity, 0 to 1", "0", number({ min: 0, max: 1, step: 0.05 })),
+      groups.length > 0 && [
+        setting("group_by", "Group by", "", choose([["", "nothing"], ...named(groups)])),
+        setting("group_size", "Most of a group", "1", number({ min: 1 })),
+      ],
+    ),
+  );
+}

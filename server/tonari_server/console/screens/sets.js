@@ -1,0 +1,221 @@
+// Sets: list, read and edit the named key sets.
+
+import { go, linkTo } from "../address.js";
+import { button, count, field, form, h, hint, panel, plural, put, text } from "../parts/dom.js";
+import { picker } from "../parts/picker.js";
+import { attempt, confirmed, load } from "../parts/states.js";
+
+const MOST_SETS = 200,
+  MOST_SHOWN = 100;
+// A set is read whole, so a larger one is read only on request.
+const MOST_UNASKED = 50_000;
+
+const linesOf = (box) =>
+  box.value
+    .split("\n")
+    .map((it) => it.trim())
+    .filter(Boolean);
+
+export function sets(index) {
+  const list = h("div"),
+    detail = h("div");
+  const prefix = h("input", { type: "search", oninput: listSets });
+  let chosen = null;
+
+  function listSets() {
+    return load(list, "the sets", async () => {
+      const { sizes = {} } = await index.call("ListSets", {
+        prefix: prefix.value,
+        limit: MOST_SETS,
+      });
+      const names = Object.keys(sizes).sort();
+      if (!names.length && prefix.value) return hint("No set's name starts so. Type less of it.");
+      if (!names.length) {
+        return hint(
+          "There are no sets yet. ",
+          index.mayWrite ? "Create one below." : "A write token can create one.",
+        );
+      }
+      const line = (name) =>
+        h(
+          "li",
+          { class: "row" },
+          h(
+            "a",
+            {
+              id: `set-${name}`,
+              href: linkTo("sets", { name }),
+              "aria-current": name === chosen && "true",
+            },
+            text(name),
+          ),
+          h("small", {}, plural(sizes[name], "key")),
+        );
+      return [
+        h("ul", { class: "lines" }, names.map(line)),
+        names.length === MOST_SETS &&
+          hint("There may be more. Type the start of a name to find one."),
+      ];
+    });
+  }
+
+  function update(params) {
+    chosen = params.get("name");
+    listSets();
+    put(
+      detail,
+      chosen === null
+        ? panel(
+            "Key sets",
+            hint(
+              "A set is a named list of keys that queries can exclude, or keep to. ",
+              "Choose one to see its keys.",
+            ),
+          )
+        : setPanel(index, chosen, listSets),
+    );
+  }
+
+  const element = h(
+    "div",
+    { class: "with-side" },
+    h(
+      "div",
+      { class: "stack" },
+      panel("All sets", field("Names that start with", prefix), list),
+      index.mayWrite && newSet(index),
+    ),
+    detail,
+  );
+  return { element, update };
+}
+
+function newSet(index) {
+  const name = h("input", { required: true }),
+    outcome = h("div", { role: "status" });
+  const create = () =>
+    attempt(outcome, async () => {
+      // An update that adds nothing, so a set of that name would keep its keys.
+      await index.call("UpdateSet", { name: name.value });
+      go(linkTo("sets", { name: name.value }));
+      name.value = "";
+      return "The set is ready for keys.";
+    });
+  return panel(
+    "A new set",
+    form(create, { class: "picker" }, field("Name", name), h("button", {}, "Create")),
+    outcome,
+  );
+}
+
+function setPanel(index, name, onChange) {
+  const members = h("div"),
+    shown = h("div"),
+    outcome = h("div", { role: "status" });
+  const wanted = h("input", { type: "search", oninput: show });
+  let keys = [],
+    isWanted = false;
+
+  function read() {
+    return load(members, "the set", async () => {
+      const { sizes = {} } = await index.call("ListSets", { prefix: name, limit: MOST_SETS });
+      if (!isWanted && Number(sizes[name]) > MOST_UNASKED) {
+        return [
+          hint(`It has ${plural(sizes[name], "key")}, and reading them may take a while.`),
+          button("Read the keys", () => (isWanted = true) && read()),
+        ];
+      }
+      keys = ((await index.call("GetSet", { name })).keys ?? []).reverse();
+      if (!keys.length) return hint("This set is empty. ", index.mayWrite && "Add a key above.");
+      await show();
+      return [field(`Search its ${plural(keys.length, "key")}, newest first`, wanted), shown];
+    });
+  }
+
+  function show() {
+    return load(shown, "the keys", async () => {
+      const matches = keys.filter((it) => it.includes(wanted.value));
+      const some = matches.slice(0, MOST_SHOWN);
+      const [known, titles] = await Promise.all([index.resolve(some), index.titles(some)]);
+      const line = (key, at) =>
+        h(
+          "li",
+          { class: "row member" },
+          h(
+            "span",
+            {},
+            known[at] === null
+              ? [text(key), h("span", { class: "badge" }, "not in the index")]
+              : [
+                  h("a", { href: linkTo("items", { key }) }, text(key)),
+                  h("small", {}, titles.get(key)),
+                ],
+          ),
+          index.mayWrite &&
+            button("Remove", () => change({ remove: [key] }), {
+              id: `remove-${at}`,
+              class: "quiet last",
+              "aria-label": `Remove ${key}`,
+            }),
+        );
+      return [
+        h("ul", { class: "lines" }, some.map(line)),
+        !some.length && hint("No key holds that text. Type less of it."),
+        matches.length > MOST_SHOWN &&
+          hint(`${count(matches.length - MOST_SHOWN)} more. Search to see them.`),
+      ];
+    });
+  }
+
+  const change = (how, after) =>
+    attempt(outcome, async () => {
+      const { size = 0 } = await index.call("UpdateSet", { name, ...how });
+      after?.();
+      await Promise.all([read(), onChange()]);
+      return `The set now has ${plural(size, "key")}.`;
+    });
+
+  async function remove() {
+    const warning = h(
+      "p",
+      {},
+      "Queries that name ",
+      text(name),
+      " will fail. This cannot be undone.",
+    );
+    if (!(await confirmed("Delete this set?", warning, "Delete"))) return;
+    await attempt(outcome, async () => {
+      await index.call("UpdateSet", { name, action: "SET_ACTION_DELETE" });
+      go(linkTo("sets"));
+    });
+  }
+
+  const several = h("textarea", { rows: 4, required: true });
+  read();
+  return panel(
+    ["The set ", text(name)],
+    h(
+      "p",
+      { class: "row" },
+      h("a", { href: linkTo("explore", { exclude_set: name }) }, "Explore without it"),
+      h("a", { href: linkTo("explore", { allow_set: name }) }, "Explore within it"),
+      index.mayWrite && button("Delete the set", remove, { class: "danger last" }),
+    ),
+    index.mayWrite && [
+      picker(index, { id: "member", label: "Key" }, [["Add", (key) => change({ add: [key] })]]),
+      h(
+        "details",
+        {},
+        h("summary", {}, "Add several keys"),
+        form(
+          () => change({ add: linesOf(several) }, () => (several.value = "")),
+          { class: "picker" },
+          field("One key on each line", several),
+          h("button", {}, "Add them"),
+        ),
+      ),
+    ],
+    outcome,
+    members,
+  );
+}
