@@ -22,22 +22,28 @@ from tonari_builder import build
 from tonari_index import Index
 
 TRIES = 30
-# In the page, and so through the same HTTP and JSON as a keystroke's.
+# From the event of a keystroke until the page holds the suggestions, or says that there are none.
 SUGGEST = """async (prefix) => {
-    const index = new (await import("./console/api.js")).Index("", false);
+    const box = document.getElementById("key");
+    box.dispatchEvent(new Event("blur"));
+    const shown = new Promise((resolve) => new MutationObserver((_, observer) => {
+        observer.disconnect();
+        resolve(performance.now());
+    }).observe(box, { attributeFilter: ["aria-expanded"] }));
+    box.value = prefix;
     const start = performance.now();
-    await index.findKeys(prefix, 8);
-    return performance.now() - start;
+    box.dispatchEvent(new Event("input"));
+    return (await shown) - start;
 }"""
 
 
 def make(path, count):
-    """Keys like Wikipedia2Vec's: words of 3 to 20 letters, of which half have one long prefix."""
+    """Words of 3 to 20 letters and a number. As in Wikipedia2Vec, half have one long prefix."""
     rng = np.random.default_rng(0)
     letters = rng.integers(ord("a"), ord("z") + 1, (count, 20), np.uint8)
     letters[np.arange(20) >= rng.integers(3, 21, (count, 1))] = 0
     words = letters.view("S20").ravel().astype(str).tolist()
-    keys = [f"{'ENTITY/' * (row % 2)}{word}{row % 1_000}" for row, word in enumerate(words)]
+    keys = [f"{'ENTITY/' * (row % 2)}{word}{row}" for row, word in enumerate(words)]
     build(rng.standard_normal((count, 16), np.float32), path, keys=keys, recall=1)
 
 
@@ -47,7 +53,7 @@ def suggestions(page, index):
         "Common": "a",
         "The last key, whole": last,
         "Of no key": "abcdefgh",
-        "Of no key, after a prefix that half of them share": "ENTITY/abcdefgh",
+        "Of no key, after a prefix that half of them share": "ENTITY/abcd efgh",
     }
     print("| Prefix | Median, ms | Slowest, ms |\n|---|---|---|")
     for name, prefix in prefixes.items():
@@ -60,6 +66,8 @@ def shares(servers, clients, index, seconds, pause):
     pids, keys = [it.process.pid for it in servers], index.list_keys(0, 1_000)
     before, start = list(map(probes.cpu_seconds, pids)), time.monotonic()
     while (elapsed := time.monotonic() - start) < seconds:
+        # The first call after a pause costs more, so neither server is always first.
+        clients.reverse()
         for client in clients:
             client.most_similar(keys[int(elapsed) % len(keys)], restrict_vocab=20_000)
         time.sleep(pause)
@@ -80,9 +88,12 @@ def main():
         clients = [stack.enter_context(Client(it.url)) for it in servers]
         chromium = stack.enter_context(sync_playwright()).chromium
         page = chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(f"{servers[0].url}/#watch")
+        page.goto(f"{servers[0].url}/#explore")
+        # A browser that has just started keeps both cores busy.
+        page.wait_for_timeout(10_000)
         print(f"{len(index):,} keys\n")
         suggestions(page, index)
+        page.get_by_role("link", name="Watch").click()
         print("\n| Traffic | With Watch open | With no console | Difference |\n|---|---|---|---|")
         for name, asking in {"None": [], "Up to 200 queries a second": clients}.items():
             watched, alone = shares(servers, asking, index, given.seconds, 0.005)

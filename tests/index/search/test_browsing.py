@@ -76,6 +76,9 @@ def test_an_entity_is_found_by_its_title_with_spaces(tmp_path):
     keys = ["ENTITY/New_York", "New York", "ENTITY/New_Zealand", "ENTITY/Newt"]
     build(np.eye(4), tmp_path / "wiki", keys=keys)
     assert Index.open(tmp_path / "wiki").find_keys("ENTITY/New ") == keys[::2]
+    build(np.eye(3), tmp_path / "spaceless", keys=[keys[0], *keys[2:]])
+    assert Index.open(tmp_path / "spaceless").find_keys("ENTITY/New ") == keys[::2]
+    assert Index.open(tmp_path / "wiki").find_keys("New Y") == ["New York"]
 
 
 @settings(max_examples=40)

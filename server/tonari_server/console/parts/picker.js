@@ -3,7 +3,6 @@
 import { form, h, put, text } from "./dom.js";
 
 const SUGGESTIONS = 8;
-const PAUSE_MS = 60;
 
 /**
  * `actions` are pairs of a button's label and what it does with the key. Enter does the first.
@@ -12,7 +11,8 @@ const PAUSE_MS = 60;
 export function picker(index, { id, label, users = false }, actions) {
   let keys = [],
     active = -1,
-    timer,
+    isAsking = false,
+    isWanted = false,
     turn = 0;
   // The suggestion that is in the box, which would drop a key's line breaks.
   let picked;
@@ -27,8 +27,9 @@ export function picker(index, { id, label, users = false }, actions) {
     spellcheck: "false",
     oninput() {
       picked = undefined;
-      close();
-      if (input.value) timer = setTimeout(suggest, PAUSE_MS);
+      highlight(-1);
+      if (input.value) suggest();
+      else close();
     },
     onblur: close,
     onkeydown(event) {
@@ -43,15 +44,24 @@ export function picker(index, { id, label, users = false }, actions) {
     },
   });
 
+  /** With one request at a time, a quick typist cannot queue up scans. */
   async function suggest() {
-    const mine = ++turn;
-    try {
-      const found = await index.findKeys(input.value, SUGGESTIONS, users);
-      const titles = users ? new Map() : await index.titles(found).catch(() => new Map());
-      if (mine === turn) show(found, titles);
-    } catch {
-      // Asking for the key itself will say what is wrong.
+    turn++;
+    isWanted = true;
+    if (isAsking) return;
+    isAsking = true;
+    while (isWanted) {
+      isWanted = false;
+      const mine = turn;
+      try {
+        const found = await index.findKeys(input.value, SUGGESTIONS, users);
+        const titles = users ? new Map() : await index.titles(found).catch(() => new Map());
+        if (mine === turn) show(found, titles);
+      } catch {
+        // Asking for the key itself will say what is wrong.
+      }
     }
+    isAsking = false;
   }
 
   function show(found, titles) {
@@ -89,7 +99,7 @@ export function picker(index, { id, label, users = false }, actions) {
 
   function close() {
     turn++;
-    clearTimeout(timer);
+    isWanted = false;
     show([], null);
   }
 
