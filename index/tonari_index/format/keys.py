@@ -1,7 +1,6 @@
 """A table of distinct strings, in mapped files: keys and their aliases, or attribute values."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol
@@ -30,7 +29,9 @@ class KeyLookup(Protocol):
 class SearchableKeys(KeyLookup, Protocol):
     """Keys that can also be found by how they start."""
 
-    def starting(self, prefix: str, limit: int) -> Rows: ...
+    def starting(self, spellings: tuple[str, str], limit: int) -> Rows:
+        """`spellings` are a prefix as it was typed, and as `stored_spelling` may give it."""
+        ...
 
 
 class KeyTable:
@@ -41,10 +42,9 @@ class KeyTable:
         alias_rows = files.array(f"{name}.aliases.npy")
         self.count = len(starts) - 1 - len(alias_rows)
         self.has_aliases, self._starts, self._alias_rows = len(alias_rows) > 0, starts, alias_rows
-        self._text = files.array(f"{name}.text.npy")
         self.struct = kernel.Struct(
             "Keys",
-            text=self._text,
+            text=files.array(f"{name}.text.npy"),
             starts=starts,
             slots=slots,
             alias_rows=alias_rows,
@@ -59,15 +59,9 @@ class KeyTable:
     def spell(self, rows: Rows) -> list[str]:
         return kernel.spell_rows(self.struct, rows)
 
-    def starting(self, prefix: str, limit: int, among: Bitmap | None = None) -> Rows:
+    def starting(self, spellings: tuple[str, str], limit: int, among: Bitmap | None = None) -> Rows:
         """A scan: in the kernel it is quick enough, and needs no sorted copy of the keys."""
-        # An entity's title is sought both with spaces and without, and one scan is often enough.
-        most = 0 if " " in prefix and not self._has_spaces else min(limit, self.count)
-        return kernel.find_starting(self.struct, prefix.encode(), among, most)
-
-    @cached_property
-    def _has_spaces(self) -> bool:
-        return any(b" " in it.tobytes() for it in np.array_split(self._text, 256))
+        return kernel.find_starting(self.struct, spellings, among, min(limit, self.count))
 
     def aliases(self) -> dict[str, int]:
         """Each with its row."""

@@ -209,10 +209,10 @@ Bounds bound_search(const Costs *costs, int32_t eligible, int32_t selected, int3
 
 void fill_slots(const Keys *keys, int64_t entries, uint64_t *slots);
 
-/* Writes the first `most` rows whose keys start with `prefix`, and returns how many it wrote. With
- * a bitmap `among`, only its rows count. */
-int32_t find_starting(const Keys *keys, const uint8_t *prefix, int64_t size, const uint8_t *among,
-                      int32_t *rows, int32_t most);
+/* Writes the first `most` rows whose keys start with `prefix` or `other`, and returns how many it
+ * wrote. The two have one size and one first byte. With a bitmap `among`, only its rows count. */
+int32_t find_starting(const Keys *keys, const uint8_t *prefix, const uint8_t *other, int64_t size,
+                      const uint8_t *among, int32_t *rows, int32_t most);
 
 void mark_rows(uint8_t *bitmap, const int32_t *rows, int32_t count, int32_t value);
 

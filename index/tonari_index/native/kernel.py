@@ -206,9 +206,15 @@ def find_rows(keys: Struct, wanted: Sequence[str]) -> tuple[Rows, int]:
     return rows, unknown
 
 
-def find_starting(keys: Struct, prefix: bytes, among: Bitmap | None, most: int) -> Rows:
+def find_starting(
+    keys: Struct, spellings: tuple[str, str], among: Bitmap | None, most: int
+) -> Rows:
+    prefix, other = (it.encode() for it in spellings)
+    assert len(prefix) == len(other)
     rows, bitmap = np.empty(most, np.int32), _NULL if among is None else _view(_BYTES, among)
-    found = _lib.find_starting(keys.pointer, prefix, len(prefix), bitmap, _view(_INTS, rows), most)
+    found = _lib.find_starting(
+        keys.pointer, prefix, other, len(prefix), bitmap, _view(_INTS, rows), most
+    )
     return rows[:found]
 
 

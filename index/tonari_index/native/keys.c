@@ -56,19 +56,43 @@ void find_group(const Keys *keys, const Spelling *wanted, int32_t count, int32_t
     for (int32_t i = 0; i < count; i++) rows[i] = find_row(keys, wanted[i], hashes[i], places[i]);
 }
 
-int32_t find_starting(const Keys *keys, const uint8_t *prefix, int64_t size, const uint8_t *among,
-                      int32_t *rows, int32_t most) {
+#define ROWS_A_BLOCK 64
+#define KEY_END 0xff
+
+/* Whether a key in `text` might start with either spelling, by the first byte and the last two. It
+ * has no branch, so it is vectorised. It reads one byte before `text`, and `size` after it. */
+static int may_hold(const uint8_t *text, int64_t length, const uint8_t *prefix,
+                    const uint8_t *other, int64_t size) {
+    int64_t y = MAX(size - 2, 0), z = size - 1;
+    uint8_t any = 0;
+    for (int64_t at = 0; at < length; at++)
+        any |= (text[at - 1] == KEY_END) & (text[at] == prefix[0]) &
+               ((text[at + y] == prefix[y]) | (text[at + y] == other[y])) &
+               ((text[at + z] == prefix[z]) | (text[at + z] == other[z]));
+    return any;
+}
+
+int32_t find_starting(const Keys *keys, const uint8_t *prefix, const uint8_t *other, int64_t size,
+                      const uint8_t *among, int32_t *rows, int32_t most) {
     int32_t found = 0;
-    for (int32_t row = 0; row < keys->rows && found < most; row++) {
-        Spelling key = spelling_of(keys, row);
-        if (size) {
-            /* One branch for three tests, since each alone is hard to predict. The last byte read
-             * may be the key's end mark, which no prefix holds. */
-            int differs = (key.text[0] ^ prefix[0]) | (key.size < size) |
-                          (key.text[MIN(size - 1, key.size)] ^ prefix[size - 1]);
-            if (differs || memcmp(key.text, prefix, (size_t)size)) continue;
+    for (int64_t first = 0; first < keys->rows && found < most; first += ROWS_A_BLOCK) {
+        int64_t end = MIN(first + ROWS_A_BLOCK, keys->rows);
+        /* Rounded up, so that no bytes are left for a scalar loop. */
+        int64_t from = (int64_t)keys->starts[first];
+        int64_t length = ((int64_t)keys->starts[end] - from + 127) / 128 * 128;
+        /* The processor's own prefetch stops at the end of each page. */
+        for (int64_t at = 0; at < length; at += 64)
+            __builtin_prefetch((const void *)((uintptr_t)keys->text + from + 4096 + at));
+        __builtin_prefetch((const void *)((uintptr_t)(keys->starts + end) + 4096));
+        int is_inside = first && from + length + size <= (int64_t)keys->starts[keys->rows];
+        if (size && is_inside && !may_hold(keys->text + from, length, prefix, other, size))
+            continue;
+        for (int32_t row = (int32_t)first; row < end && found < most; row++) {
+            Spelling key = spelling_of(keys, row);
+            if (key.size < size || (among && !holds(among, row))) continue;
+            if (!memcmp(key.text, prefix, (size_t)size) || !memcmp(key.text, other, (size_t)size))
+                rows[found++] = row;
         }
-        if (!among || holds(among, row)) rows[found++] = row;
     }
     return found;
 }

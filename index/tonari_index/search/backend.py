@@ -167,10 +167,8 @@ class SegmentBackend:
     @answers(browsing.FIND_KEYS)
     def _find_keys(self, call: browsing.KeyPrefix) -> list[str]:
         keys = self._rows_of(call.users).keys
-        found = keys.starting(call.prefix, call.limit)
-        if not call.users and (respelt := stored_spelling(call.prefix)) != call.prefix:
-            found = np.union1d(found, keys.starting(respelt, call.limit))[: call.limit]
-        return keys.spell(found)
+        stored = call.prefix if call.users else stored_spelling(call.prefix)
+        return keys.spell(keys.starting((call.prefix, stored), call.limit))
 
     @answers(browsing.SUMMARISE_ATTRIBUTE)
     def _summarise(self, call: browsing.Summarise) -> browsing.ValueSummary:

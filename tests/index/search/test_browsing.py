@@ -76,9 +76,19 @@ def test_an_entity_is_found_by_its_title_with_spaces(tmp_path):
     keys = ["ENTITY/New_York", "New York", "ENTITY/New_Zealand", "ENTITY/Newt"]
     build(np.eye(4), tmp_path / "wiki", keys=keys)
     assert Index.open(tmp_path / "wiki").find_keys("ENTITY/New ") == keys[::2]
-    build(np.eye(3), tmp_path / "spaceless", keys=[keys[0], *keys[2:]])
-    assert Index.open(tmp_path / "spaceless").find_keys("ENTITY/New ") == keys[::2]
+    assert Index.open(tmp_path / "wiki").find_keys("ENTITY/New Y") == keys[:1]
     assert Index.open(tmp_path / "wiki").find_keys("New Y") == ["New York"]
+
+
+def test_a_rare_key_is_found_at_any_row(tmp_path):
+    """The kernel passes over blocks of rows that cannot hold one."""
+    keys = [f"ENTITY/{chr(0x4E00 + row)}_{'x' * (row % 9)}" for row in range(300)]
+    build(np.ones((300, 2)), tmp_path / "rare", keys=keys, recall=1)
+    index = Index.open(tmp_path / "rare")
+    for key in keys:
+        for prefix in (key, key[:8], key[:8] + " ", key.replace("_", " ")):
+            assert index.find_keys(prefix) == [key]
+        assert index.find_keys(key + "x" * 2_000) == []
 
 
 @settings(max_examples=40)

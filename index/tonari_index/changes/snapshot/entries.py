@@ -86,8 +86,8 @@ class Strings:
     def spell(self, rows: Rows) -> list[str]:
         return list(map(self._entries.names.__getitem__, rows.tolist()))
 
-    def starting(self, prefix: str) -> Rows:
-        matches = map(str.startswith, self._entries.names, repeat(prefix))
+    def starting(self, prefixes: tuple[str, ...]) -> Rows:
+        matches = map(str.startswith, self._entries.names, repeat(prefixes))
         return np.fromiter(compress(range(self.count), matches), np.int32)
 
     def text_bytes(self, rows: Rows) -> int:

@@ -74,11 +74,11 @@ class LiveKeys:
         both = iter(stored), iter(self._new.spell(rows[is_new] - self._stored.count))
         return [next(both[it]) for it in is_new.tolist()]
 
-    def starting(self, prefix: str, limit: int) -> Rows:
-        stored = self._stored.starting(prefix, limit, self._alive)
+    def starting(self, spellings: tuple[str, str], limit: int) -> Rows:
+        stored = self._stored.starting(spellings, limit, self._alive)
         if len(stored) == limit:
             return stored
-        new = self._if_alive(self._new.starting(prefix) + self._stored.count)
+        new = self._if_alive(self._new.starting(spellings) + self._stored.count)
         return np.concatenate([stored, new[new >= 0]])[:limit]
 
     def _if_alive(self, rows: Rows) -> Rows:
