@@ -19,7 +19,7 @@ COMPACTION_SECONDS = 900
 
 app = typer.Typer(help="Read and change the items of a live index.", no_args_is_help=True)
 
-ItemKeys = Annotated[list[str] | None, Argument(metavar="[KEY]...")]
+ItemKeys = Annotated[list[str] | None, Argument(metavar="[KEY]...", help="The items' keys.")]
 
 
 @app.command()

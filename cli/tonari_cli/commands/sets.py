@@ -13,7 +13,7 @@ from tonari_cli.output.printing import AsJson, as_text, print_json, print_table
 app = typer.Typer(help="List and change named key sets.", no_args_is_help=True)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The set's name.")]
-SetKeys = Annotated[list[str] | None, typer.Argument(metavar="[KEY]...")]
+SetKeys = Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help="The keys.")]
 KeyFile = Annotated[Path | None, typer.Option(help="More keys: one a line, or a JSON list.")]
 Encoding = Annotated[str | None, typer.Option(help="Of that file, if not UTF-8.")]
 
