@@ -1,6 +1,7 @@
 """The manual's pages, and the code blocks and links in them."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +31,7 @@ def blocks(page):
     tokens = _tokens(page)
     return [
         Block(it.info, it.content, it.map[0] + 1, before.content.startswith("<!-- not run: "))
-        for before, it in zip(tokens, tokens[1:], strict=False)
+        for before, it in pairwise(tokens)
         if it.type in ("fence", "code_block")
     ]
 
