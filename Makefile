@@ -5,25 +5,31 @@ CONTRACT := proto/tonari/v1/search.proto
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(CONTRACT)
 RELEASES := $(addprefix .releases/,$(shell cat tests/releases/commits.txt))
 FAULTS := tests/faults/test_faults.py tests/scaling/test_faults.py
-RECALL := $(addprefix tests/builder/training/test_,corners.py recall.py scored_recall.py)
+RECALL := $(addprefix tests/builder/training/test_,corners.py own_table.py recall.py scored_recall.py)
+RECALL += tests/builder/test_wikipedia2vec.py tests/index/search/test_filtered_recall.py
+LIVE := tests/index/changes/test_machine.py tests/server/backends/test_live.py tests/builder/test_live.py
 EXAMPLES := tests/examples benchmarks/tests tests/docs/test_first_pages.py
 CONSOLE := tests/console
 MANUAL := tests/docs/test_blocks.py
 SIDE_BY_SIDE := tests/releases/test_side_by_side.py
+APART := $(RECALL) $(LIVE) $(FAULTS) $(EXAMPLES) $(CONSOLE) $(MANUAL) $(SIDE_BY_SIDE)
 # Two test processes fill two cores, and idle threads of BLAS and OpenMP would spin on them.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := $(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo test recall faults examples console manual lint stubs reference releases surface sanitize
+.PHONY: demo test recall live faults examples console manual lint stubs reference releases surface sanitize
 
 demo: .venv/base
 	$(BIN)/tonari demo
 
 test: .venv/dev
-	$(PYTEST) $(addprefix --ignore ,$(RECALL) $(FAULTS) $(EXAMPLES) $(CONSOLE) $(MANUAL) $(SIDE_BY_SIDE))
+	$(PYTEST) tests $(addprefix --ignore ,$(APART))
 
 recall: .venv/dev
 	$(PYTEST) $(RECALL)
+
+live: .venv/dev
+	$(PYTEST) $(LIVE)
 
 examples: .venv/dev
 	$(PYTEST) $(EXAMPLES)
@@ -61,7 +67,7 @@ reference: .venv/dev
 # This checkout beside real installs of the releases. It needs buf, redis-server and git's history.
 releases: .venv/dev $(RELEASES)
 	buf breaking --against tests/releases/proto
-	$(BIN)/pytest tests/releases
+	$(ONE_THREAD) $(BIN)/pytest -n 2 tests/releases
 
 # Records what the latest release promises. Run it after adding that commit to commits.txt.
 surface: $(lastword $(RELEASES))

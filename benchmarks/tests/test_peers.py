@@ -1,5 +1,6 @@
 """The benchmark beside the peers: its scoring against known answers, and one whole small run."""
 
+import itertools
 import json
 import socketserver
 import subprocess
@@ -132,7 +133,10 @@ def clustered() -> np.ndarray:
     return (centres[rng.integers(40, size=2000)] + rng.standard_normal((2000, 16))).astype("f4")
 
 
-def test_a_peer_is_tuned_near_the_target_and_the_sweep_is_cached(tmp_path: Path) -> None:
+def test_a_peer_is_tuned_near_the_target_and_the_sweep_is_cached(tmp_path, monkeypatch):
+    # Every query takes a microsecond, so that the machine's noise cannot choose the finalists.
+    ticks = itertools.count()
+    monkeypatch.setattr(time, "thread_time", lambda: next(ticks) / 2**20)
     corpus = Corpus("clusters", clustered(), names(range(2000)))
     [workload] = questions.draw(corpus, ["near-100"], 60, tmp_path)
     peer = FaissIvf(corpus, tmp_path)

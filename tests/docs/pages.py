@@ -1,6 +1,7 @@
 """The manual's pages, and the code blocks and links in them."""
 
 import re
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -41,6 +42,7 @@ def links(page):
     return [link for it in parts if (link := it.attrs.get("href") or it.attrs.get("src"))]
 
 
+@cache
 def anchors(page):
     """As GitHub makes them from the headings."""
     tokens = _tokens(page)

@@ -95,7 +95,7 @@ def test_a_rare_key_is_found_at_any_row(tmp_path):
 @given(st.lists(st.text("ab\0é球", min_size=1, max_size=4), min_size=1, unique=True), st.data())
 def test_the_kernel_agrees_with_python(tmp_path_factory, keys, data):
     path = tmp_path_factory.mktemp("keys") / "index"
-    build(np.ones((len(keys), 2)), path, keys=keys)
+    build(np.ones((len(keys), 2)), path, keys=keys, recall=1)
     index = Index.open(path)
     for prefix in data.draw(st.lists(st.text("ab\0é球", max_size=6), min_size=5)):
         assert index.find_keys(prefix, 4) == [it for it in keys if it.startswith(prefix)][:4]
