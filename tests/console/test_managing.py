@@ -172,7 +172,11 @@ def test_a_rebuild_with_other_attributes_is_followed(open_tab, tmp_path):
         tab = open_tab(server.url).visit("explore", like="k50")
         info = build(VECTORS, path, keys=KEYS, items=pd.DataFrame({"key": KEYS, "colour": "teal"}))
         wait_for(lambda: client.info().version == info.version)
-        tab.enter("Key", "k60")
+        # The suggestions ask for the old titles, and must do without them.
+        tab.allow_failed_calls("400")
+        tab.box("Key").fill("k60")
+        tab.click("k60", "option")
+        tab.click("Go to")
         tab.shows(true_page(["k60"]))
         tab.says("teal")
 
