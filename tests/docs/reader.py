@@ -35,7 +35,8 @@ tonari() {
         until grep -qs 'Serving\|Ctrl-C' "$log"; do
             kill -0 $! 2>/dev/null || { cat "$log"; return 1; }
             sleep 0.05
-        done ;;
+        done
+        cat "$log" ;;
     *) command tonari "$@" ;;
     esac
 }
