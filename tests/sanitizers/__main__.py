@@ -45,11 +45,10 @@ FAULTS = {
 }
 
 
-def compile_kernel(source, folder):
-    for level, processor in enumerate(PROCESSORS):
-        output = ["-o", folder / f"kernel{level}.so"]
-        command = ["clang", f"-march={processor}", *FLAGS, *output, *source.rglob("*.c")]
-        subprocess.run(command, check=True)
+def compile_kernel(source, folder, level):
+    output = ["-o", folder / f"kernel{level}.so"]
+    command = ["clang", f"-march={PROCESSORS[level]}", *FLAGS, *output, *source.rglob("*.c")]
+    subprocess.run(command, check=True)
 
 
 def run_tests(folder, level, tests):
@@ -82,7 +81,7 @@ def check_that_it_sees(report, fault, folder):
     copy = shutil.copytree(kernel.NATIVE, Path(tempfile.mkdtemp(dir=folder), "native"))
     source = copy / "rows" / "exact.c"
     source.write_text(re.sub(r"void score_rows\([^{]*\{", rf"\g<0>{fault}", source.read_text()))
-    compile_kernel(copy, copy)
+    compile_kernel(copy, copy, kernel.SIMD_LEVEL)
     done = run_tests(copy, kernel.SIMD_LEVEL, [STORED])
     if not (done.returncode and report in done.stdout):
         sys.exit(f"{done.stdout}\nA planted {report} went unseen.")
@@ -93,9 +92,10 @@ def main():
     with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(2) as pool:
         folder = Path(name)
         list(pool.map(check_that_it_sees, FAULTS, FAULTS.values(), [folder] * len(FAULTS)))
-        compile_kernel(kernel.NATIVE, folder)
+        levels = range(len(PROCESSORS))
+        list(pool.map(lambda level: compile_kernel(kernel.NATIVE, folder, level), levels))
         runs = [(kernel.SIMD_LEVEL, half) for half in (SUITES[::2], [*SUITES[1::2], LIVE])]
-        runs += [(level, OF_EVERY_BUILD) for level in range(len(PROCESSORS))]
+        runs += [(level, OF_EVERY_BUILD) for level in levels]
         outcomes = list(pool.map(lambda it: run_tests(folder, *it), runs))
     for (level, _), done in zip(runs, outcomes, strict=True):
         said = done.stdout if done.returncode else done.stdout.splitlines()[-1]
