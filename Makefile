@@ -12,12 +12,17 @@ EXAMPLES := tests/examples benchmarks/tests tests/docs/test_first_pages.py
 CONSOLE := tests/console
 MANUAL := tests/docs/test_blocks.py
 SIDE_BY_SIDE := tests/releases/test_side_by_side.py
-APART := $(RECALL) $(LIVE) $(FAULTS) $(EXAMPLES) $(CONSOLE) $(MANUAL) $(SIDE_BY_SIDE)
+SLOW := $(RECALL) $(CONSOLE) $(LIVE) $(EXAMPLES)
+APART := $(SLOW) $(FAULTS) $(MANUAL) $(SIDE_BY_SIDE)
 # Two test processes fill two cores, and idle threads of BLAS and OpenMP would spin on them.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := $(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo test recall live faults examples console manual lint stubs reference releases surface sanitize
+# The tests start many processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test recall live examples console slow manual faults
+.PHONY: lint stubs reference releases surface sanitize
 
 demo: .venv/base
 	$(BIN)/tonari demo
@@ -37,6 +42,10 @@ examples: .venv/dev
 # It needs chromium.
 console: .venv/dev
 	$(PYTEST) $(CONSOLE)
+
+# The four above in one run, longest first, so that no core waits for the end of each.
+slow: .venv/dev
+	$(PYTEST) --no-loadscope-reorder $(SLOW)
 
 manual: .venv/dev
 	$(BIN)/pytest $(MANUAL)
@@ -67,7 +76,7 @@ reference: .venv/dev
 # This checkout beside real installs of the releases. It needs buf, redis-server and git's history.
 releases: .venv/dev $(RELEASES)
 	buf breaking --against tests/releases/proto
-	$(ONE_THREAD) $(BIN)/pytest -n 2 tests/releases
+	$(ONE_THREAD) $(BIN)/pytest -n 2 $(SIDE_BY_SIDE)
 
 # Records what the latest release promises. Run it after adding that commit to commits.txt.
 surface: $(lastword $(RELEASES))
@@ -75,7 +84,7 @@ surface: $(lastword $(RELEASES))
 	git show $(notdir $<):proto/tonari/v1/search.proto > tests/releases/proto/tonari/v1/search.proto
 
 sanitize: .venv/dev
-	$(BIN)/python -m tests.sanitizers
+	$(ONE_THREAD) $(BIN)/python -m tests.sanitizers
 
 .releases/%: | .venv/dev
 	$(BIN)/pip install --quiet --no-deps --target $@ "git+file://$(CURDIR)@$$(git rev-parse $*)"
@@ -87,5 +96,6 @@ sanitize: .venv/dev
 
 .venv/dev: pyproject.toml $(KERNEL)
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	touch .venv/base $@
