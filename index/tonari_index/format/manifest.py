@@ -40,6 +40,8 @@ class StopRule:
     least: list[float]
     tolerance: float
     margin: float
+    late_per_miss: float = 2.0
+    """Past what it was fitted on: how many results may come late, for each that may be missed."""
 
     def stricter(self, times: float) -> "StopRule":
         """One that misses at most 1 / `times` as many."""
@@ -47,6 +49,7 @@ class StopRule:
             self,
             tolerance=self.tolerance - TOLERANCE_PER_STRICTNESS * math.log(times),
             margin=-_BELL.inv_cdf(_BELL.cdf(-self.margin) / times),
+            late_per_miss=self.late_per_miss / times,
         )
 
 

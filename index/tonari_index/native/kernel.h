@@ -124,7 +124,7 @@ enum {
     SIGN_CONTRAST,             /* how much the centroids' scores differ */
     SIGN_DISTANCE_BY_CONTRAST, /* the product of those two signs */
     SIGN_DISTANCE_BY_SCANNED,  /* likewise */
-    SIGN_PAGE_SIZE,            /* its log */
+    SIGN_PAGE_SIZE,            /* the log of the size that rules are fitted on, for any page */
     SIGN_CENTRALITY,           /* 0, rising to 1 for a query that is the mean of all the rows */
     SIGNS
 };
@@ -137,6 +137,7 @@ typedef struct {
     float least[SIGNS];           /* no term is trusted below the least that the fit saw */
     float tolerance;
     float margin;                 /* rescore estimates within this many s.d. of the page */
+    float max_late;               /* where no rule is fitted, the share of a page that may be late */
 } StopRule;
 
 /* What the plans cost, in rows scored. search/planner.py gives each its value and its reason. */

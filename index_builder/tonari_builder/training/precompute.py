@@ -1,9 +1,10 @@
 """Fills the table of each key's nearest neighbours."""
 
+import math
 import tempfile
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -46,7 +47,12 @@ class TableOrder:
     def search(self, asked: Rows, strictness: float) -> tuple[Rows, Floats]:
         """Their part of the table."""
         lengths = self.scorer.lengths() if self.metric == "dot" else None
-        if plans := self.planner.in_kernel(lengths, strictness):
+        planner = self.planner
+        if engine := planner.engine:
+            # `strictness_for` measures these very searches, so the rule's word is enough.
+            trusted = replace(engine.rule, late_per_miss=math.inf)
+            planner = replace(planner, engine=engine.under(trusted))
+        if plans := planner.in_kernel(lengths, strictness):
             rows, scores = kernel.find_neighbours(plans, asked, self.width)
         else:
             rows = np.full((len(asked), self.width), -1, np.int32)
@@ -54,7 +60,7 @@ class TableOrder:
         left = np.flatnonzero(rows[:, 0] < 0)
         rows[left], scores[left] = -1, 0
         probes = [self._probe(asked[at : at + 1])._replace(strictness=strictness) for at in left]
-        for at, (page, _) in zip(left, self.planner.run_each(probes), strict=True):
+        for at, (page, _) in zip(left, planner.run_each(probes), strict=True):
             rows[at, : len(page.rows)], scores[at, : len(page.rows)] = page
         return rows, scores
 

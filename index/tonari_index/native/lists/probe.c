@@ -98,7 +98,7 @@ int32_t probe_lists(const Vectors *vectors, const Lists *lists, const StopRule *
     s.most_found += s.next_check;
     float signs[SIGNS];
     while (advance(&s, signs)) {
-        if (may_stop(rule, signs) && (!replan(&s, signs) || may_stop(rule, signs))) break;
+        if (may_stop(&s, rule, signs) && (!replan(&s, signs) || may_stop(&s, rule, signs))) break;
         float growth = 1 + GROWTH_PER_EXCESS * excess_misses(rule, signs);
         check_after(&s, MIN(MAX(growth, CHECK_GROWTH), MOST_GROWTH));
     }

@@ -12,6 +12,9 @@
 
 enum { BISECTIONS = 16, BUCKETS = 128 };
 
+/* A query is remote if its best centroid gives it under this share of its own rows' mean score. */
+static const float REMOTE = 0.6f;
+
 /* Each array has a value for each list. The two of lists have room for LANES more. */
 typedef struct {
     const Lists *lists;
@@ -19,6 +22,7 @@ typedef struct {
     float *distances; /* infinite once a list is in a stretch */
     int32_t *unsorted, *stretch;
     Favours favours;  /* with no bonuses, where the score is the cosine */
+    float best;       /* of those scores */
     float contrast;   /* the s.d. of those scores: how much the lists tell this query */
     float centrality; /* the squared cosine with the centre, near 1 for a mean of many rows */
     int32_t length, next;
@@ -45,7 +49,15 @@ static float score_centroids(Route *route, const float *query, void *pairs) {
         route->distances[list] = lists->sizes[list] ? 0 : INFINITY;
     route->contrast = sqrtf(lane_sum(squares) / (float)centroids->count);
     route->centrality = base * base / (dot(centroids->centre, centroids->centre, dim) + 1e-20f);
-    return highest_lane(best);
+    return route->best = highest_lane(best);
+}
+
+/* Whether the query lies far from every row, as a random vector does. */
+static bool is_remote(const Route *route) {
+    const float *spreads = route->lists->spreads;
+    int32_t list = 0;
+    while (list + 1 < route->lists->count && route->scores[list] != route->best) list++;
+    return route->best < REMOTE * (1 - spreads[list] * spreads[list]);
 }
 
 static inline float needed(const Route *route, int32_t list, float level) {

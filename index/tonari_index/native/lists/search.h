@@ -8,7 +8,7 @@
 #include "route.h"
 
 enum {
-    /* Fewer rows than this say too little about a query, so smaller pages are searched as this. */
+    /* Stop rules are fitted on this. Fewer rows say too little, so smaller pages are searched so. */
     SMALLEST_PAGE = 10,
     /* The stop rule asks how many of the best LEADERS_PER_RESULT x topn estimates came late. */
     LEADERS_PER_RESULT = 4,

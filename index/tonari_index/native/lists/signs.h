@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "search.h"
+#include "rescore.h"
 
 /* Enough rows to tell a depth of 5% from one of 10%. They are scored once a search is one part
  * in SAMPLE_AT of the way to its greatest depth. */
@@ -12,6 +12,10 @@ enum { SAMPLED = 512, SAMPLE_AT = 8 };
 static const float CENTRAL = 0.7f;
 /* With more of the leaders found late, a search is still finding its page. */
 static const float MOST_LATE = 0.75f;
+/* With at most this many excluded rows above it, a page is found as a plain one is. */
+enum { SHALLOW = 50 };
+/* At this cosine with a row, the query is that row, however far that lies from its centroid. */
+static const float SAME_ROW = 0.99f;
 
 /* Writes the signs that tell of the list to be scanned next. */
 static void read_next_list(const Search *s, float *signs) {
@@ -40,7 +44,7 @@ static void read_signs(Search *s, float *signs) {
     signs[SIGN_SCANNED] = logf(share);
     signs[SIGN_UNSCANNED] = logf(1.001f - share);
     signs[SIGN_CONTRAST] = s->route.contrast;
-    signs[SIGN_PAGE_SIZE] = logf((float)s->page.capacity);
+    signs[SIGN_PAGE_SIZE] = logf(SMALLEST_PAGE);
     signs[SIGN_CENTRALITY] = MAX(s->route.centrality - CENTRAL, 0.0f) / (1 - CENTRAL);
     read_next_list(s, signs);
 }
@@ -59,8 +63,35 @@ static float excess_misses(const StopRule *rule, const float *signs) {
     return misses - rule->tolerance;
 }
 
-static bool may_stop(const StopRule *rule, const float *signs) {
-    return !is_too_early(signs) && excess_misses(rule, signs) <= 0;
+/* Rules are fitted on short pages, and with exclusions only for queries that lie among the rows. */
+static bool is_fitted(const Search *s) {
+    if (s->page.capacity > SMALLEST_PAGE) return false;
+    const Candidates *c = &s->found;
+    int32_t above = list_at_least(c->estimates, 0, c->count, (float)bar(&s->page), c->chosen);
+    if (above <= SHALLOW || !is_remote(&s->route)) return true;
+    int32_t excluded = 0, best = c->chosen[0];
+    for (int32_t i = 0; i < above; i++) {
+        excluded += !is_eligible(&s->eligible, row_of(s, c->chosen[i]));
+        if (c->estimates[c->chosen[i]] > c->estimates[best]) best = c->chosen[i];
+    }
+    const float *nearest = row_vector(s->vectors, row_of(s, best));
+    return excluded <= SHALLOW || dot(s->query, nearest, s->vectors->dim) > SAME_ROW;
+}
+
+/* Whether the later half of the scan brought at most the share `max_late` of the page. */
+static bool is_settled(const Search *s, float max_late) {
+    const Candidates *c = &s->found;
+    float line = line_of_best(c->leading, c->leader_count, s->page.capacity);
+    int32_t early = s->milestones[s->halfway].found, late = 0;
+    for (int32_t i = 0; i < c->leader_count; i++)
+        late += (c->leading[i] >= line) & (c->leaders[i] >= early);
+    return !late || (float)late + 0.5f <= max_late * (float)s->page.capacity;
+}
+
+/* Beyond what it was fitted on, a rule's word needs the search's own evidence too. */
+static bool may_stop(const Search *s, const StopRule *rule, const float *signs) {
+    if (is_too_early(signs) || excess_misses(rule, signs) > 0) return false;
+    return is_fitted(s) || is_settled(s, rule->max_late);
 }
 
 /* About how many rows score above every eligible one, judged by an even sample. */

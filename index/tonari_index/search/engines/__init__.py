@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from tonari_index.format.manifest import StopRule
 from tonari_index.native.kernel import Listing, Page, Probe
 
 
@@ -13,6 +14,11 @@ class Engine(Protocol):
 
     @property
     def list_count(self) -> int: ...
+
+    @property
+    def rule(self) -> StopRule: ...
+
+    def under(self, rule: StopRule) -> "Engine": ...
 
     def listing(self, dot: bool, /) -> Listing: ...
 

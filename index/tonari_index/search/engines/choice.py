@@ -25,7 +25,7 @@ def open_engine(
     if name == KernelEngine.name:
         try:
             packed = PackedLists.read(files) or pack(FaissLists(files))
-            return KernelEngine(KernelLists(packed, files, vectors), rule)
+            return KernelEngine(KernelLists(packed, files, vectors), target, rule)
         except UnknownLayoutError as error:
             warnings.warn(
                 f"{error} Searching through FAISS's own API instead, which is slower. Upgrade "

@@ -73,20 +73,21 @@ class KernelLists:
 
 
 class KernelEngine:
-    """An `Engine`: those lists, searched under one stop rule."""
+    """An `Engine`: those lists, searched under one stop rule, for a recall `target`."""
 
     name = "kernel"
 
-    def __init__(self, lists: KernelLists, rule: StopRule) -> None:
-        self.lists, self.rule, self.list_count = lists, rule, lists.count
-        self.structs = functools.lru_cache(KEPT_RULES)(functools.partial(_structs, lists, rule))
+    def __init__(self, lists: KernelLists, target: float, rule: StopRule) -> None:
+        self.lists, self.target, self.rule, self.list_count = lists, target, rule, lists.count
+        structs = functools.partial(_structs, lists, target, rule)
+        self.structs = functools.lru_cache(KEPT_RULES)(structs)
         """Gives the vectors, the lists and the rule, for a strictness and whether it is by dot."""
 
     def listing(self, dot: bool) -> Listing:
         return self.lists.listing(dot)
 
     def under(self, rule: StopRule) -> "KernelEngine":
-        return KernelEngine(self.lists, rule)
+        return KernelEngine(self.lists, self.target, rule)
 
     def search(self, probe: Probe, most_rescored: int, deepest: int) -> Page | None:
         structs = self.structs(probe.strictness, bool(probe.scoring and probe.scoring.lengths))
@@ -98,7 +99,8 @@ class KernelEngine:
 
 
 def _structs(
-    lists: KernelLists, rule: StopRule, strictness: float, dot: bool
+    lists: KernelLists, target: float, rule: StopRule, strictness: float, dot: bool
 ) -> tuple[kernel.Struct, kernel.Struct, kernel.Struct]:
     rule = rule if strictness == 1 else rule.stricter(strictness)
-    return lists.vectors, lists.struct(dot), kernel.Struct("StopRule", **vars(rule))
+    struct = kernel.Struct("StopRule", max_late=rule.late_per_miss * (1 - target), **vars(rule))
+    return lists.vectors, lists.struct(dot), struct
