@@ -15,7 +15,7 @@ from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.query import Query
 from tonari.result import IndexInfo, Result
 from tonari_index.native.kernel import Page, Rows
-from tonari_index.recall import workloads
+from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case
 
 # An exact scan takes as long whatever is asked, so a few are enough to time.
@@ -67,6 +67,7 @@ class Validation:
             if users:
                 asked = [Case(pool[:0], metric=metric, user=it) for it in users]
                 cases |= workloads.from_outside(oracle, "user", asked, count, rng)
+            cases |= mixed.draw(oracle, cases, count, rng)
             cases |= self._boosted(cases)
             drawn |= {workloads.named_for(name, metric, own): it for name, it in cases.items()}
         return drawn
@@ -100,11 +101,11 @@ class Validation:
     def _boosted(self, drawn: dict[str, list[Case]]) -> dict[str, list[Case]]:
         """Some of those workloads again, each query with a boost on one of the attributes."""
         boosted = {}
-        for name, bases in workloads.BOOSTED.items():
+        for name, bases in (workloads.BOOSTED | mixed.BOOSTED).items():
             if self._boosts and bases[0] in drawn:
                 plain = drawn[bases[0]]
                 boosts = [workloads.halving(self._true_pages, plain, it) for it in self._boosts]
-                asked = [drawn[bases[at % 2]][at] for at in range(len(plain))]
+                asked = mixed.in_turn([drawn[it] for it in bases], len(plain))
                 pairs = cycle(it for it in boosts for _ in bases)
                 boosted[name] = workloads.boosted(self._true_pages, asked, pairs)
         return boosted
@@ -146,7 +147,7 @@ class Validation:
 
     def _true_pages(self, cases: Sequence[Case]) -> list[Page]:
         pages = []
-        size = min(RESULTS_PER_BATCH // cases[0].topn + 1, QUERIES_PER_BATCH)
+        size = min(RESULTS_PER_BATCH // max(it.topn for it in cases) + 1, QUERIES_PER_BATCH)
         for start in range(0, len(cases), size):
             queries = [self._query(case, True) for case in cases[start : start + size]]
             for answer in self._target.most_similar_batch(queries, return_exceptions=True):

@@ -136,7 +136,7 @@ class Case(NamedTuple):
 
 
 Oracle: TypeAlias = Callable[[Sequence[Case]], Sequence[Page]]
-"""Gives the true page of each case."""
+"""Gives the true page of each case, past its offset."""
 
 
 def metrics_of(own: str) -> tuple[str, ...]:
@@ -258,7 +258,11 @@ def halving(oracle: Oracle, asked: Sequence[Case], boost: Boost) -> Boost:
 
 def boosted(oracle: Oracle, asked: Sequence[Case], boosts: Iterable[Boost]) -> list[Case]:
     """Each of those cases, with a boost."""
-    cases = [it._replace(boost=(boost,)) for it, boost in zip(asked, boosts, strict=False)]
+    each = zip(asked, boosts, strict=False)
+    return answered(oracle, [it._replace(boost=(boost,)) for it, boost in each])
+
+
+def answered(oracle: Oracle, cases: Sequence[Case]) -> list[Case]:
     return [
         it.answered(page.scores.tolist()) for it, page in zip(cases, oracle(cases), strict=True)
     ]

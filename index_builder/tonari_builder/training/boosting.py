@@ -14,7 +14,8 @@ from tonari._core.boosts import Boost
 from tonari_builder.training import calibrate, drawing
 from tonari_builder.training.calibrate import Calibration
 from tonari_builder.training.drawing import Workloads
-from tonari_index.recall import workloads
+from tonari_index.recall import mixed, workloads
+from tonari_index.recall.workloads import Case
 from tonari_index.search.planner import Planner
 from tonari_index.search.scoring import MOST_LISTED, Numbers, Scorer
 from tonari_index.search.vectors import Vectors
@@ -54,16 +55,31 @@ def with_boosts(
     cells = list(product(SHAPES, POWERS))
     # Each query serves half of the cells. Its cases lie together, and so share one product.
     asked = [bases[at] for at in rng.integers(len(bases), size=2 * QUERIES).repeat(len(cells) // 2)]
-    shapes, powers = zip(*cells * QUERIES, strict=True)
-    floors = np.minimum([abs(it.floor) for it in asked], MOST_LISTED)
-    weights = floors * 2 ** rng.uniform(*np.transpose(powers))
-    boosts = map(Boost, shapes, repeat(False), weights.tolist())
-    cases = workloads.boosted(partial(drawing.true_pages, scorer), asked, boosts)
+    cases = _boosted(scorer, asked, cells * QUERIES, rng)
     drawn = {str(cell): cases[at :: len(cells)] for at, cell in enumerate(cells)}
+    for name, sources in mixed.BOOSTED.items():
+        asked = mixed.in_turn([fresh[it] for it in sources], QUERIES)
+        chosen = [cells[at] for at in rng.integers(len(cells), size=QUERIES)]
+        drawn[name] = _boosted(scorer, asked, chosen, rng)
     for strictness in STRICTNESSES:
         reach = replace(result.reach, boosted=strictness)
         recall = calibrate.measure(Planner(scorer.vectors, result.engine, reach), scorer, drawn)
         if calibrate.meets(recall, 1 - (1 - target) * SHARE_OF_MISSES):
-            lowest = {"boosted": min(recall.values())}
-            return replace(result, reach=reach, recall=result.recall | lowest)
+            stored = {"boosted": min(recall[str(it)] for it in cells)}
+            stored |= {name: recall[name] for name in mixed.BOOSTED}
+            return replace(result, reach=reach, recall=result.recall | stored)
     return result
+
+
+def _boosted(
+    scorer: Scorer,
+    asked: list[Case],
+    cells: list[tuple[str, tuple[int, int]]],
+    rng: np.random.Generator,
+) -> list[Case]:
+    """Each case, with a boost of its cell's shape and range of powers."""
+    shapes, powers = zip(*cells, strict=True)
+    floors = np.minimum([abs(it.floor) for it in asked], MOST_LISTED)
+    weights = floors * 2 ** rng.uniform(*np.transpose(powers))
+    boosts = map(Boost, shapes, repeat(False), weights.tolist())
+    return workloads.boosted(partial(drawing.true_pages, scorer), asked, boosts)

@@ -2,8 +2,8 @@
 
 Searches that never stop record a few signs at each check, and the share of the true page still
 missing. A Poisson regression learns the one from the other. Because it predicts each query's own
-misses, one tolerance serves every workload, and the queries that lie between them. Offsets and
-deeper exclusions lie beyond them, so the rule is trusted there only as far as it is seen to hold.
+misses, one tolerance serves every workload, and the queries that lie between them. Longer pages,
+offsets and deeper exclusions lie beyond them, and are searched as strictly as is seen to hold.
 """
 
 import math
@@ -24,10 +24,10 @@ from tonari_builder.training.drawing import Workloads
 from tonari_index.format.manifest import StopRule
 from tonari_index.format.reach import Reach
 from tonari_index.native.kernel import SIGNS, TRACE_HITS, Sign
-from tonari_index.recall import workloads
+from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case
 from tonari_index.search.engines.faiss_engine import FaissEngine
-from tonari_index.search.engines.kernel_engine import KernelEngine, KernelLists
+from tonari_index.search.engines.kernel_engine import KernelEngine
 from tonari_index.search.planner import Planner
 from tonari_index.search.scoring import Scorer
 
@@ -48,6 +48,8 @@ ATTEMPTS, WIDER_MARGIN, FEWER_MISSES = 4, 1.0, 0.8
 CAUTION_AT_CENTRE = 3.5
 # Where lengths differ, a few far queries miss whole pages, so a sample that barely passes is luck.
 FAR_MISSES_BY_DOT = 0.6
+# Where the mixed workloads miss, the share of a page that may be late is halved, up to this often.
+HALVINGS = 2
 CASES_PER_TASK, TIMED_QUERIES = 64, 8
 MOST_GIVING_WAY = 0.25
 
@@ -80,21 +82,29 @@ def calibrate(
 ) -> Calibration:
     """Only the kernel has a rule to fit. Where it cannot run, only the margin is settled."""
     vectors = scorer.vectors
-    never, reach = never_stopping(target), Reach.fitted(vectors.count)
-    near = {name: cases for name, cases in fresh.items() if name not in workloads.FAR}
+    never = never_stopping(target)
+    far, varied = ({name: fresh[name] for name in it} for it in (workloads.FAR, mixed.NAMES))
+    near = {name: cases for name, cases in fresh.items() if name not in far | varied}
     for attempt in range(ATTEMPTS):
         rule = replace(never, margin=never.margin + attempt * WIDER_MARGIN)
         if isinstance(engine, KernelEngine):
             aim = 1 - (1 - target) * FEWER_MISSES**attempt
-            rule = _fit(scorer, engine.lists, rule, fitting, aim)
-        engine = engine.under(rule)
-        recall = measure(planner := Planner(vectors, engine, reach), scorer, near)
-        if meets(recall, target):
+            rule = _fit(scorer, engine.under(rule), fitting, aim)
+        planner = Planner(vectors, engine.under(rule), Reach.fitted(vectors.count))
+        recall = measure(planner, scorer, near)
+        if not meets(recall, target) and attempt + 1 < ATTEMPTS:
+            continue
+        reach, beyond = _reach(planner, scorer, far, target)
+        for _ in range(HALVINGS + 1):
+            planner = Planner(vectors, engine := engine.under(rule), reach)
+            if meets(found := measure(planner, scorer, varied), target):
+                break
+            rule = replace(rule, late_per_miss=rule.late_per_miss / 2)
+        recall |= beyond | found
+        if meets(found, target):
             break
-    reach, beyond = _reach(planner, scorer, {name: fresh[name] for name in workloads.FAR}, target)
-    recall |= beyond
     speed_up = _speed_up(planner, scorer, near)
-    return Calibration(engine, rule, reach, recall, meets(recall, target), speed_up)
+    return Calibration(engine, engine.rule, reach, recall, meets(recall, target), speed_up)
 
 
 def _reach(
@@ -148,10 +158,9 @@ def measure(planner: Planner, scorer: Scorer, drawn: Workloads) -> dict[str, flo
     return dict(zip(drawn, in_threads(recall, drawn.values()), strict=True))
 
 
-def _fit(
-    scorer: Scorer, lists: KernelLists, never: StopRule, drawn: Workloads, aim: float
-) -> StopRule:
-    traces = in_threads(partial(_trace, scorer, KernelEngine(lists, never)), drawn.values())
+def _fit(scorer: Scorer, engine: KernelEngine, drawn: Workloads, aim: float) -> StopRule:
+    """The `engine` has the rule that never stops."""
+    never, traces = engine.rule, in_threads(partial(_trace, scorer, engine), drawn.values())
     checks = np.concatenate([trace.reshape(-1, SIGNS + 1) for trace in traces])
     counts = np.concatenate([_standing_for(trace[..., TRACE_HITS]).ravel() for trace in traces])
     kept = checks[:, TRACE_HITS] >= 1 - MOST_MISSED_IN_FIT

@@ -9,7 +9,7 @@ import numpy as np
 from tonari._core.values import Floats
 from tonari_builder.threads import in_threads
 from tonari_index.native.kernel import Page, Rows
-from tonari_index.recall import workloads
+from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case
 from tonari_index.search.scoring import Scorer, among_longest
 from tonari_index.search.vectors import LONG_PAGE
@@ -34,7 +34,8 @@ def true_pages(scorer: Scorer, cases: Sequence[Case]) -> list[Page]:
         return [page or next(scanned) for page in pages]
 
     tasks = in_threads(scan, range(0, len(cases), CASES_PER_TASK))
-    return [page for pages in tasks for page in pages]
+    whole = zip(cases, (page for pages in tasks for page in pages), strict=True)
+    return [Page(page.rows[it.offset :], page.scores[it.offset :]) for it, page in whole]
 
 
 def draw(
@@ -47,7 +48,10 @@ def draw(
 ) -> Workloads:
     """The workloads to measure a rule on or, unless `fresh`, to fit it on."""
     pool = rng.choice(live, workloads.DRAWN_FROM)
-    return around(scorer, pool, rng, metric, samples, workloads.QUERIES, fresh, fresh)
+    drawn = around(scorer, pool, rng, metric, samples, workloads.QUERIES, fresh, fresh)
+    if not fresh:
+        return {name: cases for name, cases in drawn.items() if name != "top-100"}
+    return drawn | mixed.draw(partial(true_pages, scorer), drawn, scorer.vectors.count, rng)
 
 
 def around(
