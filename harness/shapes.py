@@ -9,6 +9,23 @@ def clustered(rng, rows, dimensions):
     return centres[chosen] + rng.uniform(0.5, 1.5) * rng.standard_normal((rows, dimensions))
 
 
+def tight(rng, rows, dimensions):
+    """Equal clusters that barely touch, so a page is either inside one or strewn over many."""
+    return _equal_clusters(
+        rng, rows, dimensions, rng.choice([30, 130, 1_500]), rng.uniform(0.3, 0.7)
+    )
+
+
+def loose(rng, rows, dimensions):
+    return _equal_clusters(rng, rows, dimensions, rng.integers(50, 500), rng.uniform(1.2, 1.8))
+
+
+def _equal_clusters(rng, rows, dimensions, size, spread):
+    centres = rng.standard_normal((rows // size, dimensions))
+    chosen = rng.permutation(rows) % len(centres)
+    return centres[chosen] + spread * rng.standard_normal((rows, dimensions))
+
+
 def skewed(rng, rows, dimensions):
     """As from a factorisation, whose factors fall off in size."""
     scales = np.arange(1, dimensions + 1) ** -rng.uniform(0.7, 1.8)
@@ -45,7 +62,8 @@ def off_centre(rng, rows, dimensions):
 
 
 SHAPES = {
-    it.__name__: it for it in (clustered, skewed, dominated, sparse, binary, multi_hot, off_centre)
+    it.__name__: it
+    for it in (clustered, skewed, dominated, sparse, binary, multi_hot, off_centre, tight, loose)
 }
 
 
