@@ -30,6 +30,10 @@ class Caller:
     def seconds_left(self) -> float:
         return math.inf
 
+    def user_agent(self) -> str:
+        """Gives the name of a gRPC caller's library, and nothing for any other caller."""
+        return ""
+
 
 caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
 """A server sets it as each call begins, and in the thread that runs one of its steps."""

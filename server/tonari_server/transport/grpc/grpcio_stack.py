@@ -17,7 +17,7 @@ from tonari_server.dispatch import Arrival, Dispatch
 from tonari_server.settings import Settings
 from tonari_server.transport.grpc.framing import ENDED_EARLY
 from tonari_server.transport.grpc.poller import pace_poller
-from tonari_server.transport.grpc.standard import authorization_in, grpcio_status
+from tonari_server.transport.grpc.standard import grpcio_status, header_in
 from tonari_server.transport.listener import FLUSH_SECONDS
 
 
@@ -28,7 +28,10 @@ class _GrpcioCall(Arrival):
         self._context = context
 
     def authorization(self) -> str:
-        return authorization_in(self._context)
+        return header_in(self._context, "authorization")
+
+    def user_agent(self) -> str:
+        return header_in(self._context, "user-agent")
 
     def seconds_left(self) -> float:
         left: float | None = self._context.time_remaining()

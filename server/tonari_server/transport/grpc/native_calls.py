@@ -51,6 +51,9 @@ class NativeCall(SocketCall):
     def authorization(self) -> str:
         return self._headers.get(b"authorization", b"").decode("latin-1")
 
+    def user_agent(self) -> str:
+        return self._headers.get(b"user-agent", b"").decode("latin-1")
+
     @property
     def is_large(self) -> bool:
         return self._begun is not None and len(self._begun) > LARGE_REQUEST

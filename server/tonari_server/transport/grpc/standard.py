@@ -18,7 +18,7 @@ def standard_services(health: Health, tokens: Tokens) -> dict[str, dict[str, Any
 
     async def check_token(context: Any) -> None:
         try:
-            tokens.check(lambda: authorization_in(context))
+            tokens.check(lambda: header_in(context, "authorization"))
         except TonariError as error:
             await context.abort(*grpcio_status(error))
 
@@ -27,9 +27,9 @@ def standard_services(health: Health, tokens: Tokens) -> dict[str, dict[str, Any
     return {HEALTH_SERVICE: HealthService(health).handlers} | reflecting
 
 
-def authorization_in(context: Any) -> str:
+def header_in(context: Any, wanted: str) -> str:
     headers = context.invocation_metadata()
-    return next((value for name, value in headers if name == "authorization"), "")
+    return next((value for name, value in headers if name == wanted), "")
 
 
 def grpcio_status(error: TonariError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes]]]:
