@@ -10,7 +10,7 @@ const { SearchService } = grpc.loadPackageDefinition(
 ).tonari.v1;
 const client = new SearchService(process.argv[2], grpc.credentials.createInsecure());
 
-// Not `where`: proto-loader would send a plain object as an empty one, which filters nothing.
+// Not `where`: proto-loader would send a plain object as an empty one, which is refused.
 const whereJson = JSON.stringify({ kind: "word" });
 const query = { positive: [{ key: "king" }], exclude: ["kings"], whereJson };
 

@@ -4,6 +4,8 @@ import json
 import os
 import shutil
 import subprocess
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -11,8 +13,10 @@ import numpy as np
 import pytest
 
 from harness import probes
+from harness.fleet import route, shard_servers
 from harness.programs import HTTP, Server, tonari
 from tests.samples import clustered, names
+from tonari import Client
 from tonari.v1 import search_pb2 as pb
 from tonari_builder import build
 
@@ -22,6 +26,19 @@ KEYS = ["king", "kings", *names(198)]
 VECTORS = clustered(len(KEYS), 8)
 VECTORS[1] = VECTORS[0]
 KINDS = ["word", "word", *["entity", "word"] * 99]
+NODE_CALLS = """
+const grpc = require("@grpc/grpc-js");
+const contract = grpc.loadPackageDefinition(require("@grpc/proto-loader").loadSync("search.proto"));
+const [, address, calls] = process.argv;
+const client = new contract.tonari.v1.SearchService(address, grpc.credentials.createInsecure());
+(async () => {
+  for (const [name, request] of JSON.parse(calls)) {
+    const outcome = await new Promise((done) => client[name](request, (a, b) => done(a ?? b)));
+    console.log(JSON.stringify(outcome));
+  }
+  client.close();
+})();
+"""
 
 
 def true_page(kinds=("word",)):
@@ -72,15 +89,61 @@ def test_over_http(server, program, file):
     assert pairs(printed(*program, CALLERS / file, server.url)) == true_page()
 
 
-@pytest.mark.parametrize("stack", ["grpcio", "native"])
-def test_node_over_grpc(index, tmp_path, stack):
+@pytest.fixture
+def node(tmp_path):
+    """Runs Node with its gRPC packages, in a folder that has the contract."""
     check = ["node", "-e", "require('@grpc/grpc-js'); require('@grpc/proto-loader')"]
     found = shutil.which("node") and subprocess.run(check, capture_output=True).returncode == 0
     needs(found, "node, with @grpc/grpc-js and @grpc/proto-loader on NODE_PATH")
-    (tmp_path / "search.proto").write_text(tonari("proto").stdout)
+    shutil.copy(ROOT / "proto/tonari/v1/search.proto", tmp_path)
+    return partial(printed, "node", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("stack", ["grpcio", "native"])
+def test_node_over_grpc(index, node, stack):
     with Server(index, transport=stack) as server:
-        command = "node", CALLERS / "page_grpc.cjs", server.address
-        assert pairs(printed(*command, cwd=tmp_path)) == true_page()
+        assert pairs(node(CALLERS / "page_grpc.cjs", server.address)) == true_page()
+
+
+@pytest.mark.parametrize("door", ["grpcio", "native", "router"])
+def test_a_plain_object_that_node_drops_is_refused(index, node, tmp_path, door):
+    def query(**fields):
+        return {"positive": [{"key": "king"}], "exclude": ["kings"], **fields}
+
+    def item(attributes, **more):
+        return {"items": [{"key": "king", "attributes": attributes, **more}]}
+
+    word, vector = {"kind": "word"}, {"values": VECTORS[0].tolist()}
+    nested = {"fields": {"$and": {"listValue": {"values": [{"structValue": word}]}}}}
+    refused = [
+        ("mostSimilar", {"query": query(where=word)}, "where_json"),
+        ("mostSimilar", {"query": query(where=nested)}, "where_json"),
+        ("mostSimilar", {"query": query(where=word, whereJson="{}")}, "where_json"),
+        ("mostSimilar", {"query": query(boost={"count": 0.1})}, "boost_json"),
+        ("upsertItems", item(word, vector=vector), "{values: "),
+        ("updateAttributes", item({"kind": "entity"}), "{values: "),
+    ]
+    spelt_out = {"fields": {"kind": {"stringValue": "word"}}}
+    calls = [
+        *(it[:2] for it in refused),
+        ("batchMostSimilar", {"queries": [query(where=word), query(where=spelt_out)]}),
+        ("updateAttributes", item({"values": {"count": {"integer": 7}}})),
+    ]
+    path, sharding = tmp_path / "live", {"shards": 2} if door == "router" else {}
+    build(VECTORS, path, keys=KEYS, items=index.parent / "items.csv", live=True, **sharding)
+    with ExitStack() as stack:
+        shards = sharding and stack.enter_context(shard_servers(path, [0, 1]))
+        server = stack.enter_context(route(*shards) if shards else Server(path, transport=door))
+        said = node("-e", NODE_CALLS, server.address, json.dumps(calls))
+        *errors, batch, _ = map(json.loads, said.splitlines())
+        for error, (_, _, cure) in zip(errors, refused, strict=True):
+            assert error.get("code") == 3, error
+            assert cure in error["details"]
+        dropped, kept = batch["answers"]
+        assert "where_json" in dropped["error"]["message"]
+        assert [(it["key"], it["score"]) for it in kept["result"]["neighbors"]] == true_page()
+        with Client(server.address) as client:
+            assert client.get_attributes("king") == [{"kind": "word", "count": 7}]
 
 
 def test_the_command_prints_the_contract():
@@ -94,18 +157,23 @@ def ask(server, **fields):
     return [(it.key, it.score) for it in reply.result.neighbors]
 
 
-def test_an_empty_where_filters_nothing_and_is_logged_once(server):
+def test_an_empty_filter_that_is_meant_filters_nothing(server):
+    everything = true_page(("word", "entity"))
+    assert ask(server, where_json="{}", boost_json="{}") == everything
     assert ask(server, where={}, where_json='{"kind": {"not": "entity"}}') == true_page()
-    assert "where_json" not in server.log
-    for _ in range(2):
-        assert ask(server, where={}) == true_page(("word", "entity"))
-    assert server.log.count("where_json") == 1
+    for address in (server.grpc, server.url):
+        with Client(address) as client:
+            page = partial(client.most_similar, "king", exclude="kings")
+            assert page(where={}, boost={}) == everything
+            assert page(where={"$and": [{}, {"kind": "word"}]}) == true_page()
 
 
 @pytest.mark.parametrize(
     ("fields", "said"),
     [
         ({"where_json": "{'kind': 'word'}"}, "where_json is not valid JSON"),
+        ({"where": {}}, "where_json"),
+        ({"boost": {}}, "boost_json"),
         ({"where_json": "null"}, "must hold an object"),
         ({"where_json": json.dumps('{"kind": "word"}')}, "must hold an object"),
         ({"where_json": '{"kind": "word", "kind": "entity"}'}, "'kind' twice"),
@@ -114,7 +182,7 @@ def test_an_empty_where_filters_nothing_and_is_logged_once(server):
         ({"where_json": '{"kind": "word"}', "where": {"kind": "word"}}, "both where and"),
     ],
 )
-def test_a_where_json_that_could_be_misread_is_refused(server, fields, said):
+def test_a_filter_that_could_be_misread_is_refused(server, fields, said):
     with pytest.raises(grpc.RpcError) as caught:
         ask(server, **fields)
     assert caught.value.code().name == "INVALID_ARGUMENT"

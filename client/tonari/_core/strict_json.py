@@ -2,17 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
 from tonari.errors import InvalidQueryError, quote
 
 
 class StrictJson:
-    """`rivals` maps a name to another that would take its place, such as its other spelling."""
+    """Reads JSON. Its errors call the text `what`."""
 
-    def __init__(self, what: str, rivals: Mapping[str, str] | None = None) -> None:
-        self._what, self._rivals = what, rivals or {}
+    def __init__(self, what: str) -> None:
+        self._what = what
         self._decoder = json.JSONDecoder(object_pairs_hook=self._as_object)
 
     def read(self, text: str) -> Any:
@@ -24,12 +23,7 @@ class StrictJson:
 
     def _as_object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields = dict(pairs)
-        if len(pairs) < 2:
-            return fields
         if len(fields) < len(pairs):
             ((name, _),) = Counter(name for name, _ in pairs).most_common(1)
             raise ValueError(f"one object has {quote(name)} twice")
-        for name in self._rivals.keys() & fields:
-            if (other := self._rivals[name]) in fields:
-                raise ValueError(f"one object has both {quote(name)} and {quote(other)}")
         return fields

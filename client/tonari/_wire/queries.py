@@ -1,7 +1,6 @@
 """Queries and results as messages."""
 
 import functools
-import logging
 import math
 from collections.abc import Callable
 from typing import Any
@@ -25,8 +24,8 @@ _FIRST_OPTION = len(Request._fields) - len(_DEFAULTS)
 _ATTRIBUTE_FIELDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
 _KEYS_PER_SLICE = 2_000
 # The fields that may come as a Struct or as JSON, with an example of each.
-_MAPPINGS = {"where": '{"kind": "entity"}', "boost": BOOST_EXAMPLE}
-_JSON_OF = {name: StrictJson(f"{name}_json") for name in _MAPPINGS}
+MAPPINGS = {"where": '{"kind": "entity"}', "boost": BOOST_EXAMPLE}
+_JSON_OF = {name: StrictJson(f"{name}_json") for name in MAPPINGS}
 
 
 def read_keys(field: Any) -> list[str]:
@@ -131,15 +130,12 @@ def read_request(message: pb.Query) -> Request:
         return check_terms(positive, negative, topn, fields)
     if fields.pop("with_all_attributes", False):
         fields["with_attributes"] = True
-    for name in _MAPPINGS:
-        if (as_json := fields.pop(f"{name}_json", None)) is not None:
-            if fields.get(name):
-                raise InvalidQueryError(
-                    f"The query has both {name} and {name}_json. Give one of them."
-                )
+    for name in MAPPINGS:
+        as_json = fields.pop(f"{name}_json", None)
+        if name in fields:
+            _check_struct(name, fields[name], as_json is not None)
+        if as_json is not None:
             fields[name] = as_json
-        elif name in fields and not fields[name]:
-            _note_empty(name)
     if "user_weight" in fields:
         if "user" not in fields:
             raise InvalidQueryError("user_weight needs a user.")
@@ -163,25 +159,42 @@ def _read_struct(name: str, message: Any) -> dict[str, Any]:
 def _read_json(name: str, text: str) -> dict[str, Any]:
     if not isinstance(value := _JSON_OF[name].read(text), dict):
         raise InvalidQueryError(
-            f"{name}_json must hold an object such as {_MAPPINGS[name]}, not {quote(text)}."
+            f"{name}_json must hold an object such as {MAPPINGS[name]}, not {quote(text)}."
         )
     return value
 
 
-@functools.cache
-def _note_empty(name: str) -> None:
-    logging.getLogger("tonari").warning(
-        f"A query came with a {name} that is empty, and so does nothing. Some gRPC clients, such "
-        f"as Node's proto-loader, send a plain object that way: have them send {name}_json. This "
-        f"is logged only once."
-    )
+def _check_struct(name: str, struct: dict[str, Any], has_json: bool) -> None:
+    if struct and has_json:
+        raise InvalidQueryError(f"The query has both {name} and {name}_json. Give one of them.")
+    if not (struct or has_json) or (_holds_empty(struct) and may_have_lost_fields()):
+        raise InvalidQueryError(
+            f"{name} {'holds' if struct else 'is'} an empty Struct, which is what Node's "
+            f"proto-loader makes of any plain object. Send it as a JSON string in {name}_json "
+            f"instead, or leave {name} out if you want none."
+        )
+
+
+def _holds_empty(value: Any) -> bool:
+    if isinstance(value, dict):
+        return not value or any(map(_holds_empty, value.values()))
+    return isinstance(value, list) and any(map(_holds_empty, value))
+
+
+def may_have_lost_fields() -> bool:
+    """Says whether the call is from Node's gRPC, which drops any field that it does not expect.
+
+    Its empty messages then look just like those that other callers send on purpose.
+    """
+    waiting = caller.get()
+    return waiting is not None and "grpc-node" in waiting.user_agent()
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
     "exclude": read_keys,
     "allow": lambda allowed: read_keys(allowed.keys),
-    **{name: functools.partial(_read_struct, name) for name in _MAPPINGS},
-    **{f"{name}_json": functools.partial(_read_json, name) for name in _MAPPINGS},
+    **{name: functools.partial(_read_struct, name) for name in MAPPINGS},
+    **{f"{name}_json": functools.partial(_read_json, name) for name in MAPPINGS},
     "strategy": lambda number: dict(enumerate(STRATEGIES, 1)).get(number, number),
 }
 

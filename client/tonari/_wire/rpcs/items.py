@@ -50,6 +50,12 @@ class _ChangeItems(Rpc[ItemChange, Written]):
             vectors.append(queries.read_vector(item.vector))
             given = item.HasField("attributes")
             attributes.append(queries.read_attributes(item.attributes.values) if given else None)
+        if {} in attributes and not any(attributes) and queries.may_have_lost_fields():
+            raise InvalidQueryError(
+                "The items' attributes are empty, which is what Node's proto-loader makes of a "
+                "plain object. Send them as {values: {price: {number: 20}}}. To remove one, give "
+                "it an empty value, as in {values: {price: {}}}."
+            )
         version = getattr(message, "version", "") or None
         return check_change(self.action, keys, vectors, attributes, version, message.write_id)
 

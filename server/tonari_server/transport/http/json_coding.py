@@ -1,16 +1,20 @@
 """Messages in protobuf's JSON form, turned into its binary form and back."""
 
+import functools
+import json
 import re
 from codecs import BOM_UTF8
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, struct_pb2
+from protobuf import message_from_json_value
 from protobuf.wkt import FileDescriptorSet
 
 from tonari._core.cost import FREE
 from tonari._core.strict_json import StrictJson
 from tonari._wire.fields import UnknownFieldError
+from tonari._wire.queries import MAPPINGS
 from tonari._wire.rpc import RPCS, Rpc
 from tonari.errors import InvalidQueryError, LimitError, quote
 from tonari.v1 import search_pb2 as pb
@@ -22,14 +26,24 @@ _LONGEST_CAUSE = 200
 _UNKNOWN = re.compile(r"cannot decode (?:\w+\.)*(\w+) from JSON: key: '(.*)' is unknown", re.DOTALL)
 
 
+class _JsonField(NamedTuple):
+    """What the contract says of one field."""
+
+    name: str
+    place: str
+    """Its name, or that of its oneof. An object may fill each place once."""
+    message: Any
+    """The descriptor of the messages that it holds, if it holds any."""
+    is_map: bool
+
+
 class Json:
     """A `Coding`."""
 
     def __init__(self, most_bytes: int) -> None:
         self._most_values = most_bytes // BYTES_PER_VALUE
-        files, rivals = _described()
-        types: Any = FileDescriptorSet.from_binary(files.SerializeToString()).to_registry().message
-        self._strict = StrictJson("The request", rivals)
+        types: Any = FileDescriptorSet.from_binary(_contract()).to_registry().message
+        self._strict = StrictJson("The request")
         self._requests = {it: types(it.request.DESCRIPTOR.full_name).type for it in RPCS.values()}
         self._replies = {it: types(it.response.DESCRIPTOR.full_name).type for it in RPCS.values()}
 
@@ -50,10 +64,9 @@ class Json:
                 f"limit."
             )
         try:
-            text = data.removeprefix(BOM_UTF8).decode()
-            # Of a name that is given twice, the library would keep one in silence.
-            self._strict.read(text)
-            binary: bytes = self._requests[rpc].from_json(text).to_binary()
+            given = self._strict.read(data.removeprefix(BOM_UTF8).decode())
+            checked = _checked(given, rpc.request.DESCRIPTOR)
+            binary: bytes = message_from_json_value(self._requests[rpc], checked).to_binary()
         except InvalidQueryError:
             raise
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
@@ -82,9 +95,58 @@ def _explained(rpc: Rpc[Any, Any], error: Exception) -> InvalidQueryError:
     return InvalidQueryError(f"The JSON sent is not a {rpc.name}Request: {cause}.")
 
 
-def _described() -> tuple[Any, dict[str, str]]:
-    """The contract, and the pairs of names that an object may have only one of."""
-    files, rivals = descriptor_pb2.FileDescriptorSet(), {}
+def _checked(given: Any, message: Any) -> Any:
+    """Gives a message's JSON without its nulls, and with each Struct as text.
+
+    Of two names that fill one place, the library would keep the last in silence, so they are
+    refused here. It is left to the library to refuse an unknown name or a wrong type.
+    """
+    if not isinstance(given, dict):
+        return given
+    fields = _fields_of(message)
+    checked: dict[str, Any] = {}
+    taken: dict[str, str] = {}
+    for name, value in given.items():
+        if not (field := fields.get(name)):
+            checked[name] = value
+        elif value is not None:
+            if (other := taken.setdefault(field.place, name)) != name:
+                raise ValueError(f"one {message.name} has both {quote(other)} and {quote(name)}")
+            checked[field.name] = _checked_field(value, field) if field.message else value
+    # A Struct would round whole numbers past 2^53, and an empty one is refused. Its text is exact.
+    for name in checked.keys() & MAPPINGS if message is pb.Query.DESCRIPTOR else ():
+        if isinstance(checked[name], dict) and not checked.get(f"{name}_json"):
+            checked[f"{name}_json"] = json.dumps(checked.pop(name))
+    return checked
+
+
+def _checked_field(value: Any, field: _JsonField) -> Any:
+    if isinstance(value, list):
+        return [_checked(it, field.message) for it in value]
+    if field.is_map and isinstance(value, dict):
+        return {name: _checked(it, field.message) for name, it in value.items()}
+    return _checked(value, field.message)
+
+
+@functools.cache
+def _fields_of(message: Any) -> dict[str, _JsonField]:
+    """Gives a message's fields under both of their spellings."""
+    fields = {}
+    for it in message.fields:
+        held = it.message_type
+        if is_map := bool(held and held.GetOptions().map_entry):
+            held = held.fields_by_name["value"].message_type
+        if held is struct_pb2.Struct.DESCRIPTOR:
+            # Its names are the caller's own, and its nulls are values.
+            held = None
+        place = (it.containing_oneof or it).name
+        fields[it.name] = fields[it.json_name] = _JsonField(it.name, place, held, is_map)
+    return fields
+
+
+def _contract() -> bytes:
+    """Gives the proto and what it imports, as a FileDescriptorSet."""
+    files = descriptor_pb2.FileDescriptorSet()
     for module in (struct_pb2, pb):
         file = files.file.add()
         file.ParseFromString(module.DESCRIPTOR.serialized_pb)
@@ -94,9 +156,4 @@ def _described() -> tuple[Any, dict[str, str]]:
             parts += part.nested_type
             for field in part.field:
                 field.json_name = re.sub(r"_(.)", lambda it: it[1].upper(), field.name)
-                if field.json_name != field.name:
-                    rivals[field.name] = field.json_name
-    for message in pb.DESCRIPTOR.message_types_by_name.values():
-        choices = ([it.name for it in oneof.fields] for oneof in message.oneofs)
-        rivals |= {names[0]: names[1] for names in choices if len(names) == 2}
-    return files, rivals
+    return files.SerializeToString()
