@@ -75,6 +75,8 @@ class Settings:
     """For a router, which has no indexes of its own."""
     listen: str = DEFAULT_ADDRESS
     http: str | None = None
+    idle_timeout: int = 75
+    """Seconds for which an idle HTTP connection is kept. Most proxies close theirs after 60."""
     grpc_stack: str = "grpcio"
     workers: int = 1
     sets: str | None = None

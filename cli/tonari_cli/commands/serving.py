@@ -29,6 +29,9 @@ def _settings(
     http: Annotated[
         str | None, _serving("--http", "HOST:PORT for HTTP, in JSON or protobuf.")
     ] = None,
+    idle_timeout: Annotated[
+        int, _serving("--idle-timeout", "Seconds to keep an idle HTTP connection.", min=1, max=DAY)
+    ] = Settings.idle_timeout,
     grpc_stack: Annotated[
         Literal["grpcio", "native"],
         _serving("--grpc-stack", "What serves gRPC. native is faster, and younger."),
@@ -98,6 +101,7 @@ def _settings(
     return Settings(
         listen=listen,
         http=http,
+        idle_timeout=idle_timeout,
         grpc_stack=grpc_stack,
         workers=workers,
         grace=grace,

@@ -34,7 +34,7 @@ HTTP_STATUSES = {
 _INFO_TYPE = "google.rpc.ErrorInfo"
 # For a reply that holds no error of Connect's, such as a proxy's.
 _CODES = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "UNIMPLEMENTED"}
-_CODES |= {413: "RESOURCE_EXHAUSTED"} | dict.fromkeys([408, 429, 502, 503, 504], "UNAVAILABLE")
+_CODES |= dict.fromkeys([408, 429, 502, 503, 504], "UNAVAILABLE")
 
 
 def request_template(url: Url, path: str, authorization: str | None) -> bytes:
@@ -70,9 +70,8 @@ def read_error(status: int, body: bytes) -> CallError:
         code_pb2.Code.Value(code)
         return CallError(code, str(fields.get("message", "")), _info_in(fields.get("details", ())))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError, DecodeError):
-        # As gRPC words it, so that it too is taken for a limit and not for overload.
-        said = "larger than max" if status == 413 else quote(body.decode(errors="replace"))
-        return CallError(_CODES.get(status, "UNKNOWN"), f"HTTP {status}, not from Tonari: {said}")
+        said = f"HTTP {status}, not from Tonari: {quote(body.decode(errors='replace'))}"
+        return CallError(_CODES.get(status, "UNKNOWN"), said, proxy_status=status)
 
 
 def _info_in(details: Any) -> Any:

@@ -1,5 +1,6 @@
 """Errors as statuses: a canonical code, a text, and Tonari's reason among the details."""
 
+from http import HTTPStatus
 from typing import Any
 
 from google.rpc import code_pb2, error_details_pb2, status_pb2
@@ -28,10 +29,13 @@ _BY_CODE = {
 
 
 class CallError(Exception):
-    """A call failed, whatever carried it. `info` is `None` unless Tonari itself failed it."""
+    """A call failed, whatever carried it. `info` is `None` unless Tonari itself failed it.
 
-    def __init__(self, code: str, text: str, info: Any = None) -> None:
-        self.code, self.text, self.info = code, text, info
+    `proxy_status` is the HTTP status of a reply that was neither gRPC's nor Connect's.
+    """
+
+    def __init__(self, code: str, text: str, info: Any = None, proxy_status: int = 0) -> None:
+        self.code, self.text, self.info, self.proxy_status = code, text, info, proxy_status
 
 
 def write_error(error: TonariError, message: pb.Error) -> None:
@@ -73,6 +77,11 @@ def from_status(failure: CallError, address: str, timeout: float) -> TonariError
     code, text = failure.code, failure.text
     if info := failure.info:
         return _BY_REASON.get(info.reason, _BY_CODE.get(code, TonariError))(text)
+    if failure.proxy_status == HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+        return errors.LimitError(
+            f"A proxy at {address} refused the request as too large (HTTP 413). Raise the proxy's "
+            f"limit, which in nginx is client_max_body_size, or ask for less at a time."
+        )
     if code == "DEADLINE_EXCEEDED":
         return errors.DeadlineExceededError(
             f"{address} did not answer within {timeout:g} s. Raise the timeout, or ask for less."

@@ -12,6 +12,10 @@ from tonari_server.transport.calls import too_large
 COMPRESSIONS = (b"gzip", b"deflate")
 # zlib then takes the header of either.
 _EITHER = zlib.MAX_WBITS | 32
+# zlib copies whatever it was given beyond a member's end, so it is given little at a time.
+_BYTES_PER_STEP = 16 << 10
+# Each member after the first counts for this much more, or millions of empty ones would be free.
+_BYTES_PER_MEMBER = 256
 
 
 class Compressed:
@@ -41,14 +45,24 @@ def inflate(data: bytes, most: int) -> Work:
 
 
 def _inflate_within(data: bytes, room: int) -> bytes | None:
-    inflater = zlib.decompressobj(_EITHER)
-    try:
-        whole = inflater.decompress(data, room + 1)
-    except zlib.error as error:
-        raise InvalidQueryError(f"The request is not compressed as it says ({error}).") from None
-    if len(whole) > room:
-        return None
+    """Joins all the members that gzip allows, or gives `None` if they need more than `room`."""
+    inflater, parts, at = zlib.decompressobj(_EITHER), [], 0
+    while at < len(data):
+        if inflater.eof:
+            if (room := room - _BYTES_PER_MEMBER) < 0:
+                return None
+            inflater = zlib.decompressobj(_EITHER)
+        step = data[at : at + _BYTES_PER_STEP]
+        try:
+            parts.append(inflater.decompress(step, room + 1))
+        except zlib.error as error:
+            raise InvalidQueryError(
+                f"The request is not compressed as it says ({error})."
+            ) from None
+        if (room := room - len(parts[-1])) < 0:
+            return None
+        at += len(step) - len(inflater.unused_data)
     # An empty request need not be compressed.
-    if data and (not inflater.eof or inflater.unused_data):
-        raise InvalidQueryError("The compressed request is cut short, or has more after its end.")
-    return whole
+    if data and not inflater.eof:
+        raise InvalidQueryError("The compressed request is cut short.")
+    return b"".join(parts)

@@ -51,5 +51,5 @@ def http_server(
 
     assert settings.http
     site = Site(origins, health, settings.limits.max_message_mb << 20)
-    new = partial(HttpConnection, site=site, turns=turns)
+    new = partial(HttpConnection, site=site, turns=turns, idle_seconds=settings.idle_timeout)
     return Listener(settings.http, "http/1.1", settings, dispatch, new)

@@ -44,6 +44,10 @@ def post(server, body=PLAIN, path=PATH, **headers):
     return http_probes.request(server.url, "POST", path, body, headers)
 
 
+def members(*texts):
+    return b"".join(gzip.compress(it.encode()) for it in texts)
+
+
 def page(reply):
     assert (reply.status, reply.headers["content-type"]) == (200, "application/json"), reply.data
     return [(it["key"], it["score"]) for it in json.loads(reply.data)["result"]["neighbors"]]
@@ -87,7 +91,13 @@ def test_a_stock_connect_client_gets_answers_and_typed_errors(server, shop, code
         (KING % '"topn": "10", "exclude_sets": [], "allowSets": [], "where": null', {}),
         (gzip.compress(PLAIN.encode()), {"content_encoding": "gzip"}),
         (gzip.compress(PLAIN.encode() + b" " * 500_000), {"content_encoding": "gzip"}),
+        (members(PLAIN[:9], "", PLAIN[9:]), {"content_encoding": "gzip"}),
+        (members(PLAIN[:9], *[" " * 100] * 2_000, PLAIN[9:]), {"content_encoding": "gzip"}),
         (zlib.compress(PLAIN.encode()), {"content_encoding": "deflate"}),
+        (KING % '"where": {}, "boost": {}', {}),
+        (KING % '"where": {}, "whereJson": "{}", "exclude_sets": null, "excludeSets": []', {}),
+        ('{"index": null, "query": {"positive": [{"key": "king", "vector": null}]}}', {}),
+        (PLAIN, {"path": f"HTTP://proxy.test:8443{PATH}?a=/", "host": "other.test"}),
         (PLAIN + " " * 500_000, {}),
         ([PLAIN[:9].encode(), PLAIN[9:].encode()], {}),
         (PLAIN, {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c"}),
@@ -96,7 +106,7 @@ def test_a_stock_connect_client_gets_answers_and_typed_errors(server, shop, code
         (PLAIN, {"host": "proxy.test:8443", "origin": "https://proxy.test:8443"}),
         (PLAIN, {"host": "localhost:80", "origin": "http://localhost:80"}),
     ],
-    ids=range(13),
+    ids=range(19),
 )
 def test_each_way_to_send_a_query_gives_its_page(server, shop, body, headers):
     assert page(post(server, body, **headers)) == shop.most_similar("king")
@@ -116,12 +126,14 @@ def test_each_way_to_send_a_query_gives_its_page(server, shop, body, headers):
         (KING % '"strategy": "best"', "Strategy"),
         (KING % '"topn": 1.5', "topn"),
         ('{"query": {"positive": [{"key": "king", "vector": {}}]}}', "both 'key' and"),
+        (KING % '"exlude": null', "'exlude' of Query"),
+        (KING % '"where": {"a": 1}, "whereJson": "{}"', "both where and"),
         ('{"query": ' * 5_000, "nested too deeply"),
         ("", "not valid JSON"),
         (PLAIN.replace('"', "'"), "not valid JSON"),
         (PLAIN.encode("utf-16"), "utf-8"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_json_that_could_be_misread_is_refused_with_its_cause(server, body, said):
     *kind, message = error(post(server, body))
@@ -143,6 +155,7 @@ def test_json_that_could_be_misread_is_refused_with_its_cause(server, body, said
             "--allow-host",
         ),
         ({"host": "127.0.0.1.evil.test"}, 403, "FORBIDDEN_HOST", "--allow-host"),
+        ({"path": f"http://other.test{PATH}", "host": "localhost"}, 403, "FORBIDDEN_HOST", "other"),
         ({"host": "notlocalhost"}, 403, "FORBIDDEN_HOST", "--allow-host"),
         ({"content_type": "text/plain"}, 415, "INVALID_QUERY", "application/json"),
         ({"content_type": "text/plain; application/json"}, 415, "INVALID_QUERY", "text/plain"),
@@ -173,14 +186,28 @@ def test_a_refused_request_says_why_and_changes_nothing(
         (b" " * (20 << 20), {}, 413),
         ([b" " * 1_000] * 2_000, {}, 413),
         (gzip.compress(bytes(50 << 20)), {"content_encoding": "gzip"}, 413),
+        (members(*[" " * 300_000] * 4), {"content_encoding": "gzip"}, 413),
+        (members("") * 40_000, {"content_encoding": "gzip"}, 413),
         (KING % f'"where": {{"a": {[0] * 70_000}}}', {}, 400),
     ],
-    ids=["declared", "chunked", "compressed", "values"],
+    ids=["declared", "chunked", "compressed", "members", "empty members", "values"],
 )
 def test_a_request_past_the_size_limit_names_it(server, body, headers, status):
     found, _, reason, message = error(post(server, body, **headers))
     assert (found, reason) == (status, "LIMIT_EXCEEDED")
     assert "--max-message-mb" in message
+
+
+@pytest.mark.parametrize("end", [members(" ")[:-1], b"more"], ids=["cut", "not gzip"])
+def test_a_damaged_later_member_is_refused(server, end):
+    assert error(post(server, members(PLAIN) + end, content_encoding="gzip"))[0] == 400
+
+
+def test_a_preflight_may_name_any_header(server):
+    asked = "content-type,traceparent,tracestate"
+    headers = {"origin": APP, "access-control-request-headers": asked}
+    reply = http_probes.request(server.url, "OPTIONS", PATH, headers=headers)
+    assert (reply.status, reply.headers["access-control-allow-headers"]) == (200, asked)
 
 
 def test_an_allowed_origin_gets_what_a_browser_needs(server):

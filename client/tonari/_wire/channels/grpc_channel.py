@@ -1,6 +1,7 @@
 """Calls by grpcio."""
 
 import json
+import re
 import threading
 import time
 from typing import Any
@@ -35,6 +36,8 @@ _OPTIONS = (
     ("grpc.http2.ping_timeout_ms", 5_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
+# Only its text tells of a reply that was not gRPC's.
+_PROXY_STATUS = re.compile(r"Received http2 header with status: (\d+)")
 
 # Earlier releases leave a child the poller of a parent that used grpc.aio, and its calls time out.
 FORKS = ForkGuard(outlives_poller=[*map(int, grpc.__version__.split(".")[:2])] >= [1, 80])
@@ -110,6 +113,8 @@ def _call_error(failure: Any) -> CallError:
     code, text = failure.code().name, failure.details() or ""
     trailers = failure.trailing_metadata() or ()
     info = next((info_in_status(value) for name, value in trailers if name == STATUS_DETAILS), None)
-    return CallError(
-        code, f"gRPC says: {text}" if code == "UNAVAILABLE" and not info else text, info
-    )
+    if info:
+        return CallError(code, text, info)
+    status = int(found[1]) if (found := _PROXY_STATUS.search(text)) else 0
+    said = f"gRPC says: {text}" if code == "UNAVAILABLE" else text
+    return CallError(code, said, proxy_status=status)

@@ -14,8 +14,6 @@ from tonari_server.transport.listener import Listener, Peer
 MOST_HEAD_BYTES = 32 << 10
 # A request has this long from its first byte, and its body earns more time by arriving.
 REQUEST_SECONDS, SLOWEST_BYTES_PER_SECOND = 5, 16 << 10
-# Longer than the 60 s of most proxies, so that it is they who close an idle connection.
-IDLE_SECONDS = 75
 # Closing with unread bytes would reset the connection, and the caller might miss its refusal.
 LINGER_SECONDS = 5
 MOST_PIPELINED = 128
@@ -30,9 +28,9 @@ _TOO_SLOW = DeadlineExceededError(
 class HttpConnection(Peer):
     """Answers one request at a time. The methods named `on_...` are the parser's."""
 
-    def __init__(self, listener: Listener, site: Site, turns: Turns) -> None:
+    def __init__(self, listener: Listener, site: Site, turns: Turns, idle_seconds: int) -> None:
         super().__init__(listener)
-        self._site, self._turns = site, turns
+        self._site, self._turns, self._idle_seconds = site, turns, idle_seconds
         self._parser = httptools.HttpRequestParser(self)
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
@@ -175,7 +173,7 @@ class HttpConnection(Peer):
                 self._turns.start(call)
         self._is_advancing = False
         if not (line or self._current or self._in_request or self._is_deaf):
-            self.due = min(self.due, self.listener.clock + IDLE_SECONDS)
+            self.due = min(self.due, self.listener.clock + self._idle_seconds)
         if bool(line) != self._is_paused and not self.transport.is_closing():
             self._is_paused = bool(line)
             (self.transport.pause_reading if line else self.transport.resume_reading)()

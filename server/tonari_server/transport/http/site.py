@@ -1,6 +1,7 @@
 """What a request's head asks for, and what a reply's head says: Connect's rules, and CORS."""
 
 import functools
+import re
 import time
 from http import HTTPStatus
 from typing import Any, NamedTuple, Protocol
@@ -21,9 +22,13 @@ CLOSE = b"connection: close\r\n"
 
 _PREFLIGHT = (
     b"access-control-allow-methods: POST\r\naccess-control-max-age: 600\r\n"
-    b"access-control-allow-headers: authorization, connect-protocol-version, connect-timeout-ms, "
-    b"content-encoding, content-type, x-user-agent\r\n"
+    b"access-control-allow-headers: %b\r\nvary: access-control-request-headers\r\n"
 )
+_USUAL_HEADERS = (
+    b"authorization, connect-protocol-version, connect-timeout-ms, content-encoding, content-type, "
+    b"x-user-agent"
+)
+_ABSOLUTE_URL = re.compile(rb"https?://([^/?]*)/?(.*)", re.IGNORECASE)
 _HEADS = {
     it.value: b"HTTP/1.1 %d %b\r\ncontent-type: %%b\r\ncontent-length: %%d\r\n%%b\r\n%%b"
     % (it.value, it.phrase.encode())
@@ -105,6 +110,9 @@ class Site:
         """Gives the call its RPC or its response. The names of `headers` are in lower case."""
         try:
             host, origin = headers.get(b"host"), headers.get(b"origin")
+            if not url.startswith(b"/") and (absolute := _ABSOLUTE_URL.fullmatch(url)):
+                # A proxy may send the whole URL, whose host then counts in place of the header's.
+                host, url = absolute[1], b"/" + absolute[2]
             # Only a probe leaves Host out. A browser never does.
             if host != self._sound_host and host is not None:
                 self._origins.check_host(host.decode("latin-1"))
@@ -118,6 +126,8 @@ class Site:
             if rpc and method == b"POST":
                 call.rpc = rpc
                 call.response = self._read_options(call, headers)
+            elif rpc and method == b"OPTIONS":
+                call.response = _preflight(headers)
             else:
                 call.is_head = method == b"HEAD"
                 call.response = self._other(method, url, rpc is not None)
@@ -160,8 +170,6 @@ class Site:
             )
 
     def _other(self, method: bytes, path: bytes, is_rpc: bool) -> Response:
-        if is_rpc and method == b"OPTIONS":
-            return Response(200, b"{}", _PREFLIGHT)
         if is_rpc:
             return failure(
                 InvalidQueryError("An RPC is called with POST."), 405, b"allow: POST\r\n"
@@ -180,6 +188,12 @@ class Site:
             return Response(200, file[0], console_files.HEADERS, file[1])
         status, word = (200, b"SERVING") if self.health.serving else (503, b"NOT_SERVING")
         return Response(status, b'{"status":"%b"}' % word, b"cache-control: no-store\r\n")
+
+
+def _preflight(headers: dict[bytes, bytes]) -> Response:
+    """Lets a page whose origin is allowed send any header, such as those that tracing adds."""
+    asked = headers.get(b"access-control-request-headers") or _USUAL_HEADERS
+    return Response(200, b"{}", _PREFLIGHT % asked)
 
 
 def _plain_type(content_type: bytes) -> bytes:
