@@ -27,7 +27,7 @@ def test_every_link_resolves(page):
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_block_names_its_language(page):
     """Or it would pass for something that need not run."""
-    known = ("sh", "python", "text", "json", "yaml")
+    known = ("sh", "python", "text", "json", "js", "nginx", "yaml")
     assert [it.line for it in blocks(page) if it.language not in known] == []
 
 
