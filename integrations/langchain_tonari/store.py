@@ -1,8 +1,7 @@
-"""Documents as the items of a live index."""
+"""LangChain's interface for a vector store, on a live index."""
 
-import json
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -10,25 +9,28 @@ import numpy as np
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
 from langchain_core.vectorstores import VectorStore
+from numpy.typing import NDArray
 
+from langchain_tonari.documents import to_attributes
+from langchain_tonari.items import DocumentItems
 from tonari import InvalidQueryError, SettingsError, UnknownKeyError
-from tonari._core.items import Values, as_value, fits, kind_of
+from tonari._core.values import Floats, as_count, as_key, as_keys, as_number
 from tonari.keyed_vectors import BlockingKeyedVectors
-
-TEXT, METADATA = "page_content", "metadata_json"
-DOCUMENTS_PER_CALL = 500
+from tonari.methods import unit
 
 
 class TonariVectorStore(VectorStore):
     """Keeps each document's text and metadata as attributes, under its id.
 
-    A search takes `most_similar`'s options, such as `exclude`, and `filter` is its `where`.
+    A search takes `most_similar`'s options, such as `exclude`. Its `filter` is a `where` that
+    may also use LangChain's operators, such as `$in`.
     """
 
     def __init__(self, index_or_client: BlockingKeyedVectors, embedding: Embeddings) -> None:
         if not isinstance(index_or_client, BlockingKeyedVectors):
             raise SettingsError("Pass an Index or a Client. The async methods run it in a thread.")
         self._index, self._embedding = index_or_client, embedding
+        self._items = DocumentItems(index_or_client)
 
     @property
     def embeddings(self) -> Embeddings:
@@ -57,29 +59,29 @@ class TonariVectorStore(VectorStore):
         ids: list[str] | None = None,
         **kwargs: Any,
     ) -> list[str]:
-        texts, types = list(texts), dict(self._index.info().attributes)
-        keys = [it or str(uuid.uuid4()) for it in ids or [""] * len(texts)]
-        each = zip(keys, texts, metadatas or [{}] * len(texts), strict=True)
-        items = {key: (text, _attributes(key, text, it, types)) for key, text, it in each}
-        distinct = list(items)
-        for start in range(0, len(distinct), DOCUMENTS_PER_CALL):
-            some = distinct[start : start + DOCUMENTS_PER_CALL]
-            vectors = self._embedding.embed_documents([items[key][0] for key in some])
-            self._index.upsert(some, vectors, [items[key][1] for key in some])
+        """Adds or replaces documents. Every one is checked before the first is written."""
+        texts = [texts] if isinstance(texts, str) else list(texts)
+        if isinstance(ids, set | frozenset):
+            raise InvalidQueryError("ids is a set, which has no order to match. Pass a list.")
+        keys = [it or str(uuid.uuid4()) for it in _as_ids(ids) or [""] * len(texts)]
+        given: list[Any] = [metadatas] if isinstance(metadatas, Mapping) else list(metadatas or ())
+        given = given or [{}] * len(texts)
+        for name, count in ("ids", len(keys)), ("metadatas", len(given)):
+            if count != len(texts):
+                raise InvalidQueryError(f"There are {len(texts):,} texts but {count:,} {name}.")
+        each = zip(keys, texts, given, strict=True)
+        items = {key: to_attributes(key, text, it) for key, text, it in each}
+        self._items.write(items, self._embedding.embed_documents)
         return keys
 
     def delete(self, ids: list[str] | None = None, **kwargs: Any) -> bool:
         if ids is None or kwargs:
             raise InvalidQueryError("Name the documents to delete by their ids, and nothing else.")
-        self._index.delete(list(dict.fromkeys(ids)))
+        self._index.delete([it for it in dict.fromkeys(_as_ids(ids)) if it])
         return True
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
-        while True:
-            known = [it for it in self._index.resolve(ids) if it is not None]
-            # One may be deleted between the two calls.
-            with suppress(UnknownKeyError):
-                return list(map(_document, known, self._index.get_attributes(known)))
+        return self._items.get([it for it in _as_ids(ids) if it])
 
     def similarity_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
         return [it for it, _ in self.similarity_search_with_score(query, k, **kwargs)]
@@ -88,12 +90,13 @@ class TonariVectorStore(VectorStore):
         self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
         """A score is the similarity, so higher is closer."""
-        return self._search(self._embedding.embed_query(query), k, **kwargs)
+        found, page = self._items.search(self._embedding.embed_query(query), k, **kwargs)
+        return [(it, score) for it, (_, score) in zip(found, page, strict=True)]
 
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, **kwargs: Any
     ) -> list[Document]:
-        return [it for it, _ in self._search(embedding, k, **kwargs)]
+        return self._items.search(embedding, k, **kwargs)[0]
 
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
@@ -111,44 +114,50 @@ class TonariVectorStore(VectorStore):
         lambda_mult: float = 0.5,
         **kwargs: Any,
     ) -> list[Document]:
-        """Picks among the `fetch_k` nearest, by Tonari's `diversity`."""
-        pool = [it.id for it, _ in self._search(embedding, max(k, fetch_k), **kwargs)]
-        return self.similarity_search_by_vector(embedding, k, allow=pool, diversity=1 - lambda_mult)
+        """Picks among the `fetch_k` best as LangChain does. A boost adds to their relevance."""
+        if not 0 <= as_number(lambda_mult, "lambda_mult") <= 1:
+            raise InvalidQueryError(f"lambda_mult must be from 0 to 1, not {lambda_mult:g}.")
+        size = max(as_count(k, "k"), as_count(fetch_k, "fetch_k"))
+        while True:
+            found, page = self._items.search(embedding, size, **kwargs)
+            # One may be deleted between the two calls.
+            with suppress(UnknownKeyError):
+                vectors = self._index.get_vectors([key for key, _ in page], norm=True)
+                break
+        relevance = np.array([score for _, score in page])
+        if (kwargs.get("metric") or self._index.info().metric) != "cosine":
+            # LangChain weighs cosines, whatever metric found the documents.
+            relevance += vectors @ unit(np.array(embedding)) - np.array(page.similarities)
+        return [found[at] for at in _varied_picks(relevance, vectors, lambda_mult, k)]
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
         if self._index.info().metric == "dot":
             raise InvalidQueryError("An inner product has no bounds, so it gives no relevance.")
         return lambda cosine: min(max((1 + cosine) / 2, 0), 1)
 
-    def _search(
-        self, vector: list[float], k: int, filter: dict[str, Any] | None = None, **options: Any
-    ) -> list[tuple[Document, float]]:
-        options |= {"with_attributes": True} | ({"where": filter} if filter else {})
-        page = self._index.most_similar(np.array(vector, np.float32), topn=k, **options)
-        each = zip(page, page.attributes or [{}] * len(page), strict=True)
-        return [(_document(key, values), score) for (key, score), values in each]
+
+def _as_ids(ids: Any) -> list[str]:
+    """A bare id is one id, and `None` in a list becomes empty text."""
+    if ids is None:
+        return []
+    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
+        ids = [ids]
+    elif getattr(ids, "ndim", 1) != 1 or hasattr(ids, "columns") or hasattr(ids, "to_pylist"):
+        return as_keys(ids, "ids")
+    return [
+        "" if it is None else as_key(str(it) if isinstance(it, uuid.UUID) else it, "ids")
+        for it in ids
+    ]
 
 
-def _attributes(key: str, text: str, metadata: dict[str, Any], types: dict[str, str]) -> Values:
-    """The metadata is kept whole, and each value that can be an attribute is one too."""
-    try:
-        values = {TEXT: text, METADATA: json.dumps(metadata, ensure_ascii=False)}
-    except (TypeError, ValueError) as error:
-        raise InvalidQueryError(f"The metadata of {key!r} is not JSON: {error}.") from None
-    for name, given in metadata.items():
-        with suppress(InvalidQueryError):
-            value, is_free = as_value(given), name and isinstance(name, str) and name not in values
-            if (
-                is_free
-                and value is not None
-                and fits(types.setdefault(name, kind_of(value)), value)
-            ):
-                values[name] = value
-    return values
-
-
-def _document(key: str, values: Values) -> Document:
-    """An item that was written by other means has its attributes for metadata."""
-    others = {name: it for name, it in values.items() if it not in (None, []) and name != TEXT}
-    metadata = json.loads(values[METADATA]) if values.get(METADATA) else others
-    return Document(values.get(TEXT) or "", id=key, metadata=metadata)
+def _varied_picks(relevance: NDArray[Any], vectors: Floats, weight: float, k: int) -> list[int]:
+    """Maximal marginal relevance. LangChain's function is private, and could take no boost."""
+    picks: list[int] = []
+    worth, nearest = relevance, np.full(len(relevance), -np.inf)
+    for _ in range(min(k, len(relevance))):
+        picks.append(int(worth.argmax()))
+        # Not BLAS, which can score equal rows differently and so break ties at random.
+        nearest = np.maximum(nearest, np.einsum("ij,j->i", vectors, vectors[picks[-1]]))
+        worth = weight * relevance - (1 - weight) * nearest
+        worth[picks] = -np.inf
+    return picks
