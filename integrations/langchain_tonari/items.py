@@ -10,7 +10,7 @@ from langchain_core.documents import Document
 from langchain_tonari import documents, values
 from langchain_tonari.documents import JSON_COPY, TEXT, UNFILTERABLE
 from langchain_tonari.filters import FilterReader, all_of
-from tonari import IndexInfo, InvalidQueryError, LimitError, Result, UnknownKeyError
+from tonari import IndexInfo, InvalidQueryError, Result, UnknownKeyError
 from tonari._core.items import LARGEST_INTEGER, Values, check_change
 from tonari.errors import quote
 from tonari.keyed_vectors import BlockingKeyedVectors
@@ -18,7 +18,6 @@ from tonari.keyed_vectors import BlockingKeyedVectors
 DOCUMENTS_PER_CALL = 500
 # At 4 bytes a character, that is half of a server's default limit on a message.
 CHARACTERS_PER_CALL = 8 << 20
-MAX_ATTRIBUTES = 1_000
 
 
 class DocumentItems:
@@ -31,18 +30,18 @@ class DocumentItems:
 
     def write(self, items: Mapping[str, Values], embed: Callable[[list[str]], Any]) -> None:
         """Checks and embeds every item before it writes the first."""
-        info = self._index.info()
-        _check_types(items, info.attributes)
-        longest = max((len(str(it)) for it in items.values()), default=1)
-        keys, step = list(items), min(DOCUMENTS_PER_CALL, CHARACTERS_PER_CALL // longest or 1)
         changes = []
-        for start in range(0, len(keys), step):
-            attributes = [items[key] for key in keys[start : start + step]]
+        for keys in _in_calls(items):
+            attributes = [items[key] for key in keys]
             vectors = embed([it[TEXT] for it in attributes])
-            changes.append(check_change("upsert", keys[start : start + step], vectors, attributes))
-        self._keep_left_out(items, info)
-        for it in changes:
-            self._index.upsert(it.keys, it.vectors, it.attributes)
+            changes.append(check_change("upsert", keys, vectors, attributes))
+        rescued = self._coming_to_fit(items)
+        for change in changes:
+            self._index.upsert(change.keys, change.vectors, change.attributes)
+            while rescued:
+                key, value = rescued.pop()
+                with suppress(UnknownKeyError):
+                    self._index.update_attributes([key], [value])
 
     def get(self, keys: list[str]) -> list[Document]:
         found = self._attributes(keys)
@@ -87,15 +86,16 @@ class DocumentItems:
             self._never_left_out.add(name)
         return found
 
-    def _keep_left_out(self, items: Mapping[str, Values], info: IndexInfo) -> None:
-        """Stores each left-out value that fits a new attribute, or it would pass for cleared."""
+    def _coming_to_fit(self, items: Mapping[str, Values]) -> list[tuple[str, Values]]:
+        """Left-out values that fit the types which these items bring, so would pass for cleared."""
+        info = self._index.info()
         kinds = {name: documents.kind_of(it) for row in items.values() for name, it in row.items()}
-        types = kinds | info.attributes
-        for name in kinds.keys() - info.attributes.keys():
-            for key, attributes in self._leaving_out(name, info):
-                if name not in documents.left_out(attributes, types):
-                    value = documents.left_out(attributes, info.attributes)[name]
-                    self._index.update_attributes([key], [{name: values.to_attribute(value)}])
+        return [
+            (key, {name: values.to_attribute(documents.left_out(it, info.attributes)[name])})
+            for name, _ in kinds.items() - info.attributes.items()
+            for key, it in self._leaving_out(name, info)
+            if key not in items and name not in documents.left_out(it, kinds)
+        ]
 
     def _matching(self, where: dict[str, Any], info: IndexInfo) -> Iterator[tuple[str, Values]]:
         anything = np.ones(info.dimensions, np.float32)
@@ -111,6 +111,22 @@ class DocumentItems:
             # One may be deleted between the two calls.
             with suppress(UnknownKeyError):
                 return list(zip(known, self._index.get_attributes(known), strict=True))
+
+
+def _in_calls(items: Mapping[str, Values]) -> list[list[str]]:
+    """The first call has each sort of value, so a refused type stops the write before it starts."""
+    longest = max((len(str(it)) for it in items.values()), default=1)
+    size = min(DOCUMENTS_PER_CALL, CHARACTERS_PER_CALL // longest or 1)
+    examples: dict[tuple[object, ...], str] = {}
+    for key, attributes in items.items():
+        for name, it in attributes.items():
+            is_long = type(it) is int and abs(it) >= LARGEST_INTEGER
+            has_fraction = type(it) is float and not it.is_integer()
+            examples.setdefault((name, type(it), is_long, has_fraction), key)
+    first = {*list(items)[:size], *examples.values()}
+    rest = [key for key in items if key not in first]
+    later = [rest[start : start + size] for start in range(0, len(rest), size)]
+    return [[key for key in items if key in first], *later] if items else []
 
 
 def _with_parents(name: str) -> list[str]:
@@ -129,24 +145,3 @@ def _check_filterable(
                     f"there. Add that document again, with text, a number, a boolean or a list of "
                     f"text, of one type in all documents and under a name that is not reserved."
                 )
-
-
-def _check_types(items: Mapping[str, Values], known: Mapping[str, str]) -> None:
-    """The index checks this too, but one call at a time, and after the embeddings are paid for."""
-    kinds = {name: "number" if it == "integer" else it for name, it in known.items()}
-    for key, attributes in items.items():
-        for name, value in attributes.items():
-            own = documents.kind_of(value)
-            kind = kinds.setdefault(name, own)
-            # An attribute that was made for long integers may be text.
-            is_long = type(value) is int and abs(value) >= LARGEST_INTEGER
-            if kind != own and not (is_long and kind == "text"):
-                raise InvalidQueryError(
-                    f"{quote(name)} is of type {kind}, so {quote(key)} cannot have the value "
-                    f"{quote(value)}. Give a field one type in all documents, or use another name."
-                )
-        if len(kinds) > max(MAX_ATTRIBUTES, len(known)):
-            raise LimitError(
-                f"{quote(key)} would give the index more than {MAX_ATTRIBUTES:,} attributes. Put "
-                f"the fields that no filter needs in one dict."
-            )

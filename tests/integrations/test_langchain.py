@@ -74,7 +74,7 @@ async def test_zero_is_an_id(store, index):
     ("first", "second"), [("public", ["secret", "hr"]), (["public"], "secret"), (1, True)]
 )
 async def test_a_value_of_another_type_is_refused(store, index, first, second):
-    with pytest.raises(InvalidQueryError, match=r"'acl' is of type .* 'b' cannot .* one type"):
+    with pytest.raises(InvalidQueryError, match=r"'acl' is of type .* 'b' cannot"):
         add(store, a={"acl": first}, b={"acl": second})
     add(store, a={"acl": first})
     with pytest.raises(InvalidQueryError, match="'acl' is of type"):
