@@ -182,7 +182,7 @@ def verify(path: str | os.PathLike[str], version: str | None = None) -> tuple[st
 
     def check(version: str) -> tuple[str, int]:
         manifest = directory.manifest(version)
-        # One at a time, since many shards have more files than a process may keep open.
+        # One at a time, since many shards have more files than a process may map.
         for name, expected in manifest.files.items():
             Files(directory.folder(version), {name: expected})
         return manifest.version_in(version), len(manifest.files) + 1

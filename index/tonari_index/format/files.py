@@ -3,10 +3,10 @@
 import mmap
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypedDict
 
+import cffi
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
@@ -16,6 +16,15 @@ from tonari.errors import DamagedIndexError
 REMEDY = "Copy the index again, rebuild it, or run `tonari rollback`."
 # Linux caches a file in large pages if it is written in large parts.
 WRITTEN_AT_ONCE = 32 << 20
+
+# Python's mmap keeps a descriptor open for each mapping, and an index may have thousands of files.
+_ffi: Any = cffi.FFI()
+_ffi.cdef("""
+    void *mmap(void *start, size_t size, int protection, int flags, int file, int64_t offset);
+    int munmap(void *start, size_t size);
+    int madvise(void *start, size_t size, int advice);
+""")
+_libc, _MAP_FAILED = _ffi.dlopen(None), _ffi.cast("void *", -1)
 
 
 class Fingerprint(TypedDict):
@@ -76,6 +85,18 @@ def _stat(path: Path) -> os.stat_result | None:
         return None
 
 
+class MappedFile:
+    """Reads a mapping from its start, as if it were an open file."""
+
+    def __init__(self, data: memoryview) -> None:
+        self.unread = data
+
+    def read(self, size: int = -1) -> bytes:
+        part = self.unread[: None if size < 0 else size]
+        self.unread = self.unread[len(part) :]
+        return part.tobytes()
+
+
 class Files:
     """Mappings outlive their files, so pruning a version does not harm a process that uses it."""
 
@@ -87,29 +108,35 @@ class Files:
     def has(self, name: str) -> bool:
         return name in self._maps or (self._unchecked and (self._folder / name).exists())
 
-    def mapped(self, name: str) -> mmap.mmap:
+    def mapped(self, name: str) -> MappedFile:
         if name not in self._maps:
             self._maps[name] = _map(self._folder / name)
-        self._maps[name].seek(0)
-        return self._maps[name]
+        return MappedFile(self._maps[name])
 
     def array(self, name: str) -> NDArray[Any]:
-        data: Any = self.mapped(name)
-        np.lib.format.read_magic(data)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(data)
-        return np.frombuffer(data, dtype, offset=data.tell()).reshape(shape)
+        file: Any = self.mapped(name)
+        np.lib.format.read_magic(file)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+        return np.frombuffer(file.unread, dtype).reshape(shape)
 
 
-def _map(path: Path) -> mmap.mmap:
+def _map(path: Path) -> memoryview:
+    """The mapping holds no descriptor, and ends when the last array in it is gone."""
     with path.open("rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if not (size := os.fstat(file.fileno()).st_size):
+            raise ValueError(f"{path} is empty")
+        start = _libc.mmap(_ffi.NULL, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
+        if start == _MAP_FAILED:
+            raise OSError(_ffi.errno, os.strerror(_ffi.errno), str(path))
+    unmap = _libc.munmap
+    owner = _ffi.gc(start, lambda it: unmap(it, size))
     # A search reads rows from all over a file, and large pages save it up to a fifth of its time.
-    with suppress(AttributeError, OSError):
-        data.madvise(mmap.MADV_HUGEPAGE)
-    return data
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        _libc.madvise(start, size, mmap.MADV_HUGEPAGE)
+    return memoryview(_ffi.buffer(owner, size)).toreadonly()
 
 
-def _checked(path: Path, expected: Fingerprint) -> mmap.mmap:
+def _checked(path: Path, expected: Fingerprint) -> memoryview:
     try:
         if (size := path.stat().st_size) != expected["size"]:
             raise damaged(path, f"has {size:,} bytes, not the {expected['size']:,} published")

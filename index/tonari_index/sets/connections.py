@@ -6,14 +6,19 @@ child close what it inherited: that can delete a log which others have written s
 """
 
 import os
+import resource
 import sqlite3
 import threading
+import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 from tonari.errors import SetStoreError
 
 T = TypeVar("T")
+
+# For each file that a process may have open. A connection takes up to three, so all take 30%.
+CONNECTIONS_PER_OPEN_FILE = 0.1
 
 
 class Held(NamedTuple):
@@ -31,6 +36,7 @@ class Slot:
         self.held: Held | None = None
         self.lock = threading.RLock()
         self.process = os.getpid()
+        self.uses, self.last_used = 0, 0.0
 
     def empty(self) -> None:
         held, self.held = self.held, None
@@ -43,6 +49,15 @@ class Slot:
             with self.lock:
                 self.empty()
                 _used.discard(self)
+
+    def empty_if_idle(self) -> None:
+        if self.process == os.getpid() and self.lock.acquire(blocking=False):
+            try:
+                # The lock also admits the slot's own thread, in the middle of its work.
+                if not self.uses:
+                    self.empty()
+            finally:
+                self.lock.release()
 
 
 class _Tenant:
@@ -78,10 +93,25 @@ class Slots:
             slot.process = _process
             _used.add(slot)
             slot.lock.acquire()
+        slot.uses += 1
         try:
             return work(slot)
         finally:
+            slot.uses, slot.last_used = slot.uses - 1, time.monotonic()
             slot.lock.release()
+
+
+def make_room() -> None:
+    """Closes the connections that have been idle longest, if one more would be too many.
+
+    Each thread has its own for each index, so a server of many indexes would run out of files.
+    """
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    held = [slot for slot in _used.copy() if slot.held]
+    excess = len(held) + 1 - int(limit * CONNECTIONS_PER_OPEN_FILE)
+    if limit != resource.RLIM_INFINITY and excess > 0:
+        for slot in sorted(held, key=lambda it: (it.uses, it.last_used))[:excess]:
+            slot.empty_if_idle()
 
 
 def _adopt() -> None:

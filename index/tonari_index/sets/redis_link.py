@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
+from weakref import WeakValueDictionary
 
 import redis
 from redis.backoff import NoBackoff
@@ -21,6 +22,9 @@ QUICK_SECONDS, PATIENT_SECONDS = 1.0, 10.0
 REST_SECONDS = 1.0
 # Further callers wait for one of them.
 MOST_CONNECTIONS = 64
+
+# A process's indexes and shards share their connections, since each is an open file.
+_pools: WeakValueDictionary[tuple[int, str, float, bool], Any] = WeakValueDictionary()
 
 
 class Clients(NamedTuple):
@@ -76,6 +80,12 @@ def _clients(url: str, source: str, is_text: bool) -> Clients:
 
 
 def _client(url: str, timeout: float, is_text: bool) -> Any:
+    key = os.getpid(), url, timeout, is_text
+    pool = _pools[key] = _pools.get(key) or _new_pool(url, timeout, is_text)
+    return redis.Redis(connection_pool=pool)
+
+
+def _new_pool(url: str, timeout: float, is_text: bool) -> Any:
     try:
         pool = redis.BlockingConnectionPool.from_url(
             url,
@@ -92,7 +102,7 @@ def _client(url: str, timeout: float, is_text: bool) -> Any:
         pool.connection_class(**pool.connection_kwargs)
     except (ValueError, TypeError, redis.RedisError):
         raise _malformed() from None
-    return redis.Redis(connection_pool=pool)
+    return pool
 
 
 def _malformed() -> SettingsError:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from tonari.errors import NewerFormatError, SetStoreError
-from tonari_index.sets.connections import Held, Slot, Slots
+from tonari_index.sets.connections import Held, Slot, Slots, make_room
 
 T = TypeVar("T")
 
@@ -121,6 +121,7 @@ class SqliteFile:
             if not write:
                 return None
             self._path.parent.mkdir(parents=True, exist_ok=True)
+        make_room()
         places = [it for it in (self._path, self._path.parent) if it.exists()]
         if all(os.access(place, os.W_OK) for place in places):
             held = self._connect("mode=rwc")
