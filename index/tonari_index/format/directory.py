@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from tonari.errors import DamagedIndexError, UnknownIndexError
+from tonari.errors import DamagedIndexError, SettingsError, TonariError, UnknownIndexError
 from tonari_index.format.files import damaged
 from tonari_index.format.manifest import Manifest
 
@@ -15,12 +15,25 @@ T = TypeVar("T")
 POINTER = "CURRENT"
 VERSIONS = "versions"
 VERSION_NAME = re.compile(r"(?P<number>[0-9]+)-(?P<checksum>[0-9a-f]{16})")
+# A Path leaves one slash of the two, or none at the end.
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.:-]*):(?:/|$)")
+
+
+def check_local(path: str | os.PathLike[str], error: type[TonariError] = SettingsError) -> None:
+    """Refuses a URL, since `s3://bucket` would otherwise mean a local folder called `s3:`."""
+    if scheme := _SCHEME.match(os.fspath(path)):
+        # The rest is not shown, as it may hold a password.
+        raise error(
+            f"{scheme[1]}://... is a URL, and only a local path works here. Name a local file or "
+            f"folder, and copy it to or from that address yourself."
+        )
 
 
 class Directory:
     """The folder that holds an index's versions."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
+        check_local(path)
         # Not resolved: a link keeps its own name, and is followed afresh at each swap.
         self.path = Path(os.path.abspath(path))  # noqa: PTH100
         self.name = self.path.name

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tonari.errors import SettingsError
-from tonari_index.format.directory import Directory
+from tonari_index.format.directory import Directory, check_local
 from tonari_index.sets.cache import KeySets, SetBitmaps, reading_at_most
 from tonari_index.sets.sqlite import SqliteStore
 from tonari_index.sets.store import AT_ONCE, LongReadError, SetStore
@@ -36,6 +36,7 @@ def open_store(directory: Directory, location: str | os.PathLike[str] | None) ->
             "--sets takes the path of an SQLite file or of a folder for one, or a URL that starts "
             "with redis:// or rediss://."
         )
+    check_local(location)
     path = Path(location).absolute()
     path = path / SETS_FILE if path.is_dir() or str(location).endswith(os.sep) else path
     is_beside = path.resolve() == (directory.path / SETS_FILE).resolve()
@@ -49,6 +50,7 @@ def anchored(location: str | os.PathLike[str] | None) -> str | None:
     text = os.fspath(location)
     if "://" in text or not text:
         return text
+    check_local(text)
     return str(Path(text).absolute()) + os.sep * text.endswith(os.sep)
 
 

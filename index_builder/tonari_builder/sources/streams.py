@@ -16,6 +16,7 @@ from typing import IO, Any
 
 from tonari_builder.errors import EncodingError, SourceError
 from tonari_builder.sources.reader import MAX_LINE, quoted
+from tonari_index.format.directory import check_local
 
 _SIGNATURES = {
     ".gz": rb"\x1f\x8b\x08",
@@ -46,6 +47,7 @@ _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 @contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """The file's content, decompressed. A failure to read it becomes a SourceError."""
+    check_local(path, SourceError)
     try:
         with ExitStack() as stack:
             file = stack.enter_context(path.open("rb"))

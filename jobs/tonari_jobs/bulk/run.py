@@ -1,6 +1,5 @@
 """A bulk job: cut into tasks, run a bounded number at a time, and written in order."""
 
-import os
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future
@@ -18,8 +17,9 @@ from tonari.errors import DamagedIndexError, SettingsError, TonariError, quote_s
 from tonari_builder import cluster
 from tonari_builder.progress import Progress
 from tonari_builder.threads import core_count
-from tonari_index.format.directory import Directory
+from tonari_index.format.directory import Directory, check_local
 from tonari_index.format.files import Stamps
+from tonari_index.sets import anchored
 from tonari_jobs.asking import Skips, check_as_users, check_exclusions, tried, warn_if_unknown
 from tonari_jobs.bulk.output import open_output
 from tonari_jobs.bulk.tasks import BulkJob, Done, open_backend, run_task
@@ -70,11 +70,11 @@ def bulk(
     skip: Skips,
 ) -> Summary:
     """`options` are keywords of `most_similar`."""
+    check_local(output)
     if histories and output.exists() and histories.path.resolve() == output.resolve():
         raise SettingsError(f"The output would replace the histories, {output}. Name another file.")
     # Workers may start in another folder.
-    if sets and "://" not in sets:
-        sets = os.path.join(Path.cwd(), sets)  # noqa: PTH118 (a Path would drop a closing slash)
+    sets = anchored(sets)
     backend = open_backend(str(index_dir), sets, engine)
     info = run(backend.answer(GET_INFO, None))
     if as_users:
