@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, repeat
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -114,7 +114,12 @@ def _csv_rows(table: HistoryTable, file: Table, skip: Skip) -> Iterator[_Row]:
     if file.columns is None:
         layout = find_layout(table.path, table.encoding, wanted, header_optional=False)
     else:
-        layout = named_layout(table.path, table.encoding, file.columns)
+        layout = replace(named_layout(table.path, table.encoding, file.columns), even=True)
+        if (width := len(layout.columns)) > len(file.columns):
+            table.note(
+                f"Read only the first {len(file.columns)} of the {width} columns of {file.name}. "
+                f"If the others are keys too, write one row for each."
+            )
     user, key, *weight = map(layout.columns.index, _columns(table, layout.columns))
     weights = _csv_weights(table, layout, *weight) if weight else repeat(None)
     for line, cells in data_rows(table.path, table.encoding, layout, skip):

@@ -124,6 +124,34 @@ def test_query_options_apply(bulk, tmp_path):
     assert brands == [(user, brand) for user in HISTORIES for brand in (0, 0, 1, 1, 2, 2)]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "u1 k1 k2 k3\nu2 k4 k5\nu3 k6 k7\n",
+        "u1 k1 k2 k3\nu2 k4 k5 k6\nu3 k7\n",
+        "u1,k1,k2,k3\nu2,k4,,\n",
+        "u1\tk1\n" * 200 + "u2\tk2\tk3\n",
+    ],
+    ids=["one long", "one short", "padded", "late"],
+)
+def test_histories_with_a_list_on_each_line_are_refused(bulk, tmp_path, text):
+    with pytest.raises(SourceError, match=r"unequal length.*one row for each"):
+        bulk("o.csv", "--history-columns", "user,key", histories=text)
+    assert not (tmp_path / "o.csv").exists()
+
+
+def test_histories_may_have_further_columns(bulk):
+    text = "".join(f"{user} {key} 5 \n" for user, key in EVENTS)
+    done = bulk("o.csv", "--history-columns", "user,key", histories=text)
+    assert done.rows == expected(HISTORIES)
+    assert "only the first 2" in done.err
+    text = CLEAN.partition("\n")[2] + "17,NA,a remark\n"
+    done = bulk(
+        "o.csv", "--history-columns", "user,key,remark", histories=text.replace("\n", ",\n")
+    )
+    assert done.rows == expected(HISTORIES)
+
+
 def lines(rows):
     return "".join(json.dumps({"user": user, "key": key}) + "\n" for user, key in rows)
 

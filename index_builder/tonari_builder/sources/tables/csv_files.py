@@ -37,6 +37,8 @@ class Layout:
     """The first cell of each row above the header."""
     padded: bool
     """Whether spaces around the cells are there for the eye, not part of the values."""
+    even: bool = False
+    """Whether to refuse rows that differ in how many cells they have after the named ones."""
 
 
 def find_layout(
@@ -109,7 +111,7 @@ def data_rows(
         rows = _rows(
             lines, layout.delimiter, path.name, strict=True, skipinitialspace=layout.padded
         )
-        for line, cells in rows:
+        for line, cells in _evenly(rows, layout, path.name) if layout.even else rows:
             # Files that were joined end to end repeat their header.
             if line < layout.first_line or cells == layout.columns:
                 continue
@@ -124,6 +126,25 @@ def data_rows(
                 continue
             cells = cells[:width] + [""] * (width - len(cells))
             yield line, [cell.strip(" \t") for cell in cells] if layout.padded else cells
+
+
+def _evenly(rows: Iterable[Row], layout: Layout, name: str) -> Iterator[Row]:
+    """Such rows are lists, as in `user item item...`, and only their start would be read."""
+    named = max((n for n, column in enumerate(layout.columns, 1) if column), default=0)
+    first = None
+    for line, cells in rows:
+        # A spreadsheet fills short rows with empty cells.
+        length = len(cells)
+        while not cells[length - 1].strip():
+            length -= 1
+        first = first or (line, length)
+        if max(length, named) != max(first[1], named):
+            raise SourceError(
+                f"{name} has rows of unequal length: {first[1]} cells on line {first[0]}, and "
+                f"{length} on line {line}. Only the first {named} would be read. If a row lists "
+                f"several keys, write one row for each; otherwise name all the columns."
+            )
+        yield line, cells
 
 
 def _rows(lines: Iterable[str], delimiter: str, name: str, **dialect: Any) -> Iterator[Row]:
