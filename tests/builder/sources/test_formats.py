@@ -15,7 +15,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable, TableFeatures
 from safetensors.numpy import save_file
 
 from harness import formats
@@ -162,12 +161,6 @@ def test_a_dataset_of_several_splits_names_them(tmp_path, refusal):
     (path / "test").mkdir()
     (path / "test" / "state.json").write_text("{}")
     assert "the splits 'test', 'train'" in refusal(path)
-
-
-def test_a_delta_table_that_may_hide_rows_is_refused(tmp_path, refusal):
-    path, _ = formats.delta(tmp_path, K, V)
-    DeltaTable(path).alter.add_feature(TableFeatures.DeletionVectors, True)
-    assert "Export its current rows" in refusal(path)
 
 
 @pytest.mark.parametrize(("name", "module"), [("hdf5", "h5py"), ("delta", "deltalake")])

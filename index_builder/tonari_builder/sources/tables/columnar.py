@@ -47,7 +47,7 @@ def columnar_batches(
     source: Any, format: str, limit: int | None, note: Note, texts: Sequence[str] = ()
 ) -> Batches:
     """`source` is a path or an Arrow table. Partitions that `texts` name stay text."""
-    parts = parts_in(source, format, note, texts) if isinstance(source, Path) else None
+    parts = parts_in(source, format, texts) if isinstance(source, Path) else None
     with closing(_in_memory(source) if parts is None else _in_files(parts, format)) as batches:
         for batch in batches:
             yield batch.slice(0, limit)

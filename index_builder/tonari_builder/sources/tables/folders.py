@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -10,15 +10,34 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tonari_builder.errors import SourceError
-from tonari_builder.sources.reader import Note, quoted, require, silently
+from tonari_builder.sources.reader import quoted, require, silently
 from tonari_builder.sources.streams import open_text
 from tonari_builder.sources.tables.columns import listed
 from tonari_builder.sources.tables.csv_values import convert, settle_kinds
+from tonari_index.format.directory import check_local
 
 _SUFFIXES = {"parquet": (".parquet", ".parq", ".pq"), "arrow": (".arrow", ".feather", ".ipc")}
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
-# Tables that keep their replaced files, and that are not read through their logs.
-_VERSIONED = {"Iceberg": "metadata/*.metadata.json", "Hudi": ".hoodie"}
+_DELTA = "Delta Lake"
+# Tables that keep their replaced files, and what in a folder shows that it is of one.
+_VERSIONED = {
+    _DELTA: "_delta_log",
+    "Iceberg": "metadata/*.metadata.json*",
+    "Hudi": ".hoodie*",
+    "Paimon": "snapshot/snapshot-[0-9]*",
+    "DuckLake": "ducklake-*.parquet",
+}
+# Delta Lake's reader features under which a file may still hold just its rows, as they are named.
+_PLAIN_FEATURES = {
+    "columnMapping",
+    "deletionVectors",
+    "timestampNtz",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    "variantType",
+    "variantType-preview",
+}
+_EXPORT = "Export its current rows as Parquet."
 
 
 class TablePart(NamedTuple):
@@ -34,16 +53,15 @@ def folder_format(path: Path) -> str:
     return "arrow" if is_arrow else "parquet"
 
 
-def parts_in(
-    path: Path, format: str, note: Note = silently, texts: Sequence[str] = ()
-) -> list[TablePart]:
+def parts_in(path: Path, format: str, texts: Sequence[str] = ()) -> list[TablePart]:
     """Partitions that `texts` name stay text."""
+    check_local(path, SourceError)
     if not path.is_dir():
         return [TablePart(path, {})]
     if (path / "_delta_log").is_dir():
         return _delta_parts(path)
     if (path / "dataset_dict.json").is_file():
-        return parts_in(path / _only_split(path), format, note)
+        return parts_in(path / _only_split(path), format)
     if (
         format == "arrow"
         and (path / "dataset_info.json").is_file()
@@ -54,13 +72,27 @@ def parts_in(
         raise SourceError(
             f"{path} is a folder with no .parquet files, nor .arrow ones. Pass the file to read."
         )
-    for kind, sign in _VERSIONED.items():
-        if any(path.glob(sign)):
-            note(
-                f"Read every file of the {kind} table {path.name}, also any that was replaced. "
-                f"For its current rows alone, export them as Parquet."
-            )
+    _refuse_versioned(path, files)
     return _partitioned(path, files, texts)
+
+
+def _refuse_versioned(path: Path, files: list[Path]) -> None:
+    """Only such a table's log says which of its files are current."""
+    for folder in _folders_around(path.resolve(), [it.relative_to(path) for it in files]):
+        for kind, sign in _VERSIONED.items():
+            if any(folder.glob(sign)):
+                raise SourceError(
+                    f"{path} has files of the {kind} table {folder}, and they may hold rows that "
+                    f"were replaced or deleted. "
+                    + ("Pass that table's own folder." if kind == _DELTA else _EXPORT)
+                )
+
+
+def _folders_around(top: Path, files: list[Path]) -> Iterator[Path]:
+    """Those that hold the files, and those above of which `top` may be a partition or the data."""
+    yield from (top / it for it in sorted({folder for file in files for folder in file.parents}))
+    while "=" in top.name or top.name == "data":
+        yield (top := top.parent)
 
 
 def _files(path: Path, format: str) -> list[Path]:
@@ -102,20 +134,32 @@ def _delta_parts(path: Path) -> list[TablePart]:
     deltalake = require("deltalake", "delta")
     try:
         table = deltalake.DeltaTable(path.absolute())
-        # It refuses a table whose files alone are not its rows, as with deletion vectors.
-        table.to_pyarrow_dataset()
         added = pa.table(table.get_add_actions(flatten=True))
-        names = table.metadata().partition_columns
+        files = list(map(unquote, added["path"].to_pylist()))
+        names, obstacle = table.metadata().partition_columns, _delta_obstacle(table, files)
     except Exception as error:  # Its errors have no common base.
-        raise SourceError(
-            f"Cannot read the Delta Lake table {path.name}: {quoted(str(error))}. "
-            "Export its current rows as Parquet."
-        ) from error
+        obstacle = quoted(str(error))
+    if obstacle:
+        raise SourceError(f"Cannot read the Delta Lake table {path.name}: {obstacle}. {_EXPORT}")
     parts = (
-        TablePart(path / unquote(file), {name: added[f"partition.{name}"][at] for name in names})
-        for at, file in enumerate(added["path"].to_pylist())
+        TablePart(path / file, {name: added[f"partition.{name}"][at] for name in names})
+        for at, file in enumerate(files)
     )
     return sorted(parts, key=lambda part: _natural(part.path))
+
+
+def _delta_obstacle(table: Any, files: list[str]) -> str | None:
+    """Why the table's current files, read as they are, would not be its rows."""
+    features = set(table.protocol().reader_features or ())
+    if unknown := features - _PLAIN_FEATURES:
+        return f"it needs the reader features {listed(sorted(unknown))}"
+    if table.metadata().configuration.get("delta.columnMapping.mode", "none").lower() != "none":
+        return "it has column mapping, so its files have other columns than it has"
+    if any(":/" in file for file in files):
+        return "it names its files by URLs, as a shallow clone does"
+    if "deletionVectors" in features and any(it.num_rows for it in table.deletion_vectors()):
+        return "it has deletion vectors, so its files hold rows that were deleted"
+    return None
 
 
 def _only_split(path: Path) -> str:
