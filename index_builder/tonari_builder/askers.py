@@ -1,13 +1,11 @@
 """The vectors that will be asked with: the users', which are stored, and any sample queries."""
 
-import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 
@@ -15,16 +13,14 @@ from tonari._core.values import Floats
 from tonari_builder.errors import SourceError
 from tonari_builder.ingest import Ingested, ingest
 from tonari_builder.sources.formats import takes_encoding
-from tonari_builder.sources.reader import ROW_NUMBERS, ReadOptions
-from tonari_builder.sources.vectors.implicit_models import USER_FACTORS, factors, is_implicit
+from tonari_builder.sources.reader import ROW_NUMBERS, KeySource, ReadOptions
+from tonari_builder.sources.vectors.implicit_models import is_implicit, user_factors
 from tonari_index.format.files import Files
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.layout import owner
 from tonari_index.search.inputs import LONGEST, SHORTEST
 from tonari_index.search.keyed import SOURCE_ROWS, USERS
 from tonari_index.search.vectors import NORMS, VECTORS, read_vectors
-
-KeySource: TypeAlias = str | os.PathLike[str] | Iterable[str | int] | None
 
 # Of each kind: half to fit a rule on, and half to measure it.
 SAMPLED = 1_000
@@ -82,10 +78,7 @@ class Askers:
         with tempfile.TemporaryDirectory(dir=work) as name:
             try:
                 if is_implicit(source):
-                    source, keys = (
-                        factors(source, USER_FACTORS),
-                        ROW_NUMBERS if keys is None else keys,
-                    )
+                    source, keys = user_factors(source), ROW_NUMBERS if keys is None else keys
                 encoding = self.encoding if takes_encoding(source, ReadOptions(keys=keys)) else None
                 options = ReadOptions(keys=keys, encoding=encoding, drop_invalid=self.drop_invalid)
                 read = ingest(source, options, Path(name), zeros="which stand for no vector")

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from harness.programs import Server, tonari
 from tests.oracle import assert_same_page
 from tests.samples import build_uncalibrated, clustered, names
-from tonari import Client
+from tonari import Client, UnknownKeyError
 from tonari_builder import BuildError, SourceError, build
 from tonari_index import Index
 
@@ -75,6 +75,22 @@ def test_a_saved_model_is_read_without_implicit(models, tmp_path):
     rows, scores = models["bpr"].recommend(7, SEEN[7])
     result = Index.open(tmp_path / "index").most_similar(user=7, exclude=SEEN[7].indices)
     assert_same_page(result, list(zip(map(str, rows), scores, strict=True)))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_user_with_no_events_is_unknown(tmp_path, name):
+    seen = scipy.sparse.csr_matrix(SEEN.toarray() * (np.arange(USERS) != 3)[:, None])
+    with threadpool_limits(1):
+        model = MODELS[name](4, num_threads=1, random_state=1, iterations=3)
+        model.fit(seen, show_progress=False)
+    model.save(tmp_path / "model.npz")
+    for source in (model, tmp_path / "model.npz"):
+        build(source, tmp_path / "index", keys=KEYS)
+        index = Index.open(tmp_path / "index")
+        with pytest.raises(UnknownKeyError):
+            index.most_similar(user=3)
+        result = index.most_similar(user=4, exclude=KEYS[seen[4].indices])
+        assert_same_page(result, page(*model.recommend(4, seen[4])))
 
 
 def test_users_come_from_files_too(tmp_path):

@@ -3,7 +3,8 @@
 import csv
 import json
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from numbers import Integral
 from os import PathLike
@@ -36,24 +37,27 @@ _SAMPLE_LINES = 1_000
 
 
 def read_keys(
-    path: str | PathLike[str], encoding: str | None = None, note: Note = silently
+    path: str | PathLike[str],
+    encoding: str | None = None,
+    note: Note = silently,
+    of_rows: bool = False,
 ) -> list[str]:
     """The keys of a file that holds one key a line, a JSON list, or a `.npy` array.
 
     Blank lines, and the spaces and tabs around a line, are not part of any key. A JSON list
-    keeps its keys exactly.
+    keeps its keys exactly. Keys `of_rows` come in row order, and may be in a JSON object too.
     """
     path = Path(path)
     if content_suffix(path) == ".npy":
         with open_bytes(path) as stream:
             keys = as_keys(read_whole(stream, path.name), path.name)
     else:
-        keys = _text_keys(path, encoding, note)
+        keys = _text_keys(path, encoding, note, of_rows)
     note_float_ids(keys, path.name, note)
     return keys
 
 
-def _text_keys(path: Path, encoding: str | None, note: Note) -> list[str]:
+def _text_keys(path: Path, encoding: str | None, note: Note, of_rows: bool) -> list[str]:
     with open_text(path, encoding) as text:
         head = text.read(_BLOCK).removeprefix("\ufeff")
         # UTF-16 without a byte-order mark can be valid UTF-8.
@@ -61,8 +65,8 @@ def _text_keys(path: Path, encoding: str | None, note: Note) -> list[str]:
             raise wrong_encoding(path, encoding)
         blocks = chain([head], iter(lambda: text.read(_BLOCK), ""))
         if _JSON_START.match(head) or path.suffix.lower() == ".json":
-            return _json_keys(blocks, path.name)
-        return _line_keys(_lines(blocks, path.name), path.name, note)
+            return _json_keys(blocks, path.name, of_rows)
+        return _line_keys(_lines(blocks, path.name), path.name, note, of_rows)
 
 
 def as_keys(values: Any, name: str) -> list[str]:
@@ -96,6 +100,47 @@ def as_keys(values: Any, name: str) -> list[str]:
     return keys
 
 
+def are_rows(labels: Sequence[object]) -> bool:
+    """Whether they are the numbers from 0, each once and in any order, as ints or as text."""
+    spelt = set(map(str, labels))
+    return all(str(row) in spelt for row in range(len(labels)))
+
+
+def mapped_keys(mapping: Mapping[Any, Any], name: str, is_json: bool = False) -> list[str]:
+    """The keys in row order, from a mapping of key to row or of row to key."""
+    names, values = list(mapping), list(mapping.values())
+    is_listed = all(isinstance(it, str | bytes | Integral | UUID) for it in values)
+    sides = [it for it in ((names, values), (values, names)) if is_listed and are_rows(it[0])]
+    if not is_json:
+        # Ints beside text are the rows. JSON has only text on the left, so it shows nothing.
+        sides = [it for it in sides if all(isinstance(row, Integral) for row in it[0])] or sides
+    if not sides:
+        raise SourceError(
+            f"{name} is a mapping, but neither its keys nor its values are the rows 0 to "
+            f"{len(names) - 1:,}, each once. Map each key to its own row, counting from 0, or "
+            f"pass a list of the keys in row order."
+        )
+    keys, *other = (_by_row(rows, as_keys(own, name)) for rows, own in sides)
+    if other and other[0] != keys:
+        raise SourceError(
+            f"{name} has row numbers on both sides, so it could map key to row or row to key. "
+            f"Pass a list of the keys in row order: for key to row, sorted(keys, key=keys.get)."
+        )
+    if len(set(keys)) < len(keys):
+        raise SourceError(
+            f"{name} gives the key {quoted(Counter(keys).most_common(1)[0][0])} to several rows. "
+            f"Give each row a key of its own."
+        )
+    return keys
+
+
+def _by_row(rows: list[Any], keys: list[str]) -> list[str]:
+    ordered = [""] * len(keys)
+    for row, key in zip(rows, keys, strict=True):
+        ordered[int(row)] = key
+    return ordered
+
+
 def _decoded(key: bytes, name: str) -> str:
     try:
         return key.decode()
@@ -117,16 +162,16 @@ def _lines(blocks: Iterable[str], name: str) -> list[str]:
     return filled
 
 
-def _line_keys(lines: list[str], name: str, note: Note) -> list[str]:
+def _line_keys(lines: list[str], name: str, note: Note, of_rows: bool) -> list[str]:
     sample = lines[:_SAMPLE_LINES]
     if 2 * sum("\t" in line for line in sample) > len(sample):
-        return _key_column([line.split("\t") for line in lines], name, note)
+        return _key_column([line.split("\t") for line in lines], name, note, of_rows)
     for mark in ",;" * (len(lines) > 1):
         # A mark before a space is punctuation, as in "Paris, Texas".
         if all(re.search(f"{mark}[^ ]", line) for line in sample):
             rows = [next(csv.reader([line], delimiter=mark)) for line in lines]
             if all(len(row) > 1 for row in rows):
-                return _key_column(rows, name, note)
+                return _key_column(rows, name, note, of_rows)
     endings = [line.rpartition(" ") for line in sample]
     are_numbered = all(start and NUMBER.fullmatch(end) for start, _, end in endings)
     if are_numbered and len({start for start, _, _ in endings}) == len(sample) > 1:
@@ -137,7 +182,7 @@ def _line_keys(lines: list[str], name: str, note: Note) -> list[str]:
     return _unquoted(lines)
 
 
-def _key_column(rows: list[list[str]], name: str, note: Note) -> list[str]:
+def _key_column(rows: list[list[str]], name: str, note: Note, of_rows: bool) -> list[str]:
     """The one that a header names, or else the only one that is not numbers."""
     sample = [_unquoted([cell.strip() for cell in row], True) for row in rows[:_SAMPLE_LINES]]
     header = [cell.casefold() for cell in sample[0]]
@@ -154,9 +199,25 @@ def _key_column(rows: list[list[str]], name: str, note: Note) -> list[str]:
             f"plain. Put a header above them that calls it key, or keep only that column. If each "
             f"whole line is a key, write them as a JSON list."
         )
+    if of_rows:
+        # pandas gives its index no name, and that index does not follow a sort.
+        beside = [n for n, cell in enumerate(header) if n != at and (cell or not has_header)]
+        _check_line_order(rows[has_header:], beside, name)
     keys = _unquoted([row[at].strip(" ") for row in rows[has_header:]])
     note(f"Read column {at + 1} of {name} as the keys, such as {quoted(next(iter(keys), ''))}.")
     return keys
+
+
+def _check_line_order(rows: list[list[str]], columns: list[int], name: str) -> None:
+    """A column of row numbers may be a saved mapping, or only the order before a sort."""
+    in_order = list(map(str, range(len(rows))))
+    for at in columns:
+        cells = [row[at].strip(" \"'") for row in rows if at < len(row)]
+        if cells != in_order and are_rows(cells):
+            raise SourceError(
+                f"Column {at + 1} of {name} numbers the rows in another order than its lines do. "
+                f"If it gives each key's row, sort the lines by it; if not, remove it."
+            )
 
 
 def _unquoted(cells: list[str], always: bool = False) -> list[str]:
@@ -169,7 +230,7 @@ def _unquoted(cells: list[str], always: bool = False) -> list[str]:
     return [inside.get(cell, cell) for cell in cells] if inside else cells
 
 
-def _json_keys(blocks: Iterable[str], name: str) -> list[str]:
+def _json_keys(blocks: Iterable[str], name: str, of_rows: bool) -> list[str]:
     document: list[str] = []
     for block in blocks:
         document.append(block)
@@ -184,6 +245,8 @@ def _json_keys(blocks: Iterable[str], name: str) -> list[str]:
         raise SourceError(
             f"{name} is not valid JSON ({error}). Correct it, or write one key a line."
         ) from error
+    if of_rows and isinstance(values, dict):
+        return mapped_keys(values, name, is_json=True)
     if not isinstance(values, list):
         raise SourceError(
             f"{name} holds JSON that is not a list. Write the keys as a list, in row order."

@@ -24,6 +24,9 @@ EXAMPLES = 3
 ROW_NUMBERS: Iterable[int] = range(MAX_ROWS)
 """As `keys`: for rows that have none of their own, their numbers from 0."""
 
+KeySource: TypeAlias = str | os.PathLike[str] | Iterable[str | int] | Mapping[Any, Any] | None
+"""A file of keys, the keys in row order, or a mapping of key to row or of row to key."""
+
 Note: TypeAlias = Callable[[str], None]
 """Is told, in a sentence, of something that the user should know about a file."""
 
@@ -41,8 +44,8 @@ _FLOAT_ID = re.compile(r"-?\d+\.0+|\d\.\d+[eE]\+\d\d")
 class ReadOptions:
     """How to read a source. Each field is a keyword of `build` and a flag of `tonari build`."""
 
-    keys: str | os.PathLike[str] | Iterable[str | int] | None = None
-    """The rows' keys, in order: a file of them, or the keys."""
+    keys: KeySource = None
+    """The rows' keys: a file of them, a list in row order, or a mapping to or from the rows."""
     row_keys: bool = False
     """Take the rows' numbers, from 0, as their keys."""
     format: str | None = None

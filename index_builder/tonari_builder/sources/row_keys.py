@@ -1,17 +1,19 @@
 """Keys for rows that have none of their own: those of `--keys`, or the rows' numbers."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from os import PathLike
+from typing import Any
 
 from tonari_builder.errors import SourceError
-from tonari_builder.sources.key_files import as_keys, read_keys
+from tonari_builder.sources.key_files import are_rows, as_keys, mapped_keys, read_keys
 from tonari_builder.sources.reader import (
     ROW_NUMBERS,
     Chunk,
     Chunks,
     Findings,
     Matrices,
+    Note,
     ReadOptions,
     counted,
 )
@@ -48,10 +50,30 @@ def _given(name: str, options: ReadOptions, findings: Findings, hint: str) -> li
     if options.keys is None:
         raise SourceError(f"{name} holds no keys. {NO_KEYS}{hint}")
     if isinstance(options.keys, str | PathLike):
-        return read_keys(options.keys, options.encoding, findings.notes.append)
+        return read_keys(options.keys, options.encoding, findings.notes.append, of_rows=True)
     if isinstance(options.keys, set | frozenset):
         raise SourceError("--keys is a set, which has no order. Pass a list, in row order.")
-    return as_keys(options.keys, "--keys")
+    if isinstance(options.keys, Mapping):
+        return mapped_keys(options.keys, "--keys")
+    keys = as_keys(options.keys, "--keys")
+    if hasattr(options.keys, "iloc"):
+        _check_series(options.keys, findings.notes.append)
+    return keys
+
+
+def _check_series(series: Any, note: Note) -> None:
+    """A Series is read as a column, but its index can also make it a mapping."""
+    if are_rows(series.index) and series.index.dtype.kind in "iu":
+        if not series.index.is_monotonic_increasing:
+            note(
+                "Read the Series of keys in its own order. If its index gives each key's row, "
+                "pass its .to_dict()."
+            )
+    elif series.dtype.kind in "iu" and are_rows(series):
+        raise SourceError(
+            "--keys is a Series of row numbers, so its keys could be those or its index. Pass its "
+            ".to_dict() if it maps each key to its row, or else its .tolist()."
+        )
 
 
 def _check_count(name: str, rows: int, keys: Sequence[str]) -> None:

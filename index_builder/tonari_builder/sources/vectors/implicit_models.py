@@ -28,6 +28,18 @@ def read_implicit(source: object, options: ReadOptions, findings: Findings) -> C
     yield from read_array(items, options, findings, "The model's table of items")
 
 
+def user_factors(source: object) -> NDArray[Any]:
+    """The users' vectors, in which a user with no events has only zeros.
+
+    For such a user, BPR and LMF leave only the 1 that multiplies each item's bias. It is in
+    BPR's last column, and in LMF's last but one.
+    """
+    users = factors(source, USER_FACTORS)
+    if users.ndim != 2 or not (users[:, -2:] == 1).all(axis=0).any():
+        return users
+    return np.where(np.count_nonzero(users, axis=1, keepdims=True) > 1, users, 0)
+
+
 def factors(source: object, name: str) -> NDArray[Any]:
     if isinstance(source, str | PathLike):
         return _saved(Path(source), name)
