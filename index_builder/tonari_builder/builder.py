@@ -1,7 +1,7 @@
 """A build, from a source to a published version."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 from numbers import Integral
@@ -12,16 +12,17 @@ from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.aliases import Aliases, Frame, read_aliases, resolve
-from tonari_builder.askers import Askers, KeySource, write_samples
+from tonari_builder.askers import Askers, write_samples
 from tonari_builder.errors import BuildError
 from tonari_builder.ingest import ingest
 from tonari_builder.items import ItemOptions, Items, source_columns
 from tonari_builder.live.succession import Succession, Terms
+from tonari_builder.losses import LossGuard, with_source_noted
 from tonari_builder.order import BuildOrder
 from tonari_builder.progress import Progress, silently
 from tonari_builder.sharding.coordinator import build_shards
-from tonari_builder.sources.formats import takes_encoding
-from tonari_builder.sources.reader import ROW_NUMBERS, ReadOptions
+from tonari_builder.sources.formats import stated_metric, takes_encoding
+from tonari_builder.sources.reader import ROW_NUMBERS, KeySource, ReadOptions
 from tonari_builder.sources.tables.declared_types import Types
 from tonari_builder.sources.vectors.implicit_models import is_implicit
 from tonari_builder.threads import within_quota
@@ -39,7 +40,7 @@ MOST_SHARDS = 200
 class Reading(TypedDict, total=False):
     """The fields of `ReadOptions`."""
 
-    keys: str | os.PathLike[str] | Iterable[str | int] | None
+    keys: KeySource
     row_keys: bool
     format: str | None
     encoding: str | None
@@ -71,6 +72,7 @@ def build(
     shards: int = 1,
     scheduler: str | None = None,
     keep: int = publish.KEPT_VERSIONS,
+    force: bool = False,
     allow_low_recall: bool = False,
     live: bool = False,
     sets: str | os.PathLike[str] | None = None,
@@ -84,6 +86,9 @@ def build(
 
     `source` is a path, a model of gensim or implicit, a DataFrame, an Arrow table, or an array
     with `keys`. The keywords are the options of `tonari build`.
+
+    Without `force`, it is refused if the current version would lose its metric, its users, its
+    aliases, an attribute of its source's, or over half of its items.
     """
     check_goal(recall, metric, precompute)
     if not isinstance(keep, Integral) or int(keep) < 1:
@@ -118,7 +123,8 @@ def build(
     if encoding and has_files and not takes_encoding(source, options):
         options = replace(options, encoding=None)
     may_add_table = shards == 1 and not succession.is_live
-    goal = Goal(float(recall), metric or "cosine", int(precompute), allow_low_recall, may_add_table)
+    ranked_by = metric or stated_metric(source, options) or "cosine"
+    goal = Goal(float(recall), ranked_by, int(precompute), allow_low_recall, may_add_table)
     order = BuildOrder(
         source=source,
         options=options,
@@ -134,6 +140,7 @@ def build(
         ),
         goal=goal,
         is_live=succession.is_live,
+        guard=LossGuard(directory, sets, force),
         progress=progress,
     )
     with publish.staging(directory) as folder, within_quota():
@@ -142,6 +149,9 @@ def build(
         else:
             manifest = _build_whole(order, folder)
         progress("Publishing", 0, None)
+        # Again, since a rollback need not wait for a build.
+        order.guard.check(manifest)
+        manifest = with_source_noted(manifest) if order.is_live else manifest
         return succession.publish(folder, manifest, keep, goal, progress)
 
 
@@ -157,6 +167,7 @@ def _check_sharding(shards: Any, scheduler: str | None, precompute: int) -> None
 def _build_whole(order: BuildOrder, folder: Path) -> Manifest:
     staged = _stage(order, folder)
     asked = order.askers.stage(folder, [folder], staged.dimensions)
+    order.guard.check(staged := replace(staged, users=asked.users))
     if order.is_live:
         write_samples(folder, asked.samples)
     tuned = tune(folder, order.goal, asked.samples, order.progress)
@@ -165,7 +176,6 @@ def _build_whole(order: BuildOrder, folder: Path) -> Manifest:
         recall=tuned.recall,
         stop_rule=tuned.rule,
         precomputed=tuned.precomputed,
-        users=asked.users,
         notes=[*staged.notes, *asked.notes, *tuned.notes],
     )
 

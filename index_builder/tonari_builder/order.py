@@ -10,6 +10,7 @@ from tonari.errors import quote_some
 from tonari_builder.aliases import Pair
 from tonari_builder.askers import Askers
 from tonari_builder.items import Items
+from tonari_builder.losses import LossGuard
 from tonari_builder.progress import Progress
 from tonari_builder.sources.reader import ReadOptions
 from tonari_builder.training.tuning import Goal
@@ -31,6 +32,7 @@ class BuildOrder:
     askers: Askers
     goal: Goal
     is_live: bool
+    guard: LossGuard
     progress: Progress
 
     def join_items(

@@ -53,7 +53,7 @@ def test_a_stall_is_named_and_can_end(cluster, monkeypatch):
     def is_told(text):
         return any(text in str(it.message) for it in told)
 
-    if module := sys.modules.get("tonari_builder.dask_tasks"):
+    if module := sys.modules.get("tonari_builder.cluster.dask_tasks"):
         monkeypatch.setattr(module, "SILENT_SECONDS", 1.0)
     ((address, worker),) = cluster.workers.items()
     with warnings.catch_warnings(record=True) as told, executor(cluster.address) as pool:

@@ -28,7 +28,7 @@ def build(
     recall: Annotated[float, Option(help="The recall to calibrate for; 1 is exact.")] = 0.95,
     metric: Annotated[
         Literal["cosine", "dot"] | None,
-        Option(help="What queries rank by.", show_default="cosine; dot for implicit's models"),
+        Option(help="What queries rank by.", show_default="the source's own, or cosine"),
     ] = None,
     users: Annotated[
         Path | None, Option(help="Users' vectors, to ask with: any file that SOURCE may be.")
@@ -49,6 +49,14 @@ def build(
         str | None, Option(metavar="ADDRESS", help="Build the shards on this Dask cluster.")
     ] = None,
     keep: Annotated[int, Option(help="How many versions to keep, this one included.")] = 3,
+    force: Annotated[
+        bool,
+        Option(
+            "--force",
+            help="Replace the current version even if it loses its metric, users, aliases, an "
+            "attribute, or over half of its items.",
+        ),
+    ] = False,
     allow_low_recall: Annotated[
         bool,
         Option(
@@ -87,11 +95,12 @@ def create(
     metric: Annotated[Literal["cosine", "dot"], Option(help="What queries rank by.")] = "cosine",
     recall: Annotated[float, Option(help="The recall to calibrate for; 1 is exact.")] = 0.95,
     sets: Sets = None,
+    force: Annotated[bool, Option("--force", help="Replace the index that is there.")] = False,
 ) -> None:
     """Make an empty live index, which grows by upserts."""
     import tonari_builder
 
-    print_info(tonari_builder.create(index_dir, dim, metric, recall=recall, sets=sets))
+    print_info(tonari_builder.create(index_dir, dim, metric, recall=recall, sets=sets, force=force))
 
 
 def compact(index_dir: IndexDir, sets: Sets = None) -> None:

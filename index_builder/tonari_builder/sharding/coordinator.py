@@ -58,12 +58,14 @@ def build_shards(order: BuildOrder, folder: Path, shards: int, scheduler: str | 
         gathered = _run(order, "Gathering", gather, range(shards), pool)
         for piece in pieces:
             shutil.rmtree(piece.folder)
+        count = sum(it.count for it in gathered)
+        manifest = order.manifest(name, pieces[0].format, count, dimensions)
+        manifest = _join(order, places, gathered, pieces, manifest)
+        manifest = replace(manifest, users=asked.users, notes=[*manifest.notes, *asked.notes])
+        order.guard.check(manifest)
         make_search = partial(tasks.make_search, work, order.goal, asked.samples)
         searches = _run(order, "Building shards", make_search, [it.folder for it in gathered], pool)
     _assemble(places, gathered, [it for it, _ in searches])
-    manifest = order.manifest(name, pieces[0].format, sum(it.count for it in gathered), dimensions)
-    manifest = _join(order, places, gathered, pieces, manifest)
-    manifest = replace(manifest, users=asked.users, notes=[*manifest.notes, *asked.notes])
     shutil.rmtree(work)
     return _with_shards(manifest, gathered, [tuned for _, tuned in searches])
 

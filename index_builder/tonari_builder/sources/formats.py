@@ -38,6 +38,7 @@ from tonari_builder.sources.vectors.json_object import read_json_object
 from tonari_builder.sources.vectors.vector_text import read_glove, read_word2vec_text
 from tonari_builder.sources.vectors.wikipedia2vec import read_wikipedia2vec
 from tonari_builder.sources.vectors.word2vec_binary import read_word2vec_binary
+from tonari_index.format.directory import check_local
 
 
 def _read_table(format: str, path: Path, options: ReadOptions, findings: Findings) -> Chunks:
@@ -134,6 +135,15 @@ def takes_encoding(source: object, options: ReadOptions) -> bool:
     return "encoding" in _READERS[_file_format(Path(source), options)][1]
 
 
+def stated_metric(source: object, options: ReadOptions) -> str | None:
+    """The metric that a file says its vectors are for. One that Tonari lacks is refused."""
+    if not isinstance(source, str | PathLike):
+        return None
+    _check_values(options)
+    path = Path(source)
+    return bundles.hdf5_metric(path) if _file_format(path, options) == "hdf5" else None
+
+
 def _is_matrix(frame: object, options: ReadOptions) -> bool:
     """With `keys`, a table of nothing but numbers is an array, whatever its columns' names."""
     if options.keys is None or options.key_column or options.vector_columns:
@@ -142,6 +152,7 @@ def _is_matrix(frame: object, options: ReadOptions) -> bool:
 
 
 def _file_format(path: Path, options: ReadOptions) -> str:
+    check_local(path, SourceError)
     if path.is_dir():
         if options.format in (None, "parquet", "arrow"):
             return options.format or folder_format(path)

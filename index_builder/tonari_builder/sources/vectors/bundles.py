@@ -1,6 +1,7 @@
 """Files of named arrays: NumPy's `.npz`, safetensors and HDF5."""
 
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -33,6 +34,11 @@ from tonari_builder.sources.row_keys import with_keys
 from tonari_builder.sources.streams import unpacked
 
 _LISTED = 8
+# What ann-benchmarks and its kin call each of our metrics.
+_METRICS = {
+    **dict.fromkeys(("angular", "cosine", "normalized"), "cosine"),
+    **dict.fromkeys(("dot", "dotproduct", "ip", "innerproduct", "mips"), "dot"),
+}
 
 
 class NamedArray(NamedTuple):
@@ -188,13 +194,34 @@ def open_hdf5(path: Path) -> Iterator[Arrays]:
         if isinstance(it, h5py.Dataset) and it.shape:
             arrays[str(name)] = _sliced(it.shape, it.dtype.kind, partial(read, it))
 
+    with _hdf5_file(path) as (file, plain):
+        file.visititems(visit)
+        yield arrays
+
+
+def hdf5_metric(path: Path) -> str | None:
+    """The metric that the file's attribute `distance` names, if it has that attribute."""
+    with _hdf5_file(path) as (file, _):
+        if not (stated := np.ravel(file.attrs.get("distance", "")).astype(str).item()):
+            return None
+    if metric := _METRICS.get(re.sub(r"[\W_]", "", stated).lower()):
+        return metric
+    raise SourceError(
+        f"{path.name} says that its distance is {quoted(stated)}, which Tonari lacks. To rank by "
+        "another measure, and so find other neighbours, pass --metric cosine or --metric dot."
+    )
+
+
+@contextmanager
+def _hdf5_file(path: Path) -> Iterator[tuple[Any, Path]]:
+    """The open file, and where it lies unpacked."""
+    h5py = require("h5py", "hdf5")
     with (
         _refusing(path, KeyError, TypeError),
         unpacked(path) as plain,
         h5py.File(plain, "r") as file,
     ):
-        file.visititems(visit)
-        yield arrays
+        yield file, plain
 
 
 def _is_written(data: Any) -> bool:

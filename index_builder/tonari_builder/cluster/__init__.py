@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from tonari.errors import quote
-from tonari_builder.dask_tasks import OnDask
+from tonari_builder.cluster.dask_tasks import OnDask
 from tonari_builder.errors import BuildError
 from tonari_builder.sources.reader import require
 from tonari_builder.threads import core_count
