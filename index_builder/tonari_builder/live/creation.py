@@ -29,8 +29,12 @@ def create(
     *,
     recall: float = 0.95,
     sets: str | os.PathLike[str] | None = None,
+    force: bool = False,
 ) -> IndexInfo:
-    """Makes an empty live index for vectors of `dim` dimensions, in a folder that holds none."""
+    """Makes an empty live index for vectors of `dim` dimensions, in a folder that holds none.
+
+    With `force`, it replaces the folder's current version, which is kept for a rollback.
+    """
     check_goal(recall, metric, 0)
     if not isinstance(dim, Integral) or isinstance(dim, bool) or not 1 <= dim <= MAX_DIMENSIONS:
         raise BuildError(f"--dim must be from 1 to {MAX_DIMENSIONS:,}, not {quote(dim)}.")
@@ -38,8 +42,11 @@ def create(
     # What an earlier index of this name left in a shared store is none of this one's.
     terms = Terms(live=True, sets=sets, drop_changes=True)
     with publish.staging(directory) as folder:
-        if (directory.path / POINTER).exists():
-            raise BuildError(f"{directory.path} already holds an index. Name a new folder.")
+        if (directory.path / POINTER).exists() and not force:
+            raise BuildError(
+                f"{directory.path} already holds an index. Name a new folder, or pass --force to "
+                f"replace it by an empty one."
+            )
         np.save(folder / VECTORS, np.empty((0, dim), np.float32))
         np.save(folder / NORMS, np.empty(0))
         write_key_table(folder, "keys", [])
@@ -53,4 +60,6 @@ def create(
             recall_target=goal.recall,
             metric=goal.metric,
         )
-        return Succession(directory, terms).publish(folder, manifest, 1, goal, silently)
+        return Succession(directory, terms).publish(
+            folder, manifest, publish.KEPT_VERSIONS, goal, silently
+        )
