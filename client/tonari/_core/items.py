@@ -50,6 +50,10 @@ def check_change(
 ) -> ItemChange:
     if isinstance(keys, set | frozenset) and action != "delete":
         raise InvalidQueryError("keys is a set, which has no order to match. Pass a list.")
+    if isinstance(keys, Mapping) and action != "delete":
+        raise InvalidQueryError(
+            "keys is a mapping, whose order need not be its rows'. Pass a list, in row order."
+        )
     keys = list(as_keys(keys, "keys"))
     if len(keys) > MOST_ITEMS:
         raise LimitError(
