@@ -67,6 +67,9 @@ def validate(
 
 def _check_writable(report: Path) -> None:
     """Before minutes of measuring, and without touching an earlier report."""
+    from tonari_index.format.directory import check_local
+
+    check_local(report)
     if report.is_dir() or not report.parent.is_dir():
         raise SettingsError(f"--report takes a file in a folder that exists, not {report}.")
     if not os.access(report if report.exists() else report.parent, os.W_OK):
