@@ -158,7 +158,7 @@ def _jsonl_rows(table: HistoryTable, file: Table, skip: Skip) -> Iterator[_Row]:
 
 def _columnar_rows(table: HistoryTable, file: Table, skip: Skip) -> Iterator[_Row]:
     first, names = 1, (table.user_column, table.key_column)
-    for batch in columnar_batches(table.path, file.format, None, table.note, names):
+    for batch in columnar_batches(table.path, file.format, None, names):
         user, key, *weight = _columns(table, batch.column_names)
         users, keys = (as_text(batch[it], it, table.path.name).to_pylist() for it in (user, key))
         weights = batch[weight[0]].to_pylist() if weight else repeat(None)

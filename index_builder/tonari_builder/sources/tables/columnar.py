@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from tonari_builder.errors import SourceError
 from tonari_builder.sources.npy import release
-from tonari_builder.sources.reader import CHUNK_VALUES, Note, quoted
+from tonari_builder.sources.reader import CHUNK_VALUES, quoted
 from tonari_builder.sources.streams import is_compressed, read_head, unpacked
 from tonari_builder.sources.tables.columns import (
     FROM_FOLDER,
@@ -44,7 +44,7 @@ def as_arrow(frame: Any, name: str) -> Any:
 
 
 def columnar_batches(
-    source: Any, format: str, limit: int | None, note: Note, texts: Sequence[str] = ()
+    source: Any, format: str, limit: int | None, texts: Sequence[str] = ()
 ) -> Batches:
     """`source` is a path or an Arrow table. Partitions that `texts` name stay text."""
     parts = parts_in(source, format, texts) if isinstance(source, Path) else None

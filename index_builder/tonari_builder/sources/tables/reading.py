@@ -76,7 +76,7 @@ def read_table(
     def batches(note: Note) -> Iterator[Any]:
         if table.format == "jsonl":
             return jsonl_batches(table.source, table.encoding, None, note, keys, raw)
-        return columnar_batches(table.source, table.format, None, note, [*text_columns, *untyped])
+        return columnar_batches(table.source, table.format, None, [*text_columns, *untyped])
 
     if table.format == "csv":
         typed = _typed_csv(table, text_columns, raw, header_optional, note)

@@ -127,7 +127,7 @@ def _batches(table: Table, options: ReadOptions, note: Note) -> Batches:
         return jsonl_batches(table.source, table.encoding, options.limit)
     required = [] if options.key_column is None else [options.key_column]
     if table.format != "csv":
-        return columnar_batches(table.source, table.format, options.limit, note, required)
+        return columnar_batches(table.source, table.format, options.limit, required)
     # That is how a message names a column of a file with no header.
     required = [it for it in required if not re.fullmatch(r"column \d+", it)]
     layout = find_layout(table.source, table.encoding, required, header_optional=not required)
