@@ -33,7 +33,7 @@ def built(tmp_path, monkeypatch):
             if isinstance(content := options[option], str | bytes):
                 options[option] = tmp_path / name
                 options[option].write_bytes(content.encode() if type(content) is str else content)
-        build(source, "shop", **{"keys": K if source is V else None} | options)
+        build(source, "shop", force=True, **{"keys": K if source is V else None} | options)
         return Index.open("shop")
 
     return built

@@ -170,7 +170,8 @@ def test_a_rebuild_with_other_attributes_is_followed(open_tab, tmp_path):
     build(VECTORS, path, keys=KEYS, items=pd.DataFrame({"key": KEYS, "name": "Old"}))
     with Server(path, *HTTP) as server, Client(server.url) as client:
         tab = open_tab(server.url).visit("explore", like="k50")
-        info = build(VECTORS, path, keys=KEYS, items=pd.DataFrame({"key": KEYS, "colour": "teal"}))
+        items = pd.DataFrame({"key": KEYS, "colour": "teal"})
+        info = build(VECTORS, path, keys=KEYS, items=items, force=True)
         wait_for(lambda: client.info().version == info.version)
         # The suggestions ask for the old titles, and must do without them.
         tab.allow_failed_calls("400")

@@ -44,7 +44,7 @@ def run(folder, rng, full):
 
     def publish(count):
         number = count % len(MODELS)
-        version = build(index_dir=path, shards=shards, **MODELS[number]).version
+        version = build(index_dir=path, shards=shards, **MODELS[number], force=True).version
         model_of[version] = [number]
         return version
 

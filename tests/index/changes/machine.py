@@ -159,6 +159,8 @@ class Machine:
         lines = (json.dumps({"key": key, **it}) + "\n" for key, it in items.items())
         (table := self.folder / "items.jsonl").write_text("".join(lines))
         given = {"keys": keys, "items": table, "aliases": ALIASES, "sets": self.store}
+        # The number of keys is drawn, and may be under half of the last build's.
+        given |= {"force": True}
         self.version = self.builder(vectors, self.path, **given, **self.options, **terms).version
         new = Catalogue(dict(zip(keys, vectors, strict=True)), items, dict(ALIASES))
         for made_on, *change in self.log if "replay_since" in terms else ():
