@@ -1,7 +1,7 @@
 """Tonari's own methods, written once for `Index`, `Client` and `AsyncClient`."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar, Unpack
 
@@ -152,20 +152,32 @@ class Methods:
 
     @operation
     def upsert(
-        self, keys: Keys, vectors: Any, attributes: Any = None, version: str | None = None
+        self,
+        keys: Keys,
+        vectors: Any,
+        attributes: Any = None,
+        version: str | None = None,
+        *,
+        types: Mapping[str, str] | None = None,
     ) -> Steps[None]:
         """Adds items to a live index, or replaces their vectors, atomically.
 
         `attributes`, a dict for each key or a DataFrame, replace all of each item's. With
-        `version`, the call is refused once another build is served.
+        `version`, the call is refused once another build is served. `types` declares attributes'
+        types, as `--types` does.
         """
-        change = check_change("upsert", keys, vectors, attributes, version)
+        change = check_change("upsert", keys, vectors, attributes, version, types=types)
         yield from self._backend.answer(items.UPSERT_ITEMS, change)
 
     @operation
-    def update_attributes(self, keys: Keys, attributes: Any) -> Steps[None]:
-        """Changes the attributes named, of items of a live index, atomically. `None` clears one."""
-        change = check_change("update", keys, None, attributes)
+    def update_attributes(
+        self, keys: Keys, attributes: Any, *, types: Mapping[str, str] | None = None
+    ) -> Steps[None]:
+        """Changes the attributes named, of items of a live index, atomically. `None` clears one.
+
+        `types` declares attributes' types, as `--types` does.
+        """
+        change = check_change("update", keys, None, attributes, types=types)
         yield from self._backend.answer(items.UPDATE_ATTRIBUTES, change)
 
     @operation

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any, Self, SupportsIndex, TypeAlias, cast, overload
 
@@ -282,7 +282,10 @@ class IndexInfo:
     recall: dict[str, float]
     """What the builder measured on each workload. Empty for a flat index."""
     attributes: dict[str, str]
-    """Each attribute's type: "text", "integer", "number", "boolean" or "tags"."""
+    """Each attribute's type: "text", "integer", "number", "boolean" or "tags".
+
+    A live index leaves out an attribute that no item has a value for, unless it was declared.
+    """
     aliases: int
     """How many aliases it has."""
     precomputed: int
@@ -303,6 +306,8 @@ class IndexInfo:
     """How many changes to items are not yet compacted."""
     position: int = 0
     """How many changes its log has had, compacted or not."""
+    declared_types: dict[str, str] = field(default_factory=dict)
+    """In a live index: the types that `--types` has declared, which later writes are held to."""
 
     def _repr_html_(self) -> str:
         rows = [it for it in vars(self).items() if it[0] != "notes"]

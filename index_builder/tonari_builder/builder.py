@@ -152,7 +152,8 @@ def build(
         # Again, since a rollback need not wait for a build.
         order.guard.check(manifest)
         manifest = with_source_noted(manifest) if order.is_live else manifest
-        return succession.publish(folder, manifest, keep, goal, progress)
+        declared = table.declared if table else {}
+        return succession.publish(folder, manifest, keep, goal, progress, declared)
 
 
 def _check_sharding(shards: Any, scheduler: str | None, precompute: int) -> None:

@@ -1,8 +1,9 @@
 """Attributes for the keys: those that the source had, and the user's table of items."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from tonari._core.attribute_types import is_long_integer
 from tonari._core.items import LARGEST_INTEGER
 from tonari.errors import quote, quote_some
 from tonari_builder.errors import NoColumnError, SourceError, naming_items_encoding
 from tonari_builder.sources.streams import check_encoding
-from tonari_builder.sources.tables.columns import UNNAMED, find_column, is_list
-from tonari_builder.sources.tables.declared_types import FALSE, TRUE, Types, as_declared, read_types
+from tonari_builder.sources.tables.columns import UNNAMED, find_column, is_list, loose_name
+from tonari_builder.sources.tables.declared_types import (
+    FALSE,
+    TRUE,
+    Types,
+    as_declared,
+    in_full,
+    read_types,
+)
 from tonari_builder.sources.tables.reading import open_table, read_table
+from tonari_builder.sources.tables.text_batches import json_rows
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import KeyLookup
 from tonari_index.native.kernel import Rows
@@ -69,19 +79,30 @@ def source_columns(attributes: Mapping[str, NDArray[Any]]) -> dict[str, Column]:
 class Items:
     """Read before the vectors are, so that a mistake in the table costs no wait."""
 
-    def __init__(self, source: object, options: ItemOptions, texts: Sequence[str] = ()) -> None:
-        """Those of `texts` that it has are text, unless `options` give them another type."""
-        types, self._notes = read_types(options.types), list[str]()
+    def __init__(
+        self, source: object, options: ItemOptions, known: Mapping[str, str] | None = None
+    ) -> None:
+        """`known` has the attributes of the index that it is for, each with its type or none.
+
+        Their columns are found under loosely the same names. `options` may give other types.
+        """
+        types, self._notes, known = read_types(options.types), list[str](), known or {}
         with naming_items_encoding():
-            table = open_table(source, options.encoding, options.columns)
+            self._source = table = open_table(source, options.encoding, options.columns)
             self.name, self._key = table.name, options.key or "key"
             names = table.source.column_names if table.format == "table" else ()
             if not options.key and _PANDAS_INDEX in names and "key" not in map(str.casefold, names):
                 is_text = not pa.types.is_integer(table.source[_PANDAS_INDEX].type)
                 self._key = _PANDAS_INDEX if is_text else self._key
-            untyped, note = [*texts, *types], self._notes.append
+            untyped, numeric = _read_apart(known, types, table.format)
             try:
-                batches = read_table(table, text_columns=[self._key], untyped=untyped, note=note)
+                batches = read_table(
+                    table,
+                    text_columns=[self._key],
+                    untyped=untyped,
+                    numeric=numeric,
+                    note=self._notes.append,
+                )
                 read = [batch for batch in batches if batch.num_rows]
             except NoColumnError as error:
                 advice = " For CSV with no header, --items-columns names them all."
@@ -95,21 +116,49 @@ class Items:
             raise SourceError(
                 f"The column {quote(self._key)} of {self.name} holds lists, not keys."
             )
-        self._declared = self._declare(types, texts)
+        self.declared: dict[str, str] = {}
+        """The types that `options` gave, for a live index to remember."""
+        self._long: dict[str, Any] = {}
+        self._names = _index_names(self._table.column_names, self._key, known, self.name)
+        self._typed = self._declare(types, known)
 
-    def _declare(self, types: Mapping[str, str], texts: Sequence[str]) -> set[str]:
-        names = self._table.column_names
+    def _declare(self, types: Mapping[str, str], known: Mapping[str, str]) -> set[str]:
         try:
-            given = {find_column(names, name, self.name): it for name, it in types.items()}
+            given = {
+                self._names[find_column(list(self._names), name, self.name)]: it
+                for name, it in types.items()
+            }
         except NoColumnError as error:
             raise SourceError(f"--types: {error}") from None
         if given.pop(self._key, "text") != "text":
             raise SourceError(f"--types: {quote(self._key)} holds the keys, which are always text.")
-        given = {name: "text" for name in texts if name in names} | given
-        for name, kind in given.items():
-            values = as_declared(self._table[name].combine_chunks(), kind, name, self.name)
+        delimiter = (self._table.schema.metadata or {}).get(b"delimiter", b",").decode()
+        self._table = self._table.rename_columns(names := list(self._names.values()))
+        typed = {it: known[it] for it in names if known.get(it) and it != self._key} | given
+        for name, kind in typed.items():
+            cells = self._table[name].combine_chunks()
+            values = as_declared(cells, kind, name, self.name, delimiter)
             self._table = self._table.set_column(names.index(name), name, values)
-        return set(given)
+            if name in given:
+                self.declared[name] = in_full(cells, kind, name, self.name)
+            if kind == "number" and (np.abs(_numbers(values)) >= LARGEST_INTEGER).any():
+                digits = [it and it.strip() for it in cells.cast("string").to_pylist()]
+                if any(map(is_long_integer, digits)):
+                    self._long[name] = pa.array(
+                        [it if is_long_integer(it) else None for it in digits]
+                    )
+        return set(typed)
+
+    def fields(self) -> list[set[str]] | None:
+        """The attributes that each row names, if rows may differ in that, as those of JSON do."""
+        if self._source.format != "jsonl":
+            return None
+        rows = json_rows(self._source.source, self._source.encoding)
+        return [{self._names.get(it, it) for it in row} for _, row, _ in rows]
+
+    def rows_for(self, keys: KeyLookup) -> NDArray[np.int64]:
+        """The row that `join` uses for each key, or -1."""
+        return _first_items(names := self.keys(), keys.find(names)[0], keys)
 
     def keys(self) -> list[str]:
         return list(self._table[self._key].fill_null("").to_pylist())
@@ -138,16 +187,55 @@ class Items:
         own = [
             it for it in self._table.column_names if it != self._key and not UNNAMED.fullmatch(it)
         ]
-        table = self._table.select(own).take(pa.array(item_of, mask=item_of < 0))
+        table = self._table.select(own).take(taken := pa.array(item_of, mask=item_of < 0))
         columns = {name: _column(table[name].combine_chunks()) for name in table.column_names}
         kept = {name: column for name, column in columns.items() if name and column}
+        for name in kept.keys() & self._long.keys():
+            kept[name] = replace(kept[name], long=_column(self._long[name].take(taken)))
         if left := [name for name in columns if name not in kept]:
             notes.append(
                 f"Left out columns that have no name, or hold neither text, numbers, booleans "
                 f"nor tags: {quote_some(left)}."
             )
-        doubted = (pair for pair in kept.items() if pair[0] not in self._declared)
+        doubted = (pair for pair in kept.items() if pair[0] not in self._typed)
         return kept, notes + [note for pair in doubted for note in _doubts(*pair)]
+
+
+def _read_apart(
+    known: Mapping[str, str], given: Mapping[str, str], format: str
+) -> tuple[list[str], list[str]]:
+    """The columns to leave as they are written, and those to read as numbers."""
+    overruled = set(map(loose_name, given))
+    # JSON has types of its own, and its list is no text.
+    ignored = ("", "text") if format == "jsonl" else ("",)
+    types = {
+        name: it
+        for name, it in known.items()
+        if it not in ignored and loose_name(name) not in overruled
+    } | dict(given)
+    numeric = [name for name, it in types.items() if it == "number"]
+    return [name for name in types if name not in numeric], numeric
+
+
+def _index_names(
+    columns: Sequence[str], key: str, known: Mapping[str, str], source: str
+) -> dict[str, str]:
+    """Each column's attribute: `Price` is the index's `price`, and no second one beside it."""
+    alike = defaultdict(list)
+    for name in known:
+        alike[loose_name(name)].append(name)
+    names: dict[str, str] = {}
+    for column in columns:
+        is_exact = column == key or column in known
+        name, *others = [column] if is_exact else alike.get(loose_name(column), [column])
+        if others or (name != column and (name in columns or name in names.values())):
+            raise SourceError(
+                f"{source}: the column {quote(column)} may be the attribute "
+                f"{quote_some([name, *others])}. Keep one column for each attribute, under its "
+                f"exact name."
+            )
+        names[column] = name
+    return names
 
 
 def _first_items(names: list[str], rows: Rows, keys: KeyLookup) -> NDArray[np.int64]:

@@ -82,6 +82,29 @@ def test_a_stored_live_index_has_its_compacted_and_its_logged_changes(tmp_path, 
         compact(path)
 
 
+@pytest.mark.parametrize("layout", ["plain", "sharded"])
+def test_stored_types_and_their_logged_changes_give_their_pinned_answers(tmp_path, layout):
+    pinned = json.loads((STORED / "types" / "answers.json").read_text())
+    verify(path := shutil.copytree(STORED / "types" / layout, tmp_path / layout))
+    for _ in range(2):
+        info = (index := Index.open(path)).info()
+        assert [info.attributes, info.declared_types] == pinned["types"]
+        assert index.get_attributes(list(pinned["items"])) == list(pinned["items"].values())
+        compact(path)
+
+
+@pytest.mark.parametrize("layout", ["plain", "sharded"])
+def test_types_change_in_a_live_index_that_was_stored_before_they_could(tmp_path, layout):
+    """Its files have an empty column and long integers. Its log has a text that was deleted."""
+    index = Index.open(path := shutil.copytree(STORED / "fixed-types" / layout, tmp_path / layout))
+    values = {"price": 19.99, "empty": 7, "size": 5, "owner": 177}
+    index.update_attributes("k1", values)
+    for _ in range(2):
+        assert Index.open(path).get_attributes("k1") == [values | {"owner": "177"}]
+        assert [key for key, _ in Index.open(path).most_similar("k0", where=values)] == ["k1"]
+        compact(path)
+
+
 def test_the_first_releases_index_is_trusted_only_as_far_as_it_was_fitted():
     index = Index.open(STORED / "format-1" / "plain")
     plans = [index.most_similar("k1", topn=1, offset=it).plan for it in (1, 11)]

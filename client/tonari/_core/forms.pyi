@@ -60,14 +60,25 @@ class Blocking:
     def find_keys(self, prefix: str, limit: int = 20) -> list[str]:
         """The first `limit` keys that start with `prefix`, in source row order. Case matters."""
     def upsert(
-        self, keys: Keys, vectors: Any, attributes: Any = None, version: str | None = None
+        self,
+        keys: Keys,
+        vectors: Any,
+        attributes: Any = None,
+        version: str | None = None,
+        *,
+        types: Mapping[str, str] | None = None,
     ) -> None:
         """Adds items to a live index, or replaces their vectors, atomically.
 
         `attributes`, a dict for each key or a DataFrame, replace all of each item's. With
-        `version`, the call is refused once another build is served."""
-    def update_attributes(self, keys: Keys, attributes: Any) -> None:
-        """Changes the attributes named, of items of a live index, atomically. `None` clears one."""
+        `version`, the call is refused once another build is served. `types` declares attributes'
+        types, as `--types` does."""
+    def update_attributes(
+        self, keys: Keys, attributes: Any, *, types: Mapping[str, str] | None = None
+    ) -> None:
+        """Changes the attributes named, of items of a live index, atomically. `None` clears one.
+
+        `types` declares attributes' types, as `--types` does."""
     def delete(self, keys: Keys) -> int:
         """Deletes items from a live index, atomically. Returns how many of them there were."""
     def get_attributes(self, keys: Keys, names: Names = None) -> list[dict[str, Any]]:
@@ -195,14 +206,25 @@ class Awaiting:
     async def find_keys(self, prefix: str, limit: int = 20) -> list[str]:
         """The first `limit` keys that start with `prefix`, in source row order. Case matters."""
     async def upsert(
-        self, keys: Keys, vectors: Any, attributes: Any = None, version: str | None = None
+        self,
+        keys: Keys,
+        vectors: Any,
+        attributes: Any = None,
+        version: str | None = None,
+        *,
+        types: Mapping[str, str] | None = None,
     ) -> None:
         """Adds items to a live index, or replaces their vectors, atomically.
 
         `attributes`, a dict for each key or a DataFrame, replace all of each item's. With
-        `version`, the call is refused once another build is served."""
-    async def update_attributes(self, keys: Keys, attributes: Any) -> None:
-        """Changes the attributes named, of items of a live index, atomically. `None` clears one."""
+        `version`, the call is refused once another build is served. `types` declares attributes'
+        types, as `--types` does."""
+    async def update_attributes(
+        self, keys: Keys, attributes: Any, *, types: Mapping[str, str] | None = None
+    ) -> None:
+        """Changes the attributes named, of items of a live index, atomically. `None` clears one.
+
+        `types` declares attributes' types, as `--types` does."""
     async def delete(self, keys: Keys) -> int:
         """Deletes items from a live index, atomically. Returns how many of them there were."""
     async def get_attributes(self, keys: Keys, names: Names = None) -> list[dict[str, Any]]:

@@ -1,12 +1,14 @@
 """A write to a live index's items, checked for form. The index checks keys and types."""
 
 import math
+import re
 import secrets
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from numbers import Integral, Real
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,8 +26,10 @@ LONGEST_WRITE_ID = 100
 # Numbers are stored as float64, which holds whole numbers exactly only up to here.
 LARGEST_INTEGER = 2**53
 
+DECLARABLE = re.compile(r"(?s)text|number|boolean|(date|tags)(:.+)?")
+DECLARABLE_IN_WORDS = "text, number, boolean, date, date:FORMAT, tags or tags:SEPARATOR"
+
 _NARROW_FLOATS = ("float", "float32", "Float32")
-_KINDS = {str: "text", list: "tags", bool: "boolean", int: "number", float: "number"}
 
 
 class ItemChange(NamedTuple):
@@ -38,6 +42,12 @@ class ItemChange(NamedTuple):
     attributes: Sequence[Values | None] | None = None
     version: str = ""
     write_id: str = ""
+    declared: Mapping[str, str] = MappingProxyType({})
+    """The types that it declares, as `--types` spells them."""
+    forgotten: Sequence[str] = ()
+    """The vacant attributes whose types end with it. The index fills this in."""
+    vacant_at: int = 0
+    """For a shard: the position at which all the shards found `forgotten` vacant."""
 
 
 def check_change(
@@ -47,6 +57,7 @@ def check_change(
     attributes: Any = None,
     version: object = None,
     write_id: str | None = None,
+    types: object = None,
 ) -> ItemChange:
     if isinstance(keys, set | frozenset) and action != "delete":
         raise InvalidQueryError("keys is a set, which has no order to match. Pass a list.")
@@ -69,6 +80,7 @@ def check_change(
         None if attributes is None and action != "update" else _as_attributes(attributes, keys),
         "" if version is None else as_name(version, "version"),
         new_write_id() if write_id is None else write_id,
+        {} if types is None else _as_declared(types),
     )
 
 
@@ -89,6 +101,17 @@ def past_bytes(size: int) -> LimitError:
     return LimitError(
         f"A write takes at most {MOST_BYTES >> 20} MB, not {size / 2**20:,.0f}. Send it in parts."
     )
+
+
+def _as_declared(types: object) -> dict[str, str]:
+    if not isinstance(types, Mapping):
+        raise InvalidQueryError(f'types is a dict such as {{"added": "date"}}, not {quote(types)}.')
+    for name, kind in types.items():
+        if not (isinstance(kind, str) and DECLARABLE.fullmatch(kind)):
+            raise InvalidQueryError(
+                f"types gives {quote(name)} the type {quote(kind)}. It takes {DECLARABLE_IN_WORDS}."
+            )
+    return {as_name(name, "types"): as_key(kind, "types") for name, kind in types.items()}
 
 
 def _as_vectors(given: Any, keys: list[str]) -> Floats:
@@ -190,14 +213,3 @@ def as_value(value: Any) -> Any:
         tags = sorted(tags) if isinstance(value, set | frozenset) else tags
         return [tag for tag in dict.fromkeys(tags) if tag]
     raise InvalidQueryError(f"{quote(value)} is not text, a number, a boolean or a list of tags.")
-
-
-def kind_of(value: Any) -> str:
-    """The type of an attribute that has this as its first value."""
-    return _KINDS[type(value)]
-
-
-def fits(kind: str, value: Any) -> bool:
-    if kind == "integer" and kind_of(value) == "number":
-        return bool(value == int(value) and abs(value) < LARGEST_INTEGER)
-    return kind == kind_of(value)

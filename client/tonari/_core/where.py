@@ -126,7 +126,7 @@ def _operands(operator: str, operand: Any, field: str) -> tuple[Scalar, ...]:
         # The next query to use this `where` would find it empty, and rule nothing out.
         raise InvalidQueryError(f"{field} holds a generator. Pass a list.")
     several = isinstance(operand, Iterable) and not isinstance(operand, str | bytes | Mapping)
-    return tuple(_scalar(value, field) for value in (operand if several else [operand]))
+    return tuple(as_scalar(value, field) for value in (operand if several else [operand]))
 
 
 def _bound(value: object, field: str) -> float | str:
@@ -140,7 +140,7 @@ def _bound(value: object, field: str) -> float | str:
     return text
 
 
-def _scalar(value: object, field: str) -> Scalar:
+def as_scalar(value: object, field: str) -> Scalar:
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, str):

@@ -252,7 +252,7 @@ class GetInfoRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class IndexInfo(_message.Message):
-    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine", "metric", "users", "live", "changes", "position")
+    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine", "metric", "users", "live", "changes", "position", "declared_types")
     class RecallEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -261,6 +261,13 @@ class IndexInfo(_message.Message):
         value: float
         def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     class AttributesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class DeclaredTypesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -287,6 +294,7 @@ class IndexInfo(_message.Message):
     LIVE_FIELD_NUMBER: _ClassVar[int]
     CHANGES_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
+    DECLARED_TYPES_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     created: str
@@ -307,7 +315,8 @@ class IndexInfo(_message.Message):
     live: bool
     changes: int
     position: int
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ..., metric: _Optional[str] = ..., users: _Optional[int] = ..., live: bool = ..., changes: _Optional[int] = ..., position: _Optional[int] = ...) -> None: ...
+    declared_types: _containers.ScalarMap[str, str]
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ..., metric: _Optional[str] = ..., users: _Optional[int] = ..., live: bool = ..., changes: _Optional[int] = ..., position: _Optional[int] = ..., declared_types: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class GetInfoResponse(_message.Message):
     __slots__ = ("info", "workers", "worker", "http_port", "all_fields_known")
@@ -578,20 +587,33 @@ class Item(_message.Message):
     def __init__(self, key: _Optional[str] = ..., vector: _Optional[_Union[Vector, _Mapping]] = ..., attributes: _Optional[_Union[Attributes, _Mapping]] = ...) -> None: ...
 
 class UpsertItemsRequest(_message.Message):
-    __slots__ = ("index", "items", "write_id", "version", "at_position", "min_position")
+    __slots__ = ("index", "items", "write_id", "version", "types", "forgotten", "vacant_at", "at_position", "min_position")
+    class TypesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     INDEX_FIELD_NUMBER: _ClassVar[int]
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    TYPES_FIELD_NUMBER: _ClassVar[int]
+    FORGOTTEN_FIELD_NUMBER: _ClassVar[int]
+    VACANT_AT_FIELD_NUMBER: _ClassVar[int]
     AT_POSITION_FIELD_NUMBER: _ClassVar[int]
     MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
     items: _containers.RepeatedCompositeFieldContainer[Item]
     write_id: str
     version: str
+    types: _containers.ScalarMap[str, str]
+    forgotten: _containers.RepeatedScalarFieldContainer[str]
+    vacant_at: int
     at_position: int
     min_position: int
-    def __init__(self, index: _Optional[str] = ..., items: _Optional[_Iterable[_Union[Item, _Mapping]]] = ..., write_id: _Optional[str] = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+    def __init__(self, index: _Optional[str] = ..., items: _Optional[_Iterable[_Union[Item, _Mapping]]] = ..., write_id: _Optional[str] = ..., version: _Optional[str] = ..., types: _Optional[_Mapping[str, str]] = ..., forgotten: _Optional[_Iterable[str]] = ..., vacant_at: _Optional[int] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class UpsertItemsResponse(_message.Message):
     __slots__ = ("count", "position", "all_fields_known")
@@ -604,18 +626,31 @@ class UpsertItemsResponse(_message.Message):
     def __init__(self, count: _Optional[int] = ..., position: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
 
 class UpdateAttributesRequest(_message.Message):
-    __slots__ = ("index", "items", "write_id", "at_position", "min_position")
+    __slots__ = ("index", "items", "write_id", "types", "forgotten", "vacant_at", "at_position", "min_position")
+    class TypesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     INDEX_FIELD_NUMBER: _ClassVar[int]
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    TYPES_FIELD_NUMBER: _ClassVar[int]
+    FORGOTTEN_FIELD_NUMBER: _ClassVar[int]
+    VACANT_AT_FIELD_NUMBER: _ClassVar[int]
     AT_POSITION_FIELD_NUMBER: _ClassVar[int]
     MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
     items: _containers.RepeatedCompositeFieldContainer[Item]
     write_id: str
+    types: _containers.ScalarMap[str, str]
+    forgotten: _containers.RepeatedScalarFieldContainer[str]
+    vacant_at: int
     at_position: int
     min_position: int
-    def __init__(self, index: _Optional[str] = ..., items: _Optional[_Iterable[_Union[Item, _Mapping]]] = ..., write_id: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+    def __init__(self, index: _Optional[str] = ..., items: _Optional[_Iterable[_Union[Item, _Mapping]]] = ..., write_id: _Optional[str] = ..., types: _Optional[_Mapping[str, str]] = ..., forgotten: _Optional[_Iterable[str]] = ..., vacant_at: _Optional[int] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class UpdateAttributesResponse(_message.Message):
     __slots__ = ("count", "position", "all_fields_known")
@@ -678,22 +713,33 @@ class GetAttributesResponse(_message.Message):
     def __init__(self, items: _Optional[_Iterable[_Union[Attributes, _Mapping]]] = ..., version: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
 
 class CountRowsRequest(_message.Message):
-    __slots__ = ("index", "before", "version", "at_position", "min_position")
+    __slots__ = ("index", "before", "version", "attributes", "ignoring", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     BEFORE_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    IGNORING_FIELD_NUMBER: _ClassVar[int]
     AT_POSITION_FIELD_NUMBER: _ClassVar[int]
     MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
     before: _containers.RepeatedScalarFieldContainer[int]
     version: str
+    attributes: _containers.RepeatedScalarFieldContainer[str]
+    ignoring: _containers.RepeatedScalarFieldContainer[str]
     at_position: int
     min_position: int
-    def __init__(self, index: _Optional[str] = ..., before: _Optional[_Iterable[int]] = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+    def __init__(self, index: _Optional[str] = ..., before: _Optional[_Iterable[int]] = ..., version: _Optional[str] = ..., attributes: _Optional[_Iterable[str]] = ..., ignoring: _Optional[_Iterable[str]] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class CountRowsResponse(_message.Message):
-    __slots__ = ("counts", "position", "changes", "attributes", "all_fields_known")
+    __slots__ = ("counts", "position", "changes", "attributes", "declared_types", "vacant", "all_fields_known")
     class AttributesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class DeclaredTypesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -704,13 +750,17 @@ class CountRowsResponse(_message.Message):
     POSITION_FIELD_NUMBER: _ClassVar[int]
     CHANGES_FIELD_NUMBER: _ClassVar[int]
     ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    DECLARED_TYPES_FIELD_NUMBER: _ClassVar[int]
+    VACANT_FIELD_NUMBER: _ClassVar[int]
     ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     counts: _containers.RepeatedScalarFieldContainer[int]
     position: int
     changes: int
     attributes: _containers.ScalarMap[str, str]
+    declared_types: _containers.ScalarMap[str, str]
+    vacant: _containers.RepeatedScalarFieldContainer[str]
     all_fields_known: bool
-    def __init__(self, counts: _Optional[_Iterable[int]] = ..., position: _Optional[int] = ..., changes: _Optional[int] = ..., attributes: _Optional[_Mapping[str, str]] = ..., all_fields_known: bool = ...) -> None: ...
+    def __init__(self, counts: _Optional[_Iterable[int]] = ..., position: _Optional[int] = ..., changes: _Optional[int] = ..., attributes: _Optional[_Mapping[str, str]] = ..., declared_types: _Optional[_Mapping[str, str]] = ..., vacant: _Optional[_Iterable[str]] = ..., all_fields_known: bool = ...) -> None: ...
 
 class FindKeysRequest(_message.Message):
     __slots__ = ("index", "prefix", "limit", "users", "version", "at_position", "min_position")

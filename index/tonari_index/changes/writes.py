@@ -1,12 +1,13 @@
 """Checking a write against the index as it stands, and putting it in the log."""
 
 import secrets
-from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 
-from tonari._core.items import MOST_BYTES, ItemChange, check_distinct, fits, kind_of, past_bytes
+from tonari._core.attribute_types import NUMERIC, as_stored, check_types, forgettable, values_in
+from tonari._core.items import MOST_BYTES, ItemChange, check_distinct, past_bytes
 from tonari._core.values import Floats
 from tonari._wire.rpcs.items import Written
 from tonari.errors import (
@@ -19,7 +20,8 @@ from tonari.errors import (
 )
 from tonari_index.changes.follower import Follower
 from tonari_index.changes.log.note import write_note
-from tonari_index.changes.log.records import Appending, Head, Reader, Record
+from tonari_index.changes.log.records import FORMAT, Appending, Head, Reader, Record
+from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.format.directory import Directory, version_number
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.manifest import Manifest
@@ -27,7 +29,6 @@ from tonari_index.sets.store import new_stamp
 
 MOST_PENDING = 250_000
 """Changes that wait to be compacted. Each worker holds them in memory, and scans the vectors."""
-MOST_ATTRIBUTES = 1_000
 LONGEST_BY_DOT = 1e18
 """One longer vector could put scores past float32's range, and every query would be refused."""
 COMPACT = "`tonari compact`"
@@ -97,14 +98,47 @@ class LogWriter:
         start, follows = ledger.mark
         if not self._manifest.shards:
             change = canonical(change, ledger.spellings(change.keys))
-        check_types(change, ledger.types)
+        change, format = self._typed(change._replace(version=self._version), ledger)
         self._check_room(start, len(change.keys))
-        record = Record(start, follows, new_stamp(), change._replace(version=self._version))
+        record = Record(start, follows, new_stamp(), change, format)
         if len(entry := record.encode() if change.keys else b"") > MOST_BYTES:
             raise past_bytes(len(entry))
         id, trimmed = (head.id, head.trimmed) if head.id else (secrets.token_hex(8), start)
         after = Head(id, self._version, record.end, record.stamp, trimmed)
         return Appending(head, after, entry, start, len(change.keys))
+
+    def _typed(self, change: ItemChange, ledger: Ledger) -> tuple[ItemChange, int]:
+        """The write as the log is to hold it, and the format that its record needs."""
+        types = dict(ledger.types)
+        needed = forgettable(types, change)
+        if self._manifest.shards:
+            # Only whoever asked all the shards knows, and a value may have come since.
+            untouched = partial(ledger.type_log.is_untouched_since, position=change.vacant_at)
+            vacant = [it for it in change.forgotten if it in needed and untouched(it)]
+        else:
+            vacant = ledger.vacant_for(change)
+        for name in filter(ledger.has_stored_long_integers, needed):
+            # An earlier release's manifest does not list these.
+            types[name] = types[name]._replace(has_long_integers=True)
+        after = check_types(types, change := change._replace(forgotten=vacant))
+        attributes = change.attributes and [
+            values
+            and {
+                name: it if it is None else as_stored(after[name], it)
+                for name, it in values.items()
+                # An upsert clears whatever it does not name.
+                if it is not None or change.action == "update"
+            }
+            for values in change.attributes
+        ]
+        needs_rules = (
+            bool(vacant or change.declared or (after and ledger.type_log.has_changed))
+            or any(types.get(name, it).kind != it.kind for name, it in after.items())
+            or any(
+                type(it) is str and after[name].kind in NUMERIC for _, name, it in values_in(change)
+            )
+        )
+        return change._replace(attributes=attributes), FORMAT if needs_rules else 1
 
     def _check_build(self, head: Head) -> None:
         """A vector that was written to a replaced build would never be seen in the new one."""
@@ -129,22 +163,3 @@ class LogWriter:
                 f"{pending:,} changes wait to be compacted, and {MOST_PENDING:,} is the most. Run "
                 f"{COMPACT}, or serve with --compact, and write again."
             )
-
-
-def check_types(change: ItemChange, known: Mapping[str, str]) -> dict[str, str]:
-    """Returns the types that the index would then have."""
-    types = dict(known)
-    for key, values in zip(change.keys, change.attributes or (), strict=False):
-        for name, value in (values or {}).items():
-            if value is not None and not fits(
-                kind := types.setdefault(name, kind_of(value)), value
-            ):
-                raise InvalidQueryError(
-                    f"{quote(name)} is of type {kind}, so {quote(key)} cannot have the value "
-                    f"{quote(value)}."
-                )
-        if len(types) > max(MOST_ATTRIBUTES, len(known)):
-            raise LimitError(
-                f"{quote(key)} would give the index more than {MOST_ATTRIBUTES:,} attributes."
-            )
-    return types

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tonari._core.attribute_types import is_long_integer, spells_integer
 from tonari._core.callers import count_attributes
 from tonari._core.where import ORDERINGS, Combination, Condition, Where, instant
 from tonari._wire.rpcs.browsing import ValueSummary, combined
@@ -20,16 +21,19 @@ from tonari_index.format.bitmap_cache import BitmapCache
 from tonari_index.format.conditions import (
     OPERAND,
     Instants,
+    checked,
     digest_of,
     listing,
-    operands_of,
+    passes_missing,
     type_of,
 )
 from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyLookup, KeyTable, write_key_table
+from tonari_index.format.manifest import LONG_INTEGERS
 from tonari_index.native.kernel import Bitmap, Rows
 
 CACHED_FILTER_BYTES = 32 << 20
+SAMPLED_LABELS = 1_000
 
 _ORDERING = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 
@@ -44,17 +48,26 @@ class Column:
     labels: Sequence[str] = ()
     starts: NDArray[np.int64] | None = None
     """For tags: where each row's values start, then where the last one's end."""
+    long: "Column | None" = None
+    """For numbers: the digits of each integer that `values` holds only roughly, as text."""
 
 
 def write_attributes(folder: Path, columns: Mapping[str, Column]) -> dict[str, str]:
     """Returns the types, for the manifest."""
     for number, column in enumerate(columns.values()):
-        np.save(folder / f"attribute-{number}.npy", column.values)
-        if is_labelled(column.type):
-            write_key_table(folder, f"attribute-{number}.labels", column.labels)
-        if column.starts is not None:
-            np.save(folder / f"attribute-{number}.starts.npy", column.starts)
+        write_attribute(folder, number, column)
     return {name: column.type for name, column in columns.items()}
+
+
+def write_attribute(folder: Path, number: int, column: Column, suffix: str = "") -> None:
+    name = f"attribute-{number}{suffix}"
+    np.save(folder / f"{name}.npy", column.values)
+    if is_labelled(column.type):
+        write_key_table(folder, f"{name}.labels", column.labels)
+    if column.starts is not None:
+        np.save(folder / f"{name}.starts.npy", column.starts)
+    if column.long:
+        write_attribute(folder, number, column.long, LONG_INTEGERS)
 
 
 class Labels(KeyLookup, Protocol):
@@ -77,19 +90,56 @@ class Attribute:
         labels: Labels | None,
         starts: NDArray[np.int64] | None,
         instants: Instants,
+        long: "Attribute | None" = None,
     ) -> None:
         self.type, self.values, self._labels, self._starts = kind, values, labels, starts
-        self._instants = instants
+        self._instants, self._long = instants, long
+
+    def as_kind(self, kind: str) -> "Attribute":
+        """The same values, in a type that may have widened."""
+        if kind == self.type:
+            return self
+        return Attribute(kind, self.values, self._labels, self._starts, self._instants, self._long)
+
+    @functools.cached_property
+    def holder_count(self) -> int:
+        return int(np.count_nonzero(self.has_value()))
+
+    @functools.cached_property
+    def holders(self) -> Rows:
+        """The rows that have a value."""
+        return np.flatnonzero(self.has_value()).astype(np.int32)
+
+    @functools.cached_property
+    def has_long_integers(self) -> bool:
+        """Text is judged by its first labels. If those are all integers, a later one is long."""
+        if self._labels is None:
+            return self._long is not None
+        first = self.first_labels()
+        has_more = self._labels.count > len(first)
+        return any(map(is_long_integer, first)) or (has_more and all(map(spells_integer, first)))
+
+    def has_dates(self) -> bool:
+        return bool(self._labels and not np.isnan(self._instants.of(self._labels)).all())
+
+    def first_labels(self) -> list[str]:
+        if self._labels is None:
+            return []
+        return self._labels.spell(np.arange(min(self._labels.count, SAMPLED_LABELS), dtype="i4"))
 
     def passes(self, test: str, operands: tuple[Any, ...]) -> NDArray[np.bool_]:
         if test == "not":
             return ~self.passes("in", operands)
         if test == "exists":
-            return np.asarray(self._has_value() == operands[0])
+            return np.asarray(self.has_value() == operands[0])
         if self._labels is None:
             if test in ORDERINGS:
                 return np.asarray(_ORDERING[test](self.values, operands[0]))
-            return np.isin(self.values, np.array(operands, np.float64))
+            found = np.isin(self.values, np.array(list(map(float, operands))))
+            if not self._long:
+                return found
+            digits = tuple(it for it in operands if type(it) is str)
+            return np.where(self._long.has_value(), self._long.passes("in", digits), found)
         # The spare last place is where -1 lands: for unknown labels, then for missing values.
         wanted = np.zeros(self._labels.count + 1, np.bool_)
         if test in ORDERINGS:
@@ -125,18 +175,7 @@ class Attribute:
         pairs = zip(_spelt(self._labels, common), counts[common].tolist(), strict=True)
         return ValueSummary(None, list(pairs), len(held) > limit)
 
-    def check_bound(self, condition: Condition) -> None:
-        """Dates that are spelt otherwise would all fail in silence."""
-        if condition.operator not in ORDERINGS or not (self._labels and self._labels.count):
-            return
-        if np.isnan(self._instants.of(self._labels)).all():
-            [example] = self._labels.spell(np.zeros(1, np.int32))
-            raise InvalidQueryError(
-                f"{quote(condition.attribute)} holds text such as {quote(example)}, and no ISO "
-                f"dates. To convert other spellings, build with --types NAME=date."
-            )
-
-    def _has_value(self) -> NDArray[np.bool_]:
+    def has_value(self) -> NDArray[np.bool_]:
         if self._starts is not None:
             return np.diff(self._starts) > 0
         return ~np.isnan(self.values) if self._labels is None else self.values >= 0
@@ -144,7 +183,11 @@ class Attribute:
     def of_rows(self, rows: Rows) -> list[Any]:
         if self._labels is None:
             convert = {"integer": int, "number": float, "boolean": bool}[self.type]
-            return [None if it != it else convert(it) for it in self.values[rows].tolist()]
+            found = [None if it != it else convert(it) for it in self.values[rows].tolist()]
+            if not self._long:
+                return found
+            pairs = zip(found, self._long.of_rows(rows), strict=True)
+            return [_long_integer(digits) if digits else it for it, digits in pairs]
         if self._starts is not None:
             sizes = self._starts[rows + 1] - self._starts[rows]
             count_attributes(total := int(sizes.sum()))
@@ -154,6 +197,11 @@ class Attribute:
         places = self.values[rows]
         labels = _spelt(self._labels, places[places >= 0])
         return [next(labels) if place >= 0 else None for place in places.tolist()]
+
+
+def _long_integer(digits: str) -> int | str:
+    """The wire has no integer of more than 64 bits."""
+    return int(digits) if abs(int(digits)) < 2**63 else digits
 
 
 def _spelt(labels: Labels, places: Rows) -> Iterator[str]:
@@ -168,6 +216,7 @@ class Attributes:
         self, types: Mapping[str, str], columns: Mapping[str, Attribute], count: int
     ) -> None:
         self.types, self.columns, self._count = types, columns, count
+        self.declared: Mapping[str, str] = {}
         self.cached: BitmapCache[Bitmap] = BitmapCache(count, CACHED_FILTER_BYTES)
 
     def passing(self, where: Where) -> Bitmap:
@@ -187,8 +236,24 @@ class Attributes:
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """For a boost: each row's value, or NaN."""
-        check_boost(self.types, name)
-        return self.columns[name].values
+        return self.columns[name].values if self._boosts(name) else np.full(self._count, np.nan)
+
+    def is_vacant(self, name: str) -> bool:
+        """Whether no row has a value."""
+        return not self.columns[name].holder_count
+
+    def vacant(self, names: Iterable[str], ignoring: Rows | None = None) -> list[str]:
+        """`ignoring` are the rows whose values a write to a live index is about to replace."""
+        return [name for name in names if name in self.types and self.is_vacant(name)]
+
+    def _boosts(self, name: str) -> bool:
+        """Whether it holds numbers. A vacant attribute may be boosted whatever it once held."""
+        if is_labelled(kind := type_of(self.types, name)) and not self.is_vacant(name):
+            raise InvalidQueryError(
+                f"A boost takes a number or a boolean, and {quote(name)} is of type {kind}. "
+                f"{listing(self.types)}"
+            )
+        return not is_labelled(kind)
 
     def names(self, wanted: tuple[str, ...] | bool) -> list[str]:
         return names_of(self.types, wanted)
@@ -211,32 +276,50 @@ class Attributes:
 
     def passing_one(self, condition: Condition) -> Bitmap:
         """Cached singly: the rounds of a grouped query, and most filters, differ in only one."""
-        if (bitmap := self.cached.get(digest := digest_of(condition))) is None:
-            operands = operands_of(self.types, condition)
-            (column := self.columns[condition.attribute]).check_bound(condition)
-            bitmap = bitmaps.of_mask(column.passes(condition.operator, operands))
-        self.cached.use(digest, bitmap)
+        if (bitmap := self.cached.get(state := self._state_of(condition))) is None:
+            try:
+                fitted = checked(self.types, condition, self._columns_of(condition.attribute))
+            except InvalidQueryError:
+                # Of several shards, any that has a value raises the error.
+                if not self.is_vacant(condition.attribute):
+                    raise
+                return bitmaps.of_mask(np.full(self._count, passes_missing(condition)))
+            bitmap = self._tested(fitted)
+        self.cached.use(state, bitmap)
         return bitmap
+
+    def passing_checked(self, condition: Condition) -> Bitmap:
+        """For a snapshot, which checks a condition against its later values too."""
+        if (bitmap := self.cached.get(state := ("checked", digest_of(condition)))) is None:
+            bitmap = self._tested(condition)
+        self.cached.use(state, bitmap)
+        return bitmap
+
+    def _tested(self, condition: Condition) -> Bitmap:
+        return bitmaps.of_mask(self.columns[condition.attribute].passes(*condition[1:]))
+
+    def _state_of(self, condition: Condition) -> Hashable:
+        """All that the rows which pass depend on."""
+        type_of(self.types, condition.attribute)
+        return digest_of(condition)
+
+    def _columns_of(self, name: str) -> list[Attribute]:
+        return [self.columns[name]]
+
+
+def read_attribute(files: Files, number: int, kind: str, suffix: str = "") -> Attribute:
+    name = f"attribute-{number}{suffix}"
+    labels = KeyTable(files, f"{name}.labels") if is_labelled(kind) else None
+    starts = files.array(f"{name}.starts.npy") if kind == "tags" else None
+    has_long = files.has(f"{name}{LONG_INTEGERS}.npy")
+    long = read_attribute(files, number, "text", LONG_INTEGERS) if has_long else None
+    return Attribute(kind, files.array(f"{name}.npy"), labels, starts, Instants(), long)
 
 
 def read_attributes(files: Files, types: Mapping[str, str], count: int) -> Attributes:
-    def read(name: str, kind: str) -> Attribute:
-        labels = KeyTable(files, f"{name}.labels") if is_labelled(kind) else None
-        starts = files.array(f"{name}.starts.npy") if kind == "tags" else None
-        return Attribute(kind, files.array(f"{name}.npy"), labels, starts, Instants())
-
     numbered = enumerate(types.items())
-    return Attributes(
-        types, {name: read(f"attribute-{n}", it) for n, (name, it) in numbered}, count
-    )
-
-
-def check_boost(types: Mapping[str, str], name: str) -> None:
-    if is_labelled(kind := type_of(types, name)):
-        raise InvalidQueryError(
-            f"A boost takes a number or a boolean, and {quote(name)} is of type {kind}. "
-            f"{listing(types)}"
-        )
+    columns = {name: read_attribute(files, number, kind) for number, (name, kind) in numbered}
+    return Attributes(types, columns, count)
 
 
 def names_of(types: Mapping[str, str], wanted: tuple[str, ...] | bool) -> list[str]:

@@ -1,12 +1,13 @@
 """What a condition of a `where` means for an attribute of each type."""
 
 import hashlib
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tonari._core.attribute_types import NUMERIC, is_long_integer, is_short_integer, spells_integer
 from tonari._core.items import LARGEST_INTEGER
 from tonari._core.where import ORDERINGS, Condition, Scalar, instant
 from tonari.errors import InvalidQueryError, quote
@@ -15,7 +16,14 @@ from tonari_index.format.keys import KeyLookup
 LISTED_ATTRIBUTES = 20
 OPERAND = {"text": str, "tags": str, "integer": float, "number": float, "boolean": bool}
 
-_LONG_INTEGER = re.compile(r"-?[1-9][0-9]{15,307}")
+
+class Tested(Protocol):
+    """What a condition is checked against: one column of an attribute's values."""
+
+    @property
+    def has_long_integers(self) -> bool: ...
+    def has_dates(self) -> bool: ...
+    def first_labels(self) -> list[str]: ...
 
 
 class Instants:
@@ -43,23 +51,38 @@ def type_of(types: Mapping[str, str], name: str) -> str:
     return types[name]
 
 
-def operands_of(types: Mapping[str, str], condition: Condition) -> tuple[Scalar, ...]:
-    """As values of the attribute's own type."""
-    name, test, given = condition
+def checked(types: Mapping[str, str], condition: Condition, columns: Sequence[Tested]) -> Condition:
+    """With operands of the attribute's own type. `columns` hold the attribute's values."""
+    name, test, operands = condition
     kind = type_of(types, name)
     if test == "exists":
-        return given
+        return condition
     if test == "all" and kind != "tags":
         raise InvalidQueryError(f"all tests tags, and {quote(name)} is of type {kind}.")
-    operands = tuple(given if test in ORDERINGS else (_converted(it, kind) for it in given))
+    if test not in ORDERINGS:
+        operands = _converted(condition, kind, columns)
     for operand in operands:
-        if type(operand) is not OPERAND[kind] or (kind == "tags" and test in ORDERINGS):
+        is_long = kind in NUMERIC and test not in ORDERINGS and is_long_integer(operand)
+        fits = is_long or type(operand) is OPERAND[kind]
+        if not fits or (kind == "tags" and test in ORDERINGS):
             shown = f"{operand:g}" if isinstance(operand, float) else quote(operand)
             raise InvalidQueryError(
                 f"{quote(name)} is of type {kind}, so it cannot be tested with "
                 f"{'' if test == 'in' else test + ' '}{shown}. {listing(types)}"
             )
-    return operands
+    if kind == "text" and test in ORDERINGS and not any(it.has_dates() for it in columns):
+        # Dates that are spelt otherwise would all fail in silence.
+        for example in (label for it in columns for label in it.first_labels()):
+            raise InvalidQueryError(
+                f"{quote(name)} holds text such as {quote(example)}, and no ISO dates. To convert "
+                f"other spellings, build with --types NAME=date."
+            )
+    return Condition(name, test, operands)
+
+
+def passes_missing(condition: Condition) -> bool:
+    _, test, operands = condition
+    return test == "not" or (test, operands) in (("exists", (False,)), ("all", ()))
 
 
 def listing(types: Mapping[str, str]) -> str:
@@ -70,11 +93,25 @@ def listing(types: Mapping[str, str]) -> str:
     return f"The attributes are {', '.join(listed[:LISTED_ATTRIBUTES])}{rest}."
 
 
-def _converted(operand: Scalar, kind: str) -> Scalar:
-    """A tag may be an int. An int that no float holds exactly has travelled as text."""
-    if kind == "tags" and type(operand) is float:
-        is_whole = operand.is_integer() and abs(operand) < LARGEST_INTEGER
-        return str(int(operand)) if is_whole else operand
-    if OPERAND[kind] is float and type(operand) is str and _LONG_INTEGER.fullmatch(operand):
-        return float(operand)
-    return operand
+def _converted(condition: Condition, kind: str, columns: Sequence[Tested]) -> tuple[Scalar, ...]:
+    """A tag may be an int, and so may text among ids. A long int has travelled as text."""
+    name, _, given = condition
+    if kind in NUMERIC:
+        rounded = (it for it in given if type(it) is float and abs(it) >= LARGEST_INTEGER)
+        for operand in rounded if any(it.has_long_integers for it in columns) else ():
+            raise InvalidQueryError(
+                f"{quote(name)} holds integers past 2^53, which the float {operand:g} cannot tell "
+                f"apart. Pass an int, or its digits as a string."
+            )
+        return tuple(float(it) if type(it) is str and _is_nearly_long(it) else it for it in given)
+    if kind == "boolean" or not any(map(is_short_integer, given)):
+        return given
+    labels = (label for it in columns for label in it.first_labels())
+    if kind == "text" and not any(map(spells_integer, labels)):
+        return given
+    return tuple(str(int(it)) if is_short_integer(it) else it for it in given)
+
+
+def _is_nearly_long(text: str) -> bool:
+    """A caller that sends long integers as text may tell them by their digits."""
+    return spells_integer(text) and 10**15 <= abs(int(text)) < LARGEST_INTEGER

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from itertools import compress
 from pathlib import Path
@@ -20,9 +21,11 @@ FORMAT_VERSION = 2
 """The newest that this release reads. It is format 1 with a manifest that may grow."""
 ROTATION = "lists.rotation.npy"
 """Where there is one, the lists hold each row's product with this matrix, not the row itself."""
-FEATURES = ("rotation", "dot", "live")
+FEATURES = ("rotation", "dot", "live", "types")
 """The names in `requires` that this release understands."""
 MANIFEST = "manifest.json"
+LONG_INTEGERS = ".long"
+"""Ends the name of the column that holds a numeric attribute's long integers."""
 
 # The first release reads only format 1, and trips over any but these first fields of each class.
 _IN_FORMAT_1 = {"Manifest": 16, "ShardEntry": 3, "StopRule": 4, "Live": 0, "Wear": 0}
@@ -94,6 +97,11 @@ class Live:
     wear: list[Wear] = field(default_factory=list)
     compactions: list[list[int]] = field(default_factory=list)
     """The time and position of some recent ones, by which the log is cut back."""
+    declared_types: dict[str, str] = field(default_factory=dict)
+    long_integers: list[str] = field(default_factory=list)
+    """The text attributes that hold some, in any shard."""
+    holders: dict[str, list[str]] = field(default_factory=dict)
+    """The keys that have a value, for each attribute that few or none have."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,6 +177,8 @@ class Manifest:
         return (self.live and self.live.version) or folder
 
     def info(self, name: str, version: str, engine: str = IndexInfo.engine) -> IndexInfo:
+        live = self.live or Live()
+        vacant = [name for name, keys in live.holders.items() if not keys]
         return IndexInfo(
             name=name,
             version=version,
@@ -179,7 +189,7 @@ class Manifest:
             kind="ivf" if self.recall else "flat",
             recall_target=self.recall_target,
             recall=dict(sorted(self.recall.items())),
-            attributes=dict(sorted(self.attributes.items())),
+            attributes=listed_types(self.attributes, live.declared_types, vacant),
             aliases=self.aliases,
             precomputed=self.precomputed,
             shards=len(self.shards) or 1,
@@ -188,14 +198,26 @@ class Manifest:
             metric=self.metric,
             users=self.users,
             live=self.live is not None,
-            position=self.live.position if self.live else 0,
+            position=live.position,
+            declared_types=dict(sorted(live.declared_types.items())),
         )
+
+
+def listed_types(
+    kinds: Mapping[str, str], declared: Collection[str], vacant: Iterable[str]
+) -> dict[str, str]:
+    """For `IndexInfo`: a vacant attribute has no type, unless one was declared."""
+    return {name: kinds[name] for name in sorted(kinds.keys() - (set(vacant) - set(declared)))}
 
 
 def features_of(manifest: Manifest) -> list[str]:
     """What a version requires, in any of its shards."""
     rotated = any(name.rpartition("/")[2] == ROTATION for name in manifest.files)
-    used = rotated, manifest.metric == "dot", manifest.live is not None
+    live = manifest.live or Live()
+    # A replay may widen a type, where a reader without these rules would skip the values.
+    typed = bool(live.declared_types) or live.position < live.built_at
+    typed |= any(name.endswith(f"{LONG_INTEGERS}.npy") for name in manifest.files)
+    used = rotated, manifest.metric == "dot", manifest.live is not None, typed
     return list(compress(FEATURES, used))
 
 

@@ -18,7 +18,7 @@ from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET, SetChange, Se
 from tonari.errors import InvalidQueryError, TonariError, quote, unknown_keys, unknown_version
 from tonari.result import IndexInfo, Result
 from tonari_index.format.entities import stored_spelling
-from tonari_index.format.manifest import Manifest
+from tonari_index.format.manifest import Manifest, listed_types
 from tonari_index.native.kernel import Rows
 from tonari_index.search import inputs, ranking
 from tonari_index.search.keyed import KeyedRows
@@ -95,16 +95,29 @@ class SegmentBackend:
             return info
         # A shard knows only its own items, and the router adds those up.
         count = info.count if self.manifest.shards else self.segment.items.count
-        types = dict(sorted(self.segment.attributes.types.items()))
+        attributes = self.segment.attributes
+        vacant = () if self.manifest.shards else attributes.vacant(attributes.types)
         return replace(
-            info, count=count, attributes=types, changes=self.changes, position=self.position
+            info,
+            count=count,
+            attributes=listed_types(attributes.types, attributes.declared, vacant),
+            declared_types=dict(sorted(attributes.declared.items())),
+            changes=self.changes,
+            position=self.position,
         )
 
     @answers(items.COUNT_ROWS)
     def _count_rows(self, call: items.RowBounds) -> items.Counted:
         counts = self.segment.items.count_before(np.array(call.before, np.int64)).tolist()
-        types = dict(sorted(self.segment.attributes.types.items()))
-        return items.Counted(counts, self.position or 0, self.changes, types)
+        attributes, ignored = self.segment.attributes, self._keys.find(call.ignoring)[0]
+        return items.Counted(
+            counts,
+            self.position or 0,
+            self.changes,
+            dict(sorted(attributes.types.items())),
+            dict(sorted(attributes.declared.items())),
+            attributes.vacant(call.attributes, ignored[ignored >= 0]),
+        )
 
     @answers(items.GET_ATTRIBUTES)
     def _describe(self, call: items.Describe) -> items.Described:

@@ -10,7 +10,7 @@ from tonari._core.callers import keeping, stop_if_gone
 from tonari._core.request import FETCHED_PER_GROUPED, POOL_PER_PICK, SMALLEST_POOL, Request
 from tonari._core.steps import Steps
 from tonari._core.values import MOST_ROWS, Floats
-from tonari._core.where import Condition
+from tonari._core.where import Condition, as_scalar
 from tonari._wire.rpc import Answer, Backend
 from tonari._wire.rpcs.lookups import GET_VECTORS, Found, LookUp
 from tonari._wire.rpcs.searches import MOST_SIMILAR, Batch, excluding
@@ -169,7 +169,8 @@ def _grouped(
             # An approximate round can find what an earlier one missed.
             return sorted(items, key=lambda item: -item.score), rounds
         full = [it for it, size in taken.items() if it is not None and size == request.group_size]
-        operands = tuple(float(it) if type(it) is int else it for it in full)
+        # As a caller's would be, so that a long integer keeps its digits.
+        operands = tuple(as_scalar(it, name) for it in full)
         search = search._replace(
             where=(*plain.where, Condition(name, "not", operands)),
             exclude=[*plain.exclude, *(item.key for item in items)],

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
 
+from tonari._core.attribute_types import needing_vacancy
 from tonari._core.items import ItemChange, new_write_id
 from tonari._core.request import Request
 from tonari._core.steps import Steps
@@ -21,6 +22,7 @@ from tonari.result import IndexInfo
 from tonari_index.changes.writes import canonical
 from tonari_index.format.attributes import names_of
 from tonari_index.format.layout import FIRST_NEW_ROW, by_owner, owner
+from tonari_index.format.manifest import listed_types
 from tonari_index.search import inputs
 from tonari_index.search.backend import not_live
 
@@ -135,13 +137,23 @@ class ShardedLookups(ABC):
     def _info(self, call: None) -> Steps[IndexInfo]:
         if not self.about.live:
             return self.about
-        parts = yield from self._from_every(items.COUNT_ROWS, items.RowBounds([2**62]))
-        return replace(self.about, count=sum(it.counts[0] for it in parts))
+        asked = items.RowBounds([2**62], attributes=list(self.about.attributes))
+        now = yield from self._count_rows(asked)
+        return replace(
+            self.about,
+            count=now.counts[0],
+            attributes=listed_types(now.attributes, now.declared_types, now.vacant),
+            declared_types=now.declared_types,
+        )
 
     @answers(items.COUNT_ROWS)
     def _count_rows(self, call: items.RowBounds) -> Steps[items.Counted]:
         parts = yield from self._from_every(items.COUNT_ROWS, call)
-        return parts[0]._replace(counts=np.sum([it.counts for it in parts], axis=0).tolist())
+        return parts[0]._replace(
+            counts=np.sum([it.counts for it in parts], axis=0).tolist(),
+            position=min(it.position for it in parts),
+            vacant=sorted(set(call.attributes).intersection(*(it.vacant for it in parts))),
+        )
 
     @answers(items.GET_ATTRIBUTES)
     def _describe(self, call: items.Describe) -> Steps[items.Described]:
@@ -166,6 +178,7 @@ class ShardedLookups(ABC):
         found = located.found(change.keys, keys_only=True)
         known = iter(found.keys)
         change = canonical(change, [next(known) if it >= 0 else None for it in found.rows.tolist()])
+        change = yield from self._with_vacancies(change)
         # A shard that fails may have made the write, before the next one is asked to.
         change = change._replace(write_id=change.write_id or new_write_id())
         return (yield from self._from_any(items.WRITES[change.action], change))
@@ -245,6 +258,19 @@ class ShardedLookups(ABC):
     @answers(GET_SET)
     def _get_set(self, name: str) -> Steps[list[str]]:
         return self._from_any(GET_SET, name)
+
+    def _with_vacancies(self, change: ItemChange) -> Steps[ItemChange]:
+        """The shard that writes cannot see whether the others hold values of a type."""
+        by_keys = defaultdict(list)
+        for name, keys in needing_vacancy(self.about.attributes, change).items():
+            by_keys[keys].append(name)
+        vacant, position = [], self.about.position
+        for keys, names in by_keys.items():
+            asked = items.RowBounds(attributes=names, ignoring=keys)
+            found = yield from self._count_rows(asked)
+            vacant += found.vacant
+            position = min(position, found.position)
+        return change._replace(forgotten=vacant, vacant_at=position if vacant else 0)
 
     def _divided(self, first: int) -> Steps[list[int]]:
         """How many of a live index's `first` items each shard has."""

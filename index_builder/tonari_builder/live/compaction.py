@@ -12,6 +12,7 @@ from tonari_builder import publish
 from tonari_builder.askers import SAMPLES, read_samples
 from tonari_builder.errors import BuildError
 from tonari_builder.live.folding import Folded, Folding, link
+from tonari_builder.live.survey import surveyed
 from tonari_builder.progress import Progress, silently
 from tonari_builder.threads import within_quota
 from tonari_builder.training.tuning import Goal, is_about_search
@@ -121,6 +122,7 @@ def fold(
         parts.append(folding.write())
         skipped += part.follower.ledger.skipped
     link((it for it in old.glob(SAMPLES.format("*")) if not (new / it.name).exists()), new)
+    types = parts[0].types
     live = replace(
         live,
         version=manifest.version_in(name),
@@ -129,9 +131,14 @@ def fold(
         skipped={} if is_current else dict(skipped),
         wear=[it.wear for it in parts],
         compactions=with_compaction(live.compactions, head.position),
+        declared_types={name: it.declared for name, it in types.items() if it.declared},
+        long_integers=[name for name, it in types.items() if it.has_long_integers],
     )
+    manifest = _described(manifest, parts)
     progress("Publishing", 0, None)
-    return publish.store(directory, new, replace(_described(manifest, parts), live=live), name)
+    return publish.store(
+        directory, new, replace(manifest, live=surveyed(live, manifest, new)), name
+    )
 
 
 def _described(manifest: Manifest, parts: list[Folded]) -> Manifest:
@@ -149,7 +156,7 @@ def _described(manifest: Manifest, parts: list[Folded]) -> Manifest:
         manifest,
         count=sum(it.items for it in parts),
         aliases=sum(it.aliases for it in parts),
-        attributes=first.types,
+        attributes={name: it.kind for name, it in first.types.items()},
         recall=recall,
         stop_rule=None if manifest.shards else first.tuned.rule,
         precomputed=first.tuned.precomputed,

@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tonari._core.attribute_types import AttributeTypes
 from tonari_builder.progress import Progress
 from tonari_builder.training import tuning
 from tonari_builder.training.drawing import Samples
 from tonari_builder.training.refill import Kept, refill
 from tonari_builder.training.tuning import Goal, Tuned
-from tonari_index.changes.snapshot.attributes import GrowingColumn
+from tonari_index.changes.snapshot.attributes import GrowingColumn, LiveAttributes
 from tonari_index.changes.snapshot.ledger import LiveSegment
 from tonari_index.format import bitmaps
-from tonari_index.format.attributes import Column, write_attributes
+from tonari_index.format.attributes import Column, write_attribute
 from tonari_index.format.files import write_array
 from tonari_index.format.keys import KeyTable, write_key_table
 from tonari_index.format.manifest import MANIFEST, Manifest, Wear
@@ -36,7 +37,7 @@ class Folded(NamedTuple):
 
     items: int
     aliases: int
-    types: dict[str, str]
+    types: AttributeTypes
     tuned: Tuned
     wear: Wear
     is_retrained: bool = False
@@ -61,9 +62,11 @@ class Folding:
         items, manifest = self.segment.items, self.manifest
         rows, vectors = items.all_rows(), items.vectors
         kept = np.where(vectors.are_stored(rows), rows, -1)
-        columns = {name: self._column(name, rows) for name in self.segment.attributes.types}
-        types = write_attributes(self.new, columns)
-        del columns
+        attributes = self.segment.attributes
+        assert isinstance(attributes, LiveAttributes)
+        # One at a time, since a column takes room for every row, however few have a value.
+        for number, name in enumerate(types := attributes.rules):
+            write_attribute(self.new, number, self._column(name, rows))
         tuned = Tuned(manifest.stop_rule, manifest.recall, (), manifest.precomputed)
         files = [it for it in self.old.iterdir() if it.is_file() and it.name != MANIFEST]
         if len(rows) == manifest.count and (kept >= 0).all():

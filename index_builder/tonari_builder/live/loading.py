@@ -1,6 +1,7 @@
 """Writes to a live index, from the files that a build reads."""
 
 import tempfile
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,16 +9,17 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from tonari._core.items import ItemChange, Values, check_distinct
-from tonari.errors import LimitError, TonariError, unknown_keys
+from tonari._core.attribute_types import check_types, from_parts
+from tonari._core.items import ItemChange, Values, as_value, check_distinct
+from tonari.errors import LimitError, TonariError, quote_some, unknown_keys
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_builder.errors import SourceError
 from tonari_builder.ingest import ingest
 from tonari_builder.items import ItemOptions, Items, source_columns
 from tonari_builder.sources.formats import takes_encoding
 from tonari_builder.sources.reader import ReadOptions
-from tonari_index.changes.writes import COMPACT, check_types
-from tonari_index.format.attributes import Column, read_attributes, write_attributes
+from tonari_index.changes.writes import COMPACT
+from tonari_index.format.attributes import Column, read_attribute, write_attribute
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.search.vectors import read_vectors
@@ -28,6 +30,14 @@ MakeRoom: TypeAlias = Callable[[], bool]
 
 # Well inside a server's default limit on a request.
 BYTES_PER_CALL, ITEMS_PER_CALL = 8 << 20, 10_000
+# Tags that were not declared have no known separator, so they must be written as lists.
+_READ_AS = {
+    "text": "text",
+    "integer": "number",
+    "number": "number",
+    "boolean": "boolean",
+    "tags": "",
+}
 
 
 def upsert_files(
@@ -43,56 +53,76 @@ def upsert_files(
     info = target.info()
     about_items.check(items is not None)
     about_items = replace(about_items, encoding=about_items.encoding or options.encoding)
-    table = items and Items(items, about_items, _texts(info.attributes))
+    known = _known(target)
+    table = items and Items(items, about_items, known)
     if table and not takes_encoding(source, options):
         options = replace(options, encoding=None)
     with tempfile.TemporaryDirectory() as name:
         read = ingest(source, options, folder := Path(name))
         write_key_table(folder, "keys", read.keys)
-        joined, notes = table.join(ItemKeys(Files(folder), "keys")) if table else ({}, [])
-        values = _values(folder, source_columns(read.attributes) | joined, len(read.keys))
-        listed = set(table.keys()) if table else set()
+        keys = ItemKeys(Files(folder), "keys")
+        joined, notes = table.join(keys) if table else ({}, [])
+        columns = source_columns(read.attributes) | joined
+        values = _values(folder, columns, len(read.keys), with_missing=False)
         # An item that the table lacks keeps its attributes.
-        given = [
-            it if not table or key in listed else None
-            for key, it in zip(read.keys, values, strict=True)
-        ]
-        attributes = given if table or read.attributes else [None] * len(given)
-        _check(target, read.keys, attributes, must_exist=False)
+        listed = table.rows_for(keys) >= 0 if table else np.full(len(values), bool(columns))
+        attributes = [it if has else None for it, has in zip(values, listed, strict=True)]
+        declared = _declared(table, columns) if table else {}
+        parts = list(_in_parts(attributes, 4 * read.dimensions))
+        notes += _new_attributes(known, attributes)
+        notes += _look_alikes(target, _check_keys(target, read.keys))
+        _check_parts(
+            target, ItemChange("upsert", read.keys, None, attributes, declared=declared), parts
+        )
         vectors = read_vectors(Files(folder))
 
         def write(part: slice) -> None:
             own = vectors.unit[part] * vectors.norms[part, None]
             # All the parts go to one build, or the later ones fail.
-            target.upsert(read.keys[part], own, attributes[part], version or info.version)
+            target.upsert(
+                read.keys[part], own, attributes[part], version or info.version, types=declared
+            )
 
-        _send(_in_parts(attributes, 4 * read.dimensions), write, make_room)
+        _send(parts, write, make_room)
     return len(read.keys), [*read.notes, *notes]
 
 
 def update_from_table(
     target: BlockingKeyedVectors, path: Path, options: ItemOptions, make_room: MakeRoom
 ) -> tuple[int, list[str]]:
-    """Each column is set for each item, and an empty cell clears it."""
-    table = Items(path, options, _texts(target.info().attributes))
-    if "" in (keys := table.keys()):
-        raise SourceError(f"{path.name}, row {keys.index('') + 1}: there is no key. Add one.")
-    check_distinct(keys, keys)
+    """Each column is set for each item, and an empty cell clears it.
+
+    A field that a JSON object lacks stays as it is. Of several rows for an item, one counts.
+    """
+    table = Items(path, options, known := _known(target))
+    if "" in (given := table.keys()):
+        raise SourceError(f"{path.name}, row {given.index('') + 1}: there is no key. Add one.")
+    found = dict(zip(given, target.resolve(given), strict=True))
+    if unknown := [key for key, own in found.items() if own is None]:
+        raise unknown_keys(unknown, " Nothing was changed.")
+    keys = [it for it in dict.fromkeys(found.values()) if it]
+    row_of = {key: row for row, key in enumerate(keys)}
+    aliases = {key: row_of[own] for key, own in found.items() if own and own != key}
     with tempfile.TemporaryDirectory() as name:
-        write_key_table(folder := Path(name), "keys", keys)
-        columns, notes = table.join(ItemKeys(Files(folder), "keys"))
+        write_key_table(folder := Path(name), "keys", keys, aliases)
+        columns, notes = table.join(lookup := ItemKeys(Files(folder), "keys"))
         if not columns:
             raise SourceError(f"{path.name} has no column but its keys, so nothing is to change.")
-        values = _values(folder, columns, len(keys))
-    _check(target, keys, values, must_exist=True)
+        values = _values(
+            folder, columns, len(keys), with_missing=(fields := table.fields()) is None
+        )
+        for own, row in zip(values, table.rows_for(lookup), strict=True):
+            own |= dict.fromkeys((fields[row] & columns.keys()) - own.keys() if fields else ())
+    declared, parts = _declared(table, columns), list(_in_parts(values, 0))
+    _check_parts(target, ItemChange("update", keys, None, values, declared=declared), parts)
     _send(
-        _in_parts(values, 0), lambda it: target.update_attributes(keys[it], values[it]), make_room
+        parts, lambda it: target.update_attributes(keys[it], values[it], types=declared), make_room
     )
-    return len(keys), notes
+    return len(keys), notes + _new_attributes(known, values)
 
 
 def delete_keys(target: BlockingKeyedVectors, keys: list[str], make_room: MakeRoom) -> int:
-    _check(target, keys, [None] * len(keys), must_exist=False)
+    _check_keys(target, keys)
     return sum(
         _send(_in_parts([None] * len(keys), 0), lambda it: target.delete(keys[it]), make_room)
     )
@@ -116,29 +146,67 @@ def _send(parts: Iterable[slice], write: Callable[[slice], T], make_room: MakeRo
     return replies
 
 
-def _texts(types: dict[str, str]) -> list[str]:
-    """A few rows of such a column may all look like numbers."""
-    return [name for name, kind in types.items() if kind == "text"]
+def _known(target: BlockingKeyedVectors) -> dict[str, str]:
+    """How to read each attribute: a few rows of text, for one, may all look like numbers."""
+    info = target.info()
+    # An attribute with no value has no type, but an item still shows its name.
+    names = [name for it in target.get_attributes(target.list_keys(0, 1)) for name in it]
+    held = {name: _READ_AS[kind] for name, kind in info.attributes.items()}
+    return dict.fromkeys(names, "") | held | info.declared_types
 
 
-def _values(folder: Path, columns: dict[str, Column], count: int) -> list[Values]:
-    attributes = read_attributes(Files(folder), write_attributes(folder, columns), count)
-    rows = np.arange(count, dtype=np.int32)
-    return attributes.of_rows(list(columns), rows) if columns else [{} for _ in rows]
+def _declared(table: Items, columns: dict[str, Column]) -> dict[str, str]:
+    return {name: it for name, it in table.declared.items() if name in columns}
 
 
-def _check(
-    target: BlockingKeyedVectors,
-    keys: list[str],
-    attributes: Sequence[Values | None],
-    must_exist: bool,
-) -> None:
-    found = target.resolve(keys)
-    check_distinct(keys, [own or key for key, own in zip(keys, found, strict=True)])
-    if must_exist and None in found:
-        unknown = [key for key, own in zip(keys, found, strict=True) if own is None]
-        raise unknown_keys(unknown, " Nothing was changed.")
-    check_types(ItemChange("update", keys, None, attributes), target.info().attributes)
+def _values(
+    folder: Path, columns: dict[str, Column], count: int, with_missing: bool
+) -> list[Values]:
+    rows, found = np.arange(count, dtype=np.int32), [Values() for _ in range(count)]
+    for number, (name, column) in enumerate(columns.items()):
+        write_attribute(folder, number, column)
+        values = read_attribute(Files(folder), number, column.type).of_rows(rows)
+        for own, value in zip(found, values, strict=True):
+            if with_missing or value not in (None, []):
+                own[name] = as_value(value) if column.long else value
+    return found
+
+
+def _new_attributes(known: dict[str, str], attributes: Sequence[Values | None]) -> list[str]:
+    """A note, since a misspelt header leaves the attribute that it meant as it was."""
+    given = {name for own in attributes for name, it in (own or {}).items() if it is not None}
+    new = sorted(given - known.keys())
+    return [f"Attributes that are new to the index: {quote_some(new)}."] if new else []
+
+
+def _look_alikes(target: BlockingKeyedVectors, new_keys: list[str]) -> list[str]:
+    """A note, since such a key adds a second item where it seems to replace one."""
+    forms = (
+        unicodedata.normalize(form, key)
+        for key in new_keys
+        for form in ("NFC", "NFD")
+        if not unicodedata.is_normalized(form, key)
+    )
+    if not (held := [it for it in target.resolve(list(forms)) if it]):
+        return []
+    return [
+        f"Added keys that differ from the index's own only in their Unicode form ({len(held):,}): "
+        f"{quote_some(held, 3)}. If they are the same items, delete them and convert the file."
+    ]
+
+
+def _check_keys(target: BlockingKeyedVectors, keys: list[str]) -> list[str]:
+    """Returns those that the index lacks."""
+    found = list(zip(keys, target.resolve(keys), strict=True))
+    check_distinct(keys, [own or key for key, own in found])
+    return [key for key, own in found if own is None]
+
+
+def _check_parts(target: BlockingKeyedVectors, whole: ItemChange, parts: list[slice]) -> None:
+    """So that no later call is refused for a type. The index itself refuses one call whole."""
+    if len(parts) > 1:
+        info = target.info()
+        check_types(from_parts(info.attributes, info.declared_types), whole)
 
 
 def _in_parts(attributes: Sequence[Any], bytes_each: int) -> Iterator[slice]:

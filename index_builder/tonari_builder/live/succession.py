@@ -3,6 +3,7 @@
 import os
 import time
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +14,7 @@ from tonari_builder import publish
 from tonari_builder.errors import BuildError
 from tonari_builder.live.compaction import fold, with_compaction
 from tonari_builder.live.folding import unworn
+from tonari_builder.live.survey import surveyed
 from tonari_builder.progress import Progress
 from tonari_builder.training.tuning import Goal
 from tonari_index.changes.log import open_log
@@ -62,8 +64,15 @@ class Succession:
             publish.settle_log(directory, self._log)
 
     def publish(
-        self, folder: Path, manifest: Manifest, keep: int, goal: Goal, progress: Progress
+        self,
+        folder: Path,
+        manifest: Manifest,
+        keep: int,
+        goal: Goal,
+        progress: Progress,
+        declared: Mapping[str, str] | None = None,
     ) -> IndexInfo:
+        """`declared` are the types that the build was given, which a live index remembers."""
         directory = self._directory
         if not self.is_live:
             return manifest.info(directory.name, publish.publish(directory, folder, manifest, keep))
@@ -81,6 +90,9 @@ class Succession:
             allow_low_recall=goal.allow_low_recall,
             wear=[unworn(it, manifest.dimensions) for it in counts],
             compactions=with_compaction(before.compactions, position),
+            declared_types={
+                name: it for name, it in (declared or {}).items() if name in manifest.attributes
+            },
         )
         if self._terms.same_space and self._before:
             self._check_same_space(manifest)
@@ -88,7 +100,7 @@ class Succession:
             *manifest.notes,
             *self._told(head.position - before.built_at, head.position - position),
         ]
-        manifest = replace(manifest, live=live, notes=notes)
+        manifest = replace(manifest, live=surveyed(live, manifest, folder), notes=notes)
         name = version = publish.store(directory, folder, manifest)
         skipped = Counter[str]()
         if head.position - position > MOST_REPLAYED:

@@ -48,6 +48,7 @@ def aliases_by_shard(keys: AllKeys, pairs: list[Pair]) -> tuple[list[dict[str, i
 
 def part_of(column: Column, start: int, end: int) -> Column:
     if column.starts is None:
-        return replace(column, values=column.values[start:end])
+        long = column.long and part_of(column.long, start, end)
+        return replace(column, values=column.values[start:end], long=long)
     starts: NDArray[np.int64] = column.starts[start : end + 1]
     return replace(column, values=column.values[starts[0] : starts[-1]], starts=starts - starts[0])

@@ -25,6 +25,12 @@ KEYS = [f"k{it}" for it in range(150)]
 ALIASES = {f"a{it}": f"k{it}" for it in range(0, 40, 3)}
 STRANGERS = [f"stranger {it}" for it in range(300)]
 BUILT, LATER = ("price", "brand", "tags"), ("new", "rating")
+# The attribute "odd" has few values, so that it often loses its last one, and its type with it.
+ODD = ["n/a", 7, 2.5, True, ["x"]]
+
+
+def kind_of(value):
+    return {str: "text", bool: "boolean", list: "tags"}.get(type(value), "number")
 
 
 @dataclass
@@ -36,11 +42,22 @@ class Catalogue:
     aliases: dict
     names: set = field(default_factory=lambda: set(BUILT))
     is_changed: bool = False
+    odd_kind: str = ""
 
     def own(self, key):
         return key if key in self.vectors else self.aliases.get(key)
 
+    def holders(self, name):
+        return {key for key in self.vectors if self.items.get(key, {}).get(name) is not None}
+
+    def takes_odd(self, key, value):
+        return kind_of(value) == self.odd_kind or self.holders("odd") <= {key}
+
     def apply(self, action, keys, vectors, attributes, with_vectors):
+        if action == "update" and (odd := attributes[0].get("odd")) is not None:
+            if not self.takes_odd(keys[0], odd):
+                return
+            self.odd_kind = kind_of(odd)
         for at, given in enumerate(keys):
             key, values = self.own(given), attributes and attributes[at]
             self.names |= {name for name, it in (values or {}).items() if it is not None}
@@ -55,7 +72,9 @@ class Catalogue:
 
     def values(self, key):
         own = self.items.get(key, {})
-        return {it: own.get(it, [] if it == "tags" else None) for it in sorted(self.names)}
+        lists = {"tags", "odd"} if self.odd_kind == "tags" else {"tags"}
+        found = {it: own.get(it) for it in sorted(self.names)}
+        return found | {it: found[it] or [] for it in lists}
 
 
 class Machine:
@@ -78,6 +97,7 @@ class Machine:
             self.upsert: 8,
             self.update: 4,
             self.delete: 4,
+            self.change_type: 4,
             self.change_set: 3,
             self.compact: 1.5,
             self.rebuild: 1,
@@ -136,6 +156,22 @@ class Machine:
         attributes[0] |= {"brand": None}
         self.index.update_attributes(keys, attributes)
         self.write("update", keys, None, attributes)
+
+    def change_type(self):
+        """Only on keys that every build has, as a replay's too will."""
+        gone = {key for _, action, keys, *_ in self.log if action == "delete" for key in keys}
+        steady = [it for it in KEYS[:40] if all(it in build.vectors for build in self.builds)]
+        for _ in range(3):
+            key = self.random.choice([it for it in steady if it not in gone][:2] or [None])
+            value = self.random.choice([*ODD, None, None])
+            if key and (value is None or self.model.takes_odd(key, value)):
+                # Half a unit widens a price that was built as an integer.
+                given = [{"odd": value} if value else {"odd": None, "price": 9.5}]
+                self.index.update_attributes([key], given)
+                self.write("update", [key], None, given)
+            elif key:
+                with pytest.raises(InvalidQueryError, match=f"of type {self.model.odd_kind}"):
+                    self.index.update_attributes([key], [{"odd": value}])
 
     def delete(self):
         keys = self.distinct(self.some([*KEYS, *ALIASES], 10))
@@ -202,6 +238,9 @@ class Machine:
         index, model, keys = self.index, self.model, list(self.model.vectors)
         assert len(index) == len(keys)
         assert index.index_to_key == keys
+        types = index.info().attributes
+        assert set(types) == set(filter(model.holders, model.names))
+        assert types.get("odd", model.odd_kind) == model.odd_kind
         start = self.random.randrange(len(keys) + 5)
         assert index.list_keys(start, 7) == keys[start : start + 7]
         self.check_browsing(start)

@@ -43,7 +43,7 @@ BAD = [
     ("upsert", (["a"], ONE, [{"x": {"y": 1}}]), "In 'x' of 'a'"),
     ("upsert", (["a"], ONE, [{str(it): 1 for it in range(1_000)}]), "'a' would give the index"),
     ("upsert", (["a", "b"], TWO, pd.DataFrame({"key": ["b", "a"]})), "in its order"),
-    ("update_attributes", (["k1", "k2"], [{"price": 1}, {"price": 1.5}]), "'k2' cannot have"),
+    ("update_attributes", (["k1", "k2"], [{"price": 1}, {"price": True}]), "'k2' cannot have"),
     ("update_attributes", (["k1"], [{"price": np.inf}]), "In 'price' of 'k1'"),
     ("update_attributes", (["k1", "absent"], [{"price": 9}] * 2), "'absent' is not in the index"),
     ("delete", (["k1", "k1"],), "'k1' more than once"),

@@ -32,6 +32,9 @@ class _ChangeItems(Rpc[ItemChange, Written]):
         message.write_id = call.write_id
         if call.version:
             message.version = call.version
+        message.types.update(call.declared)
+        message.forgotten.extend(call.forgotten)
+        message.vacant_at = call.vacant_at
         for at, key in enumerate(call.keys):
             item = message.items.add(key=key)
             if call.vectors is not None:
@@ -57,7 +60,9 @@ class _ChangeItems(Rpc[ItemChange, Written]):
                 "it an empty value, as in {values: {price: {}}}."
             )
         version = getattr(message, "version", "") or None
-        return check_change(self.action, keys, vectors, attributes, version, message.write_id)
+        parts = keys, vectors, attributes, version, message.write_id, dict(message.types)
+        change = check_change(self.action, *parts)
+        return change._replace(forgotten=message.forgotten[:], vacant_at=message.vacant_at)
 
     def write_reply(self, reply: Written) -> Any:
         return self.response(count=reply.items, position=reply.position)
@@ -134,10 +139,12 @@ class GetAttributes(Rpc[Describe, Described]):
 
 
 class RowBounds(NamedTuple):
-    """Source rows."""
+    """Source rows; and attributes that may be vacant, but for the values of some keys."""
 
     before: Sequence[int] = ()
     version: str = ""
+    attributes: Sequence[str] = ()
+    ignoring: Sequence[str] = ()
 
 
 class Counted(NamedTuple):
@@ -147,6 +154,9 @@ class Counted(NamedTuple):
     position: int
     changes: int
     attributes: dict[str, str]
+    declared_types: dict[str, str]
+    vacant: list[str]
+    """Those of the attributes asked about that no item has a value for."""
 
 
 class CountRows(Rpc[RowBounds, Counted]):
@@ -155,21 +165,23 @@ class CountRows(Rpc[RowBounds, Counted]):
     request, response, writes = pb.CountRowsRequest, pb.CountRowsResponse, False
 
     def cost(self, call: RowBounds, size: IndexSize) -> Cost:
-        return Cost(len(call.before) * WORK_PER_KEY)
+        return Cost((len(call.before) + len(call.attributes) + len(call.ignoring)) * WORK_PER_KEY)
 
     def write_call(self, call: RowBounds, message: pb.CountRowsRequest) -> None:
-        message.before.extend(call.before)
-        message.version = call.version
+        message.MergeFrom(pb.CountRowsRequest(**call._asdict()))
 
     def read_call(self, message: pb.CountRowsRequest) -> RowBounds:
-        return RowBounds(message.before[:], message.version)
+        return RowBounds(
+            message.before[:], message.version, message.attributes[:], message.ignoring[:]
+        )
 
     def write_reply(self, reply: Counted) -> pb.CountRowsResponse:
         return pb.CountRowsResponse(**reply._asdict())
 
     def read_reply(self, message: pb.CountRowsResponse) -> Counted:
         attributes = dict(sorted(message.attributes.items()))
-        return Counted(message.counts[:], message.position, message.changes, attributes)
+        types = attributes, dict(sorted(message.declared_types.items())), message.vacant[:]
+        return Counted(message.counts[:], message.position, message.changes, *types)
 
 
 UPSERT_ITEMS, UPDATE_ATTRIBUTES, DELETE_ITEMS = UpsertItems(), UpdateAttributes(), DeleteItems()

@@ -40,7 +40,7 @@ class GetInfo(Rpc[None, IndexInfo]):
 
     def read_reply(self, message: pb.GetInfoResponse) -> IndexInfo:
         values = {field.name: getattr(message.info, field.name) for field in fields(IndexInfo)}
-        for name in ("recall", "attributes"):
+        for name in ("recall", "attributes", "declared_types"):
             values[name] = dict(sorted(values[name].items()))
         values["notes"] = values["notes"][:]
         # A server that names no engine or metric has only the one.

@@ -10,7 +10,8 @@ from tonari._core.items import ItemChange
 from tonari._wire.rpcs.items import Written
 from tonari.errors import NewerFormatError
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that this release reads. Only a record that needs the rules of types has it."""
 REMEMBERED_WRITES = 3_600
 """For so many seconds, a write that is sent again is not made again."""
 BYTES_PER_READ = 4 << 20
@@ -37,14 +38,16 @@ class Record(NamedTuple):
     follows: str
     stamp: str
     change: ItemChange
+    format: int = 1
 
     @property
     def end(self) -> int:
         return self.start + len(self.change.keys)
 
     def encode(self) -> bytes:
-        action, keys, vectors, attributes, version, _ = self.change
-        fields = [FORMAT, *self[:3], action, keys, attributes, version]
+        action, keys, vectors, attributes, version, _, declared, forgotten, _ = self.change
+        fields: list[object] = [self.format, *self[:3], action, keys, attributes, version]
+        fields += [dict(declared), forgotten] if self.format > 1 else []
         values = b"" if vectors is None else vectors.astype("<f4", copy=False).tobytes()
         return json.dumps(fields, ensure_ascii=False).encode() + b"\n" + values
 
@@ -52,12 +55,13 @@ class Record(NamedTuple):
     def decode(cls, entry: bytes) -> Self:
         cut = entry.index(b"\n")
         format, *fields = json.loads(entry[:cut])
-        if format != FORMAT:
+        if format > FORMAT:
             raise NewerFormatError("A later Tonari has changed this index's items. Upgrade Tonari.")
-        start, follows, stamp, action, keys, attributes, version = fields
+        start, follows, stamp, action, keys, attributes, version, *about_types = fields
         values = np.frombuffer(entry[cut + 1 :], "<f4")
         vectors = values.reshape(len(keys), -1) if action == "upsert" else None
-        return cls(start, follows, stamp, ItemChange(action, keys, vectors, attributes, version))
+        change = ItemChange(action, keys, vectors, attributes, version, "", *about_types)
+        return cls(start, follows, stamp, change, format)
 
 
 Reader: TypeAlias = Callable[[int], tuple[Head, list[bytes]]]

@@ -6,21 +6,21 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tonari._core.items import ItemChange, fits, kind_of
+from tonari._core.attribute_types import AttributeTypes, as_stored, forgettable, joined
+from tonari._core.items import ItemChange, Values
 from tonari_index.changes.log.records import Record
-from tonari_index.changes.snapshot.attributes import AttributeLog, LiveAttributes
+from tonari_index.changes.snapshot.attributes import LiveAttributes, Overlay
 from tonari_index.changes.snapshot.entries import Entries, Growing, Marks, Strings
 from tonari_index.changes.snapshot.rows import LiveKeys, LiveRows, LiveVectors, SlotLog
 from tonari_index.changes.snapshot.searcher import LiveSearcher
 from tonari_index.changes.snapshot.sets import LiveSets
+from tonari_index.changes.snapshot.types import Holders, TypeLog
 from tonari_index.format import bitmaps
-from tonari_index.format.attributes import CACHED_FILTER_BYTES
-from tonari_index.format.bitmap_cache import BitmapCache
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.layout import FIRST_NEW_ROW, owner
 from tonari_index.format.manifest import Manifest
 from tonari_index.native import kernel
-from tonari_index.native.kernel import Bitmap, Rows
+from tonari_index.native.kernel import Rows
 from tonari_index.search.direct import Direct
 from tonari_index.search.scoring import MOST_LISTED
 from tonari_index.search.segment import Segment, StoredSegment
@@ -58,12 +58,13 @@ class Ledger:
         self._new_keys, self._slots = Entries[str](), SlotLog(manifest.dimensions)
         self._hashes, self._source_rows = Growing(np.int64), Growing(np.int64)
         self._deleted, self._changed, self._dead = Marks(), Marks(), set[int]()
-        self._attributes = {name: AttributeLog(it, 0) for name, it in manifest.attributes.items()}
-        self._bitmaps = BitmapCache[Bitmap](self._count + 2**18, CACHED_FILTER_BYTES)
+        self.type_log = TypeLog(manifest)
+        self._overlay = Overlay(stored.attributes, self._count, self.types)
+        self._holders = Holders(self.types, manifest.live.holders) if self._shards else None
 
     @property
-    def types(self) -> dict[str, str]:
-        return {name: it.column.kind for name, it in self._attributes.items()}
+    def types(self) -> AttributeTypes:
+        return self.type_log.now
 
     def find(self, keys: Sequence[str]) -> Rows:
         """Their rows now, or -1."""
@@ -84,9 +85,27 @@ class Ledger:
             for row in rows.tolist()
         ]
 
+    def vacant_for(self, change: ItemChange) -> list[str]:
+        """The attributes whose types would end with this write, as far as all shards can tell."""
+        if not (needed := forgettable(self.types, change)):
+            return []
+        if self._holders:
+            return [it for it, keys in needed.items() if self._holders.is_vacant(it, keys)]
+        attributes = self._attributes_now()
+        return [it for it, keys in needed.items() if attributes.vacant([it], self.find(keys))]
+
+    def has_stored_long_integers(self, name: str) -> bool:
+        past = self._overlay.history.get(name)
+        return bool(past and (stored := past[-1].log.stored) and stored.has_long_integers)
+
     def apply(self, record: Record) -> None:
         change, end = record.change, record.end
-        self._learn_types(change, end)
+        if change.version != self._stored.version:
+            # What was vacant in that build need not be in this one, and the other way round.
+            change = change._replace(forgotten=self.vacant_for(change))
+        self._overlay.retype(change.forgotten, self.type_log.apply(change, end), end)
+        if self._holders:
+            self._holders.apply(change, self.types)
         places = np.arange(len(change.keys))
         if self._shard is not None:
             places = places[[owner(it, self._shards) == self._shard for it in change.keys]]
@@ -105,23 +124,16 @@ class Ledger:
         else:
             self.skipped[OTHER_SPACE] += len(rows)
         if change.attributes:
-            self._describe(change, places.tolist(), rows.tolist(), was_known.tolist(), end)
+            self._describe(change, places[rows >= 0], rows[rows >= 0], was_known[rows >= 0], end)
         self.mark = end, record.stamp
 
-    def _learn_types(self, change: ItemChange, end: int) -> None:
-        """From every shard's items, so that all shards agree."""
-        new: dict[str, AttributeLog] = {}
-        for values in filter(None, change.attributes or ()):
-            for name in values.keys() - self._attributes.keys() - new.keys():
-                if values[name] is not None:
-                    new[name] = AttributeLog(kind_of(values[name]), end)
-        if new:
-            # Another dict, since snapshots read the one they were given.
-            self._attributes = self._attributes | dict(sorted(new.items()))
+    def _attributes_now(self) -> LiveAttributes:
+        return LiveAttributes(self._overlay, self.mark[0], self._count + len(self._new_keys.names))
 
     def _delete(self, rows: Rows, end: int) -> None:
         self._dead.update(rows.tolist())
         self._deleted.add(rows, end)
+        self._overlay.write(rows, {}, end)
         self._retire(rows, end)
 
     def _retire(self, rows: Rows, end: int) -> None:
@@ -140,23 +152,30 @@ class Ledger:
         self._new_keys.add(keys, record.end)
         self._slots.add(rows, change.vectors[places], record.end)
 
-    def _describe(
-        self, change: ItemChange, places: list[int], rows: list[int], known: list[bool], end: int
-    ) -> None:
+    def _describe(self, change: ItemChange, places: Any, rows: Rows, known: Any, end: int) -> None:
         assert change.attributes
-        written: dict[str, dict[int, Any]] = {name: {} for name in self._attributes}
-        cleared = dict.fromkeys(written) if change.action == "upsert" else {}
-        for place, row, was_known in zip(places, rows, known, strict=True):
-            if row < 0 or (values := change.attributes[place]) is None:
+        written: dict[int, Values] = {}
+        types, before = self.types, None
+        for place, row in zip(places.tolist(), rows.tolist(), strict=True):
+            if (values := change.attributes[place]) is None:
                 continue
-            for name, value in (cleared | values if was_known else values).items():
-                if value is not None and not fits(self._attributes[name].column.kind, value):
+            own = written[row] = Values()
+            for name, value in values.items():
+                if value is None:
+                    if change.action == "update":
+                        own[name] = None
+                elif joined(types[name], value):
+                    own[name] = as_stored(types[name], value)
+                else:
+                    # The item keeps the value that this build gave it.
                     self.skipped[OTHER_TYPE] += 1
-                elif name in written:
-                    written[name][row] = value
-        for name, by_row in written.items():
-            if by_row:
-                self._attributes[name].add(list(by_row), list(by_row.values()), end)
+                    before = before or self._attributes_now()
+                    if name in before.types and name not in change.forgotten:
+                        [own[name]] = before.values_of(name, np.array([row], np.int32))
+        replaced = [
+            it for it in rows[known].tolist() if it in written and change.action == "upsert"
+        ]
+        self._overlay.write(np.array(replaced, np.int32), written, end)
 
     def snapshot(self, position: int) -> Snapshot:
         stored, new = self._stored, Strings(self._new_keys, self._new_keys.count_at(position))
@@ -166,16 +185,14 @@ class Ledger:
         vectors = LiveVectors(stored.items.vectors, self._slots, position, unchanged, count)
         numbers = self._source_rows.values[: new.count]
         items = LiveRows(keys, vectors, stored.items.source_rows, alive, holes, numbers)
-        attributes = LiveAttributes(
-            stored.attributes, self._attributes, position, (self._count, count), self._bitmaps
-        )
+        attributes = LiveAttributes(self._overlay, position, count)
         searcher = LiveSearcher(stored.searcher, vectors, attributes, not len(changed))
         direct = stored.direct
         if direct and (len(changed) or vectors.slots.count):
             direct = self._direct(direct, items, searcher, bool(len(changed)))
         own = {"items": items, "attributes": attributes, "searcher": searcher, "direct": direct}
         fields: dict[str, Any] = vars(stored) | own
-        sets = LiveSets(self._sets, keys, self._hashes.values[: new.count], self._bitmaps)
+        sets = LiveSets(self._sets, keys, self._hashes.values[: new.count], self._overlay.cached)
         return Snapshot(Segment(**fields), sets, position)
 
     def _direct(

@@ -38,6 +38,11 @@ def find_column(names: Sequence[str], wanted: str, source: str) -> str:
     )
 
 
+def loose_name(name: str) -> str:
+    """What stays of a name when someone types it again: `Date Added` is `date_added`."""
+    return re.sub(r"[\s_-]+", "", name.casefold())
+
+
 def check_distinct(names: Sequence[str], source: str) -> None:
     for name, count in Counter(names).most_common(1):
         if count > 1:

@@ -34,7 +34,7 @@ _KINDS = {
 _DECIMALS = {"decimal point", "decimal comma"}
 # Only among numbers, booleans or lists: in a column of text, NA is Namibia.
 _MISSING = r"|n/?a|#n/a|#[a-z/0]+[!?]|<na>|nan|null|none|\\n|-"
-_CURRENCY = "[$€£¥]"
+CURRENCY = "[$€£¥]"
 
 
 def settle_kinds(
@@ -43,8 +43,12 @@ def settle_kinds(
     delimiter: str,
     name: str,
     note: Note,
+    unnoted: Sequence[str] = (),
 ) -> dict[str, str]:
-    """The kind of each column that is not text, judged on the whole file."""
+    """The kind of each column that is not text, judged on the whole file.
+
+    The caller goes on to read any of `unnoted` that stay text, so nothing is noted of those.
+    """
     fitting: dict[str, set[str]] = {}
     marked: dict[str, str] = {}
     numeric: set[str] = set()
@@ -59,7 +63,7 @@ def settle_kinds(
             fitting[column] = {k for k in kinds if pc.all(_matches(values, _KINDS[k])).as_py()}
             if "boolean" in fitting[column]:
                 words[column].update(values.unique().to_pylist())
-            signs = pc.extract_regex(batch[column], f"(?P<sign>{_CURRENCY})").drop_null()
+            signs = pc.extract_regex(batch[column], f"(?P<sign>{CURRENCY})").drop_null()
             currencies[column].update(signs.field("sign").unique().to_pylist())
             numbers = _matches(values, "|".join(_KINDS[kind] for kind in _DECIMALS))
             if 2 * numbers.true_count >= len(values):
@@ -71,7 +75,7 @@ def settle_kinds(
     for column in filter(numeric.__contains__, fitting):
         if len(currencies[column]) > 1:
             fitting[column] = set()
-        if not fitting[column]:
+        if not fitting[column] and column not in unnoted:
             cause = quoted(strays[column]) if column in strays else "numbers of different forms"
             note(f"Read the column {quoted(column)} of {name} as text, because it holds {cause}.")
     for column in (it for it in words if words[it] == {"NO"} and fitting[it]):
@@ -126,7 +130,7 @@ def _matches(values: Any, pattern: str) -> Any:
 def present(cells: Any) -> Any:
     """The cells as values to parse: missing ones null, and amounts without their currency."""
     values = pc.replace_substring(pc.utf8_trim_whitespace(cells), "\u2212", "-")
-    amount = rf"^(-?){_CURRENCY} ?([-\d.,]+)$|^([-\d.,{_GROUPING}]*\d)[{_GROUPING}]?{_CURRENCY}$"
+    amount = rf"^(-?){CURRENCY} ?([-\d.,]+)$|^([-\d.,{_GROUPING}]*\d)[{_GROUPING}]?{CURRENCY}$"
     values = pc.replace_substring_regex(values, amount, r"\1\2\3")
     return pc.if_else(_matches(values, _MISSING), None, values)
 

@@ -12,10 +12,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
+from tonari._core.items import DECLARABLE, DECLARABLE_IN_WORDS
 from tonari_builder.errors import SourceError
 from tonari_builder.sources.reader import NUMBER, quoted, silently
 from tonari_builder.sources.tables.columns import is_list, is_numeric
-from tonari_builder.sources.tables.csv_values import convert, list_of_tags, present, settle_kinds
+from tonari_builder.sources.tables.csv_values import (
+    CURRENCY,
+    convert,
+    list_of_tags,
+    present,
+    settle_kinds,
+)
 
 Types: TypeAlias = Mapping[str, str] | Iterable[str] | None
 """Each column's type, as a mapping or as `NAME=TYPE`."""
@@ -24,7 +31,8 @@ TRUE, FALSE = (
     ("true", "t", "yes", "y", "on", "1", "1.0"),
     ("false", "f", "no", "n", "off", "0", "0.0"),
 )
-_TYPE = re.compile(r"(?s)text|number|boolean|(date|tags)(:.+)?")
+_CURRENCY_CODE = r"^\s*[A-Z]{3}[\s\x{a0}]*([-\d.,].*)$|^(.*\d)[\s\x{a0}]*[A-Z]{3}\s*$"
+_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-./ ](\d\d?)[-./ ](\d+)")
 
 
@@ -35,15 +43,25 @@ def read_types(types: Types) -> dict[str, str]:
         each = [types] if isinstance(types, str) else types or ()
         pairs = [str(it).partition("=")[::2] for it in each]
     for name, kind in pairs:
-        if not (isinstance(name, str) and isinstance(kind, str) and _TYPE.fullmatch(kind)):
+        if not (isinstance(name, str) and isinstance(kind, str) and DECLARABLE.fullmatch(kind)):
             raise SourceError(
                 f"--types gives {quoted(name)} the type {quoted(kind)}. It takes NAME=TYPE, with "
-                "text, number, boolean, date, date:FORMAT, tags or tags:SEPARATOR."
+                f"{DECLARABLE_IN_WORDS}."
             )
     return dict(pairs)
 
 
-def as_declared(values: Any, declared: str, column: str, source: str) -> Any:
+def in_full(values: Any, declared: str, column: str, source: str) -> str:
+    """With the separator that a column of tags shows, since a later file may not show it."""
+    if declared != "tags" or values.type != pa.string():
+        return declared
+    labels = values.drop_null().unique().to_pylist()
+    separator = _separator(labels, f"{source}, column {quoted(column)}")
+    return f"tags:{separator}" if separator else declared
+
+
+def as_declared(values: Any, declared: str, column: str, source: str, delimiter: str = ",") -> Any:
+    """`delimiter` is that of a CSV file, which has a bearing on its decimal mark."""
     kind, _, detail = declared.partition(":")
     place = f"{source}, column {quoted(column)}"
     if kind == "tags" and is_list(values.type):
@@ -57,7 +75,7 @@ def as_declared(values: Any, declared: str, column: str, source: str) -> Any:
     if kind == "text":
         return cells
     if kind == "number":
-        return _numbers(cells, column, source)
+        return _numbers(cells, column, source, delimiter)
     # Each spelling is read once.
     encoded = (cells if kind == "tags" else present(cells)).dictionary_encode()
     labels = encoded.dictionary.to_pylist()
@@ -65,7 +83,7 @@ def as_declared(values: Any, declared: str, column: str, source: str) -> Any:
     if kind == "boolean":
         read, wanted, target = _boolean, "true or false", pa.bool_()
     elif kind == "tags":
-        read = partial(_tags, detail or _separator(labels, place), place)
+        read = partial(_tags, detail or _separator(labels, place) or ",", place)
         wanted, target = "a list of tags", pa.list_(pa.string())
     else:
         read = partial(_date, detail, not detail and _is_day_first(labels, place))
@@ -83,10 +101,24 @@ def as_declared(values: Any, declared: str, column: str, source: str) -> Any:
     return pa.array(results, target).take(encoded.indices)
 
 
-def _numbers(cells: Any, column: str, source: str) -> Any:
+def _without_currency(cells: Any, column: str, source: str) -> Any:
+    """Amounts such as `4.00 USD` or `EUR 4`. Those in several currencies cannot be compared."""
+    is_coded = pc.match_substring_regex(cells, _CURRENCY_CODE)
+    for some, pattern in ((cells.filter(is_coded), "[A-Z]{3}"), (cells, CURRENCY)):
+        found = pc.extract_regex(some, f"(?P<name>{pattern})").drop_null().field("name").unique()
+        if len(found) > 1:
+            raise SourceError(
+                f"{source}, column {quoted(column)} holds amounts in both {found[0]} and "
+                f"{found[1]}. Convert them to one currency."
+            )
+    return pc.replace_substring_regex(cells, _CURRENCY_CODE, r"\1\2")
+
+
+def _numbers(cells: Any, column: str, source: str, delimiter: str) -> Any:
+    cells = _without_currency(cells, column, source)
     # A leading zero no longer marks an identifier.
     cells = pc.replace_substring_regex(cells, r"^([-+]?)0+(\d)", r"\1\2")
-    kinds = settle_kinds([pa.record_batch({column: cells})], (), ",", source, silently)
+    kinds = settle_kinds([pa.record_batch({column: cells})], (), delimiter, source, silently)
     if kinds.get(column) in ("integer", "decimal point", "decimal comma"):
         return convert(cells, kinds[column], source).cast("float64", safe=False)
     values = present(cells)
@@ -111,7 +143,7 @@ def _separator(labels: list[str], place: str) -> str:
             f"{place}: both {marks[0]!r} and {marks[1]!r} could part its tags. Name one, as in "
             f"--types 'NAME=tags:{marks[0]}'."
         )
-    return marks[0] if marks else ","
+    return marks[0] if marks else ""
 
 
 def _tags(separator: str, place: str, text: str) -> list[str]:
@@ -138,10 +170,19 @@ def _is_day_first(labels: list[str], place: str) -> bool:
 
 
 def _date(form: str, day_first: bool, text: str) -> str:
-    if form == "%s":
-        moment = datetime.fromtimestamp(float(text), UTC)
-    elif form:
-        moment = datetime.strptime(text, form)
+    if form:
+        try:
+            is_seconds = form == "%s"
+            moment = (
+                datetime.fromtimestamp(float(text), UTC)
+                if is_seconds
+                else datetime.strptime(text, form)
+            )
+        except ValueError:
+            # As the index gives dates back, and as a later file may therefore have them.
+            if not _ISO_DAY.match(text):
+                raise
+            moment = datetime.fromisoformat(text)
     else:
         day_first = day_first and bool(_DAY_AND_MONTH.match(text))
         # A part that the text lacks would come from the default.

@@ -13,11 +13,11 @@ from tonari_builder.sources.reader import Note, note_float_ids, quoted, silently
 from tonari_builder.sources.recognition import table_format
 from tonari_builder.sources.streams import read_head
 from tonari_builder.sources.tables.columnar import as_arrow, columnar_batches, is_frame
-from tonari_builder.sources.tables.columns import as_text, check_distinct, find_column
+from tonari_builder.sources.tables.columns import as_text, check_distinct, find_column, loose_name
 from tonari_builder.sources.tables.csv_files import find_layout, named_layout
 from tonari_builder.sources.tables.csv_values import convert, settle_kinds, trimmed
 from tonari_builder.sources.tables.folders import folder_format
-from tonari_builder.sources.tables.text_batches import csv_batches, jsonl_batches
+from tonari_builder.sources.tables.text_batches import csv_batches, is_json_list, jsonl_batches
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ def open_table(
         format = (
             folder_format(path) if path.is_dir() else table_format(path, read_head(path), encoding)
         )
+        format = "jsonl" if path.is_file() and is_json_list(path, encoding) else format
         names = columns.split(",") if isinstance(columns, str) else columns
         names = None if names is None else [str(name).strip() for name in names]
         table = Table(path, path.name, format or "csv", encoding, names)
@@ -62,6 +63,7 @@ def read_table(
     *,
     text_columns: Sequence[str],
     untyped: Sequence[str] = (),
+    numeric: Sequence[str] = (),
     header_optional: bool = False,
     note: Note = silently,
 ) -> Iterator[Any]:
@@ -70,16 +72,19 @@ def read_table(
     `text_columns` must exist, in any capitals, and come back under the names given, as strings
     or lists of them. Any of `untyped` stays text, in a format that has no types. A missing value
     is null. With `header_optional`, a CSV file of exactly the `text_columns` needs no header.
+    Those of `numeric` are typed like any in CSV, where the whole file shows the decimal mark, and
+    are otherwise `untyped`. Batches of CSV give their `delimiter` in their metadata.
     """
-    keys, raw = ([name.casefold() for name in it] for it in (text_columns, untyped))
+    keys, raw, numbers = (list(map(loose_name, it)) for it in (text_columns, untyped, numeric))
 
     def batches(note: Note) -> Iterator[Any]:
         if table.format == "jsonl":
-            return jsonl_batches(table.source, table.encoding, None, note, keys, raw)
-        return columnar_batches(table.source, table.format, None, [*text_columns, *untyped])
+            return jsonl_batches(table.source, table.encoding, None, note, keys, raw + numbers)
+        texts = [*text_columns, *untyped, *numeric]
+        return columnar_batches(table.source, table.format, None, texts)
 
     if table.format == "csv":
-        typed = _typed_csv(table, text_columns, raw, header_optional, note)
+        typed = _typed_csv(table, text_columns, raw, numbers, header_optional, note)
     else:
         typed = _unified(batches, text_columns, table.name, note)
     for number, batch in enumerate(typed):
@@ -89,7 +94,12 @@ def read_table(
 
 
 def _typed_csv(
-    table: Table, text_columns: Sequence[str], raw: list[str], header_optional: bool, note: Note
+    table: Table,
+    text_columns: Sequence[str],
+    raw: list[str],
+    numbers: list[str],
+    header_optional: bool,
+    note: Note,
 ) -> Iterator[Any]:
     path, encoding = table.source, table.encoding
     if table.columns is None:
@@ -104,12 +114,13 @@ def _typed_csv(
         for batch in csv_batches(path, encoding, layout, None):
             yield _with_text_columns(batch.select(named), text_columns, path.name)
 
-    texts = [*text_columns, *(name for name in layout.columns if name.casefold() in raw)]
-    kinds = settle_kinds(batches(), texts, layout.delimiter, path.name, note)
+    texts = [*text_columns, *(name for name in layout.columns if loose_name(name) in raw)]
+    unnoted = [name for name in layout.columns if loose_name(name) in numbers]
+    kinds = settle_kinds(batches(), texts, layout.delimiter, path.name, note, unnoted)
     for batch in batches():
         columns = {name: trimmed(batch[name]) for name in batch.column_names}
         columns |= {name: convert(batch[name], kind, path.name) for name, kind in kinds.items()}
-        yield pa.RecordBatch.from_pydict(columns)
+        yield pa.RecordBatch.from_pydict(columns, metadata={"delimiter": layout.delimiter})
 
 
 def _unified(

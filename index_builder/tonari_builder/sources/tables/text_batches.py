@@ -1,8 +1,9 @@
 """Record batches from CSV and JSON Lines."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Generator, Iterator
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -20,12 +21,13 @@ from tonari_builder.sources.reader import (
     quoted,
     silently,
 )
-from tonari_builder.sources.streams import read_lines
-from tonari_builder.sources.tables.columns import Batches, check_width
+from tonari_builder.sources.streams import open_text, read_head, read_lines
+from tonari_builder.sources.tables.columns import Batches, check_width, loose_name
 from tonari_builder.sources.tables.csv_files import Layout, data_rows
 
 _BATCH_CHARACTERS = 4 * MAX_LINE
 _NO_COLUMN = (pa.ArrowException, ValueError, OverflowError, RecursionError)
+_LIST_OF_OBJECTS = re.compile(r"\ufeff?\s*\[\s*\{")
 
 
 def csv_batches(path: Path, encoding: str | None, layout: Layout, limit: int | None) -> Batches:
@@ -55,34 +57,61 @@ def jsonl_batches(
 ) -> Batches:
     """Columns and their types are those of the rows in each batch, whose lines it names.
 
-    The columns `as_written` are text. Nothing is noted of `keys`. Both are in lower case.
+    The columns `as_written` are text. Nothing is noted of `keys`. Both are as `loose_name` gives
+    them.
     """
     rows: dict[int, dict[str, Any]] = {}
     names: dict[str, None] = {}
-    size = 0
+    size, unit = 0, "item" if is_json_list(path, encoding) else "line"
 
     def batch() -> Any:
         columns = {}
         for name in names:
             values = [row.get(name) for row in rows.values()]
-            if name.casefold() in as_written:
+            if loose_name(name) in as_written:
                 values = [it if it is None or type(it) is str else json.dumps(it) for it in values]
-            own_note = silently if name.casefold() in keys else note
-            columns[name] = _json_column(values, list(rows), name, path.name, own_note)
-        place = f"lines {min(rows)} to {max(rows)}"
+            own_note = silently if loose_name(name) in keys else note
+            columns[name] = _json_column(values, list(rows), unit, name, path.name, own_note)
+        place = f"{unit}s {min(rows)} to {max(rows)}"
         return pa.RecordBatch.from_pydict(columns, metadata={"place": place})
 
-    with closing(read_lines(path, encoding)) as lines:
-        for number, line in islice((pair for pair in lines if not pair[1].isspace()), limit):
-            rows[number] = json_object(line, f"{path.name}, line {number}")
-            names |= dict.fromkeys(rows[number])
+    with closing(json_rows(path, encoding)) as objects:
+        for number, row, characters in islice(objects, limit):
+            rows[number] = row
+            names |= dict.fromkeys(row)
             check_width(len(names), path.name)
-            size += len(line)
+            size += characters
             if size >= _BATCH_CHARACTERS or len(rows) * max(len(names), 8) >= CHUNK_VALUES:
                 yield batch()
                 rows, size = {}, 0
     if rows:
         yield batch()
+
+
+def is_json_list(path: Path, encoding: str | None) -> bool:
+    return bool(_LIST_OF_OBJECTS.match(read_head(path).decode(encoding or "utf-8", "replace")))
+
+
+def json_rows(
+    path: Path, encoding: str | None
+) -> Generator[tuple[int, dict[str, Any], int], None, None]:
+    """Each object of JSON Lines or of one JSON list, between its number and its rough size."""
+    if not is_json_list(path, encoding):
+        with closing(read_lines(path, encoding)) as lines:
+            for number, line in (pair for pair in lines if not pair[1].isspace()):
+                yield number, json_object(line, f"{path.name}, line {number}"), len(line)
+        return
+    with open_text(path, encoding) as file:
+        text = file.read().removeprefix("\ufeff")
+    try:
+        rows = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause = error if isinstance(error, json.JSONDecodeError) else "too large or too deep"
+        raise SourceError(f"{path.name} is not valid JSON ({cause}). Correct it.") from error
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, dict):
+            raise SourceError(f"{path.name}, item {number}: not a JSON object. Correct it.")
+        yield number, row, len(text) // len(rows)
 
 
 def json_object(line: str, place: str) -> dict[str, Any]:
@@ -108,7 +137,9 @@ def _take_cells(rows: Iterator[list[str]]) -> Iterator[list[str]]:
             return
 
 
-def _json_column(values: list[Any], lines: list[int], name: str, source: str, note: Note) -> Any:
+def _json_column(
+    values: list[Any], lines: list[int], unit: str, name: str, source: str, note: Note
+) -> Any:
     def first(is_odd: Callable[[Any], object]) -> tuple[int, str] | None:
         odd = (pair for pair in zip(lines, values, strict=True) if is_odd(pair[1]))
         return next(((line, quoted(it)) for line, it in odd), None)
@@ -120,7 +151,7 @@ def _json_column(values: list[Any], lines: list[int], name: str, source: str, no
     ):
         if word := first(lambda it: type(it) is str and not WHOLE_NUMBER.fullmatch(it)):
             note(
-                f"Read the column {quoted(name)} of {source} as text, because line {word[0]} "
+                f"Read the column {quoted(name)} of {source} as text, because {unit} {word[0]} "
                 f"holds {word[1]}. If that means no value, pass --types NAME=number."
             )
         values = [None if value is None else str(value) for value in values]
@@ -135,7 +166,7 @@ def _json_column(values: list[Any], lines: list[int], name: str, source: str, no
             or (lines[0], quoted(usual))
         )
         raise SourceError(
-            f"{source}, line {line}: {quoted(name)} holds {value}, so its values do not make one "
+            f"{source}, {unit} {line}: {quoted(name)} holds {value}, so its values do not make one "
             f"column. Give them all one type, and write null for none."
         ) from error
 
