@@ -166,3 +166,10 @@ def slices(measured, together=2, fewest=30):
             found[name] = recall.mean(), recall.sem(), len(recall)
     table = pd.DataFrame(found, index=["recall", "error", "queries"]).T
     return table[table.queries >= fewest].sort_values("recall")
+
+
+def below(measured, least):
+    """The slices whose recall is under `least`, by more than chance would explain."""
+    table = slices(measured)
+    assert len(table), "scans answered nearly every query"
+    return table[table.recall + 2 * table.error < least].recall.to_dict()

@@ -11,16 +11,16 @@ def clustered(rng, rows, dimensions):
 
 def tight(rng, rows, dimensions):
     """Equal clusters that barely touch, so a page is either inside one or strewn over many."""
-    return _equal_clusters(
+    return equal_clusters(
         rng, rows, dimensions, rng.choice([30, 130, 1_500]), rng.uniform(0.3, 0.7)
     )
 
 
 def loose(rng, rows, dimensions):
-    return _equal_clusters(rng, rows, dimensions, rng.integers(50, 500), rng.uniform(1.2, 1.8))
+    return equal_clusters(rng, rows, dimensions, rng.integers(50, 500), rng.uniform(1.2, 1.8))
 
 
-def _equal_clusters(rng, rows, dimensions, size, spread):
+def equal_clusters(rng, rows, dimensions, size, spread):
     centres = rng.standard_normal((rows // size, dimensions))
     chosen = rng.permutation(rows) % len(centres)
     return centres[chosen] + spread * rng.standard_normal((rows, dimensions))

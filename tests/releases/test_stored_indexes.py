@@ -7,6 +7,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.oracle import assert_same_page
@@ -109,3 +110,15 @@ def test_the_first_releases_index_is_trusted_only_as_far_as_it_was_fitted():
     index = Index.open(STORED / "format-1" / "plain")
     plans = [index.most_similar("k1", topn=1, offset=it).plan for it in (1, 11)]
     assert plans == ["overfetch", "exact"]
+
+
+@pytest.mark.parametrize("topn", [1, 10, 30, 50])
+def test_a_stored_rule_that_discounts_long_pages_keeps_its_recall(topn):
+    index = Index.open(STORED / "page-discount" / "plain")
+    unit, hits = index.get_vectors(index.list_keys(), norm=True), []
+    for row in range(200):
+        order = np.argsort(-unit @ unit[row]).astype(str)
+        page = index.most_similar(str(row), topn=topn, exclude=order[:300])
+        assert not page.exact
+        hits += [key in order[300 : 300 + topn] for key, _ in page]
+    assert np.mean(hits) >= 0.95

@@ -32,7 +32,7 @@ def draw(
     """Varies the queries of the `plain` workloads, for an index of `count` rows."""
     # In a small index, half the rows stay eligible.
     depths = [min(int(it), count // 2) for it in (0, 100, FITTED_ROWS, count * FITTED_SHARE)]
-    sizes = np.minimum(rng.uniform(0.1, 0.6, RANDOM_SETS) * count, MAX_ALLOWED).astype(int)
+    sizes = [min(int(rng.uniform(0.1, 0.6) * count), MAX_ALLOWED) for _ in range(RANDOM_SETS)]
     filters = [rng.choice(count, it, replace=False).astype(np.int32) for it in sizes]
 
     def varied(case: Case, nearest: Rows, least: int, most: int) -> Case:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from harness import probes
+from harness.combinations import Combinations, below
 from harness.corners import CORNERS, Corners
 from harness.fleet import route, shard_servers
 from harness.programs import Server
@@ -23,7 +24,9 @@ LEAST = 0.94
 
 def built(folder, shape, seed, rows=ROWS, **options):
     corners = Corners(vectors := shaped(shape, rows, DIMENSIONS, seed), seed)
-    build_approximate(vectors, folder / "index", **corners.build_options(folder), **options)
+    options |= Combinations(vectors).build_options()
+    options["items"]["group"] = corners.groups
+    build_approximate(vectors, folder / "index", **options)
     return folder / "index", corners
 
 
@@ -47,7 +50,10 @@ def test_recall_holds_in_every_corner_of_every_shape(tmp_path, shape, seed):
     assert sum(index.most_similar(str(row), offset=10).exact for row in range(40)) < 10
     assert not missed(index, corners)
     some = ("plain", "offset 50", "nearest 20%", "group_by")
-    assert not missed(Index.open(path, engine="faiss"), corners, some, 20)
+    assert not missed(by_faiss := Index.open(path, engine="faiss"), corners, some, 20)
+    drawn = Combinations(shaped(shape, ROWS, DIMENSIONS, seed), seed=seed)
+    assert not below(drawn.measure(index, 1_500), LEAST)
+    assert drawn.measure(by_faiss, 120).recall.mean() >= LEAST
 
 
 def test_shards_search_as_strictly_as_the_whole_page_needs(tmp_path):
