@@ -17,6 +17,7 @@ from tonari.errors import quote, quote_some
 from tonari_builder.errors import NoColumnError, SourceError, naming_items_encoding
 from tonari_builder.sources.streams import check_encoding
 from tonari_builder.sources.tables.columns import UNNAMED, find_column, is_list, loose_name
+from tonari_builder.sources.tables.csv_values import spell_tags
 from tonari_builder.sources.tables.declared_types import (
     FALSE,
     TRUE,
@@ -80,11 +81,16 @@ class Items:
     """Read before the vectors are, so that a mistake in the table costs no wait."""
 
     def __init__(
-        self, source: object, options: ItemOptions, known: Mapping[str, str] | None = None
+        self,
+        source: object,
+        options: ItemOptions,
+        known: Mapping[str, str] | None = None,
+        undeclared: Mapping[str, str] | None = None,
     ) -> None:
         """`known` has the attributes of the index that it is for, each with its type or none.
 
         Their columns are found under loosely the same names. `options` may give other types.
+        `undeclared` has the index's types that only its values have given it.
         """
         types, self._notes, known = read_types(options.types), list[str](), known or {}
         with naming_items_encoding():
@@ -121,6 +127,36 @@ class Items:
         self._long: dict[str, Any] = {}
         self._names = _index_names(self._table.column_names, self._key, known, self.name)
         self._typed = self._declare(types, known)
+        if table.format == "csv":
+            self._check_tags(undeclared or {})
+
+    def _check_tags(self, undeclared: Mapping[str, str]) -> None:
+        """Tags that were kept as text would pass a filter that rules one of them out."""
+        settled = {self._key, *self.declared, *(self._typed - undeclared.keys())}
+        for name in self._table.column_names:
+            cells, held = self._table[name], undeclared.get(name)
+            if name in settled or UNNAMED.fullmatch(name) or is_list(cells.type):
+                continue
+            as_tags, as_text = (f"--types {quote(f'{name}={it}')}" for it in ("tags", "text"))
+            if held == "tags":
+                odd = cells.is_valid()
+                fault = f"is no list, but the index has tags there. Pass {as_tags}."
+            elif cells.type == pa.string():
+                odd = spell_tags(cells)
+                fault = (
+                    f"is a list, but the index has text there. To make it tags, give every item's "
+                    f"value in one write or in a build, with {as_tags}."
+                    if held
+                    else f"is a list, but other cells are not. To read all as tags, pass {as_tags}."
+                ) + f" To keep it as text, pass {as_text}."
+            else:
+                continue
+            if (row := pc.index(odd, True).as_py()) >= 0:
+                place = self._place(name, self._table[self._key][row].as_py())
+                raise SourceError(f"{place}: {quote(cells[row].as_py())} {fault}")
+
+    def _place(self, column: str, key: str) -> str:
+        return f"{self.name}, column {quote(column)}, key {quote(key)}"
 
     def _declare(self, types: Mapping[str, str], known: Mapping[str, str]) -> set[str]:
         try:
@@ -190,6 +226,13 @@ class Items:
         table = self._table.select(own).take(taken := pa.array(item_of, mask=item_of < 0))
         columns = {name: _column(table[name].combine_chunks()) for name in table.column_names}
         kept = {name: column for name, column in columns.items() if name and column}
+        for name, column in kept.items():
+            # No query can name an infinity, and JSON cannot show one.
+            if (infinite := np.isinf(column.values)).any():
+                raise SourceError(
+                    f"{self._place(name, names[item_of[infinite.argmax()]])}: a number must be "
+                    f"finite. Give a large number instead, or no value."
+                )
         for name in kept.keys() & self._long.keys():
             kept[name] = replace(kept[name], long=_column(self._long[name].take(taken)))
         if left := [name for name in columns if name not in kept]:
@@ -271,8 +314,7 @@ def _column(values: Any) -> Column | None:
         if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
             # Through text, so that a float32 price of 19.99 equals the 19.99 in a query.
             numbers = _numbers(values if kind == pa.float64() else values.cast(pa.string()))
-            # No query can name an infinity, and JSON cannot show one.
-            return Column("number", np.where(np.isfinite(numbers), numbers, np.nan))
+            return Column("number", numbers)
         if pa.types.is_integer(kind) and not (np.abs(_numbers(values)) >= LARGEST_INTEGER).any():
             return Column("integer", _numbers(values))
         if not is_list(kind):

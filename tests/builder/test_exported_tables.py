@@ -141,7 +141,6 @@ def test_items_in_another_encoding_than_the_source(built, tmp_path):
         (["Action|Comedy", "Drama", None], "tags:|", [["Action", "Comedy"], ["Drama"], []]),
         (["{a,b}", '{"c, d",NULL}', "{}"], "tags", [["a", "b"], ["c, d"], []]),
         (["red;big", "red"], "tags:;", [["red", "big"], ["red"]]),
-        (['["a", "b"]', "c", "['d' 'e']"], "tags", [["a", "b"], ["c"], ["d", "e"]]),
         (["t", "f", None], "boolean", [True, False, None]),
         (["Y", "N"], "boolean", [True, False]),
         (["31/01/2026", "01/02/2026 09:30"], "date", ["2026-01-31", "2026-02-01 09:30:00"]),
@@ -165,6 +164,7 @@ def test_text_that_is_meant_as_another_type(built, cells, declared, values):
         (["007", "n/a", "1,250.5"], "number", [7, None, 1250.5]),
         ([1, 0], "boolean", [True, False]),
         (["a|b", "c"], "tags", [["a", "b"], ["c"]]),
+        (['["a", "b"]', "c", "['d' 'e']"], "tags", [["a", "b"], ["c"], ["d", "e"]]),
         (
             ["5 Jan 2026", "2026-02-01T09:00+09:00"],
             "date",
@@ -199,11 +199,6 @@ def test_a_declared_type_in_any_format(built, cells, declared, values):
 def test_a_declared_type_that_does_not_fit(built, cells, types, message):
     with pytest.raises(SourceError, match=message):
         built(items=column(*cells), types=types)
-
-
-def test_norway_and_namibia(built):
-    assert "--types 'x=text'" in notes(built(items=column("NO", "NA")))
-    assert passing(built(items=column("NO", "NA"), types={"x": "text"}), x="NA") == ["1"]
 
 
 def test_tags_that_are_ints(built):

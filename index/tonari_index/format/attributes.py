@@ -26,6 +26,7 @@ from tonari_index.format.conditions import (
     listing,
     passes_missing,
     type_of,
+    unreadable_date,
 )
 from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyLookup, KeyTable, write_key_table
@@ -120,7 +121,14 @@ class Attribute:
         return any(map(is_long_integer, first)) or (has_more and all(map(spells_integer, first)))
 
     def has_dates(self) -> bool:
-        return bool(self._labels and not np.isnan(self._instants.of(self._labels)).all())
+        return bool(self._labels and np.isfinite(self._instants.of(self._labels)).any())
+
+    def unreadable_dates(self, rows: Rows) -> list[str]:
+        """The first of these rows' texts that may be a date in another spelling, if one may."""
+        if self._labels is None or not (odd := np.isinf(self._instants.of(self._labels))).any():
+            return []
+        places = self.values[rows]
+        return self._labels.spell(places[(places >= 0) & odd[places]][:1])
 
     def first_labels(self) -> list[str]:
         if self._labels is None:
@@ -284,9 +292,17 @@ class Attributes:
                 if not self.is_vacant(condition.attribute):
                     raise
                 return bitmaps.of_mask(np.full(self._count, passes_missing(condition)))
+            if fitted.operator in ORDERINGS and self.types[fitted.attribute] == "text":
+                self._check_dates(fitted.attribute)
             bitmap = self._tested(fitted)
         self.cached.use(state, bitmap)
         return bitmap
+
+    def _check_dates(self, name: str) -> None:
+        """Only the values that items have now count, so that correcting one is a cure."""
+        for column, rows in self._holding(name, np.arange(self._count, dtype=np.int32)):
+            for value in column.unreadable_dates(rows):
+                raise unreadable_date(name, value)
 
     def passing_checked(self, condition: Condition) -> Bitmap:
         """For a snapshot, which checks a condition against its later values too."""

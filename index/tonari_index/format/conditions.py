@@ -1,6 +1,8 @@
 """What a condition of a `where` means for an attribute of each type."""
 
 import hashlib
+import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
@@ -15,6 +17,9 @@ from tonari_index.format.keys import KeyLookup
 
 LISTED_ATTRIBUTES = 20
 OPERAND = {"text": str, "tags": str, "integer": float, "number": float, "boolean": bool}
+
+# Words such as "unknown" stand for no date, and so does MySQL's 0000-00-00.
+_MAY_BE_DATE = re.compile(r"[^\D0]")
 
 
 class Tested(Protocol):
@@ -33,11 +38,27 @@ class Instants:
         self._known = np.empty(0)
 
     def of(self, labels: KeyLookup) -> NDArray[np.float64]:
-        """NaN for a label that is no date. A later call may have more labels."""
+        """NaN for a label that is no date, and infinity for one that may be, but is not ISO.
+
+        A later call may have more labels.
+        """
         if len(known := self._known) < labels.count:
             new = labels.spell(np.arange(len(known), labels.count, dtype=np.int32))
-            self._known = known = np.concatenate([known, list(map(instant, new))])
+            self._known = known = np.concatenate([known, list(map(_instant_of, new))])
         return known[: labels.count]
+
+
+def _instant_of(label: str) -> float:
+    found = instant(label)
+    return math.inf if math.isnan(found) and _MAY_BE_DATE.search(label) else found
+
+
+def unreadable_date(name: str, value: str) -> InvalidQueryError:
+    return InvalidQueryError(
+        f"{quote(name)} holds {quote(value)}, which is no ISO date, so a bound cannot place it. "
+        f"Correct or clear such values, or read their table with --types {quote(f'{name}=date')}, "
+        f"in a build or in `tonari items update`."
+    )
 
 
 def digest_of(condition: Condition) -> bytes:

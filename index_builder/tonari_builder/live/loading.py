@@ -13,6 +13,7 @@ from tonari._core.attribute_types import check_types, from_parts
 from tonari._core.items import ItemChange, Values, as_value, check_distinct
 from tonari.errors import LimitError, TonariError, quote_some, unknown_keys
 from tonari.keyed_vectors import BlockingKeyedVectors
+from tonari.result import IndexInfo
 from tonari_builder.errors import SourceError
 from tonari_builder.ingest import ingest
 from tonari_builder.items import ItemOptions, Items, source_columns
@@ -54,7 +55,7 @@ def upsert_files(
     about_items.check(items is not None)
     about_items = replace(about_items, encoding=about_items.encoding or options.encoding)
     known = _known(target)
-    table = items and Items(items, about_items, known)
+    table = items and Items(items, about_items, known, _undeclared(info))
     if table and not takes_encoding(source, options):
         options = replace(options, encoding=None)
     with tempfile.TemporaryDirectory() as name:
@@ -94,7 +95,7 @@ def update_from_table(
 
     A field that a JSON object lacks stays as it is. Of several rows for an item, one counts.
     """
-    table = Items(path, options, known := _known(target))
+    table = Items(path, options, known := _known(target), _undeclared(target.info()))
     if "" in (given := table.keys()):
         raise SourceError(f"{path.name}, row {given.index('') + 1}: there is no key. Add one.")
     found = dict(zip(given, target.resolve(given), strict=True))
@@ -153,6 +154,10 @@ def _known(target: BlockingKeyedVectors) -> dict[str, str]:
     names = [name for it in target.get_attributes(target.list_keys(0, 1)) for name in it]
     held = {name: _READ_AS[kind] for name, kind in info.attributes.items()}
     return dict.fromkeys(names, "") | held | info.declared_types
+
+
+def _undeclared(info: IndexInfo) -> dict[str, str]:
+    return {name: it for name, it in info.attributes.items() if name not in info.declared_types}
 
 
 def _declared(table: Items, columns: dict[str, Column]) -> dict[str, str]:

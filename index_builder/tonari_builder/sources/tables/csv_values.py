@@ -34,6 +34,8 @@ _KINDS = {
 _DECIMALS = {"decimal point", "decimal comma"}
 # Only among numbers, booleans or lists: in a column of text, NA is Namibia.
 _MISSING = r"|n/?a|#n/a|#[a-z/0]+[!?]|<na>|nan|null|none|\\n|-"
+# The codes of a country and of its language. Only another word shows that they mean false.
+_NORWAY = {"NO", "no"}
 CURRENCY = "[$€£¥]"
 
 
@@ -78,11 +80,8 @@ def settle_kinds(
         if not fitting[column] and column not in unnoted:
             cause = quoted(strays[column]) if column in strays else "numbers of different forms"
             note(f"Read the column {quoted(column)} of {name} as text, because it holds {cause}.")
-    for column in (it for it in words if words[it] == {"NO"} and fitting[it]):
-        note(
-            f"Read the column {quoted(column)} of {name} as booleans, with NO as false. If that is "
-            f"a code, as for Norway, pass --types {quoted(f'{column}=text')}."
-        )
+    for column in (it for it in words if words[it] <= _NORWAY):
+        fitting[column].discard("boolean")
     _settle_decimal_marks(fitting, marked, delimiter, name)
     return {c: next(k for k in _KINDS if k in kinds) for c, kinds in fitting.items() if kinds}
 
@@ -91,6 +90,11 @@ def trimmed(cells: Any) -> Any:
     """Text without stray spaces around it."""
     values = pc.utf8_trim(cells, " \t")
     return pc.if_else(pc.equal(values, ""), None, values)
+
+
+def spell_tags(cells: Any) -> Any:
+    """Whether each cell is written as a list that holds a tag."""
+    return pc.and_not(_matches(cells, _KINDS["tags"]), _matches(cells, r"\[\s*\]"))
 
 
 def convert(cells: Any, kind: str, name: str) -> Any:
