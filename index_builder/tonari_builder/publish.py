@@ -15,6 +15,7 @@ from tonari_builder.errors import BuildError
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import NOTE, checked_head, write_note
 from tonari_index.changes.log.records import Head, ItemLog
+from tonari_index.changes.snapshot.ledger import OTHER_SHARD, OTHER_TYPE
 from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Directory, version_number
 from tonari_index.format.files import REMEDY, Files, fingerprint
 from tonari_index.format.manifest import Manifest, features_of
@@ -34,6 +35,10 @@ COMPACTION_LOCK = ".compaction.lock"
 _OWN_FILES = (NEW_POINTER, DECLARED, POINTER_LOCK, BUILD_LOCK, COMPACTION_LOCK)
 _HARMLESS = {VERSIONS, POINTER, NOTE, *_OWN_FILES, "lost+found", ".DS_Store", ".gitkeep"}
 _OURS = re.compile(rf"{VERSION_NAME.pattern}|{re.escape(STAGING)}")
+_INSTEAD_OF_ROLLBACK = (
+    "Build its source again with the attributes as they are now, or pass --force to go back to "
+    "that version's own values."
+)
 
 
 @contextmanager
@@ -127,14 +132,23 @@ def reported(skipped: Mapping[str, int]) -> list[str]:
     return [f"Skipped {what}: {count:,}." for what, count in skipped.items()]
 
 
+def check_skipped(skipped: Mapping[str, int], who: str, cure: str) -> None:
+    """Refuses a version in which an item would have an older value than was written, or a twin."""
+    for what, count in skipped.items():
+        if what.startswith((OTHER_TYPE, OTHER_SHARD)):
+            raise BuildError(f"{who} cannot take {what} ({count:,}). {cure}")
+
+
 def rollback(
     path: str | os.PathLike[str],
     sets: str | os.PathLike[str] | None = None,
     report: Callable[[str], None] = lambda note: None,
+    force: bool = False,
 ) -> str:
     """Returns to the version before the current one, once it is known to be whole.
 
     A live one takes the deletions and attributes that came since, and `report` is told of the rest.
+    Without `force`, it is refused if it cannot take the value that an item was last given.
     """
     directory = Directory(path)
     directory.history()
@@ -149,8 +163,14 @@ def rollback(
                 manifest.live or built_at is not None,
                 manifest.version_in(earlier[0]),
             )
-            head = before = checked_head(directory, log) if is_logged else Head()
-            skipped = skipped_by(directory, earlier[0], store)
+            head = checked_head(directory, log) if is_logged else Head()
+
+            def checked() -> Mapping[str, int]:
+                skipped = skipped_by(directory, earlier[0], store)
+                check_skipped({} if force else skipped, f"Version {version}", _INSTEAD_OF_ROLLBACK)
+                return skipped
+
+            skipped = checked()
             if is_logged:
                 settling.callback(settle_log, directory, log)
                 if not (
@@ -160,15 +180,14 @@ def rollback(
                         f"Version {version} is not live, so it cannot take the changes made since. "
                         f"Build its source again, with --replay-since or --drop-changes."
                     )
-                head = last
+                if last.position > head.position:
+                    skipped = checked()
             _point_to(directory, earlier)
     except DamagedIndexError as error:
         fault = str(error).removesuffix(f" {REMEDY}")
         raise DamagedIndexError(f"Cannot roll back. {fault} Build the index again.") from None
     except OSError as error:
         raise BuildError(f"Cannot write to {directory.path}: {error.strerror}.") from None
-    if head.position > before.position:
-        skipped = directory.with_version(version, lambda it: skipped_by(directory, it, store))
     for note in reported(skipped):
         report(note)
     return version

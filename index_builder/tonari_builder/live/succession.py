@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -102,10 +101,10 @@ class Succession:
         ]
         manifest = replace(manifest, live=surveyed(live, manifest, folder), notes=notes)
         name = version = publish.store(directory, folder, manifest)
-        skipped = Counter[str]()
         if head.position - position > MOST_REPLAYED:
-            skipped, head = skipped_by(directory, name, self._store), self._head()
-            name = fold(directory, name, self._store, head, progress, is_current=True)
+            # As one that is not current, it remembers what it has skipped.
+            name = fold(directory, name, self._store, self._head(), progress, is_current=False)
+        skipped = self._checked(name) if head.position > position else {}
         try:
             with publish.pointing(directory, name, keep):
                 most = (
@@ -113,12 +112,22 @@ class Succession:
                 )
                 if not (last := publish.declare(directory, self._log, version, most)):
                     raise self._changed()
+                if last.position > head.position:
+                    skipped = self._checked(name)
         finally:
             publish.settle_log(directory, self._log)
-        if last.position > position:
-            skipped += skipped_by(directory, name, self._store)
         info = manifest.info(directory.name, version)
         return replace(info, notes=[*info.notes, *publish.reported(skipped)])
+
+    def _checked(self, name: str) -> Mapping[str, int]:
+        """What the replay skips, unless that would leave an item wrong."""
+        skipped = skipped_by(self._directory, name, self._store)
+        cure = (
+            "Make the build agree with those changes, by its --types or --aliases, or export "
+            "a source that holds them and give its time as --replay-since."
+        )
+        publish.check_skipped(skipped, "The replay", cure)
+        return skipped
 
     def _head(self) -> Head:
         head, before = checked_head(self._directory, self._log), self._before

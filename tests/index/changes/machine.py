@@ -43,6 +43,9 @@ class Catalogue:
     names: set = field(default_factory=lambda: set(BUILT))
     is_changed: bool = False
     odd_kind: str = ""
+    misfits: set = field(default_factory=set)
+    """The keys whose last value of "odd" it could not take."""
+    has_upserted_alias: bool = False
 
     def own(self, key):
         return key if key in self.vectors else self.aliases.get(key)
@@ -56,12 +59,16 @@ class Catalogue:
     def apply(self, action, keys, vectors, attributes, with_vectors):
         if action == "update" and (odd := attributes[0].get("odd")) is not None:
             if not self.takes_odd(keys[0], odd):
+                self.misfits.add(keys[0])
                 return
             self.odd_kind = kind_of(odd)
         for at, given in enumerate(keys):
             key, values = self.own(given), attributes and attributes[at]
             self.names |= {name for name, it in (values or {}).items() if it is not None}
+            if action == "delete" or (values and (action == "upsert" or "odd" in values)):
+                self.misfits.discard(key)
             if action == "upsert" and with_vectors:
+                self.has_upserted_alias |= key not in (None, given)
                 self.vectors[key := key or given] = vectors[at]
             if key and action == "delete":
                 del self.vectors[key]
@@ -188,6 +195,7 @@ class Machine:
     def compact(self):
         before = self.index.info()
         assert compact(self.path, sets=self.store).version == before.version
+        self.model.misfits.clear()
 
     def build(self, **terms):
         keys = KEYS[:40] + self.some(KEYS[40:], 80)
@@ -197,11 +205,18 @@ class Machine:
         given = {"keys": keys, "items": table, "aliases": ALIASES, "sets": self.store}
         # The number of keys is drawn, and may be under half of the last build's.
         given |= {"force": True}
-        self.version = self.builder(vectors, self.path, **given, **self.options, **terms).version
         new = Catalogue(dict(zip(keys, vectors, strict=True)), items, dict(ALIASES))
         for made_on, *change in self.log if "replay_since" in terms else ():
             new.apply(*change, terms["same_space"] and made_on is self.model)
-        self.builds = [*self.builds[-2:], new]
+        try:
+            info = self.builder(vectors, self.path, **given, **self.options, **terms)
+        except BuildError as error:
+            may_have_twin = new.has_upserted_alias and "aliases in another shard" in str(error)
+            if may_have_twin or (new.misfits and "of another type" in str(error)):
+                return
+            raise
+        assert not new.misfits
+        self.version, self.builds = info.version, [*self.builds[-2:], new]
         self.log, self.exported = [], datetime.now(UTC)
 
     def rebuild(self):
@@ -214,7 +229,10 @@ class Machine:
 
     def roll_back(self):
         if len(self.builds) > 1:
-            self.version = rollback(self.path, self.store)
+            if force := bool(self.builds[-2].misfits):
+                with pytest.raises(BuildError, match="of another type"):
+                    rollback(self.path, self.store)
+            self.version = rollback(self.path, self.store, force=force)
             self.builds.pop()
             self.await_version()
 

@@ -16,7 +16,7 @@ from tonari import Client, InvalidQueryError, LimitError
 from tonari._core.items import check_change
 from tonari._core.steps import run
 from tonari._wire.rpcs.items import UPDATE_ATTRIBUTES
-from tonari_builder import build, compact, create
+from tonari_builder import BuildError, build, compact, create
 from tonari_builder.publish import rollback
 from tonari_index import Index
 from tonari_index.changes.log import open_log
@@ -212,9 +212,12 @@ def test_a_type_ends_with_the_last_of_many_values(built, tmp_path):
 def test_a_replay_never_takes_values_from_a_build_that_has_some(built, path):
     Index.open(path).upsert("k4", ANY, {"empty": 7, "price": 1})
     rows = {"k4": {"empty": "S"}, "k5": {"empty": "M"}}
-    info = shop(path, rows, shards=built[1], types=None, replay_since="2020-01-01")
-    assert "Skipped values of another type than this build's attribute: 1." in info.notes
-    assert held(Index.open(path), "empty") == {"k4": "S", "k5": "M"}
+    options = {"shards": built[1], "types": None, "force": True, "replay_since": "2020-01-01"}
+    with pytest.raises(BuildError, match="'empty', such as 7 for 'k4'"):
+        shop(path, rows, **options)
+    Index.open(path).update_attributes("k4", {"empty": None})
+    shop(path, rows, **options)
+    assert held(Index.open(path), "empty") == {"k5": "M"}
 
 
 def test_a_shard_forgets_no_type_that_got_a_value_after_the_router_looked(tmp_path):

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tonari._core.attribute_types import AttributeTypes, as_stored, forgettable, joined
 from tonari._core.items import ItemChange, Values
+from tonari.errors import quote
 from tonari_index.changes.log.records import Record
 from tonari_index.changes.snapshot.attributes import LiveAttributes, Overlay
 from tonari_index.changes.snapshot.entries import Entries, Growing, Marks, Strings
@@ -31,6 +33,7 @@ LiveSegment: TypeAlias = Segment[LiveRows, LiveSearcher]
 OTHER_SPACE = "upserts whose vectors were made for another build"
 NO_SUCH_KEY = "changes to the attributes of keys that this build lacks"
 OTHER_TYPE = "values of another type than this build's attribute"
+OTHER_SHARD = "upserts of keys that this build has as aliases in another shard"
 
 
 class Snapshot(NamedTuple):
@@ -53,8 +56,9 @@ class Ledger:
         self._spaces = {stored.version, *manifest.live.spaces}
         self.mark = manifest.live.position, manifest.live.stamp
         """The position and stamp of the last record applied."""
-        self.skipped: Counter[str] = Counter()
-        """Of the changes that were made to other builds."""
+        self._skipped, self._misplaced = Counter[str](), list[str]()
+        self._misfits: dict[int, Values] = {}
+        """For each row, the values last written that this build could not take."""
         self._new_keys, self._slots = Entries[str](), SlotLog(manifest.dimensions)
         self._hashes, self._source_rows = Growing(np.int64), Growing(np.int64)
         self._deleted, self._changed, self._dead = Marks(), Marks(), set[int]()
@@ -65,6 +69,20 @@ class Ledger:
     @property
     def types(self) -> AttributeTypes:
         return self.type_log.now
+
+    @property
+    def skipped(self) -> Counter[str]:
+        """Counts the changes to other builds that this one lacks, by what they are."""
+        skipped, told = self._skipped.copy(), dict[str, str]()
+        for row, values in self._misfits.copy().items():
+            for name, value in values.items():
+                if name not in told:
+                    [key] = self._spelt(np.array([row], np.int32))
+                    told[name] = f"{quote(name)}, such as {quote(value)} for {quote(key)}"
+                skipped[f"{OTHER_TYPE} {told[name]}"] += 1
+        if misplaced := self._misplaced:
+            skipped[f"{OTHER_SHARD}, such as {quote(misplaced[0])}"] = len(misplaced)
+        return skipped
 
     def find(self, keys: Sequence[str]) -> Rows:
         """Their rows now, or -1."""
@@ -78,7 +96,10 @@ class Ledger:
 
     def spellings(self, keys: Sequence[str]) -> list[str | None]:
         """The key of each one's item now, or `None`."""
-        rows, new = self.find(keys), self._new_keys.names
+        return self._spelt(self.find(keys))
+
+    def _spelt(self, rows: Rows) -> list[str | None]:
+        new = self._new_keys.names
         stored = iter(self._stored.items.keys.spell(rows[(rows >= 0) & (rows < self._count)]))
         return [
             None if row < 0 else next(stored) if row < self._count else new[row - self._count]
@@ -106,9 +127,7 @@ class Ledger:
         self._overlay.retype(change.forgotten, self.type_log.apply(change, end), end)
         if self._holders:
             self._holders.apply(change, self.types)
-        places = np.arange(len(change.keys))
-        if self._shard is not None:
-            places = places[[owner(it, self._shards) == self._shard for it in change.keys]]
+        places = self._own_places(change)
         rows = self.find([change.keys[at] for at in places.tolist()])
         # In another build, two of the keys may be one item's.
         firsts = np.zeros(len(rows), np.bool_)
@@ -118,20 +137,37 @@ class Ledger:
         if change.action == "delete":
             self._delete(rows[was_known], end)
         elif change.action == "update":
-            self.skipped[NO_SUCH_KEY] += int(np.count_nonzero(~was_known))
+            self._skipped[NO_SUCH_KEY] += int(np.count_nonzero(~was_known))
         elif change.version in self._spaces:
             self._upsert(record, places, rows)
         else:
-            self.skipped[OTHER_SPACE] += len(rows)
+            self._skipped[OTHER_SPACE] += len(rows)
         if change.attributes:
             self._describe(change, places[rows >= 0], rows[rows >= 0], was_known[rows >= 0], end)
         self.mark = end, record.stamp
+
+    def _own_places(self, change: ItemChange) -> Any:
+        """The places of the keys that are this shard's to change."""
+        if self._shard is None:
+            return np.arange(len(change.keys))
+        is_own = np.array([owner(it, self._shards) == self._shard for it in change.keys], np.bool_)
+        if change.version != self._stored.version:
+            # A key of that build may be an alias in this one, and so be held with its item.
+            is_alias = ~is_own & (self.find(change.keys) >= 0)
+            if change.action == "upsert" and change.version in self._spaces:
+                # The shard that its hash names cannot know that, and adds a second item.
+                self._misplaced += compress(change.keys, is_alias)
+            else:
+                is_own |= is_alias
+        return np.flatnonzero(is_own)
 
     def _attributes_now(self) -> LiveAttributes:
         return LiveAttributes(self._overlay, self.mark[0], self._count + len(self._new_keys.names))
 
     def _delete(self, rows: Rows, end: int) -> None:
         self._dead.update(rows.tolist())
+        for row in self._misfits.keys() & rows.tolist():
+            del self._misfits[row]
         self._deleted.add(rows, end)
         self._overlay.write(rows, {}, end)
         self._retire(rows, end)
@@ -160,6 +196,8 @@ class Ledger:
             if (values := change.attributes[place]) is None:
                 continue
             own = written[row] = Values()
+            misfits = self._misfits.get(row, {}) if change.action == "update" else {}
+            misfits = {name: it for name, it in misfits.items() if name not in values}
             for name, value in values.items():
                 if value is None:
                     if change.action == "update":
@@ -168,10 +206,14 @@ class Ledger:
                     own[name] = as_stored(types[name], value)
                 else:
                     # The item keeps the value that this build gave it.
-                    self.skipped[OTHER_TYPE] += 1
+                    misfits[name] = value
                     before = before or self._attributes_now()
                     if name in before.types and name not in change.forgotten:
                         [own[name]] = before.values_of(name, np.array([row], np.int32))
+            if misfits:
+                self._misfits[row] = misfits
+            else:
+                self._misfits.pop(row, None)
         replaced = [
             it for it in rows[known].tolist() if it in written and change.action == "upsert"
         ]
