@@ -123,8 +123,15 @@ def verify(
     print(f"Version {checked} of {as_text(index_dir)} is whole: {files} files checked.")
 
 
-def rollback(index_dir: IndexDir, sets: Sets = None) -> None:
+def rollback(
+    index_dir: IndexDir,
+    sets: Sets = None,
+    force: Annotated[
+        bool, Option("--force", help="Even if items lose values of another type, written since.")
+    ] = False,
+) -> None:
     """Return to the previous version. Running servers follow."""
     from tonari_builder.publish import rollback
 
-    print(f"{as_text(index_dir)} is back at version {rollback(index_dir, sets, remark)}.")
+    version = rollback(index_dir, sets, remark, force)
+    print(f"{as_text(index_dir)} is back at version {version}.")
