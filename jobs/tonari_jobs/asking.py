@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from tonari._core.request import Request, check
 from tonari._core.steps import run
 from tonari._wire.rpc import Backend
+from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
 from tonari._wire.rpcs.searches import MOST_SIMILAR
 from tonari._wire.rpcs.sets import GET_SET
 from tonari._wire.strangers import if_none_is_known
@@ -25,7 +27,7 @@ from tonari.errors import (
 from tonari.result import IndexInfo
 from tonari_index.search.inputs import no_users
 from tonari_jobs.events import HistoryTable
-from tonari_jobs.histories import History
+from tonari_jobs.histories import Histories, History
 
 MOST_REPORTED = 20
 
@@ -67,6 +69,19 @@ def check_exclusions(backend: Backend, request: Request, skip: Skips) -> None:
 def warn_if_unknown(backend: Backend, keys: Iterable[str], whose: str, skip: Skips) -> None:
     if warning := run(if_none_is_known(backend, keys, whose)):
         skip.report(f"Warning: {warning}")
+
+
+def check_histories(backend: Backend, table: Histories, as_users: bool, skip: Skips) -> None:
+    """A history that is spelt otherwise than the index would exclude nothing."""
+    table.check_spelling("key", partial(known, backend), "the index")
+    if as_users:
+        table.check_spelling("user", partial(known, backend, users=True), "the index")
+        warn_if_unknown(backend, table.keys(), "of the histories", skip)
+
+
+def known(backend: Backend, keys: list[str], users: bool = False) -> list[bool]:
+    found = run(backend.answer(GET_VECTORS, LookUp(keys, keys_only=True, users=users)))
+    return [row >= 0 for row in found.rows.tolist()]
 
 
 def check_as_users(info: IndexInfo, histories: HistoryTable | None) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -22,13 +22,17 @@ from tonari_builder.sources.tables.reading import Table, open_table
 from tonari_builder.sources.tables.text_batches import json_object
 
 Skip: TypeAlias = Callable[[str], None]
-"""Is told why a row is left out."""
+"""Is told of a row that has no user or no key, and so is nobody's event."""
+
+Event: TypeAlias = tuple[int, str, str, float | None]
+"""A row's number, its user, one of its keys, and any weight."""
 
 _Row: TypeAlias = tuple[int, Any, Any, Any]
 """A row's number, its user, its key or list of keys, and likewise its weight."""
 
 CELLS_PER_BATCH = 65_536
 SAMPLE_ROWS = 100
+JSON_SAMPLE_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -45,39 +49,44 @@ class HistoryTable:
     note: Note = silently
 
 
-def read_events(table: HistoryTable, skip: Skip) -> Iterator[tuple[str, str, float | None]]:
-    path = table.path
+def place_in(table: HistoryTable) -> str:
+    """What comes before a row's number in a message."""
+    is_text = open_table(table.path, table.encoding, table.columns).format in ("csv", "jsonl")
+    return f"{table.path.name}, {'line' if is_text else 'row'}"
+
+
+def read_events(table: HistoryTable, skip: Skip) -> Iterator[Event]:
+    """A row that cannot be read is refused: skipping it would let its key be recommended."""
     check_encoding(table.encoding)
-    file = open_table(path, table.encoding, table.columns)
+    file, place = open_table(table.path, table.encoding, table.columns), place_in(table)
     read = {"csv": _csv_rows, "jsonl": _jsonl_rows}.get(file.format, _columnar_rows)
-    place = f"{path.name}, {'row' if read is _columnar_rows else 'line'}"
     sample: list[tuple[Any, Any]] = []
-    for number, user, keys, weights in read(table, file, skip):
+    for number, user, keys, weights in read(table, file):
         if len(sample) < SAMPLE_ROWS:
             sample.append((user, keys))
         try:
             user = _name(user, table.user_column)
-            several = keys if isinstance(keys, list) and keys else [keys]
+            several = keys if isinstance(keys, list) else [keys]
             named = [_name(key, table.key_column) for key in several]
         except InvalidQueryError as error:
-            skip(f"{place} {number}: {error}")
-            continue
-        if table.weight_column is None:
-            yield from zip(repeat(user), named, repeat(None))
-            continue
-        # Skipping the row would let its key be recommended.
-        weights = weights if isinstance(weights, list) else [weights] * len(named)
-        if fault := _fault(weights, len(named)):
-            raise SourceError(f"{place} {number}: {quote(table.weight_column)} {fault}")
-        yield from zip(repeat(user), named, map(float, weights))
+            raise SourceError(f"{place} {number}: {error}") from None
+        if not (user and any(named)):
+            empty = table.key_column if user else table.user_column
+            skip(f"{place} {number}: {quote(empty)} is empty.")
+        elif table.weight_column is None:
+            yield from ((number, user, key, None) for key in named if key)
+        else:
+            weights = weights if isinstance(weights, list) else [weights] * len(named)
+            if fault := _fault(weights, len(named)):
+                raise SourceError(f"{place} {number}: {quote(table.weight_column)} {fault}")
+            weighed = zip(named, weights, strict=True)
+            yield from ((number, user, key, float(weight)) for key, weight in weighed if key)
     for column in zip(*sample, strict=True):
-        note_float_ids(column, path.name, table.note)
+        note_float_ids(column, table.path.name, table.note)
 
 
 def _name(value: object, column: str) -> str:
-    if value is None or value == "" or value == []:
-        raise InvalidQueryError(f"{quote(column)} is empty.")
-    return as_key(value, column)
+    return "" if value is None or value == "" else as_key(value, column)
 
 
 def _fault(weights: list[Any], keys: int) -> str | None:
@@ -109,7 +118,7 @@ def _columns(table: HistoryTable, names: list[str]) -> list[str]:
     return found
 
 
-def _csv_rows(table: HistoryTable, file: Table, skip: Skip) -> Iterator[_Row]:
+def _csv_rows(table: HistoryTable, file: Table) -> Iterator[_Row]:
     wanted = table.user_column, table.key_column
     if file.columns is None:
         layout = find_layout(table.path, table.encoding, wanted, header_optional=False)
@@ -122,7 +131,7 @@ def _csv_rows(table: HistoryTable, file: Table, skip: Skip) -> Iterator[_Row]:
             )
     user, key, *weight = map(layout.columns.index, _columns(table, layout.columns))
     weights = _csv_weights(table, layout, *weight) if weight else repeat(None)
-    for line, cells in data_rows(table.path, table.encoding, layout, skip):
+    for line, cells in data_rows(table.path, table.encoding, layout, min_cells=max(user, key) + 1):
         yield line, cells[user].strip(" \t"), cells[key].strip(" \t"), next(weights)
 
 
@@ -131,7 +140,7 @@ def _csv_weights(table: HistoryTable, layout: Layout, at: int) -> Iterator[Any]:
     name, column = table.path.name, layout.columns[at]
 
     def batches() -> Iterator[Any]:
-        rows = data_rows(table.path, table.encoding, layout, lambda _: None)
+        rows = data_rows(table.path, table.encoding, layout)
         while cells := [row[at] for _, row in islice(rows, CELLS_PER_BATCH)]:
             yield pa.record_batch({column: cells})
 
@@ -143,20 +152,32 @@ def _csv_weights(table: HistoryTable, layout: Layout, at: int) -> Iterator[Any]:
         yield from convert(batch[column], kinds[column], name).to_pylist()
 
 
-def _jsonl_rows(table: HistoryTable, file: Table, skip: Skip) -> Iterator[_Row]:
-    """Line by line, so that one bad value spoils only its own row."""
-    columns = None
-    for number, line in read_lines(table.path, table.encoding):
-        try:
-            row = None if line.isspace() else json_object(line, f"{table.path.name}, line {number}")
-            if row is not None:
-                user, key, *weight = columns = columns or _columns(table, list(row))
-                yield number, row.get(user), row.get(key), row.get(*weight) if weight else None
-        except SourceError as error:
-            skip(str(error))
+def _jsonl_rows(table: HistoryTable, file: Table) -> Iterator[_Row]:
+    rows = (
+        (number, json_object(line, f"{file.name}, line {number}"))
+        for number, line in read_lines(table.path, table.encoding)
+        if not line.isspace()
+    )
+    if not (sample := list(islice(rows, JSON_SAMPLE_ROWS))):
+        return
+    user, key, *weight = _columns(table, list({name: None for _, it in sample for name in it}))
+    # Spark leaves out a field that is null. But where another stands in its place, it is misnamed.
+    usual, beside_gaps = {user, key}, dict[str, int]()
+    for number, row in chain(sample, rows):
+        if user in row and key in row:
+            usual.update(row)
+        else:
+            beside_gaps = dict.fromkeys(row, number) | beside_gaps
+        yield number, row.get(user), row.get(key), row.get(*weight) if weight else None
+    if odd := [(number, name) for name, number in beside_gaps.items() if name not in usual]:
+        number, name = min(odd)
+        raise SourceError(
+            f"{file.name}, line {number}: the row lacks {quote(user)} or {quote(key)}, and has "
+            f"{quote(name)} instead. Rename that field, or add the missing one as null."
+        )
 
 
-def _columnar_rows(table: HistoryTable, file: Table, skip: Skip) -> Iterator[_Row]:
+def _columnar_rows(table: HistoryTable, file: Table) -> Iterator[_Row]:
     first, names = 1, (table.user_column, table.key_column)
     for batch in columnar_batches(table.path, file.format, None, names):
         user, key, *weight = _columns(table, batch.column_names)

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from tonari_builder.errors import SourceError
-from tonari_jobs.events import HistoryTable, Skip, read_events
+from tonari_builder.sources.float_keys import Known, refuse_floats
+from tonari_jobs.events import HistoryTable, Skip, place_in, read_events
 
 # Where a user has had a key more than once, the highest weight counts.
 _DISTINCT = "SELECT user, key, max(weight) FROM events {} GROUP BY user, key ORDER BY user, key"
@@ -35,8 +36,8 @@ class History(NamedTuple):
 class Histories:
     """A table's histories, in the order of the users' names."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, place: str) -> None:
+        self._db, self._place = db, place
         [(users,)] = db.execute("SELECT count(DISTINCT user) FROM events")
         self.users: int = users
 
@@ -46,6 +47,20 @@ class Histories:
     def keys(self) -> Iterator[str]:
         """With repeats."""
         return (key for (key,) in self._db.execute("SELECT key FROM events"))
+
+    def has(self, users: list[str]) -> list[bool]:
+        one = "SELECT 1 FROM events WHERE user = ? LIMIT 1"
+        return [self._db.execute(one, [user]).fetchone() is not None for user in users]
+
+    def check_spelling(self, column: Literal["user", "key"], known: Known, owner: str) -> None:
+        """Refuses `2.0` where `owner` has only `2`."""
+
+        def place(name: str) -> str:
+            [(row,)] = self._db.execute(f"SELECT min(row) FROM events WHERE {column} = ?", [name])
+            return f"{self._place} {row}"
+
+        some = f"SELECT DISTINCT {column} FROM events WHERE {column} GLOB '*[.+]*'"
+        refuse_floats((name for (name,) in self._db.execute(some)), known, owner, place)
 
     def of(self, user: str) -> History:
         """An empty one, if the table does not have this user."""
@@ -68,12 +83,12 @@ def read_histories(table: HistoryTable | None, skip: Skip) -> Iterator[Histories
     # temporary file, which SQLite sorts on disk.
     try:
         with closing(sqlite3.connect("")) as db:
-            db.execute("CREATE TABLE events (user TEXT, key TEXT, weight REAL)")
+            db.execute("CREATE TABLE events (row INTEGER, user TEXT, key TEXT, weight REAL)")
             db.execute("CREATE TABLE claimed (user TEXT)")
             events = read_events(table, skip) if table else ()
-            db.executemany("INSERT INTO events VALUES (?, ?, ?)", events)
+            db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", events)
             db.execute("CREATE INDEX by_user ON events (user, key, weight)")
-            yield Histories(db)
+            yield Histories(db, place_in(table) if table else "")
     except sqlite3.OperationalError as error:
         raise SourceError(
             f"Cannot sort the histories in a temporary file: {error}. "

@@ -182,27 +182,40 @@ def test_every_form_of_histories_gives_the_same_rows(bulk, histories, name, opti
     assert "Skipped" not in done.err
 
 
-def test_bad_rows_are_reported_and_the_rest_answered(bulk):
-    done = bulk("o.csv", histories=CLEAN + ",k1\n17,\n17,k1,k2\nnew\x1b,soon\n17,later\nold,x\n")
+def test_rows_that_are_nobodys_event_are_reported_and_the_rest_answered(bulk):
+    done = bulk("o.csv", histories=CLEAN + ",k1\n17,\nnew\x1b,soon\n17,later\nold,x\n")
     assert done.rows == expected(HISTORIES | {"old": ["k1"]})
     assert [line for line in done.err.splitlines() if not line.endswith("...")] == [
         "h.csv, line 9: 'user' is empty.",
         "h.csv, line 10: 'key' is empty.",
-        "h.csv, line 11: 3 cells, where the table has 2 columns. "
-        "Put double quotes around a value that holds ','.",
         r"Skipped 'new\x1b': the index has none of its keys ('soon').",
-        "Skipped: 4.",
+        "Skipped: 3.",
         "Keys in histories that the index lacks: 1, such as 'later'.",
     ]
 
 
-def test_bad_json_spoils_only_its_line(bulk):
-    bad = lines([("17", 85123.0), ("17", []), (None, "k1"), ("17", "\ud800")]) + '{"user": \n[]\n'
-    done = bulk("o.csv", histories=bad * 5 + lines(EVENTS), name="h.jsonl")
+def test_only_the_first_skips_are_listed(bulk):
+    empty = lines([("17", []), (None, "k1")]) + '{"user": "17"}\n'
+    done = bulk("o.csv", histories=empty * 10 + lines(EVENTS), name="h.jsonl")
     assert done.rows == expected(HISTORIES)
-    assert "line 1: key holds the float 85123.0" in done.err
-    assert "line 5: not valid JSON" in done.err
     assert done.err.endswith("Skipped: 30. The first 20 are above.\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "message"),
+    [
+        ("h.csv", "17,k1,k2", "line 9: 3 cells"),
+        ("h.csv", "17;k1", "line 9: .* ends before the column 'key'"),
+        ("h.jsonl", '{"user": "17", "key": 85123.0}', "line 8: key holds the float 85123.0"),
+        ("h.jsonl", '{"user": "17", "key": "k', "line 8: not valid JSON"),
+        ("h.jsonl", '{"user": "17", "item": "k1"}', "line 8: .* has 'item' instead"),
+    ],
+)
+def test_a_row_that_cannot_be_read_is_refused(bulk, tmp_path, name, row, message):
+    """If it were skipped, its key could be recommended."""
+    with pytest.raises(SourceError, match=message):
+        bulk("o.csv", histories=(CLEAN if name == "h.csv" else lines(EVENTS)) + row, name=name)
+    assert not (tmp_path / "o.csv").exists()
 
 
 @pytest.mark.parametrize(
@@ -250,8 +263,8 @@ def test_as_users_writes_a_page_for_each_user_less_their_history(bulk, tmp_path,
     assert "Skipped 'unseen': the index has no vector for this user." in done.err
     assert "the index lacks, with no page: 1, such as '0017'." in done.err
     assert len(bulk("o.csv", "--as-users", "--topn", 100, index="dot").rows) == 3 * len(KEYS)
-    with pytest.raises(TonariError, match=r"none of the histories' users, such as '17\.0'"):
-        bulk("o.csv", "--as-users", index="dot", histories="user,key\n17.0,k1\n")
+    with pytest.raises(TonariError, match=r"none of the histories' users, such as '18'"):
+        bulk("o.csv", "--as-users", index="dot", histories="user,key\n18,k1\n")
 
 
 @pytest.mark.parametrize("name", ["out.parquet", "out.jsonl"])

@@ -2,7 +2,7 @@
 
 import signal
 import sys
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated
 
@@ -56,7 +56,7 @@ def bulk(
         summary = run.bulk(
             index_dir,
             output,
-            options.keywords(lambda: Index.open(index_dir, engine=engine).info())
+            options.keywords(cache(lambda: Index.open(index_dir, sets=sets, engine=engine)))
             | {"explain": explain},
             histories=table,
             as_users=as_users,

@@ -50,7 +50,7 @@ def evaluate(
             index,
             earlier,
             replace(earlier, path=held_out, weight_column=None),
-            replace(options, boost=None).keywords(index.info),
+            replace(options, boost=None).keywords(lambda: index),
             boosts,
             as_users=as_users,
             progress=progress,

@@ -10,9 +10,10 @@ import typer
 from typer import Argument, Option
 
 from tonari import InvalidQueryError
+from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_cli.commands.sets import Encoding, KeyFile
 from tonari_cli.options.reading import ItemFlags, SourceFlags, with_item_flags, with_reading
-from tonari_cli.options.targets import Target, read_key_file, with_target
+from tonari_cli.options.targets import Target, known_to, read_key_file, with_target
 from tonari_cli.output.printing import AsJson, print_json, print_table, remark
 
 COMPACTION_SECONDS = 900
@@ -74,9 +75,8 @@ def delete(
     """Delete items. A key that the index lacks is no error."""
     from tonari_builder.live.loading import delete_keys
 
-    deleted = delete_keys(
-        target.open(), given := _all(keys, file, encoding), partial(_make_room, target)
-    )
+    given = _all(index := target.open(), keys, file, encoding)
+    deleted = delete_keys(index, given, partial(_make_room, target))
     unknown = len(given) - deleted
     _report("Deleted", deleted, [f"Keys that the index lacked: {unknown:,}."] * bool(unknown))
 
@@ -94,7 +94,8 @@ def get(
     as_json: AsJson = False,
 ) -> None:
     """Print items' attributes. The index need not be live."""
-    found = target.open().get_attributes(given := _all(keys, file, encoding), attribute or None)
+    given = _all(index := target.open(), keys, file, encoding)
+    found = index.get_attributes(given, attribute or None)
     if as_json:
         print_json(dict(zip(given, found, strict=True)))
     elif found:
@@ -122,10 +123,12 @@ def _cell(value: object) -> object:
     return "" if value is None else ", ".join(value) if isinstance(value, list) else value
 
 
-def _all(keys: list[str] | None, file: Path | None, encoding: str | None) -> list[str]:
+def _all(
+    index: BlockingKeyedVectors, keys: list[str] | None, file: Path | None, encoding: str | None
+) -> list[str]:
     if not keys and not file:
         raise InvalidQueryError("Give some keys, or --file.")
-    return [*(keys or ()), *read_key_file(file, encoding)]
+    return [*(keys or ()), *read_key_file(file, encoding, known_to(index))]
 
 
 def _report(done: str, count: int, notes: list[str]) -> None:

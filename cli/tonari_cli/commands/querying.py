@@ -44,7 +44,7 @@ def query(
     result = index.most_similar(
         [(key, weights.get(key, 1.0)) for key in keys or ()],
         [(key, weights.get(key, 1.0)) for key in negative or ()],
-        **options.keywords(index.info),
+        **options.keywords(lambda: index),
         user=user if user is None or user_weight is None else (user, user_weight),
         explain=explain,
         offset=offset,

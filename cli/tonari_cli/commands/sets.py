@@ -1,13 +1,14 @@
 """`tonari sets`."""
 
 import uuid
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tonari import InvalidQueryError
-from tonari_cli.options.targets import Target, read_key_file, with_target
+from tonari_cli.options.targets import Target, known_to, read_key_file, with_target
 from tonari_cli.output.printing import AsJson, as_text, print_json, print_table
 
 app = typer.Typer(help="List and change named key sets.", no_args_is_help=True)
@@ -51,8 +52,9 @@ def add(
     keep_last: Annotated[int | None, typer.Option(help="Keep only the latest so many.")] = None,
 ) -> None:
     """Add keys to a set, creating it if it is new. With no keys, only create it."""
-    added = _all(keys, file, encoding)
-    _report(name, target.open().update_set(name, added, ttl=ttl, keep_last=keep_last))
+    index = target.open()
+    added = [*(keys or ()), *read_key_file(file, encoding, known_to(index))]
+    _report(name, index.update_set(name, added, ttl=ttl, keep_last=keep_last))
 
 
 @app.command()
@@ -65,9 +67,12 @@ def remove(
     encoding: Encoding = None,
 ) -> None:
     """Remove keys from a set."""
+    index = target.open()
+    held = cache(lambda: set(index.get_set(name)))
+    filed = read_key_file(file, encoding, lambda some: [it in held() for it in some], "the set")
     # With nothing to remove, the update would create the set. So a key that no set holds stands in.
-    removed = _all(keys, file, encoding) or [str(uuid.uuid4())]
-    _report(name, target.open().update_set(name, remove=removed))
+    removed = [*(keys or ()), *filed] or [str(uuid.uuid4())]
+    _report(name, index.update_set(name, remove=removed))
 
 
 @app.command()
@@ -82,7 +87,9 @@ def replace(
     """Make these keys the whole set."""
     if not keys and not file:
         raise InvalidQueryError("Give the set's keys, or --file. An empty file empties the set.")
-    _report(name, target.open().replace_set(name, _all(keys, file, encoding)))
+    index = target.open()
+    filed = read_key_file(file, encoding, known_to(index))
+    _report(name, index.replace_set(name, [*(keys or ()), *filed]))
 
 
 @app.command()
@@ -91,10 +98,6 @@ def delete(target: Target, name: Name) -> None:
     """Delete a set. Queries that name it then fail."""
     target.open().delete_set(name)
     print(f"Deleted {as_text(name)}.")
-
-
-def _all(keys: list[str] | None, file: Path | None, encoding: str | None) -> list[str]:
-    return [*(keys or ()), *read_key_file(file, encoding)]
 
 
 def _report(name: str, size: int) -> None:

@@ -8,11 +8,12 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from tonari import IndexInfo, InvalidQueryError, Query
+from tonari import InvalidQueryError, Query
 from tonari.errors import quote, quote_some
+from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_cli.options.boosts import BOOST_FORMS, one_boost
 from tonari_cli.options.sharing import sharing
-from tonari_cli.options.targets import read_key_file
+from tonari_cli.options.targets import known_to, read_key_file
 
 Several = list[str] | None
 Explain = Annotated[
@@ -47,19 +48,23 @@ class QueryOptions(_QueryFlags):  # type: ignore[misc]
     where: Annotated[Several, Option(help=f"NAME=VALUE, or JSON such as '{WHERE_EXAMPLE}'.")] = None
     boost: Annotated[Several, Option(help=f"Adds an attribute to the score: {BOOST_FORMS}.")] = None
 
-    def keywords(self, info: Callable[[], IndexInfo]) -> dict[str, Any]:
-        """For `most_similar`. `info` is called only if the attributes' types are needed."""
+    def keywords(self, index: Callable[[], BlockingKeyedVectors]) -> dict[str, Any]:
+        """For `most_similar`. `index` is called only to check a file's keys or a test's type."""
         same = dict(vars(self))
         encoding, allow_file, where = map(same.pop, ("encoding", "allow_file", "where"))
         files = same.pop("exclude_file") or ()
-        filed = [key for file in files for key in read_key_file(file, encoding)]
+
+        def read(file: Path) -> list[str]:
+            return read_key_file(file, encoding, lambda keys: known_to(index())(keys))
+
+        filed = [key for file in files for key in read(file)]
         changed = {
             "exclude": [*(same.pop("exclude") or ()), *filed],
-            "allow": read_key_file(allow_file, encoding) if allow_file else None,
+            "allow": read(allow_file) if allow_file else None,
             "exclude_sets": same.pop("exclude_set"),
             "optional_exclude_sets": same.pop("optional_exclude_set"),
             "allow_sets": same.pop("allow_set"),
-            "where": parse_where(where, info().attributes) if where else None,
+            "where": parse_where(where, index().info().attributes) if where else None,
             "boost": one_boost(same.pop("boost") or ()),
         }
         return same | changed

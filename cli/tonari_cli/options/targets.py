@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -104,9 +105,22 @@ def read_tokens(file: Path | None, variable: str) -> list[str]:
     return tokens
 
 
-def read_key_file(file: Path | None, encoding: str | None) -> list[str]:
+def read_key_file(
+    file: Path | None,
+    encoding: str | None,
+    known: Callable[[list[str]], list[bool]],
+    owner: str = "the index",
+) -> list[str]:
+    """`known` says what keys `owner` has, so that `2.0` is refused where it has only `2`."""
     if file is None:
         return []
-    from tonari_builder.sources.key_files import read_keys
+    from tonari_builder.sources.float_keys import refuse_floats
+    from tonari_builder.sources.key_files import place_of, read_keys
 
-    return read_keys(file, encoding, remark)
+    keys = read_keys(file, encoding, remark)
+    refuse_floats(keys, known, owner, functools.partial(place_of, file, encoding))
+    return keys
+
+
+def known_to(index: BlockingKeyedVectors) -> Callable[[list[str]], list[bool]]:
+    return lambda keys: [key is not None for key in index.resolve(keys)]

@@ -66,11 +66,35 @@ def _text_keys(path: Path, encoding: str | None, note: Note, of_rows: bool) -> l
         blocks = chain([head], iter(lambda: text.read(_BLOCK), ""))
         if _JSON_START.match(head) or path.suffix.lower() == ".json":
             return _json_keys(blocks, path.name, of_rows)
-        return _line_keys(_lines(blocks, path.name), path.name, note, of_rows)
+        lines = _lines(blocks, path.name)
+    if (columns := _columns(lines)) is not None:
+        return _key_column(columns, path.name, note, of_rows)
+    if line := _counted_line(lines):
+        raise SourceError(
+            f"{place_of(path, encoding, line)}: {quoted(line)} and the lines after it look like "
+            f"keys with their counts. Keep only the keys, or put a tab before each number. If "
+            f"each whole line is a key, put it in double quotes, or write a JSON list."
+        )
+    return _unquoted(lines)
+
+
+def place_of(path: Path, encoding: str | None, key: str) -> str:
+    """The file's name, and the first line that holds the key, for a message."""
+    if content_suffix(path) == ".npy":
+        return path.name
+    whole = re.compile(rf"(?<![\w.]){re.escape(key)}(?![\w.])")
+    with open_text(path, encoding) as text:
+        places = (f"{path.name}, line {n}" for n, line in enumerate(text, 1) if whole.search(line))
+        return next(places, path.name)
 
 
 def as_keys(values: Any, name: str) -> list[str]:
     """Strings as they are, and each int or UUID as it is written."""
+    if isinstance(values, bytes | bytearray):
+        raise SourceError(
+            f"{name} is one string of bytes, not a list of keys. Pass a list, or a file's path "
+            f"as text."
+        )
     if hasattr(values, "columns") or getattr(values, "ndim", 1) != 1:
         raise SourceError(f"{name} is a table, not a list of keys. Pass one column of it.")
     values = values.to_pylist() if hasattr(values, "to_pylist") else values
@@ -162,24 +186,28 @@ def _lines(blocks: Iterable[str], name: str) -> list[str]:
     return filled
 
 
-def _line_keys(lines: list[str], name: str, note: Note, of_rows: bool) -> list[str]:
+def _columns(lines: list[str]) -> list[list[str]] | None:
+    """The cells of each line, if the lines are a table."""
     sample = lines[:_SAMPLE_LINES]
     if 2 * sum("\t" in line for line in sample) > len(sample):
-        return _key_column([line.split("\t") for line in lines], name, note, of_rows)
+        return [line.split("\t") for line in lines]
     for mark in ",;" * (len(lines) > 1):
         # A mark before a space is punctuation, as in "Paris, Texas".
         if all(re.search(f"{mark}[^ ]", line) for line in sample):
             rows = [next(csv.reader([line], delimiter=mark)) for line in lines]
             if all(len(row) > 1 for row in rows):
-                return _key_column(rows, name, note, of_rows)
-    endings = [line.rpartition(" ") for line in sample]
-    are_numbered = all(start and NUMBER.fullmatch(end) for start, _, end in endings)
-    if are_numbered and len({start for start, _, _ in endings}) == len(sample) > 1:
-        note(
-            f"Read each whole line of {name} as a key, such as {quoted(lines[0])}. If the number "
-            f"is a second column, put a tab before it."
-        )
-    return _unquoted(lines)
+                return rows
+    return None
+
+
+def _counted_line(lines: list[str]) -> str | None:
+    """The first of lines such as `ant 57`. In `item 1`, `item 2`, the number makes the key."""
+    sample = [line.rpartition(" ") for line in lines[:_SAMPLE_LINES]]
+    numbered = [it for it in sample if it[0] and NUMBER.fullmatch(it[2])]
+    has_header = bool(sample) and sample[0][0].casefold() in KEY_NAMES and sample[0] not in numbered
+    # A real vocabulary may have a few odd or repeated words.
+    words = len({start for start, _, _ in numbered})
+    return "".join(numbered[0]) if words > max(0.9 * (len(sample) - has_header), 1) else None
 
 
 def _key_column(rows: list[list[str]], name: str, note: Note, of_rows: bool) -> list[str]:

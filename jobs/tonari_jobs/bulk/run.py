@@ -20,7 +20,7 @@ from tonari_builder.threads import core_count
 from tonari_index.format.directory import Directory, check_local
 from tonari_index.format.files import Stamps
 from tonari_index.sets import anchored
-from tonari_jobs.asking import Skips, check_as_users, check_exclusions, tried, warn_if_unknown
+from tonari_jobs.asking import Skips, check_as_users, check_exclusions, check_histories, tried
 from tonari_jobs.bulk.output import open_output
 from tonari_jobs.bulk.tasks import BulkJob, Done, open_backend, run_task
 from tonari_jobs.events import HistoryTable
@@ -89,9 +89,9 @@ def bulk(
         if histories:
             progress("Reading the histories", 0, None)
         table = stack.enter_context(read_histories(histories, skip))
+        check_histories(backend, table, as_users, skip)
         pieces: Iterator[Portion]
         if as_users:
-            warn_if_unknown(backend, table.keys(), "of the histories", skip)
             total, pieces = info.users, _chunks(map(table.claim, _users(backend)), topn)
         elif histories:
             total, pieces = table.users, _chunks(table, topn)

@@ -10,12 +10,13 @@ from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.query import Query
 from tonari.result import IndexInfo, Result
 from tonari_builder.progress import Progress
+from tonari_builder.sources.reader import silently
 from tonari_jobs.asking import (
     Skips,
     check_as_users,
     check_exclusions,
+    check_histories,
     tried,
-    warn_if_unknown,
     why_skipped,
 )
 from tonari_jobs.evaluation.measures import Measures, Scorecard
@@ -75,8 +76,10 @@ def evaluate(
         raise InvalidQueryError("There is nothing to score on pages of 0. Raise --topn.")
     progress("Reading the histories", 0, None)
     with read_histories(histories, skip) as earlier, read_histories(held_out, skip) as later:
-        if as_users:
-            warn_if_unknown(target._backend, earlier.keys(), "of the histories", skip)
+        check_histories(target._backend, earlier, as_users, skip)
+        check_histories(target._backend, later, as_users, Skips(silently))
+        earlier.check_spelling("user", later.has, held_out.path.name)
+        later.check_spelling("user", earlier.has, histories.path.name)
         trials = Trials(target, earlier, later)
         _check_scorable(trials, held_out)
         asker = _Asker(target, info, as_users, skip)

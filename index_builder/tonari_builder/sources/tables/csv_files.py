@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,11 +98,11 @@ def named_layout(path: Path, encoding: str | None, names: Sequence[str]) -> Layo
 
 
 def data_rows(
-    path: Path, encoding: str | None, layout: Layout, skip: Callable[[str], None] | None = None
+    path: Path, encoding: str | None, layout: Layout, min_cells: int = 0
 ) -> Generator[Row, None, None]:
     """Each row that is not empty, with one cell for each column.
 
-    A row with too many is an error or, with `skip`, is reported to that and left out.
+    A short row is filled up, if it has at least `min_cells`.
     """
     width = len(layout.columns)
     with closing(read_lines(path, encoding, newline="")) as numbered:
@@ -115,15 +115,18 @@ def data_rows(
             # Files that were joined end to end repeat their header.
             if line < layout.first_line or cells == layout.columns:
                 continue
-            if any(map(str.strip, cells[width:])):
-                problem = (
+            # `_evenly` has the better message for such a row.
+            if not layout.even and any(map(str.strip, cells[width:])):
+                raise SourceError(
                     f"{path.name}, line {line}: {len(cells)} cells, where the table has {width} "
                     f"columns. Put double quotes around a value that holds {layout.delimiter!r}."
                 )
-                if skip is None:
-                    raise SourceError(problem)
-                skip(problem)
-                continue
+            if len(cells) < min_cells:
+                raise SourceError(
+                    f"{path.name}, line {line}: {quoted(cells)} ends before the column "
+                    f"{quoted(layout.columns[min_cells - 1])}. Put {layout.delimiter!r} between "
+                    f"its cells, even empty ones, or remove the line."
+                )
             cells = cells[:width] + [""] * (width - len(cells))
             yield line, [cell.strip(" \t") for cell in cells] if layout.padded else cells
 
