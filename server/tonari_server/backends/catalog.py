@@ -39,7 +39,7 @@ WATCH_EVERY = 0.2
 # A version that failed its check may have been half copied, so it is tried again now and then.
 FIRST_RETRY, LAST_RETRY = 1.0, 60.0
 WARMING_QUERIES = 8
-# Each open version takes memory and file descriptors, however fast they are published.
+# Each open version takes memory, however fast they are published.
 MOST_RETIRED = 8
 
 

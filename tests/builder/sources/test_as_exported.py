@@ -135,9 +135,19 @@ def test_lines_that_are_whole_keys(write):
         assert read_keys(write("keys.txt", "\n".join(keys))) == keys
     keys = ["a,b", 'say "hi"', "c"]
     assert read_keys(write("keys.txt", pd.Series(keys).to_csv(header=False, index=False))) == keys
-    notes = []
-    assert read_keys(write("keys.txt", "the 9\nof 7"), note=notes.append) == ["the 9", "of 7"]
-    assert "put a tab before it" in notes[0]
+    for keys in (["item 1", "item 2", "item 3"], ["route 66", "ant", "bee"]):
+        assert read_keys(write("keys.txt", "\n".join(keys))) == keys
+
+
+@pytest.mark.parametrize("header", ["", "word count\n"])
+def test_keys_with_their_counts_after_a_space_are_refused(write, header):
+    with pytest.raises(SourceError, match=r"'the 9' .* put a tab before each number"):
+        read_keys(write("keys.txt", header + "the 9\nof 7"))
+    assert read_keys(write("keys.txt", '"the 9"\n"of 7"')) == ["the 9", "of 7"]
+
+
+def test_one_string_of_bytes_is_no_list_of_keys(refusal):
+    assert "one string of bytes" in refusal(V[:2], keys=b"ab")
 
 
 def test_ids_that_became_floats_are_reported(read, refusal, write):
@@ -149,16 +159,17 @@ def test_ids_that_became_floats_are_reported(read, refusal, write):
     assert "Int64" in refusal(frame)
 
 
-def test_doc2vec_rows_that_no_document_had(read):
-    words = ["a", "b", "c"] * 200
-    model = Doc2Vec(
-        [TaggedDocument(words, [it]) for it in (5, 9)], vector_size=4, sample=0, workers=1
-    )
-    [note] = read(model).notes
-    assert "8 rows that Doc2Vec never trained" in note
-    assert "vectors_for_all" in note
+@pytest.mark.parametrize("seed", [1, 7])
+def test_doc2vec_rows_that_no_document_had_become_zeros(read, seed):
+    documents = [TaggedDocument(["a", "b", "c"] * 200, [it]) for it in (5, 9, "x")]
+    model = Doc2Vec(documents, vector_size=16, sample=0, workers=1, seed=seed)
+    trained = np.zeros((11, 16))
+    trained[[5, 9, 10]] = model.dv[[5, 9, "x"]]
+    for source in (model, model.dv):
+        (found := read(source)).assert_holds("0123456789x", trained)
+        assert any("8 rows that Doc2Vec never trained" in note for note in found.notes)
+    read(model, limit=6).assert_holds("012345", trained[:6])
     read(model.dv.vectors_for_all([5, 9])).assert_holds("59", model.dv[[5, 9]])
-    assert not read(Doc2Vec([TaggedDocument(words, [it]) for it in (0, 1)], sample=0)).notes
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "feather"])
@@ -301,6 +312,15 @@ def test_a_binary_format_that_is_not_read(refusal, write, name):
     assert message.index("is not text") < message.index("--encoding")
 
 
-def test_a_row_of_totals_is_reported(read, write):
-    found = read(write("v.csv", "key,x,y\nant,0.5,1\nbee,1.5,2\nTotal,2,3\n"))
-    assert any("'Total', as an item" in note for note in found.notes)
+@pytest.mark.parametrize(("name", "place"), [("Total", 40), ("Summe", 40), ("SUM", 0)])
+def test_a_row_of_totals_is_refused(read, refusal, write, name, place):
+    rows = np.random.default_rng(0).standard_normal((40, 4))
+    keys = [f"k{it}" for it in range(40)]
+    keys.insert(place, name)
+
+    def saved(row):
+        table = pd.DataFrame(np.insert(rows, place, row, axis=0).round(2), keys, list("wxyz"))
+        return write("v.csv", table.to_csv(index_label="key"))
+
+    assert f"{name!r} holds the sums" in refusal(saved(rows.sum(axis=0)))
+    assert read(saved(-rows[0])).keys == keys

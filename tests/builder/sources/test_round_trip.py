@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -89,7 +90,8 @@ def test_awkward_keys_come_back(read, tmp_path, name, write, banned):
         choose = random.Random(seed)
         keys = ["".join(choose.choices(pieces, k=choose.randint(1, 4))) for _ in range(seed + 1)]
         if name == "word2vec.txt":
-            keys = [key.strip(" \t") for key in keys]
+            # A number at the end of a key could be one of the vector's.
+            keys = [re.sub(r"[ \t]+(?=[-.,\d])", "", key.strip(" \t")) for key in keys]
         keys = list(dict.fromkeys(keys))
         shape = len(keys), choose.choice([1, 2, 3, 7, 50])
         vectors = np.random.default_rng(seed).normal(size=shape).astype(np.float32)

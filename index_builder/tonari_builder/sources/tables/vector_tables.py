@@ -39,13 +39,13 @@ from tonari_builder.sources.tables.columns import (
 from tonari_builder.sources.tables.csv_files import find_layout
 from tonari_builder.sources.tables.reading import Table
 from tonari_builder.sources.tables.text_batches import csv_batches, jsonl_batches
+from tonari_builder.sources.tables.totals import refusing_totals
 from tonari_builder.sources.tables.vector_cells import from_spark, from_text, is_spark_vector
 from tonari_builder.sources.tables.vector_columns import VectorColumns, choose_columns
 
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 # A sparse vector takes far more room once it is filled in.
 _SPARSE_ROWS = 256
-_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ def table_chunks(table: Table, options: ReadOptions, findings: Findings) -> Chun
             return
         columns = choose_columns(first, options, table.name, findings.notes.append)
         chunks = _chunks(chain([first], filled), columns, table.name, options, findings)
+        chunks = refusing_totals(chunks, table.name)
         if columns.key is None:
             chunks = with_keys(table.name, (it.vectors for it in chunks), options, findings)
         yield from chunks
@@ -104,11 +105,6 @@ def _chunks(
             yield Chunk(keys, vectors)
         waiting = [] if dimensions else waiting + keys
     yield from _without_vectors(waiting, 1)
-    if keys[-1].strip().casefold() in _TOTALS:
-        found.notes.append(
-            f"Read the last row of {name}, {quoted(keys[-1])}, as an item. If it sums the others, "
-            "remove it."
-        )
     found.notes += padded.notes("Kept the spaces around the key of {}")
 
 

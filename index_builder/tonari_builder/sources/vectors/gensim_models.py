@@ -14,16 +14,15 @@ from numpy.typing import NDArray
 from tonari_builder.errors import SourceError
 from tonari_builder.sources.key_files import as_keys
 from tonari_builder.sources.npy import check_matrix
-from tonari_builder.sources.reader import Chunks, Findings, ReadOptions, Tally, counted, spans
+from tonari_builder.sources.reader import Chunks, Findings, ReadOptions, counted
 from tonari_builder.sources.streams import read_head
 from tonari_builder.sources.vectors import pickles
 from tonari_builder.sources.vectors.arrays import matrix_chunks
+from tonari_builder.sources.vectors.doc2vec import untrained_rows, zeroing
 from tonari_builder.sources.vectors.fasttext import Subwords, composed_chunks
 
 _KEYS = ("index_to_key", "index2word", "index2entity")
 _VECTORS = ("vectors_docs", "doctag_syn0", "vectors", "syn0")
-# What Doc2Vec adds to its seed for the documents' first vectors.
-_DOCUMENT_SEED = 7919
 _FASTTEXT_PARTS = ("vectors_vocab", "vectors_ngrams")
 
 
@@ -63,14 +62,13 @@ def read_gensim_object(model: Any, name: str, options: ReadOptions, findings: Fi
     if unused := len(matrix) - len(labels):
         findings.notes.append(f"Dropped {counted(unused, 'row')} that gensim left with no key.")
     keys = as_keys(labels, name)
-    if holder is _first(model, "dv", "docvecs"):
-        findings.notes += _untrained(model, labels, matrix)
     attributes = {} if counts is None else {"count": counts}
     if composed:
         subwords = Subwords(holder.vectors_ngrams, holder.min_n, holder.max_n)
         yield from composed_chunks(keys, matrix, subwords, options, attributes)
     else:
-        yield from matrix_chunks(keys, matrix, options, attributes)
+        chunks = matrix_chunks(keys, matrix, options, attributes)
+        yield from zeroing(untrained_rows(model, holder, matrix, name), chunks, findings)
 
 
 def _first(holder: Any, *names: str) -> Any:
@@ -101,29 +99,6 @@ def _labels(holder: Any) -> list[Any] | None:
         return [*range(holder.max_rawint + 1), *tags]
     labels = _first(holder, *_KEYS)
     return None if labels is None else list(labels)
-
-
-def _untrained(model: Any, labels: list[Any], matrix: NDArray[Any]) -> list[str]:
-    """Doc2Vec makes a row for each int up to its highest tag, whether or not a document has it."""
-    numbered = sum(not isinstance(label, str) for label in labels)
-    remedy = (
-        "To leave them out, train with string tags, or build from "
-        "model.dv.vectors_for_all(the tags that you used)."
-    )
-    if not numbered:
-        return []
-    # Such a row is still as gensim 4 drew it.
-    rng, found = np.random.default_rng((_first(model, "seed") or 0) + _DOCUMENT_SEED), Tally()
-    for span in spans(numbered, size := matrix.shape[1]):
-        drawn = (rng.random(matrix[span].shape, np.float32) * 2 - 1) / size
-        same = np.isclose(matrix[span], drawn, atol=0).all(axis=1)
-        found.add([str(span.start + at) for at in np.flatnonzero(same).tolist()])
-    if found.count:
-        sentence = "Kept {} that Doc2Vec never trained, as no document has their int tags"
-        return [f"{found.notes(sentence)[0]} {remedy}"]
-    if _first(model, "dv") is None and numbered > (_first(model, "corpus_count") or numbered):
-        return [f"The model has more int tags than documents, so some were never trained. {remedy}"]
-    return []
 
 
 def _counts(holder: Any, labels: list[Any]) -> NDArray[np.int64] | None:

@@ -6,10 +6,12 @@ NumPy wrote it, and even if it refers to its author's own callbacks.
 
 import pickle
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from tonari_builder.errors import SourceError
 from tonari_builder.sources.reader import quoted
@@ -17,10 +19,8 @@ from tonari_builder.sources.streams import open_bytes
 
 _SIGNATURE = re.compile(rb"\x80[\x02-\x05]|ccopy_?reg\n|\(dp\d\n|\}q\x00")
 _DATA_TYPES = re.compile(
-    r"numpy\.(ndarray|dtype)"
-    r"|numpy\._?core\.(multiarray\.(_reconstruct|scalar)|numeric\._frombuffer)"
-    r"|_codecs\.encode|copy_?reg\._reconstructor|collections\.OrderedDict"
-    r"|(builtins|__builtin__)\.(object|bytes|bytearray|list|dict|tuple)"
+    r"numpy\.dtype|numpy\._core\.(multiarray\.scalar|numeric\._frombuffer)"
+    r"|copy_?reg\._reconstructor|(builtins|__builtin__)\.(object|bytes|list|dict|tuple)"
 )
 
 
@@ -49,11 +49,16 @@ def is_pickle(head: bytes) -> bool:
     return _SIGNATURE.match(head) is not None
 
 
-def is_data_type(module: str, name: str) -> bool:
-    return _DATA_TYPES.fullmatch(f"{module}.{name}") is not None
-
-
-def stand_in(name: str) -> type[StandIn]:
+def find_global(module: str, name: str, load: Callable[[str, str], Any]) -> Any:
+    """What a pickle gets for a name. Only the makers of plain data are real, and come by `load`."""
+    module = module.replace("numpy.core", "numpy._core")
+    if (module, name) == ("numpy._core.multiarray", "_reconstruct"):
+        # Whatever class the array had: called with a path, a memmap would write over that file.
+        return lambda *_: np.empty(0)
+    if (module, name) == ("_codecs", "encode"):
+        return lambda text, _: str.encode(text, "latin-1")
+    if _DATA_TYPES.fullmatch(f"{module}.{name}"):
+        return load(module, name)
     return type(name, (StandIn,), {})
 
 
@@ -78,6 +83,4 @@ class _Unpickler(pickle.Unpickler):
     """Loads plain data, and an inert stand-in for any other class."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if is_data_type(module, name):
-            return super().find_class(module.replace("numpy.core", "numpy._core"), name)
-        return stand_in(name)
+        return find_global(module, name, super().find_class)

@@ -186,6 +186,7 @@ def _chunks(
             rows = (_split_checked(line, dimensions, name) for line in batch)
             keys, numbers = zip(*rows, strict=True)
             vectors = np.array([text.split() for text in numbers], np.float64)
+        _check_keys(batch, keys, numbers, name)
         canonical = list(map(stored_spelling, keys))
         spaced.add([key for key in canonical if " " in key or "\t" in key])
         if options.escape_bad_keys:
@@ -193,6 +194,28 @@ def _chunks(
         yield Chunk(canonical, vectors)
     findings.notes += spaced.notes("Read a key with a space in it on {}")
     findings.notes += escaped.notes(ESCAPED_NOTE)
+
+
+def _check_keys(
+    batch: list[Line], keys: tuple[str, ...], numbers: tuple[str, ...], name: str
+) -> None:
+    """A number too many would end up in the key. One that is unlike the others belongs there."""
+    has_fractions = None
+    for (number, line), key in zip(batch, keys, strict=True):
+        if " " not in key and "\t" not in key:
+            continue
+        is_ended = "\t" not in key and line.lstrip(" \t")[len(key) :].startswith("\t")
+        surplus = [] if is_ended else [it for it in _trailing_numbers(key) if not it.isalpha()]
+        if not surplus:
+            continue
+        if has_fractions is None:
+            has_fractions = any("." in text for text in numbers)
+        if "\t" in key or not has_fractions or not all(map(str.isdigit, surplus)):
+            raise SourceError(
+                f"{name}, line {number}: the row has more numbers than the vectors have "
+                f"dimensions. Correct or remove the line. If its key is {quoted(key)}, put a tab "
+                f"after the key, and none inside it."
+            )
 
 
 def _batches(lines: Iterator[Line]) -> Iterator[list[Line]]:

@@ -16,12 +16,7 @@ from tonari_index.format.entities import entity_key, is_entity
 
 _KINDS = np.array(["word", "entity"], object)
 _PARTS = ("word_dict", "entity_dict", "redirect_dict", "word_stats", "entity_stats")
-_LOADED_TYPES = {
-    ("joblib.numpy_pickle", "NumpyArrayWrapper"),
-    ("numpy", "memmap"),
-    ("marisa_trie", "Trie"),
-    ("marisa_trie", "RecordTrie"),
-}
+_TRIES = {("marisa_trie", "Trie"), ("marisa_trie", "RecordTrie")}
 
 
 def kinds_of(keys: list[str]) -> dict[str, NDArray[Any]]:
@@ -91,13 +86,23 @@ def _dictionary_parts(dictionary: Any) -> list[Any]:
 def _unpickle(path: Path) -> Any:
     numpy_pickle = require("joblib.numpy_pickle", "wikipedia")
 
+    class NumbersWrapper(numpy_pickle.NumpyArrayWrapper):  # type: ignore[name-defined,misc]
+        """Some versions of joblib load an array of objects as a pickle, with no limits."""
+
+        def read(self, *arguments: Any) -> Any:
+            if self.dtype.hasobject:
+                raise ValueError("it holds an array of Python objects")
+            return super().read(*arguments)
+
     class ModelUnpickler(numpy_pickle.NumpyUnpickler):  # type: ignore[name-defined,misc]
         """joblib.load would import wikipedia2vec for an old file's Dictionary."""
 
         def find_class(self, module: str, name: str) -> Any:
-            if (module, name) in _LOADED_TYPES or pickles.is_data_type(module, name):
+            if (module, name) == ("joblib.numpy_pickle", "NumpyArrayWrapper"):
+                return NumbersWrapper
+            if (module, name) in _TRIES:
                 return super().find_class(module, name)
-            return pickles.stand_in(name)
+            return pickles.find_global(module, name, super().find_class)
 
     with path.open("rb") as file, pickles.refusing_damage(path):
         return ModelUnpickler(str(path), file, ensure_native_byte_order=False, mmap_mode="r").load()

@@ -22,7 +22,7 @@ def models():
     return {
         "word2vec": Word2Vec(common_texts, **SETTINGS),
         "fasttext": FastText(common_texts, bucket=50, **SETTINGS),
-        "doc2vec": Doc2Vec(DOCUMENTS, **SETTINGS),
+        "doc2vec": Doc2Vec(DOCUMENTS, sample=0, **SETTINGS),
     }
 
 
@@ -106,6 +106,17 @@ def test_a_model_loads_without_calling_what_else_it_refers_to(read, write, tmp_p
         model.wv.index_to_key, model.wv.vectors
     )
     assert not (tmp_path / "called").exists()
+
+
+def test_a_pickle_cannot_write_over_a_file_through_a_memmap(refusal, write):
+    class Overwriter:
+        def __reduce__(self):
+            return np.memmap, (str(kept), "uint8", "w+", 0, (4,))
+
+    kept = write("kept.txt", "kept")
+    for name in ("gensim", "wikipedia2vec"):
+        refusal(write("a.model", pickle.dumps({"syn0": Overwriter()})), format=name)
+    assert kept.read_text() == "kept"
 
 
 def test_what_is_not_a_whole_trained_model(refusal, write, models):

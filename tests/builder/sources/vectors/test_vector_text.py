@@ -81,9 +81,10 @@ def test_an_awkward_key_in_the_first_row_is_kept(read, write, header, key):
     read(path).assert_holds([key, "café", "dog"], VECTORS)
 
 
-def test_a_key_with_a_space_is_reported_as_it_may_be_a_number_too_many(read, write):
-    outcome = read(write("v.txt", ROWS + "dog 0.1 0.2 0.3\n"))
-    assert outcome.notes == ("Read a key with a space in it on 1 row: 'dog 0.1'.",)
+def test_a_number_too_many_is_not_taken_for_part_of_the_key(read, refusal, write):
+    assert "line 4: the row has more numbers" in refusal(write("v.txt", ROWS + "dog 0.1 0.2 0.3"))
+    found = read(write("v.txt", ROWS + "route 66 0.2 0.3\nweb 2.0\t0.2 0.3\n"))
+    assert found.keys[3:] == ["route 66", "web 2.0"]
 
 
 @pytest.mark.parametrize(
