@@ -121,7 +121,8 @@ def beside_gensim(path: str, engine: str) -> None:
         scans = [query | {"exact": True} for query in queries]
         # A workload may hold several kinds of query, one after another. A scan of a few allowed
         # rows is quick, so it is timed on as many as the others.
-        scans = scans if "allow" in scans[0] else scans[:: len(scans) // SCANS_PER_ROUND]
+        if not all("allow" in it for it in scans):
+            scans = scans[:: len(scans) // SCANS_PER_ROUND]
         # gensim is not charged for excluding anything: it only finds a plain page.
         plain = [{it: query.get(it) for it in ("positive", "negative")} for query in queries]
         # Taking turns, and each one's best round, keeps a noisy neighbour out of the ratios.
