@@ -26,6 +26,14 @@ def equal_clusters(rng, rows, dimensions, size, spread):
     return centres[chosen] + spread * rng.standard_normal((rows, dimensions))
 
 
+def uneven_clusters(rng, rows, dimensions, count):
+    """Of sizes by Zipf's law, each with its own spread. Returns each row's cluster too."""
+    sizes = np.arange(1, count + 1) ** -0.9
+    chosen = rng.choice(count, rows, p=sizes / sizes.sum())
+    centres, spreads = rng.standard_normal((count, dimensions)), rng.uniform(0.15, 0.7, (count, 1))
+    return centres[chosen] + spreads[chosen] * rng.standard_normal((rows, dimensions)), chosen
+
+
 def skewed(rng, rows, dimensions):
     """As from a factorisation, whose factors fall off in size."""
     scales = np.arange(1, dimensions + 1) ** -rng.uniform(0.7, 1.8)

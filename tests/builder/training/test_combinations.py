@@ -5,10 +5,11 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from harness.combinations import Combinations, below
-from harness.shapes import equal_clusters, shaped
+from harness.shapes import equal_clusters, shaped, uneven_clusters
 from tests.samples import build_approximate
 from tonari_builder import build
 from tonari_builder.training import calibrate
@@ -42,6 +43,23 @@ def test_a_page_of_any_size_is_found_past_the_querys_own_cluster(tight, page, na
     measured = drawn.measure(Index.open(path), 600, **PLAIN | narrowed, page=[page], kind=["key"])
     assert measured.scanned.mean() < 0.5
     assert measured.recall.mean() >= LEAST
+
+
+def test_a_filter_that_passes_whole_clusters_keeps_recall_for_keys_outside_it(tmp_path):
+    rng = np.random.default_rng(5)
+    vectors, clusters = uneven_clusters(rng, 40_000, 64, 400)
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    items = pd.DataFrame({"key": range(len(vectors)), "category": clusters % 20})
+    build(vectors.astype(np.float32), tmp_path / "index", row_keys=True, items=items)
+    index = Index.open(tmp_path / "index")
+    for categories, topn in product((range(3), range(6), range(3, 10)), (1, 10, 30)):
+        passes = items.category.isin(categories).to_numpy()
+        rows, where = rng.choice(np.flatnonzero(~passes), 500), {"category": [*categories]}
+        floors = np.partition(vectors[rows] @ vectors[passes].T, -topn)[:, -topn] - 1e-6
+        pages = [index.most_similar(int(row), topn=topn, where=where) for row in rows]
+        hits = [[it >= at for _, it in page] for page, at in zip(pages, floors, strict=True)]
+        assert sum(page.exact for page in pages) < len(pages) / 2
+        assert np.mean(hits) >= LEAST, (categories, topn)
 
 
 def test_a_remote_query_keeps_its_recall_under_exclusions(tmp_path):

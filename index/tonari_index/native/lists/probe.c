@@ -43,13 +43,14 @@ static bool next_stretch(Search *s) {
     return true;
 }
 
-/* Lengths and bonuses reorder the lists as the page rises, so the next one of an earlier stretch
- * may be far from the nearest left. This makes it the nearest. False if there is none. */
+/* Lists are reordered by a page that fills lower than was planned for and, under lengths and
+ * bonuses, by one that rises. So the next list of an earlier stretch may be far from the nearest
+ * left. This makes it the nearest. False if there is none. */
 static bool replan(Search *s, float *signs) {
-    if (!s->scoring) return true;
+    bool risen = (float)bar(&s->page) >= s->planned_for;
+    if (risen && !s->scoring) return true;
     int32_t list = s->route.stretch[s->route.next];
     float moved = signs[SIGN_NEXT_DISTANCE] - distance(&s->route, list, s->planned_for);
-    bool risen = (float)bar(&s->page) >= s->planned_for;
     if (risen && moved <= STALE * s->route.favours.deviation) return true;
     abandon_stretch(&s->route);
     if (!next_stretch(s)) return false;

@@ -16,6 +16,8 @@ static const float MOST_LATE = 0.75f;
 enum { SHALLOW = 50 };
 /* At this cosine with a row, the query is that row, however far that lies from its centroid. */
 static const float SAME_ROW = 0.99f;
+/* How many rows of any kind may come late, for each eligible one that may. */
+static const float ROWS_PER_LATE = 10;
 
 /* Writes the signs that tell of the list to be scanned next. */
 static void read_next_list(const Search *s, float *signs) {
@@ -88,9 +90,21 @@ static bool is_settled(const Search *s, float max_late) {
     return !late || (float)late + 0.5f <= max_late * (float)s->page.capacity;
 }
 
+/* A filter may pass whole lists and shut others, so finding no eligible row late proves little.
+ * The rows that it shuts out show whether lists so far away still reach the page. */
+static bool is_still_in_reach(const Search *s, float max_late) {
+    bool is_filtered = s->deepest < s->lists->rows;
+    if (!is_filtered) return false;
+    const Candidates *c = &s->found;
+    int32_t early = s->milestones[s->halfway].found;
+    int32_t late = count_at_least(c->estimates + early, c->count - early, (float)bar(&s->page));
+    return (float)late > ROWS_PER_LATE * max_late * (float)s->page.capacity;
+}
+
 /* Beyond what it was fitted on, a rule's word needs the search's own evidence too. */
 static bool may_stop(const Search *s, const StopRule *rule, const float *signs) {
     if (is_too_early(signs) || excess_misses(rule, signs) > 0) return false;
+    if (is_still_in_reach(s, rule->max_late)) return false;
     return is_fitted(s) || is_settled(s, rule->max_late);
 }
 
