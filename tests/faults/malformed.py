@@ -38,7 +38,9 @@ USUAL_TEXTS = {
     "where_json": ['{"colour": "c1"}', '{"price": {"lt": NaN}}', "{}", "[]", "[" * 5_000],
     "boost_json": ['{"price": {"log": 0.1}}', '{"new": -1e30}', '{"colour": 1}', '{"new": NaN}'],
     "metric": ["cosine", "dot"],
+    "value": ["text", "number", "integer", "boolean", "tags", "tags:|", "date", "date:%d"],
     "group_by": ATTRIBUTES,
+    "forgotten": ATTRIBUTES,
     "with_attributes": ATTRIBUTES,
     **dict.fromkeys(["name", "exclude_sets", "allow_sets"], ("one", "two")),
 }
@@ -93,7 +95,11 @@ def _fill(message, rng):
             weight = rng.choice([_test(rng), *[rng.choice(NUMBERS)] * 3])
             value.update({rng.choice(ATTRIBUTES): rng.choice([weight, {"log": weight}])})
         elif field.message_type and field.message_type.GetOptions().map_entry:
-            _fill(value[rng.choice([*ATTRIBUTES, "", "other"])], rng)
+            name = rng.choice([*ATTRIBUTES, "", "other"])
+            if field.message_type.fields_by_name["value"].message_type:
+                _fill(value[name], rng)
+            else:
+                value[name] = _scalar(field.message_type.fields_by_name["value"], rng)
         elif field.is_repeated and field.message_type:
             for _ in range(count):
                 _fill(value.add(), rng)

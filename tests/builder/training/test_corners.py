@@ -2,6 +2,7 @@
 
 import json
 from contextlib import ExitStack
+from dataclasses import replace
 from itertools import chain
 
 import numpy as np
@@ -90,7 +91,10 @@ def test_past_its_reach_a_search_gives_way_to_the_scan(usual):
 
 
 def test_offsets_that_miss_in_calibration_are_scanned(tmp_path, monkeypatch):
-    monkeypatch.setattr("tonari_index.format.manifest.StopRule.stricter", lambda rule, _: rule)
+    def hasty(rule, times):
+        return replace(rule, tolerance=9, late_per_miss=99)
+
+    monkeypatch.setattr("tonari_index.format.manifest.StopRule.stricter", hasty)
     path, corners = built(tmp_path, "multi_hot", 3, rows=12_000)
     index = Index.open(path)
     assert [index.most_similar("1", offset=it).exact for it in (0, 100)] == [False, True]
