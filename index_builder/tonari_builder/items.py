@@ -26,7 +26,7 @@ from tonari_builder.sources.tables.declared_types import (
     in_full,
     read_types,
 )
-from tonari_builder.sources.tables.reading import open_table, read_table
+from tonari_builder.sources.tables.reading import check_full_rows, open_table, read_table
 from tonari_builder.sources.tables.text_batches import json_rows
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import KeyLookup
@@ -126,9 +126,10 @@ class Items:
         """The types that `options` gave, for a live index to remember."""
         self._long: dict[str, Any] = {}
         self._names = _index_names(self._table.column_names, self._key, known, self.name)
-        self._typed = self._declare(types, known)
+        self._known, self._typed = known, self._declare(types, known)
         if table.format == "csv":
             self._check_tags(undeclared or {})
+            self._check_codes()
 
     def _check_tags(self, undeclared: Mapping[str, str]) -> None:
         """Tags that were kept as text would pass a filter that rules one of them out."""
@@ -154,6 +155,19 @@ class Items:
             if (row := pc.index(odd, True).as_py()) >= 0:
                 place = self._place(name, self._table[self._key][row].as_py())
                 raise SourceError(f"{place}: {quote(cells[row].as_py())} {fault}")
+
+    def _check_codes(self) -> None:
+        """pandas saves the code 12 as 12.0 once its column has a gap, and no filter finds that."""
+        for name in self._typed - self.declared.keys():
+            if self._known[name] != "text" or not (cells := self._table[name]).null_count:
+                continue
+            if pc.all(pc.match_substring_regex(cells, r"^-?\d+\.0$")).as_py():
+                raise SourceError(
+                    f"{self.name}, column {quote(name)}: the index has text there, and "
+                    f"{quote(cells.drop_null()[0].as_py())} looks like a whole number saved as a "
+                    f"float. In pandas, save the column after astype('Int64'). To keep it as it "
+                    f"is written, pass --types {quote(f'{name}=text')}."
+                )
 
     def _place(self, column: str, key: str) -> str:
         return f"{self.name}, column {quote(column)}, key {quote(key)}"
@@ -186,7 +200,12 @@ class Items:
         return set(typed)
 
     def fields(self) -> list[set[str]] | None:
-        """The attributes that each row names, if rows may differ in that, as those of JSON do."""
+        """The attributes that each row names, if rows may differ in that, as those of JSON do.
+
+        A short row of CSV is refused: it may be cut off, or mean to keep or to clear the rest.
+        """
+        if self._source.format == "csv":
+            check_full_rows(self._source, [self._key])
         if self._source.format != "jsonl":
             return None
         rows = json_rows(self._source.source, self._source.encoding)
@@ -235,7 +254,13 @@ class Items:
                 )
         for name in kept.keys() & self._long.keys():
             kept[name] = replace(kept[name], long=_column(self._long[name].take(taken)))
-        if left := [name for name in columns if name not in kept]:
+        left = [name for name in columns if name not in kept]
+        if stale := [name for name in left if name in self._known]:
+            raise SourceError(
+                f"{self.name} holds neither text, numbers, booleans nor tags in "
+                f"{quote_some(stale)}. Correct the values, or remove the column."
+            )
+        if left:
             notes.append(
                 f"Left out columns that have no name, or hold neither text, numbers, booleans "
                 f"nor tags: {quote_some(left)}."

@@ -126,3 +126,40 @@ def test_a_bound_is_refused_only_while_an_item_has_such_a_date(tmp_path, load):
         compact(tmp_path / "shop")
     load(index, cells, "x=date")
     assert passing(index, IN_2026) == "ab"
+
+
+def test_codes_that_pandas_saved_as_floats_are_refused(tmp_path, load):
+    index = shop(tmp_path, ["7", "A3"], live=True)
+    with pytest.raises(SourceError, match=r"'12.0' looks like a whole number.*--types 'x=text'"):
+        load(index, [12, None])
+    load(index, pd.array([12, None], "Int64"))
+    assert passing(index, "12") == "a"
+    load(index, [12, None], "x=text")
+    assert passing(index, "12.0") == "a"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("cut.csv", "key,price,x\na,19.99,4\nb,1", "line 3.*ends before the column 'x'"),
+        ("odd.jsonl", '{"key": "a", "price": 1, "x": [1, 2.5]}', "nor tags in 'x'"),
+    ],
+)
+def test_an_update_neither_clears_nor_skips_what_it_cannot_read(tmp_path, name, text, cause):
+    index = shop(tmp_path, [1, 2] if name == "cut.csv" else ["[1]", "[2]"], live=True)
+    before, _ = index.get_attributes(KEYS), (tmp_path / name).write_text(text)
+    with pytest.raises(SourceError, match=cause):
+        loading.update_from_table(index, tmp_path / name, ItemOptions(), bool)
+    assert index.get_attributes(KEYS) == before
+
+
+def test_a_declaration_that_cannot_hold_is_refused(tmp_path):
+    index = shop(tmp_path, [1, 2], live=True)
+    with pytest.raises(InvalidQueryError, match="integer, so it cannot be declared 'text'"):
+        index.update_attributes(["a"], [{"x": 5}], types={"x": "text"})
+
+
+def test_a_float32_finds_the_value_that_it_wrote(tmp_path):
+    index, price = shop(tmp_path, [1, 2], live=True), np.float32(19.99)
+    index.update_attributes(["a"], [{"x": price}])
+    assert [passing(index, it) for it in (price, {"gte": price, "lte": price})] == ["a", "a"]

@@ -115,6 +115,7 @@ def test_a_plain_object_that_node_drops_is_refused(index, node, tmp_path, door):
 
     word, vector = {"kind": "word"}, {"values": VECTORS[0].tolist()}
     nested = {"fields": {"$and": {"listValue": {"values": [{"structValue": word}]}}}}
+    misshapen = (["a"], {"string": "a"}, {"values": ["a"]}, {"tags": {"value": ["a"]}})
     refused = [
         ("mostSimilar", {"query": query(where=word)}, "where_json"),
         ("mostSimilar", {"query": query(where=nested)}, "where_json"),
@@ -122,12 +123,13 @@ def test_a_plain_object_that_node_drops_is_refused(index, node, tmp_path, door):
         ("mostSimilar", {"query": query(boost={"count": 0.1})}, "boost_json"),
         ("upsertItems", item(word, vector=vector), "{values: "),
         ("updateAttributes", item({"kind": "entity"}), "{values: "),
+        *(("updateAttributes", item({"values": {"kind": it}}), "{values: ") for it in misshapen),
     ]
     spelt_out = {"fields": {"kind": {"stringValue": "word"}}}
     calls = [
         *(it[:2] for it in refused),
         ("batchMostSimilar", {"queries": [query(where=word), query(where=spelt_out)]}),
-        ("updateAttributes", item({"values": {"count": {"integer": 7}}})),
+        ("updateAttributes", item({"values": {"count": {"integer": 7}, "old": {"text": ""}}})),
     ]
     path, sharding = tmp_path / "live", {"shards": 2} if door == "router" else {}
     build(VECTORS, path, keys=KEYS, items=index.parent / "items.csv", live=True, **sharding)

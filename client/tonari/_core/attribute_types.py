@@ -135,6 +135,12 @@ def check_types(types: AttributeTypes, change: ItemChange) -> dict[str, Attribut
         names.add(name)
         if len(names) > max(MAX_ATTRIBUTES, len(types)):
             raise _too_many(quote(key))
+    for name, spelling in change.declared.items():
+        if not _are_alike(after[name].kind, _declared(spelling).kind):
+            raise InvalidQueryError(
+                f"{quote(name)} is of type {after[name].kind}, so it cannot be declared "
+                f"{quote(spelling)}. First clear all its values."
+            )
     if len(names | after.keys()) > max(MAX_ATTRIBUTES, len(types)):
         raise _too_many("The declared types")
     return after

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tonari._core.row_order import check_labels, check_ordered
 from tonari._core.values import Floats, as_key, as_keys, as_name
 from tonari.errors import InvalidQueryError, LimitError, quote, quote_some
 
@@ -59,18 +60,16 @@ def check_change(
     write_id: str | None = None,
     types: object = None,
 ) -> ItemChange:
-    if isinstance(keys, set | frozenset) and action != "delete":
-        raise InvalidQueryError("keys is a set, which has no order to match. Pass a list.")
-    if isinstance(keys, Mapping) and action != "delete":
-        raise InvalidQueryError(
-            "keys is a mapping, whose order need not be its rows'. Pass a list, in row order."
-        )
+    if action != "delete":
+        check_ordered(keys)
     keys = list(as_keys(keys, "keys"))
     if len(keys) > MOST_ITEMS:
         raise LimitError(
             f"A write takes at most {MOST_ITEMS:,} items, not {len(keys):,}. Send them in parts."
         )
     check_distinct(keys, keys)
+    check_labels(vectors, keys, "vectors")
+    check_labels(attributes, keys, "attributes")
     if write_id and len(write_id) > LONGEST_WRITE_ID:
         raise InvalidQueryError(f"write_id is at most {LONGEST_WRITE_ID} characters.")
     return ItemChange(

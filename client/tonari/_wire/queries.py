@@ -170,8 +170,8 @@ def _check_struct(name: str, struct: dict[str, Any], has_json: bool) -> None:
     if not (struct or has_json) or (_holds_empty(struct) and may_have_lost_fields()):
         raise InvalidQueryError(
             f"{name} {'holds' if struct else 'is'} an empty Struct, which is what Node's "
-            f"proto-loader makes of any plain object. Send it as a JSON string in {name}_json "
-            f"instead, or leave {name} out if you want none."
+            f"proto-loader makes of any plain object. Send it as a JSON string in {name}_json, "
+            f"which that library calls {name}Json unless it has keepCase. For none, leave it out."
         )
 
 

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from numbers import Integral
 from os import PathLike
@@ -14,6 +14,7 @@ from uuid import UUID
 
 import numpy as np
 
+from tonari._core.row_order import are_rows
 from tonari_builder.errors import SourceError
 from tonari_builder.sources.npy import read_whole
 from tonari_builder.sources.reader import (
@@ -75,6 +76,13 @@ def _text_keys(path: Path, encoding: str | None, note: Note, of_rows: bool) -> l
             f"keys with their counts. Keep only the keys, or put a tab before each number. If "
             f"each whole line is a key, put it in double quotes, or write a JSON list."
         )
+    starts = [line.partition(" ")[0] for line in lines[:_SAMPLE_LINES] if " " in line]
+    if len(starts) == len(lines[:_SAMPLE_LINES]) > 1 and are_rows(starts, (0, 1)):
+        raise SourceError(
+            f"The lines of {path.name}, such as {quoted(lines[0])}, start with their numbers. Keep "
+            f"only the keys, or put a tab after each number. If each whole line is a key, put it "
+            f"in double quotes, or write a JSON list."
+        )
     return _unquoted(lines)
 
 
@@ -122,12 +130,6 @@ def as_keys(values: Any, name: str) -> list[str]:
             "stands for its decimal string. Rename one of them."
         )
     return keys
-
-
-def are_rows(labels: Sequence[object]) -> bool:
-    """Whether they are the numbers from 0, each once and in any order, as ints or as text."""
-    spelt = set(map(str, labels))
-    return all(str(row) in spelt for row in range(len(labels)))
 
 
 def mapped_keys(mapping: Mapping[Any, Any], name: str, is_json: bool = False) -> list[str]:
@@ -238,10 +240,10 @@ def _key_column(rows: list[list[str]], name: str, note: Note, of_rows: bool) -> 
 
 def _check_line_order(rows: list[list[str]], columns: list[int], name: str) -> None:
     """A column of row numbers may be a saved mapping, or only the order before a sort."""
-    in_order = list(map(str, range(len(rows))))
     for at in columns:
         cells = [row[at].strip(" \"'") for row in rows if at < len(row)]
-        if cells != in_order and are_rows(cells):
+        is_row = len(cells) == len(rows) and are_rows(cells, (0, 1))
+        if is_row and cells != sorted(cells, key=int):
             raise SourceError(
                 f"Column {at + 1} of {name} numbers the rows in another order than its lines do. "
                 f"If it gives each key's row, sort the lines by it; if not, remove it."

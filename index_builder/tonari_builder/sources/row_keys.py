@@ -5,8 +5,9 @@ from contextlib import closing
 from os import PathLike
 from typing import Any
 
+from tonari._core.row_order import are_rows, maps_to_rows
 from tonari_builder.errors import SourceError
-from tonari_builder.sources.key_files import are_rows, as_keys, mapped_keys, read_keys
+from tonari_builder.sources.key_files import as_keys, mapped_keys, read_keys
 from tonari_builder.sources.reader import (
     ROW_NUMBERS,
     Chunk,
@@ -69,10 +70,10 @@ def _check_series(series: Any, note: Note) -> None:
                 "Read the Series of keys in its own order. If its index gives each key's row, "
                 "pass its .to_dict()."
             )
-    elif series.dtype.kind in "iu" and are_rows(series):
+    elif maps_to_rows(series) or (series.dtype.kind in "iu" and are_rows(series)):
         raise SourceError(
             "--keys is a Series of row numbers, so its keys could be those or its index. Pass its "
-            ".to_dict() if it maps each key to its row, or else its .tolist()."
+            ".to_dict() if it maps each key to its row, counting from 0, or else its .tolist()."
         )
 
 

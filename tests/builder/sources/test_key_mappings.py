@@ -48,9 +48,12 @@ def test_each_key_gets_its_own_row(read, write, keys, in_order):
         ("2\tc\n0\ta\n1\tb\n", "sort the lines"),
         (pd.Series({"c": 2, "a": 0, "b": 1}), ".to_dict()"),
         (pd.Series({9: 2, 7: 0, 8: 1}), ".to_dict()"),
+        (pd.Series({"c": 3, "a": 1, "b": 2}), "counting from 0"),
+        ("c,3\na,1\nb,2\n", "sort the lines"),
+        ("0 c\n1 a\n2 b\n", "start with their numbers"),
         ({"a", "b", "c"}, "no order"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_keys_whose_rows_are_not_plain_are_refused(refusal, write, keys, cause):
     assert cause in refusal(V, keys=write("keys", keys) if isinstance(keys, str) else keys)
@@ -67,7 +70,23 @@ def test_lightfms_mappings_of_items_and_users(tmp_path, shards):
         build(items, tmp_path, user_keys={"c": 3, "a": 0, "b": 1}, **given)
 
 
-def test_an_upsert_refuses_a_mapping(tmp_path):
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_an_upsert_refuses_a_mapping(tmp_path, kind):
     create(tmp_path, 2)
     with pytest.raises(InvalidQueryError, match=r"mapping.*in row order"):
-        Index.open(tmp_path).upsert({"c": 2, "a": 0, "b": 1}, V)
+        Index.open(tmp_path).upsert(kind({"c": 2, "a": 0, "b": 1}), V)
+
+
+@pytest.mark.parametrize("keys", [["a", "b", "c"], [0, 1, 2]])
+def test_a_write_refuses_rows_that_carry_its_keys_in_another_order(tmp_path, keys):
+    create(tmp_path, 2)
+    index, table = Index.open(tmp_path), pd.DataFrame({"key": keys, "price": [1, 2, 3]})[::-1]
+    by_key, vectors = table.set_index("key"), pd.DataFrame(V, pd.Index(keys, name="id"))[::-1]
+    for given in ((V, by_key), (V, table.to_dict("records")), (vectors, None)):
+        with pytest.raises(InvalidQueryError, match="another order"):
+            index.upsert(keys, *given)
+    index.upsert(keys, vectors.loc[keys], by_key.loc[keys])
+    assert [it["price"] for it in index.get_attributes(keys)] == [1, 2, 3]
+    # The numbers that pandas gave the rows are no keys.
+    index.update_attributes(keys, table[["price"]])
+    assert [it["price"] for it in index.get_attributes(keys)] == [3, 2, 1]

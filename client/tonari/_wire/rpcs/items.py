@@ -19,6 +19,16 @@ class Written(NamedTuple):
     position: int
 
 
+def _check_filled(attributes: list[dict[str, Any] | None]) -> None:
+    values = [value for it in attributes for value in (it or {}).values()]
+    if None in values or [] in values or ({} in attributes and not values):
+        raise InvalidQueryError(
+            "An item's attributes, or one of their values, are empty, which is what Node's "
+            "proto-loader makes of any other shape than {values: {price: {number: 20}, "
+            'colours: {tags: {values: ["red"]}}}}. To remove a value, send {text: ""}.'
+        )
+
+
 class _ChangeItems(Rpc[ItemChange, Written]):
     """What the three writes share."""
 
@@ -53,12 +63,8 @@ class _ChangeItems(Rpc[ItemChange, Written]):
             vectors.append(queries.read_vector(item.vector))
             given = item.HasField("attributes")
             attributes.append(queries.read_attributes(item.attributes.values) if given else None)
-        if {} in attributes and not any(attributes) and queries.may_have_lost_fields():
-            raise InvalidQueryError(
-                "The items' attributes are empty, which is what Node's proto-loader makes of a "
-                "plain object. Send them as {values: {price: {number: 20}}}. To remove one, give "
-                "it an empty value, as in {values: {price: {}}}."
-            )
+        if queries.may_have_lost_fields():
+            _check_filled(attributes)
         version = getattr(message, "version", "") or None
         parts = keys, vectors, attributes, version, message.write_id, dict(message.types)
         change = check_change(self.action, *parts)

@@ -1,5 +1,6 @@
 """The way in to a table of any format, with all its batches brought to one schema."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -14,7 +15,7 @@ from tonari_builder.sources.recognition import table_format
 from tonari_builder.sources.streams import read_head
 from tonari_builder.sources.tables.columnar import as_arrow, columnar_batches, is_frame
 from tonari_builder.sources.tables.columns import as_text, check_distinct, find_column, loose_name
-from tonari_builder.sources.tables.csv_files import find_layout, named_layout
+from tonari_builder.sources.tables.csv_files import Layout, data_rows, find_layout, named_layout
 from tonari_builder.sources.tables.csv_values import convert, settle_kinds, trimmed
 from tonari_builder.sources.tables.folders import folder_format
 from tonari_builder.sources.tables.text_batches import csv_batches, is_json_list, jsonl_batches
@@ -93,6 +94,19 @@ def read_table(
         yield batch
 
 
+def check_full_rows(table: Table, text_columns: Sequence[str]) -> None:
+    """Refuses a row of CSV that ends before the last named column."""
+    layout = _layout(table, text_columns, header_optional=False)
+    cells = max(number for number, name in enumerate(layout.columns, 1) if name)
+    deque(data_rows(table.source, table.encoding, layout, cells), maxlen=0)
+
+
+def _layout(table: Table, text_columns: Sequence[str], header_optional: bool) -> Layout:
+    if table.columns is None:
+        return find_layout(table.source, table.encoding, text_columns, header_optional)
+    return named_layout(table.source, table.encoding, table.columns)
+
+
 def _typed_csv(
     table: Table,
     text_columns: Sequence[str],
@@ -102,10 +116,7 @@ def _typed_csv(
     note: Note,
 ) -> Iterator[Any]:
     path, encoding = table.source, table.encoding
-    if table.columns is None:
-        layout = find_layout(path, encoding, text_columns, header_optional)
-    else:
-        layout = named_layout(path, encoding, table.columns)
+    layout = _layout(table, text_columns, header_optional)
     named = [number for number, name in enumerate(layout.columns) if name]
     for column in text_columns:
         find_column([layout.columns[number] for number in named], column, path.name)
