@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tonari._core.row_order import check_labels, check_ordered
-from tonari._core.values import Floats, as_key, as_keys, as_name
+from tonari._core.values import Floats, as_key, as_keys, as_name, as_written
 from tonari.errors import InvalidQueryError, LimitError, quote, quote_some
 
 Values: TypeAlias = dict[str, Any]
@@ -199,8 +199,7 @@ def as_value(value: Any) -> Any:
     if isinstance(value, Integral):
         return int(value) if abs(int(value)) < LARGEST_INTEGER else str(value)
     if isinstance(value, Real | Decimal):
-        # Through text, so that a float32 price of 19.99 equals the 19.99 in a query.
-        if math.isinf(number := float(str(value) if isinstance(value, np.floating) else value)):
+        if math.isinf(number := float(as_written(value))):
             raise InvalidQueryError("A number must be finite.")
         return None if math.isnan(number) else number
     if value is None or type(value).__name__ in ("NAType", "NaTType"):

@@ -116,6 +116,11 @@ def as_number(value: Any, field: str) -> float:
     return float(value)
 
 
+def as_written(value: Any) -> Any:
+    """A NumPy float goes through text, so that a float32 price of 19.99 equals Python's 19.99."""
+    return float(str(value)) if isinstance(value, np.floating) else value
+
+
 def as_flag(value: object, field: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InvalidQueryError(f"{field} must be True or False, not {quote(value)}.")

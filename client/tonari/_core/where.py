@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tonari._core.items import LARGEST_INTEGER
-from tonari._core.values import as_flag, as_key, as_name, as_number
+from tonari._core.values import as_flag, as_key, as_name, as_number, as_written
 from tonari.errors import InvalidQueryError, LimitError, quote
 
 Scalar: TypeAlias = str | float | bool
@@ -129,14 +129,9 @@ def _operands(operator: str, operand: Any, field: str) -> tuple[Scalar, ...]:
     return tuple(as_scalar(value, field) for value in (operand if several else [operand]))
 
 
-def _number(value: object, field: str) -> float:
-    # Through text, as attributes are stored, so that a float32 price of 19.99 finds itself.
-    return as_number(float(str(value)) if isinstance(value, np.floating) else value, field)
-
-
 def _bound(value: object, field: str) -> float | str:
     if not isinstance(value, str | date | np.datetime64):
-        return _number(value, field)
+        return as_number(as_written(value), field)
     if np.isnan(instant(text := as_key(str(value), field))):
         raise InvalidQueryError(
             f"{field} must be a finite number, or an ISO date such as 2026-01-31 or "
@@ -150,6 +145,6 @@ def as_scalar(value: object, field: str) -> Scalar:
         return bool(value)
     if isinstance(value, str):
         return as_key(value, field)
-    number = _number(value, f"A value in {field} that is not text, True or False")
+    number = as_number(as_written(value), f"A value in {field} that is not text, True or False")
     is_long = abs(number) >= LARGEST_INTEGER and isinstance(value, Integral)
     return as_key(value, field) if is_long else number
