@@ -28,14 +28,14 @@ def check_ordered(keys: Any) -> None:
 
 
 def check_labels(rows: Any, keys: list[str], name: str) -> None:
-    """Refuses rows that carry these same keys in another order, as an index or as a field."""
+    """Refuses rows that carry these distinct keys in another order, as an index or as a field."""
     if hasattr(rows, "iloc") and (rows.index.name or _is_labelled(rows)):
         labels = list(map(str, rows.index))
     elif isinstance(rows, list | tuple) and all(isinstance(it, dict) for it in rows):
         labels = [str(it.get("key")) for it in rows]
     else:
         return
-    if labels != keys and sorted(labels) == sorted(keys):
+    if labels != keys and len(labels) == len(keys) and set(labels) == set(keys):
         raise InvalidQueryError(
             f"The {name} are labelled with the keys, but in another order. Give them in the order "
             f"of keys: in pandas, pass their .loc[keys]."
