@@ -11,9 +11,9 @@ from typer import Argument, Option
 
 from tonari import InvalidQueryError
 from tonari.keyed_vectors import BlockingKeyedVectors
-from tonari_cli.commands.sets import Encoding, KeyFile
+from tonari_cli.commands.sets import Encoding, KeyFile, all_keys
 from tonari_cli.options.reading import ItemFlags, SourceFlags, with_item_flags, with_reading
-from tonari_cli.options.targets import Target, known_to, read_key_file, with_target
+from tonari_cli.options.targets import Target, with_target
 from tonari_cli.output.printing import AsJson, print_json, print_table, remark
 
 COMPACTION_SECONDS = 900
@@ -128,7 +128,7 @@ def _all(
 ) -> list[str]:
     if not keys and not file:
         raise InvalidQueryError("Give some keys, or --file.")
-    return [*(keys or ()), *read_key_file(file, encoding, known_to(index))]
+    return all_keys(index, keys, file, encoding)
 
 
 def _report(done: str, count: int, notes: list[str]) -> None:

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from tonari import InvalidQueryError
+from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_cli.options.targets import Target, known_to, read_key_file, with_target
 from tonari_cli.output.printing import AsJson, as_text, print_json, print_table
 
@@ -53,7 +54,7 @@ def add(
 ) -> None:
     """Add keys to a set, creating it if it is new. With no keys, only create it."""
     index = target.open()
-    added = [*(keys or ()), *read_key_file(file, encoding, known_to(index))]
+    added = all_keys(index, keys, file, encoding)
     _report(name, index.update_set(name, added, ttl=ttl, keep_last=keep_last))
 
 
@@ -88,8 +89,7 @@ def replace(
     if not keys and not file:
         raise InvalidQueryError("Give the set's keys, or --file. An empty file empties the set.")
     index = target.open()
-    filed = read_key_file(file, encoding, known_to(index))
-    _report(name, index.replace_set(name, [*(keys or ()), *filed]))
+    _report(name, index.replace_set(name, all_keys(index, keys, file, encoding)))
 
 
 @app.command()
@@ -98,6 +98,12 @@ def delete(target: Target, name: Name) -> None:
     """Delete a set. Queries that name it then fail."""
     target.open().delete_set(name)
     print(f"Deleted {as_text(name)}.")
+
+
+def all_keys(
+    index: BlockingKeyedVectors, keys: list[str] | None, file: Path | None, encoding: str | None
+) -> list[str]:
+    return [*(keys or ()), *read_key_file(file, encoding, known_to(index))]
 
 
 def _report(name: str, size: int) -> None:
