@@ -199,13 +199,13 @@ class Items:
                     )
         return set(typed)
 
-    def fields(self) -> list[set[str]] | None:
-        """The attributes that each row names, if rows may differ in that, as those of JSON do.
-
-        A short row of CSV is refused: it may be cut off, or mean to keep or to clear the rest.
-        """
+    def refuse_short_rows(self) -> None:
+        """A short row of CSV may be cut off, or mean to keep or to clear the rest."""
         if self._source.format == "csv":
             check_full_rows(self._source, [self._key])
+
+    def fields(self) -> list[set[str]] | None:
+        """The attributes that each row names, if rows may differ in that, as those of JSON do."""
         if self._source.format != "jsonl":
             return None
         rows = json_rows(self._source.source, self._source.encoding)

@@ -54,7 +54,7 @@ def upsert_files(
     info = target.info()
     about_items.check(items is not None)
     about_items = replace(about_items, encoding=about_items.encoding or options.encoding)
-    known = _known(target)
+    known = _known(target, info)
     table = items and Items(items, about_items, known, _undeclared(info))
     if table and not takes_encoding(source, options):
         options = replace(options, encoding=None)
@@ -95,7 +95,8 @@ def update_from_table(
 
     A field that a JSON object lacks stays as it is. Of several rows for an item, one counts.
     """
-    table = Items(path, options, known := _known(target), _undeclared(target.info()))
+    info = target.info()
+    table = Items(path, options, known := _known(target, info), _undeclared(info))
     if "" in (given := table.keys()):
         raise SourceError(f"{path.name}, row {given.index('') + 1}: there is no key. Add one.")
     found = dict(zip(given, target.resolve(given), strict=True))
@@ -109,6 +110,7 @@ def update_from_table(
         columns, notes = table.join(lookup := ItemKeys(Files(folder), "keys"))
         if not columns:
             raise SourceError(f"{path.name} has no column but its keys, so nothing is to change.")
+        table.refuse_short_rows()
         values = _values(
             folder, columns, len(keys), with_missing=(fields := table.fields()) is None
         )
@@ -147,9 +149,8 @@ def _send(parts: Iterable[slice], write: Callable[[slice], T], make_room: MakeRo
     return replies
 
 
-def _known(target: BlockingKeyedVectors) -> dict[str, str]:
+def _known(target: BlockingKeyedVectors, info: IndexInfo) -> dict[str, str]:
     """How to read each attribute: a few rows of text, for one, may all look like numbers."""
-    info = target.info()
     # An attribute with no value has no type, but an item still shows its name.
     names = [name for it in target.get_attributes(target.list_keys(0, 1)) for name in it]
     held = {name: _READ_AS[kind] for name, kind in info.attributes.items()}

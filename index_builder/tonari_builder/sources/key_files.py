@@ -35,6 +35,7 @@ _BLOCK = 2**20
 MAX_JSON_LIST = 256 * _BLOCK
 _QUOTED = re.compile(r"""  "((?:[^"]|"")+)" | '(.+)'  """, re.VERBOSE)
 _SAMPLE_LINES = 1_000
+_IF_WHOLE_LINES = "If each whole line is a key, put it in double quotes, or write a JSON list."
 
 
 def read_keys(
@@ -73,15 +74,13 @@ def _text_keys(path: Path, encoding: str | None, note: Note, of_rows: bool) -> l
     if line := _counted_line(lines):
         raise SourceError(
             f"{place_of(path, encoding, line)}: {quoted(line)} and the lines after it look like "
-            f"keys with their counts. Keep only the keys, or put a tab before each number. If "
-            f"each whole line is a key, put it in double quotes, or write a JSON list."
+            f"keys with their counts. Keep only the keys, or put a tab before each number. "
+            f"{_IF_WHOLE_LINES}"
         )
-    starts = [line.partition(" ")[0] for line in lines[:_SAMPLE_LINES] if " " in line]
-    if len(starts) == len(lines[:_SAMPLE_LINES]) > 1 and are_rows(starts, (0, 1)):
+    if _start_with_rows(lines):
         raise SourceError(
             f"The lines of {path.name}, such as {quoted(lines[0])}, start with their numbers. Keep "
-            f"only the keys, or put a tab after each number. If each whole line is a key, put it "
-            f"in double quotes, or write a JSON list."
+            f"only the keys, or put a tab after each number. {_IF_WHOLE_LINES}"
         )
     return _unquoted(lines)
 
@@ -210,6 +209,13 @@ def _counted_line(lines: list[str]) -> str | None:
     # A real vocabulary may have a few odd or repeated words.
     words = len({start for start, _, _ in numbered})
     return "".join(numbered[0]) if words > max(0.9 * (len(sample) - has_header), 1) else None
+
+
+def _start_with_rows(lines: list[str]) -> bool:
+    """Whether they are lines such as `0 ant`, `1 bee`."""
+    sample = [line.partition(" ") for line in lines[:_SAMPLE_LINES]]
+    are_pairs = len(sample) > 1 and all(space for _, space, _ in sample)
+    return are_pairs and are_rows((start for start, _, _ in sample), (0, 1))
 
 
 def _key_column(rows: list[list[str]], name: str, note: Note, of_rows: bool) -> list[str]:
