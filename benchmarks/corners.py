@@ -22,7 +22,7 @@ from tonari_index import Index
 from tonari_index.recall.workloads import SLACK
 
 QUERIES, DEEP_QUERIES, TIMED, ROUNDS = 500, 100, 20, 5
-MOST_COST = 1.5
+MAX_COST = 1.5
 
 
 def highest_cost(index: Index, queries: list[dict]) -> float:
@@ -71,7 +71,7 @@ def main() -> None:
     for name in arguments.sources:
         vectors = shaped(name, 40_000, 96, arguments.seed) if name in SHAPES else np.load(name)
         cells = measure(vectors, arguments.seed, arguments.engine).values()
-        missed |= any(recall < 0.95 - SLACK or most > MOST_COST for recall, most in cells)
+        missed |= any(recall < 0.95 - SLACK or most > MAX_COST for recall, most in cells)
         texts = (f"{recall:.3f}, {most:.2f}x" for recall, most in cells)
         print(f"| {Path(name).stem} |", " | ".join(texts), "|", flush=True)
     sys.exit(missed)

@@ -18,7 +18,7 @@ from tonari_builder import build
 from tonari_index import Index
 from tonari_index.recall.workloads import SLACK
 
-FEWEST_IN_SLICE = 100
+MIN_IN_SLICE = 100
 
 
 def main() -> None:
@@ -38,7 +38,7 @@ def main() -> None:
     index = Index.open(arguments.index, engine=arguments.engine)
     measured = drawn.measure(index, arguments.queries)
     by_page = measured[~measured.scanned].groupby("page").recall.mean()
-    lowest = slices(measured, fewest=FEWEST_IN_SLICE).head(3)
+    lowest = slices(measured, fewest=MIN_IN_SLICE).head(3)
     print(f"{measured.scanned.mean():.0%} were scans. Of the others:")
     print(by_page.round(3).to_string(), lowest.round(3).to_string(), sep="\n")
     sys.exit(int(lowest.recall.min() < index.info().recall_target - SLACK))

@@ -21,7 +21,7 @@ from tonari_index import Index
 from tonari_index.format.directory import Directory
 from tonari_index.index import verify
 
-MOST_MEGABYTES, LEAST_SPEED_UP = 1_500, 1.6
+MAX_MEGABYTES, MIN_SPEED_UP = 1_500, 1.6
 QUERIES = 500
 
 
@@ -71,7 +71,7 @@ def measure(parts, shards, cores, scratch):
         }
         _describe(Path(folder))
     listed = ", ".join(f"{name} {it:,.0f}" for name, it in peaks.items())
-    print(f"  {seconds:.0f} s; peak resident MB: {listed} (target {MOST_MEGABYTES:,})", flush=True)
+    print(f"  {seconds:.0f} s; peak resident MB: {listed} (target {MAX_MEGABYTES:,})", flush=True)
     return seconds
 
 
@@ -84,7 +84,7 @@ def main():
     if len(cores) < 2:
         parser.error("this needs two cores")
     two, one = (measure(given.parts, given.shards, cores[:it], given.scratch) for it in (2, 1))
-    print(f"Two workers are {one / two:.2f}x as fast as one (target {LEAST_SPEED_UP}).")
+    print(f"Two workers are {one / two:.2f}x as fast as one (target {MIN_SPEED_UP}).")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import grpc
 
 # More than a server's lanes hold, so that it is the server that sheds.
-MOST_AT_ONCE = 600
+MAX_AT_ONCE = 600
 
 
 class HttpError(grpc.RpcError):
@@ -46,7 +46,7 @@ class HttpChannel(ExitStack):
     def __init__(self, url, tls=None):
         super().__init__()
         self.url, self.tls = url, tls
-        self.pool = self.enter_context(ThreadPoolExecutor(MOST_AT_ONCE))
+        self.pool = self.enter_context(ThreadPoolExecutor(MAX_AT_ONCE))
 
     def unary_unary(self, path):
         return _Method(self, path)

@@ -19,12 +19,12 @@ from google.protobuf.json_format import MessageToDict
 from harness import probes
 
 BYTES_PER_READ = 1 << 18
-MOST_SECONDS = 120
+MAX_SECONDS = 120
 
 
 def dial(address):
     host, _, port = address.rpartition("/")[2].rpartition(":")
-    connected = socket.create_connection((host, int(port)), MOST_SECONDS)
+    connected = socket.create_connection((host, int(port)), MAX_SECONDS)
     connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # With a timeout, Python would poll before each read and write.
     connected.settimeout(None)
@@ -181,7 +181,7 @@ class Callers(ExitStack):
         for caller in self._callers.values():
             caller.begin(self._next())
         while left:
-            ready = self._poll.poll(MOST_SECONDS)
+            ready = self._poll.poll(MAX_SECONDS)
             assert ready, "the server is silent"
             goes_on = time.perf_counter() < start + seconds
             for number, _ in ready:

@@ -36,8 +36,8 @@ def build_approximate(source, path, **options):
     from tonari_builder.training import rounding, tuning
 
     with (
-        mock.patch.multiple(tuning, FEWEST_ROWS=200, FEWEST_VALUES=0, LEAST_SPEED_UP=0),
-        mock.patch.multiple(rounding, FEWEST_DIMENSIONS=0, FEWEST_VALUES=0),
+        mock.patch.multiple(tuning, MIN_ROWS=200, MIN_VALUES=0, MIN_SPEED_UP=0),
+        mock.patch.multiple(rounding, MIN_DIMENSIONS=0, MIN_VALUES=0),
     ):
         info = build(source, path, **options)
     assert info.kind == "ivf", info.notes

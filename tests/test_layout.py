@@ -16,7 +16,7 @@ SOURCES = [
     for path in (ROOT / package).rglob("*")
     if path.suffix in (".py", ".c", ".h") and "_pb2" not in path.name
 ]
-MOST_IN_A_FOLDER = 12
+MAX_IN_A_FOLDER = 12
 
 
 def nodes(paths, kind):
@@ -28,7 +28,7 @@ def nodes(paths, kind):
 
 def test_a_folder_can_be_taken_in_at_a_glance():
     sizes = Counter(path.parent for path in SOURCES if path.name != "__init__.py")
-    assert max(sizes.values()) <= MOST_IN_A_FOLDER, sizes.most_common(1)
+    assert max(sizes.values()) <= MAX_IN_A_FOLDER, sizes.most_common(1)
 
 
 def test_each_class_says_what_it_is_for_under_a_name_of_its_own():

@@ -18,7 +18,7 @@ from benchmarks.peers.system import Search, System
 from benchmarks.peers.trials import Trial
 
 ROUNDS = 3
-LEAST_QUERIES = 6
+MIN_QUERIES = 6
 """A turn that is cut short asks a multiple of this, so that kinds of query stay in balance."""
 WARM_UP = 0.2
 """The share of the queries that is asked first, untimed, to refill the caches."""
@@ -87,7 +87,7 @@ def _mean_seconds(system: System, trial: Trial, questions: list[Question], turn:
     spare = max(round(WARM_UP * len(questions)), 1)
     with system.connect(trial.setting) as search:
         _ask(search, questions[-spare:], turn / 2, 1)
-        return _ask(search, questions[:-spare], turn, LEAST_QUERIES)
+        return _ask(search, questions[:-spare], turn, MIN_QUERIES)
 
 
 def _ask(search: Search, questions: list[Question], seconds: float, least: int) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-MOST_ROWS = 60
+MAX_ROWS = 60
 
 
 def table(caption: str, head: Sequence[str], rows: Iterable[Iterable[object]]) -> str:

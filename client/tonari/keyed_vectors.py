@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tonari._core.checked_query import COSMUL, check
 from tonari._core.forms import Blocking
-from tonari._core.request import COSMUL, check
 from tonari._core.steps import Steps, operation, run
 from tonari._core.values import Floats, as_key, as_keys, as_number, as_term, as_terms
 from tonari._wire.rpcs import lookups

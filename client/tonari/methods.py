@@ -7,10 +7,11 @@ from typing import Any, TypeVar, Unpack
 
 import numpy as np
 
+from tonari._core.checked_query import CheckedQuery, check, check_query
 from tonari._core.items import check_change
-from tonari._core.request import Request, check, check_query
 from tonari._core.steps import Steps, operation
 from tonari._core.values import Floats, as_count, as_flag, as_keys, as_names
+from tonari._wire.key_mismatch import if_none_is_known
 from tonari._wire.rpc import Backend
 from tonari._wire.rpcs import browsing, items, lookups
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, DistinctBatch
@@ -23,7 +24,6 @@ from tonari._wire.rpcs.sets import (
     check_set_listing,
     check_set_name,
 )
-from tonari._wire.strangers import if_none_is_known
 from tonari.errors import InvalidQueryError, TonariError, quote, unknown_keys
 from tonari.query import Inputs, Keys, Members, Names, Options, Query
 from tonari.result import IndexInfo, MeanVectors, Result
@@ -67,7 +67,7 @@ class Methods:
         if isinstance(queries, Query):
             raise InvalidQueryError("A batch is a list of Query objects. Pass [query].")
         answers = [_checked_or_error(query) for query in queries]
-        places = [at for at, answer in enumerate(answers) if isinstance(answer, Request)]
+        places = [at for at, answer in enumerate(answers) if isinstance(answer, CheckedQuery)]
         version, pieces = "", _pieces(places, [_share_of_call(answers[at]) for at in places])
         if as_flag(distinct, "distinct"):
             # Each later call would have to carry every earlier page in each of its queries.
@@ -284,7 +284,7 @@ def _checked_or_error(query: Query) -> Any:
         return error
 
 
-def _share_of_call(request: Request) -> float:
+def _share_of_call(request: CheckedQuery) -> float:
     """How much of one call a query takes up, by whichever measure it fills fastest."""
     terms = request.positive + request.negative
     searches = len(request.positive) + 1 if request.user else len(request.positive)

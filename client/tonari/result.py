@@ -98,7 +98,7 @@ class Result(list[tuple[str, float]]):
         return pairs.join(attributes.rename(columns=clashes))
 
     def _repr_html_(self) -> str | None:
-        shown = self[: _notebooks.MOST_ROWS]
+        shown = self[: _notebooks.MAX_ROWS]
         if not all(_notebooks.is_pair(it) for it in shown):
             return None
         columns: list[tuple[str, Sequence[object]]] = [

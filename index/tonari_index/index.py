@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, cast
 
-from tonari._core.values import MOST_ROWS
+from tonari._core.values import MAX_ROWS
 from tonari._wire.rpc import Backend
 from tonari.errors import DamagedIndexError, TonariError, UnknownVersionError
 from tonari.keyed_vectors import BlockingKeyedVectors
@@ -18,7 +18,7 @@ from tonari_index.search.engines.choice import check_engine
 from tonari_index.sets import anchored, open_store
 
 # Unpickled indexes that a process keeps open for the next task.
-MOST_REOPENED = 4
+MAX_REOPENED = 4
 
 
 class _Origin(NamedTuple):
@@ -107,7 +107,7 @@ class Index(BlockingKeyedVectors):
                 ask = direct.ask_past_any(offset, topn) if offset else direct.ask
                 most = direct.most_counted
                 found = ask and ask(
-                    positive, negative, topn, exclude, allow, user, None, MOST_ROWS, most
+                    positive, negative, topn, exclude, allow, user, None, MAX_ROWS, most
                 )
                 if found:
                     result = Result(found[0], PLANS[found[1]], segment.version, (), found[2])
@@ -158,7 +158,7 @@ class _Unusable:
 _CLOSED = cast(Backend, _Unusable(TonariError, "This index is closed."))
 
 
-@functools.lru_cache(MOST_REOPENED)
+@functools.lru_cache(MAX_REOPENED)
 def _reopen(origin: _Origin) -> Backend:
     """A pool unpickles an index for each task, and opening one reads every file."""
     directory, version = Directory(origin.path), origin.version

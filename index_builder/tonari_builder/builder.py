@@ -12,14 +12,14 @@ from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.aliases import Aliases, Frame, read_aliases, resolve
-from tonari_builder.askers import Askers, write_samples
 from tonari_builder.errors import BuildError
 from tonari_builder.ingest import ingest
 from tonari_builder.items import ItemOptions, Items, source_columns
-from tonari_builder.live.succession import Succession, Terms
+from tonari_builder.live.replay import Succession, Terms
 from tonari_builder.losses import LossGuard, with_source_noted
 from tonari_builder.order import BuildOrder
 from tonari_builder.progress import Progress, silently
+from tonari_builder.query_samples import Askers, write_samples
 from tonari_builder.sharding.coordinator import build_shards
 from tonari_builder.sources.formats import stated_metric, takes_encoding
 from tonari_builder.sources.reader import ROW_NUMBERS, KeySource, ReadOptions
@@ -34,7 +34,7 @@ from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.format.manifest import Manifest
 
 # Splitting keeps a file open for each.
-MOST_SHARDS = 200
+MAX_SHARDS = 200
 
 
 class Reading(TypedDict, total=False):
@@ -157,8 +157,8 @@ def build(
 
 
 def _check_sharding(shards: Any, scheduler: str | None, precompute: int) -> None:
-    if not isinstance(shards, Integral) or not 1 <= int(shards) <= MOST_SHARDS:
-        raise BuildError(f"--shards must be from 1 to {MOST_SHARDS}, not {quote(shards)}.")
+    if not isinstance(shards, Integral) or not 1 <= int(shards) <= MAX_SHARDS:
+        raise BuildError(f"--shards must be from 1 to {MAX_SHARDS}, not {quote(shards)}.")
     if scheduler is not None and shards == 1:
         raise BuildError("A cluster builds one shard on each worker. Pass --shards too.")
     if precompute and int(shards) > 1:

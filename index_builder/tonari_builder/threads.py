@@ -14,7 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 # Each may hold a block of scores from a matrix product.
-MOST_THREADS = 8
+MAX_THREADS = 8
 
 
 def core_count() -> int:
@@ -66,5 +66,5 @@ def within_quota() -> Iterator[None]:
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(core_count(), MOST_THREADS)) as pool:
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(core_count(), MAX_THREADS)) as pool:
         return list(pool.map(work, items))

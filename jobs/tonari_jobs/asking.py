@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tonari._core.request import Request, check
+from tonari._core.checked_query import CheckedQuery, check
 from tonari._core.steps import run
+from tonari._wire.key_mismatch import if_none_is_known
 from tonari._wire.rpc import Backend
 from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
 from tonari._wire.rpcs.searches import MOST_SIMILAR
 from tonari._wire.rpcs.sets import GET_SET
-from tonari._wire.strangers import if_none_is_known
 from tonari.errors import (
     InvalidQueryError,
     SettingsError,
@@ -29,7 +29,7 @@ from tonari_index.search.inputs import no_users
 from tonari_jobs.events import HistoryTable
 from tonari_jobs.histories import Histories, History
 
-MOST_REPORTED = 20
+MAX_REPORTED = 20
 
 
 @dataclass
@@ -41,16 +41,16 @@ class Skips:
 
     def __call__(self, reason: str) -> None:
         self.count += 1
-        if self.count <= MOST_REPORTED:
+        if self.count <= MAX_REPORTED:
             self.report(reason)
 
     def sum_up(self) -> None:
         if self.count:
-            shown = f" The first {MOST_REPORTED} are above." * (self.count > MOST_REPORTED)
+            shown = f" The first {MAX_REPORTED} are above." * (self.count > MAX_REPORTED)
             self.report(f"Skipped: {self.count:,}.{shown}")
 
 
-def tried(backend: Backend, info: IndexInfo, options: Mapping[str, Any]) -> Request:
+def tried(backend: Backend, info: IndexInfo, options: Mapping[str, Any]) -> CheckedQuery:
     """The options, asked with once: a mistake in them then fails the job, and not each row."""
     keywords = {**options, "ignore_unknown": True, "version": info.version}
     trial = check(np.ones(info.dimensions), None, keywords.pop("topn"), keywords)
@@ -58,7 +58,7 @@ def tried(backend: Backend, info: IndexInfo, options: Mapping[str, Any]) -> Requ
     return trial._replace(positive=[], topn=min(trial.topn, info.count))
 
 
-def check_exclusions(backend: Backend, request: Request, skip: Skips) -> None:
+def check_exclusions(backend: Backend, request: CheckedQuery, skip: Skips) -> None:
     warn_if_unknown(backend, request.exclude, "to exclude", skip)
     for name in (*request.exclude_sets, *request.optional_exclude_sets):
         with suppress(UnknownSetError):
@@ -91,10 +91,10 @@ def check_as_users(info: IndexInfo, histories: HistoryTable | None) -> None:
         raise SettingsError("With --as-users a history is only excluded, so it takes no weights.")
 
 
-def request_for(template: Request, history: History, as_user: bool) -> Request:
+def request_for(template: CheckedQuery, history: History, as_user: bool) -> CheckedQuery:
     positive, excluded = history.inputs(as_user)
     if not (as_user or excluded):
-        return Request(positive, *template[1:])  # type: ignore[arg-type]
+        return CheckedQuery(positive, *template[1:])  # type: ignore[arg-type]
     user = (history.user, 1.0) if as_user else None
     return template._replace(
         positive=[*positive], user=user, exclude=[*template.exclude, *excluded]

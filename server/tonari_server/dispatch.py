@@ -19,7 +19,7 @@ from tonari_server.settings import Settings
 
 # A client's timer runs a little ahead of the server's, so its cancellation comes first.
 DEADLINE_LEAD = 0.02
-QUIET_SECONDS, MOST_PAUSES = 0.1, 10
+QUIET_SECONDS, MAX_PAUSES = 0.1, 10
 
 
 class Coding(Protocol):
@@ -129,7 +129,7 @@ class Dispatch:
 
     async def quiet(self) -> None:
         """Returns once no call has come for a moment, or after a second in any case."""
-        for _ in range(MOST_PAUSES):
+        for _ in range(MAX_PAUSES):
             begun = self._begun
             await asyncio.sleep(QUIET_SECONDS)
             if self._begun == begun:

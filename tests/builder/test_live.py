@@ -17,7 +17,7 @@ from tests.samples import build_approximate, clustered, names
 from tonari import LimitError, SetStoreError, UnknownVersionError, methods
 from tonari._wire.rpcs import lookups
 from tonari_builder import BuildError, build, compact, create, publish
-from tonari_builder.live import loading, succession
+from tonari_builder.live import loading, replay
 from tonari_builder.publish import rollback
 from tonari_builder.training import tuning
 from tonari_index import Index
@@ -77,7 +77,7 @@ def test_a_write_during_a_build_refuses_it_or_is_replayed(tmp_path):
 
 
 def test_a_long_replay_is_compacted_before_it_is_served(tmp_path, monkeypatch):
-    monkeypatch.setattr(succession, "MOST_REPLAYED", 2)
+    monkeypatch.setattr(replay, "MAX_REPLAYED", 2)
     shop(tmp_path)
     Index.open(tmp_path).upsert(["a", "b", "c"], np.ones((3, 4)))
     version = shop(tmp_path, replay_since="2020-01-01", same_space=True).version
@@ -191,7 +191,7 @@ def test_the_lists_are_kept_until_the_rows_have_doubled_and_recall_holds_through
     trained, region = centroids(), np.argsort(-(unit[:4_000] @ unit[0]))[:600]
     index.delete([keys[it] for it in region])
     alive[region] = False
-    with mock.patch.multiple(tuning, FEWEST_ROWS=200, FEWEST_VALUES=0, LEAST_SPEED_UP=0):
+    with mock.patch.multiple(tuning, MIN_ROWS=200, MIN_VALUES=0, MIN_SPEED_UP=0):
         for start, end, is_kept in ((4_000, 4_400, True), (4_400, 9_000, False)):
             index.upsert(keys[start:end], vectors[start:end])
             alive[start:end] = True
@@ -217,7 +217,7 @@ def test_a_listing_that_a_compaction_overtakes_starts_again(tmp_path, monkeypatc
 
 def test_a_job_larger_than_the_backlog_compacts_as_it_goes(tmp_path, monkeypatch):
     shop(tmp_path)
-    monkeypatch.setattr(writes, "MOST_PENDING", 10)
+    monkeypatch.setattr(writes, "MAX_PENDING", 10)
     monkeypatch.setattr(loading, "ITEMS_PER_CALL", 4)
     index = Index.open(tmp_path)
     with pytest.raises(LimitError, match="The first 8 items were written"):

@@ -10,7 +10,7 @@ import pytest
 from harness.programs import tonari
 from tests.samples import clustered, names
 from tonari_builder import BuildError, build, compact, publish
-from tonari_builder.live import compaction, succession
+from tonari_builder.live import compaction, replay
 from tonari_builder.publish import rollback
 from tonari_index import Index
 from tonari_index.format.layout import owner
@@ -56,7 +56,7 @@ def test_a_rollback_that_would_undo_a_value_is_refused(shop, tmp_path, cure):
 
 
 def test_a_compacted_build_remembers_what_it_could_not_take(tmp_path, monkeypatch):
-    monkeypatch.setattr(compaction, "MOST_BEHIND", 0)
+    monkeypatch.setattr(compaction, "MAX_BEHIND", 0)
     for value in ("public", ["public"]):
         items = pd.DataFrame({"key": KEYS, "acl": [value] * 30})
         build(VECTORS, tmp_path, keys=KEYS, items=items, live=True)
@@ -70,7 +70,7 @@ def test_a_compacted_build_remembers_what_it_could_not_take(tmp_path, monkeypatc
 
 @pytest.mark.parametrize("longest", [0, 100], ids=["compacted", "followed"])
 def test_a_replay_that_would_undo_a_value_is_refused(shop, tmp_path, monkeypatch, longest):
-    monkeypatch.setattr(succession, "MOST_REPLAYED", longest)
+    monkeypatch.setattr(replay, "MAX_REPLAYED", longest)
     shop(["public"])
     hide(tmp_path)
     with pytest.raises(BuildError, match=f"{MISFIT}.*--types"):

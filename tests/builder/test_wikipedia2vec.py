@@ -223,7 +223,7 @@ def test_recall_holds_on_crowded_vectors(real_server, folder, monkeypatch, where
         assert recall(model, rows, client.most_similar_batch(queries), where) >= 0.95
 
     # Most of those searches give way to an exact scan, which flatters the mean. These may not.
-    monkeypatch.setattr(planner, "MOST_RESCORED", 100)
+    monkeypatch.setattr(planner, "MAX_RESCORED", 100)
     monkeypatch.setattr(planner, "DEPTH_OVERSTATED", 100)
     pages = Index.open(folder / "forced").most_similar_batch(queries)
     assert not any(page.exact for page in pages)

@@ -20,7 +20,7 @@ from tonari import Client
 from tonari_builder import build
 
 CALLS_PER_WRITE = 250
-MOST_GROWTH_MB = 100
+MAX_GROWTH_MB = 100
 # The deadline of each call. None may miss it.
 SECONDS = 30
 
@@ -144,4 +144,4 @@ def run(folder, rng, full, transport):
     if full:
         yield f"the slowest health check took {max(checks.seconds):.2f} s"
         yield f"memory grew by {max(memory) - before:.0f} MB"
-        assert max(memory) - before < MOST_GROWTH_MB
+        assert max(memory) - before < MAX_GROWTH_MB

@@ -20,8 +20,8 @@ from tonari_builder import build
 
 ROWS, INPUTS, TOPN = 100_000, 300, 60_000
 # What a worker's peak may exceed its resting memory by, for a long page and for attributes.
-MOST_FOR_A_PAGE_MB, MOST_FOR_ATTRIBUTES_MB = 100, 450
-MOST_SECONDS_TO_STOP = 1
+MAX_FOR_A_PAGE_MB, MAX_FOR_ATTRIBUTES_MB = 100, 450
+MAX_SECONDS_TO_STOP = 1
 
 
 @contextmanager
@@ -83,7 +83,7 @@ def long_queries(folder, rng, full):
     options = "--workers", 1, "--max-work", 10**11, "--max-wait", 10, "--grace", 0.5
     with Server(folder / "index", *options) as server, probes.channel(server.address) as connection:
         report, stops = [], {}
-        with _watched(server, MOST_FOR_A_PAGE_MB, report) as client:
+        with _watched(server, MAX_FOR_A_PAGE_MB, report) as client:
             seconds = _long_page(client, vectors)
             with Client(server.address, timeout=1) as hasty, pytest.raises(DeadlineExceededError):
                 hasty.most_similar_batch([Query(names(10_000), topn=ROWS, strategy="best")] * 8)
@@ -97,7 +97,7 @@ def long_queries(folder, rng, full):
         assert call.exception()
     yield f"the best {TOPN:,} for {INPUTS} inputs took {seconds:.1f} s"
     yield "a long query stopped " + ", ".join(f"{it:.2f} s after {k}" for k, it in stops.items())
-    assert not full or max(stops.values()) < MOST_SECONDS_TO_STOP
+    assert not full or max(stops.values()) < MAX_SECONDS_TO_STOP
     yield from report
 
 
@@ -139,6 +139,6 @@ def attributes(folder, rng, full):
         route(*shards, *limit) as router,
     ):
         for name, target in (("server", server), ("router", router)):
-            with _watched(target, MOST_FOR_ATTRIBUTES_MB, report := []) as client:
+            with _watched(target, MAX_FOR_ATTRIBUTES_MB, report := []) as client:
                 _ask_for_attributes(client, rows, numbers)
             yield f"{name}: replies past {megabytes} MB of attributes were refused; {report[0]}"

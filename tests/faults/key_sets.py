@@ -21,9 +21,9 @@ from tonari_index import Index
 
 ROWS = 2_000
 # What the worker's peak may exceed its resting memory by.
-MOST_GROWTH_MB = 150
+MAX_GROWTH_MB = 150
 # A query that names a missing set may cost the worker this many times one that names a known set.
-MOST_COST_OF_MISSING = 5
+MAX_COST_OF_MISSING = 5
 
 
 class _Sqlite:
@@ -114,7 +114,7 @@ def _watched(shop, store, full, small=True):
             wait_for(lambda: load.seconds)
         load.assert_no_failure()
         growth = probes.megabytes(pid, "VmHWM") - before
-        assert growth < MOST_GROWTH_MB, growth
+        assert growth < MAX_GROWTH_MB, growth
         report.append(
             f"none of {len(load.seconds):,} other queries failed, the slowest took "
             f"{max(load.seconds):.2f} s, and memory grew by {growth:.0f} MB"
@@ -154,7 +154,7 @@ def many(shop, store, full):
         load.__exit__()
         absent, known = (_cpu_seconds(server, partial(it, client)) for it in (_missing, _small))
     yield f"of {count:,} sets, one missing costs {1e3 * absent:.2f} ms, one known {1e3 * known:.2f}"
-    assert absent < MOST_COST_OF_MISSING * known
+    assert absent < MAX_COST_OF_MISSING * known
     yield from report
 
 

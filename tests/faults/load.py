@@ -3,7 +3,7 @@
 import threading
 import time
 
-MOST_SECONDS = 600
+MAX_SECONDS = 600
 
 
 class Load:
@@ -15,7 +15,7 @@ class Load:
         self._threads = [threading.Thread(target=self._repeat, args=[it]) for it in functions]
 
     def _repeat(self, function):
-        end = time.monotonic() + MOST_SECONDS
+        end = time.monotonic() + MAX_SECONDS
         while not self._stopped.wait(self._pause) and (start := time.monotonic()) < end:
             try:
                 function()

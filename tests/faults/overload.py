@@ -17,7 +17,7 @@ TIMES_CAPACITY = 10
 DEADLINE = 5
 # grpcio itself drops calls that the server has not yet read, with CANCELLED.
 REFUSALS = {"RESOURCE_EXHAUSTED", "CANCELLED"}
-MOST_GROWTH_MB = 600
+MAX_GROWTH_MB = 600
 
 
 def _seconds(call):
@@ -79,7 +79,7 @@ def _phase(server, name, call, seconds, full, probe=None):
         if probe:
             yield f"  short queries meanwhile: median {1e3 * median(short.seconds):.1f} ms"
         yield f"  memory grew by {growth:.0f} MB; latency was normal {recovery:.1f} s after"
-        assert growth < MOST_GROWTH_MB
+        assert growth < MAX_GROWTH_MB
         assert recovery < 5
 
 

@@ -23,7 +23,7 @@ FLAGS = [
     *("-O1", "-g", "-shared", "-fPIC", "-ffp-contract=off", "-fno-math-errno", "-Wno-psabi"),
     *("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-shared-libasan"),
 ]
-MOST_SECONDS = 600
+MAX_SECONDS = 600
 IN_PROCESS = "not Client and not router and not faiss"
 STORED = "tests/releases/test_stored_indexes.py"
 SUITES = [
@@ -69,7 +69,7 @@ def run_tests(folder, level, tests):
         merged = {"stdout": output, "stderr": output, "process_group": 0}
         process = subprocess.Popen(command, env=os.environ | variables, **merged)
         try:
-            status = process.wait(MOST_SECONDS)
+            status = process.wait(MAX_SECONDS)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

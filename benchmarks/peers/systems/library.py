@@ -16,7 +16,7 @@ SCAN_ALLOWED = Way("scan the allowed rows", exact=True)
 SCAN_ALL = Way("scan every row", exact=True)
 OVER_FETCH = "over-fetch"
 # Past this share of the rows, no index is asked to fetch them all.
-MOST_FETCHED = 0.2
+MAX_FETCHED = 0.2
 # A boost brings in rows that are far from the query, so those that it favours most are always
 # scored: this many for each candidate from the index.
 FAVOURED_PER_FETCHED = 1
@@ -90,7 +90,7 @@ class Library(System):
         if first.allow is not None:
             return [SCAN_ALLOWED]
         ways = self.index_ways(workload)
-        if workload.depth > MOST_FETCHED * self.corpus.count:
+        if workload.depth > MAX_FETCHED * self.corpus.count:
             return [SCAN_ALL, SCAN_ALLOWED, *(it for it in ways if OVER_FETCH not in it.name)]
         return [SCAN_ALLOWED] * bool(first.where) + ways
 

@@ -20,7 +20,7 @@ from benchmarks.peers.system import Search, Setting, System, Way
 
 # Between its defaults and the other graphs: pgvector builds several times slower than they do.
 LINKS, BUILD_EFFORT = 16, 100
-MOST_EF_SEARCH = 1_000
+MAX_EF_SEARCH = 1_000
 # PostgreSQL refuses to run as root.
 ACCOUNT: dict[str, Any] = {"user": "nobody"} if os.geteuid() == 0 else {}
 
@@ -122,11 +122,11 @@ class Pgvector(System):
     @contextmanager
     def connect(self, setting: Setting) -> Iterator[Search]:
         # Past the cap on ef_search, only a longer LIMIT makes the scan go on.
-        fetch = TOPN if setting.effort <= MOST_EF_SEARCH else setting.effort
+        fetch = TOPN if setting.effort <= MAX_EF_SEARCH else setting.effort
         statement = SEARCH.format(fetch=fetch, topn=TOPN)
         with self._connection() as connection, connection.cursor() as cursor:
             cursor.execute(
-                f"SET hnsw.ef_search = {min(setting.effort, MOST_EF_SEARCH)};"
+                f"SET hnsw.ef_search = {min(setting.effort, MAX_EF_SEARCH)};"
                 f"SET hnsw.max_scan_tuples = {self.corpus.count};"
                 "SET hnsw.iterative_scan = relaxed_order;"
                 "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off"

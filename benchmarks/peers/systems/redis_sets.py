@@ -27,7 +27,7 @@ from benchmarks.peers.systems.library import survivors, wanted
 SET, ROW = "items", "row:"
 LOAD_BATCH = 500
 RERANK = 2 * TOPN
-MOST_EFFORT = 1_000_000
+MAX_EFFORT = 1_000_000
 
 
 class Redis(System):
@@ -82,11 +82,11 @@ class Redis(System):
     def ways(self, workload: Workload) -> list[Way]:
         least = TOPN + workload.depth
         ways = [
-            Way("over-fetch", least, MOST_EFFORT),
-            Way("over-fetch, re-rank", least, MOST_EFFORT),
+            Way("over-fetch", least, MAX_EFFORT),
+            Way("over-fetch, re-rank", least, MAX_EFFORT),
         ]
         if workload.questions[0].exclude:
-            ways += [Way("filter", TOPN, MOST_EFFORT), Way("filter, re-rank", TOPN, MOST_EFFORT)]
+            ways += [Way("filter", TOPN, MAX_EFFORT), Way("filter, re-rank", TOPN, MAX_EFFORT)]
         return ways
 
     @contextmanager
@@ -129,7 +129,7 @@ def _vsim(target: tuple[str, Any], question: Question, setting: Setting, keep: i
     command = ("VSIM", SET, *target, "EF", setting.effort)
     if setting.way.startswith("filter"):
         tags = [_tag(key) for key in {*question.positive, *question.exclude}]
-        command += ("COUNT", keep, "FILTER", f"not (.tag in {tags})", "FILTER-EF", MOST_EFFORT)
+        command += ("COUNT", keep, "FILTER", f"not (.tag in {tags})", "FILTER-EF", MAX_EFFORT)
     else:
         command += ("COUNT", min(setting.effort, keep - TOPN + wanted(question, setting.effort)))
     # Redis starts a thread for each search, which on one core is only a cost.

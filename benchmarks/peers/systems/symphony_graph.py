@@ -9,7 +9,7 @@ from benchmarks.peers.system import Search, Setting, Way
 from benchmarks.peers.systems.library import Library, page_of, wanted
 
 DEGREE, BUILD_EFFORT = 64, 200
-LEAST_DIMENSIONS = 64
+MIN_DIMENSIONS = 64
 
 
 class SymphonyQg(Library):
@@ -47,5 +47,5 @@ class SymphonyQg(Library):
 
 
 def _widened(vectors: Floats) -> Floats:
-    missing = LEAST_DIMENSIONS - vectors.shape[1]
+    missing = MIN_DIMENSIONS - vectors.shape[1]
     return np.pad(vectors, ((0, 0), (0, missing))) if missing > 0 else vectors

@@ -11,7 +11,7 @@ from tonari._core.strict_json import StrictJson
 from tonari.errors import quote, quote_some
 
 BOOST_FORMS = f"NAME=WEIGHT, NAME=log:WEIGHT, or JSON such as '{BOOST_EXAMPLE}'"
-MOST_COMPARED = 100
+MAX_COMPARED = 100
 
 
 def one_boost(texts: Iterable[str]) -> dict[str, Any] | None:
@@ -27,9 +27,9 @@ def one_boost(texts: Iterable[str]) -> dict[str, Any] | None:
 def every_boost(texts: Iterable[str]) -> list[dict[str, Any]]:
     """Each way to choose one weight for each attribute."""
     choices = _choices(texts)
-    if (count := math.prod(map(len, choices.values()))) > MOST_COMPARED:
+    if (count := math.prod(map(len, choices.values()))) > MAX_COMPARED:
         raise InvalidQueryError(
-            f"--boost has {count:,} combinations of weights, and the limit is {MOST_COMPARED}."
+            f"--boost has {count:,} combinations of weights, and the limit is {MAX_COMPARED}."
         )
     return [dict(zip(choices, it, strict=True)) for it in product(*choices.values())]
 

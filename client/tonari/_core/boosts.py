@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tonari._core.values import as_name, as_number
 from tonari.errors import InvalidQueryError, quote
 
-MOST_BOOSTS = 32
+MAX_BOOSTS = 32
 BOOST_EXAMPLE = '{"count": {"log": 0.05}, "new": 0.1}'
 
 
@@ -24,9 +24,9 @@ def as_boosts(boost: object, field: str = "boost") -> tuple[Boost, ...]:
         raise InvalidQueryError(
             f"{field} must be a mapping such as {BOOST_EXAMPLE}, not {quote(boost)}."
         )
-    if len(boost) > MOST_BOOSTS:
+    if len(boost) > MAX_BOOSTS:
         raise InvalidQueryError(
-            f"{field} names {len(boost):,} attributes, and the limit is {MOST_BOOSTS}."
+            f"{field} names {len(boost):,} attributes, and the limit is {MAX_BOOSTS}."
         )
     # In one order, since a sum's last digit depends on it.
     return tuple(sorted(_boost(as_name(name, field), it) for name, it in boost.items()))

@@ -20,9 +20,9 @@ from tonari.errors import InvalidQueryError, LimitError, quote, quote_some
 Values: TypeAlias = dict[str, Any]
 """One item's attributes. Each is `None`, text, a bool, a number or a list of tags."""
 
-MOST_ITEMS = 100_000
-MOST_BYTES = 128 << 20
-MOST_KEY_BYTES = 4_096
+MAX_ITEMS = 100_000
+MAX_BYTES = 128 << 20
+MAX_KEY_BYTES = 4_096
 LONGEST_WRITE_ID = 100
 # Numbers are stored as float64, which holds whole numbers exactly only up to here.
 LARGEST_INTEGER = 2**53
@@ -63,9 +63,9 @@ def check_change(
     if action != "delete":
         check_ordered(keys)
     keys = list(as_keys(keys, "keys"))
-    if len(keys) > MOST_ITEMS:
+    if len(keys) > MAX_ITEMS:
         raise LimitError(
-            f"A write takes at most {MOST_ITEMS:,} items, not {len(keys):,}. Send them in parts."
+            f"A write takes at most {MAX_ITEMS:,} items, not {len(keys):,}. Send them in parts."
         )
     check_distinct(keys, keys)
     check_labels(vectors, keys, "vectors")
@@ -98,7 +98,7 @@ def check_distinct(given: Sequence[str], keys: Sequence[str]) -> None:
 
 def past_bytes(size: int) -> LimitError:
     return LimitError(
-        f"A write takes at most {MOST_BYTES >> 20} MB, not {size / 2**20:,.0f}. Send it in parts."
+        f"A write takes at most {MAX_BYTES >> 20} MB, not {size / 2**20:,.0f}. Send it in parts."
     )
 
 
@@ -114,8 +114,8 @@ def _as_declared(types: object) -> dict[str, str]:
 
 
 def _as_vectors(given: Any, keys: list[str]) -> Floats:
-    if too_long := [key for key in keys if len(key.encode()) > MOST_KEY_BYTES]:
-        raise LimitError(f"The key {quote(too_long[0])} is longer than {MOST_KEY_BYTES:,} bytes.")
+    if too_long := [key for key in keys if len(key.encode()) > MAX_KEY_BYTES]:
+        raise LimitError(f"The key {quote(too_long[0])} is longer than {MAX_KEY_BYTES:,} bytes.")
     try:
         matrix = np.asarray(given)
         if matrix.dtype.kind == "O" and matrix.ndim:
@@ -135,7 +135,7 @@ def _as_vectors(given: Any, keys: list[str]) -> Floats:
         raise InvalidQueryError(f"vectors is a row of numbers for each key, not {quote(given)}.")
     if len(matrix) != len(keys):
         raise InvalidQueryError(f"There are {len(keys):,} keys but {len(matrix):,} vectors.")
-    if 4 * matrix.size > MOST_BYTES:
+    if 4 * matrix.size > MAX_BYTES:
         raise past_bytes(4 * matrix.size)
     with np.errstate(over="ignore"):
         vectors = np.array(matrix, np.float32, order="C")

@@ -14,7 +14,7 @@ Floats: TypeAlias = NDArray[np.float32]
 Term: TypeAlias = tuple[str | Floats, float]
 """A key or a raw vector, and its weight."""
 
-MOST_ROWS = 2**31 - 1
+MAX_ROWS = 2**31 - 1
 # Elsewhere a pair's number may be meant as a weight, which must not be dropped in silence.
 _TAKE_PAGES = ("exclude", "allow", "add", "remove")
 _SCORES = (float, np.floating)
@@ -95,7 +95,7 @@ def as_vector(value: NDArray[Any], field: str) -> Floats:
     return vector
 
 
-def as_count(value: object, field: str, most: int = MOST_ROWS) -> int:
+def as_count(value: object, field: str, most: int = MAX_ROWS) -> int:
     """A whole number from 0 up. No index has more than `most` rows, so more means the same."""
     if type(value) is not int:
         if not isinstance(value, Integral) or isinstance(value, bool):

@@ -17,9 +17,9 @@ ORDERINGS = ("gt", "gte", "lt", "lte")
 OPERATORS = ("in", "not", "all", "exists", *ORDERINGS)
 COMBINATIONS = ("$and", "$or", "$not")
 # On the wire each level is five messages deep, and protobuf reads no more than 100.
-MOST_DEPTH = 16
+MAX_DEPTH = 16
 # Each may be a pass over all the rows.
-MOST_COMBINED = 1_000
+MAX_COMBINED = 1_000
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -44,7 +44,7 @@ Where: TypeAlias = tuple[Condition | Combination, ...]
 
 
 def as_conditions(where: object, field: str = "where") -> Where:
-    return _read(where, field, 0, iter(range(MOST_COMBINED)))
+    return _read(where, field, 0, iter(range(MAX_COMBINED)))
 
 
 def as_mapping(where: Where) -> dict[str, Any]:
@@ -83,12 +83,12 @@ def _read(where: object, field: str, depth: int, allowance: Iterator[int]) -> Wh
     if not isinstance(where, Mapping):
         example = '{"kind": "entity"}'
         raise InvalidQueryError(f"{field} must be a mapping such as {example}, not {quote(where)}.")
-    if depth > MOST_DEPTH:
-        raise LimitError(f"where may nest $and, $or and $not at most {MOST_DEPTH} deep.")
+    if depth > MAX_DEPTH:
+        raise LimitError(f"where may nest $and, $or and $not at most {MAX_DEPTH} deep.")
     for _ in range(max(len(where), 1) if depth else 0):
         if next(allowance, None) is None:
             raise LimitError(
-                f"where may have at most {MOST_COMBINED:,} conditions under $and, $or and $not. "
+                f"where may have at most {MAX_COMBINED:,} conditions under $and, $or and $not. "
                 f"For many values of one attribute, list them in one condition."
             )
     conditions, combinations = [], []

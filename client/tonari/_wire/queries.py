@@ -11,7 +11,7 @@ from google.protobuf.wrappers_pb2 import BytesValue
 
 from tonari._core.boosts import BOOST_EXAMPLE, boosts_as_mapping
 from tonari._core.callers import caller, count_attributes
-from tonari._core.request import STRATEGIES, Request, check_terms
+from tonari._core.checked_query import STRATEGIES, CheckedQuery, check_terms
 from tonari._core.strict_json import StrictJson
 from tonari._core.values import Floats, Term, as_term
 from tonari._core.where import as_mapping
@@ -19,8 +19,11 @@ from tonari.errors import InvalidQueryError, quote
 from tonari.result import Result
 from tonari.v1 import search_pb2 as pb
 
-_OPTIONS, _DEFAULTS = tuple(Request._field_defaults), tuple(Request._field_defaults.values())
-_FIRST_OPTION = len(Request._fields) - len(_DEFAULTS)
+_OPTIONS, _DEFAULTS = (
+    tuple(CheckedQuery._field_defaults),
+    tuple(CheckedQuery._field_defaults.values()),
+)
+_FIRST_OPTION = len(CheckedQuery._fields) - len(_DEFAULTS)
 _ATTRIBUTE_FIELDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
 _KEYS_PER_SLICE = 2_000
 # The fields that may come as a Struct or as JSON, with an example of each.
@@ -68,7 +71,7 @@ def read_input(message: pb.Input) -> Any:
     return (value, message.weight) if message.HasField("weight") else value
 
 
-def write_request(request: Request, message: pb.Query) -> None:
+def write_request(request: CheckedQuery, message: pb.Query) -> None:
     for term in request.positive:
         write_term(term, message.positive.add())
     for term in request.negative:
@@ -113,7 +116,7 @@ def _read_terms(inputs: Any, field: str) -> list[Term]:
     return terms
 
 
-def read_request(message: pb.Query) -> Request:
+def read_request(message: pb.Query) -> CheckedQuery:
     positive: list[Term] = []
     negative: list[Term] = []
     fields, topn = {}, 10

@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias, Type
 
 from google.protobuf.message import Message
 
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.cost import FREE, Cost, IndexSize
-from tonari._core.request import Request
 from tonari._core.steps import Steps
 from tonari.errors import TonariError
 from tonari.result import Result
@@ -79,7 +79,7 @@ class Rpc(ABC, Generic[C, R]):
         """Of a batch: the call, with these errors in place of their queries."""
         raise next(iter(errors.values()))
 
-    def pages(self, call: C, reply: R) -> Iterable[tuple[Request | TonariError, Answer]]:
+    def pages(self, call: C, reply: R) -> Iterable[tuple[CheckedQuery | TonariError, Answer]]:
         """Each query in the call and its answer, for the metrics."""
         return ()
 

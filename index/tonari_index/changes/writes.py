@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from tonari._core.attribute_types import NUMERIC, as_stored, check_types, forgettable, values_in
-from tonari._core.items import MOST_BYTES, ItemChange, check_distinct, past_bytes
+from tonari._core.items import MAX_BYTES, ItemChange, check_distinct, past_bytes
 from tonari._core.values import Floats
 from tonari._wire.rpcs.items import Written
 from tonari.errors import (
@@ -27,7 +27,7 @@ from tonari_index.format.entities import stored_spelling
 from tonari_index.format.manifest import Manifest
 from tonari_index.sets.store import new_stamp
 
-MOST_PENDING = 250_000
+MAX_PENDING = 250_000
 """Changes that wait to be compacted. Each worker holds them in memory, and scans the vectors."""
 LONGEST_BY_DOT = 1e18
 """One longer vector could put scores past float32's range, and every query would be refused."""
@@ -101,7 +101,7 @@ class LogWriter:
         change, format = self._typed(change._replace(version=self._version), ledger)
         self._check_room(start, len(change.keys))
         record = Record(start, follows, new_stamp(), change, format)
-        if len(entry := record.encode() if change.keys else b"") > MOST_BYTES:
+        if len(entry := record.encode() if change.keys else b"") > MAX_BYTES:
             raise past_bytes(len(entry))
         id, trimmed = (head.id, head.trimmed) if head.id else (secrets.token_hex(8), start)
         after = Head(id, self._version, record.end, record.stamp, trimmed)
@@ -158,8 +158,8 @@ class LogWriter:
 
     def _check_room(self, position: int, more: int) -> None:
         assert self._manifest.live
-        if (pending := position - self._manifest.live.position) + more > MOST_PENDING:
+        if (pending := position - self._manifest.live.position) + more > MAX_PENDING:
             raise BacklogError(
-                f"{pending:,} changes wait to be compacted, and {MOST_PENDING:,} is the most. Run "
+                f"{pending:,} changes wait to be compacted, and {MAX_PENDING:,} is the most. Run "
                 f"{COMPACT}, or serve with --compact, and write again."
             )

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-FEWEST_KEPT, MOST_KEPT = 16, 4_096
+MIN_KEPT, MAX_KEPT = 16, 4_096
 
 _lock = threading.Lock()
 
@@ -39,5 +39,5 @@ class BitmapCache(Generic[T]):
         with _lock:
             self._bytes += size - entries.pop(name, (None, 0))[1]
             entries[name] = entry, size
-            while len(entries) > (FEWEST_KEPT if self._bytes > self._most_bytes else MOST_KEPT):
+            while len(entries) > (MIN_KEPT if self._bytes > self._most_bytes else MAX_KEPT):
                 self._bytes -= entries.popitem(last=False)[1][1]

@@ -28,7 +28,7 @@ LONG_INTEGERS = ".long"
 """Ends the name of the column that holds a numeric attribute's long integers."""
 
 # The first release reads only format 1, and trips over any but these first fields of each class.
-_IN_FORMAT_1 = {"Manifest": 16, "ShardEntry": 3, "StopRule": 4, "Live": 0, "Wear": 0}
+_IN_FORMAT_1 = {"Manifest": 16, "ShardEntry": 3, "StopRule": 4, "Live": 0, "TrainingDrift": 0}
 
 # The rule is surest about the shares of misses that it was tuned for, so it overshoots far below.
 TOLERANCE_PER_STRICTNESS = 1.3
@@ -66,7 +66,7 @@ class ShardEntry:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wear:
+class TrainingDrift:
     """How far a live index, or one shard, has changed since its lists were trained."""
 
     trained: int = 0
@@ -94,7 +94,7 @@ class Live:
     """Of the changes that came while another build was current, for a rollback to tell of."""
     precompute: int = 0
     allow_low_recall: bool = False
-    wear: list[Wear] = field(default_factory=list)
+    wear: list[TrainingDrift] = field(default_factory=list)
     compactions: list[list[int]] = field(default_factory=list)
     """The time and position of some recent ones, by which the log is cut back."""
     declared_types: dict[str, str] = field(default_factory=dict)
@@ -168,7 +168,7 @@ class Manifest:
             part["stop_rule"] = part["stop_rule"] and known_fields(StopRule, part["stop_rule"])
         stated["shards"] = [known_fields(ShardEntry, it) for it in stated["shards"]]
         if (live := stated.get("live")) is not None:
-            live["wear"] = [known_fields(Wear, it) for it in live.get("wear", ())]
+            live["wear"] = [known_fields(TrainingDrift, it) for it in live.get("wear", ())]
             stated["live"] = known_fields(Live, live)
         return known_fields(cls, stated)
 

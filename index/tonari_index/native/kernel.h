@@ -164,7 +164,7 @@ typedef struct {
 } Plans;
 
 /* The signs of some rows' projections, four to a code, in blocks as the lists' codes are. */
-enum { MOST_SIGNS = 512 };
+enum { MAX_SIGNS = 512 };
 
 typedef struct {
     const float *projection;      /* [signs][dim], orthonormal */

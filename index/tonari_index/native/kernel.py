@@ -75,7 +75,7 @@ class Sign(IntEnum):
 
 BLOCK_ROWS: int = _lib.BLOCK_ROWS
 BYTE_STEP: int = _lib.BYTE_STEP
-MOST_SIGNS: int = _lib.MOST_SIGNS
+MAX_SIGNS: int = _lib.MAX_SIGNS
 PANEL_ROWS: int = _lib.PANEL_ROWS
 PLANS = ("exact", "overfetch", "selector", "table")
 """By their numbers in kernel.h."""
@@ -186,7 +186,7 @@ class Probe(NamedTuple):
     row: int = -1
     """The row whose entry in the precomputed table answers it, if any."""
     strictness: float = 1.0
-    """As in `Request`."""
+    """As in `CheckedQuery`."""
     scoring: Scoring | None = None
     """`None` where the score is the cosine."""
 

@@ -8,10 +8,10 @@ from tonari_index.native import kernel
 from tonari_index.native.kernel import BYTE_STEP, PANEL_ROWS
 
 # Of the longest rows. Each process keeps its own copy, of a byte for each.
-MOST_VALUES = 8 << 20
+MAX_VALUES = 8 << 20
 VALUES_PER_STEP = 1 << 18
 # Unless the lengths fall at least this far, few pages get beyond the other rows' reach.
-LEAST_FALL = 2
+MIN_FALL = 2
 # Beside the greatest, shorter rows count as this long, so that no bound vanishes in float32.
 SHORTEST = 1e-6
 
@@ -39,13 +39,13 @@ def panels_of(rows: Floats) -> tuple[NDArray[np.int8], Floats]:
 def longest_rows(unit: Floats, norms: NDArray[np.float64]) -> kernel.Struct | None:
     """For rows/longest.c. `None` if the rows' lengths are too alike."""
     dimensions = unit.shape[1]
-    count = min(MOST_VALUES // dimensions, np.count_nonzero(norms) // 2) // PANEL_ROWS * PANEL_ROWS
+    count = min(MAX_VALUES // dimensions, np.count_nonzero(norms) // 2) // PANEL_ROWS * PANEL_ROWS
     if count <= PANEL_ROWS:
         return None
     # With one more, which bounds all the rest.
     rows = np.argpartition(-norms, count)[: count + 1]
     rows = rows[np.argsort(-norms[rows], kind="stable")].astype(np.int32)
-    if norms[rows[PANEL_ROWS]] < LEAST_FALL * norms[rows[-1]]:
+    if norms[rows[PANEL_ROWS]] < MIN_FALL * norms[rows[-1]]:
         return None
     size = (VALUES_PER_STEP // (dimensions * PANEL_ROWS) + 1) * PANEL_ROWS
     parts = (panels_of(unit[it]) for it in np.split(rows[:-1], range(size, count, size)))

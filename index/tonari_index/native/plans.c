@@ -3,7 +3,7 @@
 #include "plans.h"
 
 /* As in search/scoring.py. */
-static const double LEAST_LISTED = 1e-15, MOST_LISTED = 1e15;
+static const double MIN_LISTED = 1e-15, MAX_LISTED = 1e15;
 
 Bounds bound_search(const Costs *costs, int32_t eligible, int32_t selected, int32_t topn) {
     double scan = eligible * (selected ? costs->selected : costs->in_order);
@@ -17,10 +17,10 @@ Bounds bound_search(const Costs *costs, int32_t eligible, int32_t selected, int3
 
 bool aim_by_dot(const Plans *plans, const float *vector, double times, float *unit,
                 Scoring *scoring) {
-    if (!(times >= LEAST_LISTED && times <= MOST_LISTED)) return false;
+    if (!(times >= MIN_LISTED && times <= MAX_LISTED)) return false;
     double length = make_unit(vector, times, plans->vectors->dim, unit);
     *scoring = (Scoring){plans->lengths, .up = length, .down = length, .least = -INFINITY};
-    return length >= LEAST_LISTED && length <= MOST_LISTED;
+    return length >= MIN_LISTED && length <= MAX_LISTED;
 }
 
 int32_t search_or_scan(const Plans *plans, const Question *q, int32_t *rows, double *scores,

@@ -20,7 +20,7 @@ from tonari_index.recall.workloads import Case
 
 # An exact scan takes as long whatever is asked, so a few are enough to time.
 TIMED_EXACTLY = 20
-MOST_BOOSTED = 4
+MAX_BOOSTED = 4
 """Of the attributes that a boost can weigh."""
 QUERIES_PER_BATCH, RESULTS_PER_BATCH = 64, 500_000
 
@@ -122,7 +122,7 @@ class Validation:
         except InvalidQueryError:
             self.notes.append("Boosts were not measured: a server is of a release that has none.")
             return []
-        return [boosts[at] for at in self._rng.permutation(len(boosts))[:MOST_BOOSTED]]
+        return [boosts[at] for at in self._rng.permutation(len(boosts))[:MAX_BOOSTED]]
 
     def _random_users(self, count: int) -> list[str]:
         if not self.info.users:

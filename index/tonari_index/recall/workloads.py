@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari._core.boosts import Boost, boosts_as_mapping
-from tonari._core.request import Request
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.values import Floats
 from tonari.errors import InvalidQueryError
 from tonari.query import Query
@@ -97,7 +97,7 @@ class Case(NamedTuple):
 
     @property
     def strictness(self) -> float:
-        return Request([], [], self.topn, offset=self.offset).overall_strictness
+        return CheckedQuery([], [], self.topn, offset=self.offset).overall_strictness
 
     @property
     def row(self) -> int:

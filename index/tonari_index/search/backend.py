@@ -7,8 +7,8 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from tonari._core.callers import stop_if_gone
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.items import ItemChange
-from tonari._core.request import Request
 from tonari._core.steps import Steps, done, run
 from tonari._core.values import Floats, Term
 from tonari._wire.rpc import Answer, C, R, Rpc
@@ -72,7 +72,7 @@ class SegmentBackend:
         return reply
 
     @answers(MOST_SIMILAR)
-    def _search(self, request: Request) -> Result:
+    def _search(self, request: CheckedQuery) -> Result:
         self._check_metric(request)
         if ranking.is_ranked(request):
             types = self.segment.attributes.types
@@ -84,9 +84,9 @@ class SegmentBackend:
         if isinstance(queries, DistinctBatch):
             return run(ranking.distinct_pages(self, queries))
         begun = [self._answer_unless_plain(it) for it in queries]
-        plain = [it for it in begun if isinstance(it, Request)]
+        plain = [it for it in begun if isinstance(it, CheckedQuery)]
         found = iter(self.segment.search_all(plain, self._set_bitmaps))
-        return [next(found) if isinstance(it, Request) else it for it in begun]
+        return [next(found) if isinstance(it, CheckedQuery) else it for it in begun]
 
     @answers(lookups.GET_INFO)
     def _info(self, call: None) -> IndexInfo:
@@ -199,7 +199,7 @@ class SegmentBackend:
     def _get_set(self, name: str) -> list[str]:
         return self._sets.keys(name)
 
-    def plain_page(self, request: Request) -> Steps[Result]:
+    def plain_page(self, request: CheckedQuery) -> Steps[Result]:
         return done(self.segment.search(request, self._set_bitmaps))
 
     def _rows_of(self, users: bool) -> KeyedRows:
@@ -207,7 +207,7 @@ class SegmentBackend:
             return rows
         raise inputs.no_users()
 
-    def _answer_unless_plain(self, query: Request | TonariError) -> Request | Answer:
+    def _answer_unless_plain(self, query: CheckedQuery | TonariError) -> CheckedQuery | Answer:
         """Plain queries are left to be searched together."""
         if isinstance(query, TonariError):
             return query
@@ -223,7 +223,7 @@ class SegmentBackend:
         if asked and asked != self.version:
             raise unknown_version(asked, self.name, self.version)
 
-    def _check_metric(self, request: Request) -> None:
+    def _check_metric(self, request: CheckedQuery) -> None:
         """A router that knows no metric sends unit vectors, which would be scored wrongly."""
         if not (self._is_dot_shard and request.version and inputs.is_dot(request, "dot")):
             return
@@ -241,7 +241,7 @@ class SegmentBackend:
 
     def _direction(self, term: Term) -> tuple[Floats, Rows]:
         """Its unit vector, and its row if it is a key."""
-        request = Request([term], [], 0)
+        request = CheckedQuery([term], [], 0)
         rows = self._known(inputs.input_keys(request))
         return inputs.of_rows(request, rows, self._vectors).vectors[0], rows
 

@@ -13,24 +13,24 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tonari._core.request import Request
-from tonari._core.values import MOST_ROWS
+from tonari._core.checked_query import CheckedQuery
+from tonari._core.values import MAX_ROWS
 from tonari.result import Result
 from tonari_index.format.keys import KeyTable
 from tonari_index.native import kernel
 from tonari_index.search.keyed import StoredRows
 
 # Looking up more excluded keys than this takes far longer than reading a page from the table.
-MOST_COUNTED = 512
+MAX_COUNTED = 512
 # A page whose keys are uncounted holds on to them, so only the latest few may be.
-MOST_UNCOUNTED = 16
+MAX_UNCOUNTED = 16
 KEPT_OFFSETS = 64
 
 PlansAt: TypeAlias = Callable[[float], kernel.Struct | None]
 """Gives the plans for a strictness. Where it does so for one, it does for all."""
 
 
-def is_direct(request: Request) -> bool:
+def is_direct(request: CheckedQuery) -> bool:
     """Whether it has no option that bears on the search but its filters and its offset."""
     return (
         request.strategy == "mean"
@@ -63,11 +63,11 @@ class Direct:
         changes: kernel.Struct | None = None,
     ) -> None:
         self._keys, self._parts = items.keys, (plans, items, users)
-        self.most_counted = MOST_ROWS if items.keys.has_aliases or changes else MOST_COUNTED
+        self.most_counted = MAX_ROWS if items.keys.has_aliases or changes else MAX_COUNTED
         self.ask_past = functools.lru_cache(KEPT_OFFSETS)(
             functools.partial(_ask_past, plans, items, users, changes)
         )
-        """Gives the call for an offset and a `topn`. Each is at most `MOST_ROWS`."""
+        """Gives the call for an offset and a `topn`. Each is at most `MAX_ROWS`."""
         self.ask = self.ask_past(0, 1)
         self._uncounted: deque[weakref.ref[UnknownKeys]] = deque()
         # A page must not read the files of an index that has been closed.
@@ -78,7 +78,7 @@ class Direct:
 
     def ask_past_any(self, offset: int, topn: object) -> kernel.Ask | None:
         """Like `ask_past`, for values that nothing has checked."""
-        fits = type(topn) is int and 0 < topn <= MOST_ROWS and 0 < offset <= MOST_ROWS
+        fits = type(topn) is int and 0 < topn <= MAX_ROWS and 0 < offset <= MAX_ROWS
         return self.ask_past(offset, topn) if fits else None
 
     def count_later(self, result: Result, keys: tuple[str, ...]) -> None:
@@ -86,7 +86,7 @@ class Direct:
         del result.unknown_filtered
         result._count_unknown = count = UnknownKeys(self._keys, keys)
         self._uncounted.append(weakref.ref(count))
-        _count_oldest(self._uncounted, MOST_UNCOUNTED)
+        _count_oldest(self._uncounted, MAX_UNCOUNTED)
 
 
 def _ask_past(
@@ -99,7 +99,7 @@ def _ask_past(
 ) -> kernel.Ask:
     struct = kernel.Struct(
         "KeyedPlans",
-        plans=plans(Request([], [], topn, offset=offset).overall_strictness),
+        plans=plans(CheckedQuery([], [], topn, offset=offset).overall_strictness),
         keys=items.keys.struct,
         user_keys=users and users.keys.struct,
         users=users and users.vectors.struct,

@@ -10,19 +10,19 @@ from tonari_index.native import kernel
 from tonari_index.native.kernel import Bitmap, Eligible, Rows
 
 # Up to this many excluded rows, comparing each candidate with them beats filling a bitmap.
-MOST_MASKED = 256
+MAX_MASKED = 256
 
 _NO_ROWS = np.empty(0, np.int32)
 
 
 def eligible_rows(count: int, limit: int, excluded: Rows, filters: Sequence[Bitmap]) -> Eligible:
     """The rows below `limit` that are in all `filters` and not `excluded`."""
-    if not filters and len(excluded) <= MOST_MASKED:
+    if not filters and len(excluded) <= MAX_MASKED:
         return Eligible(None, excluded, limit, limit)
     bitmap = filters[0] if filters else bitmaps.full(count)
     for other in filters[1:]:
         bitmap = bitmap & other
-    if len(excluded) > MOST_MASKED:
+    if len(excluded) > MAX_MASKED:
         # A lone filter may be a cached one, which other queries share.
         bitmap = bitmap.copy() if len(filters) == 1 else bitmap
         kernel.mark_rows(bitmap, excluded, False)

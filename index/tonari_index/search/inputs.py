@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tonari._core.request import Request
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.values import Floats
 from tonari.errors import (
     InvalidQueryError,
@@ -65,11 +65,11 @@ class _KnownInputs(NamedTuple):
     unknown: list[str]
 
 
-def input_keys(request: Request) -> list[str]:
+def input_keys(request: CheckedQuery) -> list[str]:
     return [value for value, _ in request.positive + request.negative if isinstance(value, str)]
 
 
-def is_dot(request: Request, own_metric: str) -> bool:
+def is_dot(request: CheckedQuery, own_metric: str) -> bool:
     return (request.metric or own_metric) == "dot" and request.strategy != "cosmul"
 
 
@@ -77,7 +77,7 @@ def no_users() -> InvalidQueryError:
     return InvalidQueryError("This index has no users. Build it with --users and --user-keys.")
 
 
-def is_one_key(request: Request) -> bool:
+def is_one_key(request: CheckedQuery) -> bool:
     """The commonest query, if its input is a key: it needs no arithmetic."""
     if len(request.positive) != 1 or request.negative or request.user:
         return False
@@ -85,12 +85,12 @@ def is_one_key(request: Request) -> bool:
     return weight == 1 or (weight > 0 and request.strategy == "mean")
 
 
-def _is_one_user(request: Request) -> bool:
+def _is_one_user(request: CheckedQuery) -> bool:
     return bool(request.user and request.user[1] == 1) and not request.positive + request.negative
 
 
 def of_rows(
-    request: Request,
+    request: CheckedQuery,
     rows: Rows,
     vectors: VectorSource,
     dot: bool = False,
@@ -107,7 +107,7 @@ def of_rows(
 
 
 def of_vectors(
-    request: Request,
+    request: CheckedQuery,
     known: Sequence[bool],
     unit: Floats,
     norms: NDArray[np.float64],
@@ -144,7 +144,7 @@ def _unknown_user(key: str, user: Stored | None, remedy: str) -> UnknownKeyError
     return UnknownKeyError(f"User {quote(key)} {fault}.{remedy}")
 
 
-def _cold_start(request: Request, unknown: list[str], user: Stored | None) -> QueryVectors:
+def _cold_start(request: CheckedQuery, unknown: list[str], user: Stored | None) -> QueryVectors:
     if not request.boost or request.strategy == "cosmul":
         remedy = " No input is left to search for."
     elif request.min_score is not None:
@@ -157,7 +157,10 @@ def _cold_start(request: Request, unknown: list[str], user: Stored | None) -> Qu
 
 
 def _gather(
-    request: Request, known: Sequence[bool], held: NDArray[np.floating], norms: NDArray[np.float64]
+    request: CheckedQuery,
+    known: Sequence[bool],
+    held: NDArray[np.floating],
+    norms: NDArray[np.float64],
 ) -> _KnownInputs:
     terms = request.positive + [(value, -weight) for value, weight in request.negative]
     if len(held) == len(terms) and norms.all():

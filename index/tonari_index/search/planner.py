@@ -31,12 +31,12 @@ COST_BY_BYTES = 0.45
 
 # A row read at random costs about three in a scan. Past this share of the eligible rows, the
 # candidates lie too close together for the codes to tell apart, and the search gives way.
-MOST_RESCORED = 1 / 3
+MAX_RESCORED = 1 / 3
 # Estimates make a page seem up to this much deeper than it is.
 DEPTH_OVERSTATED = 1.25
 # Passing over an excluded row costs a fraction of scoring one. With more above the page than this
 # share of the eligible rows, giving way any later would cost too much beside the scan itself.
-MOST_PASSED_OVER = 1 / 5
+MAX_PASSED_OVER = 1 / 5
 
 # Enough probes for exact scans to share a matrix product, and few enough to be soon over.
 PROBES_PER_STEP, RESULTS_PER_STEP = 64, 1 << 20
@@ -69,11 +69,11 @@ class Planner:
             per_result=COST_PER_RESULT,
             in_order=COST_IN_ORDER,
             selected=1 if self.vectors.bytes is None else COST_BY_BYTES,
-            most_rescored=MOST_RESCORED,
-            most_passed_over=MOST_PASSED_OVER,
+            most_rescored=MAX_RESCORED,
+            most_passed_over=MAX_PASSED_OVER,
             rows=count,
             deepest=int(self.reach.depth * DEPTH_OVERSTATED),
-            most_masked=eligible.MOST_MASKED,
+            most_masked=eligible.MAX_MASKED,
         )
 
     def in_kernel(self, lengths: Factor | None, strictness: float = 1.0) -> kernel.Struct | None:

@@ -7,9 +7,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tonari._core.callers import keeping, stop_if_gone
-from tonari._core.request import FETCHED_PER_GROUPED, POOL_PER_PICK, SMALLEST_POOL, Request
+from tonari._core.checked_query import (
+    FETCHED_PER_GROUPED,
+    POOL_PER_PICK,
+    SMALLEST_POOL,
+    CheckedQuery,
+)
 from tonari._core.steps import Steps
-from tonari._core.values import MOST_ROWS, Floats
+from tonari._core.values import MAX_ROWS, Floats
 from tonari._core.where import Condition, as_scalar
 from tonari._wire.rpc import Answer, Backend
 from tonari._wire.rpcs.lookups import GET_VECTORS, Found, LookUp
@@ -20,16 +25,16 @@ from tonari_index.format.attributes import names_of
 from tonari_index.format.conditions import type_of
 from tonari_index.search.inputs import is_dot
 
-MOST_VARIED = 1_000
+MAX_VARIED = 1_000
 # A longer search leaves the attributes out, and they are then fetched for the final rows alone.
-MOST_WITH_ATTRIBUTES = 1_000
+MAX_WITH_ATTRIBUTES = 1_000
 SCORES_PER_STEP = 1 << 20
 
 
 class PlainPages(Backend, Protocol):
     """What ranking is built on."""
 
-    def plain_page(self, request: Request) -> Steps[Result]: ...
+    def plain_page(self, request: CheckedQuery) -> Steps[Result]: ...
 
 
 class _Item(NamedTuple):
@@ -41,13 +46,13 @@ class _Item(NamedTuple):
     attributes: dict[str, Any]
 
 
-def is_ranked(request: Request) -> bool:
+def is_ranked(request: CheckedQuery) -> bool:
     """A segment can pass over an offset by itself, but shards cannot."""
     return bool(request.group_by or request.diversity or request.explain)
 
 
-def has_late_attributes(request: Request) -> bool:
-    return bool(request.with_attributes) and request.topn > MOST_WITH_ATTRIBUTES
+def has_late_attributes(request: CheckedQuery) -> bool:
+    return bool(request.with_attributes) and request.topn > MAX_WITH_ATTRIBUTES
 
 
 def distinct_pages(source: Backend, queries: Batch) -> Steps[list[Answer]]:
@@ -70,12 +75,12 @@ def distinct_pages(source: Backend, queries: Batch) -> Steps[list[Answer]]:
 
 
 def page(
-    source: PlainPages, request: Request, types: Mapping[str, str], metric: str
+    source: PlainPages, request: CheckedQuery, types: Mapping[str, str], metric: str
 ) -> Steps[Result]:
     """`types` are those of the index's attributes, and `metric` is its own."""
-    end = min(request.offset + request.topn, MOST_ROWS)
-    if request.diversity and end > MOST_VARIED:
-        raise InvalidQueryError(f"With diversity, offset + topn is at most {MOST_VARIED:,}.")
+    end = min(request.offset + request.topn, MAX_ROWS)
+    if request.diversity and end > MAX_VARIED:
+        raise InvalidQueryError(f"With diversity, offset + topn is at most {MAX_VARIED:,}.")
     wanted = _pool(end) if request.diversity else end
     plain = request.from_the_top(wanted)._replace(
         group_by="", group_size=1, diversity=0.0, offset=0, explain=False
@@ -112,7 +117,7 @@ def _look_up(source: Backend, keys: Sequence[str]) -> Steps[Found]:
 
 
 def _reasons(
-    source: Backend, items: Sequence[_Item], request: Request, dot: bool
+    source: Backend, items: Sequence[_Item], request: CheckedQuery, dot: bool
 ) -> Steps[list[str | None]]:
     """The positive key that is most similar to each item, as the query spelt it."""
     liked = [key for key, weight in request.positive if isinstance(key, str) and weight > 0]
@@ -133,18 +138,20 @@ def _reasons(
     return reasons
 
 
-def _attributes_of(source: PlainPages, items: Sequence[_Item], request: Request) -> Steps[Result]:
+def _attributes_of(
+    source: PlainPages, items: Sequence[_Item], request: CheckedQuery
+) -> Steps[Result]:
     """By a search that allows only these items, which a shard of any release can answer."""
     keys = [item.key for item in items]
     (anything,) = (yield from _look_up(source, keys[:1])).unit
-    search = Request([(anything, 1.0)], [], len(keys), allow=keys, exact=True)._replace(
+    search = CheckedQuery([(anything, 1.0)], [], len(keys), allow=keys, exact=True)._replace(
         with_attributes=request.with_attributes, allow_partial=request.allow_partial
     )
     return (yield from source.plain_page(search))
 
 
 def _grouped(
-    source: PlainPages, plain: Request, request: Request, types: Mapping[str, str]
+    source: PlainPages, plain: CheckedQuery, request: CheckedQuery, types: Mapping[str, str]
 ) -> Steps[tuple[list[_Item], list[Result]]]:
     """Each round rules out the groups that are full, so a few large groups cost no deep search."""
     name, shown = request.group_by, plain.with_attributes
@@ -155,7 +162,7 @@ def _grouped(
     rounds: list[Result] = []
     taken: Counter[Any] = Counter()
     while True:
-        asked = min((plain.topn - len(items)) * FETCHED_PER_GROUPED, MOST_ROWS)
+        asked = min((plain.topn - len(items)) * FETCHED_PER_GROUPED, MAX_ROWS)
         with keeping() as kept:
             found = yield from source.plain_page(search._replace(topn=asked))
             for item in _items(found):
@@ -200,7 +207,7 @@ def _items(result: Result) -> list[_Item]:
     return [_Item(key, score, similarity, values) for (key, score), similarity, values in each]
 
 
-def _result(items: Sequence[_Item], rounds: Sequence[Result], request: Request) -> Result:
+def _result(items: Sequence[_Item], rounds: Sequence[Result], request: CheckedQuery) -> Result:
     """The first round's result, with the final items."""
     result, shown = rounds[0][:0], request.with_attributes
     result += [(item.key, item.score) for item in items]

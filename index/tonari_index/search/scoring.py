@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tonari._core.boosts import MOST_BOOSTS, Boost
+from tonari._core.boosts import MAX_BOOSTS, Boost
 from tonari._core.values import Floats
 from tonari.errors import InvalidQueryError
 from tonari_index.native.kernel import (
@@ -33,7 +33,7 @@ Terms: TypeAlias = Callable[[str, bool, bool], Factor]
 
 HIGHEST_SCORE = 1e38
 # The lists estimate in float32. Within these bounds no product of theirs overflows or vanishes.
-LEAST_LISTED, MOST_LISTED = 1e-15, 1e15
+MIN_LISTED, MAX_LISTED = 1e-15, 1e15
 SHORTEST_LISTED = 1e-22
 KEPT_BOOSTS = 16
 RANKS = (0, 1 / 16, 1 / 4)
@@ -52,7 +52,7 @@ class Scorer:
         self.lengths = functools.cache(
             lambda: _factor(vectors.norms, listing, True, SHORTEST_LISTED)
         )
-        self.term: Terms = functools.lru_cache(2 * MOST_BOOSTS)(
+        self.term: Terms = functools.lru_cache(2 * MAX_BOOSTS)(
             lambda name, log, dot: _factor(_weighed(numbers(name), log), listing, dot)
         )
         self._bonus = functools.lru_cache(KEPT_BOOSTS)(functools.partial(_bonus, self.term))
@@ -77,7 +77,7 @@ class Scorer:
             ids, starts, sizes = self._listing(dot)
             rows = rows[self._places()[rows] >= 0]
             places = self._places()[rows]
-            by_place[places] = by_row[rows].clip(-MOST_LISTED, MOST_LISTED)
+            by_place[places] = by_row[rows].clip(-MAX_LISTED, MAX_LISTED)
             filled = np.flatnonzero(sizes)
             filled = filled[np.argsort(starts[filled])]
             some = filled[np.unique(starts[filled].searchsorted(places, "right") - 1)]
@@ -118,7 +118,7 @@ class Scorer:
 def fits_lists(scoring: Scoring) -> bool:
     """Whether the lists' estimates can stand for these scores."""
     sizes = scoring.up, scoring.down, scoring.lengths.largest if scoring.lengths else 1
-    return all(map(is_listed, sizes)) and scoring.bonus.largest_part <= MOST_LISTED
+    return all(map(is_listed, sizes)) and scoring.bonus.largest_part <= MAX_LISTED
 
 
 def among_longest(vectors: Vectors, probe: Probe) -> Page | None:
@@ -131,7 +131,7 @@ def among_longest(vectors: Vectors, probe: Probe) -> Page | None:
 
 
 def is_listed(size: float) -> bool:
-    return LEAST_LISTED <= size <= MOST_LISTED
+    return MIN_LISTED <= size <= MAX_LISTED
 
 
 def _bonus(term: Terms, boost: tuple[Boost, ...], dot: bool) -> Bonus:
@@ -154,11 +154,11 @@ def _sorted_within(values: Floats, sizes: Rows) -> Floats:
 
 
 def _factor(
-    by_row: Numbers, listing: Lister | None, dot: bool, least: float = -MOST_LISTED
+    by_row: Numbers, listing: Lister | None, dot: bool, least: float = -MAX_LISTED
 ) -> Factor:
     listed = listing(dot) if listing else Listing(*np.empty((3, 0), np.int32))
     by_place = np.empty(len(listed.ids), np.float32)
-    np.clip(by_row[listed.ids], least, MOST_LISTED, out=by_place, casting="same_kind")
+    np.clip(by_row[listed.ids], least, MAX_LISTED, out=by_place, casting="same_kind")
     return Factor(by_row, by_place, *_ranks(by_place, listed))
 
 

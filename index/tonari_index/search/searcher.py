@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import NamedTuple, Protocol
 
-from tonari._core.request import Request
+from tonari._core.checked_query import CheckedQuery
 from tonari.errors import TonariError
 from tonari_index.format.attributes import Attributes
 from tonari_index.format.files import Files
@@ -25,7 +25,7 @@ from tonari_index.search.vectors import Vectors
 class Search(NamedTuple):
     """A request in a segment's own terms. Its page starts from the top."""
 
-    request: Request
+    request: CheckedQuery
     query: QueryVectors
     eligible: Eligible
     dot: bool

@@ -9,8 +9,8 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from tonari._core.callers import stop_if_gone
-from tonari._core.request import Request
-from tonari._core.values import MOST_ROWS
+from tonari._core.checked_query import CheckedQuery
+from tonari._core.values import MAX_ROWS
 from tonari._wire.rpc import Answer
 from tonari.errors import TonariError, UnknownSetError
 from tonari.result import Result
@@ -26,7 +26,7 @@ from tonari_index.search.inputs import Stored
 from tonari_index.search.keyed import USERS, KeyedRows, StoredRows, read_rows
 from tonari_index.search.planner import PROBES_PER_STEP
 from tonari_index.search.searcher import Ranked, Search, Searcher, Searches, open_searcher
-from tonari_index.search.vectors import LEAST_SHARE_IN_PRODUCT
+from tonari_index.search.vectors import MIN_SHARE_IN_PRODUCT
 from tonari_index.sets import KeySets
 
 K = TypeVar("K", bound=KeyedRows, covariant=True)
@@ -61,17 +61,17 @@ class Segment(Generic[K, S]):
     direct: Direct | None
     """Under the index's own metric."""
 
-    def search(self, request: Request, sets: KeySets) -> Result:
-        if (found := self._directly(request, sets, MOST_ROWS)) is not None:
+    def search(self, request: CheckedQuery, sets: KeySets) -> Result:
+        if (found := self._directly(request, sets, MAX_ROWS)) is not None:
             return found
         prepared = self._prepare(request, sets)
         return self._page(prepared, self.searcher.find(prepared.search))
 
-    def search_all(self, requests: Sequence[Request], sets: KeySets) -> list[Answer]:
+    def search_all(self, requests: Sequence[CheckedQuery], sets: KeySets) -> list[Answer]:
         """Like `search`, but the exact scans share their passes, and each request fails alone."""
         # An error is kept without its frames, which hold whole pages and bitmaps.
         answers: dict[int, Answer] = {}
-        unshared = int(self.items.vectors.count * LEAST_SHARE_IN_PRODUCT)
+        unshared = int(self.items.vectors.count * MIN_SHARE_IN_PRODUCT)
         for start in range(0, len(requests), PROBES_PER_STEP):
             ready: dict[int, _Prepared] = {}
             for at, request in enumerate(requests[start : start + PROBES_PER_STEP], start):
@@ -91,7 +91,7 @@ class Segment(Generic[K, S]):
                     answers[at] = error.with_traceback(None)
         return [answers[at] for at in range(len(requests))]
 
-    def _directly(self, request: Request, sets: KeySets, most_scanned: int) -> Result | None:
+    def _directly(self, request: CheckedQuery, sets: KeySets, most_scanned: int) -> Result | None:
         direct = is_direct(request) and request.metric in ("", self.metric) and self.direct
         if not direct:
             return None
@@ -101,7 +101,7 @@ class Segment(Generic[K, S]):
         passing = functools.reduce(operator.and_, filters) if filters else None
         ask = direct.ask_past(request.offset, request.topn) if request.offset else direct.ask
         allow, user = request.allow, request.user
-        found = ask(*request[:3], exclude, allow, user, passing, most_scanned, MOST_ROWS)
+        found = ask(*request[:3], exclude, allow, user, passing, most_scanned, MAX_ROWS)
         if not found:
             return None
         pairs, plan, unknown_filtered, rows = found
@@ -115,7 +115,7 @@ class Segment(Generic[K, S]):
             self._describe(result, np.frombuffer(rows, np.int32), shown)
         return result
 
-    def _prepare(self, request: Request, sets: KeySets) -> _Prepared:
+    def _prepare(self, request: CheckedQuery, sets: KeySets) -> _Prepared:
         shown = self.attributes.names(request.with_attributes) if request.with_attributes else ()
         if request.offset:
             request = request.from_the_top(request.offset + request.topn)
@@ -141,7 +141,7 @@ class Segment(Generic[K, S]):
         row = self.users.keys.find([key])[0].item()
         return Stored(*self.users.vectors.one(row)) if row >= 0 else None
 
-    def _filters(self, request: Request, sets: KeySets) -> tuple[list[Bitmap], list[str]]:
+    def _filters(self, request: CheckedQuery, sets: KeySets) -> tuple[list[Bitmap], list[str]]:
         """Those that other queries may share, and the keys of the small sets that it excludes."""
         filters = [self.attributes.passing(request.where)] if request.where else []
         for name in request.allow_sets:
@@ -162,7 +162,7 @@ class Segment(Generic[K, S]):
         return filters, unwanted
 
     def _eligible(
-        self, request: Request, excluded: Rows, allowed: Rows | None, sets: KeySets
+        self, request: CheckedQuery, excluded: Rows, allowed: Rows | None, sets: KeySets
     ) -> Eligible:
         count, (filters, unwanted) = self.items.vectors.count, self._filters(request, sets)
         if unwanted:

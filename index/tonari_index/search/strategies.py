@@ -19,7 +19,7 @@ PRODUCT_ERROR = 1e-3
 # Few enough that the rows are still in the cache for the second input.
 ROWS_PER_STEP = 2_048
 SCORES_PER_STEP = 1 << 20
-MOST_HELD = 50_000
+MAX_HELD = 50_000
 """Results of the positives' own pages that wait to be merged."""
 # A probe's vector takes about as much memory as this many results.
 HELD_PER_PROBE = 200
@@ -28,7 +28,7 @@ COSMUL_EPSILON = np.float32(1e-6)
 
 def is_large(probes: Sequence[Probe]) -> bool:
     """Whether a query's probes, or their pages, are too many to hold beside other queries'."""
-    return len(probes) > 1 and len(probes) * max(probes[0].topn, HELD_PER_PROBE) > MOST_HELD
+    return len(probes) > 1 and len(probes) * max(probes[0].topn, HELD_PER_PROBE) > MAX_HELD
 
 
 def closest(
@@ -39,7 +39,7 @@ def closest(
     for page, own_plan in found:
         plan = own_plan if plan == "exact" else plan
         pages.append(page)
-        if (held := held + len(page.rows)) > max(MOST_HELD, 2 * topn):
+        if (held := held + len(page.rows)) > max(MAX_HELD, 2 * topn):
             pages, held = [_merged(pages, topn)], topn
     return _by_closest(vectors, probes, np.sort(_merged(pages, topn).rows)), plan
 

@@ -22,9 +22,9 @@ BYTES = "vectors.bytes.npy"
 # A matrix product reads the vectors once for many queries, but its scores need room.
 PRODUCT_BYTES = 96 << 20
 # Below this many queries, or this share of the rows, scanning for each is faster.
-FEWEST_IN_PRODUCT = 4
-LEAST_SHARE_IN_PRODUCT = 0.1
-MOST_IN_PRODUCT = 256
+MIN_IN_PRODUCT = 4
+MIN_SHARE_IN_PRODUCT = 0.1
+MAX_IN_PRODUCT = 256
 # A scan for a long page scores and drops many rows before it learns how high the page ends.
 LONG_PAGE = 1_000
 # A sample tells that sooner. With this many of it on the page, the margin is four s.d.
@@ -108,18 +108,18 @@ class Vectors:
         """The same pages as `scan` gives, sooner."""
         if not self.count:
             return [_EMPTY] * len(probes)
-        least = self.count * LEAST_SHARE_IN_PRODUCT
+        least = self.count * MIN_SHARE_IN_PRODUCT
         wide = [at for at, probe in enumerate(probes) if _reads(probe) >= least]
         long = [at for at in wide if probes[at].topn >= LONG_PAGE]
         short = [at for at in wide if probes[at].topn < LONG_PAGE]
-        whole = max(PRODUCT_BYTES // (4 * self.count), 2 * FEWEST_IN_PRODUCT)
+        whole = max(PRODUCT_BYTES // (4 * self.count), 2 * MIN_IN_PRODUCT)
         pages: dict[int, Page] = {}
         for group in _groups(long, whole):
             rough = [probes[at].vector for at in group] @ self.unit.T
             pages |= {
                 at: self._long_page(probes[at], it) for at, it in zip(group, rough, strict=True)
             }
-        for group in _groups(short, MOST_IN_PRODUCT):
+        for group in _groups(short, MAX_IN_PRODUCT):
             pages.update(zip(group, self._short_pages([probes[at] for at in group]), strict=True))
         return [pages.get(at) or self.scan(probe) for at, probe in enumerate(probes)]
 
@@ -170,7 +170,7 @@ def best_rows(rows: Rows, scores: Scores, topn: int) -> Page:
 
 
 def _groups(places: list[int], size: int) -> Iterator[list[int]]:
-    for start in range(0, len(places) - FEWEST_IN_PRODUCT + 1, size):
+    for start in range(0, len(places) - MIN_IN_PRODUCT + 1, size):
         yield places[start : start + size]
 
 

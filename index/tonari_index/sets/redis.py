@@ -30,11 +30,11 @@ FORMAT, EXPIRING = "1", "2"
 # A piece keeps Redis, and then the GIL, for a few milliseconds.
 KEYS_PER_PIECE = 5_000
 # A set that changes wholesale during this many readings in pieces is then read in one.
-MOST_SCANS = 3
+MAX_SCANS = 3
 # The pieces of a replacement that was never finished are dropped after this long.
 STAGED_SECONDS = 120
 # Redis may hold any number of other programs' keys, so a search for ours ends after these.
-MOST_PIECES_SEARCHED = 200
+MAX_PIECES_SEARCHED = 200
 
 _SCRIPT = Path(__file__).with_name("redis.lua").read_text()
 _EVICTION = "run Redis with maxmemory-policy noeviction"
@@ -118,7 +118,7 @@ class RedisStore:
         # Only the script can tell by the store's clock whether a key has expired.
         if known and head and self._parse(head)[0] == known and head.startswith(FORMAT):
             return Delta(known, whole=False)
-        for _ in range(MOST_SCANS):
+        for _ in range(MAX_SCANS):
             read = self._read(name, known, int(min(most, KEYS_PER_PIECE)))
             if read.kind != "large":
                 return read.delta()
@@ -168,7 +168,7 @@ class RedisStore:
 
         def search(clients: Clients) -> bool:
             cursor = 0
-            for _ in range(MOST_PIECES_SEARCHED):
+            for _ in range(MAX_PIECES_SEARCHED):
                 cursor, found = clients.quick.scan(cursor, pattern, KEYS_PER_PIECE)
                 if found or not cursor:
                     break

@@ -21,7 +21,7 @@ QUICK_SECONDS, PATIENT_SECONDS = 1.0, 10.0
 # After a timeout, calls fail at once for this long, or each one in a queue would wait in turn.
 REST_SECONDS = 1.0
 # Further callers wait for one of them.
-MOST_CONNECTIONS = 64
+MAX_CONNECTIONS = 64
 
 # A process's indexes and shards share their connections, since each is an open file.
 _pools: WeakValueDictionary[tuple[int, str, float, bool], Any] = WeakValueDictionary()
@@ -89,7 +89,7 @@ def _new_pool(url: str, timeout: float, is_text: bool) -> Any:
     try:
         pool = redis.BlockingConnectionPool.from_url(
             url,
-            max_connections=MOST_CONNECTIONS,
+            max_connections=MAX_CONNECTIONS,
             # Each call that holds a connection has its own timeout.
             timeout=None,
             decode_responses=is_text,

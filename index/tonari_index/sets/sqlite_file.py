@@ -20,7 +20,7 @@ BUSY_SECONDS = 20.0
 # A file that changed this lately could change again and keep its time.
 SETTLED_SECONDS = 2.0
 # A longer log is checkpointed, and then cut back to this. SQLite's own threshold is about the same.
-MOST_LOG_BYTES = 4 << 20
+MAX_LOG_BYTES = 4 << 20
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -66,7 +66,7 @@ _SETTINGS = f"""
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 PRAGMA wal_autocheckpoint = 0;
-PRAGMA journal_size_limit = {MOST_LOG_BYTES};
+PRAGMA journal_size_limit = {MAX_LOG_BYTES};
 """
 
 
@@ -100,7 +100,7 @@ class SqliteFile:
             if (held := self._open(write)) is None:
                 return None
             slot.held = held
-        if write and _log_bytes(self._path) > MOST_LOG_BYTES:
+        if write and _log_bytes(self._path) > MAX_LOG_BYTES:
             self._checkpoint(held.db)
         return work(held.db)
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 import numpy as np
 
 from tonari._core.attribute_types import needing_vacancy
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.items import ItemChange, new_write_id
-from tonari._core.request import Request
 from tonari._core.steps import Steps
 from tonari._core.values import Floats, Term
 from tonari._wire.rpc import C, R, Rpc
@@ -38,7 +38,7 @@ S = TypeVar("S", bound="ShardedLookups")
 _Handler: TypeAlias = Callable[[S, C], Steps[R]]
 
 # Keys times shards, up to which asking every shard at once is cheaper than a second round trip.
-MOST_REPEATED = 8_000
+MAX_REPEATED = 8_000
 # Each round of a search for a live index's nth item narrows it down this many times.
 BOUNDS_PER_ROUND = 512
 
@@ -90,7 +90,7 @@ class Located:
         return lookups.Found(rows, [it.key for it in known], unit, norms, self.info.version)
 
     def query_vectors(
-        self, request: Request, dot: bool = False, user: inputs.Stored | None = None
+        self, request: CheckedQuery, dot: bool = False, user: inputs.Stored | None = None
     ) -> inputs.QueryVectors:
         if inputs.is_one_key(request) and isinstance(key := request.positive[0][0], str):
             item = self.items.get(key)
@@ -306,7 +306,7 @@ class ShardedLookups(ABC):
         about = self._about_users if users else self.about
         located, left = Located(about), list(dict.fromkeys(keys))
         asked: Mapping[int, list[str]]
-        if of_all and about.aliases and len(left) * len(self._all) <= MOST_REPEATED:
+        if of_all and about.aliases and len(left) * len(self._all) <= MAX_REPEATED:
             asked, rounds = dict.fromkeys(self._all, left), 1
         else:
             asked, rounds = by_owner(left, about.shards), 2 if about.aliases else 1
@@ -358,7 +358,7 @@ class ShardedLookups(ABC):
         return located
 
     def _direction(self, term: Term) -> Steps[Term]:
-        request = Request([term], [], 0)
+        request = CheckedQuery([term], [], 0)
         located = yield from self._known(inputs.input_keys(request), keys_only=False)
         return located.query_vectors(request).vectors[0], 1.0
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tonari._core.request import Request
+from tonari._core.checked_query import CheckedQuery
 from tonari.errors import TonariError
 from tonari.result import Result
 
@@ -20,7 +20,7 @@ def is_outage(error: TonariError) -> bool:
     return error.reason in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "OVERLOADED")
 
 
-def failure_of(request: Request, replies: Mapping[int, Any]) -> TonariError | None:
+def failure_of(request: CheckedQuery, replies: Mapping[int, Any]) -> TonariError | None:
     """The first shard's error that the request cannot do without."""
     errors = {shard: it for shard, it in replies.items() if isinstance(it, TonariError)}
     for _, error in sorted(errors.items()):

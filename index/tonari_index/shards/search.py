@@ -5,7 +5,7 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 from tonari._core.callers import keeping
-from tonari._core.request import Request
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.steps import Steps
 from tonari._core.values import Term
 from tonari._wire.fields import UnknownFieldError
@@ -14,16 +14,16 @@ from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch, 
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.search import inputs, ranking
-from tonari_index.shards.lookups import MOST_REPEATED, Located, ShardedLookups, answers
+from tonari_index.shards.lookups import MAX_REPEATED, Located, ShardedLookups, answers
 from tonari_index.shards.merging import Merged, failure_of
 
 
 class _Split(NamedTuple):
     """A request, divided among the shards."""
 
-    request: Request
+    request: CheckedQuery
     unknown: Sequence[str]
-    parts: list[Request]
+    parts: list[CheckedQuery]
     """One for each shard. Those that are alike are one object."""
     repeated: int
     """How many keys of its filters every shard was given."""
@@ -33,7 +33,7 @@ class Shards(ShardedLookups):
     """A `Backend` over shards, which answers as one index would."""
 
     @answers(MOST_SIMILAR)
-    def _search(self, request: Request) -> Steps[Result]:
+    def _search(self, request: CheckedQuery) -> Steps[Result]:
         if _goes_alone(request):
             return ranking.page(self, request, self.about.attributes, self.about.metric)
         return self.plain_page(request)
@@ -42,7 +42,7 @@ class Shards(ShardedLookups):
     def _search_batch(self, queries: Batch) -> Steps[list[Answer]]:
         if isinstance(queries, DistinctBatch):
             return (yield from ranking.distinct_pages(self, queries))
-        requests = [it for it in queries if isinstance(it, Request)]
+        requests = [it for it in queries if isinstance(it, CheckedQuery)]
         plain = iter((yield from self._plain([it for it in requests if not _goes_alone(it)])))
         found: list[Answer] = []
         for query in queries:
@@ -58,7 +58,7 @@ class Shards(ShardedLookups):
                     found.append(error.with_traceback(None))
         return found
 
-    def plain_page(self, request: Request) -> Steps[Result]:
+    def plain_page(self, request: CheckedQuery) -> Steps[Result]:
         pages = self._plain if request.with_attributes else self._merged
         try:
             (answer,) = yield from pages([request], is_alone=True)
@@ -71,13 +71,15 @@ class Shards(ShardedLookups):
             raise answer
         return answer
 
-    def _plain(self, requests: Sequence[Request], is_alone: bool = False) -> Steps[list[Answer]]:
+    def _plain(
+        self, requests: Sequence[CheckedQuery], is_alone: bool = False
+    ) -> Steps[list[Answer]]:
         with keeping() as kept:
             pages = yield from self._merged(requests, is_alone)
             kept += (row for it in pages if isinstance(it, Result) for row in it.attributes)
         return pages
 
-    def _merged(self, requests: Sequence[Request], is_alone: bool) -> Steps[list[Answer]]:
+    def _merged(self, requests: Sequence[CheckedQuery], is_alone: bool) -> Steps[list[Answer]]:
         """However many requests there are, each step is one call to each shard.
 
         One that `is_alone` goes by the cheaper RPC, and its error may be raised.
@@ -152,13 +154,13 @@ class Shards(ShardedLookups):
                 page.unknown = list(split.unknown)
         return pages
 
-    def _repeats(self, request: Request) -> bool:
+    def _repeats(self, request: CheckedQuery) -> bool:
         """Any shard may hold an alias. Short filters go to them all, which saves a round trip."""
         keys = len(request.exclude) + len(request.allow or ())
-        return keys * len(self._all) <= (MOST_REPEATED if self.about.aliases else 0)
+        return keys * len(self._all) <= (MAX_REPEATED if self.about.aliases else 0)
 
     def _begin(
-        self, request: Request, located: Located, users: Located | None
+        self, request: CheckedQuery, located: Located, users: Located | None
     ) -> _Split | TonariError:
         dot = inputs.is_dot(request, self.about.metric)
         try:
@@ -199,7 +201,7 @@ def _vector_of(user: str, users: Located | None) -> inputs.Stored | None:
     return inputs.Stored(found.unit[0], found.norms.item(0)) if found.keys else None
 
 
-def _goes_alone(request: Request) -> bool:
+def _goes_alone(request: CheckedQuery) -> bool:
     """Each shard sends a whole page, so most of a long one's attributes would be thrown away."""
     return (
         bool(request.offset) or ranking.is_ranked(request) or ranking.has_late_attributes(request)

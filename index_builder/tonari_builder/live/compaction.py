@@ -9,11 +9,11 @@ from dataclasses import replace
 from tonari.errors import DamagedIndexError
 from tonari.result import IndexInfo
 from tonari_builder import publish
-from tonari_builder.askers import SAMPLES, read_samples
 from tonari_builder.errors import BuildError
 from tonari_builder.live.folding import Folded, Folding, link
 from tonari_builder.live.survey import surveyed
 from tonari_builder.progress import Progress, silently
+from tonari_builder.query_samples import SAMPLES, read_samples
 from tonari_builder.threads import within_quota
 from tonari_builder.training.tuning import Goal, is_about_search
 from tonari_index.changes.backend import LiveBackend
@@ -21,7 +21,7 @@ from tonari_index.changes.follower import LostLogError
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import checked_head, write_note
 from tonari_index.changes.log.records import Head
-from tonari_index.changes.writes import MOST_PENDING
+from tonari_index.changes.writes import MAX_PENDING
 from tonari_index.format.directory import Directory
 from tonari_index.format.layout import folder_name
 from tonari_index.format.manifest import Manifest, ShardEntry
@@ -32,7 +32,7 @@ KEPT_SECONDS = 7 * 86_400
 """For so long after it is compacted, a change stays in the log."""
 # A manifest remembers one compaction in so many seconds.
 COARSEST = 3_600
-MOST_BEHIND = MOST_PENDING // 2
+MAX_BEHIND = MAX_PENDING // 2
 """An earlier build that lacks more changes is compacted too."""
 
 
@@ -62,7 +62,7 @@ def compact(
         for name in earlier:
             with suppress(DamagedIndexError, LostLogError):
                 live = directory.manifest(name).live
-                if live and live.position < max(line, head.position - MOST_BEHIND):
+                if live and live.position < max(line, head.position - MAX_BEHIND):
                     _replace(directory, name, store, head, progress, is_current=False)
         if line > head.trimmed:
             log.trim(line)

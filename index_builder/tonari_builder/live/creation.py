@@ -12,7 +12,7 @@ from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.errors import BuildError
-from tonari_builder.live.succession import Succession, Terms
+from tonari_builder.live.replay import Succession, Terms
 from tonari_builder.progress import silently
 from tonari_builder.sources.reader import MAX_DIMENSIONS
 from tonari_builder.training.tuning import Goal, check_goal

@@ -21,7 +21,7 @@ from tonari_index.format import bitmaps
 from tonari_index.format.attributes import Column, write_attribute
 from tonari_index.format.files import write_array
 from tonari_index.format.keys import KeyTable, write_key_table
-from tonari_index.format.manifest import MANIFEST, Manifest, Wear
+from tonari_index.format.manifest import MANIFEST, Manifest, TrainingDrift
 from tonari_index.native.kernel import Rows
 from tonari_index.search.keyed import SOURCE_ROWS, USERS
 from tonari_index.search.vectors import NORMS, VECTORS
@@ -29,7 +29,7 @@ from tonari_index.search.vectors import NORMS, VECTORS
 VALUES_PER_STEP = 1 << 22
 ROWS_PER_STEP = 1 << 16
 # Once this share of the rows has come or gone, a spot check of recall is not enough.
-MOST_UNMEASURED = 0.1
+MAX_UNMEASURED = 0.1
 
 
 class Folded(NamedTuple):
@@ -39,7 +39,7 @@ class Folded(NamedTuple):
     aliases: int
     types: AttributeTypes
     tuned: Tuned
-    wear: Wear
+    wear: TrainingDrift
     is_retrained: bool = False
 
 
@@ -51,7 +51,7 @@ class Folding:
     stored_keys: KeyTable
     manifest: Manifest
     """Of this segment alone."""
-    wear: Wear
+    wear: TrainingDrift
     old: Path
     new: Path
     goal: Goal
@@ -76,7 +76,7 @@ class Folding:
         aliases = self._write_rows(rows)
         added = int(np.count_nonzero(kept < 0))
         moved = added + manifest.count - (len(rows) - added)
-        wear = Wear(
+        wear = TrainingDrift(
             trained=self.wear.trained,
             added=self.wear.added + added,
             unmeasured=self.wear.unmeasured + moved,
@@ -104,7 +104,7 @@ class Folding:
         write_key_table(self.new, "keys", items.keys.spell(rows), left)
         return len(left)
 
-    def _search(self, kept: Rows, wear: Wear) -> tuple[Tuned, Wear, bool]:
+    def _search(self, kept: Rows, wear: TrainingDrift) -> tuple[Tuned, TrainingDrift, bool]:
         count, staged = len(kept), set(self.new.iterdir())
         is_small = tuning.is_too_small(count, self.manifest.dimensions)
         # As many new vectors as it was trained on: the rows have doubled, or have been replaced.
@@ -112,7 +112,7 @@ class Folding:
             if not self.manifest.stop_rule:
                 return tuning.tune_flat(self.new, self.goal, self.progress), wear, False
             earlier = Kept(self.old, self.manifest, kept)
-            in_full = wear.unmeasured > MOST_UNMEASURED * count
+            in_full = wear.unmeasured > MAX_UNMEASURED * count
             if found := refill(self.new, earlier, self.goal, self.samples, in_full, self.progress):
                 return found[0], replace(wear, unmeasured=0) if found[1] else wear, False
             for path in set(self.new.iterdir()) - staged:
@@ -121,8 +121,8 @@ class Folding:
         return tuned, unworn(count, self.manifest.dimensions), True
 
 
-def unworn(count: int, dimensions: int) -> Wear:
-    return Wear(trained=0 if tuning.is_too_small(count, dimensions) else count)
+def unworn(count: int, dimensions: int) -> TrainingDrift:
+    return TrainingDrift(trained=0 if tuning.is_too_small(count, dimensions) else count)
 
 
 def link(paths: Iterable[Path], folder: Path) -> None:

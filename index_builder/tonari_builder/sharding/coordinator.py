@@ -15,9 +15,9 @@ from typing import TypeVar
 import numpy as np
 
 from tonari_builder import cluster
-from tonari_builder.askers import write_samples
 from tonari_builder.errors import SourceError
 from tonari_builder.order import BuildOrder
+from tonari_builder.query_samples import write_samples
 from tonari_builder.sharding import joins, tasks
 from tonari_builder.sharding.tasks import Gathered, Piece
 from tonari_builder.sources.formats import parts_of

@@ -17,7 +17,7 @@ from tonari_builder.training.drawing import Workloads
 from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case
 from tonari_index.search.planner import Planner
-from tonari_index.search.scoring import MOST_LISTED, Numbers, Scorer
+from tonari_index.search.scoring import MAX_LISTED, Numbers, Scorer
 from tonari_index.search.vectors import Vectors
 
 SHAPES = ("long-tailed", "even", "rare", "regional")
@@ -79,7 +79,7 @@ def _boosted(
 ) -> list[Case]:
     """Each case, with a boost of its cell's shape and range of powers."""
     shapes, powers = zip(*cells, strict=True)
-    floors = np.minimum([abs(it.floor) for it in asked], MOST_LISTED)
+    floors = np.minimum([abs(it.floor) for it in asked], MAX_LISTED)
     weights = floors * 2 ** rng.uniform(*np.transpose(powers))
     boosts = map(Boost, shapes, repeat(False), weights.tolist())
     return workloads.boosted(partial(drawing.true_pages, scorer), asked, boosts)

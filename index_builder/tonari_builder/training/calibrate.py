@@ -18,7 +18,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tonari._core.values import MOST_ROWS
+from tonari._core.values import MAX_ROWS
 from tonari_builder.threads import in_threads
 from tonari_builder.training.drawing import Workloads
 from tonari_index.format.manifest import StopRule
@@ -38,7 +38,7 @@ MISSES_FROM_NOISE = 1 / 5
 # The fit aims this many standard errors above the target, so that fresh queries meet it too.
 STANDARD_ERRORS = 1.5
 # The first checks of a search miss most of the page, and say nothing about where to stop.
-MOST_MISSED_IN_FIT = 0.6
+MAX_MISSED_IN_FIT = 0.6
 # Most of a trace comes after its page is found. One in this many goes on, and stands for the rest.
 WHOLE_TRACE_EVERY = 5
 # After a miss, the next attempt rescores this many s.d. deeper, and tolerates this many fewer.
@@ -51,7 +51,7 @@ FAR_MISSES_BY_DOT = 0.6
 # Where the mixed workloads miss, the share of a page that may be late is halved, up to this often.
 HALVINGS = 2
 CASES_PER_TASK, TIMED_QUERIES = 64, 8
-MOST_GIVING_WAY = 0.25
+MAX_GIVING_WAY = 0.25
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ def _gives_way(planner: Planner, scorer: Scorer, cases: list[Case]) -> bool:
     probes = [case.probe(scorer) for case in cases[:CASES_PER_TASK]]
     begun = [it for it in probes if not planner.scans(it)]
     plans = [plan for _, plan in planner.run_each(begun)]
-    return plans.count("exact") > MOST_GIVING_WAY * len(plans)
+    return plans.count("exact") > MAX_GIVING_WAY * len(plans)
 
 
 def meets(recall: dict[str, float], target: float) -> bool:
@@ -163,7 +163,7 @@ def _fit(scorer: Scorer, engine: KernelEngine, drawn: Workloads, aim: float) -> 
     never, traces = engine.rule, in_threads(partial(_trace, scorer, engine), drawn.values())
     checks = np.concatenate([trace.reshape(-1, SIGNS + 1) for trace in traces])
     counts = np.concatenate([_standing_for(trace[..., TRACE_HITS]).ravel() for trace in traces])
-    kept = checks[:, TRACE_HITS] >= 1 - MOST_MISSED_IN_FIT
+    kept = checks[:, TRACE_HITS] >= 1 - MAX_MISSED_IN_FIT
     if not kept.any():
         return never
     checks = checks[kept].astype(np.float64)
@@ -183,7 +183,7 @@ def _trace(scorer: Scorer, engine: KernelEngine, cases: list[Case]) -> Array:
     """[case, check]: the signs, then the recall so far. NaN after a search's last check."""
     cases = [case for case in cases if case.size]
     traces = [
-        engine.trace(it.probe(scorer), it.floor, it.size if at % WHOLE_TRACE_EVERY else MOST_ROWS)
+        engine.trace(it.probe(scorer), it.floor, it.size if at % WHOLE_TRACE_EVERY else MAX_ROWS)
         for at, it in enumerate(cases)
     ]
     table = np.full(

@@ -14,7 +14,7 @@ ROUGH_ROUNDS, POLISHING_ROUNDS = 8, 5
 # In one of the latter, a row may move to any of this many centroids around its own.
 NEIGHBOURS = 256
 # So that a block of products is still in the cache when it is read.
-PRODUCTS_PER_BLOCK, FEWEST_ROWS_PER_BLOCK = 1 << 19, 256
+PRODUCTS_PER_BLOCK, MIN_ROWS_PER_BLOCK = 1 << 19, 256
 
 
 def train(sample: Floats, count: int) -> Floats:
@@ -40,7 +40,7 @@ def nearest(rows: Floats, centroids: Floats) -> Rows:
     # Far from the origin, float32 could not tell crowded centroids apart.
     centre = centroids.mean(axis=0)
     offsets = centroids - centre
-    size = max(PRODUCTS_PER_BLOCK // len(centroids), FEWEST_ROWS_PER_BLOCK)
+    size = max(PRODUCTS_PER_BLOCK // len(centroids), MIN_ROWS_PER_BLOCK)
     halves = np.einsum("ij,ij->i", offsets, offsets) / -2
     weights = np.ascontiguousarray(np.vstack([offsets.T, halves]))
     blocks = np.split(rows, range(size, len(rows), size))
@@ -60,14 +60,14 @@ def _moved(sample: Floats, members: list[Rows]) -> Rows:
     halves, kept = np.einsum("ij,ij->i", offsets, offsets) / 2, min(NEIGHBOURS, len(members))
 
     def move(first: int) -> None:
-        block = slice(first, first + FEWEST_ROWS_PER_BLOCK)
+        block = slice(first, first + MIN_ROWS_PER_BLOCK)
         around = np.argpartition(halves - offsets[block] @ offsets.T, kept - 1)[:, :kept]
         for rows, near in zip(members[block], around, strict=True):
             owners[rows] = near[
                 ((sample[rows] - centre) @ offsets[near].T - halves[near]).argmax(1)
             ]
 
-    in_threads(move, range(0, len(members), FEWEST_ROWS_PER_BLOCK))
+    in_threads(move, range(0, len(members), MIN_ROWS_PER_BLOCK))
     return owners
 
 

@@ -7,12 +7,12 @@ from tonari_index.native.panels import bytes_of
 from tonari_index.search.vectors import BYTES, Vectors
 
 # Shorter rows take few cache lines as they are, and fewer values stay in the cache.
-FEWEST_DIMENSIONS, FEWEST_VALUES = 48, 1_000_000
+MIN_DIMENSIONS, MIN_VALUES = 48, 1_000_000
 VALUES_PER_STEP = 1 << 18
 
 
 def write_bytes(vectors: Vectors, folder: Path) -> None:
-    if vectors.dimensions < FEWEST_DIMENSIONS or vectors.unit.size < FEWEST_VALUES:
+    if vectors.dimensions < MIN_DIMENSIONS or vectors.unit.size < MIN_VALUES:
         return
     size = VALUES_PER_STEP // vectors.dimensions + 1
     parts = (bytes_of(vectors.unit[at : at + size]) for at in range(0, vectors.count, size))

@@ -29,20 +29,20 @@ from tonari_index.search.vectors import Vectors
 
 # More lists mean fewer rows to scan, but more centroids to score, and a slower build.
 LISTS_PER_ROOT = 5
-FEWEST_ROWS_PER_LIST = 40
+MIN_ROWS_PER_LIST = 40
 TRAINING_ROWS_PER_LIST = 64
 CODE_BITS = 4
 CODEBOOK_ROWS = 16_384
 ROWS_PER_ADD = 16_384
 ROWS_PER_LIST_FIT = 64
-MOST_LIST_GAIN = 50
+MAX_LIST_GAIN = 50
 
 # The kernel reads the codes of four subspaces at a time.
-FEWEST_DIMENSIONS = 4
+MIN_DIMENSIONS = 4
 # A list of copies has no spread, but its centroid's score is still rounded.
-LEAST_SPREAD = 0.2
+MIN_SPREAD = 0.2
 # A rotation costs each query a product, and older readers the index, so it must save this much.
-LEAST_GAIN_BY_ROTATION = 1.5
+MIN_GAIN_BY_ROTATION = 1.5
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def rotation_for(sample: Floats, rng: np.random.Generator) -> Floats | None:
     Every dimension gets the same few bits, so those few would also carry most of the error.
     """
     weights, errors = np.einsum("ij,ij->j", sample, sample), sample.var(axis=0)
-    if np.mean(weights * errors) <= LEAST_GAIN_BY_ROTATION * weights.mean() * errors.mean():
+    if np.mean(weights * errors) <= MIN_GAIN_BY_ROTATION * weights.mean() * errors.mean():
         return None
     return np.ascontiguousarray(np.linalg.qr(rng.standard_normal((len(errors),) * 2)).Q, np.float32)
 
@@ -79,12 +79,12 @@ def training_rows(vectors: Vectors, live: Rows, rng: np.random.Generator) -> Flo
 
 
 def list_count(rows: int) -> int:
-    return min(int(LISTS_PER_ROOT * math.sqrt(rows)), rows // FEWEST_ROWS_PER_LIST)
+    return min(int(LISTS_PER_ROOT * math.sqrt(rows)), rows // MIN_ROWS_PER_LIST)
 
 
 def train(sample: Floats, rows: int) -> Any:
     """An empty `IndexIVFPQ`. Unlike the kind that is stored, it can be told each row's list."""
-    means = centroids.train(sample, min(list_count(rows), len(sample) // FEWEST_ROWS_PER_LIST))
+    means = centroids.train(sample, min(list_count(rows), len(sample) // MIN_ROWS_PER_LIST))
     index = _untrained(means)
     index.pq.cp.min_points_per_centroid = 1
     index.pq.train(_residuals(sample[-CODEBOOK_ROWS:], means))
@@ -170,10 +170,10 @@ def _list_fit(
         decoded = index.pq.decode(index.pq.compute_codes(residuals)) * gains
         squares[at] = np.square(residuals).sum() / len(residuals)
         kept = max((residuals * decoded).sum() / len(residuals), 1e-30)
-        own_gains[at] = np.clip(squares[at] / kept, 1 / MOST_LIST_GAIN, MOST_LIST_GAIN)
+        own_gains[at] = np.clip(squares[at] / kept, 1 / MAX_LIST_GAIN, MAX_LIST_GAIN)
         error = np.square(own_gains[at] * decoded - residuals).sum() / len(residuals)
         noises[at] = math.sqrt(error / max(errors.sum(), 1e-30))
-    spreads = np.maximum(np.sqrt(squares), max(LEAST_SPREAD * math.sqrt(squares.mean()), 1e-6))
+    spreads = np.maximum(np.sqrt(squares), max(MIN_SPREAD * math.sqrt(squares.mean()), 1e-6))
     return np.stack([spreads, own_gains, noises]).astype(np.float32)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tonari._core.request import METRICS
+from tonari._core.checked_query import METRICS
 from tonari.errors import quote
 from tonari_builder.errors import BuildError
 from tonari_builder.progress import Progress
@@ -32,20 +32,20 @@ from tonari_index.search.scoring import Scorer, among_longest
 from tonari_index.search.vectors import Vectors, read_vectors
 
 # Below either, a scan takes about as long as the Python around it, so there is nothing to measure.
-FEWEST_ROWS, FEWEST_VALUES = 2_000, 400_000
+MIN_ROWS, MIN_VALUES = 2_000, 400_000
 # An exact answer is worth a little time.
-LEAST_SPEED_UP = 1.25
+MIN_SPEED_UP = 1.25
 # Unasked, a table is this wide: a page of 10, and room for a few exclusions.
 OWN_TABLE_WIDTH = 16
 # With fewer values a search is too short for a table to be missed.
-FEWEST_VALUES_FOR_TABLE = 4_000_000
+MIN_VALUES_FOR_TABLE = 4_000_000
 # And it may take this many times the processor's time of the rest of the search's making.
-MOST_TABLE_COST = 2.0
+MAX_TABLE_COST = 2.0
 # Nor is it missed where the longest rows settle more of the keys' pages than this.
-MOST_SETTLED_FOR_TABLE = 0.9
+MAX_SETTLED_FOR_TABLE = 0.9
 SEED = 0
 LOWEST_RECALL = 0.5
-MOST_PRECOMPUTED = 2_000
+MAX_PRECOMPUTED = 2_000
 UNFITTED = (
     "The kernel could not read this FAISS's lists, so recall was measured through FAISS's own API. "
     "Where the kernel can read them it scans every list, until the index is built again there."
@@ -75,9 +75,9 @@ def check_goal(recall: Any, metric: Any, precompute: Any) -> None:
         or not LOWEST_RECALL <= float(recall) <= 1
     ):
         raise BuildError(f"--recall must be from {LOWEST_RECALL} to 1, not {quote(recall)}.")
-    if not isinstance(precompute, Integral) or not 0 <= int(precompute) <= MOST_PRECOMPUTED:
+    if not isinstance(precompute, Integral) or not 0 <= int(precompute) <= MAX_PRECOMPUTED:
         raise BuildError(
-            f"--precompute must be from 0 to {MOST_PRECOMPUTED:,}, not {quote(precompute)}."
+            f"--precompute must be from 0 to {MAX_PRECOMPUTED:,}, not {quote(precompute)}."
         )
 
 
@@ -117,7 +117,7 @@ def tune(folder: Path, goal: Goal, samples: Samples, progress: Progress) -> Tune
         tuned = _keep(results, goal, folder)
         if not _fault(own := results[goal.metric], goal):
             planner = Planner(vectors, own.engine, own.reach)
-    budget = MOST_TABLE_COST * (time.process_time() - began)
+    budget = MAX_TABLE_COST * (time.process_time() - began)
     return add_table(tuned, planner, scorer, fresh, goal, folder, budget, rng, progress)
 
 
@@ -162,10 +162,10 @@ def add_table(
 
 def _misses_table(planner: Planner, scorer: Scorer, fresh: Workloads) -> bool:
     """Whether a query for one key takes long without one."""
-    if not planner.engine or planner.vectors.unit.size < FEWEST_VALUES_FOR_TABLE:
+    if not planner.engine or planner.vectors.unit.size < MIN_VALUES_FOR_TABLE:
         return False
     settled = (among_longest(scorer.vectors, it.probe(scorer)) for it in fresh["plain"])
-    return fmean(map(bool, settled)) < MOST_SETTLED_FOR_TABLE
+    return fmean(map(bool, settled)) < MAX_SETTLED_FOR_TABLE
 
 
 def _with_table(
@@ -206,13 +206,13 @@ def _train(
     """Writes the FAISS index, or returns why there is no use in one."""
     if goal.recall == 1:
         return "the recall target is 1"
-    if vectors.dimensions < train.FEWEST_DIMENSIONS:
+    if vectors.dimensions < train.MIN_DIMENSIONS:
         return "there are too few dimensions to compress"
     if is_too_small(len(live), vectors.dimensions):
         return "that is fastest at this size"
     progress("Training", 0, None)
     sample = train.training_rows(vectors, live, rng)
-    if len(sample) < FEWEST_ROWS // 2:
+    if len(sample) < MIN_ROWS // 2:
         return "too few of the vectors differ"
     listed = train.ListedRows(vectors, train.rotation_for(sample, rng))
     index = train.train(sample := listed.turned(sample), len(live))
@@ -223,7 +223,7 @@ def _train(
 
 
 def is_too_small(rows: int, dimensions: int) -> bool:
-    return rows < FEWEST_ROWS or rows * dimensions < FEWEST_VALUES
+    return rows < MIN_ROWS or rows * dimensions < MIN_VALUES
 
 
 def is_about_search(note: str) -> bool:
@@ -255,7 +255,7 @@ def _keep(results: dict[str, Calibration], goal: Goal, folder: Path) -> Tuned:
 
 def _fault(result: Calibration, goal: Goal) -> str:
     """Why a scan is the better search, if it is."""
-    if result.speed_up < LEAST_SPEED_UP:
+    if result.speed_up < MIN_SPEED_UP:
         return f"an approximate search measured only {result.speed_up:.1f}x as fast"
     if result.met or goal.allow_low_recall:
         return ""

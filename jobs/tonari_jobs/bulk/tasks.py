@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from tonari._core.request import Request
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.steps import run
 from tonari._wire.rpc import Backend
 from tonari._wire.rpcs.lookups import GET_INFO, LIST_KEYS, RowRange
@@ -30,7 +30,7 @@ class BulkJob(NamedTuple):
     index_dir: str
     sets: str | None
     engine: str
-    template: Request
+    template: CheckedQuery
     """What every query asks, but for its inputs. It names the version."""
     as_users: bool
 

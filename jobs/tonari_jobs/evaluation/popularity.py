@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from tonari._core.request import Request
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.steps import run
 from tonari._wire.rpc import Backend
 from tonari._wire.rpcs.searches import MOST_SIMILAR
@@ -17,13 +17,13 @@ class Popularity:
     """It may offer only what the query's filters let Tonari offer."""
 
     def __init__(
-        self, backend: Backend, dimensions: int, template: Request, ranked: Sequence[str]
+        self, backend: Backend, dimensions: int, template: CheckedQuery, ranked: Sequence[str]
     ) -> None:
         self._backend, self._ranked, self._topn = backend, ranked, template.topn
         sets = "exclude_sets", "optional_exclude_sets", "allow_sets"
         filters = "exclude", "restrict_vocab", "where", *sets, "version"
         anywhere = np.ones(dimensions, np.float32)
-        self._filter = Request([(anywhere, 1.0)], [], KEYS_PER_CALL, exact=True)._replace(
+        self._filter = CheckedQuery([(anywhere, 1.0)], [], KEYS_PER_CALL, exact=True)._replace(
             **{name: getattr(template, name) for name in filters}
         )
         self._eligible: list[str] = []

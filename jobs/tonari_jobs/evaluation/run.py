@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tonari._core.request import Request
+from tonari._core.checked_query import CheckedQuery
 from tonari.errors import InvalidQueryError, TonariError, UnknownKeyError, quote_some
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.query import Query
@@ -168,7 +168,9 @@ def _check_scorable(trials: Trials, held_out: HistoryTable) -> None:
         )
 
 
-def _notes(trials: Trials, cold: list[str], as_users: bool, template: Request) -> Iterator[str]:
+def _notes(
+    trials: Trials, cold: list[str], as_users: bool, template: CheckedQuery
+) -> Iterator[str]:
     if cold:
         lack = "no vector in the index" if as_users else "no history that the index knows"
         page = "the boost alone ranks their pages"

@@ -5,7 +5,7 @@ import math
 from tonari._core.callers import caller
 
 # If calls waited until their deadlines, each would expire just after its work had begun.
-MOST_OF_DEADLINE = 0.5
+MAX_OF_DEADLINE = 0.5
 
 
 def seconds_left() -> float:

@@ -17,7 +17,7 @@ from tonari._core.callers import Caller, caller
 from tonari._core.cost import Cost
 from tonari._core.steps import Steps
 from tonari.errors import OverloadedError
-from tonari_server.admission.deadlines import MOST_OF_DEADLINE, seconds_left
+from tonari_server.admission.deadlines import MAX_OF_DEADLINE, seconds_left
 from tonari_server.settings import Limits
 
 T = TypeVar("T")
@@ -31,43 +31,43 @@ LOADS = "loads"
 """For a step that turns out to need a large set read whole."""
 
 # A larger request takes over a millisecond just to read.
-MOST_BYTES_ON_LOOP = 32 << 10
+MAX_BYTES_ON_LOOP = 32 << 10
 # Once read, a larger one takes ten times the memory, so it must not wait for another turn.
-MOST_BYTES_IN_SHORT = 1 << 20
+MAX_BYTES_IN_SHORT = 1 << 20
 # In values multiplied: about 0.5 ms of work, 5 ms, and 100 ms (less in a matrix product).
-MOST_QUICK, MOST_SHORT, MOST_IN_STEP = 5e6, 5e7, 1e9
+MAX_QUICK, MAX_SHORT, MAX_IN_STEP = 5e6, 5e7, 1e9
 # With fewer, the time goes to the Python around each key and result, not to multiplying.
-FEWEST_DIMENSIONS = 64
+MIN_DIMENSIONS = 64
 
 # If quick calls turn out to average more than this, they go to the short lane until that falls.
-MOST_SECONDS_ON_LOOP = 0.0015
+MAX_SECONDS_ON_LOOP = 0.0015
 SMOOTHING, CALL_SMOOTHING = 0.05, 0.25
 # The queue is also bounded by the bytes of the requests in it, as a multiple of the largest.
 QUEUED_MESSAGES = 4
 # A call may wait this long for sets to be loaded, even where --max-wait is less.
 LOAD_WAIT_SECONDS = 30.0
 # This many calls may take turns however long each is. Past it, a wait is reckoned in whole calls.
-FEWEST_SHARING = 4
+MIN_SHARING = 4
 # Calls that may wait outside the lanes: in a transport, or for a router's turn.
-MOST_PENDING = 4_096
+MAX_PENDING = 4_096
 _WAIT_LIMITS = "(--max-wait, or half its timeout)"
 
 
 def lane_for(size: int, cost: Cost, dimensions: int) -> str:
     """For a call that does not write, whose request has `size` bytes."""
-    values = cost.work * max(dimensions, FEWEST_DIMENSIONS)
-    is_long = values > MOST_SHORT or size > MOST_BYTES_IN_SHORT
+    values = cost.work * max(dimensions, MIN_DIMENSIONS)
+    is_long = values > MAX_SHORT or size > MAX_BYTES_IN_SHORT
     if cost.reads_sets:
         # With no work declared, it all depends on what the store holds.
         return LONG_WITH_SETS if is_long or not cost.work else SHORT_WITH_SETS
     if is_long:
         return LONG
-    return SHORT if values > MOST_QUICK or size > MOST_BYTES_ON_LOOP else QUICK
+    return SHORT if values > MAX_QUICK or size > MAX_BYTES_ON_LOOP else QUICK
 
 
 def is_quick(cost: Cost, dimensions: int) -> bool:
     """Whether it would run on the loop, but for its sets."""
-    return 0 < cost.work * max(dimensions, FEWEST_DIMENSIONS) <= MOST_QUICK
+    return 0 < cost.work * max(dimensions, MIN_DIMENSIONS) <= MAX_QUICK
 
 
 class _Lane:
@@ -126,16 +126,16 @@ class Lanes:
     def quickly(self, step: Callable[..., T], *arguments: Any) -> T:
         """Runs a quick call's step, and counts its time."""
         # Only CPU time leaves out other threads' turns, but reading it is a system call.
-        is_close = self._quick_seconds > MOST_SECONDS_ON_LOOP / 2
+        is_close = self._quick_seconds > MAX_SECONDS_ON_LOOP / 2
         clock = time.thread_time if is_close else time.perf_counter
         start = clock()
         outcome = step(*arguments)
         spent = clock() - start
-        if not is_close and spent > MOST_SECONDS_ON_LOOP:
+        if not is_close and spent > MAX_SECONDS_ON_LOOP:
             # Enough to have the next calls timed properly, and no more.
-            spent = min(spent, MOST_SECONDS_ON_LOOP / 2 / SMOOTHING)
+            spent = min(spent, MAX_SECONDS_ON_LOOP / 2 / SMOOTHING)
         self._quick_seconds += SMOOTHING * (spent - self._quick_seconds)
-        self.loop_has_room = self._quick_seconds < MOST_SECONDS_ON_LOOP
+        self.loop_has_room = self._quick_seconds < MAX_SECONDS_ON_LOOP
         return outcome
 
     def _in_lane(self, lane: _Lane, work: Work, step: str, waiting: Caller | None) -> str | bytes:
@@ -156,10 +156,10 @@ class Lanes:
         # Most of the calls behind a load want that same set, and will take no time once it is in.
         is_loads = lane is self._lanes[LOADS]
         most_wait = max(limits.max_wait, LOAD_WAIT_SECONDS) if is_loads else limits.max_wait
-        patience = min(most_wait, seconds_left() * MOST_OF_DEADLINE)
+        patience = min(most_wait, seconds_left() * MAX_OF_DEADLINE)
         if lane.calls >= limits.max_queued:
             raise overloaded(f"{lane.calls:,} calls are waiting (--max-queued)")
-        steps = lane.calls * (lane.steps_per_call if lane.calls >= FEWEST_SHARING else 1)
+        steps = lane.calls * (lane.steps_per_call if lane.calls >= MIN_SHARING else 1)
         if (wait := steps * lane.step_seconds) > patience and not is_loads:
             raise overloaded(f"the call would wait about {wait:.2g} s {_WAIT_LIMITS}")
         if lane.bytes + size > QUEUED_MESSAGES * limits.max_message_mb << 20:

@@ -8,7 +8,7 @@ from tonari._core.cost import FREE, Cost, IndexSize
 from tonari._wire.fields import ALL_FIELDS, refuse_unknown
 from tonari._wire.rpc import C, R, Rpc
 from tonari.errors import InvalidQueryError, LimitError
-from tonari_server.admission.lanes import MOST_BYTES_ON_LOOP
+from tonari_server.admission.lanes import MAX_BYTES_ON_LOOP
 from tonari_server.settings import Limits
 
 # A result takes about 200 bytes until it is sent, so one call's are bounded as one query's are.
@@ -37,7 +37,7 @@ class Limiter:
         """`message` was parsed from `data`. Its work is a guess, so no limit goes by it."""
         cost = FREE
         # A short request is soon read, unless it is many short queries.
-        if rpc.batched or len(data) > MOST_BYTES_ON_LOOP:
+        if rpc.batched or len(data) > MAX_BYTES_ON_LOOP:
             cost = rpc.unread_cost(message, self.size)
             if error := self._too_many(cost):
                 raise error

@@ -11,7 +11,7 @@ from tonari._wire.rpcs.servers import GET_ACCESS, GET_STATISTICS, LIST_INDEXES
 from tonari.errors import LimitError
 from tonari.v1 import search_pb2 as pb
 from tonari_server.admission.access import Tokens
-from tonari_server.admission.lanes import MOST_BYTES_ON_LOOP
+from tonari_server.admission.lanes import MAX_BYTES_ON_LOOP
 from tonari_server.admission.limits import parse
 from tonari_server.backends.catalog import Catalog
 from tonari_server.backends.router import Router
@@ -30,7 +30,7 @@ class AboutServer:
         self._responder = responder
 
     def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[bytes]:
-        if len(data) > MOST_BYTES_ON_LOOP:
+        if len(data) > MAX_BYTES_ON_LOOP:
             raise LimitError(f"A {rpc.name}Request holds only a name, and this one is far longer.")
         refuse_unknown(message := parse(rpc, data), data)
         reply: Any

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.cost import IndexSize
-from tonari._core.request import Request
 from tonari._core.steps import run
 from tonari._wire.rpcs.searches import MOST_SIMILAR
 from tonari.errors import (
@@ -40,7 +40,7 @@ WATCH_EVERY = 0.2
 FIRST_RETRY, LAST_RETRY = 1.0, 60.0
 WARMING_QUERIES = 8
 # Each open version takes memory, however fast they are published.
-MOST_RETIRED = 8
+MAX_RETIRED = 8
 
 
 class OpenVersion(NamedTuple):
@@ -180,7 +180,7 @@ class ServedIndex:
         for vector in np.eye(1 if flat else WARMING_QUERIES, manifest.dimensions, dtype=np.float32):
             # Very long vectors may refuse this query, and still take others.
             with suppress(InvalidQueryError):
-                run(backend.answer(MOST_SIMILAR, Request([(vector + 1, 1.0)], [], 10)))
+                run(backend.answer(MOST_SIMILAR, CheckedQuery([(vector + 1, 1.0)], [], 10)))
         shape = manifest.count, manifest.dimensions
         size = IndexSize(*shape, flat, len(manifest.attributes), manifest.metric)
         return OpenVersion(backend, Limiter(self._settings.limits, size), version)
@@ -206,7 +206,7 @@ class ServedIndex:
 
     def _retire(self, opened: OpenVersion, seconds: float) -> None:
         retired = self._retired | {opened.backend.version: (opened, time.monotonic() + seconds)}
-        self._retired = dict(sorted(retired.items(), key=lambda it: it[1][1])[-MOST_RETIRED:])
+        self._retired = dict(sorted(retired.items(), key=lambda it: it[1][1])[-MAX_RETIRED:])
 
     def _announce(self) -> None:
         backend = self.current.backend

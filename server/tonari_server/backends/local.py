@@ -3,8 +3,8 @@
 from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple
 
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.cost import FREE, Cost
-from tonari._core.request import Request
 from tonari._core.steps import Steps, run
 from tonari._wire.fields import refuse_unknown
 from tonari._wire.rpc import Responder, Rpc
@@ -50,7 +50,7 @@ class LocalAnswerer:
 
     def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> bytes | Steps[bytes]:
         size, admitted = len(data), None
-        if size <= lanes.MOST_BYTES_ON_LOOP and not rpc.batched:
+        if size <= lanes.MAX_BYTES_ON_LOOP and not rpc.batched:
             # Most calls are quick, and for them the generators below would be a tenth of the cost.
             message = parse(rpc, data)
             served = self._catalog.find(message.index)
@@ -86,7 +86,7 @@ class LocalAnswerer:
     def _work(self, rpc: Rpc[Any, Any], data: bytes, admitted: _Admitted | None) -> lanes.Work:
         """Gives each step of a call a turn in its lane."""
         served, backend, steps, lane, has_turn = admitted or (yield from self._admit(rpc, data))
-        if len(data) > lanes.MOST_BYTES_IN_SHORT and not has_turn and not rpc.writes:
+        if len(data) > lanes.MAX_BYTES_IN_SHORT and not has_turn and not rpc.writes:
             # Too large to wait as it is, so it is read again once its turn has come.
             del steps
             yield lane
@@ -117,7 +117,7 @@ class LocalAnswerer:
     ) -> Generator[str, None, _Admitted]:
         """Reading is work too, which must neither hold up the loop nor precede a refusal."""
         size, read_in = len(data), turn
-        if size > lanes.MOST_BYTES_ON_LOOP and not turn:
+        if size > lanes.MAX_BYTES_ON_LOOP and not turn:
             yield (read_in := lanes.lane_for(size, FREE, 0))
         message = parse(rpc, data)
         served = self._catalog.find(message.index)
@@ -143,7 +143,7 @@ class LocalAnswerer:
         for request, answer in rpc.pages(call, reply):
             self._metrics.answered(served.name, answer)
             is_current = backend.version == served.current.backend.version
-            if is_current and isinstance(request, Request) and isinstance(answer, Result):
+            if is_current and isinstance(request, CheckedQuery) and isinstance(answer, Result):
                 self._gauge.offer(backend, request, answer)
 
 
@@ -183,7 +183,7 @@ def _lane_of(rpc: Rpc[Any, Any], size: int, cost: Cost, limiter: Limiter) -> str
 
 
 def _steps(rpc: Rpc[Any, Any], call: Any, cost: Cost, limiter: Limiter) -> Iterable[Any]:
-    return rpc.steps(call, cost, lanes.MOST_IN_STEP / limiter.size.dimensions)
+    return rpc.steps(call, cost, lanes.MAX_IN_STEP / limiter.size.dimensions)
 
 
 def _catch_up(

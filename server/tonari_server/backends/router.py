@@ -17,9 +17,9 @@ from tonari.errors import (
     quote,
 )
 from tonari_index.shards.merging import is_outage
-from tonari_server.admission.deadlines import MOST_OF_DEADLINE, seconds_left
+from tonari_server.admission.deadlines import MAX_OF_DEADLINE, seconds_left
 from tonari_server.admission.files import SHARE_OF_SHARDS, allow_more_files
-from tonari_server.admission.lanes import MOST_PENDING, QUEUED_MESSAGES
+from tonari_server.admission.lanes import MAX_PENDING, QUEUED_MESSAGES
 from tonari_server.admission.limits import Limiter, parse
 from tonari_server.backends.upstream import RemoteShards, Upstream
 from tonari_server.observe.health import Health
@@ -50,7 +50,7 @@ class Router:
 
     def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[bytes]:
         most_bytes = QUEUED_MESSAGES * self._limits.max_message_mb << 20
-        if self._calls >= MOST_PENDING or self._bytes + len(data) > most_bytes:
+        if self._calls >= MAX_PENDING or self._bytes + len(data) > most_bytes:
             raise OverloadedError("The router is overloaded. Try again later.")
         self._calls, self._bytes = self._calls + 1, self._bytes + len(data)
         turn = None
@@ -81,7 +81,7 @@ class Router:
         if not turns.locked():
             await turns.acquire()
             return
-        patience = min(self._limits.max_wait, seconds_left() * MOST_OF_DEADLINE)
+        patience = min(self._limits.max_wait, seconds_left() * MAX_OF_DEADLINE)
         try:
             async with asyncio.timeout(patience):
                 await turns.acquire()

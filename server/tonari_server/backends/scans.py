@@ -4,7 +4,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any
 
-from tonari._core.request import Request
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.steps import run
 from tonari._wire.rpc import Answer, C, R, Rpc
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR
@@ -12,18 +12,18 @@ from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.opening import View
 from tonari_index.sets import LongReadError, reading_at_most
-from tonari_server.admission.lanes import MOST_BYTES_IN_SHORT, QUICK
+from tonari_server.admission.lanes import MAX_BYTES_IN_SHORT, QUICK
 
 # About four scans' time for the first caller. More would add little speed.
-MOST_TOGETHER = 16
+MAX_TOGETHER = 16
 LONGEST_SHARED_PAGE = 10_000
 # About 20 ms of reading.
-MOST_KEYS_LOADED = 20_000
+MAX_KEYS_LOADED = 20_000
 
 
 def answer_briefly(backend: View, rpc: Rpc[C, R], call: C) -> R:
     """Raises `LongReadError` rather than keep the lane waiting while large sets are read."""
-    return reading_at_most(MOST_KEYS_LOADED, run, backend.answer(rpc, call))
+    return reading_at_most(MAX_KEYS_LOADED, run, backend.answer(rpc, call))
 
 
 @dataclass(eq=False)
@@ -31,7 +31,7 @@ class _Waiting:
     """A query in a lane's queue, which one ahead of it may answer."""
 
     backend: View
-    request: Request
+    request: CheckedQuery
     lane: str
     answer: Answer | None = None
 
@@ -45,7 +45,7 @@ class SharedScans:
     @staticmethod
     def takes(rpc: Rpc[Any, Any], backend: View, call: Any, lane: str, size: int) -> bool:
         """Single queries that have to wait, and are one pass each, so that none holds others up."""
-        if lane == QUICK or rpc is not MOST_SIMILAR or size > MOST_BYTES_IN_SHORT:
+        if lane == QUICK or rpc is not MOST_SIMILAR or size > MAX_BYTES_IN_SHORT:
             return False
         # Its reply would be made on the account of another caller, who may have asked for little.
         if call.with_attributes or call.offset + call.topn > LONGEST_SHARED_PAGE:
@@ -53,7 +53,9 @@ class SharedScans:
         scans = call.exact or not backend.manifest.recall
         return scans and call.strategy == "mean" and not (call.group_by or call.diversity)
 
-    def search(self, backend: View, request: Request, lane: str) -> Generator[str, None, Result]:
+    def search(
+        self, backend: View, request: CheckedQuery, lane: str
+    ) -> Generator[str, None, Result]:
         self._waiting.append(own := _Waiting(backend, request, lane))
         try:
             yield lane
@@ -72,7 +74,7 @@ class SharedScans:
             for it in self._waiting.copy()
             if it.backend is own.backend and it.lane == own.lane and it.answer is None
         ]
-        group = [own, *(it for it in others[:MOST_TOGETHER] if it is not own)]
+        group = [own, *(it for it in others[:MAX_TOGETHER] if it is not own)]
         try:
             answers = answer_briefly(own.backend, BATCH_MOST_SIMILAR, [it.request for it in group])
         except LongReadError:

@@ -25,7 +25,7 @@ from tonari_index.shards.lookups import engine_of
 from tonari_index.shards.merging import is_outage
 from tonari_index.shards.search import Shards
 from tonari_server.admission.deadlines import seconds_left
-from tonari_server.backends.catalog import MOST_RETIRED, WATCH_EVERY, shard_name
+from tonari_server.backends.catalog import MAX_RETIRED, WATCH_EVERY, shard_name
 from tonari_server.backends.replicas import Replica, ReplicaGroup, look_at
 from tonari_server.backends.together import together
 from tonari_server.observe.health import Health
@@ -207,7 +207,7 @@ class Upstream:
             about = replace(info, name=known.name, aliases=known.aliases) if info.live else known
             served[info.version].describe(replace(about, engine=engine))
         earlier = [it for it in self._seen.items() if it[0] not in served]
-        self._seen = dict(earlier[-MOST_RETIRED:]) | served
+        self._seen = dict(earlier[-MAX_RETIRED:]) | served
         if common := set(served).intersection(*({it.version for it in infos} for infos in up)):
             version = max(common, key=self._age_order)
         elif self.current and self.current.version in served:

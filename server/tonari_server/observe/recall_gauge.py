@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from tonari._core.request import Request
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.steps import run
 from tonari._wire.rpcs.searches import MOST_SIMILAR
 from tonari.errors import TonariError
@@ -23,7 +23,7 @@ WINDOW = 1_000
 
 # The query that ends a rest is more often a slow one, or the first of its batch. So where queries
 # are plentiful, it is passed over, with up to this many more.
-MOST_SKIPPED = 128
+MAX_SKIPPED = 128
 # Queries count as plentiful for some 70 samples after one came during a rest.
 FADING = 0.99
 # Waking the thread costs the server about this much more than the thread itself sees.
@@ -45,7 +45,7 @@ class RecallGauge:
         self._metrics, self._recent, self._indexes = metrics, recent, indexes
         self.is_listening = metrics.enabled
         """Whether answers must be reported, to the metrics and to `offer`."""
-        self._waiting: queue.SimpleQueue[tuple[View, Request, Result]] = queue.SimpleQueue()
+        self._waiting: queue.SimpleQueue[tuple[View, CheckedQuery, Result]] = queue.SimpleQueue()
         self._samples: dict[str, tuple[str, deque[float]]] = {}
         # Counts down to the next sample, and on below zero while that one is in hand.
         self._countdown = 0
@@ -53,7 +53,7 @@ class RecallGauge:
             self._countdown = 1
             threading.Thread(target=self._run, name="recall", daemon=True).start()
 
-    def offer(self, backend: View, request: Request, result: Result) -> None:
+    def offer(self, backend: View, request: CheckedQuery, result: Result) -> None:
         # A varied page is not the best by score, so scores cannot judge it.
         if not request.exact and not request.diversity:
             self._countdown = left = self._countdown - 1
@@ -69,10 +69,10 @@ class RecallGauge:
                 self.is_listening = True
             # Resting in proportion to the work done is what holds the share.
             time.sleep(self._timed(*self._waiting.get()) * (1 / self._share - 1))
-            missed = max(min(-self._countdown, MOST_SKIPPED), missed * FADING)
+            missed = max(min(-self._countdown, MAX_SKIPPED), missed * FADING)
             self._countdown = 2 + random.randint(0, round(missed)) if missed > 0.5 else 1
 
-    def _timed(self, backend: View, request: Request, result: Result) -> float:
+    def _timed(self, backend: View, request: CheckedQuery, result: Result) -> float:
         start = time.thread_time()
         try:
             self._sample(backend, request, result)
@@ -83,7 +83,7 @@ class RecallGauge:
             log.exception("The live recall gauge failed on a query.")
         return time.thread_time() - start + WAKING_SECONDS
 
-    def _sample(self, backend: View, request: Request, result: Result) -> None:
+    def _sample(self, backend: View, request: CheckedQuery, result: Result) -> None:
         exactly = request._replace(exact=True, with_attributes=(), explain=False)
         truth = result if result.exact else run(backend.answer(MOST_SIMILAR, exactly))
         if not truth:

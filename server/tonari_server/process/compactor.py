@@ -7,13 +7,13 @@ import tempfile
 import time
 from typing import IO
 
-from tonari_index.changes.drag import needs_compacting
+from tonari_index.changes.merge_policy import needs_compacting
 from tonari_index.opening import live_parts
 from tonari_server.backends.catalog import Catalog, ServedIndex
 from tonari_server.observe.logs import log
 
 # Trying queries takes at most this share of the worker's time.
-SHARE_OF_TIME, LEAST_PAUSE = 0.01, 0.5
+SHARE_OF_TIME, MIN_PAUSE = 0.01, 0.5
 FIRST_RETRY, LAST_RETRY = 5.0, 300.0
 
 
@@ -36,7 +36,7 @@ class Compactor:
                 if start >= self._retry_at.get(served.name, 0) and self._begin_if_needed(served):
                     break
             now = time.monotonic()
-            self._look_at = now + max((now - start) / SHARE_OF_TIME, LEAST_PAUSE)
+            self._look_at = now + max((now - start) / SHARE_OF_TIME, MIN_PAUSE)
 
     def stop(self) -> None:
         if self._running:

@@ -14,8 +14,8 @@ from typing import Any
 from tonari._core.steps import Steps, run_async
 from tonari._wire.rpc import Rpc
 from tonari.errors import DeadlineExceededError, LimitError, TonariError
-from tonari_server.admission.deadlines import MOST_OF_DEADLINE
-from tonari_server.admission.lanes import MOST_BYTES_ON_LOOP, MOST_PENDING, overloaded
+from tonari_server.admission.deadlines import MAX_OF_DEADLINE
+from tonari_server.admission.lanes import MAX_BYTES_ON_LOOP, MAX_PENDING, overloaded
 from tonari_server.dispatch import Arrival, Dispatch
 from tonari_server.settings import Limits
 
@@ -103,16 +103,16 @@ class Turns:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self, call: SocketCall) -> None:
-        if call.refusal or call.data is None or len(call.data) > MOST_BYTES_ON_LOOP:
+        if call.refusal or call.data is None or len(call.data) > MAX_BYTES_ON_LOOP:
             # These take no time here, and wait under bounds of their own.
             return self._run(call)
-        if len(self._waiting) >= MOST_PENDING:
-            call.refusal = overloaded(f"{MOST_PENDING:,} quick calls are waiting")
+        if len(self._waiting) >= MAX_PENDING:
+            call.refusal = overloaded(f"{MAX_PENDING:,} quick calls are waiting")
             return self._run(call)
         now = time.monotonic()
         if not self._waiting:
             self._loop.call_soon(self._catch_up, now)
-        patience = min(self._max_wait, (call.deadline - now) * MOST_OF_DEADLINE)
+        patience = min(self._max_wait, (call.deadline - now) * MAX_OF_DEADLINE)
         return self._waiting.append((call, now + patience))
 
     def _catch_up(self, since: float) -> None:

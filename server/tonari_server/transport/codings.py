@@ -5,7 +5,7 @@ from typing import Any
 
 from tonari._wire.rpc import Rpc
 from tonari.errors import InvalidQueryError
-from tonari_server.admission.lanes import LONG, MOST_BYTES_IN_SHORT, MOST_BYTES_ON_LOOP, SHORT, Work
+from tonari_server.admission.lanes import LONG, MAX_BYTES_IN_SHORT, MAX_BYTES_ON_LOOP, SHORT, Work
 from tonari_server.dispatch import Coding
 from tonari_server.transport.calls import too_large
 
@@ -35,7 +35,7 @@ class Compressed:
 
 def inflate(data: bytes, most: int) -> Work:
     """Its size shows only as it is inflated, so it starts afresh in each lane that it outgrows."""
-    for room, next_lane in ((MOST_BYTES_ON_LOOP, SHORT), (MOST_BYTES_IN_SHORT, LONG), (most, "")):
+    for room, next_lane in ((MAX_BYTES_ON_LOOP, SHORT), (MAX_BYTES_IN_SHORT, LONG), (most, "")):
         if len(data) <= room and (whole := _inflate_within(data, min(room, most))) is not None:
             return whole
         if room >= most:

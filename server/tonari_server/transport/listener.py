@@ -13,7 +13,7 @@ from tonari_server.admission.files import SHARE_OF_A_PORT, allow_more_files
 from tonari_server.dispatch import Dispatch
 from tonari_server.settings import Settings
 
-MOST_CONNECTIONS = 10_000
+MAX_CONNECTIONS = 10_000
 ACCEPTS_PER_TURN = 128
 HANDSHAKE_SECONDS = 5
 FIRST_REQUEST_SECONDS = 10
@@ -80,7 +80,7 @@ class Listener:
     ) -> None:
         self._address, self._settings, self._dispatch, self._new = address, settings, dispatch, new
         self._tls = server_context(settings.access, alpn)
-        self._most = min(MOST_CONNECTIONS, int(allow_more_files() * SHARE_OF_A_PORT))
+        self._most = min(MAX_CONNECTIONS, int(allow_more_files() * SHARE_OF_A_PORT))
         self._loop = asyncio.get_running_loop()
         self._greeting: set[asyncio.Task[None]] = set()
         self.peers: dict[Peer, None] = {}

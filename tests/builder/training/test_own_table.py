@@ -14,8 +14,8 @@ VECTORS, KEYS = clustered(3_000, 32), names(3_000)
 
 @pytest.fixture(autouse=True)
 def _at_any_size(monkeypatch):
-    monkeypatch.setattr(tuning, "FEWEST_VALUES_FOR_TABLE", 0)
-    monkeypatch.setattr(tuning, "MOST_TABLE_COST", np.inf)
+    monkeypatch.setattr(tuning, "MIN_VALUES_FOR_TABLE", 0)
+    monkeypatch.setattr(tuning, "MAX_TABLE_COST", np.inf)
 
 
 def test_it_keeps_the_recall_down_to_its_last_entries(tmp_path):
@@ -31,7 +31,7 @@ def test_it_keeps_the_recall_down_to_its_last_entries(tmp_path):
 
 
 def test_there_is_none_where_it_costs_too_much(tmp_path, monkeypatch):
-    monkeypatch.setattr(tuning, "MOST_TABLE_COST", 0)
+    monkeypatch.setattr(tuning, "MAX_TABLE_COST", 0)
     assert build_uncalibrated(VECTORS, tmp_path / "own", keys=KEYS).precomputed == 0
     assert build_uncalibrated(VECTORS, tmp_path / "asked", keys=KEYS, precompute=5).precomputed == 5
 

@@ -31,7 +31,7 @@ ITEMS = pd.DataFrame(
 @pytest.fixture(scope="module", autouse=True)
 def _by_the_lists():
     """The longest rows would settle most of these pages exactly."""
-    with mock.patch.object(panels, "LEAST_FALL", np.inf):
+    with mock.patch.object(panels, "MIN_FALL", np.inf):
         yield
 
 

@@ -42,15 +42,15 @@ def test_an_index_with_lists(tmp_path, options):
         return info
 
     with (
-        mock.patch.multiple(tuning, FEWEST_ROWS=20, FEWEST_VALUES=0, LEAST_SPEED_UP=0),
-        mock.patch.multiple(train, FEWEST_ROWS_PER_LIST=8),
+        mock.patch.multiple(tuning, MIN_ROWS=20, MIN_VALUES=0, MIN_SPEED_UP=0),
+        mock.patch.multiple(train, MIN_ROWS_PER_LIST=8),
         mock.patch.multiple(refill, SPOT_QUERIES=8),
         mock.patch.object(workloads, "QUERIES", 8),
         mock.patch.multiple(boosting, QUERIES=2, STRICTNESSES=boosting.STRICTNESSES[-1:]),
         mock.patch.object(calibrate, "meets", return_value=True),
         # At this size the planner would always scan.
         mock.patch.multiple(
-            "tonari_index.search.planner", COST_PER_RESULT=0, COST_PER_LIST=0, MOST_RESCORED=100
+            "tonari_index.search.planner", COST_PER_RESULT=0, COST_PER_LIST=0, MAX_RESCORED=100
         ),
     ):
         Machine(tmp_path, 7, builder=with_lists, **options).run(40)

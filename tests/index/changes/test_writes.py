@@ -163,7 +163,7 @@ def test_a_query_sees_all_of_a_write_or_none(make):
 
 
 def test_past_the_backlog_a_write_waits_for_a_compaction(make, monkeypatch):
-    monkeypatch.setattr(writes, "MOST_PENDING", 3)
+    monkeypatch.setattr(writes, "MAX_PENDING", 3)
     index = Index.open(path := make())
     index.delete(names(3))
     with pytest.raises(LimitError, match=r"3 changes wait.*`tonari compact`"):

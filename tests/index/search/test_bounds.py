@@ -50,8 +50,8 @@ def pair(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("bounds")
     build(rows, folder / "plain", keys=KEYS, recall=1)
     with pytest.MonkeyPatch.context() as monkeypatch:
-        monkeypatch.setattr(rounding, "FEWEST_DIMENSIONS", 0)
-        monkeypatch.setattr(rounding, "FEWEST_VALUES", 0)
+        monkeypatch.setattr(rounding, "MIN_DIMENSIONS", 0)
+        monkeypatch.setattr(rounding, "MIN_VALUES", 0)
         build(rows, folder / "bounded", keys=KEYS, recall=1, metric="dot")
     assert [len(list(it.rglob(scans.BYTES))) for it in sorted(folder.iterdir())] == [1, 0]
     return rows, Index.open(folder / "bounded"), Index.open(folder / "plain", engine="faiss")

@@ -24,7 +24,7 @@ from tonari_index import Index
 from tonari_index.search import direct
 
 ENTITIES = [f"ENTITY/Name_{it}" for it in range(30)]
-UNKNOWN = [f"unknown {it}" for it in range(direct.MOST_COUNTED + 1)]
+UNKNOWN = [f"unknown {it}" for it in range(direct.MAX_COUNTED + 1)]
 PLAIN = "k3"
 """No entity is among its nearest."""
 
@@ -195,7 +195,7 @@ def test_pages_that_are_kept_let_go_of_their_lists(folders):
     index, key = Index.open(folders["unaliased"]), "not" + KEYS[0]
     before = sys.getrefcount(key)
     pages = [index.most_similar(PLAIN, exclude=[*UNKNOWN, key]) for _ in range(100)]
-    assert sys.getrefcount(key) - before == direct.MOST_UNCOUNTED
+    assert sys.getrefcount(key) - before == direct.MAX_UNCOUNTED
     assert {it.unknown_filtered for it in pages} == {len(UNKNOWN) + 1}
     assert sys.getrefcount(key) == before
 

@@ -23,7 +23,7 @@ def test_the_last_rows_and_dimensions_are_read_rightly(tmp_path, monkeypatch, ro
     monkeypatch.setattr(calibrate, "_fit", lambda scorer, engine, *_: engine.rule)
     build_uncalibrated(vectors := vectors / 8, tmp_path / "index", **options)
     # With so few dimensions, a search would soon give way to the scan.
-    monkeypatch.setattr("tonari_index.search.planner.MOST_RESCORED", 100)
+    monkeypatch.setattr("tonari_index.search.planner.MAX_RESCORED", 100)
     index, plans = Index.open(tmp_path / "index"), set()
     oracle = Oracle(keys, vectors, items.to_dict("index"), metric="dot")
     queries = (

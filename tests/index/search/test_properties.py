@@ -141,12 +141,12 @@ def assert_keeps_promise(result, query, oracle=ORACLE):
 
 def force(plan, monkeypatch):
     """Indexes that are opened from now on take one plan wherever that plan is possible."""
-    costs = {"COST_PER_LIST": 0, "COST_PER_RESULT": 0, "MOST_RESCORED": 1e3}
+    costs = {"COST_PER_LIST": 0, "COST_PER_RESULT": 0, "MAX_RESCORED": 1e3}
     for name, value in (costs | {"COST_PER_ROW": 1e9 if plan == "exact" else -1}).items():
         monkeypatch.setattr(planner, name, value)
-    monkeypatch.setattr(eligible, "MOST_MASKED", -1 if plan == "selector" else 10**9)
+    monkeypatch.setattr(eligible, "MAX_MASKED", -1 if plan == "selector" else 10**9)
     if plan != "exact":
-        monkeypatch.setattr(panels, "LEAST_FALL", np.inf)
+        monkeypatch.setattr(panels, "MIN_FALL", np.inf)
 
 
 @pytest.mark.parametrize("plan", ["exact", "overfetch", "selector", "table"])

@@ -9,8 +9,8 @@ import pytest
 from tests.index.search.shop import DOT_ORACLE, FACTORS, ITEMS, KEYS, ORACLE, USERS, ZEROS
 from tests.oracle import assert_same_page, keys_of
 from tonari import InvalidQueryError, Query, UnknownKeyError
+from tonari._core.checked_query import check
 from tonari._core.cost import IndexSize
-from tonari._core.request import check
 
 BOOST = {"price": {"log": 0.05}, "new": 0.1}
 

@@ -20,8 +20,8 @@ from tonari._wire.rpc import RPCS, Rpc
 from tonari._wire.status import CallError
 
 # Less than a server keeps an idle connection, and more than the time between spreads.
-MOST_IDLE_SECONDS = 45.0
-MOST_IDLE = 32
+MAX_IDLE_SECONDS = 45.0
+MAX_IDLE = 32
 # A call that has waited this long has the server's health checked, which must answer in less.
 SILENCE_SECONDS, CHECK_SECONDS = 6.0, 5.0
 # A failure that took longer than this is not worth each call's finding out for itself.
@@ -134,17 +134,17 @@ class HttpChannel(Channel):
         if not link.stays_open or self._closed:
             self._discard(link)
             return
-        link.expires = time.monotonic() + MOST_IDLE_SECONDS
+        link.expires = time.monotonic() + MAX_IDLE_SECONDS
         # Only the first is known to lead to this channel's worker, so it is always taken first.
         self._first = first = self._first or link
         if link is first:
             self._idle.append(link)
-        elif len(self._idle) < MOST_IDLE:
+        elif len(self._idle) < MAX_IDLE:
             self._idle.appendleft(link)
         else:
             self._discard(link)
         if len(self._idle) > 1:
-            self._drop_one_stale(link.expires - MOST_IDLE_SECONDS)
+            self._drop_one_stale(link.expires - MAX_IDLE_SECONDS)
 
     def _drop_one_stale(self, now: float) -> None:
         """While the first is enough, nothing else would look at those that a burst left."""

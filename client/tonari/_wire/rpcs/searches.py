@@ -4,36 +4,36 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import TypeAlias
 
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.cost import FREE, WORK_PER_KEY, WORK_PER_RESULT, Cost, IndexSize
-from tonari._core.request import Request
 from tonari._wire import queries, status
 from tonari._wire.rpc import Answer, Rpc
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari.v1 import search_pb2 as pb
 
-Batch: TypeAlias = Sequence[Request | TonariError]
+Batch: TypeAlias = Sequence[CheckedQuery | TonariError]
 """A query that has already failed keeps its place, and its error is its answer."""
 
 USUAL_RESULTS = 10
 # A step of a batch is long enough for its scans to share a matrix product, and still soon over.
-FEWEST_PER_STEP, MOST_PER_STEP = 8, 128
+MIN_PER_STEP, MAX_PER_STEP = 8, 128
 
 
-class DistinctBatch(list[Request | TonariError]):
+class DistinctBatch(list[CheckedQuery | TonariError]):
     """A `Batch` in which each page also excludes the pages before it."""
 
 
-def excluding(request: Request, keys: Sequence[str]) -> Request:
+def excluding(request: CheckedQuery, keys: Sequence[str]) -> CheckedQuery:
     return request._replace(exclude=[*request.exclude, *keys]) if keys else request
 
 
-class MostSimilar(Rpc[Request, Result]):
+class MostSimilar(Rpc[CheckedQuery, Result]):
     """One query."""
 
     request, response, writes = pb.MostSimilarRequest, pb.MostSimilarResponse, False
 
-    def cost(self, call: Request, size: IndexSize) -> Cost:
+    def cost(self, call: CheckedQuery, size: IndexSize) -> Cost:
         return call.cost(size)
 
     def unread_cost(self, message: pb.MostSimilarRequest, size: IndexSize) -> Cost:
@@ -41,13 +41,13 @@ class MostSimilar(Rpc[Request, Result]):
         inputs = len(query.positive) + len(query.negative)
         return Cost(keys=len(query.exclude) + len(query.allow.keys), inputs=inputs)
 
-    def pages(self, call: Request, reply: Result) -> Iterable[tuple[Request, Result]]:
+    def pages(self, call: CheckedQuery, reply: Result) -> Iterable[tuple[CheckedQuery, Result]]:
         return ((call, reply),)
 
-    def write_call(self, call: Request, message: pb.MostSimilarRequest) -> None:
+    def write_call(self, call: CheckedQuery, message: pb.MostSimilarRequest) -> None:
         queries.write_request(call, message.query)
 
-    def read_call(self, message: pb.MostSimilarRequest) -> Request:
+    def read_call(self, message: pb.MostSimilarRequest) -> CheckedQuery:
         return queries.read_request(message.query)
 
     def write_reply(self, reply: Result) -> pb.MostSimilarResponse:
@@ -66,7 +66,7 @@ class BatchMostSimilar(Rpc[Batch, list[Answer]]):
     batched = True
 
     def cost(self, call: Batch, size: IndexSize) -> Cost:
-        parts = [it.cost(size) if isinstance(it, Request) else FREE for it in call]
+        parts = [it.cost(size) if isinstance(it, CheckedQuery) else FREE for it in call]
         work, reads_sets = sum(it.work for it in parts), any(it.reads_sets for it in parts)
         if isinstance(call, DistinctBatch):
             work += WORK_PER_KEY * sum(accumulate(it.results for it in parts[:-1]))
@@ -80,13 +80,13 @@ class BatchMostSimilar(Rpc[Batch, list[Answer]]):
         start, work = 0, 0.0
         for end, part in enumerate(() if isinstance(call, DistinctBatch) else cost.parts[:-1], 1):
             work += part.work
-            if end - start >= (FEWEST_PER_STEP if work >= most_work else MOST_PER_STEP):
+            if end - start >= (MIN_PER_STEP if work >= most_work else MAX_PER_STEP):
                 yield call[start:end]
                 start, work = end, 0.0
         yield call[start:] if start else call
 
     def version(self, call: Batch) -> str:
-        return next((it.version for it in call if isinstance(it, Request) and it.version), "")
+        return next((it.version for it in call if isinstance(it, CheckedQuery) and it.version), "")
 
     def failing(self, call: Batch, errors: Mapping[int, TonariError]) -> Batch:
         left = [errors.get(at, query) for at, query in enumerate(call)]
@@ -94,10 +94,10 @@ class BatchMostSimilar(Rpc[Batch, list[Answer]]):
 
     def pages(
         self, call: Batch, reply: list[Answer]
-    ) -> Iterable[tuple[Request | TonariError, Answer]]:
+    ) -> Iterable[tuple[CheckedQuery | TonariError, Answer]]:
         shown: list[str] = []
         for query, answer in zip(call, reply, strict=True):
-            yield excluding(query, shown) if isinstance(query, Request) else query, answer
+            yield excluding(query, shown) if isinstance(query, CheckedQuery) else query, answer
             if isinstance(call, DistinctBatch) and isinstance(answer, Result):
                 shown += (key for key, _ in answer)
 
@@ -109,7 +109,7 @@ class BatchMostSimilar(Rpc[Batch, list[Answer]]):
             queries.write_request(request, message.queries.add())
 
     def read_call(self, message: pb.BatchMostSimilarRequest) -> Batch:
-        requests: list[Request | TonariError] = DistinctBatch() if message.distinct else []
+        requests: list[CheckedQuery | TonariError] = DistinctBatch() if message.distinct else []
         for query in message.queries:
             try:
                 requests.append(queries.read_request(query))

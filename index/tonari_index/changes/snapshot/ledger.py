@@ -24,7 +24,7 @@ from tonari_index.format.manifest import Manifest
 from tonari_index.native import kernel
 from tonari_index.native.kernel import Rows
 from tonari_index.search.direct import Direct
-from tonari_index.search.scoring import MOST_LISTED
+from tonari_index.search.scoring import MAX_LISTED
 from tonari_index.search.segment import Segment, StoredSegment
 from tonari_index.sets.cache import SetBitmaps, hashes_of
 
@@ -242,7 +242,7 @@ class Ledger:
     ) -> Direct | None:
         vectors = items.vectors
         lengths = searcher.slots.scorer.lengths() if self._stored.metric == "dot" else None
-        if lengths and lengths.largest > MOST_LISTED:
+        if lengths and lengths.largest > MAX_LISTED:
             return None
         changes = kernel.Struct(
             "Changes",

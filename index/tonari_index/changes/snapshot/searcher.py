@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tonari._core.values import MOST_ROWS
+from tonari._core.values import MAX_ROWS
 from tonari.errors import TonariError
 from tonari_index.changes.snapshot.attributes import LiveAttributes
 from tonari_index.changes.snapshot.rows import LiveVectors
@@ -71,7 +71,7 @@ class LiveSearcher:
             return stored
         eligible = self._of_slots(search.eligible)
         while True:
-            request = search.request._replace(topn=min(topn + more, MOST_ROWS))
+            request = search.request._replace(topn=min(topn + more, MAX_ROWS))
             own = self.slots.find(Search(request, search.query, eligible, search.dot))
             # Slots are not in the order of their rows, so all that tie for last are needed.
             scores = own.page.scores

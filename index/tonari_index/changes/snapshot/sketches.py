@@ -7,17 +7,17 @@ import numpy as np
 from tonari._core.values import Floats
 from tonari_index.changes.snapshot.entries import Growing
 from tonari_index.native import kernel
-from tonari_index.native.kernel import BLOCK_ROWS, MOST_SIGNS
+from tonari_index.native.kernel import BLOCK_ROWS, MAX_SIGNS
 
 # With fewer, the signs say too little, and the rows' bytes are soon read.
-FEWEST_SIGNS = 48
+MIN_SIGNS = 48
 SIGNS_PER_CODE, HALF = 4, BLOCK_ROWS // 2
 
 
 @functools.cache
 def _projection(dimensions: int) -> Floats:
     """Orthonormal rows, as many as fill whole cache lines of a block."""
-    drawn = np.random.default_rng(0).standard_normal((dimensions, min(dimensions, MOST_SIGNS)))
+    drawn = np.random.default_rng(0).standard_normal((dimensions, min(dimensions, MAX_SIGNS)))
     return np.ascontiguousarray(np.linalg.qr(drawn).Q.T[: drawn.shape[1] // 16 * 16], np.float32)
 
 
@@ -26,11 +26,11 @@ class SketchLog:
 
     def __init__(self, dimensions: int) -> None:
         self._dimensions, self._count = dimensions, 0
-        self._signs = min(dimensions, MOST_SIGNS) // 16 * 16
+        self._signs = min(dimensions, MAX_SIGNS) // 16 * 16
         self._blocks = Growing(np.uint8, self._signs // SIGNS_PER_CODE, HALF)
 
     def add(self, unit: Floats) -> None:
-        if self._signs < FEWEST_SIGNS:
+        if self._signs < MIN_SIGNS:
             return
         signs = (unit @ _projection(self._dimensions).T > 0).view(np.uint8)
         codes = sum(signs[:, bit::SIGNS_PER_CODE] << bit for bit in range(SIGNS_PER_CODE))

@@ -22,7 +22,7 @@ enum {
 static const float CHECK_GROWTH = 1.15f;
 /* Misses seldom fall faster than the fourth power of the rows scanned. So where the rule expects
  * far too many, the next few checks would all fail, and are passed over. */
-static const float GROWTH_PER_EXCESS = 0.25f, MOST_GROWTH = 2;
+static const float GROWTH_PER_EXCESS = 0.25f, MAX_GROWTH = 2;
 /* No list can have overtaken the next one by more than that one has moved. In s.d. of a cosine. */
 static const float STALE = 0.25f;
 
@@ -101,7 +101,7 @@ int32_t probe_lists(const Vectors *vectors, const Lists *lists, const StopRule *
     while (advance(&s, signs)) {
         if (may_stop(&s, rule, signs) && (!replan(&s, signs) || may_stop(&s, rule, signs))) break;
         float growth = 1 + GROWTH_PER_EXCESS * excess_misses(rule, signs);
-        check_after(&s, MIN(MAX(growth, CHECK_GROWTH), MOST_GROWTH));
+        check_after(&s, MIN(MAX(growth, CHECK_GROWTH), MAX_GROWTH));
     }
     if (s.gives_way || !rescore_hopeful(&s, most_rescored)) return end(&s, DECLINED);
     return end(&s, write_page(&s.page, topn, rows, scores));

@@ -11,7 +11,7 @@ enum { SAMPLED = 512, SAMPLE_AT = 8 };
 /* Past this, queries are means of so many rows that they barely differ. A history stays below. */
 static const float CENTRAL = 0.7f;
 /* With more of the leaders found late, a search is still finding its page. */
-static const float MOST_LATE = 0.75f;
+static const float MAX_LATE = 0.75f;
 /* With at most this many excluded rows above it, a page is found as a plain one is. */
 enum { SHALLOW = 50 };
 /* At this cosine with a row, the query is that row, however far that lies from its centroid. */
@@ -54,7 +54,7 @@ static void read_signs(Search *s, float *signs) {
 /* The rule is not fitted to searches that have barely begun, and can misjudge them. */
 static bool is_too_early(const float *signs) {
     bool next_centroid_makes_page = signs[SIGN_NEXT_DISTANCE] < 0;
-    bool still_finding = signs[SIGN_LATE_LEADERS] > logf(MOST_LATE);
+    bool still_finding = signs[SIGN_LATE_LEADERS] > logf(MAX_LATE);
     return next_centroid_makes_page || still_finding;
 }
 

@@ -7,7 +7,7 @@
 #include "sparing.h"
 
 /* Past these, Python's share of the time is nothing, and it lets other threads have a turn. */
-enum { MOST_INPUTS = 4096, MOST_RESULTS = 4096, MOST_KEYS = 1 << 16 };
+enum { MAX_INPUTS = 4096, MAX_RESULTS = 4096, MAX_KEYS = 1 << 16 };
 
 /* The arguments, in order. */
 typedef struct {
@@ -48,8 +48,8 @@ static bool read_sizes(Call *c, const Asked *asked) {
     Py_ssize_t allowed = asked->allow == Py_None ? 0 : count_keys(asked->allow);
     long topn = is_exactly(asked->topn, &PyLong_Type) ? PyLong_AsLong(asked->topn) : -1;
     if ((positives | negatives | excluded | allowed) < 0) return false;
-    if (topn < 1 || topn > MOST_RESULTS - c->index->offset) return false;
-    if (positives + negatives > MOST_INPUTS || excluded + allowed > MOST_KEYS) return false;
+    if (topn < 1 || topn > MAX_RESULTS - c->index->offset) return false;
+    if (positives + negatives > MAX_INPUTS || excluded + allowed > MAX_KEYS) return false;
     c->positives = (int32_t)positives, c->input_count = (int32_t)(positives + negatives);
     c->excluded = (int32_t)excluded, c->allowed = asked->allow == Py_None ? -1 : (int32_t)allowed;
     c->question.topn = MIN((int32_t)topn + c->index->offset, rows_of(c->index));

@@ -9,24 +9,24 @@
 #include "strings.h"
 
 enum {
-    MOST_TESTED = 64,
+    MAX_TESTED = 64,
     SIEVE_SIZE = 4096,
     KEYS_AHEAD = 24,
     /* Fewer keys cost less to look up than a search that may be in vain. */
-    FEWEST_WORTH_A_SEARCH = 2048,
+    MIN_WORTH_A_SEARCH = 2048,
     SPARE_ROWS = 4,
 };
 
 /* The best rows before any is excluded, best first. */
 typedef struct {
-    int32_t rows[MOST_TESTED], count;
-    double scores[MOST_TESTED];
+    int32_t rows[MAX_TESTED], count;
+    double scores[MAX_TESTED];
     PyObject *keys; /* a list */
-    Py_ssize_t hashes[MOST_TESTED];
+    Py_ssize_t hashes[MAX_TESTED];
 } Neighbours;
 
 static void copy_from_table(const Table *table, int32_t row, Neighbours *n) {
-    int64_t at = (int64_t)row * table->width, end = at + MIN(table->width, MOST_TESTED);
+    int64_t at = (int64_t)row * table->width, end = at + MIN(table->width, MAX_TESTED);
     for (; at < end && table->rows[at] >= 0; at++, n->count++)
         n->rows[n->count] = table->rows[at], n->scores[n->count] = table->scores[at];
 }
@@ -36,7 +36,7 @@ static void find_among_longest(const Plans *plans, const Question *q, int32_t ex
                                Neighbours *n) {
     int32_t rows = plans->vectors->rows;
     int64_t wanted = q->topn + SPARE_ROWS + (int64_t)SPARE_ROWS * q->topn * excluded / rows;
-    if (excluded < FEWEST_WORTH_A_SEARCH || wanted > MIN(MOST_TESTED, rows)) return;
+    if (excluded < MIN_WORTH_A_SEARCH || wanted > MIN(MAX_TESTED, rows)) return;
     int32_t length = search_longest(plans->vectors, plans->longest, q->vector, q->scoring,
                                     &q->eligible, rows, (int32_t)wanted, n->rows, n->scores);
     n->count = MAX(length, 0);

@@ -7,7 +7,7 @@
 enum {
     CHUNK = 64,
     /* Fewer cost less to read than the query does to project. */
-    FEWEST_SKETCHED = 512,
+    MIN_SKETCHED = 512,
 };
 
 /* The lowest cosine at which any slot could score `line`. */
@@ -36,8 +36,8 @@ int32_t add_changed(const Changes *changes, const Question *q, bool exactly, int
     if (!best.heap) return OUT_OF_MEMORY;
     for (int32_t i = 0; i < length; i++) offer(&best, entry(scores[i], rows[i]));
     Sieve sieve = make_sieve(slots, q->vector, best.heap + q->topn);
-    const Sketches *sketches = exactly || slots->rows < FEWEST_SKETCHED ? NULL : changes->sketches;
-    uint8_t room[MOST_SIGNS / SIGNS_PER_CODE * CODE_VALUES];
+    const Sketches *sketches = exactly || slots->rows < MIN_SKETCHED ? NULL : changes->sketches;
+    uint8_t room[MAX_SIGNS / SIGNS_PER_CODE * CODE_VALUES];
     Tables tables = sketches ? sign_tables(sketches, q->vector, slots->dim, room) : (Tables){0};
     float needed = cosine_needed(changes, q->scoring, bar(&best));
     int32_t chunk[CHUNK + BLOCK_ROWS], count = 0;

@@ -38,9 +38,9 @@ INLINED float highest_cosine(const Sieve *sieve, int32_t row) {
 /* Leaves those of the rows that might score `line`, and returns how many. */
 static inline int32_t sieve_rows(const Sieve *sieve, const Scoring *scoring, double line,
                                  int32_t count, int32_t *rows) {
-    enum { FEWEST_AHEAD = 3, BYTES_AHEAD = 4096 };
+    enum { MIN_AHEAD = 3, BYTES_AHEAD = 4096 };
     if (!sieve->bytes || line == -INFINITY) return count;
-    int32_t size = sieve->row_bytes, lead = MAX(FEWEST_AHEAD, BYTES_AHEAD / size), left = 0;
+    int32_t size = sieve->row_bytes, lead = MAX(MIN_AHEAD, BYTES_AHEAD / size), left = 0;
     for (int32_t i = 0; i < MIN(lead, count); i++)
         fetch(sieve->bytes + (int64_t)rows[i] * size, size);
     for (int32_t i = 0; i < count; i++) {

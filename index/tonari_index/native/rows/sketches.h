@@ -17,10 +17,10 @@ static const float SIGN_MARGIN = 3.3f;
 static inline Tables sign_tables(const Sketches *sketches, const float *query, int32_t dim,
                                  uint8_t *room) {
     int32_t count = sketches->signs, codes = count / SIGNS_PER_CODE;
-    float projected[MOST_SIGNS], scale = sqrtf((float)dim) / (float)count, widest = 1e-20f;
+    float projected[MAX_SIGNS], scale = sqrtf((float)dim) / (float)count, widest = 1e-20f;
     for (int32_t i = 0; i < count; i++)
         projected[i] = scale * dot(query, sketches->projection + (int64_t)i * dim, dim);
-    f32x16 exact[MOST_SIGNS / SIGNS_PER_CODE];
+    f32x16 exact[MAX_SIGNS / SIGNS_PER_CODE];
     float offset = 0;
     for (int32_t m = 0; m < codes; m++) {
         f32x16 table = 0;

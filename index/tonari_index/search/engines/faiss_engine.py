@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonari._core.values import MOST_ROWS, Floats
+from tonari._core.values import MAX_ROWS, Floats
 from tonari_index.format.manifest import StopRule
 from tonari_index.native.kernel import Listing, Page, Probe, Rows, Scores, Scoring, weigh_rows
 from tonari_index.search.eligible import are_eligible
@@ -123,7 +123,7 @@ class _Widening:
             size = min(max(scanned, FIRST_ROUND), len(left))
             left, earlier = left[np.argpartition(distances, size - 1)], len(self._rows)
             # FAISS ranks by the cosine alone, so under any other score it must give every row.
-            self._fetch(left[:size], MOST_ROWS if scoring else FETCHED_PER_LEADER * leaders)
+            self._fetch(left[:size], MAX_ROWS if scoring else FETCHED_PER_LEADER * leaders)
             left, scanned = left[size:], scanned + size
             best = np.argsort(-self._weighed(self._estimates), kind="stable")[:leaders]
             self._rescore(self._rows[best[: LEADERS_PER_RESULT * self._wanted]])

@@ -23,12 +23,12 @@ CODE_FIT = "lists.fit.npy"
 
 CODE_VALUES = 16
 # From here up, two dimensions share a code: half the bytes to scan outweighs the rescoring.
-FEWEST_DIMENSIONS_TO_PAIR = 32
+MIN_DIMENSIONS_TO_PAIR = 32
 
 
 def subspaces_of(dimensions: int) -> int:
     """Part of the format: the kernel reads packed lists by it."""
-    paired = dimensions >= FEWEST_DIMENSIONS_TO_PAIR and dimensions % 2 == 0
+    paired = dimensions >= MIN_DIMENSIONS_TO_PAIR and dimensions % 2 == 0
     return dimensions // 2 if paired else dimensions
 
 

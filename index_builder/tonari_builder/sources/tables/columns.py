@@ -23,7 +23,7 @@ UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)*|__index_level_\d+__|__null_dask_inde
 # The metadata of a column that a file does not itself hold.
 FROM_INDEX, FROM_FOLDER = {b"from": b"index"}, {b"from": b"folder"}
 # An ObjectId has 12.
-_FEWEST_ID_BYTES = 8
+_MIN_ID_BYTES = 8
 
 
 def find_column(names: Sequence[str], wanted: str, source: str) -> str:
@@ -140,7 +140,7 @@ def as_text(values: Any, column: str, source: str) -> Any:
 def _as_ids(values: Any) -> Any:
     """Bytes of one length that are not text are UUIDs or digests. `None` for any others."""
     cells = values.drop_null().to_pylist()
-    if len(sizes := set(map(len, cells))) != 1 or min(sizes) < _FEWEST_ID_BYTES:
+    if len(sizes := set(map(len, cells))) != 1 or min(sizes) < _MIN_ID_BYTES:
         return None
     with suppress(UnicodeError):
         text = "".join(it.decode() for it in cells)

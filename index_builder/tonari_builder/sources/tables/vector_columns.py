@@ -40,7 +40,7 @@ FIRST_COLUMN, SECOND_COLUMN = "column 1", "column 2"
 _ROW_NUMBERS = re.compile(r"(?i)index|idx|level_\d|row_?(n|nr|num|number|id|idx)?|\.\.\.1")
 _SAMPLE_ROWS = 9
 # Fewer rows may be distinct whole numbers by chance.
-_FEWEST_COUNTED, _MOST_COUNTED = 5, 100
+_MIN_COUNTED, _MAX_COUNTED = 5, 100
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def _key_column(batch: Any, kinds: dict[str, str], options: ReadOptions, name: s
     named = [column for column in numbers if not UNNAMED.fullmatch(column)]
     unnamed = [column for column in numbers if UNNAMED.fullmatch(column)]
     has_list = len(scalars) < len(kinds)
-    first = _cells(batch[FIRST_COLUMN][:_MOST_COUNTED]) if FIRST_COLUMN in numbers else []
+    first = _cells(batch[FIRST_COLUMN][:_MAX_COUNTED]) if FIRST_COLUMN in numbers else []
     are_ids = first and all(WHOLE_NUMBER.fullmatch(it) for it in first if it)
     # The first rule that finds anything decides. The later ones are for ids that are numbers.
     plain = (
@@ -166,7 +166,7 @@ def _row_numbers(
     numbers = [column for column, kind in kinds.items() if kind == "number"]
     if len(numbers) < 2 or "list" in kinds.values():
         return set()
-    top = batch.slice(0, _MOST_COUNTED)
+    top = batch.slice(0, _MAX_COUNTED)
     counts = {column for column in numbers if _ROW_NUMBERS.fullmatch(column)}
     counts = {column for column in counts if _distinct_ints(top[column])}
     first, *rest = (
@@ -175,7 +175,7 @@ def _row_numbers(
     is_named_dimension = first[-1:].isdigit() and first not in (FIRST_COLUMN, SECOND_COLUMN)
     if key is None or is_named_dimension or not rest or not (ints := _distinct_ints(top[first])):
         return counts
-    stands_out = len(ints) >= _FEWEST_COUNTED and (
+    stands_out = len(ints) >= _MIN_COUNTED and (
         ints == list(range(ints[0], ints[0] + len(ints)))
         or not any(_are_whole(top[column]) for column in rest[:_SAMPLE_ROWS])
     )

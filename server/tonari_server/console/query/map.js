@@ -7,7 +7,7 @@ import { messageOf } from "./query.js";
 
 const NEIGHBOURS = 60;
 // Of each list of keys. The time of a layout grows with the square of the points.
-const MOST_OF_A_KIND = 50;
+const MAX_OF_A_KIND = 50;
 const MARGIN = 22,
   LINE = 15,
   LONGEST_LABEL = 26;
@@ -39,7 +39,7 @@ async function pointsOf(index, options, page) {
   const near = await keysFor({ topn: NEIGHBOURS }).catch(() => keysFor({ topn: options.topn }));
   const filters = { allow: near, exclude, where, exclude_sets, allow_sets };
   const eligible = new Set(await keysFor({ ...filters, topn: near.length }));
-  const some = (keys) => keys.slice(0, MOST_OF_A_KIND);
+  const some = (keys) => keys.slice(0, MAX_OF_A_KIND);
   const lists = [
     ["like", some(positive)],
     ["unlike", some(negative)],

@@ -5,7 +5,7 @@ import { loading } from "../parts/states.js";
 import { rules } from "./query.js";
 import { boostRule, filterRule } from "./rules.js";
 
-const MOST_SETS = 200;
+const MAX_SETS = 200;
 const FIRST_WEIGHT = 0.02;
 
 /** The parameters that the form stands for. */
@@ -121,7 +121,7 @@ export function optionsForm(index, query, onChange) {
     ruleList("boost", "Boosts", attributes("integer", "number", "boolean"), boostRule, firstBoost),
     h("h3", {}, "Key sets"),
     loading("the sets", async () => {
-      const { sizes = {} } = await index.call("ListSets", { limit: MOST_SETS });
+      const { sizes = {} } = await index.call("ListSets", { limit: MAX_SETS });
       const names = Object.keys(sizes).sort();
       if (!names.length && !sets.length) return hint("There are none yet. See the screen Sets.");
       return h(

@@ -5,10 +5,10 @@ import { button, count, field, form, h, hint, panel, plural, put, text } from ".
 import { picker } from "../parts/picker.js";
 import { attempt, confirmed, load } from "../parts/states.js";
 
-const MOST_SETS = 200,
-  MOST_SHOWN = 100;
+const MAX_SETS = 200,
+  MAX_SHOWN = 100;
 // A set is read whole, so a larger one is read only on request.
-const MOST_UNASKED = 50_000;
+const MAX_UNASKED = 50_000;
 
 const linesOf = (box) =>
   box.value
@@ -26,7 +26,7 @@ export function sets(index) {
     return load(list, "the sets", async () => {
       const { sizes = {} } = await index.call("ListSets", {
         prefix: prefix.value,
-        limit: MOST_SETS,
+        limit: MAX_SETS,
       });
       const names = Object.keys(sizes).sort();
       if (!names.length && prefix.value) return hint("No set's name starts so. Type less of it.");
@@ -53,7 +53,7 @@ export function sets(index) {
         );
       return [
         h("ul", { class: "lines" }, names.map(line)),
-        names.length === MOST_SETS &&
+        names.length === MAX_SETS &&
           hint("There may be more. Type the start of a name to find one."),
       ];
     });
@@ -118,8 +118,8 @@ function setPanel(index, name, onChange) {
 
   function read() {
     return load(members, "the set", async () => {
-      const { sizes = {} } = await index.call("ListSets", { prefix: name, limit: MOST_SETS });
-      if (!isWanted && Number(sizes[name]) > MOST_UNASKED) {
+      const { sizes = {} } = await index.call("ListSets", { prefix: name, limit: MAX_SETS });
+      if (!isWanted && Number(sizes[name]) > MAX_UNASKED) {
         return [
           hint(`It has ${plural(sizes[name], "key")}, and reading them may take a while.`),
           button("Read the keys", () => (isWanted = true) && read()),
@@ -135,7 +135,7 @@ function setPanel(index, name, onChange) {
   function show() {
     return load(shown, "the keys", async () => {
       const matches = keys.filter((it) => it.includes(wanted.value));
-      const some = matches.slice(0, MOST_SHOWN);
+      const some = matches.slice(0, MAX_SHOWN);
       const [known, titles] = await Promise.all([index.resolve(some), index.titles(some)]);
       const line = (key, at) =>
         h(
@@ -161,8 +161,8 @@ function setPanel(index, name, onChange) {
       return [
         h("ul", { class: "lines" }, some.map(line)),
         !some.length && hint("No key holds that text. Type less of it."),
-        matches.length > MOST_SHOWN &&
-          hint(`${count(matches.length - MOST_SHOWN)} more. Search to see them.`),
+        matches.length > MAX_SHOWN &&
+          hint(`${count(matches.length - MAX_SHOWN)} more. Search to see them.`),
       ];
     });
   }

@@ -12,7 +12,7 @@ from tonari._core.steps import run_async
 from tonari._wire.rpc import RPCS, SERVICE, Rpc
 from tonari.errors import InvalidQueryError
 from tonari_server.admission.access import read_tls
-from tonari_server.admission.lanes import MOST_PENDING
+from tonari_server.admission.lanes import MAX_PENDING
 from tonari_server.dispatch import Arrival, Dispatch
 from tonari_server.settings import Settings
 from tonari_server.transport.grpc.framing import ENDED_EARLY
@@ -135,8 +135,8 @@ def _options(settings: Settings) -> list[tuple[str, int]]:
         ("grpc.max_receive_message_length", limits.max_message_mb << 20),
         # gRPC holds each RPC's calls until the loop takes them, and past this many cancels new
         # ones. Only that is cheap enough for a flood: refusing one here costs half an answer.
-        ("grpc.server.max_pending_requests", MOST_PENDING),
-        ("grpc.server.max_pending_requests_hard_limit", MOST_PENDING),
+        ("grpc.server.max_pending_requests", MAX_PENDING),
+        ("grpc.server.max_pending_requests_hard_limit", MAX_PENDING),
         ("grpc.server_max_unrequested_time_in_server", max(math.ceil(limits.max_wait), 1)),
         # Probing widens every stream's window, and so what a pending call can put in memory.
         ("grpc.http2.bdp_probe", 0),

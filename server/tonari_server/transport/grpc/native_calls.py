@@ -11,14 +11,14 @@ from tonari._core.steps import run
 from tonari._wire.rpc import Rpc
 from tonari._wire.status import to_status
 from tonari.errors import InvalidQueryError, TonariError, quote
-from tonari_server.admission.lanes import MOST_BYTES_ON_LOOP, overloaded
+from tonari_server.admission.lanes import MAX_BYTES_ON_LOOP, overloaded
 from tonari_server.transport.calls import LARGE_REQUEST, SocketCall, UnimplementedError
 from tonari_server.transport.codings import COMPRESSIONS, Compressed, inflate
 from tonari_server.transport.grpc import framing
 from tonari_server.transport.grpc.framing import ENDED_EARLY, HEAD, OK, PREFIX, Headers
 
 # Of a call of health or reflection: requests that are unanswered, and replies that are unread.
-MOST_UNANSWERED, MOST_UNREAD_BYTES = 256, 4 << 20
+MAX_UNANSWERED, MAX_UNREAD_BYTES = 256, 4 << 20
 
 
 class Streams(Protocol):
@@ -124,8 +124,8 @@ class StandardCall:
             return
         self._begun += part
         try:
-            while end := framing.message_end(self._begun, MOST_BYTES_ON_LOOP):
-                if self._requests.qsize() >= MOST_UNANSWERED:
+            while end := framing.message_end(self._begun, MAX_BYTES_ON_LOOP):
+                if self._requests.qsize() >= MAX_UNANSWERED:
                     raise overloaded("too many requests are waiting in this call")
                 self._requests.put_nowait(self._message(bytes(self._begun[:end])))
                 del self._begun[:end]
@@ -142,7 +142,7 @@ class StandardCall:
         if not framed[0]:
             return framed[PREFIX.size :]
         _check_compression(self._headers)
-        return run(inflate(framed[PREFIX.size :], MOST_BYTES_ON_LOOP))
+        return run(inflate(framed[PREFIX.size :], MAX_BYTES_ON_LOOP))
 
     async def _run(self) -> None:
         trailers = OK
@@ -176,7 +176,7 @@ class StandardCall:
         while (data := await self._requests.get()) is not None:
             if isinstance(data, TonariError):
                 raise data
-            if self._has_replied and self._streams.unsent() > MOST_UNREAD_BYTES:
+            if self._has_replied and self._streams.unsent() > MAX_UNREAD_BYTES:
                 raise overloaded("this connection's replies are not being read")
             try:
                 request = (self._handler.request_deserializer or bytes)(data)

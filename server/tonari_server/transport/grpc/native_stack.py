@@ -9,7 +9,7 @@ import ngh2
 
 from tonari._wire.rpc import RPCS
 from tonari.errors import TonariError, quote
-from tonari_server.admission.lanes import MOST_PENDING, QUEUED_MESSAGES, overloaded
+from tonari_server.admission.lanes import MAX_PENDING, QUEUED_MESSAGES, overloaded
 from tonari_server.settings import Limits
 from tonari_server.transport.calls import TooLargeError, Turns, UnimplementedError
 from tonari_server.transport.grpc import framing
@@ -18,9 +18,9 @@ from tonari_server.transport.grpc.native_calls import NativeCall, StandardCall
 from tonari_server.transport.listener import Listener, Peer
 
 # More than can wait, so that a flood is shed here and does not wait in its client to time out.
-MOST_STREAMS = 2 * MOST_PENDING
-MOST_STANDARD_CALLS = 256
-MOST_METADATA = 16 << 10
+MAX_STREAMS = 2 * MAX_PENDING
+MAX_STANDARD_CALLS = 256
+MAX_METADATA = 16 << 10
 # A client may send many calls' headers and only then their messages, which makes them no uploads.
 STRAGGLER_SECONDS = 0.1
 WINDOW_BYTES = 1 << 20
@@ -36,9 +36,9 @@ _CONFIGURATION = ngh2.Configuration(
     stream_reset_rate_limit=(100_000, 10_000),
 )
 _SETTINGS = {
-    ngh2.Setting.MAX_CONCURRENT_STREAMS: MOST_STREAMS,
+    ngh2.Setting.MAX_CONCURRENT_STREAMS: MAX_STREAMS,
     ngh2.Setting.INITIAL_WINDOW_SIZE: WINDOW_BYTES,
-    ngh2.Setting.MAX_HEADER_LIST_SIZE: MOST_METADATA,
+    ngh2.Setting.MAX_HEADER_LIST_SIZE: MAX_METADATA,
 }
 
 
@@ -218,21 +218,21 @@ class NativeConnection(Peer):
         if not framing.is_grpc(headers):
             self.send(stream, framing.NOT_GRPC, b"", None)
             return None
-        if sum(map(len, headers.values())) > MOST_METADATA:
-            error = TooLargeError(f"The call's metadata is past {MOST_METADATA >> 10} KB.")
+        if sum(map(len, headers.values())) > MAX_METADATA:
+            error = TooLargeError(f"The call's metadata is past {MAX_METADATA >> 10} KB.")
         elif rpc := services.rpcs.get(path):
             call = self._unstarted[stream] = NativeCall(
                 self, stream, rpc, headers, services.most_bytes
             )
             if self._http.queued_body_size() > QUEUED_MESSAGES * services.most_bytes:
                 call.refuse(overloaded("this connection's replies are not being read"))
-            elif services.unstarted + len(self._unstarted) - self._counted > MOST_PENDING:
-                call.refuse(overloaded(f"{MOST_PENDING:,} requests are still arriving"))
+            elif services.unstarted + len(self._unstarted) - self._counted > MAX_PENDING:
+                call.refuse(overloaded(f"{MAX_PENDING:,} requests are still arriving"))
             return call
         elif not (handler := services.standard.get(path)):
             name = quote(path.decode("latin-1"))
             error = UnimplementedError(f"There is no method {name}: this may be an older release.")
-        elif self._standard_calls >= MOST_STANDARD_CALLS:
+        elif self._standard_calls >= MAX_STANDARD_CALLS:
             error = overloaded("this connection has too many calls of health or reflection")
         else:
             self._standard_calls += 1

@@ -11,14 +11,14 @@ from tonari_server.transport.calls import LARGE_REQUEST, Turns, too_large
 from tonari_server.transport.http.site import HttpCall, Response, Site, failure
 from tonari_server.transport.listener import Listener, Peer
 
-MOST_HEAD_BYTES = 32 << 10
+MAX_HEAD_BYTES = 32 << 10
 # A request has this long from its first byte, and its body earns more time by arriving.
 REQUEST_SECONDS, SLOWEST_BYTES_PER_SECOND = 5, 16 << 10
 # Closing with unread bytes would reset the connection, and the caller might miss its refusal.
 LINGER_SECONDS = 5
-MOST_PIPELINED = 128
+MAX_PIPELINED = 128
 
-_HEAD_TOO_LARGE = LimitError(f"The request's headers are past {MOST_HEAD_BYTES >> 10} KB.")
+_HEAD_TOO_LARGE = LimitError(f"The request's headers are past {MAX_HEAD_BYTES >> 10} KB.")
 _TOO_SLOW = DeadlineExceededError(
     f"The request came too slowly. It has {REQUEST_SECONDS} s for its headers, and its body must "
     f"come at {SLOWEST_BYTES_PER_SECOND >> 10} KB a second."
@@ -56,7 +56,7 @@ class HttpConnection(Peer):
             data = self._parse(data)
         if self._in_request:
             self._await_rest()
-        elif self._fruitless > MOST_HEAD_BYTES:
+        elif self._fruitless > MAX_HEAD_BYTES:
             self._give_up(_HEAD_TOO_LARGE, 431)
         self._advance()
 
@@ -93,7 +93,7 @@ class HttpConnection(Peer):
         if self._upgrades or self._is_deaf:
             return
         call = self._arriving = HttpCall(self)
-        if self._size + len(self._url) > MOST_HEAD_BYTES:
+        if self._size + len(self._url) > MAX_HEAD_BYTES:
             call.response = failure(_HEAD_TOO_LARGE, 431)
         else:
             self._site.prepare(call, parser.get_method(), self._url, headers)
@@ -117,7 +117,7 @@ class HttpConnection(Peer):
         elif not call.is_whole:
             call.arrive(b"".join(self._body))
         if not self._is_lined_up:
-            if len(self._line) >= MOST_PIPELINED and not call.is_last:
+            if len(self._line) >= MAX_PIPELINED and not call.is_last:
                 call = self._shed_pipelined()
             self._line.append(call)
         self._is_deaf |= call.is_last
@@ -183,7 +183,7 @@ class HttpConnection(Peer):
     def _await_rest(self) -> None:
         """What was read ended within a request."""
         call, clock = self._arriving, self.listener.clock
-        if self._fruitless > MOST_HEAD_BYTES:
+        if self._fruitless > MAX_HEAD_BYTES:
             self._give_up(_HEAD_TOO_LARGE, 431)
         if not call or self._is_deaf:
             return
@@ -233,7 +233,7 @@ class HttpConnection(Peer):
 
     def _shed_pipelined(self) -> HttpCall:
         """One object stands for them all, so that they take no memory."""
-        cause = f"{MOST_PIPELINED} calls are waiting on this connection"
+        cause = f"{MAX_PIPELINED} calls are waiting on this connection"
         self._shed.response = self._shed.response or failure(overloaded(cause))
         return self._shed
 

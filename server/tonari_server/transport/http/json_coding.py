@@ -18,7 +18,7 @@ from tonari._wire.queries import MAPPINGS
 from tonari._wire.rpc import RPCS, Rpc
 from tonari.errors import InvalidQueryError, LimitError, quote
 from tonari.v1 import search_pb2 as pb
-from tonari_server.admission.lanes import MOST_BYTES_ON_LOOP, Work, lane_for
+from tonari_server.admission.lanes import MAX_BYTES_ON_LOOP, Work, lane_for
 
 # A value may be spelt in two bytes, and takes hundreds while it is read.
 BYTES_PER_VALUE = 16
@@ -48,11 +48,11 @@ class Json:
         self._replies = {it: types(it.response.DESCRIPTOR.full_name).type for it in RPCS.values()}
 
     def decode(self, rpc: Rpc[Any, Any], data: bytes) -> bytes | Work:
-        is_short = len(data) <= MOST_BYTES_ON_LOOP
+        is_short = len(data) <= MAX_BYTES_ON_LOOP
         return self._read(rpc, data) if is_short else _in_lane(self._read, rpc, data)
 
     def encode(self, rpc: Rpc[Any, Any], reply: bytes) -> bytes | Work:
-        is_short = len(reply) <= MOST_BYTES_ON_LOOP
+        is_short = len(reply) <= MAX_BYTES_ON_LOOP
         return self._write(rpc, reply) if is_short else _in_lane(self._write, rpc, reply)
 
     def _read(self, rpc: Rpc[Any, Any], data: bytes) -> bytes:

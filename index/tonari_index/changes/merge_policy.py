@@ -4,36 +4,36 @@ import time
 
 import numpy as np
 
-from tonari._core.request import Request
+from tonari._core.checked_query import CheckedQuery
 from tonari_index.changes.backend import LiveBackend
-from tonari_index.changes.writes import MOST_PENDING
+from tonari_index.changes.writes import MAX_PENDING
 from tonari_index.search.segment import AnySegment
 from tonari_index.sets import KeySets
 
 QUERIES, ROUNDS = 16, 3
-MOST_SLOWDOWN = 1.5
+MAX_SLOWDOWN = 1.5
 # In a small index even one change adds half, but no caller could tell.
 UNNOTICED_SECONDS = 25e-6
 
 
 def needs_compacting(live: LiveBackend) -> bool:
     """Also well before writes would be refused."""
-    if not 0 < (changes := live.view().changes) < MOST_PENDING // 2:
+    if not 0 < (changes := live.view().changes) < MAX_PENDING // 2:
         return changes > 0
     (segment, sets, _), stored, rng = live.follower.snapshot(), live.stored, np.random.default_rng()
     vectors = stored.items.vectors
     asked = 0.01 * rng.standard_normal((QUERIES, vectors.dimensions), np.float32)
     if vectors.count:
         asked += vectors.unit[rng.integers(vectors.count, size=QUERIES)]
-    requests = [Request([(it, 1.0)], [], 10) for it in asked]
+    requests = [CheckedQuery([(it, 1.0)], [], 10) for it in asked]
     rounds = [[_seconds(it, requests, sets) for it in (stored, segment)] for _ in range(ROUNDS)]
     without, now = np.min(rounds, axis=0)
     # The kernel leaves an empty index to Python, whose time says nothing.
     without *= bool(vectors.count)
-    return bool(now > max(MOST_SLOWDOWN * without, without + UNNOTICED_SECONDS))
+    return bool(now > max(MAX_SLOWDOWN * without, without + UNNOTICED_SECONDS))
 
 
-def _seconds(segment: AnySegment, requests: list[Request], sets: KeySets) -> float:
+def _seconds(segment: AnySegment, requests: list[CheckedQuery], sets: KeySets) -> float:
     # This thread's own time, so that a busy server does not decide.
     start = time.thread_time()
     for request in requests:

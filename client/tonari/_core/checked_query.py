@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from tonari._core.boosts import Boost, as_boosts
 from tonari._core.cost import WORK_PER_ATTRIBUTE, WORK_PER_KEY, WORK_PER_RESULT, Cost, IndexSize
 from tonari._core.values import (
-    MOST_ROWS,
+    MAX_ROWS,
     Term,
     as_count,
     as_flag,
@@ -40,10 +40,10 @@ ATTRIBUTE_SHARE = 1 / 20
 # So many under $and, $or and $not are taken to be cached, as the others are.
 USUAL_CONDITIONS = 8
 # With "best" a weight multiplies or divides a score, which must still fit float32.
-LEAST_WEIGHT, MOST_WEIGHT = 1e-30, 1e30
+MIN_WEIGHT, MAX_WEIGHT = 1e-30, 1e30
 
 
-class Request(NamedTuple):
+class CheckedQuery(NamedTuple):
     """A `Query`, checked. A tuple, as a frozen dataclass takes six times as long to make."""
 
     positive: list[Term]
@@ -81,10 +81,10 @@ class Request(NamedTuple):
         fetched = (self.offset + self.topn) * (FETCHED_PER_GROUPED if self.group_by else 1)
         return self.strictness * fetched / self.topn if self.topn else 1.0
 
-    def from_the_top(self, topn: int) -> "Request":
+    def from_the_top(self, topn: int) -> "CheckedQuery":
         """Asks for that many results, as strictly as this page needs."""
         strictness = self.strictness if self.exact else self.overall_strictness
-        return self._replace(topn=min(topn, MOST_ROWS), strictness=strictness)
+        return self._replace(topn=min(topn, MAX_ROWS), strictness=strictness)
 
     @property
     def key_count(self) -> int:
@@ -133,21 +133,21 @@ class Request(NamedTuple):
         return bool(self.boost) and (is_cold or self.min_score is not None)
 
 
-def check(positive: Any, negative: Any, topn: Any, options: Mapping[str, Any]) -> Request:
+def check(positive: Any, negative: Any, topn: Any, options: Mapping[str, Any]) -> CheckedQuery:
     """Refuses what no index could answer. An option that is `None` keeps its default."""
     if topn is None:
         raise InvalidQueryError("topn=None is not supported. For every score, call distances().")
     checked = _checked(options) if options else {}
     terms = as_terms(positive, "positive"), as_terms(negative, "negative")
-    return _whole(Request(*terms, as_count(topn, "topn"), **checked), checked)
+    return _whole(CheckedQuery(*terms, as_count(topn, "topn"), **checked), checked)
 
 
 def check_terms(
     positive: list[Term], negative: list[Term], topn: int, options: Mapping[str, Any]
-) -> Request:
+) -> CheckedQuery:
     """`check`, for inputs that have had theirs."""
     checked = _checked(options) if options else {}
-    return _whole(Request(positive, negative, as_count(topn, "topn"), **checked), checked)
+    return _whole(CheckedQuery(positive, negative, as_count(topn, "topn"), **checked), checked)
 
 
 def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -160,7 +160,7 @@ def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
     return checked
 
 
-def _whole(request: Request, given: Mapping[str, Any]) -> Request:
+def _whole(request: CheckedQuery, given: Mapping[str, Any]) -> CheckedQuery:
     if not (request.positive or request.negative or request.user):
         if not request.boost:
             raise InvalidQueryError(
@@ -175,23 +175,23 @@ def _whole(request: Request, given: Mapping[str, Any]) -> Request:
     return request
 
 
-def check_query(query: object) -> Request:
+def check_query(query: object) -> CheckedQuery:
     if not isinstance(query, Query):
         raise InvalidQueryError(f"A batch holds Query objects, not {quote(query)}.")
     fields = dict(vars(query))
     return check(fields.pop("positive"), fields.pop("negative"), fields.pop("topn"), fields)
 
 
-def _check_strategy(request: Request) -> None:
+def _check_strategy(request: CheckedQuery) -> None:
     name = 'strategy="best"' if request.strategy == "best" else "cosmul"
     weights = [weight for _, weight in (*request.positive, *filter(None, [request.user]))]
     if not weights and (request.negative or request.strategy == "cosmul"):
         raise InvalidQueryError(f"{name} needs an input in positive.")
     if request.strategy == "best":
-        if wrong := [it for it in weights if not LEAST_WEIGHT <= it <= MOST_WEIGHT]:
+        if wrong := [it for it in weights if not MIN_WEIGHT <= it <= MAX_WEIGHT]:
             raise InvalidQueryError(
-                f"With {name}, the weights of positives must be above 0 (from {LEAST_WEIGHT:g} to "
-                f"{MOST_WEIGHT:g}), not {wrong[0]:g}."
+                f"With {name}, the weights of positives must be above 0 (from {MIN_WEIGHT:g} to "
+                f"{MAX_WEIGHT:g}), not {wrong[0]:g}."
             )
     elif any(it != 1 for it in (*weights, *(weight for _, weight in request.negative))):
         raise InvalidQueryError("cosmul gives such weights no meaning. Pass the keys alone.")

@@ -19,14 +19,14 @@ from tonari_builder.training.tuning import Goal
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import NOTE, checked_head
 from tonari_index.changes.log.records import Head, Record
-from tonari_index.changes.writes import MOST_PENDING
+from tonari_index.changes.writes import MAX_PENDING
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Live, Manifest
 from tonari_index.opening import skipped_by
 from tonari_index.sets import open_store
 
 # A longer replay is compacted before anyone has to follow it.
-MOST_REPLAYED = MOST_PENDING // 10
+MAX_REPLAYED = MAX_PENDING // 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +101,7 @@ class Succession:
         ]
         manifest = replace(manifest, live=surveyed(live, manifest, folder), notes=notes)
         name = version = publish.store(directory, folder, manifest)
-        if head.position - position > MOST_REPLAYED:
+        if head.position - position > MAX_REPLAYED:
             # As one that is not current, it remembers what it has skipped.
             name = fold(directory, name, self._store, self._head(), progress, is_current=False)
         skipped = self._checked(name) if head.position > position else {}
