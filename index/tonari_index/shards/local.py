@@ -40,16 +40,16 @@ class LocalShards(Shards):
     """No one segment can answer for them."""
 
     def __init__(self, views: Sequence[SegmentBackend], writer: Backend | None = None) -> None:
-        """Of a live index, the shards are as of one position, and `writer` takes the writes."""
-        about: IndexInfo = run(views[0].answer(GET_INFO, None))
-        super().__init__(replace(about, engine=engine_of(it.segment.engine for it in views)))
+        """A live index's views are all at one position, and `writer` takes its writes."""
+        info: IndexInfo = run(views[0].answer(GET_INFO, None))
+        super().__init__(replace(info, engine=engine_of(it.segment.engine for it in views)))
         self._shards, self._writer, self.manifest = views, writer, views[0].manifest
 
     def view(self, at: int | None = None, least: int = 0) -> Self:
         return self
 
     def _ask(
-        self, rpc: Rpc[C, R], by_shard: Mapping[int, C], hurry: bool = False
+        self, rpc: Rpc[C, R], by_shard: Mapping[int, C], allow_partial: bool = False
     ) -> Steps[dict[int, R | TonariError]]:
         writer = self._writer if rpc.logged else None
         asked = by_shard.items()

@@ -38,7 +38,7 @@ S = TypeVar("S", bound="ShardedLookups")
 _Handler: TypeAlias = Callable[[S, C], Steps[R]]
 
 # Keys times shards, up to which asking every shard at once is cheaper than a second round trip.
-MAX_REPEATED = 8_000
+MAX_BROADCAST_KEYS = 8_000
 # Each round of a search for a live index's nth item narrows it down this many times.
 BOUNDS_PER_ROUND = 512
 
@@ -55,7 +55,7 @@ def engine_of(shards: Iterable[str]) -> str:
     return "faiss" if "faiss" in shards else IndexInfo.engine
 
 
-class Placed(NamedTuple):
+class Location(NamedTuple):
     """Where a key is held, and its vector if that was asked for."""
 
     shard: int
@@ -70,7 +70,7 @@ class Located:
     """What the shards said of some keys."""
 
     info: IndexInfo
-    items: dict[str, Placed] = field(default_factory=dict)
+    items: dict[str, Location] = field(default_factory=dict)
     down: dict[int, TonariError] = field(default_factory=dict)
 
     def found(self, keys: Sequence[str], keys_only: bool = False) -> lookups.Found:
@@ -113,11 +113,11 @@ class Located:
 
 
 class ShardedLookups(ABC):
-    """One version. A subclass says how the shards are reached, and whether it awaits them."""
+    """The shards of one version. A subclass says how they are reached."""
 
     def __init__(self, info: IndexInfo) -> None:
-        self.about, self.name, self.version = info, info.name, info.version
-        self._all, self._about_users = range(info.shards), replace(info, aliases=0)
+        self.info, self.name, self.version = info, info.name, info.version
+        self._shard_numbers, self._info_of_users = range(info.shards), replace(info, aliases=0)
 
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
         if not rpc.batched:
@@ -126,21 +126,21 @@ class ShardedLookups(ABC):
 
     @abstractmethod
     def _ask(
-        self, rpc: Rpc[C, R], by_shard: Mapping[int, C], hurry: bool = False
+        self, rpc: Rpc[C, R], by_shard: Mapping[int, C], allow_partial: bool = False
     ) -> Steps[dict[int, R | TonariError]]:
         """Gives each shard's answer to its call or, if it is down, the error that names it.
 
-        With `hurry`, a silent shard is given up on while there is still time to answer without it.
+        With `allow_partial`, it gives up on a silent shard in time to answer without it.
         """
 
     @answers(lookups.GET_INFO)
     def _info(self, call: None) -> Steps[IndexInfo]:
-        if not self.about.live:
-            return self.about
-        asked = items.RowBounds([2**62], attributes=list(self.about.attributes))
+        if not self.info.live:
+            return self.info
+        asked = items.RowBounds([2**62], attributes=list(self.info.attributes))
         now = yield from self._count_rows(asked)
         return replace(
-            self.about,
+            self.info,
             count=now.counts[0],
             attributes=listed_types(now.attributes, now.declared_types, now.vacant),
             declared_types=now.declared_types,
@@ -148,7 +148,7 @@ class ShardedLookups(ABC):
 
     @answers(items.COUNT_ROWS)
     def _count_rows(self, call: items.RowBounds) -> Steps[items.Counted]:
-        parts = yield from self._from_every(items.COUNT_ROWS, call)
+        parts = yield from self._ask_all(items.COUNT_ROWS, call)
         return parts[0]._replace(
             counts=np.sum([it.counts for it in parts], axis=0).tolist(),
             position=min(it.position for it in parts),
@@ -157,10 +157,10 @@ class ShardedLookups(ABC):
 
     @answers(items.GET_ATTRIBUTES)
     def _describe(self, call: items.Describe) -> Steps[items.Described]:
-        names_of(self.about.attributes, call.names)
-        held = (yield from self._known(call.keys, keys_only=True)).by_shard(call.keys)
+        names_of(self.info.attributes, call.names)
+        held = (yield from self._locate_known(call.keys, keys_only=True)).by_shard(call.keys)
         own = {shard: call._replace(keys=some) for shard, some in held.items()}
-        parts = yield from self._from_all(items.GET_ATTRIBUTES, own)
+        parts = yield from self._ask_each(items.GET_ATTRIBUTES, own)
         pairs = (
             zip(keys, it.items, strict=True) for keys, it in zip(held.values(), parts, strict=True)
         )
@@ -172,7 +172,7 @@ class ShardedLookups(ABC):
     @answers(items.DELETE_ITEMS)
     def _change_items(self, change: ItemChange) -> Steps[items.Written]:
         """All shards follow one log, so any of them can write the whole call."""
-        if not self.about.live:
+        if not self.info.live:
             raise not_live(self.name)
         located = yield from self._locate(change.keys, keys_only=True)
         found = located.found(change.keys, keys_only=True)
@@ -181,7 +181,7 @@ class ShardedLookups(ABC):
         change = yield from self._with_vacancies(change)
         # A shard that fails may have made the write, before the next one is asked to.
         change = change._replace(write_id=change.write_id or new_write_id())
-        return (yield from self._from_any(items.WRITES[change.action], change))
+        return (yield from self._ask_any(items.WRITES[change.action], change))
 
     @answers(lookups.GET_VECTORS)
     def _look_up(self, call: lookups.LookUp) -> Steps[lookups.Found]:
@@ -190,11 +190,14 @@ class ShardedLookups(ABC):
 
     @answers(lookups.GET_MEAN_VECTORS)
     def _average(self, call: lookups.Average) -> Steps[lookups.Means]:
-        keys = [key for keys in call.lists for key in keys] if self.about.aliases else []
+        keys = [key for keys in call.lists for key in keys] if self.info.aliases else []
         located = yield from self._locate(keys, keys_only=True)
         lists = [located.by_shard(keys) for keys in call.lists]
-        own = {it: call._replace(lists=[held.get(it, []) for held in lists]) for it in self._all}
-        parts = yield from self._from_all(lookups.GET_MEAN_VECTORS, own)
+        own = {
+            it: call._replace(lists=[held.get(it, []) for held in lists])
+            for it in self._shard_numbers
+        }
+        parts = yield from self._ask_each(lookups.GET_MEAN_VECTORS, own)
         counts = np.asarray(sum(part.counts for part in parts))
         total = np.sum([part.vectors * part.counts[:, None] for part in parts], axis=0)
         means = np.asarray(total / np.maximum(counts, 1)[:, None], np.float32)
@@ -202,22 +205,22 @@ class ShardedLookups(ABC):
 
     @answers(lookups.GET_SCORES)
     def _score(self, call: lookups.Score) -> Steps[lookups.Scored]:
-        term = yield from self._direction(call.term)
+        term = yield from self._as_vector(call.term)
         if call.keys is not None:
             return lookups.Scored((yield from self._score_keys(term, call.keys)))
-        parts = yield from self._from_every(lookups.GET_SCORES, call._replace(term=term))
+        parts = yield from self._ask_all(lookups.GET_SCORES, call._replace(term=term))
         order = np.concatenate([part.rows for part in parts]).argsort(kind="stable")
         return lookups.Scored(np.concatenate([part.scores for part in parts])[order])
 
     @answers(lookups.LIST_CLOSER)
     def _find_closer(self, call: lookups.FindCloser) -> Steps[lookups.Closer]:
-        term = yield from self._direction(call.term)
+        term = yield from self._as_vector(call.term)
         own = [call.term[0]] if isinstance(call.term[0], str) else []
         named = [*own, call.than] if isinstance(call.than, str) else own
         scores = (yield from self._score_keys(term, named)).tolist()
         bound = scores[-1] if isinstance(call.than, str) else call.than
         call = call._replace(term=term, than=bound)
-        parts = yield from self._from_every(lookups.LIST_CLOSER, call)
+        parts = yield from self._ask_all(lookups.LIST_CLOSER, call)
         # The shards were given a vector, so they did not leave its key out.
         total = sum(part.total for part in parts) - sum(it > bound for it in scores[: len(own)])
         keys = yield from self._in_source_order([it for part in parts for it in part.keys], own)
@@ -225,12 +228,15 @@ class ShardedLookups(ABC):
 
     @answers(lookups.LIST_KEYS)
     def _list_keys(self, call: lookups.RowRange) -> Steps[lookups.Listed]:
-        own = dict.fromkeys(self._all, call)
-        if self.about.live and not call.users:
-            starts = yield from self._divided(call.start)
-            ends = yield from self._divided(call.start + call.limit)
-            own = {n: call._replace(start=starts[n], limit=ends[n] - starts[n]) for n in self._all}
-        parts = yield from self._from_all(lookups.LIST_KEYS, own)
+        own = dict.fromkeys(self._shard_numbers, call)
+        if self.info.live and not call.users:
+            starts = yield from self._counts_per_shard(call.start)
+            ends = yield from self._counts_per_shard(call.start + call.limit)
+            own = {
+                n: call._replace(start=starts[n], limit=ends[n] - starts[n])
+                for n in self._shard_numbers
+            }
+        parts = yield from self._ask_each(lookups.LIST_KEYS, own)
         keys = yield from self._in_source_order(
             [it for p in parts for it in p.keys], [], call.users
         )
@@ -238,33 +244,33 @@ class ShardedLookups(ABC):
 
     @answers(browsing.FIND_KEYS)
     def _find_keys(self, call: browsing.KeyPrefix) -> Steps[list[str]]:
-        parts = yield from self._from_every(browsing.FIND_KEYS, call)
+        parts = yield from self._ask_all(browsing.FIND_KEYS, call)
         keys = yield from self._in_source_order(list(chain(*parts)), [], call.users)
         return keys[: call.limit]
 
     @answers(browsing.SUMMARISE_ATTRIBUTE)
     def _summarise(self, call: browsing.Summarise) -> Steps[browsing.ValueSummary]:
-        parts = yield from self._from_every(browsing.SUMMARISE_ATTRIBUTE, call)
+        parts = yield from self._ask_all(browsing.SUMMARISE_ATTRIBUTE, call)
         return browsing.combined(parts, call.limit)
 
     @answers(UPDATE_SET)
     def _change_set(self, change: SetChange) -> Steps[int]:
-        return self._from_any(UPDATE_SET, change)
+        return self._ask_any(UPDATE_SET, change)
 
     @answers(LIST_SETS)
     def _list_sets(self, call: SetListing) -> Steps[dict[str, int]]:
-        return self._from_any(LIST_SETS, call)
+        return self._ask_any(LIST_SETS, call)
 
     @answers(GET_SET)
     def _get_set(self, name: str) -> Steps[list[str]]:
-        return self._from_any(GET_SET, name)
+        return self._ask_any(GET_SET, name)
 
     def _with_vacancies(self, change: ItemChange) -> Steps[ItemChange]:
         """The shard that writes cannot see whether the others hold values of a type."""
         by_keys = defaultdict(list)
-        for name, keys in needing_vacancy(self.about.attributes, change).items():
+        for name, keys in needing_vacancy(self.info.attributes, change).items():
             by_keys[keys].append(name)
-        vacant, position = [], self.about.position
+        vacant, position = [], self.info.position
         for keys, names in by_keys.items():
             asked = items.RowBounds(attributes=names, ignoring=keys)
             found = yield from self._count_rows(asked)
@@ -272,13 +278,13 @@ class ShardedLookups(ABC):
             position = min(position, found.position)
         return change._replace(forgotten=vacant, vacant_at=position if vacant else 0)
 
-    def _divided(self, first: int) -> Steps[list[int]]:
+    def _counts_per_shard(self, first: int) -> Steps[list[int]]:
         """How many of a live index's `first` items each shard has."""
-        low, high = 0, FIRST_NEW_ROW + self.about.position
+        low, high = 0, FIRST_NEW_ROW + self.info.position
         while True:
             step = max(-((low - high) // BOUNDS_PER_ROUND), 1)
             bounds = [*range(low, high, step), high]
-            parts = yield from self._from_every(items.COUNT_ROWS, items.RowBounds(bounds))
+            parts = yield from self._ask_all(items.COUNT_ROWS, items.RowBounds(bounds))
             counts = np.array([it.counts for it in parts])
             at = min(int(counts.sum(axis=0).searchsorted(first)), len(bounds) - 1)
             if counts[:, at].sum() <= first or step == 1:
@@ -293,29 +299,35 @@ class ShardedLookups(ABC):
         self,
         keys: Sequence[str],
         keys_only: bool,
-        hurry: bool = False,
-        of_all: bool = False,
+        allow_partial: bool = False,
+        broadcast: bool = False,
         users: bool = False,
     ) -> Steps[Located]:
         """A key is with its owner, but any shard may hold an alias.
 
-        `of_all` asks them all at once, for a call that must wait for every shard anyway.
+        `broadcast` asks them all at once, for a call that must wait for every shard anyway.
         """
-        if users and not self.about.users:
+        if users and not self.info.users:
             raise inputs.no_users()
-        about = self._about_users if users else self.about
-        located, left = Located(about), list(dict.fromkeys(keys))
+        info = self._info_of_users if users else self.info
+        located, left = Located(info), list(dict.fromkeys(keys))
         asked: Mapping[int, list[str]]
-        if of_all and about.aliases and len(left) * len(self._all) <= MAX_REPEATED:
-            asked, rounds = dict.fromkeys(self._all, left), 1
+        if (
+            broadcast
+            and info.aliases
+            and len(left) * len(self._shard_numbers) <= MAX_BROADCAST_KEYS
+        ):
+            asked, rounds = dict.fromkeys(self._shard_numbers, left), 1
         else:
-            asked, rounds = by_owner(left, about.shards), 2 if about.aliases else 1
+            asked, rounds = by_owner(left, info.shards), 2 if info.aliases else 1
         for round_left in reversed(range(rounds)):
             if not left:
                 break
             how = keys_only, self.version, users
             own = {it: lookups.LookUp(some, *how) for it, some in asked.items()}
-            for shard, found in (yield from self._ask(lookups.GET_VECTORS, own, hurry)).items():
+            for shard, found in (
+                yield from self._ask(lookups.GET_VECTORS, own, allow_partial)
+            ).items():
                 if isinstance(found, TonariError):
                     located.down[shard] = found
                     continue
@@ -324,13 +336,13 @@ class ShardedLookups(ABC):
                 ]
                 for at, (key, row) in enumerate(known):
                     vector = (None, 0) if keys_only else (found.unit[at], found.norms[at])
-                    located.items[key] = Placed(shard, row, found.keys[at], *vector)
+                    located.items[key] = Location(shard, row, found.keys[at], *vector)
             if round_left:
                 left = [key for key in left if key not in located.items]
-                asked = {shard: left for shard in self._all if shard not in located.down}
+                asked = {shard: left for shard in self._shard_numbers if shard not in located.down}
         return located
 
-    def _from_all(self, rpc: Rpc[P, R], by_shard: Mapping[int, P]) -> Steps[list[R]]:
+    def _ask_each(self, rpc: Rpc[P, R], by_shard: Mapping[int, P]) -> Steps[list[R]]:
         pinned = {shard: call._replace(version=self.version) for shard, call in by_shard.items()}
         replies = []
         for reply in (yield from self._ask(rpc, pinned)).values():
@@ -339,34 +351,38 @@ class ShardedLookups(ABC):
             replies.append(reply)
         return replies
 
-    def _from_every(self, rpc: Rpc[P, R], call: P) -> Steps[list[R]]:
-        return self._from_all(rpc, dict.fromkeys(self._all, call))
+    def _ask_all(self, rpc: Rpc[P, R], call: P) -> Steps[list[R]]:
+        return self._ask_each(rpc, dict.fromkeys(self._shard_numbers, call))
 
-    def _from_any(self, rpc: Rpc[C, R], call: C, first: int = 0, hurry: bool = False) -> Steps[R]:
-        """For what every shard knows, such as key sets, which they read from one store."""
-        for shard in (*self._all[first:], *self._all[:first]):
-            reply = (yield from self._ask(rpc, {shard: call}, hurry))[shard]
+    def _ask_any(
+        self, rpc: Rpc[C, R], call: C, first: int = 0, allow_partial: bool = False
+    ) -> Steps[R]:
+        """Asks the first shard that is up. Any knows the key sets, since they share one store."""
+        for shard in (*self._shard_numbers[first:], *self._shard_numbers[:first]):
+            reply = (yield from self._ask(rpc, {shard: call}, allow_partial))[shard]
             if not isinstance(reply, TonariError):
                 return reply
             outage = reply
         raise outage
 
-    def _known(self, keys: Sequence[str], keys_only: bool, users: bool = False) -> Steps[Located]:
+    def _locate_known(
+        self, keys: Sequence[str], keys_only: bool, users: bool = False
+    ) -> Steps[Located]:
         located = yield from self._locate(keys, keys_only, users=users)
         if unknown := located.found(keys, keys_only).unknown(keys):
             raise unknown_keys(unknown)
         return located
 
-    def _direction(self, term: Term) -> Steps[Term]:
+    def _as_vector(self, term: Term) -> Steps[Term]:
         request = CheckedQuery([term], [], 0)
-        located = yield from self._known(inputs.input_keys(request), keys_only=False)
+        located = yield from self._locate_known(inputs.input_keys(request), keys_only=False)
         return located.query_vectors(request).vectors[0], 1.0
 
     def _score_keys(self, term: Term, keys: Sequence[str]) -> Steps[Floats]:
-        held = (yield from self._known(keys, keys_only=True)).by_shard(keys)
+        held = (yield from self._locate_known(keys, keys_only=True)).by_shard(keys)
         own = {shard: lookups.Score(term, some) for shard, some in held.items()}
         score_of: dict[str, float] = {}
-        parts = yield from self._from_all(lookups.GET_SCORES, own)
+        parts = yield from self._ask_each(lookups.GET_SCORES, own)
         for some, part in zip(held.values(), parts, strict=True):
             score_of.update(zip(some, part.scores.tolist(), strict=True))
         return np.array([score_of[key] for key in keys], np.float32)
@@ -374,6 +390,6 @@ class ShardedLookups(ABC):
     def _in_source_order(
         self, keys: list[str], without: list[str], users: bool = False
     ) -> Steps[list[str]]:
-        items = (yield from self._known(keys + without if keys else [], True, users)).items
+        items = (yield from self._locate_known(keys + without if keys else [], True, users)).items
         left_out = {items[key].key for key in without if keys}
         return sorted((key for key in keys if key not in left_out), key=lambda key: items[key].row)

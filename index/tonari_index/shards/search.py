@@ -8,14 +8,13 @@ from tonari._core.callers import keeping
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.steps import Steps
 from tonari._core.values import Term
-from tonari._wire.fields import UnknownFieldError
 from tonari._wire.rpc import Answer
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch, DistinctBatch
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.search import inputs, ranking
-from tonari_index.shards.lookups import MAX_REPEATED, Located, ShardedLookups, answers
-from tonari_index.shards.merging import Merged, failure_of
+from tonari_index.shards.lookups import MAX_BROADCAST_KEYS, Located, ShardedLookups, answers
+from tonari_index.shards.merging import failure_of, merge_pages
 
 
 class _Split(NamedTuple):
@@ -25,7 +24,7 @@ class _Split(NamedTuple):
     unknown: Sequence[str]
     parts: list[CheckedQuery]
     """One for each shard. Those that are alike are one object."""
-    repeated: int
+    broadcast_keys: int
     """How many keys of its filters every shard was given."""
 
 
@@ -34,8 +33,8 @@ class Shards(ShardedLookups):
 
     @answers(MOST_SIMILAR)
     def _search(self, request: CheckedQuery) -> Steps[Result]:
-        if _goes_alone(request):
-            return ranking.page(self, request, self.about.attributes, self.about.metric)
+        if _needs_ranking(request):
+            return ranking.page(self, request, self.info.attributes, self.info.metric)
         return self.plain_page(request)
 
     @answers(BATCH_MOST_SIMILAR)
@@ -43,12 +42,12 @@ class Shards(ShardedLookups):
         if isinstance(queries, DistinctBatch):
             return (yield from ranking.distinct_pages(self, queries))
         requests = [it for it in queries if isinstance(it, CheckedQuery)]
-        plain = iter((yield from self._plain([it for it in requests if not _goes_alone(it)])))
+        plain = iter((yield from self._plain([it for it in requests if not _needs_ranking(it)])))
         found: list[Answer] = []
         for query in queries:
             if isinstance(query, TonariError):
                 found.append(query)
-            elif not _goes_alone(query):
+            elif not _needs_ranking(query):
                 found.append(next(plain))
             else:
                 try:
@@ -60,109 +59,86 @@ class Shards(ShardedLookups):
 
     def plain_page(self, request: CheckedQuery) -> Steps[Result]:
         pages = self._plain if request.with_attributes else self._merged
-        try:
-            (answer,) = yield from pages([request], is_alone=True)
-        except UnknownFieldError:
-            if request.strictness == 1:
-                raise
-            # A shard of the first release cannot search more strictly, but it can scan.
-            (answer,) = yield from pages([request._replace(strictness=1.0, exact=True)], True)
+        (answer,) = yield from pages([request], is_single=True)
         if isinstance(answer, TonariError):
             raise answer
         return answer
 
     def _plain(
-        self, requests: Sequence[CheckedQuery], is_alone: bool = False
+        self, requests: Sequence[CheckedQuery], is_single: bool = False
     ) -> Steps[list[Answer]]:
         with keeping() as kept:
-            pages = yield from self._merged(requests, is_alone)
+            pages = yield from self._merged(requests, is_single)
             kept += (row for it in pages if isinstance(it, Result) for row in it.attributes)
         return pages
 
-    def _merged(self, requests: Sequence[CheckedQuery], is_alone: bool) -> Steps[list[Answer]]:
+    def _merged(self, requests: Sequence[CheckedQuery], is_single: bool) -> Steps[list[Answer]]:
         """However many requests there are, each step is one call to each shard.
 
-        One that `is_alone` goes by the cheaper RPC, and its error may be raised.
+        One that `is_single` goes by the cheaper RPC, and its error may be raised.
         """
-        hurry, inputs_of = False, []
+        allow_partial, inputs_of = False, []
         for request in requests:
-            hurry |= request.allow_partial
+            allow_partial |= request.allow_partial
             inputs_of += inputs.input_keys(request)
-        located = yield from self._locate(inputs_of, False, hurry, of_all=True)
-        if self.about.aliases:
-            long = [it for it in requests if not self._repeats(it)]
+        located = yield from self._locate(inputs_of, False, allow_partial, broadcast=True)
+        if self.info.aliases:
+            long = [it for it in requests if not self._broadcasts_filters(it)]
             keys = [key for it in long for key in (*it.exclude, *(it.allow or ()))]
-            filtered = yield from self._locate(keys, True, hurry)
+            filtered = yield from self._locate(keys, True, allow_partial)
             located = Located(
-                self.about, filtered.items | located.items, filtered.down | located.down
+                self.info, filtered.items | located.items, filtered.down | located.down
             )
         users = None
-        if self.about.users and (named := [it.user[0] for it in requests if it.user]):
-            users = yield from self._locate(named, False, hurry, users=True)
-        begun = [self._begin(request, located, users) for request in requests]
-        if self.about.live:
-            yield from self._restrict([it for it in begun if isinstance(it, _Split)])
-        splits = [split for split in begun if isinstance(split, _Split)]
+        if self.info.users and (named := [it.user[0] for it in requests if it.user]):
+            users = yield from self._locate(named, False, allow_partial, users=True)
+        divided = [self._split(request, located, users) for request in requests]
+        if self.info.live:
+            yield from self._divide_restrict_vocab([it for it in divided if isinstance(it, _Split)])
+        splits = [split for split in divided if isinstance(split, _Split)]
         # A shard that missed a look-up may hold an excluded alias, so it is not asked again.
-        up = [shard for shard in self._all if splits and shard not in located.down]
+        up = [shard for shard in self._shard_numbers if splits and shard not in located.down]
         replies: list[Mapping[int, Any]]
-        if is_alone and splits:
+        if is_single and splits:
             one = {shard: splits[0].parts[shard] for shard in up}
-            replies = [located.down | (yield from self._ask(MOST_SIMILAR, one, hurry))]
+            replies = [located.down | (yield from self._ask(MOST_SIMILAR, one, allow_partial))]
         else:
             own: dict[int, Batch] = {shard: [it.parts[shard] for it in splits] for shard in up}
-            batches = located.down | (yield from self._ask(BATCH_MOST_SIMILAR, own, hurry))
+            batches = located.down | (yield from self._ask(BATCH_MOST_SIMILAR, own, allow_partial))
             replies = [
                 {n: it if isinstance(it, TonariError) else it[at] for n, it in batches.items()}
                 for at in range(len(splits))
             ]
-        pages = iter((yield from self._pages(splits, replies, hurry)))
-        return [next(pages) if isinstance(split, _Split) else split for split in begun]
+        pages = map(self._page, splits, replies)
+        return [next(pages) if isinstance(split, _Split) else split for split in divided]
 
-    def _restrict(self, splits: list[_Split]) -> Steps[None]:
+    def _divide_restrict_vocab(self, splits: list[_Split]) -> Steps[None]:
         """A live shard counts only its own items."""
         shares: dict[int, list[int]] = {}
         for split in splits:
             if first := split.request.restrict_vocab:
-                shares[first] = shares.get(first) or (yield from self._divided(first))
+                shares[first] = shares.get(first) or (yield from self._counts_per_shard(first))
                 split.parts[:] = (
                     it._replace(restrict_vocab=own, topn=it.topn if own else 0)
                     for it, own in zip(split.parts, shares[first], strict=True)
                 )
 
-    def _pages(
-        self, splits: list[_Split], replies: list[Mapping[int, Any]], hurry: bool
-    ) -> Steps[list[Answer]]:
-        merged = [
-            failure_of(split.request, own) or Merged(split.request.topn, own)
-            for split, own in zip(splits, replies, strict=True)
-        ]
-        rows: dict[str, int] = {}
-        down = None
-        if keys := [key for it in merged if isinstance(it, Merged) for key in it.unplaced()]:
-            located = yield from self._locate(keys, True, hurry)
-            rows = {key: it.row for key, it in located.items.items()}
-            down = next(iter(located.down.values()), None)
-        pages: list[Answer] = []
-        for split, it in zip(splits, merged, strict=True):
-            if isinstance(it, TonariError):
-                pages.append(it)
-            elif down and it.unplaced() and not split.request.allow_partial:
-                pages.append(down)
-            else:
-                pages.append(page := it.page(self.version, rows, split.repeated))
-                page.unknown = list(split.unknown)
-        return pages
+    def _page(self, split: _Split, replies: Mapping[int, Any]) -> Answer:
+        if failure := failure_of(split.request, replies):
+            return failure
+        page = merge_pages(split.request.topn, replies, self.version, split.broadcast_keys)
+        page.unknown = list(split.unknown)
+        return page
 
-    def _repeats(self, request: CheckedQuery) -> bool:
+    def _broadcasts_filters(self, request: CheckedQuery) -> bool:
         """Any shard may hold an alias. Short filters go to them all, which saves a round trip."""
         keys = len(request.exclude) + len(request.allow or ())
-        return keys * len(self._all) <= (MAX_REPEATED if self.about.aliases else 0)
+        return keys * len(self._shard_numbers) <= (MAX_BROADCAST_KEYS if self.info.aliases else 0)
 
-    def _begin(
+    def _split(
         self, request: CheckedQuery, located: Located, users: Located | None
     ) -> _Split | TonariError:
-        dot = inputs.is_dot(request, self.about.metric)
+        dot = inputs.is_dot(request, self.info.metric)
         try:
             self._check_version(request.version)
             user = _vector_of(request.user[0], users) if request.user else None
@@ -171,24 +147,22 @@ class Shards(ShardedLookups):
             return error
         terms: list[Term] = list(zip(query.vectors, query.weights or repeat(1.0), strict=False))
         positives, unknown = query.positives, query.unknown
-        # A cosine index's shards may be of a release that knows no metric.
-        metric = "dot" if dot else "cosine" if self.about.metric == "dot" else ""
         shared = request._replace(
             positive=terms[:positives],
             negative=terms[positives:],
             version=self.version,
-            metric=metric,
+            metric="dot" if dot else "cosine",
             user=None,
         )
         own_keys = [key for key in inputs.input_keys(request) if key in located.items]
-        parts = [shared] * len(self._all)
-        if self._repeats(request):
+        parts = [shared] * len(self._shard_numbers)
+        if self._broadcasts_filters(request):
             for shard, keys in located.by_shard(own_keys).items():
                 parts[shard] = shared._replace(exclude=[*keys, *request.exclude])
             return _Split(request, unknown, parts, len(request.exclude) + len(request.allow or ()))
         excluded = located.by_shard([*own_keys, *request.exclude])
         allowed = None if request.allow is None else located.by_shard(request.allow)
-        for shard in self._all:
+        for shard in self._shard_numbers:
             allow = None if allowed is None else allowed.get(shard, [])
             parts[shard] = shared._replace(exclude=excluded.get(shard, ()), allow=allow)
         return _Split(request, unknown, parts, 0)
@@ -201,7 +175,7 @@ def _vector_of(user: str, users: Located | None) -> inputs.Stored | None:
     return inputs.Stored(found.unit[0], found.norms.item(0)) if found.keys else None
 
 
-def _goes_alone(request: CheckedQuery) -> bool:
+def _needs_ranking(request: CheckedQuery) -> bool:
     """Each shard sends a whole page, so most of a long one's attributes would be thrown away."""
     return (
         bool(request.offset) or ranking.is_ranked(request) or ranking.has_late_attributes(request)

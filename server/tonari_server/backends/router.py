@@ -143,13 +143,13 @@ class Router:
             # What an earlier try fetched is not part of the reply.
             waiting.attribute_bytes = 0
         try:
-            partly = any(
+            allow_partial = any(
                 getattr(it, "allow_partial", False) for it in (call if rpc.batched else [call])
             )
-            if shards.about.live:
+            if shards.info.live:
                 # A write must find its keys among all that came before it.
                 least = min_position(2**62) if rpc.logged else self._written.field()
-                shards = yield from shards.view(least, partly)
+                shards = yield from shards.view(least, allow_partial)
             if not rpc.batched:
                 return [(yield from shards.answer(rpc, call))]
             answers: list[Any] = []
@@ -157,7 +157,7 @@ class Router:
             # The work is the shards', which cut it up themselves.
             for step in rpc.steps(call, cost, math.inf):
                 answers += (found := (yield from shards.answer(rpc, step)))
-                for answer in () if partly else found:
+                for answer in () if allow_partial else found:
                     # A client tries again when the call fails, but not when a query in it does.
                     if isinstance(answer, TonariError) and is_outage(answer):
                         raise answer

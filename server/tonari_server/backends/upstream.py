@@ -37,45 +37,47 @@ from tonari_server.settings import Route
 LOOKS_PER_SECOND = 20
 # A silent shard is given up on a little before the caller's deadline, so that the error can name
 # it. With allow_partial it gets only a part, since the other shards must then still be asked.
-SHARE_OF_DEADLINE, SHARE_IN_A_HURRY = 0.9, 0.4
+SHARE_OF_DEADLINE, SHARE_IF_PARTIAL = 0.9, 0.4
 STATISTICS_SECONDS = 1.0
 
 
 class RemoteShards(Shards):
     """One version, on shard servers. Its steps are for `steps.run_async`."""
 
-    def __init__(self, groups: list[ReplicaGroup], about: IndexInfo) -> None:
-        super().__init__(about)
+    def __init__(self, groups: list[ReplicaGroup], info: IndexInfo) -> None:
+        super().__init__(info)
         self._groups, self._positions = groups, b""
-        self.describe(about)
+        self.describe(info)
 
-    def describe(self, about: IndexInfo) -> None:
-        rows, is_flat = about.count + about.changes, about.kind == "flat"
-        self.about = about
-        self.size = IndexSize(rows, about.dimensions, is_flat, len(about.attributes), about.metric)
+    def describe(self, info: IndexInfo) -> None:
+        rows, is_flat = info.count + info.changes, info.kind == "flat"
+        self.info = info
+        self.size = IndexSize(rows, info.dimensions, is_flat, len(info.attributes), info.metric)
 
-    def view(self, least: bytes, hurry: bool = False) -> Steps["RemoteShards"]:
+    def view(self, least: bytes, allow_partial: bool = False) -> Steps["RemoteShards"]:
         """A live index's shards, held to the position that one of them has reached.
 
         `least` is the field that asks that one to look for a later position.
         """
-        if not self.about.live:
+        if not self.info.live:
             return self
-        view, first = copy.copy(self), random.choice(self._all)
+        view, first = copy.copy(self), random.choice(self._shard_numbers)
         view._positions = least
-        now = yield from view._from_any(COUNT_ROWS, RowBounds((), self.version), first, hurry)
+        now = yield from view._ask_any(
+            COUNT_ROWS, RowBounds((), self.version), first, allow_partial
+        )
         view._positions = at_position(now.position)
-        view.about = replace(
-            self.about, position=now.position, changes=now.changes, attributes=now.attributes
+        view.info = replace(
+            self.info, position=now.position, changes=now.changes, attributes=now.attributes
         )
         return view
 
     def _ask(
-        self, rpc: Rpc[C, R], by_shard: Mapping[int, C], hurry: bool = False
+        self, rpc: Rpc[C, R], by_shard: Mapping[int, C], allow_partial: bool = False
     ) -> Steps[dict[int, R | TonariError]]:
         left = seconds_left()
         left = DEFAULT_TIMEOUT if math.isinf(left) else max(left, 1e-3)
-        timeout = left * (SHARE_IN_A_HURRY if hurry else SHARE_OF_DEADLINE)
+        timeout = left * (SHARE_IF_PARTIAL if allow_partial else SHARE_OF_DEADLINE)
         packed: dict[int, bytes] = {}
         asked = []
         for shard, call in by_shard.items():
@@ -91,7 +93,7 @@ class RemoteShards(Shards):
     async def dimensions(self) -> int:
         """As a shard has them. GetInfo would describe only its current version."""
         view = await run_async(self.view(b""))
-        found = await run_async(view._from_any(GET_VECTORS, LookUp([], version=self.version)))
+        found = await run_async(view._ask_any(GET_VECTORS, LookUp([], version=self.version)))
         return int(found.unit.shape[1])
 
 
@@ -140,11 +142,11 @@ class Upstream:
         if known := self._seen.get(version):
             return known
         # Another router answered from it. It may have aliases, and looking costs only time.
-        guess = replace((self.current or await self.refresh()).about, version=version, aliases=1)
+        guess = replace((self.current or await self.refresh()).info, version=version, aliases=1)
         return self._open(replace(guess, dimensions=await self._open(guess).dimensions()))
 
     def statistics(self) -> Steps[list[pb.GetStatisticsResponse]]:
-        """From each replica that is up, and new enough to have any."""
+        """Gathers the statistics of each replica that is up."""
         up = [it for it in self._replicas if not _fault(it)]
         asked = [it.exchange(GET_STATISTICS, b"", STATISTICS_SECONDS) for it in up]
         replies = (yield from together(asked)) if asked else []
@@ -203,9 +205,9 @@ class Upstream:
         engine = engine_of(info.engine for infos in up for info in infos)
         for info in (info for infos in up for info in infos):
             # A compaction changes what a live version says of itself.
-            known = served[info.version].about
-            about = replace(info, name=known.name, aliases=known.aliases) if info.live else known
-            served[info.version].describe(replace(about, engine=engine))
+            known = served[info.version].info
+            latest = replace(info, name=known.name, aliases=known.aliases) if info.live else known
+            served[info.version].describe(replace(latest, engine=engine))
         earlier = [it for it in self._seen.items() if it[0] not in served]
         self._seen = dict(earlier[-MAX_RETIRED:]) | served
         if common := set(served).intersection(*({it.version for it in infos} for infos in up)):
@@ -219,7 +221,7 @@ class Upstream:
             self._switch(served[version])
 
     def _age_order(self, version: str) -> tuple[int, str]:
-        return int(version.partition("-")[0]), self._seen[version].about.created
+        return int(version.partition("-")[0]), self._seen[version].info.created
 
     def _open(self, info: IndexInfo) -> RemoteShards:
         return self._seen.get(info.version) or RemoteShards(self._groups, info)
@@ -230,7 +232,7 @@ class Upstream:
         self.previous, self.current = self.current, new
         for group in self._groups:
             group.version = new.version
-        self._metrics.serving(new.name, new.version, new.about.created)
+        self._metrics.serving(new.name, new.version, new.info.created)
         log.info("Routing to version %s of %s.", new.version, new.name)
 
     def _note_faults(self) -> None:
