@@ -21,9 +21,9 @@ import pyarrow.parquet as pq
 
 from benchmarks.speed import keep_to_one_core
 from tonari_builder import build
-from tonari_builder.sources.key_files import read_keys
 from tonari_index import Index
 from tonari_index.recall.workloads import SLACK
+from tonari_sources.key_files import read_keys
 
 TOPN, TIE = 10, 1e-6
 STRENGTHS = (1 / 64, 1 / 4, 1, 2, 4, 16, 1024)

@@ -14,8 +14,8 @@ from typing import Any
 
 from benchmarks.reading import peak_megabytes
 from harness.formats import WRITERS, sample
-from tonari_builder.ingest import ingest
-from tonari_builder.sources.reader import ReadOptions
+from tonari_sources.ingest import ingest
+from tonari_sources.reader import ReadOptions
 
 
 def read(path: Path, options: dict[str, Any]) -> float:

@@ -21,9 +21,9 @@ from pathlib import Path
 import numpy as np
 from gensim.models import KeyedVectors
 
-from tonari_builder.ingest import ingest
-from tonari_builder.sources.key_files import read_keys
-from tonari_builder.sources.reader import ReadOptions
+from tonari_sources.ingest import ingest
+from tonari_sources.key_files import read_keys
+from tonari_sources.reader import ReadOptions
 
 COPIES = 10
 MIN_SPEEDUP = 3

@@ -12,19 +12,11 @@ from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.aliases import Aliases, Frame, read_aliases, resolve
-from tonari_builder.errors import BuildError
-from tonari_builder.ingest import ingest
-from tonari_builder.items import ItemOptions, Items, source_columns
 from tonari_builder.live.replay import Succession, Terms
 from tonari_builder.losses import LossGuard, with_source_noted
 from tonari_builder.order import BuildOrder
-from tonari_builder.progress import Progress, silently
 from tonari_builder.query_samples import Askers, write_samples
 from tonari_builder.sharding.coordinator import build_shards
-from tonari_builder.sources.formats import stated_metric, takes_encoding
-from tonari_builder.sources.reader import ROW_NUMBERS, KeySource, ReadOptions
-from tonari_builder.sources.tables.declared_types import Types
-from tonari_builder.sources.vectors.implicit_models import is_implicit
 from tonari_builder.threads import within_quota
 from tonari_builder.training.tuning import Goal, check_goal, tune
 from tonari_index.format.attributes import write_attributes
@@ -32,6 +24,14 @@ from tonari_index.format.directory import Directory
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.format.manifest import Manifest
+from tonari_sources.errors import BuildError
+from tonari_sources.formats import stated_metric, takes_encoding
+from tonari_sources.ingest import ingest
+from tonari_sources.items import ItemOptions, Items, source_columns
+from tonari_sources.progress import Progress, silently
+from tonari_sources.reader import ROW_NUMBERS, KeySource, ReadOptions
+from tonari_sources.tables.declared_types import Types
+from tonari_sources.vectors.implicit_models import is_implicit
 
 # Splitting keeps a file open for each.
 MAX_SHARDS = 200

@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from tonari._core.steps import run
 from tonari._wire.rpcs.items import COUNT_ROWS, RowBounds
 from tonari.errors import DamagedIndexError, UnknownIndexError, quote
-from tonari_builder.errors import BuildError
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
 from tonari_index.opening import each_part
 from tonari_index.sets import open_store
+from tonari_sources.errors import BuildError
 
 SOURCE_ITEMS, SOURCE_ATTRIBUTES = "source_items", "source_attributes"
 """Settings of a live build, whose count and attributes a compaction changes."""

@@ -8,15 +8,15 @@ import faiss
 
 from tonari.errors import quote_some
 from tonari_builder.aliases import Pair
-from tonari_builder.items import Items
 from tonari_builder.losses import LossGuard
-from tonari_builder.progress import Progress
 from tonari_builder.query_samples import Askers
-from tonari_builder.sources.reader import ReadOptions
 from tonari_builder.training.tuning import Goal
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import KeyLookup
 from tonari_index.format.manifest import Manifest
+from tonari_sources.items import Items
+from tonari_sources.progress import Progress
+from tonari_sources.reader import ReadOptions
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,6 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tonari.errors import DamagedIndexError, TonariError, quote_some
-from tonari_builder.errors import BuildError
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import NOTE, checked_head, write_note
 from tonari_index.changes.log.records import Head, ItemLog
@@ -21,6 +20,7 @@ from tonari_index.format.files import REMEDY, Files, fingerprint
 from tonari_index.format.manifest import Manifest, features_of
 from tonari_index.opening import skipped_by
 from tonari_index.sets import SETS_FILE, open_store
+from tonari_sources.errors import BuildError
 
 KEPT_VERSIONS = 3
 NEW_POINTER, STAGING = ".CURRENT.new", ".building"

@@ -10,17 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from tonari._core.values import Floats
-from tonari_builder.errors import SourceError
-from tonari_builder.ingest import Ingested, ingest
-from tonari_builder.sources.formats import takes_encoding
-from tonari_builder.sources.reader import ROW_NUMBERS, KeySource, ReadOptions
-from tonari_builder.sources.vectors.implicit_models import is_implicit, user_factors
 from tonari_index.format.files import Files
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.layout import owner
 from tonari_index.search.inputs import LONGEST, SHORTEST
 from tonari_index.search.keyed import SOURCE_ROWS, USERS
 from tonari_index.search.vectors import NORMS, VECTORS, read_vectors
+from tonari_sources.errors import SourceError
+from tonari_sources.formats import takes_encoding
+from tonari_sources.ingest import Ingested, ingest
+from tonari_sources.reader import ROW_NUMBERS, KeySource, ReadOptions
+from tonari_sources.vectors.implicit_models import is_implicit, user_factors
 
 # Of each kind: half to fit a rule on, and half to measure it.
 SAMPLED = 1_000

@@ -11,15 +11,15 @@ import pyarrow as pa
 
 from tonari._core.values import as_key
 from tonari.errors import InvalidQueryError, quote
-from tonari_builder.errors import NoColumnError, SourceError
-from tonari_builder.sources.reader import Note, note_float_ids, silently
-from tonari_builder.sources.streams import check_encoding, read_lines
-from tonari_builder.sources.tables.columnar import columnar_batches
-from tonari_builder.sources.tables.columns import as_text, check_distinct, find_column
-from tonari_builder.sources.tables.csv_files import Layout, data_rows, find_layout, named_layout
-from tonari_builder.sources.tables.csv_values import convert, settle_kinds
-from tonari_builder.sources.tables.reading import Table, open_table
-from tonari_builder.sources.tables.text_batches import json_object
+from tonari_sources.errors import NoColumnError, SourceError
+from tonari_sources.reader import Note, note_float_ids, silently
+from tonari_sources.streams import check_encoding, read_lines
+from tonari_sources.tables.columnar import columnar_batches
+from tonari_sources.tables.columns import as_text, check_distinct, find_column
+from tonari_sources.tables.csv_files import Layout, data_rows, find_layout, named_layout
+from tonari_sources.tables.csv_values import convert, settle_kinds
+from tonari_sources.tables.reading import Table, open_table
+from tonari_sources.tables.text_batches import json_object
 
 Skip: TypeAlias = Callable[[str], None]
 """Is told of a row that has no user or no key, and so is nobody's event."""

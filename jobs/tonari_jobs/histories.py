@@ -7,9 +7,9 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
-from tonari_builder.errors import SourceError
-from tonari_builder.sources.float_keys import Known, refuse_floats
 from tonari_jobs.events import HistoryTable, Skip, place_in, read_events
+from tonari_sources.errors import SourceError
+from tonari_sources.float_keys import Known, refuse_floats
 
 # Where a user has had a key more than once, the highest weight counts.
 _DISTINCT = "SELECT user, key, max(weight) FROM events {} GROUP BY user, key ORDER BY user, key"

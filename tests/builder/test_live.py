@@ -17,13 +17,14 @@ from tests.samples import build_approximate, clustered, names
 from tonari import LimitError, SetStoreError, UnknownVersionError, methods
 from tonari._wire.rpcs import lookups
 from tonari_builder import BuildError, build, compact, create, publish
-from tonari_builder.live import loading, replay
+from tonari_builder.live import replay
 from tonari_builder.publish import rollback
 from tonari_builder.training import tuning
 from tonari_index import Index
 from tonari_index.changes import writes
 from tonari_index.format.directory import Directory
 from tonari_index.index import verify
+from tonari_jobs import loading
 
 VECTORS, ONE = clustered(40, 4), np.ones((1, 4))
 

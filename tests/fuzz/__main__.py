@@ -9,7 +9,7 @@ import atheris
 # The fastText reader imports gensim late, which would count as one very slow input.
 import gensim  # noqa: F401
 
-with atheris.instrument_imports(include=["tonari_builder", "tonari"]):
+with atheris.instrument_imports(include=["tonari_sources", "tonari_builder", "tonari"]):
     from tests.fuzz import targets
 
 

@@ -18,12 +18,12 @@ from harness import formats
 from tonari import InvalidQueryError
 from tonari._core.strict_json import StrictJson
 from tonari._core.where import as_conditions, as_mapping
-from tonari_builder.errors import SourceError
-from tonari_builder.ingest import ingest
-from tonari_builder.items import ItemOptions, Items
-from tonari_builder.sources.key_files import read_keys
-from tonari_builder.sources.reader import ReadOptions
-from tonari_builder.sources.tables.reading import open_table, read_table
+from tonari_sources.errors import SourceError
+from tonari_sources.ingest import ingest
+from tonari_sources.items import ItemOptions, Items
+from tonari_sources.key_files import read_keys
+from tonari_sources.reader import ReadOptions
+from tonari_sources.tables.reading import open_table, read_table
 
 OPTIONS = [
     {},

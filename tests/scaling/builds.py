@@ -11,7 +11,7 @@ from harness.dask_cluster import Cluster
 from harness.programs import TONARI, wait_for
 from tests.builder.sharding.sources import assert_same_index, untidy, write_parts
 from tonari_builder import BuildError, build
-from tonari_builder.cluster import executor
+from tonari_cluster.executors import executor
 from tonari_index import Index
 from tonari_index.index import verify
 

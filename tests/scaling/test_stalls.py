@@ -10,14 +10,14 @@ import pytest
 
 from harness.dask_cluster import Cluster
 from harness.programs import wait_for
-from tonari_builder.cluster import executor
+from tonari_cluster.executors import executor
 
 # Dask's `result()` never returns if it begins just as the client's loop stops. That happens to
 # about one Ctrl-C in three, and here to every one.
 INTERRUPTED = """
 import os, signal, sys, threading
 import distributed
-from tonari_builder.cluster import executor
+from tonari_cluster.executors import executor
 
 def result(_):
     os.kill(os.getpid(), signal.SIGINT)
@@ -53,7 +53,7 @@ def test_a_stall_is_named_and_can_end(cluster, monkeypatch):
     def is_told(text):
         return any(text in str(it.message) for it in told)
 
-    if module := sys.modules.get("tonari_builder.cluster.dask_tasks"):
+    if module := sys.modules.get("tonari_cluster.dask_tasks"):
         monkeypatch.setattr(module, "SILENT_SECONDS", 1.0)
     ((address, worker),) = cluster.workers.items()
     with warnings.catch_warnings(record=True) as told, executor(cluster.address) as pool:

@@ -38,9 +38,9 @@ def upsert(
     version: Annotated[str | None, Option(help="Fail unless this build is being served.")] = None,
 ) -> None:
     """Add items, or replace their vectors."""
-    from tonari_builder.items import ItemOptions
-    from tonari_builder.live.loading import upsert_files
-    from tonari_builder.sources.reader import ReadOptions
+    from tonari_jobs.loading import upsert_files
+    from tonari_sources.items import ItemOptions
+    from tonari_sources.reader import ReadOptions
 
     options = ReadOptions(**vars(reading))
     given = source, options, items, ItemOptions(*vars(about_items).values()), version
@@ -57,8 +57,8 @@ def update(
     encoding: Encoding = None,
 ) -> None:
     """Set the attributes that a table has columns for. An empty cell clears one."""
-    from tonari_builder.items import ItemOptions
-    from tonari_builder.live.loading import update_from_table
+    from tonari_jobs.loading import update_from_table
+    from tonari_sources.items import ItemOptions
 
     own = replace(about_items, items_encoding=about_items.items_encoding or encoding)
     options = ItemOptions(*vars(own).values())
@@ -73,7 +73,7 @@ def delete(
     target: Target, keys: ItemKeys = None, file: KeyFile = None, encoding: Encoding = None
 ) -> None:
     """Delete items. A key that the index lacks is no error."""
-    from tonari_builder.live.loading import delete_keys
+    from tonari_jobs.loading import delete_keys
 
     given = _all(index := target.open(), keys, file, encoding)
     deleted = delete_keys(index, given, partial(_make_room, target))

@@ -114,8 +114,8 @@ def read_key_file(
     """`known` says what keys `owner` has, so that `2.0` is refused where it has only `2`."""
     if file is None:
         return []
-    from tonari_builder.sources.float_keys import refuse_floats
-    from tonari_builder.sources.key_files import place_of, read_keys
+    from tonari_sources.float_keys import refuse_floats
+    from tonari_sources.key_files import place_of, read_keys
 
     keys = read_keys(file, encoding, remark)
     refuse_floats(keys, known, owner, functools.partial(place_of, file, encoding))

@@ -9,10 +9,8 @@ from dataclasses import replace
 from tonari.errors import DamagedIndexError
 from tonari.result import IndexInfo
 from tonari_builder import publish
-from tonari_builder.errors import BuildError
 from tonari_builder.live.folding import Folded, Folding, link
 from tonari_builder.live.survey import surveyed
-from tonari_builder.progress import Progress, silently
 from tonari_builder.query_samples import SAMPLES, read_samples
 from tonari_builder.threads import within_quota
 from tonari_builder.training.tuning import Goal, is_about_search
@@ -27,6 +25,8 @@ from tonari_index.format.layout import folder_name
 from tonari_index.format.manifest import Manifest, ShardEntry
 from tonari_index.opening import each_part
 from tonari_index.sets import SetStore, open_store
+from tonari_sources.errors import BuildError
+from tonari_sources.progress import Progress, silently
 
 KEPT_SECONDS = 7 * 86_400
 """For so long after it is compacted, a change stays in the log."""

@@ -11,15 +11,15 @@ import numpy as np
 from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
-from tonari_builder.errors import BuildError
 from tonari_builder.live.replay import Succession, Terms
-from tonari_builder.progress import silently
-from tonari_builder.sources.reader import MAX_DIMENSIONS
 from tonari_builder.training.tuning import Goal, check_goal
 from tonari_index.format.directory import POINTER, Directory
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.manifest import Manifest
 from tonari_index.search.vectors import NORMS, VECTORS
+from tonari_sources.errors import BuildError
+from tonari_sources.progress import silently
+from tonari_sources.reader import MAX_DIMENSIONS
 
 
 def create(

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tonari._core.attribute_types import AttributeTypes
-from tonari_builder.progress import Progress
 from tonari_builder.training import tuning
 from tonari_builder.training.drawing import Samples
 from tonari_builder.training.refill import Kept, refill
@@ -25,6 +24,7 @@ from tonari_index.format.manifest import MANIFEST, Manifest, TrainingDrift
 from tonari_index.native.kernel import Rows
 from tonari_index.search.keyed import SOURCE_ROWS, USERS
 from tonari_index.search.vectors import NORMS, VECTORS
+from tonari_sources.progress import Progress
 
 VALUES_PER_STEP = 1 << 22
 ROWS_PER_STEP = 1 << 16

@@ -10,11 +10,9 @@ from pathlib import Path
 from tonari.errors import TonariError, quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
-from tonari_builder.errors import BuildError
 from tonari_builder.live.compaction import fold, with_compaction
 from tonari_builder.live.folding import unworn
 from tonari_builder.live.survey import surveyed
-from tonari_builder.progress import Progress
 from tonari_builder.training.tuning import Goal
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import NOTE, checked_head
@@ -24,6 +22,8 @@ from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Live, Manifest
 from tonari_index.opening import skipped_by
 from tonari_index.sets import open_store
+from tonari_sources.errors import BuildError
+from tonari_sources.progress import Progress
 
 # A longer replay is compacted before anyone has to follow it.
 MAX_REPLAYED = MAX_PENDING // 10

@@ -14,14 +14,12 @@ from typing import TypeVar
 
 import numpy as np
 
-from tonari_builder import cluster
-from tonari_builder.errors import SourceError
 from tonari_builder.order import BuildOrder
 from tonari_builder.query_samples import write_samples
 from tonari_builder.sharding import joins, tasks
 from tonari_builder.sharding.tasks import Gathered, Piece
-from tonari_builder.sources.formats import parts_of
 from tonari_builder.training.tuning import Tuned
+from tonari_cluster.executors import executor
 from tonari_index.format.attributes import Column, write_attributes
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
@@ -29,6 +27,8 @@ from tonari_index.format.layout import folder_name
 from tonari_index.format.manifest import Manifest, ShardEntry
 from tonari_index.search.keyed import SOURCE_ROWS
 from tonari_index.search.vectors import NORMS, VECTORS
+from tonari_sources.errors import SourceError
+from tonari_sources.formats import parts_of
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -45,7 +45,7 @@ def build_shards(order: BuildOrder, folder: Path, shards: int, scheduler: str | 
     for place in places:
         place.mkdir()
     # Without a cluster, one shard at a time: each already uses every core.
-    with nullcontext() if scheduler is None else cluster.executor(scheduler) as pool:
+    with nullcontext() if scheduler is None else executor(scheduler) as pool:
         split = partial(tasks.split, work, order.options, shards)
         # A single source is read here, as it may be an object, or a file that only we can see.
         pieces = _run(order, "Splitting", split, parts, pool if len(parts) > 1 else None)

@@ -13,12 +13,6 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tonari_builder.errors import BuildError
-from tonari_builder.ingest import check_rows, ingest_opened
-from tonari_builder.items import source_columns
-from tonari_builder.progress import silently
-from tonari_builder.sources.formats import Source, open_source
-from tonari_builder.sources.reader import Chunk, Chunks, Findings, ReadOptions
 from tonari_builder.threads import within_quota
 from tonari_builder.training.drawing import Samples
 from tonari_builder.training.tuning import Goal, Tuned, tune
@@ -26,6 +20,12 @@ from tonari_index.format.attributes import Column
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.layout import owner
 from tonari_index.search.vectors import NORMS, VECTORS
+from tonari_sources.errors import BuildError
+from tonari_sources.formats import Source, open_source
+from tonari_sources.ingest import check_rows, ingest_opened
+from tonari_sources.items import source_columns
+from tonari_sources.progress import silently
+from tonari_sources.reader import Chunk, Chunks, Findings, ReadOptions
 
 READ_ROWS = "read_rows.npy"
 """For each row of a shard: how many rows were read before it, dropped ones included."""

@@ -13,7 +13,6 @@ import numpy as np
 
 from tonari._core.values import Floats
 from tonari.errors import InvalidQueryError
-from tonari_builder.progress import Progress
 from tonari_builder.threads import in_threads
 from tonari_builder.training import drawing
 from tonari_index.format.files import write_array
@@ -24,6 +23,7 @@ from tonari_index.search.eligible import eligible_rows
 from tonari_index.search.inputs import LONGEST, SHORTEST
 from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES, Planner
 from tonari_index.search.scoring import Scorer
+from tonari_sources.progress import Progress
 
 ROWS_PER_TASK, RESULTS_PER_WRITE = 256, 1 << 21
 # A query that excludes nearly all of a key's entries gets the last few, where misses gather.

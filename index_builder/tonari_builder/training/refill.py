@@ -9,7 +9,6 @@ from statistics import fmean, pstdev
 
 import numpy as np
 
-from tonari_builder.progress import Progress
 from tonari_builder.training import calibrate, drawing, train, tuning
 from tonari_builder.training.drawing import Samples, Workloads
 from tonari_builder.training.rounding import write_bytes
@@ -25,6 +24,7 @@ from tonari_index.search.planner import Planner
 from tonari_index.search.scoring import Scorer
 from tonari_index.search.searcher import open_searcher
 from tonari_index.search.vectors import read_vectors
+from tonari_sources.progress import Progress
 
 # A spot check asks this many of each workload, and this share of them is about the new rows.
 SPOT_QUERIES, SPOT_NEW = 64, 0.25

@@ -13,8 +13,6 @@ import numpy as np
 
 from tonari._core.checked_query import METRICS
 from tonari.errors import quote
-from tonari_builder.errors import BuildError
-from tonari_builder.progress import Progress
 from tonari_builder.training import boosting, calibrate, drawing, precompute, train
 from tonari_builder.training.calibrate import Calibration
 from tonari_builder.training.drawing import Samples, Workloads
@@ -30,6 +28,8 @@ from tonari_index.search.engines.packed_lists import PACKED
 from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES, Planner, open_table
 from tonari_index.search.scoring import Scorer, among_longest
 from tonari_index.search.vectors import Vectors, read_vectors
+from tonari_sources.errors import BuildError
+from tonari_sources.progress import Progress
 
 # Below either, a scan takes about as long as the Python around it, so there is nothing to measure.
 MIN_ROWS, MIN_VALUES = 2_000, 400_000

@@ -14,9 +14,8 @@ from tonari._core.steps import run
 from tonari._wire.rpc import Backend
 from tonari._wire.rpcs.lookups import GET_INFO, LIST_KEYS, RowRange
 from tonari.errors import DamagedIndexError, SettingsError, TonariError, quote_some
-from tonari_builder import cluster
-from tonari_builder.progress import Progress
-from tonari_builder.threads import core_count
+from tonari_cluster.cores import core_count
+from tonari_cluster.executors import executor
 from tonari_index.format.directory import Directory, check_local
 from tonari_index.format.files import Stamps
 from tonari_index.sets import anchored
@@ -25,6 +24,7 @@ from tonari_jobs.bulk.output import open_output
 from tonari_jobs.bulk.tasks import BulkJob, Done, open_backend, run_task
 from tonari_jobs.events import HistoryTable
 from tonari_jobs.histories import Histories, History, read_histories
+from tonari_sources.progress import Progress
 
 Portion: TypeAlias = range | list[History]
 
@@ -178,7 +178,7 @@ def _run(
     if len(first) < 2 and not scheduler:
         # One task is over before a worker could start.
         return (run_task(job, piece) for piece in first)
-    pool = stack.enter_context(cluster.executor(scheduler))
+    pool = stack.enter_context(executor(scheduler))
     room = TASKS_ON_CLUSTER if scheduler else TASKS_PER_CORE * core_count()
     return stack.enter_context(closing(_in_order(pool, job, chain(first, pieces), room)))
 

@@ -9,8 +9,6 @@ from tonari.errors import InvalidQueryError, TonariError, UnknownKeyError, quote
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.query import Query
 from tonari.result import IndexInfo, Result
-from tonari_builder.progress import Progress
-from tonari_builder.sources.reader import silently
 from tonari_jobs.asking import (
     Skips,
     check_as_users,
@@ -24,6 +22,8 @@ from tonari_jobs.evaluation.popularity import Popularity
 from tonari_jobs.evaluation.trials import Trial, Trials
 from tonari_jobs.events import HistoryTable
 from tonari_jobs.histories import read_histories
+from tonari_sources.progress import Progress
+from tonari_sources.reader import silently
 
 EXAMPLES = 3
 

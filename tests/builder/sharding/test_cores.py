@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from typer.testing import CliRunner
 
 import tonari_builder
-from tonari_builder.threads import core_count
 from tonari_cli.main import app
+from tonari_cluster.cores import core_count
 
 V2 = "30 24 0:26 {} {}/v2 rw,nosuid shared:4 - cgroup2 cgroup2 rw"
 V1 = "33 25 0:29 {} {}/v1 rw,nosuid - cgroup cgroup rw,cpu,cpuacct"

@@ -14,11 +14,11 @@ from tonari import InvalidQueryError, Query, UnknownKeyError
 from tonari._core.steps import run
 from tonari._wire.rpcs.browsing import SUMMARISE_ATTRIBUTE, Summarise
 from tonari_builder import BuildError, build, compact
-from tonari_builder.progress import silently
 from tonari_builder.publish import rollback
 from tonari_index import Index
 from tonari_jobs.asking import Skips
 from tonari_jobs.bulk.run import bulk
+from tonari_sources.progress import silently
 
 DIMENSIONS = 8
 KEYS = [f"k{it}" for it in range(150)]

@@ -1,1 +1,0 @@
-"""Readers of sources: one module for each format, behind the interface in `reader`."""

@@ -1,0 +1,224 @@
+"""Writes to a live index, from the files that a build reads."""
+
+import tempfile
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from tonari._core.attribute_types import check_types, from_parts
+from tonari._core.items import ItemChange, Values, as_value, check_distinct
+from tonari.errors import LimitError, TonariError, quote_some, unknown_keys
+from tonari.keyed_vectors import BlockingKeyedVectors
+from tonari.result import IndexInfo
+from tonari_index.changes.writes import COMPACT
+from tonari_index.format.attributes import Column, read_attribute, write_attribute
+from tonari_index.format.files import Files
+from tonari_index.format.keys import ItemKeys, write_key_table
+from tonari_index.search.vectors import read_vectors
+from tonari_sources.errors import SourceError
+from tonari_sources.formats import takes_encoding
+from tonari_sources.ingest import ingest
+from tonari_sources.items import ItemOptions, Items, source_columns
+from tonari_sources.reader import ReadOptions
+
+T = TypeVar("T")
+MakeRoom: TypeAlias = Callable[[], bool]
+"""Sees to a compaction, and says whether there was one."""
+
+# Well inside a server's default limit on a request.
+BYTES_PER_CALL, ITEMS_PER_CALL = 8 << 20, 10_000
+# Tags that were not declared have no known separator, so they must be written as lists.
+_READ_AS = {
+    "text": "text",
+    "integer": "number",
+    "number": "number",
+    "boolean": "boolean",
+    "tags": "",
+}
+
+
+def upsert_files(
+    target: BlockingKeyedVectors,
+    source: Path,
+    options: ReadOptions,
+    items: Path | None,
+    about_items: ItemOptions,
+    version: str | None,
+    make_room: MakeRoom,
+) -> tuple[int, list[str]]:
+    """Returns how many items there were, and notes. All is read and checked before any is sent."""
+    info = target.info()
+    about_items.check(items is not None)
+    about_items = replace(about_items, encoding=about_items.encoding or options.encoding)
+    known = _known(target, info)
+    table = items and Items(items, about_items, known, _undeclared(info))
+    if table and not takes_encoding(source, options):
+        options = replace(options, encoding=None)
+    with tempfile.TemporaryDirectory() as name:
+        read = ingest(source, options, folder := Path(name))
+        write_key_table(folder, "keys", read.keys)
+        keys = ItemKeys(Files(folder), "keys")
+        joined, notes = table.join(keys) if table else ({}, [])
+        columns = source_columns(read.attributes) | joined
+        values = _values(folder, columns, len(read.keys), with_missing=False)
+        # An item that the table lacks keeps its attributes.
+        listed = table.rows_for(keys) >= 0 if table else np.full(len(values), bool(columns))
+        attributes = [it if has else None for it, has in zip(values, listed, strict=True)]
+        declared = _declared(table, columns) if table else {}
+        parts = list(_in_parts(attributes, 4 * read.dimensions))
+        notes += _new_attributes(known, attributes)
+        notes += _look_alikes(target, _check_keys(target, read.keys))
+        _check_parts(
+            target, ItemChange("upsert", read.keys, None, attributes, declared=declared), parts
+        )
+        vectors = read_vectors(Files(folder))
+
+        def write(part: slice) -> None:
+            own = vectors.unit[part] * vectors.norms[part, None]
+            # All the parts go to one build, or the later ones fail.
+            target.upsert(
+                read.keys[part], own, attributes[part], version or info.version, types=declared
+            )
+
+        _send(parts, write, make_room)
+    return len(read.keys), [*read.notes, *notes]
+
+
+def update_from_table(
+    target: BlockingKeyedVectors, path: Path, options: ItemOptions, make_room: MakeRoom
+) -> tuple[int, list[str]]:
+    """Each column is set for each item, and an empty cell clears it.
+
+    A field that a JSON object lacks stays as it is. Of several rows for an item, one counts.
+    """
+    info = target.info()
+    table = Items(path, options, known := _known(target, info), _undeclared(info))
+    if "" in (given := table.keys()):
+        raise SourceError(f"{path.name}, row {given.index('') + 1}: there is no key. Add one.")
+    found = dict(zip(given, target.resolve(given), strict=True))
+    if unknown := [key for key, own in found.items() if own is None]:
+        raise unknown_keys(unknown, " Nothing was changed.")
+    keys = [it for it in dict.fromkeys(found.values()) if it]
+    row_of = {key: row for row, key in enumerate(keys)}
+    aliases = {key: row_of[own] for key, own in found.items() if own and own != key}
+    with tempfile.TemporaryDirectory() as name:
+        write_key_table(folder := Path(name), "keys", keys, aliases)
+        columns, notes = table.join(lookup := ItemKeys(Files(folder), "keys"))
+        if not columns:
+            raise SourceError(f"{path.name} has no column but its keys, so nothing is to change.")
+        table.refuse_short_rows()
+        values = _values(
+            folder, columns, len(keys), with_missing=(fields := table.fields()) is None
+        )
+        for own, row in zip(values, table.rows_for(lookup), strict=True):
+            own |= dict.fromkeys((fields[row] & columns.keys()) - own.keys() if fields else ())
+    declared, parts = _declared(table, columns), list(_in_parts(values, 0))
+    _check_parts(target, ItemChange("update", keys, None, values, declared=declared), parts)
+    _send(
+        parts, lambda it: target.update_attributes(keys[it], values[it], types=declared), make_room
+    )
+    return len(keys), notes + _new_attributes(known, values)
+
+
+def delete_keys(target: BlockingKeyedVectors, keys: list[str], make_room: MakeRoom) -> int:
+    _check_keys(target, keys)
+    return sum(
+        _send(_in_parts([None] * len(keys), 0), lambda it: target.delete(keys[it]), make_room)
+    )
+
+
+def _send(parts: Iterable[slice], write: Callable[[slice], T], make_room: MakeRoom) -> list[T]:
+    """A job may be larger than the backlog. If a call fails, it says how far it had come."""
+    replies = []
+    for part in parts:
+        try:
+            while True:
+                try:
+                    replies.append(write(part))
+                    break
+                except LimitError as error:
+                    if not (part.start and COMPACT in str(error) and make_room()):
+                        raise
+        except TonariError as error:
+            done = f" The first {part.start:,} items were written, and it is safe to repeat them."
+            raise type(error)(f"{error}{done * bool(part.start)}") from None
+    return replies
+
+
+def _known(target: BlockingKeyedVectors, info: IndexInfo) -> dict[str, str]:
+    """How to read each attribute: a few rows of text, for one, may all look like numbers."""
+    # An attribute with no value has no type, but an item still shows its name.
+    names = [name for it in target.get_attributes(target.list_keys(0, 1)) for name in it]
+    held = {name: _READ_AS[kind] for name, kind in info.attributes.items()}
+    return dict.fromkeys(names, "") | held | info.declared_types
+
+
+def _undeclared(info: IndexInfo) -> dict[str, str]:
+    return {name: it for name, it in info.attributes.items() if name not in info.declared_types}
+
+
+def _declared(table: Items, columns: dict[str, Column]) -> dict[str, str]:
+    return {name: it for name, it in table.declared.items() if name in columns}
+
+
+def _values(
+    folder: Path, columns: dict[str, Column], count: int, with_missing: bool
+) -> list[Values]:
+    rows, found = np.arange(count, dtype=np.int32), [Values() for _ in range(count)]
+    for number, (name, column) in enumerate(columns.items()):
+        write_attribute(folder, number, column)
+        values = read_attribute(Files(folder), number, column.type).of_rows(rows)
+        for own, value in zip(found, values, strict=True):
+            if with_missing or value not in (None, []):
+                own[name] = as_value(value) if column.long else value
+    return found
+
+
+def _new_attributes(known: dict[str, str], attributes: Sequence[Values | None]) -> list[str]:
+    """A note, since a misspelt header leaves the attribute that it meant as it was."""
+    given = {name for own in attributes for name, it in (own or {}).items() if it is not None}
+    new = sorted(given - known.keys())
+    return [f"Attributes that are new to the index: {quote_some(new)}."] if new else []
+
+
+def _look_alikes(target: BlockingKeyedVectors, new_keys: list[str]) -> list[str]:
+    """A note, since such a key adds a second item where it seems to replace one."""
+    forms = (
+        unicodedata.normalize(form, key)
+        for key in new_keys
+        for form in ("NFC", "NFD")
+        if not unicodedata.is_normalized(form, key)
+    )
+    if not (held := [it for it in target.resolve(list(forms)) if it]):
+        return []
+    return [
+        f"Added keys that differ from the index's own only in their Unicode form ({len(held):,}): "
+        f"{quote_some(held, 3)}. If they are the same items, delete them and convert the file."
+    ]
+
+
+def _check_keys(target: BlockingKeyedVectors, keys: list[str]) -> list[str]:
+    """Returns those that the index lacks."""
+    found = list(zip(keys, target.resolve(keys), strict=True))
+    check_distinct(keys, [own or key for key, own in found])
+    return [key for key, own in found if own is None]
+
+
+def _check_parts(target: BlockingKeyedVectors, whole: ItemChange, parts: list[slice]) -> None:
+    """So that no later call is refused for a type. The index itself refuses one call whole."""
+    if len(parts) > 1:
+        info = target.info()
+        check_types(from_parts(info.attributes, info.declared_types), whole)
+
+
+def _in_parts(attributes: Sequence[Any], bytes_each: int) -> Iterator[slice]:
+    start = size = 0
+    for at, values in enumerate(attributes):
+        size += bytes_each + len(str(values).encode())
+        if size > BYTES_PER_CALL or at + 1 - start == ITEMS_PER_CALL or at + 1 == len(attributes):
+            yield slice(start, at + 1)
+            start, size = at + 1, 0

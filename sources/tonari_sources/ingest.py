@@ -1,0 +1,174 @@
+"""Stream a source to disk as unit vectors, keeping only its keys and attributes in memory."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import compress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari_index.format.files import WRITTEN_AT_ONCE
+from tonari_index.format.units import normalise
+from tonari_sources.errors import SourceError
+from tonari_sources.formats import Source, open_source
+from tonari_sources.reader import MAX_KEY_BYTES, Chunk, ReadOptions, Tally, quoted
+
+ZEROS = "which no query returns"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ingested:
+    """What a source held, besides the vectors that are now on disk."""
+
+    keys: list[str]
+    """Distinct, one for each row of `vectors.npy`."""
+    dimensions: int
+    source: str
+    """The file's name, or a description of the object."""
+    format: str
+    notes: tuple[str, ...]
+    """One sentence for each thing that was dropped or is worth knowing."""
+    attributes: dict[str, NDArray[Any]]
+    aliases: list[tuple[str, str]]
+    """(alias, target key) pairs. A target need not be among the keys."""
+
+
+def ingest(
+    source: object,
+    options: ReadOptions,
+    folder: Path,
+    progress: Callable[[int], None] = lambda rows: None,
+    zeros: str = ZEROS,
+) -> Ingested:
+    """Write `vectors.npy` (float32 unit rows) and `norms.npy` (float64) into `folder`.
+
+    `source` is a path, a gensim model or KeyedVectors, or a 2-D array. A row of zeros stays as
+    it is, with the norm 0, and `zeros` ends the note on such rows. After a SourceError the two
+    files are not usable.
+    """
+    return ingest_opened(open_source(source, options), options, folder, progress, zeros)
+
+
+def ingest_opened(
+    opened: Source,
+    options: ReadOptions,
+    folder: Path,
+    progress: Callable[[int], None] = lambda rows: None,
+    zeros: str = ZEROS,
+) -> Ingested:
+    rows = _Intake(opened.name, options.drop_invalid)
+    with (
+        closing(opened.chunks) as chunks,
+        (folder / "vectors.npy").open("wb", WRITTEN_AT_ONCE) as vectors_file,
+        (folder / "norms.npy").open("wb") as norms_file,
+    ):
+        for chunk in chunks:
+            vectors, norms = rows.admit(chunk)
+            _append(vectors_file, vectors, len(rows.keys))
+            _append(norms_file, norms, len(rows.keys))
+            progress(rows.read)
+    rows.check_usable()
+    keys = list(rows.keys)
+    attributes = {name: np.concatenate(parts) for name, parts in rows.attributes.items()}
+    if opened.findings.key_attributes:
+        attributes |= opened.findings.key_attributes(keys)
+    stopped = [f"Stopped at --limit {rows.read}."] if rows.read == options.limit else []
+    return Ingested(
+        keys=keys,
+        dimensions=rows.dimensions,
+        source=opened.name,
+        format=opened.format,
+        notes=(*stopped, *opened.findings.notes, *rows.notes(zeros)),
+        attributes=attributes,
+        aliases=opened.findings.aliases,
+    )
+
+
+def check_rows(name: str, before: int, chunk: Chunk, drop_invalid: bool) -> None:
+    """Raises what `ingest` would, for rows that are about to lose their place in the source."""
+    rows = _Intake(name, drop_invalid)
+    rows.read = before
+    rows.check_keys(chunk.keys)
+    if not drop_invalid and (invalid := ~np.isfinite(chunk.vectors).all(axis=1)).any():
+        rows.reject_invalid(chunk.keys, invalid)
+
+
+class _Intake:
+    """Decides which rows enter the index, and keeps account of the others."""
+
+    def __init__(self, name: str, drop_invalid: bool) -> None:
+        self._name, self._drop_invalid = name, drop_invalid
+        self._invalid, self._repeated, self._zero = Tally(), Tally(), Tally()
+        self.keys: dict[str, None] = {}
+        self.attributes: dict[str, list[NDArray[Any]]] = defaultdict(list)
+        self.read = 0
+        self.dimensions = 0
+
+    def admit(self, chunk: Chunk) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
+        self.check_keys(chunk.keys)
+        vectors, norms = normalise(chunk.vectors)
+        keep = np.isfinite(norms)
+        if not keep.all():
+            self.reject_invalid(chunk.keys, ~keep)
+        for row, key in compress(enumerate(chunk.keys), keep.tolist()):
+            if key in self.keys:
+                keep[row] = False
+                self._repeated.add([key])
+            else:
+                self.keys[key] = None
+        self._zero.add(list(compress(chunk.keys, keep & (norms == 0))))
+        for name, values in chunk.attributes.items():
+            self.attributes[name].append(values[keep])
+        self.read += len(chunk.keys)
+        self.dimensions = vectors.shape[1]
+        return vectors[keep], norms[keep]
+
+    def check_usable(self) -> None:
+        if not self.read:
+            raise SourceError(f"{self._name} holds no rows, so there is nothing to index.")
+        if len(self.keys) == self._zero.count:
+            invalid = ", or holds NaN or infinity" if self._invalid.count else ""
+            raise SourceError(
+                f"Every row of {self._name} is all zeros{invalid}, so there is nothing to index. "
+                "Check that the model was trained."
+            )
+
+    def notes(self, zeros: str) -> list[str]:
+        return [
+            *self._repeated.notes("Dropped {} with a duplicate key, keeping the first of each"),
+            *self._invalid.notes("Dropped {} holding NaN or infinity"),
+            *self._zero.notes("Kept {} of zeros, " + zeros),
+        ]
+
+    def reject_invalid(self, keys: Sequence[str], invalid: NDArray[np.bool_]) -> None:
+        first = int(invalid.argmax())
+        if not self._drop_invalid:
+            raise SourceError(
+                f"{self._name}, row {self.read + first + 1}: the vector of "
+                f"{quoted(keys[first])} holds NaN or infinity. "
+                "Correct it, or pass --drop-invalid to drop such rows."
+            )
+        self._invalid.add(list(compress(keys, invalid)))
+
+    def check_keys(self, keys: Sequence[str]) -> None:
+        for row, key in enumerate(keys, self.read + 1):
+            try:
+                if len(key.encode()) <= MAX_KEY_BYTES:
+                    continue
+                fault = f"is longer than the limit of {MAX_KEY_BYTES:,} bytes"
+            except UnicodeEncodeError:
+                fault = "holds a lone surrogate, which UTF-8 cannot encode"
+            raise SourceError(f"{self._name}, row {row}: the key {quoted(key)} {fault}. Rename it.")
+
+
+def _append(file: IO[bytes], rows: NDArray[Any], total: int) -> None:
+    """Add rows to a `.npy` file. NumPy pads its header so that the row count can grow in place."""
+    header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (total, *rows.shape[1:])}
+    file.seek(0)
+    np.lib.format.write_array_header_1_0(file, header)
+    file.seek(0, 2)
+    file.write(rows.data)

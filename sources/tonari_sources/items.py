@@ -1,0 +1,368 @@
+"""Attributes for the keys: those that the source had, and the user's table of items."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from tonari._core.attribute_types import is_long_integer
+from tonari._core.items import LARGEST_INTEGER
+from tonari.errors import quote, quote_some
+from tonari_index.format.attributes import Column
+from tonari_index.format.keys import KeyLookup
+from tonari_index.native.kernel import Rows
+from tonari_sources.errors import NoColumnError, SourceError, naming_items_encoding
+from tonari_sources.streams import check_encoding
+from tonari_sources.tables.columns import UNNAMED, find_column, is_list, loose_name
+from tonari_sources.tables.csv_values import spell_tags
+from tonari_sources.tables.declared_types import (
+    FALSE,
+    TRUE,
+    Types,
+    as_declared,
+    in_full,
+    read_types,
+)
+from tonari_sources.tables.reading import check_full_rows, open_table, read_table
+from tonari_sources.tables.text_batches import json_rows
+
+_PANDAS_INDEX = "__index_level_0__"
+_SAMPLE_LABELS = 1_000
+# Text that may be meant as another type, how much of a column must be so, and that type.
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_LOOK_ALIKES = (
+    (r"(?s)\[.*\]|\{[^:]*\}", 0, "tags"),
+    (r"(?s).*\S\|\S.*", 0.05, "tags:|"),
+    (r"(?s)[^;]*\w;[^\W\d].*", 0.2, "tags:;"),
+    (r"(?s)[^,]*\w,[^\W\d].*", 0.2, "tags:,"),
+    (f"(?i){'|'.join(map(re.escape, TRUE + FALSE))}", 1, "boolean"),
+    (r"(\d\d?[-./]\d\d?[-./]\d{2,4}|\d{4}[./]\d\d?[./]\d\d?)( .*)?", 0.9, "date"),
+    (rf"(?i)(\d\d?[- ]{_MONTH}|{_MONTH} \d\d?,?)[- ]\d{{4}}( .*)?", 0.9, "date"),
+)
+
+
+@dataclass(frozen=True)
+class ItemOptions:
+    """How to read a table of items."""
+
+    key: str | None = None
+    encoding: str | None = None
+    columns: str | Sequence[str] | None = None
+    types: Types = None
+
+    def check(self, has_items: bool, has_aliases: bool = False) -> None:
+        flags = {"--items-key": self.key, "--items-columns": self.columns, "--types": self.types}
+        flags["--items-encoding"] = None if has_aliases else self.encoding
+        for flag in (flag for flag, value in flags.items() if value and not has_items):
+            raise SourceError(f"{flag} is about the table of --items, which was not given.")
+        with naming_items_encoding():
+            check_encoding(self.encoding)
+
+
+def source_columns(attributes: Mapping[str, NDArray[Any]]) -> dict[str, Column]:
+    columns = {}
+    for name, values in attributes.items():
+        if values.dtype.kind in "iu":
+            columns[name] = Column("integer", values.astype(np.float64))
+        else:
+            place_of = {label: place for place, label in enumerate(dict.fromkeys(values))}
+            places = np.fromiter(map(place_of.__getitem__, values), np.int32, len(values))
+            columns[name] = Column("text", places, list(place_of))
+    return columns
+
+
+class Items:
+    """Read before the vectors are, so that a mistake in the table costs no wait."""
+
+    def __init__(
+        self,
+        source: object,
+        options: ItemOptions,
+        known: Mapping[str, str] | None = None,
+        undeclared: Mapping[str, str] | None = None,
+    ) -> None:
+        """`known` has the attributes of the index that it is for, each with its type or none.
+
+        Their columns are found under loosely the same names. `options` may give other types.
+        `undeclared` has the index's types that only its values have given it.
+        """
+        types, self._notes, known = read_types(options.types), list[str](), known or {}
+        with naming_items_encoding():
+            self._source = table = open_table(source, options.encoding, options.columns)
+            self.name, self._key = table.name, options.key or "key"
+            names = table.source.column_names if table.format == "table" else ()
+            if not options.key and _PANDAS_INDEX in names and "key" not in map(str.casefold, names):
+                is_text = not pa.types.is_integer(table.source[_PANDAS_INDEX].type)
+                self._key = _PANDAS_INDEX if is_text else self._key
+            untyped, numeric = _read_apart(known, types, table.format)
+            try:
+                batches = read_table(
+                    table,
+                    text_columns=[self._key],
+                    untyped=untyped,
+                    numeric=numeric,
+                    note=self._notes.append,
+                )
+                read = [batch for batch in batches if batch.num_rows]
+            except NoColumnError as error:
+                advice = " For CSV with no header, --items-columns names them all."
+                raise SourceError(
+                    f"{error} --items-key names another key column.{advice}"
+                ) from None
+        if not read:
+            raise SourceError(f"{self.name} holds no items.")
+        self._table = pa.Table.from_batches(read)
+        if self._table[self._key].type != "string":
+            raise SourceError(
+                f"The column {quote(self._key)} of {self.name} holds lists, not keys."
+            )
+        self.declared: dict[str, str] = {}
+        """The types that `options` gave, for a live index to remember."""
+        self._long: dict[str, Any] = {}
+        self._names = _index_names(self._table.column_names, self._key, known, self.name)
+        self._known, self._typed = known, self._declare(types, known)
+        if table.format == "csv":
+            self._check_tags(undeclared or {})
+            self._check_codes()
+
+    def _check_tags(self, undeclared: Mapping[str, str]) -> None:
+        """Tags that were kept as text would pass a filter that rules one of them out."""
+        settled = {self._key, *self.declared, *(self._typed - undeclared.keys())}
+        for name in self._table.column_names:
+            cells, held = self._table[name], undeclared.get(name)
+            if name in settled or UNNAMED.fullmatch(name) or is_list(cells.type):
+                continue
+            as_tags, as_text = (f"--types {quote(f'{name}={it}')}" for it in ("tags", "text"))
+            if held == "tags":
+                odd = cells.is_valid()
+                fault = f"is no list, but the index has tags there. Pass {as_tags}."
+            elif cells.type == pa.string():
+                odd = spell_tags(cells)
+                fault = (
+                    f"is a list, but the index has text there. To make it tags, give every item's "
+                    f"value in one write or in a build, with {as_tags}."
+                    if held
+                    else f"is a list, but other cells are not. To read all as tags, pass {as_tags}."
+                ) + f" To keep it as text, pass {as_text}."
+            else:
+                continue
+            if (row := pc.index(odd, True).as_py()) >= 0:
+                place = self._place(name, self._table[self._key][row].as_py())
+                raise SourceError(f"{place}: {quote(cells[row].as_py())} {fault}")
+
+    def _check_codes(self) -> None:
+        """pandas saves the code 12 as 12.0 once its column has a gap, and no filter finds that."""
+        for name in self._typed - self.declared.keys():
+            if self._known[name] != "text" or not (cells := self._table[name]).null_count:
+                continue
+            if pc.all(pc.match_substring_regex(cells, r"^-?\d+\.0$")).as_py():
+                raise SourceError(
+                    f"{self.name}, column {quote(name)}: the index has text there, and "
+                    f"{quote(cells.drop_null()[0].as_py())} looks like a whole number saved as a "
+                    f"float. In pandas, save the column after astype('Int64'). To keep it as it "
+                    f"is written, pass --types {quote(f'{name}=text')}."
+                )
+
+    def _place(self, column: str, key: str) -> str:
+        return f"{self.name}, column {quote(column)}, key {quote(key)}"
+
+    def _declare(self, types: Mapping[str, str], known: Mapping[str, str]) -> set[str]:
+        try:
+            given = {
+                self._names[find_column(list(self._names), name, self.name)]: it
+                for name, it in types.items()
+            }
+        except NoColumnError as error:
+            raise SourceError(f"--types: {error}") from None
+        if given.pop(self._key, "text") != "text":
+            raise SourceError(f"--types: {quote(self._key)} holds the keys, which are always text.")
+        delimiter = (self._table.schema.metadata or {}).get(b"delimiter", b",").decode()
+        self._table = self._table.rename_columns(names := list(self._names.values()))
+        typed = {it: known[it] for it in names if known.get(it) and it != self._key} | given
+        for name, kind in typed.items():
+            cells = self._table[name].combine_chunks()
+            values = as_declared(cells, kind, name, self.name, delimiter)
+            self._table = self._table.set_column(names.index(name), name, values)
+            if name in given:
+                self.declared[name] = in_full(cells, kind, name, self.name)
+            if kind == "number" and (np.abs(_numbers(values)) >= LARGEST_INTEGER).any():
+                digits = [it and it.strip() for it in cells.cast("string").to_pylist()]
+                if any(map(is_long_integer, digits)):
+                    self._long[name] = pa.array(
+                        [it if is_long_integer(it) else None for it in digits]
+                    )
+        return set(typed)
+
+    def refuse_short_rows(self) -> None:
+        """A short row of CSV may be cut off, or mean to keep or to clear the rest."""
+        if self._source.format == "csv":
+            check_full_rows(self._source, [self._key])
+
+    def fields(self) -> list[set[str]] | None:
+        """The attributes that each row names, if rows may differ in that, as those of JSON do."""
+        if self._source.format != "jsonl":
+            return None
+        rows = json_rows(self._source.source, self._source.encoding)
+        return [{self._names.get(it, it) for it in row} for _, row, _ in rows]
+
+    def rows_for(self, keys: KeyLookup) -> NDArray[np.int64]:
+        """The row that `join` uses for each key, or -1."""
+        return _first_items(names := self.keys(), keys.find(names)[0], keys)
+
+    def keys(self) -> list[str]:
+        return list(self._table[self._key].fill_null("").to_pylist())
+
+    def join(self, keys: KeyLookup) -> tuple[dict[str, Column], list[str]]:
+        """A column for each of the table's, in the order of `keys`; and notes on what was left."""
+        names = self.keys()
+        rows, _ = keys.find(names)
+        item_of = _first_items(names, rows, keys)
+        if (item_of < 0).all():
+            raise SourceError(
+                f"No key of {self.name} ({quote_some(names, 3)}) is among the vectors' "
+                f"({quote_some(keys.spell(np.arange(min(keys.count, 3), dtype=np.int32)))}). "
+                f"{' '.join(['Name the key column with --items-key.', *self._notes])}"
+            )
+        repeated = np.flatnonzero((rows >= 0) & (item_of[rows] != np.arange(len(rows))))
+        notes = [*dict.fromkeys(self._notes)] + [
+            f"{what} ({len(some):,}): {quote_some(some, 3)}."
+            for what, some in (
+                ("Items with no vector", [names[at] for at in np.flatnonzero(rows < 0)]),
+                ("Vectors with no item", keys.spell(np.flatnonzero(item_of < 0).astype(np.int32))),
+                ("Items listed again, whose first row was kept", [names[at] for at in repeated]),
+            )
+            if some
+        ]
+        own = [
+            it for it in self._table.column_names if it != self._key and not UNNAMED.fullmatch(it)
+        ]
+        table = self._table.select(own).take(taken := pa.array(item_of, mask=item_of < 0))
+        columns = {name: _column(table[name].combine_chunks()) for name in table.column_names}
+        kept = {name: column for name, column in columns.items() if name and column}
+        for name, column in kept.items():
+            # No query can name an infinity, and JSON cannot show one.
+            if (infinite := np.isinf(column.values)).any():
+                raise SourceError(
+                    f"{self._place(name, names[item_of[infinite.argmax()]])}: a number must be "
+                    f"finite. Give a large number instead, or no value."
+                )
+        for name in kept.keys() & self._long.keys():
+            kept[name] = replace(kept[name], long=_column(self._long[name].take(taken)))
+        left = [name for name in columns if name not in kept]
+        if stale := [name for name in left if name in self._known]:
+            raise SourceError(
+                f"{self.name} holds neither text, numbers, booleans nor tags in "
+                f"{quote_some(stale)}. Correct the values, or remove the column."
+            )
+        if left:
+            notes.append(
+                f"Left out columns that have no name, or hold neither text, numbers, booleans "
+                f"nor tags: {quote_some(left)}."
+            )
+        doubted = (pair for pair in kept.items() if pair[0] not in self._typed)
+        return kept, notes + [note for pair in doubted for note in _doubts(*pair)]
+
+
+def _read_apart(
+    known: Mapping[str, str], given: Mapping[str, str], format: str
+) -> tuple[list[str], list[str]]:
+    """The columns to leave as they are written, and those to read as numbers."""
+    overruled = set(map(loose_name, given))
+    # JSON has types of its own, and its list is no text.
+    ignored = ("", "text") if format == "jsonl" else ("",)
+    types = {
+        name: it
+        for name, it in known.items()
+        if it not in ignored and loose_name(name) not in overruled
+    } | dict(given)
+    numeric = [name for name, it in types.items() if it == "number"]
+    return [name for name in types if name not in numeric], numeric
+
+
+def _index_names(
+    columns: Sequence[str], key: str, known: Mapping[str, str], source: str
+) -> dict[str, str]:
+    """Each column's attribute: `Price` is the index's `price`, and no second one beside it."""
+    alike = defaultdict(list)
+    for name in known:
+        alike[loose_name(name)].append(name)
+    names: dict[str, str] = {}
+    for column in columns:
+        is_exact = column == key or column in known
+        name, *others = [column] if is_exact else alike.get(loose_name(column), [column])
+        if others or (name != column and (name in columns or name in names.values())):
+            raise SourceError(
+                f"{source}: the column {quote(column)} may be the attribute "
+                f"{quote_some([name, *others])}. Keep one column for each attribute, under its "
+                f"exact name."
+            )
+        names[column] = name
+    return names
+
+
+def _first_items(names: list[str], rows: Rows, keys: KeyLookup) -> NDArray[np.int64]:
+    """For each key, the first item listed under it; failing that, under an alias; or else -1."""
+    items = np.flatnonzero(rows >= 0)
+    by_alias = [names[at] != key for at, key in zip(items, keys.spell(rows[items]), strict=True)]
+    items = items[np.argsort(by_alias, kind="stable")]
+    matched, firsts = np.unique(rows[items], return_index=True)
+    item_of = np.full(keys.count, -1)
+    item_of[matched] = items[firsts]
+    return item_of
+
+
+def _doubts(name: str, column: Column) -> Iterator[str]:
+    labels = column.labels[:_SAMPLE_LABELS] if column.type == "text" else ()
+    for pattern, share, kind in _LOOK_ALIKES:
+        found = [label for label in labels if re.fullmatch(pattern, label)]
+        if found and len(found) >= share * len(labels):
+            yield (
+                f"Read the column {quote(name)} as text, though it holds {quote(found[0])}. "
+                f"For {kind.partition(':')[0]} values, pass --types {quote(f'{name}={kind}')}."
+            )
+            return
+
+
+def _column(values: Any) -> Column | None:
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    kind = values.type
+    try:
+        if pa.types.is_boolean(kind):
+            return Column("boolean", _numbers(values))
+        if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+            # Through text, so that a float32 price of 19.99 equals the 19.99 in a query.
+            numbers = _numbers(values if kind == pa.float64() else values.cast(pa.string()))
+            return Column("number", numbers)
+        if pa.types.is_integer(kind) and not (np.abs(_numbers(values)) >= LARGEST_INTEGER).any():
+            return Column("integer", _numbers(values))
+        if not is_list(kind):
+            return Column("text", *_labelled(values))
+        # A list of floats is a vector: the table of items may be the source too.
+        return None if pa.types.is_floating(kind.value_type) else _tags(values)
+    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        return None
+
+
+def _tags(lists: Any) -> Column:
+    places, labels = _labelled(lists.flatten())
+    owners = np.repeat(np.arange(len(lists)), lists.value_lengths().fill_null(0).to_numpy())
+    starts = np.searchsorted(owners[places >= 0], np.arange(len(lists) + 1))
+    return Column("tags", places[places >= 0], labels, starts)
+
+
+def _numbers(values: Any) -> NDArray[np.float64]:
+    return np.asarray(values.cast("float64", safe=False).to_numpy(zero_copy_only=False))
+
+
+def _labelled(values: Any) -> tuple[NDArray[np.int32], list[str]]:
+    text = values.cast("large_string")
+    # CSV cannot tell empty text from none, and a table means the same in every format.
+    encoded = pc.if_else(pc.equal(text, ""), None, text).dictionary_encode()
+    return encoded.indices.fill_null(-1).to_numpy().astype(np.int32), encoded.dictionary.to_pylist()

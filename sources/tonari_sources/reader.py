@@ -1,0 +1,197 @@
+"""What a reader is given, what it yields, and the limits that all readers share."""
+
+import importlib
+import os
+import re
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from tonari_sources.errors import SourceError
+
+MAX_ROWS = 2**31 - 1
+MAX_DIMENSIONS = 16_384
+MAX_KEY_BYTES = 4_096
+# Room for MAX_DIMENSIONS numbers of 60 characters each.
+MAX_LINE = 1_048_576
+# Numbers in one chunk: enough to hide Python's overhead, and 2 MB as float64.
+CHUNK_VALUES = 2**18
+EXAMPLES = 3
+
+ROW_NUMBERS: Iterable[int] = range(MAX_ROWS)
+"""As `keys`: for rows that have none of their own, their numbers from 0."""
+
+KeySource: TypeAlias = str | os.PathLike[str] | Iterable[str | int] | Mapping[Any, Any] | None
+"""A file of keys, the keys in row order, or a mapping of key to row or of row to key."""
+
+Note: TypeAlias = Callable[[str], None]
+"""Is told, in a sentence, of something that the user should know about a file."""
+
+KEY_NAMES = ("key", "id", "word", "token", "term", "item", "item_id", "name", "label")
+"""What people call a column of keys."""
+NUMBER = re.compile(
+    r"[-+]?(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[-+]?[0-9]++)?|nan|inf|infinity)",
+    re.IGNORECASE | re.ASCII,
+)
+WHOLE_NUMBER = re.compile(r"[-+]?[0-9]+")
+_FLOAT_ID = re.compile(r"-?\d+\.0+|\d\.\d+[eE]\+\d\d")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """How to read a source. Each field is a keyword of `build` and a flag of `tonari build`."""
+
+    keys: KeySource = None
+    """The rows' keys: a file of them, a list in row order, or a mapping to or from the rows."""
+    row_keys: bool = False
+    """Take the rows' numbers, from 0, as their keys."""
+    format: str | None = None
+    """One of FORMATS, in place of the one recognised."""
+    encoding: str | None = None
+    """The encoding of text and keys, where it is not UTF-8."""
+    limit: int | None = None
+    """Read only the first so many rows."""
+    drop_invalid: bool = False
+    """Drop rows that hold NaN or infinity, in place of refusing the source."""
+    escape_bad_keys: bool = False
+    """Accept keys that do not decode, writing each bad byte as an escape."""
+    doc2vec_words: bool = False
+    """Take a Doc2Vec model's word vectors, not its document vectors."""
+    key_column: str | None = None
+    """The column of a table, or the array of a file, that holds the keys."""
+    vector_columns: str | Sequence[str] | None = None
+    """A table's list column, or its dimension columns: names, or patterns such as `dim_*`."""
+    array: str | None = None
+    """Which array of a file that holds several."""
+
+    @property
+    def gives_keys(self) -> bool:
+        """Whether the user has said that the keys are not in the source."""
+        return self.row_keys or (self.keys is not None and self.keys is not ROW_NUMBERS)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows as the source holds them: any real dtype, repeats and NaN included."""
+
+    keys: Sequence[str]
+    vectors: NDArray[Any]
+    attributes: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+
+
+@dataclass
+class Findings:
+    """What a reader learns about the source as a whole, filled in while it reads."""
+
+    notes: list[str] = field(default_factory=list)
+    aliases: list[tuple[str, str]] = field(default_factory=list)
+    key_attributes: Callable[[list[str]], dict[str, NDArray[Any]]] | None = None
+    """Gives the attributes that follow from the final keys."""
+
+
+Chunks = Generator[Chunk, None, None]
+Matrices = Generator[NDArray[Any], None, None]
+"""Consecutive rows that have no keys yet."""
+Reader = Callable[[Path, ReadOptions, Findings], Chunks]
+"""Yields the source's first `limit` rows, all of one dimension, or raises SourceError."""
+
+
+@dataclass
+class Tally:
+    """Counts the keys that something happened to, and remembers the first few."""
+
+    count: int = 0
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, keys: Sequence[str]) -> None:
+        self.count += len(keys)
+        self.examples += keys[: EXAMPLES - len(self.examples)]
+
+    def notes(self, sentence: str) -> list[str]:
+        """`sentence` with the number of rows in place of its `{}`, or nothing for no rows."""
+        if not self.count:
+            return []
+        more = ", ..." if self.count > len(self.examples) else "."
+        examples = ", ".join(map(quoted, self.examples))
+        return [f"{sentence.format(counted(self.count, 'row'))}: {examples}{more}"]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def quoted(value: object) -> str:
+    """A value from a source, made safe to print: escapes stay text, and a long one is cut."""
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def silently(sentence: str) -> None:
+    """A `Note` that nobody reads."""
+
+
+def note_float_ids(keys: Sequence[object], source: str, note: Note) -> None:
+    sample = [key for key in keys[:1_000] if isinstance(key, str)]
+    floats = list(filter(_FLOAT_ID.fullmatch, sample))
+    if 2 * len(floats) > len(sample):
+        note(
+            f"Keys in {source} are written as floats, such as {quoted(floats[0])}, and so match no "
+            f"whole number. pandas does that to a column with a gap: save it after "
+            f"astype('Int64'), or keep the ids as text."
+        )
+
+
+def check_shape(name: str, rows: int, dimensions: int) -> None:
+    """Refuse a shape past the limits, before anything is allocated for it."""
+    if not 0 <= rows <= MAX_ROWS:
+        raise SourceError(
+            f"{name} claims {rows:,} rows, and the limit is {MAX_ROWS:,}. "
+            "Its header is probably damaged: copy or export the file again."
+        )
+    if not 1 <= dimensions <= MAX_DIMENSIONS:
+        raise SourceError(
+            f"{name} has vectors of {dimensions:,} dimensions, and the limits are 1 and "
+            f"{MAX_DIMENSIONS:,}. Check that it holds one vector in each row."
+        )
+
+
+def wrong_row_count(name: str, claimed: int, found: int) -> SourceError:
+    return SourceError(
+        f"The header of {name} says {counted(claimed, 'row')}, but the file holds {found:,}. "
+        "If the file is truncated, copy it again; otherwise correct the header."
+    )
+
+
+def rows_to_read(rows: int, options: ReadOptions) -> int:
+    return min(rows, options.limit or rows)
+
+
+def spans(rows: int, dimensions: int) -> list[slice]:
+    """Split the rows of a matrix into chunks."""
+    step = CHUNK_VALUES // dimensions
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
+def require_gensim(module: str, needer: str, otherwise: str) -> Any:
+    """Import a module of gensim, which is left out where it has no wheel."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise SourceError(
+            f"{needer} needs gensim, which is not installed. Tonari brings it on Python 3.13 and "
+            f"earlier, so use one of those. Or {otherwise}."
+        ) from error
+
+
+def require(module: str, extra: str) -> Any:
+    """Import a module that comes with one of Tonari's extras."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise SourceError(
+            f"This file needs {module.partition('.')[0]}, which is not installed. "
+            f'In a clone of Tonari, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,68 @@
+"""The records of word2vec's and fastText's binary files: a key, a terminator, then fixed bytes."""
+
+from collections.abc import Iterator
+from typing import IO
+
+from tonari_sources.errors import SourceError
+from tonari_sources.reader import MAX_KEY_BYTES, ReadOptions, Tally, quoted
+
+ESCAPED_NOTE = "Escaped the bytes that do not decode in the keys of {}"
+_BLOCK = 2**20
+
+
+class Records:
+    """Reads records from a stream, through a buffer that one key cannot make grow."""
+
+    def __init__(self, stream: IO[bytes], name: str, options: ReadOptions) -> None:
+        self._stream, self._name, self._options = stream, name, options
+        self._buffer, self._position = b"", 0
+        self._escaped = Tally()
+        self.count = 0
+
+    def read(self, terminator: bytes, size: int) -> Iterator[tuple[bytes, bytes]]:
+        """Each raw key with the `size` bytes that follow it, until the stream ends."""
+        while True:
+            self._fill(MAX_KEY_BYTES + 2 + size)
+            buffer, start = self._buffer, self._position
+            # The C word2vec ends each record with a newline, and gensim does not.
+            if terminator == b" " and buffer.startswith(b"\n", start):
+                start += 1
+            end = buffer.find(terminator, start, start + MAX_KEY_BYTES + 1)
+            if end < 0 and len(buffer) - start > MAX_KEY_BYTES:
+                raise SourceError(
+                    f"{self._name}, record {self.count + 1}: the key is longer than the limit of "
+                    f"{MAX_KEY_BYTES:,} bytes. The file is damaged, or needs another --format."
+                )
+            if end < 0 or end + 1 + size > len(buffer):
+                return
+            self._position = end + 1 + size
+            self.count += 1
+            yield buffer[start:end], buffer[end + 1 : self._position]
+
+    def decode(self, raw: bytes) -> str:
+        """The key of the record just read."""
+        encoding = self._options.encoding or "utf-8"
+        try:
+            return raw.decode(encoding)
+        except UnicodeError as error:
+            if not self._options.escape_bad_keys:
+                raise SourceError(
+                    f"{self._name}, record {self.count}: the key {quoted(raw)} is not valid "
+                    f"{encoding}. If it was cut in the middle of a character, --escape-bad-keys "
+                    "accepts it; if the keys have another encoding, name it with --encoding."
+                ) from error
+        # Escapes, unlike a replacement character, keep different keys different.
+        key = raw.decode(encoding, "backslashreplace")
+        self._escaped.add([key])
+        return key
+
+    def unread(self) -> bytes:
+        """What has left the stream but belongs to no record yet."""
+        return self._buffer[self._position :]
+
+    def notes(self) -> list[str]:
+        return self._escaped.notes(ESCAPED_NOTE)
+
+    def _fill(self, size: int) -> None:
+        if len(self._buffer) - self._position < size and (more := self._stream.read(_BLOCK)):
+            self._buffer, self._position = self.unread() + more, 0

@@ -1,0 +1,133 @@
+"""fastText's `.bin` models, and the vectors that gensim composes for their vocabulary."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari_sources.errors import SourceError
+from tonari_sources.npy import check_size
+from tonari_sources.reader import (
+    Chunk,
+    Chunks,
+    Findings,
+    ReadOptions,
+    check_shape,
+    require_gensim,
+    rows_to_read,
+    spans,
+)
+from tonari_sources.streams import open_bytes, unpacked
+from tonari_sources.vectors.binary_records import Records
+
+MAGIC = struct.pack("<i", 793712314)
+# dim, five training settings, loss, model, bucket, minn, maxn, two more training settings.
+_SETTINGS = struct.Struct("<i20xiiiii12x")
+# fastText's default is 6. Hashing a key costs the square of this for each of its characters.
+MAX_NGRAM = 64
+
+
+@dataclass(frozen=True)
+class Subwords:
+    """The vectors of character n-grams, one row for each hash bucket."""
+
+    vectors: NDArray[Any]
+    shortest: int
+    longest: int
+
+
+def is_fasttext(head: bytes) -> bool:
+    if head.startswith(MAGIC):
+        return True
+    # The earliest files have no signature, but two of their settings are small enumerations.
+    if len(head) < _SETTINGS.size:
+        return False
+    dimensions, loss, model, *_ = _SETTINGS.unpack_from(head)
+    return bool(0 < dimensions < 2**16 and 1 <= loss <= 4 and 1 <= model <= 3)
+
+
+def read_fasttext(path: Path, options: ReadOptions, findings: Findings) -> Chunks:
+    with open_bytes(path) as stream:
+        signed = stream.read(4) == MAGIC
+        stream.seek(8 if signed else 0)
+        dimensions, _, _, buckets, shortest, longest = _unpack(stream, _SETTINGS.format, path)
+        entries, words, labels = _unpack(stream, "<iii8x", path)
+        pruned = _unpack(stream, "<q", path)[0] if signed else -1
+        if labels > 0 or pruned >= 0:
+            raise SourceError(
+                f"{path.name} is a supervised or quantised fastText model. Pass its .vec file."
+            )
+        check_shape(path.name, words, dimensions)
+        if entries != words or buckets < 0 or min(shortest, longest) < 0:
+            raise _damaged(path)
+        if longest > MAX_NGRAM:
+            raise SourceError(
+                f"{path.name} uses n-grams of {longest:,} characters, and the limit is "
+                f"{MAX_NGRAM}. Pass its .vec file."
+            )
+        records = Records(stream, path.name, options)
+        vocabulary = [
+            (records.decode(key) if records.count <= rows_to_read(words, options) else "", data[:8])
+            for key, data in islice(records.read(b"\0", 9), words)
+        ]
+        offset = stream.tell() - len(records.unread())
+    if len(vocabulary) < words or not words:
+        raise _damaged(path)
+    findings.notes += records.notes()
+    keys = [key for key, _ in vocabulary]
+    counts = np.frombuffer(b"".join(count for _, count in vocabulary), "<i8")
+    with unpacked(path) as plain:
+        matrix = _map_matrix(plain, offset, signed, (words + buckets, dimensions))
+        subwords = Subwords(matrix[words:], shortest, longest)
+        yield from composed_chunks(keys, matrix, subwords, options, {"count": counts})
+
+
+def composed_chunks(
+    keys: Sequence[str],
+    own_vectors: NDArray[Any],
+    subwords: Subwords,
+    options: ReadOptions,
+    attributes: Mapping[str, NDArray[Any]],
+) -> Chunks:
+    """Each word's vector is the mean of its own row and the rows of its n-grams."""
+    gensim = require_gensim("gensim.models.fasttext", "A fastText model", "pass its .vec file")
+    ngrams, hashes = np.asarray(subwords.vectors), gensim.ft_ngram_hashes
+    for span in spans(rows_to_read(len(keys), options), own_vectors.shape[1]):
+        vectors = np.array(own_vectors[span], np.float32)
+        # Rows that come out as NaN or infinity are reported like any others.
+        with np.errstate(all="ignore"):
+            for vector, key in zip(vectors, keys[span] if len(ngrams) else (), strict=False):
+                rows = hashes(key, subwords.shortest, subwords.longest, len(ngrams))
+                vector[:] = np.vstack([vector, ngrams[rows]]).sum(axis=0) / (len(rows) + 1)
+        yield Chunk(keys[span], vectors, {name: v[span] for name, v in attributes.items()})
+
+
+def _map_matrix(path: Path, offset: int, signed: bool, shape: tuple[int, int]) -> NDArray[Any]:
+    with path.open("rb") as file:
+        file.seek(offset)
+        if signed and _unpack(file, "?", path)[0]:
+            raise SourceError(f"{path.name} is a quantised fastText model. Pass its .vec file.")
+        if _unpack(file, "<qq", path) != shape:
+            raise _damaged(path)
+        start = file.tell()
+    check_size(path.name, path.stat().st_size, start + 4 * shape[0] * shape[1])
+    return np.asarray(np.memmap(path, "<f4", "r", start, shape))
+
+
+def _unpack(stream: IO[bytes], layout: str, path: Path) -> tuple[int, ...]:
+    try:
+        return struct.unpack(layout, stream.read(struct.calcsize(layout)))
+    except struct.error as error:
+        raise _damaged(path) from error
+
+
+def _damaged(path: Path) -> SourceError:
+    return SourceError(
+        f"{path.name} is truncated or damaged, or not a fastText model. "
+        "Copy it again, or check --format."
+    )
