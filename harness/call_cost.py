@@ -3,6 +3,7 @@
 import os
 import random
 from contextlib import ExitStack, contextmanager
+from itertools import compress
 from statistics import median
 from typing import NamedTuple
 
@@ -17,14 +18,14 @@ DISTINCT_QUERIES = 3_000
 
 
 def random_keys(path):
-    """Of rows that can be asked about."""
-    segment = Index.open(path)._backend.segment
-    rows = segment.items.vectors.norms.nonzero()[0].astype("int32")
-    return random.Random(0).choices(segment.items.keys.spell(rows), k=DISTINCT_QUERIES)
+    """Draw keys that can be asked about, which leaves out those of zero vectors."""
+    index = Index.open(path)
+    keys = random.Random(0).choices(index.list_keys(), k=DISTINCT_QUERIES)
+    return list(compress(keys, index.get_vectors(keys).any(axis=1)))
 
 
 @contextmanager
-def apart(*pids):
+def on_separate_cores(*pids):
     """Those processes get one core, and this one another."""
     cores = sorted(os.sched_getaffinity(0))
     for pid in pids:
@@ -52,7 +53,7 @@ class Loaded(Callers):
         self._pid = pid
 
     def cost(self, seconds):
-        with apart(self._pid):
+        with on_separate_cores(self._pid):
             before, load = probes.cpu_seconds(self._pid), self.closed_loop(seconds)
             used = probes.cpu_seconds(self._pid) - before
         return CallCost(load.per_second, 1e6 * used / load.calls, load.busy)

@@ -17,6 +17,7 @@ import ngh2
 from google.protobuf.json_format import MessageToDict
 
 from harness import probes
+from tonari.v1 import search_pb2 as pb
 
 BYTES_PER_READ = 1 << 18
 MAX_SECONDS = 120
@@ -122,8 +123,19 @@ def http_request(address, rpc, body, kind="proto", timeout=30_000):
     return head.encode() + body
 
 
+def query_message(positive, negative=(), allow=None, strategy=None, **options):
+    """Write the arguments of `most_similar` as a message. Every input must be a key."""
+    return pb.Query(
+        positive=[{"key": key} for key in positive],
+        negative=[{"key": key} for key in negative],
+        allow=None if allow is None else {"keys": allow},
+        strategy=strategy and f"STRATEGY_{strategy.upper()}",
+        **options,
+    )
+
+
 def tonari_script(address, rpc, messages, as_json=False):
-    """Asks each once, to learn its reply."""
+    """Make a script of those messages. Each is sent once, to learn its reply."""
     if "://" not in address:
         with probes.channel(address) as channel:
             call, requests = (

@@ -12,7 +12,7 @@ import ngh2
 import numpy as np
 
 from harness import probes, replay
-from harness.call_cost import apart
+from harness.call_cost import on_separate_cores
 from harness.programs import Server
 from tests.faults.load import Load
 from tests.samples import names
@@ -133,7 +133,7 @@ def run(folder, rng, full, transport):
 
         newcomers = Load(connect_many, pause=2 if full else 0.1)
         checks = Load(partial(check_health, 2 if full else 60), pause=0.1)
-        with apart(pid) if full else nullcontext(), checks, newcomers:
+        with on_separate_cores(pid) if full else nullcontext(), checks, newcomers:
             outcomes = _flood(flooders, seconds)
         yield f"{outcomes.total() / seconds:,.0f} calls a second for {seconds} s: {dict(outcomes)}"
         assert set(outcomes) == {"OK", "OVERLOADED"}, outcomes

@@ -1,0 +1,38 @@
+"""Timing and printing, as the benchmarks share them."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+Arguments = dict[str, Any]
+"""The keyword arguments of one call."""
+
+
+def keep_to_one_core() -> None:
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    threadpool_limits(1)
+
+
+def seconds_each(call: Callable[..., Any], queries: Sequence[Arguments]) -> float:
+    start = time.perf_counter()
+    for query in queries:
+        call(**query)
+    return (time.perf_counter() - start) / len(queries)
+
+
+def in_turns(timers: Mapping[Any, Callable[[], float]], rounds: int) -> dict[Any, float]:
+    """Return each timer's lowest time. Taking turns keeps a noisy neighbour out of the ratios."""
+    times = [[timer() for timer in timers.values()] for _ in range(rounds)]
+    return dict(zip(timers, np.min(times, axis=0), strict=True))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print Markdown, each row as soon as it is measured."""
+    print(f"| {' | '.join(header)} |\n{'|---' * len(header)}|")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+    print()
