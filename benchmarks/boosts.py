@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.speed import keep_to_one_core
+from benchmarks.measuring import keep_to_one_core
 from tonari_builder import build
 from tonari_index import Index
 from tonari_index.recall.workloads import SLACK
