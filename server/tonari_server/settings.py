@@ -81,7 +81,8 @@ class Settings:
     workers: int = 1
     sets: str | None = None
     engine: str = "kernel"
-    compact: bool = False
+    compact: str | None = None
+    """The function that compacts, as `module:name`. A worker itself never imports the builder."""
     grace: float = 30.0
     """Seconds for which a replaced version stays open, and calls may finish after SIGTERM."""
     metrics: str | None = None

@@ -145,4 +145,5 @@ def serve(
     from tonari_server.process.serving import serve
 
     settings = replace(settings, shard=shard, shards=shards, recall_cpu=recall_cpu)
-    serve(replace(settings, indexes=index_dirs, sets=sets, engine=engine, compact=compact))
+    function = "tonari_builder:compact" if compact else None
+    serve(replace(settings, indexes=index_dirs, sets=sets, engine=engine, compact=function))

@@ -1,11 +1,12 @@
-"""`--compact`: runs `tonari compact` for an index whose pending changes have come to slow it."""
+"""`--compact`: compacts an index whose pending changes have come to slow it."""
 
+import multiprocessing
 import os
-import subprocess
-import sys
-import tempfile
+import pkgutil
 import time
-from typing import IO
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 
 from tonari_index.changes.merge_policy import needs_compacting
 from tonari_index.opening import live_parts
@@ -20,16 +21,16 @@ FIRST_RETRY, LAST_RETRY = 5.0, 300.0
 class Compactor:
     """One at a time, and in a process of its own, so that no call waits for it or dies with it."""
 
-    def __init__(self, catalog: Catalog, sets: str | None) -> None:
-        self._served, self._sets = list(catalog.served.values()), sets
-        self._running: tuple[subprocess.Popen[bytes], IO[bytes], ServedIndex] | None = None
+    def __init__(self, catalog: Catalog, function: str, sets: str | None) -> None:
+        self._served, self._function, self._sets = list(catalog.served.values()), function, sets
+        self._running: tuple[BaseProcess, Connection, ServedIndex] | None = None
         self._look_at, self._retry_in = 0.0, FIRST_RETRY
         self._retry_at: dict[str, float] = {}
 
     def tend(self) -> None:
         """For one thread, to call often."""
         if self._running:
-            if self._running[0].poll() is not None:
+            if self._running[1].poll():
                 self._finish(*self._running)
         elif (start := time.monotonic()) >= self._look_at:
             for served in self._served:
@@ -41,18 +42,19 @@ class Compactor:
     def stop(self) -> None:
         if self._running:
             self._running[0].terminate()
-            self._running[0].wait()
+            self._running[0].join()
 
     def _begin_if_needed(self, served: ServedIndex) -> bool:
         try:
             if not any(map(needs_compacting, live_parts(served.current.backend))):
                 return False
-            said = tempfile.TemporaryFile()  # noqa: SIM115 (it outlives this call)
-            # The place may hold a password, which other users could read among the arguments.
-            variables = os.environ | ({"TONARI_SETS": self._sets} if self._sets else {})
-            command = [sys.executable, "-m", "tonari_cli", "compact", served.path]
-            pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL, "stderr": said}
-            self._running = subprocess.Popen(command, env=variables, **pipes), said, served  # type: ignore[call-overload]
+            # A new program, not a fork: OpenMP and gRPC can both hang after one.
+            spawn = multiprocessing.get_context("spawn")
+            errors, report = spawn.Pipe(duplex=False)
+            with report:
+                arguments = self._function, served.path, self._sets, report
+                (process := spawn.Process(target=_compact, args=arguments)).start()
+            self._running = process, errors, served
         except Exception as error:
             self._failed(served, str(error))
             return False
@@ -61,15 +63,13 @@ class Compactor:
         self._served.sort(key=lambda it: it is served)
         return True
 
-    def _finish(
-        self, process: subprocess.Popen[bytes], said: IO[bytes], served: ServedIndex
-    ) -> None:
-        self._running = None
-        with said:
-            said.seek(0)
-            last = said.read().decode(errors="replace").strip().rpartition("\n")[2]
-        if process.returncode:
-            self._failed(served, f"It ended with the status {process.returncode}. {last}")
+    def _finish(self, process: BaseProcess, errors: Connection, served: ServedIndex) -> None:
+        self._running = cause = None
+        with errors, suppress(EOFError):
+            cause = errors.recv_bytes().decode()
+        process.join()
+        if cause is not None or process.exitcode:
+            self._failed(served, cause or f"It ended with the status {process.exitcode}.")
         else:
             self._retry_in = FIRST_RETRY
             served.refresh()
@@ -78,3 +78,13 @@ class Compactor:
         log.error("Could not compact %s. %s", served.name, cause)
         self._retry_at[served.name] = time.monotonic() + self._retry_in
         self._retry_in = min(2 * self._retry_in, LAST_RETRY)
+
+
+def _compact(function: str, path: str, sets: str | None, report: Connection) -> None:
+    # What a library prints would break the worker's reports, or a JSON log.
+    for stream in (1, 2):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
+    try:
+        pkgutil.resolve_name(function)(path, sets=sets)
+    except Exception as error:
+        report.send_bytes(str(error).encode(errors="replace"))

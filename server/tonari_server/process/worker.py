@@ -69,7 +69,8 @@ def work(
     sys.setswitchinterval(SWITCH_INTERVAL)
 
     health = Health()
-    compactor = Compactor(catalog, settings.sets) if settings.compact and worker == 0 else None
+    compact = settings.compact if worker == 0 else None
+    compactor = Compactor(catalog, compact, settings.sets) if compact else None
 
     def end(cause: str) -> NoReturn:
         # One that was told to stop must not come back.

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+from filelock import FileLock
 
 from harness.fleet import replicas, route, shard_servers
 from harness.programs import HTTP, Server, refusal, tonari, wait_for
@@ -105,6 +106,13 @@ def test_a_server_compacts_by_itself_with_no_failed_call(tmp_path):
 
         wait_for(is_compacted)
         assert client.list_keys() == written
+
+
+def test_a_compaction_that_fails_is_logged_with_its_cause(tmp_path):
+    create(tmp_path / "shop", 256, recall=1)
+    with FileLock(tmp_path / "shop" / ".lock"), Server(tmp_path / "shop", "--compact") as server:
+        Client(server.address).upsert(names(3_000), clustered(3_000, 256))
+        wait_for(lambda: "Could not compact shop. Another build is writing" in server.log)
 
 
 def test_the_commands(tmp_path):
