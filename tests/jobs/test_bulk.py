@@ -348,7 +348,7 @@ def test_few_tasks_are_in_flight(bulk, monkeypatch):
     pool = Lazy()
     monkeypatch.setattr(bulk_run, "QUERIES_PER_TASK", 2)
     monkeypatch.setattr(bulk_run, "core_count", lambda: 1)
-    monkeypatch.setattr(bulk_run.cluster, "executor", lambda _: nullcontext(pool))
+    monkeypatch.setattr(bulk_run, "executor", lambda _: nullcontext(pool))
     assert bulk("o.parquet").rows == expected({key: [key] for key in KEYS})
     assert bulk("o.parquet", histories=CLEAN).rows == expected(HISTORIES)
     assert pool.most == bulk_run.TASKS_PER_CORE
@@ -359,7 +359,7 @@ def test_a_set_that_vanishes_fails_the_job(bulk, shop, tmp_path, monkeypatch):
     index.replace_set("brief", "k1")
     pool = Lazy(lambda: pool.waiting == 0 and index.delete_set("brief"))
     monkeypatch.setattr(bulk_run, "QUERIES_PER_TASK", 30)
-    monkeypatch.setattr(bulk_run.cluster, "executor", lambda _: nullcontext(pool))
+    monkeypatch.setattr(bulk_run, "executor", lambda _: nullcontext(pool))
     with pytest.raises(UnknownSetError):
         bulk("o.csv", "--sets", "sets.db", "--exclude-set", "brief")
     assert not list(tmp_path.glob("*o.csv*"))
@@ -373,7 +373,7 @@ def test_an_index_that_is_written_over_fails_the_job(shop, tmp_path, monkeypatch
 
     copy = shutil.copytree(shop, tmp_path / "copy")
     monkeypatch.setattr(bulk_run, "QUERIES_PER_TASK", 30)
-    monkeypatch.setattr(bulk_run.cluster, "executor", lambda _: nullcontext(Lazy(spoil)))
+    monkeypatch.setattr(bulk_run, "executor", lambda _: nullcontext(Lazy(spoil)))
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     done = CliRunner().invoke(app, ["bulk", str(copy), str(tmp_path / "o.csv")])
     assert "vectors.npy was written over" in str(done.exception)
