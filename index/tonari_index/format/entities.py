@@ -1,4 +1,7 @@
-"""What `ENTITY/` means: Wikipedia2Vec's mark for the key of an article, as against a word."""
+"""The one normaliser of keys, and the only module that knows what `ENTITY/` means.
+
+That is Wikipedia2Vec's mark for the key of an article, as against a word.
+"""
 
 from collections.abc import Sequence
 
@@ -10,13 +13,18 @@ def is_entity(key: str) -> bool:
 
 
 def may_hold_entity(keys: Sequence[str]) -> bool:
-    """Far quicker than asking of each key."""
+    """This is far quicker than asking of each key."""
     return _PREFIX in "".join(keys)
 
 
 def stored_spelling(key: str) -> str:
     """Wikipedia2Vec writes an entity's title with spaces, and an index with underscores."""
     return key.replace(" ", "_") if key.startswith(_PREFIX) else key
+
+
+def stored_spellings(keys: Sequence[str]) -> Sequence[str]:
+    """Normalises many keys. Where none is an entity's, it returns `keys` itself."""
+    return list(map(stored_spelling, keys)) if may_hold_entity(keys) else keys
 
 
 def entity_key(title: str) -> str:

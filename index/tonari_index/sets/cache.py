@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tonari_index.format import bitmaps
 from tonari_index.format.bitmap_cache import BitmapCache
-from tonari_index.format.entities import may_hold_entity, stored_spelling
+from tonari_index.format.entities import stored_spellings
 from tonari_index.format.keys import KeyLookup
 from tonari_index.native import kernel
 from tonari_index.native.kernel import Bitmap, Rows
@@ -65,8 +65,7 @@ class LargeSet(NamedTuple):
 
 
 def hashes_of(keys: Sequence[str]) -> NDArray[np.int64]:
-    spelt = map(stored_spelling, keys) if may_hold_entity(keys) else keys
-    return np.fromiter(map(hash, spelt), np.int64, len(keys))
+    return np.fromiter(map(hash, stored_spellings(keys)), np.int64, len(keys))
 
 
 class SetBitmaps:

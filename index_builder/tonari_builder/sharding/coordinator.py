@@ -20,7 +20,7 @@ from tonari_builder.sharding import joins, tasks
 from tonari_builder.sharding.tasks import Gathered, Piece
 from tonari_builder.training.tuning import Tuned
 from tonari_cluster.executors import executor
-from tonari_index.format.attributes import Column, write_attributes
+from tonari_index.format.attributes import write_attributes
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.format.layout import folder_name
@@ -128,7 +128,7 @@ def _join(
             for path in own.folder.glob("keys.*"):
                 path.rename(place / path.name)
     keys = joins.AllKeys([ItemKeys(Files(place), "keys") for place in places])
-    own_columns = _source_columns(gathered)
+    own_columns = [tasks.read_columns(it) for it in gathered]
     joined, more_notes = order.join_items(keys, own_columns[0])
     for place, sourced, (start, end) in zip(
         places, own_columns, pairwise(keys.starts), strict=True
@@ -140,15 +140,6 @@ def _join(
     stopped = [f"Stopped at --limit {limit}."] if pieces[0].rows == limit else []
     notes = [*stopped, *read_notes, *notes, *more_notes]
     return replace(manifest, attributes=types, aliases=sum(map(len, aliases)), notes=notes)
-
-
-def _source_columns(gathered: list[Gathered]) -> list[dict[str, Column]]:
-    columns = [tasks.read_columns(it) for it in gathered]
-    if any("kind" in own for own in columns):
-        # Text counts as Wikipedia2Vec's if it holds an entity, and a small shard may hold none.
-        for own, shard in zip(columns, gathered, strict=True):
-            own.setdefault("kind", Column("text", np.zeros(shard.count, np.int32), ["word"]))
-    return columns
 
 
 def _with_shards(manifest: Manifest, gathered: list[Gathered], tuned: list[Tuned]) -> Manifest:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from tonari_index.format.entities import stored_spelling
+from tonari_index.format.entities import is_entity, stored_spellings
 from tonari_sources.errors import SourceError
 from tonari_sources.reader import (
     NUMBER,
@@ -176,7 +176,6 @@ def _check_header_dimension(sample: list[Line], dimensions: int, name: str) -> N
 def _chunks(
     lines: Iterator[Line], dimensions: int, name: str, options: ReadOptions, findings: Findings
 ) -> Chunks:
-    findings.key_attributes = kinds_of
     spaced, escaped = Tally(), Tally()
     for batch in _batches(lines):
         keys, numbers = zip(*(_split(line, dimensions) for _, line in batch), strict=True)
@@ -187,7 +186,10 @@ def _chunks(
             keys, numbers = zip(*rows, strict=True)
             vectors = np.array([text.split() for text in numbers], np.float64)
         _check_keys(batch, keys, numbers, name)
-        canonical = list(map(stored_spelling, keys))
+        canonical = stored_spellings(keys)
+        # Text with an entity in it is an export of Wikipedia2Vec.
+        if any(map(is_entity, keys)):
+            findings.key_attributes = kinds_of
         spaced.add([key for key in canonical if " " in key or "\t" in key])
         if options.escape_bad_keys:
             escaped.add([key for key in canonical if "\\x" in key])

@@ -20,9 +20,8 @@ _TRIES = {("marisa_trie", "Trie"), ("marisa_trie", "RecordTrie")}
 
 
 def kinds_of(keys: list[str]) -> dict[str, NDArray[Any]]:
-    """The `kind` of each row of a text export. Text with no entity is not such an export."""
-    entities = np.fromiter(map(is_entity, keys), np.uint8, len(keys))
-    return {"kind": _KINDS[entities]} if entities.any() else {}
+    """Gives each row of a text export its `kind`."""
+    return {"kind": _KINDS[np.fromiter(map(is_entity, keys), np.uint8, len(keys))]}
 
 
 def read_wikipedia2vec(path: Path, options: ReadOptions, findings: Findings) -> Chunks:
