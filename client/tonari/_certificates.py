@@ -4,101 +4,78 @@ Python's `ssl` reads far more kinds than gRPC's own TLS library, so this lists w
 work, and anything else is refused.
 """
 
-import base64
-import re
-from typing import NamedTuple
+import warnings
 
-_PEM = re.compile(rb"-----BEGIN CERTIFICATE-----(.+?)-----END CERTIFICATE-----", re.DOTALL)
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric import ec, padding
+from cryptography.x509 import PublicKeyAlgorithmOID as KeyKind
 
-_EC, _PSS, _ED25519 = "1.2.840.10045.2.1", "1.2.840.113549.1.1.10", "1.3.101.112"
-_NAMES = {
-    "1.2.840.113549.1.1.1": "RSA",
-    _PSS: "RSA-PSS",
-    "1.3.132.0.33": "P-224",
-    "1.2.840.10045.3.1.7": "P-256",
-    "1.3.132.0.34": "P-384",
-    "1.3.132.0.35": "P-521",
-    "1.3.132.0.10": "secp256k1",
-    _ED25519: "Ed25519",
-    "1.3.101.113": "Ed448",
+_KINDS = {
+    KeyKind.RSAES_PKCS1_v1_5: "RSA",
+    KeyKind.RSASSA_PSS: "RSA-PSS",
+    KeyKind.ED25519: "Ed25519",
+    KeyKind.ED448: "Ed448",
 }
+_CURVES = {f"secp{bits}r1": f"P-{bits}" for bits in (224, 256, 384, 521)}
 # gRPC checks more kinds of signature on a certificate than it offers to in a handshake.
 _OWN_KEYS = {"RSA", "P-256", "P-384"}
 _AUTHORITY_KEYS = _OWN_KEYS | {"P-224", "P-521", "Ed25519"}
-# RSA and ECDSA, each with SHA-1 or SHA-2.
-_SIGNATURES = {f"1.2.840.113549.1.1.{it}" for it in (5, 11, 12, 13, 14)} | {_ED25519}
-_SIGNATURES |= {f"1.2.840.10045.4.{it}" for it in ("1", "3.1", "3.2", "3.3", "3.4")}
-_HASH_BYTES = {f"2.16.840.1.101.3.4.2.{n}": size for n, size in ((1, 32), (2, 48), (3, 64))}
+_HASHES = {"sha1", "sha224", "sha256", "sha384", "sha512"}
 
 
-class _Certificate(NamedTuple):
-    """The algorithms of one certificate."""
-
-    key: str
-    bad_signature: str | None
-
-
-def fault_of_own(pem: bytes) -> str | None:
-    """Of an end's own certificate, and the authorities that follow it in the file."""
+def chain_fault(pem: bytes) -> str | None:
+    """Says what gRPC cannot use in an end's own certificate, or in the authorities after it."""
     for at, certificate in enumerate(_read(pem)):
         whose = "an authority in its chain" if at else "it"
-        if certificate.key not in (_AUTHORITY_KEYS if at else _OWN_KEYS):
-            return f"{whose} has a key of the kind {certificate.key}"
-        if certificate.bad_signature:
-            return f"{whose} is signed with {certificate.bad_signature}"
-    return None
-
-
-def fault_of_authorities(pem: bytes) -> str | None:
-    """A bundle may hold odd ones that are never needed, so one usable key is enough."""
-    keys = [it.key for it in _read(pem)]
-    if keys and _AUTHORITY_KEYS.isdisjoint(keys):
-        return f"it has a key of the kind {keys[0]}"
-    return None
-
-
-def _read(pem: bytes) -> list[_Certificate]:
-    found = []
-    for text in _PEM.findall(pem):
-        signed, signature, _ = _fields(_fields(base64.b64decode(text))[0])
-        # The first field, the version, is absent from the oldest certificates.
-        _, _, issuer, _, subject, key, *_ = _fields(signed)[signed[0] == 0xA0 :]
-        kind, *curve = _fields(_fields(key)[0])
-        name = _dotted(curve[0] if _dotted(kind) == _EC else kind)
+        if (kind := _key_kind(certificate)) not in (_AUTHORITY_KEYS if at else _OWN_KEYS):
+            return f"{whose} has a key of the kind {kind}"
         # Nobody checks the signature that a certificate has from itself.
-        bad = None if issuer == subject else _bad_signature(signature)
-        found.append(_Certificate(_NAMES.get(name, name[:40]), bad))
-    return found
+        if certificate.issuer != certificate.subject and (name := _bad_signature(certificate)):
+            return f"{whose} is signed with {name}"
+    return None
 
 
-def _bad_signature(algorithm: bytes) -> str | None:
-    kind, *settings = _fields(algorithm)
-    if (name := _dotted(kind)) != _PSS:
-        return None if name in _SIGNATURES else _NAMES.get(name, f"the algorithm {name}")
-    # A field that has its default, which is SHA-1's, is left out.
-    if len(stated := [_fields(it)[0] for it in _fields(settings[0])]) == 3:
-        digest, mask_digest = _fields(stated[0])[0], _fields(_fields(stated[1])[1])[0]
-        if digest == mask_digest and _HASH_BYTES.get(_dotted(digest)) == int.from_bytes(stated[2]):
+def authorities_fault(pem: bytes) -> str | None:
+    """Says why gRPC can use no authority of a bundle. Odd ones beside a usable one do no harm."""
+    kinds = [_key_kind(it) for it in _read(pem)]
+    if kinds and _AUTHORITY_KEYS.isdisjoint(kinds):
+        return f"it has a key of the kind {kinds[0]}"
+    return None
+
+
+def _read(pem: bytes) -> list[x509.Certificate]:
+    try:
+        # It warns of serial numbers that some of the public authorities have.
+        with warnings.catch_warnings(action="ignore"):
+            return x509.load_pem_x509_certificates(pem)
+    except (ValueError, x509.InvalidVersion):
+        # OpenSSL has read the file. This parser is stricter than that, and than gRPC's.
+        return []
+
+
+def _key_kind(certificate: x509.Certificate) -> str:
+    algorithm = certificate.public_key_algorithm_oid
+    try:
+        if isinstance(key := certificate.public_key(), ec.EllipticCurvePublicKey):
+            return _CURVES.get(key.curve.name, key.curve.name)
+    except (UnsupportedAlgorithm, ValueError):
+        pass
+    return _KINDS.get(algorithm, algorithm.dotted_string)
+
+
+def _bad_signature(certificate: x509.Certificate) -> str | None:
+    algorithm = certificate.signature_algorithm_oid
+    if algorithm == x509.SignatureAlgorithmOID.ED25519:
+        return None
+    try:
+        digest = certificate.signature_hash_algorithm
+        scheme = certificate.signature_algorithm_parameters
+    except (UnsupportedAlgorithm, ValueError):
+        digest = scheme = None
+    if digest and digest.name in _HASHES and scheme:
+        usual = padding.PSS(padding.MGF1(digest), digest.digest_size)
+        if not isinstance(scheme, padding.PSS) or (scheme == usual and digest.digest_size >= 32):
             return None
-    return "RSA-PSS, other than with SHA-2 and a salt as long as the hash"
-
-
-def _fields(der: bytes) -> list[bytes]:
-    """The contents of each value in a row of them. OpenSSL has already found it well formed."""
-    fields, at = [], 0
-    while at < len(der):
-        size, at = der[at + 1], at + 2
-        if size > 127:
-            size, at = int.from_bytes(der[at : at + size - 128]), at + size - 128
-        fields.append(der[at : at + size])
-        at += size
-    return fields
-
-
-def _dotted(identifier: bytes) -> str:
-    numbers = [0]
-    for byte in identifier:
-        numbers[-1] = numbers[-1] << 7 | byte & 127
-        if byte < 128:
-            numbers.append(0)
-    return ".".join(map(str, [*divmod(numbers[0], 40), *numbers[1:-1]]))
+        return "RSA-PSS, other than with SHA-2 and a salt as long as the hash"
+    return _KINDS.get(algorithm, f"the algorithm {algorithm.dotted_string}")

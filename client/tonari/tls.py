@@ -8,7 +8,6 @@ from typing import TypeAlias
 
 import grpc
 
-from tonari._certificates import fault_of_authorities, fault_of_own
 from tonari.errors import SettingsError
 
 File: TypeAlias = str | os.PathLike[str]
@@ -25,7 +24,7 @@ class Tls:
 
 
 def read_pems(tls: Tls) -> tuple[bytes | None, bytes | None, bytes | None]:
-    """The authority, the key and the certificate, each checked: gRPC would only fail to connect."""
+    """Reads and checks the authority, the key and the certificate, since gRPC would only fail."""
     if (tls.cert is None) != (tls.key is None):
         raise SettingsError("A TLS certificate and its key go together. Give both.")
     files = [tls.ca, tls.key, tls.cert]
@@ -47,14 +46,24 @@ def read_pems(tls: Tls) -> tuple[bytes | None, bytes | None, bytes | None]:
         ) from None
     except OSError as error:
         raise SettingsError(f"Cannot read {error.filename} for TLS: {error.strerror}.") from None
-    faults = ca and fault_of_authorities(ca), cert and fault_of_own(cert)
-    for file, fault in zip((tls.ca, tls.cert), faults, strict=True):
+    if ca or cert:
+        _check_kinds(tls, ca, cert)
+    return ca, key, cert
+
+
+def _check_kinds(tls: Tls, ca: bytes | None, cert: bytes | None) -> None:
+    # Imported here, so that a program without TLS does not wait for cryptography to load.
+    from tonari._certificates import authorities_fault, chain_fault
+
+    for file, fault in (
+        (tls.ca, ca and authorities_fault(ca)),
+        (tls.cert, cert and chain_fault(cert)),
+    ):
         if fault:
             raise SettingsError(
                 f"Cannot use {file} for TLS: {fault!s}, which gRPC does not support. Have it "
                 f"issued again, with RSA, P-256 or P-384 keys and SHA-2 signatures."
             )
-    return ca, key, cert
 
 
 def channel_credentials(tls: Tls | bool | None) -> grpc.ChannelCredentials | None:
@@ -62,7 +71,7 @@ def channel_credentials(tls: Tls | bool | None) -> grpc.ChannelCredentials | Non
 
 
 def client_context(tls: Tls | bool | None) -> ssl.SSLContext:
-    """For https. `read_pems` has checked the files."""
+    """Makes the context for https, from files that `read_pems` has checked."""
     files = _files(tls or True)
     context = ssl.create_default_context(cafile=files.ca)
     # Python 3.13 would refuse home-made authorities that gRPC accepts.
@@ -81,7 +90,7 @@ def _files(tls: object) -> Tls:
 
 
 def check_token(token: str) -> str:
-    """Without the line end that a token read from a file has. The message never shows it."""
+    """Returns the token without the line end that a file gives it. No message shows a token."""
     token = token.strip() if isinstance(token, str) else ""
     if not token or not (token.isascii() and token.isprintable()) or " " in token:
         raise SettingsError("A token must be one word of printable ASCII characters.")
