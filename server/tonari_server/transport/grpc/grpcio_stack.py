@@ -16,7 +16,6 @@ from tonari_server.admission.lanes import MAX_PENDING
 from tonari_server.dispatch import Arrival, Dispatch
 from tonari_server.settings import Settings
 from tonari_server.transport.grpc.framing import ENDED_EARLY
-from tonari_server.transport.grpc.poller import pace_poller
 from tonari_server.transport.grpc.standard import grpcio_status, header_in
 from tonari_server.transport.listener import FLUSH_SECONDS
 
@@ -75,7 +74,6 @@ class GrpcioServer:
         except RuntimeError:
             raise OSError(errno.EADDRINUSE, "gRPC cannot bind it") from None
         await server.start()
-        self._pacer = asyncio.create_task(pace_poller())
 
     async def stop(self, grace: float) -> None:
         """Takes no new calls, and gives those in flight `grace` seconds."""
@@ -87,7 +85,6 @@ class GrpcioServer:
             await asyncio.wait([stopped], timeout=0.05)
         await self._server.stop(FLUSH_SECONDS)
         await stopped
-        self._pacer.cancel()
 
     def _handler(self, rpc: Rpc[Any, Any]) -> Callable[[Any, Any], Awaitable[bytes]]:
         answer, uploads = self._dispatch.answer, self._dispatch.uploads
