@@ -1,214 +1,86 @@
-"""Prometheus metrics. Workers write theirs to files, and the endpoint sums them."""
+"""The endpoint that Prometheus reads, which combines the workers' tables."""
 
-import functools
-import json
-import operator
-import os
-import shutil
-import tempfile
-import threading
+import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator
-from datetime import datetime
-from pathlib import Path
-from typing import Any
+from itertools import accumulate
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, start_http_server
-from prometheus_client.core import GaugeMetricFamily, Metric
-from prometheus_client.mmap_dict import MmapedDict
+from prometheus_client import CollectorRegistry, start_http_server
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
 
-from tonari import errors
-from tonari._wire.rpc import RPCS, Answer
-from tonari.errors import SettingsError, TonariError
-from tonari_server.observe.metrics import MetricFiles, Metrics
+from tonari._wire.rpc import RPCS
+from tonari_server.observe.metrics import BUCKETS, GAUGES, SeriesTable
+from tonari_server.settings import Settings
 
-_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30)
-
-# What workers write for the endpoint to work other figures out from.
-_NUMBER, _BUILT = "tonari_index_version", "tonari_index_built_timestamp_seconds"
-_HITS, _SAMPLES = "tonari_live_recall_hits", "tonari_live_recall_samples"
-_OPENED = "tonari_opened"
-_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
-
-_FAILURES = {("CANCELLED", "CANCELLED")} | {
-    (kind.code, kind.reason)
-    for kind in vars(errors).values()
-    if isinstance(kind, type) and issubclass(kind, TonariError)
+# The description of each, and its labels.
+_COUNTERS = {
+    "calls": ("Calls, by status code.", "rpc", "code"),
+    "errors": ("Failed calls and queries of batches.", "reason"),
+    "queries": ("Queries answered, by plan.", "index", "plan"),
+    "unknown_keys": ("Unknown keys that were skipped.", "index", "field"),
+    "swaps": ("Switches to another version.", "index"),
+    "swap_failures": ("Versions that were refused.", "index"),
+}
+_INDEX_GAUGES = {
+    "index_version": "The number of the oldest version in service.",
+    "index_built_timestamp_seconds": "When that version was built.",
+    "index_age_seconds": "The age of the version in service.",
+    "pending_changes": "Changes that are not yet compacted.",
+    "changes_lag_seconds": "How long a worker has not kept up with the log.",
+    "live_recall": "The recall of recent real queries.",
+    "live_recall_samples": "How many queries the live recall rests on.",
 }
 
 
-def _labelled(kind: Any, name: str, description: str, *labels: str, **options: Any) -> Any:
-    """`labels()` takes a lock and builds a tuple each time, so its results are kept."""
-    return functools.cache(kind(name, description, labels, registry=None, **options).labels)
+class AllWorkers:
+    """A collector of every worker's values, and of the figures that are worked out from them."""
 
-
-class PrometheusMetrics(Metrics):
-    """One worker's counts, in the files that the endpoint reads."""
-
-    enabled = True
-
-    def __init__(self) -> None:
-        counter = functools.partial(_labelled, Counter)
-        lowest = functools.partial(_labelled, Gauge, multiprocess_mode="livemin")
-        summed = functools.partial(_labelled, Gauge, multiprocess_mode="livesum")
-        highest = functools.partial(_labelled, Gauge, multiprocess_mode="livemax")
-        self._calls = counter("tonari_calls", "Calls, by status code.", "rpc", "code")
-        self._errors = counter("tonari_errors", "Failed calls and queries of batches.", "reason")
-        self._seconds = _labelled(
-            Histogram, "tonari_call_seconds", "Time to answer a call.", "rpc", buckets=_SECONDS
-        )
-        self._plans = counter("tonari_queries", "Queries answered, by plan.", "index", "plan")
-        self._unknown = counter(
-            "tonari_unknown_keys", "Unknown keys that were skipped.", "index", "field"
-        )
-        self._swaps = counter("tonari_swaps", "Switches to another version.", "index")
-        self._failures = counter("tonari_swap_failures", "Versions that were refused.", "index")
-        self._number = lowest(_NUMBER, "The number of the oldest version in service.", "index")
-        self._built = lowest(_BUILT, "When that version was built.", "index")
-        self._hits = summed(_HITS, "The sum of the recall of the sampled queries.", "index")
-        self._samples = summed(_SAMPLES, "How many queries the live recall rests on.", "index")
-        self._changes = highest("tonari_pending_changes", "Not yet compacted.", "index")
-        self._lag = highest(
-            "tonari_changes_lag_seconds", "How long a worker has not kept up with the log.", "index"
-        )
-        # A counter shows 0 from the start, or rate() and increase() would miss its first event.
-        for code, reason in _FAILURES:
-            self._errors(reason)
-            for rpc in RPCS:
-                self._calls(rpc, code)
-        for rpc in RPCS:
-            self._calls(rpc, "OK")
-            self._seconds(rpc)
-        # Each kind of metric has a file, and none can be added once the folder is gone.
-        for gauge in (lowest, highest, summed):
-            gauge(_OPENED, "Not shown.", "index")("")
-
-    def called(self, rpc: str, code: str, reason: str, seconds: float) -> None:
-        self._calls(rpc, code).inc()
-        self._seconds(rpc).observe(seconds)
-        if reason:
-            self._errors(reason).inc()
-
-    def answered(self, index: str, answer: Answer) -> None:
-        if isinstance(answer, TonariError):
-            self._errors(answer.reason).inc()
-            return
-        self._plans(index, answer.plan).inc()
-        if answer.unknown or answer.unknown_filtered:
-            self._unknown(index, "inputs").inc(len(answer.unknown))
-            self._unknown(index, "filters").inc(answer.unknown_filtered)
-
-    def serving(self, index: str, version: str, created: str) -> None:
-        self._number(index).set(int(version.partition("-")[0]))
-        self._built(index).set(datetime.fromisoformat(created).timestamp())
-        self._swaps(index)
-        self._failures(index)
-        for field in ("inputs", "filters"):
-            self._unknown(index, field)
-
-    def swapped(self, index: str) -> None:
-        self._swaps(index).inc()
-
-    def swap_failed(self, index: str) -> None:
-        self._failures(index).inc()
-
-    def following(self, index: str, changes: int, lag: float) -> None:
-        self._changes(index).set(changes)
-        self._lag(index).set(lag)
-
-    def audited(self, index: str, total: float, samples: int) -> None:
-        self._hits(index).set(total)
-        self._samples(index).set(samples)
-
-
-class AllWorkers(MetricFiles):
-    """Collects every worker's files, and works out the figures that span them.
-
-    They are held open and have no names, so a cleaner of the temporary folder cannot reach them.
-    """
-
-    def __init__(self) -> None:
-        self._open: dict[str, dict[str, int]] = {}
-        self._ended: dict[tuple[str, str], float] = {}
-        self._lock = threading.Lock()
-
-    def new_folder(self) -> dict[str, str]:
-        return {_FOLDER: _new_folder()}
-
-    def adopt(self, variables: dict[str, str]) -> None:
-        folder = variables[_FOLDER]
-        files = {it.name: os.open(it, os.O_RDONLY) for it in Path(folder).glob("*.db")}
-        with self._lock:
-            self._open[folder] = files
-        shutil.rmtree(folder, ignore_errors=True)
-
-    def forget(self, variables: dict[str, str]) -> None:
-        """Its counts stay in the totals; its gauges go."""
-        shutil.rmtree(variables[_FOLDER], ignore_errors=True)
-        with self._lock:
-            for name, file in self._open.pop(variables[_FOLDER], {}).items():
-                if not name.startswith("gauge"):
-                    _add(self._ended, name, file)
-                os.close(file)
-
-    def _merged(self) -> dict[str, Metric]:
-        """prometheus_client merges only files with names, and a full disk has no room for any."""
-        with self._lock:
-            totals = dict(self._ended)
-            for own in self._open.values():
-                for name, file in own.items():
-                    _add(totals, name, file)
-        families: dict[str, Metric] = {}
-        below: dict[str, float] = {}
-        for (kind, key), value in totals.items():
-            name, sample, labels, description = json.loads(key)
-            family = families.setdefault(name, Metric(name, description, kind))
-            if bound := labels.pop("le", None):
-                # A file lists a histogram's buckets in order, and each has only its own calls.
-                series = f"{name}{labels}"
-                value = below[series] = below.get(series, 0) + value
-            family.add_sample(sample, labels | {"le": bound} if bound else labels, value)
-            if bound == "+Inf":
-                family.add_sample(f"{name}_count", labels, value)
-        return families
+    def __init__(self, settings: Settings, file: int) -> None:
+        self._tables = [SeriesTable(settings, it, file) for it in range(settings.workers)]
 
     def collect(self) -> Iterator[Metric]:
-        families = self._merged()
-        built, hits, samples = (_by_index(families.get(it)) for it in (_BUILT, _HITS, _SAMPLES))
-        yield from (family for name, family in families.items() if name not in (_HITS, _OPENED))
-        ages = {index: time.time() - when for index, when in built.items()}
-        yield _gauge("tonari_index_age_seconds", "The age of the version in service.", ages)
-        recall = {index: min(hits.get(index, 0) / n, 1) for index, n in samples.items() if n}
-        yield _gauge("tonari_live_recall", "The recall of recent real queries.", recall)
+        values = self._combined()
+        for index, built in values["index_built_timestamp_seconds"].items():
+            values["index_age_seconds"][index] = time.time() - built
+        for index, samples in values["live_recall_samples"].items():
+            if samples:
+                hits = values["live_recall_hits"].get(index, 0)
+                values["live_recall"][index] = min(hits / samples, 1)
+        families: dict[str, CounterMetricFamily | GaugeMetricFamily] = {}
+        for name, (description, *labels) in _COUNTERS.items():
+            families[name] = CounterMetricFamily(f"tonari_{name}", description, labels=labels)
+        for name, description in _INDEX_GAUGES.items():
+            families[name] = GaugeMetricFamily(f"tonari_{name}", description, labels=["index"])
+        for name, family in families.items():
+            for series, value in values[name].items():
+                family.add_metric(series, value)
+            yield family
+        times = HistogramMetricFamily(
+            "tonari_call_seconds", "Time to answer a call.", labels=["rpc"]
+        )
+        for rpc in RPCS:
+            counts = accumulate(values["call_seconds_bucket"].get((rpc, it), 0) for it in BUCKETS)
+            total = values["call_seconds_sum"].get((rpc,), 0)
+            times.add_metric([rpc], list(zip(BUCKETS, counts, strict=True)), total)
+        yield times
 
-
-def _new_folder() -> str:
-    try:
-        Path(tempfile.gettempdir()).mkdir(parents=True, exist_ok=True)
-        return tempfile.mkdtemp(prefix="tonari-metrics-")
-    except OSError:
-        raise SettingsError("--metrics needs a writable temporary folder. Set TMPDIR.") from None
-
-
-def _add(totals: dict[tuple[str, str], float], name: str, file: int) -> None:
-    """The first words of a file's name give its kind of metric, and how workers' values combine."""
-    kind, mode, *_ = name.split("_")
-    combine: Any = {"livemin": min, "livemax": max}.get(mode, operator.add)
-    os.lseek(file, 0, os.SEEK_SET)
-    read: Any = MmapedDict.read_all_values_from_file
-    for key, value, *_ in read(f"/dev/fd/{file}"):
-        totals[kind, key] = combine(totals[kind, key], value) if (kind, key) in totals else value
-
-
-def _by_index(family: Metric | None) -> dict[str, float]:
-    return {sample.labels["index"]: sample.value for sample in family.samples} if family else {}
-
-
-def _gauge(name: str, description: str, values: dict[str, float]) -> Metric:
-    family = GaugeMetricFamily(name, description, labels=["index"])
-    for index, value in values.items():
-        family.add_metric([index], value)
-    return family
+    def _combined(self) -> dict[str, dict[tuple[str, ...], float]]:
+        """Returns the values of all the workers together, by metric and then by labels."""
+        each = defaultdict(list)
+        for table in self._tables:
+            for series, value in table.items():
+                if not math.isnan(value):
+                    each[series].append(value)
+        combined: dict[str, dict[tuple[str, ...], float]] = defaultdict(dict)
+        for (name, *labels), values in each.items():
+            combined[name][tuple(labels)] = GAUGES.get(name, sum)(values)
+        return combined
 
 
 def start_endpoint(host: str, port: int, workers: AllWorkers) -> int:

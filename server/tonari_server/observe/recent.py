@@ -5,7 +5,6 @@ own, so nothing is locked, and whichever worker is asked sums all the rings.
 """
 
 import asyncio
-import mmap
 import threading
 import time
 from collections import deque
@@ -15,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari.v1 import search_pb2 as pb
+from tonari_server.observe.shared_memory import shared_array
 from tonari_server.settings import Settings
 
 INTERVAL, INTERVALS = 2.0, 150
@@ -39,25 +39,20 @@ def _layout(settings: Settings) -> np.dtype[Any]:
     return np.dtype([("watched_at", "f8"), ("rings", interval, (settings.workers, _PLACES))])
 
 
-def shared_bytes(settings: Settings) -> int:
-    return _layout(settings).itemsize
-
-
 class RecentCalls:
-    """One worker's part in the figures."""
+    """One worker's recent calls, and its view of the other workers'."""
 
     def __init__(self, settings: Settings, worker: int = 0, file: int = -1) -> None:
-        """Several workers share `file`, a descriptor. A lone one needs none."""
-        shared = np.frombuffer(mmap.mmap(file, shared_bytes(settings)), _layout(settings))
+        shared = shared_array(file, _layout(settings))
         self._watched_at, self._rings = shared["watched_at"], shared["rings"][0]
         self._own = self._rings[worker]
         self.seconds: list[float] = []
-        """Of each call since the last flush."""
+        """The time that each call since the last flush took."""
         self.errors = 0
         self.recalls: deque[tuple[int, float]] = deque()
-        """Each new sample, with the place of its index among the server's. Any thread may add."""
+        """Each new sample, after its index's place among the server's. Any thread may add one."""
         self.watched = threading.Event()
-        """Set while someone keeps asking any worker for the figures."""
+        """This is set while someone keeps asking any worker for the figures."""
 
     async def keep_flushing(self) -> None:
         while True:
@@ -67,7 +62,7 @@ class RecentCalls:
             self.flush(began)
 
     def flush(self, began: float) -> None:
-        """What came since `began` counts in the interval of that moment."""
+        """Adds the calls and samples that came since `began` to the interval of that moment."""
         is_watched = abs(began - self._watched_at[0]) < WATCHED_SECONDS
         (self.watched.set if is_watched else self.watched.clear)()
         if not (self.seconds or self.recalls):
@@ -86,7 +81,7 @@ class RecentCalls:
             interval["recall"][index] += recall, 1
 
     def statistics(self, index: int | None, now: float) -> pb.GetStatisticsResponse:
-        """Of all workers, with the recall of the index at that place, if any."""
+        """Sums the calls of all the workers, and the recall of the index at that place, if any."""
         self._watched_at[0] = now
         end = int((now - SETTLING) // INTERVAL)
         numbers = np.arange(end - INTERVALS, end)

@@ -9,13 +9,12 @@ import gc
 import os
 import signal
 import sys
-import tempfile
 from collections.abc import Callable
-from dataclasses import replace
-from typing import IO, NoReturn, TypeAlias
+from typing import NoReturn, TypeAlias
 
 from tonari_server.observe.logs import log
-from tonari_server.settings import Held, Settings
+from tonari_server.observe.shared_memory import nameless_file
+from tonari_server.settings import Settings
 
 GiveUp: TypeAlias = Callable[[str], NoReturn]
 """Logs a cause, and never returns. It may be called on any thread."""
@@ -31,7 +30,7 @@ _handlers: list[object] = []
 
 
 def on_sigbus(give_up: GiveUp) -> None:
-    """Python's own handlers run only after the faulting read, which never ends."""
+    """Handles SIGBUS in C, since Python's handlers wait for the faulting read, which never ends."""
 
     def handle(_: int) -> None:
         # The thread was stopped anywhere, so its objects must not be looked at.
@@ -44,27 +43,20 @@ def on_sigbus(give_up: GiveUp) -> None:
 
 
 def leave(cause: str) -> NoReturn:
-    """For a worker that a supervisor will replace."""
+    """Ends a worker that a supervisor will replace."""
     log.error("%s %s", cause, ADVICE)
     os._exit(1)
 
 
-def become_supervisor(settings: Settings, held: Held, cause: str) -> NoReturn:
-    """A lone worker has none. This keeps the process's id, which is what its owner watches."""
+def become_supervisor(settings: Settings, cause: str) -> NoReturn:
+    """Turns a lone worker into a supervisor, under the process id that its owner watches."""
     try:
         log.error("%s %s", cause, ADVICE)
         with nameless_file() as orders:
-            orders.write(replace(settings, held=held).to_json().encode())
+            orders.write(settings.to_json().encode())
             orders.seek(0)
             os.dup2(orders.fileno(), 0)
             os.set_inheritable(0, True)
             os.execv(sys.executable, [sys.executable, "-P", "-m", "tonari_server.process.serving"])
     finally:
         os._exit(1)
-
-
-def nameless_file() -> IO[bytes]:
-    """A container may have no folder to write in."""
-    if sys.platform == "linux":
-        return os.fdopen(os.memfd_create("tonari"), "w+b")
-    return tempfile.TemporaryFile()

@@ -3,7 +3,6 @@
 As a program, it is what a lone worker turns into in order to start afresh.
 """
 
-import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -14,7 +13,7 @@ from tonari_index.format.directory import Directory
 from tonari_server.admission import access
 from tonari_server.admission.origins import Origins
 from tonari_server.observe.logs import log, start_logging
-from tonari_server.observe.metrics import MetricFiles
+from tonari_server.observe.shared_memory import SharedFiles, nameless_file
 from tonari_server.process import ports
 from tonari_server.process.recovery import become_supervisor
 from tonari_server.process.supervisor import supervise
@@ -26,30 +25,31 @@ from tonari_server.transport.servers import check_stack
 def serve(settings: Settings) -> None:
     """Returns after SIGTERM or SIGINT. It must run on the main thread."""
     start_logging(settings.log_json)
+    # Bad settings are refused here, before any index is opened or any worker started.
     access.read_tls(settings.access)
     access.Tokens(settings.access)
     Origins(settings.access, is_loopback=True)
     check_stack(settings)
     with ExitStack() as stack:
-        settings, files = _claim_ports(settings, stack), MetricFiles()
+        settings = _claim_ports(settings, stack)
+        files = (stack.enter_context(nameless_file()) for _ in SharedFiles._fields)
+        shared = SharedFiles(*(it.fileno() for it in files))
         if settings.metrics:
-            settings, files = _start_metrics(settings)
-        names = ", ".join(Directory(path).name for path in settings.indexes)
-        if settings.route:
-            names = f"a router of {len(settings.route.shards)} shards"
-
-        def ready() -> None:
-            if settings.http:
-                scheme = "https" if settings.access.tls_cert else "http"
-                log.info("The console is at %s://%s/", scheme, settings.http)
-                log.info("HTTP at %s://%s", scheme, settings.http)
-            log.info("Serving %s on %s", names, settings.listen)
-
-        if settings.workers > 1 or settings.held is not None:
-            supervise(settings, ready, files)
-        else:
-            _work_alone(settings, ready, files)
+            settings = replace(settings, metrics=_start_metrics(settings, shared.metrics))
+        run = supervise if settings.workers > 1 or settings.held is not None else _work_alone
+        run(settings, shared, lambda: _announce(settings))
     log.info("Stopped.")
+
+
+def _announce(settings: Settings) -> None:
+    if settings.http:
+        scheme = "https" if settings.access.tls_cert else "http"
+        log.info("The console is at %s://%s/", scheme, settings.http)
+        log.info("HTTP at %s://%s", scheme, settings.http)
+    names = ", ".join(Directory(path).name for path in settings.indexes)
+    if settings.route:
+        names = f"a router of {len(settings.route.shards)} shards"
+    log.info("Serving %s on %s", names, settings.listen)
 
 
 def _claim_ports(settings: Settings, stack: ExitStack) -> Settings:
@@ -67,36 +67,36 @@ def _claim_ports(settings: Settings, stack: ExitStack) -> Settings:
     return replace(settings, listen=listen, http=http)
 
 
-def _work_alone(settings: Settings, ready: Callable[[], None], files: MetricFiles) -> None:
-    held: list[Held] = []
+def _work_alone(settings: Settings, shared: SharedFiles, ready: Callable[[], None]) -> None:
+    held: Held | None = None
 
     def report(now: Held) -> None:
-        first, held[:] = not held, [now]
-        if first:
-            files.adopt(scratch)
+        nonlocal held
+        before, held = held, now
+        if before is None:
             ready()
 
-    os.environ.update(scratch := files.new_folder())
-    try:
-        work(settings, report, lambda cause: become_supervisor(settings, held[0], cause))
-    finally:
-        files.forget(scratch)
+    work(
+        settings,
+        0,
+        shared,
+        report,
+        lambda why: become_supervisor(replace(settings, held=held), why),
+    )
 
 
-def _start_metrics(settings: Settings) -> tuple[Settings, MetricFiles]:
-    """Also returns the settings, with the port that was chosen."""
+def _start_metrics(settings: Settings, file: int) -> str:
+    """Returns the endpoint's address, with the port that was chosen."""
+    from tonari_server.observe.prometheus import AllWorkers, start_endpoint
+
     address = ports.parse(settings.metrics or "", "--metrics")
-    # prometheus_client keeps its values in files only if this is set when it is imported.
-    os.environ["PROMETHEUS_MULTIPROC_DIR"] = ""
-    from tonari_server.observe import prometheus
-
-    files = prometheus.AllWorkers()
+    workers = AllWorkers(settings, file)
     try:
-        address = address._replace(port=prometheus.start_endpoint(*address, files))
+        address = address._replace(port=start_endpoint(*address, workers))
     except OSError as error:
         raise ports.cannot_listen(address, error, "--metrics") from None
     log.info("Metrics at http://%s/metrics", address)
-    return replace(settings, metrics=str(address)), files
+    return str(address)
 
 
 if __name__ == "__main__":

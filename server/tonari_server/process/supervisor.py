@@ -13,9 +13,7 @@ from dataclasses import replace
 
 from tonari.errors import TonariError
 from tonari_server.observe.logs import log
-from tonari_server.observe.metrics import MetricFiles
-from tonari_server.observe.recent import shared_bytes
-from tonari_server.process.recovery import nameless_file
+from tonari_server.observe.shared_memory import SharedFiles
 from tonari_server.settings import ONE_THREAD, Settings
 
 POLL_SECONDS = 0.05
@@ -30,19 +28,18 @@ class _Worker:
     string that says why it cannot start.
     """
 
-    def __init__(self, settings: Settings, number: int, files: MetricFiles, shared: int) -> None:
-        """`shared` is the descriptor of the workers' recent statistics."""
-        self.held, self._files = settings.held, files
-        self._scratch = files.new_folder()
+    def __init__(self, settings: Settings, number: int, shared: SharedFiles) -> None:
+        self.held = settings.held
+        arguments = map(str, (number, *shared))
         # A new program, not a fork: OpenMP and gRPC can both hang after one. In a session of its
         # own, so that Ctrl-C reaches it once, through us.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tonari_server.process.worker", str(number), str(shared)],
-            pass_fds=[shared],
+            [sys.executable, "-P", "-m", "tonari_server.process.worker", *arguments],
+            pass_fds=shared,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
-            env=os.environ | ONE_THREAD | self._scratch,
+            env=os.environ | ONE_THREAD,
             bufsize=0,
         )
         assert self.process.stdin and self.process.stdout  # noqa: PT018
@@ -60,11 +57,10 @@ class _Worker:
         if isinstance(report := json.loads(line), str):
             return report
         self.held = report
-        self._files.adopt(self._scratch)
         return None
 
     def has_ended(self) -> bool:
-        """Also catches up with its swaps."""
+        """Tells whether its process has ended, after reading its reports of swaps."""
         ended = self.process.poll() is not None
         while select.select([self._reports], [], [], 0)[0] and (line := self._reports.readline()):
             self.held = json.loads(line)
@@ -78,18 +74,14 @@ class _Worker:
             self.process.wait()
         self._orders.close()
         self._reports.close()
-        self._files.forget(self._scratch)
 
 
-def supervise(settings: Settings, ready: Callable[[], None], files: MetricFiles) -> None:
+def supervise(settings: Settings, shared: SharedFiles, ready: Callable[[], None]) -> None:
     """Returns after SIGTERM or SIGINT, once the workers have finished their calls."""
     signals: list[int] = []
     for stop in (signal.SIGTERM, signal.SIGINT):
         signal.signal(stop, lambda received, _: signals.append(received))
-    recent = nameless_file()
-    recent.truncate(shared_bytes(settings))
-    shared = files, recent.fileno()
-    workers = [_Worker(settings, number, *shared) for number in range(settings.workers)]
+    workers = [_Worker(settings, number, shared) for number in range(settings.workers)]
     try:
         for worker in workers:
             if (failure := worker.failure(signals)) and settings.held is None:
@@ -105,14 +97,13 @@ def supervise(settings: Settings, ready: Callable[[], None], files: MetricFiles)
                     process = worker.process
                     log.error("Worker %d %s.", process.pid, _ending(process.returncode))
                     worker.close(0)
-                    workers[number] = _Worker(replace(settings, held=worker.held), number, *shared)
+                    workers[number] = _Worker(replace(settings, held=worker.held), number, shared)
                     _await_replacement(workers[number], signals)
     finally:
         for worker in workers:
             worker.process.terminate()
         for worker in workers:
             worker.close(settings.grace + SECONDS_TO_EXIT)
-        recent.close()
 
 
 def _await_replacement(worker: _Worker, signals: list[int]) -> None:

@@ -29,6 +29,7 @@ from tonari_server.observe.logs import log, start_logging
 from tonari_server.observe.metrics import Metrics
 from tonari_server.observe.recall_gauge import RecallGauge
 from tonari_server.observe.recent import RecentCalls
+from tonari_server.observe.shared_memory import SharedFiles
 from tonari_server.process import ports
 from tonari_server.process.compactor import Compactor
 from tonari_server.process.recovery import GiveUp, leave, on_sigbus
@@ -45,16 +46,17 @@ RETRY_SECONDS = 1.0
 
 def work(
     settings: Settings,
+    worker: int,
+    shared: SharedFiles,
     report: Callable[[Held], None],
     give_up: GiveUp,
-    worker: int = 0,
-    shared_file: int = -1,
 ) -> None:
     """Serves until SIGTERM or SIGINT. It reports once it serves, and after each swap."""
-    metrics, alarm, stopped = _open_metrics(settings), WriteAlarm(), threading.Event()
+    metrics = Metrics(settings, worker, shared.metrics)
+    alarm, stopped = WriteAlarm(), threading.Event()
     catalog = _open_catalog(settings, metrics, alarm)
     responder = Responder(worker, settings.workers, _offered_port(settings))
-    recent = RecentCalls(settings, worker, shared_file)
+    recent = RecentCalls(settings, worker, shared.recent_calls)
     answerer: Answerer
     if settings.route:
         answerer = Router(settings.limits, settings.route, metrics, responder)
@@ -162,15 +164,6 @@ def _open_catalog(settings: Settings, metrics: Metrics, alarm: WriteAlarm) -> Ca
         time.sleep(RETRY_SECONDS)
 
 
-def _open_metrics(settings: Settings) -> Metrics:
-    if settings.metrics is None:
-        return Metrics()
-    # prometheus_client decides where to keep its values when it is imported, so not before now.
-    from tonari_server.observe.prometheus import PrometheusMetrics
-
-    return PrometheusMetrics()
-
-
 def _end_with_parent() -> None:
     """Standard input ends when the parent does, however it died."""
     os.read(sys.stdin.fileno(), 1)
@@ -191,8 +184,9 @@ def _main() -> None:
     def report(news: Held | str) -> None:
         os.write(reports, json.dumps(news).encode() + b"\n")
 
+    number, *files = map(int, sys.argv[1:])
     try:
-        work(settings, report, leave, *map(int, sys.argv[1:]))
+        work(settings, number, SharedFiles(*files), report, leave)
     except TonariError as error:
         report(str(error))
         sys.exit(1)

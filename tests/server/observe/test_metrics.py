@@ -44,7 +44,7 @@ def test_a_cleaner_of_the_temporary_folder_costs_no_count(index, tmp_path, worke
             for pid in pids:
                 os.kill(pid, signal.SIGKILL)
             wait_for(lambda: server.log.count("took its place") == workers)
-            assert not list(scratch.iterdir())
+            assert not scratch.exists()
         assert fail_once() == 3
         assert probes.metric(server, "tonari_index_version") == 1
         # Nothing can be written there now.

@@ -17,7 +17,7 @@ from tonari import AsyncClient, AuthenticationError, Client, UnknownIndexError, 
 from tonari._core.steps import run
 from tonari._wire.rpcs.servers import GET_ACCESS, GET_STATISTICS
 from tonari_builder import build
-from tonari_server.observe.recent import INTERVAL, INTERVALS, RecentCalls, shared_bytes
+from tonari_server.observe.recent import INTERVAL, INTERVALS, RecentCalls
 from tonari_server.settings import Settings
 
 TOKENS = {"TONARI_READ_TOKEN": "reader", "TONARI_WRITE_TOKEN": "writer"}
@@ -45,7 +45,6 @@ def test_the_rings_of_all_workers_are_summed_and_old_intervals_leave():
     settings, start = Settings(indexes=["a", "b"], workers=2), 1_000 * INTERVAL
     times = np.random.default_rng(0).lognormal(-7, 1, 2_000)
     with tempfile.TemporaryFile() as file:
-        file.truncate(shared_bytes(settings))
         first, second = (RecentCalls(settings, it, file.fileno()) for it in range(2))
     for worker, own in ((first, times[:500]), (second, times[500:])):
         worker.seconds, worker.errors = own.tolist(), 3
