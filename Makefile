@@ -3,7 +3,7 @@ BIN := .venv/bin
 KERNEL := hatch_build.py $(shell find index/tonari_index/native -name "*.[ch]")
 CONTRACT := proto/tonari/v1/search.proto
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(CONTRACT)
-RELEASES := $(addprefix .releases/,$(shell cat tests/releases/commits.txt))
+RELEASE := .releases/$(lastword $(shell cat tests/releases/commits.txt))
 FAULTS := tests/faults/test_faults.py tests/scaling/test_faults.py
 RECALL := $(addprefix tests/builder/training/test_,combinations.py corners.py own_table.py recall.py scored_recall.py)
 RECALL += tests/builder/test_wikipedia2vec.py tests/index/search/test_filtered_recall.py
@@ -11,9 +11,9 @@ LIVE := tests/index/changes/test_machine.py tests/server/backends/test_live.py t
 EXAMPLES := tests/examples benchmarks/tests tests/docs/test_first_pages.py
 CONSOLE := tests/console
 MANUAL := tests/docs/test_blocks.py
-SIDE_BY_SIDE := tests/releases/test_side_by_side.py
+RELEASED_CLIENT := tests/releases/test_released_client.py
 SLOW := $(RECALL) $(CONSOLE) $(LIVE) $(EXAMPLES)
-APART := $(SLOW) $(FAULTS) $(MANUAL) $(SIDE_BY_SIDE)
+APART := $(SLOW) $(FAULTS) $(MANUAL) $(RELEASED_CLIENT)
 # Two test processes fill two cores, and idle threads of BLAS and OpenMP would spin on them.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 PYTEST := $(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile
@@ -73,13 +73,13 @@ stubs: .venv/dev
 reference: .venv/dev
 	$(BIN)/python -m tests.docs.reference
 
-# This checkout beside real installs of the releases. It needs buf, redis-server and git's history.
-releases: .venv/dev $(RELEASES)
+# The latest release's contract and client, against this checkout. It needs buf and git's history.
+releases: .venv/dev $(RELEASE)
 	buf breaking --against tests/releases/proto
-	$(ONE_THREAD) $(BIN)/pytest -n 2 $(SIDE_BY_SIDE)
+	$(ONE_THREAD) $(BIN)/pytest $(RELEASED_CLIENT)
 
 # Records what the latest release promises. Run it after adding that commit to commits.txt.
-surface: $(lastword $(RELEASES))
+surface: $(RELEASE)
 	PYTHONPATH=$< $(BIN)/python tests/releases/surface.py > tests/releases/surface.json
 	git show $(notdir $<):proto/tonari/v1/search.proto > tests/releases/proto/tonari/v1/search.proto
 

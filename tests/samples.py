@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tonari_builder import build
+from tonari_builder.training import rounding, tuning
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
@@ -32,9 +33,6 @@ def names(rows):
 
 def build_approximate(source, path, **options):
     """An approximate index, even at a size where the builder would choose a scan."""
-    # Not at the top, so that a test can be run against a release with another layout.
-    from tonari_builder.training import rounding, tuning
-
     with (
         mock.patch.multiple(tuning, MIN_ROWS=200, MIN_VALUES=0, MIN_SPEED_UP=0),
         mock.patch.multiple(rounding, MIN_DIMENSIONS=0, MIN_VALUES=0),

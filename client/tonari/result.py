@@ -35,8 +35,7 @@ class Result(list[tuple[str, float]]):
 
     # In a slot, so that `vars` holds only plain values.
     __slots__ = ("__dict__", "__weakref__", "_count_unknown")
-    # An earlier release's pickle adds its pairs before it sets any field.
-    attributes: list[_Values] = []  # noqa: RUF012
+    attributes: list[_Values]
     # Only in a shard's page: each pair's source row, as little-endian int64, to settle ties by.
     _source_rows = b""
     # By pair, for a boosted and an explained page. Copies share them, so they are never changed.

@@ -17,7 +17,5 @@ const query = { positive: [{ key: "king" }], exclude: ["kings"], whereJson };
 client.mostSimilar({ query }, { deadline: Date.now() + 5000 }, (error, reply) => {
   client.close();
   if (error) throw error;
-  // Tonari's first release would have ignored whereJson.
-  if (!reply.allFieldsKnown) throw new Error("The server is too old for whereJson.");
   for (const { key, score } of reply.result.neighbors) console.log(`${key}\t${score}`);
 });

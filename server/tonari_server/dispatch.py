@@ -8,7 +8,9 @@ from typing import Any, Protocol
 from tonari._core.callers import Caller, caller
 from tonari._core.steps import Steps
 from tonari._wire.rpc import Rpc
+from tonari._wire.rpcs.lookups import GET_INFO
 from tonari.errors import TonariError
+from tonari.v1 import search_pb2 as pb
 from tonari_server.admission.access import Tokens
 from tonari_server.admission.lanes import Lanes, Work
 from tonari_server.admission.uploads import Uploads
@@ -60,10 +62,22 @@ class Dispatch:
         answerers: Mapping[Rpc[Any, Any], Answerer],
         metrics: Metrics,
         recent: RecentCalls,
-        vouch: Callable[[], None],
+        check_files_unmodified: Callable[[], None],
+        worker: pb.GetInfoResponse,
     ) -> None:
-        """`vouch` runs before any outcome leaves, and does not return if that could be wrong."""
-        self._answerers, self._vouch = answerers, vouch
+        """`check_files_unmodified` runs before any outcome leaves, and may end the process.
+
+        `worker` has the fields in which this process describes itself.
+        """
+        self._answerers, self._check_files_unmodified = answerers, check_files_unmodified
+        # Protobuf reads two messages end to end as one. Some released clients discard a reply
+        # that lacks `all_fields_known`.
+        self._suffixes = {
+            rpc: rpc.response(all_fields_known=True).SerializeToString()
+            for rpc in answerers
+            if "all_fields_known" in rpc.response.DESCRIPTOR.fields_by_name
+        }
+        self._suffixes[GET_INFO] += worker.SerializeToString()
         self._metrics, self._recent = metrics, recent
         self.tokens, self.uploads = Tokens(settings.access), Uploads(settings.limits.max_uploads)
         self._coding_lanes = Lanes(settings.limits)
@@ -96,6 +110,7 @@ class Dispatch:
             reply = self._answerers[rpc](rpc, data)
             if not isinstance(reply, bytes):
                 reply = yield from reply
+            reply += self._suffixes.get(rpc, b"")
             if coding:
                 work = coding.encode(rpc, reply)
                 reply = (
@@ -112,7 +127,7 @@ class Dispatch:
         finally:
             self.in_flight -= 1
             call.gone = True
-            self._vouch()
+            self._check_files_unmodified()
             self._count(rpc, code, reason, time.perf_counter() - start)
 
     def abandoned(self, rpc: Rpc[Any, Any], call: Arrival) -> None:

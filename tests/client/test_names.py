@@ -4,7 +4,6 @@ No look-up leaves the test: the name is localhost, under a resolver of the test'
 address names the test's own DNS server.
 """
 
-import inspect
 import socket
 import socketserver
 import struct
@@ -21,11 +20,8 @@ import trustme
 from harness import probes
 from harness.programs import wait_for
 from tonari import Client, Tls, UnavailableError
+from tonari._wire import addresses, connections, remote
 from tonari.v1 import search_pb2 as pb
-
-# Wherever the release under test keeps those modules.
-remote = inspect.getmodule(backend := Client()._backend)
-connections = inspect.getmodule(getattr(backend, "_pool", backend))
 
 LOOPBACK = "127.0.0.1"
 PROXIES = ("http_proxy", "https_proxy", "grpc_proxy")
@@ -205,7 +201,6 @@ def test_a_spelling_that_only_grpc_knows_is_left_to_it(stand, connect):
 
 
 def test_a_name_under_localhost_is_left_to_grpc_which_reads_the_hosts_file():
-    addresses = pytest.importorskip("tonari._wire.addresses")
     endpoints = addresses.Destination("shard.localhost:50051").endpoints
     assert endpoints.whichever[1:3] == ("shard.localhost:50051", (("grpc.enable_http_proxy", 0),))
 
@@ -307,8 +302,6 @@ def test_another_name_goes_to_the_proxy_even_if_it_does_not_resolve_here(proxy, 
 
 
 def test_a_name_in_no_proxy_is_looked_up_here(stand, records, proxy, monkeypatch):
-    # Without it, gRPC would ask the machine's resolver for the name.
-    pytest.importorskip("tonari._wire.addresses")
     (url, asked), server = proxy, stand()
     monkeypatch.setenv("https_proxy", url)
     monkeypatch.setenv("no_proxy", "other.test, .inside.test")

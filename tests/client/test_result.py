@@ -114,12 +114,3 @@ def test_attributes_that_were_replaced_are_the_ones_that_follow():
     result.attributes = page("ab").attributes
     result[0], result[1] = result[1], result[0]
     assert_in_step(result)
-
-
-def test_a_pickle_that_adds_the_pairs_before_the_fields_loads():
-    class Earlier:
-        def __reduce__(self):
-            return list.__new__, (Result,), vars(page("ab")), iter(page("ab"))
-
-    assert_in_step(copy_of := pickle.loads(pickle.dumps(Earlier())))
-    assert copy_of == page("ab")

@@ -74,7 +74,6 @@ def surface():
         for name in package.__all__:
             path, it = f"{package.__name__}.{name}", getattr(package, name)
             found |= of_class(path, it) if inspect.isclass(it) else {path: signature(it)}
-            found[path]["defined in"] = it.__module__
     return found
 
 

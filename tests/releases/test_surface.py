@@ -24,7 +24,7 @@ def test_nothing_released_has_changed():
         ((Index, "open", lambda path, *, store=None: 0), "open: sets was"),
         ((Index, "open", lambda path, *, sets="": 0), "open: sets was"),
         ((Index, "open", lambda sets=None, path=None: 0), "open: path was"),
-        ((Index, "open", lambda path, *, sets=None, engine: 0), "engine is new"),
+        ((Index, "open", lambda path, *, sets=None, token: 0), "token is new"),
         ((tonari.LimitError, "reason", "LARGE"), "LimitError.reason: is was"),
         ((app, "registered_commands", app.registered_commands[1:]), "$ tonari demo is gone"),
     ],

@@ -1,7 +1,5 @@
 """A field that a server does not know is refused, wherever in a request it lies."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import grpc
 import pytest
 from google.protobuf.struct_pb2 import Struct
@@ -10,8 +8,8 @@ from harness import probes
 from harness.fleet import route, shard_servers
 from harness.programs import Server
 from tests.samples import clustered, names
-from tonari import Client, InvalidQueryError, TonariError
-from tonari._wire.rpc import RPCS, SERVICE
+from tonari import Client, InvalidQueryError
+from tonari._wire.rpc import RPCS
 from tonari._wire.rpcs.searches import MOST_SIMILAR
 from tonari.v1 import search_pb2 as pb
 from tonari_builder import build
@@ -104,31 +102,11 @@ def test_a_refused_write_changes_nothing(server, connection):
         assert "never" not in client.list_sets()
 
 
-@pytest.mark.parametrize("novelty", ["a field", "an RPC"])
-def test_a_newer_client_goes_on_to_a_replica_that_knows(server, monkeypatch, novelty):
+def test_a_client_raises_the_refusal(server, monkeypatch):
     def write_call(call, message, real=MOST_SIMILAR.write_call):
         real(call, message)
         message.query.MergeFromString(UNKNOWN[0])
 
-    if novelty == "a field":
-        monkeypatch.setattr(MOST_SIMILAR, "write_call", write_call)
-    else:
-        monkeypatch.setattr(MOST_SIMILAR, "path", f"/{SERVICE}/Later")
-    reply = pb.MostSimilarResponse(result={"version": "later"}, all_fields_known=True)
-    answer = grpc.unary_unary_rpc_method_handler(lambda *_: reply.SerializeToString())
-    methods = grpc.method_handlers_generic_handler(
-        SERVICE, {"MostSimilar": answer, "Later": answer}
-    )
-    later = grpc.server(ThreadPoolExecutor(1), [methods])
-    address = f"127.0.0.1:{later.add_insecure_port('127.0.0.1:0')}"
-    later.start()
-    try:
-        with Client([server.address, address]) as client:
-            assert [client.most_similar("k1").version for _ in range(4)] == ["later"] * 4
-    finally:
-        later.stop(0)
-    error, said = (
-        (InvalidQueryError, "field 99") if novelty == "a field" else (TonariError, "older")
-    )
-    with Client(server.address) as client, pytest.raises(error, match=said):
+    monkeypatch.setattr(MOST_SIMILAR, "write_call", write_call)
+    with Client(server.address) as client, pytest.raises(InvalidQueryError, match="field 99"):
         client.most_similar("k1")

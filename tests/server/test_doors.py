@@ -19,7 +19,7 @@ from harness import probes
 from harness.fleet import route, shard_servers
 from harness.programs import HTTP, Server
 from tonari._core.steps import run
-from tonari._wire.rpc import RPCS, Responder
+from tonari._wire.rpc import RPCS
 from tonari._wire.rpcs.servers import ServerRpc
 from tonari_builder import build
 from tonari_index import Index
@@ -243,8 +243,10 @@ ROWS = [
 def in_process(index, name, text):
     rpc = RPCS[name]
     call = rpc.read_call(json_format.Parse(text, rpc.request()))
-    reply = rpc.encode(run(index._backend.answer(rpc, call)), Responder(0, 1, 0))
-    return json_format.MessageToJson(rpc.response.FromString(reply))
+    reply = rpc.write_reply(run(index._backend.answer(rpc, call)))
+    added_by_a_server = {"all_fields_known": True} | ({"workers": 1} if name == "GetInfo" else {})
+    reply.MergeFrom(rpc.response(**added_by_a_server))
+    return json_format.MessageToJson(reply)
 
 
 def in_protobuf(connection, name, text):

@@ -39,8 +39,6 @@ def validate(
         for done, (name, cases) in enumerate(workloads.items()):
             progress("Measuring", done, len(workloads))
             measured.append(validation.measure(name, cases))
-    for note in validation.notes:
-        remark(note)
     info, passed = validation.info, all(it.passed for it in measured)
     verdict = _verdict(info.recall_target, measured)
     if as_json:

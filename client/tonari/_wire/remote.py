@@ -9,10 +9,9 @@ from typing import Any
 
 from tonari._core.steps import Steps
 from tonari._wire.connections import ConnectionPool
-from tonari._wire.fields import ALL_FIELDS, newer_field
 from tonari._wire.positions import LatestWrite
 from tonari._wire.rpc import C, R, Rpc
-from tonari._wire.status import CallError, from_status, ignored_error, too_old_error
+from tonari._wire.status import CallError, from_status
 from tonari.errors import SettingsError, UnavailableError, quote
 from tonari.tls import Tls
 from tonari.v1 import search_pb2 as pb
@@ -23,8 +22,6 @@ PATIENCE = 5.0
 FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.25
 # A short-lived client is spared the search for a server's other workers.
 CALLS_BEFORE_SPREADING = 4
-# One name may stand for several replicas, of which some are too old for a call.
-TRIES_PER_CONNECTION = 4
 
 
 class Remote:
@@ -75,8 +72,6 @@ class Remote:
     def exchange(self, rpc: Rpc[C, R], packed: bytes, timeout: float) -> Steps[Any]:
         """Gives the reply as its message."""
         pool, data = self._pool, self._named + packed
-        if rpc.writes and not rpc.logged and newer_field(rpc.request.FromString(packed)):
-            data = _naming(self._index + ALL_FIELDS) + packed
         turn, start = next(pool.turns), time.monotonic()
         if start >= pool.due:
             yield from pool.tend(turn >= CALLS_BEFORE_SPREADING and self._reached, timeout)
@@ -92,21 +87,11 @@ class Remote:
                 reply = yield from connection.call(rpc, data, start + timeout)
             except CallError as failure:
                 pool.check_open()
-                if failure.code == "UNIMPLEMENTED" and attempt + 1 < choices:
-                    continue
                 error = from_status(failure, connection.endpoint.address, timeout)
-                too_old = too_old_error(failure, error, rpc, data, connection.endpoint.address)
                 cancelled = failure.code == "CANCELLED"
             else:
-                known = reply.all_fields_known
-                too_old = None if known else ignored_error(rpc, data, connection.endpoint.address)
-                if not too_old:
-                    self._reached = True
-                    return reply
-            if too_old:
-                if attempt + 1 >= TRIES_PER_CONNECTION * choices:
-                    raise too_old
-                continue
+                self._reached = True
+                return reply
             if cancelled and not dropped:
                 # gRPC drops unread calls in a flood, and when a server stops. A second try tells.
                 dropped = True

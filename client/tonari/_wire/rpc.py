@@ -6,7 +6,7 @@ no RPC by name. The declarations are in `rpcs/`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar
 
 from google.protobuf.message import Message
 
@@ -25,14 +25,6 @@ SERVICE = "tonari.v1.SearchService"
 
 RPCS: dict[str, "Rpc[Any, Any]"] = {}
 """Every RPC, by name."""
-
-
-class Responder(NamedTuple):
-    """Which of the processes that share a port is answering, and where else it can be called."""
-
-    worker: int
-    workers: int
-    http_port: int
 
 
 class Rpc(ABC, Generic[C, R]):
@@ -101,14 +93,8 @@ class Rpc(ABC, Generic[C, R]):
         data: bytes = message.SerializeToString()
         return data
 
-    def sign(self, message: Any, responder: Responder) -> None:
-        """Adds what a server says of itself."""
-        message.all_fields_known = True
-
-    def encode(self, reply: R, responder: Responder) -> bytes:
-        message = self.write_reply(reply)
-        self.sign(message, responder)
-        return message.SerializeToString()
+    def encode(self, reply: R) -> bytes:
+        return self.write_reply(reply).SerializeToString()
 
 
 class Backend(Protocol):

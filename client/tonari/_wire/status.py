@@ -6,13 +6,10 @@ from typing import Any
 from google.rpc import code_pb2, error_details_pb2, status_pb2
 
 from tonari import errors
-from tonari._wire.fields import UnknownFieldError, newer_field
-from tonari._wire.rpc import Rpc
 from tonari.errors import TonariError
 from tonari.v1 import search_pb2 as pb
 
 DOMAIN = "tonari"
-ALL_FIELDS_KNOWN = "all_fields_known"
 STATUS_DETAILS = "grpc-status-details-bin"
 # A status travels in headers, where clients allow about 8 KB: twice this, once percent-encoded.
 _LONGEST_MESSAGE = 1_500
@@ -52,13 +49,13 @@ def short_text(error: TonariError) -> str:
 
 
 def error_info(error: TonariError) -> Any:
-    info = error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN)
-    info.metadata[ALL_FIELDS_KNOWN] = "false" if isinstance(error, UnknownFieldError) else "true"
-    return info
+    # Without this metadata, some released clients report any error as "the server is too old".
+    metadata = {"all_fields_known": "true"}
+    return error_details_pb2.ErrorInfo(reason=error.reason, domain=DOMAIN, metadata=metadata)
 
 
 def to_status(error: TonariError) -> Any:
-    """A google.rpc.Status."""
+    """Gives the error as a google.rpc.Status."""
     status = status_pb2.Status(code=code_pb2.Code.Value(error.code), message=short_text(error))
     status.details.add().Pack(error_info(error))
     return status
@@ -112,24 +109,3 @@ def from_status(failure: CallError, address: str, timeout: float) -> TonariError
     # A proxy in front of the server sends no ErrorInfo.
     kind = _BY_CODE.get(code, TonariError)
     return kind(f"{address} failed the call with {code}: {text}")
-
-
-def too_old_error(
-    failure: CallError, error: TonariError, rpc: Rpc[Any, Any], data: bytes, address: str
-) -> TonariError | None:
-    """The error to raise if the server does not know a field, and nor do its replicas."""
-    if not (info := failure.info):
-        return None
-    if ALL_FIELDS_KNOWN not in info.metadata:
-        return ignored_error(rpc, data, address)
-    return error if info.metadata[ALL_FIELDS_KNOWN] == "false" else None
-
-
-def ignored_error(rpc: Rpc[Any, Any], data: bytes, address: str) -> TonariError | None:
-    """Of a call that the first release answered."""
-    if not (field := newer_field(rpc.request.FromString(data))):
-        return None
-    return UnknownFieldError(
-        f"The server at {address} is an older release, which ignores {field}. "
-        f"Upgrade the server, or leave that option out."
-    )

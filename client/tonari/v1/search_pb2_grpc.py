@@ -31,11 +31,7 @@ class SearchServiceStub(object):
     A failed call carries a google.rpc.ErrorInfo in the domain "tonari". Its reason, such as
     UNKNOWN_KEY or INVALID_QUERY, is stable; the message is for people.
 
-    A request that holds a field which the server does not know is refused. Only the first release
-    ignores such a field, and its responses alone lack `all_fields_known`. A caller that uses a field
-    added since then must check that in the response. In a write it must also end `index` with
-    "/all-fields", which the first release refuses as an unknown index. An ErrorInfo's metadata has
-    `all_fields_known` too: "false" in that refusal of a field, which a newer replica may not repeat.
+    A request that holds a field which the server does not know is refused.
 
     A live index takes writes to its items. They are numbered in one log, and a position is how many
     changed items that log held at some moment. Every request has two fields for positions.
@@ -160,11 +156,7 @@ class SearchServiceServicer(object):
     A failed call carries a google.rpc.ErrorInfo in the domain "tonari". Its reason, such as
     UNKNOWN_KEY or INVALID_QUERY, is stable; the message is for people.
 
-    A request that holds a field which the server does not know is refused. Only the first release
-    ignores such a field, and its responses alone lack `all_fields_known`. A caller that uses a field
-    added since then must check that in the response. In a write it must also end `index` with
-    "/all-fields", which the first release refuses as an unknown index. An ErrorInfo's metadata has
-    `all_fields_known` too: "false" in that refusal of a field, which a newer replica may not repeat.
+    A request that holds a field which the server does not know is refused.
 
     A live index takes writes to its items. They are numbered in one log, and a position is how many
     changed items that log held at some moment. Every request has two fields for positions.
@@ -439,11 +431,7 @@ class SearchService(object):
     A failed call carries a google.rpc.ErrorInfo in the domain "tonari". Its reason, such as
     UNKNOWN_KEY or INVALID_QUERY, is stable; the message is for people.
 
-    A request that holds a field which the server does not know is refused. Only the first release
-    ignores such a field, and its responses alone lack `all_fields_known`. A caller that uses a field
-    added since then must check that in the response. In a write it must also end `index` with
-    "/all-fields", which the first release refuses as an unknown index. An ErrorInfo's metadata has
-    `all_fields_known` too: "false" in that refusal of a field, which a newer replica may not repeat.
+    A request that holds a field which the server does not know is refused.
 
     A live index takes writes to its items. They are numbered in one log, and a position is how many
     changed items that log held at some moment. Every request has two fields for positions.

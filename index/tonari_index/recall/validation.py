@@ -8,7 +8,7 @@ from statistics import fmean
 
 import numpy as np
 
-from tonari._core.boosts import Boost, boosts_as_mapping
+from tonari._core.boosts import Boost
 from tonari._core.steps import run
 from tonari.errors import InvalidQueryError, UnknownKeyError
 from tonari.keyed_vectors import BlockingKeyedVectors
@@ -53,7 +53,6 @@ class Validation:
         self.info: IndexInfo = target.info()
         self._keys = np.array(target.list_keys(), dtype=object)
         self._row_of = {key: row for row, key in enumerate(self._keys)}
-        self.notes: list[str] = []
         self._boosts = self._unit_boosts()
 
     def draw(self, queries: int) -> dict[str, list[Case]]:
@@ -116,12 +115,6 @@ class Validation:
             for name, kind in self.info.attributes.items()
             if kind in ("integer", "number", "boolean")
         ]
-        try:
-            if boosts:
-                self._target.most_similar(topn=1, boost=boosts_as_mapping(boosts[:1]))
-        except InvalidQueryError:
-            self.notes.append("Boosts were not measured: a server is of a release that has none.")
-            return []
         return [boosts[at] for at in self._rng.permutation(len(boosts))[:MAX_BOOSTED]]
 
     def _random_users(self, count: int) -> list[str]:
@@ -141,9 +134,7 @@ class Validation:
     def _query(self, case: Case, exact: bool) -> Query:
         query = case.query(lambda rows: self._keys[rows].tolist(), exact)
         # One version answers throughout, even if the server is given another meanwhile.
-        # A server of the first release knows no metric but its own.
-        metric = None if case.metric == self.info.metric else case.metric
-        return replace(query, version=self.info.version, metric=metric)
+        return replace(query, version=self.info.version)
 
     def _true_pages(self, cases: Sequence[Case]) -> list[Page]:
         pages = []

@@ -5,10 +5,10 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from tonari._core.cost import FREE, Cost, IndexSize
-from tonari._wire.fields import ALL_FIELDS, refuse_unknown
 from tonari._wire.rpc import C, R, Rpc
 from tonari.errors import InvalidQueryError, LimitError
 from tonari_server.admission.lanes import MAX_BYTES_ON_LOOP
+from tonari_server.admission.unknown_fields import refuse_unknown
 from tonari_server.settings import Limits
 
 # A result takes about 200 bytes until it is sent, so one call's are bounded as one query's are.
@@ -23,7 +23,8 @@ def parse(rpc: Rpc[C, R], data: bytes) -> Any:
     except DecodeError:
         raise InvalidQueryError(f"The bytes sent are not a {rpc.name}Request.") from None
     if rpc.writes:
-        message.index = message.index.removesuffix(ALL_FIELDS)
+        # Some released clients add this to the name, and it means nothing.
+        message.index = message.index.removesuffix("/all-fields")
     return message
 
 

@@ -5,14 +5,14 @@ from typing import Any
 
 from tonari._core.callers import caller
 from tonari._core.steps import Steps
-from tonari._wire.fields import refuse_unknown
-from tonari._wire.rpc import Responder, Rpc
+from tonari._wire.rpc import Rpc
 from tonari._wire.rpcs.servers import GET_ACCESS, GET_STATISTICS, LIST_INDEXES
 from tonari.errors import LimitError
 from tonari.v1 import search_pb2 as pb
 from tonari_server.admission.access import Tokens
 from tonari_server.admission.lanes import MAX_BYTES_ON_LOOP
 from tonari_server.admission.limits import parse
+from tonari_server.admission.unknown_fields import refuse_unknown
 from tonari_server.backends.catalog import Catalog
 from tonari_server.backends.router import Router
 from tonari_server.observe.recent import RecentCalls
@@ -23,11 +23,8 @@ class AboutServer:
 
     rpcs = frozenset([GET_ACCESS, GET_STATISTICS, LIST_INDEXES])
 
-    def __init__(
-        self, source: Catalog | Router, tokens: Tokens, recent: RecentCalls, responder: Responder
-    ) -> None:
+    def __init__(self, source: Catalog | Router, tokens: Tokens, recent: RecentCalls) -> None:
         self._source, self._tokens, self._recent = source, tokens, recent
-        self._responder = responder
 
     def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[bytes]:
         if len(data) > MAX_BYTES_ON_LOOP:
@@ -43,7 +40,7 @@ class AboutServer:
             reply = [(yield from self._source.shards_of("")).name]
         else:
             reply = sorted(self._source.served)
-        return rpc.encode(reply, self._responder)
+        return rpc.encode(reply)
 
     def _statistics(self, index: str) -> Steps[pb.GetStatisticsResponse]:
         if isinstance(source := self._source, Catalog):

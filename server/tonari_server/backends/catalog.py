@@ -58,11 +58,10 @@ class ServedIndex:
     def __init__(self, path: str, settings: Settings, metrics: Metrics, alarm: WriteAlarm) -> None:
         self._directory, self._settings, self._metrics = Directory(path), settings, metrics
         self.name, self.path = self._directory.name, str(self._directory.path)
-        self.is_shard, self._log_fault = settings.shard is not None, ""
         self._sets = open_store(self._directory, settings.sets)
         self._retired: dict[str, tuple[OpenVersion, float]] = {}
         self._failure, self._retry_at, self._retry_in = "", 0.0, FIRST_RETRY
-        self._failed_version = ""
+        self._failed_version = self._log_fault = ""
         earlier, self.shards = (settings.held or {}).get(self.name, ("", settings.shards or 0))
         self._alarm = alarm
         # For as long as anything reads a version: a long call may outlast its retirement.

@@ -6,16 +6,15 @@ from typing import Any, NamedTuple
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.cost import FREE, Cost
 from tonari._core.steps import Steps, run
-from tonari._wire.fields import refuse_unknown
-from tonari._wire.rpc import Responder, Rpc
-from tonari._wire.rpcs.items import COUNT_ROWS
-from tonari.errors import InvalidQueryError, TonariError
+from tonari._wire.rpc import Rpc
+from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.changes.backend import write_to_latest
 from tonari_index.opening import LocalBackend, View, live_parts
 from tonari_index.sets import AT_ONCE, LongReadError, reading_at_most
 from tonari_server.admission import lanes
 from tonari_server.admission.limits import Limiter, parse
+from tonari_server.admission.unknown_fields import refuse_unknown
 from tonari_server.backends.catalog import Catalog, OpenVersion, ServedIndex
 from tonari_server.backends.scans import SharedScans, answer_briefly
 from tonari_server.observe.metrics import Metrics
@@ -43,10 +42,9 @@ class LocalAnswerer:
         catalog: Catalog,
         metrics: Metrics,
         gauge: RecallGauge,
-        responder: Responder,
     ) -> None:
         self._catalog, self._metrics, self._gauge = catalog, metrics, gauge
-        self._lanes, self._scans, self._responder = lanes.Lanes(limits), SharedScans(), responder
+        self._lanes, self._scans = lanes.Lanes(limits), SharedScans()
 
     def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> bytes | Steps[bytes]:
         size, admitted = len(data), None
@@ -58,13 +56,13 @@ class LocalAnswerer:
             call = rpc.read_call(message)
             opened = served.if_open(rpc.version(call))
             if opened and not _must_ask(opened.backend, message):
-                backend, limiter = _view(served, opened.backend, rpc, call, message), opened.limiter
+                backend, limiter = _view(opened.backend, message), opened.limiter
                 call, cost = limiter.admit(rpc, call)
                 lane = _lane_of(rpc, size, cost, limiter)
                 if (reply := self._at_once(backend, rpc, call, lane, cost, limiter)) is not None:
                     if self._gauge.is_listening:
                         self._observe(served, backend, rpc, call, reply)
-                    return rpc.encode(reply, self._responder)
+                    return rpc.encode(reply)
                 admitted = _Admitted(served, backend, _steps(rpc, call, cost, limiter), lane, False)
         return self._lanes.run(self._work(rpc, data, admitted), size)
 
@@ -109,7 +107,7 @@ class LocalAnswerer:
                 reply = run(backend.answer(rpc, step))
             if self._gauge.is_listening:
                 self._observe(served, backend, rpc, step, reply)
-            replies.append(rpc.encode(reply, self._responder))
+            replies.append(rpc.encode(reply))
         return b"".join(replies)
 
     def _admit(
@@ -133,7 +131,7 @@ class LocalAnswerer:
         call, cost = (limiter := opened.limiter).admit(rpc, call)
         if _must_ask(opened.backend, message):
             yield (read_in := lanes.SHORT_WITH_SETS)
-        backend = _view(served, opened.backend, rpc, call, message)
+        backend = _view(opened.backend, message)
         lane = _lane_of(rpc, size, cost, limiter)
         return _Admitted(served, backend, _steps(rpc, call, cost, limiter), lane, lane == read_in)
 
@@ -155,20 +153,11 @@ def _must_ask(backend: LocalBackend, message: Any) -> bool:
     return any(it.follower.must_ask(position) for it in live_parts(backend))
 
 
-def _view(
-    served: ServedIndex, backend: LocalBackend, rpc: Rpc[Any, Any], call: Any, message: Any
-) -> View:
+def _view(backend: LocalBackend, message: Any) -> View:
     """The one snapshot that all of a call's steps see."""
     if not backend.manifest.live:
         return backend.view()
     at = message.at_position if message.HasField("at_position") else None
-    if (
-        served.is_shard
-        and at is None
-        and rpc.version(call)
-        and not (rpc.writes or rpc is COUNT_ROWS)
-    ):
-        raise InvalidQueryError("This is a shard of a live index. Upgrade the router.")
     return backend.view(at, message.min_position)
 
 

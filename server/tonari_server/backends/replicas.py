@@ -8,7 +8,6 @@ from typing import Any
 
 from tonari._core.steps import Steps, run_async
 from tonari._wire.addresses import is_name
-from tonari._wire.fields import UnknownFieldError
 from tonari._wire.remote import AwaitingRemote
 from tonari._wire.rpc import C, R, Rpc
 from tonari._wire.rpcs.lookups import GET_INFO
@@ -32,16 +31,8 @@ INFO_SECONDS = 2.0
 # A host name may stand for several servers, of which only some have what a call asks for.
 TRIES_OF_A_NAME = 16
 
-# Another replica may do better after these. The first three may mean that this one is too old for
-# the call. If all fail, the earliest here says most about the shard.
-_WORTH_ANOTHER = [
-    InvalidQueryError,
-    UnknownFieldError,
-    TonariError,
-    UnknownVersionError,
-    UnavailableError,
-    UnknownIndexError,
-]
+# Another replica may do better after these. If all fail, the earliest here says most.
+_WORTH_ANOTHER = [TonariError, UnknownVersionError, UnavailableError, UnknownIndexError]
 # After these, the same server is asked again by the address that the router was given.
 _FAULTS_OF_A_SHORTCUT = (UnavailableError, UnknownIndexError, AuthenticationError, TonariError)
 

@@ -8,7 +8,7 @@ from typing import Any
 from tonari._core.callers import caller
 from tonari._core.steps import Steps
 from tonari._wire.positions import LatestWrite, min_position
-from tonari._wire.rpc import Responder, Rpc
+from tonari._wire.rpc import Rpc
 from tonari.errors import (
     OverloadedError,
     TonariError,
@@ -30,10 +30,8 @@ from tonari_server.settings import Limits, Route
 class Router:
     """An `Answerer` over shard servers."""
 
-    def __init__(
-        self, limits: Limits, route: Route, metrics: Metrics, responder: Responder
-    ) -> None:
-        self._limits, self._metrics, self._responder = limits, metrics, responder
+    def __init__(self, limits: Limits, route: Route, metrics: Metrics) -> None:
+        self._limits, self._metrics = limits, metrics
         self.upstream = Upstream(route, metrics)
         self._calls = self._bytes = 0
         self._written = LatestWrite()
@@ -112,7 +110,7 @@ class Router:
             self._written.note(answers[0].position)
         for _, answer in rpc.pages(call, reply) if self._metrics.enabled else ():
             self._metrics.answered(current.name, answer)
-        return rpc.encode(reply, self._responder)
+        return rpc.encode(reply)
 
     def _from_pinned(
         self, rpc: Rpc[Any, Any], call: Any, current: RemoteShards, version: str

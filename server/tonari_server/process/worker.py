@@ -14,8 +14,9 @@ from typing import NoReturn
 import uvloop
 from threadpoolctl import threadpool_limits
 
-from tonari._wire.rpc import RPCS, Responder
+from tonari._wire.rpc import RPCS
 from tonari.errors import TonariError
+from tonari.v1 import search_pb2 as pb
 from tonari_server.admission.access import Tokens
 from tonari_server.admission.origins import Origins
 from tonari_server.backends.about import AboutServer
@@ -55,16 +56,15 @@ def work(
     metrics = Metrics(settings, worker, shared.metrics)
     alarm, stopped = WriteAlarm(), threading.Event()
     catalog = _open_catalog(settings, metrics, alarm)
-    responder = Responder(worker, settings.workers, _offered_port(settings))
     recent = RecentCalls(settings, worker, shared.recent_calls)
     answerer: Answerer
     if settings.route:
-        answerer = Router(settings.limits, settings.route, metrics, responder)
+        answerer = Router(settings.limits, settings.route, metrics)
     else:
         gauge = RecallGauge(settings.recall_cpu, metrics, recent, list(catalog.served))
-        answerer = LocalAnswerer(settings.limits, catalog, metrics, gauge, responder)
+        answerer = LocalAnswerer(settings.limits, catalog, metrics, gauge)
     source = answerer if isinstance(answerer, Router) else catalog
-    about = AboutServer(source, Tokens(settings.access), recent, responder)
+    about = AboutServer(source, Tokens(settings.access), recent)
     answerers = {it: about if it in about.rpcs else answerer for it in RPCS.values()}
     # A worker is one core. BLAS's own threads would only spin against the other workers.
     threadpool_limits(1)
@@ -82,7 +82,7 @@ def work(
         if path := catalog.overwritten():
             end(f"{path} was written over while it was being served.")
 
-    def vouch() -> None:
+    def check_files_unmodified() -> None:
         # An error, such as an unknown key, could be as wrong as a page.
         if alarm.has_rung():
             check_files()
@@ -108,7 +108,9 @@ def work(
         if isinstance(answerer, Router):
             await answerer.start(health, restarted=settings.held is not None)
         flushing = asyncio.create_task(recent.keep_flushing())
-        dispatch = Dispatch(settings, answerers, metrics, recent, vouch)
+        port = _offered_port(settings)
+        own = pb.GetInfoResponse(worker=worker, workers=settings.workers, http_port=port)
+        dispatch = Dispatch(settings, answerers, metrics, recent, check_files_unmodified, own)
         servers = await _listen(settings, dispatch, health)
         # Collections then skip the imported modules, and pause for far less.
         gc.freeze()

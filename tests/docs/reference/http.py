@@ -69,6 +69,7 @@ def page():
         rows = [
             (f"`{it.json_name}`", type_of(it, message), said(MESSAGE, number, MEMBER, at))
             for at, it in enumerate(message.field)
+            if not it.options.deprecated
         ]
         for at, choice in enumerate(message.oneof_decl):
             rivals = [it for it in message.field if it.HasField("oneof_index")]

@@ -14,7 +14,7 @@ from harness.programs import HTTP, Server, refusal, tonari, wait_for
 from tests.index.changes.machine import Machine
 from tests.redis_server import RedisServer
 from tests.samples import clustered, names
-from tonari import AsyncClient, Client, InvalidQueryError, PermissionDeniedError, SetStoreError
+from tonari import AsyncClient, Client, PermissionDeniedError, SetStoreError
 from tonari_builder import build, create
 from tonari_index import Index
 
@@ -44,8 +44,6 @@ def test_a_router_agrees_with_the_model(tmp_path):
             machine.connect = lambda _: Client(router.address)
             machine.restart()
             machine.run(30)
-            with pytest.raises(InvalidQueryError, match="Upgrade the router"):
-                Client(shards[0].address, "/0/2").most_similar("k0", version=machine.version)
 
 
 def test_every_worker_sees_a_write_at_once_and_a_reader_cannot_make_one(tmp_path):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tonari._core.cost import FREE, Cost, IndexSize, lookup_cost
 from tonari._core.values import Floats, Term, as_count, as_number, as_term
 from tonari._wire import queries
-from tonari._wire.rpc import Responder, Rpc
+from tonari._wire.rpc import Rpc
 from tonari.errors import InvalidQueryError
 from tonari.result import IndexInfo
 from tonari.v1 import search_pb2 as pb
@@ -34,18 +34,11 @@ class GetInfo(Rpc[None, IndexInfo]):
     def write_reply(self, reply: IndexInfo) -> pb.GetInfoResponse:
         return pb.GetInfoResponse(info=pb.IndexInfo(**asdict(reply)))
 
-    def sign(self, message: pb.GetInfoResponse, responder: Responder) -> None:
-        super().sign(message, responder)
-        message.worker, message.workers, message.http_port = responder
-
     def read_reply(self, message: pb.GetInfoResponse) -> IndexInfo:
         values = {field.name: getattr(message.info, field.name) for field in fields(IndexInfo)}
         for name in ("recall", "attributes", "declared_types"):
             values[name] = dict(sorted(values[name].items()))
         values["notes"] = values["notes"][:]
-        # A server that names no engine or metric has only the one.
-        for name in ("engine", "metric"):
-            values[name] = values[name] or getattr(IndexInfo, name)
         return IndexInfo(**values)
 
 

@@ -13,7 +13,6 @@ from protobuf.wkt import FileDescriptorSet
 
 from tonari._core.cost import FREE
 from tonari._core.strict_json import StrictJson
-from tonari._wire.fields import UnknownFieldError
 from tonari._wire.queries import MAPPINGS
 from tonari._wire.rpc import RPCS, Rpc
 from tonari.errors import InvalidQueryError, LimitError, quote
@@ -87,7 +86,7 @@ def _in_lane(
 
 def _explained(rpc: Rpc[Any, Any], error: Exception) -> InvalidQueryError:
     if unknown := _UNKNOWN.fullmatch(str(error)):
-        return UnknownFieldError(
+        return InvalidQueryError(
             f"This server does not know the field {quote(unknown[2])} of {unknown[1]}, and will "
             f"not ignore it. Check its spelling against `tonari proto`, or upgrade the server."
         )
