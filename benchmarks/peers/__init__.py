@@ -1,1 +1,1 @@
-"""Tonari beside other nearest-neighbour systems. docs/reference/benchmarks.md has the method."""
+"""Tonari beside other nearest-neighbour systems. docs/reference/performance.md has the method."""

@@ -1,1 +1,1 @@
-"""Recommending products on the Online Retail data. See docs/guides/evaluating.md."""
+"""Recommending products on the Online Retail data. See docs/reference/performance.md."""

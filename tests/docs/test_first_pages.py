@@ -11,7 +11,7 @@ from tests.oracle import keys_of
 def test_the_readme(read):
     names, printed = read(ROOT / "README.md")
     assert len(names["page"]) == 10
-    assert not set(keys_of(names["page"])) & set(names["seen"])
+    assert not set(keys_of(names["page"])) & {*names["bought"], "85123A", "71053"}
     assert "Traceback" not in printed
 
 

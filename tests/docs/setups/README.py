@@ -1,5 +1,6 @@
-from tests.docs.shop_files import WORDS, word2vec
+from tests.docs.shop_files import ITEMS, word2vec, write_shop
 
 
 def prepare(stack):
-    word2vec(WORDS).save("word2vec.model")
+    write_shop()
+    word2vec(ITEMS).save("item2vec.model")
