@@ -48,7 +48,7 @@ slow: .venv/dev
 	$(PYTEST) --no-loadscope-reorder $(SLOW)
 
 manual: .venv/dev
-	$(BIN)/pytest $(MANUAL)
+	$(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadgroup $(MANUAL)
 
 faults: .venv/dev
 	$(BIN)/pytest -n 2 $(FAULTS)

@@ -5,6 +5,7 @@ reader to have already, such as a model, and may return the Python names that it
 """
 
 import os
+import re
 import runpy
 import signal
 import subprocess
@@ -41,6 +42,11 @@ tonari() {
     esac
 }
 """
+
+
+def uses_ports(page):
+    """Whether the page starts a server on a fixed port, so that no other such page can run."""
+    return any(re.search(r"\btonari (serve|route)\b", it.code) for it in blocks(page))
 
 
 def follow(page, notes):

@@ -3,15 +3,21 @@
 import pytest
 
 from tests.docs.pages import PAGES, blocks, name_of
+from tests.docs.reader import uses_ports
 
+# test_first_pages.py runs these, and checks their results too.
+FIRST_PAGES = ("README.md", "docs/tutorial.md")
+# Pages that would wait for each other's ports share a process, and leave the other to the rest.
+IN_TURN = pytest.mark.xdist_group("ports")
 WITH_CODE = [
-    page
+    pytest.param(page, id=name_of(page), marks=[IN_TURN] if uses_ports(page) else [])
     for page in PAGES
-    if any(it.language in ("sh", "python") and not it.is_excused for it in blocks(page))
+    if name_of(page) not in FIRST_PAGES
+    and any(it.language in ("sh", "python") and not it.is_excused for it in blocks(page))
 ]
 
 
-@pytest.mark.parametrize("page", WITH_CODE, ids=name_of)
+@pytest.mark.parametrize("page", WITH_CODE)
 def test_the_code_of_a_page_runs(read, page):
     names, printed = read(page)
     assert printed or "__builtins__" in names
