@@ -4,18 +4,24 @@ import zlib
 from typing import Any
 
 from tonari._wire.rpc import Rpc
-from tonari.errors import InvalidQueryError
+from tonari.errors import InvalidQueryError, quote
 from tonari_server.admission.lanes import LONG, MAX_BYTES_IN_SHORT, MAX_BYTES_ON_LOOP, SHORT, Work
 from tonari_server.dispatch import Coding
-from tonari_server.transport.calls import too_large
+from tonari_server.transport.calls import UnimplementedError, too_large
 
-COMPRESSIONS = (b"gzip", b"deflate")
 # zlib then takes the header of either.
 _EITHER = zlib.MAX_WBITS | 32
 # zlib copies whatever it was given beyond a member's end, so it is given little at a time.
 _BYTES_PER_STEP = 16 << 10
 # Each member after the first counts for this much more, or millions of empty ones would be free.
 _BYTES_PER_MEMBER = 256
+
+
+def check_compression(name: bytes) -> None:
+    if name not in (b"gzip", b"deflate"):
+        raise UnimplementedError(
+            f"A compressed request must be in gzip or deflate, not {quote(name.decode('latin-1'))}."
+        )
 
 
 class Compressed:
@@ -34,7 +40,7 @@ class Compressed:
 
 
 def inflate(data: bytes, most: int) -> Work:
-    """Its size shows only as it is inflated, so it starts afresh in each lane that it outgrows."""
+    """Inflates a request afresh in each lane that it outgrows, as its size shows only then."""
     for room, next_lane in ((MAX_BYTES_ON_LOOP, SHORT), (MAX_BYTES_IN_SHORT, LONG), (most, "")):
         if len(data) <= room and (whole := _inflate_within(data, min(room, most))) is not None:
             return whole

@@ -23,7 +23,7 @@ NOT_GRPC: Headers = ((b":status", b"415"),)
 ENDED_EARLY = "The call ended before its request had arrived."
 
 PREFIX = struct.Struct(">BI")
-"""Whether the message is compressed, and its length."""
+"""It says whether the message is compressed, and how long it is."""
 
 _TYPES = (b"application/grpc", b"application/grpc+proto")
 _UNITS = {b"H": 3600.0, b"M": 60.0, b"S": 1.0, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
@@ -36,13 +36,13 @@ def is_grpc(headers: dict[bytes, bytes]) -> bool:
 
 
 def seconds(timeout: bytes) -> float:
-    """One that cannot be read is ignored, as grpcio ignores it."""
+    """Reads a grpc-timeout. One that cannot be read is ignored, as grpcio ignores it."""
     digits, unit = timeout[:-1], _UNITS.get(timeout[-1:])
     return int(digits) * unit if unit and digits.isdigit() and len(digits) < 20 else math.inf
 
 
 def message_end(data: bytes | bytearray, most: int) -> int:
-    """Where the first message in `data` ends; 0 if it has not all come."""
+    """Returns where the first message in `data` ends, or 0 if it has not all come."""
     if len(data) < PREFIX.size:
         return 0
     flag, size = PREFIX.unpack_from(data)
@@ -54,21 +54,18 @@ def message_end(data: bytes | bytearray, most: int) -> int:
     return end if len(data) >= end else 0
 
 
-def trailers(code: int, text: str, details: bytes = b"") -> Headers:
-    message = urllib.parse.quote(text, _UNESCAPED).strip().encode()
-    fields = ((b"grpc-status", b"%d" % code), (b"grpc-message", message))
-    packed = ((STATUS_DETAILS.encode(), base64.b64encode(details).rstrip(b"=")),)
-    return fields + packed if details else fields
-
-
 def failure(error: TonariError) -> Headers:
-    """The whole of a failed call's reply."""
+    """Returns the trailers of a call that failed."""
     kind: Any = type(error)
     return _failure(kind, str(error))
 
 
 @functools.lru_cache(16)
 def _failure(kind: type[TonariError], text: str) -> Headers:
-    """Kept, since a flood is refused in the same words again and again."""
+    """The result is kept, since a flood is refused in the same words again and again."""
     status = to_status(kind(text))
-    return HEAD + trailers(status.code, status.message, status.SerializeToString())
+    return (
+        (b"grpc-status", b"%d" % status.code),
+        (b"grpc-message", urllib.parse.quote(status.message, _UNESCAPED).strip().encode()),
+        (STATUS_DETAILS.encode(), base64.b64encode(status.SerializeToString()).rstrip(b"=")),
+    )

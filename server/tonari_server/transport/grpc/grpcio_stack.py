@@ -3,20 +3,21 @@
 import asyncio
 import errno
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import grpc
 
 from tonari._core.steps import run_async
 from tonari._wire.rpc import RPCS, SERVICE, Rpc
-from tonari.errors import InvalidQueryError
+from tonari._wire.status import STATUS_DETAILS, to_status
+from tonari.errors import InvalidQueryError, TonariError
 from tonari_server.admission.access import read_tls
 from tonari_server.admission.lanes import MAX_PENDING
 from tonari_server.dispatch import Arrival, Dispatch
 from tonari_server.settings import Settings
 from tonari_server.transport.grpc.framing import ENDED_EARLY
-from tonari_server.transport.grpc.standard import grpcio_status, header_in
+from tonari_server.transport.grpc.standard import Method, Services
 from tonari_server.transport.listener import FLUSH_SECONDS
 
 
@@ -27,10 +28,10 @@ class _GrpcioCall(Arrival):
         self._context = context
 
     def authorization(self) -> str:
-        return header_in(self._context, "authorization")
+        return self._header("authorization")
 
     def user_agent(self) -> str:
-        return header_in(self._context, "user-agent")
+        return self._header("user-agent")
 
     def seconds_left(self) -> float:
         left: float | None = self._context.time_remaining()
@@ -41,13 +42,21 @@ class _GrpcioCall(Arrival):
             return data
         raise InvalidQueryError(ENDED_EARLY)
 
+    def fail(self, error: TonariError) -> None:
+        # Not abort(): its exception would keep the request's frames alive until a collection.
+        context, status = self._context, to_status(error)
+        context.set_code(grpc.StatusCode[error.code])
+        context.set_details(status.message)
+        context.set_trailing_metadata(((STATUS_DETAILS, status.SerializeToString()),))
+
+    def _header(self, wanted: str) -> str:
+        return next((it for name, it in self._context.invocation_metadata() if name == wanted), "")
+
 
 class GrpcioServer:
     """Serves every declared RPC, and the `standard` services."""
 
-    def __init__(
-        self, settings: Settings, dispatch: Dispatch, standard: dict[str, dict[str, Any]]
-    ) -> None:
+    def __init__(self, settings: Settings, dispatch: Dispatch, standard: Services) -> None:
         self._settings, self._dispatch, self._standard = settings, dispatch, standard
         self._server: Any = grpc.aio.server(options=_options(settings))
 
@@ -60,7 +69,10 @@ class GrpcioServer:
             rpc.name: grpc.stream_unary_rpc_method_handler(self._handler(rpc))
             for rpc in RPCS.values()
         }
-        for name, methods in ({SERVICE: handlers} | self._standard).items():
+        services = {SERVICE: handlers}
+        for service, standard in self._standard.items():
+            services[service] = {name: _streaming(it) for name, it in standard.items()}
+        for name, methods in services.items():
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
             # A registered method has a queue of its own, so health checks wait behind no query.
             server.add_registered_method_handlers(name, methods)
@@ -113,14 +125,22 @@ class GrpcioServer:
                 reply = await run_async(steps, first)
             if isinstance(reply, bytes):
                 return reply
-            # Not abort(): its exception would keep the request's frames alive until a collection.
-            code, details, trailers = grpcio_status(reply)
-            context.set_code(code)
-            context.set_details(details)
-            context.set_trailing_metadata(trailers)
+            call.fail(reply)
             return b""
 
         return handle
+
+
+def _streaming(method: Method) -> Any:
+    async def handle(requests: AsyncIterator[bytes], context: Any) -> AsyncIterator[bytes]:
+        call = _GrpcioCall(context)
+        try:
+            async for reply in method(requests, call.authorization()):
+                yield reply
+        except TonariError as error:
+            call.fail(error)
+
+    return grpc.stream_stream_rpc_method_handler(handle)
 
 
 def _options(settings: Settings) -> list[tuple[str, int]]:

@@ -15,6 +15,7 @@ from tonari_server.transport.calls import TooLargeError, Turns, UnimplementedErr
 from tonari_server.transport.grpc import framing
 from tonari_server.transport.grpc.framing import Headers
 from tonari_server.transport.grpc.native_calls import NativeCall, StandardCall
+from tonari_server.transport.grpc.standard import Services
 from tonari_server.transport.listener import Listener, Peer
 
 # More than can wait, so that a flood is shed here and does not wait in its client to time out.
@@ -45,15 +46,15 @@ _SETTINGS = {
 class NativeServices:
     """What all the connections of a worker serve."""
 
-    def __init__(self, limits: Limits, turns: Turns, standard: dict[str, dict[str, Any]]) -> None:
+    def __init__(self, limits: Limits, turns: Turns, standard: Services) -> None:
         self.turns, self.most_bytes = turns, limits.max_message_mb << 20
         self.rpcs = {rpc.path.encode(): rpc for rpc in RPCS.values()}
         self.unstarted = 0
-        """Calls of all the connections, whose headers have come and whose messages have not."""
+        """How many calls, on all the connections, have their headers here but not their message."""
         self.standard = {
-            f"/{service}/{name}".encode(): handler
+            f"/{service}/{name}".encode(): method
             for service, methods in standard.items()
-            for name, handler in methods.items()
+            for name, method in methods.items()
         }
 
 
@@ -229,15 +230,15 @@ class NativeConnection(Peer):
             elif services.unstarted + len(self._unstarted) - self._counted > MAX_PENDING:
                 call.refuse(overloaded(f"{MAX_PENDING:,} requests are still arriving"))
             return call
-        elif not (handler := services.standard.get(path)):
+        elif not (method := services.standard.get(path)):
             name = quote(path.decode("latin-1"))
             error = UnimplementedError(f"There is no method {name}: this may be an older release.")
         elif self._standard_calls >= MAX_STANDARD_CALLS:
             error = overloaded("this connection has too many calls of health or reflection")
         else:
             self._standard_calls += 1
-            return StandardCall(self, stream, handler, headers)
-        self.send(stream, framing.failure(error), b"", None)
+            return StandardCall(self, stream, method, headers)
+        self.send(stream, framing.HEAD + framing.failure(error), b"", None)
         return None
 
     def _flush_soon(self) -> None:

@@ -14,7 +14,7 @@ from tonari_server.admission.origins import Origins
 from tonari_server.dispatch import Coding
 from tonari_server.observe.health import Health
 from tonari_server.transport.calls import SocketCall, TooLargeError, UnimplementedError, too_large
-from tonari_server.transport.codings import COMPRESSIONS, Compressed
+from tonari_server.transport.codings import Compressed, check_compression
 from tonari_server.transport.http import console_files
 from tonari_server.transport.http.json_coding import Json
 
@@ -144,8 +144,9 @@ class Site:
             )
             return failure(error, 415, b"accept-post: %b, %b\r\n" % (JSON, PROTO))
         call.content_type, call.coding = kind, self._codings[kind]
-        if b"content-encoding" in headers:
-            self._decompress(call, headers[b"content-encoding"].strip().lower())
+        if (name := headers.get(b"content-encoding")) and name.lower() != b"identity":
+            check_compression(name.lower())
+            call.coding = Compressed(self.most_bytes, call.coding)
         if headers.get(b"connect-protocol-version", b"1") != b"1":
             raise InvalidQueryError("connect-protocol-version must be 1.")
         if (timeout := headers.get(b"connect-timeout-ms")) is not None:
@@ -159,15 +160,6 @@ class Site:
         if float(headers.get(b"content-length", 0)) > self.most_bytes:
             call.refuse(too_large(self.most_bytes))
         return None
-
-    def _decompress(self, call: HttpCall, compression: bytes) -> None:
-        if compression in COMPRESSIONS:
-            call.coding = Compressed(self.most_bytes, call.coding)
-        elif compression not in (b"identity", b""):
-            raise UnimplementedError(
-                f"The content-encoding must be gzip, deflate or identity, not "
-                f"{quote(compression.decode('latin-1'))}."
-            )
 
     def _other(self, method: bytes, path: bytes, is_rpc: bool) -> Response:
         if is_rpc:
