@@ -11,7 +11,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 import grpc
 import pytest
@@ -21,6 +21,7 @@ from harness import probes
 from harness.programs import wait_for
 from tonari import Client, Tls, UnavailableError
 from tonari._wire import addresses, connections, remote
+from tonari._wire.channels import grpc_channel
 from tonari.v1 import search_pb2 as pb
 
 LOOPBACK = "127.0.0.1"
@@ -83,16 +84,14 @@ def records(monkeypatch):
     for name in (*PROXIES, "no_proxy", "no_grpc_proxy"):
         monkeypatch.delenv(name, raising=False)
     # A loaded machine must not cut a look-up or a search for workers short.
-    monkeypatch.setattr(connections, "LOOK_UP_WAIT", 60, raising=False)
+    monkeypatch.setattr(connections, "LOOK_UP_WAIT", 60)
     monkeypatch.setattr(connections, "SPREAD_TIMEOUT", 60)
     return found
 
 
 @pytest.fixture
 def hurried(monkeypatch):
-    # Without the module, a test must still get as far as what it asserts.
-    with suppress(ImportError):
-        monkeypatch.setattr("tonari._wire.addresses.LOOK_UP_EVERY", 0.05)
+    monkeypatch.setattr(addresses, "LOOK_UP_EVERY", 0.05)
 
 
 @pytest.fixture
@@ -178,7 +177,7 @@ def test_a_slow_look_up_is_waited_for_if_the_other_replicas_are_down(stand, reco
         time.sleep(0.5)
         return resolve(*arguments, **options)
 
-    monkeypatch.setattr(connections, "LOOK_UP_WAIT", 0, raising=False)
+    monkeypatch.setattr(connections, "LOOK_UP_WAIT", 0)
     monkeypatch.setattr(socket, "getaddrinfo", slowly)
     down, server = stand(), stand()
     down.close()
@@ -201,8 +200,9 @@ def test_a_spelling_that_only_grpc_knows_is_left_to_it(stand, connect):
 
 
 def test_a_name_under_localhost_is_left_to_grpc_which_reads_the_hosts_file():
-    endpoints = addresses.Destination("shard.localhost:50051").endpoints
-    assert endpoints.whichever[1:3] == ("shard.localhost:50051", (("grpc.enable_http_proxy", 0),))
+    endpoint = addresses.Destination("shard.localhost:50051").endpoint
+    target, options = grpc_channel._target_and_options(endpoint)
+    assert (target, dict(options)["grpc.enable_http_proxy"]) == ("shard.localhost:50051", 0)
 
 
 def test_a_dead_address_does_not_put_off_the_search_for_a_lost_worker(stand, records, monkeypatch):
@@ -306,34 +306,29 @@ def test_a_name_in_no_proxy_is_looked_up_here(stand, records, proxy, monkeypatch
     monkeypatch.setenv("https_proxy", url)
     monkeypatch.setenv("no_proxy", "other.test, .inside.test")
     # So that it is not spared as loopback.
-    monkeypatch.setattr("tonari._wire.addresses._is_local", lambda _: False)
+    monkeypatch.setattr(addresses, "is_local", lambda _: False)
     records += at(server)
     with Client(f"search.inside.test:{server.port}") as client:
         assert client.info().count == server.port
     assert asked == []
 
 
-def test_a_name_under_a_dns_server_of_its_own_is_asked_for_again(stand, monkeypatch):
+def test_a_name_under_a_dns_server_of_its_own_is_left_to_grpc(stand, monkeypatch):
     def answer(handler):
         query, sender = handler.request
         question = query[12 : query.index(0, 12) + 5]
         found = bool(published) and question[-4:-2] == b"\0\1"
         head = query[:2] + struct.pack(">5H", 0x8180 if published else 0x8183, 1, found, 0, 0)
         record = struct.pack(">3HIH", 0xC00C, 1, 1, 0, 4) + socket.inet_aton(LOOPBACK)
-        answered.extend([None] * found)
         sender.sendto(head + question + record * found, handler.client_address)
 
     monkeypatch.setattr(connections, "SPREAD_EVERY", 0)
     monkeypatch.setattr(connections, "SPREAD_AGAIN", 0)
-    server, published, answered = stand(), False, []
+    server, published = stand(), True
     with (
         serving(socketserver.UDPServer, answer) as port,
         Client(f"dns://{LOOPBACK}:{port}/search.test.:{server.port}") as client,
     ):
-        with pytest.raises(UnavailableError):
-            client.info()
-        published = True
         assert client.info().count == server.port
-        wait_for(lambda: client.info() and len(answered) > 3, 20)
         published = False
         assert ports(lambda: [client.info().count]) == {server.port}

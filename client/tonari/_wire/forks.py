@@ -9,6 +9,8 @@ import gc
 import os
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Protocol
 from weakref import WeakSet, WeakValueDictionary
 
@@ -31,7 +33,7 @@ class ForkGuard:
     """There is one for the process, as there is one gRPC."""
 
     def __init__(self, outlives_poller: bool) -> None:
-        """`outlives_poller`: whether a child can make blocking calls if its parent used asyncio."""
+        """With `outlives_poller`, a child can make blocking calls after its parent's asyncio."""
         # By id. Unlike a WeakSet, it can be listed while other threads add to it.
         self.holders: WeakValueDictionary[int, Forkable] = WeakValueDictionary()
         self.connections: WeakSet[object] = WeakSet()
@@ -51,20 +53,24 @@ class ForkGuard:
         return self._refusal or (self._async_refusal if awaiting else "")
 
     def check(self, awaiting: bool) -> None:
-        """Before a channel is opened."""
+        """Refuses to open a channel in a child in which it would not work."""
         if cause := self.refusal(awaiting):
             raise TonariError(f"gRPC cannot work in this process, which was forked {cause}")
         self._used = True
 
-    def enter(self, awaiting: bool, thread: int) -> list[int]:
-        """Before any use of gRPC. The caller then removes `thread` from the list returned."""
-        uses = self._awaiting if awaiting else self._blocking
+    @contextmanager
+    def enter(self, awaiting: bool) -> Iterator[None]:
+        """Goes around every use of gRPC, and waits while another thread forks."""
+        uses, thread = self._awaiting if awaiting else self._blocking, threading.get_ident()
         uses.append(thread)
         if self._forking and not awaiting:
             uses.remove(thread)
             with self._gate:
                 uses.append(thread)
-        return uses
+        try:
+            yield
+        finally:
+            uses.remove(thread)
 
     def _before(self) -> None:
         self._gate.acquire()

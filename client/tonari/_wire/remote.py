@@ -74,7 +74,7 @@ class Remote:
         pool, data = self._pool, self._named + packed
         turn, start = next(pool.turns), time.monotonic()
         if start >= pool.due:
-            yield from pool.tend(turn >= CALLS_BEFORE_SPREADING and self._reached, timeout)
+            yield from pool.maintain(turn >= CALLS_BEFORE_SPREADING and self._reached, timeout)
         pause, dropped, expecting = FIRST_PAUSE, False, False
         for attempt in itertools.count():
             connections = pool.in_use or (yield from pool.open(start + timeout))
@@ -100,13 +100,13 @@ class Remote:
             if not isinstance(error, UnavailableError):
                 break
             expecting |= pool.expects_more()
-            pool.doubt(connection)
+            pool.note_failure(connection)
             if tried + 1 == choices:
                 patience = self._patience if self._reached or expecting else FIRST_PAUSE
                 if time.monotonic() + LONGEST_PAUSE > start + timeout or (
                     pause > FIRST_PAUSE and time.monotonic() > start + patience
                 ):
-                    raise pool.none_reached(error)
+                    raise pool.none_reached(str(error))
                 yield pool.sleep(pause)
                 pause = min(2 * pause, LONGEST_PAUSE)
         raise error

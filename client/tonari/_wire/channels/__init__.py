@@ -26,11 +26,11 @@ class Channel(ABC):
 
     @abstractmethod
     def close(self) -> Steps[None]:
-        """Calls in flight then fail."""
+        """Closes its connections, so that the calls in flight fail."""
 
     def interrupt(self) -> None:  # noqa: B027 - only gRPC minds a fork
-        """Before a fork: gets other threads out of their calls, which they then send again."""
+        """Gets other threads out of their calls before a fork. They then send them again."""
 
     @abstractmethod
     def may_close_in_child(self) -> bool:
-        """After a fork: whether that would neither hang nor harm the parent."""
+        """Tells whether closing it after a fork would neither hang nor harm the parent."""

@@ -2,14 +2,13 @@
 
 import json
 import re
-import threading
 import time
 from typing import Any
 
 import grpc
 
 from tonari._core.steps import Steps
-from tonari._wire.addresses import Endpoint
+from tonari._wire.addresses import Endpoint, is_local
 from tonari._wire.channels import CONNECT_SECONDS, LARGEST_REPLY, Channel
 from tonari._wire.forks import ForkGuard
 from tonari._wire.rpc import RPCS, Rpc
@@ -36,6 +35,7 @@ _OPTIONS = (
     ("grpc.http2.ping_timeout_ms", 5_000),
     ("grpc.http2.max_pings_without_data", 0),
 )
+_DIRECT = (*_OPTIONS, ("grpc.enable_http_proxy", 0))
 # Only its text tells of a reply that was not gRPC's.
 _PROXY_STATUS = re.compile(r"Received http2 header with status: (\d+)")
 
@@ -53,39 +53,32 @@ class GrpcChannel(Channel):
         self._metadata = authorization and (("authorization", authorization),)
         self._credentials, self._awaits, self._closed = credentials, awaits, False
         FORKS.check(awaits)
-        uses = FORKS.enter(awaits, thread := threading.get_ident())
-        try:
+        with FORKS.enter(awaits):
             self._open()
             FORKS.connections.add(self)
-        finally:
-            uses.remove(thread)
 
     def call(self, rpc: Rpc[Any, Any], data: bytes, deadline: float) -> Steps[Any]:
         while True:
-            uses = FORKS.enter(self._awaits, thread := threading.get_ident())
-            self.calls.append(None)
-            try:
-                if self._closed:
-                    raise CallError("UNAVAILABLE", "The channel is closed.")
-                stubs, left = self._stubs, deadline - time.monotonic()
-                return (yield stubs[rpc](data, timeout=left, metadata=self._metadata))
-            except (grpc.RpcError, ValueError) as failure:
-                # Unless a fork or `close` closed the channel, during the call or just before it.
-                if stubs is self._stubs and not self._closed:
-                    if isinstance(failure, ValueError):
-                        raise
-                    raise _call_error(failure) from None
-            finally:
-                self.calls.pop()
-                uses.remove(thread)
+            with FORKS.enter(self._awaits):
+                self.calls.append(None)
+                try:
+                    if self._closed:
+                        raise CallError("UNAVAILABLE", "The channel is closed.")
+                    stubs, left = self._stubs, deadline - time.monotonic()
+                    return (yield stubs[rpc](data, timeout=left, metadata=self._metadata))
+                except (grpc.RpcError, ValueError) as failure:
+                    # Unless a fork or `close` closed the channel, during the call or just before.
+                    if stubs is self._stubs and not self._closed:
+                        if isinstance(failure, ValueError):
+                            raise
+                        raise _call_error(failure) from None
+                finally:
+                    self.calls.pop()
 
     def close(self) -> Steps[None]:
         self._closed = True
-        uses = FORKS.enter(self._awaits, thread := threading.get_ident())
-        try:
+        with FORKS.enter(self._awaits):
             yield self._channel.close()
-        finally:
-            uses.remove(thread)
 
     def interrupt(self) -> None:
         if self.calls and not self._awaits:
@@ -98,15 +91,29 @@ class GrpcChannel(Channel):
 
     def _open(self) -> None:
         module: Any = grpc.aio if self._awaits else grpc
-        target, options = self.endpoint.target, _OPTIONS + self.endpoint.options
+        target, options = _target_and_options(self.endpoint)
         if self._credentials:
             self._channel = module.secure_channel(target, self._credentials, options)
         else:
             self._channel = module.insecure_channel(target, options)
         self._stubs = {
-            rpc: self._channel.unary_unary(rpc.path, None, rpc.response.FromString, True)
+            rpc: self._channel.unary_unary(rpc.path, None, rpc.response.FromString)
             for rpc in RPCS.values()
         }
+
+
+def _target_and_options(endpoint: Endpoint) -> tuple[str, Any]:
+    address, servers = endpoint
+    if not servers:
+        hosts = (re.sub(r"^(.*/|dns:|ipv[46]:)|:[0-9]+$", "", it) for it in address.split(","))
+        return address, _DIRECT if all(map(is_local, hosts)) else _OPTIONS
+    # The authority is the name that TLS verifies.
+    options = (*_DIRECT, ("grpc.default_authority", re.sub(r"^dns:(///)?", "", address)))
+    if not any(":" in ip for ip, _ in servers):
+        return "ipv4:" + ",".join(f"{ip}:{port}" for ip, port in servers), options
+    # A target lists addresses of one family, but IPv6 can spell those of IPv4.
+    mapped = ((ip if ":" in ip else f"::ffff:{ip}", port) for ip, port in servers)
+    return "ipv6:" + ",".join(f"[{ip}]:{port}" for ip, port in mapped), options
 
 
 def _call_error(failure: Any) -> CallError:

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from tonari._core.steps import Steps, done, run
 from tonari._wire import connect
-from tonari._wire.addresses import Endpoint
+from tonari._wire.addresses import Endpoint, parse_url
 from tonari._wire.channels import CONNECT_SECONDS, Channel
 from tonari._wire.channels.http_links import AwaitingLink, BlockingLink, Link
 from tonari._wire.rpc import RPCS, Rpc
@@ -42,12 +42,9 @@ class HttpChannel(Channel):
     ) -> None:
         """`lost` is told of a connection that ended, even if a new one then answers the call."""
         super().__init__(endpoint)
-        assert endpoint.url
-        self._url, self._tls, self._lost = (
-            endpoint.url,
-            tls if endpoint.url.is_secure else None,
-            lost,
-        )
+        url = parse_url(endpoint.address)
+        assert url
+        self._url, self._tls, self._lost = url, tls if url.is_secure else None, lost
         self._kind: type[Link] = AwaitingLink if awaits else BlockingLink
         self._requests = {
             rpc: connect.request_template(self._url, rpc.path, authorization)
