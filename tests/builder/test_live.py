@@ -234,4 +234,4 @@ def test_a_change_of_price_copies_no_vector(tmp_path):
     compact(tmp_path)
     folder = directory.folder(directory.history()[0])
     assert (folder / "vectors.npy").stat().st_ino == before
-    assert json.loads((folder / "manifest.json").read_text())["requires"] == ["live"]
+    assert json.loads((folder / "manifest.json").read_text())["requires"] == ["live", "types"]

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from dataclasses import make_dataclass, replace
+from dataclasses import make_dataclass
 
 import pytest
 import xxhash
@@ -56,18 +56,15 @@ def test_a_higher_format_is_refused(index):
         Index.open(index)
 
 
-@pytest.mark.parametrize(("requires", "format_version"), [([], 1), (["folded-rows"], 2)])
-def test_the_format_rises_only_where_the_first_release_would_trip(
-    tmp_path, requires, format_version
-):
-    manifest.Manifest(**NEEDED, requires=requires).write(tmp_path)
+def test_only_the_newest_format_is_written(tmp_path):
+    manifest.Manifest(**NEEDED).write(tmp_path)
     stated = json.loads((tmp_path / "manifest.json").read_text())
-    assert (stated["format_version"], stated.get("requires")) == (format_version, requires or None)
+    assert stated["format_version"] == manifest.FORMAT_VERSION
 
 
 @pytest.mark.parametrize("grown", ["Manifest", "ShardEntry", "StopRule"])
 @pytest.mark.parametrize("value", [True, False])
-def test_a_field_added_anywhere_is_kept_and_raises_the_format(tmp_path, monkeypatch, grown, value):
+def test_a_field_added_anywhere_is_kept(tmp_path, monkeypatch, grown, value):
     bases, options = (getattr(manifest, grown),), {"frozen": True, "kw_only": True}
     kind = make_dataclass(grown, [("added", bool, True)], bases=bases, **options)
     monkeypatch.setattr(manifest, grown, kind)
@@ -76,5 +73,4 @@ def test_a_field_added_anywhere_is_kept_and_raises_the_format(tmp_path, monkeypa
     shard = manifest.ShardEntry(count=1, recall={}, stop_rule=rule, **added["ShardEntry"])
     whole = manifest.Manifest(**NEEDED, shards=[shard], **added["Manifest"])
     read = manifest.Manifest.read(tmp_path, whole.write(tmp_path))
-    assert read == replace(whole, format_version=1 if value else 2)
-    assert ("added" in (tmp_path / "manifest.json").read_text()) != value
+    assert read == whole

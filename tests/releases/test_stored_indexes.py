@@ -106,7 +106,7 @@ def test_types_change_in_a_live_index_that_was_stored_before_they_could(tmp_path
         compact(path)
 
 
-def test_the_first_releases_index_is_trusted_only_as_far_as_it_was_fitted():
+def test_an_index_of_format_1_is_trusted_only_as_far_as_it_was_fitted():
     index = Index.open(STORED / "format-1" / "plain")
     plans = [index.most_similar("k1", topn=1, offset=it).plan for it in (1, 11)]
     assert plans == ["overfetch", "exact"]

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tonari._core.attribute_types import NUMERIC, as_stored, check_types, forgettable, values_in
+from tonari._core.attribute_types import as_stored, check_types, forgettable
 from tonari._core.items import MAX_BYTES, ItemChange, check_distinct, past_bytes
 from tonari._core.values import Floats
 from tonari._wire.rpcs.items import Written
@@ -20,7 +20,7 @@ from tonari.errors import (
 )
 from tonari_index.changes.follower import Follower
 from tonari_index.changes.log.note import write_note
-from tonari_index.changes.log.records import FORMAT, Appending, Head, Reader, Record
+from tonari_index.changes.log.records import Appending, Head, Reader, Record
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.format.directory import Directory, version_number
 from tonari_index.format.entities import stored_spelling
@@ -98,17 +98,17 @@ class LogWriter:
         start, follows = ledger.mark
         if not self._manifest.shards:
             change = canonical(change, ledger.spellings(change.keys))
-        change, format = self._typed(change._replace(version=self._version), ledger)
+        change = self._typed(change._replace(version=self._version), ledger)
         self._check_room(start, len(change.keys))
-        record = Record(start, follows, new_stamp(), change, format)
+        record = Record(start, follows, new_stamp(), change)
         if len(entry := record.encode() if change.keys else b"") > MAX_BYTES:
             raise past_bytes(len(entry))
         id, trimmed = (head.id, head.trimmed) if head.id else (secrets.token_hex(8), start)
         after = Head(id, self._version, record.end, record.stamp, trimmed)
         return Appending(head, after, entry, start, len(change.keys))
 
-    def _typed(self, change: ItemChange, ledger: Ledger) -> tuple[ItemChange, int]:
-        """The write as the log is to hold it, and the format that its record needs."""
+    def _typed(self, change: ItemChange, ledger: Ledger) -> ItemChange:
+        """Checks the write's types, and gives it as the log is to hold it."""
         types = dict(ledger.types)
         needed = forgettable(types, change)
         if self._manifest.shards:
@@ -118,7 +118,7 @@ class LogWriter:
         else:
             vacant = ledger.vacant_for(change)
         for name in filter(ledger.has_stored_long_integers, needed):
-            # An earlier release's manifest does not list these.
+            # A stored manifest that does not require "types" does not list these.
             types[name] = types[name]._replace(has_long_integers=True)
         after = check_types(types, change := change._replace(forgotten=vacant))
         attributes = change.attributes and [
@@ -131,14 +131,7 @@ class LogWriter:
             }
             for values in change.attributes
         ]
-        needs_rules = (
-            bool(vacant or change.declared or (after and ledger.type_log.has_changed))
-            or any(types.get(name, it).kind != it.kind for name, it in after.items())
-            or any(
-                type(it) is str and after[name].kind in NUMERIC for _, name, it in values_in(change)
-            )
-        )
-        return change._replace(attributes=attributes), FORMAT if needs_rules else 1
+        return change._replace(attributes=attributes)
 
     def _check_build(self, head: Head) -> None:
         """A vector that was written to a replaced build would never be seen in the new one."""

@@ -3,8 +3,7 @@
 import json
 import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import MISSING, dataclass, field, fields, replace
-from itertools import compress
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from statistics import NormalDist
 from typing import Any, TypeVar
@@ -18,7 +17,7 @@ from tonari_index.format.files import Fingerprint, damaged
 T = TypeVar("T")
 
 FORMAT_VERSION = 2
-"""The newest that this release reads. It is format 1 with a manifest that may grow."""
+"""The format that is written. Format 1 has the same files, and fewer fields in its manifest."""
 ROTATION = "lists.rotation.npy"
 """Where there is one, the lists hold each row's product with this matrix, not the row itself."""
 FEATURES = ("rotation", "dot", "live", "types")
@@ -26,9 +25,6 @@ FEATURES = ("rotation", "dot", "live", "types")
 MANIFEST = "manifest.json"
 LONG_INTEGERS = ".long"
 """Ends the name of the column that holds a numeric attribute's long integers."""
-
-# The first release reads only format 1, and trips over any but these first fields of each class.
-_IN_FORMAT_1 = {"Manifest": 16, "ShardEntry": 3, "StopRule": 4, "Live": 0, "TrainingDrift": 0}
 
 # The rule is surest about the shares of misses that it was tuned for, so it overshoots far below.
 TOLERANCE_PER_STRICTNESS = 1.3
@@ -108,7 +104,6 @@ class Live:
 class Manifest:
     """A version's size, settings and measurements, and the checksums of its files."""
 
-    format_version: int = 1
     faiss_version: str
     created: str
     source: str
@@ -135,11 +130,7 @@ class Manifest:
 
     def write(self, folder: Path) -> str:
         """Returns the checksum, which goes into the version's name."""
-        parts = [self, self.stop_rule, *self.shards, *(it.stop_rule for it in self.shards)]
-        # An index that uses nothing new stays readable by the first release.
-        grown = any(len(_stated(it)) > _IN_FORMAT_1[type(it).__name__] for it in parts if it)
-        whole = replace(self, format_version=max(self.format_version, 2)) if grown else self
-        text = json.dumps(whole, indent=1, default=_stated).encode()
+        text = json.dumps({"format_version": FORMAT_VERSION} | asdict(self), indent=1).encode()
         (folder / MANIFEST).write_bytes(text)
         return xxhash.xxh3_64_hexdigest(text)
 
@@ -211,24 +202,15 @@ def listed_types(
 
 
 def features_of(manifest: Manifest) -> list[str]:
-    """What a version requires, in any of its shards."""
-    rotated = any(name.rpartition("/")[2] == ROTATION for name in manifest.files)
-    live = manifest.live or Live()
-    # A replay may widen a type, where a reader without these rules would skip the values.
-    typed = bool(live.declared_types) or live.position < live.built_at
-    typed |= any(name.endswith(f"{LONG_INTEGERS}.npy") for name in manifest.files)
-    used = rotated, manifest.metric == "dot", manifest.live is not None, typed
-    return list(compress(FEATURES, used))
-
-
-def _stated(part: Any) -> dict[str, Any]:
-    """Its fields of format 1, and any later one that differs from its default."""
-    stated = {}
-    for at, it in enumerate(fields(part)):
-        default = it.default if it.default_factory is MISSING else it.default_factory()
-        if at < _IN_FORMAT_1[type(part).__name__] or getattr(part, it.name) != default:
-            stated[it.name] = getattr(part, it.name)
-    return stated
+    """Lists the features that a version requires, in any of its shards."""
+    is_live = manifest.live is not None
+    used = {
+        "rotation": any(name.rpartition("/")[2] == ROTATION for name in manifest.files),
+        "dot": manifest.metric == "dot",
+        "live": is_live,
+        "types": is_live or any(name.endswith(f"{LONG_INTEGERS}.npy") for name in manifest.files),
+    }
+    return [it for it in FEATURES if used[it]]
 
 
 def _what_is_newer(stated: dict[str, Any]) -> str | None:

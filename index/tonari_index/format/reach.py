@@ -34,7 +34,7 @@ class Reach:
 
     @classmethod
     def read(cls, files: Files, rows: int) -> Self:
-        """The first release measured no further than it fitted, and wrote no such file."""
+        """An index without the file was measured only as far as its stop rule was fitted."""
         if not files.has(REACH):
             return cls.fitted(rows)
         return known_fields(cls, json.load(files.mapped(REACH)))

@@ -21,84 +21,84 @@ T = TypeVar("T")
 CONNECTIONS_PER_OPEN_FILE = 0.1
 
 
-class Held(NamedTuple):
-    """An open connection, and what it is good for."""
+class OpenFile(NamedTuple):
+    """An open database, whether it is still the file at its path, and whether it may write."""
 
     db: sqlite3.Connection
-    writes: bool
     is_current: Callable[[], bool]
+    writes: bool = False
 
 
-class Slot:
-    """The place for one thread's connection to one file. Whoever holds `lock` may change it."""
+class SqliteConnection:
+    """One thread's connection to one file, which may be closed. `lock` guards it."""
 
     def __init__(self) -> None:
-        self.held: Held | None = None
+        self.opened: OpenFile | None = None
         self.lock = threading.RLock()
         self.process = os.getpid()
         self.uses, self.last_used = 0, 0.0
 
-    def empty(self) -> None:
-        held, self.held = self.held, None
-        if held:
-            held.db.close()
+    def close(self) -> None:
+        opened, self.opened = self.opened, None
+        if opened:
+            opened.db.close()
 
     def retire(self) -> None:
         """Waits for its thread's work, and closes the connection, unless that is a parent's."""
         if self.process == os.getpid():
             with self.lock:
-                self.empty()
+                self.close()
                 _used.discard(self)
 
-    def empty_if_idle(self) -> None:
+    def close_if_idle(self) -> None:
         if self.process == os.getpid() and self.lock.acquire(blocking=False):
             try:
-                # The lock also admits the slot's own thread, in the middle of its work.
+                # The lock also admits the connection's own thread, in the middle of its work.
                 if not self.uses:
-                    self.empty()
+                    self.close()
             finally:
                 self.lock.release()
 
 
-class _Tenant:
-    """Empties a slot when its thread or its store is gone."""
+class _Finalizer:
+    """Closes a connection when its thread or its store is gone."""
 
     def __init__(self) -> None:
-        self.slot = Slot()
+        self.connection = SqliteConnection()
 
     def __del__(self) -> None:
-        self.slot.retire()
+        self.connection.retire()
 
 
-# The slots used since the last fork. A thread enters its own only while it holds `_entry`.
-_used: set[Slot] = set()
-_entry = threading.RLock()
+# Those used since the last fork. A thread enters its own only while it holds `_fork_lock`.
+_used: set[SqliteConnection] = set()
+_fork_lock = threading.RLock()
 _process = os.getpid()
 
 
-class Slots:
-    """A slot for each thread."""
+class SqliteConnections:
+    """One file's connections, of which each thread has its own."""
 
     def __init__(self) -> None:
         self._local = threading.local()
 
-    def use(self, work: Callable[[Slot], T]) -> T:
-        """A fork waits until `work` returns, and then empties the slot."""
+    def use(self, work: Callable[[SqliteConnection], T]) -> T:
+        """A fork waits until `work` returns, and then closes the connection."""
         if _process != os.getpid():
-            _adopt()
-        if not (tenant := getattr(self._local, "tenant", None)):
-            tenant = self._local.tenant = _Tenant()
-        slot: Slot = tenant.slot
-        with _entry:
-            slot.process = _process
-            _used.add(slot)
-            slot.lock.acquire()
-        slot.uses += 1
+            _check_fork_was_safe()
+        if not (finalizer := getattr(self._local, "finalizer", None)):
+            finalizer = self._local.finalizer = _Finalizer()
+        connection: SqliteConnection = finalizer.connection
+        with _fork_lock:
+            connection.process = _process
+            _used.add(connection)
+            connection.lock.acquire()
+        connection.uses += 1
         try:
-            return work(slot)
+            return work(connection)
         finally:
-            slot.uses, slot.last_used = slot.uses - 1, time.monotonic()
-            slot.lock.release()
+            connection.uses, connection.last_used = connection.uses - 1, time.monotonic()
+            connection.lock.release()
 
 
 def make_room() -> None:
@@ -107,17 +107,17 @@ def make_room() -> None:
     Each thread has its own for each index, so a server of many indexes would run out of files.
     """
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    held = [slot for slot in _used.copy() if slot.held]
-    excess = len(held) + 1 - int(limit * CONNECTIONS_PER_OPEN_FILE)
+    opened = [connection for connection in _used.copy() if connection.opened]
+    excess = len(opened) + 1 - int(limit * CONNECTIONS_PER_OPEN_FILE)
     if limit != resource.RLIM_INFINITY and excess > 0:
-        for slot in sorted(held, key=lambda it: (it.uses, it.last_used))[:excess]:
-            slot.empty_if_idle()
+        for connection in sorted(opened, key=lambda it: (it.uses, it.last_used))[:excess]:
+            connection.close_if_idle()
 
 
-def _adopt() -> None:
+def _check_fork_was_safe() -> None:
     """A program that forks from C, as uWSGI does, may not have run `_before_fork`."""
     global _process
-    if any(slot.held and slot.process != os.getpid() for slot in _used.copy()):
+    if any(connection.opened and connection.process != os.getpid() for connection in _used.copy()):
         raise SetStoreError(
             "This process was forked without Python's fork hooks while key sets were open, so "
             "SQLite could lose its changes. Use the sets only after the fork (uWSGI: lazy-apps)."
@@ -126,11 +126,11 @@ def _adopt() -> None:
 
 
 def _before_fork() -> None:
-    _entry.acquire()
-    for slot in _used.copy():
-        slot.retire()
+    _fork_lock.acquire()
+    for connection in _used.copy():
+        connection.retire()
 
 
 os.register_at_fork(
-    before=_before_fork, after_in_parent=_entry.release, after_in_child=_entry.release
+    before=_before_fork, after_in_parent=_fork_lock.release, after_in_child=_fork_lock.release
 )

@@ -158,7 +158,7 @@ local function note_ages()
 end
 
 local function trim()
-    -- The first release keeps no ages, so they may have to be brought in line with the keys.
+    -- A stored set may lack some keys' ages, or have those of keys that are gone.
     local agree = redis.call("ZCARD", ages) == redis.call("SCARD", members)
     while keep_last >= 0 and redis.call("SCARD", members) > keep_last do
         if not agree then

@@ -26,7 +26,7 @@ from tonari_index.sets.store import (
 )
 
 FORMAT, EXPIRING = "1", "2"
-"""Of a set. The first release would never let keys expire, and refuses the second."""
+"""The formats of a set: the second is for one with keys that expire."""
 # A piece keeps Redis, and then the GIL, for a few milliseconds.
 KEYS_PER_PIECE = 5_000
 # A set that changes wholesale during this many readings in pieces is then read in one.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tonari._wire.rpcs.sets import SetChange, SetListing
 from tonari.errors import SetStoreError
-from tonari_index.sets.sqlite_file import SqliteFile, has_later_schema
+from tonari_index.sets.sqlite_file import SqliteFile, has_all_tables
 from tonari_index.sets.store import (
     AT_ONCE,
     LOGGED_CHANGES,
@@ -53,7 +53,7 @@ class SqliteStore:
 
     def __init__(self, path: Path, owner: str) -> None:
         self.path, self.owner, self._file = path, owner, SqliteFile(path)
-        self._impatient = SqliteFile(path, waits=False)
+        self._nonblocking_file = SqliteFile(path, waits=False)
 
     def change(self, change: SetChange) -> int:
         return self._file.use(lambda db: self._change(db, change), write=True) or 0
@@ -67,7 +67,7 @@ class SqliteStore:
         return keys
 
     def since(self, name: str, known: Revision | None, most: float = math.inf) -> Delta:
-        file = self._impatient if most == AT_ONCE else self._file
+        file = self._nonblocking_file if most == AT_ONCE else self._file
         try:
             delta = file.use(lambda db: self._since(db, name, known, most))
         except SetStoreError:
@@ -83,7 +83,7 @@ class SqliteStore:
         left = f"size - CASE WHEN {_IS_DUE} THEN ({expired}) ELSE 0 END"
         query = f"""
         SELECT json_group_object(name, held) FROM (
-            SELECT name, {left if has_later_schema(db) else "size"} AS held FROM sets
+            SELECT name, {left if has_all_tables(db) else "size"} AS held FROM sets
             WHERE owner = :owner AND name >= :first AND name < :end AND (held > 0 OR size = 0)
             ORDER BY name LIMIT :limit)
         """
@@ -96,7 +96,7 @@ class SqliteStore:
             db.execute("BEGIN")
             if not (found := self._find(db, name)):
                 return None
-            if not has_later_schema(db):
+            if not has_all_tables(db):
                 return sorted(_as_one_value(db, _KEYS + "?", [found.id]))
             query = """
             SELECT json_group_array(json_array(ifnull(added, 0), key))
@@ -149,9 +149,6 @@ class SqliteStore:
                 found = self._find(db, change.name)
             if not found and not may_create(change):
                 raise unknown_set(change.name)
-            if change.ttl and change.add:
-                # The first release would never let these keys expire.
-                db.execute("PRAGMA user_version = 2")
             if found and change.action == "update":
                 return _update(db, found, change)
             if found:
@@ -161,7 +158,7 @@ class SqliteStore:
     def _create(self, db: sqlite3.Connection, change: SetChange) -> int:
         row = self.owner, change.name
         set_id = db.execute("INSERT INTO sets VALUES (NULL, ?, ?, '', 0, 0)", row).lastrowid or 0
-        # The first release leaves a deleted set's ages behind, and its id may come round again.
+        # A stored file may hold the ages of a deleted set, whose id can come round again.
         db.execute("DELETE FROM ages WHERE set_id = ?", (set_id,))
         size = _note_ages(db, set_id, change)
         db.execute("INSERT INTO members SELECT set_id, key FROM ages WHERE set_id = ?", (set_id,))

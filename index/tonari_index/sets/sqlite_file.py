@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from tonari.errors import NewerFormatError, SetStoreError
-from tonari_index.sets.connections import Held, Slot, Slots, make_room
+from tonari_index.sets.connections import OpenFile, SqliteConnection, SqliteConnections, make_room
 
 T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"Tnri")
 SCHEMA_VERSION = 2
-"""The newest that this release reads. A file stays at 1 until some key is given a time to live."""
+"""A file of format 1 may lack every table after `log`. Its first writer adds them."""
 BUSY_SECONDS = 20.0
 # A file that changed this lately could change again and keep its time.
 SETTLED_SECONDS = 2.0
@@ -32,13 +32,6 @@ CREATE TABLE IF NOT EXISTS members (
 CREATE TABLE IF NOT EXISTS log (
     set_id INTEGER, number INTEGER, follows TEXT NOT NULL, key TEXT NOT NULL,
     joined INTEGER NOT NULL, PRIMARY KEY (set_id, number)) WITHOUT ROWID;
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = 1;
-COMMIT;
-"""
-# The first release passes over these, so it can share a file that has them.
-_LATER_SCHEMA = """
-BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS ages (
     set_id INTEGER, key TEXT, added INTEGER NOT NULL, expires REAL,
     PRIMARY KEY (set_id, key)) WITHOUT ROWID;
@@ -56,6 +49,8 @@ CREATE TABLE IF NOT EXISTS item_changes (
 CREATE TABLE IF NOT EXISTS item_writes (
     owner TEXT NOT NULL, id TEXT NOT NULL, time REAL NOT NULL, items INTEGER NOT NULL,
     position INTEGER NOT NULL, UNIQUE (owner, id));
+PRAGMA application_id = {APPLICATION_ID};
+PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
 _FORMAT = """
@@ -81,28 +76,30 @@ class SqliteFile:
     """An SQLite file, with a connection for each thread that uses it."""
 
     def __init__(self, path: Path, holds: str = "the key sets", waits: bool = True) -> None:
-        self._path, self._holds, self._slots = path, holds, Slots()
+        self._path, self._holds, self._connections = path, holds, SqliteConnections()
         self._waits = waits
 
     def use(self, work: Callable[[sqlite3.Connection], T], write: bool = False) -> T | None:
-        """`None` if there is nothing to read yet."""
+        """Runs `work` on this thread's connection. Gives `None` if there is nothing to read."""
         try:
-            return self._slots.use(lambda slot: self._use(slot, work, write))
+            return self._connections.use(lambda connection: self._use(connection, work, write))
         except (sqlite3.Error, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise self._unusable(cause) from None
 
-    def _use(self, slot: Slot, work: Callable[[sqlite3.Connection], T], write: bool) -> T | None:
-        held = slot.held
-        if held is None or (write and not held.writes) or not held.is_current():
+    def _use(
+        self, connection: SqliteConnection, work: Callable[[sqlite3.Connection], T], write: bool
+    ) -> T | None:
+        opened = connection.opened
+        if opened is None or (write and not opened.writes) or not opened.is_current():
             # Closed first: while it is open, SQLite would lend its read-only log to the next.
-            slot.empty()
-            if (held := self._open(write)) is None:
+            connection.close()
+            if (opened := self._open(write)) is None:
                 return None
-            slot.held = held
+            connection.opened = opened
         if write and _log_bytes(self._path) > MAX_LOG_BYTES:
-            self._checkpoint(held.db)
-        return work(held.db)
+            self._checkpoint(opened.db)
+        return work(opened.db)
 
     def _checkpoint(self, db: sqlite3.Connection) -> None:
         """Copies the log into the file, so that the next change can start the log again.
@@ -116,7 +113,7 @@ class SqliteFile:
             guard.execute("BEGIN IMMEDIATE")
             db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
-    def _open(self, write: bool) -> Held | None:
+    def _open(self, write: bool) -> OpenFile | None:
         if not self._path.exists():
             if not write:
                 return None
@@ -124,27 +121,24 @@ class SqliteFile:
         make_room()
         places = [it for it in (self._path, self._path.parent) if it.exists()]
         if all(os.access(place, os.W_OK) for place in places):
-            held = self._connect("mode=rwc")
+            opened = self._connect("mode=rwc")
         elif write:
             raise self._unusable("that place is read-only")
         else:
-            held = self._connect_to_read()
+            opened = self._connect_to_read()
         with ExitStack() as unless_kept:
-            unless_kept.callback(held.db.close)
-            has_schema = self._has_schema(held.db)
-            if not has_schema and not write:
+            unless_kept.callback(opened.db.close)
+            version = self._schema_version(opened.db)
+            if not version and not write:
                 return None
-            held.db.executescript(_SETTINGS)
-            if not has_schema:
-                _start_logging(held.db)
-                held.db.executescript(_SCHEMA)
-            held = held._replace(writes=write)
-            if write and not has_later_schema(held.db):
-                held.db.executescript(_LATER_SCHEMA)
+            opened.db.executescript(_SETTINGS)
+            if write and version < SCHEMA_VERSION:
+                _start_logging(opened.db)
+                opened.db.executescript(_SCHEMA)
             unless_kept.pop_all()
-        return held
+        return opened._replace(writes=write)
 
-    def _connect(self, mode: str) -> Held:
+    def _connect(self, mode: str) -> OpenFile:
         db = sqlite3.connect(
             f"{self._path.as_uri()}?{mode}",
             BUSY_SECONDS * self._waits,
@@ -153,10 +147,10 @@ class SqliteFile:
             uri=True,
         )
         # A connection outlives its file, as when a directory is deleted and built again.
-        name, opened = str(self._path), _identity(str(self._path))
-        return Held(db, mode == "mode=rwc", lambda: _identity(name) == opened)
+        name, identity = str(self._path), _identity(str(self._path))
+        return OpenFile(db, lambda: _identity(name) == identity)
 
-    def _connect_to_read(self) -> Held:
+    def _connect_to_read(self) -> OpenFile:
         name = str(self._path)
         state = _state(name)
         if state.has_log:
@@ -164,17 +158,18 @@ class SqliteFile:
         # SQLite cannot make its log here, and has to be told that nothing writes. That holds only
         # until a writer with more rights comes.
         settled = time.time() - state.modified > SETTLED_SECONDS
-        held = self._connect("immutable=1")
-        same_file = held.is_current
-        return held._replace(is_current=lambda: settled and same_file() and _state(name) == state)
+        opened = self._connect("immutable=1")
+        same_file = opened.is_current
+        return opened._replace(is_current=lambda: settled and same_file() and _state(name) == state)
 
-    def _has_schema(self, db: sqlite3.Connection) -> bool:
+    def _schema_version(self, db: sqlite3.Connection) -> int:
+        """Gives 0 for an empty file."""
         [(application, version, tables)] = db.execute(_FORMAT).fetchall()
         if tables and application != APPLICATION_ID:
             raise self._unusable("it is another program's database")
         if version > SCHEMA_VERSION:
             raise NewerFormatError(f"A later Tonari wrote {self._path}. Upgrade Tonari.")
-        return bool(tables)
+        return int(version) if tables else 0
 
     def _unusable(self, cause: object) -> SetStoreError:
         return SetStoreError(
@@ -183,7 +178,8 @@ class SqliteFile:
         )
 
 
-def has_later_schema(db: sqlite3.Connection) -> bool:
+def has_all_tables(db: sqlite3.Connection) -> bool:
+    """Says whether the file has ages and logs of changes, which one of format 1 may lack."""
     return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'item_writes'").fetchall())
 
 

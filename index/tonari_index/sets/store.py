@@ -52,7 +52,7 @@ class SetStore(Protocol):
     def sizes(self, listing: SetListing) -> dict[str, int]: ...
 
     def keys(self, name: str) -> list[str]:
-        """Oldest first. Those that the first release added have no age, and come before all."""
+        """Gives a set's keys, oldest first. Those stored in format 1 may have no age, and lead."""
 
     def since(self, name: str, known: Revision | None, most: float = math.inf) -> Delta:
         """Each key that really joined or left after `known`, as often as it did.

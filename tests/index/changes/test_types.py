@@ -20,7 +20,6 @@ from tonari_builder import BuildError, build, compact, create
 from tonari_builder.publish import rollback
 from tonari_index import Index
 from tonari_index.changes.log import open_log
-from tonari_index.changes.log.records import Record
 from tonari_index.format.directory import Directory
 from tonari_index.sets import open_store
 
@@ -262,17 +261,15 @@ def test_memory_follows_what_was_written(tmp_path):
     assert reader.get_attributes("k501", ["a1", "a2"]) == [{"a1": 2, "a2": None}]
 
 
-def test_only_what_an_earlier_release_would_misread_is_closed_to_it(tmp_path):
+def test_what_depends_on_the_rules_of_types_is_closed_to_a_reader_without_them(tmp_path):
     def requires():
         return directory.with_current(directory.manifest).requires
 
     shop(path := tmp_path / "shop", types=None)
     index, directory = Index.open(path), Directory(path)
-    for values in ({"price": 1, "new": "a"}, {"owner": LONG}, {"price": 2}, {"price": 2.5}):
-        index.update_attributes("k1", values)
-    entries = open_log(open_store(directory, None)).read(0)[1]
-    assert [Record.decode(it).format for it in entries] == [1, 2, 1, 2]
-    assert requires() == ["live"]
+    index.update_attributes("k1", {"owner": LONG, "price": 2.5})
+    [entry] = open_log(open_store(directory, None)).read(0)[1]
+    assert entry.startswith(b"[2,")
     compact(path)
     assert requires() == ["live", "types"]
     for live, required in ((True, ["live", "types"]), (False, [])):

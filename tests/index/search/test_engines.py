@@ -92,7 +92,7 @@ def under_other_names(monkeypatch):
 def test_faiss_takes_over_where_the_layout_is_unknown(indexes, monkeypatch, disguise):
     disguise(monkeypatch)
     assert Index.open(indexes / "shop").info().engine == "kernel"
-    # As in an index of the first release, which has only FAISS's file.
+    # As in an index of format 1, which has only FAISS's file.
     monkeypatch.setattr(PackedLists, "read", lambda files: None)
     monkeypatch.delattr(kernel, "probe_lists")
     with pytest.warns(RuntimeWarning, match="Searching through FAISS's own API"):

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-from dataclasses import replace
 
 import pytest
 
@@ -102,10 +101,12 @@ def test_a_rollback_refuses_a_damaged_version(index):
     assert Directory(index).history()[0] == second
 
 
-def test_a_newer_format_says_to_upgrade(index):
+def test_a_newer_format_says_to_upgrade(index, monkeypatch):
     directory = Directory(index)
-    manifest = replace(directory.manifest(directory.history()[0]), format_version=99)
-    checksum = manifest.write(folder := directory.folder(directory.history()[0]))
+    manifest = directory.manifest(directory.history()[0])
+    with monkeypatch.context() as later:
+        later.setattr("tonari_index.format.manifest.FORMAT_VERSION", 99)
+        checksum = manifest.write(folder := directory.folder(directory.history()[0]))
     folder.rename(directory.folder(f"1-{checksum}"))
     (index / "CURRENT").write_text(f"1-{checksum}\n")
     with pytest.raises(NewerFormatError, match=r"Upgrade Tonari\.$"):

@@ -11,7 +11,7 @@ from tonari._wire.rpcs.items import Written
 from tonari.errors import NewerFormatError
 
 FORMAT = 2
-"""The newest that this release reads. Only a record that needs the rules of types has it."""
+"""The format that is written. A record of format 1 lacks the two fields about types."""
 REMEMBERED_WRITES = 3_600
 """For so many seconds, a write that is sent again is not made again."""
 BYTES_PER_READ = 4 << 20
@@ -38,7 +38,6 @@ class Record(NamedTuple):
     follows: str
     stamp: str
     change: ItemChange
-    format: int = 1
 
     @property
     def end(self) -> int:
@@ -46,8 +45,7 @@ class Record(NamedTuple):
 
     def encode(self) -> bytes:
         action, keys, vectors, attributes, version, _, declared, forgotten, _ = self.change
-        fields: list[object] = [self.format, *self[:3], action, keys, attributes, version]
-        fields += [dict(declared), forgotten] if self.format > 1 else []
+        fields = [FORMAT, *self[:3], action, keys, attributes, version, dict(declared), forgotten]
         values = b"" if vectors is None else vectors.astype("<f4", copy=False).tobytes()
         return json.dumps(fields, ensure_ascii=False).encode() + b"\n" + values
 
@@ -61,7 +59,7 @@ class Record(NamedTuple):
         values = np.frombuffer(entry[cut + 1 :], "<f4")
         vectors = values.reshape(len(keys), -1) if action == "upsert" else None
         change = ItemChange(action, keys, vectors, attributes, version, "", *about_types)
-        return cls(start, follows, stamp, change, format)
+        return cls(start, follows, stamp, change)
 
 
 Reader: TypeAlias = Callable[[int], tuple[Head, list[bytes]]]

@@ -15,7 +15,7 @@ from tonari_index.changes.log.records import (
     Head,
     Reader,
 )
-from tonari_index.sets.sqlite_file import SqliteFile, has_later_schema
+from tonari_index.sets.sqlite_file import SqliteFile, has_all_tables
 
 # Few enough that a writer does not wait long for the lock.
 RECORDS_PER_TRIM = 200
@@ -55,7 +55,7 @@ class SqliteLog:
     def first_since(self, time: float) -> int | None:
         def first(db: sqlite3.Connection) -> int | None:
             query = "SELECT start FROM item_changes WHERE owner = ? AND time >= ? ORDER BY start"
-            if not has_later_schema(db):
+            if not has_all_tables(db):
                 return None
             found = db.execute(f"{query} LIMIT 1", (self._owner, time)).fetchall()
             return found[0][0] if found else None
@@ -80,7 +80,7 @@ class SqliteLog:
         try:
             found = db.execute(query, (self._owner,)).fetchall()
         except sqlite3.OperationalError as error:
-            # The first release made no such table, and asking beforehand would slow each query.
+            # A file of format 1 may lack it, and asking beforehand would slow each query.
             if "no such table" not in str(error):
                 raise
             return Head()

@@ -26,8 +26,6 @@ class TypeLog:
         assert live
         self.now = from_parts(manifest.attributes, live.declared_types, live.long_integers)
         """Replaced, never edited, since a writer may be reading it."""
-        self.has_changed = False
-        """Whether an attribute has had two types since the files were written."""
         self._first, self._last_set = live.position, dict[str, int]()
 
     def apply(self, change: ItemChange, end: int) -> dict[str, AttributeType]:
@@ -36,9 +34,6 @@ class TypeLog:
         self._last_set |= dict.fromkeys(after, end)
         if change.forgotten:
             kept = {name: it for name, it in kept.items() if name not in change.forgotten}
-        self.has_changed |= bool(change.forgotten) or any(
-            kept.get(name, it).kind != it.kind for name, it in after.items()
-        )
         self.now = kept if after.items() <= kept.items() else kept | after
         return after
 
