@@ -20,8 +20,8 @@ Metric: TypeAlias = Literal["cosine", "dot"]
 Boosts: TypeAlias = Mapping[str, float | Mapping[str, float]]
 
 
-def _with_flag(default: T, text: str) -> T:
-    """A field that `tonari query` and `tonari bulk` offer as a flag, with this help."""
+def with_flag(default: T, text: str) -> T:
+    """A field that the command offers as a flag, with this help."""
     return field(default=default, metadata={"flag": text})
 
 
@@ -60,17 +60,17 @@ class Query:
     """Keys or NumPy vectors to be similar to. Inside a list, `(key, weight)` sets a strength."""
     negative: Inputs = None
     """The same, to be unlike."""
-    topn: int = _with_flag(10, "How many results.")
+    topn: int = with_flag(10, "How many results.")
     _: KW_ONLY
     exclude: Members | None = None
     """Keys that are never returned. An earlier page stands for its keys."""
     allow: Members | None = None
     """The only keys that may be returned. `None` allows all, and `[]` none."""
-    exact: bool = _with_flag(False, "Give the true answer, by a full scan.")
+    exact: bool = with_flag(False, "Give the true answer, by a full scan.")
     ignore_unknown: bool = False
     """Skip unknown input keys, and list them in `Result.unknown`."""
-    restrict_vocab: int | None = _with_flag(None, "Search only this many of the first rows.")
-    min_score: float | None = _with_flag(None, "The lowest score to return.")
+    restrict_vocab: int | None = with_flag(None, "Search only this many of the first rows.")
+    min_score: float | None = with_flag(None, "The lowest score to return.")
     where: Mapping[str, Any] | None = None
     """Conditions on attributes, such as `{"kind": "entity", "price": {"lt": 20}}`."""
     with_attributes: Names | bool = None
@@ -79,17 +79,17 @@ class Query:
     """Named key sets whose members are never returned."""
     allow_sets: Names = None
     """Named key sets. A result must be in every one."""
-    strategy: Literal["mean", "best"] = _with_flag("mean", "With best, score by the closest input.")
-    group_by: str | None = _with_flag(None, "An attribute to limit results by.")
-    group_size: int | None = _with_flag(None, "The most results for one value of it; 1 if unset.")
-    diversity: float = _with_flag(0.0, "From 0 to 1: the weight of variety.")
+    strategy: Literal["mean", "best"] = with_flag("mean", "With best, score by the closest input.")
+    group_by: str | None = with_flag(None, "An attribute to limit results by.")
+    group_size: int | None = with_flag(None, "The most results for one value of it; 1 if unset.")
+    diversity: float = with_flag(0.0, "From 0 to 1: the weight of variety.")
     offset: int = 0
     """How many results to skip."""
     version: str | None = None
     """Answer from this index version, or fail."""
     allow_partial: bool = False
     """Through a router, accept an answer from the shards that are up."""
-    metric: Literal["cosine", "dot"] | None = _with_flag(None, "If not the index's own.")
+    metric: Literal["cosine", "dot"] | None = with_flag(None, "If not the index's own.")
     user: Key | tuple[Key, float] | None = None
     """One of the index's users, whose vector is one more positive."""
     boost: Boosts | None = None

@@ -39,15 +39,15 @@ def read_aliases(aliases: Aliases | None, encoding: str | None, note: Note) -> l
 
 def _read_table(table: Table, note: Note) -> Iterator[Pair]:
     columns = ("alias", "key")
-    for batch in read_table(table, text_columns=columns, header_optional=True, note=note):
-        for alias, key in zip(*(batch[name].to_pylist() for name in columns), strict=True):
-            if isinstance(alias, str) and isinstance(key, str) and alias and key:
-                yield alias, key
-            elif alias or key:
-                raise SourceError(
-                    f"{table.name} has a row with {quote(alias or key)} that is not one alias and "
-                    f"one key. Complete or remove it."
-                )
+    read = read_table(table, text_columns=columns, header_optional=True, note=note)
+    for alias, key in zip(*(read[it].to_pylist() for it in columns if len(read)), strict=True):
+        if isinstance(alias, str) and isinstance(key, str) and alias and key:
+            yield alias, key
+        elif alias or key:
+            raise SourceError(
+                f"{table.name} has a row with {quote(alias or key)} that is not one alias and "
+                f"one key. Complete or remove it."
+            )
 
 
 def resolve(keys: Sequence[str], pairs: Sequence[Pair]) -> tuple[dict[str, int], list[str]]:

@@ -25,7 +25,7 @@ from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.format.manifest import Manifest
 from tonari_sources.errors import BuildError
-from tonari_sources.formats import stated_metric, takes_encoding
+from tonari_sources.formats import stated_metric, without_unused_encoding
 from tonari_sources.ingest import ingest
 from tonari_sources.items import ItemOptions, Items, source_columns
 from tonari_sources.progress import Progress, silently
@@ -120,8 +120,7 @@ def build(
     table = None if items is None else Items(items, about_items)
     others = aliases, users, user_keys, sample_queries
     has_files = table or any(isinstance(it, str | os.PathLike) for it in others)
-    if encoding and has_files and not takes_encoding(source, options):
-        options = replace(options, encoding=None)
+    options = without_unused_encoding(source, options) if has_files else options
     may_add_table = shards == 1 and not succession.is_live
     ranked_by = metric or stated_metric(source, options) or "cosine"
     goal = Goal(float(recall), ranked_by, int(precompute), allow_low_recall, may_add_table)

@@ -17,7 +17,7 @@ from tonari_index.search.inputs import LONGEST, SHORTEST
 from tonari_index.search.keyed import SOURCE_ROWS, USERS
 from tonari_index.search.vectors import NORMS, VECTORS, read_vectors
 from tonari_sources.errors import SourceError
-from tonari_sources.formats import takes_encoding
+from tonari_sources.formats import without_unused_encoding
 from tonari_sources.ingest import Ingested, ingest
 from tonari_sources.reader import ROW_NUMBERS, KeySource, ReadOptions
 from tonari_sources.vectors.implicit_models import is_implicit, user_factors
@@ -79,8 +79,10 @@ class Askers:
             try:
                 if is_implicit(source):
                     source, keys = user_factors(source), ROW_NUMBERS if keys is None else keys
-                encoding = self.encoding if takes_encoding(source, ReadOptions(keys=keys)) else None
-                options = ReadOptions(keys=keys, encoding=encoding, drop_invalid=self.drop_invalid)
+                options = ReadOptions(
+                    keys=keys, encoding=self.encoding, drop_invalid=self.drop_invalid
+                )
+                options = without_unused_encoding(source, options)
                 read = ingest(source, options, Path(name), zeros="which stand for no vector")
             except SourceError as error:
                 raise SourceError(f"{flag}: {_advised(str(error))}") from error

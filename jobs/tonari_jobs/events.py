@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,17 +13,17 @@ import pyarrow as pa
 from tonari._core.values import as_key
 from tonari.errors import InvalidQueryError, quote
 from tonari_sources.errors import NoColumnError, SourceError
-from tonari_sources.reader import Note, note_float_ids, silently
-from tonari_sources.streams import check_encoding, read_lines
+from tonari_sources.reader import Note, batched, note_float_ids, silently
+from tonari_sources.streams import check_encoding
 from tonari_sources.tables.columnar import columnar_batches
 from tonari_sources.tables.columns import as_text, check_distinct, find_column
-from tonari_sources.tables.csv_files import Layout, data_rows, find_layout, named_layout
+from tonari_sources.tables.csv_files import Layout, data_rows
 from tonari_sources.tables.csv_values import convert, settle_kinds
 from tonari_sources.tables.reading import Table, open_table
-from tonari_sources.tables.text_batches import json_object
+from tonari_sources.tables.text_batches import json_rows
 
 Skip: TypeAlias = Callable[[str], None]
-"""Is told of a row that has no user or no key, and so is nobody's event."""
+"""A function that is told of a row that has no user or no key, and so is nobody's event."""
 
 Event: TypeAlias = tuple[int, str, str, float | None]
 """A row's number, its user, one of its keys, and any weight."""
@@ -45,23 +46,23 @@ class HistoryTable:
     encoding: str | None = None
     weight_column: str | None = None
     columns: str | None = None
-    """Their names, where it has no header."""
+    """The names of its columns, where it has no header."""
     note: Note = silently
 
+    @cached_property
+    def file(self) -> Table:
+        check_encoding(self.encoding)
+        return open_table(self.path, self.encoding, self.columns)
 
-def place_in(table: HistoryTable) -> str:
-    """What comes before a row's number in a message."""
-    is_text = open_table(table.path, table.encoding, table.columns).format in ("csv", "jsonl")
-    return f"{table.path.name}, {'line' if is_text else 'row'}"
+    def place(self, number: int) -> str:
+        return f"{self.path.name}, {self.file.unit} {number}"
 
 
 def read_events(table: HistoryTable, skip: Skip) -> Iterator[Event]:
     """A row that cannot be read is refused: skipping it would let its key be recommended."""
-    check_encoding(table.encoding)
-    file, place = open_table(table.path, table.encoding, table.columns), place_in(table)
-    read = {"csv": _csv_rows, "jsonl": _jsonl_rows}.get(file.format, _columnar_rows)
+    read = {"csv": _csv_rows, "jsonl": _jsonl_rows}.get(table.file.format, _columnar_rows)
     sample: list[tuple[Any, Any]] = []
-    for number, user, keys, weights in read(table, file):
+    for number, user, keys, weights in read(table):
         if len(sample) < SAMPLE_ROWS:
             sample.append((user, keys))
         try:
@@ -69,16 +70,16 @@ def read_events(table: HistoryTable, skip: Skip) -> Iterator[Event]:
             several = keys if isinstance(keys, list) else [keys]
             named = [_name(key, table.key_column) for key in several]
         except InvalidQueryError as error:
-            raise SourceError(f"{place} {number}: {error}") from None
+            raise SourceError(f"{table.place(number)}: {error}") from None
         if not (user and any(named)):
             empty = table.key_column if user else table.user_column
-            skip(f"{place} {number}: {quote(empty)} is empty.")
+            skip(f"{table.place(number)}: {quote(empty)} is empty.")
         elif table.weight_column is None:
             yield from ((number, user, key, None) for key in named if key)
         else:
             weights = weights if isinstance(weights, list) else [weights] * len(named)
             if fault := _fault(weights, len(named)):
-                raise SourceError(f"{place} {number}: {quote(table.weight_column)} {fault}")
+                raise SourceError(f"{table.place(number)}: {quote(table.weight_column)} {fault}")
             weighed = zip(named, weights, strict=True)
             yield from ((number, user, key, float(weight)) for key, weight in weighed if key)
     for column in zip(*sample, strict=True):
@@ -103,7 +104,7 @@ def _fault(weights: list[Any], keys: int) -> str | None:
 
 
 def _columns(table: HistoryTable, names: list[str]) -> list[str]:
-    """The user's, the key's, and any weight's."""
+    """Finds the columns of the user, the key and any weight, in that order."""
     source = table.path.name
     try:
         found = [find_column(names, it, source) for it in (table.user_column, table.key_column)]
@@ -118,30 +119,26 @@ def _columns(table: HistoryTable, names: list[str]) -> list[str]:
     return found
 
 
-def _csv_rows(table: HistoryTable, file: Table) -> Iterator[_Row]:
-    wanted = table.user_column, table.key_column
-    if file.columns is None:
-        layout = find_layout(table.path, table.encoding, wanted, header_optional=False)
-    else:
-        layout = replace(named_layout(table.path, table.encoding, file.columns), even=True)
-        if (width := len(layout.columns)) > len(file.columns):
-            table.note(
-                f"Read only the first {len(file.columns)} of the {width} columns of {file.name}. "
-                f"If the others are keys too, write one row for each."
-            )
+def _csv_rows(table: HistoryTable) -> Iterator[_Row]:
+    layout = table.file.layout([table.user_column, table.key_column])
+    if (named := table.file.columns) and (width := len(layout.columns)) > len(named):
+        table.note(
+            f"Read only the first {len(named)} of the {width} columns of {table.path.name}. "
+            f"If the others are keys too, write one row for each."
+        )
     user, key, *weight = map(layout.columns.index, _columns(table, layout.columns))
-    weights = _csv_weights(table, layout, *weight) if weight else repeat(None)
-    for line, cells in data_rows(table.path, table.encoding, layout, min_cells=max(user, key) + 1):
+    layout = replace(layout, even=named is not None)
+    weights = _csv_weights(layout, *weight) if weight else repeat(None)
+    for line, cells in data_rows(replace(layout, min_cells=max(user, key) + 1)):
         yield line, cells[user].strip(" \t"), cells[key].strip(" \t"), next(weights)
 
 
-def _csv_weights(table: HistoryTable, layout: Layout, at: int) -> Iterator[Any]:
-    """Read as an attribute's numbers are: only the whole column shows what 1,250 means."""
-    name, column = table.path.name, layout.columns[at]
+def _csv_weights(layout: Layout, at: int) -> Iterator[Any]:
+    """Weights are read as an attribute is: only the whole column shows what 1,250 means."""
+    name, column = layout.path.name, layout.columns[at]
 
     def batches() -> Iterator[Any]:
-        rows = data_rows(table.path, table.encoding, layout)
-        while cells := [row[at] for _, row in islice(rows, CELLS_PER_BATCH)]:
+        for cells in batched((row[at] for _, row in data_rows(layout)), CELLS_PER_BATCH):
             yield pa.record_batch({column: cells})
 
     notes: list[str] = []
@@ -152,12 +149,8 @@ def _csv_weights(table: HistoryTable, layout: Layout, at: int) -> Iterator[Any]:
         yield from convert(batch[column], kinds[column], name).to_pylist()
 
 
-def _jsonl_rows(table: HistoryTable, file: Table) -> Iterator[_Row]:
-    rows = (
-        (number, json_object(line, f"{file.name}, line {number}"))
-        for number, line in read_lines(table.path, table.encoding)
-        if not line.isspace()
-    )
+def _jsonl_rows(table: HistoryTable) -> Iterator[_Row]:
+    rows = ((number, row) for number, row, _ in json_rows(table.path, table.encoding))
     if not (sample := list(islice(rows, JSON_SAMPLE_ROWS))):
         return
     user, key, *weight = _columns(table, list({name: None for _, it in sample for name in it}))
@@ -172,14 +165,14 @@ def _jsonl_rows(table: HistoryTable, file: Table) -> Iterator[_Row]:
     if odd := [(number, name) for name, number in beside_gaps.items() if name not in usual]:
         number, name = min(odd)
         raise SourceError(
-            f"{file.name}, line {number}: the row lacks {quote(user)} or {quote(key)}, and has "
+            f"{table.place(number)}: the row lacks {quote(user)} or {quote(key)}, and has "
             f"{quote(name)} instead. Rename that field, or add the missing one as null."
         )
 
 
-def _columnar_rows(table: HistoryTable, file: Table) -> Iterator[_Row]:
+def _columnar_rows(table: HistoryTable) -> Iterator[_Row]:
     first, names = 1, (table.user_column, table.key_column)
-    for batch in columnar_batches(table.path, file.format, None, names):
+    for batch in columnar_batches(table.path, table.file.format, None, names):
         user, key, *weight = _columns(table, batch.column_names)
         users, keys = (as_text(batch[it], it, table.path.name).to_pylist() for it in (user, key))
         weights = batch[weight[0]].to_pylist() if weight else repeat(None)

@@ -1,13 +1,13 @@
 """Users' histories, from a table with a row for each event or a list for each user."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import groupby
 from operator import itemgetter
 from typing import Any, Literal, NamedTuple
 
-from tonari_jobs.events import HistoryTable, Skip, place_in, read_events
+from tonari_jobs.events import HistoryTable, Skip, read_events
 from tonari_sources.errors import SourceError
 from tonari_sources.float_keys import Known, refuse_floats
 
@@ -21,7 +21,7 @@ class History(NamedTuple):
     user: str
     keys: Sequence[str] = ()
     weights: Sequence[float] = ()
-    """Each key's. With none, all are 1."""
+    """There is a weight for each key, or there are none, and then all are 1."""
 
     def inputs(self, as_user: bool) -> tuple[list[tuple[str, float]], Sequence[str]]:
         """The positives of this user's query, and the keys that it only excludes."""
@@ -36,7 +36,7 @@ class History(NamedTuple):
 class Histories:
     """A table's histories, in the order of the users' names."""
 
-    def __init__(self, db: sqlite3.Connection, place: str) -> None:
+    def __init__(self, db: sqlite3.Connection, place: Callable[[int], str]) -> None:
         self._db, self._place = db, place
         [(users,)] = db.execute("SELECT count(DISTINCT user) FROM events")
         self.users: int = users
@@ -45,7 +45,7 @@ class Histories:
         return _grouped(self._db.execute(_DISTINCT.format("")))
 
     def keys(self) -> Iterator[str]:
-        """With repeats."""
+        """Yields the key of every event, so a key may come several times."""
         return (key for (key,) in self._db.execute("SELECT key FROM events"))
 
     def has(self, users: list[str]) -> list[bool]:
@@ -57,18 +57,18 @@ class Histories:
 
         def place(name: str) -> str:
             [(row,)] = self._db.execute(f"SELECT min(row) FROM events WHERE {column} = ?", [name])
-            return f"{self._place} {row}"
+            return self._place(row)
 
         some = f"SELECT DISTINCT {column} FROM events WHERE {column} GLOB '*[.+]*'"
         refuse_floats((name for (name,) in self._db.execute(some)), known, owner, place)
 
     def of(self, user: str) -> History:
-        """An empty one, if the table does not have this user."""
+        """Returns the user's history, which is empty if the table lacks that user."""
         events = self._db.execute(_DISTINCT.format("WHERE user = ?"), [user])
         return next(_grouped(events), History(user))
 
     def claim(self, user: str) -> History:
-        """Like `of`, and leaves this user out of `unclaimed`."""
+        """Returns the user's history, and leaves that user out of `unclaimed`."""
         self._db.execute("INSERT INTO claimed VALUES (?)", [user])
         return self.of(user)
 
@@ -88,7 +88,7 @@ def read_histories(table: HistoryTable | None, skip: Skip) -> Iterator[Histories
             events = read_events(table, skip) if table else ()
             db.executemany("INSERT INTO events VALUES (?, ?, ?, ?)", events)
             db.execute("CREATE INDEX by_user ON events (user, key, weight)")
-            yield Histories(db, place_in(table) if table else "")
+            yield Histories(db, table.place if table else str)
     except sqlite3.OperationalError as error:
         raise SourceError(
             f"Cannot sort the histories in a temporary file: {error}. "

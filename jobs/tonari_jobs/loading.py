@@ -2,7 +2,7 @@
 
 import tempfile
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -20,14 +20,14 @@ from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.search.vectors import read_vectors
 from tonari_sources.errors import SourceError
-from tonari_sources.formats import takes_encoding
+from tonari_sources.formats import without_unused_encoding
 from tonari_sources.ingest import ingest
 from tonari_sources.items import ItemOptions, Items, source_columns
-from tonari_sources.reader import ReadOptions
+from tonari_sources.reader import ReadOptions, batched
 
 T = TypeVar("T")
 MakeRoom: TypeAlias = Callable[[], bool]
-"""Sees to a compaction, and says whether there was one."""
+"""A function that sees to a compaction, and says whether there was one."""
 
 # Well inside a server's default limit on a request.
 BYTES_PER_CALL, ITEMS_PER_CALL = 8 << 20, 10_000
@@ -56,8 +56,7 @@ def upsert_files(
     about_items = replace(about_items, encoding=about_items.encoding or options.encoding)
     known = _known(target, info)
     table = items and Items(items, about_items, known, _undeclared(info))
-    if table and not takes_encoding(source, options):
-        options = replace(options, encoding=None)
+    options = without_unused_encoding(source, options) if table else options
     with tempfile.TemporaryDirectory() as name:
         read = ingest(source, options, folder := Path(name))
         write_key_table(folder, "keys", read.keys)
@@ -69,7 +68,7 @@ def upsert_files(
         listed = table.rows_for(keys) >= 0 if table else np.full(len(values), bool(columns))
         attributes = [it if has else None for it, has in zip(values, listed, strict=True)]
         declared = _declared(table, columns) if table else {}
-        parts = list(_in_parts(attributes, 4 * read.dimensions))
+        parts = _in_parts(attributes, 4 * read.dimensions)
         notes += _new_attributes(known, attributes)
         notes += _look_alikes(target, _check_keys(target, read.keys))
         _check_parts(
@@ -96,7 +95,7 @@ def update_from_table(
     A field that a JSON object lacks stays as it is. Of several rows for an item, one counts.
     """
     info = target.info()
-    table = Items(path, options, known := _known(target, info), _undeclared(info))
+    table = Items(path, options, known := _known(target, info), _undeclared(info), full_rows=True)
     if "" in (given := table.keys()):
         raise SourceError(f"{path.name}, row {given.index('') + 1}: there is no key. Add one.")
     found = dict(zip(given, target.resolve(given), strict=True))
@@ -110,13 +109,12 @@ def update_from_table(
         columns, notes = table.join(lookup := ItemKeys(Files(folder), "keys"))
         if not columns:
             raise SourceError(f"{path.name} has no column but its keys, so nothing is to change.")
-        table.refuse_short_rows()
         values = _values(
             folder, columns, len(keys), with_missing=(fields := table.fields()) is None
         )
         for own, row in zip(values, table.rows_for(lookup), strict=True):
             own |= dict.fromkeys((fields[row] & columns.keys()) - own.keys() if fields else ())
-    declared, parts = _declared(table, columns), list(_in_parts(values, 0))
+    declared, parts = _declared(table, columns), _in_parts(values)
     _check_parts(target, ItemChange("update", keys, None, values, declared=declared), parts)
     _send(
         parts, lambda it: target.update_attributes(keys[it], values[it], types=declared), make_room
@@ -126,9 +124,7 @@ def update_from_table(
 
 def delete_keys(target: BlockingKeyedVectors, keys: list[str], make_room: MakeRoom) -> int:
     _check_keys(target, keys)
-    return sum(
-        _send(_in_parts([None] * len(keys), 0), lambda it: target.delete(keys[it]), make_room)
-    )
+    return sum(_send(_in_parts(keys), lambda it: target.delete(keys[it]), make_room))
 
 
 def _send(parts: Iterable[slice], write: Callable[[slice], T], make_room: MakeRoom) -> list[T]:
@@ -179,14 +175,14 @@ def _values(
 
 
 def _new_attributes(known: dict[str, str], attributes: Sequence[Values | None]) -> list[str]:
-    """A note, since a misspelt header leaves the attribute that it meant as it was."""
+    """Notes new attributes, since a misspelt header leaves the one that it meant as it was."""
     given = {name for own in attributes for name, it in (own or {}).items() if it is not None}
     new = sorted(given - known.keys())
     return [f"Attributes that are new to the index: {quote_some(new)}."] if new else []
 
 
 def _look_alikes(target: BlockingKeyedVectors, new_keys: list[str]) -> list[str]:
-    """A note, since such a key adds a second item where it seems to replace one."""
+    """Notes keys in another Unicode form, which add a second item and seem to replace one."""
     forms = (
         unicodedata.normalize(form, key)
         for key in new_keys
@@ -202,23 +198,20 @@ def _look_alikes(target: BlockingKeyedVectors, new_keys: list[str]) -> list[str]
 
 
 def _check_keys(target: BlockingKeyedVectors, keys: list[str]) -> list[str]:
-    """Returns those that the index lacks."""
+    """Refuses two names for one item, and returns the keys that the index lacks."""
     found = list(zip(keys, target.resolve(keys), strict=True))
     check_distinct(keys, [own or key for key, own in found])
     return [key for key, own in found if own is None]
 
 
 def _check_parts(target: BlockingKeyedVectors, whole: ItemChange, parts: list[slice]) -> None:
-    """So that no later call is refused for a type. The index itself refuses one call whole."""
+    """Makes sure that no later call is refused for a type. A single call is refused whole."""
     if len(parts) > 1:
         info = target.info()
         check_types(from_parts(info.attributes, info.declared_types), whole)
 
 
-def _in_parts(attributes: Sequence[Any], bytes_each: int) -> Iterator[slice]:
-    start = size = 0
-    for at, values in enumerate(attributes):
-        size += bytes_each + len(str(values).encode())
-        if size > BYTES_PER_CALL or at + 1 - start == ITEMS_PER_CALL or at + 1 == len(attributes):
-            yield slice(start, at + 1)
-            start, size = at + 1, 0
+def _in_parts(attributes: Sequence[Any], bytes_each: int = 0) -> list[slice]:
+    sizes = [bytes_each + len(str(it).encode()) for it in attributes]
+    calls = batched(range(len(sizes)), BYTES_PER_CALL, sizes.__getitem__, ITEMS_PER_CALL)
+    return [slice(rows[0], rows[-1] + 1) for rows in calls]

@@ -1,7 +1,7 @@
 """Choose the reader for a source, and refuse the options that do not apply to it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from numbers import Integral
 from os import PathLike
@@ -9,17 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
+from tonari._core.values import MAX_ROWS
 from tonari_index.format.directory import check_local
 from tonari_sources.errors import SourceError
-from tonari_sources.reader import (
-    MAX_ROWS,
-    ROW_NUMBERS,
-    Chunks,
-    Findings,
-    Reader,
-    ReadOptions,
-    quoted,
-)
+from tonari_sources.reader import ROW_NUMBERS, Chunks, Findings, Reader, ReadOptions, quoted
 from tonari_sources.recognition import recognise
 from tonari_sources.streams import check_encoding, names_in_zip, read_head
 from tonari_sources.tables.columnar import is_frame, separable_parts
@@ -82,7 +75,7 @@ class Source:
     format: str
     chunks: Chunks
     findings: Findings
-    """Complete once `chunks` is exhausted."""
+    """They are complete once `chunks` is exhausted."""
 
 
 def open_source(source: object, options: ReadOptions) -> Source:
@@ -125,14 +118,15 @@ def parts_of(source: object, options: ReadOptions) -> Sequence[object]:
     return separable_parts(Path(source).absolute(), options.key_column) or [source]
 
 
-def takes_encoding(source: object, options: ReadOptions) -> bool:
-    """Whether the source, or its file of keys, holds text to decode."""
-    if isinstance(options.keys, str | PathLike):
-        return True
-    if not isinstance(source, str | PathLike):
-        return False
-    _check_values(options)
-    return "encoding" in _READERS[_file_format(Path(source), options)][1]
+def without_unused_encoding(source: object, options: ReadOptions) -> ReadOptions:
+    """Drops an encoding that is meant for another file, since this source has no text to decode."""
+    if not options.encoding or isinstance(options.keys, str | PathLike):
+        return options
+    if isinstance(source, str | PathLike):
+        _check_values(options)
+        if "encoding" in _READERS[_file_format(Path(source), options)][1]:
+            return options
+    return replace(options, encoding=None)
 
 
 def stated_metric(source: object, options: ReadOptions) -> str | None:

@@ -11,13 +11,12 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tonari._core.items import MAX_KEY_BYTES
 from tonari_index.format.files import WRITTEN_AT_ONCE
 from tonari_index.format.units import normalise
 from tonari_sources.errors import SourceError
 from tonari_sources.formats import Source, open_source
-from tonari_sources.reader import MAX_KEY_BYTES, Chunk, ReadOptions, Tally, quoted
-
-ZEROS = "which no query returns"
+from tonari_sources.reader import Chunk, ReadOptions, Tally, quoted
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +24,7 @@ class Ingested:
     """What a source held, besides the vectors that are now on disk."""
 
     keys: list[str]
-    """Distinct, one for each row of `vectors.npy`."""
+    """There is a distinct key for each row of `vectors.npy`."""
     dimensions: int
     source: str
     """The file's name, or a description of the object."""
@@ -34,7 +33,7 @@ class Ingested:
     """One sentence for each thing that was dropped or is worth knowing."""
     attributes: dict[str, NDArray[Any]]
     aliases: list[tuple[str, str]]
-    """(alias, target key) pairs. A target need not be among the keys."""
+    """Each pairs an alias with its target. A target need not be among the keys."""
 
 
 def ingest(
@@ -42,24 +41,14 @@ def ingest(
     options: ReadOptions,
     folder: Path,
     progress: Callable[[int], None] = lambda rows: None,
-    zeros: str = ZEROS,
+    zeros: str = "which no query returns",
 ) -> Ingested:
     """Write `vectors.npy` (float32 unit rows) and `norms.npy` (float64) into `folder`.
 
-    `source` is a path, a gensim model or KeyedVectors, or a 2-D array. A row of zeros stays as
-    it is, with the norm 0, and `zeros` ends the note on such rows. After a SourceError the two
-    files are not usable.
+    `source` is a `Source`, or what `open_source` takes. A row of zeros stays as it is, with the
+    norm 0, and `zeros` ends the note on such rows. After a SourceError the files are not usable.
     """
-    return ingest_opened(open_source(source, options), options, folder, progress, zeros)
-
-
-def ingest_opened(
-    opened: Source,
-    options: ReadOptions,
-    folder: Path,
-    progress: Callable[[int], None] = lambda rows: None,
-    zeros: str = ZEROS,
-) -> Ingested:
+    opened = source if isinstance(source, Source) else open_source(source, options)
     rows = _Intake(opened.name, options.drop_invalid)
     with (
         closing(opened.chunks) as chunks,

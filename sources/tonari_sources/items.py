@@ -29,7 +29,7 @@ from tonari_sources.tables.declared_types import (
     in_full,
     read_types,
 )
-from tonari_sources.tables.reading import check_full_rows, open_table, read_table
+from tonari_sources.tables.reading import open_table, read_table
 from tonari_sources.tables.text_batches import json_rows
 
 _PANDAS_INDEX = "__index_level_0__"
@@ -78,7 +78,7 @@ def source_columns(attributes: Mapping[str, NDArray[Any]]) -> dict[str, Column]:
 
 
 class Items:
-    """Read before the vectors are, so that a mistake in the table costs no wait."""
+    """A table of items. It is read before the vectors, so that a mistake in it costs no wait."""
 
     def __init__(
         self,
@@ -86,11 +86,13 @@ class Items:
         options: ItemOptions,
         known: Mapping[str, str] | None = None,
         undeclared: Mapping[str, str] | None = None,
+        full_rows: bool = False,
     ) -> None:
         """`known` has the attributes of the index that it is for, each with its type or none.
 
         Their columns are found under loosely the same names. `options` may give other types.
-        `undeclared` has the index's types that only its values have given it.
+        `undeclared` has the index's types that only its values have given it. `full_rows` refuses a
+        short row of CSV, which may be cut off, or mean to keep or to clear the rest.
         """
         types, self._notes, known = read_types(options.types), list[str](), known or {}
         with naming_items_encoding():
@@ -102,22 +104,21 @@ class Items:
                 self._key = _PANDAS_INDEX if is_text else self._key
             untyped, numeric = _read_apart(known, types, table.format)
             try:
-                batches = read_table(
+                self._table = read_table(
                     table,
                     text_columns=[self._key],
                     untyped=untyped,
                     numeric=numeric,
+                    full_rows=full_rows,
                     note=self._notes.append,
                 )
-                read = [batch for batch in batches if batch.num_rows]
             except NoColumnError as error:
                 advice = " For CSV with no header, --items-columns names them all."
                 raise SourceError(
                     f"{error} --items-key names another key column.{advice}"
                 ) from None
-        if not read:
+        if not len(self._table):
             raise SourceError(f"{self.name} holds no items.")
-        self._table = pa.Table.from_batches(read)
         if self._table[self._key].type != "string":
             raise SourceError(
                 f"The column {quote(self._key)} of {self.name} holds lists, not keys."
@@ -199,11 +200,6 @@ class Items:
                     )
         return set(typed)
 
-    def refuse_short_rows(self) -> None:
-        """A short row of CSV may be cut off, or mean to keep or to clear the rest."""
-        if self._source.format == "csv":
-            check_full_rows(self._source, [self._key])
-
     def fields(self) -> list[set[str]] | None:
         """The attributes that each row names, if rows may differ in that, as those of JSON do."""
         if self._source.format != "jsonl":
@@ -219,7 +215,7 @@ class Items:
         return list(self._table[self._key].fill_null("").to_pylist())
 
     def join(self, keys: KeyLookup) -> tuple[dict[str, Column], list[str]]:
-        """A column for each of the table's, in the order of `keys`; and notes on what was left."""
+        """Returns the table's columns in the order of `keys`, and notes on what was left out."""
         names = self.keys()
         rows, _ = keys.find(names)
         item_of = _first_items(names, rows, keys)

@@ -14,18 +14,11 @@ from uuid import UUID
 
 import numpy as np
 
+from tonari._core.items import MAX_KEY_BYTES
 from tonari._core.row_order import are_rows
 from tonari_sources.errors import SourceError
 from tonari_sources.npy import read_whole
-from tonari_sources.reader import (
-    KEY_NAMES,
-    MAX_KEY_BYTES,
-    NUMBER,
-    Note,
-    note_float_ids,
-    quoted,
-    silently,
-)
+from tonari_sources.reader import KEY_NAMES, NUMBER, Note, note_float_ids, quoted, silently
 from tonari_sources.streams import content_suffix, open_bytes, open_text, wrong_encoding
 
 # A bracket alone does not make JSON: many vocabularies start with [PAD].
@@ -96,7 +89,7 @@ def place_of(path: Path, encoding: str | None, key: str) -> str:
 
 
 def as_keys(values: Any, name: str) -> list[str]:
-    """Strings as they are, and each int or UUID as it is written."""
+    """Keeps strings as they are, and writes each int or UUID as text."""
     if isinstance(values, bytes | bytearray):
         raise SourceError(
             f"{name} is one string of bytes, not a list of keys. Pass a list, or a file's path "
@@ -145,7 +138,10 @@ def mapped_keys(mapping: Mapping[Any, Any], name: str, is_json: bool = False) ->
             f"{len(names) - 1:,}, each once. Map each key to its own row, counting from 0, or "
             f"pass a list of the keys in row order."
         )
-    keys, *other = (_by_row(rows, as_keys(own, name)) for rows, own in sides)
+    keys, *other = (
+        [key for _, key in sorted(zip(map(int, rows), as_keys(own, name), strict=True))]
+        for rows, own in sides
+    )
     if other and other[0] != keys:
         raise SourceError(
             f"{name} has row numbers on both sides, so it could map key to row or row to key. "
@@ -157,13 +153,6 @@ def mapped_keys(mapping: Mapping[Any, Any], name: str, is_json: bool = False) ->
             f"Give each row a key of its own."
         )
     return keys
-
-
-def _by_row(rows: list[Any], keys: list[str]) -> list[str]:
-    ordered = [""] * len(keys)
-    for row, key in zip(rows, keys, strict=True):
-        ordered[int(row)] = key
-    return ordered
 
 
 def _decoded(key: bytes, name: str) -> str:
@@ -212,14 +201,14 @@ def _counted_line(lines: list[str]) -> str | None:
 
 
 def _start_with_rows(lines: list[str]) -> bool:
-    """Whether they are lines such as `0 ant`, `1 bee`."""
+    """Whether the lines are such as `0 ant`, `1 bee`."""
     sample = [line.partition(" ") for line in lines[:_SAMPLE_LINES]]
     are_pairs = len(sample) > 1 and all(space for _, space, _ in sample)
     return are_pairs and are_rows((start for start, _, _ in sample), (0, 1))
 
 
 def _key_column(rows: list[list[str]], name: str, note: Note, of_rows: bool) -> list[str]:
-    """The one that a header names, or else the only one that is not numbers."""
+    """Reads the column that a header names, or else the only one that is not numbers."""
     sample = [_unquoted([cell.strip() for cell in row], True) for row in rows[:_SAMPLE_LINES]]
     header = [cell.casefold() for cell in sample[0]]
     named = [at for at, cell in enumerate(header) if cell == "key"] or [

@@ -44,7 +44,7 @@ def read_header(stream: IO[bytes], name: str) -> NpyHeader:
 
 
 def read_whole(stream: IO[bytes], name: str) -> NDArray[Any]:
-    """An array of keys. Nothing is allocated on the word of the header."""
+    """Reads an array of keys. Nothing is allocated on the word of the header."""
     header = read_header(stream, name)
     if header.dtype.hasobject:
         raise SourceError(
@@ -65,7 +65,7 @@ def read_whole(stream: IO[bytes], name: str) -> NDArray[Any]:
 
 
 def stream_rows(stream: IO[bytes], header: NpyHeader, rows: int, name: str) -> Matrices:
-    """The first `rows` of the matrix whose header has just been read."""
+    """Yields the first `rows` of the matrix whose header has just been read."""
     dimensions = header.shape[1]
     if header.fortran_order and rows:
         with tempfile.NamedTemporaryFile(prefix="tonari-") as copy:
@@ -79,7 +79,7 @@ def stream_rows(stream: IO[bytes], header: NpyHeader, rows: int, name: str) -> M
 
 
 def mapped_rows(path: Path, start: int, header: NpyHeader, rows: int, name: str) -> Matrices:
-    """Of a matrix that is stored by columns."""
+    """Yields the first `rows` of a matrix that is stored by columns."""
     check_size(name, path.stat().st_size, start + header.bytes)
     yield from rows_of(np.memmap(path, header.dtype, "r", start, header.shape, "F"), rows)
 

@@ -3,32 +3,38 @@
 import importlib
 import os
 import re
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
+from tonari._core.values import MAX_ROWS
+from tonari.query import with_flag
 from tonari_sources.errors import SourceError
 
-MAX_ROWS = 2**31 - 1
+T = TypeVar("T")
+
 MAX_DIMENSIONS = 16_384
-MAX_KEY_BYTES = 4_096
 # Room for MAX_DIMENSIONS numbers of 60 characters each.
 MAX_LINE = 1_048_576
 # Numbers in one chunk: enough to hide Python's overhead, and 2 MB as float64.
 CHUNK_VALUES = 2**18
 EXAMPLES = 3
+SAMPLED_KEYS = 1_000
 
 ROW_NUMBERS: Iterable[int] = range(MAX_ROWS)
-"""As `keys`: for rows that have none of their own, their numbers from 0."""
+"""Given as `keys`, it numbers the rows from 0 if they have no keys of their own."""
 
 KeySource: TypeAlias = str | os.PathLike[str] | Iterable[str | int] | Mapping[Any, Any] | None
 """A file of keys, the keys in row order, or a mapping of key to row or of row to key."""
 
+Names: TypeAlias = str | Sequence[str] | None
+"""The names of columns, in a list or with commas between them."""
+
 Note: TypeAlias = Callable[[str], None]
-"""Is told, in a sentence, of something that the user should know about a file."""
+"""A function that is told, in a sentence, of something that the user should know about a file."""
 
 KEY_NAMES = ("key", "id", "word", "token", "term", "item", "item_id", "name", "label")
 """What people call a column of keys."""
@@ -44,28 +50,17 @@ _FLOAT_ID = re.compile(r"-?\d+\.0+|\d\.\d+[eE]\+\d\d")
 class ReadOptions:
     """How to read a source. Each field is a keyword of `build` and a flag of `tonari build`."""
 
-    keys: KeySource = None
-    """The rows' keys: a file of them, a list in row order, or a mapping to or from the rows."""
-    row_keys: bool = False
-    """Take the rows' numbers, from 0, as their keys."""
-    format: str | None = None
-    """One of FORMATS, in place of the one recognised."""
-    encoding: str | None = None
-    """The encoding of text and keys, where it is not UTF-8."""
-    limit: int | None = None
-    """Read only the first so many rows."""
-    drop_invalid: bool = False
-    """Drop rows that hold NaN or infinity, in place of refusing the source."""
-    escape_bad_keys: bool = False
-    """Accept keys that do not decode, writing each bad byte as an escape."""
-    doc2vec_words: bool = False
-    """Take a Doc2Vec model's word vectors, not its document vectors."""
-    key_column: str | None = None
-    """The column of a table, or the array of a file, that holds the keys."""
-    vector_columns: str | Sequence[str] | None = None
-    """A table's list column, or its dimension columns: names, or patterns such as `dim_*`."""
-    array: str | None = None
-    """Which array of a file that holds several."""
+    keys: KeySource = with_flag(None, "For rows with no keys: one a line, a JSON list or .npy.")
+    row_keys: bool = with_flag(False, "Number the rows, from 0.")
+    format: str | None = with_flag(None, "In place of the format recognised.")
+    encoding: str | None = with_flag(None, "Of text and keys, if not UTF-8.")
+    limit: int | None = with_flag(None, "Read only this many first rows.")
+    drop_invalid: bool = with_flag(False, "Drop rows that hold NaN or infinity.")
+    escape_bad_keys: bool = with_flag(False, "Accept keys with bytes that do not decode.")
+    doc2vec_words: bool = with_flag(False, "Take a Doc2Vec model's words, not its documents.")
+    key_column: str | None = with_flag(None, "A table's column of keys.")
+    vector_columns: Names = with_flag(None, "A table's list column, or a pattern such as 'dim_*'.")
+    array: str | None = with_flag(None, "Which, of an .npz, safetensors or HDF5 file.")
 
     @property
     def gives_keys(self) -> bool:
@@ -111,7 +106,7 @@ class Tally:
         self.examples += keys[: EXAMPLES - len(self.examples)]
 
     def notes(self, sentence: str) -> list[str]:
-        """`sentence` with the number of rows in place of its `{}`, or nothing for no rows."""
+        """Puts the number of rows in place of the `{}` of `sentence`. No rows give no note."""
         if not self.count:
             return []
         more = ", ..." if self.count > len(self.examples) else "."
@@ -134,7 +129,7 @@ def silently(sentence: str) -> None:
 
 
 def note_float_ids(keys: Sequence[object], source: str, note: Note) -> None:
-    sample = [key for key in keys[:1_000] if isinstance(key, str)]
+    sample = [key for key in keys[:SAMPLED_KEYS] if isinstance(key, str)]
     floats = list(filter(_FLOAT_ID.fullmatch, sample))
     if 2 * len(floats) > len(sample):
         note(
@@ -175,23 +170,34 @@ def spans(rows: int, dimensions: int) -> list[slice]:
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
-def require_gensim(module: str, needer: str, otherwise: str) -> Any:
-    """Import a module of gensim, which is left out where it has no wheel."""
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise SourceError(
-            f"{needer} needs gensim, which is not installed. Tonari brings it on Python 3.13 and "
-            f"earlier, so use one of those. Or {otherwise}."
-        ) from error
+def batched(
+    items: Iterable[T], limit: int, size: Callable[[T], int] = lambda item: 1, max_count: int = 0
+) -> Iterator[list[T]]:
+    """Ends each batch with the item that brings its size to `limit`, or at any `max_count`."""
+    batch, total = list[T](), 0
+    for item in items:
+        batch.append(item)
+        if (total := total + size(item)) >= limit or len(batch) == max_count:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
 
 
 def require(module: str, extra: str) -> Any:
-    """Import a module that comes with one of Tonari's extras."""
+    """Imports a module that comes with one of Tonari's extras."""
+    return _imported(module, "This file", f'In a clone of Tonari, run: pip install ".[{extra}]"')
+
+
+def require_gensim(module: str, needer: str, otherwise: str) -> Any:
+    """Imports a module of gensim, which is left out where it has no wheel."""
+    cure = f"Tonari brings it on Python 3.13 and earlier, so use one of those. Or {otherwise}."
+    return _imported(module, needer, cure)
+
+
+def _imported(module: str, needer: str, cure: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise SourceError(
-            f"This file needs {module.partition('.')[0]}, which is not installed. "
-            f'In a clone of Tonari, run: pip install ".[{extra}]"'
-        ) from error
+        package = module.partition(".")[0]
+        raise SourceError(f"{needer} needs {package}, which is not installed. {cure}") from error

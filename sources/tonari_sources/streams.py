@@ -72,6 +72,23 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
         ) from error
 
 
+@contextmanager
+def refusing_damage(path: Path, expected: str, *errors: type[Exception]) -> Iterator[None]:
+    """Reports a library's failure to read the file. `errors` are that library's own."""
+    errors += (OSError, ValueError, RuntimeError, OverflowError, *_DAMAGE)
+    try:
+        yield
+    except SourceError:
+        raise
+    except errors as error:
+        # It may be missing, or a Git LFS pointer.
+        read_head(path)
+        raise SourceError(
+            f"{path.name} is truncated or damaged, or not {expected}: "
+            f"{quoted(str(error) or error)}. Copy it again, or check --format."
+        ) from error
+
+
 def read_head(path: Path, size: int = 65_536) -> bytes:
     """The start of a file that will be opened again."""
     if path.exists() and not (path.is_file() or path.is_dir()):
@@ -86,7 +103,7 @@ def is_compressed(path: Path) -> bool:
 
 
 def names_in_zip(path: Path) -> list[str]:
-    """Empty for anything but a sound zip file."""
+    """Lists the members of a zip file. Anything but a sound one has none."""
     try:
         # Opening a pipe would wait for its writer.
         if path.is_file():

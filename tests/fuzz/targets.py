@@ -53,9 +53,8 @@ def keys(path, options):
 
 def table(path, options):
     encoding = options.get("encoding")
-    batches = list(
-        read_table(open_table(path, encoding), text_columns=["key"], header_optional=True)
-    )
+    table = open_table(path, encoding)
+    batches = read_table(table, text_columns=["key"], header_optional=True).to_batches()
     assert all(
         batch.schema == batches[0].schema and "key" in batch.schema.names for batch in batches
     )

@@ -2,11 +2,11 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from tonari_cli.options.reading import ItemFlags, SourceFlags, with_item_flags, with_reading
+from tonari_cli.options.reading import ItemFlags, with_item_flags, with_reading
 from tonari_cli.options.targets import setting
 from tonari_cli.output.printing import as_text, print_info, progress_bars, remark
 
@@ -21,7 +21,7 @@ Sets = Annotated[
 @with_item_flags
 @with_reading
 def build(
-    reading: SourceFlags,
+    reading: Any,
     about_items: ItemFlags,
     source: Annotated[Path, Argument(metavar="SOURCE", help="A model, or a file of vectors.")],
     index_dir: IndexDir,

@@ -4,7 +4,7 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -12,7 +12,7 @@ from typer import Argument, Option
 from tonari import InvalidQueryError
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_cli.commands.sets import Encoding, KeyFile, all_keys
-from tonari_cli.options.reading import ItemFlags, SourceFlags, with_item_flags, with_reading
+from tonari_cli.options.reading import ItemFlags, with_item_flags, with_reading
 from tonari_cli.options.targets import Target, with_target
 from tonari_cli.output.printing import AsJson, print_json, print_table, remark
 
@@ -28,7 +28,7 @@ ItemKeys = Annotated[list[str] | None, Argument(metavar="[KEY]...", help="The it
 @with_item_flags
 @with_reading
 def upsert(
-    reading: SourceFlags,
+    reading: Any,
     about_items: ItemFlags,
     target: Target,
     source: Annotated[Path, Argument(metavar="SOURCE", help="Any file that `build` reads.")],

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import Field, dataclass, fields, make_dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +12,7 @@ from tonari import InvalidQueryError, Query
 from tonari.errors import quote, quote_some
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_cli.options.boosts import BOOST_FORMS, one_boost
-from tonari_cli.options.sharing import sharing
+from tonari_cli.options.sharing import flags_of, sharing
 from tonari_cli.options.targets import known_to, read_key_file
 
 Several = list[str] | None
@@ -22,18 +22,8 @@ Explain = Annotated[
 WHERE_EXAMPLE = '{"kind": "entity", "price": {"lt": 20}}'
 
 
-def _flag(field: Field[Any]) -> tuple[str, Any, Any]:
-    option = Option("--" + field.name.replace("_", "-"), help=field.metadata["flag"])
-    return field.name, Annotated[field.type, option], field.default
-
-
-_QueryFlags: Any = make_dataclass(
-    "_QueryFlags", [_flag(it) for it in fields(Query) if "flag" in it.metadata], frozen=True
-)
-
-
 @dataclass(frozen=True)
-class QueryOptions(_QueryFlags):  # type: ignore[misc]
+class QueryOptions(flags_of(Query)):  # type: ignore[misc]
     """The flags that `Query` declares, and those that need a syntax or a file of their own."""
 
     exclude: Annotated[Several, Option(help="A key never to return.", metavar="KEY")] = None
@@ -49,7 +39,7 @@ class QueryOptions(_QueryFlags):  # type: ignore[misc]
     boost: Annotated[Several, Option(help=f"Adds an attribute to the score: {BOOST_FORMS}.")] = None
 
     def keywords(self, index: Callable[[], BlockingKeyedVectors]) -> dict[str, Any]:
-        """For `most_similar`. `index` is called only to check a file's keys or a test's type."""
+        """Gives `most_similar`'s keywords. `index` is called only to check keys or types."""
         same = dict(vars(self))
         encoding, allow_file, where = map(same.pop, ("encoding", "allow_file", "where"))
         files = same.pop("exclude_file") or ()

@@ -7,44 +7,18 @@ from typing import Annotated
 
 from typer import Option
 
-from tonari_cli.options.sharing import sharing
+from tonari_cli.options.sharing import flags_of, sharing
+from tonari_sources.reader import ReadOptions
 
-_reading = partial(Option, rich_help_panel="Reading the source")
+_SourceFlags = flags_of(
+    ReadOptions, "Reading the source", keys=Path | None, vector_columns=list[str] | None
+)
 _items = partial(Option, rich_help_panel="Reading the items")
 
 
 @dataclass(frozen=True)
-class SourceFlags:
-    """The fields of the builder's `ReadOptions`."""
-
-    keys: Annotated[
-        Path | None, _reading(help="For rows with no keys: one a line, a JSON list or .npy.")
-    ] = None
-    row_keys: Annotated[bool, _reading("--row-keys", help="Number the rows, from 0.")] = False
-    format: Annotated[str | None, _reading(help="In place of the format recognised.")] = None
-    encoding: Annotated[str | None, _reading(help="Of text and keys, if not UTF-8.")] = None
-    limit: Annotated[int | None, _reading(help="Read only this many first rows.")] = None
-    drop_invalid: Annotated[
-        bool, _reading("--drop-invalid", help="Drop rows that hold NaN or infinity.")
-    ] = False
-    escape_bad_keys: Annotated[
-        bool, _reading("--escape-bad-keys", help="Accept keys with bytes that do not decode.")
-    ] = False
-    doc2vec_words: Annotated[
-        bool, _reading("--doc2vec-words", help="Take a Doc2Vec model's words, not its documents.")
-    ] = False
-    key_column: Annotated[str | None, _reading(help="A table's column of keys.")] = None
-    vector_columns: Annotated[
-        list[str] | None, _reading(help="A table's list column, or a pattern such as 'dim_*'.")
-    ] = None
-    array: Annotated[
-        str | None, _reading(metavar="NAME", help="Which, of an .npz, safetensors or HDF5 file.")
-    ] = None
-
-
-@dataclass(frozen=True)
 class ItemFlags:
-    """The fields of the builder's `ItemOptions`, in their order."""
+    """The fields of `ItemOptions`, in their order."""
 
     items_key: Annotated[str | None, _items(help="Their key column, if not 'key'.")] = None
     items_encoding: Annotated[
@@ -59,4 +33,4 @@ class ItemFlags:
     ] = None
 
 
-with_reading, with_item_flags = sharing(SourceFlags), sharing(ItemFlags)
+with_reading, with_item_flags = sharing(_SourceFlags), sharing(ItemFlags)

@@ -3,7 +3,10 @@
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from dataclasses import fields, make_dataclass
+from typing import Annotated, Any, TypeAlias
+
+from typer import Option
 
 Command: TypeAlias = Callable[..., None]
 
@@ -26,3 +29,13 @@ def sharing(make: Callable[..., Any]) -> Callable[[Command], Command]:
         return run
 
     return decorate
+
+
+def flags_of(kind: Any, panel: str | None = None, **types: Any) -> Any:
+    """Makes a dataclass of the fields that have a flag. `types` are for those that typer lacks."""
+    flags = []
+    for it in (it for it in fields(kind) if "flag" in it.metadata):
+        name = "--" + it.name.replace("_", "-")
+        option = Option(name, help=it.metadata["flag"], rich_help_panel=panel)
+        flags.append((it.name, Annotated[types.get(it.name, it.type), option], it.default))
+    return make_dataclass(f"{kind.__name__}Flags", flags, frozen=True)

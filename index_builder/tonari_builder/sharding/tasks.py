@@ -22,7 +22,7 @@ from tonari_index.format.layout import owner
 from tonari_index.search.vectors import NORMS, VECTORS
 from tonari_sources.errors import BuildError
 from tonari_sources.formats import Source, open_source
-from tonari_sources.ingest import check_rows, ingest_opened
+from tonari_sources.ingest import check_rows, ingest
 from tonari_sources.items import source_columns
 from tonari_sources.progress import silently
 from tonari_sources.reader import Chunk, Chunks, Findings, ReadOptions
@@ -100,7 +100,7 @@ def gather(
     source = Source(f"Shard {shard} of {name}", pieces[0].format, chunks(), findings)
     if not any((piece.folder / str(shard)).stat().st_size for piece in pieces):
         raise BuildError(f"{name} has too few rows: shard {shard} gets none. Use fewer --shards.")
-    read = ingest_opened(source, replace(options, limit=None), folder)
+    read = ingest(source, replace(options, limit=None), folder)
     kept = read.attributes.pop(_ROW)
     np.save(folder / READ_ROWS, kept)
     write_key_table(folder, "keys", read.keys)

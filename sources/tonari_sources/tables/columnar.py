@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from tonari_sources.errors import SourceError
 from tonari_sources.npy import release
 from tonari_sources.reader import CHUNK_VALUES, quoted
-from tonari_sources.streams import is_compressed, read_head, unpacked
+from tonari_sources.streams import is_compressed, refusing_damage, unpacked
 from tonari_sources.tables.columns import (
     FROM_FOLDER,
     FROM_INDEX,
@@ -23,11 +23,10 @@ from tonari_sources.tables.columns import (
 from tonari_sources.tables.folders import TablePart, parts_in
 
 MAX_ROW_BYTES = 2**26
-_DAMAGE = (pa.ArrowException, OSError, ValueError)
 
 
 def is_frame(source: object) -> bool:
-    """A DataFrame of pandas or Polars, or an Arrow table."""
+    """Whether the source is a DataFrame of pandas or Polars, or an Arrow table."""
     return hasattr(source, "columns") and (
         hasattr(source, "__arrow_c_stream__") or hasattr(source, "iloc")
     )
@@ -56,13 +55,13 @@ def columnar_batches(
 
 
 def separable_parts(folder: Path, key_column: str | None) -> list[Path]:
-    """None if each would choose its own columns, or order its dimensions differently."""
+    """Lists the parts, unless each would choose its own columns, or order them differently."""
     parts = parts_in(folder, "parquet")
     if key_column and any(part.values for part in parts):
         return []
     try:
         is_uniform = len({tuple(pq.read_schema(it.path).names) for it in parts}) == 1
-    except _DAMAGE:
+    except (pa.ArrowException, OSError, ValueError):
         # Reading the parts in turn then says which is at fault.
         return []
     return [part.path for part in parts] if is_uniform else []
@@ -76,17 +75,8 @@ def _in_memory(table: Any) -> Batches:
 
 def _in_files(parts: Sequence[TablePart], format: str) -> Batches:
     for part in parts:
-        try:
+        with refusing_damage(part.path, format.title(), pa.ArrowException):
             yield from (_parquet if format == "parquet" else _arrow)(part)
-        except SourceError:
-            raise
-        except _DAMAGE as error:
-            # It may be missing, or a Git LFS pointer.
-            read_head(part.path)
-            raise SourceError(
-                f"{part.path.name} is truncated or damaged, or not {format.title()}: "
-                f"{quoted(str(error))}. Copy it again, or check --format."
-            ) from error
 
 
 def _parquet(part: TablePart) -> Batches:
@@ -122,7 +112,7 @@ def _rows_in_chunk(row_bytes: int) -> int:
 
 
 def _arrow(part: TablePart) -> Batches:
-    """Mapped, since one batch can be the whole file."""
+    """The file is mapped, since one batch can be all of it."""
     with unpacked(part.path) as plain, plain.open("rb") as file:
         mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     options = pa.ipc.IpcReadOptions(use_threads=False)
@@ -164,7 +154,7 @@ def _range_index(schema: Any, rows: int | None) -> tuple[str, range] | None:
 
 
 def _completed(batches: Iterator[Any], index: tuple[str, range] | None, shared: Any) -> Batches:
-    """With the columns that the file itself leaves out."""
+    """Adds the columns that the file itself leaves out."""
     done = 0
     for batch in map(with_plain_types, batches):
         # A damaged name fails only once it is read, and here that is reported.

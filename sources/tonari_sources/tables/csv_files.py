@@ -28,17 +28,21 @@ _COLONS, _STAND_IN = "::", "\x1f"
 class Layout:
     """How one CSV file is written: its separator, its header and where its data starts."""
 
+    path: Path
+    encoding: str | None
     delimiter: str
     columns: list[str]
-    """Empty names included."""
+    """A column with no name is listed as empty text."""
     first_line: int
-    """Where the data starts."""
+    """The number of the line on which the data starts."""
     titles: list[str]
     """The first cell of each row above the header."""
     padded: bool
     """Whether spaces around the cells are there for the eye, not part of the values."""
     even: bool = False
     """Whether to refuse rows that differ in how many cells they have after the named ones."""
+    min_cells: int = 0
+    """A row with fewer cells is refused. Any other short row is filled up."""
 
 
 def find_layout(
@@ -71,11 +75,11 @@ def find_layout(
         names = [f"column {n}" if n in filled or n == 1 else "" for n in range(1, len(names) + 1)]
         line = rows[top][0] - 1
     titles = [next(filter(str.strip, row)) for _, row in rows[:top]]
-    return Layout(delimiter, names, line + 1, titles, padded)
+    return Layout(path, encoding, delimiter, names, line + 1, titles, padded)
 
 
 def named_layout(path: Path, encoding: str | None, names: Sequence[str]) -> Layout:
-    """Of a file with no header. Any columns after the named ones are passed over."""
+    """Finds the layout of a file with no header. Columns after the named ones are passed over."""
     lines = _sample(path, encoding)
     widths = {
         mark: Counter(len(cells) for _, cells in _sample_rows(lines, mark)).most_common(1)
@@ -94,36 +98,30 @@ def named_layout(path: Path, encoding: str | None, names: Sequence[str]) -> Layo
         return mark != " ", rows, mark in ("\t", _COLONS), width == len(names)
 
     mark = max(fits, key=merit)
-    return Layout(mark, [*names, *[""] * (fits[mark][0] - len(names))], 1, [], False)
+    columns = [*names, *[""] * (fits[mark][0] - len(names))]
+    return Layout(path, encoding, mark, columns, first_line=1, titles=[], padded=False)
 
 
-def data_rows(
-    path: Path, encoding: str | None, layout: Layout, min_cells: int = 0
-) -> Generator[Row, None, None]:
-    """Each row that is not empty, with one cell for each column.
-
-    A short row is filled up, if it has at least `min_cells`.
-    """
-    width = len(layout.columns)
-    with closing(read_lines(path, encoding, newline="")) as numbered:
+def data_rows(layout: Layout) -> Generator[Row, None, None]:
+    """Yields each row that is not empty, with one cell for each column."""
+    name, width, min_cells = layout.path.name, len(layout.columns), layout.min_cells
+    with closing(read_lines(layout.path, layout.encoding, newline="")) as numbered:
         lines = (line for _, line in numbered)
         # Strict, so that a stray quote cannot swallow the rows after it.
-        rows = _rows(
-            lines, layout.delimiter, path.name, strict=True, skipinitialspace=layout.padded
-        )
-        for line, cells in _evenly(rows, layout, path.name) if layout.even else rows:
+        rows = _rows(lines, layout.delimiter, name, strict=True, skipinitialspace=layout.padded)
+        for line, cells in _evenly(rows, layout, name) if layout.even else rows:
             # Files that were joined end to end repeat their header.
             if line < layout.first_line or cells == layout.columns:
                 continue
             # `_evenly` has the better message for such a row.
             if not layout.even and any(map(str.strip, cells[width:])):
                 raise SourceError(
-                    f"{path.name}, line {line}: {len(cells)} cells, where the table has {width} "
+                    f"{name}, line {line}: {len(cells)} cells, where the table has {width} "
                     f"columns. Put double quotes around a value that holds {layout.delimiter!r}."
                 )
             if len(cells) < min_cells:
                 raise SourceError(
-                    f"{path.name}, line {line}: {quoted(cells)} ends before the column "
+                    f"{name}, line {line}: {quoted(cells)} ends before the column "
                     f"{quoted(layout.columns[min_cells - 1])}. Put {layout.delimiter!r} between "
                     f"its cells, even empty ones, or remove the line."
                 )
@@ -132,7 +130,7 @@ def data_rows(
 
 
 def _evenly(rows: Iterable[Row], layout: Layout, name: str) -> Iterator[Row]:
-    """Such rows are lists, as in `user item item...`, and only their start would be read."""
+    """Rows of unequal length are lists, as in `user item item...`, and would be cut short."""
     named = max((n for n, column in enumerate(layout.columns, 1) if column), default=0)
     first = None
     for line, cells in rows:
@@ -194,7 +192,7 @@ def _sample(path: Path, encoding: str | None) -> list[str]:
 
 
 def _sample_rows(lines: list[str], delimiter: str) -> list[Row]:
-    """Lenient, because the delimiter may be wrong and the sample may end inside a row."""
+    """It is lenient, because the delimiter may be wrong and the sample may end inside a row."""
     rows: list[Row] = []
     with suppress(SourceError):
         rows.extend(_rows(lines, delimiter, ""))
@@ -222,7 +220,7 @@ def _first_full_row(rows: list[Row]) -> int:
 
 
 def _is_number(cell: str) -> bool:
-    """A number, or a cell that starts a list of them."""
+    """Whether the cell is a number, or starts a list of them."""
     start = re.split(r"[\s,\])}]", cell.lstrip("[({ \t"))[0]
     return NUMBER.fullmatch(start) is not None or cell_kind(cell.strip()) == "packed"
 

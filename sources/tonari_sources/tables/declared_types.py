@@ -16,13 +16,7 @@ from tonari._core.items import DECLARABLE, DECLARABLE_IN_WORDS
 from tonari_sources.errors import SourceError
 from tonari_sources.reader import NUMBER, quoted, silently
 from tonari_sources.tables.columns import is_list, is_numeric
-from tonari_sources.tables.csv_values import (
-    CURRENCY,
-    convert,
-    list_of_tags,
-    present,
-    settle_kinds,
-)
+from tonari_sources.tables.csv_values import CURRENCY, convert, list_of_tags, present, settle_kinds
 
 Types: TypeAlias = Mapping[str, str] | Iterable[str] | None
 """Each column's type, as a mapping or as `NAME=TYPE`."""
@@ -52,7 +46,7 @@ def read_types(types: Types) -> dict[str, str]:
 
 
 def in_full(values: Any, declared: str, column: str, source: str) -> str:
-    """With the separator that a column of tags shows, since a later file may not show it."""
+    """Adds to `tags` the separator that the column shows, since a later file may not show it."""
     if declared != "tags" or values.type != pa.string():
         return declared
     labels = values.drop_null().unique().to_pylist()
@@ -102,7 +96,7 @@ def as_declared(values: Any, declared: str, column: str, source: str, delimiter:
 
 
 def _without_currency(cells: Any, column: str, source: str) -> Any:
-    """Amounts such as `4.00 USD` or `EUR 4`. Those in several currencies cannot be compared."""
+    """Strips the code from `4.00 USD` or `EUR 4`. Several currencies cannot be compared."""
     is_coded = pc.match_substring_regex(cells, _CURRENCY_CODE)
     for some, pattern in ((cells.filter(is_coded), "[A-Z]{3}"), (cells, CURRENCY)):
         found = pc.extract_regex(some, f"(?P<name>{pattern})").drop_null().field("name").unique()

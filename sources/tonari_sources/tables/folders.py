@@ -45,7 +45,7 @@ class TablePart(NamedTuple):
 
     path: Path
     values: Mapping[str, Any]
-    """Arrow scalars: what its rows share, and so leave out."""
+    """The values that its rows share, and so leave out, as Arrow scalars."""
 
 
 def folder_format(path: Path) -> str:
@@ -89,7 +89,7 @@ def _refuse_versioned(path: Path, files: list[Path]) -> None:
 
 
 def _folders_around(top: Path, files: list[Path]) -> Iterator[Path]:
-    """Those that hold the files, and those above of which `top` may be a partition or the data."""
+    """Yields the files' folders, and those above of which `top` may be a partition or the data."""
     yield from (top / it for it in sorted({folder for file in files for folder in file.parents}))
     while "=" in top.name or top.name == "data":
         yield (top := top.parent)
@@ -170,7 +170,7 @@ def _only_split(path: Path) -> str:
 
 
 def _dataset_parts(path: Path) -> list[TablePart]:
-    """Its state lists them, since `map` leaves other Arrow files beside them."""
+    """A dataset's state lists its parts, since `map` leaves other Arrow files beside them."""
     with open_text(path / "state.json", None) as text:
         try:
             return [TablePart(path / it["filename"], {}) for it in json.load(text)["_data_files"]]

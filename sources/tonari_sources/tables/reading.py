@@ -1,8 +1,8 @@
-"""The way in to a table of any format, with all its batches brought to one schema."""
+"""The way in to a table of any format, read whole."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,12 @@ from typing import Any
 import pyarrow as pa
 
 from tonari_sources.errors import SourceError
-from tonari_sources.reader import Note, note_float_ids, quoted, silently
+from tonari_sources.reader import SAMPLED_KEYS, Note, note_float_ids, quoted, silently
 from tonari_sources.recognition import table_format
 from tonari_sources.streams import read_head
 from tonari_sources.tables.columnar import as_arrow, columnar_batches, is_frame
 from tonari_sources.tables.columns import as_text, check_distinct, find_column, loose_name
-from tonari_sources.tables.csv_files import Layout, data_rows, find_layout, named_layout
+from tonari_sources.tables.csv_files import Layout, find_layout, named_layout
 from tonari_sources.tables.csv_values import convert, settle_kinds, trimmed
 from tonari_sources.tables.folders import folder_format
 from tonari_sources.tables.text_batches import csv_batches, is_json_list, jsonl_batches
@@ -32,6 +32,18 @@ class Table:
     encoding: str | None = None
     columns: Sequence[str] | None = None
     """The names of a CSV file's columns, where it has no header."""
+
+    @cached_property
+    def unit(self) -> str:
+        """What a message calls one of its rows."""
+        if self.format == "jsonl" and is_json_list(self.source, self.encoding):
+            return "item"
+        return "line" if self.format in ("csv", "jsonl") else "row"
+
+    def layout(self, required: Sequence[str], header_optional: bool = False) -> Layout:
+        if self.columns is None:
+            return find_layout(self.source, self.encoding, required, header_optional)
+        return named_layout(self.source, self.encoding, self.columns)
 
 
 def open_table(
@@ -66,93 +78,70 @@ def read_table(
     untyped: Sequence[str] = (),
     numeric: Sequence[str] = (),
     header_optional: bool = False,
+    full_rows: bool = False,
     note: Note = silently,
-) -> Iterator[Any]:
-    """Yield `pyarrow.RecordBatch`es. A file is read twice: first to settle the columns' types.
+) -> Any:
+    """Returns a `pyarrow.Table`, in which every row has had a say in the columns' types.
 
     `text_columns` must exist, in any capitals, and come back under the names given, as strings
     or lists of them. Any of `untyped` stays text, in a format that has no types. A missing value
     is null. With `header_optional`, a CSV file of exactly the `text_columns` needs no header.
     Those of `numeric` are typed like any in CSV, where the whole file shows the decimal mark, and
-    are otherwise `untyped`. Batches of CSV give their `delimiter` in their metadata.
+    are otherwise `untyped`. With `full_rows`, a row of CSV may not end before its last named
+    column. A table from CSV gives its `delimiter` in its metadata.
     """
     keys, raw, numbers = (list(map(loose_name, it)) for it in (text_columns, untyped, numeric))
-
-    def batches(note: Note) -> Iterator[Any]:
-        if table.format == "jsonl":
-            return jsonl_batches(table.source, table.encoding, None, note, keys, raw + numbers)
-        texts = [*text_columns, *untyped, *numeric]
-        return columnar_batches(table.source, table.format, None, texts)
-
     if table.format == "csv":
-        typed = _typed_csv(table, text_columns, raw, numbers, header_optional, note)
+        layout = table.layout(text_columns, header_optional)
+        whole = _typed_csv(layout, text_columns, raw, numbers, full_rows, note)
+    elif table.format == "jsonl":
+        batches = jsonl_batches(table.source, table.encoding, None, note, keys, raw + numbers)
+        whole = _unified(batches, text_columns, table.name)
     else:
-        typed = _unified(batches, text_columns, table.name, note)
-    for number, batch in enumerate(typed):
-        for column in () if number else text_columns:
-            note_float_ids(batch[column].to_pylist(), table.name, note)
-        yield batch
-
-
-def check_full_rows(table: Table, text_columns: Sequence[str]) -> None:
-    """Refuses a row of CSV that ends before the last named column."""
-    layout = _layout(table, text_columns, header_optional=False)
-    cells = max(number for number, name in enumerate(layout.columns, 1) if name)
-    deque(data_rows(table.source, table.encoding, layout, cells), maxlen=0)
-
-
-def _layout(table: Table, text_columns: Sequence[str], header_optional: bool) -> Layout:
-    if table.columns is None:
-        return find_layout(table.source, table.encoding, text_columns, header_optional)
-    return named_layout(table.source, table.encoding, table.columns)
+        texts = [*text_columns, *untyped, *numeric]
+        batches = columnar_batches(table.source, table.format, None, texts)
+        whole = _unified(batches, text_columns, table.name)
+    for column in text_columns if len(whole) else ():
+        note_float_ids(whole[column][:SAMPLED_KEYS].to_pylist(), table.name, note)
+    return whole
 
 
 def _typed_csv(
-    table: Table,
+    layout: Layout,
     text_columns: Sequence[str],
     raw: list[str],
     numbers: list[str],
-    header_optional: bool,
+    full_rows: bool,
     note: Note,
-) -> Iterator[Any]:
-    path, encoding = table.source, table.encoding
-    layout = _layout(table, text_columns, header_optional)
-    named = [number for number, name in enumerate(layout.columns) if name]
+) -> Any:
+    source, named = layout.path.name, [at for at, name in enumerate(layout.columns) if name]
     for column in text_columns:
-        find_column([layout.columns[number] for number in named], column, path.name)
-
-    def batches() -> Iterator[Any]:
-        for batch in csv_batches(path, encoding, layout, None):
-            yield _with_text_columns(batch.select(named), text_columns, path.name)
-
+        find_column([layout.columns[at] for at in named], column, source)
+    read = csv_batches(replace(layout, min_cells=named[-1] + 1) if full_rows else layout)
+    batches = [_with_text_columns(it.select(named), text_columns, source) for it in read]
     texts = [*text_columns, *(name for name in layout.columns if loose_name(name) in raw)]
     unnoted = [name for name in layout.columns if loose_name(name) in numbers]
-    kinds = settle_kinds(batches(), texts, layout.delimiter, path.name, note, unnoted)
-    for batch in batches():
+    kinds = settle_kinds(batches, texts, layout.delimiter, source, note, unnoted)
+    # Each takes the place of its text, so that the table is not in memory twice.
+    for at, batch in enumerate(batches):
         columns = {name: trimmed(batch[name]) for name in batch.column_names}
-        columns |= {name: convert(batch[name], kind, path.name) for name, kind in kinds.items()}
-        yield pa.RecordBatch.from_pydict(columns, metadata={"delimiter": layout.delimiter})
+        columns |= {name: convert(batch[name], kind, source) for name, kind in kinds.items()}
+        batches[at] = pa.record_batch(columns, metadata={"delimiter": layout.delimiter})
+    return pa.Table.from_batches(batches) if batches else pa.table({})
 
 
-def _unified(
-    batches: Callable[[Note], Iterator[Any]], text_columns: Sequence[str], name: str, note: Note
-) -> Iterator[Any]:
+def _unified(batches: Iterator[Any], text_columns: Sequence[str], name: str) -> Any:
     """A field may be absent from some rows or parts, or an int here and a float there."""
-    schema, batch = pa.schema([]), None
+    parts, place = [pa.table({})], None
+    schema = parts[0].schema
     try:
-        for batch in batches(note):
-            found = _with_text_columns(batch, text_columns, name).schema
-            schema = pa.unify_schemas([schema, found], promote_options="permissive")
-        for batch in batches(silently):
-            own = _with_text_columns(batch, text_columns, name)
-            present = set(own.column_names)
-            columns = [
-                own[f.name].cast(f.type) if f.name in present else pa.nulls(len(own), f.type)
-                for f in schema
-            ]
-            yield pa.RecordBatch.from_arrays(columns, schema=schema)
+        for batch in batches:
+            place = (batch.schema.metadata or {}).get(b"place")
+            parts.append(pa.table(_with_text_columns(batch, text_columns, name)))
+            schema = pa.unify_schemas([schema, parts[-1].schema], promote_options="permissive")
+        place = None
+        return pa.concat_tables(parts, promote_options="permissive")
     except pa.ArrowException as error:
-        place = (batch.schema.metadata or {}).get(b"place") if batch is not None else None
         raise SourceError(
             f"A column of {name} changes its type{f' in {place.decode()}' if place else ''}: "
             f"{quoted(str(error))}. Give it one type."

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterator
+from collections.abc import Callable, Collection, Generator
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -18,6 +18,7 @@ from tonari_sources.reader import (
     MAX_LINE,
     WHOLE_NUMBER,
     Note,
+    batched,
     quoted,
     silently,
 )
@@ -30,16 +31,18 @@ _NO_COLUMN = (pa.ArrowException, ValueError, OverflowError, RecursionError)
 _LIST_OF_OBJECTS = re.compile(r"\ufeff?\s*\[\s*\{")
 
 
-def csv_batches(path: Path, encoding: str | None, layout: Layout, limit: int | None) -> Batches:
-    """Every column as text, and an empty cell as missing. A column with no name is `Unnamed: n`."""
+def csv_batches(layout: Layout, limit: int | None = None) -> Batches:
+    """Every column is text, and an empty cell is null. A column with no name is `Unnamed: n`."""
     width, taken = len(layout.columns), set(layout.columns)
-    check_width(width, path.name)
+    check_width(width, layout.path.name)
     # As pandas names them, when it reads again what it has saved.
     spare = (f"Unnamed: {n}{'.0' * (f'Unnamed: {n}' in taken)}" for n in range(width))
     names = [name or other for name, other in zip(layout.columns, spare, strict=True)]
-    with closing(data_rows(path, encoding, layout)) as all_rows:
+    with closing(data_rows(layout)) as all_rows:
         rows = (cells for _, cells in islice(all_rows, limit))
-        while batch := list(_take_cells(rows)):
+        # A short cell costs more as an object than in characters.
+        extra = 8 * width + 64
+        for batch in batched(rows, _BATCH_CHARACTERS, lambda it: sum(map(len, it)) + extra):
             cells = pa.array(list(chain.from_iterable(batch)), pa.string())
             cells = pc.if_else(pc.equal(cells, ""), None, cells)
             starts = pa.array(range(0, len(cells), width))
@@ -95,11 +98,11 @@ def is_json_list(path: Path, encoding: str | None) -> bool:
 def json_rows(
     path: Path, encoding: str | None
 ) -> Generator[tuple[int, dict[str, Any], int], None, None]:
-    """Each object of JSON Lines or of one JSON list, between its number and its rough size."""
+    """Yields each object of JSON Lines or of a JSON list, between its number and rough size."""
     if not is_json_list(path, encoding):
         with closing(read_lines(path, encoding)) as lines:
             for number, line in (pair for pair in lines if not pair[1].isspace()):
-                yield number, json_object(line, f"{path.name}, line {number}"), len(line)
+                yield number, _json_object(line, f"{path.name}, line {number}"), len(line)
         return
     with open_text(path, encoding) as file:
         text = file.read().removeprefix("\ufeff")
@@ -114,7 +117,7 @@ def json_rows(
         yield number, row, len(text) // len(rows)
 
 
-def json_object(line: str, place: str) -> dict[str, Any]:
+def _json_object(line: str, place: str) -> dict[str, Any]:
     try:
         row = json.loads(line)
     except (ValueError, RecursionError) as error:
@@ -125,16 +128,6 @@ def json_object(line: str, place: str) -> dict[str, Any]:
     if not isinstance(row, dict):
         raise SourceError(f"{place}: not a JSON object. JSON Lines has one object on each line.")
     return row
-
-
-def _take_cells(rows: Iterator[list[str]]) -> Iterator[list[str]]:
-    size = 0
-    for row in rows:
-        yield row
-        # A short cell costs more as an object than in characters.
-        size += sum(map(len, row)) + 8 * len(row) + 64
-        if size >= _BATCH_CHARACTERS:
-            return
 
 
 def _json_column(

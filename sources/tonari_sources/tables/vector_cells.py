@@ -23,7 +23,7 @@ _USUAL_SIZES = 1e-12, 1e4
 
 
 def cell_kind(cell: str) -> str:
-    """ "number", "list", "text", or "packed" for a vector that could also be text."""
+    """Returns "number", "list", "text", or "packed" for a vector that could also be text."""
     if NUMBER.fullmatch(cell.replace(",", ".").replace("\u2212", "-")):
         return "number"
     if _LIST.match(cell):
@@ -36,7 +36,7 @@ def cell_kind(cell: str) -> str:
 
 
 def from_text(cells: Any) -> Any:
-    """Lists of numbers, or of the text of each."""
+    """Turns each cell into a list of numbers, or of the text of each number."""
     first = next(iter(cells.drop_null()), None)
     if first is not None and len(_decoded(first.as_py().strip())):
         vectors = [it and _decoded(it.strip()) for it in cells.to_pylist()]
@@ -86,7 +86,7 @@ def _dense(vector: dict[str, Any], source: str) -> Any:
 
 
 def _decoded(cell: str) -> Any:
-    """Empty, unless it is base64 of little-endian float32 values."""
+    """Decodes base64 of little-endian float32 values. Any other cell gives an empty array."""
     try:
         is_base64 = _BASE64.fullmatch(cell) and not NUMBER.fullmatch(cell)
         return np.frombuffer(b64decode(cell) if is_base64 else b"", "<f4")

@@ -34,7 +34,7 @@ from tonari_sources.tables.columns import (
 from tonari_sources.tables.vector_cells import cell_kind, is_spark_vector
 
 FIRST_COLUMN, SECOND_COLUMN = "column 1", "column 2"
-"""Of a CSV file with no header."""
+"""The names that the first columns get in a CSV file with no header."""
 
 # What pandas, Polars, R and Spark call a column of row numbers.
 _ROW_NUMBERS = re.compile(r"(?i)index|idx|level_\d|row_?(n|nr|num|number|id|idx)?|\.\.\.1")
@@ -48,13 +48,13 @@ class VectorColumns:
     """Which of a table's columns hold the keys and the vectors."""
 
     key: str | None
-    """`None` where the options give the keys."""
+    """It is `None` where the options give the keys."""
     vector: list[str]
     is_list: bool
 
 
 def choose_columns(batch: Any, options: ReadOptions, name: str, note: Note) -> VectorColumns:
-    """Judged on the first rows. Where two readings are plausible, the user is asked."""
+    """Judges by the first rows. Where two readings are plausible, the user is asked."""
     check_distinct(names := batch.column_names, name)
     kinds = _kinds(batch)
     chosen = _named_columns(names, options.vector_columns, name)
@@ -82,7 +82,7 @@ def choose_columns(batch: Any, options: ReadOptions, name: str, note: Note) -> V
 
 
 def _kinds(batch: Any) -> dict[str, str]:
-    """Of the columns that the file itself holds."""
+    """Gives the kind of each column that the file itself holds."""
     kinds = {
         field.name: _kind(values)
         for field, values in zip(batch.schema, batch.columns, strict=True)
@@ -122,7 +122,7 @@ def _named_columns(columns: list[str], patterns: Any, name: str) -> list[str]:
 
 
 def _key_column(batch: Any, kinds: dict[str, str], options: ReadOptions, name: str) -> str | None:
-    """Where the options give the keys: a column that is plainly not a dimension, if any."""
+    """Where the options give the keys, it finds only a column that is plainly no dimension."""
     scalars = [column for column, kind in kinds.items() if kind != "list"]
     texts = [column for column in scalars if kinds[column] == "text"]
     usual = [column for column in scalars if column.casefold() in KEY_NAMES]

@@ -129,7 +129,7 @@ def _batches(table: Table, options: ReadOptions, note: Note) -> Batches:
     layout = find_layout(table.source, table.encoding, required, header_optional=not required)
     if layout.titles:
         note(f"Skipped the lines above the table: {listed(layout.titles)}.")
-    return csv_batches(table.source, table.encoding, layout, options.limit)
+    return csv_batches(layout, options.limit)
 
 
 def _keys(values: Any, column: str, before: int, name: str) -> list[str]:

@@ -7,11 +7,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tonari._core.values import MAX_ROWS
 from tonari_sources import npy
 from tonari_sources.errors import SourceError
 from tonari_sources.reader import (
     CHUNK_VALUES,
-    MAX_ROWS,
     Chunk,
     Chunks,
     Findings,
@@ -73,9 +73,9 @@ def read_vecs(dtype: str, path: Path, options: ReadOptions, findings: Findings) 
         yield from with_keys(path.name, matrices, options, findings, known)
 
 
-def _records(stream: IO[bytes], record: np.dtype[Any], most: int, name: str) -> Matrices:
+def _records(stream: IO[bytes], record: np.dtype[Any], limit: int, name: str) -> Matrices:
     done, (dimensions,) = 0, record["vector"].shape
-    while data := stream.read(min(CHUNK_VALUES // dimensions, most - done) * record.itemsize):
+    while data := stream.read(min(CHUNK_VALUES // dimensions, limit - done) * record.itemsize):
         if len(data) % record.itemsize:
             raise _cut_short(name)
         records = np.frombuffer(data, record)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import IO
 
+from tonari._core.items import MAX_KEY_BYTES
 from tonari_sources.errors import SourceError
-from tonari_sources.reader import MAX_KEY_BYTES, ReadOptions, Tally, quoted
+from tonari_sources.reader import ReadOptions, Tally, quoted
 
 ESCAPED_NOTE = "Escaped the bytes that do not decode in the keys of {}"
 _BLOCK = 2**20

@@ -3,7 +3,6 @@
 import math
 import re
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -14,12 +13,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tonari._core.items import MAX_KEY_BYTES
 from tonari_sources import npy
 from tonari_sources.errors import SourceError
 from tonari_sources.key_files import as_keys
 from tonari_sources.reader import (
     KEY_NAMES,
-    MAX_KEY_BYTES,
     Chunks,
     Findings,
     Matrices,
@@ -31,7 +30,7 @@ from tonari_sources.reader import (
     spans,
 )
 from tonari_sources.row_keys import with_keys
-from tonari_sources.streams import unpacked
+from tonari_sources.streams import refusing_damage, unpacked
 
 _LISTED = 8
 # What ann-benchmarks and its kin call each of our metrics.
@@ -46,7 +45,7 @@ class NamedArray(NamedTuple):
 
     shape: tuple[int, ...]
     kind: str
-    """As a NumPy dtype's."""
+    """The kind of its values, as `numpy.dtype.kind` spells it."""
     first_rows: Callable[[int], Matrices]
     whole: Callable[[], NDArray[Any]]
 
@@ -111,20 +110,6 @@ def _listed(arrays: Arrays, names: list[str]) -> str:
 
 
 @contextmanager
-def _refusing(path: Path, *errors: type[Exception]) -> Iterator[None]:
-    errors += (OSError, ValueError, EOFError, RuntimeError, OverflowError)
-    try:
-        yield
-    except SourceError:
-        raise
-    except errors as error:
-        raise SourceError(
-            f"{path.name} is truncated or damaged, or needs another --format: "
-            f"{quoted(str(error))}. Copy it again."
-        ) from error
-
-
-@contextmanager
 def open_npz(path: Path) -> Iterator[Arrays]:
     def describe(member: zipfile.ZipInfo) -> NamedArray:
         name = f"{quoted(member.filename)} in {path.name}"
@@ -144,7 +129,7 @@ def open_npz(path: Path) -> Iterator[Arrays]:
         return NamedArray(header.shape, header.dtype.kind, first_rows, whole)
 
     # numpy.load would read each array whole.
-    with _refusing(path, zipfile.BadZipFile, zlib.error), zipfile.ZipFile(path) as archive:
+    with refusing_damage(path, "an .npz file"), zipfile.ZipFile(path) as archive:
         yield {it.filename.removesuffix(".npy"): describe(it) for it in archive.infolist()}
 
 
@@ -165,7 +150,7 @@ def open_safetensors(path: Path) -> Iterator[Arrays]:
         kind = "i" if dtype[0] in "IU" else "f" if dtype in ("BF16", "F16", "F32", "F64") else "V"
         return _sliced(shape, kind, partial(read, name))
 
-    with _refusing(path, safetensors.SafetensorError), unpacked(path) as plain:
+    with refusing_damage(path, "safetensors", safetensors.SafetensorError), unpacked(path) as plain:
         with safetensors.safe_open(plain, "numpy") as file:
             arrays = {name: describe(name) for name in list(file.keys())}
         yield arrays
@@ -214,10 +199,10 @@ def hdf5_metric(path: Path) -> str | None:
 
 @contextmanager
 def _hdf5_file(path: Path) -> Iterator[tuple[Any, Path]]:
-    """The open file, and where it lies unpacked."""
+    """Yields the open file, and where it lies unpacked."""
     h5py = require("h5py", "hdf5")
     with (
-        _refusing(path, KeyError, TypeError),
+        refusing_damage(path, "HDF5", KeyError, TypeError),
         unpacked(path) as plain,
         h5py.File(plain, "r") as file,
     ):

@@ -39,7 +39,7 @@ def untrained_rows(model: Any, holder: Any, matrix: NDArray[Any], name: str) -> 
 
 
 def zeroing(untrained: NDArray[np.intp], chunks: Chunks, findings: Findings) -> Chunks:
-    """Those rows become zeros, which keep their keys and places, and which no query returns."""
+    """Untrained rows become zeros, which keep their keys and places, but no query returns."""
     start, zeroed = 0, Tally()
     for chunk in chunks:
         is_untrained = np.isin(np.arange(start, start := start + len(chunk.keys)), untrained)

@@ -6,7 +6,6 @@ Both are read through their attributes, under the names that each version of gen
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,7 @@ from tonari_sources.errors import SourceError
 from tonari_sources.key_files import as_keys
 from tonari_sources.npy import check_matrix
 from tonari_sources.reader import Chunks, Findings, ReadOptions, counted
-from tonari_sources.streams import read_head
+from tonari_sources.streams import refusing_damage
 from tonari_sources.vectors import pickles
 from tonari_sources.vectors.arrays import matrix_chunks
 from tonari_sources.vectors.doc2vec import untrained_rows, zeroing
@@ -128,21 +127,15 @@ def _attach_side_files(model: Any, holder: Any, path: Path) -> None:
     for owner, field, file in arrays:
         if owner is not holder or field not in _VECTORS + _FASTTEXT_PARTS:
             continue
-        try:
-            loaded = np.load(file, mmap_mode="r")
-            setattr(owner, field, loaded["val"] if suffix == "npz" else loaded)
-        except FileNotFoundError as error:
+        if not file.exists():
             missing = ", ".join(file.name for _, _, file in arrays if not file.exists())
             raise SourceError(
                 f"gensim saved {path.name} with side files that are missing: {missing}. "
                 "Put them in the same folder, under those names."
-            ) from error
-        except (OSError, ValueError, EOFError, BadZipFile) as error:
-            # It may be a Git LFS pointer.
-            read_head(file)
-            raise SourceError(
-                f"{file.name} is truncated or cannot be read ({error}). Copy it again."
-            ) from error
+            )
+        with refusing_damage(file, "an array"):
+            loaded = np.load(file, mmap_mode="r")
+            setattr(owner, field, loaded["val"] if suffix == "npz" else loaded)
 
 
 def _parts(model: Any, prefix: str) -> Iterator[tuple[Any, str]]:

@@ -1,7 +1,6 @@
 """The factors of implicit's ALS, BPR and LMF, from a model or its saved `.npz`."""
 
 import zipfile
-import zlib
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari_sources.errors import SourceError
-from tonari_sources.reader import Chunks, Findings, ReadOptions, quoted
-from tonari_sources.streams import names_in_zip
+from tonari_sources.reader import Chunks, Findings, ReadOptions
+from tonari_sources.streams import names_in_zip, refusing_damage
 from tonari_sources.vectors.arrays import read_array
 
 ITEM_FACTORS, USER_FACTORS = "item_factors", "user_factors"
@@ -50,14 +49,9 @@ def factors(source: object, name: str) -> NDArray[Any]:
 
 
 def _saved(path: Path, name: str) -> NDArray[Any]:
-    try:
-        with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
-    except KeyError:
-        raise SourceError(
-            f"{path.name} holds no {name}. Fit an ALS, BPR or LMF model, and save it again."
-        ) from None
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise SourceError(
-            f"Cannot read {name} from {path.name} ({quoted(str(error))}). Save the model again."
-        ) from None
+    with refusing_damage(path, "a saved model", MemoryError), zipfile.ZipFile(path) as archive:
+        if f"{name}.npy" not in archive.namelist():
+            raise SourceError(
+                f"{path.name} holds no {name}. Fit an ALS, BPR or LMF model, and save it again."
+            )
+        return np.lib.format.read_array(archive.open(f"{name}.npy"), allow_pickle=False)

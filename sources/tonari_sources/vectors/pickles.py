@@ -6,16 +6,14 @@ NumPy wrote it, and even if it refers to its author's own callbacks.
 
 import pickle
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tonari_sources.errors import SourceError
-from tonari_sources.reader import quoted
-from tonari_sources.streams import open_bytes
+from tonari_sources.streams import open_bytes, refusing_damage
 
 _SIGNATURE = re.compile(rb"\x80[\x02-\x05]|ccopy_?reg\n|\(dp\d\n|\}q\x00")
 _DATA_TYPES = re.compile(
@@ -63,20 +61,14 @@ def find_global(module: str, name: str, load: Callable[[str, str], Any]) -> Any:
 
 
 def load(path: Path) -> Any:
-    with open_bytes(path) as stream, refusing_damage(path):
+    with open_bytes(path) as stream, unpickling(path):
         # Latin-1 is how arrays saved by Python 2 keep their bytes.
         return _Unpickler(stream, encoding="latin-1").load()
 
 
-@contextmanager
-def refusing_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Damage to a pickle can surface as any exception.
-        raise SourceError(
-            f"{path.name} is truncated or damaged, or not a pickle: {quoted(error)}. "
-            "Copy it again, or check --format."
-        ) from error
+def unpickling(path: Path) -> AbstractContextManager[None]:
+    # Damage to a pickle can surface as any exception.
+    return refusing_damage(path, "a pickle", Exception)
 
 
 class _Unpickler(pickle.Unpickler):

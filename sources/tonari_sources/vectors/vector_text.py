@@ -21,6 +21,7 @@ from tonari_sources.reader import (
     Matrices,
     ReadOptions,
     Tally,
+    batched,
     check_shape,
     counted,
     quoted,
@@ -86,7 +87,7 @@ def read_glove(path: Path, options: ReadOptions, findings: Findings) -> Chunks:
 def _is_numbers_alone(
     sample: list[Line], name: str, options: ReadOptions, findings: Findings
 ) -> bool:
-    """As `numpy.savetxt` writes them, perhaps under a comment. Whole numbers may well be keys."""
+    """Whether the rows are as `numpy.savetxt` writes them. Whole numbers may well be keys."""
     rows = [_FIELD.findall(line) for _, line in sample if not line.startswith("#")]
     firsts = [row[0] for row in rows]
     are_numbers = bool(rows) and all(map(NUMBER.fullmatch, firsts))
@@ -221,17 +222,8 @@ def _check_keys(
 
 
 def _batches(lines: Iterator[Line]) -> Iterator[list[Line]]:
-    batch: list[Line] = []
-    size = 0
-    for line in lines:
-        batch.append(line)
-        # A short line costs more in objects than in characters.
-        size += len(line[1]) + 64
-        if size >= _CHUNK_CHARACTERS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
+    # A short line costs more in objects than in characters.
+    return batched(lines, _CHUNK_CHARACTERS, lambda line: len(line[1]) + 64)
 
 
 def _split(line: str, dimensions: int) -> tuple[str, str]:
@@ -279,13 +271,9 @@ def _split_checked(line: Line, dimensions: int, name: str) -> tuple[str, str]:
         )
     for field in fields:
         if not NUMBER.fullmatch(field):
-            comma = NUMBER.fullmatch(field.replace(",", "."))
-            raise SourceError(
-                f"{name}, line {number}: {quoted(field)} is not a number. "
-                + (
-                    "Write a decimal point, not a comma."
-                    if comma
-                    else "Correct or remove the line."
-                )
+            has_comma = NUMBER.fullmatch(field.replace(",", "."))
+            cure = (
+                "Write a decimal point, not a comma" if has_comma else "Correct or remove the line"
             )
+            raise SourceError(f"{name}, line {number}: {quoted(field)} is not a number. {cure}.")
     return key, " ".join(fields)

@@ -53,7 +53,7 @@ def _by_id(trie: Any) -> list[str]:
 
 
 def _load(path: Path) -> tuple[Any, ...]:
-    """The vectors, then the dictionary's `_PARTS`."""
+    """Returns the vectors, then the dictionary's `_PARTS`."""
     marisa_trie = require("marisa_trie", "wikipedia")
     model = _unpickle(path)
     if not isinstance(model, dict) or "dictionary" not in model or model.get("syn0") is None:
@@ -61,7 +61,7 @@ def _load(path: Path) -> tuple[Any, ...]:
             f"{path.name} is a pickle, but not a trained Wikipedia2Vec model. "
             "For other vectors, save a .npy file and pass --keys."
         )
-    with pickles.refusing_damage(path):
+    with pickles.unpickling(path):
         parts = _dictionary_parts(model["dictionary"])
         empty = marisa_trie.Trie(), marisa_trie.Trie(), marisa_trie.RecordTrie("<I")
         tries = [
@@ -103,5 +103,5 @@ def _unpickle(path: Path) -> Any:
                 return super().find_class(module, name)
             return pickles.find_global(module, name, super().find_class)
 
-    with path.open("rb") as file, pickles.refusing_damage(path):
+    with path.open("rb") as file, pickles.unpickling(path):
         return ModelUnpickler(str(path), file, ensure_native_byte_order=False, mmap_mode="r").load()

@@ -17,8 +17,7 @@ HEADER = "key,country,price,stock,new,tags\n"
 
 
 def rows(path, text_columns=("key",), encoding=None, **options):
-    batches = read_table(open_table(path, encoding), text_columns=text_columns, **options)
-    return pa.Table.from_batches(batches).to_pylist()
+    return read_table(open_table(path, encoding), text_columns=text_columns, **options).to_pylist()
 
 
 @pytest.mark.parametrize(
@@ -54,9 +53,8 @@ def test_identifiers_that_look_like_numbers_stay_text(write):
     ],
 )
 def test_the_last_row_has_a_say_in_every_batchs_types(write, name, start, row, last):
-    batches = list(
-        read_table(open_table(write(name, start + row * 50_000 + last)), text_columns=["key"])
-    )
+    table = open_table(write(name, start + row * 50_000 + last))
+    batches = read_table(table, text_columns=["key"]).to_batches()
     assert len(batches) > 1
     schema = pa.schema({"key": pa.string(), "n": pa.float64(), "late": pa.string()})
     assert all(batch.schema == schema for batch in batches)
