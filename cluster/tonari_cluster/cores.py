@@ -37,7 +37,7 @@ def _cgroups() -> list[Path]:
 
 
 def _quota(cgroup: Path) -> float | None:
-    """In cores. A cgroup with none says `max` or -1, or lacks the files."""
+    """Returns the quota in cores. A cgroup with none says `max` or -1, or lacks the files."""
     for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
         with suppress(OSError, ValueError):
             quota, period = map(int, " ".join((cgroup / it).read_text() for it in names).split())

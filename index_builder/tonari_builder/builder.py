@@ -12,11 +12,11 @@ from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.aliases import Aliases, Frame, read_aliases, resolve
-from tonari_builder.live.replay import Succession, Terms
+from tonari_builder.live.replay import Publisher
 from tonari_builder.losses import LossGuard, with_source_noted
-from tonari_builder.order import BuildOrder
-from tonari_builder.query_samples import Askers, write_samples
+from tonari_builder.query_samples import QuerySources, write_samples
 from tonari_builder.sharding.coordinator import build_shards
+from tonari_builder.spec import BuildSpec
 from tonari_builder.threads import within_quota
 from tonari_builder.training.tuning import Goal, check_goal, tune
 from tonari_index.format.attributes import write_attributes
@@ -94,19 +94,18 @@ def build(
     if not isinstance(keep, Integral) or int(keep) < 1:
         raise BuildError(f"--keep must be 1 or more, not {quote(keep)}.")
     _check_sharding(shards, scheduler, precompute)
-    about_items = ItemOptions(
-        key=items_key, encoding=items_encoding, columns=items_columns, types=types
-    )
+    about_items = ItemOptions(items_key, items_encoding, items_columns, types)
     about_items.check(items is not None, aliases is not None)
     options, directory = ReadOptions(**reading), Directory(index_dir)
-    terms = Terms(
+    publisher = Publisher(
+        directory,
         live=live,
         sets=sets,
         drop_changes=drop_changes,
         replay_since=replay_since,
         same_space=same_space,
     )
-    succession, encoding = Succession(directory, terms), options.encoding
+    encoding = options.encoding
     if options.array is None and is_implicit(source):
         metric = metric or "dot"
         # Such a model's own ids are its row numbers.
@@ -121,16 +120,16 @@ def build(
     others = aliases, users, user_keys, sample_queries
     has_files = table or any(isinstance(it, str | os.PathLike) for it in others)
     options = without_unused_encoding(source, options) if has_files else options
-    may_add_table = shards == 1 and not succession.is_live
+    may_add_table = shards == 1 and not publisher.is_live
     ranked_by = metric or stated_metric(source, options) or "cosine"
     goal = Goal(float(recall), ranked_by, int(precompute), allow_low_recall, may_add_table)
-    order = BuildOrder(
+    spec = BuildSpec(
         source=source,
         options=options,
         aliases=own_aliases,
         notes=notes,
         items=table,
-        askers=Askers(
+        queries=QuerySources(
             users=users,
             user_keys=ROW_NUMBERS if user_keys is None and options.row_keys else user_keys,
             sample_queries=sample_queries,
@@ -138,21 +137,21 @@ def build(
             drop_invalid=options.drop_invalid,
         ),
         goal=goal,
-        is_live=succession.is_live,
+        is_live=publisher.is_live,
         guard=LossGuard(directory, sets, force),
         progress=progress,
     )
     with publish.staging(directory) as folder, within_quota():
         if shards > 1:
-            manifest = build_shards(order, folder, int(shards), scheduler)
+            manifest = build_shards(spec, folder, int(shards), scheduler)
         else:
-            manifest = _build_whole(order, folder)
+            manifest = _build_whole(spec, folder)
         progress("Publishing", 0, None)
         # Again, since a rollback need not wait for a build.
-        order.guard.check(manifest)
-        manifest = with_source_noted(manifest) if order.is_live else manifest
+        spec.guard.check(manifest)
+        manifest = with_source_noted(manifest) if spec.is_live else manifest
         declared = table.declared if table else {}
-        return succession.publish(folder, manifest, keep, goal, progress, declared)
+        return publisher.publish(folder, manifest, keep, goal, progress, declared)
 
 
 def _check_sharding(shards: Any, scheduler: str | None, precompute: int) -> None:
@@ -164,37 +163,37 @@ def _check_sharding(shards: Any, scheduler: str | None, precompute: int) -> None
         raise BuildError("A shard knows only its own keys, so --precompute needs a plain index.")
 
 
-def _build_whole(order: BuildOrder, folder: Path) -> Manifest:
-    staged = _stage(order, folder)
-    asked = order.askers.stage(folder, [folder], staged.dimensions)
-    order.guard.check(staged := replace(staged, users=asked.users))
-    if order.is_live:
-        write_samples(folder, asked.samples)
-    tuned = tune(folder, order.goal, asked.samples, order.progress)
+def _build_whole(spec: BuildSpec, folder: Path) -> Manifest:
+    staged = _stage(spec, folder)
+    sampled = spec.queries.stage(folder, [folder], staged.dimensions)
+    spec.guard.check(staged := replace(staged, users=sampled.users))
+    if spec.is_live:
+        write_samples(folder, sampled.samples)
+    tuned = tune(folder, spec.goal, sampled.samples, spec.progress)
     return replace(
         staged,
         recall=tuned.recall,
         stop_rule=tuned.rule,
         precomputed=tuned.precomputed,
-        notes=[*staged.notes, *asked.notes, *tuned.notes],
+        notes=[*staged.notes, *sampled.notes, *tuned.notes],
     )
 
 
-def _stage(order: BuildOrder, folder: Path) -> Manifest:
+def _stage(spec: BuildSpec, folder: Path) -> Manifest:
     """Writes the vectors, keys and attributes. Returns a flat index's manifest for them.
 
     The keys are Python strings only in here, so their memory is free again before training.
     """
-    order.progress("Reading", 0, None)
+    spec.progress("Reading", 0, None)
     read = ingest(
-        order.source, order.options, folder, lambda rows: order.progress("Reading", rows, None)
+        spec.source, spec.options, folder, lambda rows: spec.progress("Reading", rows, None)
     )
-    alias_rows, alias_notes = resolve(read.keys, order.aliases + read.aliases)
+    alias_rows, alias_notes = resolve(read.keys, spec.aliases + read.aliases)
     write_key_table(folder, "keys", read.keys, alias_rows)
     columns = source_columns(read.attributes)
-    joined, item_notes = order.join_items(ItemKeys(Files(folder), "keys"), columns)
+    joined, item_notes = spec.join_items(ItemKeys(Files(folder), "keys"), columns)
     return replace(
-        order.manifest(read.source, read.format, len(read.keys), read.dimensions),
+        spec.manifest(read.source, read.format, len(read.keys), read.dimensions),
         attributes=write_attributes(folder, columns | joined),
         aliases=len(alias_rows),
         notes=[*read.notes, *alias_notes, *item_notes],

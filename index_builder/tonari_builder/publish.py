@@ -43,7 +43,7 @@ _INSTEAD_OF_ROLLBACK = (
 
 @contextmanager
 def staging(directory: Directory, is_compaction: bool = False) -> Iterator[Path]:
-    """An empty folder for the next version, while no other build can run."""
+    """Yields an empty folder for the next version, while no other build can run."""
     path, folder = directory.path, directory.folder(STAGING)
     try:
         _refuse_other_contents(directory)
@@ -105,10 +105,10 @@ def substitute(directory: Directory, old: str, new: str) -> None:
         _point_to(directory, [new if it == old else it for it in directory.history()])
 
 
-def declare(directory: Directory, log: ItemLog, version: str, most: int | None) -> Head | None:
-    """Stops the writes to any other version. `None` if the log has gone past `most`."""
+def declare(directory: Directory, log: ItemLog, version: str, limit: int | None) -> Head | None:
+    """Stops the writes to any other version. Returns `None` if the log is past `limit`."""
     (directory.path / DECLARED).write_text(version)
-    if head := log.declare(version, most):
+    if head := log.declare(version, limit):
         write_note(directory, log, head)
     return head
 
@@ -159,10 +159,8 @@ def rollback(
             if not earlier:
                 raise BuildError(f"{directory.path} holds no earlier version to return to.")
             manifest, built_at = directory.manifest(earlier[0]), _built_at(directory, current)
-            is_logged, version = (
-                manifest.live or built_at is not None,
-                manifest.version_in(earlier[0]),
-            )
+            is_logged = manifest.live or built_at is not None
+            version = manifest.version_in(earlier[0])
             head = checked_head(directory, log) if is_logged else Head()
 
             def checked() -> Mapping[str, int]:
@@ -173,9 +171,8 @@ def rollback(
             skipped = checked()
             if is_logged:
                 settling.callback(settle_log, directory, log)
-                if not (
-                    last := declare(directory, log, version, None if manifest.live else built_at)
-                ):
+                last = declare(directory, log, version, None if manifest.live else built_at)
+                if not last:
                     raise BuildError(
                         f"Version {version} is not live, so it cannot take the changes made since. "
                         f"Build its source again, with --replay-since or --drop-changes."
@@ -194,7 +191,7 @@ def rollback(
 
 
 def _built_at(directory: Directory, name: str) -> int | None:
-    """`None` unless it is live. A version that is being left may be damaged."""
+    """Returns `None` unless the version is live. One that is being left may be damaged."""
     with suppress(TonariError):
         return live.built_at if (live := directory.manifest(name).live) else None
     return 0 if (directory.path / NOTE).exists() else None

@@ -2,8 +2,7 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,7 +24,7 @@ from tonari_sources.vectors.implicit_models import is_implicit, user_factors
 # Of each kind: half to fit a rule on, and half to measure it.
 SAMPLED = 1_000
 SAMPLES = "samples.{}.npy"
-"""A live index keeps them, to measure its compactions by."""
+"""A live index keeps its samples in these files, to measure its compactions by."""
 _ADVICE = {
     "--keys": "--user-keys",
     "Name the vectors' with --array": "Save one of them in a file of its own",
@@ -35,18 +34,18 @@ _ADVICE = {
 
 
 @dataclass
-class Asked:
-    """What the builder keeps of them."""
+class QuerySamples:
+    """What the builder keeps of the users and the sample queries."""
 
     users: int = 0
     samples: dict[str, Floats] = field(default_factory=dict)
-    """Some of each kind, in a random order, by the name of their workload."""
+    """Some vectors of each kind, in a random order, by the name of their workload."""
     notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Askers:
-    """Where they are read from. Each is any source that items can come from, or `None`."""
+class QuerySources:
+    """Where users and sample queries are read from: any source of items, or `None`."""
 
     users: object
     user_keys: KeySource
@@ -54,47 +53,41 @@ class Askers:
     encoding: str | None
     drop_invalid: bool
 
-    def stage(self, work: Path, places: Sequence[Path], dimensions: int) -> Asked:
+    def stage(self, work: Path, places: Sequence[Path], dimensions: int) -> QuerySamples:
         """Writes the users into the index's folder, or divides them among its shards'."""
-        asked = Asked()
-        if self.users is not None:
-            reading = self._read("--users", self.users, self.user_keys, work, dimensions)
-            with reading as (read, folder):
-                asked.users, asked.samples["user"] = len(read.keys), _sample(folder)
-                asked.notes += (f"Users: {it}" for it in read.notes)
-                _write_users(read.keys, folder, places)
-        if self.sample_queries is not None:
-            reading = self._read(
-                "--sample-queries", self.sample_queries, ROW_NUMBERS, work, dimensions
-            )
-            with reading as (_, folder):
-                asked.samples["vector"] = _sample(folder)
-        return asked
-
-    @contextmanager
-    def _read(
-        self, flag: str, source: object, keys: KeySource, work: Path, dimensions: int
-    ) -> Iterator[tuple[Ingested, Path]]:
+        found = QuerySamples()
         with tempfile.TemporaryDirectory(dir=work) as name:
-            try:
-                if is_implicit(source):
-                    source, keys = user_factors(source), ROW_NUMBERS if keys is None else keys
-                options = ReadOptions(
-                    keys=keys, encoding=self.encoding, drop_invalid=self.drop_invalid
-                )
-                options = without_unused_encoding(source, options)
-                read = ingest(source, options, Path(name), zeros="which stand for no vector")
-            except SourceError as error:
-                raise SourceError(f"{flag}: {_advised(str(error))}") from error
-            if read.dimensions != dimensions:
-                remedy = "Both must come from one model."
-                if read.dimensions == dimensions - 1 and read.format in ("csv", "glove"):
-                    remedy = "Its first column was read as keys. If it has none, save it as .npy."
-                raise SourceError(
-                    f"{flag} has vectors of {read.dimensions:,} dimensions, and the items have "
-                    f"{dimensions:,}. {remedy}"
-                )
-            yield read, Path(name)
+            folder = Path(name)
+            if self.users is not None:
+                read = self._read("--users", self.users, self.user_keys, folder, dimensions)
+                found.users, found.samples["user"] = len(read.keys), _sample(folder)
+                found.notes += (f"Users: {it}" for it in read.notes)
+                _write_users(read.keys, folder, places)
+            if self.sample_queries is not None:
+                self._read("--sample-queries", self.sample_queries, ROW_NUMBERS, folder, dimensions)
+                found.samples["vector"] = _sample(folder)
+        return found
+
+    def _read(
+        self, flag: str, source: object, keys: KeySource, folder: Path, dimensions: int
+    ) -> Ingested:
+        try:
+            if is_implicit(source):
+                source, keys = user_factors(source), ROW_NUMBERS if keys is None else keys
+            options = ReadOptions(keys=keys, encoding=self.encoding, drop_invalid=self.drop_invalid)
+            options = without_unused_encoding(source, options)
+            read = ingest(source, options, folder, zeros="which stand for no vector")
+        except SourceError as error:
+            raise SourceError(f"{flag}: {_advised(str(error))}") from error
+        if read.dimensions != dimensions:
+            remedy = "Both must come from one model."
+            if read.dimensions == dimensions - 1 and read.format in ("csv", "glove"):
+                remedy = "Its first column was read as keys. If it has none, save it as .npy."
+            raise SourceError(
+                f"{flag} has vectors of {read.dimensions:,} dimensions, and the items have "
+                f"{dimensions:,}. {remedy}"
+            )
+        return read
 
 
 def write_samples(folder: Path, samples: dict[str, Floats]) -> None:

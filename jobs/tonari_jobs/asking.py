@@ -50,8 +50,8 @@ class Skips:
             self.report(f"Skipped: {self.count:,}.{shown}")
 
 
-def tried(backend: Backend, info: IndexInfo, options: Mapping[str, Any]) -> CheckedQuery:
-    """The options, asked with once: a mistake in them then fails the job, and not each row."""
+def checked_template(backend: Backend, info: IndexInfo, options: Mapping[str, Any]) -> CheckedQuery:
+    """Tries the options once, so that a mistake in them fails the job, and not each row."""
     keywords = {**options, "ignore_unknown": True, "version": info.version}
     trial = check(np.ones(info.dimensions), None, keywords.pop("topn"), keywords)
     run(backend.answer(MOST_SIMILAR, trial))

@@ -78,7 +78,7 @@ def _train(gensim: Any) -> Any:
 
 @contextmanager
 def _server(index: Path) -> Iterator[tuple[str, IO[str]]]:
-    """Gives its URL, and the rest of its log."""
+    """Runs a server, and yields its URL and the rest of its log."""
     ports = "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"
     command = [sys.executable, "-P", "-m", "tonari_cli", "serve", str(index), *ports]
     # The user's own settings, such as tokens, are not meant for this server.

@@ -4,7 +4,7 @@ from dataclasses import asdict, astuple, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from tonari_cli.options.boosts import every_boost, spelt
+from tonari_cli.options.boosts import as_typed, every_boost
 from tonari_cli.options.histories import HistoryColumns, histories_option, with_history_columns
 from tonari_cli.options.query_options import QueryOptions, with_query_options
 from tonari_cli.options.targets import EngineOption, Target, with_target
@@ -64,10 +64,9 @@ def evaluate(
 
 def _print(evaluation: "Evaluation") -> None:
     print(f"Users: {evaluation.users:,}. Pages of {evaluation.topn:,}.")
-    if len(evaluation.compared) > 1:
-        print(f"The best boost by NDCG: {as_text(spelt(evaluation.boost))}")
     scores = [(name, getattr(evaluation, name)) for name in ("tonari", "exact", "popularity")]
     if len(evaluation.compared) > 1:
-        scores += [(spelt(it.boost), it.tonari) for it in evaluation.compared]
+        print(f"The best boost by NDCG: {as_text(as_typed(evaluation.boost))}")
+        scores += [(as_typed(it.boost), it.tonari) for it in evaluation.compared]
     rows = [(name, *(f"{it:.4f}" for it in astuple(own))) for name, own in scores]
     print_table([("", "hit rate", "recall", "NDCG", "coverage"), *rows])

@@ -11,16 +11,21 @@ from typer import Argument, Option
 
 from tonari import InvalidQueryError
 from tonari.keyed_vectors import BlockingKeyedVectors
-from tonari_cli.commands.sets import Encoding, KeyFile, all_keys
 from tonari_cli.options.reading import ItemFlags, with_item_flags, with_reading
-from tonari_cli.options.targets import Target, with_target
+from tonari_cli.options.targets import (
+    Encoding,
+    KeyArguments,
+    Target,
+    known_to,
+    with_keys,
+    with_target,
+)
 from tonari_cli.output.printing import AsJson, print_json, print_table, remark
+from tonari_sources.reader import ReadOptions
 
 COMPACTION_SECONDS = 900
 
 app = typer.Typer(help="Read and change the items of a live index.", no_args_is_help=True)
-
-ItemKeys = Annotated[list[str] | None, Argument(metavar="[KEY]...", help="The items' keys.")]
 
 
 @app.command()
@@ -40,7 +45,6 @@ def upsert(
     """Add items, or replace their vectors."""
     from tonari_jobs.loading import upsert_files
     from tonari_sources.items import ItemOptions
-    from tonari_sources.reader import ReadOptions
 
     options = ReadOptions(**vars(reading))
     given = source, options, items, ItemOptions(*vars(about_items).values()), version
@@ -62,20 +66,18 @@ def update(
 
     own = replace(about_items, items_encoding=about_items.items_encoding or encoding)
     options = ItemOptions(*vars(own).values())
-    _report(
-        "Updated", *update_from_table(target.open(), table, options, partial(_make_room, target))
-    )
+    make_room = partial(_make_room, target)
+    _report("Updated", *update_from_table(target.open(), table, options, make_room))
 
 
 @app.command()
 @with_target
-def delete(
-    target: Target, keys: ItemKeys = None, file: KeyFile = None, encoding: Encoding = None
-) -> None:
+@with_keys
+def delete(keys: KeyArguments, target: Target) -> None:
     """Delete items. A key that the index lacks is no error."""
     from tonari_jobs.loading import delete_keys
 
-    given = _all(index := target.open(), keys, file, encoding)
+    given = _all(index := target.open(), keys)
     deleted = delete_keys(index, given, partial(_make_room, target))
     unknown = len(given) - deleted
     _report("Deleted", deleted, [f"Keys that the index lacked: {unknown:,}."] * bool(unknown))
@@ -83,18 +85,17 @@ def delete(
 
 @app.command()
 @with_target
+@with_keys
 def get(
+    keys: KeyArguments,
     target: Target,
-    keys: ItemKeys = None,
-    file: KeyFile = None,
-    encoding: Encoding = None,
     attribute: Annotated[
         list[str] | None, Option(metavar="NAME", help="One to print, in place of all.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Print items' attributes. The index need not be live."""
-    given = _all(index := target.open(), keys, file, encoding)
+    given = _all(index := target.open(), keys)
     found = index.get_attributes(given, attribute or None)
     if as_json:
         print_json(dict(zip(given, found, strict=True)))
@@ -123,12 +124,10 @@ def _cell(value: object) -> object:
     return "" if value is None else ", ".join(value) if isinstance(value, list) else value
 
 
-def _all(
-    index: BlockingKeyedVectors, keys: list[str] | None, file: Path | None, encoding: str | None
-) -> list[str]:
-    if not keys and not file:
+def _all(index: BlockingKeyedVectors, keys: KeyArguments) -> list[str]:
+    if not keys.keys and not keys.file:
         raise InvalidQueryError("Give some keys, or --file.")
-    return all_keys(index, keys, file, encoding)
+    return keys.read(known_to(index))
 
 
 def _report(done: str, count: int, notes: list[str]) -> None:

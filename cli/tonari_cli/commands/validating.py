@@ -43,14 +43,8 @@ def validate(
     verdict = _verdict(info.recall_target, measured)
     if as_json:
         facts = {"index": info.name, "version": info.version, "recall_target": info.recall_target}
-        print_json(
-            facts
-            | {
-                "engine": info.engine,
-                "passed": passed,
-                "workloads": [asdict(it) for it in measured],
-            }
-        )
+        facts |= {"engine": info.engine, "passed": passed}
+        print_json(facts | {"workloads": list(map(asdict, measured))})
     else:
         _print(measured)
     if report:
@@ -64,7 +58,7 @@ def validate(
 
 
 def _check_writable(report: Path) -> None:
-    """Before minutes of measuring, and without touching an earlier report."""
+    """Fails before minutes of measuring, and does not touch an earlier report."""
     from tonari_index.format.directory import check_local
 
     check_local(report)

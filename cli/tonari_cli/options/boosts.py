@@ -34,8 +34,8 @@ def every_boost(texts: Iterable[str]) -> list[dict[str, Any]]:
     return [dict(zip(choices, it, strict=True)) for it in product(*choices.values())]
 
 
-def spelt(boost: dict[str, Any]) -> str:
-    """As it is typed."""
+def as_typed(boost: dict[str, Any]) -> str:
+    """Writes a boost as it would be typed after `--boost`."""
     return " ".join(
         f"{name}=log:{it['log']:g}" if isinstance(it, dict) else f"{name}={it:g}"
         for name, it in boost.items()

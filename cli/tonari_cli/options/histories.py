@@ -19,7 +19,7 @@ histories_option = partial(Option, rich_help_panel="Histories")
 
 @dataclass(frozen=True)
 class HistoryColumns:
-    """Their names, where they are not the usual ones."""
+    """The names of the columns, where they are not the usual ones."""
 
     user_column: Annotated[str | None, histories_option(help="The users, if not 'user'.")] = None
     key_column: Annotated[str | None, histories_option(help="The keys, if not 'key'.")] = None

@@ -3,12 +3,11 @@
 import functools
 import os
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import typer
+from typer import Argument, Option
 
 from tonari import Client, SettingsError, Tls
 from tonari._wire.remote import DEFAULT_TIMEOUT
@@ -16,6 +15,7 @@ from tonari.errors import quote
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_cli.options.sharing import sharing
 from tonari_cli.output.printing import remark
+from tonari_sources.float_keys import Known, refuse_floats
 
 _ADDRESS = re.compile(r"(\[[^\]]+\]|[^/:,]+):\d+|(?i:https?)://.*")
 
@@ -23,12 +23,13 @@ _ADDRESS = re.compile(r"(\[[^\]]+\]|[^/:,]+):\d+|(?i:https?)://.*")
 def setting(name: str, text: str, panel: str, **more: Any) -> Any:
     """An option that a TONARI_* variable can set too."""
     variable = "TONARI_" + name.removeprefix("--").upper().replace("-", "_")
-    return typer.Option(name, help=text, envvar=variable, rich_help_panel=panel, **more)
+    return Option(name, help=text, envvar=variable, rich_help_panel=panel, **more)
 
 
 EngineName = Literal["kernel", "faiss"]
 ENGINE_HELP = "What searches the lists. faiss is FAISS's own API, and slower."
-EngineOption = Annotated[EngineName | None, typer.Option(help=ENGINE_HELP, show_default="kernel")]
+EngineOption = Annotated[EngineName | None, Option(help=ENGINE_HELP, show_default="kernel")]
+Encoding = Annotated[str | None, Option(help="Of that file, if not UTF-8.")]
 
 _reach = functools.partial(setting, panel="Reaching the target")
 
@@ -39,7 +40,7 @@ class Target:
 
     target: Annotated[
         str,
-        typer.Argument(
+        Argument(
             metavar="TARGET",
             help="An index directory, or [http[s]://]HOST:PORT[,REPLICA...].",
         ),
@@ -91,7 +92,7 @@ with_target = sharing(Target)
 
 
 def read_tokens(file: Path | None, variable: str) -> list[str]:
-    """One a line. A token is never an argument, where other users could see it."""
+    """Reads one token a line. None is ever an argument, where other users could see it."""
     try:
         text = file.read_text("utf-8-sig") if file else os.environ.get(variable)
     except (OSError, UnicodeError) as error:
@@ -106,15 +107,9 @@ def read_tokens(file: Path | None, variable: str) -> list[str]:
 
 
 def read_key_file(
-    file: Path | None,
-    encoding: str | None,
-    known: Callable[[list[str]], list[bool]],
-    owner: str = "the index",
+    file: Path, encoding: str | None, known: Known, owner: str = "the index"
 ) -> list[str]:
     """`known` says what keys `owner` has, so that `2.0` is refused where it has only `2`."""
-    if file is None:
-        return []
-    from tonari_sources.float_keys import refuse_floats
     from tonari_sources.key_files import place_of, read_keys
 
     keys = read_keys(file, encoding, remark)
@@ -122,5 +117,21 @@ def read_key_file(
     return keys
 
 
-def known_to(index: BlockingKeyedVectors) -> Callable[[list[str]], list[bool]]:
+def known_to(index: BlockingKeyedVectors) -> Known:
     return lambda keys: [key is not None for key in index.resolve(keys)]
+
+
+@dataclass(frozen=True)
+class KeyArguments:
+    """The keys that a command acts on."""
+
+    keys: Annotated[list[str] | None, Argument(metavar="[KEY]...", help="The keys.")] = None
+    file: Annotated[Path | None, Option(help="More keys: one a line, or a JSON list.")] = None
+    encoding: Encoding = None
+
+    def read(self, known: Known, owner: str = "the index") -> list[str]:
+        filed = read_key_file(self.file, self.encoding, known, owner) if self.file else []
+        return [*(self.keys or ()), *filed]
+
+
+with_keys = sharing(KeyArguments)

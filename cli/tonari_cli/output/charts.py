@@ -46,7 +46,7 @@ def tag(name: str, /, *children: Element | str, **attributes: str) -> Element:
 
 
 def share_axis(lowest: float) -> Axis:
-    """From just below `lowest` up to 1."""
+    """Makes an axis from just below `lowest` up to 1."""
     step = next((it for it in (0.01, 0.02, 0.05, 0.1) if lowest >= 1 - 5 * it), 0.2)
     steps = min(math.floor((1 - lowest) / step + 1e-9) + 1, round(1 / step))
     return Axis([round(1 - step * at, 2) for at in range(steps, -1, -1)], float)

@@ -28,7 +28,7 @@ def print_json(value: Any) -> None:
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
-    """Plain columns, never wrapped or cut, so that other programs can read them too."""
+    """Prints plain columns, never wrapped or cut, so that programs can read them too."""
     cells = [[as_text(cell) for cell in row] for row in rows]
     widths = [min(max(map(cell_len, column)), WIDEST_COLUMN) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -64,7 +64,7 @@ def print_info(info: IndexInfo) -> None:
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
-    """On a terminal, a bar; in a log, a line for each stage."""
+    """Shows a bar on a terminal, and a line for each stage in a log."""
     console = Console(stderr=True)
     columns = (
         bars.TextColumn("{task.description}"),

@@ -54,8 +54,14 @@ def compact(
     publish.settle_log(directory, log)
     with publish.staging(directory, is_compaction=True), within_quota():
         write_note(directory, log, head := checked_head(directory, log))
+
+        def fold_in_place(name: str, is_current: bool) -> str:
+            if (new := fold(directory, name, store, head, progress, is_current)) != name:
+                publish.substitute(directory, name, new)
+            return new
+
         current, *earlier = directory.history()
-        current = _replace(directory, current, store, head, progress, is_current=True)
+        current = fold_in_place(current, is_current=True)
         manifest = directory.manifest(current)
         line = _expired(manifest.live.compactions) if manifest.live else 0
         # A rollback must find all that its build lacks still in the log, and not too much of it.
@@ -63,23 +69,10 @@ def compact(
             with suppress(DamagedIndexError, LostLogError):
                 live = directory.manifest(name).live
                 if live and live.position < max(line, head.position - MAX_BEHIND):
-                    _replace(directory, name, store, head, progress, is_current=False)
+                    fold_in_place(name, is_current=False)
         if line > head.trimmed:
             log.trim(line)
         return manifest.info(directory.name, manifest.version_in(current))
-
-
-def _replace(
-    directory: Directory,
-    name: str,
-    store: SetStore,
-    head: Head,
-    progress: Progress,
-    is_current: bool,
-) -> str:
-    if (new := fold(directory, name, store, head, progress, is_current)) != name:
-        publish.substitute(directory, name, new)
-    return new
 
 
 def fold(
@@ -91,11 +84,8 @@ def fold(
     is_current: bool,
 ) -> str:
     """Stores a version as it stands at `head`, and returns the name of that new folder."""
-    manifest, old, new = (
-        directory.manifest(name),
-        directory.folder(name),
-        directory.folder(publish.STAGING),
-    )
+    manifest = directory.manifest(name)
+    old, new = directory.folder(name), directory.folder(publish.STAGING)
     if not (live := manifest.live) or not head.id or head.position == live.position:
         return name
     new.mkdir(exist_ok=True)
@@ -112,7 +102,7 @@ def fold(
             segment=part.follower.snapshot(head.position).segment,
             stored_keys=part.stored.items.keys,
             manifest=replace(manifest, **vars(manifest.shards[number])) if own else manifest,
-            wear=live.wear[number],
+            drift=live.wear[number],
             old=old / own,
             new=new / own,
             goal=goal,
@@ -129,7 +119,7 @@ def fold(
         position=head.position,
         stamp=head.stamp,
         skipped={} if is_current else dict(skipped),
-        wear=[it.wear for it in parts],
+        wear=[it.drift for it in parts],
         compactions=with_compaction(live.compactions, head.position),
         declared_types={name: it.declared for name, it in types.items() if it.declared},
         long_integers=[name for name, it in types.items() if it.has_long_integers],
@@ -166,7 +156,7 @@ def _described(manifest: Manifest, parts: list[Folded]) -> Manifest:
 
 
 def with_compaction(earlier: list[list[int]], position: int) -> list[list[int]]:
-    """Of those that are past keeping, only the last is still of use."""
+    """Records a compaction. Of those that are past keeping, only the last is still of use."""
     now, line = int(time.time()), _expired(earlier)
     kept = [it for it in earlier if it[1] >= line]
     is_dense = len(kept) > 1 and kept[-1][0] - kept[-2][0] < COARSEST

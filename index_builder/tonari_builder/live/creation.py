@@ -11,7 +11,7 @@ import numpy as np
 from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
-from tonari_builder.live.replay import Succession, Terms
+from tonari_builder.live.replay import Publisher
 from tonari_builder.training.tuning import Goal, check_goal
 from tonari_index.format.directory import POINTER, Directory
 from tonari_index.format.keys import write_key_table
@@ -39,8 +39,6 @@ def create(
     if not isinstance(dim, Integral) or isinstance(dim, bool) or not 1 <= dim <= MAX_DIMENSIONS:
         raise BuildError(f"--dim must be from 1 to {MAX_DIMENSIONS:,}, not {quote(dim)}.")
     directory, goal = Directory(path), Goal(float(recall), metric or "cosine", 0, False, False)
-    # What an earlier index of this name left in a shared store is none of this one's.
-    terms = Terms(live=True, sets=sets, drop_changes=True)
     with publish.staging(directory) as folder:
         if (directory.path / POINTER).exists() and not force:
             raise BuildError(
@@ -60,6 +58,6 @@ def create(
             recall_target=goal.recall,
             metric=goal.metric,
         )
-        return Succession(directory, terms).publish(
-            folder, manifest, publish.KEPT_VERSIONS, goal, silently
-        )
+        # What an earlier index of this name left in a shared store is none of this one's.
+        publisher = Publisher(directory, live=True, sets=sets, drop_changes=True)
+        return publisher.publish(folder, manifest, publish.KEPT_VERSIONS, goal, silently)

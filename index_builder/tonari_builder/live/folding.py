@@ -39,7 +39,7 @@ class Folded(NamedTuple):
     aliases: int
     types: AttributeTypes
     tuned: Tuned
-    wear: TrainingDrift
+    drift: TrainingDrift
     is_retrained: bool = False
 
 
@@ -50,8 +50,8 @@ class Folding:
     segment: LiveSegment
     stored_keys: KeyTable
     manifest: Manifest
-    """Of this segment alone."""
-    wear: TrainingDrift
+    """It describes this segment alone."""
+    drift: TrainingDrift
     old: Path
     new: Path
     goal: Goal
@@ -71,17 +71,17 @@ class Folding:
         files = [it for it in self.old.iterdir() if it.is_file() and it.name != MANIFEST]
         if len(rows) == manifest.count and (kept >= 0).all():
             link((it for it in files if not it.name.startswith("attribute-")), self.new)
-            return Folded(len(rows), len(self.stored_keys.aliases()), types, tuned, self.wear)
+            return Folded(len(rows), len(self.stored_keys.aliases()), types, tuned, self.drift)
         link((it for it in files if it.name.startswith(USERS)), self.new)
         aliases = self._write_rows(rows)
         added = int(np.count_nonzero(kept < 0))
         moved = added + manifest.count - (len(rows) - added)
-        wear = TrainingDrift(
-            trained=self.wear.trained,
-            added=self.wear.added + added,
-            unmeasured=self.wear.unmeasured + moved,
+        drift = TrainingDrift(
+            trained=self.drift.trained,
+            added=self.drift.added + added,
+            unmeasured=self.drift.unmeasured + moved,
         )
-        return Folded(len(rows), aliases, types, *self._search(kept, wear))
+        return Folded(len(rows), aliases, types, *self._search(kept, drift))
 
     def _column(self, name: str, rows: Rows) -> Column:
         column = GrowingColumn(self.segment.attributes.types[name])
@@ -104,24 +104,24 @@ class Folding:
         write_key_table(self.new, "keys", items.keys.spell(rows), left)
         return len(left)
 
-    def _search(self, kept: Rows, wear: TrainingDrift) -> tuple[Tuned, TrainingDrift, bool]:
+    def _search(self, kept: Rows, drift: TrainingDrift) -> tuple[Tuned, TrainingDrift, bool]:
         count, staged = len(kept), set(self.new.iterdir())
         is_small = tuning.is_too_small(count, self.manifest.dimensions)
         # As many new vectors as it was trained on: the rows have doubled, or have been replaced.
-        if wear.added < wear.trained and not is_small:
+        if drift.added < drift.trained and not is_small:
             if not self.manifest.stop_rule:
-                return tuning.tune_flat(self.new, self.goal, self.progress), wear, False
+                return tuning.tune_flat(self.new, self.goal, self.progress), drift, False
             earlier = Kept(self.old, self.manifest, kept)
-            in_full = wear.unmeasured > MAX_UNMEASURED * count
+            in_full = drift.unmeasured > MAX_UNMEASURED * count
             if found := refill(self.new, earlier, self.goal, self.samples, in_full, self.progress):
-                return found[0], replace(wear, unmeasured=0) if found[1] else wear, False
+                return found[0], replace(drift, unmeasured=0) if found[1] else drift, False
             for path in set(self.new.iterdir()) - staged:
                 path.unlink()
         tuned = tuning.tune(self.new, self.goal, self.samples, self.progress)
-        return tuned, unworn(count, self.manifest.dimensions), True
+        return tuned, no_drift(count, self.manifest.dimensions), True
 
 
-def unworn(count: int, dimensions: int) -> TrainingDrift:
+def no_drift(count: int, dimensions: int) -> TrainingDrift:
     return TrainingDrift(trained=0 if tuning.is_too_small(count, dimensions) else count)
 
 

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from tonari.errors import TonariError, quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.live.compaction import fold, with_compaction
-from tonari_builder.live.folding import unworn
+from tonari_builder.live.folding import no_drift
 from tonari_builder.live.survey import surveyed
 from tonari_builder.training.tuning import Goal
 from tonari_index.changes.log import open_log
@@ -29,34 +29,32 @@ from tonari_sources.progress import Progress
 MAX_REPLAYED = MAX_PENDING // 10
 
 
-@dataclass(frozen=True, kw_only=True)
-class Terms:
-    """What the user said of liveness and of the changes."""
+class Publisher:
+    """Publishes a build, live or not. It is made first, so that a refusal costs no wait."""
 
-    live: bool = False
-    sets: str | os.PathLike[str] | None = None
-    drop_changes: bool = False
-    replay_since: str | datetime | None = None
-    same_space: bool = False
-
-
-class Succession:
-    """Made before the build, so that a refusal costs no wait."""
-
-    def __init__(self, directory: Directory, terms: Terms) -> None:
-        self._directory, self._terms = directory, terms
-        self._since = None if terms.replay_since is None else _as_time(terms.replay_since)
-        if terms.drop_changes and self._since is not None:
+    def __init__(
+        self,
+        directory: Directory,
+        *,
+        live: bool,
+        sets: str | os.PathLike[str] | None,
+        drop_changes: bool,
+        replay_since: str | datetime | None = None,
+        same_space: bool = False,
+    ) -> None:
+        self._directory, self._drop_changes, self._same_space = directory, drop_changes, same_space
+        self._since = None if replay_since is None else _as_time(replay_since)
+        if drop_changes and self._since is not None:
             raise BuildError("Give --drop-changes or --replay-since, but not both.")
-        if terms.same_space and self._since is None:
+        if same_space and self._since is None:
             raise BuildError("--same-space says which changes to replay, and needs --replay-since.")
         self._version, self._before = _current(directory)
-        self.is_live = bool(terms.live or self._before or (directory.path / NOTE).exists())
+        self.is_live = bool(live or self._before or (directory.path / NOTE).exists())
         if not self.is_live:
             if self._since is not None:
                 raise BuildError(f"{directory.path} is not live, so it has no changes to replay.")
             return
-        self._store = open_store(directory, terms.sets)
+        self._store = open_store(directory, sets)
         self._log = open_log(self._store)
         self._start(self._head())
         if self._before:
@@ -84,21 +82,19 @@ class Succession:
             position=position,
             stamp=stamp,
             built_at=head.position,
-            spaces=[*before.spaces, self._version] if self._terms.same_space else [],
+            spaces=[*before.spaces, self._version] if self._same_space else [],
             precompute=goal.table_width,
             allow_low_recall=goal.allow_low_recall,
-            wear=[unworn(it, manifest.dimensions) for it in counts],
+            wear=[no_drift(it, manifest.dimensions) for it in counts],
             compactions=with_compaction(before.compactions, position),
             declared_types={
                 name: it for name, it in (declared or {}).items() if name in manifest.attributes
             },
         )
-        if self._terms.same_space and self._before:
+        if self._same_space and self._before:
             self._check_same_space(manifest)
-        notes = [
-            *manifest.notes,
-            *self._told(head.position - before.built_at, head.position - position),
-        ]
+        told = self._notes(head.position - before.built_at, head.position - position)
+        notes = [*manifest.notes, *told]
         manifest = replace(manifest, live=surveyed(live, manifest, folder), notes=notes)
         name = version = publish.store(directory, folder, manifest)
         if head.position - position > MAX_REPLAYED:
@@ -107,10 +103,9 @@ class Succession:
         skipped = self._checked(name) if head.position > position else {}
         try:
             with publish.pointing(directory, name, keep):
-                most = (
-                    None if self._terms.drop_changes or self._since is not None else head.position
-                )
-                if not (last := publish.declare(directory, self._log, version, most)):
+                takes_later = self._drop_changes or self._since is not None
+                limit = None if takes_later else head.position
+                if not (last := publish.declare(directory, self._log, version, limit)):
                     raise self._changed()
                 if last.position > head.position:
                     skipped = self._checked(name)
@@ -138,7 +133,7 @@ class Succession:
         """The position and stamp from which the new build follows the log."""
         if self._since is None:
             built_at = self._before.built_at if self._before else 0
-            if head.position > built_at and not self._terms.drop_changes:
+            if head.position > built_at and not self._drop_changes:
                 raise self._changed()
             return head.position, head.stamp
         first = self._log.first_since(self._since)
@@ -166,7 +161,7 @@ class Succession:
                 f"and the index {earlier:,}."
             )
 
-    def _told(self, since_build: int, replayed: int) -> list[str]:
+    def _notes(self, since_build: int, replayed: int) -> list[str]:
         if self._since is not None:
             when = datetime.fromtimestamp(self._since, UTC).isoformat(timespec="seconds")
             return [f"Changes replayed, since {when}: {replayed:,}."]

@@ -15,7 +15,7 @@ MAX_LISTED_HOLDERS = 20
 
 
 def surveyed(live: Live, manifest: Manifest, folder: Path) -> Live:
-    """With the `holders` and `long_integers` of the files in that folder."""
+    """Fills in the `holders` and `long_integers` of the files in that folder."""
     places = [folder / folder_name(it) for it in range(len(manifest.shards))] or [folder]
     # A plain index sees all its own holders, and lists only the attributes that have none.
     limit = MAX_LISTED_HOLDERS if manifest.shards else 0

@@ -14,10 +14,10 @@ from typing import TypeVar
 
 import numpy as np
 
-from tonari_builder.order import BuildOrder
 from tonari_builder.query_samples import write_samples
 from tonari_builder.sharding import joins, tasks
 from tonari_builder.sharding.tasks import Gathered, Piece
+from tonari_builder.spec import BuildSpec
 from tonari_builder.training.tuning import Tuned
 from tonari_cluster.executors import executor
 from tonari_index.format.attributes import write_attributes
@@ -34,53 +34,52 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def build_shards(order: BuildOrder, folder: Path, shards: int, scheduler: str | None) -> Manifest:
+def build_shards(spec: BuildSpec, folder: Path, shards: int, scheduler: str | None) -> Manifest:
     # Named afresh, so that workers left running by a failed build cannot write into this one.
     work = Path(tempfile.mkdtemp(prefix="work-", dir=folder))
-    is_file, parts = (
-        isinstance(order.source, str | os.PathLike),
-        parts_of(order.source, order.options),
-    )
+    is_file, parts = isinstance(spec.source, str | os.PathLike), parts_of(spec.source, spec.options)
     places = [folder / folder_name(shard) for shard in range(shards)]
     for place in places:
         place.mkdir()
     # Without a cluster, one shard at a time: each already uses every core.
     with nullcontext() if scheduler is None else executor(scheduler) as pool:
-        split = partial(tasks.split, work, order.options, shards)
+        split = partial(tasks.split, work, spec.options, shards)
         # A single source is read here, as it may be an object, or a file that only we can see.
-        pieces = _run(order, "Splitting", split, parts, pool if len(parts) > 1 else None)
-        name = Path(str(order.source)).absolute().name if is_file else pieces[0].name
-        dimensions, light = _dimensions(name, pieces), [_light(piece) for piece in pieces]
-        asked = order.askers.stage(work, places, dimensions)
-        if order.is_live:
-            write_samples(folder, asked.samples)
-        gather = partial(tasks.gather, work, name, replace(order.options, keys=None), light)
-        gathered = _run(order, "Gathering", gather, range(shards), pool)
+        pieces = _run(spec, "Splitting", split, parts, pool if len(parts) > 1 else None)
+        name = Path(str(spec.source)).absolute().name if is_file else pieces[0].name
+        dimensions = _dimensions(name, pieces)
+        # The workers need no aliases, of which there may be millions.
+        light = [replace(it, findings=replace(it.findings, aliases=[])) for it in pieces]
+        sampled = spec.queries.stage(work, places, dimensions)
+        if spec.is_live:
+            write_samples(folder, sampled.samples)
+        gather = partial(tasks.gather, work, name, replace(spec.options, keys=None), light)
+        gathered = _run(spec, "Gathering", gather, range(shards), pool)
         for piece in pieces:
             shutil.rmtree(piece.folder)
         count = sum(it.count for it in gathered)
-        manifest = order.manifest(name, pieces[0].format, count, dimensions)
-        manifest = _join(order, places, gathered, pieces, manifest)
-        manifest = replace(manifest, users=asked.users, notes=[*manifest.notes, *asked.notes])
-        order.guard.check(manifest)
-        make_search = partial(tasks.make_search, work, order.goal, asked.samples)
-        searches = _run(order, "Building shards", make_search, [it.folder for it in gathered], pool)
+        manifest = spec.manifest(name, pieces[0].format, count, dimensions)
+        manifest = _join(spec, places, gathered, pieces, manifest)
+        manifest = replace(manifest, users=sampled.users, notes=[*manifest.notes, *sampled.notes])
+        spec.guard.check(manifest)
+        make_search = partial(tasks.make_search, work, spec.goal, sampled.samples)
+        searches = _run(spec, "Building shards", make_search, [it.folder for it in gathered], pool)
     _assemble(places, gathered, [it for it, _ in searches])
     shutil.rmtree(work)
     return _with_shards(manifest, gathered, [tuned for _, tuned in searches])
 
 
 def _run(
-    order: BuildOrder, stage: str, task: Callable[[T], R], items: Sequence[T], pool: Executor | None
+    spec: BuildSpec, stage: str, task: Callable[[T], R], items: Sequence[T], pool: Executor | None
 ) -> list[R]:
-    order.progress(stage, 0, len(items))
+    spec.progress(stage, 0, len(items))
     futures = [pool.submit(task, item) for item in items] if pool else []
     # As they finish, so that a failure ends the build at once.
     finished = (it.result() for it in as_completed(futures)) if pool else map(task, items)
     results = []
     for result in finished:
         results.append(result)
-        order.progress(stage, len(results), len(items))
+        spec.progress(stage, len(results), len(items))
     return [it.result() for it in futures] if pool else results
 
 
@@ -94,10 +93,6 @@ def _dimensions(name: str, pieces: Sequence[Piece]) -> int:
     return next(iter(sizes))
 
 
-def _light(piece: Piece) -> Piece:
-    return replace(piece, findings=replace(piece.findings, aliases=[]))
-
-
 def _assemble(places: list[Path], gathered: list[Gathered], searches: list[Path]) -> None:
     dropped = np.sort(np.concatenate([it.dropped for it in gathered]))
     for place, own, search in zip(places, gathered, searches, strict=True):
@@ -109,7 +104,7 @@ def _assemble(places: list[Path], gathered: list[Gathered], searches: list[Path]
 
 
 def _join(
-    order: BuildOrder,
+    spec: BuildSpec,
     places: list[Path],
     gathered: list[Gathered],
     pieces: list[Piece],
@@ -117,7 +112,7 @@ def _join(
 ) -> Manifest:
     """Writes each shard's keys, with their aliases, and its attributes."""
     tables = [ItemKeys(Files(it.folder), "keys") for it in gathered]
-    pairs = order.aliases + [pair for piece in pieces for pair in piece.findings.aliases]
+    pairs = spec.aliases + [pair for piece in pieces for pair in piece.findings.aliases]
     aliases, notes = joins.aliases_by_shard(joins.AllKeys(tables), pairs)
     for place, own, table, names in zip(places, gathered, tables, aliases, strict=True):
         if names:
@@ -129,14 +124,14 @@ def _join(
                 path.rename(place / path.name)
     keys = joins.AllKeys([ItemKeys(Files(place), "keys") for place in places])
     own_columns = [tasks.read_columns(it) for it in gathered]
-    joined, more_notes = order.join_items(keys, own_columns[0])
+    joined, more_notes = spec.join_items(keys, own_columns[0])
     for place, sourced, (start, end) in zip(
         places, own_columns, pairwise(keys.starts), strict=True
     ):
         columns = {name: joins.part_of(it, start, end) for name, it in joined.items()}
         types = write_attributes(place, sourced | columns)
     read_notes = dict.fromkeys(note for piece in pieces for note in piece.findings.notes)
-    limit = order.options.limit
+    limit = spec.options.limit
     stopped = [f"Stopped at --limit {limit}."] if pieces[0].rows == limit else []
     notes = [*stopped, *read_notes, *notes, *more_notes]
     return replace(manifest, attributes=types, aliases=sum(map(len, aliases)), notes=notes)

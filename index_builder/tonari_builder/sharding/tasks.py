@@ -28,7 +28,7 @@ from tonari_sources.progress import silently
 from tonari_sources.reader import Chunk, Chunks, Findings, ReadOptions
 
 READ_ROWS = "read_rows.npy"
-"""For each row of a shard: how many rows were read before it, dropped ones included."""
+"""It holds, for each row of a shard, how many rows were read before it, dropped or not."""
 COLUMNS = "columns.pickle"
 _ROW = " row"
 

@@ -3,10 +3,10 @@
 import json
 import os
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,8 +14,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from tonari.errors import SettingsError, TonariError
-
-Write: TypeAlias = Callable[[Any], None]
+from tonari_sources.reader import batched
 
 ROWS_PER_GROUP = 250_000
 # What a spreadsheet takes for the start of a formula; and the apostrophe that prevents it, so that
@@ -23,79 +22,56 @@ ROWS_PER_GROUP = 250_000
 _NEEDS_APOSTROPHE = r"^([\s\p{Z}]*[-=+@－＝＋＠]|['\t\r\n])"
 
 
-@contextmanager
-def open_output(path: Path, schema: Any) -> Iterator[Write]:
-    """Yields a function that writes a record batch. After an error, `path` is as it was."""
+def write_output(path: Path, schema: Any, batches: Iterable[Any]) -> None:
+    """Writes record batches as they come. After an error, `path` is as it was."""
     if path.suffix.lower() not in _WRITERS:
         raise SettingsError(f"The output's name must end in .parquet, .csv or .jsonl: {path}.")
     if path.is_dir():
         raise SettingsError(f"{path} is a folder. Name a file for the output.")
     # Readers of a folder of Parquet files pass over names that start with a dot.
-    partial = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.partial")
+    unfinished = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.partial")
     try:
-        with partial.open("xb") as file:
+        with unfinished.open("xb") as file:
             try:
-                with _WRITERS[path.suffix.lower()](file, schema) as write:
-                    yield write
+                _WRITERS[path.suffix.lower()](file, schema, batches)
                 file.flush()
                 os.fsync(file.fileno())
-                partial.replace(path)
+                unfinished.replace(path)
             finally:
-                partial.unlink(missing_ok=True)
+                unfinished.unlink(missing_ok=True)
     except OSError as error:
         if isinstance(error, TonariError):
             raise
         raise TonariError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
-@contextmanager
-def _parquet(file: IO[bytes], schema: Any) -> Iterator[Write]:
-    waiting: list[Any] = []
-
-    def flush() -> None:
-        writer.write_table(pa.Table.from_batches(waiting, schema))
-        waiting.clear()
-
-    def write(batch: Any) -> None:
-        if sum(map(len, waiting)) >= ROWS_PER_GROUP:
-            flush()
-        waiting.append(batch)
-
+def _parquet(file: IO[bytes], schema: Any, batches: Iterable[Any]) -> None:
     with pq.ParquetWriter(file, schema, use_dictionary=["query", "rank"]) as writer:
-        yield write
-        flush()
+        for group in batched(batches, ROWS_PER_GROUP, len):
+            writer.write_table(pa.Table.from_batches(group, schema))
 
 
-@contextmanager
-def _csv(file: IO[bytes], schema: Any) -> Iterator[Write]:
-    def write(batch: Any) -> None:
-        columns = [
-            pc.replace_substring_regex(it, _NEEDS_APOSTROPHE, r"'\1") if it.type == "string" else it
-            for it in batch.columns
-        ]
-        writer.write_batch(pa.record_batch(columns, schema=schema))
-
+def _csv(file: IO[bytes], schema: Any, batches: Iterable[Any]) -> None:
+    escaped = partial(pc.replace_substring_regex, pattern=_NEEDS_APOSTROPHE, replacement=r"'\1")
     with pyarrow.csv.CSVWriter(file, schema) as writer:
-        yield write
+        for batch in batches:
+            columns = [escaped(it) if it.type == "string" else it for it in batch.columns]
+            writer.write_batch(pa.record_batch(columns, schema=schema))
 
 
-@contextmanager
-def _jsonl(file: IO[bytes], schema: Any) -> Iterator[Write]:
+def _jsonl(file: IO[bytes], schema: Any, batches: Iterable[Any]) -> None:
     line = "{" + ", ".join(f'"{name}": %s' for name in schema.names) + "}\n"
-    text = json.encoder.encode_basestring_ascii
-
-    def spelt(column: Any) -> list[str]:
-        # Arrow spells a float32 with the digits that it has, and no more.
-        values: list[str] = column.cast("string").to_pylist()
-        if column.type != "string":
-            return values
-        return ["null" if it is None else text(it) for it in values]
-
-    def write(batch: Any) -> None:
-        rows = zip(*map(spelt, batch.columns), strict=True)
+    for batch in batches:
+        rows = zip(*map(_as_json, batch.columns), strict=True)
         file.write("".join(map(line.__mod__, rows)).encode())
 
-    yield write
+
+def _as_json(column: Any) -> list[str]:
+    # Arrow spells a float32 with the digits that it has, and no more.
+    values: list[str] = column.cast("string").to_pylist()
+    if column.type != "string":
+        return values
+    return ["null" if it is None else json.encoder.encode_basestring_ascii(it) for it in values]
 
 
 _WRITERS = {".parquet": _parquet, ".csv": _csv, ".jsonl": _jsonl}

@@ -2,8 +2,8 @@
 
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator, Mapping
-from concurrent.futures import Executor, Future
-from contextlib import ExitStack, closing, contextmanager
+from concurrent.futures import Future
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, count, islice
@@ -14,17 +14,25 @@ from tonari._core.steps import run
 from tonari._wire.rpc import Backend
 from tonari._wire.rpcs.lookups import GET_INFO, LIST_KEYS, RowRange
 from tonari.errors import DamagedIndexError, SettingsError, TonariError, quote_some
+from tonari.result import IndexInfo
 from tonari_cluster.cores import core_count
 from tonari_cluster.executors import executor
 from tonari_index.format.directory import Directory, check_local
 from tonari_index.format.files import Stamps
 from tonari_index.sets import anchored
-from tonari_jobs.asking import Skips, check_as_users, check_exclusions, check_histories, tried
-from tonari_jobs.bulk.output import open_output
+from tonari_jobs.asking import (
+    Skips,
+    check_as_users,
+    check_exclusions,
+    check_histories,
+    checked_template,
+)
+from tonari_jobs.bulk.output import write_output
 from tonari_jobs.bulk.tasks import BulkJob, Done, open_backend, run_task
 from tonari_jobs.events import HistoryTable
 from tonari_jobs.histories import Histories, History, read_histories
 from tonari_sources.progress import Progress
+from tonari_sources.reader import batched
 
 Portion: TypeAlias = range | list[History]
 
@@ -45,7 +53,7 @@ class Summary:
     answered: int = 0
     rows: int = 0
     unknown: int = 0
-    """Keys that answered histories did without."""
+    """How many keys of the answered histories the index lacks."""
     unknown_examples: list[str] = field(default_factory=list)
 
     def count(self, done: Done) -> None:
@@ -79,43 +87,59 @@ def bulk(
     info = run(backend.answer(GET_INFO, None))
     if as_users:
         check_as_users(info, histories)
-    job = BulkJob(str(index_dir.absolute()), sets, engine, tried(backend, info, options), as_users)
+    template = checked_template(backend, info, options)
+    job = BulkJob(str(index_dir.absolute()), sets, engine, template, as_users)
     check_exclusions(backend, job.template, skip)
-    summary, topn = Summary(info.version), job.template.topn
-    with open_output(output, job.schema) as write, ExitStack() as stack:
-        stack.enter_context(
-            _unchanged((it := Directory(index_dir)).folder(it.stored_as(info.version)))
-        )
+    summary, directory = Summary(info.version), Directory(index_dir)
+
+    def batches() -> Generator[Any, None, None]:
+        nonlocal backend
         if histories:
             progress("Reading the histories", 0, None)
-        table = stack.enter_context(read_histories(histories, skip))
-        check_histories(backend, table, as_users, skip)
-        pieces: Iterator[Portion]
-        if as_users:
-            total, pieces = info.users, _chunks(map(table.claim, _users(backend)), topn)
-        elif histories:
-            total, pieces = table.users, _chunks(table, topn)
-        elif info.live:
-            # A deletion during the job would move the rows from under the tasks.
-            keys = run(backend.answer(LIST_KEYS, RowRange(0, 2**62))).keys
-            total, pieces = len(keys), _chunks((History(it, (it,)) for it in keys), topn)
-        else:
-            total, pieces = info.count, _ranges(info.count, topn)
-        # Unless it lists the users, only the tasks need the index now.
-        del backend
-        progress("Recommending", asked := 0, total)
-        for done in _run(job, pieces, scheduler, stack):
-            write(done.rows)
-            summary.count(done)
-            for reason in done.failures:
-                skip(reason)
-            progress("Recommending", asked := asked + done.queries, total)
-        if as_users and histories:
-            _report_strangers(table, output, skip)
-        if not summary.answered:
-            cause = "every row was skipped" if skip.count else "there are no histories"
-            raise TonariError(f"Nothing was written to {output}: {cause}.")
+        folder = directory.folder(directory.stored_as(info.version))
+        with _unchanged(folder), read_histories(histories, skip) as table:
+            check_histories(backend, table, as_users, skip)
+            total, portions = _portions(job, backend, info, table, histories is not None)
+            # Unless it lists the users, only the tasks need the index now.
+            del backend
+            progress("Recommending", asked := 0, total)
+            with closing(_run(job, portions, scheduler)) as results:
+                for done in results:
+                    yield done.rows
+                    summary.count(done)
+                    for reason in done.failures:
+                        skip(reason)
+                    progress("Recommending", asked := asked + done.queries, total)
+            if as_users and histories:
+                _report_unknown_users(table, output, skip)
+            if not summary.answered:
+                cause = "every row was skipped" if skip.count else "there are no histories"
+                raise TonariError(f"Nothing was written to {output}: {cause}.")
+
+    with closing(batches()) as rows:
+        write_output(output, job.schema, rows)
     return summary
+
+
+def _portions(
+    job: BulkJob, backend: Backend, info: IndexInfo, table: Histories, has_histories: bool
+) -> tuple[int, Iterator[Portion]]:
+    """Returns how many queries there are, and the portion of them for each task."""
+    topn = job.template.topn
+
+    def divided(histories: Iterable[History]) -> Iterator[Portion]:
+        return batched(histories, KEYS_PER_TASK, lambda it: len(it.keys) + topn, QUERIES_PER_TASK)
+
+    if job.as_users:
+        return info.users, divided(map(table.claim, _users(backend)))
+    if has_histories:
+        return table.users, divided(table)
+    if info.live:
+        # A deletion during the job would move the rows from under the tasks.
+        keys = run(backend.answer(LIST_KEYS, RowRange(0, 2**62))).keys
+        return len(keys), divided(History(it, (it,)) for it in keys)
+    rows, size = range(info.count), max(min(KEYS_PER_TASK // (topn + 1), QUERIES_PER_TASK), 1)
+    return info.count, (rows[start : start + size] for start in rows[::size])
 
 
 def _users(backend: Backend) -> Iterator[str]:
@@ -126,11 +150,11 @@ def _users(backend: Backend) -> Iterator[str]:
             return
 
 
-def _report_strangers(table: Histories, output: Path, skip: Skips) -> None:
+def _report_unknown_users(table: Histories, output: Path, skip: Skips) -> None:
     """If names are spelt otherwise than in the index, every page would repeat its history."""
-    strangers = table.unclaimed()
-    examples = list(islice(strangers, UNKNOWN_EXAMPLES))
-    total, such = len(examples) + sum(1 for _ in strangers), f", such as {quote_some(examples)}"
+    unknown = table.unclaimed()
+    examples = list(islice(unknown, UNKNOWN_EXAMPLES))
+    total, such = len(examples) + sum(1 for _ in unknown), f", such as {quote_some(examples)}"
     if total == table.users:
         cause = f"the index has none of the histories' users{such}"
         raise TonariError(
@@ -153,48 +177,25 @@ def _unchanged(folder: Path) -> Iterator[None]:
             )
 
 
-def _ranges(count: int, topn: int) -> Iterator[range]:
-    size = max(min(KEYS_PER_TASK // (topn + 1), QUERIES_PER_TASK), 1)
-    return (range(start, min(start + size, count)) for start in range(0, count, size))
-
-
-def _chunks(histories: Iterable[History], topn: int) -> Iterator[list[History]]:
-    chunk: list[History] = []
-    keys = 0
-    for history in histories:
-        chunk.append(history)
-        keys += len(history.keys) + topn
-        if keys >= KEYS_PER_TASK or len(chunk) == QUERIES_PER_TASK:
-            yield chunk
-            chunk, keys = [], 0
-    if chunk:
-        yield chunk
-
-
 def _run(
-    job: BulkJob, pieces: Iterator[Portion], scheduler: str | None, stack: ExitStack
-) -> Iterator[Done]:
-    first = list(islice(pieces, 2))
+    job: BulkJob, portions: Iterator[Portion], scheduler: str | None
+) -> Generator[Done, None, None]:
+    first = list(islice(portions, 2))
     if len(first) < 2 and not scheduler:
         # One task is over before a worker could start.
-        return (run_task(job, piece) for piece in first)
-    pool = stack.enter_context(executor(scheduler))
+        yield from (run_task(job, it) for it in first)
+        return
     room = TASKS_ON_CLUSTER if scheduler else TASKS_PER_CORE * core_count()
-    return stack.enter_context(closing(_in_order(pool, job, chain(first, pieces), room)))
-
-
-def _in_order(
-    pool: Executor, job: BulkJob, pieces: Iterable[Portion], room: int
-) -> Generator[Done, None, None]:
     running: deque[Future[Done]] = deque()
-    try:
-        for piece in pieces:
-            # Wrapped, or Dask would search every list of keys for other tasks' results.
-            running.append(pool.submit(partial(run_task, job, piece)))
-            if len(running) == room:
+    with executor(scheduler) as pool:
+        try:
+            for portion in chain(first, portions):
+                # Wrapped, or Dask would search every list of keys for other tasks' results.
+                running.append(pool.submit(partial(run_task, job, portion)))
+                if len(running) == room:
+                    yield running.popleft().result()
+            while running:
                 yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        for future in running:
-            future.cancel()
+        finally:
+            for future in running:
+                future.cancel()

@@ -1,7 +1,6 @@
 """A piece of a bulk job: some queries in, their rows out. It can run in any process."""
 
 import functools
-from itertools import islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -19,6 +18,7 @@ from tonari.result import Result
 from tonari_index import Index
 from tonari_jobs.asking import request_for, why_skipped
 from tonari_jobs.histories import History
+from tonari_sources.reader import batched
 
 # Results that live longer than this cost the garbage collector more than they cost to make.
 QUERIES_PER_STEP = 64
@@ -68,8 +68,8 @@ def run_task(job: BulkJob, piece: range | list[History]) -> Done:
     if isinstance(piece, range):
         listed = run(backend.answer(LIST_KEYS, RowRange(piece.start, len(piece))))
         piece = [History(key, (key,)) for key in listed.keys]
-    rows, histories = _OutputRows(job), iter(piece)
-    while step := list(islice(histories, QUERIES_PER_STEP)):
+    rows = _OutputRows(job)
+    for step in batched(piece, QUERIES_PER_STEP):
         requests = [request_for(job.template, it, job.as_users) for it in step]
         answers = run(backend.answer(BATCH_MOST_SIMILAR, requests))
         for history, answer in zip(step, answers, strict=True):
@@ -82,7 +82,7 @@ def run_task(job: BulkJob, piece: range | list[History]) -> Done:
 
 @functools.lru_cache(1)
 def _backend(index_dir: str, sets: str | None, engine: str, version: str) -> Backend:
-    """Opened once in each worker, and again only for another job."""
+    """Opens the index once in each worker, and again only for another job."""
     backend = open_backend(index_dir, sets, engine)
     if run(backend.answer(GET_INFO, None)).version != version:
         raise TonariError(f"{index_dir} changed version while the job was starting. Run it again.")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Measures:
-    """Means over users, but for `coverage`."""
+    """How well one method did. All but `coverage` are means over the users."""
 
     hit_rate: float
     """The share of pages with any held-out key."""

@@ -1,44 +1,36 @@
 """The page to beat: what most users had, less this user's own."""
 
-from collections.abc import Iterator, Sequence, Set
-from itertools import islice
+from collections.abc import Callable, Iterator, Mapping, Set
+from copy import copy
+from itertools import islice, tee
+from typing import Any
 
 import numpy as np
 
-from tonari._core.checked_query import CheckedQuery
-from tonari._core.steps import run
-from tonari._wire.rpc import Backend
-from tonari._wire.rpcs.searches import MOST_SIMILAR
+from tonari.keyed_vectors import BlockingKeyedVectors
+from tonari.result import IndexInfo
+from tonari_sources.reader import batched
 
 KEYS_PER_CALL = 1_000
+_SETS = "exclude_sets", "optional_exclude_sets", "allow_sets"
+_FILTERS = "exclude", "restrict_vocab", "where", *_SETS
 
 
-class Popularity:
-    """It may offer only what the query's filters let Tonari offer."""
+def popular_pages(
+    target: BlockingKeyedVectors, info: IndexInfo, options: Mapping[str, Any], ranked: list[str]
+) -> Callable[[Set[str]], list[str]]:
+    """Gives the page for a user's keys. It offers only what the filters let Tonari offer."""
+    filters = {name: it for name, it in options.items() if name in _FILTERS}
+    filters |= {"topn": KEYS_PER_CALL, "exact": True, "version": info.version}
+    if options.get("allow") is not None:
+        allowed = set(target.resolve(options["allow"]))
+        ranked = [key for key in ranked if key in allowed]
 
-    def __init__(
-        self, backend: Backend, dimensions: int, template: CheckedQuery, ranked: Sequence[str]
-    ) -> None:
-        self._backend, self._ranked, self._topn = backend, ranked, template.topn
-        sets = "exclude_sets", "optional_exclude_sets", "allow_sets"
-        filters = "exclude", "restrict_vocab", "where", *sets, "version"
-        anywhere = np.ones(dimensions, np.float32)
-        self._filter = CheckedQuery([(anywhere, 1.0)], [], KEYS_PER_CALL, exact=True)._replace(
-            **{name: getattr(template, name) for name in filters}
-        )
-        self._eligible: list[str] = []
-        self._tested = 0
+    def eligible() -> Iterator[str]:
+        for some in batched(ranked, KEYS_PER_CALL):
+            passing = dict(target.most_similar(np.ones(info.dimensions), allow=some, **filters))
+            yield from (key for key in some if key in passing)
 
-    def page(self, had: Set[str]) -> list[str]:
-        return list(islice((key for key in self._in_order() if key not in had), self._topn))
-
-    def _in_order(self) -> Iterator[str]:
-        yield from self._eligible
-        while some := self._ranked[self._tested : self._tested + KEYS_PER_CALL]:
-            passing = dict(
-                run(self._backend.answer(MOST_SIMILAR, self._filter._replace(allow=some)))
-            )
-            found = [key for key in some if key in passing]
-            self._eligible += found
-            self._tested += len(some)
-            yield from found
+    # Each copy starts at the top, and a key is tested only when the first of them reaches it.
+    [keys] = tee(eligible(), 1)
+    return lambda had: list(islice((it for it in copy(keys) if it not in had), options["topn"]))

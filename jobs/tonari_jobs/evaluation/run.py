@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tonari._core.checked_query import CheckedQuery
@@ -14,11 +15,11 @@ from tonari_jobs.asking import (
     check_as_users,
     check_exclusions,
     check_histories,
-    tried,
+    checked_template,
     why_skipped,
 )
 from tonari_jobs.evaluation.measures import Measures, Scorecard
-from tonari_jobs.evaluation.popularity import Popularity
+from tonari_jobs.evaluation.popularity import popular_pages
 from tonari_jobs.evaluation.trials import Trial, Trials
 from tonari_jobs.events import HistoryTable
 from tonari_jobs.histories import read_histories
@@ -46,7 +47,7 @@ class Evaluation:
     cold_starts: int
     """The users among them of whom the index knows nothing to ask with."""
     boost: dict[str, Any]
-    """The best by NDCG, which `tonari` and `exact` used."""
+    """The boost that did best by NDCG, which `tonari` and `exact` used."""
     tonari: Measures
     exact: Measures
     popularity: Measures
@@ -70,7 +71,7 @@ def evaluate(
     if as_users:
         check_as_users(info, histories)
     for boost in boosts:
-        template = tried(target._backend, info, {**options, "boost": boost})
+        template = checked_template(target._backend, info, {**options, "boost": boost})
     check_exclusions(target._backend, template, skip)
     if not template.topn:
         raise InvalidQueryError("There is nothing to score on pages of 0. Raise --topn.")
@@ -82,7 +83,7 @@ def evaluate(
         later.check_spelling("user", earlier.has, histories.path.name)
         trials = Trials(target, earlier, later)
         _check_scorable(trials, held_out)
-        asker = _Asker(target, info, as_users, skip)
+        fetcher = _PageFetcher(target, info, as_users, skip)
         total, done = trials.users * (len(boosts) + 2), 0
 
         def measure(pages: Callable[[list[Trial]], Iterator[list[str]]]) -> Measures:
@@ -94,29 +95,28 @@ def evaluate(
                 progress("Scoring pages", done := done + len(step), total)
             return card.measures()
 
-        compared = [Compared(it, measure(asker.under({**options, "boost": it}))) for it in boosts]
+        def tonari(**own: Any) -> Measures:
+            return measure(partial(fetcher.pages, {**options, **own}))
+
+        compared = [Compared(it, tonari(boost=it)) for it in boosts]
         best = max(compared, key=lambda it: it.tonari.ndcg)
-        exact = measure(asker.under({**options, "boost": best.boost, "exact": True}))
-        ranked = trials.by_popularity()
-        if template.allow is not None:
-            allowed = set(target.resolve(template.allow))
-            ranked = [key for key in ranked if key in allowed]
-        popular = Popularity(target._backend, info.dimensions, template, ranked)
+        exact = tonari(boost=best.boost, exact=True)
+        popular = popular_pages(target, info, options, trials.by_popularity())
         return Evaluation(
             version=info.version,
             topn=options["topn"],
             users=trials.users,
-            cold_starts=len(asker.cold),
+            cold_starts=len(fetcher.cold),
             boost=best.boost,
             tonari=best.tonari,
             exact=exact,
-            popularity=measure(lambda step: (popular.page(it.had) for it in step)),
+            popularity=measure(lambda step: (popular(it.had) for it in step)),
             compared=compared,
-            notes=list(_notes(trials, list(asker.cold), as_users, template)),
+            notes=list(_notes(trials, list(fetcher.cold), as_users, template)),
         )
 
 
-class _Asker:
+class _PageFetcher:
     """Gets users' pages from the index, and remembers who had none of their own."""
 
     def __init__(
@@ -127,13 +127,10 @@ class _Asker:
         self._failed: set[str] = set()
         self.cold: dict[str, None] = {}
 
-    def under(self, options: Mapping[str, Any]) -> Callable[[list[Trial]], Iterator[list[str]]]:
-        def pages(step: list[Trial]) -> Iterator[list[str]]:
-            queries = [self._query(it, options) for it in step]
-            answers = self._target.most_similar_batch(queries, return_exceptions=True)
-            return map(self._page, step, queries, answers)
-
-        return pages
+    def pages(self, options: Mapping[str, Any], step: list[Trial]) -> Iterator[list[str]]:
+        queries = [self._query(it, options) for it in step]
+        answers = self._target.most_similar_batch(queries, return_exceptions=True)
+        return map(self._page, step, queries, answers)
 
     def _query(self, trial: Trial, options: Mapping[str, Any]) -> Query:
         positive, excluded = trial.history.inputs(self._as_users)

@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import NamedTuple
 
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_jobs.histories import Histories, History
+from tonari_sources.reader import batched
 
 USERS_PER_STEP = 256
 
@@ -33,9 +33,7 @@ class Trials:
             self.unknown += sum(self._resolved.get(key, key) is None for key in trial.wanted)
 
     def steps(self) -> Iterator[list[Trial]]:
-        trials = (trial for trial, _ in self._all() if trial.wanted)
-        while step := list(islice(trials, USERS_PER_STEP)):
-            yield step
+        return batched((trial for trial, _ in self._all() if trial.wanted), USERS_PER_STEP)
 
     def by_popularity(self) -> list[str]:
         """The histories' keys that the index has, by how many users had each, and then by name."""
@@ -44,7 +42,7 @@ class Trials:
         return sorted(known, key=lambda key: (-users[key], key))
 
     def _all(self) -> Iterator[tuple[Trial, int]]:
-        """Also how many keys are held out. One that is in the history can never be recommended."""
+        """Yields each trial and its count of held-out keys. Those in the history are not wanted."""
         pairs = ((self._earlier.of(it.user), it) for it in self._later)
         both = self._resolving(it for pair in pairs for it in pair)
         for earlier, later in zip(both, both, strict=True):
@@ -52,8 +50,7 @@ class Trials:
             yield Trial(earlier, had, held_out - had), len(held_out)
 
     def _resolving(self, histories: Iterable[History]) -> Iterator[History]:
-        histories = iter(histories)
-        while step := list(islice(histories, USERS_PER_STEP)):
+        for step in batched(histories, USERS_PER_STEP):
             if new := list({key for it in step for key in it.keys if key not in self._resolved}):
                 self._resolved.update(zip(new, self._target.resolve(new), strict=True))
             yield from step

@@ -9,7 +9,7 @@ import faiss
 from tonari.errors import quote_some
 from tonari_builder.aliases import Pair
 from tonari_builder.losses import LossGuard
-from tonari_builder.query_samples import Askers
+from tonari_builder.query_samples import QuerySources
 from tonari_builder.training.tuning import Goal
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import KeyLookup
@@ -20,16 +20,16 @@ from tonari_sources.reader import ReadOptions
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuildOrder:
+class BuildSpec:
     """The arguments of `build`, checked and grouped."""
 
     source: object
     options: ReadOptions
     aliases: list[Pair]
     notes: list[str]
-    """On what was read before the source."""
+    """The notes on what was read before the source."""
     items: Items | None
-    askers: Askers
+    queries: QuerySources
     goal: Goal
     is_live: bool
     guard: LossGuard
