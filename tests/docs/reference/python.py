@@ -54,7 +54,7 @@ def fields(statements):
             name = ast.unparse(it.target if is_typed else it.targets[0]).removeprefix("self.")
             said = after.value.value if isinstance(after, ast.Expr) and _is_text(after) else ""
             default = it.value
-            if isinstance(default, ast.Call) and ast.unparse(default.func) == "_with_flag":
+            if isinstance(default, ast.Call) and ast.unparse(default.func) == "with_flag":
                 default, said = default.args[0], said or default.args[1].value
             if not name.startswith("_") and (said or is_typed):
                 kind = f"`{ast.unparse(it.annotation)}`" if is_typed else ""
