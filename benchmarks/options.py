@@ -23,7 +23,7 @@ from benchmarks.measuring import Arguments, in_turns, keep_to_one_core, print_ta
 from harness.call_cost import CALLERS, on_separate_cores
 from harness.programs import TRANSPORTS, Server
 from harness.replay import Callers, query_message, tonari_script
-from tonari import Client, Result
+from tonari import Client
 from tonari.v1 import search_pb2 as pb
 from tonari_index import Index
 
@@ -36,7 +36,6 @@ OPTIONS: dict[str, Arguments] = {
     "best": {"strategy": "best"},
     "shop": shop.PAGE,
 }
-TIE = 1e-6
 
 Workloads = Mapping[str, Sequence[Arguments]]
 
@@ -56,8 +55,7 @@ FULL, QUICK = Effort(300, 7, 60, 0.3), Effort(100, 3, 5, 0.1)
 def draw(index: Index, count: int) -> dict[str, list[Arguments]]:
     """Return the same `count` queries with each option, and store the set that some exclude."""
     rng, keys = np.random.default_rng(0), index.list_keys()
-    in_set = rng.permutation(len(keys))[: min(shop.SET_SIZE, len(keys) // 2)]
-    index.replace_set(shop.SET_NAME, [keys[row] for row in in_set])
+    index.replace_set(shop.SET_NAME, [keys[row] for row in shop.set_rows(len(keys))])
     queries: list[Arguments] = []
     while len(queries) < count:
         if index[key := keys[rng.integers(len(keys))]].any():
@@ -67,19 +65,6 @@ def draw(index: Index, count: int) -> dict[str, list[Arguments]]:
     return {name: [query | options for query in queries] for name, options in OPTIONS.items()}
 
 
-def recall(page: Result, true_page: Result) -> float:
-    """Match results by score, so that an item which ties with a true one is a hit.
-
-    A floor on the score would not do: groups and diversity pass over items that score well.
-    """
-    unmatched, hits = [score for _, score in true_page], 0
-    for _, score in page:
-        if ties := [it for it in unmatched if abs(it - score) <= TIE * max(abs(it), 1)]:
-            unmatched.remove(ties[0])
-            hits += 1
-    return hits / len(true_page) if true_page else float(not page)
-
-
 def scans(index: Index, workloads: Workloads, seconds: float) -> Iterator[list[tuple[float, ...]]]:
     """For one query after another, yield each option's recall and its time with `exact=True`."""
 
@@ -87,7 +72,8 @@ def scans(index: Index, workloads: Workloads, seconds: float) -> Iterator[list[t
         start = time.perf_counter()
         true_page = index.most_similar(**query, exact=True)
         spent = time.perf_counter() - start
-        return recall(index.most_similar(**query), true_page), spent
+        page = index.most_similar(**query)
+        return shop.recall(dict(page).values(), dict(true_page).values()), spent
 
     deadline = time.monotonic() + seconds
     for queries in zip(*workloads.values(), strict=True):

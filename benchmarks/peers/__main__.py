@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import scipy.sparse
 
+from benchmarks import shop
 from benchmarks.peers import processes, tables
 from benchmarks.peers.corpus import Corpus, Extras, Users
 from benchmarks.peers.questions import WORKLOADS
@@ -17,7 +18,7 @@ from benchmarks.peers.run import Plan, run
 from benchmarks.peers.systems import BY_COSINE, BY_DOT, SYSTEMS
 
 INSTALL = "Run: pip install -r benchmarks/peers/requirements.txt"
-EXTRAS = ("vector_queries", "items", "where", "boost")
+EXTRAS = ("vector_queries", "items", "where", "boost", "shop")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -36,6 +37,7 @@ def parser() -> argparse.ArgumentParser:
     add("--items", type=Path, metavar="FILE.jsonl", help="a record for each key")
     add("--where", nargs="+", default=[], metavar="NAME", help="its text or tags to filter by")
     add("--boost", metavar="NAME", help="its count to boost by")
+    add("--shop", action="store_true", help="add the shop's page, on the attributes of --items")
     add("--cache", type=Path, default=Path(".peers_cache"), help="for indexes and recalls")
     add("--out", type=Path, help="for the tables, JSON and chart (default: CACHE/results)")
     add("--only", nargs="+", choices=SYSTEMS, help="the systems to run")
@@ -55,6 +57,7 @@ def read_extras(
     items: Path | None,
     where: list[str],
     boost: str | None,
+    for_shop: bool,
     keys: list[str],
 ) -> Extras:
     lines = items.read_text(encoding="utf-8").splitlines() if items else []
@@ -64,12 +67,15 @@ def read_extras(
         np.load(queries) if queries else None,
         {name: [records[key][name] for key in keys] for name in where},
         [records[key][boost] for key in keys] if boost else None,
+        {name: [records[key][name] for key in keys] for name in shop.ATTRIBUTES if for_shop},
     )
 
 
 def main() -> None:
     options = vars(parser().parse_args())
     vectors, keys, users = map(options.pop, ("vectors", "keys", "users"))
+    if options["shop"] and (users or not options["items"]):
+        sys.exit("--shop needs --items, and ranks by cosine, so it takes no --users.")
     extras = partial(read_extras, users, *map(options.pop, EXTRAS))
     able = BY_DOT if users else BY_COSINE
     options["only"] = options["only"] or able

@@ -1,6 +1,5 @@
 """The vectors and keys that every system is given."""
 
-import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -9,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
+
+from benchmarks import shop
 
 Floats = NDArray[np.float32]
 Rows = NDArray[np.integer]
@@ -26,6 +27,8 @@ class Question(NamedTuple):
     """An attribute, and the value or tag that a result must have."""
     boost: float = 0
     """The weight of a `log` boost on the corpus's counts."""
+    shop: bool = False
+    """Whether it has the options of the shop's page."""
 
 
 class Users(NamedTuple):
@@ -44,6 +47,18 @@ class Passing(NamedTuple):
     bitmap: NDArray[np.uint8]
 
 
+class ShopItems:
+    """The attributes and the excluded set of the shop's page, by row."""
+
+    def __init__(self, columns: Mapping[str, list[Any]]) -> None:
+        self.columns = columns
+        self.groups = np.unique(columns[shop.GROUPED_BY], return_inverse=True)[1]
+        self.bonus = (shop.WEIGHT * np.log1p(columns[shop.BOOSTED_BY])).astype(np.float32)
+        self.in_set = np.zeros(len(self.groups), np.bool_)
+        self.in_set[shop.set_rows(len(self.groups))] = True
+        self.on_offer = (np.array(columns[shop.FILTERED_BY]) < shop.LIMIT) & ~self.in_set
+
+
 class Extras(NamedTuple):
     """What a corpus may have besides its vectors and keys."""
 
@@ -54,6 +69,8 @@ class Extras(NamedTuple):
     """Each row's value, or its tags, by attribute."""
     counts: Sequence[float] | None = None
     """To boost by. Zipf's law in row order stands in for them."""
+    shop_columns: Mapping[str, Sequence[Any]] = {}
+    """Each row's value of each attribute of the shop's page."""
 
 
 class Corpus:
@@ -65,7 +82,7 @@ class Corpus:
     def __init__(
         self, name: str, vectors: Floats, keys: Sequence[str], extras: Extras | None = None
     ) -> None:
-        users, self.queries, labels, counts = extras or Extras()
+        users, self.queries, labels, counts, shop_columns = extras or Extras()
         if vectors.ndim != 2 or len(vectors) != len(keys) or len(set(keys)) != len(keys):
             raise ValueError(
                 f"Give a matrix and one distinct key for each row: found the shape {vectors.shape} "
@@ -86,8 +103,10 @@ class Corpus:
         zipf = len(vectors) // np.arange(1, len(vectors) + 1)
         self.counts = np.asarray(zipf if counts is None else counts, np.float64)[kept]
         self.log_counts = np.log1p(self.counts).astype(np.float32)
-        digest.update(json.dumps([labels, counts]).encode())
-        self.passing = functools.cache(self._passing)
+        columns = {name: [it[row] for row in kept] for name, it in shop_columns.items()}
+        self.shop = ShopItems(columns) if columns else None
+        digest.update(json.dumps([labels, counts, columns]).encode())
+        self._passing: dict[tuple[str, str], Passing] = {}
         if users is None:
             self.vectors /= norms[kept, None]
         elif users.seen.shape != (len(users.vectors), len(vectors)):
@@ -106,11 +125,14 @@ class Corpus:
         names = list(map(str, names))
         return cls(vectors.stem, np.load(vectors, mmap_mode="r"), names, extras(names))
 
-    def _passing(self, where: tuple[str, str]) -> Passing:
-        name, wanted = where
-        own = self.labels[name]
-        mask = np.array([wanted in it if isinstance(it, list) else it == wanted for it in own])
-        return Passing(mask, np.flatnonzero(mask), np.packbits(mask, bitorder="little"))
+    def passing(self, where: tuple[str, str]) -> Passing:
+        if where not in self._passing:
+            name, wanted = where
+            own = self.labels[name]
+            mask = np.array([wanted in it if isinstance(it, list) else it == wanted for it in own])
+            bitmap = np.packbits(mask, bitorder="little")
+            self._passing[where] = Passing(mask, np.flatnonzero(mask), bitmap)
+        return self._passing[where]
 
     def spell(self, rows: Rows) -> list[str]:
         return self._key_array[rows].tolist()

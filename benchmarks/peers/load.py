@@ -7,14 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.peers import processes
-from benchmarks.peers.questions import Workload
+from benchmarks.peers.questions import SHOP, Workload
 from benchmarks.peers.sweep import Choice, reaches
 from benchmarks.peers.system import System
 from benchmarks.peers.timing import quiet
 from benchmarks.peers.trials import Trial
 from harness.replay import Callers
 
-WORKLOADS = ("plain", "near-100", "history")
+WORKLOADS = ("plain", "near-100", "history", SHOP)
 ROUNDS = 5
 CALLERS = 8 * len(processes.SERVER_CORES)
 BATCH, BATCH_CALLERS = 100, 2 * len(processes.SERVER_CORES)

@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from benchmarks.peers.corpus import Corpus, Floats, Question, Users
+from benchmarks import oracle
+from benchmarks.peers.corpus import Corpus, Question, Users
 from tonari._core.boosts import Boost
-from tonari_index.native.kernel import Page
 from tonari_index.recall import workloads
 from tonari_index.recall.workloads import BOOSTED, Case
 
+SHOP = "shop"
 WORKLOADS = (
     "plain",
     "near-100",
@@ -35,11 +36,11 @@ WORKLOADS = (
     "vector-near-100",
     "vector-where",
     "user",
+    SHOP,
 )
-"""A corpus has those of the last five for which it has the data."""
+"""A corpus has those of the last six for which it has the data."""
 TOPN = 10
 SEED = 20_260_101
-ORACLE_BATCH = 100
 DEPTH_SAMPLE = 30
 ROUNDING = 1e-5
 COUNT = "count"
@@ -78,29 +79,8 @@ class Workload:
         return hits / self.sizes[at] if self.sizes[at] else float(not answer)
 
 
-def _direction(corpus: Corpus, case: Case) -> Floats:
-    if not corpus.users:
-        return case.direction(corpus.vectors)
-    return case.mean(corpus.vectors, np.broadcast_to(1.0, corpus.count))
-
-
-def true_pages(corpus: Corpus, cases: Sequence[Case]) -> list[Page]:
-    """By a full scan in NumPy, which shares nothing with any system under test."""
-    vectors, pages = corpus.vectors, []
-    for start in range(0, len(cases), ORACLE_BATCH):
-        batch = cases[start : start + ORACLE_BATCH]
-        sums = np.stack([_direction(corpus, it) for it in batch])
-        for case, scores in zip(batch, sums @ vectors.T, strict=True):
-            for boost in case.boost:
-                scores += boost.weight * corpus.log_counts
-            scores[np.concatenate([case.positive, case.negative, case.exclude])] = -np.inf
-            rows = np.arange(corpus.count) if case.allow is None else case.allow
-            if len(rows) > case.topn:
-                rows = rows[np.argpartition(-scores[rows], case.topn)[: case.topn]]
-            rows = rows[np.isfinite(scores[rows])]
-            rows = rows[np.lexsort((rows, -scores[rows]))].astype(np.int32)
-            pages.append(Page(rows, scores[rows]))
-    return pages
+def true_pages(corpus: Corpus, cases: Sequence[Case]) -> list[oracle.TruePage]:
+    return oracle.true_pages(corpus.vectors, cases, corpus.log_counts)
 
 
 def spelled(
@@ -165,27 +145,30 @@ def _filtered(
 
 
 def _drawn(corpus: Corpus, queries: int) -> tuple[dict[str, list[Case]], list[Where]]:
-    rng, oracle, wheres = np.random.default_rng(SEED), partial(true_pages, corpus), []
+    rng, scan, wheres = np.random.default_rng(SEED), partial(true_pages, corpus), []
     pool = rng.permutation(corpus.count)[: max(queries, workloads.DRAWN_FROM)].astype(np.int32)
     metric = "dot" if corpus.users else "cosine"
-    drawn = workloads.draw(oracle, pool, corpus.vectors.shape, rng, queries, metric=metric)
+    drawn = workloads.draw(scan, pool, corpus.vectors.shape, rng, queries, metric=metric)
     # Its depths take turns, so that any few queries are a fair sample.
     drawn["deep"] = sorted(drawn["deep"], key=lambda case: case.positive.item())
     if corpus.users:
         drawn["user"] = _of_users(corpus, corpus.users, queries, rng)
     else:
         asked = [drawn[name][at] for at, name in zip(range(queries), cycle(BOOSTED["boosted"]))]
-        boost = workloads.halving(oracle, asked, Boost(COUNT, True, 1.0))
-        drawn["boosted"] = workloads.boosted(oracle, asked, repeat(boost))
+        boost = workloads.halving(scan, asked, Boost(COUNT, True, 1.0))
+        drawn["boosted"] = workloads.boosted(scan, asked, repeat(boost))
     if corpus.queries is not None:
         asked = [Case(NO_ROWS, vector=it, metric=metric) for it in corpus.queries[:queries]]
-        drawn |= workloads.from_outside(oracle, "vector", asked, corpus.count, rng)
+        drawn |= workloads.from_outside(scan, "vector", asked, corpus.count, rng)
         if corpus.labels:
             drawn["vector-where"], wheres = _filtered(corpus, asked, rng)
     return {name: drawn[name] for name in WORKLOADS if name in drawn}, wheres
 
 
 def draw(corpus: Corpus, names: Sequence[str], queries: int, cache: Path) -> list[Workload]:
+    """Draw those of the named workloads that a build is calibrated on: all but the shop's page."""
+    if not set(names) - {SHOP}:
+        return []
     recipe = xxhash.xxh3_64(f"{SEED} {queries} {inspect.getsource(workloads)}".encode())
     recipe.update(b"" if corpus.queries is None else corpus.queries)
     path = cache / f"cases-{recipe.hexdigest()}.pickle"

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.peers import load, processes, questions, sweep, systems, timing
+from benchmarks.peers import load, processes, questions, shop_page, sweep, systems, timing
 from benchmarks.peers.corpus import Corpus
 from benchmarks.peers.results import Results
 from benchmarks.peers.system import System
@@ -42,6 +42,8 @@ def run(corpus: Corpus, plan: Plan) -> Results:
             results.builds[system.label] = system.built(plan.threads, plan.keep_tonari)
         results.versions |= system.versions()
     workloads = questions.draw(corpus, plan.workloads, plan.queries, plan.cache / corpus.digest)
+    if corpus.shop and questions.SHOP in plan.workloads:
+        workloads.append(shop_page.draw(corpus, plan.queries))
 
     libraries = [system for system in entrants if not system.served]
     with ExitStack() as stack:
@@ -72,7 +74,7 @@ def _swept(
     with threadpool_limits(1):
         for workload in workloads:
             swept.append((workload, choices := {}))
-            for system in (it for it in entrants if it.ways(workload)):
+            for system in (it for it in entrants if it.answers(workload)):
                 choices[system] = sweep.choose(system, workload, chart)
                 best = choices[system].finalists[0]
                 _say(f"{system.label}, {workload.name}: recall {best.recall:.3f} ({best.setting})")

@@ -15,7 +15,7 @@ import xxhash
 
 from benchmarks.peers.corpus import Corpus, Question
 from benchmarks.peers.processes import HOST
-from benchmarks.peers.questions import TOPN, Workload
+from benchmarks.peers.questions import SHOP, TOPN, Workload
 from benchmarks.peers.tap import tapping
 from harness.replay import RawCaller, Script
 
@@ -73,6 +73,7 @@ class System(ABC):
     served: ClassVar[bool] = False
     batches: ClassVar[bool] = False
     peer: ClassVar[bool] = True
+    answers_shop: ClassVar[bool] = False
     port: int
     """Where a server listens, once it is opened."""
 
@@ -95,6 +96,9 @@ class System(ABC):
     def opened(self) -> Iterator[None]:
         self.load()
         yield
+
+    def answers(self, workload: Workload) -> bool:
+        return (self.answers_shop or workload.name != SHOP) and bool(self.ways(workload))
 
     @abstractmethod
     def ways(self, workload: Workload) -> list[Way]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks import catalogue, options
+from benchmarks import catalogue, options, shop
 from tonari_builder import build
 
 
@@ -34,15 +34,14 @@ def table(benchmark: str, *arguments: object) -> dict[str, list[str]]:
 @pytest.mark.parametrize(
     ("scores", "recall"),
     [
-        pytest.param([0.9, 0.8, 0.8, 0.5], 1, id="ties under other keys"),
+        pytest.param([0.9, 0.8, 0.8, 0.5], 1, id="the true page"),
         pytest.param([0.9, 0.8, 0.7, 0.5], 0.75, id="one that the true page passes over"),
         pytest.param([0.9, 0.9, 0.9, 0.9], 0.25, id="repeats"),
         pytest.param([0.9], 0.25, id="a short page"),
     ],
 )
 def test_each_true_result_is_matched_at_most_once(scores: list[float], recall: float) -> None:
-    true_page = list(zip("abcd", [0.9, 0.8, 0.8, 0.5], strict=True))
-    assert options.recall([("other", it) for it in scores], true_page) == recall
+    assert shop.recall(scores, [0.9, 0.8, 0.8, 0.5]) == recall
 
 
 def test_every_option_is_timed_and_judged(index_dir: Path) -> None:

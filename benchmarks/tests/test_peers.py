@@ -13,10 +13,12 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from benchmarks.peers import load, questions, sweep
-from benchmarks.peers.corpus import Corpus
+from benchmarks import catalogue, shop
+from benchmarks.peers import load, processes, questions, shop_page, sweep, systems
+from benchmarks.peers.corpus import Corpus, Extras, Question
 from benchmarks.peers.results import Ratio, Results
 from benchmarks.peers.summary import summary
+from benchmarks.peers.system import Setting
 from benchmarks.peers.systems.faiss_indexes import FaissIvf
 from benchmarks.peers.tap import tapping
 from benchmarks.peers.timing import Point
@@ -59,6 +61,32 @@ def test_an_allow_list_sets_the_page() -> None:
     workload = on_an_arc(allow=range(0, 25, 5))
     assert workload.recall(0, ["k5", "k10", "k15", "k20"]) == 1.0
     assert workload.recall(0, ["k0", "k1", "k2", "k5"]) == 0.25
+
+
+@pytest.mark.parametrize(
+    ("changed", "recall"),
+    [
+        pytest.param({}, 1.0, id="the true page"),
+        pytest.param({"k39": "k1"}, 0.9, id="one that was seen"),
+        pytest.param({"k39": "k2"}, 0.9, id="one over the limit"),
+        pytest.param({"k39": "k3"}, 0.9, id="one in the set"),
+        pytest.param({"k39": "k7"}, 0.9, id="a fourth of one group"),
+        pytest.param({"k39": "k14"}, 0.9, id="the boost ignored"),
+        pytest.param({"k39": "k4", "k5": "unknown"}, 0.8, id="a repeat and an unknown key"),
+    ],
+)
+def test_the_shops_page_is_judged_by_each_of_its_rules(changed, recall, monkeypatch) -> None:
+    monkeypatch.setattr(shop, "set_rows", lambda count: [3])
+    columns = {
+        shop.FILTERED_BY: [shop.LIMIT * (row == 2) for row in range(40)],
+        shop.BOOSTED_BY: [1e18 * (row == 39) for row in range(40)],
+        shop.GROUPED_BY: [str(max(row, 7)) for row in range(40)],
+    }
+    vectors = np.stack([np.cos(np.arange(40) / 50), np.sin(np.arange(40) / 50)], 1)
+    corpus = Corpus("arc", vectors.astype("f4"), names(range(40)), Extras(shop_columns=columns))
+    workload = shop_page.answered(corpus, [Question(["k0"], [], ["k1"], None, shop=True)])
+    answer = [changed.get(key, key) for key in ["k39", *names(range(4, 7)), *names(range(8, 14))]]
+    assert workload.recall(0, answer) == pytest.approx(recall)
 
 
 def test_a_ratio_takes_the_fastest_setting_that_reaches_the_recall() -> None:
@@ -148,6 +176,28 @@ def test_a_peer_is_tuned_near_the_target_and_the_sweep_is_cached(tmp_path, monke
     assert sweep.choose(FaissIvf(corpus, tmp_path), workload) == choice
 
 
+@pytest.mark.parametrize("name", ["qdrant", "qdrant-server"])
+def test_each_way_of_asking_qdrant_can_give_the_true_shop_page(name, tmp_path, monkeypatch):
+    pytest.importorskip("qdrant_edge")
+    monkeypatch.setattr(processes, "SERVER_CORES", processes.CORES[:2])
+    monkeypatch.chdir(Path(__file__).parents[2])
+    extras = Extras(shop_columns=catalogue.attributes(clustered()))
+    corpus = Corpus("clusters", clustered(), names(range(2000)), extras)
+    workload, peer = shop_page.draw(corpus, 10), systems.named(name)(corpus, tmp_path)
+    peer.built(threads=1)
+    with peer.opened():
+        for way in peer.ways(workload):
+            # So short a fetch leaves the groups to be filled by further queries.
+            with peer.connect(setting := Setting(way.name, 10, corpus.count)) as search:
+                recalls = [
+                    workload.recall(*it) for it in enumerate(map(search, workload.questions))
+                ]
+            assert recalls == [1.0] * 10, way
+        if peer.served:
+            with Callers(peer.script(setting, workload.questions), 4) as callers:
+                assert callers.closed_loop(0.05).calls >= 4
+
+
 def test_users_are_asked_for_by_inner_product(tmp_path: Path) -> None:
     rng = np.random.default_rng(0)
     np.save(tmp_path / "tiny.npy", clustered() * rng.lognormal(size=(2000, 1)).astype("f4"))
@@ -184,10 +234,15 @@ def test_one_command_runs_every_workload(tmp_path: Path) -> None:
     command += ["--threads", "1", "--only", "tonari", "gensim", "faiss-ivf"]
     command += ["tonari-server", "tonari-native", "tonari-json"]
     np.save(tmp_path / "asked.npy", vectors[100:120] + 0.5)
-    items = ({"key": f"k{it}", "kind": str(it % 7), "tags": [str(it % 3)]} for it in range(2000))
+    columns = catalogue.attributes(vectors)
+    items = (
+        {"key": f"k{it}", "kind": str(it % 7), "tags": [str(it % 3)]}
+        | {name: column[it] for name, column in columns.items()}
+        for it in range(2000)
+    )
     (tmp_path / "items.jsonl").write_text("\n".join(map(json.dumps, items)))
     command += ["--vector-queries", tmp_path / "asked.npy", "--items", tmp_path / "items.jsonl"]
-    command += ["--where", "kind", "tags"]
+    command += ["--where", "kind", "tags", "--shop"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
@@ -197,10 +252,10 @@ def test_one_command_runs_every_workload(tmp_path: Path) -> None:
     for point in results["points"]:
         own = recalls.setdefault(point["system"], {})
         own[point["workload"]] = max(point["recall"], own.get(point["workload"], 0))
-    by_cosine = tuple(it for it in questions.WORKLOADS if it != "user")
+    by_cosine = tuple(it for it in questions.WORKLOADS if it not in ("user", "shop"))
     assert recalls["gensim"] == dict.fromkeys(by_cosine, 1.0)
-    for system in ("Tonari", "FAISS IVF"):
-        assert tuple(recalls[system]) == by_cosine
+    for system, names_run in {"Tonari": (*by_cosine, "shop"), "FAISS IVF": by_cosine}.items():
+        assert tuple(recalls[system]) == names_run
         assert min(recalls[system].values()) >= 0.9
     served = {(row["system"], row["workload"]): row["recall"] for row in results["loads"]}
     assert served == {

@@ -19,6 +19,7 @@ SYSTEMS = {
     "tonari-http": "tonari_rows.ServedOverHttp",
     "tonari-json": "tonari_rows.ServedAsJson",
     "tonari-table-server": "tonari_rows.ServedWithTable",
+    "qdrant-server": "qdrant_server.QdrantServed",
     "redis": "redis_sets.Redis",
     "pgvector": "postgres.Pgvector",
     "implicit": "dot_scans.Implicit",

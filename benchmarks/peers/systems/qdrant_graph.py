@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import qdrant_edge as qdrant
 
 from benchmarks.peers.corpus import Question
-from benchmarks.peers.questions import TOPN, Workload
+from benchmarks.peers.questions import SHOP, TOPN, Workload
 from benchmarks.peers.system import HNSW_BUILD_EFFORT, HNSW_LINKS, Search, Setting, Way
+from benchmarks.peers.systems import qdrant_shop
 from benchmarks.peers.systems.library import Library, is_filtered, page_of, wanted
 
 POINTS_PER_WRITE = 2_000
@@ -19,11 +21,12 @@ FULL_SCAN_KILOBYTES = 10_000
 class Qdrant(Library):
     label = "Qdrant"
     packages = ("qdrant-edge-py",)
+    answers_shop = True
 
     def recipe(self) -> str:
         return (
             f"HNSW, m {HNSW_LINKS}, ef_construct {HNSW_BUILD_EFFORT}, int8 with rescoring, "
-            f"one segment, payload indexes"
+            f"one segment, payloads in memory, payload indexes"
         )
 
     def build(self, threads: int) -> None:
@@ -36,30 +39,47 @@ class Qdrant(Library):
             quantization_config=qdrant.ScalarQuantizationConfig(qdrant.ScalarType.Int8),
             optimizers=qdrant.EdgeOptimizersConfig(default_segment_number=1, indexing_threshold=1),
             max_search_threads=1,
+            payload_memory=qdrant.Memory.Cached,
             wal_enabled=False,
         )
         shard = qdrant.EdgeShard.create(str(self.folder), config)
-        for name in corpus.labels:
-            keywords = qdrant.PayloadSchemaType.Keyword
-            shard.update(qdrant.UpdateOperation.create_field_index(name, keywords))
+        indexes = dict(qdrant_shop.INDEXES) if corpus.shop else {}
+        indexes |= dict.fromkeys(corpus.labels, qdrant.PayloadSchemaType.Keyword)
+        for name, schema in indexes.items():
+            shard.update(qdrant.UpdateOperation.create_field_index(name, schema))
         for start in range(0, corpus.count, POINTS_PER_WRITE):
             vectors = corpus.vectors[start : start + POINTS_PER_WRITE].tolist()
             points = [
-                qdrant.Point(row, it, {name: own[row] for name, own in corpus.labels.items()})
-                for row, it in enumerate(vectors, start)
+                qdrant.Point(row, it, self._payload(row)) for row, it in enumerate(vectors, start)
             ]
             shard.update(qdrant.UpdateOperation.upsert_points(points))
         shard.optimize()
         shard.flush()
         shard.close()
 
+    def _payload(self, row: int) -> dict[str, Any]:
+        labels = {name: column[row] for name, column in self.corpus.labels.items()}
+        return labels | (qdrant_shop.payload(self.corpus, row) if self.corpus.shop else {})
+
     @contextmanager
     def opened(self) -> Iterator[None]:
         self.shard = qdrant.EdgeShard.load(str(self.folder))
+        if self.corpus.shop:
+            self.shop_pages = qdrant_shop.ShopPages(self.shard, self.corpus)
         try:
             yield
         finally:
             self.shard.close()
+
+    def ways(self, workload: Workload) -> list[Way]:
+        if workload.name == SHOP:
+            return qdrant_shop.ways(self.corpus, workload)
+        return super().ways(workload)
+
+    def searcher(self, setting: Setting) -> Search:
+        if setting.way in qdrant_shop.WAYS:
+            return lambda question: [key for key, _ in self.shop_pages.page(setting, question)]
+        return super().searcher(setting)
 
     def index_ways(self, workload: Workload) -> list[Way]:
         most, ways = self.corpus.count, []

@@ -12,11 +12,12 @@ import xxhash
 
 import tonari_builder
 import tonari_index
+from benchmarks import shop
 from benchmarks.peers import processes
 from benchmarks.peers.corpus import Question
 from benchmarks.peers.questions import COUNT, TOPN, Workload
 from benchmarks.peers.system import Search, Setting, System, Way
-from harness.replay import Script, tonari_script
+from harness.replay import Script, query_message, tonari_script
 from tonari import Client, TonariError
 from tonari.v1 import search_pb2 as pb
 
@@ -41,6 +42,7 @@ class InProcess(System):
     label = "Tonari"
     packages = ()
     peer = False
+    answers_shop = True
     options: ClassVar[dict[str, int]] = {}
 
     def recipe(self) -> str:
@@ -70,6 +72,7 @@ class InProcess(System):
             "key": self.corpus.keys,
             COUNT: self.corpus.counts.tolist(),
             **self.corpus.labels,
+            **(self.corpus.shop.columns if self.corpus.shop else {}),
         }
         records = (
             dict(zip(columns, it, strict=True)) for it in zip(*columns.values(), strict=True)
@@ -78,7 +81,12 @@ class InProcess(System):
         return path
 
     def load(self) -> None:
-        self.index = tonari_index.Index.open(self.folder / "index")
+        self.index = tonari_index.Index.open(self.folder / "index", sets=self.folder)
+        self._store_set(self.index)
+
+    def _store_set(self, target: Client | tonari_index.Index) -> None:
+        if self.corpus.shop:
+            target.replace_set(shop.SET_NAME, self.corpus.spell(self.corpus.shop.in_set))
 
     def ways(self, workload: Workload) -> list[Way]:
         return [Way("defaults")]
@@ -105,12 +113,15 @@ class Served(InProcess):
         self.address = f"{processes.HOST}:{processes.free_port()}"
         cores, log = processes.SERVER_CORES, self.folder / f"{type(self).__name__}.log"
         command = [*COMMAND, "serve", self.folder / "index", "--workers", len(cores)]
+        command += ["--sets", self.folder]
         if self.transport.startswith("HTTP"):
             command += ["--listen", f"{processes.HOST}:0", "--http", self.address]
             self.address = f"http://{self.address}"
         else:
             command += ["--listen", self.address, "--grpc-stack", self.transport.split()[0]]
         with processes.server(command, log, self._ready, cores):
+            with Client(self.address) as client:
+                self._store_set(client)
             yield
 
     def _ready(self) -> bool:
@@ -152,7 +163,10 @@ class ServedWithTable(ServedOverHttp, InProcessWithTable):
 
 
 def _search(target: Client | tonari_index.Index, question: Question) -> list[str]:
-    positive, negative, exclude, allow, user, vector, offset, where, boost = question
+    positive, negative, exclude, allow, user, vector, offset, where, boost, is_shop = question
+    if is_shop:
+        result = target.most_similar(positive, topn=TOPN, exclude=exclude, **shop.PAGE)
+        return [key for (key, _), _ in zip(result, result.attributes, strict=True)]
     if where:
         result = target.most_similar(vector, topn=TOPN, where=dict([where]))
     elif boost:
@@ -168,8 +182,6 @@ def _search(target: Client | tonari_index.Index, question: Question) -> list[str
 
 
 def _query(question: Question) -> pb.Query:
-    positive, negative = ([{"key": key} for key in keys] for keys in question[:2])
-    allow = None if question.allow is None else {"keys": question.allow}
-    return pb.Query(
-        positive=positive, negative=negative, topn=TOPN, exclude=question.exclude, allow=allow
-    )
+    positive, negative, exclude, allow = question[:4]
+    options = shop.PAGE if question.shop else {}
+    return query_message(positive, negative, allow, topn=TOPN, exclude=exclude, **options)
