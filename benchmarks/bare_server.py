@@ -1,4 +1,4 @@
-"""The least that a grpcio server can do for a plain query: read its key, search, write the page.
+"""This grpcio server does the least for a plain query: it reads the key, searches and replies.
 
     python -m benchmarks.bare_server INDEX_DIR
 

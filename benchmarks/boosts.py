@@ -1,4 +1,4 @@
-"""Recall and cost of boosts from negligible to dominant, judged by plain NumPy.
+"""Measure the recall and cost of boosts from negligible to dominant, judged by plain NumPy.
 
     python -m benchmarks.boosts VECTORS.npy KEYS INDEX_DIR [--users USERS.npy] [--engine faiss]
 
@@ -27,7 +27,7 @@ from tonari_sources.key_files import read_keys
 
 TOPN, TIE = 10, 1e-6
 STRENGTHS = (1 / 64, 1 / 4, 1, 2, 4, 16, 1024)
-"""Multiples of the weight that replaces half of a plain page."""
+"""These are multiples of the weight that replaces half of a plain page."""
 LOGS = ("count", "shuffled")
 GROUPS = 30
 
@@ -68,7 +68,7 @@ class Trial:
         return np.log1p(values) if name in LOGS else values
 
     def halving_weight(self, name: str, sign: int) -> float:
-        """Or, where no weight replaces half a page, one past which nothing more changes."""
+        """Find the weight that replaces half a page, or else one past which no more changes."""
         some, bonus = self.similarities[:12], sign * self.bonus(name)
         plain = np.argpartition(-some, TOPN, axis=1)[:, :TOPN]
 
@@ -85,7 +85,7 @@ class Trial:
         return sign * 2**high
 
     def filters(self) -> Iterator[tuple[str, dict[str, Any], Any]]:
-        """Each with the rows that it lets pass."""
+        """Yield each filter's name, its options, and the rows that it lets pass."""
         rng = np.random.default_rng(2)
         yield "near-100", {}, None
         yield "where 25%", {"where": {"rating": {"gte": 4}}}, self.values["rating"] >= 4
@@ -100,7 +100,7 @@ class Trial:
     def measure(
         self, name: str, weight: float, kind: str = "", options: Any = None, passing: Any = None
     ) -> tuple[float, float]:
-        """The recall, and the cost."""
+        """Return the recall under that boost, and its cost."""
         options = {**(options or {}), "metric": self.metric}
         if weight:
             options["boost"] = {name: {"log": weight} if name in LOGS else weight}

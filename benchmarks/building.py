@@ -1,4 +1,4 @@
-"""The cost of a build and of a query, at ten times the rows.
+"""Measure the cost of a build and of a query, at ten times the rows.
 
 python -m benchmarks.building BASE.npy
 """
@@ -21,7 +21,7 @@ WORKLOADS = ("plain", "near-100", "near-1000", "history", "analogy", "scattered"
 
 
 def build(vectors: Path, keys: Path, index: Path) -> tuple[float, float]:
-    """The whole command's seconds, and its peak resident megabytes, mapped files included."""
+    """Return the command's seconds, and its peak resident megabytes, mapped files included."""
     # A child's peak starts from its parent's size, so a small process stands between.
     measure = (
         "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=2); "

@@ -18,7 +18,7 @@ REGIONS, IN_REGIONS_SECTION = 100, 0.85
 
 
 def attributes(vectors: np.ndarray) -> dict[str, list]:
-    """Each attribute's value for each row."""
+    """Return each attribute's value for each row."""
     rng, count = np.random.default_rng(0), len(vectors)
     shares = SECTION_DECAY ** np.arange(SECTIONS)
     shares /= shares.sum()

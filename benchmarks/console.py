@@ -1,4 +1,4 @@
-"""What the console costs a server: the time of a suggestion, and a worker's share while it is open.
+"""Measure what the console costs a server: a suggestion's time, and the CPU of an open page.
 
     python -m benchmarks.console FOLDER [--keys 5000000]
 
@@ -37,8 +37,8 @@ SUGGEST = """async (prefix) => {
 }"""
 
 
-def make(path, count):
-    """Words of 3 to 20 letters and a number. As in Wikipedia2Vec, half have one long prefix."""
+def make_index(path, count):
+    """Each key is 3 to 20 letters and a number. As in Wikipedia2Vec, half share a prefix."""
     rng = np.random.default_rng(0)
     letters = rng.integers(ord("a"), ord("z") + 1, (count, 20), np.uint8)
     letters[np.arange(20) >= rng.integers(3, 21, (count, 1))] = 0
@@ -61,8 +61,8 @@ def suggestions(page, index):
         print(f"| {name} | {median(times):.1f} | {max(times):.1f} |")
 
 
-def shares(servers, clients, index, seconds, pause):
-    """Each server's share of a core, while each is asked the same queries in turn."""
+def cpu_shares(servers, clients, index, seconds, pause):
+    """Return each server's share of a core, while each is asked the same queries in turn."""
     pids, keys = [it.process.pid for it in servers], index.list_keys(0, 1_000)
     before, start = list(map(probes.cpu_seconds, pids)), time.monotonic()
     while (elapsed := time.monotonic() - start) < seconds:
@@ -81,7 +81,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=40)
     given = parser.parse_args()
     if not (path := given.folder / "keys").exists():
-        make(path, given.keys)
+        make_index(path, given.keys)
     index = Index.open(path)
     with ExitStack() as stack:
         servers = [stack.enter_context(Server(path, *HTTP)) for _ in range(2)]
@@ -96,7 +96,7 @@ def main():
         page.get_by_role("link", name="Watch").click()
         print("\n| Traffic | With Watch open | With no console | Difference |\n|---|---|---|---|")
         for name, asking in {"None": [], "Up to 200 queries a second": clients}.items():
-            watched, alone = shares(servers, asking, index, given.seconds, 0.005)
+            watched, alone = cpu_shares(servers, asking, index, given.seconds, 0.005)
             print(f"| {name} | {watched:.2%} | {alone:.2%} | {watched - alone:.2%} |")
 
 

@@ -1,4 +1,4 @@
-"""Recall and cost under offsets, deep exclusions and groups, judged by plain NumPy.
+"""Measure recall and cost under offsets, deep exclusions and groups, judged by plain NumPy.
 
     python -m benchmarks.corners VECTORS.npy ... [--seed N] [--engine faiss]
 

@@ -1,4 +1,4 @@
-"""The memory that reading each format takes, at some rows and at ten times as many.
+"""Measure the memory that reading each format takes, at some rows and at ten times as many.
 
     python -m benchmarks.formats [--rows 100000] [--dimensions 128]
 
@@ -30,7 +30,7 @@ def keys_alone(rows: int) -> float:
     return peak_megabytes() - before
 
 
-def apart(work: Any, *arguments: Any) -> Any:
+def in_new_process(work: Any, *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(work, *arguments).result()
 
@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=WRITERS, default=WRITERS)
     given = parser.parse_args()
     sizes = given.rows, 10 * given.rows
-    few, many = (apart(keys_alone, rows) for rows in sizes)
+    few, many = (in_new_process(keys_alone, rows) for rows in sizes)
     print(f"| Format | {sizes[0]:,} rows | {sizes[1]:,} rows | Growth, to the keys' |")
     print(f"|---|---|---|---|\n| The keys alone | {few:.0f} MB | {many:.0f} MB | |")
     for name in given.only:
@@ -50,7 +50,7 @@ def main() -> None:
         for rows in sizes:
             with tempfile.TemporaryDirectory() as folder:
                 written = WRITERS[name](Path(folder), *sample(rows, given.dimensions))
-                found.append(apart(read, *written))
+                found.append(in_new_process(read, *written))
         small, large = found
         growth = (large - small) / (many - few)
         print(f"| {name} | {small:.0f} MB | {large:.0f} MB | {growth:.2f}x |", flush=True)

@@ -1,4 +1,4 @@
-"""What live changes cost, and whether recall holds through them.
+"""Measure what live changes cost, and whether recall holds through them.
 
     python -m benchmarks.live VECTORS.npy {recall,grow,speed,sets}...
 
@@ -24,13 +24,13 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.speed import seconds_each
+from benchmarks.measuring import seconds_each
 from harness.programs import HTTP, Server
 from tonari import Client
 from tonari_builder import build, compact, create
 from tonari_index import Index
 
-QUERIES, ROUNDS, CALL = 300, 7, 100
+QUERIES, ROUNDS, ITEMS_PER_CALL = 300, 7, 100
 REGIONS, CHURN_ROUNDS, CHURN = 10, 20, 0.02
 SETS, SET_SIZE = 1_000_000, 50
 
@@ -47,7 +47,7 @@ for row in range(len(vectors)):
 
 
 class Shop:
-    """A live index of some of the vectors, and which of them it should hold."""
+    """This keeps a live index of some of the vectors, and knows which it should hold."""
 
     def __init__(self, vectors: np.ndarray, path: Path, held: np.ndarray) -> None:
         self.vectors, self.path, self.rng = vectors, path, np.random.default_rng(1)
@@ -72,7 +72,7 @@ class Shop:
         return np.argpartition(-scores, count)[:count]
 
     def report(self, label: str, around: np.ndarray) -> None:
-        """Queries for living keys, and for the rows `around` the change."""
+        """Print the recall of queries for living keys, and for the rows `around` the change."""
         living = np.flatnonzero(self.alive & self.unit.any(axis=1))
         cells = []
         for rows in (living, around[self.unit[around].any(axis=1)]):
@@ -99,8 +99,8 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
-def in_turns(cases: Sequence[tuple[Any, Sequence[dict[str, Any]]]]) -> np.ndarray:
-    """Each one's median microseconds a query."""
+def median_microseconds(cases: Sequence[tuple[Any, Sequence[dict[str, Any]]]]) -> np.ndarray:
+    """Time each index on its queries, in turns, and return the medians for a query."""
     rounds = [[seconds_each(it.most_similar, asked) for it, asked in cases] for _ in range(ROUNDS)]
     return 1e6 * np.median(rounds, axis=0)
 
@@ -147,7 +147,7 @@ def grow(vectors: np.ndarray, folder: Path) -> None:
     by_key = plain_queries(rows, vectors)
     by_vector = [{"positive": vectors[int(it["positive"])]} for it in by_key]
     for name, asked in (("key", by_key), ("vector", by_vector)):
-        grown, built, fixed = in_turns([(it, asked) for it in indexes])
+        grown, built, fixed = median_microseconds([(it, asked) for it in indexes])
         print(
             f"By {name}: grown {grown:.0f} us, built {built:.0f} us ({grown / built:.2f}x);", end=""
         )
@@ -155,7 +155,7 @@ def grow(vectors: np.ndarray, folder: Path) -> None:
 
 
 def qdrant_writer(folder: Path, dimensions: int) -> Callable[[np.ndarray, np.ndarray], None]:
-    """Its log is synced only by `flush`, so that is what makes a call as durable as Tonari's."""
+    """Qdrant's log is synced only by `flush`, so that makes a call as durable as Tonari's."""
     import qdrant_edge as qdrant
 
     folder.mkdir()
@@ -184,7 +184,7 @@ def speed(vectors: np.ndarray, folder: Path) -> None:
         ),
     }
     seconds = dict.fromkeys(writers, 0.0)
-    for rows in np.split(new, len(new) // CALL):
+    for rows in np.split(new, len(new) // ITEMS_PER_CALL):
         for name, write in writers.items():
             start = time.perf_counter()
             write(rows, vectors[rows])
@@ -192,13 +192,13 @@ def speed(vectors: np.ndarray, folder: Path) -> None:
     print("Upserts a second:", {name: round(len(new) / it) for name, it in seconds.items()})
 
     asked, quiet = plain_queries(held, vectors), Index.open(still)
-    none, pending = in_turns([(quiet, asked), (shop.index, asked)])
+    none, pending = median_microseconds([(quiet, asked), (shop.index, asked)])
     print(f"No change: {none:.0f} us. 10,000 new: {pending:.0f} us ({pending / none:.2f}x)")
     np.save(folder / "new.npy", vectors[new])
     command = [sys.executable, "-c", WRITER, arriving, folder / "new.npy"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as writer:
         writer.stdout.readline()
-        none, busy = in_turns([(quiet, asked), (Index.open(arriving), asked)])
+        none, busy = median_microseconds([(quiet, asked), (Index.open(arriving), asked)])
         writer.kill()
     print(f"No change: {none:.0f} us. 100 writes a second: {busy:.0f} us ({busy / none:.2f}x)")
 
@@ -210,7 +210,7 @@ def speed(vectors: np.ndarray, folder: Path) -> None:
 
 
 def fill_sets(path: Path, rows: int) -> None:
-    """In one transaction, which takes minutes where a call for each would take an hour."""
+    """Write the sets in one transaction. That takes minutes; a call for each takes an hour."""
     numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {})"
     with closing(sqlite3.connect(path)) as db:
         db.executescript(f"""

@@ -1,4 +1,4 @@
-"""Timing and printing, as the benchmarks share them."""
+"""The benchmarks share these ways of timing and printing."""
 
 import os
 import time
@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 Arguments = dict[str, Any]
-"""The keyword arguments of one call."""
+"""These are the keyword arguments of one call."""
 
 
 def keep_to_one_core() -> None:

@@ -1,4 +1,4 @@
-"""True pages by a full scan in NumPy, which shares nothing with any system under test."""
+"""Find true pages by a full scan in NumPy, which shares nothing with any system under test."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

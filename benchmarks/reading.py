@@ -31,7 +31,7 @@ MAX_TIME_GROWTH = 12
 
 
 def write(folder: Path, vectors_file: Path, keys_file: Path) -> None:
-    """`once.txt` as gensim would save it, and `tenfold.txt`: the same rows under new keys."""
+    """Write `once.txt` as gensim would, and `tenfold.txt` with its rows again under new keys."""
     vectors = np.load(vectors_file, mmap_mode="r")
     # gensim cannot load a key with white space in it.
     keys = [re.sub(r"\s", lambda space: f"<{ord(space[0])}>", key) for key in read_keys(keys_file)]
@@ -59,7 +59,7 @@ def gensim(path: Path) -> int:
 
 
 def keys_alone(path: Path) -> int:
-    """What it costs to hold the keys in order and to know a repeated one."""
+    """Measure what it costs to hold the keys in order and to know a repeated one."""
     with path.open("rb") as file:
         next(file)
         return len(list(dict.fromkeys(line[: line.index(b" ")].decode() for line in file)))

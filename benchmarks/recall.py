@@ -1,4 +1,4 @@
-"""Recall on queries whose options are all drawn together, judged by plain NumPy.
+"""Measure recall on queries whose options are all drawn together, judged by plain NumPy.
 
     python -m benchmarks.recall VECTORS.npy INDEX_DIR [--users USERS.npy] [--engine faiss]
 

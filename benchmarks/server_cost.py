@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks.measuring import print_table
 from harness import probes
-from harness.call_cost import Loaded, gauge_cost, random_keys
+from harness.call_cost import ServerLoad, gauge_cost, random_keys
 from harness.programs import Server
 from tonari import Client
 from tonari_index import Index
@@ -47,9 +47,9 @@ def call_cost(path, rounds):
             server = stack.enter_context(Server(path, transport=transport))
             servers[name] = server.address, server.process.pid
         metered = stack.enter_context(Server(path, *probes.METRICS, transport="http"))
-        loads = {name: Loaded(*it, keys) for name, it in servers.items()}
-        loads["HTTP, in JSON"] = Loaded(*servers["HTTP"], keys, as_json=True)
-        loads["HTTP, with `--metrics`"] = Loaded(metered.address, metered.process.pid, keys)
+        loads = {name: ServerLoad(*it, keys) for name, it in servers.items()}
+        loads["HTTP, in JSON"] = ServerLoad(*servers["HTTP"], keys, as_json=True)
+        loads["HTTP, with `--metrics`"] = ServerLoad(metered.address, metered.process.pid, keys)
         for load in loads.values():
             stack.enter_context(load)
         turns, searches = [], []

@@ -1,4 +1,4 @@
-"""A sharded build on two one-core Dask workers and then on one: time, and each process's memory.
+"""Measure a sharded build's time and memory, on two one-core Dask workers and then on one.
 
     python -m benchmarks.synthetic ja.npy 5000000 parts --parts 16
     python -m benchmarks.shards_building parts
@@ -26,7 +26,7 @@ QUERIES = 500
 
 
 def _build(parts, path, shards, scheduler):
-    """Returns its seconds, and its peak memory in MB."""
+    """Return the build's seconds, and its peak memory in MB."""
     command = [*TONARI, "build", parts, path, "--shards", str(shards), "--scheduler", scheduler]
     start, peak = time.monotonic(), 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:

@@ -1,4 +1,4 @@
-"""What a router adds to a query, in latency and CPU, and the recall that it delivers.
+"""Measure what a router adds to a query, in latency and CPU, and the recall that it delivers.
 
     python -m benchmarks.shards_routing PLAIN_DIR SHARDED_DIR
 
@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import median
 
 from harness import probes
-from harness.call_cost import CALLERS, Loaded, random_keys
+from harness.call_cost import CALLERS, ServerLoad, random_keys
 from harness.fleet import route, shard_servers
 from harness.programs import HTTP, TONARI, TRANSPORTS, Server
 from tonari import Client, Query
@@ -27,7 +27,7 @@ QUERIES_PER_TURN, QUERIES_PER_BATCH, EXCLUDED = 200, 50, 1_000
 
 
 def _turn(client, groups, queries, in_batches):
-    """For a query: its milliseconds, then those of CPU time in each group of servers."""
+    """Return a query's milliseconds, and then its CPU time in each group of servers."""
 
     def clocks():
         used = (sum(probes.cpu_seconds(it.process.pid) for it in group) for group in groups)
@@ -87,7 +87,8 @@ def under_load(plain, routers, shards, rounds):
     keys = random_keys(plain)[:QUERIES_PER_TURN]
     with ExitStack() as stack:
         loads = [
-            stack.enter_context(Loaded(it.address, it.process.pid, keys)) for it in routers.values()
+            stack.enter_context(ServerLoad(it.address, it.process.pid, keys))
+            for it in routers.values()
         ]
         for shard in {it for own in shards.values() for it in own}:
             probes.pin(shard.process.pid, min(os.sched_getaffinity(0)))

@@ -1,4 +1,4 @@
-"""The page that a shop asks for, on the attributes that benchmarks/catalogue.py describes.
+"""This defines the page that a shop asks for, on the attributes of benchmarks/catalogue.py.
 
 A customer has seen the items nearest to a random one, and asks with a few of them.
 """
@@ -24,7 +24,7 @@ PARTS: dict[str, dict[str, Any]] = {
     "group_by": {"group_by": GROUPED_BY, "group_size": GROUP_SIZE},
 }
 PAGE = {name: value for part in PARTS.values() for name, value in part.items()}
-"""The options of `most_similar` that ask for the whole page."""
+"""These options of `most_similar` ask for the whole page."""
 
 
 def set_rows(count: int) -> np.ndarray:

@@ -30,7 +30,7 @@ THREADED = ("plain", "random-10k", "analogy", "history", "near-100", "near-1000"
 
 
 class Workloads:
-    """The workloads that a build is calibrated on, drawn afresh from an index's vectors."""
+    """This draws the workloads that a build is calibrated on, afresh, from an index's vectors."""
 
     def __init__(self, index: Index, queries: int) -> None:
         keys, metric = np.array(index.list_keys(), object), index.info().metric

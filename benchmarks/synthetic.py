@@ -14,12 +14,12 @@ import numpy as np
 
 NEAREST = 50
 NOISE = 0.1
-"""The expected length of the noise. The rows that are summed have length 1."""
+"""This is the expected length of the noise. The rows that are summed have length 1."""
 ROWS_PER_CHUNK = 50_000
 
 
 def synthetic_rows(base: np.ndarray, count: int, seed: int = 0) -> Iterator[np.ndarray]:
-    """`count` rows, in float32 chunks. Rows of zeros in `base` are left out."""
+    """Yield `count` rows, in float32 chunks. Rows of zeros in `base` are left out."""
     unit = np.array(base[np.any(base, axis=1)], np.float32, order="C")
     if len(unit) < 3:
         raise ValueError("The base needs at least 3 rows that are not zeros.")
@@ -54,7 +54,7 @@ def write_npy(path: Path, base: np.ndarray, count: int, seed: int = 0) -> None:
 
 
 def write_parts(folder: Path, base: np.ndarray, count: int, parts: int, seed: int = 0) -> None:
-    """The same rows as `write_npy`, with the columns `key` and `vector`."""
+    """Write the same rows as `write_npy`, with the columns `key` and `vector`."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -13,13 +13,13 @@ from tonari_index import Index
 
 QUERIES, TOPN = 300, 10
 ROUNDING = 1e-6
-"""The two compute a cosine in float32 by different steps, so their last digits differ."""
+"""Tonari and the package compute a float32 cosine by different steps, so last digits differ."""
 
 Page = Sequence[tuple[str, float]]
 
 
 def same_page(index: Index, key: str, ours: Page, theirs: Page) -> bool:
-    """The same keys and scores, but for the order of keys whose scores differ by rounding."""
+    """Compare keys and scores, ignoring the order of keys whose scores differ by rounding."""
     scores = [score for _, score in ours]
     stated = [score for _, score in theirs]
     rescored = [index.similarity(key, other) for other, _ in theirs]

@@ -1,4 +1,4 @@
-"""The wikipedia2vec package, in a process and a virtual environment of its own.
+"""Run the wikipedia2vec package in a process and a virtual environment of its own.
 
 That environment runs this file, and answers each line of JSON with another.
 """
@@ -17,7 +17,7 @@ PACKAGE = "wikipedia2vec==2.0.0"
 
 
 def install(folder: Path) -> Path:
-    """The environment's interpreter. The first call installs the package."""
+    """Return the environment's interpreter. The first call installs the package."""
     python, done = folder / "peer" / "bin" / "python", folder / "peer" / PACKAGE
     if not done.exists():
         venv.create(folder / "peer", with_pip=True, symlinks=True)
@@ -28,7 +28,7 @@ def install(folder: Path) -> Path:
 
 @contextmanager
 def peer(folder: Path, model: Path) -> Iterator[Callable[..., Any]]:
-    """A function that calls a method of `Answers` by its name."""
+    """Yield a function that calls a method of `Answers` by its name."""
     command = [install(folder), "-I", "-X", "utf8", __file__, model]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as it:
 
@@ -57,20 +57,20 @@ class Answers:
         self._dictionary = self._model.dictionary
 
     def items(self) -> list[tuple[str, int, int, list[float]]]:
-        """Each row's key, count, document count and vector."""
+        """List each row's key, count, document count and vector."""
         rows = map(self._dictionary.get_item_by_index, range(len(self._dictionary)))
         return [
             (_key(it), it.count, it.doc_count, self._model.get_vector(it).tolist()) for it in rows
         ]
 
     def redirects(self) -> dict[str, str]:
-        """Each redirect, spelt with spaces, and the key of the entity that it finds."""
+        """List each redirect, spelt with spaces, and the key of the entity that it finds."""
         # The package follows redirects, but has no public way to list them.
         titles = self._dictionary._redirect_dict.iterkeys()
         return {"ENTITY/" + title: _key(self._model.get_entity(title)) for title in titles}
 
     def neighbours(self, rows: list[int], topn: int) -> tuple[float, list[Any]]:
-        """The seconds that `most_similar` took, and each page without the query itself."""
+        """Return the seconds that `most_similar` took, and each page without the query itself."""
         items = [self._dictionary.get_item_by_index(row) for row in rows]
         start = time.perf_counter()
         pages = [self._model.most_similar(item, topn + 1) for item in items]

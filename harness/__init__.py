@@ -1,1 +1,1 @@
-"""Real servers, clusters and model files, which both the tests and the benchmarks set up."""
+"""The tests and the benchmarks both set up real servers, clusters and model files with this."""

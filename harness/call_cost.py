@@ -1,4 +1,4 @@
-"""What a server spends on a plain call. Needs Linux and two cores."""
+"""Measure what a server spends on a plain call. This needs Linux and two cores."""
 
 import os
 import random
@@ -40,12 +40,12 @@ def on_separate_cores(*pids):
 class CallCost(NamedTuple):
     per_second: float
     microseconds: float
-    """Of the server's CPU time."""
+    """The server spent this much CPU time on each call."""
     generator_busy: float
 
 
-class Loaded(Callers):
-    """A server, and callers that ask it about each of some keys."""
+class ServerLoad(Callers):
+    """These callers ask a server about each of some keys."""
 
     def __init__(self, address, pid, keys, as_json=False):
         messages = [pb.MostSimilarRequest.FromString(probes.one_query(key)) for key in keys]
@@ -60,7 +60,7 @@ class Loaded(Callers):
 
 
 def gauge_cost(path, rounds, seconds):
-    """The share of throughput lost, which on a busy core is the share of CPU time added.
+    """Return the share of throughput lost, which on a busy core is the share of CPU time added.
 
     `seconds` must be longer than the gauge's rest between samples, or it samples too often.
     """
@@ -69,7 +69,7 @@ def gauge_cost(path, rounds, seconds):
         def loaded(*options):
             server = stack.enter_context(Server(path, *probes.METRICS, *options))
             return stack.enter_context(
-                Loaded(server.address, server.process.pid, random_keys(path))
+                ServerLoad(server.address, server.process.pid, random_keys(path))
             )
 
         off, on, shares = loaded("--recall-cpu", 0), loaded(), []

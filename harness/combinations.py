@@ -1,4 +1,4 @@
-"""Queries whose options are all drawn together, and their recall by plain NumPy."""
+"""Draw all the options of a query together, and judge recall by plain NumPy."""
 
 from itertools import combinations
 
@@ -53,7 +53,7 @@ class Combinations:
         return options
 
     def measure(self, index, queries, **narrowed):
-        """A row for each query: its factors, its recall, and whether a scan answered it.
+        """Return a row for each query: its factors, its recall, and whether a scan answered it.
 
         A keyword gives other values to draw that factor from.
         """
@@ -84,7 +84,7 @@ class Combinations:
         return self.rng.choice(near[near != row], count, replace=False)
 
     def _inputs(self, kind, metric):
-        """Keywords for `most_similar`, and every row's score, or -inf if it may not come back."""
+        """Return arguments for `most_similar`, and each row's score, or -inf if it is banned."""
         rng, rows = self.rng, self.vectors if metric == "dot" else self.unit
         some, toward, away, vector = rng.choice(self.live, 200, replace=False), [], [], None
         match kind:
@@ -114,7 +114,7 @@ class Combinations:
         return inputs, scores
 
     def _options(self, factors, scores, order):
-        """Those factors as keywords, and the scores under them."""
+        """Return those factors as arguments, and the scores under them."""
         rng, left, depth, kept = self.rng, scores.copy(), factors["depth"], factors["filter"]
         least, most = map(int, factors["page"].split("-"))
         topn = self._pick((most, round(least * (most / least) ** rng.random())))
@@ -155,7 +155,7 @@ def _recall(page, scores, options, relative):
 
 
 def slices(measured, together=2, fewest=30):
-    """Recall and its standard error, for all the values of each so many factors. Lowest first.
+    """Give recall and its standard error for each combination of some factors, lowest first.
 
     Scans are left out, since they would hide what the lists miss.
     """
@@ -169,7 +169,7 @@ def slices(measured, together=2, fewest=30):
 
 
 def below(measured, least):
-    """The slices whose recall is under `least`, by more than chance would explain."""
+    """List the slices whose recall is under `least`, by more than chance would explain."""
     table = slices(measured)
     assert len(table), "scans answered nearly every query"
     return table[table.recall + 2 * table.error < least].recall.to_dict()

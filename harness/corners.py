@@ -1,4 +1,4 @@
-"""Queries in the corners of the recall promise, and their true pages by plain NumPy."""
+"""Draw queries in the corners of the recall promise, and find their true pages by plain NumPy."""
 
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ CORNERS = {
 }
 
 
-class Question(NamedTuple):
-    """Keywords for `most_similar`, and the scores of the true page."""
+class CornerQuery(NamedTuple):
+    """This holds the arguments for `most_similar`, and the scores of the true page."""
 
     options: dict
     truth: np.ndarray
@@ -46,7 +46,7 @@ class Corners:
         return {"keys": keys, "items": folder / "items.parquet"}
 
     def question(self, raw=False, offset=0, share=0, grouped=False):
-        """Also returns every row's score, with -inf for those that may not come back."""
+        """Return a query and every row's score, with -inf for those that may not come back."""
         row = self.rng.choice(np.flatnonzero(self.live))
         vector = self.rng.standard_normal(self.unit.shape[1], np.float32) if raw else self.unit[row]
         scores = np.where(self.live, self.unit @ (vector / np.linalg.norm(vector)), -np.inf)
@@ -60,7 +60,7 @@ class Corners:
         if grouped:
             options["group_by"], rivals = "group", np.full(GROUPS, -np.inf)
             np.maximum.at(rivals, self.groups, scores)
-        return Question(options, -np.sort(-rivals)[offset : offset + TOPN]), scores
+        return CornerQuery(options, -np.sort(-rivals)[offset : offset + TOPN]), scores
 
     def recall(self, index, corner, queries):
         asked = (self.question(**CORNERS[corner]) for _ in range(queries))

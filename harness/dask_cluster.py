@@ -1,4 +1,4 @@
-"""A Dask scheduler and its workers, as real processes on loopback."""
+"""Run a Dask scheduler and its workers as real processes on loopback."""
 
 import json
 import os
@@ -41,7 +41,7 @@ class Cluster:
             self._end()
 
     def add_workers(self, *prefixes):
-        """One for each prefix of a command, such as `taskset`'s, or an empty one."""
+        """Start a worker for each prefix of a command, such as `taskset`'s, or an empty one."""
         started = [self._start("worker", self.address, *ONE_TASK, prefix=it) for it in prefixes]
         by_pid = {it.pid: it for it in self._processes}
         wait_for(lambda: {it.pid for it in started} <= set(self._client.run(os.getpid).values()))

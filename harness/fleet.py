@@ -1,4 +1,4 @@
-"""Shard servers behind a router, as real processes."""
+"""Run shard servers behind a router, as real processes."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -7,7 +7,7 @@ from harness.programs import Server
 
 
 class Replica:
-    """A server that comes back on the same port."""
+    """This server can be killed, and comes back on the same port."""
 
     def __init__(self, *arguments, **options):
         self._arguments, self._options = arguments, options
@@ -24,7 +24,7 @@ class Replica:
 
 @contextmanager
 def replicas(*commands, **options):
-    """One for each list of arguments, started side by side."""
+    """Start a server for each list of arguments, side by side."""
     with ThreadPoolExecutor() as pool, ExitStack() as stack:
         starting = [pool.submit(Replica, *arguments, **options) for arguments in commands]
         for started in (it.result() for it in starting if not it.exception()):

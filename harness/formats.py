@@ -1,4 +1,4 @@
-"""The same keys and vectors in each format, written by that format's own library."""
+"""Write the same keys and vectors in each format, with that format's own library."""
 
 import json
 
@@ -70,7 +70,7 @@ def arrow_in_one_batch(folder, keys, vectors):
 
 
 def hugging_face(folder, keys, vectors):
-    """As `save_to_disk` lays it out, with a file that a later `map` has left."""
+    """Lay out a data set as `save_to_disk` does, with a file that a later `map` has left."""
     (path := folder / "dataset" / "train").mkdir(parents=True)
     table, half = as_table(keys, vectors), len(keys) // 2
     parts = {"data-0.arrow": table[:half], "data-1.arrow": table[half:], "cache-7.arrow": table[:1]}
@@ -119,10 +119,10 @@ WRITERS = {
         *(hugging_face, delta, hive, json_object, numbers_alone),
     )
 }
-"""Each returns the path, and the options that it needs."""
+"""Each writer returns the path, and the options that it needs."""
 
 
 def sample(rows, dimensions):
-    """Whole numbers, so that bytes hold them too."""
+    """Draw keys and vectors of whole numbers, so that bytes hold them too."""
     vectors = np.random.default_rng(0).integers(1, 256, (rows, dimensions)).astype(np.float32)
     return [f"k{row}" for row in range(rows)], vectors

@@ -1,4 +1,4 @@
-"""Calls over HTTP by the standard library, in the shape of grpcio's, so a test serves for both."""
+"""Call over HTTP by the standard library, in grpcio's shape, so that one test serves for both."""
 
 import http.client
 import json
@@ -25,7 +25,7 @@ class HttpError(grpc.RpcError):
 
 
 def request(url, method, path, body=None, headers=None, timeout=60, tls=None):
-    """On a connection of its own. Returns the reply, whose `data` has been read."""
+    """Send a request on a new connection, and return the reply with its `data` read."""
     where = urlsplit(url).netloc
     if tls:
         connection = http.client.HTTPSConnection(where, timeout=timeout, context=tls)

@@ -1,4 +1,4 @@
-"""Looking at a running server from outside: its processes, its metrics and its bare RPCs."""
+"""Look at a running server from outside: its processes, its metrics and its bare RPCs."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def _stat(pid):
-    """The fields after the process's name, or none once it has ended."""
+    """Return the fields after the process's name, or none once it has ended."""
     with suppress(OSError):
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
         if fields[0] != "Z":
@@ -52,7 +52,7 @@ def mapped_versions(pid):
 
 
 def cpu_seconds(pid):
-    """Of all its threads. This is the id that clock_getcpuclockid() gives."""
+    """Read the CPU time of all of a process's threads, by the id of clock_getcpuclockid()."""
     return time.clock_gettime(~pid << 3 | 2)
 
 
@@ -70,13 +70,13 @@ def scrape(server):
 
 
 def metric(server, name, **labels):
-    """The sum of the samples that have those labels."""
+    """Add up the samples that have those labels."""
     matching = (it for it in scrape(server) if labels.items() <= it.labels.items())
     return sum(it.value for it in matching if it.name == name)
 
 
 def channel(address, kind=grpc):
-    """One with a connection of its own, and none of the client's retries."""
+    """Open a channel with a connection of its own, and none of the client's retries."""
     if "://" in address:
         return HttpChannel(address)
     options = [("grpc.use_local_subchannel_pool", 1), ("grpc.max_receive_message_length", -1)]
@@ -84,7 +84,7 @@ def channel(address, kind=grpc):
 
 
 def method(connection, name):
-    """Takes and gives bytes."""
+    """Return that RPC as a function which takes and gives bytes."""
     return connection.unary_unary(f"/{SERVICE.full_name}/{name}")
 
 

@@ -1,4 +1,4 @@
-"""Real `tonari` processes."""
+"""Run real `tonari` processes."""
 
 import os
 import re
@@ -20,7 +20,7 @@ def tonari(*arguments, env=None, **options):
 
 
 def refusal(*arguments, **options):
-    """The one message with which the command fails."""
+    """Return the one message with which the command fails."""
     done = tonari(*arguments, timeout=120, **options)
     errors = [line for line in done.stderr.splitlines() if not line.endswith("...")]
     assert done.returncode == 1, done
@@ -39,7 +39,7 @@ def wait_for(condition, seconds=60):
 
 
 class Server:
-    """`tonari serve` on a free loopback port, ready when this returns.
+    """This runs `tonari serve` on a free loopback port, and is ready once it is made.
 
     `address` is that of the `transport` asked for. `listen` may be such an address.
     """

@@ -1,4 +1,4 @@
-"""A load generator that is cheaper than any server: it sends ready bytes, and compares the replies.
+"""This load generator is cheaper than any server: it sends ready bytes, and compares replies.
 
 A client library spends more on a call than a fast server does, so it would measure itself.
 """
@@ -33,7 +33,7 @@ def dial(address):
 
 
 class RawCaller:
-    """Has conversations: lists of what to send, and what must then come back."""
+    """This caller's conversations are lists of what to send, and what must then come back."""
 
     def __init__(self, address, greeting=()):
         """The greeting's replies may differ from connection to connection, but not in length."""
@@ -49,7 +49,7 @@ class RawCaller:
         self.socket.sendall(request)
 
     def read(self):
-        """Returns whether the conversation is over."""
+        """Read what has arrived, and return whether the conversation is over."""
         data = self.socket.recv(BYTES_PER_READ)
         assert data, "the server hung up"
         self._got += data
@@ -83,7 +83,7 @@ def framed(message):
 
 
 class GrpcCaller:
-    """Its conversations are one request and its reply, each framed."""
+    """Each of this caller's conversations is one request and its reply, each framed."""
 
     def __init__(self, address, rpc):
         self.socket, self._http = grpc_connection(address)
@@ -110,7 +110,7 @@ class GrpcCaller:
 
 
 class Script(NamedTuple):
-    """`connect` gives a caller."""
+    """A script has the conversations to replay, and `connect`, which gives a caller."""
 
     connect: object
     conversations: list
@@ -166,7 +166,7 @@ class Throughput(NamedTuple):
     calls: int
     seconds: float
     busy: float
-    """The share of that time for which the generator worked. Near 1, it was the bottleneck."""
+    """The generator worked for this share of the time. Near 1, it was the bottleneck."""
 
     @property
     def per_second(self):
@@ -174,7 +174,7 @@ class Throughput(NamedTuple):
 
 
 class Callers(ExitStack):
-    """Connections that are open and warm. Each has one conversation at a time."""
+    """These connections are open and warm. Each has one conversation at a time."""
 
     def __init__(self, script, count):
         super().__init__()
@@ -207,7 +207,7 @@ class Callers(ExitStack):
         return Throughput(calls, spent, (time.thread_time() - used) / spent)
 
     def open_loop(self, due):
-        """Seconds from when each was due, sent or not, so that a stall hides no waiting."""
+        """Time each call from when it was due, sent or not, so that a stall hides no waiting."""
         start, waits, began = time.perf_counter(), [], {}
         due, idle = deque(due), deque(self._callers)
         while due or began:

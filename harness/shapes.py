@@ -1,4 +1,4 @@
-"""Vectors of the shapes that models really give, drawn from a seed."""
+"""Draw vectors of the shapes that models really give, from a seed."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ def clustered(rng, rows, dimensions):
 
 
 def tight(rng, rows, dimensions):
-    """Equal clusters that barely touch, so a page is either inside one or strewn over many."""
+    """Draw equal clusters that barely touch, so that a page is inside one or strewn over many."""
     return equal_clusters(
         rng, rows, dimensions, rng.choice([30, 130, 1_500]), rng.uniform(0.3, 0.7)
     )
@@ -27,7 +27,7 @@ def equal_clusters(rng, rows, dimensions, size, spread):
 
 
 def uneven_clusters(rng, rows, dimensions, count):
-    """Of sizes by Zipf's law, each with its own spread. Returns each row's cluster too."""
+    """Draw clusters of many spreads, sized by Zipf's law. Return each row's cluster too."""
     sizes = np.arange(1, count + 1) ** -0.9
     chosen = rng.choice(count, rows, p=sizes / sizes.sum())
     centres, spreads = rng.standard_normal((count, dimensions)), rng.uniform(0.15, 0.7, (count, 1))
@@ -35,13 +35,13 @@ def uneven_clusters(rng, rows, dimensions, count):
 
 
 def skewed(rng, rows, dimensions):
-    """As from a factorisation, whose factors fall off in size."""
+    """Draw rows like those of a factorisation, whose factors fall off in size."""
     scales = np.arange(1, dimensions + 1) ** -rng.uniform(0.7, 1.8)
     return rng.standard_normal((rows, dimensions)) * rng.permutation(scales)
 
 
 def dominated(rng, rows, dimensions):
-    """As from a language model, with a few huge dimensions."""
+    """Draw rows like those of a language model, with a few huge dimensions."""
     vectors = clustered(rng, rows, dimensions) / dimensions**0.5
     huge = rng.choice(dimensions, rng.integers(1, 3), replace=False)
     vectors[:, huge] = rng.uniform(5, 10) * vectors[:, huge] + rng.uniform(1, 3)
@@ -49,7 +49,7 @@ def dominated(rng, rows, dimensions):
 
 
 def sparse(rng, rows, dimensions):
-    """As after a ReLU."""
+    """Draw rows like the output of a ReLU."""
     return np.maximum(clustered(rng, rows, dimensions) - rng.uniform(0, 1), 0)
 
 
@@ -58,7 +58,7 @@ def binary(rng, rows, dimensions):
 
 
 def multi_hot(rng, rows, dimensions):
-    """A few tags to a row, some of them far commoner than others."""
+    """Give each row a few tags, some of them far commoner than others."""
     chances = np.arange(1, dimensions + 1) ** -rng.uniform(0.3, 0.9)
     vectors = rng.random((rows, dimensions)) < chances * rng.uniform(3, 8) / chances.sum()
     vectors[np.arange(rows), rng.integers(dimensions, size=rows)] = True

@@ -1,1 +1,1 @@
-"""Tonari beside other nearest-neighbour systems. docs/reference/performance.md has the method."""
+"""Time Tonari beside other systems. docs/reference/performance.md has the method."""

@@ -13,9 +13,9 @@ import scipy.sparse
 from benchmarks import shop
 from benchmarks.peers import processes, tables
 from benchmarks.peers.corpus import Corpus, Extras, Users
-from benchmarks.peers.questions import WORKLOADS
 from benchmarks.peers.run import Plan, run
 from benchmarks.peers.systems import BY_COSINE, BY_DOT, SYSTEMS
+from benchmarks.peers.workloads import WORKLOADS
 
 INSTALL = "Run: pip install -r benchmarks/peers/requirements.txt"
 EXTRAS = ("vector_queries", "items", "where", "boost", "shop")

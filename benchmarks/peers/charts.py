@@ -1,4 +1,4 @@
-"""Recall against time, for the systems in process."""
+"""Draw recall against time, for the systems in process."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""The vectors and keys that every system is given."""
+"""Every system is given the same vectors, keys and queries, in these forms."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ Floats = NDArray[np.float32]
 Rows = NDArray[np.integer]
 
 
-class Question(NamedTuple):
+class PeerQuery(NamedTuple):
     positive: list[str]
     negative: list[str]
     exclude: list[str]
@@ -24,23 +24,23 @@ class Question(NamedTuple):
     vector: Floats | None = None
     offset: int = 0
     where: tuple[str, str] | None = None
-    """An attribute, and the value or tag that a result must have."""
+    """A result must have this value or tag in this attribute."""
     boost: float = 0
-    """The weight of a `log` boost on the corpus's counts."""
+    """This is the weight of a `log` boost on the corpus's counts."""
     shop: bool = False
-    """Whether it has the options of the shop's page."""
+    """If true, the query has the options of the shop's page."""
 
 
 class Users(NamedTuple):
-    """Their keys are their row numbers."""
+    """A user's key is their row number."""
 
     vectors: Floats
     seen: Any
-    """A SciPy matrix, with a row for each user and a column for each item."""
+    """This SciPy matrix has a row for each user and a column for each item."""
 
 
 class Passing(NamedTuple):
-    """The rows that pass one `where`, in each form that a peer can use. They are made once."""
+    """The rows that pass one `where` are found once, and kept in each form that a peer can use."""
 
     mask: NDArray[np.bool_]
     rows: NDArray[np.int64]
@@ -48,7 +48,7 @@ class Passing(NamedTuple):
 
 
 class ShopItems:
-    """The attributes and the excluded set of the shop's page, by row."""
+    """This holds the attributes and the excluded set of the shop's page, by row."""
 
     def __init__(self, columns: Mapping[str, list[Any]]) -> None:
         self.columns = columns
@@ -60,21 +60,21 @@ class ShopItems:
 
 
 class Extras(NamedTuple):
-    """What a corpus may have besides its vectors and keys."""
+    """A corpus may have these besides its vectors and keys."""
 
     users: Users | None = None
-    queries: Floats | None = None
-    """Vectors to ask with, which are no rows."""
+    query_vectors: Floats | None = None
+    """Queries may ask with these vectors, which are not rows."""
     labels: Mapping[str, Sequence[str | list[str]]] = {}
-    """Each row's value, or its tags, by attribute."""
+    """These give each row's value, or its tags, by attribute."""
     counts: Sequence[float] | None = None
-    """To boost by. Zipf's law in row order stands in for them."""
+    """Queries boost by these. Without them, the counts follow Zipf's law in row order."""
     shop_columns: Mapping[str, Sequence[Any]] = {}
-    """Each row's value of each attribute of the shop's page."""
+    """These give each row's value of each attribute of the shop's page."""
 
 
 class Corpus:
-    """Unit vectors and their keys. With users the metric is "dot", and rows keep their lengths.
+    """A corpus has unit vectors and their keys. With users, rows keep their lengths for "dot".
 
     Rows of zeros are never returned, so they are left out.
     """
@@ -82,7 +82,7 @@ class Corpus:
     def __init__(
         self, name: str, vectors: Floats, keys: Sequence[str], extras: Extras | None = None
     ) -> None:
-        users, self.queries, labels, counts, shop_columns = extras or Extras()
+        users, self.query_vectors, labels, counts, shop_columns = extras or Extras()
         if vectors.ndim != 2 or len(vectors) != len(keys) or len(set(keys)) != len(keys):
             raise ValueError(
                 f"Give a matrix and one distinct key for each row: found the shape {vectors.shape} "
@@ -119,7 +119,7 @@ class Corpus:
 
     @classmethod
     def load(cls, vectors: Path, keys: Path, extras: Callable[[list[str]], Extras]) -> "Corpus":
-        """From a `.npy` file, and a JSON list of keys or one key a line."""
+        """Read a `.npy` file, and a JSON list of keys or one key a line."""
         text = keys.read_text(encoding="utf-8")
         names = json.loads(text) if keys.suffix == ".json" else text.removesuffix("\n").split("\n")
         names = list(map(str, names))
@@ -134,17 +134,17 @@ class Corpus:
             self._passing[where] = Passing(mask, np.flatnonzero(mask), bitmap)
         return self._passing[where]
 
-    def spell(self, rows: Rows) -> list[str]:
+    def keys_of(self, rows: Rows) -> list[str]:
         return self._key_array[rows].tolist()
 
     def rows(self, keys: Sequence[str]) -> NDArray[np.int64]:
         return np.fromiter(map(self.row_of.__getitem__, keys), np.int64, len(keys))
 
-    def direction(self, question: Question) -> Floats:
-        """The query vector. By cosine it is of unit length, and by "dot" the inputs' mean."""
-        positive, negative = question.positive, question.negative
+    def direction(self, query: PeerQuery) -> Floats:
+        """Make the query vector: of unit length by cosine, and the inputs' mean by "dot"."""
+        positive, negative = query.positive, query.negative
         if not positive:
-            return self.users.vectors[int(question.user)] if question.user else question.vector
+            return self.users.vectors[int(query.user)] if query.user else query.vector
         if len(positive) == 1 and not negative:
             return self.vectors[self.row_of[positive[0]]]
         total = self.vectors[self.rows(positive)].sum(0)

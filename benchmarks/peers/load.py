@@ -1,4 +1,4 @@
-"""Load over loopback: throughput in a closed loop, and latency at a fixed arrival rate."""
+"""Measure servers' throughput in a closed loop, and their latency at a fixed arrival rate."""
 
 from contextlib import ExitStack
 from statistics import median
@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.peers import processes
-from benchmarks.peers.questions import SHOP, Workload
 from benchmarks.peers.sweep import Choice, reaches
 from benchmarks.peers.system import System
 from benchmarks.peers.timing import quiet
 from benchmarks.peers.trials import Trial
+from benchmarks.peers.workloads import SHOP, Workload
 from harness.replay import Callers
 
 WORKLOADS = ("plain", "near-100", "history", SHOP)
@@ -39,11 +39,11 @@ class Load(NamedTuple):
 
 def load_workload(workload: Workload, choices: dict[System, Choice], turn: float) -> list[Load]:
     """`turn` is the seconds that a setting is loaded for in each round."""
-    questions = workload.questions
-    batches = [questions[at : at + BATCH] for at in range(0, len(questions), BATCH)]
+    queries = workload.queries
+    batches = [queries[at : at + BATCH] for at in range(0, len(queries), BATCH)]
     with quiet(processes.CLIENT_CORES):
         chosen = {s: _fastest(s, choice.finalists, workload, turn) for s, choice in choices.items()}
-        singly = {s: s.script(trial.setting, questions) for s, trial in chosen.items()}
+        singly = {s: s.script(trial.setting, queries) for s, trial in chosen.items()}
         together = {s: s.batch_script(t.setting, batches) for s, t in chosen.items() if s.batches}
         singles, batched = {s: [] for s in singly}, {s: [] for s in together}
         for _ in range(ROUNDS):
@@ -53,11 +53,11 @@ def load_workload(workload: Workload, choices: dict[System, Choice], turn: float
             for system, script in together.items():
                 with Callers(script, BATCH_CALLERS) as callers:
                     rate = callers.closed_loop(turn).per_second
-                batched[system].append(rate * len(questions) / len(batches))
+                batched[system].append(rate * len(queries) / len(batches))
         rates = {system: median(it.per_second for it in own) for system, own in singles.items()}
 
         rate = UTILISATION * min(rates.values())
-        gaps = np.random.default_rng(0).exponential(1 / rate, len(questions))
+        gaps = np.random.default_rng(0).exponential(1 / rate, len(queries))
         due = [moment for moment in np.cumsum(gaps).tolist() if moment < 8 * turn] or [0.0]
         waits = {}
         for system, script in singly.items():
@@ -86,7 +86,7 @@ def _fastest(system: System, finalists: list[Trial], workload: Workload, turn: f
     if len(reached) < 2:
         return max(finalists, key=lambda trial: trial.recall)
     with ExitStack() as stack:
-        scripts = (system.script(it.setting, workload.questions) for it in reached)
+        scripts = (system.script(it.setting, workload.queries) for it in reached)
         each = [stack.enter_context(Callers(script, CALLERS)) for script in scripts]
         rates = [[it.closed_loop(turn / 2).per_second for it in each] for _ in range(3)]
     return reached[int(np.median(rates, axis=0).argmax())]

@@ -1,4 +1,4 @@
-"""Cores, ports and the lifetimes of the servers that the benchmark starts."""
+"""Give cores and ports to the servers of the benchmark, and start and stop them."""
 
 import os
 import shutil
@@ -39,7 +39,7 @@ def free_port() -> int:
 
 
 def database_prefix(cache: Path) -> Path:
-    """Where Redis and PostgreSQL are, installed from conda-forge on first use."""
+    """Return where Redis and PostgreSQL are. They are installed from conda-forge on first use."""
     prefix = cache / "servers"
     if not (prefix / "bin" / "postgres").exists():
         if not shutil.which("micromamba"):

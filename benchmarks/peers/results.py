@@ -1,4 +1,4 @@
-"""What a run measured, and the comparisons drawn from it."""
+"""Keep what a run measured, and draw the comparisons from it."""
 
 import json
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ class Results:
     loads: list[Load] = field(default_factory=list)
 
     def best(self, workload: str) -> dict[str, Point]:
-        """Each system's fastest setting at the target, or else its best recall."""
+        """Pick each system's fastest setting at the target, or else its best recall."""
         best = {}
         finalists = [p for p in self.points if p.workload == workload and p.finalist]
         for system in dict.fromkeys(point.system for point in finalists):

@@ -1,4 +1,4 @@
-"""One run: build and sweep every system, then time them side by side."""
+"""Build and sweep every system, then time them side by side."""
 
 import os
 import platform
@@ -10,10 +10,11 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from benchmarks.peers import load, processes, questions, shop_page, sweep, systems, timing
+from benchmarks.peers import load, processes, shop_page, sweep, systems, timing
 from benchmarks.peers.corpus import Corpus
 from benchmarks.peers.results import Results
 from benchmarks.peers.system import System
+from benchmarks.peers.workloads import SHOP, Workload, draw_workloads
 
 # A turn of load must outlast a few dozen slow queries, and a few batches.
 LOAD_TURN = 2.5
@@ -34,25 +35,25 @@ class Plan:
 
 def run(corpus: Corpus, plan: Plan) -> Results:
     (plan.cache / corpus.digest).mkdir(parents=True, exist_ok=True)
-    entrants = [systems.named(name)(corpus, plan.cache) for name in plan.only]
+    competitors = [systems.named(name)(corpus, plan.cache) for name in plan.only]
     results = Results(corpus.name, corpus.count, corpus.dimensions, plan.queries, _machine())
-    for system in entrants:
+    for system in competitors:
         _say(f"{system.label}: index")
         with threadpool_limits(plan.threads):
             results.builds[system.label] = system.built(plan.threads, plan.keep_tonari)
         results.versions |= system.versions()
-    workloads = questions.draw(corpus, plan.workloads, plan.queries, plan.cache / corpus.digest)
-    if corpus.shop and questions.SHOP in plan.workloads:
+    workloads = draw_workloads(corpus, plan.workloads, plan.queries, plan.cache / corpus.digest)
+    if corpus.shop and SHOP in plan.workloads:
         workloads.append(shop_page.draw(corpus, plan.queries))
 
-    libraries = [system for system in entrants if not system.served]
+    libraries = [system for system in competitors if not system.served]
     with ExitStack() as stack:
         for workload, choices in _swept(stack, libraries, workloads, plan.chart):
             if not plan.prepare:
                 _say(f"Timing {workload.name} in process")
                 results.points += timing.time_workload(workload, choices, plan.turn)
 
-    servers = [system for system in entrants if system.served]
+    servers = [system for system in competitors if system.served]
     loaded = [workload for workload in workloads if workload.name in load.WORKLOADS]
     with ExitStack() as stack:
         for workload, choices in _swept(stack, servers, loaded, False):
@@ -63,18 +64,18 @@ def run(corpus: Corpus, plan: Plan) -> Results:
 
 
 def _swept(
-    stack: ExitStack, entrants: list[System], workloads: list[questions.Workload], chart: bool
-) -> list[tuple[questions.Workload, dict[System, sweep.Choice]]]:
+    stack: ExitStack, competitors: list[System], workloads: list[Workload], chart: bool
+) -> list[tuple[Workload, dict[System, sweep.Choice]]]:
     """Open the systems until `stack` closes, and choose their settings."""
-    if not entrants or not workloads:
+    if not competitors or not workloads:
         return []
-    swept: list[tuple[questions.Workload, dict[System, sweep.Choice]]] = []
-    for system in entrants:
+    swept: list[tuple[Workload, dict[System, sweep.Choice]]] = []
+    for system in competitors:
         stack.enter_context(system.opened())
     with threadpool_limits(1):
         for workload in workloads:
             swept.append((workload, choices := {}))
-            for system in (it for it in entrants if it.answers(workload)):
+            for system in (it for it in competitors if it.answers(workload)):
                 choices[system] = sweep.choose(system, workload, chart)
                 best = choices[system].finalists[0]
                 _say(f"{system.label}, {workload.name}: recall {best.recall:.3f} ({best.setting})")

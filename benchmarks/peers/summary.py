@@ -1,4 +1,4 @@
-"""Tonari's ratio to the fastest peer, for each workload of several runs.
+"""Print Tonari's ratio to the fastest peer, for each workload of several runs.
 
 python -m benchmarks.peers.summary RESULTS.json...
 """
@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.peers import tables
-from benchmarks.peers.questions import WORKLOADS
 from benchmarks.peers.results import TONARI, Ratio
+from benchmarks.peers.workloads import WORKLOADS
 
 
 def summary(runs: Sequence[dict[str, Any]]) -> str:

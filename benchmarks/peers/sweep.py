@@ -4,24 +4,24 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks.peers.questions import Workload
 from benchmarks.peers.system import Setting, System, Way
 from benchmarks.peers.trials import Trial, Trials
+from benchmarks.peers.workloads import Workload
 
 TARGET = 0.95
 TOLERANCE = 0.003
 """A peer is tuned to within this of the target, so that it does no more work than it must."""
 CHARTED = ("plain", "near-100", "near-1000", "history")
 CURVE = (0.3, 0.55, 1.8)
-"""Multiples of the chosen effort that are also timed, for the charts."""
+"""These multiples of the chosen effort are also timed, for the charts."""
 
 # Settings are compared on a pilot of the queries. Only the finalists answer them all.
-GLANCE, PILOT, PILOT_TOLERANCE = 20, 100, 0.008
-HOPELESS = 0.75
+SCREENING, PILOT, PILOT_TOLERANCE = 20, 100, 0.008
+MIN_SCREENED_RECALL = 0.75
 FINALISTS, FINALIST_COST = 4, 1.4
 # A server's pilot also pays for its client, which the load generator spares it.
 SERVED_FINALIST_COST = 3
-DEARER = 1.2
+COST_MARGIN = 1.2
 STEPS = 10
 
 
@@ -34,24 +34,24 @@ def reaches(recall: float) -> bool:
     return recall >= TARGET - TOLERANCE - 1e-9
 
 
-def patience(system: System) -> float:
-    """Seconds a query at which a sweep gives up: a slow exact scan would then do as well."""
+def max_seconds(system: System) -> float:
+    """Return a query's time at which a sweep gives up, as a slow exact scan would do as well."""
     scan = max(system.corpus.vectors.nbytes / 10e9, 0.01)
     return 2 * scan if system.served else scan
 
 
 def choose(system: System, workload: Workload, chart: bool = False) -> Choice:
-    trials, everything = Trials(system, workload), len(workload.questions)
-    ways = [way for way in system.ways(workload) if way.most]
+    trials, everything = Trials(system, workload), len(workload.queries)
+    ways = [way for way in system.ways(workload) if way.max_effort]
     fixed = [
-        trials.run(Setting(way.name), GLANCE if way.exact else everything)
+        trials.run(Setting(way.name), SCREENING if way.exact else everything)
         for way in system.ways(workload)
-        if not way.most
+        if not way.max_effort
     ]
     if not ways:
         return Choice(fixed, [])
 
-    limit = min([patience(system), *(DEARER * trial.cost for trial in fixed)])
+    limit = min([max_seconds(system), *(COST_MARGIN * trial.cost for trial in fixed)])
     pilots = _pilots(trials, ways, limit)
     finals: list[tuple[Way, Trial]] = []
     for way, pilot in _finalists(pilots, SERVED_FINALIST_COST if system.served else FINALIST_COST):
@@ -78,37 +78,37 @@ def choose(system: System, workload: Workload, chart: bool = False) -> Choice:
 
 
 def _pilots(trials: Trials, ways: list[Way], limit: float) -> list[tuple[Way, Trial]]:
-    """For each way and each length of shortlist, the effort that comes nearest the target."""
+    """For each way and each length of shortlist, find the effort that comes nearest the target."""
     pilots: list[tuple[Way, Trial]] = []
     cheapest = math.inf
 
     def pilot(setting: Setting) -> Trial:
-        glance = trials.run(setting, GLANCE)
-        beaten = glance.recall < HOPELESS or glance.cost > 2 * cheapest
-        return glance if beaten else trials.run(setting, PILOT)
+        screened = trials.run(setting, SCREENING)
+        beaten = screened.recall < MIN_SCREENED_RECALL or screened.cost > 2 * cheapest
+        return screened if beaten else trials.run(setting, PILOT)
 
     for way in ways:
-        effort, previous = way.least, math.inf
+        effort, previous = way.min_effort, math.inf
         for fetch in way.fetches:
             start = Setting(way.name, fetch, effort)
-            ceiling = min(limit, DEARER * cheapest)
+            ceiling = min(limit, COST_MARGIN * cheapest)
             trial = _approach(pilot, way, start, PILOT_TOLERANCE, ceiling)
             pilots.append((way, trial))
             cost = _cost_at_target(trial) if _near(trial) else math.inf
             # A shorter list is cheaper only until it costs recall. It never recovers after that.
             if trial.cost < ceiling and not _near(trial):
                 break
-            if cost > DEARER * previous:
+            if cost > COST_MARGIN * previous:
                 break
             previous, cheapest = min(previous, cost), min(cheapest, cost)
-            effort = trial.setting.effort if _near(trial) else way.least
+            effort = trial.setting.effort if _near(trial) else way.min_effort
     return pilots
 
 
-def _finalists(pilots: list[tuple[Way, Trial]], dearest: float) -> list[tuple[Way, Trial]]:
-    """The cheapest of each way, then the runners-up: a pilot's cost is too rough to decide."""
+def _finalists(pilots: list[tuple[Way, Trial]], max_cost: float) -> list[tuple[Way, Trial]]:
+    """Keep each way's cheapest, and then the runners-up: a pilot's cost is too rough to decide."""
     near = sorted((p for p in pilots if _near(p[1])), key=lambda p: _cost_at_target(p[1]))
-    close = [p for p in near if _cost_at_target(p[1]) <= dearest * _cost_at_target(near[0][1])]
+    close = [p for p in near if _cost_at_target(p[1]) <= max_cost * _cost_at_target(near[0][1])]
     leaders = [p for at, p in enumerate(close) if all(p[0] != way for way, _ in close[:at])]
     return (leaders + [p for p in close if p not in leaders])[:FINALISTS]
 
@@ -134,21 +134,23 @@ def _approach(
 def _next_effort(below: Trial | None, above: Trial | None) -> float:
     """The share of neighbours missed falls roughly as a power of the effort."""
     if below and above:
-        share = math.log(_excess(below)) / math.log(_excess(below) / _excess(above))
+        share = math.log(_relative_misses(below)) / math.log(
+            _relative_misses(below) / _relative_misses(above)
+        )
         low, high = below.setting.effort, above.setting.effort
         return low * (high / low) ** min(max(share, 0.2), 0.8)
     trial = below or above
-    effort = trial.setting.effort * min(max(_excess(trial) ** 1.3, 0.5), 2.5)
+    effort = trial.setting.effort * min(max(_relative_misses(trial) ** 1.3, 0.5), 2.5)
     return math.ceil(effort) if below else math.floor(effort)
 
 
-def _excess(trial: Trial) -> float:
-    """Misses, as a multiple of those that the target allows."""
+def _relative_misses(trial: Trial) -> float:
+    """Return the misses as a multiple of those that the target allows."""
     return max(1 - trial.recall, 0.001) / (1 - TARGET)
 
 
 def _cost_at_target(trial: Trial) -> float:
-    return trial.cost * max(_excess(trial), 0.8) ** 0.8
+    return trial.cost * max(_relative_misses(trial), 0.8) ** 0.8
 
 
 def _near(trial: Trial) -> bool:
@@ -156,4 +158,4 @@ def _near(trial: Trial) -> bool:
 
 
 def _within(way: Way, effort: float) -> int:
-    return min(max(round(effort), way.least), way.most)
+    return min(max(round(effort), way.min_effort), way.max_effort)

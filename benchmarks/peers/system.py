@@ -1,4 +1,4 @@
-"""What the benchmark needs from a system, and the cache of built indexes."""
+"""This defines what the benchmark needs from a system, and caches the built indexes."""
 
 import json
 import math
@@ -13,14 +13,14 @@ from typing import Any, ClassVar, NamedTuple
 
 import xxhash
 
-from benchmarks.peers.corpus import Corpus, Question
+from benchmarks.peers.corpus import Corpus, PeerQuery
 from benchmarks.peers.processes import HOST
-from benchmarks.peers.questions import SHOP, TOPN, Workload
 from benchmarks.peers.tap import tapping
+from benchmarks.peers.workloads import SHOP, TOPN, Workload
 from harness.replay import RawCaller, Script
 
-Search = Callable[[Question], list[str]]
-BatchSearch = Callable[[Sequence[Question]], list[list[str]]]
+Search = Callable[[PeerQuery], list[str]]
+BatchSearch = Callable[[Sequence[PeerQuery]], list[list[str]]]
 
 # The same graph for hnswlib, FAISS and Redis.
 HNSW_LINKS, HNSW_BUILD_EFFORT = 24, 128
@@ -28,11 +28,11 @@ HNSW_LINKS, HNSW_BUILD_EFFORT = 24, 128
 
 class Setting(NamedTuple):
     way: str
-    """How the system excludes, and with which of its indexes."""
+    """This names how the system excludes, and with which of its indexes."""
     fetch: int = 0
-    """How many candidates it keeps, where that is apart from the effort."""
+    """The system keeps this many candidates, where that is apart from the effort."""
     effort: int = 0
-    """Lists to probe, or the breadth of a graph search."""
+    """This is the number of lists to probe, or the breadth of a graph search."""
 
     def __str__(self) -> str:
         numbers = (("fetch", self.fetch), ("effort", self.effort))
@@ -40,13 +40,13 @@ class Setting(NamedTuple):
 
 
 class Way(NamedTuple):
-    """A family of settings to sweep. With no `most`, there is no effort to choose."""
+    """A way is a family of settings to sweep. With no `max_effort`, it has only one."""
 
     name: str
-    least: int = 0
-    most: int = 0
+    min_effort: int = 0
+    max_effort: int = 0
     fetches: Sequence[int] = (0,)
-    """Longest first."""
+    """The sweep tries these in order, so the longest comes first."""
     exact: bool = False
 
 
@@ -57,7 +57,7 @@ class Build(NamedTuple):
 
 
 def margins(workload: Workload) -> list[int]:
-    """Candidates to keep beyond the page. The deeper it lies, the closer together the scores."""
+    """List how many candidates to keep past the page. The deeper it lies, the closer the scores."""
     unit = math.sqrt(TOPN * (TOPN + workload.depth))
     return [round(unit * times) for times in (32, 16, 8, 4, 2, 1, 0.5)]
 
@@ -69,13 +69,13 @@ def power_of_two_near(number: float) -> int:
 class System(ABC):
     label: ClassVar[str]
     packages: ClassVar[tuple[str, ...]]
-    """Distributions whose versions are reported, and whose upgrade rebuilds the index."""
+    """These distributions' versions are reported, and an upgrade of one rebuilds the index."""
     served: ClassVar[bool] = False
     batches: ClassVar[bool] = False
     peer: ClassVar[bool] = True
     answers_shop: ClassVar[bool] = False
     port: int
-    """Where a server listens, once it is opened."""
+    """A server listens on this port, once it is opened."""
 
     def __init__(self, corpus: Corpus, cache: Path) -> None:
         self.corpus = corpus
@@ -83,7 +83,7 @@ class System(ABC):
 
     @abstractmethod
     def recipe(self) -> str:
-        """The build settings, in words."""
+        """Describe the build settings in words."""
 
     @abstractmethod
     def build(self, threads: int) -> None:
@@ -102,10 +102,10 @@ class System(ABC):
 
     @abstractmethod
     def ways(self, workload: Workload) -> list[Way]:
-        """The likeliest winner first: its time is what cuts the others' sweeps short."""
+        """List the ways with the likeliest winner first: its time cuts the others' sweeps short."""
 
     def searcher(self, setting: Setting) -> Search:
-        """Valid until the next call, as some libraries keep the setting on the index."""
+        """The search is valid until the next call, as some libraries keep settings on the index."""
         raise NotImplementedError
 
     def connect(self, setting: Setting) -> AbstractContextManager[Search]:
@@ -119,11 +119,11 @@ class System(ABC):
     def served_label(self) -> str:
         return self.label
 
-    def script(self, setting: Setting, questions: Sequence[Question]) -> Script:
-        """What its client sends for each question, and what comes back."""
-        return self._record(lambda: self.connect(setting), questions)
+    def script(self, setting: Setting, queries: Sequence[PeerQuery]) -> Script:
+        """Record what the system's client sends for each query, and what comes back."""
+        return self._record(lambda: self.connect(setting), queries)
 
-    def batch_script(self, setting: Setting, batches: Sequence[Sequence[Question]]) -> Script:
+    def batch_script(self, setting: Setting, batches: Sequence[Sequence[PeerQuery]]) -> Script:
         return self._record(lambda: self.connect_batches(setting), batches)
 
     def _record(self, connect: Callable[[], Any], requests: Sequence[Any]) -> Script:
@@ -150,7 +150,7 @@ class System(ABC):
         return self.cache / self.corpus.digest / f"{type(self).__name__}-{digest}"
 
     def stale(self) -> bool:
-        """Whether other code than today's built the index in `folder`."""
+        """Say whether other code than today's built the index in `folder`."""
         return False
 
     def built(self, threads: int, keep_stale: bool = False) -> Build:

@@ -1,4 +1,4 @@
-"""The results as Markdown."""
+"""Write the results as Markdown."""
 
 from collections.abc import Iterable, Sequence
 
@@ -131,7 +131,7 @@ def times_of(ratio: Ratio) -> str:
 
 
 def _figure(number: float) -> str:
-    """Two or three digits: more would be noise."""
+    """Show two or three digits, since more would be noise."""
     decimals = 0 if number >= 20 else 1 if number >= 2 else 2 if number >= 0.2 else 3
     return f"{number:,.{decimals}f}"
 

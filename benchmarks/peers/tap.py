@@ -1,4 +1,4 @@
-"""Records what a database's own client says to it, for the load generator to say again."""
+"""Record what a database's own client says to it, for the load generator to say again."""
 
 import select
 import socket
@@ -11,7 +11,7 @@ from harness.replay import BYTES_PER_READ, dial
 
 
 class Tap:
-    """Relays one connection."""
+    """A tap relays one connection."""
 
     def __init__(self, listener: socket.socket, port: int) -> None:
         self.port = listener.getsockname()[1]
@@ -19,7 +19,7 @@ class Tap:
         self._turns: list[list[bytes]] = []
 
     def take(self) -> list[tuple[bytes, bytes]]:
-        """Each request since the last time, with its reply."""
+        """Return each request since the last call, with its reply."""
         turns, self._turns = self._turns, []
         return [(request, reply) for request, reply in turns]
 

@@ -11,19 +11,19 @@ from typing import NamedTuple
 from threadpoolctl import threadpool_limits
 
 from benchmarks.peers import processes
-from benchmarks.peers.corpus import Question
-from benchmarks.peers.questions import Workload
+from benchmarks.peers.corpus import PeerQuery
 from benchmarks.peers.sweep import Choice, reaches
 from benchmarks.peers.system import Search, System
 from benchmarks.peers.trials import Trial
+from benchmarks.peers.workloads import Workload
 
 ROUNDS = 3
 MIN_QUERIES = 6
 """A turn that is cut short asks a multiple of this, so that kinds of query stay in balance."""
 WARM_UP = 0.2
-"""The share of the queries that is asked first, untimed, to refill the caches."""
-HEAT = 0.25
-"""The share of a turn in which a system's finalists race. Only the winner goes on."""
+"""This share of the queries is asked first, untimed, to refill the caches."""
+RACE_SHARE = 0.25
+"""A system's finalists race for this share of a turn. Only the winner goes on."""
 
 
 class Point(NamedTuple):
@@ -31,11 +31,11 @@ class Point(NamedTuple):
     workload: str
     setting: str
     finalist: bool
-    """False for a point that is only there for a chart."""
+    """This is false for a point that is only there for a chart."""
     recall: float
     scored: int
     seconds: float
-    """The median over the rounds of the mean time of a query."""
+    """This is the median over the rounds of the mean time of a query."""
     rounds: list[float]
 
 
@@ -57,16 +57,16 @@ def time_workload(workload: Workload, choices: dict[System, Choice], turn: float
         cells = [
             (system, trial, trial in choice.finalists)
             for system, choice in choices.items()
-            for trial in [_winner(system, choice, workload, HEAT * turn), *choice.curve]
+            for trial in [_winner(system, choice, workload, RACE_SHARE * turn), *choice.curve]
         ]
         rounds: list[list[float]] = [[] for _ in cells]
         for number in range(ROUNDS):
-            start = number * len(workload.questions) // ROUNDS
-            questions = workload.questions[start:] + workload.questions[:start]
+            start = number * len(workload.queries) // ROUNDS
+            queries = workload.queries[start:] + workload.queries[:start]
             for (system, trial, _), means in zip(cells, rounds, strict=True):
                 # Tonari spends longer on a few hard queries, which a small sample could miss.
                 seconds = turn if system.peer else math.inf
-                means.append(_mean_seconds(system, trial, questions, seconds))
+                means.append(_mean_seconds(system, trial, queries, seconds))
     return [
         Point(s.label, workload.name, str(t.setting), finalist, t.recall, t.scored, median(m), m)
         for (s, t, finalist), m in zip(cells, rounds, strict=True)
@@ -78,22 +78,22 @@ def _winner(system: System, choice: Choice, workload: Workload, turn: float) -> 
     if len(reached) < 2:
         return max(choice.finalists, key=lambda trial: trial.recall)
     # Twice, so that neither the first to run nor a moment's noise decides.
-    heats = [[_mean_seconds(system, it, workload.questions, turn) for it in reached] for _ in "ab"]
-    return min(zip(map(min, *heats), reached, strict=True))[1]
+    races = [[_mean_seconds(system, it, workload.queries, turn) for it in reached] for _ in "ab"]
+    return min(zip(map(min, *races), reached, strict=True))[1]
 
 
-def _mean_seconds(system: System, trial: Trial, questions: list[Question], turn: float) -> float:
+def _mean_seconds(system: System, trial: Trial, queries: list[PeerQuery], turn: float) -> float:
     """No query is asked twice in a turn, or its own rows would be found in the cache."""
-    spare = max(round(WARM_UP * len(questions)), 1)
+    spare = max(round(WARM_UP * len(queries)), 1)
     with system.connect(trial.setting) as search:
-        _ask(search, questions[-spare:], turn / 2, 1)
-        return _ask(search, questions[:-spare], turn, MIN_QUERIES)
+        _ask(search, queries[-spare:], turn / 2, 1)
+        return _ask(search, queries[:-spare], turn, MIN_QUERIES)
 
 
-def _ask(search: Search, questions: list[Question], seconds: float, least: int) -> float:
+def _ask(search: Search, queries: list[PeerQuery], seconds: float, least: int) -> float:
     start = time.perf_counter()
-    for asked, question in enumerate(questions, 1):
-        search(question)
+    for asked, query in enumerate(queries, 1):
+        search(query)
         spent = time.perf_counter() - start
         if spent > seconds and asked % least == 0:
             break

@@ -1,21 +1,21 @@
-"""The recall of one setting on one workload, measured once and then cached."""
+"""Measure the recall of one setting on one workload once, and then cache it."""
 
 import json
 import time
 from statistics import fmean, median
 from typing import NamedTuple
 
-from benchmarks.peers.questions import Workload
 from benchmarks.peers.system import Setting, System
+from benchmarks.peers.workloads import Workload
 
 
 class Trial(NamedTuple):
     setting: Setting
     recall: float
     scored: int
-    """How many queries the recall is the mean of."""
+    """The recall is the mean of this many queries."""
     cost: float
-    """Rough seconds a query. It steers the sweep, and is never reported."""
+    """This rough time for a query steers the sweep, and is never reported."""
 
 
 class Trials:
@@ -29,19 +29,19 @@ class Trials:
             self.known = json.loads(self.path.read_text())
 
     def run(self, setting: Setting, count: int) -> Trial:
-        """On the first `count` queries."""
-        questions = self.workload.questions[:count]
+        """Try the setting on the first `count` queries."""
+        queries = self.workload.queries[:count]
         known = self.known.setdefault(str(setting), [])
-        if len(known) < len(questions):
+        if len(known) < len(queries):
             clock = time.perf_counter if self.system.served else time.thread_time
             with self.system.connect(setting) as search:
-                for at in range(len(known), len(questions)):
+                for at in range(len(known), len(queries)):
                     start = clock()
-                    answer = search(questions[at])
+                    answer = search(queries[at])
                     seconds = clock() - start
                     known.append([self.workload.recall(at, answer), round(seconds, 7)])
             if self.system.peer:
                 self.path.with_suffix(".part").write_text(json.dumps(self.known))
                 self.path.with_suffix(".part").replace(self.path)
         recalls, costs = zip(*known[:count], strict=True)
-        return Trial(setting, fmean(recalls), len(questions), median(costs))
+        return Trial(setting, fmean(recalls), len(queries), median(costs))

@@ -1,4 +1,4 @@
-"""The benchmarks that take an index: their scoring, and a small run of each."""
+"""Check the scoring of the benchmarks that take an index, and run each on a small one."""
 
 import subprocess
 import sys
@@ -13,7 +13,7 @@ from tonari_builder import build
 
 @pytest.fixture(scope="module")
 def index_dir(tmp_path_factory) -> Path:
-    """An index that scans every row, so that any recall below 1 is the benchmark's mistake."""
+    """Build an index that scans every row, so that a recall below 1 is the benchmark's mistake."""
     folder = tmp_path_factory.mktemp("shop")
     vectors = np.random.default_rng(0).standard_normal((1500, 8), np.float32)
     vectors[7] = 0
@@ -57,6 +57,12 @@ def test_every_option_is_timed_and_judged(index_dir: Path) -> None:
 def test_options_are_timed_through_a_server(index_dir: Path, transport: str) -> None:
     rows = table("options", index_dir, "--quick", "--only", "shop", "best", "--served", transport)
     assert list(rows) == ["none", "best", "shop"]
+
+
+def test_key_sets_are_timed_in_process_and_served(index_dir: Path) -> None:
+    assert {"allow_sets", "after adding a key", "Through a server"} < table(
+        "key_sets", index_dir
+    ).keys()
 
 
 def test_an_exact_index_agrees_with_the_oracle_on_every_workload(index_dir: Path) -> None:

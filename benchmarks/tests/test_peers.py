@@ -1,4 +1,4 @@
-"""The benchmark beside the peers: its scoring against known answers, and one whole small run."""
+"""Check the peer benchmark's scoring against known answers, and run all of it on small data."""
 
 import itertools
 import json
@@ -14,8 +14,8 @@ import pytest
 import scipy.sparse
 
 from benchmarks import catalogue, shop
-from benchmarks.peers import load, processes, questions, shop_page, sweep, systems
-from benchmarks.peers.corpus import Corpus, Extras, Question
+from benchmarks.peers import load, processes, shop_page, sweep, systems, workloads
+from benchmarks.peers.corpus import Corpus, Extras, PeerQuery
 from benchmarks.peers.results import Ratio, Results
 from benchmarks.peers.summary import summary
 from benchmarks.peers.system import Setting
@@ -30,15 +30,15 @@ def names(rows: range) -> list[str]:
     return [f"k{row}" for row in rows]
 
 
-def on_an_arc(**fields: range) -> questions.Workload:
-    """One query for k0, among keys that lie further from it the higher their number."""
+def on_an_arc(**fields: range) -> workloads.Workload:
+    """Make one query for k0, among keys that lie further from it the higher their number."""
     angles = np.arange(40) * 0.05
     vectors = np.stack([np.cos(angles), np.sin(angles)], 1) * np.arange(1, 41)[:, None]
     corpus = Corpus("arc", vectors.astype(np.float32), names(range(40)))
     rows = {name: np.array(value, np.int32) for name, value in fields.items()}
     case = Case(np.array([0], np.int32), **rows)
-    [page] = questions.true_pages(corpus, [case])
-    return questions.spelled("arc", corpus, [case.answered(page.scores.tolist())])
+    [page] = workloads.true_pages(corpus, [case])
+    return workloads.workload_of("arc", corpus, [case.answered(page.scores.tolist())])
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_the_shops_page_is_judged_by_each_of_its_rules(changed, recall, monkeypa
     }
     vectors = np.stack([np.cos(np.arange(40) / 50), np.sin(np.arange(40) / 50)], 1)
     corpus = Corpus("arc", vectors.astype("f4"), names(range(40)), Extras(shop_columns=columns))
-    workload = shop_page.answered(corpus, [Question(["k0"], [], ["k1"], None, shop=True)])
+    workload = shop_page.answered(corpus, [PeerQuery(["k0"], [], ["k1"], None, shop=True)])
     answer = [changed.get(key, key) for key in ["k39", *names(range(4, 7)), *names(range(8, 14))]]
     assert workload.recall(0, answer) == pytest.approx(recall)
 
@@ -120,7 +120,7 @@ def test_the_summary_takes_the_closest_peer_and_names_the_worst() -> None:
 
 @pytest.fixture
 def shouter():
-    """The port of a server that slowly gives each line back in capitals."""
+    """Yield the port of a server that slowly gives each line back in capitals."""
 
     class Shout(socketserver.StreamRequestHandler):
         def handle(self):
@@ -166,7 +166,7 @@ def test_a_peer_is_tuned_near_the_target_and_the_sweep_is_cached(tmp_path, monke
     ticks = itertools.count()
     monkeypatch.setattr(time, "thread_time", lambda: next(ticks) / 2**20)
     corpus = Corpus("clusters", clustered(), names(range(2000)))
-    [workload] = questions.draw(corpus, ["near-100"], 60, tmp_path)
+    [workload] = workloads.draw_workloads(corpus, ["near-100"], 60, tmp_path)
     peer = FaissIvf(corpus, tmp_path)
     peer.built(threads=1)
     with peer.opened():
@@ -189,12 +189,10 @@ def test_each_way_of_asking_qdrant_can_give_the_true_shop_page(name, tmp_path, m
         for way in peer.ways(workload):
             # So short a fetch leaves the groups to be filled by further queries.
             with peer.connect(setting := Setting(way.name, 10, corpus.count)) as search:
-                recalls = [
-                    workload.recall(*it) for it in enumerate(map(search, workload.questions))
-                ]
+                recalls = [workload.recall(*it) for it in enumerate(map(search, workload.queries))]
             assert recalls == [1.0] * 10, way
         if peer.served:
-            with Callers(peer.script(setting, workload.questions), 4) as callers:
+            with Callers(peer.script(setting, workload.queries), 4) as callers:
                 assert callers.closed_loop(0.05).calls >= 4
 
 
@@ -252,7 +250,7 @@ def test_one_command_runs_every_workload(tmp_path: Path) -> None:
     for point in results["points"]:
         own = recalls.setdefault(point["system"], {})
         own[point["workload"]] = max(point["recall"], own.get(point["workload"], 0))
-    by_cosine = tuple(it for it in questions.WORKLOADS if it not in ("user", "shop"))
+    by_cosine = tuple(it for it in workloads.WORKLOADS if it not in ("user", "shop"))
     assert recalls["gensim"] == dict.fromkeys(by_cosine, 1.0)
     for system, names_run in {"Tonari": (*by_cosine, "shop"), "FAISS IVF": by_cosine}.items():
         assert tuple(recalls[system]) == names_run

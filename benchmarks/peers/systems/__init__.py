@@ -1,4 +1,4 @@
-"""The systems by name. Each is imported on demand, so only those that run need be installed."""
+"""This lists the systems by name. Each is imported on demand, so the rest need no install."""
 
 from importlib import import_module
 

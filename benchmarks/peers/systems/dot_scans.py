@@ -1,10 +1,10 @@
-"""Exact searches by inner product: implicit's `recommend`, and a scan that stops early."""
+"""Search exactly by inner product, with implicit's `recommend` or a scan that stops early."""
 
 import numpy as np
 
-from benchmarks.peers.corpus import Question
-from benchmarks.peers.questions import TOPN, Workload
+from benchmarks.peers.corpus import PeerQuery
 from benchmarks.peers.system import Search, Setting, System, Way
+from benchmarks.peers.workloads import TOPN, Workload
 
 FIRST_ROWS = 2_048
 
@@ -18,7 +18,7 @@ class _Scan(System):
 
 
 class Implicit(_Scan):
-    """It is handed its own matrix of what users have seen, so it looks up no excluded key."""
+    """implicit is handed its own matrix of what users have seen, so it looks up no key."""
 
     label = "implicit"
     packages = ("implicit",)
@@ -32,15 +32,15 @@ class Implicit(_Scan):
         corpus, model = self.corpus, AlternatingLeastSquares(num_threads=1)
         model.item_factors, (model.user_factors, seen) = corpus.vectors, corpus.users
 
-        def search(question: Question) -> list[str]:
-            user = int(question.user)
-            return corpus.spell(model.recommend(user, seen[user], TOPN)[0])
+        def search(query: PeerQuery) -> list[str]:
+            user = int(query.user)
+            return corpus.keys_of(model.recommend(user, seen[user], TOPN)[0])
 
         return search
 
 
 class LongestFirst(_Scan):
-    """Scores rows in order of length, until the rest are too short to make the page."""
+    """This scores rows in order of length, until the rest are too short to make the page."""
 
     label = "NumPy, longest first"
     packages = ("numpy",)
@@ -52,18 +52,18 @@ class LongestFirst(_Scan):
         norms = np.linalg.norm(self.corpus.vectors, axis=1)
         self.order = np.argsort(-norms)
         self.rows, self.shortness = self.corpus.vectors[self.order], -norms[self.order]
-        self.place_of = {key: at for at, key in enumerate(self.corpus.spell(self.order))}
+        self.place_of = {key: at for at, key in enumerate(self.corpus.keys_of(self.order))}
 
     def searcher(self, setting: Setting) -> Search:
         return self._search
 
-    def _search(self, question: Question) -> list[str]:
-        query = self.corpus.direction(question)
-        seen = np.fromiter(map(self.place_of.__getitem__, question.exclude), np.int64)
-        length, scores, end = np.sqrt(query @ query), np.empty(0, np.float32), FIRST_ROWS
+    def _search(self, query: PeerQuery) -> list[str]:
+        vector = self.corpus.direction(query)
+        seen = np.fromiter(map(self.place_of.__getitem__, query.exclude), np.int64)
+        length, scores, end = np.sqrt(vector @ vector), np.empty(0, np.float32), FIRST_ROWS
         while len(scores) < min(end, len(self.rows)):
-            scores = np.concatenate([scores, self.rows[len(scores) : end] @ query])
+            scores = np.concatenate([scores, self.rows[len(scores) : end] @ vector])
             scores[seen[seen < end]] = -np.inf
             best = scores.argpartition(-TOPN)[-TOPN:]
             end = min(self.shortness.searchsorted(-scores[best].min() / length), 2 * len(scores))
-        return self.corpus.spell(self.order[best[np.argsort(-scores[best])]])
+        return self.corpus.keys_of(self.order[best[np.argsort(-scores[best])]])

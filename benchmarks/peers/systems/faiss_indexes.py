@@ -1,4 +1,4 @@
-"""Bare FAISS: IVF with fast scan, and HNSW. Both end with an exact re-rank."""
+"""Search with bare FAISS, by IVF with fast scan or by HNSW. Both end with an exact re-rank."""
 
 import math
 from collections.abc import Callable
@@ -7,8 +7,7 @@ from typing import Any
 import faiss
 import numpy as np
 
-from benchmarks.peers.corpus import Corpus, Floats, Question, Rows
-from benchmarks.peers.questions import TOPN, Workload
+from benchmarks.peers.corpus import Corpus, Floats, PeerQuery, Rows
 from benchmarks.peers.system import (
     HNSW_BUILD_EFFORT,
     HNSW_LINKS,
@@ -21,11 +20,12 @@ from benchmarks.peers.system import (
 from benchmarks.peers.systems.library import (
     Library,
     best_of,
+    fetch_needed,
     is_filtered,
     page_of,
     survivors,
-    wanted,
 )
+from benchmarks.peers.workloads import TOPN, Workload
 
 PRODUCT = faiss.METRIC_INNER_PRODUCT
 ROWS_TO_TRAIN_A_LIST = 48
@@ -46,7 +46,7 @@ class FaissIvf(Library):
 
     @property
     def codes(self) -> list[str]:
-        """Two and four bits a dimension. The sweep picks between them."""
+        """The codes have two or four bits a dimension. The sweep picks between them."""
         dimensions = self.corpus.dimensions
         return [f"PQ{dimensions // each}x4fsr" for each in (2, 1) if dimensions % each == 0]
 
@@ -107,12 +107,12 @@ class FaissIvf(Library):
         parameters = faiss.SearchParametersIVF(nprobe=setting.effort)
         shortlist = _shortlister(index, parameters, setting.fetch)
 
-        def overfetch(question: Question) -> list[str]:
-            direction = corpus.direction(question)
+        def overfetch(query: PeerQuery) -> list[str]:
+            direction = corpus.direction(query)
             rows = shortlist(direction)
-            if not question.boost:
-                rows = best_of(corpus, rows, direction, wanted(question, len(rows)))
-            return page_of(corpus, rows, question)
+            if not query.boost:
+                rows = best_of(corpus, rows, direction, fetch_needed(query, len(rows)))
+            return page_of(corpus, rows, query)
 
         return _selecting(corpus, parameters, shortlist) if way == "selector" else overfetch
 
@@ -160,13 +160,13 @@ class FaissHnsw(Library):
             padded[: len(direction)] = direction
             return nearest(padded)
 
-        def overfetch(question: Question) -> list[str]:
-            direction = corpus.direction(question)
+        def overfetch(query: PeerQuery) -> list[str]:
+            direction = corpus.direction(query)
             rows = shortlist(direction)
-            if question.where or question.boost or question.offset:
-                return page_of(corpus, best_of(corpus, rows, direction, len(rows)), question)
-            keys = survivors(corpus.spell(rows), question, _reranked(setting.fetch))
-            return corpus.spell(best_of(corpus, corpus.rows(keys), direction))
+            if query.where or query.boost or query.offset:
+                return page_of(corpus, best_of(corpus, rows, direction, len(rows)), query)
+            keys = survivors(corpus.keys_of(rows), query, _reranked(setting.fetch))
+            return corpus.keys_of(best_of(corpus, corpus.rows(keys), direction))
 
         return _selecting(corpus, parameters, shortlist) if setting.way == "selector" else overfetch
 
@@ -177,7 +177,7 @@ def _reranked(fetch: int) -> int:
 
 
 def _shortlister(index: Any, parameters: Any, fetch: int) -> Callable[[Floats], Rows]:
-    """Calls below FAISS's Python wrapper, whose checks and allocations would count against it."""
+    """Call below FAISS's Python wrapper, whose checks and allocations would count against it."""
     scores, rows = np.empty(fetch, np.float32), np.empty(fetch, np.int64)
     outputs = faiss.swig_ptr(scores), faiss.swig_ptr(rows)
 
@@ -191,12 +191,12 @@ def _shortlister(index: Any, parameters: Any, fetch: int) -> Callable[[Floats], 
 def _selecting(corpus: Corpus, parameters: Any, shortlist: Callable[[Floats], Rows]) -> Search:
     eligible = np.ones(corpus.count, np.bool_)
 
-    def search(question: Question) -> list[str]:
-        direction = corpus.direction(question)
-        if question.where:
-            bitmap = corpus.passing(question.where).bitmap
+    def search(query: PeerQuery) -> list[str]:
+        direction = corpus.direction(query)
+        if query.where:
+            bitmap = corpus.passing(query.where).bitmap
         else:
-            banned = corpus.rows(question.positive + question.negative + question.exclude)
+            banned = corpus.rows(query.positive + query.negative + query.exclude)
             eligible[banned] = False
             bitmap = np.packbits(eligible, bitorder="little")
             eligible[banned] = True
@@ -204,6 +204,6 @@ def _selecting(corpus: Corpus, parameters: Any, shortlist: Callable[[Floats], Ro
         rows = shortlist(direction)
         # FAISS holds no reference to the selector, so it must live until here.
         del selector
-        return corpus.spell(best_of(corpus, rows, direction))
+        return corpus.keys_of(best_of(corpus, rows, direction))
 
     return search

@@ -1,11 +1,11 @@
-"""gensim's `most_similar`: an exact scan."""
+"""Search with gensim's `most_similar`, which is an exact scan."""
 
 from gensim.models import KeyedVectors
 
-from benchmarks.peers.corpus import Question
-from benchmarks.peers.questions import TOPN, Workload
+from benchmarks.peers.corpus import PeerQuery
 from benchmarks.peers.system import Search, Setting, Way
 from benchmarks.peers.systems.library import SCAN_ALL, Library, survivors
+from benchmarks.peers.workloads import TOPN, Workload
 
 LONG_EXCLUSION = 1_000
 
@@ -29,7 +29,7 @@ class Gensim(Library):
 
     def index_ways(self, workload: Workload) -> list[Way]:
         # gensim makes a Python pair of each result, so a long over-fetch costs more than a mask.
-        first = workload.questions[0]
+        first = workload.queries[0]
         if len(first.exclude) >= LONG_EXCLUSION or first.where or first.boost:
             return [SCAN_ALL]
         return [Way("over-fetch", exact=True)]
@@ -37,8 +37,8 @@ class Gensim(Library):
     def index_searcher(self, setting: Setting) -> Search:
         return self._overfetch
 
-    def _overfetch(self, question: Question) -> list[str]:
-        topn = TOPN + question.offset + len(question.exclude)
-        positive = question.positive or [question.vector]
-        pairs = self.model.most_similar(positive, question.negative, topn)
-        return survivors([key for key, _ in pairs], question)
+    def _overfetch(self, query: PeerQuery) -> list[str]:
+        topn = TOPN + query.offset + len(query.exclude)
+        positive = query.positive or [query.vector]
+        pairs = self.model.most_similar(positive, query.negative, topn)
+        return survivors([key for key, _ in pairs], query)

@@ -1,11 +1,11 @@
-"""hnswlib."""
+"""Search with hnswlib, which may over-fetch or call back a filter."""
 
 import hnswlib
 
-from benchmarks.peers.corpus import Question
-from benchmarks.peers.questions import TOPN, Workload
+from benchmarks.peers.corpus import PeerQuery
 from benchmarks.peers.system import HNSW_BUILD_EFFORT, HNSW_LINKS, Search, Setting, Way
-from benchmarks.peers.systems.library import Library, is_filtered, page_of, wanted
+from benchmarks.peers.systems.library import Library, fetch_needed, is_filtered, page_of
+from benchmarks.peers.workloads import TOPN, Workload
 
 
 class Hnswlib(Library):
@@ -32,23 +32,23 @@ class Hnswlib(Library):
         return [*ways, Way("filter", TOPN, most)] if is_filtered(workload) else ways
 
     def index_searcher(self, setting: Setting) -> Search:
-        corpus, query = self.corpus, self.index.knn_query
+        corpus, nearest = self.corpus, self.index.knn_query
         self.index.set_ef(setting.effort)
 
-        def overfetch(question: Question) -> list[str]:
-            direction = corpus.direction(question)
-            rows, _ = query(direction, wanted(question, setting.effort))
-            return page_of(corpus, rows[0], question)
+        def overfetch(query: PeerQuery) -> list[str]:
+            direction = corpus.direction(query)
+            rows, _ = nearest(direction, fetch_needed(query, setting.effort))
+            return page_of(corpus, rows[0], query)
 
-        def filtered(question: Question) -> list[str]:
-            direction = corpus.direction(question)
-            if question.where:
-                mask = corpus.passing(question.where).mask
+        def filtered(query: PeerQuery) -> list[str]:
+            direction = corpus.direction(query)
+            if query.where:
+                mask = corpus.passing(query.where).mask
                 # It raises rather than give a short page.
-                topn = min(TOPN, len(corpus.passing(question.where).rows))
-                return corpus.spell(query(direction, topn, filter=mask.item)[0][0])
-            banned, keys = {*question.positive, *question.negative, *question.exclude}, corpus.keys
-            rows, _ = query(direction, TOPN, filter=lambda row: keys[row] not in banned)
-            return corpus.spell(rows[0])
+                topn = min(TOPN, len(corpus.passing(query.where).rows))
+                return corpus.keys_of(nearest(direction, topn, filter=mask.item)[0][0])
+            banned, keys = {*query.positive, *query.negative, *query.exclude}, corpus.keys
+            rows, _ = nearest(direction, TOPN, filter=lambda row: keys[row] not in banned)
+            return corpus.keys_of(rows[0])
 
         return filtered if setting.way == "filter" else overfetch

@@ -1,4 +1,4 @@
-"""What a careful user writes around a library that knows only row numbers."""
+"""This is what a careful user writes around a library that knows only row numbers."""
 
 import functools
 from abc import abstractmethod
@@ -8,9 +8,9 @@ from itertools import islice
 import faiss
 import numpy as np
 
-from benchmarks.peers.corpus import Corpus, Floats, Question, Rows
-from benchmarks.peers.questions import TOPN, Workload
+from benchmarks.peers.corpus import Corpus, Floats, PeerQuery, Rows
 from benchmarks.peers.system import Search, Setting, System, Way
+from benchmarks.peers.workloads import TOPN, Workload
 
 SCAN_ALLOWED = Way("scan the allowed rows", exact=True)
 SCAN_ALL = Way("scan every row", exact=True)
@@ -19,40 +19,40 @@ OVER_FETCH = "over-fetch"
 MAX_FETCHED = 0.2
 # A boost brings in rows that are far from the query, so those that it favours most are always
 # scored: this many for each candidate from the index.
-FAVOURED_PER_FETCHED = 1
+BOOSTED_PER_FETCHED = 1
 
 
-def wanted(question: Question, most: int) -> int:
-    """How many of an index's best may be needed, if it can give `most`."""
-    if question.where or question.boost:
+def fetch_needed(query: PeerQuery, most: int) -> int:
+    """Say how many of an index's best may be needed, if it can give `most`."""
+    if query.where or query.boost:
         return most
-    banned = len(question.positive) + len(question.negative) + len(question.exclude)
-    return min(TOPN + question.offset + banned, most)
+    banned = len(query.positive) + len(query.negative) + len(query.exclude)
+    return min(TOPN + query.offset + banned, most)
 
 
-def survivors(keys: Sequence[str], question: Question, limit: int = TOPN) -> list[str]:
+def survivors(keys: Sequence[str], query: PeerQuery, limit: int = TOPN) -> list[str]:
     """A set of the candidates is cheaper than a set, or the rows, of a long exclusion list."""
     left = set(keys)
-    left.difference_update(question.positive, question.negative, question.exclude)
-    return list(islice(filter(left.__contains__, keys), question.offset, question.offset + limit))
+    left.difference_update(query.positive, query.negative, query.exclude)
+    return list(islice(filter(left.__contains__, keys), query.offset, query.offset + limit))
 
 
-def page_of(corpus: Corpus, rows: Rows, question: Question) -> list[str]:
-    """From an index's best rows, in order."""
-    if question.where:
-        rows = rows[corpus.passing(question.where).mask[rows]]
-    if question.boost:
+def page_of(corpus: Corpus, rows: Rows, query: PeerQuery) -> list[str]:
+    """Make the page from an index's best rows, which come in order."""
+    if query.where:
+        rows = rows[corpus.passing(query.where).mask[rows]]
+    if query.boost:
         rows = np.union1d(
-            rows.astype(np.int64), _favoured(corpus)[: FAVOURED_PER_FETCHED * len(rows)]
+            rows.astype(np.int64), _most_boosted(corpus)[: BOOSTED_PER_FETCHED * len(rows)]
         )
-        scores = scores_of(corpus, rows, corpus.direction(question))
-        scores += question.boost * corpus.log_counts[rows]
-        rows = _best(rows, scores, wanted(question._replace(boost=0), len(rows)))
-    return survivors(corpus.spell(rows), question)
+        scores = scores_of(corpus, rows, corpus.direction(query))
+        scores += query.boost * corpus.log_counts[rows]
+        rows = _best(rows, scores, fetch_needed(query._replace(boost=0), len(rows)))
+    return survivors(corpus.keys_of(rows), query)
 
 
 @functools.cache
-def _favoured(corpus: Corpus) -> Rows:
+def _most_boosted(corpus: Corpus) -> Rows:
     return np.argsort(-corpus.counts, kind="stable")
 
 
@@ -65,7 +65,7 @@ def scores_of(corpus: Corpus, rows: Rows, direction: Floats) -> Floats:
 
 
 def best_of(corpus: Corpus, rows: Rows, direction: Floats, limit: int = TOPN) -> Rows:
-    """By exact score."""
+    """Pick the best of those rows by their exact scores."""
     return _best(rows, scores_of(corpus, rows, direction), limit)
 
 
@@ -77,7 +77,7 @@ def _best(rows: Rows, scores: Floats, limit: int) -> Rows:
 
 
 class Library(System):
-    """A peer in process. All may scan instead, where no index of theirs is as fast."""
+    """A library is a peer in process. It may scan instead, where no index of its is as fast."""
 
     @abstractmethod
     def index_ways(self, workload: Workload) -> list[Way]: ...
@@ -86,7 +86,7 @@ class Library(System):
     def index_searcher(self, setting: Setting) -> Search: ...
 
     def ways(self, workload: Workload) -> list[Way]:
-        first = workload.questions[0]
+        first = workload.queries[0]
         if first.allow is not None:
             return [SCAN_ALLOWED]
         ways = self.index_ways(workload)
@@ -98,33 +98,33 @@ class Library(System):
         scans = {SCAN_ALLOWED.name: self._scan_allowed, SCAN_ALL.name: self._scan_all}
         return scans.get(setting.way) or self.index_searcher(setting)
 
-    def _scan_allowed(self, question: Question) -> list[str]:
+    def _scan_allowed(self, query: PeerQuery) -> list[str]:
         corpus = self.corpus
-        if question.where:
-            rows = corpus.passing(question.where).rows
-        elif question.allow is not None:
-            rows = corpus.rows(question.allow)
+        if query.where:
+            rows = corpus.passing(query.where).rows
+        elif query.allow is not None:
+            rows = corpus.rows(query.allow)
         else:
             eligible = np.ones(corpus.count, np.bool_)
-            eligible[corpus.rows(question.exclude)] = False
-            rows, question = np.flatnonzero(eligible), question._replace(exclude=[])
-        limit = TOPN + len(question.positive)
-        best = best_of(corpus, rows, corpus.direction(question), limit)
-        return survivors(corpus.spell(best), question)
+            eligible[corpus.rows(query.exclude)] = False
+            rows, query = np.flatnonzero(eligible), query._replace(exclude=[])
+        limit = TOPN + len(query.positive)
+        best = best_of(corpus, rows, corpus.direction(query), limit)
+        return survivors(corpus.keys_of(best), query)
 
-    def _scan_all(self, question: Question) -> list[str]:
+    def _scan_all(self, query: PeerQuery) -> list[str]:
         corpus = self.corpus
-        scores = corpus.vectors @ corpus.direction(question)
-        if question.where:
-            scores[~corpus.passing(question.where).mask] = -np.inf
-        if question.boost:
-            scores += question.boost * corpus.log_counts
-        scores[corpus.rows(question.positive + question.negative + question.exclude)] = -np.inf
-        best = scores.argpartition(-TOPN - question.offset)[-TOPN - question.offset :]
-        return corpus.spell(best[np.argsort(-scores[best])][question.offset :])
+        scores = corpus.vectors @ corpus.direction(query)
+        if query.where:
+            scores[~corpus.passing(query.where).mask] = -np.inf
+        if query.boost:
+            scores += query.boost * corpus.log_counts
+        scores[corpus.rows(query.positive + query.negative + query.exclude)] = -np.inf
+        best = scores.argpartition(-TOPN - query.offset)[-TOPN - query.offset :]
+        return corpus.keys_of(best[np.argsort(-scores[best])][query.offset :])
 
 
 def is_filtered(workload: Workload) -> bool:
-    """Whether an index's own filter could be of use."""
-    first = workload.questions[0]
+    """Say whether an index's own filter could be of use."""
+    first = workload.queries[0]
     return bool(first.exclude or first.where) and not first.boost

@@ -1,4 +1,4 @@
-"""PostgreSQL with pgvector's HNSW index, through psycopg with prepared statements."""
+"""Search pgvector's HNSW index in PostgreSQL, through psycopg with prepared statements."""
 
 import os
 import shutil
@@ -13,10 +13,10 @@ from pgvector import HalfVector
 from pgvector.psycopg import register_vector
 
 from benchmarks.peers import processes
-from benchmarks.peers.corpus import Question
+from benchmarks.peers.corpus import PeerQuery
 from benchmarks.peers.processes import HOST
-from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import Search, Setting, System, Way
+from benchmarks.peers.workloads import TOPN, Workload
 
 # Between its defaults and the other graphs: pgvector builds several times slower than they do.
 LINKS, BUILD_EFFORT = 16, 100
@@ -132,8 +132,8 @@ class Pgvector(System):
                 "SET plan_cache_mode = force_generic_plan; SET enable_seqscan = off"
             )
 
-            def search(question: Question) -> list[str]:
-                values = question.positive, question.positive + question.exclude
+            def search(query: PeerQuery) -> list[str]:
+                values = query.positive, query.positive + query.exclude
                 return [key for (key,) in cursor.execute(statement, values, prepare=True)]
 
             yield search

@@ -1,4 +1,4 @@
-"""Qdrant's engine, in process. It may over-fetch, or use its own filters."""
+"""Search with Qdrant's engine, in process. It may over-fetch, or use its own filters."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import qdrant_edge as qdrant
 
-from benchmarks.peers.corpus import Question
-from benchmarks.peers.questions import SHOP, TOPN, Workload
+from benchmarks.peers.corpus import PeerQuery
 from benchmarks.peers.system import HNSW_BUILD_EFFORT, HNSW_LINKS, Search, Setting, Way
 from benchmarks.peers.systems import qdrant_shop
-from benchmarks.peers.systems.library import Library, is_filtered, page_of, wanted
+from benchmarks.peers.systems.library import Library, fetch_needed, is_filtered, page_of
+from benchmarks.peers.workloads import SHOP, TOPN, Workload
 
 POINTS_PER_WRITE = 2_000
 # Qdrant's own default: a filter that leaves fewer kilobytes of vectors is scanned.
@@ -78,7 +78,7 @@ class Qdrant(Library):
 
     def searcher(self, setting: Setting) -> Search:
         if setting.way in qdrant_shop.WAYS:
-            return lambda question: [key for key, _ in self.shop_pages.page(setting, question)]
+            return lambda query: [key for key, _ in self.shop_pages.page(setting, query)]
         return super().searcher(setting)
 
     def index_ways(self, workload: Workload) -> list[Way]:
@@ -93,30 +93,30 @@ class Qdrant(Library):
     def index_searcher(self, setting: Setting) -> Search:
         corpus, (rows, way) = self.corpus, setting.way.split()
 
-        def nearest(question: Question, limit: int, only: qdrant.Filter | None) -> np.ndarray:
+        def nearest(query: PeerQuery, limit: int, only: qdrant.Filter | None) -> np.ndarray:
             # Every candidate of the walk is rescored, up to three for each result.
             spare = min(setting.effort / limit, 3)
             rescoring = qdrant.QuantizationSearchParams(rows != "int8", True, max(spare, 1))
             request = qdrant.SearchRequest(
-                qdrant.Query.Nearest(corpus.direction(question).tolist()),
+                qdrant.Query.Nearest(corpus.direction(query).tolist()),
                 limit,
                 filter=only,
                 params=qdrant.SearchParams(hnsw_ef=setting.effort, quantization=rescoring),
             )
             return np.array([it.id for it in self.shard.search(request)], np.int64)
 
-        def overfetch(question: Question) -> list[str]:
-            found = nearest(question, wanted(question, setting.effort), None)
-            return page_of(corpus, found, question)
+        def overfetch(query: PeerQuery) -> list[str]:
+            found = nearest(query, fetch_needed(query, setting.effort), None)
+            return page_of(corpus, found, query)
 
-        def filtered(question: Question) -> list[str]:
-            if question.where:
-                name, value = question.where
+        def filtered(query: PeerQuery) -> list[str]:
+            if query.where:
+                name, value = query.where
                 only = qdrant.Filter(must=[qdrant.FieldCondition(name, qdrant.MatchValue(value))])
             else:
-                banned = question.positive + question.negative + question.exclude
+                banned = query.positive + query.negative + query.exclude
                 ids = set(map(corpus.row_of.__getitem__, banned))
                 only = qdrant.Filter(must_not=[qdrant.HasIdCondition(ids)])
-            return corpus.spell(nearest(question, TOPN, only))
+            return corpus.keys_of(nearest(query, TOPN, only))
 
         return filtered if way == "filter" else overfetch

@@ -20,11 +20,11 @@ import httptools
 import uvloop
 
 from benchmarks.peers import processes
-from benchmarks.peers.corpus import Question
-from benchmarks.peers.questions import SHOP, Workload
+from benchmarks.peers.corpus import PeerQuery
 from benchmarks.peers.system import Search, Setting, Way
 from benchmarks.peers.systems.qdrant_graph import Qdrant
 from benchmarks.peers.systems.qdrant_shop import IN_NUMPY, ShopPages
+from benchmarks.peers.workloads import SHOP, Workload
 
 READY = "Listening"
 
@@ -56,8 +56,8 @@ class QdrantServed(Qdrant):
 
     @contextmanager
     def connect(self, setting: Setting) -> Iterator[Search]:
-        def search(question: Question) -> list[str]:
-            connection.request("POST", "/", json.dumps([setting, question]).encode())
+        def search(query: PeerQuery) -> list[str]:
+            connection.request("POST", "/", json.dumps([setting, query]).encode())
             return [key for key, _ in json.load(connection.getresponse())]
 
         with closing(http.client.HTTPConnection(processes.HOST, self.port)) as connection:
@@ -83,8 +83,8 @@ class Connection(asyncio.Protocol):
         self._body += body
 
     def on_message_complete(self) -> None:
-        (setting, question), self._body = json.loads(self._body), b""
-        body = json.dumps(self._pages.page(Setting(*setting), Question(*question))).encode()
+        (setting, query), self._body = json.loads(self._body), b""
+        body = json.dumps(self._pages.page(Setting(*setting), PeerQuery(*query))).encode()
         self._transport.write(
             b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%b" % (len(body), body)
         )

@@ -1,4 +1,4 @@
-"""The shop's page from Qdrant's engine, in each way that a careful user might ask for it.
+"""Ask Qdrant's engine for the shop's page, in each way that a careful user might.
 
 Qdrant has no named sets, so the excluded set is an indexed flag in the payload. Its embedded engine
 has no groups, so they are capped here: if the page is left short, the query is asked again without
@@ -14,13 +14,13 @@ import qdrant_edge as qdrant
 from qdrant_edge import Expression
 
 from benchmarks import shop
-from benchmarks.peers.corpus import Corpus, Floats, Question
-from benchmarks.peers.questions import TOPN, Workload
+from benchmarks.peers.corpus import Corpus, Floats, PeerQuery
 from benchmarks.peers.system import Setting, Way
 from benchmarks.peers.systems.library import scores_of
+from benchmarks.peers.workloads import TOPN, Workload
 
 Page = list[tuple[str, dict[str, Any]]]
-"""Each result's key, and the attributes that are shown."""
+"""A page has each result's key, and the attributes that are shown."""
 Ranked = Iterable[tuple[int, dict[str, Any]]]
 
 FILTER, ACORN = "filter, formula", "ACORN filter, formula"
@@ -62,16 +62,16 @@ def ways(corpus: Corpus, workload: Workload) -> list[Way]:
 
 
 class ShopPages:
-    """A setting's effort is how many candidates the graph gives. Its fetch of them come back."""
+    """The graph gives a setting's `effort` candidates, and the formula returns the best `fetch`."""
 
     def __init__(self, shard: qdrant.EdgeShard, corpus: Corpus) -> None:
         self.shard, self.corpus = shard, corpus
         on_offer = np.flatnonzero(corpus.shop.on_offer)
         self.most_boosted = on_offer[np.argsort(-corpus.shop.bonus[on_offer], kind="stable")]
 
-    def page(self, setting: Setting, question: Question) -> Page:
-        vector, results = self.corpus.direction(question), CappedGroups()
-        seen = set(map(self.corpus.row_of.__getitem__, question.positive + question.exclude))
+    def page(self, setting: Setting, query: PeerQuery) -> Page:
+        vector, results = self.corpus.direction(query), CappedGroups()
+        seen = set(map(self.corpus.row_of.__getitem__, query.positive + query.exclude))
         if setting.way == IN_NUMPY:
             results.extend(self._ranked_in_numpy(setting, vector, seen))
         else:
@@ -123,7 +123,7 @@ class ShopPages:
 
 
 class CappedGroups:
-    """The page so far: the attributes of each row that was taken, best first."""
+    """This holds the page so far: the attributes of each row that was taken, best first."""
 
     def __init__(self) -> None:
         self.rows: dict[int, dict[str, Any]] = {}

@@ -1,4 +1,4 @@
-"""Redis 8 vector sets, through redis-py with hiredis."""
+"""Search the vector sets of Redis 8, through redis-py with hiredis."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,9 +10,8 @@ import numpy as np
 import redis
 
 from benchmarks.peers import processes
-from benchmarks.peers.corpus import Floats, Question
+from benchmarks.peers.corpus import Floats, PeerQuery
 from benchmarks.peers.processes import HOST
-from benchmarks.peers.questions import TOPN, Workload
 from benchmarks.peers.system import (
     HNSW_BUILD_EFFORT,
     HNSW_LINKS,
@@ -22,7 +21,8 @@ from benchmarks.peers.system import (
     System,
     Way,
 )
-from benchmarks.peers.systems.library import survivors, wanted
+from benchmarks.peers.systems.library import fetch_needed, survivors
+from benchmarks.peers.workloads import TOPN, Workload
 
 SET, ROW = "items", "row:"
 LOAD_BATCH = 500
@@ -85,14 +85,14 @@ class Redis(System):
             Way("over-fetch", least, MAX_EFFORT),
             Way("over-fetch, re-rank", least, MAX_EFFORT),
         ]
-        if workload.questions[0].exclude:
+        if workload.queries[0].exclude:
             ways += [Way("filter", TOPN, MAX_EFFORT), Way("filter, re-rank", TOPN, MAX_EFFORT)]
         return ways
 
     @contextmanager
     def connect(self, setting: Setting) -> Iterator[Search]:
         with self.connect_batches(setting) as search:
-            yield lambda question: search([question])[0]
+            yield lambda query: search([query])[0]
 
     @contextmanager
     def connect_batches(self, setting: Setting) -> Iterator[BatchSearch]:
@@ -101,23 +101,23 @@ class Redis(System):
 
 
 def _search(
-    connection: redis.Connection, setting: Setting, questions: Sequence[Question]
+    connection: redis.Connection, setting: Setting, queries: Sequence[PeerQuery]
 ) -> list[list[str]]:
     rerank = setting.way.endswith("re-rank")
     keep = RERANK if rerank else TOPN
-    if all(len(question.positive) == 1 for question in questions):
-        targets = [("ELE", question.positive[0]) for question in questions]
+    if all(len(query.positive) == 1 for query in queries):
+        targets = [("ELE", query.positive[0]) for query in queries]
     else:
-        inputs = _rows(connection, [question.positive for question in questions])
+        inputs = _rows(connection, [query.positive for query in queries])
         targets = [("FP32", rows.sum(0).tobytes()) for rows in inputs]
-    commands = [_vsim(t, q, setting, keep) for t, q in zip(targets, questions, strict=True)]
+    commands = [_vsim(t, q, setting, keep) for t, q in zip(targets, queries, strict=True)]
     pages = [
-        survivors([key.decode() for key in reply], question, keep)
-        for reply, question in zip(_pipeline(connection, commands), questions, strict=True)
+        survivors([key.decode() for key in reply], query, keep)
+        for reply, query in zip(_pipeline(connection, commands), queries, strict=True)
     ]
     if not rerank:
         return pages
-    members = [question.positive + page for question, page in zip(questions, pages, strict=True)]
+    members = [query.positive + page for query, page in zip(queries, pages, strict=True)]
     for page, rows in zip(pages, _rows(connection, members), strict=True):
         given = len(rows) - len(page)
         scores = rows[given:] @ rows[:given].sum(0)
@@ -125,13 +125,13 @@ def _search(
     return pages
 
 
-def _vsim(target: tuple[str, Any], question: Question, setting: Setting, keep: int) -> tuple:
+def _vsim(target: tuple[str, Any], query: PeerQuery, setting: Setting, keep: int) -> tuple:
     command = ("VSIM", SET, *target, "EF", setting.effort)
     if setting.way.startswith("filter"):
-        tags = [_tag(key) for key in {*question.positive, *question.exclude}]
+        tags = [_tag(key) for key in {*query.positive, *query.exclude}]
         command += ("COUNT", keep, "FILTER", f"not (.tag in {tags})", "FILTER-EF", MAX_EFFORT)
     else:
-        command += ("COUNT", min(setting.effort, keep - TOPN + wanted(question, setting.effort)))
+        command += ("COUNT", min(setting.effort, keep - TOPN + fetch_needed(query, setting.effort)))
     # Redis starts a thread for each search, which on one core is only a cost.
     return (*command, "NOTHREAD") if len(processes.SERVER_CORES) == 1 else command
 

@@ -1,14 +1,14 @@
-"""ScaNN with SOAR. Its Python interface has no filter, so it over-fetches."""
+"""Search with ScaNN and SOAR. Its Python interface has no filter, so it over-fetches."""
 
 import math
 from typing import Any
 
 import scann
 
-from benchmarks.peers.corpus import Question
-from benchmarks.peers.questions import TOPN, Workload
+from benchmarks.peers.corpus import PeerQuery
 from benchmarks.peers.system import Search, Setting, Way, margins, power_of_two_near
-from benchmarks.peers.systems.library import Library, page_of, wanted
+from benchmarks.peers.systems.library import Library, fetch_needed, page_of
+from benchmarks.peers.workloads import TOPN, Workload
 
 SOAR_LAMBDA, ANISOTROPIC_THRESHOLD, DIMENSIONS_PER_BLOCK = 1.5, 0.2, 2
 TRAINING_ROWS = 200_000
@@ -24,7 +24,7 @@ class Scann(Library):
 
     @property
     def variants(self) -> dict[str, tuple[bool, float]]:
-        """Whether centroids have length 1, and the threshold. The usual ones suit unit rows."""
+        """Give each its threshold, and whether centroids have length 1, which suits unit rows."""
         if not self.corpus.users:
             return {"": (True, ANISOTROPIC_THRESHOLD)}
         # Spherical centroids are several times as slow on rows whose lengths differ.
@@ -67,12 +67,12 @@ class Scann(Library):
         return [Way(f"over-fetch {it}".strip(), 1, self.leaves, fetches) for it in self.variants]
 
     def index_searcher(self, setting: Setting) -> Search:
-        corpus, query = self.corpus, self.indexes[setting.way.partition(" ")[2]].search
+        corpus, nearest = self.corpus, self.indexes[setting.way.partition(" ")[2]].search
         _, fetch, leaves = setting
 
-        def search(question: Question) -> list[str]:
-            direction = corpus.direction(question)
-            rows, _ = query(direction, wanted(question, fetch), fetch, leaves)
-            return page_of(corpus, rows, question)
+        def search(query: PeerQuery) -> list[str]:
+            direction = corpus.direction(query)
+            rows, _ = nearest(direction, fetch_needed(query, fetch), fetch, leaves)
+            return page_of(corpus, rows, query)
 
         return search

@@ -1,12 +1,12 @@
-"""SymphonyQG, from rabitqlib. It has no filter, so it over-fetches."""
+"""Search with SymphonyQG, from rabitqlib. It has no filter, so it over-fetches."""
 
 import numpy as np
 from rabitqlib import SymqgIndex
 
-from benchmarks.peers.corpus import Floats, Question
-from benchmarks.peers.questions import TOPN, Workload
+from benchmarks.peers.corpus import Floats, PeerQuery
 from benchmarks.peers.system import Search, Setting, Way
-from benchmarks.peers.systems.library import Library, page_of, wanted
+from benchmarks.peers.systems.library import Library, fetch_needed, page_of
+from benchmarks.peers.workloads import TOPN, Workload
 
 DEGREE, BUILD_EFFORT = 64, 200
 MIN_DIMENSIONS = 64
@@ -36,12 +36,12 @@ class SymphonyQg(Library):
         return [Way("over-fetch", TOPN + workload.depth, self.corpus.count)]
 
     def index_searcher(self, setting: Setting) -> Search:
-        corpus, query, effort = self.corpus, self.index.search, setting.effort
+        corpus, nearest, effort = self.corpus, self.index.search, setting.effort
 
-        def search(question: Question) -> list[str]:
-            direction = _widened(corpus.direction(question)[None])
-            rows = query(direction, wanted(question, effort), effort)[0][0]
-            return page_of(corpus, rows[rows >= 0], question)
+        def search(query: PeerQuery) -> list[str]:
+            direction = _widened(corpus.direction(query)[None])
+            rows = nearest(direction, fetch_needed(query, effort), effort)[0][0]
+            return page_of(corpus, rows[rows >= 0], query)
 
         return search
 

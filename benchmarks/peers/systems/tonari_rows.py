@@ -1,4 +1,4 @@
-"""Tonari with its defaults, with and without the precomputed table, in process and served."""
+"""Run Tonari with its defaults, with and without the precomputed table, in process and served."""
 
 import json
 import sys
@@ -14,9 +14,9 @@ import tonari_builder
 import tonari_index
 from benchmarks import shop
 from benchmarks.peers import processes
-from benchmarks.peers.corpus import Question
-from benchmarks.peers.questions import COUNT, TOPN, Workload
+from benchmarks.peers.corpus import PeerQuery
 from benchmarks.peers.system import Search, Setting, System, Way
+from benchmarks.peers.workloads import COUNT, TOPN, Workload
 from harness.replay import Script, query_message, tonari_script
 from tonari import Client, TonariError
 from tonari.v1 import search_pb2 as pb
@@ -25,7 +25,7 @@ COMMAND = (sys.executable, "-m", "tonari_cli")
 
 
 def _code_digest() -> str:
-    """Of the code that decides what an index holds."""
+    """Hash the code that decides what an index holds."""
     digest = xxhash.xxh32()
     for package in (tonari_builder, tonari_index):
         for path in sorted(Path(package.__file__).parent.rglob("*")):
@@ -86,7 +86,7 @@ class InProcess(System):
 
     def _store_set(self, target: Client | tonari_index.Index) -> None:
         if self.corpus.shop:
-            target.replace_set(shop.SET_NAME, self.corpus.spell(self.corpus.shop.in_set))
+            target.replace_set(shop.SET_NAME, self.corpus.keys_of(self.corpus.shop.in_set))
 
     def ways(self, workload: Workload) -> list[Way]:
         return [Way("defaults")]
@@ -137,12 +137,12 @@ class Served(InProcess):
         with Client(self.address) as client:
             yield partial(_search, client)
 
-    def script(self, setting: Setting, questions: Sequence[Question]) -> Script:
-        messages = [pb.MostSimilarRequest(query=_query(it)) for it in questions]
+    def script(self, setting: Setting, queries: Sequence[PeerQuery]) -> Script:
+        messages = [pb.MostSimilarRequest(query=_message(it)) for it in queries]
         return tonari_script(self.address, "MostSimilar", messages, "JSON" in self.transport)
 
-    def batch_script(self, setting: Setting, batches: Sequence[Sequence[Question]]) -> Script:
-        messages = [pb.BatchMostSimilarRequest(queries=map(_query, it)) for it in batches]
+    def batch_script(self, setting: Setting, batches: Sequence[Sequence[PeerQuery]]) -> Script:
+        messages = [pb.BatchMostSimilarRequest(queries=map(_message, it)) for it in batches]
         return tonari_script(self.address, "BatchMostSimilar", messages, "JSON" in self.transport)
 
 
@@ -162,8 +162,8 @@ class ServedWithTable(ServedOverHttp, InProcessWithTable):
     pass
 
 
-def _search(target: Client | tonari_index.Index, question: Question) -> list[str]:
-    positive, negative, exclude, allow, user, vector, offset, where, boost, is_shop = question
+def _search(target: Client | tonari_index.Index, query: PeerQuery) -> list[str]:
+    positive, negative, exclude, allow, user, vector, offset, where, boost, is_shop = query
     if is_shop:
         result = target.most_similar(positive, topn=TOPN, exclude=exclude, **shop.PAGE)
         return [key for (key, _), _ in zip(result, result.attributes, strict=True)]
@@ -181,7 +181,7 @@ def _search(target: Client | tonari_index.Index, question: Question) -> list[str
     return [key for key, _ in result]
 
 
-def _query(question: Question) -> pb.Query:
-    positive, negative, exclude, allow = question[:4]
-    options = shop.PAGE if question.shop else {}
+def _message(query: PeerQuery) -> pb.Query:
+    positive, negative, exclude, allow = query[:4]
+    options = shop.PAGE if query.shop else {}
     return query_message(positive, negative, allow, topn=TOPN, exclude=exclude, **options)

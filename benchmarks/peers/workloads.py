@@ -1,4 +1,4 @@
-"""The workloads in string keys, their true answers, and the scoring of any system's answers."""
+"""Draw the workloads in string keys, find their true pages, and score any system's answers."""
 
 import inspect
 import pickle
@@ -12,9 +12,9 @@ import numpy as np
 import xxhash
 
 from benchmarks import oracle
-from benchmarks.peers.corpus import Corpus, Question, Users
+from benchmarks.peers.corpus import Corpus, PeerQuery, Users
 from tonari._core.boosts import Boost
-from tonari_index.recall import workloads
+from tonari_index.recall import workloads as calibration
 from tonari_index.recall.workloads import BOOSTED, Case
 
 SHOP = "shop"
@@ -44,7 +44,7 @@ SEED = 20_260_101
 DEPTH_SAMPLE = 30
 ROUNDING = 1e-5
 COUNT = "count"
-"""The name under which a system is given the corpus's counts."""
+"""A system is given the corpus's counts under this name."""
 NO_ROWS = np.empty(0, np.int32)
 
 Where = tuple[str, str]
@@ -54,27 +54,27 @@ Where = tuple[str, str]
 class Workload:
     name: str
     corpus: Corpus
-    questions: list[Question]
+    queries: list[PeerQuery]
     floors: list[float]
-    """The least true score that counts as a hit, for each question."""
+    """For each query, this is the least true score that counts as a hit."""
     sizes: list[int]
-    """The length of each true page."""
+    """These are the lengths of the true pages."""
     depth: int
-    """How many rows an over-fetch must get past, on average: banned, or passed over."""
+    """On average, an over-fetch must get past this many rows that are banned or passed over."""
     digest: str
 
     def recall(self, at: int, answer: Sequence[str]) -> float:
         """A banned key, an unknown key, a repeat or a key beyond the page is never a hit."""
-        question = self.questions[at]
+        query = self.queries[at]
         keys = {key for key in answer[:TOPN] if key in self.corpus.row_of}
-        keys.difference_update(question.positive, question.negative, question.exclude)
-        if question.allow is not None:
-            keys.intersection_update(question.allow)
+        keys.difference_update(query.positive, query.negative, query.exclude)
+        if query.allow is not None:
+            keys.intersection_update(query.allow)
         rows = self.corpus.rows(list(keys))
-        if question.where:
-            rows = rows[self.corpus.passing(question.where).mask[rows]]
-        scores = self.corpus.vectors[rows] @ self.corpus.direction(question)
-        scores += question.boost * self.corpus.log_counts[rows]
+        if query.where:
+            rows = rows[self.corpus.passing(query.where).mask[rows]]
+        scores = self.corpus.vectors[rows] @ self.corpus.direction(query)
+        scores += query.boost * self.corpus.log_counts[rows]
         hits = int((scores >= self.floors[at]).sum())
         return hits / self.sizes[at] if self.sizes[at] else float(not answer)
 
@@ -83,34 +83,34 @@ def true_pages(corpus: Corpus, cases: Sequence[Case]) -> list[oracle.TruePage]:
     return oracle.true_pages(corpus.vectors, cases, corpus.log_counts)
 
 
-def spelled(
+def workload_of(
     name: str, corpus: Corpus, cases: Sequence[Case], wheres: Sequence[Where] = ()
 ) -> Workload:
-    """From cases that carry their true answers. Each of `wheres` stands for its case's `allow`."""
-    questions, depths, digest = [], [], xxhash.xxh3_64(repr(wheres).encode())
+    """Put answered cases into keys. Each of `wheres` stands for its case's `allow`."""
+    queries, depths, digest = [], [], xxhash.xxh3_64(repr(wheres).encode())
     for case, where in zip_longest(cases, wheres):
         banned = np.concatenate([case.positive, case.negative, case.exclude])
-        question = Question(
-            *map(corpus.spell, (case.positive, case.negative, case.exclude)),
-            None if case.allow is None or where else corpus.spell(case.allow),
+        query = PeerQuery(
+            *map(corpus.keys_of, (case.positive, case.negative, case.exclude)),
+            None if case.allow is None or where else corpus.keys_of(case.allow),
             case.user,
             case.vector,
             case.offset,
             where,
             sum(boost.weight for boost in case.boost),
         )
-        questions.append(question)
+        queries.append(query)
         digest.update(banned)
         digest.update(repr((case.user, case.floor)).encode())
         if len(depths) < DEPTH_SAMPLE:
             banned = ~corpus.passing(where).mask if where else np.unique(banned)
-            scores = corpus.vectors[banned] @ corpus.direction(question)
-            scores += question.boost * corpus.log_counts[banned]
+            scores = corpus.vectors[banned] @ corpus.direction(query)
+            scores += query.boost * corpus.log_counts[banned]
             depths.append((scores > case.floor).sum() + case.offset)
     # Another order of additions moves an inner product by more than it does a cosine.
     floors = [it.floor - ROUNDING * abs(it.floor) * bool(corpus.users) for it in cases]
     sizes, depth = [case.size for case in cases], round(np.mean(depths))
-    return Workload(name, corpus, questions, floors, sizes, depth, digest.hexdigest())
+    return Workload(name, corpus, queries, floors, sizes, depth, digest.hexdigest())
 
 
 def _answered(corpus: Corpus, cases: Sequence[Case]) -> list[Case]:
@@ -118,8 +118,8 @@ def _answered(corpus: Corpus, cases: Sequence[Case]) -> list[Case]:
     return [case.answered(page.scores.tolist()) for case, page in zip(cases, pages, strict=True)]
 
 
-def _of_users(corpus: Corpus, users: Users, queries: int, rng: np.random.Generator) -> list[Case]:
-    asked = rng.permutation(np.flatnonzero(users.vectors.any(axis=1)))[:queries].tolist()
+def _of_users(corpus: Corpus, users: Users, count: int, rng: np.random.Generator) -> list[Case]:
+    asked = rng.permutation(np.flatnonzero(users.vectors.any(axis=1)))[:count].tolist()
     own = (
         {"user": str(it), "vector": users.vectors[it], "exclude": users.seen[it].indices}
         for it in asked
@@ -130,7 +130,7 @@ def _of_users(corpus: Corpus, users: Users, queries: int, rng: np.random.Generat
 def _filtered(
     corpus: Corpus, asked: Sequence[Case], rng: np.random.Generator
 ) -> tuple[list[Case], list[Where]]:
-    """Each attribute in turn, with a random row's value that the query's nearest row lacks."""
+    """Filter by each attribute in turn, for a random value that the query's nearest row lacks."""
     cases, wheres = [], []
     for case, page, name in zip(asked, true_pages(corpus, asked), cycle(corpus.labels)):
         while True:
@@ -144,40 +144,40 @@ def _filtered(
     return _answered(corpus, cases), wheres
 
 
-def _drawn(corpus: Corpus, queries: int) -> tuple[dict[str, list[Case]], list[Where]]:
+def _drawn(corpus: Corpus, count: int) -> tuple[dict[str, list[Case]], list[Where]]:
     rng, scan, wheres = np.random.default_rng(SEED), partial(true_pages, corpus), []
-    pool = rng.permutation(corpus.count)[: max(queries, workloads.DRAWN_FROM)].astype(np.int32)
+    pool = rng.permutation(corpus.count)[: max(count, calibration.DRAWN_FROM)].astype(np.int32)
     metric = "dot" if corpus.users else "cosine"
-    drawn = workloads.draw(scan, pool, corpus.vectors.shape, rng, queries, metric=metric)
+    drawn = calibration.draw(scan, pool, corpus.vectors.shape, rng, count, metric=metric)
     # Its depths take turns, so that any few queries are a fair sample.
     drawn["deep"] = sorted(drawn["deep"], key=lambda case: case.positive.item())
     if corpus.users:
-        drawn["user"] = _of_users(corpus, corpus.users, queries, rng)
+        drawn["user"] = _of_users(corpus, corpus.users, count, rng)
     else:
-        asked = [drawn[name][at] for at, name in zip(range(queries), cycle(BOOSTED["boosted"]))]
-        boost = workloads.halving(scan, asked, Boost(COUNT, True, 1.0))
-        drawn["boosted"] = workloads.boosted(scan, asked, repeat(boost))
-    if corpus.queries is not None:
-        asked = [Case(NO_ROWS, vector=it, metric=metric) for it in corpus.queries[:queries]]
-        drawn |= workloads.from_outside(scan, "vector", asked, corpus.count, rng)
+        asked = [drawn[name][at] for at, name in zip(range(count), cycle(BOOSTED["boosted"]))]
+        boost = calibration.halving(scan, asked, Boost(COUNT, True, 1.0))
+        drawn["boosted"] = calibration.boosted(scan, asked, repeat(boost))
+    if corpus.query_vectors is not None:
+        asked = [Case(NO_ROWS, vector=it, metric=metric) for it in corpus.query_vectors[:count]]
+        drawn |= calibration.from_outside(scan, "vector", asked, corpus.count, rng)
         if corpus.labels:
             drawn["vector-where"], wheres = _filtered(corpus, asked, rng)
     return {name: drawn[name] for name in WORKLOADS if name in drawn}, wheres
 
 
-def draw(corpus: Corpus, names: Sequence[str], queries: int, cache: Path) -> list[Workload]:
+def draw_workloads(corpus: Corpus, names: Sequence[str], count: int, cache: Path) -> list[Workload]:
     """Draw those of the named workloads that a build is calibrated on: all but the shop's page."""
     if not set(names) - {SHOP}:
         return []
-    recipe = xxhash.xxh3_64(f"{SEED} {queries} {inspect.getsource(workloads)}".encode())
-    recipe.update(b"" if corpus.queries is None else corpus.queries)
+    recipe = xxhash.xxh3_64(f"{SEED} {count} {inspect.getsource(calibration)}".encode())
+    recipe.update(b"" if corpus.query_vectors is None else corpus.query_vectors)
     path = cache / f"cases-{recipe.hexdigest()}.pickle"
     if not path.exists():
-        path.with_suffix(".part").write_bytes(pickle.dumps(_drawn(corpus, queries)))
+        path.with_suffix(".part").write_bytes(pickle.dumps(_drawn(corpus, count)))
         path.with_suffix(".part").replace(path)
     drawn, wheres = pickle.loads(path.read_bytes())
     return [
-        spelled(name, corpus, drawn[name], wheres if name == "vector-where" else ())
+        workload_of(name, corpus, drawn[name], wheres if name == "vector-where" else ())
         for name in names
         if name in drawn
     ]
