@@ -10,19 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from tonari.errors import TonariError
-from tonari_cli.commands import (
-    building,
-    bulk,
-    contract,
-    demo,
-    evaluating,
-    items,
-    querying,
-    routing,
-    serving,
-    sets,
-    validating,
-)
+from tonari_cli.commands import building, demo, items, jobs, querying, serving, sets, validating
 from tonari_cli.output.printing import as_text
 
 
@@ -54,16 +42,16 @@ app.command()(demo.demo)
 app.command()(building.build)
 app.command()(building.create)
 app.command()(serving.serve)
-app.command()(routing.route)
+app.command()(serving.route)
 app.command()(querying.query)
 app.command()(querying.info)
 app.command()(validating.validate)
-app.command()(evaluating.evaluate)
-app.command()(bulk.bulk)
+app.command()(jobs.evaluate)
+app.command()(jobs.bulk)
 app.command()(building.compact)
 app.command()(building.verify)
 app.command()(building.rollback)
-app.command()(contract.proto)
+app.command()(serving.proto)
 app.add_typer(items.app, name="items")
 app.add_typer(sets.app, name="sets")
 

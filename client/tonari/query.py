@@ -20,9 +20,9 @@ Metric: TypeAlias = Literal["cosine", "dot"]
 Boosts: TypeAlias = Mapping[str, float | Mapping[str, float]]
 
 
-def with_flag(default: T, text: str) -> T:
+def with_flag(default: T, text: str, metavar: str | None = None) -> T:
     """A field that the command offers as a flag, with this help."""
-    return field(default=default, metadata={"flag": text})
+    return field(default=default, metadata={"flag": text, "metavar": metavar})
 
 
 class Options(TypedDict, total=False):

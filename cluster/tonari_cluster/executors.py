@@ -13,8 +13,7 @@ from typing import Any
 from tonari.errors import quote
 from tonari_cluster.cores import core_count
 from tonari_cluster.dask_tasks import OnDask
-from tonari_sources.errors import BuildError
-from tonari_sources.reader import require
+from tonari_sources.errors import BuildError, require
 
 CONNECT_SECONDS = 10
 WORKERS_SECONDS = 60

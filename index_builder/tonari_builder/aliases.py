@@ -7,9 +7,8 @@ from typing import Protocol, TypeAlias
 from tonari.errors import quote, quote_some
 from tonari.query import Key
 from tonari_index.format.entities import stored_spelling
-from tonari_sources.errors import SourceError, naming_items_encoding
+from tonari_sources.errors import Note, SourceError, naming_items_encoding
 from tonari_sources.key_files import as_keys
-from tonari_sources.reader import Note
 from tonari_sources.tables.reading import Table, open_table, read_table
 
 

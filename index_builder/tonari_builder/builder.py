@@ -27,10 +27,9 @@ from tonari_index.format.manifest import Manifest
 from tonari_sources.errors import BuildError
 from tonari_sources.formats import stated_metric, without_unused_encoding
 from tonari_sources.ingest import ingest
-from tonari_sources.items import ItemOptions, Items, source_columns
+from tonari_sources.items import Items, source_columns
 from tonari_sources.progress import Progress, silently
-from tonari_sources.reader import ROW_NUMBERS, KeySource, ReadOptions
-from tonari_sources.tables.declared_types import Types
+from tonari_sources.reader import ROW_NUMBERS, ItemOptions, KeySource, ReadOptions, Types
 from tonari_sources.vectors.implicit_models import is_implicit
 
 # Splitting keeps a file open for each.
@@ -94,9 +93,9 @@ def build(
     if not isinstance(keep, Integral) or int(keep) < 1:
         raise BuildError(f"--keep must be 1 or more, not {quote(keep)}.")
     _check_sharding(shards, scheduler, precompute)
-    about_items = ItemOptions(items_key, items_encoding, items_columns, types)
-    about_items.check(items is not None, aliases is not None)
     options, directory = ReadOptions(**reading), Directory(index_dir)
+    about_items = ItemOptions(items_key, items_encoding, items_columns, types)
+    about_items = about_items.checked(options.encoding, items is not None, aliases is not None)
     publisher = Publisher(
         directory,
         live=live,
@@ -105,7 +104,6 @@ def build(
         replay_since=replay_since,
         same_space=same_space,
     )
-    encoding = options.encoding
     if options.array is None and is_implicit(source):
         metric = metric or "dot"
         # Such a model's own ids are its row numbers.
@@ -114,11 +112,11 @@ def build(
     elif users is None and user_keys is not None:
         raise BuildError("--user-keys names the rows of --users, which was not given.")
     notes: list[str] = []
-    own_aliases = read_aliases(aliases, items_encoding or encoding, notes.append)
-    about_items = replace(about_items, encoding=items_encoding or encoding)
+    own_aliases = read_aliases(aliases, about_items.items_encoding, notes.append)
     table = None if items is None else Items(items, about_items)
     others = aliases, users, user_keys, sample_queries
     has_files = table or any(isinstance(it, str | os.PathLike) for it in others)
+    encoding = options.encoding
     options = without_unused_encoding(source, options) if has_files else options
     may_add_table = shards == 1 and not publisher.is_live
     ranked_by = metric or stated_metric(source, options) or "cosine"

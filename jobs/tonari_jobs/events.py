@@ -12,9 +12,8 @@ import pyarrow as pa
 
 from tonari._core.values import as_key
 from tonari.errors import InvalidQueryError, quote
-from tonari_sources.errors import NoColumnError, SourceError
-from tonari_sources.reader import Note, batched, note_float_ids, silently
-from tonari_sources.streams import check_encoding
+from tonari_sources.errors import NoColumnError, Note, SourceError, check_encoding, silently
+from tonari_sources.reader import batched, note_float_ids
 from tonari_sources.tables.columnar import columnar_batches
 from tonari_sources.tables.columns import as_text, check_distinct, find_column
 from tonari_sources.tables.csv_files import Layout, data_rows

@@ -3,7 +3,6 @@
 import tempfile
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -22,8 +21,8 @@ from tonari_index.search.vectors import read_vectors
 from tonari_sources.errors import SourceError
 from tonari_sources.formats import without_unused_encoding
 from tonari_sources.ingest import ingest
-from tonari_sources.items import ItemOptions, Items, source_columns
-from tonari_sources.reader import ReadOptions, batched
+from tonari_sources.items import Items, source_columns
+from tonari_sources.reader import ItemOptions, ReadOptions, batched
 
 T = TypeVar("T")
 MakeRoom: TypeAlias = Callable[[], bool]
@@ -52,8 +51,7 @@ def upsert_files(
 ) -> tuple[int, list[str]]:
     """Returns how many items there were, and notes. All is read and checked before any is sent."""
     info = target.info()
-    about_items.check(items is not None)
-    about_items = replace(about_items, encoding=about_items.encoding or options.encoding)
+    about_items = about_items.checked(options.encoding, items is not None)
     known = _known(target, info)
     table = items and Items(items, about_items, known, _undeclared(info))
     options = without_unused_encoding(source, options) if table else options

@@ -6,8 +6,7 @@ from decimal import Decimal
 from itertools import islice
 from typing import TypeAlias
 
-from tonari_sources.errors import SourceError
-from tonari_sources.reader import quoted
+from tonari_sources.errors import SourceError, quoted
 
 Known: TypeAlias = Callable[[list[str]], Sequence[bool]]
 """Says of each key whether it exists."""

@@ -11,10 +11,10 @@ import numpy as np
 
 from tonari._core.values import MAX_ROWS
 from tonari_index.format.directory import check_local
-from tonari_sources.errors import SourceError
-from tonari_sources.reader import ROW_NUMBERS, Chunks, Findings, Reader, ReadOptions, quoted
+from tonari_sources.errors import SourceError, check_encoding, quoted
+from tonari_sources.reader import ROW_NUMBERS, Chunks, Findings, Reader, ReadOptions
 from tonari_sources.recognition import recognise
-from tonari_sources.streams import check_encoding, names_in_zip, read_head
+from tonari_sources.streams import names_in_zip, read_head
 from tonari_sources.tables.columnar import is_frame, separable_parts
 from tonari_sources.tables.folders import folder_format
 from tonari_sources.tables.reading import Table, open_table
@@ -100,9 +100,8 @@ def open_source(source: object, options: ReadOptions) -> Source:
         return Source(name, "implicit", read_implicit(source, options, findings), findings)
     if hasattr(source, "__array__"):
         _check_applicable(options, _KEYS, "an array")
-        return Source(
-            "array", "array", read_array(np.asanyarray(source), options, findings), findings
-        )
+        chunks = read_array(np.asanyarray(source), options, findings)
+        return Source("array", "array", chunks, findings)
     raise SourceError(
         f"Cannot read vectors from a {type(source).__name__}. "
         "Pass a path, a model of gensim or implicit, a DataFrame, or a 2-D NumPy array with keys."
@@ -122,20 +121,16 @@ def without_unused_encoding(source: object, options: ReadOptions) -> ReadOptions
     """Drops an encoding that is meant for another file, since this source has no text to decode."""
     if not options.encoding or isinstance(options.keys, str | PathLike):
         return options
-    if isinstance(source, str | PathLike):
-        _check_values(options)
-        if "encoding" in _READERS[_file_format(Path(source), options)][1]:
-            return options
-    return replace(options, encoding=None)
+    format = _file_format(Path(source), options) if isinstance(source, str | PathLike) else None
+    has_text = format and "encoding" in _READERS[format][1]
+    return options if has_text else replace(options, encoding=None)
 
 
 def stated_metric(source: object, options: ReadOptions) -> str | None:
     """The metric that a file says its vectors are for. One that Tonari lacks is refused."""
-    if not isinstance(source, str | PathLike):
-        return None
-    _check_values(options)
-    path = Path(source)
-    return bundles.hdf5_metric(path) if _file_format(path, options) == "hdf5" else None
+    if isinstance(source, str | PathLike) and _file_format(Path(source), options) == "hdf5":
+        return bundles.hdf5_metric(Path(source))
+    return None
 
 
 def _is_matrix(frame: object, options: ReadOptions) -> bool:
@@ -146,6 +141,7 @@ def _is_matrix(frame: object, options: ReadOptions) -> bool:
 
 
 def _file_format(path: Path, options: ReadOptions) -> str:
+    _check_values(options)
     check_local(path, SourceError)
     if path.is_dir():
         if options.format in (None, "parquet", "arrow"):

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from tonari._core.items import MAX_KEY_BYTES
 from tonari_index.format.files import WRITTEN_AT_ONCE
 from tonari_index.format.units import normalise
-from tonari_sources.errors import SourceError
+from tonari_sources.errors import SourceError, Tally, quoted
 from tonari_sources.formats import Source, open_source
-from tonari_sources.reader import Chunk, ReadOptions, Tally, quoted
+from tonari_sources.reader import Chunk, ReadOptions
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,17 +18,10 @@ from tonari_index.format.attributes import Column
 from tonari_index.format.keys import KeyLookup
 from tonari_index.native.kernel import Rows
 from tonari_sources.errors import NoColumnError, SourceError, naming_items_encoding
-from tonari_sources.streams import check_encoding
+from tonari_sources.reader import ItemOptions
 from tonari_sources.tables.columns import UNNAMED, find_column, is_list, loose_name
 from tonari_sources.tables.csv_values import spell_tags
-from tonari_sources.tables.declared_types import (
-    FALSE,
-    TRUE,
-    Types,
-    as_declared,
-    in_full,
-    read_types,
-)
+from tonari_sources.tables.declared_types import FALSE, TRUE, as_declared, in_full, read_types
 from tonari_sources.tables.reading import open_table, read_table
 from tonari_sources.tables.text_batches import json_rows
 
@@ -45,24 +38,6 @@ _LOOK_ALIKES = (
     (r"(\d\d?[-./]\d\d?[-./]\d{2,4}|\d{4}[./]\d\d?[./]\d\d?)( .*)?", 0.9, "date"),
     (rf"(?i)(\d\d?[- ]{_MONTH}|{_MONTH} \d\d?,?)[- ]\d{{4}}( .*)?", 0.9, "date"),
 )
-
-
-@dataclass(frozen=True)
-class ItemOptions:
-    """How to read a table of items."""
-
-    key: str | None = None
-    encoding: str | None = None
-    columns: str | Sequence[str] | None = None
-    types: Types = None
-
-    def check(self, has_items: bool, has_aliases: bool = False) -> None:
-        flags = {"--items-key": self.key, "--items-columns": self.columns, "--types": self.types}
-        flags["--items-encoding"] = None if has_aliases else self.encoding
-        for flag in (flag for flag, value in flags.items() if value and not has_items):
-            raise SourceError(f"{flag} is about the table of --items, which was not given.")
-        with naming_items_encoding():
-            check_encoding(self.encoding)
 
 
 def source_columns(attributes: Mapping[str, NDArray[Any]]) -> dict[str, Column]:
@@ -96,10 +71,14 @@ class Items:
         """
         types, self._notes, known = read_types(options.types), list[str](), known or {}
         with naming_items_encoding():
-            self._source = table = open_table(source, options.encoding, options.columns)
-            self.name, self._key = table.name, options.key or "key"
+            self._source = table = open_table(source, options.items_encoding, options.items_columns)
+            self.name, self._key = table.name, options.items_key or "key"
             names = table.source.column_names if table.format == "table" else ()
-            if not options.key and _PANDAS_INDEX in names and "key" not in map(str.casefold, names):
+            if (
+                not options.items_key
+                and _PANDAS_INDEX in names
+                and "key" not in map(str.casefold, names)
+            ):
                 is_text = not pa.types.is_integer(table.source[_PANDAS_INDEX].type)
                 self._key = _PANDAS_INDEX if is_text else self._key
             untyped, numeric = _read_apart(known, types, table.format)

@@ -16,9 +16,9 @@ import numpy as np
 
 from tonari._core.items import MAX_KEY_BYTES
 from tonari._core.row_order import are_rows
-from tonari_sources.errors import SourceError
+from tonari_sources.errors import Note, SourceError, quoted, silently
 from tonari_sources.npy import read_whole
-from tonari_sources.reader import KEY_NAMES, NUMBER, Note, note_float_ids, quoted, silently
+from tonari_sources.reader import KEY_NAMES, NUMBER, note_float_ids
 from tonari_sources.streams import content_suffix, open_bytes, open_text, wrong_encoding
 
 # A bracket alone does not make JSON: many vocabularies start with [PAD].

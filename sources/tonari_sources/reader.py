@@ -1,18 +1,17 @@
 """What a reader is given, what it yields, and the limits that all readers share."""
 
-import importlib
 import os
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 from numpy.typing import NDArray
 
 from tonari._core.values import MAX_ROWS
 from tonari.query import with_flag
-from tonari_sources.errors import SourceError
+from tonari_sources.errors import Note, SourceError, check_encoding, naming_items_encoding, quoted
 
 T = TypeVar("T")
 
@@ -21,7 +20,6 @@ MAX_DIMENSIONS = 16_384
 MAX_LINE = 1_048_576
 # Numbers in one chunk: enough to hide Python's overhead, and 2 MB as float64.
 CHUNK_VALUES = 2**18
-EXAMPLES = 3
 SAMPLED_KEYS = 1_000
 
 ROW_NUMBERS: Iterable[int] = range(MAX_ROWS)
@@ -33,8 +31,8 @@ KeySource: TypeAlias = str | os.PathLike[str] | Iterable[str | int] | Mapping[An
 Names: TypeAlias = str | Sequence[str] | None
 """The names of columns, in a list or with commas between them."""
 
-Note: TypeAlias = Callable[[str], None]
-"""A function that is told, in a sentence, of something that the user should know about a file."""
+Types: TypeAlias = Mapping[str, str] | Iterable[str] | None
+"""Each column's type, as a mapping or as `NAME=TYPE`."""
 
 KEY_NAMES = ("key", "id", "word", "token", "term", "item", "item_id", "name", "label")
 """What people call a column of keys."""
@@ -60,12 +58,37 @@ class ReadOptions:
     doc2vec_words: bool = with_flag(False, "Take a Doc2Vec model's words, not its documents.")
     key_column: str | None = with_flag(None, "A table's column of keys.")
     vector_columns: Names = with_flag(None, "A table's list column, or a pattern such as 'dim_*'.")
-    array: str | None = with_flag(None, "Which, of an .npz, safetensors or HDF5 file.")
+    array: str | None = with_flag(None, "Which, of an .npz, safetensors or HDF5 file.", "NAME")
 
     @property
     def gives_keys(self) -> bool:
         """Whether the user has said that the keys are not in the source."""
         return self.row_keys or (self.keys is not None and self.keys is not ROW_NUMBERS)
+
+    def rows_to_read(self, rows: int) -> int:
+        return min(rows, self.limit or rows)
+
+
+@dataclass(frozen=True)
+class ItemOptions:
+    """How to read a table of items."""
+
+    items_key: str | None = with_flag(None, "Their key column, if not 'key'.")
+    items_encoding: str | None = with_flag(None, "Of items and aliases, if not that of --encoding.")
+    items_columns: Names = with_flag(None, "Names for a table with no header.", "A,B,...")
+    types: Types = with_flag(
+        None, "text, number, boolean, date, tags or tags:SEPARATOR.", "NAME=TYPE"
+    )
+
+    def checked(self, encoding: str | None, has_items: bool, has_aliases: bool = False) -> Self:
+        """`encoding` is the source's, which the table has too unless it is given its own."""
+        for name, value in vars(self).items():
+            if value and not (has_items or (has_aliases and name == "items_encoding")):
+                flag = "--" + name.replace("_", "-")
+                raise SourceError(f"{flag} is about the table of --items, which was not given.")
+        with naming_items_encoding():
+            check_encoding(self.items_encoding)
+        return replace(self, items_encoding=self.items_encoding or encoding)
 
 
 @dataclass(frozen=True)
@@ -94,40 +117,6 @@ Reader = Callable[[Path, ReadOptions, Findings], Chunks]
 """Yields the source's first `limit` rows, all of one dimension, or raises SourceError."""
 
 
-@dataclass
-class Tally:
-    """Counts the keys that something happened to, and remembers the first few."""
-
-    count: int = 0
-    examples: list[str] = field(default_factory=list)
-
-    def add(self, keys: Sequence[str]) -> None:
-        self.count += len(keys)
-        self.examples += keys[: EXAMPLES - len(self.examples)]
-
-    def notes(self, sentence: str) -> list[str]:
-        """Puts the number of rows in place of the `{}` of `sentence`. No rows give no note."""
-        if not self.count:
-            return []
-        more = ", ..." if self.count > len(self.examples) else "."
-        examples = ", ".join(map(quoted, self.examples))
-        return [f"{sentence.format(counted(self.count, 'row'))}: {examples}{more}"]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def quoted(value: object) -> str:
-    """A value from a source, made safe to print: escapes stay text, and a long one is cut."""
-    text = repr(value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
-
-
-def silently(sentence: str) -> None:
-    """A `Note` that nobody reads."""
-
-
 def note_float_ids(keys: Sequence[object], source: str, note: Note) -> None:
     sample = [key for key in keys[:SAMPLED_KEYS] if isinstance(key, str)]
     floats = list(filter(_FLOAT_ID.fullmatch, sample))
@@ -153,17 +142,6 @@ def check_shape(name: str, rows: int, dimensions: int) -> None:
         )
 
 
-def wrong_row_count(name: str, claimed: int, found: int) -> SourceError:
-    return SourceError(
-        f"The header of {name} says {counted(claimed, 'row')}, but the file holds {found:,}. "
-        "If the file is truncated, copy it again; otherwise correct the header."
-    )
-
-
-def rows_to_read(rows: int, options: ReadOptions) -> int:
-    return min(rows, options.limit or rows)
-
-
 def spans(rows: int, dimensions: int) -> list[slice]:
     """Split the rows of a matrix into chunks."""
     step = CHUNK_VALUES // dimensions
@@ -182,22 +160,3 @@ def batched(
             batch, total = [], 0
     if batch:
         yield batch
-
-
-def require(module: str, extra: str) -> Any:
-    """Imports a module that comes with one of Tonari's extras."""
-    return _imported(module, "This file", f'In a clone of Tonari, run: pip install ".[{extra}]"')
-
-
-def require_gensim(module: str, needer: str, otherwise: str) -> Any:
-    """Imports a module of gensim, which is left out where it has no wheel."""
-    cure = f"Tonari brings it on Python 3.13 and earlier, so use one of those. Or {otherwise}."
-    return _imported(module, needer, cure)
-
-
-def _imported(module: str, needer: str, cure: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        package = module.partition(".")[0]
-        raise SourceError(f"{needer} needs {package}, which is not installed. {cure}") from error

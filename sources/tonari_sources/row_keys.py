@@ -6,18 +6,9 @@ from os import PathLike
 from typing import Any
 
 from tonari._core.row_order import are_rows, maps_to_rows
-from tonari_sources.errors import SourceError
+from tonari_sources.errors import Note, SourceError, counted
 from tonari_sources.key_files import as_keys, mapped_keys, read_keys
-from tonari_sources.reader import (
-    ROW_NUMBERS,
-    Chunk,
-    Chunks,
-    Findings,
-    Matrices,
-    Note,
-    ReadOptions,
-    counted,
-)
+from tonari_sources.reader import ROW_NUMBERS, Chunk, Chunks, Findings, Matrices, ReadOptions
 
 NO_KEYS = "Pass them with --keys FILE, or number the rows with --row-keys."
 

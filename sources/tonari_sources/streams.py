@@ -15,8 +15,8 @@ from pathlib import Path, PurePath
 from typing import IO, Any
 
 from tonari_index.format.directory import check_local
-from tonari_sources.errors import EncodingError, SourceError
-from tonari_sources.reader import MAX_LINE, quoted
+from tonari_sources.errors import EncodingError, SourceError, check_encoding, quoted
+from tonari_sources.reader import MAX_LINE
 
 _SIGNATURES = {
     ".gz": rb"\x1f\x8b\x08",
@@ -160,16 +160,6 @@ def read_lines(
                     "characters. Check that the file holds one row on each line."
                 )
             yield number, line.removeprefix("\ufeff") if number == 1 else line
-
-
-def check_encoding(encoding: str | None) -> None:
-    try:
-        "".encode(encoding or "utf-8")
-    except (LookupError, ValueError) as error:
-        raise EncodingError(
-            f"--encoding {quoted(encoding)} is not a text encoding that Python knows. "
-            "Examples are utf-16, cp1252, latin-1 and shift_jis."
-        ) from error
 
 
 def wrong_encoding(path: Path, encoding: str | None) -> SourceError:

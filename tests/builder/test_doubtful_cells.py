@@ -9,8 +9,7 @@ from tonari import InvalidQueryError
 from tonari_builder import SourceError, build, compact
 from tonari_index import Index
 from tonari_jobs import loading
-from tonari_sources.items import ItemOptions
-from tonari_sources.reader import ReadOptions
+from tonari_sources.reader import ItemOptions, ReadOptions
 
 KEYS, SECRET = list("abcdefgh"), '["secret", "hr"]'
 NOT_SECRET, IN_2026 = {"not": ["secret"], "exists": True}, {"gte": "2026-01-01"}

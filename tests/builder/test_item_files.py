@@ -11,8 +11,7 @@ from tonari import InvalidQueryError
 from tonari_builder import SourceError, build, compact
 from tonari_index import Index
 from tonari_jobs import loading
-from tonari_sources.items import ItemOptions
-from tonari_sources.reader import ReadOptions
+from tonari_sources.reader import ItemOptions, ReadOptions
 
 KEYS, LONG = ["a", "b", "c"], 346218760129241550
 BUILT = """key,price,zip,date_added,sold,tags,new,note

@@ -20,9 +20,9 @@ from tonari._core.strict_json import StrictJson
 from tonari._core.where import as_conditions, as_mapping
 from tonari_sources.errors import SourceError
 from tonari_sources.ingest import ingest
-from tonari_sources.items import ItemOptions, Items
+from tonari_sources.items import Items
 from tonari_sources.key_files import read_keys
-from tonari_sources.reader import ReadOptions
+from tonari_sources.reader import ItemOptions, ReadOptions
 from tonari_sources.tables.reading import open_table, read_table
 
 OPTIONS = [
@@ -62,7 +62,7 @@ def table(path, options):
 
 def items(**fixed):
     def check(path, options):
-        found = Items(path, ItemOptions(encoding=options.get("encoding"), **fixed))
+        found = Items(path, ItemOptions(items_encoding=options.get("encoding"), **fixed))
         assert set(map(type, found.keys())) == {str}
 
     return check
@@ -161,7 +161,7 @@ TARGETS = {
         ("a.csv", items(types="x=date"), b"key,x\na,31/01/2026 09:30\nb,5 Jan 2026\n"),
         ("a.csv", items(types="x=date:%s"), b"key,x\na,86400\n"),
         ("a.csv", items(types="x=tags"), b'key,x\na,"{b,""c d""}"\nb,e|f\nc,[\'g\' \'h\']\n'),
-        ("a.csv", items(columns="key,x,y", types=["x=number", "y=boolean"]), b"a::007::t\n"),
+        ("a.csv", items(items_columns="key,x,y", types=["x=number", "y=boolean"]), b"a::007::t\n"),
         ("a.jsonl", items(types="x=number"), b'{"key": 1, "x": "n/a"}\n{"key": 2, "x": 1.5}'),
         ("a.json", where, b'{"$or": [{"a": {"all": [1]}}, {"$not": {"b": {"lt": "2026-01-01"}}}]}'),
     ],

@@ -2,13 +2,14 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from tonari_cli.options.reading import ItemFlags, with_item_flags, with_reading
+from tonari_cli.options.reading import with_item_flags, with_reading
 from tonari_cli.options.targets import setting
 from tonari_cli.output.printing import as_text, print_info, progress_bars, remark
+from tonari_sources.reader import ItemOptions, ReadOptions
 
 IndexDir = Annotated[Path, Argument(metavar="INDEX_DIR", help="The index's directory.")]
 _live = partial(Option, rich_help_panel="Live indexes")
@@ -21,8 +22,8 @@ Sets = Annotated[
 @with_item_flags
 @with_reading
 def build(
-    reading: Any,
-    about_items: ItemFlags,
+    reading: ReadOptions,
+    about_items: ItemOptions,
     source: Annotated[Path, Argument(metavar="SOURCE", help="A model, or a file of vectors.")],
     index_dir: IndexDir,
     recall: Annotated[float, Option(help="The recall to calibrate for; 1 is exact.")] = 0.95,

@@ -27,7 +27,7 @@ def demo(
 ) -> None:
     """Train a small model, build and serve its index, and ask it one question beside gensim."""
     from tonari_builder import build
-    from tonari_sources.reader import require_gensim
+    from tonari_sources.errors import require_gensim
 
     gensim = require_gensim("gensim", "The demo", "start with your own vectors: tonari build")
     remark("Training Word2Vec on the Lee news corpus that gensim ships...")

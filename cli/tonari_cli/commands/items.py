@@ -1,17 +1,16 @@
 """`tonari items`."""
 
 import time
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
 from tonari import InvalidQueryError
 from tonari.keyed_vectors import BlockingKeyedVectors
-from tonari_cli.options.reading import ItemFlags, with_item_flags, with_reading
+from tonari_cli.options.reading import with_item_flags, with_reading
 from tonari_cli.options.targets import (
     Encoding,
     KeyArguments,
@@ -21,7 +20,7 @@ from tonari_cli.options.targets import (
     with_target,
 )
 from tonari_cli.output.printing import AsJson, print_json, print_table, remark
-from tonari_sources.reader import ReadOptions
+from tonari_sources.reader import ItemOptions, ReadOptions
 
 COMPACTION_SECONDS = 900
 
@@ -33,8 +32,8 @@ app = typer.Typer(help="Read and change the items of a live index.", no_args_is_
 @with_item_flags
 @with_reading
 def upsert(
-    reading: Any,
-    about_items: ItemFlags,
+    reading: ReadOptions,
+    about_items: ItemOptions,
     target: Target,
     source: Annotated[Path, Argument(metavar="SOURCE", help="Any file that `build` reads.")],
     items: Annotated[
@@ -44,10 +43,8 @@ def upsert(
 ) -> None:
     """Add items, or replace their vectors."""
     from tonari_jobs.loading import upsert_files
-    from tonari_sources.items import ItemOptions
 
-    options = ReadOptions(**vars(reading))
-    given = source, options, items, ItemOptions(*vars(about_items).values()), version
+    given = source, reading, items, about_items, version
     _report("Upserted", *upsert_files(target.open(), *given, partial(_make_room, target)))
 
 
@@ -55,17 +52,15 @@ def upsert(
 @with_target
 @with_item_flags
 def update(
-    about_items: ItemFlags,
+    about_items: ItemOptions,
     target: Target,
     table: Annotated[Path, Argument(metavar="TABLE", help="Any that --items may be.")],
     encoding: Encoding = None,
 ) -> None:
     """Set the attributes that a table has columns for. An empty cell clears one."""
     from tonari_jobs.loading import update_from_table
-    from tonari_sources.items import ItemOptions
 
-    own = replace(about_items, items_encoding=about_items.items_encoding or encoding)
-    options = ItemOptions(*vars(own).values())
+    options = about_items.checked(encoding, has_items=True)
     make_room = partial(_make_room, target)
     _report("Updated", *update_from_table(target.open(), table, options, make_room))
 

@@ -1,10 +1,11 @@
-"""`tonari serve`."""
+"""`tonari serve`, `tonari route` and `tonari proto`."""
 
 import os
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
+from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument
 
@@ -12,7 +13,7 @@ from tonari import SettingsError
 from tonari.client import DEFAULT_ADDRESS
 from tonari_cli.options.sharing import sharing
 from tonari_cli.options.targets import ENGINE_HELP, EngineName, read_tokens, setting
-from tonari_server.settings import ONE_THREAD, Access, Limits, Settings
+from tonari_server.settings import ONE_THREAD, Access, Limits, Route, Settings
 
 DAY = 86_400
 
@@ -20,6 +21,7 @@ _serving = partial(setting, panel="Serving")
 _access = partial(setting, panel="Access")
 _watching = partial(setting, panel="Watching")
 _limit = partial(setting, panel="Limits", min=1)
+_shards = partial(setting, panel="Reaching the shards")
 
 
 def _settings(
@@ -85,31 +87,20 @@ def _settings(
         float, _limit("--max-wait", "Seconds of queue past which calls are shed.", min=0, max=DAY)
     ] = Limits.max_wait,
 ) -> Settings:
-    limits = Limits(**{name: it for name, it in locals().items() if name.startswith("max_")})
+    given = dict(locals())
     if http is None and (allow_origin or allow_host):
         raise SettingsError("--allow-origin and --allow-host are about HTTP, and need --http.")
-    access = Access(
-        tls_cert=tls_cert,
-        tls_key=tls_key,
-        tls_client_ca=tls_client_ca,
-        read_tokens=read_tokens(read_token_file, "TONARI_READ_TOKEN"),
-        write_tokens=read_tokens(write_token_file, "TONARI_WRITE_TOKEN"),
-        insecure=insecure,
-        allow_origins=allow_origin or [],
-        allow_hosts=allow_host or [],
-    )
-    return Settings(
-        listen=listen,
-        http=http,
-        idle_timeout=idle_timeout,
-        grpc_stack=grpc_stack,
-        workers=workers,
-        grace=grace,
-        metrics=metrics,
-        log_json=log_json,
-        limits=limits,
-        access=access,
-    )
+    given |= {
+        "read_tokens": read_tokens(read_token_file, "TONARI_READ_TOKEN"),
+        "write_tokens": read_tokens(write_token_file, "TONARI_WRITE_TOKEN"),
+        "allow_origins": allow_origin or [],
+        "allow_hosts": allow_host or [],
+    }
+
+    def own(kind: Any) -> dict[str, Any]:
+        return {it.name: given[it.name] for it in fields(kind) if it.name in given}
+
+    return Settings(**own(Settings), limits=Limits(**own(Limits)), access=Access(**own(Access)))
 
 
 with_settings = sharing(_settings)
@@ -147,3 +138,42 @@ def serve(
     settings = replace(settings, shard=shard, shards=shards, recall_cpu=recall_cpu)
     function = "tonari_builder:compact" if compact else None
     serve(replace(settings, indexes=index_dirs, sets=sets, engine=engine, compact=function))
+
+
+@with_settings
+def route(
+    settings: Settings,
+    shards: Annotated[
+        list[str],
+        Argument(
+            metavar="SHARD...",
+            help="In order, from shard 0. Each is an address, with commas between replicas.",
+        ),
+    ],
+    index: Annotated[str | None, _shards("--index", "Which of their indexes.")] = None,
+    token_file: Annotated[
+        Path | None, _shards("--token-file", "Holds their token. Or set TONARI_TOKEN.")
+    ] = None,
+    tls: Annotated[bool, _shards("--tls", "Use TLS, trusting the public authorities.")] = False,
+    ca: Annotated[str | None, _shards("--ca", "Use TLS, trusting this authority.")] = None,
+    cert: Annotated[str | None, _shards("--cert", "The router's client certificate.")] = None,
+    cert_key: Annotated[str | None, _shards("--cert-key", "That certificate's key.")] = None,
+) -> None:
+    """Answer for a sharded index, by asking the servers of its shards."""
+    from tonari_server.process.serving import serve
+
+    upstream = Route(
+        shards=[shard.split(",") for shard in shards],
+        index=index,
+        token=next(iter(read_tokens(token_file, "TONARI_TOKEN")), None),
+        tls=tls,
+        ca=ca,
+        cert=cert,
+        cert_key=cert_key,
+    )
+    serve(replace(settings, route=upstream))
+
+
+def proto() -> None:
+    """Print the service's .proto file, to make a client from in any language."""
+    print(files("tonari.v1").joinpath("search.proto").read_text("utf-8"), end="")

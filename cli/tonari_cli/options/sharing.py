@@ -11,9 +11,9 @@ from typer import Option
 Command: TypeAlias = Callable[..., None]
 
 
-def sharing(make: Callable[..., Any]) -> Callable[[Command], Command]:
-    """A decorator that gives a command the parameters of `make`, and passes it what they make."""
-    shared = inspect.signature(make).parameters
+def sharing(make: Callable[..., Any], flags: Any = None) -> Callable[[Command], Command]:
+    """Gives a command the parameters of `flags` or `make`, and passes it what `make` returns."""
+    shared = inspect.signature(flags or make).parameters
     arguments = [it for it in shared.values() if it.default is it.empty]
     options = [it for it in shared.values() if it.default is not it.empty]
 
@@ -36,6 +36,7 @@ def flags_of(kind: Any, panel: str | None = None, **types: Any) -> Any:
     flags = []
     for it in (it for it in fields(kind) if "flag" in it.metadata):
         name = "--" + it.name.replace("_", "-")
-        option = Option(name, help=it.metadata["flag"], rich_help_panel=panel)
+        text, metavar = it.metadata["flag"], it.metadata["metavar"]
+        option = Option(name, help=text, metavar=metavar, rich_help_panel=panel)
         flags.append((it.name, Annotated[types.get(it.name, it.type), option], it.default))
     return make_dataclass(f"{kind.__name__}Flags", flags, frozen=True)

@@ -19,12 +19,11 @@ from tonari_jobs.asking import (
     why_skipped,
 )
 from tonari_jobs.evaluation.measures import Measures, Scorecard
-from tonari_jobs.evaluation.popularity import popular_pages
-from tonari_jobs.evaluation.trials import Trial, Trials
+from tonari_jobs.evaluation.trials import Trial, Trials, popular_pages
 from tonari_jobs.events import HistoryTable
 from tonari_jobs.histories import read_histories
+from tonari_sources.errors import silently
 from tonari_sources.progress import Progress
-from tonari_sources.reader import silently
 
 EXAMPLES = 3
 

@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tonari_sources.errors import SourceError
+from tonari_sources.errors import SourceError, quoted
 from tonari_sources.npy import release
-from tonari_sources.reader import CHUNK_VALUES, quoted
+from tonari_sources.reader import CHUNK_VALUES
 from tonari_sources.streams import is_compressed, refusing_damage, unpacked
 from tonari_sources.tables.columns import (
     FROM_FOLDER,

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tonari_sources.errors import NoColumnError, SourceError
-from tonari_sources.reader import MAX_DIMENSIONS, quoted
+from tonari_sources.errors import NoColumnError, SourceError, quoted
+from tonari_sources.reader import MAX_DIMENSIONS
 
 Batches = Generator[Any, None, None]
 

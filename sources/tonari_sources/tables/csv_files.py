@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tonari_sources.errors import SourceError
-from tonari_sources.reader import KEY_NAMES, MAX_LINE, NUMBER, quoted
+from tonari_sources.errors import SourceError, quoted
+from tonari_sources.reader import KEY_NAMES, MAX_LINE, NUMBER
 from tonari_sources.streams import read_lines, wrong_encoding
 from tonari_sources.tables.vector_cells import cell_kind
 

@@ -11,8 +11,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tonari_sources.errors import SourceError
-from tonari_sources.reader import Note, quoted
+from tonari_sources.errors import Note, SourceError, quoted
 
 _GROUPING = " '\u00a0\u202f"
 

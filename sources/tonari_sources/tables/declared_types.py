@@ -3,23 +3,20 @@
 import csv
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime, time
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
 from tonari._core.items import DECLARABLE, DECLARABLE_IN_WORDS
-from tonari_sources.errors import SourceError
-from tonari_sources.reader import NUMBER, quoted, silently
+from tonari_sources.errors import SourceError, quoted, silently
+from tonari_sources.reader import NUMBER, Types
 from tonari_sources.tables.columns import is_list, is_numeric
 from tonari_sources.tables.csv_values import CURRENCY, convert, list_of_tags, present, settle_kinds
-
-Types: TypeAlias = Mapping[str, str] | Iterable[str] | None
-"""Each column's type, as a mapping or as `NAME=TYPE`."""
 
 TRUE, FALSE = (
     ("true", "t", "yes", "y", "on", "1", "1.0"),

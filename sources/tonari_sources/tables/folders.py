@@ -10,8 +10,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tonari_index.format.directory import check_local
-from tonari_sources.errors import SourceError
-from tonari_sources.reader import quoted, require, silently
+from tonari_sources.errors import SourceError, quoted, require, silently
 from tonari_sources.streams import open_text
 from tonari_sources.tables.columns import listed
 from tonari_sources.tables.csv_values import convert, settle_kinds

@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tonari_sources.errors import SourceError
-from tonari_sources.reader import SAMPLED_KEYS, Note, note_float_ids, quoted, silently
+from tonari_sources.errors import Note, SourceError, quoted, silently
+from tonari_sources.reader import SAMPLED_KEYS, note_float_ids
 from tonari_sources.recognition import table_format
 from tonari_sources.streams import read_head
 from tonari_sources.tables.columnar import as_arrow, columnar_batches, is_frame

@@ -12,16 +12,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tonari_sources.errors import SourceError
-from tonari_sources.reader import (
-    CHUNK_VALUES,
-    MAX_LINE,
-    WHOLE_NUMBER,
-    Note,
-    batched,
-    quoted,
-    silently,
-)
+from tonari_sources.errors import Note, SourceError, quoted, silently
+from tonari_sources.reader import CHUNK_VALUES, MAX_LINE, WHOLE_NUMBER, batched
 from tonari_sources.streams import open_text, read_head, read_lines
 from tonari_sources.tables.columns import Batches, check_width, loose_name
 from tonari_sources.tables.csv_files import Layout, data_rows

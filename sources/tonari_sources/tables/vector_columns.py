@@ -8,16 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tonari_sources.errors import SourceError
-from tonari_sources.reader import (
-    KEY_NAMES,
-    ROW_NUMBERS,
-    WHOLE_NUMBER,
-    Note,
-    ReadOptions,
-    note_float_ids,
-    quoted,
-)
+from tonari_sources.errors import Note, SourceError, quoted
+from tonari_sources.reader import KEY_NAMES, ROW_NUMBERS, WHOLE_NUMBER, ReadOptions, note_float_ids
 from tonari_sources.row_keys import NO_KEYS
 from tonari_sources.tables.columns import (
     FROM_FOLDER,

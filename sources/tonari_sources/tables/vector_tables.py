@@ -12,17 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tonari_sources.errors import SourceError
+from tonari_sources.errors import Note, SourceError, Tally, quoted
 from tonari_sources.reader import (
     Chunk,
     Chunks,
     Findings,
-    Note,
     ReadOptions,
-    Tally,
     check_shape,
     note_float_ids,
-    quoted,
     spans,
 )
 from tonari_sources.row_keys import with_keys
@@ -36,16 +33,19 @@ from tonari_sources.tables.columns import (
     is_text,
     listed,
 )
-from tonari_sources.tables.csv_files import find_layout
 from tonari_sources.tables.reading import Table
 from tonari_sources.tables.text_batches import csv_batches, jsonl_batches
-from tonari_sources.tables.totals import refusing_totals
 from tonari_sources.tables.vector_cells import from_spark, from_text, is_spark_vector
 from tonari_sources.tables.vector_columns import VectorColumns, choose_columns
 
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 # A sparse vector takes far more room once it is filled in.
 _SPARSE_ROWS = 256
+_TOTALS = {"total", "totals", "grand total", "sum"}
+# A spreadsheet saves rounded values, and a row of means may follow the totals.
+_TOLERANCE = 0.05
+# In a small table, (1, 1) may well follow (1, 0) and (0, 1).
+_MIN_ROWS_IF_UNNAMED = 10
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def table_chunks(table: Table, options: ReadOptions, findings: Findings) -> Chun
             return
         columns = choose_columns(first, options, table.name, findings.notes.append)
         chunks = _chunks(chain([first], filled), columns, table.name, options, findings)
-        chunks = refusing_totals(chunks, table.name)
+        chunks = _refusing_totals(chunks, table.name)
         if columns.key is None:
             chunks = with_keys(table.name, (it.vectors for it in chunks), options, findings)
         yield from chunks
@@ -126,7 +126,7 @@ def _batches(table: Table, options: ReadOptions, note: Note) -> Batches:
         return columnar_batches(table.source, table.format, options.limit, required)
     # That is how a message names a column of a file with no header.
     required = [it for it in required if not re.fullmatch(r"column \d+", it)]
-    layout = find_layout(table.source, table.encoding, required, header_optional=not required)
+    layout = table.layout(required, header_optional=not required)
     if layout.titles:
         note(f"Skipped the lines above the table: {listed(layout.titles)}.")
     return csv_batches(layout, options.limit)
@@ -195,3 +195,24 @@ def _numbers(values: Any, per_row: int, rows: _TableRows, owners: Any = None) ->
         row = first // per_row
         raise rows.error(row if owners is None else int(owners[row]), problem) from error
     return np.asarray(numbers.to_numpy(zero_copy_only=False))
+
+
+def _refusing_totals(chunks: Chunks, name: str) -> Chunks:
+    """A spreadsheet's row of totals is no item. It is named like one, or else comes last."""
+    count, sums, suspects, last = 0, np.zeros(1), dict[str, Any](), dict[str, Any]()
+    for chunk in chunks:
+        keys, vectors = chunk.keys, chunk.vectors
+        with np.errstate(all="ignore"):
+            sums = sums + vectors.sum(axis=0, dtype=np.float64, where=np.isfinite(vectors))
+        named = (at for at, key in enumerate(keys) if key.strip().casefold() in _TOTALS)
+        suspects |= {keys[at]: vectors[at].astype(np.float64) for at in named}
+        count, last = count + len(keys), {keys[-1]: vectors[-1].astype(np.float64)}
+        yield chunk
+    for key, row in (suspects | last if count >= _MIN_ROWS_IF_UNNAMED else suspects).items():
+        with np.errstate(all="ignore"):
+            is_sum = np.linalg.norm(sums - 2 * row) < _TOLERANCE * np.linalg.norm(row) < np.inf
+        if is_sum and count > 2:
+            raise SourceError(
+                f"{name}: the row {quoted(key)} holds the sums of the other rows. Remove it. If "
+                f"it is an item after all, save the vectors as a .npy file, and pass --keys."
+            )

@@ -18,7 +18,6 @@ from tonari_sources.reader import (
     Matrices,
     ReadOptions,
     check_shape,
-    rows_to_read,
     spans,
 )
 from tonari_sources.row_keys import with_keys
@@ -29,7 +28,7 @@ def read_npy(path: Path, options: ReadOptions, findings: Findings) -> Chunks:
     with open_bytes(path) as stream:
         header = npy.read_header(stream, path.name)
         npy.check_matrix(path.name, header.shape, header.dtype)
-        rows = rows_to_read(header.shape[0], options)
+        rows = options.rows_to_read(header.shape[0])
         matrices = npy.stream_rows(stream, header, rows, path.name)
         if not is_compressed(path):
             npy.check_size(path.name, path.stat().st_size, stream.tell() + header.bytes)
@@ -42,7 +41,7 @@ def read_array(
     array: NDArray[Any], options: ReadOptions, findings: Findings, name: str = "The array"
 ) -> Chunks:
     npy.check_matrix(name, array.shape, array.dtype)
-    matrices = npy.rows_of(array, rows_to_read(len(array), options))
+    matrices = npy.rows_of(array, options.rows_to_read(len(array)))
     yield from with_keys(name, matrices, options, findings, len(array))
 
 
@@ -52,7 +51,7 @@ def matrix_chunks(
     options: ReadOptions,
     attributes: Mapping[str, NDArray[Any]] | None = None,
 ) -> Chunks:
-    rows = rows_to_read(len(keys), options)
+    rows = options.rows_to_read(len(keys))
     for span, vectors in zip(spans(rows, matrix.shape[1]), npy.rows_of(matrix, rows), strict=True):
         values = {name: column[span] for name, column in (attributes or {}).items()}
         yield Chunk(keys[span], vectors, values)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tonari._core.items import MAX_KEY_BYTES
 from tonari_sources import npy
-from tonari_sources.errors import SourceError
+from tonari_sources.errors import SourceError, quoted, require
 from tonari_sources.key_files import as_keys
 from tonari_sources.reader import (
     KEY_NAMES,
@@ -24,9 +24,6 @@ from tonari_sources.reader import (
     Matrices,
     ReadOptions,
     check_shape,
-    quoted,
-    require,
-    rows_to_read,
     spans,
 )
 from tonari_sources.row_keys import with_keys
@@ -68,7 +65,7 @@ def read_bundle(opener: Opener, path: Path, options: ReadOptions, findings: Find
             options = replace(options, keys=as_keys(arrays[keys].whole(), quoted(keys)))
         elif beside:
             hint = f" Or name their array with --key-column: {_listed(arrays, beside)}."
-        matrices = matrix.first_rows(rows_to_read(rows, options))
+        matrices = matrix.first_rows(options.rows_to_read(rows))
         yield from with_keys(label, matrices, options, findings, rows, hint)
 
 

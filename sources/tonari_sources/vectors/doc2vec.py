@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tonari_sources.errors import SourceError
-from tonari_sources.reader import Chunks, Findings, Tally, spans
+from tonari_sources.errors import SourceError, Tally
+from tonari_sources.reader import Chunks, Findings, spans
 
 # What Doc2Vec adds to its seed for the documents' first vectors.
 _DOCUMENT_SEED = 7919

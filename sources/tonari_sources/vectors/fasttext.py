@@ -10,20 +10,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tonari_sources.errors import SourceError
+from tonari_sources.errors import SourceError, require_gensim
 from tonari_sources.npy import check_size
-from tonari_sources.reader import (
-    Chunk,
-    Chunks,
-    Findings,
-    ReadOptions,
-    check_shape,
-    require_gensim,
-    rows_to_read,
-    spans,
-)
+from tonari_sources.reader import Chunk, Chunks, Findings, ReadOptions, check_shape, spans
 from tonari_sources.streams import open_bytes, unpacked
-from tonari_sources.vectors.binary_records import Records
+from tonari_sources.vectors.word2vec_binary import Records
 
 MAGIC = struct.pack("<i", 793712314)
 # dim, five training settings, loss, model, bucket, minn, maxn, two more training settings.
@@ -72,7 +63,7 @@ def read_fasttext(path: Path, options: ReadOptions, findings: Findings) -> Chunk
             )
         records = Records(stream, path.name, options)
         vocabulary = [
-            (records.decode(key) if records.count <= rows_to_read(words, options) else "", data[:8])
+            (records.decode(key) if records.count <= options.rows_to_read(words) else "", data[:8])
             for key, data in islice(records.read(b"\0", 9), words)
         ]
         offset = stream.tell() - len(records.unread())
@@ -97,7 +88,7 @@ def composed_chunks(
     """Each word's vector is the mean of its own row and the rows of its n-grams."""
     gensim = require_gensim("gensim.models.fasttext", "A fastText model", "pass its .vec file")
     ngrams, hashes = np.asarray(subwords.vectors), gensim.ft_ngram_hashes
-    for span in spans(rows_to_read(len(keys), options), own_vectors.shape[1]):
+    for span in spans(options.rows_to_read(len(keys)), own_vectors.shape[1]):
         vectors = np.array(own_vectors[span], np.float32)
         # Rows that come out as NaN or infinity are reported like any others.
         with np.errstate(all="ignore"):

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tonari_sources.errors import SourceError
+from tonari_sources.errors import SourceError, counted
 from tonari_sources.key_files import as_keys
 from tonari_sources.npy import check_matrix
-from tonari_sources.reader import Chunks, Findings, ReadOptions, counted
+from tonari_sources.reader import Chunks, Findings, ReadOptions
 from tonari_sources.streams import refusing_damage
 from tonari_sources.vectors import pickles
 from tonari_sources.vectors.arrays import matrix_chunks

@@ -9,16 +9,8 @@ from typing import Any
 import ijson
 import numpy as np
 
-from tonari_sources.errors import SourceError
-from tonari_sources.reader import (
-    CHUNK_VALUES,
-    Chunk,
-    Chunks,
-    Findings,
-    ReadOptions,
-    check_shape,
-    quoted,
-)
+from tonari_sources.errors import SourceError, quoted
+from tonari_sources.reader import CHUNK_VALUES, Chunk, Chunks, Findings, ReadOptions, check_shape
 from tonari_sources.streams import open_text
 
 _NUMBERS = {float, int, type(None)}

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari_index.format.entities import is_entity, stored_spellings
-from tonari_sources.errors import SourceError
+from tonari_sources.errors import SourceError, Tally, counted, quoted, wrong_row_count
 from tonari_sources.reader import (
     NUMBER,
     WHOLE_NUMBER,
@@ -20,18 +20,13 @@ from tonari_sources.reader import (
     Findings,
     Matrices,
     ReadOptions,
-    Tally,
     batched,
     check_shape,
-    counted,
-    quoted,
-    rows_to_read,
-    wrong_row_count,
 )
 from tonari_sources.row_keys import with_keys
 from tonari_sources.streams import read_lines
-from tonari_sources.vectors.binary_records import ESCAPED_NOTE
 from tonari_sources.vectors.wikipedia2vec import kinds_of
+from tonari_sources.vectors.word2vec_binary import ESCAPED_NOTE
 
 Line = tuple[int, str]
 
@@ -52,7 +47,7 @@ def read_word2vec_text(path: Path, options: ReadOptions, findings: Findings) -> 
             )
         claimed, dimensions = map(int, header.groups())
         check_shape(path.name, claimed, dimensions)
-        wanted = islice(lines, rows_to_read(claimed, options))
+        wanted = islice(lines, options.rows_to_read(claimed))
         sample = list(islice(wanted, _SAMPLE_ROWS))
         _check_header_dimension(sample, dimensions, path.name)
         found = 0

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari_index.format.entities import entity_key, is_entity
-from tonari_sources.errors import SourceError
+from tonari_sources.errors import SourceError, require
 from tonari_sources.npy import check_matrix
-from tonari_sources.reader import Chunks, Findings, ReadOptions, require
+from tonari_sources.reader import Chunks, Findings, ReadOptions
 from tonari_sources.streams import unpacked
 from tonari_sources.vectors import pickles
 from tonari_sources.vectors.arrays import matrix_chunks

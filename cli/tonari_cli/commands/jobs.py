@@ -1,0 +1,177 @@
+"""`tonari bulk` and `tonari evaluate`, which ask on behalf of many users."""
+
+import signal
+import sys
+from dataclasses import asdict, astuple, dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from tonari import SettingsError
+from tonari.errors import quote_some
+from tonari_cli.commands.building import IndexDir
+from tonari_cli.options.boosts import as_typed, every_boost
+from tonari_cli.options.query_options import Explain, QueryOptions, with_query_options
+from tonari_cli.options.sharing import sharing
+from tonari_cli.options.targets import (
+    ENGINE_HELP,
+    EngineName,
+    EngineOption,
+    Target,
+    setting,
+    with_target,
+)
+from tonari_cli.output.printing import (
+    AsJson,
+    as_text,
+    print_json,
+    print_table,
+    progress_bars,
+    remark,
+)
+
+if TYPE_CHECKING:
+    from tonari_jobs.evaluation.run import Evaluation
+    from tonari_jobs.events import HistoryTable
+
+_running = partial(Option, rich_help_panel="Running")
+_histories = partial(Option, rich_help_panel="Histories")
+
+
+@dataclass(frozen=True)
+class HistoryColumns:
+    """The names of the columns, where they are not the usual ones."""
+
+    user_column: Annotated[str | None, _histories(help="The users, if not 'user'.")] = None
+    key_column: Annotated[str | None, _histories(help="The keys, if not 'key'.")] = None
+    weight_column: Annotated[
+        str | None, _histories(help="Each key's strength in the query; 0 only excludes it.")
+    ] = None
+    history_columns: Annotated[
+        str | None, _histories(metavar="A,B,...", help="Names for a table with no header.")
+    ] = None
+
+    def table(self, path: Path, encoding: str | None) -> "HistoryTable":
+        from tonari_jobs.events import HistoryTable
+
+        names = self.user_column or "user", self.key_column or "key"
+        return HistoryTable(
+            path, *names, encoding, self.weight_column, self.history_columns, remark
+        )
+
+
+with_history_columns = sharing(HistoryColumns)
+
+
+@with_query_options
+@with_history_columns
+def bulk(
+    columns: HistoryColumns,
+    options: QueryOptions,
+    index_dir: IndexDir,
+    output: Annotated[Path, Argument(metavar="OUTPUT", help="A .parquet, .csv or .jsonl file.")],
+    histories: Annotated[
+        Path | None, _histories(help="A table of users and their keys, to recommend for.")
+    ] = None,
+    as_users: Annotated[
+        bool,
+        _histories("--as-users", help="A page for each of the index's users, by its vector."),
+    ] = False,
+    explain: Explain = False,
+    sets: Annotated[
+        str | None, setting("--sets", "Where the key sets are, if not beside the index.", "Running")
+    ] = None,
+    scheduler: Annotated[
+        str | None, _running(metavar="ADDRESS", help="A Dask cluster that sees the same files.")
+    ] = None,
+    engine: Annotated[EngineName, Option(help=ENGINE_HELP)] = "kernel",
+) -> None:
+    """Write recommendations for every key, or for each user without what that user has had."""
+    from tonari_index import Index
+    from tonari_jobs.asking import Skips
+    from tonari_jobs.bulk import run
+
+    if not histories and any(vars(columns).values()):
+        raise SettingsError(
+            "--history-columns, --user-column, --key-column and --weight-column need --histories."
+        )
+    table = columns.table(histories, options.encoding) if histories else None
+    skips = Skips(remark)
+    # As a job scheduler stops a job. Leaving by an exception removes the unfinished file.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with progress_bars() as progress:
+        summary = run.bulk(
+            index_dir,
+            output,
+            options.keywords(cache(lambda: Index.open(index_dir, sets=sets, engine=engine)))
+            | {"explain": explain},
+            histories=table,
+            as_users=as_users,
+            sets=sets,
+            engine=engine,
+            scheduler=scheduler,
+            progress=progress,
+            skip=skips,
+        )
+    skips.sum_up()
+    if summary.unknown:
+        examples = quote_some(summary.unknown_examples)
+        remark(f"Keys in histories that the index lacks: {summary.unknown:,}, such as {examples}.")
+    whose = "Users" if histories or as_users else "Keys"
+    print(
+        f"Wrote {as_text(output)} from version {summary.version}. "
+        f"{whose}: {summary.answered:,}. Rows: {summary.rows:,}."
+    )
+
+
+@with_target
+@with_query_options
+@with_history_columns
+def evaluate(
+    columns: HistoryColumns,
+    options: QueryOptions,
+    target: Target,
+    histories: Annotated[Path, _histories(help="What users had before. It is excluded.")],
+    held_out: Annotated[Path, _histories(help="What they had later, in the same form.")],
+    as_users: Annotated[
+        bool, _histories("--as-users", help="Ask with each user's vector, not the history.")
+    ] = False,
+    engine: EngineOption = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score pages by what users went on to have, beside exact=True and popularity.
+
+    Several weights in a boost, as in --boost sold=log:0,0.02,0.05, are compared.
+    """
+    from tonari_jobs.asking import Skips
+    from tonari_jobs.evaluation import run
+
+    boosts, index, skips = every_boost(options.boost or ()), target.open(engine), Skips(remark)
+    earlier = columns.table(histories, options.encoding)
+    with progress_bars() as progress:
+        evaluation = run.evaluate(
+            index,
+            earlier,
+            replace(earlier, path=held_out, weight_column=None),
+            replace(options, boost=None).keywords(lambda: index),
+            boosts,
+            as_users=as_users,
+            progress=progress,
+            skip=skips,
+        )
+    skips.sum_up()
+    for note in evaluation.notes:
+        remark(note)
+    print_json(asdict(evaluation)) if as_json else _print_evaluation(evaluation)
+
+
+def _print_evaluation(evaluation: "Evaluation") -> None:
+    print(f"Users: {evaluation.users:,}. Pages of {evaluation.topn:,}.")
+    scores = [(name, getattr(evaluation, name)) for name in ("tonari", "exact", "popularity")]
+    if len(evaluation.compared) > 1:
+        print(f"The best boost by NDCG: {as_text(as_typed(evaluation.boost))}")
+        scores += [(as_typed(it.boost), it.tonari) for it in evaluation.compared]
+    rows = [(name, *(f"{it:.4f}" for it in astuple(own))) for name, own in scores]
+    print_table([("", "hit rate", "recall", "NDCG", "coverage"), *rows])
