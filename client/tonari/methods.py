@@ -1,7 +1,8 @@
 """Tonari's own methods, written once for `Index`, `Client` and `AsyncClient`."""
 
+import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar, Unpack
 
@@ -12,7 +13,7 @@ from tonari._core.items import check_change
 from tonari._core.steps import Steps, operation
 from tonari._core.values import Floats, as_count, as_flag, as_keys, as_names
 from tonari._wire.key_mismatch import if_none_is_known
-from tonari._wire.rpc import Backend
+from tonari._wire.rpc import Backend, R, Rpc
 from tonari._wire.rpcs import browsing, items, lookups
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, DistinctBatch
 from tonari._wire.rpcs.sets import (
@@ -71,7 +72,7 @@ class Methods:
         version, pieces = "", _pieces(places, [_share_of_call(answers[at]) for at in places])
         if as_flag(distinct, "distinct"):
             # Each later call would have to carry every earlier page in each of its queries.
-            pieces = iter([places] if places else [])
+            pieces = [places] if places else []
         for piece in pieces:
             requests = [answers[at] for at in piece]
             if version:
@@ -105,10 +106,8 @@ class Methods:
             raise InvalidQueryError("key_lists is one string. Pass a list of lists of keys.")
         lists = [as_keys(keys, "key_lists") for keys in key_lists]
         shares = [max(1 / VECTORS_PER_CALL, len(keys) / KEYS_PER_CALL) for keys in lists]
-        parts: list[lookups.Means] = []
-        for piece in list(_pieces(lists, shares)) or [[]]:
-            call = lookups.Average(piece, not pre_normalize, parts[0].version if parts else "")
-            parts.append((yield from self._backend.answer(lookups.GET_MEAN_VECTORS, call)))
+        calls = [lookups.Average(it, not pre_normalize) for it in _pieces(lists, shares) or [[]]]
+        parts = yield from self._from_one_version(lookups.GET_MEAN_VECTORS, calls)
         vectors = np.concatenate([part.vectors for part in parts])
         means = (unit(vectors) if post_normalize else vectors).view(MeanVectors)
         means.empty = np.concatenate([part.counts for part in parts]) == 0
@@ -190,12 +189,9 @@ class Methods:
     def get_attributes(self, keys: Keys, names: Names = None) -> Steps[list[dict[str, Any]]]:
         """A dict for each key: the attributes named, or all. A missing value is `None`."""
         asked, wanted = as_keys(keys, "keys"), () if names is None else as_names(names, "names")
-        found: list[dict[str, Any]] = []
-        version = ""
-        for at in range(0, len(asked) or 1, VECTORS_PER_CALL):
-            call = items.Describe(asked[at : at + VECTORS_PER_CALL], wanted, version)
-            more, version = yield from self._backend.answer(items.GET_ATTRIBUTES, call)
-            found += more
+        calls = [items.Describe(it, wanted) for it in _slices(asked, VECTORS_PER_CALL)]
+        parts = yield from self._from_one_version(items.GET_ATTRIBUTES, calls)
+        found = [it for part in parts for it in part.items]
         return found if wanted or names is None else [{} for _ in found]
 
     @operation
@@ -246,14 +242,18 @@ class Methods:
                     warnings.warn(warning, stacklevel=4)
         return size
 
+    def _from_one_version(self, rpc: Rpc[Any, R], calls: Iterable[Any]) -> Steps[list[R]]:
+        """Makes each call in turn, held to the version that answered the first."""
+        parts: list[Any] = []
+        for call in calls:
+            pinned = call._replace(version=parts[0].version) if parts else call
+            parts.append((yield from self._backend.answer(rpc, pinned)))
+        return parts
+
     def _look_up(self, keys: list[str], keys_only: bool = False) -> Steps[lookups.Found]:
-        step = KEYS_PER_CALL if keys_only else VECTORS_PER_CALL
-        parts: list[lookups.Found] = []
-        for at in range(0, len(keys) or 1, step):
-            call = lookups.LookUp(
-                keys[at : at + step], keys_only, parts[0].version if parts else ""
-            )
-            parts.append((yield from self._backend.answer(lookups.GET_VECTORS, call)))
+        pieces = _slices(keys, KEYS_PER_CALL if keys_only else VECTORS_PER_CALL)
+        calls = (lookups.LookUp(it, keys_only) for it in pieces)
+        parts = yield from self._from_one_version(lookups.GET_VECTORS, calls)
         if len(parts) == 1:
             return parts[0]
         return lookups.Found(
@@ -297,14 +297,19 @@ def _share_of_call(request: CheckedQuery) -> float:
     )
 
 
-def _pieces(items: Sequence[T], shares: Sequence[float]) -> Iterator[list[T]]:
-    piece: list[T] = []
-    filled = 0.0
+def _slices(keys: list[str], size: int) -> list[list[str]]:
+    """Gives at least one, so that even a call with no keys reaches the index."""
+    return [keys[at : at + size] for at in range(0, len(keys) or 1, size)]
+
+
+def _pieces(items: Sequence[T], shares: Sequence[float]) -> list[list[T]]:
+    """Divides the items among calls, given the share of a call that each takes."""
+    pieces: list[list[T]] = []
+    filled = math.inf
     for item, share in zip(items, shares, strict=True):
-        if piece and filled + share > 1 + 1e-9:
-            yield piece
-            piece, filled = [], 0.0
-        piece.append(item)
+        if filled + share > 1 + 1e-9:
+            pieces.append([])
+            filled = 0.0
+        pieces[-1].append(item)
         filled += share
-    if piece:
-        yield piece
+    return pieces

@@ -1,6 +1,6 @@
 """A query as the user writes it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
 
@@ -101,16 +101,6 @@ class Query:
 
     def __post_init__(self) -> None:
         # A generator would be empty the second time, and the query would then exclude nothing.
-        for name in ("positive", "negative", *_LISTS):
-            if (value := getattr(self, name)) is not None and isinstance(value, Iterator):
+        for name, value in vars(self).items():
+            if hasattr(value, "__next__"):
                 object.__setattr__(self, name, list(value))
-
-
-_LISTS = (
-    "exclude",
-    "allow",
-    "with_attributes",
-    "exclude_sets",
-    "allow_sets",
-    "optional_exclude_sets",
-)

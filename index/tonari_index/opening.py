@@ -131,10 +131,7 @@ class Following:
             self._process, self._lock = os.getpid(), threading.Lock()
         if self._lock.acquire(waits):
             try:
-                if self._follows:
-                    self._directory.with_current(self._move_to)
-                else:
-                    self._directory.with_version(self.version, self._move_to)
+                self._directory.with_version("" if self._follows else self.version, self._move_to)
                 self._seen = state
             except TonariError as error:
                 self._retry_at = time.monotonic() + RETRY_SECONDS

@@ -20,9 +20,9 @@ from harness.fleet import route, shard_servers
 from harness.programs import HTTP, Server
 from tonari._core.steps import run
 from tonari._wire.rpc import RPCS
-from tonari._wire.rpcs.servers import ServerRpc
 from tonari_builder import build
 from tonari_index import Index
+from tonari_server.backends.about import AboutServer
 
 approx = partial(pytest.approx, abs=1e-6)
 
@@ -286,7 +286,7 @@ def test_every_row_gets_its_answer(tmp_path, door):
     with ExitStack() as stack:
         call = open_door(door, path, stack)
         for name, request, expected in ROWS:
-            if door == "process" and isinstance(RPCS[name], ServerRpc):
+            if door == "process" and RPCS[name] in AboutServer.rpcs:
                 continue
             reply = json.loads(call(name, request).replace(version, "V"))
             assert reply.pop("allFieldsKnown") is True

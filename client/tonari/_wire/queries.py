@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,20 @@ def read_keys(field: Any) -> list[str]:
     for start in range(_KEYS_PER_SLICE, len(field), _KEYS_PER_SLICE):
         keys += field[start : start + _KEYS_PER_SLICE]
     return keys
+
+
+def read_field(message: Any, name: str) -> Any:
+    """Gives a field as a plain value, a list or a sorted dict; `None` if optional and unset."""
+    if message.DESCRIPTOR.fields_by_name[name].has_presence and not message.HasField(name):
+        return None
+    value = getattr(message, name)
+    if isinstance(value, Mapping):
+        return dict(sorted(value.items()))
+    return value if isinstance(value, str | int | float) else read_keys(value)
+
+
+def read_fields(message: Any, names: Iterable[str]) -> dict[str, Any]:
+    return {name: read_field(message, name) for name in names}
 
 
 def write_vector(vector: Floats, message: pb.Vector) -> None:

@@ -13,6 +13,7 @@ from google.protobuf.message import Message
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.cost import FREE, Cost, IndexSize
 from tonari._core.steps import Steps
+from tonari._wire.queries import read_field
 from tonari.errors import TonariError
 from tonari.result import Result
 
@@ -28,10 +29,15 @@ RPCS: dict[str, "Rpc[Any, Any]"] = {}
 
 
 class Rpc(ABC, Generic[C, R]):
-    """A call `C` and its reply `R`. A subclass has its RPC's name, and one instance."""
+    """Declares a call `C` and its reply `R`. A subclass has its RPC's name, and one instance.
+
+    By default, each is a named tuple that is written to the fields of the same names.
+    """
 
     request: ClassVar[type[Any]]
     response: ClassVar[type[Any]]
+    reply_field: ClassVar[str]
+    """For a reply that is a single value: the field of the response that holds it."""
     batched: ClassVar[bool] = False
     """Whether the call is a list of queries, each of which fails alone."""
     logged: ClassVar[bool] = False
@@ -75,17 +81,20 @@ class Rpc(ABC, Generic[C, R]):
         """Each query in the call and its answer, for the metrics."""
         return ()
 
-    @abstractmethod
-    def write_call(self, call: C, message: Any) -> None: ...
+    def write_call(self, call: Any, message: Any) -> None:
+        message.MergeFrom(self.request(**call._asdict()))
 
     @abstractmethod
     def read_call(self, message: Any) -> C: ...
 
-    @abstractmethod
-    def write_reply(self, reply: R) -> Message: ...
+    def write_reply(self, reply: R) -> Message:
+        fields = reply._asdict() if hasattr(reply, "_asdict") else {self.reply_field: reply}
+        message: Message = self.response(**fields)
+        return message
 
-    @abstractmethod
-    def read_reply(self, message: Any) -> R: ...
+    def read_reply(self, message: Any) -> R:
+        reply: R = read_field(message, self.reply_field)
+        return reply
 
     def pack(self, call: C) -> bytes:
         """The request without its index's name, which can be put before it."""
@@ -95,6 +104,21 @@ class Rpc(ABC, Generic[C, R]):
 
     def encode(self, reply: R) -> bytes:
         return self.write_reply(reply).SerializeToString()
+
+
+class RpcWithoutArguments(Rpc[None, R]):
+    """Asks how things stand. It costs next to nothing."""
+
+    writes, is_traffic = False, False
+
+    def cost(self, call: None, size: IndexSize) -> Cost:
+        return FREE
+
+    def write_call(self, call: None, message: Any) -> None:
+        pass
+
+    def read_call(self, message: Any) -> None:
+        pass
 
 
 class Backend(Protocol):

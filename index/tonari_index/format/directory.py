@@ -79,24 +79,20 @@ class Directory:
         return version
 
     def with_version(self, version: str, read: Callable[[str], T]) -> T:
-        """Reads its folder, starting again if a compaction replaces that meanwhile."""
+        """Reads its folder, starting again if a build or a compaction replaces that meanwhile.
+
+        An empty `version` stands for the current one.
+        """
         while True:
             before = self.history()
             try:
-                return read(self.stored_as(version))
+                return read(self.stored_as(version) if version else before[0])
             except DamagedIndexError:
                 if self.history() == before:
                     raise
 
     def with_current(self, read: Callable[[str], T]) -> T:
-        """Reads the current version, starting again if a build prunes it meanwhile."""
-        while True:
-            version = self.history()[0]
-            try:
-                return read(version)
-            except DamagedIndexError:
-                if self.history()[0] == version:
-                    raise
+        return self.with_version("", read)
 
 
 def version_number(name: str) -> int:

@@ -1,6 +1,5 @@
 """The servers of one shard: what each of them serves, and which of them a call goes to."""
 
-import asyncio
 import itertools
 import time
 from collections.abc import Sequence
@@ -153,10 +152,6 @@ class ReplicaGroup:
         best = len(ranks[0] or ranks[1] or ranks[2])
         turn = next(self._turns) % max(best, 1)
         return order[turn:best] + order[:turn] + order[best:]
-
-
-async def look_at(replicas: Sequence[Replica]) -> list[IndexInfo | TonariError]:
-    return await asyncio.gather(*(it.look() for it in replicas))
 
 
 def _failure(rpc: Rpc[Any, Any], reply: Any) -> TonariError | None:

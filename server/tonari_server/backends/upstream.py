@@ -26,7 +26,7 @@ from tonari_index.shards.merging import is_outage
 from tonari_index.shards.search import Shards
 from tonari_server.admission.deadlines import seconds_left
 from tonari_server.backends.catalog import MAX_RETIRED, WATCH_EVERY, shard_name
-from tonari_server.backends.replicas import Replica, ReplicaGroup, look_at
+from tonari_server.backends.replicas import Replica, ReplicaGroup
 from tonari_server.backends.together import together
 from tonari_server.observe.health import Health
 from tonari_server.observe.logs import log
@@ -161,7 +161,8 @@ class Upstream:
             )
 
     async def _look(self) -> None:
-        number, found = next(self._looks), await look_at(self._replicas)
+        number = next(self._looks)
+        found = await asyncio.gather(*(it.look() for it in self._replicas))
         # A look that began later may have ended sooner.
         if number < self._latest:
             return

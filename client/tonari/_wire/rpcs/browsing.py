@@ -32,22 +32,14 @@ class FindKeys(Rpc[KeyPrefix, list[str]]):
     """Gives the first keys that start with a prefix, in source row order."""
 
     request, response, writes = pb.FindKeysRequest, pb.FindKeysResponse, False
+    reply_field = "keys"
 
     def cost(self, call: KeyPrefix, size: IndexSize) -> Cost:
         return lookup_cost(keys=min(call.limit, size.rows), scanned=pass_over(size))
 
-    def write_call(self, call: KeyPrefix, message: pb.FindKeysRequest) -> None:
-        message.prefix, message.limit, message.users, message.version = call
-
     def read_call(self, message: pb.FindKeysRequest) -> KeyPrefix:
         limit = as_count(message.limit, "limit") if message.HasField("limit") else DEFAULT_KEYS
         return KeyPrefix(message.prefix, limit, message.users, message.version)
-
-    def write_reply(self, reply: list[str]) -> pb.FindKeysResponse:
-        return pb.FindKeysResponse(keys=reply)
-
-    def read_reply(self, message: pb.FindKeysResponse) -> list[str]:
-        return message.keys[:]
 
 
 class Summarise(NamedTuple):
@@ -83,9 +75,6 @@ class SummariseAttribute(Rpc[Summarise, ValueSummary]):
     def cost(self, call: Summarise, size: IndexSize) -> Cost:
         # Counting and sorting take several passes.
         return lookup_cost(keys=min(call.limit, size.rows), scanned=4 * pass_over(size))
-
-    def write_call(self, call: Summarise, message: pb.SummariseAttributeRequest) -> None:
-        message.name, message.limit, message.version = call
 
     def read_call(self, message: pb.SummariseAttributeRequest) -> Summarise:
         limit = as_count(message.limit, "limit") if message.HasField("limit") else DEFAULT_VALUES

@@ -126,9 +126,6 @@ class GetAttributes(Rpc[Describe, Described]):
         each = WORK_PER_KEY + (len(call.names) or size.attributes) * WORK_PER_ATTRIBUTE
         return Cost(len(call.keys) * each, len(call.keys))
 
-    def write_call(self, call: Describe, message: pb.GetAttributesRequest) -> None:
-        message.MergeFrom(pb.GetAttributesRequest(**call._asdict()))
-
     def read_call(self, message: pb.GetAttributesRequest) -> Describe:
         names = as_names(message.names, "names")
         return Describe(queries.read_keys(message.keys), names, message.version)
@@ -173,21 +170,11 @@ class CountRows(Rpc[RowBounds, Counted]):
     def cost(self, call: RowBounds, size: IndexSize) -> Cost:
         return Cost((len(call.before) + len(call.attributes) + len(call.ignoring)) * WORK_PER_KEY)
 
-    def write_call(self, call: RowBounds, message: pb.CountRowsRequest) -> None:
-        message.MergeFrom(pb.CountRowsRequest(**call._asdict()))
-
     def read_call(self, message: pb.CountRowsRequest) -> RowBounds:
-        return RowBounds(
-            message.before[:], message.version, message.attributes[:], message.ignoring[:]
-        )
-
-    def write_reply(self, reply: Counted) -> pb.CountRowsResponse:
-        return pb.CountRowsResponse(**reply._asdict())
+        return RowBounds(**queries.read_fields(message, RowBounds._fields))
 
     def read_reply(self, message: pb.CountRowsResponse) -> Counted:
-        attributes = dict(sorted(message.attributes.items()))
-        types = attributes, dict(sorted(message.declared_types.items())), message.vacant[:]
-        return Counted(message.counts[:], message.position, message.changes, *types)
+        return Counted(**queries.read_fields(message, Counted._fields))
 
 
 UPSERT_ITEMS, UPDATE_ATTRIBUTES, DELETE_ITEMS = UpsertItems(), UpdateAttributes(), DeleteItems()

@@ -7,39 +7,25 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tonari._core.cost import FREE, Cost, IndexSize, lookup_cost
+from tonari._core.cost import Cost, IndexSize, lookup_cost
 from tonari._core.values import Floats, Term, as_count, as_number, as_term
 from tonari._wire import queries
-from tonari._wire.rpc import Rpc
+from tonari._wire.rpc import Rpc, RpcWithoutArguments
 from tonari.errors import InvalidQueryError
 from tonari.result import IndexInfo
 from tonari.v1 import search_pb2 as pb
 
 
-class GetInfo(Rpc[None, IndexInfo]):
+class GetInfo(RpcWithoutArguments[IndexInfo]):
     """Describes the current version."""
 
-    request, response, writes = pb.GetInfoRequest, pb.GetInfoResponse, False
-    is_traffic = False
-
-    def cost(self, call: None, size: IndexSize) -> Cost:
-        return FREE
-
-    def write_call(self, call: None, message: pb.GetInfoRequest) -> None:
-        pass
-
-    def read_call(self, message: pb.GetInfoRequest) -> None:
-        pass
+    request, response = pb.GetInfoRequest, pb.GetInfoResponse
 
     def write_reply(self, reply: IndexInfo) -> pb.GetInfoResponse:
         return pb.GetInfoResponse(info=pb.IndexInfo(**asdict(reply)))
 
     def read_reply(self, message: pb.GetInfoResponse) -> IndexInfo:
-        values = {field.name: getattr(message.info, field.name) for field in fields(IndexInfo)}
-        for name in ("recall", "attributes", "declared_types"):
-            values[name] = dict(sorted(values[name].items()))
-        values["notes"] = values["notes"][:]
-        return IndexInfo(**values)
+        return IndexInfo(**queries.read_fields(message.info, (it.name for it in fields(IndexInfo))))
 
 
 class LookUp(NamedTuple):
@@ -271,12 +257,8 @@ class ListKeys(Rpc[RowRange, Listed]):
         start = as_count(message.start, "start", 2**62)
         return RowRange(start, limit, message.version, message.users)
 
-    def write_reply(self, reply: Listed) -> pb.ListKeysResponse:
-        return pb.ListKeysResponse(keys=reply.keys, version=reply.version, position=reply.position)
-
     def read_reply(self, message: pb.ListKeysResponse) -> Listed:
-        position = message.position if message.HasField("position") else None
-        return Listed(message.keys[:], message.version, position)
+        return Listed(**queries.read_fields(message, Listed._fields))
 
 
 def _floats(data: bytes) -> Floats:

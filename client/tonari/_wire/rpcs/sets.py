@@ -1,7 +1,7 @@
 """The RPCs on named key sets."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tonari._core.cost import Cost, IndexSize, lookup_cost
 from tonari._core.values import as_count, as_key, as_keys, as_name, as_number
@@ -83,54 +83,41 @@ class UpdateSet(Rpc[SetChange, int]):
     """Changes a set. The reply is its new size."""
 
     request, response, writes = pb.UpdateSetRequest, pb.UpdateSetResponse, True
+    reply_field = "size"
 
     def cost(self, call: SetChange, size: IndexSize) -> Cost:
         return lookup_cost(keys=len(call.add) + len(call.remove))
 
     def write_call(self, call: SetChange, message: pb.UpdateSetRequest) -> None:
-        fields: dict[str, Any] = call._asdict() | {"action": f"SET_ACTION_{call.action.upper()}"}
-        message.MergeFrom(pb.UpdateSetRequest(**fields))
+        super().write_call(call._replace(action=f"SET_ACTION_{call.action.upper()}"), message)
 
     def read_call(self, message: pb.UpdateSetRequest) -> SetChange:
         if message.action not in range(len(_ACTIONS)):
             raise InvalidQueryError(f"There is no set action {message.action}.")
         add, remove = queries.read_keys(message.add), queries.read_keys(message.remove)
-        bounds = _given(message, "ttl"), _given(message, "keep_last")
+        bounds = queries.read_field(message, "ttl"), queries.read_field(message, "keep_last")
         return check_set_change(message.name, _ACTIONS[message.action], add, remove, *bounds)
-
-    def write_reply(self, reply: int) -> pb.UpdateSetResponse:
-        return pb.UpdateSetResponse(size=reply)
-
-    def read_reply(self, message: pb.UpdateSetResponse) -> int:
-        return message.size
 
 
 class ListSets(Rpc[SetListing, dict[str, int]]):
     """Each set's size, by name."""
 
     request, response, writes = pb.ListSetsRequest, pb.ListSetsResponse, False
+    reply_field = "sizes"
 
     def cost(self, call: SetListing, size: IndexSize) -> Cost:
         # Only the store knows how many there are.
         return Cost(reads_sets=True)
 
-    def write_call(self, call: SetListing, message: pb.ListSetsRequest) -> None:
-        message.MergeFrom(pb.ListSetsRequest(prefix=call.prefix, limit=call.limit))
-
     def read_call(self, message: pb.ListSetsRequest) -> SetListing:
-        return check_set_listing(message.prefix, _given(message, "limit"))
-
-    def write_reply(self, reply: dict[str, int]) -> pb.ListSetsResponse:
-        return pb.ListSetsResponse(sizes=reply)
-
-    def read_reply(self, message: pb.ListSetsResponse) -> dict[str, int]:
-        return dict(message.sizes)
+        return check_set_listing(message.prefix, queries.read_field(message, "limit"))
 
 
 class GetSet(Rpc[str, list[str]]):
     """One set's keys, oldest first."""
 
     request, response, writes = pb.GetSetRequest, pb.GetSetResponse, False
+    reply_field = "keys"
 
     def cost(self, call: str, size: IndexSize) -> Cost:
         return Cost(reads_sets=True)
@@ -140,16 +127,6 @@ class GetSet(Rpc[str, list[str]]):
 
     def read_call(self, message: pb.GetSetRequest) -> str:
         return check_set_name(message.name)
-
-    def write_reply(self, reply: list[str]) -> pb.GetSetResponse:
-        return pb.GetSetResponse(keys=reply)
-
-    def read_reply(self, message: pb.GetSetResponse) -> list[str]:
-        return message.keys[:]
-
-
-def _given(message: Any, field: str) -> object:
-    return getattr(message, field) if message.HasField(field) else None
 
 
 UPDATE_SET, LIST_SETS, GET_SET = UpdateSet(), ListSets(), GetSet()
