@@ -16,12 +16,12 @@ def table(caption: str, head: Sequence[str], rows: Iterable[Iterable[object]]) -
 
 
 def is_pair(value: object) -> bool:
-    """A result is a list, so its owner may have put anything in it."""
+    """Tells whether it is a key and a score. A result's owner may have put anything in it."""
     return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], float)
 
 
 def scores(values: Iterable[float]) -> list[str]:
-    """Only as many digits as float32 has."""
+    """Formats scores with only as many digits as float32 has."""
     return [f"{it:.7g}" for it in values]
 
 

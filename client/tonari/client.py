@@ -1,11 +1,11 @@
 """The clients of a Tonari server."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from tonari._core.forms import Awaiting
 from tonari._core.steps import run, run_async
-from tonari._wire.remote import DEFAULT_TIMEOUT, AwaitingRemote, BlockingRemote, Remote
+from tonari._wire.remote import DEFAULT_TIMEOUT, Remote
 from tonari._wire.rpcs.servers import LIST_INDEXES
 from tonari.keyed_vectors import BlockingKeyedVectors, KeyedVectorsMethods
 from tonari.tls import Tls
@@ -16,7 +16,6 @@ DEFAULT_ADDRESS = "127.0.0.1:50051"
 class _Connected:
     """What the two clients share: a connection, which pickles as its address and settings."""
 
-    _remote: ClassVar[type[Remote]]
     _backend: Any
 
     def __init__(
@@ -34,7 +33,7 @@ class _Connected:
         `index` may be left out where the server has only one. `timeout` is each call's deadline,
         in seconds. `tls=True` trusts the usual public authorities.
         """
-        self._backend = self._remote(address, index, timeout, token, tls)
+        self._backend = Remote(address, index, timeout, token, tls, isinstance(self, Awaiting))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {', '.join(self._backend.addresses)}>"
@@ -46,8 +45,6 @@ class _Connected:
 
 class Client(_Connected, BlockingKeyedVectors):
     """Calls a server and waits. Threads may share one."""
-
-    _remote = BlockingRemote
 
     def list_indexes(self) -> list[str]:
         """The names of the server's indexes, sorted."""
@@ -67,8 +64,6 @@ class Client(_Connected, BlockingKeyedVectors):
 
 class AsyncClient(_Connected, Awaiting, KeyedVectorsMethods):
     """`Client`, with every method a coroutine. It belongs to one event loop."""
-
-    _remote = AwaitingRemote
 
     async def list_indexes(self) -> list[str]:
         """The names of the server's indexes, sorted."""

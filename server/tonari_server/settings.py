@@ -10,7 +10,7 @@ from tonari.client import DEFAULT_ADDRESS
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 Held: TypeAlias = dict[str, tuple[str, int]]
-"""By the name of each index of a worker: its version, and for a shard how many there are."""
+"""The version of each of a worker's indexes, by name, and for a shard how many there are."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +72,7 @@ class Settings:
     shard: int | None = None
     shards: int | None = None
     route: Route | None = None
-    """For a router, which has no indexes of its own."""
+    """This is set for a router, which has no indexes of its own."""
     listen: str = DEFAULT_ADDRESS
     http: str | None = None
     idle_timeout: int = 75
@@ -92,7 +92,7 @@ class Settings:
     limits: Limits = Limits()
     access: Access = field(default_factory=Access)
     held: Held | None = None
-    """No option, but what the worker had whose place this one takes."""
+    """This is no option. It is what the worker that this one replaces was serving."""
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -13,8 +13,7 @@ from tonari.errors import TonariError, quote
 
 PROTO, JSON = b"application/proto", b"application/json"
 HEALTH_PATH = "/healthz"
-LONGEST_TIMEOUT = 10**10 - 1
-"""In milliseconds."""
+MAX_TIMEOUT_MS = 10**10 - 1
 
 HTTP_STATUSES = {
     "INVALID_ARGUMENT": 400,
@@ -29,7 +28,7 @@ HTTP_STATUSES = {
     "UNAVAILABLE": 503,
     "DEADLINE_EXCEEDED": 504,
 }
-"""Of each code that a Tonari error has."""
+"""The HTTP status for each code that a Tonari error has."""
 
 _INFO_TYPE = "google.rpc.ErrorInfo"
 # For a reply that holds no error of Connect's, such as a proxy's.
@@ -38,7 +37,7 @@ _CODES |= dict.fromkeys([408, 429, 502, 503, 504], "UNAVAILABLE")
 
 
 def request_template(url: Url, path: str, authorization: str | None) -> bytes:
-    """To be filled with the timeout in milliseconds, the body's length and the body."""
+    """Makes a request that lacks its timeout in milliseconds, its body's length and its body."""
     lines = [f"POST {url.prefix}{path} HTTP/1.1", f"host: {url.authority}"]
     lines += [f"content-type: {PROTO.decode()}", "connect-protocol-version: 1"]
     if authorization:

@@ -38,13 +38,13 @@ class ConnectionPool:
     def __init__(
         self,
         addresses: Sequence[str],
-        index: str,
+        get_info: bytes,
         token: str | None,
         tls: Tls | bool | None,
         awaits: bool,
     ) -> None:
         self.sleep: Any = asyncio.sleep if awaits else time.sleep
-        self._get_info, self._awaits = GET_INFO.request(index=index).SerializeToString(), awaits
+        self._get_info, self._awaits = get_info, awaits
         self._bearer = None if token is None else f"Bearer {check_token(token)}"
         self._credentials = channel_credentials(tls)
         self._destinations = [Destination(it) for it in addresses]

@@ -23,14 +23,14 @@ _REMEDY = 'Fork before the first call, or start processes with the "spawn" or "f
 
 
 class Forkable(Protocol):
-    """What has connections that a child must not use."""
+    """A holder of connections, which a child must not use."""
 
     def interrupt(self) -> None: ...
     def forked(self) -> None: ...
 
 
 class ForkGuard:
-    """There is one for the process, as there is one gRPC."""
+    """Tracks every use of gRPC in the process, so that a fork can wait for them."""
 
     def __init__(self, outlives_poller: bool) -> None:
         """With `outlives_poller`, a child can make blocking calls after its parent's asyncio."""
@@ -86,7 +86,7 @@ class ForkGuard:
         self._polling = any("(_poll_wrapper)" in it.name for it in threading.enumerate())
 
     def _drained(self, seconds: float) -> bool:
-        """Awaited calls are not waited for, since their loop may be in this very thread."""
+        """Waits for the blocking calls to end. An awaited call's loop may be in this thread."""
         deadline = time.monotonic() + seconds
         while (busy := bool(self._blocking)) and time.monotonic() < deadline:
             time.sleep(0.001)

@@ -25,9 +25,10 @@ CALLS_BEFORE_SPREADING = 4
 
 
 class Remote:
-    """A `Backend` that sends each call to one of a server's replicas."""
+    """A `Backend` that sends each call to one of a server's replicas.
 
-    _awaits: bool
+    Its steps are for `steps.run_async` if it `awaits`, and otherwise for `steps.run`.
+    """
 
     def __init__(
         self,
@@ -36,6 +37,7 @@ class Remote:
         timeout: float,
         token: str | None,
         tls: Tls | bool | None,
+        awaits: bool,
         patience: float = PATIENCE,
     ) -> None:
         several = isinstance(address, Iterable) and not isinstance(address, str)
@@ -47,14 +49,15 @@ class Remote:
         if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
             raise SettingsError(f"timeout must be some seconds above 0, not {quote(timeout)}.")
         self.addresses = list(dict.fromkeys(self.addresses))
-        self._index, self._timeout, self._patience = index or "", timeout, patience
-        self._pool = ConnectionPool(self.addresses, self._index, token, tls, self._awaits)
-        self._named, self._reached = _naming(self._index), False
+        self._timeout, self._patience, self._reached = timeout, patience, False
+        # Every request has the index's name in the same field, so this can go before any of them.
+        self._named = pb.GetInfoRequest(index=index).SerializeToString()
+        self._pool = ConnectionPool(self.addresses, self._named, token, tls, awaits)
         self._written = LatestWrite()
         if isinstance(tls, Tls):
             # Whoever unpickles this may be in another folder.
             tls = Tls(*(it and Path(it).absolute() for it in astuple(tls)))
-        self._settings = self.addresses, index, timeout, token, tls, patience
+        self._settings = self.addresses, index, timeout, token, tls, awaits, patience
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._settings
@@ -110,20 +113,3 @@ class Remote:
                 yield pool.sleep(pause)
                 pause = min(2 * pause, LONGEST_PAUSE)
         raise error
-
-
-def _naming(index: str) -> bytes:
-    """Every request has the index's name in the same field."""
-    return pb.GetInfoRequest(index=index).SerializeToString()
-
-
-class BlockingRemote(Remote):
-    """Its steps are for `steps.run`."""
-
-    _awaits = False
-
-
-class AwaitingRemote(Remote):
-    """Its steps are for `steps.run_async`."""
-
-    _awaits = True

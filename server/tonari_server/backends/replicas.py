@@ -7,7 +7,7 @@ from typing import Any
 
 from tonari._core.steps import Steps, run_async
 from tonari._wire.addresses import is_name
-from tonari._wire.remote import AwaitingRemote
+from tonari._wire.remote import Remote
 from tonari._wire.rpc import C, R, Rpc
 from tonari._wire.rpcs.lookups import GET_INFO
 from tonari.errors import (
@@ -44,7 +44,7 @@ class Replica:
     ) -> None:
         self.shard, self.address = shard, address
         # No patience: a shard's other replicas are tried, but a dead one is not waited for.
-        self._remote = AwaitingRemote(address, index, INFO_SECONDS, token, tls, patience=0)
+        self._remote = Remote(address, index, INFO_SECONDS, token, tls, awaits=True, patience=0)
         self._shortcut = Shortcut(address, index, token, tls)
         self.is_name = is_name(address)
         self.found: IndexInfo | TonariError = UnavailableError("It has not been asked yet.")

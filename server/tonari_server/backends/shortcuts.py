@@ -5,7 +5,7 @@ import re
 import time
 
 from tonari._core.steps import run, run_async
-from tonari._wire.remote import AwaitingRemote
+from tonari._wire.remote import Remote
 from tonari._wire.rpcs.lookups import GET_INFO
 from tonari.errors import TonariError
 from tonari.result import IndexInfo
@@ -24,10 +24,10 @@ class Shortcut:
 
     def __init__(self, address: str, index: str, token: str | None, tls: Tls | bool) -> None:
         self._address, self._index, self._token, self._tls = address, index, token, tls
-        self.remote: AwaitingRemote | None = None
+        self.remote: Remote | None = None
         """Set while calls are to go this way."""
         self._url = ""
-        self._opened: AwaitingRemote | None = None
+        self._opened: Remote | None = None
         self._retry_at, self._retry_in = 0.0, FIRST_RETRY
         self._trying: asyncio.Task[None] | None = None
 
@@ -78,5 +78,7 @@ class Shortcut:
         finally:
             run(stranger.close())
 
-    def _open(self, token: str | None) -> AwaitingRemote:
-        return AwaitingRemote(self._url, self._index, TRIAL_SECONDS, token, self._tls, patience=0)
+    def _open(self, token: str | None) -> Remote:
+        return Remote(
+            self._url, self._index, TRIAL_SECONDS, token, self._tls, awaits=True, patience=0
+        )

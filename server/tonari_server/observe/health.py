@@ -4,7 +4,7 @@ import asyncio
 
 
 class Health:
-    """Serving while it is able to answer, until the worker begins to stop."""
+    """A worker is serving while it is able to answer, until it begins to stop."""
 
     def __init__(self) -> None:
         self.stopping, self._able = False, True

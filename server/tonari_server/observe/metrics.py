@@ -129,6 +129,6 @@ class Metrics:
         self._set(("pending_changes", index), changes)
         self._set(("changes_lag_seconds", index), lag)
 
-    def audited(self, index: str, total: float, samples: int) -> None:
+    def recall_sampled(self, index: str, total: float, samples: int) -> None:
         self._set(("live_recall_hits", index), total)
         self._set(("live_recall_samples", index), samples)

@@ -97,5 +97,5 @@ class RecallGauge:
         floor = truth[-1][1] - TIE * min(abs(truth[-1][1]), 1)
         hits = sum(score >= floor for _, score in result)
         samples.append(min(hits / len(truth), 1))
-        self._metrics.audited(backend.name, sum(samples), len(samples))
+        self._metrics.recall_sampled(backend.name, sum(samples), len(samples))
         self._recent.recalls.append((self._indexes.index(backend.name), samples[-1]))

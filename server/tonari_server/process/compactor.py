@@ -19,7 +19,7 @@ FIRST_RETRY, LAST_RETRY = 5.0, 300.0
 
 
 class Compactor:
-    """One at a time, and in a process of its own, so that no call waits for it or dies with it."""
+    """Compacts one index at a time, in another process, so that no call waits or dies with it."""
 
     def __init__(self, catalog: Catalog, function: str, sets: str | None) -> None:
         self._served, self._function, self._sets = list(catalog.served.values()), function, sets
@@ -27,8 +27,8 @@ class Compactor:
         self._look_at, self._retry_in = 0.0, FIRST_RETRY
         self._retry_at: dict[str, float] = {}
 
-    def tend(self) -> None:
-        """For one thread, to call often."""
+    def poll(self) -> None:
+        """Ends a compaction, or begins one that is needed. One thread calls this often."""
         if self._running:
             if self._running[1].poll():
                 self._finish(*self._running)

@@ -24,7 +24,7 @@ class Address(NamedTuple):
         return ipaddress.ip_address(self.host).is_loopback
 
     def covers(self, other: "Address") -> bool:
-        """Whether whoever reaches the other's host reaches this one's too."""
+        """Tells whether whoever reaches the other's host reaches this one's too."""
         return self.host == other.host or ipaddress.ip_address(self.host).is_unspecified
 
 

@@ -43,9 +43,9 @@ class _Worker:
             bufsize=0,
         )
         assert self.process.stdin and self.process.stdout  # noqa: PT018
-        self._orders, self._reports = self.process.stdin, self.process.stdout
+        self._stdin, self._reports = self.process.stdin, self.process.stdout
         with suppress(BrokenPipeError):
-            self._orders.write(settings.to_json().encode() + b"\n")
+            self._stdin.write(settings.to_json().encode() + b"\n")
 
     def failure(self, signals: list[int]) -> str | None:
         """Waits until it serves or a signal comes, or returns why it does not serve."""
@@ -72,7 +72,7 @@ class _Worker:
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
-        self._orders.close()
+        self._stdin.close()
         self._reports.close()
 
 

@@ -35,7 +35,7 @@ from tonari_server.process import ports
 from tonari_server.process.compactor import Compactor
 from tonari_server.process.recovery import GiveUp, leave, on_sigbus
 from tonari_server.settings import Held, Settings
-from tonari_server.transport.calls import Turns
+from tonari_server.transport.calls import CallQueue
 from tonari_server.transport.servers import Transport, grpc_server, http_server
 
 # A worker whose parent is gone frees the port soon, for the server that will replace them.
@@ -95,7 +95,7 @@ def work(
             if held != (held := catalog.held()):
                 report(held)
             if compactor:
-                compactor.tend()
+                compactor.poll()
         if compactor:
             compactor.stop()
 
@@ -131,11 +131,11 @@ def work(
 
 
 async def _listen(settings: Settings, dispatch: Dispatch, health: Health) -> list[Transport]:
-    turns = Turns(dispatch, settings.limits)
-    servers = {("--listen", settings.listen): grpc_server(settings, dispatch, health, turns)}
+    queue = CallQueue(dispatch, settings.limits)
+    servers = {("--listen", settings.listen): grpc_server(settings, dispatch, health, queue)}
     if settings.http:
         origins = Origins(settings.access, ports.parse(settings.http, "--http").is_loopback)
-        servers["--http", settings.http] = http_server(settings, dispatch, health, turns, origins)
+        servers["--http", settings.http] = http_server(settings, dispatch, health, queue, origins)
     for (option, address), server in servers.items():
         try:
             await server.start()
@@ -145,7 +145,7 @@ async def _listen(settings: Settings, dispatch: Dispatch, health: Health) -> lis
 
 
 def _offered_port(settings: Settings) -> int:
-    """Where a caller that reached gRPC can reach HTTP, by the same host."""
+    """Returns the port at which a caller that reached gRPC's host can reach HTTP, or else 0."""
     if not settings.http:
         return 0
     http = ports.parse(settings.http, "--http")
@@ -167,7 +167,7 @@ def _open_catalog(settings: Settings, metrics: Metrics, alarm: WriteAlarm) -> Ca
 
 
 def _end_with_parent() -> None:
-    """Standard input ends when the parent does, however it died."""
+    """Stops this worker once its standard input ends, which it does however the parent died."""
     os.read(sys.stdin.fileno(), 1)
     os.kill(os.getpid(), signal.SIGTERM)
     time.sleep(ORPHAN_SECONDS)

@@ -40,9 +40,9 @@ class UnimplementedError(TonariError):
     code, reason = "UNIMPLEMENTED", "UNIMPLEMENTED"
 
 
-def too_large(most: int) -> TooLargeError:
+def too_large(max_bytes: int) -> TooLargeError:
     return TooLargeError(
-        f"The request is past {most >> 20:,} MB, the most that this server allows "
+        f"The request is past {max_bytes >> 20:,} MB, the most that this server allows "
         f"(--max-message-mb). Ask for less at a time, or raise the limit."
     )
 
@@ -85,14 +85,14 @@ class SocketCall(Arrival):
         self.arrive(b"")
 
     def abandon(self) -> None:
-        """Its caller has gone."""
+        """Stops its work, since its caller has gone."""
         self.gone = True
         if task := self.task:
             # A task that is cancelled before it has begun never runs, not even to clean up.
             task.get_loop().call_soon(task.cancel)
 
 
-class Turns:
+class CallQueue:
     """One worker's calls, in the order in which they were read."""
 
     def __init__(self, dispatch: Dispatch, limits: Limits) -> None:
@@ -138,7 +138,7 @@ class Turns:
             call.reply(outcome)
 
     def _begin(self, call: SocketCall) -> bytes | TonariError | None:
-        """`None` if it must wait, and goes on in a task."""
+        """Returns the call's outcome, or `None` if it must wait, and goes on in a task."""
         steps = self._dispatch.answer(call.rpc, call)
         try:
             first = next(steps)

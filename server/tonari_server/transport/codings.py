@@ -27,11 +27,11 @@ def check_compression(name: bytes) -> None:
 class Compressed:
     """A `Coding` around another, or around plain protobuf."""
 
-    def __init__(self, most_bytes: int, inner: Coding | None = None) -> None:
-        self._most, self._inner = most_bytes, inner
+    def __init__(self, max_bytes: int, inner: Coding | None = None) -> None:
+        self._max_bytes, self._inner = max_bytes, inner
 
     def decode(self, rpc: Rpc[Any, Any], data: bytes) -> Work:
-        data = yield from inflate(data, self._most)
+        data = yield from inflate(data, self._max_bytes)
         work = self._inner.decode(rpc, data) if self._inner else data
         return work if isinstance(work, bytes) else (yield from work)
 
@@ -39,15 +39,16 @@ class Compressed:
         return self._inner.encode(rpc, reply) if self._inner else reply
 
 
-def inflate(data: bytes, most: int) -> Work:
+def inflate(data: bytes, max_bytes: int) -> Work:
     """Inflates a request afresh in each lane that it outgrows, as its size shows only then."""
-    for room, next_lane in ((MAX_BYTES_ON_LOOP, SHORT), (MAX_BYTES_IN_SHORT, LONG), (most, "")):
-        if len(data) <= room and (whole := _inflate_within(data, min(room, most))) is not None:
+    lanes = (MAX_BYTES_ON_LOOP, SHORT), (MAX_BYTES_IN_SHORT, LONG), (max_bytes, "")
+    for room, next_lane in lanes:
+        if len(data) <= room and (whole := _inflate_within(data, min(room, max_bytes))) is not None:
             return whole
-        if room >= most:
+        if room >= max_bytes:
             break
         yield next_lane
-    raise too_large(most)
+    raise too_large(max_bytes)
 
 
 def _inflate_within(data: bytes, room: int) -> bytes | None:

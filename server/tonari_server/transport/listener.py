@@ -32,21 +32,21 @@ class Peer(asyncio.Protocol, ABC):
     def __init__(self, listener: "Listener") -> None:
         self.listener = listener
         self.due: float = listener.clock + FIRST_REQUEST_SECONDS
-        """By the listener's clock, when `expire` is to be called."""
+        """The time by the listener's clock at which `expire` is to be called."""
         self.has_called = False
         self._unsent = self._stalled = 0
 
     @property
     @abstractmethod
     def is_busy(self) -> bool:
-        """Whether a call of its is being answered."""
+        """Whether one of its calls is being answered."""
 
     @abstractmethod
     def expire(self) -> None: ...
 
     @abstractmethod
     def drain(self) -> None:
-        """The server is stopping."""
+        """Asks the caller to go elsewhere, since the server is stopping."""
 
     def unsent(self) -> int:
         return self.transport.get_write_buffer_size()
@@ -80,9 +80,9 @@ class Listener:
     ) -> None:
         self._address, self._settings, self._dispatch, self._new = address, settings, dispatch, new
         self._tls = server_context(settings.access, alpn)
-        self._most = min(MAX_CONNECTIONS, int(allow_more_files() * SHARE_OF_A_PORT))
+        self._max_peers = min(MAX_CONNECTIONS, int(allow_more_files() * SHARE_OF_A_PORT))
         self._loop = asyncio.get_running_loop()
-        self._greeting: set[asyncio.Task[None]] = set()
+        self._handshakes: set[asyncio.Task[None]] = set()
         self.peers: dict[Peer, None] = {}
         self.clock = 0
         """Seconds, counted by the loop, so that no caller is blamed for a stall of this process."""
@@ -109,7 +109,7 @@ class Listener:
         self._accept()
         self._loop.remove_reader(self._socket.fileno())
         self._socket.close()
-        await _until(lambda: not self._greeting, FLUSH_SECONDS)
+        await _until(lambda: not self._handshakes, FLUSH_SECONDS)
         for peer in list(self.peers):
             peer.drain()
         await _until(lambda: not any(it.is_busy or it.unsent() for it in self.peers), grace)
@@ -119,8 +119,8 @@ class Listener:
         self._ticker.cancel()
 
     def admit(self, peer: Peer) -> None:
-        """When there is no room, one that is not in use makes way: first, one that never was."""
-        if len(self.peers) >= self._most:
+        """Adds a connection. Without room, an idle one makes way: first, one that never called."""
+        if len(self.peers) >= self._max_peers:
             unproven = (it for it in self.peers if not it.has_called)
             unused = (it for it in itertools.chain(unproven, self.peers) if not it.is_busy)
             (leaving := next(unused, peer)).transport.abort()
@@ -132,10 +132,10 @@ class Listener:
             self._loop.add_reader(self._socket.fileno(), self._accept)
 
     def _accept(self) -> None:
-        """uvloop's own server takes one connection a turn, which under load is far too few."""
+        """Accepts many connections a turn. uvloop's own server takes one, which is too few."""
         for _ in range(ACCEPTS_PER_TURN):
             try:
-                if len(self._greeting) >= self._most / 2:
+                if len(self._handshakes) >= self._max_peers / 2:
                     raise OSError
                 accepted, _ = self._socket.accept()
             except (BlockingIOError, ConnectionError):
@@ -145,10 +145,10 @@ class Listener:
                 self._loop.remove_reader(self._socket.fileno())
                 self._loop.call_later(POLL_SECONDS, self._listen)
                 return
-            self._greeting.add(task := self._loop.create_task(self._greet(accepted)))
-            task.add_done_callback(self._greeting.discard)
+            self._handshakes.add(task := self._loop.create_task(self._handshake(accepted)))
+            task.add_done_callback(self._handshakes.discard)
 
-    async def _greet(self, accepted: socket.socket) -> None:
+    async def _handshake(self, accepted: socket.socket) -> None:
         seconds = HANDSHAKE_SECONDS if self._tls else None
         try:
             accepted.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -16,7 +16,7 @@ from tests.index.sets.shop import ANY, members
 from tests.samples import clustered, names
 from tonari import Client, UnavailableError
 from tonari._core.steps import run
-from tonari._wire.remote import BlockingRemote
+from tonari._wire.remote import Remote
 from tonari._wire.rpcs.sets import UPDATE_SET, SetChange
 from tonari_builder import build
 from tonari_index import Index
@@ -35,7 +35,7 @@ class Writer:
 
     def write(self, address):
         # Not a Client, which would wait some seconds for the server to come back.
-        remote = BlockingRemote(address, None, 60, None, None, patience=0)
+        remote = Remote(address, None, 60, None, None, awaits=False, patience=0)
         try:
             while True:
                 # Large enough that the server spends most of its time inside a change.

@@ -26,7 +26,7 @@ MAX_IDLE = 32
 SILENCE_SECONDS, CHECK_SECONDS = 6.0, 5.0
 # A failure that took longer than this is not worth each call's finding out for itself.
 SLOW_FAILURE = 0.25
-SHUNNED_SECONDS = 10.0
+DOWN_SECONDS = 10.0
 
 
 class HttpChannel(Channel):
@@ -45,7 +45,7 @@ class HttpChannel(Channel):
         url = parse_url(endpoint.address)
         assert url
         self._url, self._tls, self._lost = url, tls if url.is_secure else None, lost
-        self._kind: type[Link] = AwaitingLink if awaits else BlockingLink
+        self._link_type: type[Link] = AwaitingLink if awaits else BlockingLink
         self._requests = {
             rpc: connect.request_template(self._url, rpc.path, authorization)
             for rpc in RPCS.values()
@@ -54,7 +54,7 @@ class HttpChannel(Channel):
         self._idle: deque[Link] = deque()
         self._first: Link | None = None
         self._closed, self._dials = False, 0
-        self._shunned_until, self._silence = 0.0, ""
+        self._down_until, self._why_down = 0.0, ""
         self._checker: threading.Thread | None = None
 
     def call(self, rpc: Rpc[Any, Any], data: bytes, deadline: float) -> Steps[Any]:
@@ -67,7 +67,7 @@ class HttpChannel(Channel):
                 if link is None:
                     link = yield from self._connect(deadline)
                     seconds = self._may_wait(deadline, now := time.monotonic())
-                milliseconds = min(math.ceil(1e3 * (deadline - now)), connect.LONGEST_TIMEOUT)
+                milliseconds = min(math.ceil(1e3 * (deadline - now)), connect.MAX_TIMEOUT_MS)
                 try:
                     link.send(self._requests[rpc] % (milliseconds, len(data), data))
                     yield link.wait(seconds)
@@ -107,14 +107,14 @@ class HttpChannel(Channel):
         return False
 
     def _may_wait(self, deadline: float, now: float) -> float:
-        """For how long, until this must be asked again."""
+        """Returns for how long a call may wait before it asks again, or else fails the call."""
         if self._closed:
             raise CallError("UNAVAILABLE", "The channel is closed.")
         if now >= deadline:
             raise CallError("DEADLINE_EXCEEDED", "")
-        if now < self._shunned_until:
+        if now < self._down_until:
             self._check_health()
-            raise CallError("UNAVAILABLE", self._silence)
+            raise CallError("UNAVAILABLE", self._why_down)
         return SILENCE_SECONDS if deadline - now > SILENCE_SECONDS else deadline - now
 
     def _take(self, now: float) -> Link | None:
@@ -144,7 +144,7 @@ class HttpChannel(Channel):
             self._drop_one_stale(link.expires - MAX_IDLE_SECONDS)
 
     def _drop_one_stale(self, now: float) -> None:
-        """While the first is enough, nothing else would look at those that a burst left."""
+        """Closes a connection that a burst left, which no call would otherwise look at."""
         with suppress(IndexError):
             spare = self._idle.popleft()
             if now < spare.expires:
@@ -161,12 +161,12 @@ class HttpChannel(Channel):
     def _connect(self, deadline: float) -> Steps[Link]:
         start = time.monotonic()
         try:
-            link = yield from self._dial(self._kind, deadline)
+            link = yield from self._dial(self._link_type, deadline)
         except OSError as error:
             if time.monotonic() >= deadline - 0.002:
                 self._check_health()
                 raise CallError("DEADLINE_EXCEEDED", "") from None
-            raise self._note(error, start) from None
+            raise self._note_failure(error, start) from None
         self._links.add(link)
         return link
 
@@ -187,14 +187,14 @@ class HttpChannel(Channel):
                 return link
         raise failure
 
-    def _note(self, error: OSError, start: float) -> CallError:
+    def _note_failure(self, error: OSError, start: float) -> CallError:
         failure, now = _unavailable(error), time.monotonic()
-        self._silence = failure.text
-        self._shunned_until = now + SHUNNED_SECONDS if now > start + SLOW_FAILURE else 0.0
+        self._why_down = failure.text
+        self._down_until = now + DOWN_SECONDS if now > start + SLOW_FAILURE else 0.0
         return failure
 
     def _check_health(self) -> None:
-        """A host that hangs or vanishes resets no connection. No call waits for this to tell."""
+        """Asks /healthz in a thread, since a host that hangs or vanishes resets no connection."""
         if not (self._checker and self._checker.is_alive()):
             self._checker = threading.Thread(target=self._ask_health, daemon=True)
             self._checker.start()
@@ -207,9 +207,9 @@ class HttpChannel(Channel):
                 link.wait(start + CHECK_SECONDS - time.monotonic())
                 if not link.status:
                     raise TimeoutError
-            self._shunned_until = 0.0
+            self._down_until = 0.0
         except OSError as error:
-            self._note(error, start)
+            self._note_failure(error, start)
 
 
 def _unavailable(error: OSError) -> CallError:

@@ -13,6 +13,7 @@ import httptools
 from tonari._wire.channels import LARGEST_REPLY
 
 BYTES_PER_READ = 1 << 16
+_CLOSED = "The server closed the connection"
 
 
 class Link(ABC):
@@ -38,13 +39,13 @@ class Link(ABC):
 
     @abstractmethod
     def wait(self, seconds: float) -> Any:
-        """Until the reply is whole, or that time has passed. On asyncio, something to await."""
+        """Waits that long at most for the whole reply. On asyncio, gives something to await."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     def take_body(self) -> bytes:
-        """Makes the link ready for another request."""
+        """Returns the reply's body, and makes the link ready for another request."""
         body = b"".join(self._parts)
         self.status, self.received, self.content_type, self._parts = 0, 0, b"", []
         return body
@@ -63,7 +64,7 @@ class Link(ABC):
 
     def _feed(self, data: bytes) -> None:
         if not data:
-            raise ConnectionResetError("The server closed the connection")
+            raise ConnectionResetError(_CLOSED)
         self.received += len(data)
         if self.received > LARGEST_REPLY:
             raise ConnectionAbortedError(f"The reply is past {LARGEST_REPLY >> 20:,} MB")
@@ -76,7 +77,7 @@ class Link(ABC):
 
 
 class BlockingLink(Link):
-    """Over a socket of its own."""
+    """A connection over a socket of its own."""
 
     def __init__(self, connected: socket.socket) -> None:
         super().__init__()
@@ -139,7 +140,7 @@ class BlockingLink(Link):
 
 
 class AwaitingLink(Link, asyncio.Protocol):
-    """Over a transport of the running loop."""
+    """A connection over a transport of the running loop."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -147,7 +148,7 @@ class AwaitingLink(Link, asyncio.Protocol):
         self._waiter: asyncio.Future[None] | None = None
         self._failure: OSError | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._due = self._rings = 0.0
+        self._due = self._timer_due = 0.0
 
     @classmethod
     async def dial(
@@ -155,20 +156,19 @@ class AwaitingLink(Link, asyncio.Protocol):
     ) -> Self:
         loop, verified = asyncio.get_running_loop(), name if tls else None
         async with asyncio.timeout(wait):
-            return (await loop.create_connection(cls, *server, ssl=tls, server_hostname=verified))[
-                1
-            ]
+            _, link = await loop.create_connection(cls, *server, ssl=tls, server_hostname=verified)
+        return link
 
     def send(self, request: bytes) -> None:
         if self._failure or self._transport.is_closing():
-            raise ConnectionResetError("The server closed the connection")
+            raise ConnectionResetError(_CLOSED)
         self._transport.write(request)
 
     def wait(self, seconds: float) -> asyncio.Future[None]:
         self._waiter = waiter = self._loop.create_future()
         self._due = time.monotonic() + seconds
-        # A timer costs a tenth of a call, so one that rings too soon is kept, and then set again.
-        if not self._timer or self._due < self._rings:
+        # A timer costs a tenth of a call, so one that fires too soon is kept, and then set again.
+        if not self._timer or self._due < self._timer_due:
             self._set_timer(seconds)
         if self.status or self._failure:
             self._wake()
@@ -192,10 +192,8 @@ class AwaitingLink(Link, asyncio.Protocol):
             self._wake()
 
     def connection_lost(self, cause: Exception | None) -> None:
-        said = cause if isinstance(cause, OSError) else None
-        self._failure = (
-            self._failure or said or ConnectionResetError("The server closed the connection")
-        )
+        if not self._failure:
+            self._failure = cause if isinstance(cause, OSError) else ConnectionResetError(_CLOSED)
         if self._timer:
             self._timer.cancel()
         self._wake()
@@ -203,9 +201,9 @@ class AwaitingLink(Link, asyncio.Protocol):
     def _set_timer(self, seconds: float) -> None:
         if self._timer:
             self._timer.cancel()
-        self._timer, self._rings = self._loop.call_later(seconds, self._ring), self._due
+        self._timer, self._timer_due = self._loop.call_later(seconds, self._on_timer), self._due
 
-    def _ring(self) -> None:
+    def _on_timer(self) -> None:
         self._timer = None
         if self._waiter and (left := self._due - time.monotonic()) > 0:
             self._set_timer(max(left, 0.001))
@@ -214,9 +212,7 @@ class AwaitingLink(Link, asyncio.Protocol):
 
     def _wake(self) -> None:
         waiter, self._waiter = self._waiter, None
-        if waiter:
-            if waiter.cancelled():
-                return
+        if waiter and not waiter.cancelled():
             if self._failure and not self.status:
                 waiter.set_exception(self._failure)
             else:

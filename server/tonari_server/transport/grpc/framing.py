@@ -41,15 +41,15 @@ def seconds(timeout: bytes) -> float:
     return int(digits) * unit if unit and digits.isdigit() and len(digits) < 20 else math.inf
 
 
-def message_end(data: bytes | bytearray, most: int) -> int:
+def message_end(data: bytes | bytearray, max_bytes: int) -> int:
     """Returns where the first message in `data` ends, or 0 if it has not all come."""
     if len(data) < PREFIX.size:
         return 0
     flag, size = PREFIX.unpack_from(data)
     if flag > 1:
         raise InvalidQueryError("The bytes sent are not a gRPC message.")
-    if size > most:
-        raise too_large(most)
+    if size > max_bytes:
+        raise too_large(max_bytes)
     end: int = PREFIX.size + size
     return end if len(data) >= end else 0
 

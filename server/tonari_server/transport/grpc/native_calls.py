@@ -21,7 +21,7 @@ MAX_UNANSWERED, MAX_UNREAD_BYTES = 256, 4 << 20
 
 
 class Streams(Protocol):
-    """A call's connection."""
+    """What a call needs of its connection."""
 
     def send(
         self, stream: int, head: Headers | None, data: bytes, trailers: Headers | None
@@ -40,9 +40,9 @@ class NativeCall(SocketCall):
         stream: int,
         rpc: Rpc[Any, Any],
         headers: dict[bytes, bytes],
-        most: int,
+        max_bytes: int,
     ) -> None:
-        self._streams, self._stream, self.rpc, self._most = streams, stream, rpc, most
+        self._streams, self._stream, self.rpc, self._max_bytes = streams, stream, rpc, max_bytes
         self._headers = headers
         if timeout := headers.get(b"grpc-timeout"):
             self.deadline = time.monotonic() + framing.seconds(timeout)
@@ -65,10 +65,10 @@ class NativeCall(SocketCall):
             self._begun += part
             data = self._begun
         try:
-            if end := framing.message_end(data, self._most):
+            if end := framing.message_end(data, self._max_bytes):
                 if data[0]:
                     check_compression(self._headers.get(b"grpc-encoding", b"identity"))
-                    self.coding = Compressed(self._most)
+                    self.coding = Compressed(self._max_bytes)
                 self._begun = None
                 self.arrive(bytes(memoryview(data)[PREFIX.size : end]))
             elif is_last:

@@ -11,7 +11,7 @@ from tonari._wire.rpc import RPCS
 from tonari.errors import TonariError, quote
 from tonari_server.admission.lanes import MAX_PENDING, QUEUED_MESSAGES, overloaded
 from tonari_server.settings import Limits
-from tonari_server.transport.calls import TooLargeError, Turns, UnimplementedError
+from tonari_server.transport.calls import CallQueue, TooLargeError, UnimplementedError
 from tonari_server.transport.grpc import framing
 from tonari_server.transport.grpc.framing import Headers
 from tonari_server.transport.grpc.native_calls import NativeCall, StandardCall
@@ -46,8 +46,8 @@ _SETTINGS = {
 class NativeServices:
     """What all the connections of a worker serve."""
 
-    def __init__(self, limits: Limits, turns: Turns, standard: Services) -> None:
-        self.turns, self.most_bytes = turns, limits.max_message_mb << 20
+    def __init__(self, limits: Limits, queue: CallQueue, standard: Services) -> None:
+        self.queue, self.max_bytes = queue, limits.max_message_mb << 20
         self.rpcs = {rpc.path.encode(): rpc for rpc in RPCS.values()}
         self.unstarted = 0
         """How many calls, on all the connections, have their headers here but not their message."""
@@ -96,7 +96,7 @@ class NativeConnection(Peer):
             # Only now, so that a call that was given up within the same step is never begun.
             for call in self._take_events():
                 if not call.gone:
-                    self._services.turns.start(call)
+                    self._services.queue.start(call)
         if self._left_in_turn <= 0 and not self._is_over:
             self.transport.pause_reading()
             self._loop.call_soon(self._next_turn, data[start:])
@@ -117,7 +117,7 @@ class NativeConnection(Peer):
     def send(
         self, stream: int, head: Headers | None, data: bytes, trailers: Headers | None
     ) -> None:
-        """Each part is left out if it is empty. `head` alone ends the stream."""
+        """Sends the parts of a reply that are not empty. `head` alone ends the stream."""
         if self._is_over:
             return
         try:
@@ -203,7 +203,7 @@ class NativeConnection(Peer):
         self._straggler_timer = False
         for stream in streams:
             if call := self._unstarted.pop(stream, None):
-                self._services.turns.start(call)
+                self._services.queue.start(call)
         self._count_unstarted()
         if self._unstarted:
             self._await_stragglers()
@@ -223,9 +223,9 @@ class NativeConnection(Peer):
             error = TooLargeError(f"The call's metadata is past {MAX_METADATA >> 10} KB.")
         elif rpc := services.rpcs.get(path):
             call = self._unstarted[stream] = NativeCall(
-                self, stream, rpc, headers, services.most_bytes
+                self, stream, rpc, headers, services.max_bytes
             )
-            if self._http.queued_body_size() > QUEUED_MESSAGES * services.most_bytes:
+            if self._http.queued_body_size() > QUEUED_MESSAGES * services.max_bytes:
                 call.refuse(overloaded("this connection's replies are not being read"))
             elif services.unstarted + len(self._unstarted) - self._counted > MAX_PENDING:
                 call.refuse(overloaded(f"{MAX_PENDING:,} requests are still arriving"))

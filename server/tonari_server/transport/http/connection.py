@@ -7,7 +7,7 @@ import httptools
 
 from tonari.errors import DeadlineExceededError, InvalidQueryError, LimitError, TonariError
 from tonari_server.admission.lanes import overloaded
-from tonari_server.transport.calls import LARGE_REQUEST, Turns, too_large
+from tonari_server.transport.calls import LARGE_REQUEST, CallQueue, too_large
 from tonari_server.transport.http.site import HttpCall, Response, Site, failure
 from tonari_server.transport.listener import Listener, Peer
 
@@ -28,41 +28,41 @@ _TOO_SLOW = DeadlineExceededError(
 class HttpConnection(Peer):
     """Answers one request at a time. The methods named `on_...` are the parser's."""
 
-    def __init__(self, listener: Listener, site: Site, turns: Turns, idle_seconds: int) -> None:
+    def __init__(self, listener: Listener, site: Site, queue: CallQueue, idle_seconds: int) -> None:
         super().__init__(listener)
-        self._site, self._turns, self._idle_seconds = site, turns, idle_seconds
+        self._site, self._call_queue, self._idle_seconds = site, queue, idle_seconds
         self._parser = httptools.HttpRequestParser(self)
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
         self._body: list[bytes] = []
-        self._size = self._fruitless = 0
-        """Bytes of the head, and then of the body; and those since the parser last gave any."""
+        self._size = self._unparsed = 0
+        """These count the bytes of the head or body, and those since the parser last gave any."""
         self._arriving: HttpCall | None = None
         """The request whose body is being read."""
-        self._line: deque[HttpCall] = deque()
+        self._pipeline: deque[HttpCall] = deque()
         self._current: HttpCall | None = None
         self._shed = HttpCall(self)
-        self._in_request = self._is_lined_up = self._is_advancing = self._upgrades = False
-        self._is_deaf = self._is_paused = self._is_blocked = False
+        self._in_request = self._is_queued = self._is_advancing = self._upgrades = False
+        self._ignores_input = self._is_paused = self._is_blocked = False
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._current or self._line)
+        return bool(self._current or self._pipeline)
 
     def data_received(self, data: bytes) -> None:
-        if self._is_deaf:
+        if self._ignores_input:
             return
-        while data and not self._is_deaf:
+        while data and not self._ignores_input:
             data = self._parse(data)
         if self._in_request:
             self._await_rest()
-        elif self._fruitless > MAX_HEAD_BYTES:
+        elif self._unparsed > MAX_HEAD_BYTES:
             self._give_up(_HEAD_TOO_LARGE, 431)
         self._advance()
 
     def _parse(self, data: bytes) -> bytes:
         """Returns what must be parsed again."""
-        self._fruitless += len(data)
+        self._unparsed += len(data)
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
@@ -90,7 +90,7 @@ class HttpConnection(Peer):
     def on_headers_complete(self) -> None:
         parser, headers = self._parser, self._headers
         self._upgrades = parser.should_upgrade()
-        if self._upgrades or self._is_deaf:
+        if self._upgrades or self._ignores_input:
             return
         call = self._arriving = HttpCall(self)
         if self._size + len(self._url) > MAX_HEAD_BYTES:
@@ -102,35 +102,35 @@ class HttpConnection(Peer):
         elif b"connection" in headers:
             # HTTP/1.0 must be told.
             call.headers += b"connection: keep-alive\r\n" * (parser.get_http_version() == "1.0")
-        self._size = self._fruitless = 0
+        self._size = self._unparsed = 0
 
     def on_body(self, part: bytes) -> None:
         self._size += len(part)
-        self._fruitless = 0
+        self._unparsed = 0
         self._body.append(part)
 
     def on_message_complete(self) -> None:
         if not (call := self._arriving):
             return
-        if self._size > self._site.most_bytes and not call.is_whole:
-            call.refuse(too_large(self._site.most_bytes))
+        if self._size > self._site.max_bytes and not call.is_whole:
+            call.refuse(too_large(self._site.max_bytes))
         elif not call.is_whole:
             call.arrive(b"".join(self._body))
-        if not self._is_lined_up:
-            if len(self._line) >= MAX_PIPELINED and not call.is_last:
+        if not self._is_queued:
+            if len(self._pipeline) >= MAX_PIPELINED and not call.is_last:
                 call = self._shed_pipelined()
-            self._line.append(call)
-        self._is_deaf |= call.is_last
+            self._pipeline.append(call)
+        self._ignores_input |= call.is_last
         self._arriving, self._url, self._headers, self._body = None, b"", {}, []
-        self._in_request = self._is_lined_up = False
-        self._size = self._fruitless = 0
+        self._in_request = self._is_queued = False
+        self._size = self._unparsed = 0
         self.has_called, self.due = True, math.inf
 
     def finish(self, call: HttpCall, outcome: bytes | TonariError | Response) -> None:
         self._current = None
         if self.transport.is_closing():
             return
-        if call is self._arriving or (self._site.health.stopping and not self._line):
+        if call is self._arriving or (self._site.health.stopping and not self._pipeline):
             call.is_last = True
         self.transport.write(call.render(outcome))
         if call.is_last:
@@ -152,7 +152,7 @@ class HttpConnection(Peer):
         self._forget()
 
     def expire(self) -> None:
-        if self._is_deaf or not self._in_request:
+        if self._ignores_input or not self._in_request:
             self.transport.close()
         elif not self._is_paused:
             self._give_up(_TOO_SLOW, 408)
@@ -164,31 +164,31 @@ class HttpConnection(Peer):
 
     def _advance(self) -> None:
         """Starts the next request, and reads no more while one is left waiting."""
-        line, self._is_advancing = self._line, True
-        while line and not (self._current or self._is_blocked or self.transport.is_closing()):
-            call = self._current = line.popleft()
+        waiting, self._is_advancing = self._pipeline, True
+        while waiting and not (self._current or self._is_blocked or self.transport.is_closing()):
+            call = self._current = waiting.popleft()
             if call.response:
                 self.finish(call, call.response)
             else:
-                self._turns.start(call)
+                self._call_queue.start(call)
         self._is_advancing = False
-        if not (line or self._current or self._in_request or self._is_deaf):
+        if not (waiting or self._current or self._in_request or self._ignores_input):
             self.due = min(self.due, self.listener.clock + self._idle_seconds)
-        if bool(line) != self._is_paused and not self.transport.is_closing():
-            self._is_paused = bool(line)
-            (self.transport.pause_reading if line else self.transport.resume_reading)()
-            if self._in_request and not self._is_deaf:
+        if bool(waiting) != self._is_paused and not self.transport.is_closing():
+            self._is_paused = bool(waiting)
+            (self.transport.pause_reading if waiting else self.transport.resume_reading)()
+            if self._in_request and not self._ignores_input:
                 self.due = self.listener.clock + REQUEST_SECONDS
 
     def _await_rest(self) -> None:
-        """What was read ended within a request."""
+        """Bounds the size and the time of a request that has only partly arrived."""
         call, clock = self._arriving, self.listener.clock
-        if self._fruitless > MAX_HEAD_BYTES:
+        if self._unparsed > MAX_HEAD_BYTES:
             self._give_up(_HEAD_TOO_LARGE, 431)
-        if not call or self._is_deaf:
+        if not call or self._ignores_input:
             return
-        if self._size > self._site.most_bytes and not call.is_whole:
-            call.refuse(too_large(self._site.most_bytes))
+        if self._size > self._site.max_bytes and not call.is_whole:
+            call.refuse(too_large(self._site.max_bytes))
         if call.response or call.refusal:
             self._body.clear()
         elif self._headers.get(b"expect", b"").lower() == b"100-continue" and not self.is_busy:
@@ -196,25 +196,25 @@ class HttpConnection(Peer):
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         earned = (self._size - call.credited) / SLOWEST_BYTES_PER_SECOND
         call.credited, self.due = self._size, min(self.due + earned, clock + REQUEST_SECONDS)
-        if not self._is_lined_up and (call.response or call.refusal or self._size > LARGE_REQUEST):
-            self._is_lined_up = True
-            self._line.append(call)
+        if not self._is_queued and (call.response or call.refusal or self._size > LARGE_REQUEST):
+            self._is_queued = True
+            self._pipeline.append(call)
 
     def _give_up(self, error: TonariError, status: int) -> None:
-        """Nothing more can be read. Earlier requests are still answered, and then this one."""
-        if self._is_deaf:
+        """Reads nothing more. Earlier requests are still answered, and then this one fails."""
+        if self._ignores_input:
             return
-        self._is_deaf, self.due = True, math.inf
+        self._ignores_input, self.due = True, math.inf
         self._body.clear()
-        if self._is_lined_up and self._arriving:
+        if self._is_queued and self._arriving:
             if self._arriving is self._current:
                 self._arriving.abandon()
                 self._current = None
             else:
-                self._line.pop()
+                self._pipeline.pop()
         last = HttpCall(self)
         last.response, last.is_last = failure(error, status), True
-        self._line.append(last)
+        self._pipeline.append(last)
 
     def _hang_up(self) -> None:
         self._forget()
@@ -228,23 +228,23 @@ class HttpConnection(Peer):
         self.due = self.listener.clock + LINGER_SECONDS
 
     def _forget(self) -> None:
-        self._is_deaf, self._arriving, self._body = True, None, []
-        self._line.clear()
+        self._ignores_input, self._arriving, self._body = True, None, []
+        self._pipeline.clear()
 
     def _shed_pipelined(self) -> HttpCall:
-        """One object stands for them all, so that they take no memory."""
+        """Returns the one call that stands for all that are shed, so that they take no memory."""
         cause = f"{MAX_PIPELINED} calls are waiting on this connection"
         self._shed.response = self._shed.response or failure(overloaded(cause))
         return self._shed
 
     def _decline_upgrade(self, rest: bytes) -> bytes:
-        """Java's client offers HTTP/2 with a request, and the parser then skips the body."""
+        """Returns the request without its offer of HTTP/2, at which the parser skips the body."""
         method, version = self._parser.get_method(), self._parser.get_http_version().encode()
-        if self._headers.pop(b"upgrade", None) is None or self._is_deaf:
+        if self._headers.pop(b"upgrade", None) is None or self._ignores_input:
             self._give_up(InvalidQueryError("This port serves HTTP/1.1, and no tunnels."), 400)
             return b""
         lines = [b"%b %b HTTP/%b" % (method, self._url, version)]
         lines += [b"%b: %b" % it for it in self._headers.items()]
-        self._url, self._headers, self._size, self._fruitless = b"", {}, 0, 0
+        self._url, self._headers, self._size, self._unparsed = b"", {}, 0, 0
         self._parser = httptools.HttpRequestParser(self)
         return b"\r\n".join([*lines, b"", rest])

@@ -23,7 +23,7 @@ _TYPES = {
 
 
 def files() -> dict[bytes, tuple[bytes, bytes]]:
-    """By path: each one's content and type. A request's path never reaches the file system."""
+    """Gives each file's content and type by its path, so no request reaches the file system."""
     found = {
         f"/console/{it.relative_to(FOLDER).as_posix()}".encode(): (
             it.read_bytes(),

@@ -37,10 +37,10 @@ class _JsonField(NamedTuple):
 
 
 class Json:
-    """A `Coding`."""
+    """The `Coding` of requests and replies in JSON."""
 
-    def __init__(self, most_bytes: int) -> None:
-        self._most_values = most_bytes // BYTES_PER_VALUE
+    def __init__(self, max_bytes: int) -> None:
+        self._max_values = max_bytes // BYTES_PER_VALUE
         types: Any = FileDescriptorSet.from_binary(_contract()).to_registry().message
         self._strict = StrictJson("The request")
         self._requests = {it: types(it.request.DESCRIPTOR.full_name).type for it in RPCS.values()}
@@ -55,7 +55,7 @@ class Json:
         return self._write(rpc, reply) if is_short else _in_lane(self._write, rpc, reply)
 
     def _read(self, rpc: Rpc[Any, Any], data: bytes) -> bytes:
-        most = self._most_values
+        most = self._max_values
         if len(data) > most and sum(map(data.count, (b",", b"[", b"{"))) > most:
             raise LimitError(
                 f"The request holds over {most:,} JSON values, one for each {BYTES_PER_VALUE} "

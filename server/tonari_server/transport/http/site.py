@@ -46,7 +46,7 @@ class Response(NamedTuple):
 
 
 class Writer(Protocol):
-    """A call's connection."""
+    """What a call needs of its connection."""
 
     def finish(self, call: "HttpCall", outcome: bytes | TonariError | Response) -> None: ...
 
@@ -57,7 +57,7 @@ class HttpCall(SocketCall):
     response: Response | None = None
     content_type = PROTO
     headers = b""
-    """For its reply."""
+    """These go in its reply."""
     credited = 0
     """The bytes of its body that have earned it more time."""
     is_head = False
@@ -88,17 +88,17 @@ def failure(error: TonariError, status: int = 0, headers: bytes = b"") -> Respon
 
 @functools.lru_cache(16)
 def _error_body(kind: type[TonariError], text: str) -> bytes:
-    """Kept, since a flood is refused in the same words again and again."""
+    """The result is kept, since a flood is refused in the same words again and again."""
     return connect.write_error(kind(text))
 
 
 class Site:
     """Every path that is served."""
 
-    def __init__(self, origins: Origins, health: Health, most_bytes: int) -> None:
-        self._origins, self.health, self.most_bytes = origins, health, most_bytes
+    def __init__(self, origins: Origins, health: Health, max_bytes: int) -> None:
+        self._origins, self.health, self.max_bytes = origins, health, max_bytes
         self._rpcs = {rpc.path.encode(): rpc for rpc in RPCS.values()}
-        json = Json(most_bytes)
+        json = Json(max_bytes)
         self._codings: dict[bytes, Coding | None] = {PROTO: None, JSON: json}
         self._sound_host: bytes | None = None
         # Read now, so that an upgrade on disk cannot mix two releases' files.
@@ -146,7 +146,7 @@ class Site:
         call.content_type, call.coding = kind, self._codings[kind]
         if (name := headers.get(b"content-encoding")) and name.lower() != b"identity":
             check_compression(name.lower())
-            call.coding = Compressed(self.most_bytes, call.coding)
+            call.coding = Compressed(self.max_bytes, call.coding)
         if headers.get(b"connect-protocol-version", b"1") != b"1":
             raise InvalidQueryError("connect-protocol-version must be 1.")
         if (timeout := headers.get(b"connect-timeout-ms")) is not None:
@@ -157,8 +157,8 @@ class Site:
             call.deadline = time.monotonic() + int(timeout) / 1e3
         call.bearer = headers.get(b"authorization", b"")
         # The parser has checked that it is a number. int() would refuse thousands of zeros.
-        if float(headers.get(b"content-length", 0)) > self.most_bytes:
-            call.refuse(too_large(self.most_bytes))
+        if float(headers.get(b"content-length", 0)) > self.max_bytes:
+            call.refuse(too_large(self.max_bytes))
         return None
 
     def _other(self, method: bytes, path: bytes, is_rpc: bool) -> Response:
