@@ -111,7 +111,7 @@ class SettingsError(TonariError, ValueError):
 
 
 def quote(value: object) -> str:
-    """A user's value for a message: short, and with any control character escaped."""
+    """Shows a user's value in a message: short, and with any control character escaped."""
     text = repr(value[: _EXAMPLE_LENGTH + 1] if isinstance(value, str) else value)
     return text if len(text) <= _EXAMPLE_LENGTH else text[:_EXAMPLE_LENGTH] + "..."
 

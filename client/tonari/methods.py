@@ -272,7 +272,7 @@ class Methods:
 
 
 def unit(vectors: Any) -> Floats:
-    """Each vector at length 1. Zeros stay zeros."""
+    """Scales each vector to length 1. Zeros stay zeros."""
     lengths = np.linalg.norm(np.asarray(vectors, np.float64), axis=-1, keepdims=True)
     return np.asarray(vectors / np.where(lengths > 0, lengths, 1), np.float32)
 
@@ -285,7 +285,7 @@ def _checked_or_error(query: Query) -> Any:
 
 
 def _share_of_call(request: CheckedQuery) -> float:
-    """How much of one call a query takes up, by whichever measure it fills fastest."""
+    """Says how much of one call a query takes up, by whichever measure it fills fastest."""
     terms = request.positive + request.negative
     searches = len(request.positive) + 1 if request.user else len(request.positive)
     searches = max(searches, 1) if request.strategy == "best" else 1

@@ -236,7 +236,7 @@ class Result(list[tuple[str, float]]):
 
 
 def _key_of(pair: object) -> str | None:
-    """`None` for anything but a pair, since a list may be given anything."""
+    """Gives a pair's key, and `None` for anything else, since a list may be given anything."""
     key = pair[0] if isinstance(pair, tuple | list) and pair else None
     return key if isinstance(key, str) else None
 

@@ -36,7 +36,7 @@ def open_version(
     shard: int | None = None,
     engine: str = "kernel",
 ) -> LocalBackend:
-    """All of a version, or one shard. Every file is checked before any is parsed."""
+    """Opens all of a version, or one shard. Every file is checked before any is parsed."""
     name, manifest = directory.name, directory.manifest(stored_as)
     version, folder = manifest.version_in(stored_as), directory.folder(stored_as)
     is_all = shard is None and bool(manifest.shards)
@@ -62,7 +62,7 @@ def live_parts(backend: LocalBackend) -> list[LiveBackend]:
 
 
 def each_part(directory: Directory, stored_as: str, sets: SetStore) -> Iterator[LocalBackend]:
-    """A plain index, or one shard at a time, since all of them need not fit this machine."""
+    """Opens a plain index, or one shard at a time, since all of them need not fit this machine."""
     for shard in range(len(directory.manifest(stored_as).shards)) or [None]:
         yield open_version(directory, stored_as, sets, shard)
 
@@ -116,7 +116,7 @@ class Following:
         return (previous if previous and is_earlier else self._current).answer(rpc, call)
 
     def _refresh(self, waits: bool = False) -> bool:
-        """Whether it moved on. While one thread opens the new files, others use the old ones."""
+        """Says whether it moved on. While one thread opens new files, others use the old ones."""
         if self._previous and time.monotonic() > self._previous_until:
             self._previous = None
         try:

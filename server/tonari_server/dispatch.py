@@ -85,7 +85,7 @@ class Dispatch:
         self._max_message_mb = settings.limits.max_message_mb
 
     def answer(self, rpc: Rpc[Any, Any], call: Arrival) -> Steps[bytes | TonariError]:
-        """A quick call waits for nothing, and so needs no task.
+        """Answers a call. A quick one waits for nothing, and so needs no task.
 
         Any other goes on in a task of its own, which is cancelled if the caller stops waiting.
         """

@@ -25,9 +25,9 @@ class AttributeType(NamedTuple):
     """What an attribute holds, and so which values may join it."""
 
     kind: str
-    """As `IndexInfo.attributes` shows it."""
+    """The type's name, as `IndexInfo.attributes` shows it."""
     declared: str = ""
-    """As `--types` spells it."""
+    """The declaration, as `--types` spells it, if there is one."""
     has_long_integers: bool = False
     """Text that holds them is a column of ids, which shorter integers may join."""
 
@@ -44,7 +44,7 @@ def spells_integer(text: str) -> bool:
 
 
 def is_long_integer(value: Any) -> bool:
-    """Whether it is the text that an integer travels as when no float holds it exactly."""
+    """Says whether it is the text that an integer travels as when no float holds it exactly."""
     return type(value) is str and spells_integer(value) and abs(int(value)) >= LARGEST_INTEGER
 
 
@@ -53,7 +53,7 @@ def is_short_integer(value: Any) -> bool:
 
 
 def joined(known: AttributeType, value: Any) -> AttributeType | None:
-    """The type once it also holds this value, or `None` if it cannot."""
+    """Gives the type once it also holds this value, or `None` if it cannot."""
     if known.kind in NUMERIC and is_long_integer(value):
         return known
     if known.is_date:
@@ -68,18 +68,18 @@ def joined(known: AttributeType, value: Any) -> AttributeType | None:
 
 
 def as_stored(known: AttributeType, value: Any) -> Any:
-    """A value that has joined this type, in the form that the type keeps."""
+    """Gives a value that has joined this type in the form that the type keeps."""
     return str(int(value)) if known.kind == "text" and is_short_integer(value) else value
 
 
 def values_in(change: ItemChange) -> Iterator[tuple[str, str, Any]]:
-    """The key, attribute and value of all that a write sets."""
+    """Yields the key, attribute and value of all that a write sets."""
     for key, values in zip(change.keys, change.attributes or (), strict=False):
         yield from ((key, name, it) for name, it in (values or {}).items() if it is not None)
 
 
 def needing_vacancy(kinds: Mapping[str, str], change: ItemChange) -> dict[str, tuple[str, ...]]:
-    """The attributes that a write would have forgotten, were they vacant.
+    """Finds the attributes that a write would have forgotten, were they vacant.
 
     Each comes with the keys whose values the write replaces, since those do not count.
     """
@@ -100,7 +100,7 @@ def needing_vacancy(kinds: Mapping[str, str], change: ItemChange) -> dict[str, t
 
 
 def forgettable(types: AttributeTypes, change: ItemChange) -> dict[str, tuple[str, ...]]:
-    """As `needing_vacancy`, but a declared type yields only to another declaration."""
+    """Works like `needing_vacancy`, but a declared type yields only to another declaration."""
     needed = needing_vacancy({name: it.kind for name, it in types.items()}, change)
     return {
         name: keys
@@ -110,7 +110,7 @@ def forgettable(types: AttributeTypes, change: ItemChange) -> dict[str, tuple[st
 
 
 def types_after(types: AttributeTypes, change: ItemChange) -> dict[str, AttributeType]:
-    """The type of each attribute that a write sets or declares. Some values may not fit it."""
+    """Gives the type of each attribute that a write sets or declares. Values may not fit it."""
     given: dict[str, list[Any]] = defaultdict(list, {name: [] for name in change.declared})
     for _, name, value in values_in(change):
         given[name].append(value)

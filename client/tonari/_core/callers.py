@@ -40,14 +40,14 @@ caller: ContextVar[Caller | None] = ContextVar("caller", default=None)
 
 
 def stop_if_gone() -> None:
-    """For each loop whose length the caller chooses, as a thread cannot be stopped from outside."""
+    """Ends a long loop if its caller has left, since a thread cannot be stopped from outside."""
     waiting = caller.get()
     if waiting and waiting.gone:
         raise CallerGoneError
 
 
 def count_attributes(values: int = 0, text_bytes: int = 0) -> None:
-    """Before they are made."""
+    """Counts attributes against the reply's limit. Call it before they are made."""
     if not (waiting := caller.get()):
         return
     total = waiting.attribute_bytes + values * BYTES_PER_VALUE + text_bytes

@@ -32,27 +32,27 @@ class Cost(NamedTuple):
 
     work: float = 0
     keys: int = 0
-    """To filter by, look up or store."""
+    """How many keys it filters by, looks up or stores."""
     inputs: int = 0
     results: int = 0
-    """Of one page."""
+    """How many results one page has."""
     reads_sets: bool = False
     """The store of key sets can be locked or slow, however little is asked of it."""
     vectors: int = 0
-    """In the reply."""
+    """How many vectors the reply holds."""
     queries: int = 0
     parts: Sequence["Cost"] = ()
-    """In a batch, each query's own cost."""
+    """The cost of each query, in a batch."""
 
 
 FREE = Cost()
 
 
 def pass_over(size: IndexSize) -> int:
-    """The work of reading one thing of every row, such as its key."""
+    """Gives the work of reading one thing of every row, such as its key."""
     return size.rows * DIMENSIONS_PER_READ // max(size.dimensions, DIMENSIONS_PER_READ)
 
 
 def lookup_cost(*, keys: int = 0, vectors: int = 0, scanned: int = 0) -> Cost:
-    """Of finding `keys`, returning `vectors` and scoring `scanned` rows."""
+    """Gives the cost of finding `keys`, returning `vectors` and scoring `scanned` rows."""
     return Cost(scanned + keys * WORK_PER_KEY + vectors * WORK_PER_RESULT, keys, vectors=vectors)

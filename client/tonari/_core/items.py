@@ -48,7 +48,7 @@ class ItemChange(NamedTuple):
     forgotten: Sequence[str] = ()
     """The vacant attributes whose types end with it. The index fills this in."""
     vacant_at: int = 0
-    """For a shard: the position at which all the shards found `forgotten` vacant."""
+    """The position at which all the shards found `forgotten` vacant."""
 
 
 def check_change(
@@ -88,7 +88,7 @@ def new_write_id() -> str:
 
 
 def check_distinct(given: Sequence[str], keys: Sequence[str]) -> None:
-    """`keys` are those that the `given` keys and aliases stand for."""
+    """Refuses a write that names an item twice. `keys` are what the `given` ones stand for."""
     if len(set(keys)) < len(keys):
         twice = Counter(keys).most_common(1)[0][0]
         spellings = list(dict.fromkeys(a for a, b in zip(given, keys, strict=True) if b == twice))
@@ -162,7 +162,7 @@ def _as_attributes(given: Any, keys: list[str]) -> list[Values | None]:
 
 
 def _records(table: Any, keys: list[str]) -> list[Values]:
-    """Of pandas, Polars or Arrow. A column named "key" only confirms the order of the rows."""
+    """Reads a table of pandas, Polars or Arrow. A column "key" only confirms the rows' order."""
     names = list(getattr(table, "column_names", table.columns))
     if len(set(names)) < len(names):
         raise InvalidQueryError(f"The attributes have a column twice: {quote_some(names, 20)}.")
@@ -191,7 +191,7 @@ def _as_values(given: object, key: str) -> Values:
 
 
 def as_value(value: Any) -> Any:
-    """As a table of items is read: empty text and NaN are missing, and a date is text."""
+    """Reads a value as in a table of items: empty text and NaN are missing, and a date is text."""
     if isinstance(value, str):
         return as_key(value, "The text") or None
     if isinstance(value, bool | np.bool_):

@@ -7,13 +7,13 @@ from tonari.errors import InvalidQueryError
 
 
 def are_rows(labels: Iterable[object], firsts: Sequence[int] = (0,)) -> bool:
-    """Whether they count up from one of `firsts`, in any order, as ints or as text."""
+    """Says whether the labels count up from one of `firsts`, in any order, as ints or as text."""
     spelt = list(map(str, labels))
     return any({*spelt} == {*map(str, range(it, it + len(spelt)))} for it in firsts)
 
 
 def maps_to_rows(keys: Any) -> bool:
-    """Whether it is a pandas Series that gives a row's number for each label."""
+    """Says whether it is a pandas Series that gives a row's number for each label."""
     is_labelled = hasattr(keys, "iloc") and keys.ndim == 1 and _is_labelled(keys)
     return is_labelled and keys.dtype.kind in "iu" and are_rows(keys, (0, 1))
 

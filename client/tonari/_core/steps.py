@@ -18,7 +18,7 @@ Steps: TypeAlias = Generator[Any, Any, R]
 
 
 def done(value: R) -> Steps[R]:
-    """The steps of something that needs no waiting."""
+    """Gives the steps of something that needs no waiting."""
     yield from ()
     return value
 
@@ -33,7 +33,7 @@ def run(steps: Steps[R]) -> R:
 
 
 async def run_async(steps: Steps[R], begun: Any = None) -> R:
-    """`begun` is what they first yielded, if they have been started."""
+    """Awaits each step. `begun` is what the steps first yielded, if they have been started."""
     try:
         awaitable = next(steps) if begun is None else begun
         while True:

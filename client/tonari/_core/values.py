@@ -96,7 +96,7 @@ def as_vector(value: NDArray[Any], field: str) -> Floats:
 
 
 def as_count(value: object, field: str, most: int = MAX_ROWS) -> int:
-    """A whole number from 0 up. No index has more than `most` rows, so more means the same."""
+    """Checks a whole number from 0 up, and caps it at `most`, past which all mean the same."""
     if type(value) is not int:
         if not isinstance(value, Integral) or isinstance(value, bool):
             raise InvalidQueryError(f"{field} must be a whole number, not {quote(value)}.")
@@ -138,7 +138,7 @@ def as_names(value: object, field: str) -> tuple[str, ...]:
 
 
 def _keys_in(item: Any) -> list[Any]:
-    """The key of a `(key, score)` pair, or those of a page. Anything else is taken for a key."""
+    """Gives the key of a `(key, score)` pair, or those of a page. Anything else is a key."""
     if _is_scored(item):
         return [item[0]]
     if isinstance(item, list) and all(map(_is_scored, item)):

@@ -33,7 +33,7 @@ class Condition(NamedTuple):
 
 
 class Combination(NamedTuple):
-    """All, any or none of some filters."""
+    """A filter that passes where all, any or none of its parts do."""
 
     operator: str
     parts: tuple["Where", ...]
@@ -71,7 +71,7 @@ def conditions_in(where: Where) -> Iterator[Condition]:
 
 
 def instant(text: str) -> float:
-    """The microseconds from 1970 to an ISO date or time, and NaN for any other text."""
+    """Gives the microseconds from 1970 to an ISO date or time, and NaN for any other text."""
     try:
         time = datetime.fromisoformat(text)
     except ValueError:

@@ -9,7 +9,7 @@ REMEMBERED_SECONDS = 5.0
 
 
 def at_position(position: int) -> bytes:
-    """To be put before a packed request."""
+    """Gives the bytes that hold a packed request to a position, when put before it."""
     return pb.GetInfoRequest(at_position=position).SerializeToString()
 
 
@@ -29,7 +29,7 @@ class LatestWrite:
             self._position, self._until = position, now + REMEMBERED_SECONDS
 
     def field(self) -> bytes:
-        """To be put before a packed request."""
+        """Gives the bytes that ask for the latest write, when put before a packed request."""
         if not self._position or time.monotonic() > self._until:
             return b""
         return min_position(self._position)

@@ -32,7 +32,7 @@ _JSON_OF = {name: StrictJson(f"{name}_json") for name in MAPPINGS}
 
 
 def read_keys(field: Any) -> list[str]:
-    """In slices, since each holds the GIL, and a server's other calls wait for that."""
+    """Copies a list in slices, since each holds the GIL, and a server's other calls wait."""
     keys: list[str] = field[:_KEYS_PER_SLICE]
     for start in range(_KEYS_PER_SLICE, len(field), _KEYS_PER_SLICE):
         keys += field[start : start + _KEYS_PER_SLICE]
@@ -75,7 +75,7 @@ def write_term(term: Term, message: pb.Input) -> None:
 
 
 def read_input(message: pb.Input) -> Any:
-    """As a user would have written it, still to be checked."""
+    """Gives an input as a user would have written it, still to be checked."""
     value: Any = message.key
     if not value:
         if (kind := message.WhichOneof("value")) is None:

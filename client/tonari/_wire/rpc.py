@@ -37,7 +37,7 @@ class Rpc(ABC, Generic[C, R]):
     request: ClassVar[type[Any]]
     response: ClassVar[type[Any]]
     reply_field: ClassVar[str]
-    """For a reply that is a single value: the field of the response that holds it."""
+    """The field of the response that holds the reply, where that is a single value."""
     batched: ClassVar[bool] = False
     """Whether the call is a list of queries, each of which fails alone."""
     logged: ClassVar[bool] = False
@@ -59,26 +59,26 @@ class Rpc(ABC, Generic[C, R]):
     def cost(self, call: C, size: IndexSize) -> Cost: ...
 
     def unread_cost(self, message: Any, size: IndexSize) -> Cost:
-        """What the lengths of its lists say, since reading millions of entries takes seconds."""
+        """Estimates the cost from its lists' lengths, as reading millions of entries is slow."""
         return FREE
 
-    def steps(self, call: C, cost: Cost, most_work: float) -> Iterable[C]:
-        """Smaller calls, between which others get a turn.
+    def steps(self, call: C, cost: Cost, max_work: float) -> Iterable[C]:
+        """Divides the call into smaller ones, between which others get a turn.
 
         Their replies are sent end to end, which protobuf reads as one, with its lists joined.
         """
         return (call,)
 
     def version(self, call: C) -> str:
-        """The index version that must answer, if any."""
+        """Gives the index version that must answer, if any."""
         return getattr(call, "version", "")
 
     def failing(self, call: C, errors: Mapping[int, TonariError]) -> C:
-        """Of a batch: the call, with these errors in place of their queries."""
+        """Gives a batch with these errors in place of their queries. Any other call fails."""
         raise next(iter(errors.values()))
 
     def pages(self, call: C, reply: R) -> Iterable[tuple[CheckedQuery | TonariError, Answer]]:
-        """Each query in the call and its answer, for the metrics."""
+        """Gives each query in the call and its answer, for the metrics."""
         return ()
 
     def write_call(self, call: Any, message: Any) -> None:
@@ -97,7 +97,7 @@ class Rpc(ABC, Generic[C, R]):
         return reply
 
     def pack(self, call: C) -> bytes:
-        """The request without its index's name, which can be put before it."""
+        """Serialises the request without its index's name, which can be put before it."""
         self.write_call(call, message := self.request())
         data: bytes = message.SerializeToString()
         return data
@@ -107,7 +107,7 @@ class Rpc(ABC, Generic[C, R]):
 
 
 class RpcWithoutArguments(Rpc[None, R]):
-    """Asks how things stand. It costs next to nothing."""
+    """An RPC that asks how things stand, and costs next to nothing."""
 
     writes, is_traffic = False, False
 

@@ -70,7 +70,7 @@ def info_in_status(data: bytes) -> Any:
 
 
 def from_status(failure: CallError, address: str, timeout: float) -> TonariError:
-    """The error that the server raised, or one that says what the transport ran into."""
+    """Gives the error that the server raised, or one that says what the transport ran into."""
     code, text = failure.code, failure.text
     if info := failure.info:
         return _BY_REASON.get(info.reason, _BY_CODE.get(code, TonariError))(text)

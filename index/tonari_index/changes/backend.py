@@ -50,7 +50,7 @@ class LiveBackend:
         return self.follower.snapshot().segment
 
     def view(self, at: int | None = None, least: int = 0) -> SegmentBackend:
-        """As of a position, or else as of now, having looked for `least`."""
+        """Gives the index as of the position `at`, or else as of now, having looked for `least`."""
         segment, sets, position = self.follower.snapshot(at, least)
         # Calls share their scans only where they share the very backend.
         if not (view := self._view) or view.segment is not segment:
@@ -68,7 +68,7 @@ class LiveBackend:
 
 
 def write_to_latest(write: Callable[[], T], refresh: Callable[[], bool], follows: bool) -> T:
-    """`refresh` opens any new build or compaction, and says whether there was one."""
+    """Retries a write on any new build or compaction, which `refresh` opens and reports."""
     deadline = time.monotonic() + PUBLISHING_SECONDS * follows
     while True:
         try:

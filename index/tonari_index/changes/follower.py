@@ -26,29 +26,29 @@ class Follower:
 
     def __init__(self, log: ItemLog, new_ledger: Callable[[], Ledger], head: Head) -> None:
         self.log, self._new_ledger, self._id = log, new_ledger, head.id
-        self._is_torn = False
+        self._is_half_applied = False
         self._start_afresh()
         self._first = self.ledger.mark[0]
         self._process, self._lock = 0, threading.Lock()
         self.fault: TonariError | None = None
         """Why it is not keeping up, if it is not."""
-        self._heard = time.monotonic()
+        self._caught_up_at = time.monotonic()
         self.catch_up()
 
     @property
     def lag(self) -> float:
         """For how many seconds it has not kept up."""
-        waited = time.monotonic() - self._heard
+        waited = time.monotonic() - self._caught_up_at
         return waited if self.fault or (self.log.is_remote and waited > 5 * POLL_SECONDS) else 0.0
 
-    def must_ask(self, position: int) -> bool:
-        """Whether a snapshot that reaches it would wait for a remote store."""
+    def needs_remote_read(self, position: int) -> bool:
+        """Says whether a snapshot that reaches the position would wait for a remote store."""
         return self.log.is_remote and not self.fault and self.ledger.mark[0] < position
 
     def snapshot(self, at: int | None = None, least: int = 0) -> Snapshot:
-        """The latest, or the nearest to a position. A remote log is read only if it is behind."""
+        """Gives the latest, or the nearest to `at`. A remote log is read only if it is behind."""
         if self._process != os.getpid():
-            self._adopt()
+            self._start_in_this_process()
         is_behind = self.ledger.mark[0] < (least if at is None else at)
         if self.log.is_remote:
             if is_behind and not self.fault:
@@ -71,9 +71,9 @@ class Follower:
             self.catch_up()
 
     def catch_up(self, read: Reader | None = None) -> Head:
-        """The log is read outside the lock, which a writer takes while it holds the log's own."""
+        """Applies new records, read outside the lock: a writer takes that inside the log's own."""
         if self._process != os.getpid():
-            self._adopt()
+            self._start_in_this_process()
         try:
             while True:
                 known, (position, stamp) = self._id, self.ledger.mark
@@ -87,7 +87,7 @@ class Follower:
                 elif head.id and (head.position, head.stamp) != (position, stamp):
                     raise self._lost(head.trimmed > position)
                 if self.ledger.mark[0] >= head.position:
-                    self.fault, self._heard = None, time.monotonic()
+                    self.fault, self._caught_up_at = None, time.monotonic()
                     return head
         except TonariError as error:
             self.fault = type(error)(str(error))
@@ -97,19 +97,19 @@ class Follower:
         if records[0][:2] != (position, stamp):
             raise self._lost(records[0].start > position)
         with self._lock:
-            if self._is_torn:
+            if self._is_half_applied:
                 self._start_afresh()
-            self._is_torn = True
+            self._is_half_applied = True
             for record in records:
                 if record[:2] == self.ledger.mark:
                     self.ledger.apply(record)
-            self._is_torn = False
+            self._is_half_applied = False
 
     def _start_afresh(self) -> None:
-        """Also after a fork or an interruption in the middle of a record."""
+        """Starts a new ledger: at first, and after a fork or an interruption in mid-record."""
         ledger = self._new_ledger()
         self._state = ledger, functools.lru_cache(KEPT_SNAPSHOTS)(ledger.snapshot)
-        self._is_torn = False
+        self._is_half_applied = False
 
     def _lost(self, is_trimmed: bool) -> LostLogError:
         if is_trimmed:
@@ -122,8 +122,8 @@ class Follower:
             f"it was lost, replaced or set back. Restore it, or check --sets."
         )
 
-    def _adopt(self) -> None:
-        """A child has neither its parent's threads nor the use of their locks."""
+    def _start_in_this_process(self) -> None:
+        """Starts following here, since a forked child has none of its parent's threads or locks."""
         self._process, self._lock = os.getpid(), threading.Lock()
         if self.log.is_remote:
             own = weakref.ref(self)

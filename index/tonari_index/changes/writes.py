@@ -20,7 +20,7 @@ from tonari.errors import (
 )
 from tonari_index.changes.follower import Follower
 from tonari_index.changes.log.note import write_note
-from tonari_index.changes.log.records import Appending, Head, Reader, Record
+from tonari_index.changes.log.records import Head, PendingWrite, Reader, Record
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.format.directory import Directory, version_number
 from tonari_index.format.entities import stored_spelling
@@ -44,7 +44,7 @@ class BacklogError(LimitError):
 
 
 def canonical(change: ItemChange, found: list[str | None]) -> ItemChange:
-    """With each key as the index spells it, given that or `None`. A delete keeps only the known."""
+    """Spells each key as the index does, given that or `None`. A delete keeps only the known."""
     keys = [own or stored_spelling(key) for key, own in zip(change.keys, found, strict=True)]
     check_distinct(change.keys, keys)
     unknown = [key for key, own in zip(change.keys, found, strict=True) if own is None]
@@ -91,7 +91,7 @@ class LogWriter:
                     f"{LONGEST_BY_DOT:g}, so its scores would be past float32's range."
                 )
 
-    def _prepare(self, change: ItemChange, read: Reader) -> Appending:
+    def _prepare(self, change: ItemChange, read: Reader) -> PendingWrite:
         head = self._follower.catch_up(read)
         self._check_build(head)
         ledger = self._follower.ledger
@@ -105,7 +105,7 @@ class LogWriter:
             raise past_bytes(len(entry))
         id, trimmed = (head.id, head.trimmed) if head.id else (secrets.token_hex(8), start)
         after = Head(id, self._version, record.end, record.stamp, trimmed)
-        return Appending(head, after, entry, start, len(change.keys))
+        return PendingWrite(head, after, entry, start, len(change.keys))
 
     def _typed(self, change: ItemChange, ledger: Ledger) -> ItemChange:
         """Checks the write's types, and gives it as the log is to hold it."""
@@ -134,7 +134,7 @@ class LogWriter:
         return change._replace(attributes=attributes)
 
     def _check_build(self, head: Head) -> None:
-        """A vector that was written to a replaced build would never be seen in the new one."""
+        """Refuses a write to a replaced build, since the new one would never see its vectors."""
         if head.version == self._version:
             return
         # A build tells only the store that it was given, and need not have been given this one.

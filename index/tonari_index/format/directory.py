@@ -42,7 +42,7 @@ class Directory:
         return self.path / VERSIONS / version
 
     def history(self) -> list[str]:
-        """The current version, then those that `rollback` would return to."""
+        """Lists the current version, then those that `rollback` would return to."""
         pointer = self.path / POINTER
         try:
             versions = pointer.read_text("latin-1").split("\n")
@@ -62,7 +62,7 @@ class Directory:
         return versions
 
     def last_change(self) -> float:
-        """When a version was last published or rolled back, in seconds since the epoch."""
+        """Says when a version was last published or rolled back, in seconds since the epoch."""
         return (self.path / POINTER).stat().st_mtime
 
     def manifest(self, version: str) -> Manifest:
@@ -71,7 +71,7 @@ class Directory:
         return Manifest.read(self.folder(version), version.partition("-")[2])
 
     def stored_as(self, version: str) -> str:
-        """The name of the version's folder, which a compaction changes."""
+        """Gives the name of the version's folder, which a compaction changes."""
         for name in self.history():
             is_kin = name != version and name.partition("-")[0] == version.partition("-")[0]
             if is_kin and self.manifest(name).version_in(name) == version:
@@ -96,5 +96,5 @@ class Directory:
 
 
 def version_number(name: str) -> int:
-    """Later builds have higher ones, and a log that names no build has 0."""
+    """Gives a version's number. Later builds have higher ones, and an empty name has 0."""
     return int(name.partition("-")[0] or 0)

@@ -47,7 +47,7 @@ def fingerprint(path: Path) -> Fingerprint:
 
 
 def write_array(path: Path, count: int, parts: Iterable[NDArray[Any]]) -> None:
-    """A matrix of `count` rows, which is never whole in memory."""
+    """Writes a matrix of `count` rows, which is never whole in memory."""
     # Written, not mapped: a full disk must be an error, not a signal.
     with path.open("wb", WRITTEN_AT_ONCE) as file:
         for part in parts:
@@ -68,7 +68,7 @@ class Stamps:
         self._before = {path: _stat(path) for path in paths}
 
     def overwritten(self) -> Path | None:
-        """A file that was deleted, or replaced by a new one, leaves its mappings as they were."""
+        """Finds a file that was written to. One that was deleted or replaced harms no mapping."""
         for path, before in self._before.items():
             now = _stat(path)
             if not (before and now and os.path.samestat(before, now)):
@@ -121,7 +121,7 @@ class Files:
 
 
 def _map(path: Path) -> memoryview:
-    """The mapping holds no descriptor, and ends when the last array in it is gone."""
+    """Maps a file. The mapping holds no descriptor, and ends with the last array in it."""
     with path.open("rb") as file:
         if not (size := os.fstat(file.fileno()).st_size):
             raise ValueError(f"{path} is empty")

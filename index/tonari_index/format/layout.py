@@ -16,7 +16,7 @@ def folder_name(shard: int) -> str:
 
 
 def owner(key: str, shards: int) -> int:
-    """A hash, so that a router needs no table, and each shard is a fair sample of the vectors.
+    """Hashes a key to its shard, so that a router needs no table and shards are fair samples.
 
     An alias is stored with its key, which need not be the shard that its own hash names.
     """

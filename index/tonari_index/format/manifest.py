@@ -43,7 +43,7 @@ class StopRule:
     """Past what it was fitted on: how many results may come late, for each that may be missed."""
 
     def stricter(self, times: float) -> "StopRule":
-        """One that misses at most 1 / `times` as many."""
+        """Gives a rule that misses at most 1 / `times` as many."""
         return replace(
             self,
             tolerance=self.tolerance - TOLERANCE_PER_STRICTNESS * math.log(times),
@@ -66,11 +66,11 @@ class TrainingDrift:
     """How far a live index, or one shard, has changed since its lists were trained."""
 
     trained: int = 0
-    """On how many rows; 0 where there were too few."""
+    """How many rows they were trained on; 0 where there were too few."""
     added: int = 0
-    """Vectors, since then."""
+    """How many vectors have been added since then."""
     unmeasured: int = 0
-    """Vectors added or deleted since recall was measured in full."""
+    """How many vectors were added or deleted since recall was measured in full."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,13 +81,13 @@ class Live:
     """The name of the build, where these files are a compaction of it."""
     position: int = 0
     stamp: str = ""
-    """Of the last change that the files hold."""
+    """The stamp of the last change that the files hold."""
     built_at: int = 0
     """The log's position when the build was made."""
     spaces: list[str] = field(default_factory=list)
     """Earlier builds whose upserted vectors are of use in this one."""
     skipped: dict[str, int] = field(default_factory=dict)
-    """Of the changes that came while another build was current, for a rollback to tell of."""
+    """Counts of the changes made to other builds that this one could not take, for a rollback."""
     precompute: int = 0
     allow_low_recall: bool = False
     wear: list[TrainingDrift] = field(default_factory=list)
@@ -113,13 +113,13 @@ class Manifest:
     recall_target: float = 1.0
     recall: dict[str, float] = field(default_factory=dict)
     stop_rule: StopRule | None = None
-    """`None` in a flat index."""
+    """When the approximate search stops. A flat index has none."""
     attributes: dict[str, str] = field(default_factory=dict)
     """Each attribute's type, in the order that numbers their files."""
     aliases: int = 0
     precomputed: int = 0
     shards: list[ShardEntry] = field(default_factory=list)
-    """Empty in a plain index."""
+    """What differs in each shard. A plain index has none."""
     notes: list[str] = field(default_factory=list)
     files: dict[str, Fingerprint] = field(default_factory=dict)
     requires: list[str] = field(default_factory=list)
@@ -164,7 +164,7 @@ class Manifest:
         return known_fields(cls, stated)
 
     def version_in(self, folder: str) -> str:
-        """A compaction's folder has a name of its own, but the version stays the build's."""
+        """Gives the version's name, which stays the build's in a compaction's own folder."""
         return (self.live and self.live.version) or folder
 
     def info(self, name: str, version: str, engine: str = IndexInfo.engine) -> IndexInfo:
@@ -197,7 +197,7 @@ class Manifest:
 def listed_types(
     kinds: Mapping[str, str], declared: Collection[str], vacant: Iterable[str]
 ) -> dict[str, str]:
-    """For `IndexInfo`: a vacant attribute has no type, unless one was declared."""
+    """Gives the types for `IndexInfo`, where a vacant attribute has none unless it is declared."""
     return {name: kinds[name] for name in sorted(kinds.keys() - (set(vacant) - set(declared)))}
 
 
@@ -222,6 +222,6 @@ def _what_is_newer(stated: dict[str, Any]) -> str | None:
 
 
 def known_fields(kind: type[T], stated: dict[str, Any]) -> T:
-    """Whatever else a later release wrote is safe to pass over, or `requires` would say so."""
+    """Builds `kind` from the fields that it has. Any that matters would be named in `requires`."""
     names = {it.name for it in fields(kind)}  # type: ignore[arg-type]
     return kind(**{name: it for name, it in stated.items() if name in names})

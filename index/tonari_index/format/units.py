@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 def normalise(matrix: NDArray[Any]) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
-    """Unit rows and their norms. The norm of a row that holds NaN or infinity is not finite."""
+    """Gives unit rows and their norms. A row with NaN or infinity has no finite norm."""
     with np.errstate(all="ignore"):
         # The square of any float32 fits a float64.
         rows = matrix.astype(np.float64, order="C")

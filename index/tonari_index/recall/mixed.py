@@ -61,6 +61,6 @@ def draw(
 
 
 def in_turn(sources: Sequence[Sequence[Case]], count: int) -> list[Case]:
-    """That many cases, one from each source after another."""
+    """Takes that many cases, one from each source after another."""
     taken = (sources[at % len(sources)] for at in range(count))
     return [source[at % len(source)] for at, source in enumerate(taken)]

@@ -21,7 +21,7 @@ from tonari_index.recall.workloads import Case
 # An exact scan takes as long whatever is asked, so a few are enough to time.
 TIMED_EXACTLY = 20
 MAX_BOOSTED = 4
-"""Of the attributes that a boost can weigh."""
+"""At most this many attributes are tried in boosts."""
 QUERIES_PER_BATCH, RESULTS_PER_BATCH = 64, 500_000
 
 
@@ -98,7 +98,7 @@ class Validation:
         )
 
     def _boosted(self, drawn: dict[str, list[Case]]) -> dict[str, list[Case]]:
-        """Some of those workloads again, each query with a boost on one of the attributes."""
+        """Repeats some workloads, each query with a boost on one of the attributes."""
         boosted = {}
         for name, bases in (workloads.BOOSTED | mixed.BOOSTED).items():
             if self._boosts and bases[0] in drawn:
@@ -124,7 +124,7 @@ class Validation:
         return [users[at] for at in self._rng.integers(len(users), size=count)]
 
     def _random_rows(self, count: int) -> Rows:
-        """Less the rows of zeros, which cannot be asked about."""
+        """Draws rows at random, but none of zeros, which cannot be asked about."""
         anchors: list[int] = []
         while len(anchors) < count:
             rows = self._rng.integers(len(self._keys), size=count)

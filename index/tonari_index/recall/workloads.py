@@ -60,14 +60,14 @@ class Case(NamedTuple):
     topn: int = 10
     offset: int = 0
     vector: Floats | None = None
-    """To ask with, in place of rows."""
+    """A vector to ask with, in place of rows."""
     size: int = 0
     """The length of the true page."""
     floor: float = 0.0
     """The least score that counts as a hit."""
     metric: Any = "cosine"
     user: str | None = None
-    """To ask with, likewise. Only for `query`."""
+    """A user to ask with, in place of rows. Only `query` reads it."""
     boost: tuple[Boost, ...] = ()
 
     def answered(self, scores: Sequence[float]) -> "Case":
@@ -77,7 +77,7 @@ class Case(NamedTuple):
         return self._replace(size=size, floor=last - tie)
 
     def recall(self, scores: Iterable[float]) -> float:
-        """Given the true scores of a page's eligible, distinct rows."""
+        """Measures a page's recall from the true scores of its eligible, distinct rows."""
         hits = sum(score >= self.floor for score in scores)
         return min(hits / self.size, 1.0) if self.size else 1.0
 
@@ -140,7 +140,7 @@ Oracle: TypeAlias = Callable[[Sequence[Case]], Sequence[Page]]
 
 
 def metrics_of(own: str) -> tuple[str, ...]:
-    """Those that an index of this metric is calibrated for, its own first."""
+    """Lists the metrics that an index of this metric is calibrated for, its own first."""
     return ("dot", "cosine") if own == "dot" else ("cosine",)
 
 
@@ -157,7 +157,7 @@ def draw(
     far: bool = True,
     metric: str = "cosine",
 ) -> dict[str, list[Case]]:
-    """`pool` has random rows, not of zeros, of an index of that `shape`: see `DRAWN_FROM`."""
+    """Draws each workload from `pool`: random rows, not of zeros, of an index of that `shape`."""
     plain = partial(Case, metric=metric)
     anchors, (count, dimensions) = pool[:queries], shape
 
@@ -225,7 +225,7 @@ def draw(
 def from_outside(
     oracle: Oracle, name: str, asked: Sequence[Case], count: int, rng: np.random.Generator
 ) -> dict[str, list[Case]]:
-    """The workloads `name` of queries that are no rows: "user", or "vector"."""
+    """Makes the workloads of queries that are no rows. `name` is "user" or "vector"."""
     nearest = oracle([it._replace(topn=SEEN_AMONG + 10) for it in asked])
     past_100 = _past_nearest(asked, nearest, min(100, count // 2))
     if name != "user":
@@ -240,7 +240,7 @@ def from_outside(
 
 
 def halving(oracle: Oracle, asked: Sequence[Case], boost: Boost) -> Boost:
-    """That boost, at a multiple of its weight that replaces about half of a plain page."""
+    """Gives the boost at a multiple of its weight that replaces about half of a plain page."""
     some = asked[:WEIGHED_ON]
     plain = oracle(some)
 
@@ -257,7 +257,7 @@ def halving(oracle: Oracle, asked: Sequence[Case], boost: Boost) -> Boost:
 
 
 def boosted(oracle: Oracle, asked: Sequence[Case], boosts: Iterable[Boost]) -> list[Case]:
-    """Each of those cases, with a boost."""
+    """Gives each case with a boost, and its new true answer."""
     each = zip(asked, boosts, strict=False)
     return answered(oracle, [it._replace(boost=(boost,)) for it, boost in each])
 

@@ -44,7 +44,7 @@ def open_store(directory: Directory, location: str | os.PathLike[str] | None) ->
 
 
 def anchored(location: str | os.PathLike[str] | None) -> str | None:
-    """The same location, whatever the working directory later is."""
+    """Gives a location that stays the same, whatever the working directory later is."""
     if location is None:
         return None
     text = os.fspath(location)

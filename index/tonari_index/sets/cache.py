@@ -28,7 +28,7 @@ _keys_left = ContextVar("keys_left", default=math.inf)
 
 
 def reading_at_most(keys: float, work: Callable[P, T], *given: P.args, **named: P.kwargs) -> T:
-    """A query raises `LongReadError` if loading a set would take it past `keys`, or `AT_ONCE`."""
+    """Runs `work`, which raises `LongReadError` rather than load sets past `keys` or `AT_ONCE`."""
     token = _keys_left.set(keys)
     try:
         return work(*given, **named)
@@ -40,14 +40,14 @@ class KeySets(Protocol):
     """The sets, as one segment or snapshot sees them."""
 
     def members(self, name: str) -> Bitmap | list[str]:
-        """As of the last acknowledged change: its rows or, of a small set, its keys.
+        """Gives a set's rows or, if it is small, its keys, as of the last acknowledged change.
 
         Shared with other queries: never write to it.
         """
 
 
 class SmallSet(NamedTuple):
-    """Its keys cost less to look up for each query than its bitmap would to keep."""
+    """A set that is held as its keys, which cost less to look up than its bitmap would to keep."""
 
     revision: Revision
     keys: list[str]
@@ -59,9 +59,9 @@ class LargeSet(NamedTuple):
     revision: Revision
     bitmap: Bitmap
     extra: dict[int, int]
-    """For a row that the set names more than once, by its aliases: how many more times."""
+    """How many more times the set names a row, where it does so by several aliases."""
     hashes: NDArray[np.int64] | None
-    """In a live index: of all its keys, in order, by which to tell one that is added later."""
+    """The sorted hashes of its keys, by which a live index tells a member that is added later."""
 
 
 def hashes_of(keys: Sequence[str]) -> NDArray[np.int64]:
@@ -69,7 +69,7 @@ def hashes_of(keys: Sequence[str]) -> NDArray[np.int64]:
 
 
 class SetBitmaps:
-    """`KeySets`: those that queries have lately named, for one segment's rows."""
+    """The `KeySets` of one segment: a cache of those that queries have lately named."""
 
     def __init__(self, store: SetStore, keys: KeyLookup, is_live: bool = False) -> None:
         self._store, self._keys, self._is_live = store, keys, is_live

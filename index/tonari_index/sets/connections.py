@@ -83,7 +83,7 @@ class SqliteConnections:
         self._local = threading.local()
 
     def use(self, work: Callable[[SqliteConnection], T]) -> T:
-        """A fork waits until `work` returns, and then closes the connection."""
+        """Runs `work`. A fork waits until that returns, and then closes the connection."""
         if _process != os.getpid():
             _check_fork_was_safe()
         if not (finalizer := getattr(self._local, "finalizer", None)):
@@ -115,7 +115,7 @@ def make_room() -> None:
 
 
 def _check_fork_was_safe() -> None:
-    """A program that forks from C, as uWSGI does, may not have run `_before_fork`."""
+    """Refuses a connection inherited by a fork from C, such as uWSGI's, which runs no hooks."""
     global _process
     if any(connection.opened and connection.process != os.getpid() for connection in _used.copy()):
         raise SetStoreError(

@@ -10,7 +10,7 @@ local members, log, ages, expiries = KEYS[3], KEYS[4], KEYS[5], KEYS[6]
 -- The keys that are being gathered to replace it, and their order.
 local staged, staged_ages = KEYS[7], KEYS[8]
 local action, name, new_stamp = ARGV[1], ARGV[2], ARGV[3]
-local most_logged, small = tonumber(ARGV[4]), tonumber(ARGV[5])
+local max_logged, small = tonumber(ARGV[4]), tonumber(ARGV[5])
 local given = { unpack(ARGV, 6) }
 local FORMAT, EXPIRING = "1", "2"
 
@@ -103,11 +103,11 @@ end
 
 local function write_log()
     changes, size = changes + #entries, redis.call("SCARD", members)
-    if #entries > most_logged or size <= small then
+    if #entries > max_logged or size <= small then
         redis.call("UNLINK", log)
     else
         in_pieces("RPUSH", log, entries)
-        redis.call("LTRIM", log, -most_logged, -1)
+        redis.call("LTRIM", log, -max_logged, -1)
     end
     write_head()
 end

@@ -50,7 +50,7 @@ class _Read(NamedTuple):
     found: list[str]
 
     def events(self) -> list[tuple[str, bool]]:
-        """Each key in the log's order, and whether it joined."""
+        """Lists each key in the log's order, and whether it joined."""
         at = len(self.revision.stamp)
         return [(it[at + 1 :], it[at] == "+") for it in self.found]
 
@@ -111,18 +111,18 @@ class RedisStore:
             ages.update(zip(piece[::2], map(float, piece[1::2]), strict=True))
         return sorted(keys, key=lambda key: (ages.get(key, 0), key))
 
-    def since(self, name: str, known: Revision | None, most: float = math.inf) -> Delta:
-        if most == AT_ONCE:
+    def since(self, name: str, known: Revision | None, max_keys: float = math.inf) -> Delta:
+        if max_keys == AT_ONCE:
             raise LongReadError
         head = self._link.use(lambda it: it.quick.hget(self._heads, name))
         # Only the script can tell by the store's clock whether a key has expired.
         if known and head and self._parse(head)[0] == known and head.startswith(FORMAT):
             return Delta(known, whole=False)
         for _ in range(MAX_SCANS):
-            read = self._read(name, known, int(min(most, KEYS_PER_PIECE)))
+            read = self._read(name, known, int(min(max_keys, KEYS_PER_PIECE)))
             if read.kind != "large":
                 return read.delta()
-            if read.size > most:
+            if read.size > max_keys:
                 raise LongReadError
             if delta := self._scan(name, read.revision):
                 return delta
@@ -138,12 +138,12 @@ class RedisStore:
                 self._read(name, None, 0)
         return int(size)
 
-    def _read(self, name: str, known: Revision | None, most: int) -> _Read:
-        kind, stamp, changes, size, found = self._run("read", name, *(known or ("", 0)), most)
+    def _read(self, name: str, known: Revision | None, max_keys: int) -> _Read:
+        kind, stamp, changes, size, found = self._run("read", name, *(known or ("", 0)), max_keys)
         return _Read(kind, Revision(stamp, changes), size, _from_json(found))
 
     def _scan(self, name: str, start: Revision) -> Delta | None:
-        """A scan is right about each key that did not change meanwhile, and the log has the rest.
+        """Reads a set in pieces, and corrects from the log the keys that changed meanwhile.
 
         `None` if the log does not reach back to `start`.
         """
@@ -186,7 +186,7 @@ class RedisStore:
         return [f"{self.prefix}:{it}:{stamp}" for it in ("staged", "staged-ages")]
 
     def _run(self, action: str, name: str, *arguments: str | float, stamp: str = "") -> Any:
-        """`stamp` is that of the change being made, if any."""
+        """Runs the script. `stamp` is that of the change being made, if any."""
         own = [f"{self.prefix}:{it}:{name}" for it in ("keys", "log", "ages", "expiries")]
         keys = [self._heads, f"{self.prefix}:due", *own, *self._staged(stamp)]
         given = [action, name, stamp or new_stamp(), LOGGED_CHANGES, SMALL_SET, *arguments]

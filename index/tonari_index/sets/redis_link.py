@@ -63,7 +63,7 @@ class RedisLink:
 
 
 def _without_secrets(url: str) -> str:
-    """Also checks the form: in a malformed URL, part of a password can pass for the host."""
+    """Gives the URL for messages. A malformed one is refused, as its password may seem a host."""
     try:
         parts = urlsplit(url)
         whole = url.count("@") == parts.netloc.count("@") and re.fullmatch(r"/?\d*", parts.path)

@@ -66,12 +66,12 @@ class SqliteStore:
             raise unknown_set(name)
         return keys
 
-    def since(self, name: str, known: Revision | None, most: float = math.inf) -> Delta:
-        file = self._nonblocking_file if most == AT_ONCE else self._file
+    def since(self, name: str, known: Revision | None, max_keys: float = math.inf) -> Delta:
+        file = self._nonblocking_file if max_keys == AT_ONCE else self._file
         try:
-            delta = file.use(lambda db: self._since(db, name, known, most))
+            delta = file.use(lambda db: self._since(db, name, known, max_keys))
         except SetStoreError:
-            if most == AT_ONCE:
+            if max_keys == AT_ONCE:
                 raise LongReadError from None
             raise
         if delta is None:
@@ -111,7 +111,7 @@ class SqliteStore:
         return _as_set(*found[0]) if found else None
 
     def _since(
-        self, db: sqlite3.Connection, name: str, known: Revision | None, most: float
+        self, db: sqlite3.Connection, name: str, known: Revision | None, max_keys: float
     ) -> Delta | None:
         asked = known.stamp if known else "", self.owner, name
         if not (heads := db.execute(_SET_AND_FEW_KEYS, asked).fetchall()):
@@ -122,7 +122,7 @@ class SqliteStore:
                 return Delta(revision, whole=False)
             if few:
                 return Delta(revision, True, json.loads(few))
-        if most == AT_ONCE and size > SMALL_SET:
+        if max_keys == AT_ONCE and size > SMALL_SET:
             raise LongReadError
         with db:
             # One snapshot, so that the keys are those of the revision.
@@ -133,7 +133,7 @@ class SqliteStore:
                 return None
             if known and (delta := _catch_up(db, found, known)):
                 return delta._replace(expired=expired)
-            if found.size > max(most, SMALL_SET):
+            if found.size > max(max_keys, SMALL_SET):
                 raise LongReadError
             keys = _as_one_value(db, _KEYS + "?", [found.id])
             return Delta(found.revision, True, keys, (), expired)
@@ -172,7 +172,7 @@ def _as_set(set_id: int, stamp: str, changes: int, size: int) -> _Set:
 
 
 def _is_due(revision: Revision) -> bool:
-    """A stamp ends with the time at which the set's next key expires, if any does."""
+    """Says whether a key has expired. A stamp ends with the time of the next expiry, if any."""
     due = revision.stamp.partition("@")[2]
     return bool(due) and float(due) <= time.time()
 
@@ -185,13 +185,13 @@ def _expired(db: sqlite3.Connection, found: _Set) -> list[str]:
 
 
 def _as_one_value(db: sqlite3.Connection, query: str, parameters: Any) -> Any:
-    """Fetching rows gives up the GIL for each, and in a busy process waits to get it back."""
+    """Fetches one JSON value, since fetching rows would give up the GIL for each of them."""
     [(text,)] = db.execute(query, parameters).fetchall()
     return json.loads(text)
 
 
 def _catch_up(db: sqlite3.Connection, found: _Set, known: Revision) -> Delta | None:
-    """`None` unless the log goes on from exactly where the reader stands."""
+    """Reads the log from where the reader stands, or gives `None` if it does not reach there."""
     if found.revision == known:
         return Delta(known, whole=False)
     query = "SELECT number, follows, key, joined FROM log WHERE set_id = ? AND number > ?"

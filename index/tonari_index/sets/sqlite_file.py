@@ -205,7 +205,7 @@ def _log_bytes(path: Path) -> int:
 
 
 def _start_logging(db: sqlite3.Connection) -> None:
-    """With a write-ahead log, queries never wait for a writer's disk."""
+    """Turns on the write-ahead log, with which queries never wait for a writer's disk."""
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:

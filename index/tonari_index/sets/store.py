@@ -13,7 +13,7 @@ LOGGED_CHANGES = 20_000
 SMALL_SET = 256
 """A set of up to this many keys is always read whole, so it keeps no log."""
 AT_ONCE = -math.inf
-"""In place of a number of keys: only what the store can tell without waiting for anything."""
+"""A limit on keys that allows only what the store can tell without waiting for anything."""
 SWEPT_PER_CHANGE = 2
 """Each change also clears the expired keys out of this many other sets."""
 
@@ -22,7 +22,7 @@ class Revision(NamedTuple):
     """One state of one set."""
 
     stamp: str
-    """New with each change. A count alone would repeat after a store went back to a backup."""
+    """It is new with each change. A count alone would repeat after a backup was restored."""
     changes: int
     """How many keys have joined or left the set since it was created or replaced."""
 
@@ -47,17 +47,17 @@ class SetStore(Protocol):
     """Each method raises `SetStoreError` if the store cannot be used. Threads may share one."""
 
     def change(self, change: SetChange) -> int:
-        """Atomic, and durable on return. Returns the set's new size."""
+        """Changes a set atomically and durably, and returns its new size."""
 
     def sizes(self, listing: SetListing) -> dict[str, int]: ...
 
     def keys(self, name: str) -> list[str]:
         """Gives a set's keys, oldest first. Those stored in format 1 may have no age, and lead."""
 
-    def since(self, name: str, known: Revision | None, most: float = math.inf) -> Delta:
-        """Each key that really joined or left after `known`, as often as it did.
+    def since(self, name: str, known: Revision | None, max_keys: float = math.inf) -> Delta:
+        """Gives each key that really joined or left after `known`, as often as it did.
 
-        Raises `LongReadError` instead of reading a whole set of more than `most` keys, or
+        Raises `LongReadError` instead of reading a whole set of more than `max_keys` keys, or
         of waiting where that is `AT_ONCE`.
         """
 
@@ -67,7 +67,7 @@ def new_stamp() -> str:
 
 
 def may_create(change: SetChange) -> bool:
-    """Removing keys under a misspelt name must fail, not leave an empty set of that name."""
+    """Says whether a change may create its set. Removing under a misspelt name must fail."""
     return change.action != "delete" and bool(
         change.add or not (change.remove or change.keep_last is not None)
     )

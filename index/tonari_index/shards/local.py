@@ -22,7 +22,7 @@ from tonari_index.shards.search import Shards
 def open_part(
     name: str, version: str, whole: Manifest, folder: Path, shard: int | None
 ) -> tuple[Manifest, Files]:
-    """One shard's own manifest and files, or those of a plain index."""
+    """Opens one shard's own manifest and files, or those of a plain index."""
     if shard is None:
         return whole, Files(folder, whole.files)
     if shard >= len(whole.shards):

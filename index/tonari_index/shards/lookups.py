@@ -51,7 +51,7 @@ def answers(rpc: Rpc[C, R]) -> Callable[[_Handler[S, C, R]], _Handler[S, C, R]]:
 
 
 def engine_of(shards: Iterable[str]) -> str:
-    """Where shards differ, the slower engine sets the pace."""
+    """Names the engine of a whole index. Where shards differ, the slower sets the pace."""
     return "faiss" if "faiss" in shards else IndexInfo.engine
 
 
@@ -101,7 +101,7 @@ class Located:
         return inputs.of_vectors(request, known, found.unit, found.norms, dot, user)
 
     def by_shard(self, keys: Iterable[str]) -> dict[int, list[str]]:
-        """Without aliases, a key's hash is enough, and it need not have been located."""
+        """Divides keys among the shards. Without aliases, they need not have been located."""
         if not self.info.aliases:
             return by_owner(keys, self.info.shards)
         held = defaultdict(list)
@@ -266,7 +266,7 @@ class ShardedLookups(ABC):
         return self._ask_any(GET_SET, name)
 
     def _with_vacancies(self, change: ItemChange) -> Steps[ItemChange]:
-        """The shard that writes cannot see whether the others hold values of a type."""
+        """Asks all the shards which types the write may end, since no one shard can know."""
         by_keys = defaultdict(list)
         for name, keys in needing_vacancy(self.info.attributes, change).items():
             by_keys[keys].append(name)
@@ -279,7 +279,7 @@ class ShardedLookups(ABC):
         return change._replace(forgotten=vacant, vacant_at=position if vacant else 0)
 
     def _counts_per_shard(self, first: int) -> Steps[list[int]]:
-        """How many of a live index's `first` items each shard has."""
+        """Finds how many of a live index's `first` items each shard has."""
         low, high = 0, FIRST_NEW_ROW + self.info.position
         while True:
             step = max(-((low - high) // BOUNDS_PER_ROUND), 1)
@@ -303,7 +303,7 @@ class ShardedLookups(ABC):
         broadcast: bool = False,
         users: bool = False,
     ) -> Steps[Located]:
-        """A key is with its owner, but any shard may hold an alias.
+        """Finds keys. Each is with its owner, but any shard may hold an alias.
 
         `broadcast` asks them all at once, for a call that must wait for every shard anyway.
         """

@@ -31,7 +31,7 @@ def read_tls(access: Access) -> Pems | None:
 
 
 def server_context(access: Access, alpn: str) -> ssl.SSLContext | None:
-    """For the transports that the event loop serves itself."""
+    """Makes the TLS context for the transports that the event loop serves itself."""
     if not (read_tls(access) and access.tls_cert):
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -44,7 +44,7 @@ def server_context(access: Access, alpn: str) -> ssl.SSLContext | None:
 
 
 def check_exposure(access: Access, address: str) -> None:
-    """For an address that other machines can reach."""
+    """Refuses, or warns of, an unprotected address that other machines can reach."""
     tokens = bool(access.read_tokens or access.write_tokens)
     if not (tokens or access.tls_cert or access.insecure):
         raise SettingsError(

@@ -28,7 +28,7 @@ Work: TypeAlias = Generator[str, None, bytes]
 QUICK, SHORT, LONG, WRITES = "quick", "short", "long", "writes"
 SHORT_WITH_SETS, LONG_WITH_SETS = "short-sets", "long-sets"
 LOADS = "loads"
-"""For a step that turns out to need a large set read whole."""
+"""The lane for a step that turns out to need a large set read whole."""
 
 # A larger request takes over a millisecond just to read.
 MAX_BYTES_ON_LOOP = 32 << 10
@@ -54,7 +54,7 @@ _WAIT_LIMITS = "(--max-wait, or half its timeout)"
 
 
 def lane_for(size: int, cost: Cost, dimensions: int) -> str:
-    """For a call that does not write, whose request has `size` bytes."""
+    """Chooses the lane for a call that does not write, whose request has `size` bytes."""
     values = cost.work * max(dimensions, MIN_DIMENSIONS)
     is_long = values > MAX_SHORT or size > MAX_BYTES_IN_SHORT
     if cost.reads_sets:
@@ -66,7 +66,7 @@ def lane_for(size: int, cost: Cost, dimensions: int) -> str:
 
 
 def is_quick(cost: Cost, dimensions: int) -> bool:
-    """Whether it would run on the loop, but for its sets."""
+    """Says whether the call would run on the loop, but for its sets."""
     return 0 < cost.work * max(dimensions, MIN_DIMENSIONS) <= MAX_QUICK
 
 
@@ -97,13 +97,13 @@ class Lanes:
         """Whether quick calls have lately been quick."""
 
     def run(self, work: Work, size: int) -> Steps[bytes]:
-        """When a deadline passes this is cancelled, and a step that has not begun is dropped."""
+        """Runs a call's steps. A deadline cancels this, and drops a step that has not begun."""
         step, lane, steps = _advance(work), None, 0
         task: Future[str | bytes] | None = None
         try:
             while isinstance(step, str):
                 if step == QUICK and self.loop_has_room:
-                    step = self.quickly(_advance, work)
+                    step = self.run_timed(_advance, work)
                     continue
                 wanted, patience = self._lanes[SHORT if step == QUICK else step], None
                 if wanted is not lane:
@@ -123,7 +123,7 @@ class Lanes:
                 work.close()
         return step
 
-    def quickly(self, step: Callable[..., T], *arguments: Any) -> T:
+    def run_timed(self, step: Callable[..., T], *arguments: Any) -> T:
         """Runs a quick call's step, and counts its time."""
         # Only CPU time leaves out other threads' turns, but reading it is a system call.
         is_close = self._quick_seconds > MAX_SECONDS_ON_LOOP / 2
@@ -142,7 +142,7 @@ class Lanes:
         caller.set(waiting)
         start, lane.running = time.monotonic(), True
         try:
-            return self.quickly(_advance, work) if step == QUICK else _advance(work)
+            return self.run_timed(_advance, work) if step == QUICK else _advance(work)
         finally:
             lane.running, lane.steps = False, lane.steps + 1
             weight = max(1 / lane.steps, SMOOTHING)
@@ -155,8 +155,8 @@ class Lanes:
         limits = self._limits
         # Most of the calls behind a load want that same set, and will take no time once it is in.
         is_loads = lane is self._lanes[LOADS]
-        most_wait = max(limits.max_wait, LOAD_WAIT_SECONDS) if is_loads else limits.max_wait
-        patience = min(most_wait, seconds_left() * MAX_OF_DEADLINE)
+        max_wait = max(limits.max_wait, LOAD_WAIT_SECONDS) if is_loads else limits.max_wait
+        patience = min(max_wait, seconds_left() * MAX_OF_DEADLINE)
         if lane.calls >= limits.max_queued:
             raise overloaded(f"{lane.calls:,} calls are waiting (--max-queued)")
         steps = lane.calls * (lane.steps_per_call if lane.calls >= MIN_SHARING else 1)

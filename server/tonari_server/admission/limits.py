@@ -35,7 +35,7 @@ class Limiter:
         self._limits, self.size = limits, size
 
     def admit_unread(self, rpc: Rpc[C, R], message: Any, data: bytes) -> Cost:
-        """`message` was parsed from `data`. Its work is a guess, so no limit goes by it."""
+        """Checks a message, parsed from `data`, by its lengths. Its work is only a guess."""
         cost = FREE
         # A short request is soon read, unless it is many short queries.
         if rpc.batched or len(data) > MAX_BYTES_ON_LOOP:
@@ -46,7 +46,7 @@ class Limiter:
         return cost
 
     def admit(self, rpc: Rpc[C, R], call: C) -> tuple[C, Cost]:
-        """In the call returned, each query of a batch that is past a limit has become its error."""
+        """Holds a call to the limits. Each query of a batch that is past one becomes its error."""
         cost = rpc.cost(call, self.size)
         if cost.parts and any(errors := list(map(self._excess, cost.parts))):
             call = rpc.failing(call, {at: it for at, it in enumerate(errors) if it})

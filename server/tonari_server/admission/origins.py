@@ -63,7 +63,7 @@ class Origins:
 
 
 def _as_origin(text: str) -> str:
-    """As a browser sends it."""
+    """Checks an origin, and spells it as a browser would."""
     origin = text.strip().lower().removesuffix("/")
     if not _ORIGIN.fullmatch(origin):
         raise SettingsError(

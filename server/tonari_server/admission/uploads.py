@@ -13,24 +13,24 @@ PAUSE_SECONDS, PAUSES = 0.04, 3
 class Uploads:
     """Counts the requests that are still arriving, and sheds slow ones past a limit."""
 
-    def __init__(self, most: int) -> None:
-        self.most, self.arriving = most, 0
+    def __init__(self, limit: int) -> None:
+        self.limit, self.arriving = limit, 0
 
     async def read(self, reading: Awaitable[bytes]) -> bytes:
-        if self.arriving >= self.most:
+        if self.arriving >= self.limit:
             reading = asyncio.ensure_future(reading)
             # Never cancelled, as a transport may then leak the message. It ends with its call.
             reading.add_done_callback(lambda it: it.cancelled() or it.exception())
-            await self._hurry(reading)
+            await self._wait_briefly(reading)
         self.arriving += 1
         try:
             return await reading
         finally:
             self.arriving -= 1
 
-    async def _hurry(self, reading: asyncio.Future[bytes]) -> None:
+    async def _wait_briefly(self, reading: asyncio.Future[bytes]) -> None:
         for _ in range(PAUSES):
             await asyncio.wait([reading], timeout=PAUSE_SECONDS)
-            if reading.done() or self.arriving < self.most:
+            if reading.done() or self.arriving < self.limit:
                 return
         raise overloaded(f"{self.arriving:,} large requests are still arriving (--max-uploads)")

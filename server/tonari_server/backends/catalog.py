@@ -82,7 +82,7 @@ class ServedIndex:
         return opened
 
     def catch_up_with(self, version: str) -> OpenVersion:
-        """Another worker may have answered from a version that this one has not opened."""
+        """Opens a version that this worker has missed, though another may have answered from it."""
         self.refresh()
         with self._lock, suppress(TonariError, OSError):
             # A worker misses one that was replaced at once, or before the worker started.
@@ -119,7 +119,7 @@ class ServedIndex:
         return self.current.stored_as != before
 
     def _keep_up(self) -> None:
-        """So that no query has much of the log to read, however few queries come."""
+        """Reads the log ahead of queries, so that none has much to read, however few come."""
         if not (parts := live_parts(self.current.backend)):
             return
         for part in parts:
@@ -159,7 +159,7 @@ class ServedIndex:
         return self._directory.with_version(version, self._open)
 
     def _open(self, version: str) -> OpenVersion:
-        """By the name of its folder."""
+        """Opens and warms a version, given the name of its folder."""
         shard, engine = self._settings.shard, self._settings.engine
         manifest, folder = self._directory.manifest(version), self._directory.folder(version)
         if shard is not None:
@@ -167,7 +167,7 @@ class ServedIndex:
         own = "" if shard is None else f"{folder_name(shard)}/"
         paths = [folder / name for name in manifest.files if name.startswith(own)]
         for parent in {it.parent for it in paths}:
-            self._alarm.cover(parent)
+            self._alarm.watch(parent)
         # Taken before the check, so that no write can fall between the two.
         stamps = Stamps(paths)
         backend = open_version(self._directory, version, self._sets, shard, engine)
@@ -259,7 +259,7 @@ class Catalog:
 
 
 def shard_name(index: str, shard: int, shards: int) -> str:
-    """No directory's name holds a slash, so no plain index has such a name."""
+    """Names one shard of an index. No directory's name has a slash, so no index has this one."""
     return f"{index}/{shard}/{shards}"
 
 

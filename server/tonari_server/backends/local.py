@@ -16,7 +16,7 @@ from tonari_server.admission import lanes
 from tonari_server.admission.limits import Limiter, parse
 from tonari_server.admission.unknown_fields import refuse_unknown
 from tonari_server.backends.catalog import Catalog, OpenVersion, ServedIndex
-from tonari_server.backends.scans import SharedScans, answer_briefly
+from tonari_server.backends.scans import SharedScans, answer_unless_long_read
 from tonari_server.observe.metrics import Metrics
 from tonari_server.observe.recall_gauge import RecallGauge
 from tonari_server.settings import Limits
@@ -55,7 +55,7 @@ class LocalAnswerer:
             refuse_unknown(message, data)
             call = rpc.read_call(message)
             opened = served.if_open(rpc.version(call))
-            if opened and not _must_ask(opened.backend, message):
+            if opened and not _needs_remote_read(opened.backend, message):
                 backend, limiter = _view(opened.backend, message), opened.limiter
                 call, cost = limiter.admit(rpc, call)
                 lane = _lane_of(rpc, size, cost, limiter)
@@ -69,15 +69,15 @@ class LocalAnswerer:
     def _at_once(
         self, backend: View, rpc: Rpc[Any, Any], call: Any, lane: str, cost: Cost, limiter: Limiter
     ) -> Any:
-        """The reply, unless the call has to wait for a lane."""
+        """Gives the reply, or `None` if the call has to wait for a lane."""
         if not self._lanes.loop_has_room:
             return None
         if lane == lanes.QUICK:
-            return self._lanes.quickly(run, backend.answer(rpc, call))
+            return self._lanes.run_timed(run, backend.answer(rpc, call))
         if lane != lanes.SHORT_WITH_SETS or not lanes.is_quick(cost, limiter.size.dimensions):
             return None
         try:
-            return self._lanes.quickly(reading_at_most, AT_ONCE, run, backend.answer(rpc, call))
+            return self._lanes.run_timed(reading_at_most, AT_ONCE, run, backend.answer(rpc, call))
         except LongReadError:
             return None
 
@@ -101,7 +101,7 @@ class LocalAnswerer:
                 else:
                     if replies or not has_turn:
                         yield lane
-                    reply = answer_briefly(backend, rpc, step)
+                    reply = answer_unless_long_read(backend, rpc, step)
             except LongReadError:
                 yield lanes.LOADS
                 reply = run(backend.answer(rpc, step))
@@ -113,7 +113,7 @@ class LocalAnswerer:
     def _admit(
         self, rpc: Rpc[Any, Any], data: bytes, turn: str | None = None
     ) -> Generator[str, None, _Admitted]:
-        """Reading is work too, which must neither hold up the loop nor precede a refusal."""
+        """Reads and checks a call. That is work too, so a long request first waits for a lane."""
         size, read_in = len(data), turn
         if size > lanes.MAX_BYTES_ON_LOOP and not turn:
             yield (read_in := lanes.lane_for(size, FREE, 0))
@@ -129,7 +129,7 @@ class LocalAnswerer:
         version = rpc.version(call)
         opened = served.if_open(version) or (yield from _catch_up(rpc, served, version))
         call, cost = (limiter := opened.limiter).admit(rpc, call)
-        if _must_ask(opened.backend, message):
+        if _needs_remote_read(opened.backend, message):
             yield (read_in := lanes.SHORT_WITH_SETS)
         backend = _view(opened.backend, message)
         lane = _lane_of(rpc, size, cost, limiter)
@@ -145,16 +145,16 @@ class LocalAnswerer:
                 self._gauge.offer(backend, request, answer)
 
 
-def _must_ask(backend: LocalBackend, message: Any) -> bool:
-    """Whether the call names a position that only a remote store can bring this worker to."""
+def _needs_remote_read(backend: LocalBackend, message: Any) -> bool:
+    """Says whether the call names a position that this worker must read a remote store to reach."""
     if not backend.manifest.live:
         return False
     position = max(message.at_position, message.min_position)
-    return any(it.follower.must_ask(position) for it in live_parts(backend))
+    return any(it.follower.needs_remote_read(position) for it in live_parts(backend))
 
 
 def _view(backend: LocalBackend, message: Any) -> View:
-    """The one snapshot that all of a call's steps see."""
+    """Gives the one snapshot that all of a call's steps see."""
     if not backend.manifest.live:
         return backend.view()
     at = message.at_position if message.HasField("at_position") else None

@@ -12,24 +12,24 @@ _libc = ctypes.CDLL(None)
 
 
 class WriteAlarm:
-    """Linux's inotify. Asking it is one system call, however many files are open."""
+    """A watch on folders by Linux's inotify. Asking it is one system call for all the files."""
 
     def __init__(self) -> None:
         flags = os.O_NONBLOCK | os.O_CLOEXEC
         self._events: int = _libc.inotify_init1(flags) if sys.platform == "linux" else -1
-        self._covers_all, self._poll = self._events >= 0, select.poll()
-        if self._covers_all:
+        self._watches_all, self._poll = self._events >= 0, select.poll()
+        if self._watches_all:
             self._poll.register(self._events, select.POLLIN)
 
-    def cover(self, folder: Path) -> None:
-        """Until the folder is deleted."""
-        if self._covers_all:
+    def watch(self, folder: Path) -> None:
+        """Watches a folder until it is deleted."""
+        if self._watches_all:
             added = _libc.inotify_add_watch(self._events, os.fsencode(folder), _IN_MODIFY)
-            self._covers_all = added >= 0 or not folder.exists()
+            self._watches_all = added >= 0 or not folder.exists()
 
-    def has_rung(self) -> bool:
-        """Whether a file may have been written since the last time. For one thread only."""
-        if not self._covers_all:
+    def may_have_changed(self) -> bool:
+        """Says whether a file may have been written since the last call. One thread may call it."""
+        if not self._watches_all:
             return True
         if not self._poll.poll(0):
             return False

@@ -48,9 +48,9 @@ class Replica:
         self._shortcut = Shortcut(address, index, token, tls)
         self.is_name = is_name(address)
         self.found: IndexInfo | TonariError = UnavailableError("It has not been asked yet.")
-        self.foreign: TonariError | None = None
-        """Set while it serves another index, which it would answer from if it were asked."""
-        self._heard = 0.0
+        self.wrong_index: TonariError | None = None
+        """The error for a replica that serves another index, which it must not be asked about."""
+        self._last_reply_at = 0.0
 
     def exchange(self, rpc: Rpc[Any, Any], packed: bytes, timeout: float) -> Steps[Any]:
         """Gives the reply as its message, or else the error."""
@@ -63,7 +63,7 @@ class Replica:
             self._shortcut.failed()
             left = timeout - (time.monotonic() - start)
             return (yield from self.exchange(rpc, packed, left)) if left > 0 else error
-        self._heard = time.monotonic()
+        self._last_reply_at = time.monotonic()
         return reply
 
     async def look(self) -> IndexInfo | TonariError:
@@ -74,13 +74,13 @@ class Replica:
                 break
         # One that is only busy keeps its share, or the others would be overloaded in their turn.
         busy = isinstance(found, OverloadedError) or (
-            isinstance(found, DeadlineExceededError) and self._heard > start
+            isinstance(found, DeadlineExceededError) and self._last_reply_at > start
         )
         if busy and isinstance(self.found, IndexInfo):
             return self.found
-        return self.blamed(found) if isinstance(found, TonariError) else found
+        return self.naming_shard(found) if isinstance(found, TonariError) else found
 
-    def blamed(self, error: TonariError) -> TonariError:
+    def naming_shard(self, error: TonariError) -> TonariError:
         shard = self.shard
         if isinstance(error, InvalidQueryError | UnknownSetError):
             return error
@@ -110,7 +110,7 @@ class ReplicaGroup:
         self.version = ""
 
     def infos(self) -> list[IndexInfo]:
-        found = (it.found for it in self.replicas if not it.foreign)
+        found = (it.found for it in self.replicas if not it.wrong_index)
         return [it for it in found if isinstance(it, IndexInfo)]
 
     def answer(self, rpc: Rpc[C, R], packed: bytes, timeout: float) -> Steps[R | TonariError]:
@@ -123,29 +123,31 @@ class ReplicaGroup:
             if (error := _failure(rpc, reply)) is None:
                 return reply  # type: ignore[no-any-return]
             if type(error) not in _WORTH_ANOTHER:
-                return replica.blamed(error)
+                return replica.naming_shard(error)
             failures[replica] = error, reply
             if (timeout := deadline - time.monotonic()) <= 0:
                 break
             lacks = isinstance(error, UnknownIndexError | UnknownVersionError)
             if lacks and replica.is_name and waiting.count(replica) < TRIES_OF_A_NAME:
                 waiting.append(replica)
-        failures = {it: (it.foreign, it.foreign) for it in self.replicas if it.foreign} | failures
+        failures = {
+            it: (it.wrong_index, it.wrong_index) for it in self.replicas if it.wrong_index
+        } | failures
         replica = min(failures, key=lambda it: _WORTH_ANOTHER.index(type(failures[it][0])))
         error, reply = failures[replica]
         if isinstance(error, UnknownIndexError):
             # To the caller this is an outage, which allow_partial and other routers get round.
             return UnavailableError(
-                f"Shard {replica.shard} did not answer. {replica.blamed(error)}"
+                f"Shard {replica.shard} did not answer. {replica.naming_shard(error)}"
             )
-        return replica.blamed(error) if reply is error else reply
+        return replica.naming_shard(error) if reply is error else reply
 
     def _in_order(self) -> list[Replica]:
         if len(self.replicas) == 1:
-            return [] if self.replicas[0].foreign else [self.replicas[0]]
+            return [] if self.replicas[0].wrong_index else [self.replicas[0]]
         ranks: list[list[Replica]] = [[], [], []]
         for it in self.replicas:
-            if not it.foreign:
+            if not it.wrong_index:
                 found = it.found
                 ranks[found.version != self.version if isinstance(found, IndexInfo) else 2] += [it]
         order = [it for rank in ranks for it in rank]
@@ -155,7 +157,7 @@ class ReplicaGroup:
 
 
 def _failure(rpc: Rpc[Any, Any], reply: Any) -> TonariError | None:
-    """A batch that names a missing version succeeds, and each of its queries fails."""
+    """Finds a reply's error. A batch for a missing version succeeds, and its queries fail."""
     if isinstance(reply, TonariError):
         return reply
     if not rpc.batched:

@@ -47,8 +47,8 @@ class Router:
         await self.upstream.start(health, restarted)
 
     def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[bytes]:
-        most_bytes = QUEUED_MESSAGES * self._limits.max_message_mb << 20
-        if self._calls >= MAX_PENDING or self._bytes + len(data) > most_bytes:
+        max_bytes = QUEUED_MESSAGES * self._limits.max_message_mb << 20
+        if self._calls >= MAX_PENDING or self._bytes + len(data) > max_bytes:
             raise OverloadedError("The router is overloaded. Try again later.")
         self._calls, self._bytes = self._calls + 1, self._bytes + len(data)
         turn = None
@@ -90,7 +90,7 @@ class Router:
             ) from None
 
     def _read(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[tuple[Any, RemoteShards, bool]]:
-        """Also gives the shards to ask, and whether the call uses the store of key sets."""
+        """Gives the call, the shards to ask, and whether the call uses the store of key sets."""
         message = parse(rpc, data)
         current = yield from self.shards_of(message.index)
         Limiter(self._limits, current.size).admit_unread(rpc, message, data)
@@ -135,7 +135,7 @@ class Router:
         return answers
 
     def _answers(self, rpc: Rpc[Any, Any], call: Any, shards: RemoteShards) -> Steps[list[Any]]:
-        """One for each query of a batch, or else the one reply."""
+        """Gives an answer for each query of a batch, or else the one reply."""
         call, cost = Limiter(self._limits, shards.size).admit(rpc, call)
         if waiting := caller.get():
             # What an earlier try fetched is not part of the reply.

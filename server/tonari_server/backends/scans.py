@@ -21,7 +21,7 @@ LONGEST_SHARED_PAGE = 10_000
 MAX_KEYS_LOADED = 20_000
 
 
-def answer_briefly(backend: View, rpc: Rpc[C, R], call: C) -> R:
+def answer_unless_long_read(backend: View, rpc: Rpc[C, R], call: C) -> R:
     """Raises `LongReadError` rather than keep the lane waiting while large sets are read."""
     return reading_at_most(MAX_KEYS_LOADED, run, backend.answer(rpc, call))
 
@@ -44,7 +44,7 @@ class SharedScans:
 
     @staticmethod
     def takes(rpc: Rpc[Any, Any], backend: View, call: Any, lane: str, size: int) -> bool:
-        """Single queries that have to wait, and are one pass each, so that none holds others up."""
+        """Says whether the call is one query that has to wait, and takes only one pass."""
         if lane == QUICK or rpc is not MOST_SIMILAR or size > MAX_BYTES_IN_SHORT:
             return False
         # Its reply would be made on the account of another caller, who may have asked for little.
@@ -76,9 +76,14 @@ class SharedScans:
         ]
         group = [own, *(it for it in others[:MAX_TOGETHER] if it is not own)]
         try:
-            answers = answer_briefly(own.backend, BATCH_MOST_SIMILAR, [it.request for it in group])
+            answers = answer_unless_long_read(
+                own.backend, BATCH_MOST_SIMILAR, [it.request for it in group]
+            )
         except LongReadError:
             # The large set may be another query's, which this one need not wait for.
-            group, answers = [own], answer_briefly(own.backend, BATCH_MOST_SIMILAR, [own.request])
+            group, answers = (
+                [own],
+                answer_unless_long_read(own.backend, BATCH_MOST_SIMILAR, [own.request]),
+            )
         for waiting, answer in zip(group, answers, strict=True):
             waiting.answer = answer

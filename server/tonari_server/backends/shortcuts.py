@@ -25,14 +25,14 @@ class Shortcut:
     def __init__(self, address: str, index: str, token: str | None, tls: Tls | bool) -> None:
         self._address, self._index, self._token, self._tls = address, index, token, tls
         self.remote: Remote | None = None
-        """Set while calls are to go this way."""
+        """The connection over HTTP, while calls are to go that way."""
         self._url = ""
         self._opened: Remote | None = None
         self._retry_at, self._retry_in = 0.0, FIRST_RETRY
         self._trying: asyncio.Task[None] | None = None
 
     def offered(self, port: int, info: IndexInfo) -> None:
-        """What the server says of itself over gRPC."""
+        """Starts a trial of the HTTP port that the server has named over gRPC."""
         host = _HOST.fullmatch(self._address)
         url = f"{'https' if self._tls else 'http'}://{host[1]}:{port}" if host and port else ""
         if url != self._url:
@@ -68,15 +68,15 @@ class Shortcut:
             self._trying = None
 
     async def _check_is_tonari(self) -> None:
-        """Behind a mapping of ports, another service may be there, and must not get the token."""
-        stranger = self._open(None)
+        """Checks without the token, since a mapped port may lead to another service."""
+        anonymous = self._open(None)
         try:
-            await run_async(stranger.answer(GET_INFO, None))
+            await run_async(anonymous.answer(GET_INFO, None))
         except TonariError as error:
             if str(error) != NO_TOKEN:
                 raise
         finally:
-            run(stranger.close())
+            run(anonymous.close())
 
     def _open(self, token: str | None) -> Remote:
         return Remote(

@@ -13,7 +13,7 @@ IN_STEP_SECONDS = 0.05
 
 
 def together(each: Sequence[Steps[R]]) -> Steps[list[R]]:
-    """All are sent, and then all are read, which is far kinder to the caches than taking turns."""
+    """Sends all, and then reads all, which is far kinder to the caches than taking turns."""
     results: list[Any] = [None] * len(each)
     waiting: dict[int, Any] = {}
     try:
@@ -54,7 +54,7 @@ def _cancel(tasks: list[asyncio.Task[Any]]) -> None:
 
 
 class _Countdown:
-    """`over` is done once all the futures are, or one has failed, or after a moment."""
+    """A wait that is `over` once all the futures are done, or one has failed, or after a moment."""
 
     def __init__(self, futures: list[asyncio.Future[Any]]) -> None:
         loop = asyncio.get_running_loop()

@@ -55,7 +55,7 @@ class RemoteShards(Shards):
         self.size = IndexSize(rows, info.dimensions, is_flat, len(info.attributes), info.metric)
 
     def view(self, least: bytes, allow_partial: bool = False) -> Steps["RemoteShards"]:
-        """A live index's shards, held to the position that one of them has reached.
+        """Gives a live index's shards, held to the position that one of them has reached.
 
         `least` is the field that asks that one to look for a later position.
         """
@@ -91,7 +91,7 @@ class RemoteShards(Shards):
         return dict(zip(by_shard, answers, strict=True))
 
     async def dimensions(self) -> int:
-        """As a shard has them. GetInfo would describe only its current version."""
+        """Asks a shard for this version's dimensions. GetInfo describes only its current one."""
         view = await run_async(self.view(b""))
         found = await run_async(view._ask_any(GET_VECTORS, LookUp([], version=self.version)))
         return int(found.unit.shape[1])
@@ -114,7 +114,7 @@ class Upstream:
         # A copy of the index may lie in a directory of another name.
         self._names: set[str] = set()
         # Until one index has been seen on every shard, the one that we follow may be a stray.
-        self._sure = False
+        self._index_is_confirmed = False
         self._faults: dict[Replica, type[TonariError]] = {}
         self._looks, self._latest = itertools.count(1), 0
         self.current: RemoteShards | None = None
@@ -173,10 +173,10 @@ class Upstream:
         self._learn_names(infos)
         for replica, info in infos.items():
             other = f"It serves another index, {quote(info.name)}."
-            replica.foreign = None if info.name in self._names else UnknownIndexError(other)
+            replica.wrong_index = None if info.name in self._names else UnknownIndexError(other)
 
     def _learn_names(self, infos: Mapping[Replica, IndexInfo]) -> None:
-        """A version's name holds its checksum, so whatever serves one of ours is our index."""
+        """Notes our index's names. Whatever serves one of its checksummed versions is ours."""
         shards: dict[str, set[int]] = defaultdict(set)
         for replica, info in infos.items():
             shards[info.version].add(replica.shard)
@@ -188,9 +188,9 @@ class Upstream:
         held = {shard for version in ours for shard in shards[version]}
         widest = max(shards, key=lambda version: len(shards[version]), default="")
         moved = not ours and len(shards[widest]) == len(self._groups)
-        if moved or (not self._sure and len(shards[widest]) > len(held)):
+        if moved or (not self._index_is_confirmed and len(shards[widest]) > len(held)):
             ours, held, self._names, self._seen = {widest}, shards[widest], set(), {}
-        self._sure |= len(held) == len(self._groups)
+        self._index_is_confirmed |= len(held) == len(self._groups)
         self._names |= {it.name for it in infos.values() if it.version in ours}
 
     def _follow(self) -> None:
@@ -256,4 +256,4 @@ class Upstream:
 def _fault(replica: Replica) -> TonariError | None:
     if isinstance(replica.found, TonariError):
         return replica.found
-    return replica.foreign and replica.blamed(replica.foreign)
+    return replica.wrong_index and replica.naming_shard(replica.wrong_index)

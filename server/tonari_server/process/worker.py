@@ -84,7 +84,7 @@ def work(
 
     def check_files_unmodified() -> None:
         # An error, such as an unknown key, could be as wrong as a page.
-        if alarm.has_rung():
+        if alarm.may_have_changed():
             check_files()
 
     def watch(held: Held) -> None:

@@ -59,7 +59,7 @@ class ValueSummary(NamedTuple):
 
 
 def combined(parts: Sequence[ValueSummary], limit: int) -> ValueSummary:
-    """Of the summaries of distinct items."""
+    """Merges the summaries of distinct groups of items."""
     ends = [end for it in parts for end in it.range or ()]
     totals = sum((Counter(dict(it.counts)) for it in parts), Counter[str]())
     counts = sorted(totals.items(), key=lambda it: (-it[1], it[0]))

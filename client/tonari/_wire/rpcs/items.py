@@ -142,7 +142,7 @@ class GetAttributes(Rpc[Describe, Described]):
 
 
 class RowBounds(NamedTuple):
-    """Source rows; and attributes that may be vacant, but for the values of some keys."""
+    """The source rows to count up to, and the attributes to test for vacancy, `ignoring` keys."""
 
     before: Sequence[int] = ()
     version: str = ""

@@ -39,7 +39,7 @@ class LookUp(NamedTuple):
 
 
 class Found(NamedTuple):
-    """`rows` has an entry for each key asked, -1 if unknown; the rest, for each known key."""
+    """What a look-up found. `rows` has each key asked, or -1; the rest have each known key."""
 
     rows: NDArray[np.integer[Any]]
     keys: list[str]
@@ -145,7 +145,7 @@ class Scored(NamedTuple):
 
     scores: Floats
     rows: NDArray[np.int64] | None = None
-    """From a shard that was asked for every row: which source rows it holds."""
+    """The source rows that a shard holds, if it was asked for every row."""
 
 
 class GetScores(Rpc[Score, Scored]):
@@ -228,7 +228,7 @@ class RowRange(NamedTuple):
     version: str = ""
     users: bool = False
     position: int | None = None
-    """In a live index's log. Deletions would move the rows between one run and the next."""
+    """The position in a live index's log, without which deletions would move rows between runs."""
 
 
 class Listed(NamedTuple):

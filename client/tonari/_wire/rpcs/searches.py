@@ -76,11 +76,11 @@ class BatchMostSimilar(Rpc[Batch, list[Answer]]):
         count = len(message.queries)
         return Cost(count * (size.usual_search + USUAL_RESULTS * WORK_PER_RESULT), queries=count)
 
-    def steps(self, call: Batch, cost: Cost, most_work: float) -> Iterator[Batch]:
+    def steps(self, call: Batch, cost: Cost, max_work: float) -> Iterator[Batch]:
         start, work = 0, 0.0
         for end, part in enumerate(() if isinstance(call, DistinctBatch) else cost.parts[:-1], 1):
             work += part.work
-            if end - start >= (MIN_PER_STEP if work >= most_work else MAX_PER_STEP):
+            if end - start >= (MIN_PER_STEP if work >= max_work else MAX_PER_STEP):
                 yield call[start:end]
                 start, work = end, 0.0
         yield call[start:] if start else call

@@ -14,7 +14,7 @@ LONGEST_SET_NAME = 200
 LONGEST_TTL = 1e10
 
 _ACTIONS = ("update", "update", "replace", "delete")
-"""By their numbers in the proto."""
+"""The actions, by their numbers in the proto."""
 
 
 class SetChange(NamedTuple):

@@ -15,7 +15,7 @@ ELSEWHERE = "-"
 
 
 def write_note(directory: Directory, log: ItemLog, head: Head) -> None:
-    """A directory that is read-only goes without."""
+    """Records which log the index uses. A directory that is read-only goes without."""
     path, new = directory.path / NOTE, directory.path / f".{NOTE}.{os.getpid()}"
     with suppress(OSError):
         id = head.id or ("" if _is_beside(directory, log) else ELSEWHERE)

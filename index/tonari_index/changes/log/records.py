@@ -21,12 +21,12 @@ class Head(NamedTuple):
     """The state of a log."""
 
     id: str = ""
-    """Empty until its first write."""
+    """The log's identity, which is empty until its first write."""
     version: str = ""
     """The build that may write to it."""
     position: int = 0
     stamp: str = ""
-    """Of its last record. A position alone would repeat after a store went back to a backup."""
+    """Its last record's stamp. A position alone would repeat after a backup was restored."""
     trimmed: int = 0
     """Where its first record starts."""
 
@@ -66,13 +66,13 @@ Reader: TypeAlias = Callable[[int], tuple[Head, list[bytes]]]
 """Gives the head, and the first few entries from a position on."""
 
 
-class Appending(NamedTuple):
+class PendingWrite(NamedTuple):
     """A write that has been checked against a log as it stood."""
 
     before: Head
     after: Head
     entry: bytes
-    """Empty for a write that changes nothing."""
+    """The encoded record, which is empty for a write that changes nothing."""
     start: int
     items: int
 
@@ -86,14 +86,14 @@ class ItemLog(Protocol):
 
     def read(self, position: int) -> tuple[Head, list[bytes]]: ...
 
-    def append(self, write_id: str, prepare: Callable[[Reader], Appending]) -> Written:
-        """Atomic, and durable on return. No other write comes after what `prepare` last read."""
+    def append(self, write_id: str, prepare: Callable[[Reader], PendingWrite]) -> Written:
+        """Appends atomically and durably. No other write follows what `prepare` last read."""
 
     def declare(self, version: str, most: int | None = None) -> Head | None:
         """Lets only this build write from now on. `None` if the log has gone past `most`."""
 
     def first_since(self, time: float) -> int | None:
-        """Where the first record of that time or later starts, if there is one."""
+        """Finds where the first record of that time or later starts, if there is one."""
 
     def trim(self, position: int) -> None:
         """Drops the records that start before it."""

@@ -11,8 +11,8 @@ from tonari.errors import OverloadedError
 from tonari_index.changes.log.records import (
     BYTES_PER_READ,
     REMEMBERED_WRITES,
-    Appending,
     Head,
+    PendingWrite,
     Reader,
 )
 from tonari_index.sets.redis_link import PATIENT_SECONDS, RedisLink
@@ -35,7 +35,7 @@ class RedisLog:
         head = _as_head(self._link.use(lambda it: it.quick.hmget(self._keys[0], Head._fields)))
         return head, self._run("read", position, BYTES_PER_READ) if head.position > position else []
 
-    def append(self, write_id: str, prepare: Callable[[Reader], Appending]) -> Written:
+    def append(self, write_id: str, prepare: Callable[[Reader], PendingWrite]) -> Written:
         """Redis has no lock that a dead writer would give up, so one that lost a race repeats."""
         name, deadline = f"{self._prefix}:write:{write_id}", time.monotonic() + PATIENT_SECONDS
         while not (done := write_id and self._link.use(lambda it: it.quick.get(name))):

@@ -11,8 +11,8 @@ from tonari._wire.rpcs.items import Written
 from tonari_index.changes.log.records import (
     BYTES_PER_READ,
     REMEMBERED_WRITES,
-    Appending,
     Head,
+    PendingWrite,
     Reader,
 )
 from tonari_index.sets.sqlite_file import SqliteFile, has_all_tables
@@ -35,7 +35,7 @@ class SqliteLog:
     def read(self, position: int) -> tuple[Head, list[bytes]]:
         return self._file.use(lambda db: self._read(db, position)) or (Head(), [])
 
-    def append(self, write_id: str, prepare: Callable[[Reader], Appending]) -> Written:
+    def append(self, write_id: str, prepare: Callable[[Reader], PendingWrite]) -> Written:
         written = self._file.use(lambda db: self._append(db, write_id, prepare), write=True)
         assert written
         return written
@@ -102,7 +102,7 @@ class SqliteLog:
         return head, entries
 
     def _append(
-        self, db: sqlite3.Connection, write_id: str, prepare: Callable[[Reader], Appending]
+        self, db: sqlite3.Connection, write_id: str, prepare: Callable[[Reader], PendingWrite]
     ) -> Written:
         with db:
             db.execute("BEGIN IMMEDIATE")

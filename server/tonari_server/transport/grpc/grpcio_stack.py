@@ -106,7 +106,7 @@ class GrpcioServer:
             call = _GrpcioCall(context)
             # Where nothing could refuse it unread, it is read first. grpcio's threads empty the
             # caches at every wait, so each frame that must wake after one is dear.
-            if is_open and uploads.arriving < uploads.most:
+            if is_open and uploads.arriving < uploads.limit:
                 uploads.arriving += 1
                 try:
                     call.data = await context.read()
