@@ -7,11 +7,11 @@ from examples.classify.corpus import Document, InputError
 from tonari import Client
 
 LONGEST_NAME = 8
-"""In tokens. Each one more adds a look-up for every token of the corpus."""
+"""The length is in tokens. Each one more adds a look-up for every token of the corpus."""
 
 
 def find_entities(document: Document, client: Client) -> list[str]:
-    """From left to right, the longest runs of tokens that are entities or redirect to one."""
+    """Finds, from the left, the longest runs of tokens that are entities or redirect to one."""
     first, last = _runs(document)
     keys = client.resolve(["ENTITY/" + name for name in document.spell(first, last)])
     entities, taken = [], -1

@@ -12,7 +12,7 @@ DOTS_PER_INCH = 90
 
 
 def table(outcomes: dict[str, Outcome], empty: np.ndarray, sought: str) -> str:
-    """In Markdown. `empty` marks the documents in which nothing `sought` was found."""
+    """Writes Markdown. `empty` marks the documents in which nothing `sought` was found."""
     lines = ["| Features | Accuracy | Kernel | C | gamma |", "|---|---|---|---|---|"]
     for name, outcome in outcomes.items():
         kernel, c, gamma = outcome.setting
@@ -36,7 +36,7 @@ def draw_accuracy(outcomes: dict[str, Outcome], source: str, path: Path) -> None
 def draw_confusion(
     outcomes: dict[str, Outcome], categories: list[str], source: str, path: Path
 ) -> None:
-    """For the most accurate features."""
+    """Draws the confusion matrix of the most accurate features."""
     name = max(outcomes, key=lambda name: outcomes[name].accuracy)
     figure = Figure((6.4, 6), DOTS_PER_INCH, layout="constrained")
     axes = figure.subplots()

@@ -30,7 +30,7 @@ class Customer(NamedTuple):
 def returning_customers(
     earlier: pd.DataFrame, later: pd.DataFrame, known: set[str]
 ) -> list[Customer]:
-    """Those who had bought a product that the model knows, and later bought any other."""
+    """Finds those who had bought a product that the model knows, and later bought any other."""
     afterwards, customers = purchases(later), []
     for name, bought in purchases(earlier).items():
         recent = [key for key in bought if key in known][-RECENT:]
@@ -42,7 +42,7 @@ def returning_customers(
 
 
 def write_events(customers: Sequence[Customer], histories: Path, held_out: Path) -> None:
-    """For `tonari evaluate`. A weight of 0 excludes a product without asking with it."""
+    """Writes the tables for `tonari evaluate`. A weight of 0 only excludes a product."""
     had = [(it.name, key, int(key in it.recent)) for it in customers for key in it.bought]
     pd.DataFrame(had, columns=["user", "key", "weight"]).to_csv(histories, index=False)
     later = [(it.name, key) for it in customers for key in it.wanted]

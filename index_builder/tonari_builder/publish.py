@@ -116,14 +116,14 @@ def declare(directory: Directory, log: ItemLog, version: str, limit: int | None)
 def settle_log(directory: Directory, log: ItemLog) -> None:
     """A build or a rollback that was cut short may have told the log, but not the directory."""
     with suppress(OSError, TonariError), FileLock(directory.path / POINTER_LOCK):
-        name, told = directory.history()[0], log.read(2**62)[0].version
+        name, declared = directory.history()[0], log.read(2**62)[0].version
         current = directory.manifest(name).version_in(name)
-        if told in ("", current):
+        if declared in ("", current):
             return
         # Otherwise this is a copy of the directory, which has yet to be given that version.
         if (
-            version_number(told) < version_number(current)
-            or told == (directory.path / DECLARED).read_text()
+            version_number(declared) < version_number(current)
+            or declared == (directory.path / DECLARED).read_text()
         ):
             log.declare(current)
 

@@ -21,7 +21,7 @@ TEXT, FORMS = "page_content", "metadata_forms"
 UNFILTERABLE = "metadata_unfilterable"
 """The names of the document's values that no filter could test."""
 JSON_COPY = "metadata_json"
-"""In an earlier stored form, all the metadata. Only the values that fitted were attributes too."""
+"""An earlier stored form has all the metadata here, and attributes only for values that fitted."""
 
 _RESERVED = (TEXT, FORMS, UNFILTERABLE, JSON_COPY, "", *COMBINATIONS)
 _KINDS = {str: "text", list: "tags", bool: "boolean", int: "number", float: "number"}

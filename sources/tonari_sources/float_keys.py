@@ -9,7 +9,7 @@ from typing import TypeAlias
 from tonari_sources.errors import SourceError, quoted
 
 Known: TypeAlias = Callable[[list[str]], Sequence[bool]]
-"""Says of each key whether it exists."""
+"""A function that says of each key whether it exists."""
 
 _FLOAT = re.compile(r"-?[0-9]{1,30}\.0+|-?[0-9](\.[0-9]+)?[eE]\+[0-9]{2}")
 _KEYS_PER_STEP = 1_000

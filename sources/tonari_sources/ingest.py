@@ -30,7 +30,7 @@ class Ingested:
     """The file's name, or a description of the object."""
     format: str
     notes: tuple[str, ...]
-    """One sentence for each thing that was dropped or is worth knowing."""
+    """There is a sentence for each thing that was dropped or is worth knowing."""
     attributes: dict[str, NDArray[Any]]
     aliases: list[tuple[str, str]]
     """Each pairs an alias with its target. A target need not be among the keys."""

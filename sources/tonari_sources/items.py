@@ -282,7 +282,7 @@ def _index_names(
 
 
 def _first_items(names: list[str], rows: Rows, keys: KeyLookup) -> NDArray[np.int64]:
-    """For each key, the first item listed under it; failing that, under an alias; or else -1."""
+    """Gives each key the first item listed under it, or else under an alias, or else -1."""
     items = np.flatnonzero(rows >= 0)
     by_alias = [names[at] != key for at, key in zip(items, keys.spell(rows[items]), strict=True)]
     items = items[np.argsort(by_alias, kind="stable")]

@@ -40,24 +40,21 @@ class QueryOptions(flags_of(Query)):  # type: ignore[misc]
 
     def keywords(self, index: Callable[[], BlockingKeyedVectors]) -> dict[str, Any]:
         """Gives `most_similar`'s keywords. `index` is called only to check keys or types."""
-        same = dict(vars(self))
-        encoding, allow_file, where = map(same.pop, ("encoding", "allow_file", "where"))
-        files = same.pop("exclude_file") or ()
+        keywords = dict(vars(self))
+        del keywords["encoding"], keywords["exclude_file"], keywords["allow_file"]
+        for name in ("exclude_set", "optional_exclude_set", "allow_set"):
+            keywords[f"{name}s"] = keywords.pop(name)
 
         def read(file: Path) -> list[str]:
-            return read_key_file(file, encoding, lambda keys: known_to(index())(keys))
+            return read_key_file(file, self.encoding, lambda keys: known_to(index())(keys))
 
-        filed = [key for file in files for key in read(file)]
-        changed = {
-            "exclude": [*(same.pop("exclude") or ()), *filed],
-            "allow": read(allow_file) if allow_file else None,
-            "exclude_sets": same.pop("exclude_set"),
-            "optional_exclude_sets": same.pop("optional_exclude_set"),
-            "allow_sets": same.pop("allow_set"),
-            "where": parse_where(where, index().info().attributes) if where else None,
-            "boost": one_boost(same.pop("boost") or ()),
+        filed = [key for file in self.exclude_file or () for key in read(file)]
+        return keywords | {
+            "exclude": [*(self.exclude or ()), *filed],
+            "allow": read(self.allow_file) if self.allow_file else None,
+            "where": parse_where(self.where, index().info().attributes) if self.where else None,
+            "boost": one_boost(self.boost or ()),
         }
-        return same | changed
 
 
 with_query_options = sharing(QueryOptions)

@@ -27,7 +27,7 @@ class Mark(NamedTuple):
     """One dot of a chart."""
 
     kind: str
-    """Its CSS class."""
+    """The dot's CSS class."""
     value: float
     title: str
 

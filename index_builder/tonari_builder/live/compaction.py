@@ -29,7 +29,7 @@ from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress, silently
 
 KEPT_SECONDS = 7 * 86_400
-"""For so long after it is compacted, a change stays in the log."""
+"""A change stays in the log for this long after it is compacted."""
 # A manifest remembers one compaction in so many seconds.
 COARSEST = 3_600
 MAX_BEHIND = MAX_PENDING // 2

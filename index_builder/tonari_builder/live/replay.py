@@ -93,8 +93,8 @@ class Publisher:
         )
         if self._same_space and self._before:
             self._check_same_space(manifest)
-        told = self._notes(head.position - before.built_at, head.position - position)
-        notes = [*manifest.notes, *told]
+        replayed = self._notes(head.position - before.built_at, head.position - position)
+        notes = [*manifest.notes, *replayed]
         manifest = replace(manifest, live=surveyed(live, manifest, folder), notes=notes)
         name = version = publish.store(directory, folder, manifest)
         if head.position - position > MAX_REPLAYED:

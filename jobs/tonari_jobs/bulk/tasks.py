@@ -108,8 +108,8 @@ class _OutputRows:
     def add(self, name: str, result: Result) -> None:
         self._names.append(name)
         self._lengths.append(len(result))
-        self._keys += map(_KEY, result)
-        self._scores += map(_SCORE, result)
+        self._keys += map(itemgetter(0), result)
+        self._scores += map(itemgetter(1), result)
         if self._job.template.boost:
             self._similarities += result.similarities
         self._reasons += result.because
@@ -125,6 +125,3 @@ class _OutputRows:
         columns |= {"similarity": self._similarities, "because": self._reasons}
         schema = self._job.schema
         return pa.record_batch([columns[name] for name in schema.names], schema=schema)
-
-
-_KEY, _SCORE = itemgetter(0), itemgetter(1)
