@@ -13,7 +13,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -66,14 +65,18 @@ def draw(index: Index, count: int) -> dict[str, list[Arguments]]:
 
 
 def scans(index: Index, workloads: Workloads, seconds: float) -> Iterator[list[tuple[float, ...]]]:
-    """For one query after another, yield each option's recall and its time with `exact=True`."""
+    """For one query after another, yield each option's recall, its time, and a scan's time.
 
-    def scan(query: Arguments) -> tuple[float, float]:
+    The two times are taken back to back, so that a change in the machine's speed falls on both.
+    """
+
+    def scan(query: Arguments) -> tuple[float, float, float]:
         start = time.perf_counter()
-        true_page = index.most_similar(**query, exact=True)
-        spent = time.perf_counter() - start
         page = index.most_similar(**query)
-        return shop.recall(dict(page).values(), dict(true_page).values()), spent
+        middle = time.perf_counter()
+        true_page = index.most_similar(**query, exact=True)
+        times = middle - start, time.perf_counter() - middle
+        return shop.recall(dict(page).values(), dict(true_page).values()), *times
 
     deadline = time.monotonic() + seconds
     for queries in zip(*workloads.values(), strict=True):
@@ -86,16 +89,17 @@ def in_process(index: Index, workloads: Workloads, effort: Effort) -> None:
     keep_to_one_core()
     timers = {name: partial(seconds_each, index.most_similar, it) for name, it in workloads.items()}
     times = in_turns(timers, effort.rounds)
-    scanned = np.array(list(scans(index, workloads, effort.scan_seconds)))
+    scanned = list(scans(index, workloads, effort.scan_seconds))
+    means = dict(zip(workloads, np.mean(scanned, axis=0), strict=True))
     rows = (
         [
             name,
             f"{1e6 * times[name]:,.0f}",
             f"{times[name] / times[BARE]:.2f}",
-            f"{times[name] / np.median(scanned[:, at, 1]):.3f}",
-            f"{fmean(scanned[:, at, 0]):.3f}",
+            f"{searching / scanning:.3f}",
+            f"{recall:.3f}",
         ]
-        for at, name in enumerate(workloads)
+        for name, (recall, searching, scanning) in means.items()
     )
     print_table(["Options", "Time, us", "Times no options", "Times `exact=True`", "Recall"], rows)
     print(f"Of {effort.queries} queries, {len(scanned)} were also asked with `exact=True`.")
