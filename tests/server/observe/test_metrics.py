@@ -9,6 +9,10 @@ import pytest
 from harness import probes
 from harness.programs import Server, wait_for
 from tonari import Client, UnknownKeyError
+from tonari_server.observe.metrics import Metrics
+from tonari_server.observe.prometheus import AllWorkers
+from tonari_server.observe.shared_memory import nameless_file
+from tonari_server.settings import Settings
 
 
 def test_counters_of_errors_are_there_before_the_first(server):
@@ -54,3 +58,24 @@ def test_a_cleaner_of_the_temporary_folder_costs_no_count(index, tmp_path, worke
         counts = [count for _, count in buckets]
         assert counts == sorted(counts)
         assert counts[-1] == 3 == probes.metric(server, "tonari_call_seconds_count")
+
+
+def test_a_replaced_worker_leaves_its_counts_and_takes_its_gauges():
+    def read():
+        samples = (it for family in endpoint.collect() for it in family.samples)
+        found = {it.name: it.value for it in samples if it.labels == {"index": "店/0/2"}}
+        names = "index_version", "swaps_total", "pending_changes", "live_recall"
+        return [found[f"tonari_{name}"] for name in names]
+
+    settings = Settings(indexes=["店"], workers=2, metrics="0")
+    with nameless_file() as file:
+        endpoint = AllWorkers(settings, file.fileno())
+        for worker, (version, changes, hits) in enumerate([(1, 9, 1), (2, 5, 3)]):
+            metrics = Metrics(settings, worker, file.fileno())
+            metrics.serving("店/0/2", f"{version}-abc", "2020-01-01T00:00:00+00:00")
+            metrics.swapped("店/0/2")
+            metrics.following("店/0/2", changes, 0)
+            metrics.recall_sampled("店/0/2", hits, 4)
+        assert read() == [1, 2, 9, 0.5]
+        Metrics(settings, 0, file.fileno()).swapped("店/0/2")
+        assert read() == [2, 3, 5, 0.75]
