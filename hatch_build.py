@@ -19,7 +19,7 @@ PROCESSORS = {"x86_64": X86_LEVELS, "aarch64": ["baseline"], "arm64": ["baseline
 # Fused multiply-adds would make scores differ between processors.
 FLAGS = ["-O3", "-shared", "-fPIC", "-s", "-ffp-contract=off", "-fno-math-errno", "-Wall"]
 # Wide vectors pass only between inlined functions, so no calling convention applies to them.
-FLAGS += ["-Wno-psabi"]
+FLAGS += ["-Wno-psabi", "-fvisibility=hidden"]
 if sys.platform == "darwin":
     # Python's functions are found in the running interpreter, as they are by default on Linux.
     FLAGS += ["-undefined", "dynamic_lookup"]

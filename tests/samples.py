@@ -8,6 +8,7 @@ import pytest
 
 from tonari_builder import build
 from tonari_builder.training import rounding, tuning
+from tonari_index.search import planner
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 
@@ -54,3 +55,10 @@ def build_uncalibrated(source, path, **options):
         mock.patch.object(calibrate, "meets", return_value=True),
     ):
         return build_approximate(source, path, **options)
+
+
+def faiss_at_no_cost():
+    """Indexes that are opened within it search through FAISS, though a scan would be faster."""
+    return mock.patch.multiple(
+        planner, FAISS_CALLS_PER_SCAN=0, FAISS_PER_RESULT=1, MAX_RESCORED=1e3
+    )

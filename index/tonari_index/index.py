@@ -3,18 +3,15 @@
 import functools
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, cast
+from typing import Any, NamedTuple, NoReturn, Self, cast
 
-from tonari._core.values import MAX_ROWS
 from tonari._wire.rpc import Backend
 from tonari.errors import DamagedIndexError, TonariError, UnknownVersionError
 from tonari.keyed_vectors import BlockingKeyedVectors
-from tonari.result import Result
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import Files
-from tonari_index.native.kernel import PLANS
 from tonari_index.opening import Following, LocalBackend, open_version
-from tonari_index.search.engines.choice import check_engine
+from tonari_index.search.engines.engine import check_engine
 from tonari_index.sets import anchored, open_store
 
 # Unpickled indexes that a process keeps open for the next task.
@@ -85,38 +82,6 @@ class Index(BlockingKeyedVectors):
         searches through FAISS's own API, which is slower than the default.
         """
         return cls(path, sets=sets, engine=engine, follow=follow)
-
-    if not TYPE_CHECKING:
-
-        @functools.wraps(BlockingKeyedVectors.most_similar, ("__doc__", "__annotations__"))
-        def most_similar(
-            self,
-            positive=None,
-            negative=None,
-            topn=10,
-            *,
-            exclude=None,
-            allow=None,
-            user=None,
-            offset=0,
-            **rest,
-        ):
-            # Checking the arguments here would take longer than many a search.
-            segment = None if rest else self._backend.segment
-            if segment and (direct := segment.direct) and type(offset) is int:
-                ask = direct.ask_past_any(offset, topn) if offset else direct.ask
-                most = direct.most_counted
-                found = ask and ask(
-                    positive, negative, topn, exclude, allow, user, None, MAX_ROWS, most
-                )
-                if found:
-                    result = Result(found[0], PLANS[found[1]], segment.version, (), found[2])
-                    result.exact |= segment.is_flat
-                    if type(found[2]) is tuple:
-                        direct.count_later(result, found[2])
-                    return result
-            rest |= {"exclude": exclude, "allow": allow, "user": user, "offset": offset}
-            return super().most_similar(positive, negative, topn, **rest)
 
     def __repr__(self) -> str:
         return self._description

@@ -14,7 +14,7 @@ from tonari.errors import TonariError
 from tonari_index.changes.backend import LiveBackend, write_to_latest
 from tonari_index.format.directory import POINTER, Directory
 from tonari_index.search.backend import SegmentBackend
-from tonari_index.search.segment import AnySegment, open_segment
+from tonari_index.search.snapshot import AnySnapshot, open_snapshot
 from tonari_index.sets import SetBitmaps, SetStore
 from tonari_index.shards.local import LiveShards, LocalShards, open_part
 
@@ -42,7 +42,7 @@ def open_version(
     is_all = shard is None and bool(manifest.shards)
     numbers = range(len(manifest.shards)) if is_all else [shard]
     segments = {
-        it: open_segment(version, *open_part(name, version, manifest, folder, it), engine)
+        it: open_snapshot(version, *open_part(name, version, manifest, folder, it), engine)
         for it in numbers
     }
     if manifest.live:
@@ -97,7 +97,7 @@ class Following:
         return self._current.version
 
     @property
-    def segment(self) -> AnySegment | None:
+    def segment(self) -> AnySnapshot | None:
         self._refresh()
         return self._current.segment
 

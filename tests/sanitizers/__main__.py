@@ -28,7 +28,7 @@ IN_PROCESS = "not Client and not router and not faiss"
 STORED = "tests/releases/test_stored_indexes.py"
 SUITES = [
     f"tests/index/search/test_{it}.py"
-    for it in ("properties", "behaviour", "true_pages", "direct", "browsing")
+    for it in ("properties", "behaviour", "true_pages", "binding", "browsing")
 ]
 LIVE = "tests/index/changes/test_machine.py::test_an_index_with_lists"
 # The builds differ in how they read codes and vectors, so each of them runs these.
@@ -79,7 +79,7 @@ def run_tests(folder, level, tests):
 
 def check_that_it_sees(report, fault, folder):
     copy = shutil.copytree(kernel.NATIVE, Path(tempfile.mkdtemp(dir=folder), "native"))
-    source = copy / "rows" / "exact.c"
+    source = copy / "scoring.c"
     source.write_text(re.sub(r"void score_rows\([^{]*\{", rf"\g<0>{fault}", source.read_text()))
     compile_kernel(copy, copy, kernel.SIMD_LEVEL)
     done = run_tests(copy, kernel.SIMD_LEVEL, [STORED])

@@ -33,8 +33,9 @@ METRICS = ("cosine", "dot")
 # The nth pick of a varied page is made among the best max(50, 5n), whatever the page's size,
 # so that pages taken by `offset` continue one order.
 SMALLEST_POOL, POOL_PER_PICK = 50, 5
-# Most grouped pages fill in one round at this depth.
-FETCHED_PER_GROUPED = 4
+MAX_VARIED = 1_000
+# A grouped page lies about this many times as deep as a plain one.
+GROUPED_DEPTH = 4
 # A pass over one attribute costs this share of a scan.
 ATTRIBUTE_SHARE = 1 / 20
 # So many under $and, $or and $not are taken to be cached, as the others are.
@@ -74,17 +75,35 @@ class CheckedQuery(NamedTuple):
     boost: tuple[Boost, ...] = ()
     explain: bool = False
     optional_exclude_sets: tuple[str, ...] = ()
+    explained_by: Sequence[Term] = ()
+    """A router gives the vectors of the positive keys, and each reason is then a place in these."""
+
+    @property
+    def has_names(self) -> bool:
+        """Whether it names attributes, sets or row numbers, which only an index can resolve."""
+        return bool(
+            self.where
+            or self.boost
+            or self.with_attributes
+            or self.exclude_sets
+            or self.allow_sets
+            or self.optional_exclude_sets
+            or self.group_by
+            or self.restrict_vocab
+        )
 
     @property
     def overall_strictness(self) -> float:
         """What the page's searches need. A miss among the rows passed over displaces a result."""
-        fetched = (self.offset + self.topn) * (FETCHED_PER_GROUPED if self.group_by else 1)
-        return self.strictness * fetched / self.topn if self.topn else 1.0
+        return self.strictness * (self.offset + self.topn) / self.topn if self.topn else 1.0
 
-    def from_the_top(self, topn: int) -> "CheckedQuery":
-        """Asks for that many results, as strictly as this page needs."""
-        strictness = self.strictness if self.exact else self.overall_strictness
-        return self._replace(topn=min(topn, MAX_ROWS), strictness=strictness)
+    @property
+    def depth(self) -> int:
+        """How many of the best rows the page is chosen from, as native/collector.c has it."""
+        end = self.offset + self.topn if self.topn else 0
+        return min(
+            max(SMALLEST_POOL, POOL_PER_PICK * end) if self.diversity and end else end, MAX_ROWS
+        )
 
     @property
     def key_count(self) -> int:
@@ -92,6 +111,7 @@ class CheckedQuery(NamedTuple):
 
     def cost(self, size: IndexSize) -> Cost:
         inputs = len(self.positive) + len(self.negative) + (self.user is not None)
+        reasons = len(self.explained_by) or inputs
         keys = self.key_count + (self.user is not None)
         fetched = results = min(self.topn + self.offset, size.rows)
         search = size.rows if self.exact else size.usual_search
@@ -109,10 +129,9 @@ class CheckedQuery(NamedTuple):
             # Every input's page is then scored against every input.
             search = max(inputs, 1) * (search + min(size.rows, inputs * fetched))
         if self.explain:
-            search += results * (inputs + WORK_PER_RESULT)
+            search += results * (reasons + WORK_PER_RESULT)
         if self.group_by:
-            # At worst a search, and a pass over the attribute, for each group.
-            search += results / self.group_size * (search + size.rows * ATTRIBUTE_SHARE)
+            search *= GROUPED_DEPTH
         if self.where:
             values = [len(it.values) for it in conditions_in(self.where)]
             keys += sum(values)
@@ -123,7 +142,7 @@ class CheckedQuery(NamedTuple):
         if shown := self.with_attributes:
             names = size.attributes if shown is True else len(shown)
             work += fetched * names * WORK_PER_ATTRIBUTE
-        return Cost(work, keys - inputs, inputs, results, sets > 0)
+        return Cost(work, keys - inputs, max(inputs, reasons), results, sets > 0)
 
     def _may_scan(self, size: IndexSize) -> bool:
         """Whether its score is one that the lists are not, or not always, of use for."""
@@ -170,6 +189,8 @@ def _whole(request: CheckedQuery, given: Mapping[str, Any]) -> CheckedQuery:
             raise InvalidQueryError("min_score tests the similarity, so it needs an input.")
     if "group_size" in given and not (request.group_by and request.group_size):
         raise InvalidQueryError("group_size must be 1 or more, and needs group_by.")
+    if request.diversity and request.offset + request.topn > MAX_VARIED:
+        raise InvalidQueryError(f"With diversity, offset + topn is at most {MAX_VARIED:,}.")
     if request.strategy != "mean":
         _check_strategy(request)
     return request

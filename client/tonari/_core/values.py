@@ -1,7 +1,7 @@
 """Checks of single values, each of which turns what a user may write into one plain form."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -34,16 +34,26 @@ def as_key(value: object, field: str) -> str:
     raise InvalidQueryError(f"{field} holds the {kind} {quote(value)}, which is no key. {remedy}.")
 
 
+def _join_as_keys(values: list[Any]) -> bool:
+    # One join checks a long list of strings ten times as fast as a loop.
+    try:
+        "".join(values).encode()
+    except (TypeError, UnicodeEncodeError):
+        return False
+    return True
+
+
+are_keys: Callable[[list[Any]], bool] = _join_as_keys
+"""Says whether a list needs no conversion. An index puts in its binding's test, which is faster."""
+
+
 def as_keys(value: Any, field: str) -> list[str]:
     keys = value if type(value) is list else _as_list(value, field)
-    try:
-        # One join checks a long list of strings ten times as fast as a loop.
-        _encodable("".join(keys), field)
-    except TypeError:
-        if field in _TAKE_PAGES and any(issubclass(it, tuple | list) for it in {*map(type, keys)}):
-            keys = [key for item in keys for key in _keys_in(item)]
-        return [as_key(key, field) for key in keys]
-    return keys
+    if are_keys(keys):
+        return keys
+    if field in _TAKE_PAGES and any(issubclass(it, tuple | list) for it in {*map(type, keys)}):
+        keys = [key for item in keys for key in _keys_in(item)]
+    return [as_key(key, field) for key in keys]
 
 
 def as_terms(value: Any, field: str) -> list[Term]:

@@ -56,8 +56,7 @@ def as_mapping(where: Where) -> dict[str, Any]:
         elif it.operator in (*ORDERINGS, "exists"):
             mapping.setdefault(it.attribute, {})[it.operator] = it.values[0]
         else:
-            # Grouping adds a second "not" to the user's own.
-            mapping.setdefault(it.attribute, {}).setdefault(it.operator, []).extend(it.values)
+            mapping.setdefault(it.attribute, {})[it.operator] = list(it.values)
     return mapping
 
 

@@ -109,6 +109,9 @@ def _write_option(name: str, value: Any, message: pb.Query) -> None:
         message.user = value[0]
         if value[1] != 1:
             message.user_weight = value[1]
+    elif name == "explained_by":
+        for term in value:
+            write_term(term, message.explained_by.add())
     elif name == "strategy":
         message.strategy = f"STRATEGY_{value.upper()}"  # type: ignore[assignment]
     elif name == "with_attributes" and value is True:
@@ -157,13 +160,17 @@ def read_request(message: pb.Query) -> CheckedQuery:
         if "user" not in fields:
             raise InvalidQueryError("user_weight needs a user.")
         fields["user"] = fields["user"], fields.pop("user_weight")
-    strictness = fields.pop("strictness", None)
+    # These two are a router's, and no options of a `Query`.
+    strictness, explained_by = fields.pop("strictness", 1.0), fields.pop("explained_by", ())
     request = check_terms(positive, negative, topn, fields)
-    if strictness is None:
+    if strictness == 1 and not explained_by:
         return request
     if not 1 <= strictness < math.inf:
         raise InvalidQueryError(f"strictness must be 1 or more, not {strictness:g}.")
-    return request._replace(strictness=strictness)
+    reasons = _read_terms(explained_by, "explained_by")
+    if any(isinstance(value, str) for value, _ in reasons):
+        raise InvalidQueryError("explained_by takes vectors. Give keys in positive.")
+    return request._replace(strictness=strictness, explained_by=reasons or ())
 
 
 def _read_struct(name: str, message: Any) -> dict[str, Any]:

@@ -53,7 +53,7 @@ class KeyList(_message.Message):
     def __init__(self, keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Query(_message.Message):
-    __slots__ = ("positive", "negative", "topn", "exclude", "allow", "exact", "ignore_unknown", "restrict_vocab", "min_score", "where", "with_attributes", "with_all_attributes", "exclude_sets", "allow_sets", "strategy", "group_by", "group_size", "diversity", "offset", "version", "allow_partial", "strictness", "where_json", "metric", "user", "user_weight", "boost", "boost_json", "explain", "optional_exclude_sets")
+    __slots__ = ("positive", "negative", "topn", "exclude", "allow", "exact", "ignore_unknown", "restrict_vocab", "min_score", "where", "with_attributes", "with_all_attributes", "exclude_sets", "allow_sets", "strategy", "group_by", "group_size", "diversity", "offset", "version", "allow_partial", "strictness", "where_json", "metric", "user", "user_weight", "boost", "boost_json", "explain", "optional_exclude_sets", "explained_by")
     POSITIVE_FIELD_NUMBER: _ClassVar[int]
     NEGATIVE_FIELD_NUMBER: _ClassVar[int]
     TOPN_FIELD_NUMBER: _ClassVar[int]
@@ -84,6 +84,7 @@ class Query(_message.Message):
     BOOST_JSON_FIELD_NUMBER: _ClassVar[int]
     EXPLAIN_FIELD_NUMBER: _ClassVar[int]
     OPTIONAL_EXCLUDE_SETS_FIELD_NUMBER: _ClassVar[int]
+    EXPLAINED_BY_FIELD_NUMBER: _ClassVar[int]
     positive: _containers.RepeatedCompositeFieldContainer[Input]
     negative: _containers.RepeatedCompositeFieldContainer[Input]
     topn: int
@@ -114,7 +115,8 @@ class Query(_message.Message):
     boost_json: str
     explain: bool
     optional_exclude_sets: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, positive: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., topn: _Optional[int] = ..., exclude: _Optional[_Iterable[str]] = ..., allow: _Optional[_Union[KeyList, _Mapping]] = ..., exact: bool = ..., ignore_unknown: bool = ..., restrict_vocab: _Optional[int] = ..., min_score: _Optional[float] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., with_attributes: _Optional[_Iterable[str]] = ..., with_all_attributes: bool = ..., exclude_sets: _Optional[_Iterable[str]] = ..., allow_sets: _Optional[_Iterable[str]] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., group_by: _Optional[str] = ..., group_size: _Optional[int] = ..., diversity: _Optional[float] = ..., offset: _Optional[int] = ..., version: _Optional[str] = ..., allow_partial: bool = ..., strictness: _Optional[float] = ..., where_json: _Optional[str] = ..., metric: _Optional[str] = ..., user: _Optional[str] = ..., user_weight: _Optional[float] = ..., boost: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., boost_json: _Optional[str] = ..., explain: bool = ..., optional_exclude_sets: _Optional[_Iterable[str]] = ...) -> None: ...
+    explained_by: _containers.RepeatedCompositeFieldContainer[Input]
+    def __init__(self, positive: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., topn: _Optional[int] = ..., exclude: _Optional[_Iterable[str]] = ..., allow: _Optional[_Union[KeyList, _Mapping]] = ..., exact: bool = ..., ignore_unknown: bool = ..., restrict_vocab: _Optional[int] = ..., min_score: _Optional[float] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., with_attributes: _Optional[_Iterable[str]] = ..., with_all_attributes: bool = ..., exclude_sets: _Optional[_Iterable[str]] = ..., allow_sets: _Optional[_Iterable[str]] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., group_by: _Optional[str] = ..., group_size: _Optional[int] = ..., diversity: _Optional[float] = ..., offset: _Optional[int] = ..., version: _Optional[str] = ..., allow_partial: bool = ..., strictness: _Optional[float] = ..., where_json: _Optional[str] = ..., metric: _Optional[str] = ..., user: _Optional[str] = ..., user_weight: _Optional[float] = ..., boost: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., boost_json: _Optional[str] = ..., explain: bool = ..., optional_exclude_sets: _Optional[_Iterable[str]] = ..., explained_by: _Optional[_Iterable[_Union[Input, _Mapping]]] = ...) -> None: ...
 
 class Tags(_message.Message):
     __slots__ = ("values",)

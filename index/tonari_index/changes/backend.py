@@ -12,12 +12,12 @@ from tonari.errors import unknown_version
 from tonari_index.changes.follower import Follower
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import checked_head
-from tonari_index.changes.snapshot.ledger import Ledger, LiveSegment
+from tonari_index.changes.snapshot.ledger import Ledger, LiveSnapshot
 from tonari_index.changes.writes import BacklogError, LogWriter, OtherBuildError
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
 from tonari_index.search.backend import SegmentBackend
-from tonari_index.search.segment import StoredSegment
+from tonari_index.search.snapshot import StoredSnapshot
 from tonari_index.sets import SetBitmaps, SetStore
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class LiveBackend:
         self,
         directory: Directory,
         manifest: Manifest,
-        stored: StoredSegment,
+        stored: StoredSnapshot,
         store: SetStore,
         shard: int | None,
     ) -> None:
@@ -46,7 +46,7 @@ class LiveBackend:
         self._view: SegmentBackend | None = None
 
     @property
-    def segment(self) -> LiveSegment:
+    def segment(self) -> LiveSnapshot:
         return self.follower.snapshot().segment
 
     def view(self, at: int | None = None, least: int = 0) -> SegmentBackend:

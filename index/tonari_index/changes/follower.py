@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from tonari.errors import SetStoreError, TonariError
 from tonari_index.changes.log.records import Head, ItemLog, Reader, Record
-from tonari_index.changes.snapshot.ledger import Ledger, Snapshot
+from tonari_index.changes.snapshot.ledger import Ledger, Moment
 
 POLL_SECONDS = 0.02
 # For the calls that a router, or a long listing, holds to one position.
@@ -45,7 +45,7 @@ class Follower:
         """Says whether a snapshot that reaches the position would wait for a remote store."""
         return self.log.is_remote and not self.fault and self.ledger.mark[0] < position
 
-    def snapshot(self, at: int | None = None, least: int = 0) -> Snapshot:
+    def snapshot(self, at: int | None = None, least: int = 0) -> Moment:
         """Gives the latest, or the nearest to `at`. A remote log is read only if it is behind."""
         if self._process != os.getpid():
             self._start_in_this_process()

@@ -7,7 +7,7 @@ import numpy as np
 from tonari._core.checked_query import CheckedQuery
 from tonari_index.changes.backend import LiveBackend
 from tonari_index.changes.writes import MAX_PENDING
-from tonari_index.search.segment import AnySegment
+from tonari_index.search.snapshot import AnySnapshot
 from tonari_index.sets import KeySets
 
 QUERIES, ROUNDS = 16, 3
@@ -33,7 +33,7 @@ def needs_compacting(live: LiveBackend) -> bool:
     return bool(now > max(MAX_SLOWDOWN * without, without + UNNOTICED_SECONDS))
 
 
-def _seconds(segment: AnySegment, requests: list[CheckedQuery], sets: KeySets) -> float:
+def _seconds(segment: AnySnapshot, requests: list[CheckedQuery], sets: KeySets) -> float:
     # This thread's own time, so that a busy server does not decide.
     start = time.thread_time()
     for request in requests:

@@ -183,6 +183,19 @@ class Attribute:
         pairs = zip(_spelt(self._labels, common), counts[common].tolist(), strict=True)
         return ValueSummary(None, list(pairs), len(held) > limit)
 
+    def groups(self, earlier: "Attribute | None" = None) -> NDArray[np.int64]:
+        """Gives equal values one number, the same as in the `earlier` column, and no value -1."""
+        if self._labels is None:
+            # Adding 0 makes -0 equal 0. The numbers below -1 are the bits of no real value.
+            own = np.where(np.isnan(self.values), -1, (self.values + 0.0).view(np.int64))
+            long = self._long.groups(earlier and earlier._long) if self._long else np.array(-1)
+            return np.where(long < 0, own, -2 - long)
+        numbers = np.arange(self._labels.count, dtype=np.int32)
+        if earlier and earlier._labels:
+            shared, _ = earlier._labels.find(self._labels.spell(numbers))
+            numbers = np.where(shared < 0, numbers + earlier._labels.count, shared)
+        return np.append(numbers.astype(np.int64), -1).take(self.values)
+
     def has_value(self) -> NDArray[np.bool_]:
         if self._starts is not None:
             return np.diff(self._starts) > 0
@@ -217,6 +230,10 @@ def _spelt(labels: Labels, places: Rows) -> Iterator[str]:
     return iter(labels.spell(places))
 
 
+def group_cache(rows: int) -> BitmapCache[NDArray[np.int64]]:
+    return BitmapCache(64 * rows, CACHED_FILTER_BYTES, min_kept=2)
+
+
 class Attributes:
     """Every attribute of a segment, with the conditions lately tested on them."""
 
@@ -226,6 +243,7 @@ class Attributes:
         self.types, self.columns, self._count = types, columns, count
         self.declared: Mapping[str, str] = {}
         self.cached: BitmapCache[Bitmap] = BitmapCache(count, CACHED_FILTER_BYTES)
+        self.cached_groups = group_cache(count)
 
     def passing(self, where: Where) -> Bitmap:
         """Shared with other queries: never write to it."""
@@ -241,6 +259,18 @@ class Attributes:
             return functools.reduce(operator.and_, each, everything)
         some: Bitmap = functools.reduce(operator.or_, each, ~everything)
         return some if combination.operator == "$or" else ~some
+
+    def groups(self, name: str) -> NDArray[np.int64]:
+        """Numbers each row's value, for `group_by`. Other queries share it: never write to it."""
+        if (groups := self.cached_groups.get(state := (name, self._state_of_values(name)))) is None:
+            if self.types[name] == "tags":
+                raise InvalidQueryError(f"{quote(name)} holds tags, so an item has no one group.")
+            groups = self._groups(name)
+        self.cached_groups.use(state, groups)
+        return groups
+
+    def _groups(self, name: str) -> NDArray[np.int64]:
+        return self.columns[name].groups()
 
     def numbers(self, name: str) -> NDArray[np.float64]:
         """For a boost: each row's value, or NaN."""
@@ -283,8 +313,9 @@ class Attributes:
         return [(self.columns[name], rows)]
 
     def passing_one(self, condition: Condition) -> Bitmap:
-        """Cached singly: the rounds of a grouped query, and most filters, differ in only one."""
-        if (bitmap := self.cached.get(state := self._state_of(condition))) is None:
+        """Conditions are cached singly, since most filters differ in only one."""
+        state = digest_of(condition), self._state_of_values(condition.attribute)
+        if (bitmap := self.cached.get(state)) is None:
             try:
                 fitted = checked(self.types, condition, self._columns_of(condition.attribute))
             except InvalidQueryError:
@@ -314,10 +345,9 @@ class Attributes:
     def _tested(self, condition: Condition) -> Bitmap:
         return bitmaps.of_mask(self.columns[condition.attribute].passes(*condition[1:]))
 
-    def _state_of(self, condition: Condition) -> Hashable:
-        """All that the rows which pass depend on."""
-        type_of(self.types, condition.attribute)
-        return digest_of(condition)
+    def _state_of_values(self, name: str) -> Hashable:
+        """Gives all that an attribute's values depend on."""
+        return type_of(self.types, name)
 
     def _columns_of(self, name: str) -> list[Attribute]:
         return [self.columns[name]]

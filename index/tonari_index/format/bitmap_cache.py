@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-MIN_KEPT, MAX_KEPT = 16, 4_096
+MAX_KEPT = 4_096
 
 _lock = threading.Lock()
 
@@ -25,7 +25,8 @@ os.register_at_fork(after_in_child=_renew_lock)
 class BitmapCache(Generic[T]):
     """Keeps the entries most lately used. Threads may share one."""
 
-    def __init__(self, rows: int, most_bytes: int) -> None:
+    def __init__(self, rows: int, most_bytes: int, min_kept: int = 16) -> None:
+        self._min_kept = min_kept
         self._each, self._most_bytes, self._bytes = rows // 8, most_bytes, 0
         self._entries: OrderedDict[Hashable, tuple[T, int]] = OrderedDict()
 
@@ -39,5 +40,5 @@ class BitmapCache(Generic[T]):
         with _lock:
             self._bytes += size - entries.pop(name, (None, 0))[1]
             entries[name] = entry, size
-            while len(entries) > (MIN_KEPT if self._bytes > self._most_bytes else MAX_KEPT):
+            while len(entries) > (self._min_kept if self._bytes > self._most_bytes else MAX_KEPT):
                 self._bytes -= entries.popitem(last=False)[1][1]

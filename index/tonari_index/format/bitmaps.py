@@ -18,13 +18,13 @@ def full(count: int) -> Bitmap:
 def of_rows(rows: Rows, count: int) -> Bitmap:
     """Unknown rows (-1) are skipped."""
     bitmap = np.zeros(_words(count), np.uint64)
-    kernel.mark_rows(bitmap, rows, True)
+    kernel.native.mark_rows(bitmap, rows, True)
     return bitmap
 
 
 def without(rows: Rows, count: int) -> Bitmap:
     bitmap = full(count)
-    kernel.mark_rows(bitmap, rows, False)
+    kernel.native.mark_rows(bitmap, rows, False)
     return bitmap
 
 
@@ -36,11 +36,6 @@ def of_mask(mask: NDArray[np.bool_]) -> Bitmap:
 
 def to_mask(bitmap: Bitmap, count: int) -> NDArray[np.bool_]:
     return np.unpackbits(bitmap.view(np.uint8), count=count, bitorder="little").view(np.bool_)
-
-
-def size(bitmap: Bitmap, limit: int) -> int:
-    """How many rows below `limit` it holds, or up to 63 more."""
-    return int(np.bitwise_count(bitmap[: _words(limit)]).sum(dtype=np.uint32))
 
 
 def holds(bitmap: Bitmap, rows: Rows) -> NDArray[np.int64]:

@@ -12,7 +12,7 @@ def is_entity(key: str) -> bool:
     return key.startswith(_PREFIX)
 
 
-def may_hold_entity(keys: Sequence[str]) -> bool:
+def _may_hold_entity(keys: Sequence[str]) -> bool:
     """This is far quicker than asking of each key."""
     return _PREFIX in "".join(keys)
 
@@ -24,7 +24,7 @@ def stored_spelling(key: str) -> str:
 
 def stored_spellings(keys: Sequence[str]) -> Sequence[str]:
     """Normalises many keys. Where none is an entity's, it returns `keys` itself."""
-    return list(map(stored_spelling, keys)) if may_hold_entity(keys) else keys
+    return list(map(stored_spelling, keys)) if _may_hold_entity(keys) else keys
 
 
 def entity_key(title: str) -> str:

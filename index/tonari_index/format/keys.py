@@ -1,20 +1,22 @@
 """A table of distinct strings, in mapped files: keys and their aliases, or attribute values."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
-from tonari_index.format.entities import may_hold_entity, stored_spelling
+from tonari_index.format.entities import stored_spelling
 from tonari_index.format.files import Files
 from tonari_index.native import kernel
-from tonari_index.native.kernel import KEY_END, Bitmap, Rows
+from tonari_index.native.kernel import KEY_END, Bitmap, Rows, Struct
 
-# With at least a third of the slots empty, a look-up seldom leaves its first cache line.
-SLOTS_PER_ENTRY = 1.5
+# With at least a third of the buckets empty, a look-up seldom leaves its first cache line.
+BUCKETS_PER_ENTRY = 1.5
 ENTRIES_PER_WRITE = 100_000
+_PARTS = "text", "starts", "slots", "aliases"
 
 
 class KeyLookup(Protocol):
@@ -26,45 +28,48 @@ class KeyLookup(Protocol):
     def spell(self, rows: Rows) -> list[str]: ...
 
 
-class SearchableKeys(KeyLookup, Protocol):
-    """Keys that can also be found by how they start."""
+class Keys(ABC):
+    """A `KeyLookup` over a `KeyMap` of native/binding/binding.h."""
 
-    def starting(self, spellings: tuple[str, str], limit: int) -> Rows:
-        """`spellings` are a prefix as it was typed, and as `stored_spelling` may give it."""
-        ...
-
-
-class KeyTable:
-    """Finds a string's row, and a row's string."""
-
-    def __init__(self, files: Files, name: str) -> None:
-        starts, slots = files.array(f"{name}.starts.npy"), files.array(f"{name}.slots.npy")
-        alias_rows = files.array(f"{name}.aliases.npy")
-        self.count = len(starts) - 1 - len(alias_rows)
-        self.has_aliases, self._starts, self._alias_rows = len(alias_rows) > 0, starts, alias_rows
-        self.struct = kernel.Struct(
-            "Keys",
-            text=files.array(f"{name}.text.npy"),
-            starts=starts,
-            slots=slots,
-            alias_rows=alias_rows,
-            slot_mask=len(slots) - 1,
-            rows=self.count,
-        )
+    count: int
+    struct: Struct
 
     def find(self, keys: Sequence[str]) -> tuple[Rows, int]:
-        """The row of each key or alias, -1 for an unknown one; and how many were unknown."""
-        return kernel.find_rows(self.struct, keys)
+        """Gives the row of each key or alias, -1 for an unknown one; and how many were unknown."""
+        rows = np.empty(len(keys), np.int32)
+        listed = keys if type(keys) is list else list(keys)
+        return rows, kernel.native.find_rows(self.struct, listed, rows)
 
     def spell(self, rows: Rows) -> list[str]:
-        return kernel.spell_rows(self.struct, rows)
+        keys: list[str] = kernel.native.keys_of(self.struct, rows)
+        return keys
+
+    @abstractmethod
+    def starting(self, spellings: tuple[str, str], limit: int) -> Rows:
+        """`spellings` are a prefix as it was typed, and as `stored_spelling` may give it."""
+
+
+class KeyTable(Keys):
+    """The strings in a version's files. `respell` gives the stored form of one with a space."""
+
+    def __init__(
+        self, files: Files, name: str, respell: Callable[[str], str] | None = None
+    ) -> None:
+        text, starts, buckets, alias_rows = (files.array(f"{name}.{it}.npy") for it in _PARTS)
+        self._starts, self._alias_rows = starts, alias_rows
+        self.count, self.has_aliases = len(starts) - 1 - len(alias_rows), len(alias_rows) > 0
+        self._table = _table(text, starts, buckets, alias_rows)
+        self.struct = Struct("KeyMap", table=self._table, respell=respell)
 
     def starting(self, spellings: tuple[str, str], limit: int, among: Bitmap | None = None) -> Rows:
-        """A scan: in the kernel it is quick enough, and needs no sorted copy of the keys."""
-        return kernel.find_starting(self.struct, spellings, among, min(limit, self.count))
+        """It scans, which in the kernel is quick enough, and needs no sorted copy of the keys."""
+        prefix, other = (it.encode() for it in spellings)
+        assert len(prefix) == len(other)
+        rows = np.empty(min(limit, self.count), np.int32)
+        return rows[: kernel.native.find_starting(self._table, prefix, other, among, rows)]
 
     def aliases(self) -> dict[str, int]:
-        """Each with its row."""
+        """Gives each alias with its row."""
         entries = np.arange(self.count, len(self._starts) - 1, dtype=np.int32)
         return dict(zip(self.spell(entries), self._alias_rows.tolist(), strict=True))
 
@@ -82,27 +87,27 @@ def write_key_table(
         text += KEY_END.join(map(str.encode, some)) + KEY_END
     data = np.frombuffer(text, np.uint8)
     starts = np.concatenate([[0], np.flatnonzero(data == KEY_END[0]) + 1]).astype(np.uint64)
-    slots = np.zeros(1 << int(len(starts) * SLOTS_PER_ENTRY).bit_length(), np.uint64)
-    alias_rows = np.fromiter(aliases.values(), np.int32, len(aliases))
-    arrays: dict[str, Any] = {
-        "text": data,
-        "starts": starts,
-        "slots": slots,
-        "alias_rows": alias_rows,
-    }
-    struct = kernel.Struct("Keys", **arrays, slot_mask=len(slots) - 1, rows=len(keys))
-    kernel.fill_slots(struct, len(starts) - 1, slots)
-    for part, array in zip(("text", "starts", "slots", "aliases"), arrays.values(), strict=True):
+    buckets = np.zeros(1 << int(len(starts) * BUCKETS_PER_ENTRY).bit_length(), np.uint64)
+    arrays: Any = data, starts, buckets, np.fromiter(aliases.values(), np.int32, len(aliases))
+    kernel.native.fill_buckets(_table(*arrays), len(starts) - 1, buckets)
+    for part, array in zip(_PARTS, arrays, strict=True):
         np.save(folder / f"{name}.{part}.npy", array)
 
 
-class ItemKeys(KeyTable):
-    """The keys of an index, which also answer to an entity's spelling with spaces."""
+def _table(text: Any, starts: Any, buckets: Any, alias_rows: Rows) -> Struct:
+    return Struct(
+        "Keys",
+        text=text,
+        starts=starts,
+        buckets=buckets,
+        alias_rows=alias_rows,
+        bucket_mask=len(buckets) - 1,
+        rows=len(starts) - 1 - len(alias_rows),
+    )
 
-    def find(self, keys: Sequence[str]) -> tuple[Rows, int]:
-        rows, unknown = kernel.find_rows(self.struct, keys)
-        if unknown and may_hold_entity(keys):
-            places = np.flatnonzero(rows < 0)
-            respelt = [stored_spelling(keys[at]) for at in places.tolist()]
-            rows[places], unknown = kernel.find_rows(self.struct, respelt)
-        return rows, unknown
+
+class ItemKeys(KeyTable):
+    """The keys of an index, which also answer to their other spellings."""
+
+    def __init__(self, files: Files, name: str) -> None:
+        super().__init__(files, name, stored_spelling)

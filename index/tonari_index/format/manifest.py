@@ -1,11 +1,9 @@
 """What a version says about itself."""
 
 import json
-import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from statistics import NormalDist
 from typing import Any, TypeVar
 
 import xxhash
@@ -26,10 +24,6 @@ MANIFEST = "manifest.json"
 LONG_INTEGERS = ".long"
 """Ends the name of the column that holds a numeric attribute's long integers."""
 
-# The rule is surest about the shares of misses that it was tuned for, so it overshoots far below.
-TOLERANCE_PER_STRICTNESS = 1.3
-_BELL = NormalDist()
-
 
 @dataclass(frozen=True, kw_only=True)
 class StopRule:
@@ -41,15 +35,6 @@ class StopRule:
     margin: float
     late_per_miss: float = 2.0
     """Past what it was fitted on: how many results may come late, for each that may be missed."""
-
-    def stricter(self, times: float) -> "StopRule":
-        """Gives a rule that misses at most 1 / `times` as many."""
-        return replace(
-            self,
-            tolerance=self.tolerance - TOLERANCE_PER_STRICTNESS * math.log(times),
-            margin=-_BELL.inv_cdf(_BELL.cdf(-self.margin) / times),
-            late_per_miss=self.late_per_miss / times,
-        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
-/* Which build of the kernel this processor can run: 0 (baseline), 1 (AVX2) or 2 (AVX-512). */
+/* What the processor can run. */
 
-#include "page.h"
+#include "kernel.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>

@@ -1,110 +1,100 @@
-/* The compiled inner loops. Python reads this file too (cffi), so it holds declarations only.
- * Nothing here keeps state, so any number of threads may call at once. */
+/* The kernel: what it reads, and its one entrance. It uses no Python object and keeps no state, so
+ * any number of threads may call at once. It checks no bounds: the rows in a query must be those
+ * of the snapshot that it is put to. */
 
-enum { BYTE_STEP = 32 };
+#pragma once
 
-/* Unit vectors in source row order. A row whose norm is 0 is never returned. */
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { BYTE_STEP = 32, PANEL_ROWS = 64, BLOCK_ROWS = 32, RANKS = 3, MAX_SIGNS = 512 };
+
+/* Unit vectors, and their lengths in the source. A row whose length is 0 is never returned. */
 typedef struct {
     const float *unit;
     const double *norms;
     /* If any: each row in 8 bits, then zeros, then its scale as a float, in whole BYTE_STEPs. */
     const int8_t *bytes;
-    int32_t rows;
-    int32_t dim;
+    int32_t rows, dim;
 } Vectors;
 
-/* A row may be returned if it is below `limit`, set in `bitmap` (if any) and not in `masked`. */
-typedef struct {
-    const uint8_t *bitmap;
-    const int32_t *masked;
-    int32_t masked_count;
-    int32_t limit;
-} Eligible;
-
-/* A list's rows are summed up by three: the most extreme, and those a 16th and a quarter of the
- * way in. */
-enum { RANKS = 3 };
-
-/* A number for each row: its length, or what a boost weighs. Only the lists read the last three. */
+/* A number for each row of a segment: its length, or what a score term weighs. Three ranks sum up
+ * each list: its most extreme row, and those a 16th and a quarter of the way in. */
 typedef struct {
     const double *by_row;
     const float *by_place;         /* in the lists' order */
     const float *lowest, *highest; /* [RANKS][list], from either end */
-} Factor;
-
-/* A row's similarity is its cosine, times `up` or, below 0, `down`, times any length. Its score
- * adds each term times its weight. Where a call is given none of this, the score is the cosine. */
-typedef struct {
-    const Factor *lengths;        /* the lists must then hold their longest rows first */
-    const Factor **terms;
-    const double *weights;
-    int32_t term_count;
-    double up, down;
-    double least;                 /* the lowest similarity on a page. Only a scan may have one */
-} Scoring;
-
-/* One query's cosines with the rows from `first` on, from a matrix product. They spare a scan the
- * rows that cannot make the page, and change nothing in it. `first` is a multiple of 64. */
-typedef struct {
-    const float *cosines;
-    int32_t first;
-    int32_t kept;                 /* the length of the earlier rows' page, which a scan adds to */
-} Rough;
-
-/* Every key, then every alias, each ended by the byte 0xFF, and a hash table over them. */
-typedef struct {
-    const uint8_t *text;
-    const uint64_t *starts;
-    const uint64_t *slots;
-    const int32_t *alias_rows;
-    uint64_t slot_mask;
-    int32_t rows;
-} Keys;
+    double largest;                /* of any row, whatever its sign */
+} Column;
 
 /* Rows in 8 bits, less any `centre` and over their scales. `values` is
  * [panel][pair of dimensions][PANEL_ROWS][2]. The last panel is filled up with zeros. */
-enum { PANEL_ROWS = 64 };
-
 typedef struct {
     const int8_t *values;
-    const float *scales;
-    const float *centre;
-    int32_t count;
-    int32_t dim;
+    const float *scales, *centre;
+    int32_t count, dim;
 } Panels;
 
 /* The longest rows, longest first, in whole panels. */
 typedef struct {
     const Panels *panels;
     const int32_t *rows;
-    const float *lengths;         /* over the greatest; and then the longest other row's */
+    const float *lengths; /* over the greatest; and then the longest other row's */
     double greatest;
 } Longest;
 
 /* FAISS's inverted lists, end to end in whole blocks, and what the builder measured about them.
  * A row's place is where it lies in that order. There is a list, perhaps empty, for each row of
  * the centroids' panels. With two parts, the first blocks come first, as lists of their own. */
-enum { BLOCK_ROWS = 32 };
-
 typedef struct {
-    const uint8_t *codes;
-    const int32_t *ids;           /* the row at each place */
+    const uint8_t *codes;   /* NULL where FAISS reads them */
+    void *faiss;            /* if so, what the host needs to ask it */
+    const int32_t *ids;     /* the row at each place */
     const int32_t *sizes;
-    const int32_t *starts;        /* each list's first place */
-    const float *spreads;         /* how far each list's rows lie from its centroid */
-    const float *gains;           /* what makes each list's estimates unbiased */
-    const float *noises;          /* each list's error, as a multiple of the usual */
-    const float *roundings;       /* the scale of each list's centroid */
+    const int32_t *starts;  /* each list's first place */
+    const float *spreads;   /* how far each list's rows lie from its centroid */
+    const float *gains;     /* what makes each list's estimates unbiased */
+    const float *noises;    /* each list's error, as a multiple of the usual */
+    const float *roundings; /* the scale of each list's centroid */
     const Panels *centroids;
-    const float *rotation;        /* if any: the lists hold each row's product with it */
-    const float *codebook;        /* [dimension][16] */
-    const float *errors;          /* the codes' mean squared error in each dimension */
-    int32_t count;
-    int32_t parts;
-    int32_t rows;
-    int32_t subspaces;
-    int32_t block_bytes;
+    const float *rotation;  /* if any: the lists hold each row's product with it */
+    const float *codebook;  /* [dimension][16] */
+    const float *errors;    /* the codes' mean squared error in each dimension */
+    int32_t count, parts, rows, places, subspaces, block_bytes;
 } Lists;
+
+/* What a search of the lists reads at each check. Stored rules weigh them in this order. */
+enum {
+    FEATURE_CONSTANT,      /* 1 */
+    FEATURE_LATE_LEADERS,  /* the log share of the best estimates found in the scan's later half */
+    FEATURE_SCANNED,       /* the log share of the rows scanned */
+    FEATURE_UNSCANNED,     /* the log share of the rows left */
+    FEATURE_NEXT_DISTANCE, /* how far the next list lies from the page, in its own spreads */
+    FEATURE_LOWEST_SCORE,  /* the cosine that the next list needs to reach the page */
+    FEATURE_CONTRAST,      /* how much the centroids' scores differ */
+    FEATURE_DISTANCE_BY_CONTRAST, /* the product of those two features */
+    FEATURE_DISTANCE_BY_SCANNED,  /* likewise */
+    FEATURE_PAGE_SIZE,     /* the log of the size that rules are fitted on, for any page */
+    FEATURE_CENTRALITY,    /* 0, rising to 1 for a query that is the mean of all the rows */
+    FEATURES
+};
+
+/* Stop once weights . features, the log of the expected share of misses, is at most `tolerance`. */
+typedef struct {
+    const float *weights;
+    const float *least; /* no product is trusted below the least that the fit saw */
+    float tolerance;
+    float margin;       /* rescore estimates within this many s.d. of the page */
+    float max_late;     /* where no rule is fitted, the share of a page that may be late */
+} StopRule;
+
+/* What the plans cost, in rows scored, and how far the lists reach. search/planner.py gives each
+ * its value and its reason. */
+typedef struct {
+    double lists, per_result, in_order, selected, max_rescored, max_passed_over, all_by_faiss;
+    double max_strictness, boosted_strictness;
+    int32_t max_depth;
+} Costs;
 
 /* Each row's `width` nearest, best first; -1 where it has fewer. */
 typedef struct {
@@ -113,147 +103,176 @@ typedef struct {
     int32_t width;
 } Table;
 
-/* What a search reads at each check. Stored rules weigh them in this order. */
-enum {
-    SIGN_CONSTANT,             /* 1 */
-    SIGN_LATE_LEADERS,         /* log share of the best estimates found in the scan's later half */
-    SIGN_SCANNED,              /* log share of the rows scanned */
-    SIGN_UNSCANNED,            /* log share of the rows left */
-    SIGN_NEXT_DISTANCE,        /* how far the next list lies from the page, in its own spreads */
-    SIGN_LOWEST_SCORE,         /* the cosine that the next list needs to reach the page */
-    SIGN_CONTRAST,             /* how much the centroids' scores differ */
-    SIGN_DISTANCE_BY_CONTRAST, /* the product of those two signs */
-    SIGN_DISTANCE_BY_SCANNED,  /* likewise */
-    SIGN_PAGE_SIZE,            /* the log of the size that rules are fitted on, for any page */
-    SIGN_CENTRALITY,           /* 0, rising to 1 for a query that is the mean of all the rows */
-    SIGNS
-};
-
-enum { TRACE_HITS = SIGNS, TRACE_WIDTH, MAX_CHECKS = 192, OUT_OF_MEMORY = -1, DECLINED = -2 };
-
-/* Stop once weights . signs, the log of the expected share of misses, is at most `tolerance`. */
+/* The signs of the rows' projections, four to a code, in blocks as the lists' codes are. */
 typedef struct {
-    float weights[SIGNS];
-    float least[SIGNS];           /* no term is trusted below the least that the fit saw */
-    float tolerance;
-    float margin;                 /* rescore estimates within this many s.d. of the page */
-    float max_late;               /* where no rule is fitted, the share of a page that may be late */
-} StopRule;
+    const float *projection; /* [signs][dim], orthonormal */
+    const uint8_t *blocks;
+    int32_t signs;           /* a multiple of 16 */
+} Sketches;
 
-/* What the plans cost, in rows scored. search/planner.py gives each its value and its reason. */
-typedef struct {
-    double lists, per_result, in_order, selected, most_rescored, most_passed_over;
-    int32_t rows, deepest, most_masked;
-} Costs;
-
-/* A search of the lists gives way if it would score more than `most_rescored` rows, or if more
- * than `deepest` rows, eligible or not, seem to score above the page. */
-typedef struct {
-    int32_t most_rescored, deepest;
-} Bounds;
-
-/* All that a segment needs to answer a query under one metric. The last five may be NULL. */
+/* One matrix, and its sources of candidates under one metric. All but the first two may be NULL. */
 typedef struct {
     const Vectors *vectors;
     const Costs *costs;
+    const int32_t *rows;   /* the snapshot's number for each row, where that is not its own */
+    const uint64_t *live;  /* the rows that are neither deleted nor replaced */
+    const Column *lengths; /* where the metric weighs them */
     const Lists *lists;
     const StopRule *rule;
     const Table *table;
-    const Factor *lengths;        /* under "dot" */
-    const Longest *longest;       /* likewise */
-} Plans;
+    const Longest *longest;
+    const Sketches *sketches;
+} Segment;
 
-/* The signs of some rows' projections, four to a code, in blocks as the lists' codes are. */
-enum { MAX_SIGNS = 512 };
+typedef struct Metric Metric;
+
+/* An index at one moment, under one metric. */
+typedef struct {
+    const Segment *const *segments;
+    const Metric *metric;
+    int32_t segment_count, rows, dim;
+    int32_t max_masked; /* more excluded rows than this are kept in a bitmap */
+} Snapshot;
 
 typedef struct {
-    const float *projection;      /* [signs][dim], orthonormal */
-    const uint8_t *blocks;
-    int32_t signs;                /* a multiple of 16 */
-} Sketches;
+    const float *vector;
+    double norm;   /* its length in the source; 1 for a vector that the caller gave */
+    double weight; /* below zero for a negative */
+    int32_t row;   /* -1 unless it is an item */
+} Input;
 
-/* How a live index differs from its files. New keys have the rows after those of the files, and a
- * vector that was written since is in a slot. */
 typedef struct {
-    const Vectors *slots;
-    const Factor *lengths;        /* of the slots, under "dot" */
-    double longest;               /* of those */
-    const Sketches *sketches;     /* of the slots, if any */
-    const int32_t *slot_rows;
-    const uint8_t *current;       /* by slot: neither replaced nor deleted */
-    const uint8_t *alive;         /* by row */
-    const uint8_t *unchanged;     /* by row: the files have its vector. NULL if they have all */
-    int32_t rows, unchanged_count;
-    /* Python's own objects, which later changes add to: the list of new keys, a dict of their
-     * latest places in it, and a dict of each row's latest slot. */
-    const void *new_keys, *key_places, *row_slots;
-} Changes;
+    const int32_t *rows; /* -1 stands for an unknown key */
+    int32_t count;
+} Rows;
 
-/* The same, from keys to keys. */
+/* A row may be returned if it is below `limit`, in every required bitmap and no forbidden one, not
+ * excluded, and allowed, unless the allowed rows are NULL. */
 typedef struct {
-    const Plans *plans;
-    const Keys *keys;
-    const Keys *user_keys;        /* NULL, with `users`, where there are none */
-    const Vectors *users;
-    const void *array_type;       /* Python's object for NumPy's arrays */
-    int32_t offset;               /* how many of the best rows come before the page */
-    const Changes *changes;       /* if any */
-} KeyedPlans;
+    const uint64_t **required, **forbidden;
+    int32_t required_count, forbidden_count, limit;
+    Rows excluded, allowed;
+} Filter;
 
-enum { PLAN_EXACT, PLAN_OVERFETCH, PLAN_SELECTOR, PLAN_TABLE };
+/* Each score term adds its weight times its column to a row's similarity. */
+typedef struct {
+    const double *weights;
+    const Column **columns; /* [segment][term] */
+    int32_t count;
+} Terms;
 
+/* How scored rows become a page. */
+typedef struct {
+    int32_t topn, offset;
+    const int64_t *groups; /* if any: each row's, or -1 */
+    const double *options; /* in the order of COLLECTOR_OPTIONS */
+} Collecting;
+
+/* The query's cosines with the first segment's rows from `first`, a multiple of 64, to `end`, from
+ * a matrix product. They spare a scan the rows that cannot make the page, and change nothing in
+ * it. Short of the segment's end, the page is only the `earlier` rows for the next part. */
+typedef struct {
+    const float *cosines;
+    const int32_t *earlier;
+    int32_t first, end, earlier_count;
+} Rough;
+
+enum { TRACE_HITS = FEATURES, TRACE_WIDTH, MAX_CHECKS = 192 };
+
+/* Has the lists searched until they give `enough` hits, which are rows that score `floor`. Each
+ * check writes the features, and the hits of a search that stopped there. The page is empty. */
+typedef struct {
+    float *checks; /* [MAX_CHECKS][TRACE_WIDTH] */
+    double floor;
+    int32_t enough;
+} Trace;
+
+/* Asks FAISS for the rows of some lists that are in `bitmap`, and whose codes' products with
+ * `vector` reach their list's floor. Each goes to `found`, with its place. */
+typedef struct Fetch {
+    const Lists *lists;
+    const float *vector, *floors;
+    const int32_t *numbers;
+    const uint64_t *bitmap;
+    int32_t count, rows;
+    void (*found)(struct Fetch *fetch, int32_t place, float product);
+    double cost; /* what it came to, in rows scored */
+} Fetch;
+
+/* What a search needs of its caller. A false return ends the search as INTERRUPTED. */
+typedef struct Host {
+    void (*work_begins)(struct Host *host); /* before anything longer than a look-up */
+    bool (*is_wanted)(struct Host *host);   /* every few milliseconds of a long search */
+    bool (*fetch)(struct Host *host, Fetch *fetch);
+} Host;
+
+typedef enum { MEAN, BEST, COSMUL } Strategy;
+
+typedef struct {
+    const Input *inputs;  /* the positives first; none, where the terms alone rank */
+    const Input *reasons; /* each result is told which of these it is most similar to */
+    int32_t input_count, positives, reason_count;
+    Strategy strategy;
+    Filter filter;
+    Terms terms;
+    Collecting collecting;
+    double min_similarity;
+    double strictness;    /* the search may miss only 1 / this of its usual share */
+    bool exact;
+    int32_t max_scanned;  /* it declines rather than scan more rows of the first segment */
+    const Rough *rough;   /* if any */
+    const Trace *trace;   /* likewise */
+    Host *host;
+} KernelQuery;
+
+typedef enum { PLAN_EXACT, PLAN_OVERFETCH, PLAN_SELECTOR, PLAN_TABLE } Plan;
+
+/* The caller gives each array room for `page_room` values. */
+typedef struct {
+    int32_t *rows;
+    double *scores;
+    float *similarities; /* written only where there are terms */
+    int32_t *reasons;    /* likewise, where there are reasons */
+    int32_t count;       /* of results; or of checks, for a trace */
+    Plan plan;
+    double query_length; /* for QUERY_OUT_OF_RANGE */
+} Page;
+
+typedef enum {
+    FOUND,
+    DECLINED, /* by `max_scanned` */
+    GAVE_WAY, /* likewise, after a search of the lists */
+    BAD_INPUT,
+    INPUTS_CANCEL,
+    QUERY_OUT_OF_RANGE,
+    SCORES_OUT_OF_RANGE,
+    COSMUL_OUT_OF_RANGE,
+    INTERRUPTED,
+    OUT_OF_MEMORY,
+} Outcome;
+
+Outcome search(const Snapshot *snapshot, const KernelQuery *query, Page *page);
+
+/* A router has no segment, and takes only the first and the last step of a search. */
+
+/* Writes what the query searches for: one vector, or one for each input that its strategy keeps
+ * apart. Their number is the page's count. */
+Outcome query_vectors(const Snapshot *snapshot, const KernelQuery *query, float *vectors,
+                      Page *page);
+/* Makes a page of rows that have their scores. Only diversity reads their `unit` vectors. */
+Outcome merge(const KernelQuery *query, const Vectors *unit, double *scores, Page *page);
+
+const Metric *metric_named(const char *name);
+/* The last is NULL. */
+extern const char *const COLLECTOR_OPTIONS[];
+enum { MAX_COLLECTOR_OPTIONS = 8 };
+
+int32_t page_room(const Collecting *collecting, int32_t rows);
+
+/* Writes the `width` nearest of each row, or else -1 first where only a scan would find them. */
+Outcome fill_table(const Snapshot *snapshot, Rows asked, double strictness, int32_t width,
+                   Host *host, int32_t *rows, float *scores);
+void score_rows(const Vectors *vectors, const float *query, Rows rows, float *cosines);
+void mark_rows(uint64_t *bitmap, Rows rows, bool value);
+/* Which build of the kernel this processor can run: 0 (baseline), 1 (AVX2) or 2 (AVX-512). */
 int32_t simd_level(void);
-
-/* For `eligible` rows, which are `selected` by a bitmap or else lie in one run. `most_rescored` is
- * DECLINED where a scan is cheaper than the lists. */
-Bounds bound_search(const Costs *costs, int32_t eligible, int32_t selected, int32_t topn);
-
-void fill_slots(const Keys *keys, int64_t entries, uint64_t *slots);
-
-/* Writes the first `most` rows whose keys start with `prefix` or `other`, and returns how many it
- * wrote. The two have one size and one first byte. With a bitmap `among`, only its rows count. */
-int32_t find_starting(const Keys *keys, const uint8_t *prefix, const uint8_t *other, int64_t size,
-                      const uint8_t *among, int32_t *rows, int32_t most);
-
-void mark_rows(uint8_t *bitmap, const int32_t *rows, int32_t count, int32_t value);
-
-void score_rows(const Vectors *vectors, const float *query, const int32_t *rows, int32_t count,
-                float *scores);
-
-/* Of `vector` times `times`, which is not zeros, in float32. Returns its length. */
-double make_unit(const float *vector, double times, int32_t dim, float *unit);
-
-/* From these rows' cosines. */
-void weigh_rows(const Scoring *scoring, const int32_t *rows, const float *cosines, int32_t count,
-                float *similarities, double *scores);
-
-/* These write a page, best first, and return its length. All but the first may decline instead. */
-int32_t scan_exactly(const Vectors *vectors, const float *query, const Scoring *scoring,
-                     const Eligible *eligible, const Rough *rough, int32_t topn,
-                     int32_t *rows, double *scores);
-int32_t probe_lists(const Vectors *vectors, const Lists *lists, const StopRule *rule,
-                    const float *query, const Scoring *scoring, const Eligible *eligible,
-                    int32_t most_rescored, int32_t deepest, int32_t topn, int32_t *rows,
-                    double *scores);
-int32_t search_longest(const Vectors *vectors, const Longest *longest, const float *query,
-                       const Scoring *scoring, const Eligible *eligible, int32_t about,
-                       int32_t topn, int32_t *rows, double *scores);
-int32_t read_table(const Table *table, int32_t row, const Eligible *eligible, int32_t topn,
-                   int32_t *rows, double *scores);
-
-/* Lists the rows that might score `line`, some of them masked, and returns how many. `rows` needs
- * room for all. */
-int32_t list_reaching(const Scoring *scoring, const Eligible *eligible, const Rough *rough,
-                      double line, int32_t *rows);
-
-/* Searches the lists for each of `count` rows, and writes its `width` nearest, or else -1 first.
- * Returns OUT_OF_MEMORY or 0. */
-int32_t find_neighbours(const Plans *plans, const int32_t *asked, int32_t count, int32_t width,
-                        int32_t *rows, float *scores);
-
-/* Probes every list, or until it has `enough` hits. At each check it writes the signs, and the
- * hits: how many rows scoring at least `floor` a search that stopped there would have found.
- * Returns the number of checks. */
-int32_t trace_lists(const Vectors *vectors, const Lists *lists, const StopRule *rule,
-                    const float *query, const Scoring *scoring, const Eligible *eligible,
-                    int32_t topn, double floor, int32_t enough, float *trace);

@@ -1,4 +1,4 @@
-/* Keys to rows and back, over mapped files. The hash and the slots are part of the index format. */
+/* The hash and the buckets are part of the index format. */
 
 #include "keys.h"
 
@@ -12,28 +12,28 @@ static inline uint64_t hash_key(Spelling key) {
     return hash ^ hash >> 32;
 }
 
-/* A slot is 0 when empty; otherwise the hash's upper half, above the entry's number plus 1. */
-static inline int64_t slot_entry(uint64_t slot) { return (int64_t)(uint32_t)slot - 1; }
+/* A bucket is 0 when empty; otherwise the hash's upper half, above the entry's number plus 1. */
+static inline int64_t bucket_entry(uint64_t bucket) { return (int64_t)(uint32_t)bucket - 1; }
 
-void fill_slots(const Keys *keys, int64_t entries, uint64_t *slots) {
+void fill_buckets(const Keys *keys, int64_t entries, uint64_t *buckets) {
     for (int64_t number = 0; number < entries; number++) {
-        uint64_t hash = hash_key(spelling_of(keys, number)), place = hash & keys->slot_mask;
-        while (slots[place]) place = (place + 1) & keys->slot_mask;
-        slots[place] = hash >> 32 << 32 | (uint64_t)(number + 1);
+        uint64_t hash = hash_key(spelling_of(keys, number)), place = hash & keys->bucket_mask;
+        while (buckets[place]) place = (place + 1) & keys->bucket_mask;
+        buckets[place] = hash >> 32 << 32 | (uint64_t)(number + 1);
     }
 }
 
 /* The first place from `place` on that is empty or might hold this hash. */
 static inline uint64_t seek(const Keys *keys, uint64_t hash, uint64_t place) {
     for (;; place++) {
-        uint64_t slot = keys->slots[place & keys->slot_mask];
-        if (!slot || slot >> 32 == hash >> 32) return place & keys->slot_mask;
+        uint64_t bucket = keys->buckets[place & keys->bucket_mask];
+        if (!bucket || bucket >> 32 == hash >> 32) return place & keys->bucket_mask;
     }
 }
 
 static inline int32_t find_row(const Keys *keys, Spelling key, uint64_t hash, uint64_t place) {
-    for (; keys->slots[place]; place = seek(keys, hash, place + 1)) {
-        int64_t number = slot_entry(keys->slots[place]);
+    for (; keys->buckets[place]; place = seek(keys, hash, place + 1)) {
+        int64_t number = bucket_entry(keys->buckets[place]);
         Spelling stored = spelling_of(keys, number);
         if (stored.size == key.size && !memcmp(stored.text, key.text, (size_t)key.size))
             return number < keys->rows ? (int32_t)number : keys->alias_rows[number - keys->rows];
@@ -45,14 +45,14 @@ void find_group(const Keys *keys, const Spelling *wanted, int32_t count, int32_t
     uint64_t hashes[KEY_GROUP], places[KEY_GROUP];
     for (int32_t i = 0; i < count; i++) {
         hashes[i] = hash_key(wanted[i]);
-        __builtin_prefetch(keys->slots + (hashes[i] & keys->slot_mask));
+        __builtin_prefetch(keys->buckets + (hashes[i] & keys->bucket_mask));
     }
     for (int32_t i = 0; i < count; i++) {
         places[i] = seek(keys, hashes[i], hashes[i]);
-        __builtin_prefetch(keys->starts + MAX(slot_entry(keys->slots[places[i]]), 0));
+        __builtin_prefetch(keys->starts + MAX(bucket_entry(keys->buckets[places[i]]), 0));
     }
     for (int32_t i = 0; i < count; i++)
-        __builtin_prefetch(keys->text + keys->starts[MAX(slot_entry(keys->slots[places[i]]), 0)]);
+        __builtin_prefetch(keys->text + keys->starts[MAX(bucket_entry(keys->buckets[places[i]]), 0)]);
     for (int32_t i = 0; i < count; i++) rows[i] = find_row(keys, wanted[i], hashes[i], places[i]);
 }
 
@@ -73,7 +73,7 @@ static int may_hold(const uint8_t *text, int64_t length, const uint8_t *prefix,
 }
 
 int32_t find_starting(const Keys *keys, const uint8_t *prefix, const uint8_t *other, int64_t size,
-                      const uint8_t *among, int32_t *rows, int32_t most) {
+                      const uint64_t *among, int32_t *rows, int32_t most) {
     int32_t found = 0;
     for (int64_t first = 0; first < keys->rows && found < most; first += ROWS_A_BLOCK) {
         int64_t end = MIN(first + ROWS_A_BLOCK, keys->rows);

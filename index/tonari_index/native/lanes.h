@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <math.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -15,7 +16,6 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define VECTOR(type, lanes) type __attribute__((ext_vector_type(lanes), aligned(1), may_alias))
-#define OVERLOADED static inline __attribute__((overloadable, unused))
 /* So that vectors stay in registers, and a loop that calls it can take many values at a time. */
 #define INLINED static inline __attribute__((always_inline, unused))
 
@@ -77,14 +77,38 @@ REDUCTION(highest_lane, MAX)
 REDUCTION(lane_sum, PLUS)
 
 /* Asks for memory before it is needed. */
-INLINED void fetch(const void *start, int32_t bytes) {
+INLINED void prefetch(const void *start, int32_t bytes) {
     for (int32_t at = 0; at < bytes; at += CACHE_LINE) __builtin_prefetch((const char *)start + at);
     __builtin_prefetch((const char *)start + bytes - 1);
 }
 
-/* Cuts one allocation into parts that each start a cache line. From a cursor at 0, it measures. */
-static inline void *take(uintptr_t *cursor, size_t bytes) {
-    uintptr_t start = (*cursor + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
-    *cursor = start + bytes;
-    return (void *)start;
+INLINED bool holds(const uint64_t *bits, int32_t row) { return bits[row >> 6] >> (row & 63) & 1; }
+
+INLINED size_t words_for(int32_t rows) { return ((size_t)rows + 63) / 64; }
+
+/* The order of additions is fixed, so equal rows tie exactly, on every plan and processor. */
+INLINED float dot(const float *a, const float *b, int32_t dim) {
+    f32x16 sums = 0;
+    int32_t i = 0;
+    for (; i + 16 <= dim; i += 16) sums += *(const f32x16 *)(a + i) * *(const f32x16 *)(b + i);
+    __auto_type eight = sums.lo + sums.hi;
+    __auto_type four = eight.lo + eight.hi;
+    for (; i + 4 <= dim; i += 4) four += *(const f32x4 *)(a + i) * *(const f32x4 *)(b + i);
+    float sum = (four.x + four.z) + (four.y + four.w);
+    for (; i < dim; i++) sum += a[i] * b[i];
+    return sum;
+}
+
+/* A float as an integer that sorts the same way, and back. */
+INLINED uint32_t to_order(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits >> 31 ? ~bits : bits | 0x80000000u;
+}
+
+INLINED float from_order(uint32_t order) {
+    uint32_t bits = order >> 31 ? order & 0x7FFFFFFFu : ~order;
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
 }

@@ -1,13 +1,13 @@
-"""Rows in 8 bits, as rows/panels.h and rows/sieve.h read them."""
+"""Rows in 8 bits, as panels.c reads them."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tonari._core.values import Floats
 from tonari_index.native import kernel
-from tonari_index.native.kernel import BYTE_STEP, PANEL_ROWS
+from tonari_index.native.kernel import PANEL_ROWS
 
-# Of the longest rows. Each process keeps its own copy, of a byte for each.
+# Each process keeps its own copy of the longest rows, with a byte for each of these values.
 MAX_VALUES = 8 << 20
 VALUES_PER_STEP = 1 << 18
 # Unless the lengths fall at least this far, few pages get beyond the other rows' reach.
@@ -22,14 +22,16 @@ def _rounded(rows: Floats) -> tuple[NDArray[np.int8], Floats]:
 
 
 def bytes_of(rows: Floats) -> NDArray[np.int8]:
-    """For `Vectors` in kernel.h."""
+    """Gives the `bytes` of kernel.h's `Vectors`."""
     rounded, scales = _rounded(rows)
-    padded = np.pad(rounded, [(0, 0), (0, -(rows.shape[1] + scales.itemsize) % BYTE_STEP)])
+    padded = np.pad(
+        rounded, [(0, 0), (0, -(rows.shape[1] + scales.itemsize) % kernel.native.BYTE_STEP)]
+    )
     return np.hstack([padded, scales[:, None].view(np.int8)])
 
 
 def panels_of(rows: Floats) -> tuple[NDArray[np.int8], Floats]:
-    """With their scales."""
+    """Gives the `values` and the `scales` of kernel.h's `Panels`."""
     (count, dimensions), (rounded, scales) = rows.shape, _rounded(rows)
     padded = np.pad(rounded, [(0, -count % PANEL_ROWS), (0, dimensions % 2)])
     panels = padded.reshape(-1, PANEL_ROWS, padded.shape[1] // 2, 2).swapaxes(1, 2)
@@ -37,7 +39,7 @@ def panels_of(rows: Floats) -> tuple[NDArray[np.int8], Floats]:
 
 
 def longest_rows(unit: Floats, norms: NDArray[np.float64]) -> kernel.Struct | None:
-    """For rows/longest.c. `None` if the rows' lengths are too alike."""
+    """Gives kernel.h's `Longest`, unless the rows' lengths are too alike."""
     dimensions = unit.shape[1]
     count = min(MAX_VALUES // dimensions, np.count_nonzero(norms) // 2) // PANEL_ROWS * PANEL_ROWS
     if count <= PANEL_ROWS:
@@ -50,9 +52,7 @@ def longest_rows(unit: Floats, norms: NDArray[np.float64]) -> kernel.Struct | No
     size = (VALUES_PER_STEP // (dimensions * PANEL_ROWS) + 1) * PANEL_ROWS
     parts = (panels_of(unit[it]) for it in np.split(rows[:-1], range(size, count, size)))
     values, scales = map(np.concatenate, zip(*parts, strict=True))
-    panels = kernel.Struct(
-        "Panels", values=values, scales=scales, centre=None, count=count, dim=dimensions
-    )
+    panels = kernel.Struct("Panels", values=values, scales=scales, count=count, dim=dimensions)
     greatest = norms[rows[0]]
     lengths = np.maximum(norms[rows] / greatest, SHORTEST).astype(np.float32)
     return kernel.Struct("Longest", panels=panels, rows=rows, lengths=lengths, greatest=greatest)

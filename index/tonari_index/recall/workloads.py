@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,13 +11,9 @@ from numpy.typing import NDArray
 from tonari._core.boosts import Boost, boosts_as_mapping
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.values import Floats
-from tonari.errors import InvalidQueryError
 from tonari.query import Query
-from tonari_index.format import bitmaps
 from tonari_index.format.reach import FITTED_ROWS, FITTED_SHARE
-from tonari_index.native.kernel import Page, Probe, Rows
-from tonari_index.search.eligible import eligible_rows
-from tonari_index.search.scoring import Scorer
+from tonari_index.native.kernel import Page, Rows
 
 QUERIES = 500
 SLACK = 0.01
@@ -99,12 +94,6 @@ class Case(NamedTuple):
     def strictness(self) -> float:
         return CheckedQuery([], [], self.topn, offset=self.offset).overall_strictness
 
-    @property
-    def row(self) -> int:
-        """The row whose entry in a precomputed table could answer it, or -1."""
-        is_one_key = len(self.positive) == 1 and not (len(self.negative) or self.boost)
-        return int(self.positive[0]) if is_one_key else -1
-
     def direction(self, unit: Floats) -> Floats:
         """The unit vector to search for; zeros for a row of zeros, or inputs that cancel."""
         total = self.vector
@@ -119,20 +108,18 @@ class Case(NamedTuple):
         toward, away = (norms[it] @ unit[it] for it in (self.positive, self.negative))
         return np.asarray((toward - away) / (len(self.positive) + len(self.negative)), np.float32)
 
-    def probe(self, scorer: Scorer) -> Probe:
-        """Its page starts with the rows that the offset passes over."""
-        vectors, dot = scorer.vectors, self.metric == "dot"
-        vector = self.mean(vectors.unit, vectors.norms) if dot else self.direction(vectors.unit)
-        excluded = np.concatenate([self.positive, self.negative, self.exclude])
-        filters = [] if self.allow is None else [bitmaps.of_rows(self.allow, vectors.count)]
-        eligible = eligible_rows(vectors.count, vectors.count, excluded, filters)
-        # Zeros, and scores past float32's range, are refused. Such a case has no page.
-        if vector.any():
-            with suppress(InvalidQueryError):
-                vector, scoring = scorer.aim(vector, dot, self.boost)
-                topn = self.offset + self.topn
-                return Probe(vector, eligible, topn, False, self.row, self.strictness, scoring)
-        return Probe(np.zeros_like(vector), eligible, 0)
+    def checked(self, exact: bool = False) -> CheckedQuery:
+        """Gives it with rows in place of keys, for a `Searcher` that has none."""
+        positive: Any = [(self.vector, 1.0)] if self.vector is not None else _terms(self.positive)
+        exclude: Any = self.exclude
+        allow: Any = self.allow
+        return CheckedQuery(
+            positive, _terms(self.negative), self.topn, exclude, allow, exact, offset=self.offset
+        )._replace(boost=self.boost)
+
+
+def _terms(rows: Rows) -> list[Any]:
+    return [(row, 1.0) for row in rows.tolist()]
 
 
 Oracle: TypeAlias = Callable[[Sequence[Case]], Sequence[Page]]

@@ -9,20 +9,26 @@ import numpy as np
 from tonari._core.callers import stop_if_gone
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.items import ItemChange
-from tonari._core.steps import Steps, done, run
+from tonari._core.steps import Steps, run
 from tonari._core.values import Floats, Term
-from tonari._wire.rpc import Answer, C, R, Rpc
+from tonari._wire.rpc import Answer, Backend, C, R, Rpc
 from tonari._wire.rpcs import browsing, items, lookups
-from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch, DistinctBatch
+from tonari._wire.rpcs.searches import (
+    BATCH_MOST_SIMILAR,
+    MOST_SIMILAR,
+    Batch,
+    DistinctBatch,
+    excluding,
+)
 from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET, SetChange, SetListing
 from tonari.errors import InvalidQueryError, TonariError, quote, unknown_keys, unknown_version
 from tonari.result import IndexInfo, Result
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.manifest import Manifest, listed_types
 from tonari_index.native.kernel import Rows
-from tonari_index.search import inputs, ranking
+from tonari_index.search import inputs
 from tonari_index.search.keyed import KeyedRows
-from tonari_index.search.segment import AnySegment
+from tonari_index.search.snapshot import AnySnapshot
 from tonari_index.sets import KeySets, SetStore
 
 _Handler: TypeAlias = Callable[["SegmentBackend", C], R]
@@ -44,7 +50,7 @@ class SegmentBackend:
         self,
         name: str,
         manifest: Manifest,
-        segment: AnySegment,
+        segment: AnySnapshot,
         store: SetStore,
         sets: KeySets,
         position: int | None = None,
@@ -53,7 +59,6 @@ class SegmentBackend:
         self.name, self.version, self.position = name, segment.version, position
         self.manifest, self.segment = manifest, segment
         self._keys, self._vectors = segment.items.keys, segment.items.vectors
-        self._is_dot_shard = bool(manifest.shards) and manifest.metric == "dot"
         self._sets, self._set_bitmaps = store, sets
 
     @property
@@ -61,7 +66,7 @@ class SegmentBackend:
         return (self.position or 0) - self.manifest.live.position if self.manifest.live else 0
 
     def view(self, at: int | None = None, least: int = 0) -> Self:
-        """It never changes."""
+        """This backend never changes, so it is its own view."""
         return self
 
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
@@ -73,20 +78,16 @@ class SegmentBackend:
 
     @answers(MOST_SIMILAR)
     def _search(self, request: CheckedQuery) -> Result:
-        self._check_metric(request)
-        if ranking.is_ranked(request):
-            types = self.segment.attributes.types
-            return run(ranking.page(self, request, types, self.manifest.metric))
         return self.segment.search(request, self._set_bitmaps)
 
     @answers(BATCH_MOST_SIMILAR)
     def _search_batch(self, queries: Batch) -> list[Answer]:
         if isinstance(queries, DistinctBatch):
-            return run(ranking.distinct_pages(self, queries))
-        begun = [self._answer_unless_plain(it) for it in queries]
-        plain = [it for it in begun if isinstance(it, CheckedQuery)]
-        found = iter(self.segment.search_all(plain, self._set_bitmaps))
-        return [next(found) if isinstance(it, CheckedQuery) else it for it in begun]
+            return run(distinct_pages(self, queries))
+        checked = [self._if_of_this_version(it) for it in queries]
+        asked = [it for it in checked if isinstance(it, CheckedQuery)]
+        found = iter(self.segment.search_all(asked, self._set_bitmaps))
+        return [next(found) if isinstance(it, CheckedQuery) else it for it in checked]
 
     @answers(lookups.GET_INFO)
     def _info(self, call: None) -> IndexInfo:
@@ -199,39 +200,19 @@ class SegmentBackend:
     def _get_set(self, name: str) -> list[str]:
         return self._sets.keys(name)
 
-    def plain_page(self, request: CheckedQuery) -> Steps[Result]:
-        return done(self.segment.search(request, self._set_bitmaps))
-
     def _rows_of(self, users: bool) -> KeyedRows:
         if rows := self.segment.users if users else self.segment.items:
             return rows
         raise inputs.no_users()
 
-    def _answer_unless_plain(self, query: CheckedQuery | TonariError) -> CheckedQuery | Answer:
-        """Plain queries are left to be searched together."""
-        if isinstance(query, TonariError):
-            return query
-        try:
-            self._check_version(query.version)
-            self._check_metric(query)
-            return self._search(query) if ranking.is_ranked(query) else query
-        except TonariError as error:
-            # Its frames would keep the search's pages for as long as the batch runs.
-            return error.with_traceback(None)
+    def _if_of_this_version(self, query: CheckedQuery | TonariError) -> CheckedQuery | TonariError:
+        if isinstance(query, CheckedQuery) and query.version not in ("", self.version):
+            return unknown_version(query.version, self.name, self.version)
+        return query
 
     def _check_version(self, asked: str) -> None:
         if asked and asked != self.version:
             raise unknown_version(asked, self.name, self.version)
-
-    def _check_metric(self, request: CheckedQuery) -> None:
-        """A router that knows no metric sends unit vectors, which would be scored wrongly."""
-        if not (self._is_dot_shard and request.version and inputs.is_dot(request, "dot")):
-            return
-        if not (request.metric or request.user or inputs.input_keys(request)):
-            raise InvalidQueryError(
-                'This is a shard of an index whose metric is "dot". Upgrade the router, or name '
-                "the metric in the query."
-            )
 
     def _known(self, keys: Sequence[str]) -> Rows:
         rows, unknown = self._keys.find(keys)
@@ -240,10 +221,31 @@ class SegmentBackend:
         return rows
 
     def _direction(self, term: Term) -> tuple[Floats, Rows]:
-        """Its unit vector, and its row if it is a key."""
-        request = CheckedQuery([term], [], 0)
-        rows = self._known(inputs.input_keys(request))
-        return inputs.of_rows(request, rows, self._vectors).vectors[0], rows
+        """Gives the term's unit vector, and its row if it is a key."""
+        rows = self._known(keys := [term[0]] if isinstance(term[0], str) else [])
+        return inputs.direction(
+            term, self.segment.items.stored(keys), self._vectors.dimensions
+        ), rows
+
+
+def distinct_pages(source: Backend, queries: Batch) -> Steps[list[Answer]]:
+    """Answers the queries in turn, and has each exclude the pages before it."""
+    answers: list[Answer] = []
+    shown: list[str] = []
+    for query in queries:
+        stop_if_gone()
+        if isinstance(query, TonariError):
+            answers.append(query)
+            continue
+        try:
+            found = yield from source.answer(MOST_SIMILAR, excluding(query, shown))
+        except TonariError as error:
+            # Its frames would keep the search's pages for as long as the batch runs.
+            answers.append(error.with_traceback(None))
+        else:
+            answers.append(found)
+            shown += (key for key, _ in found)
+    return answers
 
 
 def not_live(name: str) -> InvalidQueryError:

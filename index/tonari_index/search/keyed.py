@@ -1,14 +1,16 @@
 """Vectors with their keys: a segment's items, or its users."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tonari._wire.rpcs import lookups
 from tonari_index.format.files import Files
-from tonari_index.format.keys import ItemKeys, KeyTable, SearchableKeys
-from tonari_index.native.kernel import Rows
+from tonari_index.format.keys import ItemKeys, Keys, KeyTable
+from tonari_index.native.kernel import Rows, Struct
+from tonari_index.search.inputs import Stored
 from tonari_index.search.vectors import Vectors, VectorSource, read_vectors
 
 USERS = "users."
@@ -21,36 +23,42 @@ SOURCE_ROWS = "source_rows.npy"
 class KeyedRows:
     """A shard's rows are counted as the source counts them."""
 
-    keys: SearchableKeys
+    keys: Keys
     vectors: VectorSource
     source_rows: NDArray[np.int64] | None
 
     @property
     def count(self) -> int:
-        """Of items."""
+        """This counts items, and so no deleted row."""
         return self.vectors.count
 
     def rows_before(self, number: int) -> int:
-        """Before the item that `restrict_vocab` and `list_keys` know by that number."""
+        """Counts the rows before the item that `restrict_vocab` knows by that number."""
         if self.source_rows is None:
             return min(number, self.vectors.count)
         return int(self.source_rows.searchsorted(number))
 
     def rows_in(self, start: int, end: int) -> Rows:
-        """Those that hold an item."""
+        """Gives those of the rows that hold an item."""
         return np.arange(start, end, dtype=np.int32)
 
     def all_rows(self) -> Rows:
         return self.rows_in(0, self.vectors.count)
 
     def numbers(self, rows: Rows) -> NDArray[np.int64]:
-        """Their source rows."""
+        """Gives the rows' numbers in the source."""
         return rows.astype(np.int64) if self.source_rows is None else self.source_rows[rows]
 
     def count_before(self, source_rows: NDArray[np.int64]) -> NDArray[np.int64]:
         if self.source_rows is None:
             return source_rows.clip(0, self.count)
         return self.source_rows.searchsorted(source_rows)
+
+    def stored(self, keys: list[str]) -> dict[str, Stored]:
+        """Gives the vector of each key that is known."""
+        rows, _ = self.keys.find(keys)
+        unit, norms = self.vectors.take(rows[rows >= 0])
+        return dict(zip(compress(keys, rows >= 0), map(Stored, unit, norms.tolist()), strict=True))
 
     def look_up(self, call: lookups.LookUp, version: str) -> lookups.Found:
         rows, _ = self.keys.find(call.keys)
@@ -67,10 +75,16 @@ class KeyedRows:
 
 @dataclass
 class StoredRows(KeyedRows):
-    """Those of a version's files."""
+    """The keys and vectors of a version's files."""
 
     keys: KeyTable
     vectors: Vectors
+
+
+def key_structs(keys: Keys, users: StoredRows | None) -> dict[str, Struct]:
+    """Gives a `Searcher` the way from keys to rows."""
+    of_users = {"user_keys": users.keys.struct, "users": users.vectors.struct} if users else {}
+    return {"keys": keys.struct, **of_users}
 
 
 def read_rows(files: Files, prefix: str = "") -> StoredRows:

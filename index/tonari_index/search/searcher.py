@@ -1,145 +1,131 @@
-"""From a query's vectors and eligible rows to its page of rows, by any strategy."""
+"""The kernel's view of some segments under one metric, and the scans that a batch shares."""
 
-import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
-from typing import NamedTuple, Protocol
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+import numpy as np
+
+from tonari._core.boosts import Boost
+from tonari._core.callers import stop_if_gone
 from tonari._core.checked_query import CheckedQuery
-from tonari.errors import TonariError
-from tonari_index.format.attributes import Attributes
-from tonari_index.format.files import Files
-from tonari_index.format.manifest import Manifest
-from tonari_index.format.reach import Reach, read_dot_search
-from tonari_index.native.kernel import Eligible, Page, Probe, Scores
-from tonari_index.search import strategies
-from tonari_index.search.engines.choice import open_engine
-from tonari_index.search.engines.kernel_engine import KernelEngine
-from tonari_index.search.inputs import QueryVectors
-from tonari_index.search.planner import Planner, open_table
-from tonari_index.search.scoring import Scorer
-from tonari_index.search.vectors import Vectors
+from tonari._core.values import Floats
+from tonari_index.native import kernel
+from tonari_index.native.kernel import Found, Resolved, Struct
+from tonari_index.search import planner
+from tonari_index.search.metrics import Metric
+from tonari_index.search.segment import Segment
+
+# A matrix product reads the vectors once for many queries, but its scores need room.
+PRODUCT_BYTES = 96 << 20
+# Below this many queries, or this share of the rows, scanning for each is faster.
+MIN_IN_PRODUCT, MIN_SHARE_IN_PRODUCT = 4, 0.1
+MAX_IN_PRODUCT = 256
+# For so long a page, the kernel samples the whole product to see how high the page will end.
+LONG_PAGE = 1_000
+
+SCAN_NEEDED = kernel.native.DECLINED, kernel.native.GAVE_WAY
+"""A search has one of these outcomes if it would have to scan more than `max_scanned` rows."""
 
 
-class Search(NamedTuple):
-    """A request in a segment's own terms. Its page starts from the top."""
+class KernelQuery(NamedTuple):
+    """A checked query, with what its names stand for."""
 
-    request: CheckedQuery
-    query: QueryVectors
-    eligible: Eligible
-    dot: bool
+    checked: CheckedQuery
+    resolved: Resolved
 
 
-class Ranked(NamedTuple):
-    """A page, and how it was found."""
-
-    page: Page
-    plan: str
-    similarities: Scores
-    """The scores without the boost."""
-
-
-class Searches(Protocol):
-    """Whatever searches a segment's rows. Threads may share one."""
-
-    def find(self, search: Search) -> Ranked: ...
-
-    def find_all(self, searches: Sequence[Search]) -> list[Ranked | TonariError]:
-        """Like `find`, but the exact scans share their passes, and each search fails alone."""
-
-
-@dataclass(frozen=True)
 class Searcher:
-    """`Searches` over one matrix, with its planner for each metric."""
+    """Any number of threads may search with one. Without keys, a query names rows by number."""
 
-    scorer: Scorer
-    by_cosine: Planner
-    by_dot: Planner
+    def __init__(
+        self,
+        segments: Sequence[Segment],
+        rows: int,
+        keys: Mapping[str, Struct | None],
+        metric: Metric,
+    ) -> None:
+        """`keys` are the other fields of `Searcher` in native/binding/binding.h."""
+        self.metric, self._segments = metric, segments
+        self._vectors, self._structs = (
+            segments[0].scorer.vectors,
+            [it.struct(metric) for it in segments],
+        )
+        snapshot = Struct(
+            "Snapshot",
+            segments=np.array(self._structs, np.uint64),
+            metric=kernel.native.metric_named(metric.name),
+            segment_count=len(segments),
+            rows=rows,
+            dim=self._vectors.dimensions,
+            max_masked=planner.MAX_MASKED,
+        )
+        self.struct = Struct("Searcher", snapshot=snapshot, **keys)
 
-    def find(self, search: Search) -> Ranked:
-        return self._alone(search, self._probes(search))
+    def terms(self, boosts: Sequence[Boost]) -> list[tuple[float | Struct, ...]]:
+        return [
+            (boost.weight, *[it.scorer.column(boost[:-1], self.metric) for it in self._segments])
+            for boost in boosts
+        ]
 
-    def find_all(self, searches: Sequence[Search]) -> list[Ranked | TonariError]:
-        # An error is kept without its frames, which hold whole pages and bitmaps.
-        answers: dict[int, Ranked | TonariError] = {}
-        ready: dict[int, list[Probe]] = {}
-        for at, search in enumerate(searches):
-            try:
-                if (probes := self._probes(search)) and not strategies.is_large(probes):
-                    ready[at] = probes
-                else:
-                    answers[at] = self._alone(search, probes)
-            except TonariError as error:
-                answers[at] = error.with_traceback(None)
-        for dot, planner in enumerate((self.by_cosine, self.by_dot)):
-            own = {at: it for at, it in ready.items() if searches[at].dot == dot}
-            found = planner.run_each([it for probes in own.values() for it in probes])
-            for at, probes in own.items():
-                answers[at] = self._ranked(searches[at], probes, *self._merged(probes, found))
-        return [answers[at] for at in range(len(searches))]
+    def find(self, query: CheckedQuery, resolved: Resolved) -> Found:
+        found: Found = kernel.native.search(self.struct, query, resolved)
+        return found
 
-    def _probes(self, search: Search) -> list[Probe]:
-        """One for each query vector. cosmul has none, since no index serves it."""
-        request, query, eligible, dot = search
-        boost, row = request.boost, -1 if request.boost else query.row
-        topn = min(request.topn, self.scorer.vectors.count)
-        wanted = eligible, topn, request.exact, row, request.strictness
-        if request.strategy == "cosmul":
-            return []
-        if not (dot or boost or query.weights):
-            return [Probe(query.vectors[0], *wanted)]
-        aim = functools.partial(self.scorer.aim, dot=dot, boost=boost, min_score=request.min_score)
-        if query.weights:
-            each = zip(query.vectors, query.weights, strict=True)
-            aims = [aim(vector, weight=weight) for vector, weight in each]
-        else:
-            aims = [aim(query.vectors[0] if query.vectors else None, norm=query.norm)]
-        return [Probe(vector, *wanted, scoring) for vector, scoring in aims]
+    def find_all(self, queries: Sequence[KernelQuery]) -> list[Found]:
+        """Gives what `find` would, but the long scans share their passes over the vectors."""
+        unshared, found = int(self._vectors.count * MIN_SHARE_IN_PRODUCT), []
+        for query, resolved in queries:
+            stop_if_gone()
+            found.append(self.find(query, resolved._replace(max_scanned=unshared)))
+        left = [at for at, it in enumerate(found) if it[0] in SCAN_NEEDED]
+        long = [at for at in left if queries[at].checked.depth >= LONG_PAGE]
+        short = [at for at in left if queries[at].checked.depth < LONG_PAGE]
+        whole = max(PRODUCT_BYTES // (4 * self._vectors.count + 1), 2 * MIN_IN_PRODUCT)
+        for group in (*_groups(long, whole), *_groups(short, MAX_IN_PRODUCT)):
+            scanned = self._scan_together([queries[at] for at in group], group[0] in long)
+            for at, page in zip(group, scanned, strict=True):
+                found[at] = page
+        for at in left:
+            if found[at][0] in SCAN_NEEDED:
+                stop_if_gone()
+                found[at] = self.find(
+                    queries[at].checked._replace(exact=True), queries[at].resolved
+                )
+        return found
 
-    def _alone(self, search: Search, probes: list[Probe]) -> Ranked:
-        planner, vectors = self.by_dot if search.dot else self.by_cosine, self.scorer.vectors
-        if len(probes) == 1:
-            return self._ranked(search, probes, *planner.run(probes[0]))
-        if not probes:
-            request, query, eligible, _ = search
-            _, scoring = self.scorer.aim(
-                query.vectors[0], False, request.boost, 1, request.min_score
-            )
-            page = strategies.cosmul(vectors, query, scoring, eligible, request.topn)
-        elif strategies.is_large(probes) and planner.scans(probes[0]):
-            page = strategies.closest_by_scan(vectors, probes)
-        else:
-            return self._ranked(search, probes, *self._merged(probes, planner.run_each(probes)))
-        return self._ranked(search, probes, page, "exact")
+    def _scan_together(self, queries: Sequence[KernelQuery], at_once: bool) -> list[Found]:
+        """Takes a part of the rows at a time, so that there is room for many queries' products."""
+        numbers: dict[bytes, int] = {}
+        owners = [numbers.setdefault(self._unit(it).tobytes(), len(numbers)) for it, _ in queries]
+        vectors = np.frombuffer(b"".join(numbers), np.float32).reshape(len(numbers), -1)
+        unit, count = self._vectors.unit, self._vectors.count
+        size = count if at_once else min(PRODUCT_BYTES // (4 * len(vectors)) // 64 * 64, count)
+        room, found = np.empty((len(vectors), size), np.float32), [(0, None, b"")] * len(queries)
+        for first in range(0, count, size):
+            end = min(first + size, count)
+            cosines = np.matmul(vectors, unit[first:end].T, out=room[:, : end - first])
+            for at, ((query, resolved), owner) in enumerate(zip(queries, owners, strict=True)):
+                stop_if_gone()
+                if not found[at][0]:
+                    earlier = np.frombuffer(found[at][2], np.int32)
+                    rough = Struct(
+                        "Rough",
+                        cosines=cosines[owner],
+                        earlier=earlier,
+                        first=first,
+                        end=end,
+                        earlier_count=len(earlier),
+                    )
+                    found[at] = self.find(query, resolved._replace(rough=rough))
+        return list(found)
 
-    def _merged(self, probes: list[Probe], found: Iterator[tuple[Page, str]]) -> tuple[Page, str]:
-        """Takes these probes' pages and plans from `found`."""
-        if len(probes) == 1:
-            return next(found)
-        return strategies.closest(self.scorer.vectors, probes, islice(found, len(probes)))
-
-    def _ranked(self, search: Search, probes: list[Probe], page: Page, plan: str) -> Ranked:
-        vectors = self.scorer.vectors
-        if not search.request.boost:
-            return Ranked(page, plan, page.scores)
-        if probes:
-            return Ranked(page, plan, strategies.weigh_by_closest(vectors, probes, page.rows)[0])
-        return Ranked(page, plan, strategies.cosmul_scores(vectors, search.query, page.rows))
+    def _unit(self, query: CheckedQuery) -> Floats:
+        vector = np.empty(self._vectors.dimensions, np.float32)
+        kernel.native.query_vectors(self.struct, query, vector)
+        wide = vector.astype(np.float64)
+        return np.asarray(wide / np.sqrt(wide @ wide), np.float32)
 
 
-def open_searcher(
-    manifest: Manifest, files: Files, vectors: Vectors, attributes: Attributes, engine: str
-) -> Searcher:
-    rule, target = manifest.stop_rule, manifest.recall_target
-    lists = open_engine(engine, files, vectors, rule, target) if rule else None
-    planners = {"cosine": Planner(vectors, lists, Reach.read(files, vectors.count))}
-    planners["dot"] = Planner(vectors)
-    if lists and (fitted := read_dot_search(files)):
-        planners["dot"] = Planner(vectors, lists.under(fitted[0]), fitted[1])
-    if engine == KernelEngine.name:
-        planners["dot"] = replace(planners["dot"], tries_longest=True)
-    if manifest.precomputed:
-        planners[manifest.metric] = replace(planners[manifest.metric], table=open_table(files))
-    scorer = Scorer(vectors, attributes.numbers, lists.listing if lists else None)
-    return Searcher(scorer, planners["cosine"], planners["dot"])
+def _groups(places: list[int], size: int) -> Iterator[list[int]]:
+    for start in range(0, len(places) - MIN_IN_PRODUCT + 1, size):
+        yield places[start : start + size]

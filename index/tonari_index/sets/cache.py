@@ -119,8 +119,8 @@ class SetBitmaps:
         times = bitmaps.holds(bitmap, rows) + [extra.pop(row, 0) for row in rows.tolist()]
         np.add.at(times, places[: len(added)], 1)
         np.add.at(times, places[len(added) :], -1)
-        kernel.mark_rows(bitmap, rows[times > 0], True)
-        kernel.mark_rows(bitmap, rows[times <= 0], False)
+        kernel.native.mark_rows(bitmap, rows[times > 0], True)
+        kernel.native.mark_rows(bitmap, rows[times <= 0], False)
         extra.update(zip(rows[times > 1].tolist(), (times[times > 1] - 1).tolist(), strict=True))
         hashes = None if cached.hashes is None else _changed(cached.hashes, delta)
         return LargeSet(delta.revision, bitmap, extra, hashes)

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 import numpy as np
 
 from tonari._core.attribute_types import needing_vacancy
-from tonari._core.checked_query import CheckedQuery
 from tonari._core.items import ItemChange, new_write_id
 from tonari._core.steps import Steps
 from tonari._core.values import Floats, Term
@@ -74,12 +73,7 @@ class Located:
     down: dict[int, TonariError] = field(default_factory=dict)
 
     def found(self, keys: Sequence[str], keys_only: bool = False) -> lookups.Found:
-        """Raises a shard's error for a key that it might hold."""
-        for key in keys if self.down else ():
-            if key not in self.items:
-                suspects = self.down if self.info.aliases else [owner(key, self.info.shards)]
-                if errors := [self.down[shard] for shard in suspects if shard in self.down]:
-                    raise errors[0]
+        self._check_up(keys)
         rows = np.array(
             [self.items[key].row if key in self.items else -1 for key in keys], np.int64
         )
@@ -89,16 +83,21 @@ class Located:
         norms = np.array([it.norm for it in wanted])
         return lookups.Found(rows, [it.key for it in known], unit, norms, self.info.version)
 
-    def query_vectors(
-        self, request: CheckedQuery, dot: bool = False, user: inputs.Stored | None = None
-    ) -> inputs.QueryVectors:
-        if inputs.is_one_key(request) and isinstance(key := request.positive[0][0], str):
-            item = self.items.get(key)
-            if item and item.norm and item.unit is not None:
-                return inputs.QueryVectors((inputs.Stored(item.unit, item.norm).under(dot),), 1)
-        found = self.found(inputs.input_keys(request))
-        known = (found.rows >= 0).tolist()
-        return inputs.of_vectors(request, known, found.unit, found.norms, dot, user)
+    def stored(self, keys: Sequence[str]) -> dict[str, inputs.Stored]:
+        """Gives the vector of each key that is known."""
+        self._check_up(keys)
+        known = ((key, self.items.get(key)) for key in keys)
+        return {
+            key: inputs.Stored(it.unit, it.norm) for key, it in known if it and it.unit is not None
+        }
+
+    def _check_up(self, keys: Sequence[str]) -> None:
+        """Raises a shard's error for a key that it might hold."""
+        for key in keys if self.down else ():
+            if key not in self.items:
+                suspects = self.down if self.info.aliases else [owner(key, self.info.shards)]
+                if errors := [self.down[shard] for shard in suspects if shard in self.down]:
+                    raise errors[0]
 
     def by_shard(self, keys: Iterable[str]) -> dict[int, list[str]]:
         """Divides keys among the shards. Without aliases, they need not have been located."""
@@ -374,9 +373,9 @@ class ShardedLookups(ABC):
         return located
 
     def _as_vector(self, term: Term) -> Steps[Term]:
-        request = CheckedQuery([term], [], 0)
-        located = yield from self._locate_known(inputs.input_keys(request), keys_only=False)
-        return located.query_vectors(request).vectors[0], 1.0
+        keys = [term[0]] if isinstance(term[0], str) else []
+        located = yield from self._locate_known(keys, keys_only=False)
+        return inputs.direction(term, located.stored(keys), self.info.dimensions), 1.0
 
     def _score_keys(self, term: Term, keys: Sequence[str]) -> Steps[Floats]:
         held = (yield from self._locate_known(keys, keys_only=True)).by_shard(keys)

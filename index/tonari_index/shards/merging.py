@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from tonari._core.checked_query import CheckedQuery
+from tonari._core.values import Floats
 from tonari.errors import TonariError
 from tonari.result import Result
+from tonari_index.native import kernel
 
 _SCORE = itemgetter(1)
 
@@ -19,7 +21,7 @@ def is_outage(error: TonariError) -> bool:
 
 
 def failure_of(request: CheckedQuery, replies: Mapping[int, Any]) -> TonariError | None:
-    """The first shard's error that the request cannot do without."""
+    """Gives the first shard's error that the request cannot do without."""
     errors = {shard: it for shard, it in replies.items() if isinstance(it, TonariError)}
     for _, error in sorted(errors.items()):
         if not (request.allow_partial and is_outage(error) and len(errors) < len(replies)):
@@ -27,21 +29,30 @@ def failure_of(request: CheckedQuery, replies: Mapping[int, Any]) -> TonariError
     return None
 
 
-def merge_pages(topn: int, replies: Mapping[int, Any], version: str, broadcast_keys: int) -> Result:
+def merge_pages(
+    asked: CheckedQuery, replies: Mapping[int, Any], version: str, broadcast_keys: int
+) -> Result:
     """Gives the best results of the shards that answered, with ties in source row order.
 
-    `broadcast_keys` is how many keys of the filters went to every shard.
+    `asked` is what each was asked, and `broadcast_keys` of its filters' keys went to every shard.
     """
     pages = [it for it in replies.values() if isinstance(it, Result)]
     pairs = sorted(chain.from_iterable(pages), key=_SCORE, reverse=True)
-    # One more than the page, in case it ties with the last.
-    if len(set(map(_SCORE, best := pairs[: topn + 1]))) < len(best):
+    # This is one more than the page, in case it ties with the last.
+    best = pairs if asked.group_by else pairs[: asked.topn + 1]
+    if len(set(map(_SCORE, best))) < len(best):
         row_of: dict[str, int] = {}
         for page in pages:
             rows = np.frombuffer(page._source_rows, "<i8").tolist()
             row_of.update(zip((key for key, _ in page), rows, strict=False))
         pairs.sort(key=lambda it: (-it[1], row_of[it[0]]))
-    del pairs[topn:]
+    shown = {key: row for it in pages for (key, _), row in zip(it, it.attributes, strict=False)}
+    if name := asked.group_by:
+        # A row that its own shard's cap left out could not have made the whole page either.
+        numbers: dict[Any, int] = {None: -1}
+        groups = [numbers.setdefault(shown[key][name], len(numbers)) for key, _ in pairs]
+        pairs = [pairs[at] for at in collected(asked, pairs, groups=groups)]
+    del pairs[asked.topn :]
     # All but the shard that holds such a key count it as unknown.
     plan, unknown = "exact", broadcast_keys * (1 - len(pages))
     for page in pages:
@@ -52,10 +63,24 @@ def merge_pages(topn: int, replies: Mapping[int, Any], version: str, broadcast_k
     if len(pages) < len(replies):
         missing = (n for n, it in replies.items() if not isinstance(it, Result))
         result.missing_shards, result.exact = sorted(missing), False
-    if boosted := [it._similarities for it in pages if it._similarities]:
-        similarities = {pair: it for own in boosted for pair, it in own.items()}
+    if asked.boost and pairs:
+        similarities = {pair: it for own in pages for pair, it in own._similarities.items()}
         result._similarities = {pair: similarities[pair] for pair in pairs}
-    if shown := [it for it in pages if it.attributes]:
-        of = {key: row for it in shown for (key, _), row in zip(it, it.attributes, strict=True)}
-        result.attributes = [of[key] for key, _ in pairs]
+    if asked.explain and pairs:
+        result._reasons = {pair: it for own in pages for pair, it in own._reasons.items()}
+    if shown:
+        result.attributes = [shown[key] for key, _ in pairs]
     return result
+
+
+def collected(
+    query: CheckedQuery,
+    pairs: list[tuple[str, float]],
+    *,
+    groups: list[int] | None = None,
+    unit: Floats | None = None,
+) -> list[int]:
+    """Gives the places of the pairs that the query's collector takes, as it does in a segment."""
+    scores = np.fromiter(map(_SCORE, pairs), np.float64, len(pairs))
+    numbers = None if groups is None else np.array(groups, np.int64)
+    return memoryview(kernel.native.merge(query, scores, numbers, unit)[2]).cast("i").tolist()

@@ -1,27 +1,39 @@
 """A search over several shards: each gets the query's vectors and its own keys, and pages merge."""
 
 from collections.abc import Mapping, Sequence
-from itertools import repeat
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tonari._core.callers import keeping
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.steps import Steps
-from tonari._core.values import Term
 from tonari._wire.rpc import Answer
+from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch, DistinctBatch
 from tonari.errors import TonariError
 from tonari.result import Result
-from tonari_index.search import inputs, ranking
+from tonari_index.format.attributes import names_of
+from tonari_index.search import inputs
+from tonari_index.search.backend import distinct_pages
+from tonari_index.search.metrics import metric_of
 from tonari_index.shards.lookups import MAX_BROADCAST_KEYS, Located, ShardedLookups, answers
-from tonari_index.shards.merging import failure_of, merge_pages
+from tonari_index.shards.merging import collected, failure_of, merge_pages
+
+# Each shard sends a whole page, so most of a longer one's attributes would be thrown away. They
+# are fetched for the final rows alone.
+MAX_WITH_ATTRIBUTES = 1_000
 
 
 class _Split(NamedTuple):
     """A request, divided among the shards."""
 
     request: CheckedQuery
+    shared: CheckedQuery
+    """What every shard is asked, but for its own keys."""
     unknown: Sequence[str]
+    reasons: Sequence[str]
+    """The keys that `explained_by` stands for."""
     parts: list[CheckedQuery]
     """One for each shard. Those that are alike are one object."""
     broadcast_keys: int
@@ -33,40 +45,30 @@ class Shards(ShardedLookups):
 
     @answers(MOST_SIMILAR)
     def _search(self, request: CheckedQuery) -> Steps[Result]:
-        if _needs_ranking(request):
-            return ranking.page(self, request, self.info.attributes, self.info.metric)
-        return self.plain_page(request)
-
-    @answers(BATCH_MOST_SIMILAR)
-    def _search_batch(self, queries: Batch) -> Steps[list[Answer]]:
-        if isinstance(queries, DistinctBatch):
-            return (yield from ranking.distinct_pages(self, queries))
-        requests = [it for it in queries if isinstance(it, CheckedQuery)]
-        plain = iter((yield from self._plain([it for it in requests if not _needs_ranking(it)])))
-        found: list[Answer] = []
-        for query in queries:
-            if isinstance(query, TonariError):
-                found.append(query)
-            elif not _needs_ranking(query):
-                found.append(next(plain))
-            else:
-                try:
-                    found.append((yield from self._search(query)))
-                except TonariError as error:
-                    # Its frames would keep the shards' replies for as long as the batch runs.
-                    found.append(error.with_traceback(None))
-        return found
-
-    def plain_page(self, request: CheckedQuery) -> Steps[Result]:
-        pages = self._plain if request.with_attributes else self._merged
+        pages = self._kept if request.with_attributes or request.group_by else self._merged
         (answer,) = yield from pages([request], is_single=True)
         if isinstance(answer, TonariError):
             raise answer
         return answer
 
-    def _plain(
-        self, requests: Sequence[CheckedQuery], is_single: bool = False
-    ) -> Steps[list[Answer]]:
+    @answers(BATCH_MOST_SIMILAR)
+    def _search_batch(self, queries: Batch) -> Steps[list[Answer]]:
+        if isinstance(queries, DistinctBatch):
+            return (yield from distinct_pages(self, queries))
+        # A deep one goes alone, so that the shards' long pages are not all held at once.
+        together = [it for it in queries if isinstance(it, CheckedQuery) and not _is_deep(it)]
+        pages, found = iter((yield from self._kept(together, is_single=False))), list[Answer]()
+        for query in queries:
+            if isinstance(query, TonariError):
+                found.append(query)
+            else:
+                found += (
+                    (yield from self._kept([query], False)) if _is_deep(query) else [next(pages)]
+                )
+        return found
+
+    def _kept(self, requests: Sequence[CheckedQuery], is_single: bool) -> Steps[list[Answer]]:
+        """Of the attributes that the shards send, only those on the pages count against a limit."""
         with keeping() as kept:
             pages = yield from self._merged(requests, is_single)
             kept += (row for it in pages if isinstance(it, Result) for row in it.attributes)
@@ -109,8 +111,15 @@ class Shards(ShardedLookups):
                 {n: it if isinstance(it, TonariError) else it[at] for n, it in batches.items()}
                 for at in range(len(splits))
             ]
-        pages = map(self._page, splits, replies)
-        return [next(pages) if isinstance(split, _Split) else split for split in divided]
+        pages: list[Answer] = []
+        for split, own_replies in zip(splits, replies, strict=True):
+            try:
+                pages.append((yield from self._page(split, own_replies)))
+            except TonariError as error:
+                # Its frames would keep the shards' replies for as long as the batch runs.
+                pages.append(error.with_traceback(None))
+        in_order = iter(pages)
+        return [next(in_order) if isinstance(split, _Split) else split for split in divided]
 
     def _divide_restrict_vocab(self, splits: list[_Split]) -> Steps[None]:
         """A live shard counts only its own items."""
@@ -123,12 +132,45 @@ class Shards(ShardedLookups):
                     for it, own in zip(split.parts, shares[first], strict=True)
                 )
 
-    def _page(self, split: _Split, replies: Mapping[int, Any]) -> Answer:
-        if failure := failure_of(split.request, replies):
-            return failure
-        page = merge_pages(split.request.topn, replies, self.version, split.broadcast_keys)
+    def _page(self, split: _Split, replies: Mapping[int, Any]) -> Steps[Result]:
+        request = split.request
+        if failure := failure_of(request, replies):
+            raise failure
+        page = merge_pages(split.shared, replies, self.version, split.broadcast_keys)
         page.unknown = list(split.unknown)
+        if request.diversity and page:
+            unit = (yield from self.answer(GET_VECTORS, LookUp([key for key, _ in page]))).unit
+            page[:] = [page[at] for at in collected(request, page, unit=unit)]
+        elif request.offset:
+            page = page[request.offset :]
+        if page._reasons:
+            places = zip(page, page.because, strict=True)
+            page._reasons = {pair: at and split.reasons[int(at)] for pair, at in places}
+        if split.shared.with_attributes != request.with_attributes and page:
+            yield from self._show_attributes(page, request)
         return page
+
+    def _show_attributes(self, page: Result, request: CheckedQuery) -> Steps[None]:
+        """Leaves the page with the attributes that were asked for, and no others."""
+        names = names_of(self.info.attributes, request.with_attributes)
+        if names and _fetches_attributes_later(request):
+            # This is a search, and no look-up, as a shard may go before it under `allow_partial`.
+            anything, keys = np.ones(self.info.dimensions, np.float32), [key for key, _ in page]
+            search = CheckedQuery(
+                [(anything, 1.0)], [], len(keys), allow=keys, exact=True
+            )._replace(
+                with_attributes=request.with_attributes,
+                allow_partial=request.allow_partial,
+                metric="cosine",
+            )
+            found = yield from self._search(search)
+            values = {key: it for (key, _), it in zip(found, found.attributes, strict=True)}
+            page[:] = [it for it in page if it[0] in values]
+            page.attributes = [values[key] for key, _ in page]
+            page.missing_shards = sorted({*page.missing_shards, *found.missing_shards})
+            page.exact &= found.exact
+        else:
+            page.attributes = [{it: own[it] for it in names} for own in page.attributes if names]
 
     def _broadcasts_filters(self, request: CheckedQuery) -> bool:
         """Any shard may hold an alias. Short filters go to them all, which saves a round trip."""
@@ -138,45 +180,71 @@ class Shards(ShardedLookups):
     def _split(
         self, request: CheckedQuery, located: Located, users: Located | None
     ) -> _Split | TonariError:
-        dot = inputs.is_dot(request, self.info.metric)
         try:
             self._check_version(request.version)
-            user = _vector_of(request.user[0], users) if request.user else None
-            query = located.query_vectors(request, dot, user)
+            shared, unknown, reasons = self._for_shards(request, located, users)
         except TonariError as error:
-            return error
-        terms: list[Term] = list(zip(query.vectors, query.weights or repeat(1.0), strict=False))
-        positives, unknown = query.positives, query.unknown
-        shared = request._replace(
-            positive=terms[:positives],
-            negative=terms[positives:],
-            version=self.version,
-            metric="dot" if dot else "cosine",
-            user=None,
-        )
+            return error.with_traceback(None)
         own_keys = [key for key in inputs.input_keys(request) if key in located.items]
         parts = [shared] * len(self._shard_numbers)
         if self._broadcasts_filters(request):
             for shard, keys in located.by_shard(own_keys).items():
                 parts[shard] = shared._replace(exclude=[*keys, *request.exclude])
-            return _Split(request, unknown, parts, len(request.exclude) + len(request.allow or ()))
+            broadcast_keys = len(request.exclude) + len(request.allow or ())
+            return _Split(request, shared, unknown, reasons, parts, broadcast_keys)
         excluded = located.by_shard([*own_keys, *request.exclude])
         allowed = None if request.allow is None else located.by_shard(request.allow)
         for shard in self._shard_numbers:
             allow = None if allowed is None else allowed.get(shard, [])
             parts[shard] = shared._replace(exclude=excluded.get(shard, ()), allow=allow)
-        return _Split(request, unknown, parts, 0)
+        return _Split(request, shared, unknown, reasons, parts, 0)
+
+    def _for_shards(
+        self, request: CheckedQuery, located: Located, users: Located | None
+    ) -> tuple[CheckedQuery, list[str], list[str]]:
+        """Gives the request with vectors for keys, the keys that were skipped, and its reasons."""
+        if request.user and users is None:
+            raise inputs.no_users()
+        user = (
+            users.stored([request.user[0]]).get(request.user[0]) if request.user and users else None
+        )
+        items, metric = (
+            located.stored(inputs.input_keys(request)),
+            metric_of(request, self.info.metric),
+        )
+        known, unknown = inputs.without_unknown(request, items, user, self.info.dimensions)
+        positive, negative = inputs.as_vectors(known, items, user, metric, self.info.dimensions)
+        liked = known.positive if request.explain else ()
+        reasons = [key for key, weight in liked if isinstance(key, str) and weight > 0]
+        shown = request.with_attributes
+        if _fetches_attributes_later(request):
+            names_of(self.info.attributes, shown)
+            shown = ()
+        if request.group_by and shown is not True and request.group_by not in (shown or ()):
+            shown = (*(shown or ()), request.group_by)
+        shared = request._replace(
+            positive=positive,
+            negative=negative,
+            user=None,
+            metric=metric.name,
+            version=self.version,
+            topn=request.depth,
+            offset=0,
+            diversity=0.0,
+            strictness=1.0 if request.exact else request.overall_strictness,
+            with_attributes=shown,
+            explained_by=[(items[key].under(metric), 1.0) for key in reasons] or (),
+        )
+        return shared, unknown, reasons
 
 
-def _vector_of(user: str, users: Located | None) -> inputs.Stored | None:
-    if users is None:
-        raise inputs.no_users()
-    found = users.found([user])
-    return inputs.Stored(found.unit[0], found.norms.item(0)) if found.keys else None
+def _fetches_attributes_later(request: CheckedQuery) -> bool:
+    """It does not if the shards can send no more rows than the page has."""
+    sent = request.depth if request.allow is None or len(request.allow) > request.topn else 0
+    return bool(request.with_attributes) and sent > MAX_WITH_ATTRIBUTES
 
 
-def _needs_ranking(request: CheckedQuery) -> bool:
-    """Each shard sends a whole page, so most of a long one's attributes would be thrown away."""
-    return (
-        bool(request.offset) or ranking.is_ranked(request) or ranking.has_late_attributes(request)
+def _is_deep(request: CheckedQuery) -> bool:
+    return request.depth > max(request.topn, MAX_WITH_ATTRIBUTES) or _fetches_attributes_later(
+        request
     )

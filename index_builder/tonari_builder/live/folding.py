@@ -15,7 +15,7 @@ from tonari_builder.training.drawing import Samples
 from tonari_builder.training.refill import Kept, refill
 from tonari_builder.training.tuning import Goal, Tuned
 from tonari_index.changes.snapshot.attributes import GrowingColumn, LiveAttributes
-from tonari_index.changes.snapshot.ledger import LiveSegment
+from tonari_index.changes.snapshot.ledger import LiveSnapshot
 from tonari_index.format import bitmaps
 from tonari_index.format.attributes import Column, write_attribute
 from tonari_index.format.files import write_array
@@ -47,7 +47,7 @@ class Folded(NamedTuple):
 class Folding:
     """One segment's way from its files and changes to new files."""
 
-    segment: LiveSegment
+    segment: LiveSnapshot
     stored_keys: KeyTable
     manifest: Manifest
     """It describes this segment alone."""

@@ -17,7 +17,7 @@ from tonari_builder.training.drawing import Workloads
 from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case
 from tonari_index.search.planner import Planner
-from tonari_index.search.scoring import MAX_LISTED, Numbers, Scorer
+from tonari_index.search.terms import MAX_LISTED, Numbers, Scorer
 from tonari_index.search.vectors import Vectors
 
 SHAPES = ("long-tailed", "even", "rare", "regional")

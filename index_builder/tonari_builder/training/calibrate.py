@@ -1,6 +1,6 @@
 """Fits the stop rule to one index, then measures it on queries that the fit never saw.
 
-Searches that never stop record a few signs at each check, and the share of the true page still
+Searches that never stop record a few features at each check, and the share of the true page still
 missing. A Poisson regression learns the one from the other. Because it predicts each query's own
 misses, one tolerance serves every workload, and the queries that lie between them. Longer pages,
 offsets and deeper exclusions lie beyond them, and are searched as strictly as is seen to hold.
@@ -8,7 +8,6 @@ offsets and deeper exclusions lie beyond them, and are searched as strictly as i
 
 import math
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
@@ -21,18 +20,20 @@ from numpy.typing import NDArray
 from tonari._core.values import MAX_ROWS
 from tonari_builder.threads import in_threads
 from tonari_builder.training.drawing import Workloads
+from tonari_builder.training.searching import CaseSearcher, pages_of
 from tonari_index.format.manifest import StopRule
 from tonari_index.format.reach import Reach
-from tonari_index.native.kernel import SIGNS, TRACE_HITS, Sign
+from tonari_index.native.kernel import Struct, native
 from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case
-from tonari_index.search.engines.faiss_engine import FaissEngine
-from tonari_index.search.engines.kernel_engine import KernelEngine
+from tonari_index.search.engines.engine import Engine
 from tonari_index.search.planner import Planner
-from tonari_index.search.scoring import Scorer
+from tonari_index.search.terms import Scorer
 
 Array: TypeAlias = NDArray[np.floating]
 
+# A check of a trace holds the stop rule's features, and then the hits.
+FEATURES = TRACE_HITS = int(native.FEATURES)
 # The share of the allowed misses that may come from rows whose estimate was too low to rescore.
 MISSES_FROM_NOISE = 1 / 5
 # The fit aims this many standard errors above the target, so that fresh queries meet it too.
@@ -58,7 +59,7 @@ MAX_GIVING_WAY = 0.25
 class Calibration:
     """A stop rule, and how the search did under it."""
 
-    engine: KernelEngine | FaissEngine
+    engine: Engine
     rule: StopRule
     reach: Reach
     recall: dict[str, float]
@@ -70,12 +71,12 @@ class Calibration:
 def never_stopping(target: float) -> StopRule:
     """The rule before any fit. It scans every list, so it is slow but safe."""
     margin = NormalDist().inv_cdf(1 - (1 - target) * MISSES_FROM_NOISE)
-    return StopRule(weights=[0] * SIGNS, least=[0] * SIGNS, tolerance=-1, margin=margin)
+    return StopRule(weights=[0] * FEATURES, least=[0] * FEATURES, tolerance=-1, margin=margin)
 
 
 def calibrate(
     scorer: Scorer,
-    engine: KernelEngine | FaissEngine,
+    engine: Engine,
     target: float,
     fitting: Workloads,
     fresh: Workloads,
@@ -87,7 +88,7 @@ def calibrate(
     near = {name: cases for name, cases in fresh.items() if name not in far | varied}
     for attempt in range(ATTEMPTS):
         rule = replace(never, margin=never.margin + attempt * WIDER_MARGIN)
-        if isinstance(engine, KernelEngine):
+        if engine.name == "kernel":
             aim = 1 - (1 - target) * FEWER_MISSES**attempt
             rule = _fit(scorer, engine.under(rule), fitting, aim)
         planner = Planner(vectors, engine.under(rule), Reach.fitted(vectors.count))
@@ -134,10 +135,10 @@ def _reach(
 
 def _gives_way(planner: Planner, scorer: Scorer, cases: list[Case]) -> bool:
     """Whether so many searches end in a scan that it is cheaper to start with one."""
-    probes = [case.probe(scorer) for case in cases[:CASES_PER_TASK]]
-    begun = [it for it in probes if not planner.scans(it)]
-    plans = [plan for _, plan in planner.run_each(begun)]
-    return plans.count("exact") > MAX_GIVING_WAY * len(plans)
+    searcher = CaseSearcher(planner, scorer, cases[0].metric)
+    outcomes = [searcher.without_scanning(case)[0] for case in cases[:CASES_PER_TASK]]
+    begun = len(outcomes) - outcomes.count(native.DECLINED)
+    return outcomes.count(native.GAVE_WAY) > MAX_GIVING_WAY * begun
 
 
 def meets(recall: dict[str, float], target: float) -> bool:
@@ -150,27 +151,28 @@ def measure(planner: Planner, scorer: Scorer, drawn: Workloads) -> dict[str, flo
         found = []
         for start in range(0, len(cases), CASES_PER_TASK):
             some = cases[start : start + CASES_PER_TASK]
-            pages = planner.run_each([case.probe(scorer) for case in some])
-            for case, (page, _) in zip(some, pages, strict=True):
-                found.append(case.recall(page.scores[case.offset :].tolist()))
+            for case, page in zip(some, pages_of(planner, scorer, some), strict=True):
+                found.append(case.recall(page.scores.tolist()))
         return round(fmean(found), 4)
 
     return dict(zip(drawn, in_threads(recall, drawn.values()), strict=True))
 
 
-def _fit(scorer: Scorer, engine: KernelEngine, drawn: Workloads, aim: float) -> StopRule:
+def _fit(scorer: Scorer, engine: Engine, drawn: Workloads, aim: float) -> StopRule:
     """The `engine` has the rule that never stops."""
     never, traces = engine.rule, in_threads(partial(_trace, scorer, engine), drawn.values())
-    checks = np.concatenate([trace.reshape(-1, SIGNS + 1) for trace in traces])
+    checks = np.concatenate([trace.reshape(-1, FEATURES + 1) for trace in traces])
     counts = np.concatenate([_standing_for(trace[..., TRACE_HITS]).ravel() for trace in traces])
     kept = checks[:, TRACE_HITS] >= 1 - MAX_MISSED_IN_FIT
     if not kept.any():
         return never
     checks = checks[kept].astype(np.float64)
-    weights = _regress(checks[:, :SIGNS], 1 - checks[:, TRACE_HITS], counts[kept])
-    weights[Sign.CENTRALITY] = max(weights[Sign.CENTRALITY], 0) + CAUTION_AT_CENTRE
-    least = (checks[:, :SIGNS] * weights).min(axis=0)
-    expected = [np.maximum(trace[..., :SIGNS] * weights, least).sum(axis=2) for trace in traces]
+    weights = _regress(checks[:, :FEATURES], 1 - checks[:, TRACE_HITS], counts[kept])
+    weights[native.FEATURE_CENTRALITY] = (
+        max(weights[native.FEATURE_CENTRALITY], 0) + CAUTION_AT_CENTRE
+    )
+    least = (checks[:, :FEATURES] * weights).min(axis=0)
+    expected = [np.maximum(trace[..., :FEATURES] * weights, least).sum(axis=2) for trace in traces]
     tolerance = min(
         _loosest(misses, trace[..., TRACE_HITS], aim)
         for misses, trace in zip(expected, traces, strict=True)
@@ -179,15 +181,18 @@ def _fit(scorer: Scorer, engine: KernelEngine, drawn: Workloads, aim: float) -> 
     return replace(never, weights=weights.tolist(), least=least.tolist(), tolerance=tolerance)
 
 
-def _trace(scorer: Scorer, engine: KernelEngine, cases: list[Case]) -> Array:
-    """[case, check]: the signs, then the recall so far. NaN after a search's last check."""
+def _trace(scorer: Scorer, engine: Engine, cases: list[Case]) -> Array:
+    """[case, check]: the features, then the recall so far. NaN after a search's last check."""
+    searcher = CaseSearcher(Planner(scorer.vectors, engine), scorer, cases[0].metric)
     cases = [case for case in cases if case.size]
-    traces = [
-        engine.trace(it.probe(scorer), it.floor, it.size if at % WHOLE_TRACE_EVERY else MAX_ROWS)
-        for at, it in enumerate(cases)
-    ]
+    room, traces = np.empty((native.MAX_CHECKS, FEATURES + 1), np.float32), []
+    for at, case in enumerate(cases):
+        query, resolved = searcher.query(case)
+        enough = case.size if at % WHOLE_TRACE_EVERY else MAX_ROWS
+        asked = Struct("Trace", checks=room, floor=case.floor, enough=enough)
+        traces.append(room[: searcher.find(query, resolved._replace(trace=asked))[4]].copy())
     table = np.full(
-        (len(cases), max(map(len, traces), default=0) + 1, SIGNS + 1), np.nan, np.float32
+        (len(cases), max(map(len, traces), default=0) + 1, FEATURES + 1), np.nan, np.float32
     )
     for at, (case, trace) in enumerate(zip(cases, traces, strict=True)):
         table[at, : len(trace)] = trace
@@ -200,22 +205,22 @@ def _standing_for(recall: Array) -> Array:
     return np.where(np.cumsum(recall >= 1, axis=1) > 1, WHOLE_TRACE_EVERY, 1.0)
 
 
-def _regress(signs: Array, missed: Array, counts: Array) -> Array:
-    """Weights for which exp(signs @ weights) is the expected share missed, by Newton's method."""
-    ridge = 1e-3 * np.eye(SIGNS)
+def _regress(features: Array, missed: Array, counts: Array) -> Array:
+    """Fits exp(features @ weights) to the share missed, by Newton's method."""
+    ridge = 1e-3 * np.eye(FEATURES)
 
     def loss(weights: Array) -> float:
-        logs = np.minimum(signs @ weights, 50)
+        logs = np.minimum(features @ weights, 50)
         return float(counts @ (np.exp(logs) - missed * logs) + weights @ ridge @ weights / 2)
 
-    weights = np.zeros(SIGNS)
-    weights[Sign.CONSTANT] = math.log(np.average(missed, weights=counts) + 1e-6)
+    weights = np.zeros(FEATURES)
+    weights[native.FEATURE_CONSTANT] = math.log(np.average(missed, weights=counts) + 1e-6)
     for _ in range(25):
-        expected = counts * np.exp(signs @ weights)
-        slope = signs.T @ (counts * missed - expected) - ridge @ weights
-        step = np.linalg.solve((signs.T * expected) @ signs + ridge, slope)
+        expected = counts * np.exp(features @ weights)
+        slope = features.T @ (counts * missed - expected) - ridge @ weights
+        step = np.linalg.solve((features.T * expected) @ features + ridge, slope)
         before = loss(weights)
-        # A full step can overshoot when the signs nearly separate hits from misses.
+        # A full step can overshoot when the features nearly separate hits from misses.
         while loss(weights + step) > before and np.abs(step).max() > 1e-6:
             step /= 2
         weights += step
@@ -241,15 +246,13 @@ def _loosest(expected: Array, recall: Array, aim: float) -> float:
 
 
 def _speed_up(planner: Planner, scorer: Scorer, drawn: Workloads) -> float:
-    def seconds(search: Callable[..., object], cases: list[Case]) -> float:
-        probes = [case.probe(scorer) for case in cases[:TIMED_QUERIES]]
-        # This thread's own time, so that a busy machine does not decide.
+    def seconds(cases: list[Case], exact: bool) -> float:
+        searcher = CaseSearcher(planner, scorer, cases[0].metric)
+        queries = [searcher.query(case, exact) for case in cases[:TIMED_QUERIES]]
+        # This is the thread's own time, so that a busy machine does not decide.
         start = time.thread_time()
-        for probe in probes:
-            search(probe)
+        for query in queries:
+            searcher.find(*query)
         return max(time.thread_time() - start, 1e-9)
 
-    return geometric_mean(
-        seconds(planner.vectors.scan, cases) / seconds(planner.run, cases)
-        for cases in drawn.values()
-    )
+    return geometric_mean(seconds(cases, True) / seconds(cases, False) for cases in drawn.values())

@@ -8,11 +8,13 @@ import numpy as np
 
 from tonari._core.values import Floats
 from tonari_builder.threads import in_threads
+from tonari_builder.training.searching import CaseSearcher
 from tonari_index.native.kernel import Page, Rows
 from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case
-from tonari_index.search.scoring import Scorer, among_longest
-from tonari_index.search.vectors import LONG_PAGE
+from tonari_index.search.planner import Planner
+from tonari_index.search.searcher import LONG_PAGE
+from tonari_index.search.terms import Scorer
 
 Workloads: TypeAlias = dict[str, list[Case]]
 Samples: TypeAlias = Mapping[str, Floats]
@@ -24,18 +26,12 @@ CASES_PER_TASK = 250
 
 def true_pages(scorer: Scorer, cases: Sequence[Case]) -> list[Page]:
     def scan(start: int) -> list[Page]:
-        probes = [it.probe(scorer) for it in cases[start : start + CASES_PER_TASK]]
+        some = cases[start : start + CASES_PER_TASK]
+        searcher = CaseSearcher(Planner(scorer.vectors, tries_longest=True), scorer, some[0].metric)
         # The longest rows seldom settle a long page.
-        pages = [
-            among_longest(scorer.vectors, it) if it.topn < LONG_PAGE else None for it in probes
-        ]
-        left = [probe for probe, page in zip(probes, pages, strict=True) if not page]
-        scanned = iter(scorer.vectors.scan_all(left))
-        return [page or next(scanned) for page in pages]
+        return searcher.pages([searcher.query(it, it.offset + it.topn >= LONG_PAGE) for it in some])
 
-    tasks = in_threads(scan, range(0, len(cases), CASES_PER_TASK))
-    whole = zip(cases, (page for pages in tasks for page in pages), strict=True)
-    return [Page(page.rows[it.offset :], page.scores[it.offset :]) for it, page in whole]
+    return [page for it in in_threads(scan, range(0, len(cases), CASES_PER_TASK)) for page in it]
 
 
 def draw(

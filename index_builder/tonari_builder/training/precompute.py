@@ -3,7 +3,6 @@
 import math
 import tempfile
 import time
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,17 +11,15 @@ from statistics import fmean
 import numpy as np
 
 from tonari._core.values import Floats
-from tonari.errors import InvalidQueryError
 from tonari_builder.threads import in_threads
 from tonari_builder.training import drawing
+from tonari_builder.training.searching import CaseSearcher
 from tonari_index.format.files import write_array
 from tonari_index.native import kernel
-from tonari_index.native.kernel import Page, Probe, Rows
+from tonari_index.native.kernel import Page, Rows
 from tonari_index.recall.workloads import Case
-from tonari_index.search.eligible import eligible_rows
-from tonari_index.search.inputs import LONGEST, SHORTEST
 from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES, Planner
-from tonari_index.search.scoring import Scorer
+from tonari_index.search.terms import Scorer
 from tonari_sources.progress import Progress
 
 ROWS_PER_TASK, RESULTS_PER_WRITE = 256, 1 << 21
@@ -45,36 +42,22 @@ class TableOrder:
         return Case(own, topn=self.width, metric=self.metric)
 
     def search(self, asked: Rows, strictness: float) -> tuple[Rows, Floats]:
-        """Their part of the table."""
-        lengths = self.scorer.lengths() if self.metric == "dot" else None
+        """Gives those rows' part of the table."""
         planner = self.planner
-        if engine := planner.engine:
+        if (engine := planner.engine) and engine.name == "kernel":
             # `strictness_for` measures these very searches, so the rule's word is enough.
             trusted = replace(engine.rule, late_per_miss=math.inf)
             planner = replace(planner, engine=engine.under(trusted))
-        if plans := planner.in_kernel(lengths, strictness):
-            rows, scores = kernel.find_neighbours(plans, asked, self.width)
-        else:
-            rows = np.full((len(asked), self.width), -1, np.int32)
-            scores = np.empty(rows.shape, np.float32)
+        searcher = CaseSearcher(planner, self.scorer, self.metric)
+        rows = np.empty((len(asked), self.width), np.int32)
+        scores = np.empty(rows.shape, np.float32)
+        kernel.native.fill_table(searcher.struct, asked, strictness, self.width, rows, scores)
         left = np.flatnonzero(rows[:, 0] < 0)
         rows[left], scores[left] = -1, 0
-        probes = [self._probe(asked[at : at + 1])._replace(strictness=strictness) for at in left]
-        for at, (page, _) in zip(left, planner.run_each(probes), strict=True):
+        scans = [searcher.query(self.case(asked[at : at + 1]), exact=True) for at in left]
+        for at, page in zip(left, searcher.pages(scans), strict=True):
             rows[at, : len(page.rows)], scores[at, : len(page.rows)] = page
         return rows, scores
-
-    def _probe(self, own: Rows) -> Probe:
-        """Of the very vector that a query for this key searches with."""
-        vectors, dot = self.scorer.vectors, self.metric == "dot"
-        unit, norm = vectors.unit[own[0]], vectors.norms.item(own[0])
-        eligible = eligible_rows(vectors.count, vectors.count, own, [])
-        # A query for any other key is refused.
-        if SHORTEST < norm < LONGEST if dot else norm:
-            with suppress(InvalidQueryError):
-                vector, scoring = self.scorer.aim(unit, dot, norm=norm)
-                return Probe(vector, eligible, self.width, scoring=scoring)
-        return Probe(unit, eligible, 0)
 
 
 def strictness_for(order: TableOrder, target: float, anchors: Rows) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 from tonari_builder.training import calibrate, drawing, train, tuning
 from tonari_builder.training.drawing import Samples, Workloads
 from tonari_builder.training.rounding import write_bytes
+from tonari_builder.training.searching import pages_of
 from tonari_builder.training.tuning import Goal, Tuned
 from tonari_index.format.attributes import Attributes
 from tonari_index.format.files import Files
@@ -21,8 +22,8 @@ from tonari_index.native.kernel import Rows
 from tonari_index.recall import workloads
 from tonari_index.search.engines.faiss_lists import FaissLists
 from tonari_index.search.planner import Planner
-from tonari_index.search.scoring import Scorer
-from tonari_index.search.searcher import open_searcher
+from tonari_index.search.segment import open_segment
+from tonari_index.search.terms import Scorer
 from tonari_index.search.vectors import read_vectors
 from tonari_sources.progress import Progress
 
@@ -62,8 +63,8 @@ def refill(
 
     progress("Measuring recall", 0, None)
     plain = replace(kept.manifest, precomputed=0)
-    searcher = open_searcher(plain, Files(folder), vectors, Attributes({}, {}, 0), "kernel")
-    scorer, planners = searcher.scorer, {"cosine": searcher.by_cosine, "dot": searcher.by_dot}
+    segment = open_segment(plain, Files(folder), vectors, Attributes({}, {}, 0).numbers, "kernel")
+    scorer, planners = segment.scorer, {it.name: own for it, own in segment.planners.items()}
     metrics, new = workloads.metrics_of(goal.metric), live[kept.rows[live] < 0]
     is_sound = partial(_passes_spot_check, scorer, live, new, samples, goal.recall, rng)
     recall, fresh = dict(kept.manifest.recall), Workloads()
@@ -101,10 +102,8 @@ def _passes_spot_check(
     few = {name: it[: 2 * SPOT_QUERIES] for name, it in samples.items()}
     drawn = drawing.around(scorer, pool, rng, metric, few, SPOT_QUERIES, far=False)
     for cases in drawn.values():
-        pages = planner.run_each([case.probe(scorer) for case in cases])
-        found = [
-            it.recall(page.scores.tolist()) for it, (page, _) in zip(cases, pages, strict=True)
-        ]
+        pages = pages_of(planner, scorer, cases)
+        found = [it.recall(page.scores.tolist()) for it, page in zip(cases, pages, strict=True)]
         if fmean(found) < target - SUSPECT * pstdev(found) / math.sqrt(len(found)):
             return False
     return True

@@ -17,16 +17,18 @@ from tonari_builder.training import boosting, calibrate, drawing, precompute, tr
 from tonari_builder.training.calibrate import Calibration
 from tonari_builder.training.drawing import Samples, Workloads
 from tonari_builder.training.rounding import write_bytes
+from tonari_builder.training.searching import CaseSearcher
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import ROTATION, StopRule
 from tonari_index.format.reach import NO_REACH, write_dot_search
 from tonari_index.native.kernel import Rows
-from tonari_index.recall.workloads import FAR, QUERIES, Case, metrics_of, named_for
-from tonari_index.search.engines.choice import open_engine
+from tonari_index.recall.workloads import FAR, QUERIES, metrics_of, named_for
+from tonari_index.search.engines.engine import open_engine
 from tonari_index.search.engines.faiss_lists import CODE_FIT, FAISS_INDEX, SPREADS
 from tonari_index.search.engines.packed_lists import PACKED
+from tonari_index.search.metrics import COSINE
 from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES, Planner, open_table
-from tonari_index.search.scoring import Scorer, among_longest
+from tonari_index.search.terms import Scorer
 from tonari_index.search.vectors import Vectors, read_vectors
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress
@@ -153,7 +155,7 @@ def add_table(
     order, strictness = precompute.TableOrder(planner, scorer, goal.metric, width), 1.0
     if planner.engine:
         strictness = precompute.strictness_for(order, goal.recall, rng.choice(live, QUERIES))
-        live = (listed := planner.engine.listing(False).ids)[listed >= 0]
+        live = (listed := planner.engine.listing(COSINE).ids)[listed >= 0]
     if not goal.table_width and precompute.seconds_for(order, strictness, live) > budget:
         return tuned
     precompute.write_table(order, strictness, live, folder, progress)
@@ -164,8 +166,11 @@ def _misses_table(planner: Planner, scorer: Scorer, fresh: Workloads) -> bool:
     """Whether a query for one key takes long without one."""
     if not planner.engine or planner.vectors.unit.size < MIN_VALUES_FOR_TABLE:
         return False
-    settled = (among_longest(scorer.vectors, it.probe(scorer)) for it in fresh["plain"])
-    return fmean(map(bool, settled)) < MAX_SETTLED_FOR_TABLE
+    longest = Planner(planner.vectors, tries_longest=True)
+    searcher = CaseSearcher(longest, scorer, fresh["plain"][0].metric)
+    return (
+        fmean(searcher.is_answered_by("exact", it) for it in fresh["plain"]) < MAX_SETTLED_FOR_TABLE
+    )
 
 
 def _with_table(
@@ -173,10 +178,9 @@ def _with_table(
 ) -> Tuned:
     """Measures again the workloads that it could answer."""
     planner = replace(order.planner, table=open_table(Files(folder)))
-
-    def is_served(case: Case) -> bool:
-        return case.row >= 0 and bool(planner.from_table(case.probe(order.scorer)))
-
+    # With no lists, it gives up at once on a query that the table does not answer.
+    only_table = Planner(planner.vectors, table=planner.table)
+    is_served = partial(CaseSearcher(only_table, order.scorer, goal.metric).is_answered_by, "table")
     served = {
         name: cases
         for name, cases in fresh.items()

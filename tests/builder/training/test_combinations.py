@@ -15,7 +15,7 @@ from tonari_builder import build
 from tonari_builder.training import calibrate
 from tonari_index import Index
 from tonari_index.recall.validation import Validation
-from tonari_index.search.engines.kernel_engine import KernelEngine
+from tonari_index.search.engines.engine import Engine
 
 LEAST = 0.94
 PLAIN = {"filter": ["none"], "boost": [False], "offset": [False]}
@@ -90,12 +90,12 @@ def test_validate_draws_the_options_together_and_sees_a_search_that_misses(tight
     for name in map("-".join, product(("mixed", "remote"), ("10", "100", "1000", "boosted"))):
         assert validation.measure(name, drawn[name]).passed, name
     # So hasty a search is right only while a page lies within its query's own cluster.
-    opened = KernelEngine.__init__
+    opened = Engine.__init__
 
     def hasty(engine, lists, target, rule):
         opened(engine, lists, target, replace(rule, tolerance=9, late_per_miss=99))
 
-    monkeypatch.setattr(KernelEngine, "__init__", hasty)
+    monkeypatch.setattr(Engine, "__init__", hasty)
     validation = Validation(Index.open(tight[0]), seed=0)
     passed = {it: validation.measure(it, drawn[it]).passed for it in ("top-100", "mixed-100")}
     assert passed == {"top-100": True, "mixed-100": False}

@@ -8,11 +8,14 @@ import pytest
 from tests.oracle import keys_of
 from tests.samples import clustered, names
 from tonari import Query
+from tonari._core.checked_query import check_query
 from tonari_builder import build
 from tonari_builder.training import rounding
 from tonari_index import Index
-from tonari_index.native import kernel
-from tonari_index.search import vectors as scans
+from tonari_index.native.kernel import Resolved
+from tonari_index.search import searcher as scans
+from tonari_index.search.metrics import METRICS
+from tonari_index.search.vectors import BYTES
 
 ROWS = 2_111
 KEYS = names(ROWS)
@@ -53,7 +56,7 @@ def pair(request, tmp_path_factory):
         monkeypatch.setattr(rounding, "MIN_DIMENSIONS", 0)
         monkeypatch.setattr(rounding, "MIN_VALUES", 0)
         build(rows, folder / "bounded", keys=KEYS, recall=1, metric="dot")
-    assert [len(list(it.rglob(scans.BYTES))) for it in sorted(folder.iterdir())] == [1, 0]
+    assert [len(list(it.rglob(BYTES))) for it in sorted(folder.iterdir())] == [1, 0]
     return rows, Index.open(folder / "bounded"), Index.open(folder / "plain", engine="faiss")
 
 
@@ -67,18 +70,15 @@ def drawn(rows, rng):
 
 
 @pytest.mark.parametrize("metric", ["cosine", "dot"])
-def test_bytes_and_lengths_change_no_page(pair, monkeypatch, metric):
+def test_bytes_and_lengths_change_no_page(pair, metric):
     (rows, bounded, plain), rng, settled = pair, np.random.default_rng(1), Counter()
-
-    def watched(*arguments):
-        settled[bool(page := kernel.search_longest(*arguments))] += 1
-        return page
-
-    monkeypatch.setattr("tonari_index.search.scoring.search_longest", watched)
+    searcher = bounded._backend.segment.searcher(METRICS[metric])
     for _ in range(150):
         options = vars(drawn(rows, rng)) | {"metric": metric}
         assert bounded.most_similar(**options) == plain.most_similar(**options)
-    assert settled[True] >= 10 if metric == "dot" else not settled
+        # With no lists and no scan, only the longest rows can give a page.
+        settled[not searcher.find(check_query(Query(**options)), Resolved(max_scanned=0))[0]] += 1
+    assert settled[True] >= 10 if metric == "dot" else not settled[True]
 
 
 def test_the_longest_rows_give_numpys_page(pair):

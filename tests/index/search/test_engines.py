@@ -11,18 +11,23 @@ import pytest
 from harness.programs import Server, refusal, tonari
 from tests.index.search import shop
 from tests.oracle import keys_of
-from tests.samples import build_approximate, clustered, names
+from tests.samples import build_approximate, clustered, faiss_at_no_cost, names
 from tonari import Client, Query, SettingsError
 from tonari_builder.training import train
 from tonari_index import Index
-from tonari_index.native import kernel
 from tonari_index.search.engines import faiss_lists
 from tonari_index.search.engines.packed_lists import PackedLists
 
 NEAREST = keys_of(shop.ORACLE.page(Query(["k1"], topn=400)))
 
 
-def assert_answers_well(index):
+@pytest.fixture
+def through_faiss():
+    with faiss_at_no_cost():
+        yield
+
+
+def assert_answers_well(index, plan="overfetch"):
     hits = []
     for key in shop.KEYS[200:260]:
         nearest = keys_of(shop.ORACLE.page(Query([key], topn=30)))
@@ -30,11 +35,11 @@ def assert_answers_well(index):
         assert len(page) == 10
         hits += [it in nearest[20:] for it in keys_of(page)]
     assert np.mean(hits) >= 0.94
-    assert index.most_similar("k1").plan == "overfetch"
+    assert index.most_similar("k1").plan == plan
 
 
 @pytest.mark.parametrize(("depth", "plan"), [(20, "overfetch"), (300, "selector")])
-def test_faiss_consults_the_selector(indexes, monkeypatch, depth, plan):
+def test_faiss_consults_the_selector(indexes, through_faiss, monkeypatch, depth, plan):
     verdicts, given = {}, []
 
     class Watched(faiss_lists.Selector):
@@ -50,9 +55,8 @@ def test_faiss_consults_the_selector(indexes, monkeypatch, depth, plan):
         given.extend(rows.tolist())
         return rows, estimates
 
-    monkeypatch.setattr("tonari_index.search.engines.faiss_engine.Selector", Watched)
+    monkeypatch.setattr("tonari_index.search.engines.faiss_fetch.Selector", Watched)
     monkeypatch.setattr(faiss_lists.FaissLists, "best_in", best_in)
-    monkeypatch.delattr(kernel, "probe_lists")
     page = Index.open(indexes / "shop", engine="faiss").most_similar("k1", exclude=NEAREST[:depth])
     barred = {shop.ORACLE.row[key] for key in ("k1", *NEAREST[:depth])}
     refused = {row for row, is_member in verdicts.items() if not is_member}
@@ -62,7 +66,7 @@ def test_faiss_consults_the_selector(indexes, monkeypatch, depth, plan):
     assert {shop.ORACLE.row[key] for key in keys_of(page)} <= set(given)
 
 
-def test_a_row_with_the_lowest_possible_estimate_still_fills_the_page(tmp_path):
+def test_a_row_with_the_lowest_possible_estimate_still_fills_the_page(tmp_path, through_faiss):
     vectors, keys = clustered(3_000, 16), names(3_000)
     # Rows of zeros make the filter look wide, so the lists are searched for the few real ones.
     vectors[2_000:] = 0
@@ -89,19 +93,22 @@ def under_other_names(monkeypatch):
 
 
 @pytest.mark.parametrize("disguise", [in_another_order, under_other_names])
-def test_faiss_takes_over_where_the_layout_is_unknown(indexes, monkeypatch, disguise):
+def test_faiss_takes_over_where_the_layout_is_unknown(
+    indexes, through_faiss, monkeypatch, disguise
+):
     disguise(monkeypatch)
     assert Index.open(indexes / "shop").info().engine == "kernel"
     # As in an index of format 1, which has only FAISS's file.
     monkeypatch.setattr(PackedLists, "read", lambda files: None)
-    monkeypatch.delattr(kernel, "probe_lists")
     with pytest.warns(RuntimeWarning, match="Searching through FAISS's own API"):
         index = Index.open(indexes / "shop")
     assert index.info().engine == "faiss"
     assert_answers_well(index)
 
 
-def test_an_index_is_built_and_served_in_a_layout_that_the_kernel_cannot_read(tmp_path):
+def test_an_index_is_built_and_served_in_a_layout_that_the_kernel_cannot_read(
+    tmp_path, through_faiss
+):
     with pytest.MonkeyPatch.context() as monkeypatch:
         in_blocks_of_64(monkeypatch)
         with pytest.warns(RuntimeWarning, match="kernel cannot read"):
@@ -109,9 +116,12 @@ def test_an_index_is_built_and_served_in_a_layout_that_the_kernel_cannot_read(tm
     assert any("measured through FAISS" in it for it in info.notes)
     with Server(tmp_path / "index", "--log-json") as server, Client(server.address) as client:
         assert client.info().engine == "faiss"
-        assert_answers_well(client)
+        # At FAISS's real costs, so small an index is scanned.
+        assert_answers_well(client, "exact")
         logged = [json.loads(line) for line in server.log.splitlines()]
     assert [it["level"] for it in logged if "own API" in it["message"]] == ["warning"]
+    with pytest.warns(RuntimeWarning, match="kernel cannot read"):
+        assert_answers_well(Index.open(tmp_path / "index"))
     done = tonari("query", tmp_path / "index", "k1", check=True)
     assert done.stderr.startswith("Warning: FAISS")
     assert len(done.stderr.splitlines()) == 1
@@ -125,7 +135,9 @@ def test_only_its_own_engine_loads_faiss(indexes, engine):
         "print(index.most_similar('k1').plan, 'faiss' in sys.modules)"
     )
     said = subprocess.check_output([sys.executable, "-c", script, indexes / "shop", engine])
-    assert said.decode().split() == ["overfetch", str(engine == "faiss")]
+    assert said.decode().split() == (
+        ["exact", "True"] if engine == "faiss" else ["overfetch", "False"]
+    )
 
 
 @pytest.mark.filterwarnings("error")

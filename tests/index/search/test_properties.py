@@ -24,7 +24,7 @@ from tests.oracle import assert_same_page, keys_of
 from tonari import Client, Query
 from tonari_index import Index
 from tonari_index.native import kernel, panels
-from tonari_index.search import eligible, planner
+from tonari_index.search import planner
 
 INPUT_KEYS = [key for key in KEYS if key not in ZEROS + COPIES[1:]]
 WHERE = {
@@ -142,9 +142,10 @@ def assert_keeps_promise(result, query, oracle=ORACLE):
 def force(plan, monkeypatch):
     """Indexes that are opened from now on take one plan wherever that plan is possible."""
     costs = {"COST_PER_LIST": 0, "COST_PER_RESULT": 0, "MAX_RESCORED": 1e3}
+    costs |= {"FAISS_CALLS_PER_SCAN": 0}
     for name, value in (costs | {"COST_PER_ROW": 1e9 if plan == "exact" else -1}).items():
         monkeypatch.setattr(planner, name, value)
-    monkeypatch.setattr(eligible, "MAX_MASKED", -1 if plan == "selector" else 10**9)
+    monkeypatch.setattr(planner, "MAX_MASKED", -1 if plan == "selector" else 10**9)
     if plan != "exact":
         monkeypatch.setattr(panels, "MIN_FALL", np.inf)
 

@@ -37,7 +37,7 @@ def test_long_pages_in_a_batch(index, topn, limit):
 
 def test_each_workload_knows_its_true_page(index):
     live = np.arange(len(UNIT), dtype=np.int32)
-    drawn = drawing.draw(index._backend.segment.searcher.scorer, live, np.random.default_rng(0))
+    drawn = drawing.draw(index._backend.segment.segments[0].scorer, live, np.random.default_rng(0))
     for name, cases in drawn.items():
         for case in cases[:20]:
             query = UNIT[case.positive].sum(0) - UNIT[case.negative].sum(0)

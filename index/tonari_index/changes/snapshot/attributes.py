@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tonari._core.attribute_types import AttributeType, AttributeTypes
 from tonari._core.items import LARGEST_INTEGER, Values
@@ -17,12 +18,14 @@ from tonari_index.format.attributes import (
     Attribute,
     Attributes,
     Column,
+    group_cache,
     is_labelled,
 )
 from tonari_index.format.bitmap_cache import BitmapCache
-from tonari_index.format.conditions import Instants, digest_of, passes_missing, type_of
-from tonari_index.native.kernel import Bitmap, Factor, Rows
-from tonari_index.search.scoring import Numbers, Scorer
+from tonari_index.format.conditions import Instants, passes_missing, type_of
+from tonari_index.native.kernel import Bitmap, Rows, Struct
+from tonari_index.search.metrics import Metric
+from tonari_index.search.terms import Numbers, Scorer, Source, column_values
 
 _NO_ROWS: Rows = np.empty(0, np.int32)
 
@@ -82,8 +85,8 @@ class AttributeLog:
     def __init__(self, kind: str, since: int, stored: Attribute | None = None) -> None:
         self.since, self.stored, self.column = since, stored, GrowingColumn(kind)
         self.rows, self.of_rows = Marks(), Entries[int]()
-        self.terms: dict[tuple[bool, bool], tuple[int, int, Factor]] = {}
-        """The latest of each that a boost has weighed, after how many values and cleared rows."""
+        self.columns: dict[tuple[Source, Metric], tuple[int, int, Struct]] = {}
+        """The latest column of each score term, and after how many values and cleared rows."""
 
     def add(self, rows: list[int], values: Sequence[Any], position: int) -> None:
         self.column.extend(values)
@@ -111,6 +114,7 @@ class Overlay:
         self.cleared = Marks()
         """The files' rows whose values there no longer count."""
         self.cached = BitmapCache[Bitmap](stored_count + 2**18, CACHED_FILTER_BYTES)
+        self.cached_groups = group_cache(stored_count + 2**18)
         self._written: dict[int, list[str]] = defaultdict(list)
 
     def retype(self, forgotten: Iterable[str], types: AttributeTypes, position: int) -> None:
@@ -149,6 +153,7 @@ class LiveAttributes(Attributes):
     def __init__(self, overlay: Overlay, position: int, count: int) -> None:
         self._stored, self._stored_count = overlay.stored, overlay.stored_count
         self._position, self._count, self.cached = position, count, overlay.cached
+        self.cached_groups = overlay.cached_groups
         self._cleared, self._logs = overlay.cleared.at(position), dict[str, AttributeLog]()
         self.rules: dict[str, AttributeType] = {}
         for name, past in overlay.history.items():
@@ -198,22 +203,32 @@ class LiveAttributes(Attributes):
             numbers[entries >= 0] = column.values[entries[entries >= 0]]
         return numbers
 
-    def term(self, scorer: Scorer, name: str, log: bool, dot: bool) -> Factor:
-        """For a boost on the files' rows. It goes on from the last snapshot's."""
-        if not self._boosts(name):
-            return scorer.blank_term(dot)
+    def column(self, scorer: Scorer, source: Source, metric: Metric) -> Struct:
+        """Gives a score term's column for the files' rows. It goes on from the last snapshot's."""
+        if not self._boosts(name := source[0]):
+            return scorer.blank_column(metric)
         (written, _), own = self._written(name), self._logs[name]
-        values, cleared, term = own.terms.get((log, dot), (0, 0, None))
+        values, cleared, column = own.columns.get((source, metric), (0, 0, None))
         is_latest = values <= len(written) and cleared <= len(self._cleared)
-        if term is None or not is_latest:
+        if column is None or not is_latest:
             values = cleared = 0
-            term = scorer.term(name, log, dot) if own.stored else scorer.blank_term(dot)
+            column = scorer.column(source, metric) if own.stored else scorer.blank_column(metric)
         rows = np.concatenate([written[values:], self._cleared[cleared:]])
         if len(rows := rows[rows < self._stored_count]):
-            term = scorer.changed_term(term, rows, self.numbers_of(rows, name), log, dot)
+            changed = column_values(source, self.numbers_of(rows, name))
+            column = scorer.changed_column(column, rows, changed, metric)
         if is_latest:
-            own.terms[log, dot] = len(written), len(self._cleared), term
-        return term
+            own.columns[source, metric] = len(written), len(self._cleared), column
+        return column
+
+    def _groups(self, name: str) -> NDArray[np.int64]:
+        (rows, column), stored = self._written(name), self._logs[name].stored
+        groups = np.full(self._count, -1)
+        if stored:
+            groups[: self._stored_count] = self._stored.groups(name)
+            groups[self._cleared] = -1
+        groups[rows] = column.groups(stored)
+        return groups
 
     def _tested(self, condition: Condition) -> Bitmap:
         rows, column = self._written(condition.attribute)
@@ -226,11 +241,10 @@ class LiveAttributes(Attributes):
         mask[rows] = column.passes(*condition[1:])
         return bitmaps.of_mask(mask)
 
-    def _state_of(self, condition: Condition) -> Hashable:
-        type_of(self.types, condition.attribute)
-        log = self._logs[condition.attribute]
-        sizes = len(log.rows.at(self._position)), len(self._cleared), self._count
-        return digest_of(condition), log.since, sizes
+    def _state_of_values(self, name: str) -> Hashable:
+        type_of(self.types, name)
+        log = self._logs[name]
+        return log.since, len(log.rows.at(self._position)), len(self._cleared), self._count
 
     def _columns_of(self, name: str) -> list[Attribute]:
         """The files' column, if it has one, and then that of the values written."""

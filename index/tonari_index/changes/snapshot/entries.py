@@ -2,13 +2,13 @@
 
 from bisect import bisect_right
 from collections.abc import Hashable, Sequence
-from itertools import compress, repeat
+from itertools import repeat
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from tonari_index.native.kernel import Rows
+from tonari_index.native.kernel import Rows, Struct
 
 N = TypeVar("N", bound=Hashable)
 
@@ -61,6 +61,12 @@ class Entries(Generic[N]):
         self.names += names
         self.latest.update(zip(names, range(len(self.names) - len(names), 2**31), strict=False))
 
+    def first(self, count: int) -> Struct:
+        """Gives those entries for the binding."""
+        return Struct(
+            "Entries", names=self.names, latest=self.latest, earlier=self._earlier, count=count
+        )
+
     def count_at(self, position: int) -> int:
         return bisect_right(self._positions, position)
 
@@ -85,10 +91,6 @@ class Strings:
 
     def spell(self, rows: Rows) -> list[str]:
         return list(map(self._entries.names.__getitem__, rows.tolist()))
-
-    def starting(self, prefixes: tuple[str, ...]) -> Rows:
-        matches = map(str.startswith, self._entries.names, repeat(prefixes))
-        return np.fromiter(compress(range(self.count), matches), np.int32)
 
     def text_bytes(self, rows: Rows) -> int:
         return sum(len(it.encode()) for it in self.spell(rows))

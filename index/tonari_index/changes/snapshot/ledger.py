@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,23 +14,22 @@ from tonari._core.items import ItemChange, Values
 from tonari.errors import quote
 from tonari_index.changes.log.records import Record
 from tonari_index.changes.snapshot.attributes import LiveAttributes, Overlay
-from tonari_index.changes.snapshot.entries import Entries, Growing, Marks, Strings
-from tonari_index.changes.snapshot.rows import LiveKeys, LiveRows, LiveVectors, SlotLog
-from tonari_index.changes.snapshot.searcher import LiveSearcher
+from tonari_index.changes.snapshot.entries import Entries, Growing, Marks
+from tonari_index.changes.snapshot.rows import LiveKeys, LiveRows, LiveVectors, TailLog
 from tonari_index.changes.snapshot.sets import LiveSets
 from tonari_index.changes.snapshot.types import Holders, TypeLog
 from tonari_index.format import bitmaps
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.layout import FIRST_NEW_ROW, owner
 from tonari_index.format.manifest import Manifest
-from tonari_index.native import kernel
 from tonari_index.native.kernel import Rows
-from tonari_index.search.direct import Direct
-from tonari_index.search.scoring import MAX_LISTED
-from tonari_index.search.segment import Segment, StoredSegment
+from tonari_index.search.planner import Planner
+from tonari_index.search.segment import Segment
+from tonari_index.search.snapshot import Snapshot, StoredSnapshot
+from tonari_index.search.terms import Scorer
 from tonari_index.sets.cache import SetBitmaps, hashes_of
 
-LiveSegment: TypeAlias = Segment[LiveRows, LiveSearcher]
+LiveSnapshot: TypeAlias = Snapshot[LiveRows]
 
 OTHER_SPACE = "upserts whose vectors were made for another build"
 NO_SUCH_KEY = "changes to the attributes of keys that this build lacks"
@@ -36,10 +37,10 @@ OTHER_TYPE = "values of another type than this build's attribute"
 OTHER_SHARD = "upserts of keys that this build has as aliases in another shard"
 
 
-class Snapshot(NamedTuple):
+class Moment(NamedTuple):
     """What one call sees."""
 
-    segment: LiveSegment
+    segment: LiveSnapshot
     sets: LiveSets
     position: int
 
@@ -48,7 +49,7 @@ class Ledger:
     """Of a plain index, or one shard. One thread at a time applies, while any number read."""
 
     def __init__(
-        self, stored: StoredSegment, sets: SetBitmaps, manifest: Manifest, shard: int | None
+        self, stored: StoredSnapshot, sets: SetBitmaps, manifest: Manifest, shard: int | None
     ) -> None:
         assert manifest.live
         self._stored, self._sets, self._count = stored, sets, stored.items.count
@@ -59,7 +60,7 @@ class Ledger:
         self._skipped, self._misplaced = Counter[str](), list[str]()
         self._misfits: dict[int, Values] = {}
         """For each row, the values last written that this build could not take."""
-        self._new_keys, self._slots = Entries[str](), SlotLog(manifest.dimensions)
+        self._new_keys, self._tail = Entries[str](), TailLog(manifest.dimensions)
         self._hashes, self._source_rows = Growing(np.int64), Growing(np.int64)
         self._deleted, self._changed, self._dead = Marks(), Marks(), set[int]()
         self.type_log = TypeLog(manifest)
@@ -174,7 +175,7 @@ class Ledger:
 
     def _retire(self, rows: Rows, end: int) -> None:
         self._changed.add(rows[rows < self._count], end)
-        self._slots.retire(rows, end)
+        self._tail.retire(rows, end)
 
     def _upsert(self, record: Record, places: Any, rows: Rows) -> None:
         """Fills in the rows of the new keys."""
@@ -186,7 +187,7 @@ class Ledger:
         self._hashes.extend(hashes_of(keys))
         self._source_rows.extend(FIRST_NEW_ROW + record.start + places[new])
         self._new_keys.add(keys, record.end)
-        self._slots.add(rows, change.vectors[places], record.end)
+        self._tail.add(rows, change.vectors[places], record.end)
 
     def _describe(self, change: ItemChange, places: Any, rows: Rows, known: Any, end: int) -> None:
         assert change.attributes
@@ -219,45 +220,30 @@ class Ledger:
         ]
         self._overlay.write(np.array(replaced, np.int32), written, end)
 
-    def snapshot(self, position: int) -> Snapshot:
-        stored, new = self._stored, Strings(self._new_keys, self._new_keys.count_at(position))
-        count, holes = self._count + new.count, np.sort(self._deleted.at(position))
+    def snapshot(self, position: int) -> Moment:
+        stored, added = self._stored, self._new_keys.count_at(position)
+        count, holes = self._count + added, np.sort(self._deleted.at(position))
         changed, alive = self._changed.at(position), bitmaps.without(holes, count)
-        keys, unchanged = LiveKeys(stored.items.keys, new, alive), bitmaps.without(changed, count)
-        vectors = LiveVectors(stored.items.vectors, self._slots, position, unchanged, count)
-        numbers = self._source_rows.values[: new.count]
-        items = LiveRows(keys, vectors, stored.items.source_rows, alive, holes, numbers)
+        keys = LiveKeys(stored.items.keys, self._new_keys, added, alive)
+        unchanged = bitmaps.without(changed, count)
+        vectors = LiveVectors(stored.items.vectors, self._tail, position, unchanged, count)
+        numbers = self._source_rows.values[:added]
         attributes = LiveAttributes(self._overlay, position, count)
-        searcher = LiveSearcher(stored.searcher, vectors, attributes, not len(changed))
-        direct = stored.direct
-        if direct and (len(changed) or vectors.slots.count):
-            direct = self._direct(direct, items, searcher, bool(len(changed)))
-        own = {"items": items, "attributes": attributes, "searcher": searcher, "direct": direct}
-        fields: dict[str, Any] = vars(stored) | own
-        sets = LiveSets(self._sets, keys, self._hashes.values[: new.count], self._overlay.cached)
-        return Snapshot(Segment(**fields), sets, position)
-
-    def _direct(
-        self, stored: Direct, items: LiveRows, searcher: LiveSearcher, has_changed: bool
-    ) -> Direct | None:
-        vectors = items.vectors
-        lengths = searcher.slots.scorer.lengths() if self._stored.metric == "dot" else None
-        if lengths and lengths.largest > MAX_LISTED:
-            return None
-        changes = kernel.Struct(
-            "Changes",
-            slots=vectors.slots.struct,
-            lengths=lengths,
-            longest=lengths.largest if lengths else 1,
-            sketches=self._slots.sketches.struct(),
-            slot_rows=vectors.slot_rows,
-            current=vectors.current.view(np.uint8),
-            alive=items.alive.view(np.uint8),
-            unchanged=vectors.unchanged.view(np.uint8) if has_changed else None,
-            rows=vectors.count,
-            unchanged_count=bitmaps.size(vectors.unchanged, self._count),
-            new_keys=self._new_keys.names,
-            key_places=self._new_keys.latest,
-            row_slots=self._slots.of_rows.latest,
+        [files] = stored.segments
+        scorer = files.scorer.with_columns(partial(attributes.column, files.scorer))
+        segments = [Segment(scorer, files.planners, unchanged if len(changed) else None)]
+        if (tail := vectors.tail).count:
+            scorer = Scorer(tail, partial(attributes.numbers_of, vectors.tail_rows))
+            scans = dict.fromkeys(files.planners, Planner(tail))
+            sketches = self._tail.sketches.struct()
+            segments.append(Segment(scorer, scans, vectors.current, vectors.tail_rows, sketches))
+        now: Any = replace(
+            stored,
+            items=LiveRows(keys, vectors, stored.items.source_rows, alive, holes, numbers),  # type: ignore[arg-type]
+            attributes=attributes,
+            segments=segments,
+            long_exclusions=None if tail.count or len(changed) else stored.long_exclusions,
+            tail=self._tail.of_rows.first(tail.count),
         )
-        return stored.under(changes)
+        sets = LiveSets(self._sets, keys, self._hashes.values[:added], self._overlay.cached)
+        return Moment(now, sets, position)

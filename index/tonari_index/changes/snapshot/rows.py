@@ -1,29 +1,28 @@
 """A snapshot's keys and vectors.
 
 A key keeps its row, a new key has the next row after all others, and a deleted one leaves a hole.
-A vector that the files lack is in a slot.
+A vector that the files lack is in the tail, which is a segment of its own.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress, repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tonari._core.values import Floats
-from tonari_index.changes.snapshot.entries import Entries, Growing, Marks, Strings
+from tonari_index.changes.snapshot.entries import Entries, Growing, Marks
 from tonari_index.changes.snapshot.sketches import SketchLog
 from tonari_index.format import bitmaps
-from tonari_index.format.entities import may_hold_entity, stored_spelling
-from tonari_index.format.keys import KeyTable
+from tonari_index.format.keys import Keys, KeyTable
 from tonari_index.format.units import normalise
-from tonari_index.native.kernel import Bitmap, Rows
+from tonari_index.native.kernel import Bitmap, Rows, Struct
 from tonari_index.native.panels import bytes_of
 from tonari_index.search.keyed import KeyedRows
 from tonari_index.search.vectors import Vectors
 
 
-class SlotLog:
+class TailLog:
     """Every vector that was written since the files were."""
 
     def __init__(self, dimensions: int) -> None:
@@ -42,71 +41,48 @@ class SlotLog:
         self.of_rows.add(rows.tolist(), position)
 
     def retire(self, rows: Rows, position: int) -> None:
-        slots = self.of_rows.find(rows.tolist(), len(self.of_rows.names))
-        self.retired.add(slots[slots >= 0], position)
+        places = self.of_rows.find(rows.tolist(), len(self.of_rows.names))
+        self.retired.add(places[places >= 0], position)
 
     def first(self, count: int) -> Vectors:
         return Vectors(*(it.values[:count] for it in (self._unit, self._norms, self._bytes)))
 
 
-class LiveKeys:
-    """`SearchableKeys`: the files' keys and the new ones, less the deleted."""
+class LiveKeys(Keys):
+    """The files' keys and the first `added` of the new ones, less the deleted."""
 
-    def __init__(self, stored: KeyTable, new: Strings, alive: Bitmap) -> None:
+    def __init__(self, stored: KeyTable, new: Entries[str], added: int, alive: Bitmap) -> None:
         self._stored, self._new, self._alive = stored, new, alive
-        self.count = stored.count + new.count
-
-    def find(self, keys: Sequence[str]) -> tuple[Rows, int]:
-        rows = self._if_alive(self._stored.find(keys)[0])
-        if self._new.count and len(places := np.flatnonzero(rows < 0)):
-            left = [keys[at] for at in places.tolist()]
-            new = self._new.find(
-                list(map(stored_spelling, left)) if may_hold_entity(left) else left
-            )
-            rows[places] = self._if_alive(np.where(new[0] < 0, -1, new[0] + self._stored.count))
-        return rows, int(np.count_nonzero(rows < 0))
-
-    def spell(self, rows: Rows) -> list[str]:
-        is_new = rows >= self._stored.count
-        stored = self._stored.spell(rows[~is_new])
-        if len(stored) == len(rows):
-            return stored
-        both = iter(stored), iter(self._new.spell(rows[is_new] - self._stored.count))
-        return [next(both[it]) for it in is_new.tolist()]
+        self.count, own = stored.count + added, stored.struct.fields
+        self.struct = Struct(
+            "KeyMap",
+            table=own["table"],
+            respell=own["respell"],
+            alive=alive,
+            added=new.first(added),
+        )
 
     def starting(self, spellings: tuple[str, str], limit: int) -> Rows:
         stored = self._stored.starting(spellings, limit, self._alive)
         if len(stored) == limit:
             return stored
-        new = self._if_alive(self._new.starting(spellings) + self._stored.count)
-        return np.concatenate([stored, new[new >= 0]])[:limit]
-
-    def _if_alive(self, rows: Rows) -> Rows:
-        known = np.flatnonzero(rows >= 0)
-        rows[known[bitmaps.holds(self._alive, rows[known]) == 0]] = -1
-        return rows
+        matches = map(str.startswith, self._new.names, repeat(spellings))
+        new = np.fromiter(compress(range(self._stored.count, self.count), matches), np.int32)
+        return np.concatenate([stored, new[bitmaps.holds(self._alive, new) > 0]])[:limit]
 
 
 class LiveVectors:
-    """A `VectorSource` of the files' vectors and the slots'. It is asked only for living rows."""
+    """A `VectorSource` of the files' vectors and the tail's. It is asked only for living rows."""
 
-    def __init__(self, stored: Vectors, log: SlotLog, position: int, unchanged: Bitmap, count: int):
+    def __init__(self, stored: Vectors, log: TailLog, position: int, unchanged: Bitmap, count: int):
         self.stored, self.unchanged, self._of_rows = stored, unchanged, log.of_rows
         self.count, self.dimensions = count, stored.dimensions
-        self.slot_rows = log.rows.at(position)
-        self.slots = log.first(len(self.slot_rows))
-        self.current = bitmaps.without(log.retired.at(position), self.slots.count)
-
-    def slots_of(self, rows: Rows) -> Rows:
-        """-1 for a row that has none."""
-        return self._of_rows.find(rows.tolist(), self.slots.count)
+        self.tail_rows = log.rows.at(position)
+        self.tail = log.first(len(self.tail_rows))
+        self.current = bitmaps.without(log.retired.at(position), self.tail.count)
 
     def are_stored(self, rows: Rows) -> NDArray[np.bool_]:
         return (rows < self.stored.count) & (bitmaps.holds(self.unchanged, rows) > 0)
-
-    def one(self, row: int) -> tuple[Floats, float]:
-        slot = self._of_rows.find([row], self.slots.count).item()
-        return self.stored.one(row) if slot < 0 else self.slots.one(slot)
 
     def take(self, rows: Rows) -> tuple[Floats, NDArray[np.float64]]:
         unit = np.empty((len(rows), self.dimensions), np.float32)
@@ -128,7 +104,8 @@ class LiveVectors:
 
     def _divided(self, rows: Rows) -> list[tuple[NDArray[np.bool_], Vectors, Rows]]:
         old = self.are_stored(rows)
-        return [(old, self.stored, rows[old]), (~old, self.slots, self.slots_of(rows[~old]))]
+        places = self._of_rows.find(rows[~old].tolist(), self.tail.count)
+        return [(old, self.stored, rows[old]), (~old, self.tail, places)]
 
 
 @dataclass

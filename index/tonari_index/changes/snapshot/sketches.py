@@ -1,4 +1,4 @@
-"""A bit for each dimension of each slot, as native/rows/sketches.h reads them."""
+"""A bit for each dimension of each vector of the tail, as native/sources/sketches.c reads them."""
 
 import functools
 
@@ -7,8 +7,9 @@ import numpy as np
 from tonari._core.values import Floats
 from tonari_index.changes.snapshot.entries import Growing
 from tonari_index.native import kernel
-from tonari_index.native.kernel import BLOCK_ROWS, MAX_SIGNS
+from tonari_index.native.kernel import BLOCK_ROWS
 
+MAX_SIGNS: int = kernel.native.MAX_SIGNS
 # With fewer, the signs say too little, and the rows' bytes are soon read.
 MIN_SIGNS = 48
 SIGNS_PER_CODE, HALF = 4, BLOCK_ROWS // 2
@@ -22,7 +23,7 @@ def _projection(dimensions: int) -> Floats:
 
 
 class SketchLog:
-    """A new slot sets only bits of its own, which no earlier snapshot reads."""
+    """A new vector sets only bits of its own, which no earlier snapshot reads."""
 
     def __init__(self, dimensions: int) -> None:
         self._dimensions, self._count = dimensions, 0
@@ -34,10 +35,10 @@ class SketchLog:
             return
         signs = (unit @ _projection(self._dimensions).T > 0).view(np.uint8)
         codes = sum(signs[:, bit::SIGNS_PER_CODE] << bit for bit in range(SIGNS_PER_CODE))
-        slots, self._count = self._count + np.arange(len(unit)), self._count + len(unit)
+        new, self._count = self._count + np.arange(len(unit)), self._count + len(unit)
         more = -(-self._count // BLOCK_ROWS) - len(self._blocks.values)
         self._blocks.extend(np.zeros((more, *self._blocks.values.shape[1:])))
-        blocks, (halves, rows) = slots // BLOCK_ROWS, np.divmod(slots % BLOCK_ROWS, HALF)
+        blocks, (halves, rows) = new // BLOCK_ROWS, np.divmod(new % BLOCK_ROWS, HALF)
         for half in (0, 1):
             own = halves == half
             places = blocks[own], slice(None), rows[own] % 8 * 2 + rows[own] // 8

@@ -9,9 +9,7 @@ from numpy.typing import NDArray
 
 from tonari._core.values import Floats
 from tonari_index.format.files import Files
-from tonari_index.format.manifest import ROTATION
-from tonari_index.native.kernel import BLOCK_ROWS, Eligible, Rows
-from tonari_index.search.vectors import Matrix
+from tonari_index.native.kernel import BLOCK_ROWS, Rows
 
 ListNumbers: TypeAlias = NDArray[np.int64]
 
@@ -33,7 +31,7 @@ def subspaces_of(dimensions: int) -> int:
 
 
 class UnknownLayoutError(Exception):
-    """FAISS does not keep its codes as native/lists/codes.h reads them."""
+    """FAISS does not keep its codes as native/sources/lists/visit.c reads them."""
 
 
 def _faiss() -> Any:
@@ -44,23 +42,11 @@ def _faiss() -> Any:
 
 
 class Selector:
-    """A FAISS `IDSelector` of the eligible rows, and all that it points into."""
+    """A FAISS `IDSelector` of the rows in a bitmap, whose bits are in FAISS's order."""
 
-    def __init__(self, eligible: Eligible, rows: int) -> None:
-        faiss = _faiss()
-        # FAISS passes over unknown rows (-1) and repeats, as it only asks who is a member.
-        masked = faiss.IDSelectorBatch(eligible.masked.astype(np.int64))
-        self._kept = [masked, faiss.IDSelectorNot(masked)]
-        if eligible.limit < rows:
-            self._require(faiss.IDSelectorRange(0, eligible.limit))
-        if eligible.bitmap is not None:
-            # Our bitmaps have the order of bits that FAISS wants.
-            self._bits = eligible.bitmap.view(np.uint8)
-            self._require(faiss.IDSelectorBitmap(len(self._bits), faiss.swig_ptr(self._bits)))
-        self.whole = self._kept[-1]
-
-    def _require(self, also: Any) -> None:
-        self._kept += [also, _faiss().IDSelectorAnd(also, self._kept[-1])]
+    def __init__(self, bitmap: bytes) -> None:
+        self._bits = np.frombuffer(bitmap, np.uint8)
+        self.whole = _faiss().IDSelectorBitmap(len(bitmap), _faiss().swig_ptr(self._bits))
 
 
 class FaissLists:
@@ -75,13 +61,7 @@ class FaissLists:
         # FAISS pads the subspaces to an even number.
         self.block_bytes = (self.subspaces + self.subspaces % 2) * CODE_VALUES
         self.sizes = np.array(list(map(self._index.get_list_size, range(self.count))), np.int32)
-        self.spreads, self.list_gains, self.noises = files.array(SPREADS)
-        self.code_gains, self.code_errors = files.array(CODE_FIT)
-        self._rotation = Matrix(files.array(ROTATION)) if files.has(ROTATION) else None
-
-    def turned(self, query: Floats) -> Floats:
-        """The query as the centroids and codes are to be scored with it."""
-        return self._rotation.times(query) if self._rotation else query
+        self.code_gains = files.array(CODE_FIT)[0]
 
     def centroids(self) -> Floats:
         return np.asarray(self._index.quantizer.reconstruct_n(0, self.count))
@@ -153,7 +133,7 @@ class FaissLists:
 
 @functools.cache
 def _sample_block(subspaces: int) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """Random codes as codes.h describes a block, and a row at a time, two to a byte."""
+    """Random codes as visit.c describes a block, and a row at a time, two to a byte."""
     shape = subspaces + subspaces % 2, BLOCK_ROWS
     codes = np.random.default_rng(0).integers(CODE_VALUES, size=shape, dtype=np.uint8)
     codes[subspaces:] = 0

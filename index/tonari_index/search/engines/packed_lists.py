@@ -42,14 +42,15 @@ class PackedLists(NamedTuple):
 PACKED = tuple(f"lists.packed.{it}.npy" for it in PackedLists._fields)
 
 
-def pack(lists: FaissLists) -> PackedLists:
+def pack(lists: FaissLists, with_codes: bool = True) -> PackedLists:
     """Raises `UnknownLayoutError` if the kernel could not read their codes."""
     rows, sizes = lists.listing()
     starts = starts_of(sizes)
     ids = np.full(starts[-1], -1, np.int32)
     ids[Listing(ids, starts[:-1].astype(np.int32), sizes).places()] = rows
-    codes = _aligned(len(ids) // BLOCK_ROWS, lists.block_bytes + -lists.block_bytes % CACHE_LINE)
-    for at, blocks in lists.blocks():
+    block_count = len(ids) // BLOCK_ROWS if with_codes else 0
+    codes = _aligned(block_count, lists.block_bytes + -lists.block_bytes % CACHE_LINE)
+    for at, blocks in lists.blocks() if with_codes else ():
         codes[starts[at] // BLOCK_ROWS :][: len(blocks), : lists.block_bytes] = blocks
     codebook = np.ascontiguousarray(lists.codebook() * lists.code_gains[:, None])
     # Taking their mean out first keeps crowded centroids apart.

@@ -1,0 +1,58 @@
+/* Where each field of the kernel's structs lies, so that kernel.py can fill them in. */
+
+#include "binding.h"
+
+#include <stddef.h>
+
+/* A number has the code of Python's `struct`, and an array has its NumPy type after a star. */
+#define CODE(field)                                                                               \
+    _Generic((field), int32_t: "i", uint64_t: "Q", float: "f", double: "d", float *: "*f4",       \
+             const float *: "*f4", const double *: "*f8", const int8_t *: "*i1",                  \
+             const uint8_t *: "*u1", const int32_t *: "*i4", const uint64_t *: "*u8",             \
+             const Segment *const *: "*u8", PyObject *: "O", void *: "O", default: "P")
+#define F(name) {#name, offsetof(T, name), CODE(((T *)0)->name)}
+#define LAYOUT(type, ...)                                                                         \
+    {                                                                                             \
+        typedef type T;                                                                           \
+        const Field fields[] = {__VA_ARGS__};                                                     \
+        for (const Field *f = fields; f < fields + sizeof fields / sizeof *f; f++)                \
+            add(list, Py_BuildValue("(snsns)", #type, sizeof(T), f->name, f->offset, f->code));   \
+    }
+
+typedef struct {
+    const char *name;
+    size_t offset;
+    const char *code;
+} Field;
+
+static void add(PyObject *list, PyObject *item) {
+    if (list && item) PyList_Append(list, item);
+    Py_DecRef(item);
+}
+
+/* Returns a list of (struct, its size, field, its offset, its code). */
+PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+    PyObject *list = PyList_New(0);
+    LAYOUT(Vectors, F(unit), F(norms), F(bytes), F(rows), F(dim))
+    LAYOUT(Column, F(by_row), F(by_place), F(lowest), F(highest), F(largest))
+    LAYOUT(Panels, F(values), F(scales), F(centre), F(count), F(dim))
+    LAYOUT(Longest, F(panels), F(rows), F(lengths), F(greatest))
+    LAYOUT(Lists, F(codes), F(faiss), F(ids), F(sizes), F(starts), F(spreads), F(gains), F(noises),
+           F(roundings), F(centroids), F(rotation), F(codebook), F(errors), F(count), F(parts),
+           F(rows), F(places), F(subspaces), F(block_bytes))
+    LAYOUT(StopRule, F(weights), F(least), F(tolerance), F(margin), F(max_late))
+    LAYOUT(Costs, F(lists), F(per_result), F(in_order), F(selected), F(max_rescored),
+           F(max_passed_over), F(all_by_faiss), F(max_strictness), F(boosted_strictness), F(max_depth))
+    LAYOUT(Table, F(rows), F(scores), F(width))
+    LAYOUT(Sketches, F(projection), F(blocks), F(signs))
+    LAYOUT(Segment, F(vectors), F(costs), F(rows), F(live), F(lengths), F(lists), F(rule), F(table),
+           F(longest), F(sketches))
+    LAYOUT(Snapshot, F(segments), F(metric), F(segment_count), F(rows), F(dim), F(max_masked))
+    LAYOUT(Rough, F(cosines), F(first), F(end), F(earlier), F(earlier_count))
+    LAYOUT(Trace, F(checks), F(floor), F(enough))
+    LAYOUT(Keys, F(text), F(starts), F(buckets), F(alias_rows), F(bucket_mask), F(rows))
+    LAYOUT(Entries, F(names), F(latest), F(earlier), F(count))
+    LAYOUT(KeyMap, F(table), F(respell), F(alive), F(added))
+    LAYOUT(Searcher, F(snapshot), F(keys), F(user_keys), F(users), F(tail))
+    return PyErr_Occurred() ? Py_DecRef(list), NULL : list;
+}

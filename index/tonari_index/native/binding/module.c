@@ -1,0 +1,96 @@
+/* The extension module, and its functions of arrays. */
+
+#include "binding.h"
+
+void *values_of(PyObject *array, Py_ssize_t *bytes) {
+    Py_buffer view = {0};
+    if (array != Py_None && !PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)) PyBuffer_Release(&view);
+    if (bytes) *bytes = view.len;
+    return view.buf;
+}
+
+Rows rows_in(PyObject *array) {
+    Py_ssize_t bytes;
+    const int32_t *rows = values_of(array, &bytes);
+    return (Rows){rows, (int32_t)(bytes / (Py_ssize_t)sizeof(int32_t))};
+}
+
+#define FUNCTION(name) static PyObject *py_##name(PyObject *self, PyObject *const *a, Py_ssize_t count)
+
+/* (KeyMap, a list of keys, room for their rows): how many were unknown. */
+FUNCTION(find_rows) {
+    Rows room = rows_in(a[2]);
+    int32_t unknown = find_rows(PyLong_AsVoidPtr(a[0]), a[1], room.count, (int32_t *)room.rows);
+    return unknown < 0 ? NULL : PyLong_FromLong(unknown);
+}
+
+/* (KeyMap, rows): a list of their keys. */
+FUNCTION(keys_of) {
+    Rows rows = rows_in(a[1]);
+    return PyErr_Occurred() ? NULL : keys_of(PyLong_AsVoidPtr(a[0]), rows, NULL);
+}
+
+/* (Keys, a prefix, its other spelling, a bitmap or None, room for rows): how many it wrote. */
+FUNCTION(find_starting) {
+    const Keys *keys = PyLong_AsVoidPtr(a[0]);
+    Py_ssize_t size;
+    const void *prefix = values_of(a[1], &size), *other = values_of(a[2], NULL);
+    const uint64_t *among = values_of(a[3], NULL);
+    Rows room = rows_in(a[4]);
+    void *thread = PyEval_SaveThread();
+    int32_t found = find_starting(keys, prefix, other, size, among, (int32_t *)room.rows, room.count);
+    PyEval_RestoreThread(thread);
+    return PyLong_FromLong(found);
+}
+
+/* (Keys, how many keys and aliases, its empty buckets) */
+FUNCTION(fill_buckets) {
+    fill_buckets(PyLong_AsVoidPtr(a[0]), PyLong_AsLong(a[1]), values_of(a[2], NULL));
+    return Py_NewRef(Py_None);
+}
+
+/* (a bitmap, rows, True or False) */
+FUNCTION(mark_rows) {
+    mark_rows(values_of(a[0], NULL), rows_in(a[1]), a[2] == Py_True);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+/* (Vectors, a vector, rows, room for their cosines) */
+FUNCTION(score_rows) {
+    const Vectors *vectors = PyLong_AsVoidPtr(a[0]);
+    float *query = values_of(a[1], NULL), *cosines = values_of(a[3], NULL);
+    Rows rows = rows_in(a[2]);
+    if (PyErr_Occurred()) return NULL;
+    void *thread = PyEval_SaveThread();
+    score_rows(vectors, query, rows, cosines);
+    PyEval_RestoreThread(thread);
+    return Py_NewRef(Py_None);
+}
+
+/* (a metric's name): its address. */
+FUNCTION(metric_named) {
+    const char *name = PyUnicode_AsUTF8AndSize(a[0], NULL);
+    return name ? PyLong_FromVoidPtr((void *)metric_named(name)) : NULL;
+}
+
+#define METHOD(name) {#name, py_##name, METH_FASTCALL}
+#define CONSTANT(name) PyModule_AddIntConstant(module, #name, name)
+
+__attribute__((visibility("default"))) PyObject *PyInit_kernel(void) {
+    static PyMethodDef methods[] = {
+        METHOD(learn_fields), METHOD(layouts), METHOD(metric_named), METHOD(search), METHOD(merge),
+        METHOD(query_vectors), METHOD(fill_table), METHOD(find_rows), METHOD(keys_of),
+        METHOD(find_starting), METHOD(fill_buckets), METHOD(are_keys), METHOD(without_keys),
+        METHOD(mark_rows), METHOD(score_rows), {0},
+    };
+    static PyModuleDef definition = {1, .name = "kernel", .size = -1, .methods = methods};
+    PyObject *module = PyModule_Create2(&definition, PYTHON_ABI_VERSION);
+    if (!module) return NULL;
+    PyModule_AddIntConstant(module, "SIMD_LEVEL", simd_level());
+    CONSTANT(BLOCK_ROWS), CONSTANT(BYTE_STEP), CONSTANT(PANEL_ROWS), CONSTANT(MAX_SIGNS);
+    CONSTANT(FEATURES), CONSTANT(FEATURE_CONSTANT), CONSTANT(FEATURE_CENTRALITY);
+    CONSTANT(MAX_CHECKS), CONSTANT(DECLINED), CONSTANT(GAVE_WAY), CONSTANT(BAD_INPUT);
+    CONSTANT(INPUTS_CANCEL), CONSTANT(QUERY_OUT_OF_RANGE), CONSTANT(SCORES_OUT_OF_RANGE);
+    CONSTANT(COSMUL_OUT_OF_RANGE);
+    return module;
+}

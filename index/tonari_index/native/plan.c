@@ -1,0 +1,87 @@
+/* The choice among a segment's sources of candidates: the cheapest that keeps the promise. */
+
+#include "search.h"
+
+/* The lists estimate in float32. Within these bounds no product of theirs overflows or vanishes. */
+static const double MIN_LISTED = 1e-15, MAX_LISTED = 1e15;
+
+static bool is_listed(double size) { return size >= MIN_LISTED && size <= MAX_LISTED; }
+
+/* Whether estimates in float32 can stand for the scores. */
+static bool can_estimate(const Search *s) {
+    bool can = s->probe_count && s->query->strategy != COSMUL;
+    for (int32_t i = 0; i < s->probe_count; i++)
+        can &= is_listed(s->probes[i].up) && is_listed(s->probes[i].down);
+    for (int32_t t = 0; t < s->query->terms.count; t++)
+        can &= MAX(fabs(s->query->terms.weights[t]), s->columns[t]->largest) <= MAX_LISTED;
+    return can && (!s->segment->lengths || is_listed(s->segment->lengths->largest));
+}
+
+/* The table was filled no more strictly than a plain page needs, unless by scans. */
+static bool table_serves(const Search *s, double strictness) {
+    const KernelQuery *query = s->query;
+    const Input *input = query->inputs;
+    if (!s->segment->table || (s->segment->lists && strictness != 1)) return false;
+    if (query->input_count != 1 || query->terms.count || query->strategy == COSMUL) return false;
+    bool keeps_scores = query->strategy == MEAN ? input->weight > 0 : input->weight == 1;
+    return keeps_scores && input->row >= 0 && input->row < s->segment->vectors->rows &&
+           input->vector == row_vector(s->segment->vectors, input->row);
+}
+
+/* Returns false where a scan is cheaper, or the lists were not seen to keep their recall. */
+static bool budget_for_lists(const Search *s, double strictness, Budget *budget) {
+    const Costs *costs = s->segment->costs;
+    const KernelQuery *query = s->query;
+    int32_t rows = s->segment->vectors->rows, eligible = s->eligible.estimated_count;
+    if (!s->segment->lists || strictness > costs->max_strictness) return false;
+    if (query->terms.count && !(strictness *= costs->boosted_strictness)) return false;
+    double scan = eligible * (s->eligible.bitmap ? costs->selected : costs->in_order);
+    if (scan <= costs->lists + s->collector.capacity * costs->per_result) return false;
+    /* So few exclusions cannot put the page past the reach, however crowded the rows are. But a
+     * full group, or a least similarity, may shut out any number of rows. */
+    bool is_shallow = rows - eligible <= costs->max_depth && !s->collector.groups &&
+                      !(query->terms.count && query->min_similarity > -INFINITY);
+    int32_t depth = (int32_t)MIN(costs->max_depth, eligible * costs->max_passed_over);
+    /* Where FAISS could read every list for the price of a scan, giving way never pays. */
+    double for_faiss = costs->all_by_faiss <= scan ? INFINITY : scan * costs->max_rescored;
+    *budget = (Budget){(int64_t)(eligible * costs->max_rescored), for_faiss,
+                       is_shallow ? rows : depth, strictness};
+    return true;
+}
+
+/* Returns whether the source gave the page. If not, what it found is dropped. */
+static bool kept(Search *s, bool gave_page) {
+    if (!gave_page) forget_segment(s);
+    return gave_page;
+}
+
+Plan search_segment(Search *s) {
+    const KernelQuery *query = s->query;
+    const Collecting *page = &query->collecting;
+    /* One miss among the rows that an offset passes over moves the whole page. */
+    double strictness = query->strictness * ((double)page->offset + page->topn) / MAX(page->topn, 1);
+    /* `exact` is there to check the other plans, so it takes no short cut at all. */
+    bool may_skip = !query->exact && s->collector.capacity;
+    if (may_skip && table_serves(s, strictness) && kept(s, read_table(s))) return PLAN_TABLE;
+    if (!s->probes) query->host->work_begins(query->host), make_probes(s);
+    check_scores_fit(s);
+    if (!s->collector.capacity) return PLAN_EXACT;
+    if (query->trace) return trace_lists(s), PLAN_OVERFETCH;
+    Outcome declined = DECLINED;
+    if (may_skip && can_estimate(s)) {
+        if (s->segment->longest && !query->terms.count && kept(s, search_longest(s))) return PLAN_EXACT;
+        /* One plan leaves out a few listed rows, and the other selects rows by a bitmap. */
+        Plan plan = s->eligible.bitmap ? PLAN_SELECTOR : PLAN_OVERFETCH;
+        Budget budget;
+        if (budget_for_lists(s, strictness, &budget)) {
+            if (kept(s, search_lists(s, budget))) return plan;
+            declined = GAVE_WAY;
+        }
+    }
+    /* The caller may have a matrix product for a long scan, but only for one vector's cosines. */
+    bool may_share = !s->first_position && s->probe_count == 1 && query->strategy != COSMUL;
+    if (may_share && s->eligible.estimated_count > query->max_scanned) end_search(s, declined);
+    /* Once the page is approximate, a later segment need not be searched exactly. */
+    scan_rows(s, s->page->plan != PLAN_EXACT && s->snapshot->segments[0]->lists);
+    return PLAN_EXACT;
+}

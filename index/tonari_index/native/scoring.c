@@ -1,0 +1,158 @@
+/* True scores, and the bounds that rule a row out without one. No bound changes a page. */
+
+#include "search.h"
+
+/* Scattered rows wait on memory, so some are asked for ahead of the one being scored. */
+enum { ROWS_AHEAD = 3, BYTES_AHEAD = 4096, PAGES_AHEAD = 16 };
+
+static const double MAX_SCORE = 1e38;
+static const float COSMUL_EPSILON = 1e-6f;
+
+void score_rows(const Vectors *vectors, const float *query, Rows rows, float *cosines) {
+    const int32_t *each = rows.rows, bytes = vectors->dim * (int32_t)sizeof(float);
+    int32_t lead = MIN(MAX(ROWS_AHEAD, BYTES_AHEAD / bytes), PAGES_AHEAD);
+    for (int32_t i = -lead; i < rows.count; i++) {
+        /* Touching a row earlier still has its page's address translated in time. */
+        if (i + PAGES_AHEAD < rows.count)
+            __builtin_prefetch(row_vector(vectors, each[i + PAGES_AHEAD]));
+        if (i + lead < rows.count) prefetch(row_vector(vectors, each[i + lead]), bytes);
+        if (i >= 0) cosines[i] = dot(query, row_vector(vectors, each[i]), vectors->dim);
+    }
+}
+
+void check_scores_fit(Search *s) {
+    double highest = 0;
+    for (int32_t i = 0; i < s->probe_count; i++)
+        highest = MAX(highest, MAX(s->probes[i].up, s->probes[i].down));
+    s->scores_by_cosine = highest == 1 && !s->segment->lengths && !s->query->terms.count &&
+                          s->query->strategy != COSMUL;
+    if (s->segment->lengths) highest *= s->segment->lengths->largest;
+    for (int32_t t = 0; t < s->query->terms.count; t++)
+        highest += fabs(s->query->terms.weights[t]) * s->columns[t]->largest;
+    if (!(highest < MAX_SCORE)) end_search(s, SCORES_OUT_OF_RANGE);
+}
+
+double bonus_of(const Search *s, int32_t row) {
+    double bonus = 0;
+    for (int32_t t = 0; t < s->query->terms.count; t++)
+        bonus += s->query->terms.weights[t] * s->columns[t]->by_row[row];
+    return bonus;
+}
+
+typedef void Measure(const Vectors *vectors, const Probe *probe, Rows rows, float *cosines);
+
+static void true_cosines(const Vectors *vectors, const Probe *probe, Rows rows, float *cosines) {
+    score_rows(vectors, probe->vector, rows, cosines);
+}
+
+/* Writes each row's similarity to the closest probe, from the cosines that `measure` gives. */
+static void closest_similarities(Search *s, Measure measure, Rows rows, float *similarities) {
+    const Vectors *vectors = s->segment->vectors;
+    const Column *lengths = s->segment->lengths;
+    float cosines[MAX_OFFERED];
+    for (int32_t i = 0; i < rows.count; i++) similarities[i] = s->probe_count ? -INFINITY : 0;
+    for (const Probe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
+        measure(vectors, probe, rows, cosines);
+        for (int32_t i = 0; i < rows.count; i++) {
+            double scaled = cosines[i] * (cosines[i] < 0 ? probe->down : probe->up);
+            /* Adding 0 makes -0 tie with 0. */
+            float own = (float)(lengths ? scaled * lengths->by_row[rows.rows[i]] : scaled) + 0.0f;
+            similarities[i] = MAX(similarities[i], own);
+        }
+        count_work(s, (int64_t)rows.count * vectors->dim);
+    }
+}
+
+/* This is 3CosMul, as in gensim. */
+static void cosmul_similarities(Search *s, Rows rows, float *toward) {
+    float cosines[MAX_OFFERED], away[MAX_OFFERED];
+    for (int32_t i = 0; i < rows.count; i++) toward[i] = away[i] = 1;
+    for (int32_t p = 0; p < s->probe_count; p++) {
+        score_rows(s->segment->vectors, s->probes[p].vector, rows, cosines);
+        float *product = p < s->query->positives ? toward : away;
+        for (int32_t i = 0; i < rows.count; i++) product[i] *= (1 + cosines[i]) / 2;
+        count_work(s, (int64_t)rows.count * s->snapshot->dim);
+    }
+    for (int32_t i = 0; i < rows.count; i++) toward[i] /= away[i] + COSMUL_EPSILON;
+}
+
+void similarities_of(Search *s, Rows rows, float *similarities) {
+    if (s->query->strategy == COSMUL) cosmul_similarities(s, rows, similarities);
+    else closest_similarities(s, true_cosines, rows, similarities);
+}
+
+int32_t sieve_rows(Search *s, int32_t *rows, int32_t count) {
+    const Collector *collector = &s->collector;
+    double line = collector->kth_score;
+    bool has_line = line > -INFINITY || collector->groups;
+    if (!s->segment->vectors->bytes || !has_line || !count || !s->probe_count) return count;
+    if (s->query->strategy == COSMUL) return count;
+    float highest[MAX_OFFERED];
+    round_probes(s);
+    closest_similarities(s, highest_cosines, (Rows){rows, count}, highest);
+    int32_t left = 0;
+    for (int32_t i = 0; i < count; i++) {
+        int32_t row = rows[left] = rows[i];
+        double score = highest[i] + bonus_of(s, row);
+        bool passes = score >= line;
+        if (collector->groups && passes)
+            passes = score >= group_score(collector, snapshot_row(s->segment, row));
+        left += passes;
+    }
+    return left;
+}
+
+static int32_t leave_unscored(uint64_t *scored, int32_t *rows, int32_t count) {
+    int32_t left = 0;
+    for (int32_t i = 0; i < count; i++) {
+        int32_t row = rows[left] = rows[i];
+        left += !holds(scored, row);
+        scored[row >> 6] |= 1ull << (row & 63);
+    }
+    return left;
+}
+
+void offer_rows(Search *s, int32_t *rows, int32_t count) {
+    float similarities[MAX_OFFERED];
+    if (s->scored) count = leave_unscored(s->scored, rows, count);
+    similarities_of(s, (Rows){rows, count}, similarities);
+    /* Without terms, rows that are not similar enough come last, and the page is cut there. */
+    double least = s->query->terms.count ? s->query->min_similarity : -INFINITY;
+    bool is_cosmul = s->query->strategy == COSMUL;
+    for (int32_t i = 0; i < count; i++) {
+        int32_t row = rows[i];
+        double score = similarities[i] + bonus_of(s, row);
+        if (score < s->collector.kth_score || !is_eligible(&s->eligible, row)) continue;
+        if ((!similarities[i] || is_cosmul) && !s->segment->vectors->norms[row]) continue;
+        if (is_cosmul && !isfinite(similarities[i])) end_search(s, COSMUL_OUT_OF_RANGE);
+        s->offered++, s->best_similarity = MAX(s->best_similarity, similarities[i]);
+        if (similarities[i] >= least) collect(s, score, row);
+        else s->best_refused = MAX(s->best_refused, score);
+    }
+    settle(&s->collector, false);
+}
+
+uint64_t within_reach(const Search *s, int64_t first, const float *rough_cosines, double line) {
+    int32_t high[64];
+    if (s->scores_by_cosine) {
+        float least = (float)line - FLOAT_ERROR;
+        for (int32_t i = 0; i < 64; i++) high[i] = rough_cosines[i] >= least;
+    } else {
+        double most[64], bonuses[64] = {0}, up = s->highest_up;
+        double down = rough_cosines ? s->probes->down : 0;
+        for (int32_t i = 0; i < 64; i++) {
+            double cosine = rough_cosines ? rough_cosines[i] + FLOAT_ERROR : HIGHEST_COSINE;
+            most[i] = cosine * (cosine < 0 ? down : up);
+        }
+        if (s->segment->lengths)
+            for (int32_t i = 0; i < 64; i++) most[i] *= s->segment->lengths->by_row[first + i];
+        for (int32_t t = 0; t < s->query->terms.count; t++)
+            for (int32_t i = 0; i < 64; i++)
+                bonuses[i] += s->query->terms.weights[t] * s->columns[t]->by_row[first + i];
+        /* This rounds as a similarity is rounded, which never reverses an order. */
+        for (int32_t i = 0; i < 64; i++) high[i] = (float)most[i] + bonuses[i] >= line;
+    }
+    uint64_t bits = 0;
+    for (int32_t i = 0; i < 64; i += LANES) bits |= (uint64_t)bits_of(*(i32x16 *)(high + i)) << i;
+    return bits;
+}

@@ -1,0 +1,160 @@
+/* The state of one search of the lists, and the steps that its parts offer one another.
+ *
+ * With several probes, each has every list once, and all of those are searched as one index. */
+
+#pragma once
+
+#include "../../search.h"
+
+/* Entries have six bits, so that four can be added before a byte overflows. That rounding adds
+ * about 1% to the codes' own error. */
+enum { CODE_VALUES = 16, HIGHEST_ENTRY = 63 };
+
+/* A row's estimate is its centroid's score + offset + step * (the sum of its table entries). */
+typedef struct Tables {
+    uint8_t *bytes;
+    int32_t block_bytes;
+    float offset, step;
+    float noise;         /* the s.d. of an estimate's error */
+    float concentration; /* 1 over the number of subspaces that the probe really uses */
+} Tables;
+
+/* What the lengths and the terms do for each list's rows. The arrays are [RANKS][list]. */
+typedef struct {
+    const float *bonuses;            /* rounded up; NULL where the score is the cosine */
+    const float *shortest, *longest; /* or NULL */
+    float up, down;
+    float deviation;                 /* the s.d. of a row's cosine, in a list whose spread is 1 */
+    int32_t lists;
+} ListBounds;
+
+/* A probe, as the lists see it. */
+typedef struct {
+    const float *vector; /* after any rotation */
+    Tables tables;
+    ListBounds bounds;
+    float *scores;       /* each centroid's score */
+    float *distances;    /* infinite once a list is in a stretch */
+    float best;          /* of those scores */
+    float contrast;      /* the s.d. of those scores: how much the lists tell this probe */
+    float centrality;    /* the squared cosine with the centre, near 1 for a mean of many rows */
+} ListProbe;
+
+/* One probe's visit to one list. */
+typedef struct {
+    int32_t probe, list;
+} Visit;
+
+/* The next stretch of visits, nearest first. */
+typedef struct {
+    Visit *visits, *unsorted;
+    int32_t *near;
+    int32_t length, next;
+    int32_t ahead_visit, ahead_row; /* the next block to prefetch */
+    float planned_for;              /* the page's lowest score, when they were put in order */
+    float at_centroid;              /* what stands in for that until the page is full */
+} Route;
+
+/* The rows whose estimates could matter, in the order that they were found, and the best of them.
+ * They are kept and chosen LANES at a time, so every array has room for LANES more than it holds. */
+typedef struct {
+    float *estimates;
+    float *upper_bounds; /* how high the true score may be; SETTLED once known, or of no use */
+    int32_t *places;
+    int32_t *leaders;    /* the eligible candidates with the best estimates */
+    float *leading;      /* their estimates */
+    int32_t *chosen;     /* for whichever step is running */
+    float *ranked;       /* likewise */
+    int32_t count, room, leader_count;
+} Candidates;
+
+#define SETTLED (-INFINITY)
+
+/* How far a search had come by the end of a visit. */
+typedef struct {
+    int64_t scanned;
+    int32_t found;
+} Milestone;
+
+typedef struct {
+    Search *search;
+    const Lists *lists;
+    StopRule rule;
+    Budget budget;
+    ListProbe *probes;
+    int32_t probe_count;
+    Route route;
+    Candidates found;
+    uint16_t *fetched;        /* by place: the sums that FAISS gave, or else 0 */
+    double last_fetch_cost;
+    Milestone *milestones;
+    int32_t visited, halfway; /* how many milestones there are, and which is in the middle */
+    int32_t max_leaders, judged;
+    uint64_t *is_visited;     /* by list */
+    int32_t distinct;         /* how many lists that is */
+    int64_t scanned, rescored, max_found, next_check;
+    float to_lead;            /* the estimate that makes a leader */
+    bool gives_way, sampled;
+} ListSearch;
+
+INLINED float kth_score(const ListSearch *s) { return (float)s->search->collector.kth_score; }
+
+INLINED int32_t row_of(const ListSearch *s, int32_t candidate) {
+    return s->lists->ids[s->found.places[candidate]];
+}
+
+/* Returns the cosine that a row needs to add `gap` to its bonus, if its length is within these. */
+INLINED float cosine_for(float gap, ListBounds b, float shortest, float longest) {
+    return gap / (gap < 0 ? b.down * shortest : b.up * longest);
+}
+
+/* This share of the sum of its terms' sizes is more than float32 can lose of a bonus. */
+static const float BONUS_ROUNDING = 1e-6f;
+
+/* route.c */
+void begin_route(ListSearch *s, Probe *probes);
+/* Plans the next stretch. Returns false if no list is left that could add to the page. */
+bool next_stretch(ListSearch *s);
+/* Gives the rest of the stretch back to the lists that are left. */
+void abandon_stretch(ListSearch *s);
+/* Returns the cosine at which a plain list would be as likely as this one to score `level`. */
+float needed_cosine(const ListSearch *s, Visit visit, float level);
+float distance(const ListSearch *s, Visit visit, float level);
+
+/* tables.c */
+Tables round_tables(Search *s, const f32x16 *exact, int32_t subspaces, float offset, float step);
+Tables make_tables(Search *s, const float *vector);
+
+/* visit.c */
+/* Returns a bit for each of a block's rows whose sum is at least `least`. */
+uint32_t block_reaching(const Tables *tables, const uint8_t *block, float least);
+void prefetch_stretch(ListSearch *s);
+/* Makes the next visit. A row becomes a candidate if it could lead, or could make the page. */
+void visit_list(ListSearch *s);
+
+/* candidates.c */
+void make_room(ListSearch *s, int32_t more);
+int32_t count_at_least(const float *values, int32_t count, float line);
+/* Lists which of the values from `first` to `end` are at least `line`, and returns how many. */
+int32_t list_at_least(const float *values, int32_t first, int32_t end, float line, int32_t *listed);
+/* Returns a line that the best `wanted` of the values reach. No others do, but those that tie. */
+float line_of_best(const float *values, int32_t count, int32_t wanted);
+/* Leaves the best `wanted` leaders. Returns the estimate that a new one needs. */
+float trim_leaders(Candidates *c, int32_t wanted);
+
+/* rescore.c */
+void choose_leaders(ListSearch *s);
+/* Returns false, before the work is done, if the candidates are too many for the budget. */
+bool rescore_hopeful(ListSearch *s);
+
+/* stop.c */
+StopRule stricter(StopRule rule, double times);
+void read_features(ListSearch *s, float *features);
+void read_next_list(const ListSearch *s, float *features);
+bool is_too_early(const float *features);
+/* Returns the log of how many times too many misses the rule expects. */
+float excess_misses(const ListSearch *s, const float *features);
+bool may_stop(ListSearch *s, const float *features);
+/* Estimates how many rows score above every eligible one, from an even sample. */
+int64_t sampled_depth(Search *s);
+bool is_too_deep(ListSearch *s);

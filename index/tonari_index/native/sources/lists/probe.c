@@ -1,0 +1,161 @@
+/* The approximate search: visit lists until the stop rule expects few enough misses, then score
+ * exactly every candidate whose estimate could belong on the page. */
+
+#include "lists.h"
+
+enum {
+    /* The stop rule asks how many of the best LEADERS_PER_RESULT x topn estimates came late. */
+    LEADERS_PER_RESULT = 4,
+    /* Each probe takes memory for every list, so more than this many are searched in turns. */
+    MAX_PROBES = 32,
+    /* A candidate costs about as much as this many values of a scattered row. */
+    VALUES_PER_CANDIDATE = 16,
+    /* With more candidates than one in this many rows, the codes rule out too few. Most of them
+     * would need true scores, and it is cheaper to give way at once. */
+    ROWS_PER_CANDIDATE = 3,
+    /* With a budget of fewer values, merely beginning a search costs much beside the scan. */
+    FEW_VALUES = 600000,
+    /* Filling a bitmap of this many rows costs about as much as one more masked row does. */
+    ROWS_PER_MASKED = 8192,
+    FEW_MASKED = 16,
+};
+
+/* Finer checks stop sooner but cost more; this overshoots by 7% on average. */
+static const float CHECK_GROWTH = 1.15f;
+/* Misses seldom fall faster than the fourth power of the rows scanned. So where the rule expects
+ * far too many, the next few checks would all fail, and are passed over. */
+static const float GROWTH_PER_EXCESS = 0.25f, MAX_GROWTH = 2;
+/* No list can have overtaken the next one by more than that one has moved, in s.d. of a cosine. */
+static const float STALE = 0.25f;
+
+/* Makes what every turn of probes shares. */
+static void prepare(Search *s) {
+    const Lists *lists = s->segment->lists;
+    int64_t masked = s->eligible.masked.count;
+    bool bitmap_pays = masked > FEW_MASKED && s->snapshot->rows <= masked * ROWS_PER_MASKED;
+    if (bitmap_pays || lists->faiss) s->eligible = as_bitmap(s, s->eligible);
+    if (s->probe_count > 1) s->scored = ZEROS(s, uint64_t, words_for(s->segment->vectors->rows));
+    widen_collector(&s->collector, MIN(FITTED_PAGE, lists->rows));
+    round_probes(s);
+    s->best_refused = -INFINITY;
+}
+
+static ListSearch begin(Search *search, Budget budget, Probe *probes, int32_t count) {
+    const Lists *lists = search->segment->lists;
+    ListSearch s = {search, lists, stricter(*search->segment->rule, budget.strictness), budget,
+                    .probe_count = count, .visited = 1, .to_lead = -INFINITY};
+    double leaders = (double)search->collector.capacity * LEADERS_PER_RESULT;
+    if (lists->faiss) leaders = MAX(leaders, round(1 / s.rule.max_late));
+    s.max_leaders = (int32_t)MIN(leaders, lists->rows);
+    s.next_check = 2 * (int64_t)s.max_leaders;
+    if (lists->faiss) s.fetched = ALLOCATE(search, uint16_t, lists->places);
+    int64_t affordable = budget.max_rescored * search->snapshot->dim / VALUES_PER_CANDIDATE;
+    affordable = MIN(affordable, MAX(lists->rows / ROWS_PER_CANDIDATE, budget.max_rescored));
+    /* Until the first check there is no line, so every row is a candidate. */
+    s.max_found = affordable * count + s.next_check;
+    s.milestones = ALLOCATE(search, Milestone, (int64_t)lists->count * count + 1);
+    s.milestones[0] = (Milestone){0, 0};
+    s.is_visited = ZEROS(search, uint64_t, words_for(lists->count));
+    begin_route(&s, probes);
+    return s;
+}
+
+/* Lists are reordered by a page that fills lower than was planned for and, under lengths and
+ * bonuses, by one that rises. So the next list of an earlier stretch may be far from the nearest
+ * left. This makes it the nearest, and returns false if there is none. */
+static bool replan(ListSearch *s, float *features) {
+    Route *route = &s->route;
+    bool risen = kth_score(s) >= route->planned_for;
+    if (risen && s->search->scores_by_cosine) return true;
+    float planned = distance(s, route->visits[route->next], route->planned_for);
+    if (risen && features[FEATURE_NEXT_DISTANCE] - planned <= STALE * s->probes->bounds.deviation)
+        return true;
+    abandon_stretch(s);
+    if (!next_stretch(s)) return false;
+    read_next_list(s, features);
+    return true;
+}
+
+static void check_after(ListSearch *s, float growth) {
+    s->next_check = (int64_t)((float)s->scanned * growth) + 1;
+}
+
+/* The next call to FAISS reads twice as many rows as the last. */
+static bool can_fetch_more(const ListSearch *s) {
+    return 2 * s->last_fetch_cost <= s->budget.for_faiss;
+}
+
+/* Visits lists up to the next check at which the page is full. Returns false if it cannot go on. */
+static bool advance(ListSearch *s, float *features) {
+    Route *route = &s->route;
+    for (;; visit_list(s)) {
+        bool is_due = s->scanned >= s->next_check, is_spent = route->next == route->length;
+        if (is_due || (is_spent && s->scanned)) choose_leaders(s);
+        if (is_spent && !next_stretch(s)) return false;
+        if (!is_due) continue;
+        if ((s->gives_way = s->found.count > s->max_found || is_too_deep(s))) return false;
+        check_after(s, CHECK_GROWTH);
+        if (kth_score(s) > -INFINITY) return read_features(s, features), true;
+        if ((s->gives_way = !can_fetch_more(s))) return false;
+    }
+}
+
+static bool search_probes(ListSearch *s) {
+    float features[FEATURES];
+    while (advance(s, features)) {
+        if (may_stop(s, features) && (!replan(s, features) || may_stop(s, features))) break;
+        float growth = 1 + GROWTH_PER_EXCESS * excess_misses(s, features);
+        check_after(s, MIN(MAX(growth, CHECK_GROWTH), MAX_GROWTH));
+        if (!can_fetch_more(s)) return false;
+    }
+    return !s->gives_way && rescore_hopeful(s);
+}
+
+bool search_lists(Search *s, Budget budget) {
+    const Lists *lists = s->segment->lists;
+    /* FAISS shows no excluded row, so only a sample can tell its search how deep the page lies. */
+    bool is_short = budget.max_rescored * s->snapshot->dim < FEW_VALUES;
+    bool samples_first = budget.max_depth < lists->rows && (is_short || lists->faiss);
+    if (samples_first && sampled_depth(s) > budget.max_depth) return false;
+    prepare(s);
+    int32_t step = lists->faiss ? 1 : MAX_PROBES;
+    /* Each turn may miss its share of what the whole page may. */
+    if (!lists->faiss) budget.strictness *= (s->probe_count + step - 1) / step;
+    for (int32_t first = 0; first < s->probe_count; first += step) {
+        void *shared = s->allocations;
+        ListSearch turn = begin(s, budget, s->probes + first, MIN(step, s->probe_count - first));
+        turn.sampled = samples_first;
+        bool has_finished = search_probes(&turn);
+        release(s, shared);
+        if (!has_finished) return false;
+        count_work(s, (turn.scanned + (int64_t)lists->count * turn.probe_count) * s->snapshot->dim);
+    }
+    settle(&s->collector, true);
+    /* No rule says how far to search for rows that are similar enough, only for the best. And only
+     * a scan can say that a page is short. */
+    return s->best_refused < s->collector.kth_score;
+}
+
+void trace_lists(Search *search) {
+    const Trace *trace = search->query->trace;
+    int32_t topn = search->collector.capacity, seen = 0, hits = 0, *checks = &search->page->count;
+    prepare(search);
+    ListSearch s = begin(search, (Budget){INT32_MAX, INFINITY, INT32_MAX, 1}, search->probes, 1);
+    float *features = trace->checks;
+    while (*checks < MAX_CHECKS && hits < trace->enough && advance(&s, features) &&
+           replan(&s, features)) {
+        /* No search stops at such a check. Counting it makes the tolerance a little more cautious
+         * by cosine, and several times so where lengths differ. */
+        if (!search->scores_by_cosine && is_too_early(features)) continue;
+        for (; seen < s.found.count && hits < topn; seen++) {
+            float bound = s.found.upper_bounds[seen], similarity;
+            int32_t row = row_of(&s, seen);
+            if (bound != SETTLED && bound < (float)trace->floor) continue;
+            if (!is_eligible(&search->eligible, row)) continue;
+            similarities_of(search, (Rows){&row, 1}, &similarity);
+            hits += similarity + bonus_of(search, row) >= trace->floor;
+        }
+        features[TRACE_HITS] = (float)hits;
+        ++*checks, features += TRACE_WIDTH;
+    }
+}

@@ -1,0 +1,143 @@
+/* From candidates to the page: which are eligible, which lead, and which need their true scores. */
+
+#include "lists.h"
+
+enum { RESCORE_CHUNK = 256 };
+
+/* Leaves the eligible ones of `count` chosen candidates, and settles the rest. */
+static int32_t sift(ListSearch *s, int32_t count) {
+    Candidates *c = &s->found;
+    Eligible eligible = s->search->eligible;
+    int32_t left = 0;
+    /* This has no branch, which the processor would often guess wrongly. */
+    for (int32_t i = 0; i < count; i++) {
+        int32_t candidate = c->chosen[left] = c->chosen[i];
+        bool passes = is_eligible(&eligible, row_of(s, candidate));
+        *(passes ? c->ranked : c->upper_bounds + candidate) = SETTLED;
+        left += passes;
+    }
+    return left;
+}
+
+/* Leaves those of the candidates whose values would get them into their groups. To the stop rule,
+ * the others are as excluded rows are. */
+static int32_t leave_uncrowded(ListSearch *s, int32_t *candidates, int32_t count,
+                               const float *values) {
+    const Collector *collector = &s->search->collector;
+    if (!collector->groups) return count;
+    int32_t left = 0;
+    for (int32_t i = 0; i < count; i++) {
+        int32_t candidate = candidates[left] = candidates[i];
+        left += values[candidate] >= (float)group_score(collector, row_of(s, candidate));
+    }
+    return left;
+}
+
+/* Several probes may find one row. It leads once: from when it was first found, and with the best
+ * of its estimates. */
+static void merge_repeated_leaders(ListSearch *s) {
+    Candidates *c = &s->found;
+    void *earlier = s->search->allocations;
+    int32_t bits = 33 - __builtin_clz((uint32_t)c->leader_count), count = 0;
+    int32_t *buckets = ZEROS(s->search, int32_t, 1ull << bits);
+    for (int32_t i = 0; i < c->leader_count; i++) {
+        int32_t place = c->places[c->leaders[i]];
+        uint64_t at = (uint64_t)place * 0x9E3779B97F4A7C15ull >> (64 - bits);
+        while (buckets[at] && c->places[c->leaders[buckets[at] - 1]] != place)
+            at = (at + 1) & ((1ull << bits) - 1);
+        if (!buckets[at]) {
+            c->leaders[count] = c->leaders[i], c->leading[count] = c->leading[i];
+            buckets[at] = ++count;
+        }
+        float *best = c->leading + buckets[at] - 1;
+        c->estimates[c->leaders[buckets[at] - 1]] = *best = MAX(*best, c->leading[i]);
+    }
+    c->leader_count = count;
+    release(s->search, earlier);
+}
+
+/* Lets the new candidates compete to be leaders. */
+static void judge(ListSearch *s) {
+    Candidates *c = &s->found;
+    int32_t high = list_at_least(c->estimates, s->judged, c->count, s->to_lead, c->chosen);
+    int32_t count = leave_uncrowded(s, c->chosen, sift(s, high), c->estimates);
+    s->judged = c->count;
+    for (int32_t i = 0; i < count; i++) {
+        c->leaders[c->leader_count + i] = c->chosen[i];
+        c->leading[c->leader_count + i] = c->estimates[c->chosen[i]];
+    }
+    c->leader_count += count;
+    if (count && s->probe_count > 1) merge_repeated_leaders(s);
+    if (count) s->to_lead = trim_leaders(c, s->max_leaders);
+}
+
+/* Offers the collector those of `count` chosen candidates whose rank is at least `line`. Returns
+ * how many others are left chosen. `doubtful` says that most will fall short. */
+static int32_t rescore(ListSearch *s, int32_t count, float line, bool doubtful) {
+    Candidates *c = &s->found;
+    int32_t left = 0, rows[RESCORE_CHUNK];
+    float unused;
+    for (int32_t i = 0; i < count;) {
+        int32_t waiting = 0;
+        for (; i < count && waiting < RESCORE_CHUNK; i++) {
+            int32_t candidate = c->chosen[left] = c->chosen[i];
+            bool due = (c->ranked[left] = c->ranked[i]) >= line;
+            rows[waiting] = row_of(s, candidate);
+            *(due ? c->upper_bounds + candidate : &unused) = SETTLED;
+            waiting += due, left += !due;
+        }
+        s->rescored += waiting;
+        if (doubtful) waiting = sieve_rows(s->search, rows, waiting);
+        if (waiting) offer_rows(s->search, rows, waiting);
+    }
+    return left;
+}
+
+/* Scores the leaders whose estimates reach the page. The best go first, as they lift its line. */
+static void rescore_leaders(ListSearch *s) {
+    Candidates *c = &s->found;
+    int32_t count = 0, wanted = s->search->collector.capacity;
+    float line = kth_score(s);
+    for (int32_t i = 0; i < c->leader_count; i++) {
+        c->chosen[count] = c->leaders[i];
+        c->ranked[count] = c->leading[i];
+        count += (c->leading[i] >= line) & (c->upper_bounds[c->leaders[i]] != SETTLED);
+    }
+    if (count > wanted) count = rescore(s, count, line_of_best(c->ranked, count, wanted), false);
+    rescore(s, count, kth_score(s), false);
+}
+
+void choose_leaders(ListSearch *s) {
+    Candidates *c = &s->found;
+    for (;;) {
+        judge(s);
+        rescore_leaders(s);
+        int32_t count = c->leader_count;
+        if (leave_uncrowded(s, c->leaders, count, c->estimates) == count) return;
+        /* A group has filled, so candidates that its rows had kept from leading get another turn. */
+        c->leader_count = s->judged = 0, s->to_lead = -INFINITY;
+    }
+}
+
+/* The likeliest go first, as they lift the line for the rest. */
+bool rescore_hopeful(ListSearch *s) {
+    enum { PASSES = 3 };
+    Candidates *c = &s->found;
+    if (!c->count) return true;
+    /* A settled candidate reaches no line, not even that of a page which is still empty. */
+    float line = MAX(kth_score(s), -__FLT_MAX__);
+    int32_t count = sift(s, list_at_least(c->upper_bounds, 0, c->count, line, c->chosen));
+    count = leave_uncrowded(s, c->chosen, count, c->upper_bounds);
+    for (int32_t pass = 0; pass < PASSES; pass++) {
+        float benefit = (float)pass / (PASSES - 1);
+        for (int32_t i = 0; i < count; i++) {
+            float estimate = c->estimates[c->chosen[i]], bound = c->upper_bounds[c->chosen[i]];
+            c->ranked[i] = bound - (1 - benefit) * (bound - estimate);
+        }
+        line = kth_score(s);
+        if (s->rescored + count_at_least(c->ranked, count, line) > s->budget.max_rescored)
+            return false;
+        count = rescore(s, count, line, true);
+    }
+    return true;
+}

@@ -1,0 +1,227 @@
+/* The order in which a search visits the lists.
+ *
+ * A list's distance is how far the page's lowest score lies above its centroid's score, in units
+ * of the list's own spread: a wide list can hide a good row behind a poor centroid. The page
+ * improves as the search goes, so lists are ordered a stretch at a time. Where the score is not
+ * the cosine, each list has a level of its own: the cosine that its favoured rows would need. */
+
+#include "lists.h"
+
+enum { BISECTIONS = 16, BUCKETS = 128, FIRST_STRETCH_LISTS = 4, STRETCH_GROWTH = 6 };
+/* FAISS reads a stretch in one call, and each doubles what has been read. */
+enum { FIRST_FETCHED_LISTS = 16 };
+
+/* A few favoured rows have fewer chances than a whole list. On a bell curve, they are as likely to
+ * hold a result as a list that needs about this many s.d. more. Stored rules were fitted under
+ * these values and the ranks that they go with: an index searched under others loses recall. */
+static const float FEWER_CHANCES[RANKS] = {1.8f, 0.9f, 0};
+
+static void score_centroids(ListSearch *s, ListProbe *probe, Rounded rounded) {
+    const Lists *lists = s->lists;
+    const Panels *centroids = lists->centroids;
+    int32_t dim = centroids->dim, count = lists->count / lists->parts;
+    for (int32_t panel = 0; panel < count / PANEL_ROWS; panel++)
+        score_panel(centroids, panel, rounded, probe->scores + panel * PANEL_ROWS);
+    float base = dot(probe->vector, centroids->centre, dim);
+    f32x16 squares = 0, best = -INFINITY, *scores = (f32x16 *)probe->scores;
+    for (int32_t at = 0; at < count / LANES; at++) {
+        squares += scores[at] * scores[at];
+        scores[at] += base;
+        best = MAX(best, scores[at]);
+    }
+    if (lists->parts > 1) memcpy(probe->scores + count, scores, sizeof(float) * (size_t)count);
+    float *restrict distances = probe->distances;
+    for (int32_t list = 0, all = lists->count; list < all; list++)
+        distances[list] = lists->sizes[list] ? 0 : INFINITY;
+    probe->contrast = sqrtf(lane_sum(squares) / (float)centroids->count);
+    probe->centrality = base * base / (dot(centroids->centre, centroids->centre, dim) + 1e-20f);
+    probe->best = highest_lane(best);
+}
+
+static ListBounds bound_lists(Search *s, int32_t lists) {
+    if (s->scores_by_cosine) return (ListBounds){.up = 1, .down = 1};
+    float *restrict bonuses = ZEROS(s, float, RANKS * lists);
+    for (int32_t t = 0; t < s->query->terms.count; t++) {
+        float weight = (float)s->query->terms.weights[t];
+        const float *ends = weight > 0 ? s->columns[t]->highest : s->columns[t]->lowest;
+        for (int32_t at = 0; at < RANKS * lists; at++)
+            bonuses[at] += weight * ends[at] + fabsf(weight * ends[at]) * BONUS_ROUNDING;
+    }
+    const Column *lengths = s->segment->lengths;
+    return (ListBounds){bonuses, lengths ? lengths->lowest : NULL, lengths ? lengths->highest : NULL,
+                        .deviation = 1 / sqrtf((float)s->snapshot->dim), lists};
+}
+
+/* Returns the best score that a row at a centroid could have. */
+static float best_at_centroid(const Lists *lists, const ListProbe *probe) {
+    ListBounds b = probe->bounds;
+    if (!b.bonuses) return probe->best;
+    uint32_t best = 0;
+    for (int32_t list = 0; list < b.lists; list++) {
+        float cosine = probe->scores[list], longest = b.longest ? b.longest[list] : 1;
+        float score = cosine * (cosine < 0 ? b.down : b.up) * longest + b.bonuses[list];
+        best = MAX(best, to_order(score) & -(lists->sizes[list] > 0));
+    }
+    return from_order(best);
+}
+
+void begin_route(ListSearch *s, Probe *probes) {
+    Search *search = s->search;
+    const Lists *lists = s->lists;
+    int32_t dim = search->snapshot->dim, visits = lists->count * s->probe_count;
+    ListBounds bounds = bound_lists(search, lists->count);
+    float *scores = ALLOCATE(search, float, 2 * visits);
+    Visit *room = ALLOCATE(search, Visit, 2 * visits);
+    s->route = (Route){room, room + visits, ALLOCATE(search, int32_t, lists->count + LANES),
+                       .at_centroid = -INFINITY};
+    s->probes = ALLOCATE(search, ListProbe, s->probe_count);
+    for (int32_t p = 0; p < s->probe_count; p++, scores += 2 * lists->count) {
+        const float *vector = probes[p].vector;
+        Rounded rounded = probes[p].rounded;
+        if (lists->rotation) {
+            float *turned = ALLOCATE(search, float, dim);
+            for (int32_t j = 0; j < dim; j++)
+                turned[j] = dot(vector, lists->rotation + (int64_t)j * dim, dim);
+            vector = turned, rounded = round_vector(search, turned);
+        }
+        bounds.up = (float)probes[p].up, bounds.down = (float)probes[p].down;
+        ListProbe *probe = s->probes + p;
+        *probe = (ListProbe){vector, make_tables(search, vector), bounds, scores};
+        probe->distances = scores + lists->count;
+        score_centroids(s, probe, rounded);
+        s->route.at_centroid = fmaxf(s->route.at_centroid, best_at_centroid(lists, probe));
+    }
+}
+
+/* Returns the cosine at which the list's row of that rank scores `level`. */
+INLINED float needed_at(ListBounds b, int32_t rank, int32_t list, float level) {
+    int32_t at = rank * b.lists + list;
+    float shortest = b.longest ? b.shortest[at] : 1, longest = b.longest ? b.longest[at] : 1;
+    return cosine_for(level - b.bonuses[at], b, shortest, longest);
+}
+
+INLINED float needed_in(ListBounds b, int32_t list, float spread, float level) {
+    /* Far beyond any cosine, one list would squeeze all the others into one bucket. */
+    float least = 2;
+    for (int32_t rank = 0; rank < RANKS; rank++) {
+        float own = needed_at(b, rank, list, level) + FEWER_CHANCES[rank] * b.deviation * spread;
+        least = MIN(least, own);
+    }
+    return MAX(least, -2.0f);
+}
+
+float needed_cosine(const ListSearch *s, Visit visit, float level) {
+    ListBounds b = s->probes[visit.probe].bounds;
+    return b.bonuses ? needed_in(b, visit.list, s->lists->spreads[visit.list], level) : level;
+}
+
+float distance(const ListSearch *s, Visit visit, float level) {
+    float score = s->probes[visit.probe].scores[visit.list];
+    return (needed_cosine(s, visit, level) - score) / s->lists->spreads[visit.list];
+}
+
+INLINED void weigh_distances(ListBounds b, const float *scores, const float *spreads, float level,
+                             float max_needed, float *restrict distances) {
+    for (int32_t list = 0; list < b.lists; list++) {
+        float away = (needed_in(b, list, spreads[list], level) - scores[list]) / spreads[list];
+        bool left = (distances[list] != INFINITY) & (needed_at(b, 0, list, level) <= max_needed);
+        distances[list] = left ? away : INFINITY;
+    }
+}
+
+/* If a page already reaches `level`, the lists that cannot are dropped. */
+static void measure_distances(const Lists *lists, ListProbe *probe, float level, bool reached) {
+    const float *scores = probe->scores, *spreads = lists->spreads;
+    float *restrict distances = probe->distances, max_needed = reached ? HIGHEST_COSINE : INFINITY;
+    ListBounds b = probe->bounds;
+    if (!b.bonuses)
+        for (int32_t list = 0, count = lists->count; list < count; list++) {
+            float away = (level - scores[list]) / spreads[list];
+            distances[list] = distances[list] != INFINITY ? away : INFINITY;
+        }
+    /* This is the same call twice, so that each is compiled for its own case. */
+    else if (b.longest) weigh_distances(b, scores, spreads, level, max_needed, distances);
+    else weigh_distances(b, scores, spreads, level, max_needed, distances);
+}
+
+/* Returns a distance from `low` to `cut` within which the lists left hold about `rows` rows. */
+static float distance_holding(const ListSearch *s, int64_t rows, float low, float cut) {
+    const int32_t *sizes = s->lists->sizes, count = s->lists->count;
+    for (int32_t i = 0; i < BISECTIONS && low < cut; i++) {
+        float middle = (low + cut) / 2;
+        int64_t within = 0;
+        for (const ListProbe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
+            int32_t own = 0;
+            for (int32_t list = 0; list < count; list++)
+                own += sizes[list] & -(probe->distances[list] <= middle);
+            within += own;
+        }
+        if (within < rows) low = middle;
+        else cut = middle;
+        if (within >= rows && within <= rows + rows / 2) break;
+    }
+    return cut;
+}
+
+INLINED float *distance_of(const ListSearch *s, Visit visit) {
+    return s->probes[visit.probe].distances + visit.list;
+}
+
+/* Makes the lists from `nearest` to `cut` the stretch. A counting sort is close enough, and far
+ * cheaper than a true one. */
+static void order_stretch(ListSearch *s, float nearest, float cut) {
+    Route *route = &s->route;
+    int32_t length = 0, starts[BUCKETS + 1] = {0};
+    float scale = (BUCKETS - 1) / MAX(cut - nearest, 1e-6f);
+    for (int32_t p = 0; p < s->probe_count; p++) {
+        const float *distances = s->probes[p].distances;
+        int32_t count = 0;
+        for (int32_t first = 0; first < s->lists->count; first += LANES) {
+            uint32_t near = bits_of(*(f32x16 *)(distances + first) <= cut);
+            write_chosen(route->near + count, LANE_NUMBERS + first, near);
+            count += __builtin_popcount(near);
+        }
+        for (int32_t i = 0; i < count; i++) {
+            route->unsorted[length++] = (Visit){p, route->near[i]};
+            starts[(int32_t)((distances[route->near[i]] - nearest) * scale) + 1]++;
+        }
+    }
+    for (int32_t bucket = 0; bucket < BUCKETS; bucket++) starts[bucket + 1] += starts[bucket];
+    for (int32_t i = 0; i < length; i++) {
+        float *own = distance_of(s, route->unsorted[i]);
+        route->visits[starts[(int32_t)((*own - nearest) * scale)]++] = route->unsorted[i];
+        *own = INFINITY;
+    }
+    route->length = length;
+}
+
+bool next_stretch(ListSearch *s) {
+    Route *route = &s->route;
+    const Lists *lists = s->lists;
+    bool reached = kth_score(s) > -INFINITY;
+    route->planned_for = reached ? kth_score(s) : route->at_centroid;
+    route->length = route->next = route->ahead_visit = route->ahead_row = 0;
+    f32x16 least = INFINITY, most = -INFINITY;
+    for (ListProbe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
+        measure_distances(lists, probe, route->planned_for, reached);
+        for (int32_t first = 0; first < lists->count; first += LANES) {
+            f32x16 some = *(f32x16 *)(probe->distances + first);
+            f32x16 left = some != INFINITY ? some : -INFINITY;
+            least = MIN(least, some);
+            most = MAX(most, left);
+        }
+    }
+    float nearest = lowest_lane(least);
+    if (nearest == INFINITY) return false;
+    int64_t first = s->fetched ? FIRST_FETCHED_LISTS : FIRST_STRETCH_LISTS * s->probe_count;
+    int64_t rows = MAX(first * lists->rows / lists->centroids->count,
+                       s->scanned * (s->fetched ? 1 : STRETCH_GROWTH));
+    order_stretch(s, nearest, distance_holding(s, rows, nearest, highest_lane(most)));
+    prefetch_stretch(s);
+    return true;
+}
+
+void abandon_stretch(ListSearch *s) {
+    Route *route = &s->route;
+    while (route->length > route->next) *distance_of(s, route->visits[--route->length]) = 0;
+}

@@ -1,0 +1,95 @@
+/* The exact search: a true score for every eligible row that no bound rules out. */
+
+#include "../search.h"
+
+enum {
+    /* A scan takes few rows at first, as the page's lowest score is still rising fast. */
+    FIRST_CHUNK = 16,
+    CHUNK = MAX_OFFERED - 64,
+    /* With many probes, fewer rows at a time stay in the nearest cache for all of them. */
+    CHUNK_FOR_MANY = 32,
+    /* A scan for a long page scores and drops many rows before it learns how high the page ends. */
+    LONG_PAGE = 1000,
+};
+
+/* A sample tells that sooner. With this many of it on the page, the margin is four s.d. */
+static const double SAMPLED_ON_PAGE = 256, SAMPLE_MARGIN = 1.25;
+
+typedef struct {
+    const Rough *rough;
+    const struct Tables *sketches;
+    int64_t next, end;
+    double floor;
+} Scan;
+
+/* Lists about `wanted` more rows, and at most 63 over, that might make the page. */
+static int32_t next_rows(const Search *s, Scan *scan, int32_t wanted, int32_t *rows) {
+    const int32_t *numbers = s->segment->rows;
+    double line = MAX(s->collector.kth_score, scan->floor);
+    bool is_bounded = (scan->rough || !s->scores_by_cosine) && s->query->strategy != COSMUL;
+    int32_t count = 0;
+    for (; scan->next < scan->end && count < wanted; scan->next += 64) {
+        int64_t first = scan->next, left = MIN(scan->end - first, 64);
+        uint64_t bits = (s->eligible.bitmap ? s->eligible.bitmap[first / 64] : ~0ull) &
+                        ~0ull >> (64 - left);
+        const float *rough = scan->rough ? scan->rough->cosines + (first - scan->rough->first) : NULL;
+        /* The last few rows are not worth ruling out. */
+        if (bits && left == 64 && is_bounded) bits &= within_reach(s, first, rough, line);
+        if (bits && scan->sketches) bits &= sketched_within_reach(s, scan->sketches, first);
+        for (; bits; bits &= bits - 1) {
+            int32_t row = rows[count] = (int32_t)first + __builtin_ctzll(bits);
+            count += !numbers || is_eligible(&s->passing, numbers[row]);
+        }
+    }
+    return count;
+}
+
+static void run_scan(Search *s, Scan scan) {
+    int32_t rows[MAX_OFFERED], most = s->probe_count > 1 ? CHUNK_FOR_MANY : CHUNK;
+    for (int32_t at = 0, count; scan.rough && at < scan.rough->earlier_count; at += count) {
+        count = MIN(scan.rough->earlier_count - at, CHUNK);
+        memcpy(rows, scan.rough->earlier + at, sizeof(int32_t) * (size_t)count);
+        offer_rows(s, rows, count);
+    }
+    for (int32_t wanted = FIRST_CHUNK; scan.next < scan.end; wanted = MIN(2 * wanted, most)) {
+        int32_t count = next_rows(s, &scan, wanted, rows);
+        offer_rows(s, rows, scan.rough ? count : sieve_rows(s, rows, count));
+    }
+}
+
+/* Returns a score that a long page very likely ends above, by an even sample of the rows. */
+static double likely_floor(Search *s, const Scan *scan) {
+    enum { BISECTIONS = 24 };
+    int32_t step = (int32_t)(s->collector.capacity / SAMPLED_ON_PAGE) + 1, count = 0;
+    double *scores = ALLOCATE(s, double, scan->end / step + 1), low = INFINITY, high = -INFINITY;
+    for (int64_t row = 0; row < scan->end; row += step) {
+        if (!is_eligible(&s->eligible, (int32_t)row)) continue;
+        double score = scan->rough->cosines[row] * s->probes->up;
+        if (s->segment->lengths) score *= s->segment->lengths->by_row[row];
+        score = scores[count++] = score + bonus_of(s, (int32_t)row);
+        low = MIN(low, score), high = MAX(high, score);
+    }
+    double wanted = SAMPLE_MARGIN * s->collector.capacity / step;
+    if (count <= wanted) return -INFINITY;
+    for (int32_t i = 0; i < BISECTIONS; i++) {
+        double middle = low / 2 + high / 2;
+        int32_t above = 0;
+        for (int32_t at = 0; at < count; at++) above += scores[at] >= middle;
+        *(above >= wanted ? &low : &high) = middle;
+    }
+    return low;
+}
+
+void scan_rows(Search *s, bool may_miss) {
+    const Rough *rough = s->first_position || s->segment->rows ? NULL : s->query->rough;
+    Scan scan = {rough, may_miss ? sketch_tables(s) : NULL, 0, s->eligible.limit, -INFINITY};
+    if (rough) scan.next = rough->first, scan.end = MIN(scan.end, rough->end);
+    if (rough && !rough->first && s->collector.capacity >= LONG_PAGE && !s->collector.groups) {
+        Scan hopeful = scan;
+        hopeful.floor = likely_floor(s, &scan);
+        run_scan(s, hopeful);
+        if (s->collector.kth_score >= hopeful.floor) return;
+        forget_segment(s);
+    }
+    run_scan(s, scan);
+}

@@ -1,0 +1,143 @@
+"""The lists as the kernel searches them, under one stop rule."""
+
+import warnings
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tonari.errors import SettingsError, quote
+from tonari_index.format.files import Files
+from tonari_index.format.manifest import ROTATION, StopRule
+from tonari_index.native.kernel import BLOCK_ROWS, Listing, Struct
+from tonari_index.search.engines.faiss_fetch import FaissFetch
+from tonari_index.search.engines.faiss_lists import (
+    CODE_FIT,
+    SPREADS,
+    FaissLists,
+    UnknownLayoutError,
+    subspaces_of,
+)
+from tonari_index.search.engines.packed_lists import PackedLists, pack, starts_of
+from tonari_index.search.metrics import METRICS, Metric
+from tonari_index.search.vectors import Vectors
+
+ENGINES = ("kernel", "faiss")
+# FAISS's search stops after a round that brought hardly any of the best estimates: fewer than this
+# share of the misses that the recall target allows.
+FAISS_LATE_PER_MISS = 0.5
+
+
+class Lists:
+    """The lists' struct for each metric. With `fetch`, FAISS reads their codes."""
+
+    def __init__(
+        self, packed: PackedLists, files: Files, dimensions: int, fetch: FaissFetch | None = None
+    ) -> None:
+        self.count, self.fetch, spare = (
+            len(packed.sizes),
+            fetch,
+            len(packed.scales) - len(packed.sizes),
+        )
+        centroids = Struct(
+            "Panels",
+            values=packed.centroids,
+            scales=packed.scales,
+            centre=packed.centre,
+            count=self.count,
+            dim=dimensions,
+        )
+        fit = np.pad(files.array(SPREADS), [(0, 0), (0, spare)], constant_values=1)
+        sizes = np.pad(packed.sizes, (0, spare))
+        whole = Listing(packed.ids, starts_of(sizes)[:-1].astype(np.int32), sizes)
+        self.listings = {
+            it: _with_fronts(whole) if it.weighs_lengths and not fetch else whole
+            for it in METRICS.values()
+        }
+        self.structs: dict[Metric, Struct] = {}
+        for metric, listing in self.listings.items():
+            parts = len(listing.sizes) // len(sizes)
+            spreads, gains, noises, roundings = np.tile([*fit, packed.scales], parts)
+            self.structs[metric] = Struct(
+                "Lists",
+                codes=None if fetch else packed.codes,
+                faiss=fetch,
+                **listing._asdict(),
+                spreads=spreads,
+                gains=gains,
+                noises=noises,
+                roundings=roundings,
+                centroids=centroids,
+                rotation=files.array(ROTATION) if files.has(ROTATION) else None,
+                codebook=packed.codebook,
+                errors=files.array(CODE_FIT)[1],
+                count=len(listing.sizes),
+                parts=parts,
+                rows=int(sizes.sum()),
+                places=len(packed.ids),
+                subspaces=subspaces_of(dimensions),
+                block_bytes=packed.codes.shape[1],
+            )
+
+
+def _with_fronts(whole: Listing) -> Listing:
+    """Where lengths count, most results lie among a list's longest rows, in its first block.
+
+    As a list of its own, that block is scanned for many queries that never reach the rest.
+    """
+    ids, starts, sizes = whole
+    fronts = np.minimum(sizes, BLOCK_ROWS)
+    return Listing(ids, np.hstack([starts, starts + fronts]), np.hstack([fronts, sizes - fronts]))
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Lists that are searched for a recall `target`. FAISS takes only the rule's margin."""
+
+    lists: Lists
+    target: float
+    rule: StopRule
+
+    @property
+    def name(self) -> str:
+        return "faiss" if self.lists.fetch else "kernel"
+
+    def listing(self, metric: Metric) -> Listing:
+        return self.lists.listings[metric]
+
+    def under(self, rule: StopRule) -> "Engine":
+        return replace(self, rule=rule)
+
+    def rule_struct(self) -> Struct:
+        rule = self.rule
+        late_per_miss = FAISS_LATE_PER_MISS if self.lists.fetch else rule.late_per_miss
+        return Struct(
+            "StopRule",
+            weights=np.array(rule.weights, np.float32),
+            least=np.array(rule.least, np.float32),
+            tolerance=rule.tolerance,
+            margin=rule.margin,
+            max_late=late_per_miss * (1 - self.target),
+        )
+
+
+def check_engine(name: object) -> None:
+    if name not in ENGINES:
+        raise SettingsError(f'engine is "kernel" or "faiss", not {quote(name)}.')
+
+
+def open_engine(name: str, files: Files, vectors: Vectors, rule: StopRule, target: float) -> Engine:
+    """Opens the engine that was asked for, or else the one that can run."""
+    if name == "kernel":
+        try:
+            packed = PackedLists.read(files) or pack(FaissLists(files))
+            return Engine(Lists(packed, files, vectors.dimensions), target, rule)
+        except UnknownLayoutError as error:
+            warnings.warn(
+                f"{error} Searching through FAISS's own API instead, which is slower. Upgrade "
+                f'Tonari, or choose engine="faiss" (--engine faiss) to silence this.',
+                RuntimeWarning,
+                stacklevel=1,
+            )
+    packed = pack(stored := FaissLists(files), with_codes=False)
+    fetch = FaissFetch(stored, packed.ids, vectors.count)
+    return Engine(Lists(packed, files, vectors.dimensions, fetch), target, rule)

@@ -1,0 +1,47 @@
+"""The FAISS engine: a source of candidates that leaves the codes to FAISS's own API."""
+
+import numpy as np
+
+from tonari._core.values import Floats
+from tonari_index.native.kernel import Rows
+from tonari_index.search.engines.faiss_lists import FaissLists, Selector
+
+# A round first fetches this many rows, and this many times more for as long as that is too few.
+FIRST_FETCHED, DEEPER = 128, 8
+# In rows scored, this is the cost of a call, and of as many values besides; of each list and each
+# row that FAISS reads; and of each row that it sorts.
+CALL_ROWS, CALL_VALUES, PER_LIST, PER_ROW, PER_SORTED = 1_800, 120_000, 20, 0.25, 2
+# Reading all the lists takes about this many calls.
+CALLS_FOR_ALL = 10
+
+
+class FaissFetch:
+    """Answers the kernel's `Fetch`, which native/kernel.h describes. Threads may share one."""
+
+    def __init__(self, lists: FaissLists, ids: Rows, rows: int) -> None:
+        self._lists, self._list_of_row = lists, lists.list_of_each_row(rows)
+        self.call_cost = CALL_ROWS + CALL_VALUES / len(lists.code_gains)
+        self.cost_of_all = CALLS_FOR_ALL * self.call_cost + PER_LIST * lists.count + PER_ROW * rows
+        self._place_of_row = np.zeros(rows, np.int32)
+        self._place_of_row[ids[ids >= 0]] = np.flatnonzero(ids >= 0)
+
+    def __call__(
+        self, vector: bytes, numbers: bytes, floors: bytes, bitmap: bytes
+    ) -> tuple[Rows, Floats, float]:
+        """Gives the rows' places, their products, and what they cost to find."""
+        lists, selector = np.frombuffer(numbers, np.int32).astype(np.int64), Selector(bitmap)
+        # Codes shrink what they stand for, so the query is stretched to match.
+        stretched = np.frombuffer(vector, np.float32) * self._lists.code_gains
+        # One more than the lists hold shows that nothing was cut off.
+        most = held = int(self._lists.sizes[lists].sum()) + 1
+        # FAISS adds these to the products, so a row reaches its floor where it comes to 0.
+        shifts, wanted = np.zeros(self._lists.count, np.float32), np.frombuffer(floors, np.float32)
+        if wanted.min() > -np.inf:
+            shifts[lists], most = -wanted, min(FIRST_FETCHED, held)
+        cost = 0.0
+        while True:
+            cost += self.call_cost + PER_LIST * len(lists) + PER_ROW * held + PER_SORTED * most
+            rows, sums = self._lists.best_in(lists, shifts[lists], stretched, selector, most)
+            if len(rows) < most or most == held or sums[-1] < 0:
+                return self._place_of_row[rows], sums - shifts[self._list_of_row[rows]], cost
+            most = min(most * DEEPER, held)
