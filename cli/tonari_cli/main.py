@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from typing import Annotated, Any
@@ -11,6 +12,7 @@ from typer.core import TyperGroup
 
 from tonari.errors import TonariError
 from tonari_cli.commands import building, demo, items, jobs, querying, serving, sets, validating
+from tonari_cli.options.flags import taking_flags
 from tonari_cli.output.printing import as_text
 
 
@@ -35,25 +37,25 @@ def _one_of_list(parameter: Any, ctx: Any) -> str:
     return shown.replace("list[", "").replace("]", "").lower()
 
 
-app = typer.Typer(
-    cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+def _group(*commands: Callable[..., None], **options: Any) -> typer.Typer:
+    group = typer.Typer(no_args_is_help=True, **options)
+    for command in commands:
+        group.command(command.__name__.rstrip("_"))(taking_flags(command))
+    return group
+
+
+app = _group(
+    *(demo.demo, building.build, building.create, serving.serve, serving.route),
+    *(querying.query, querying.info, validating.validate, jobs.evaluate, jobs.bulk),
+    *(building.compact, building.verify, building.rollback, serving.proto),
+    cls=_Commands,
+    add_completion=False,
+    pretty_exceptions_enable=False,
 )
-app.command()(demo.demo)
-app.command()(building.build)
-app.command()(building.create)
-app.command()(serving.serve)
-app.command()(serving.route)
-app.command()(querying.query)
-app.command()(querying.info)
-app.command()(validating.validate)
-app.command()(jobs.evaluate)
-app.command()(jobs.bulk)
-app.command()(building.compact)
-app.command()(building.verify)
-app.command()(building.rollback)
-app.command()(serving.proto)
-app.add_typer(items.app, name="items")
-app.add_typer(sets.app, name="sets")
+_items = _group(items.upsert, items.update, items.delete, items.get)
+_sets = _group(sets.list_, sets.get, sets.add, sets.remove, sets.replace, sets.delete)
+app.add_typer(_items, name="items", help="Read and change the items of a live index.")
+app.add_typer(_sets, name="sets", help="List and change named key sets.")
 
 
 def _show_version(wanted: bool) -> None:

@@ -20,9 +20,9 @@ Metric: TypeAlias = Literal["cosine", "dot"]
 Boosts: TypeAlias = Mapping[str, float | Mapping[str, float]]
 
 
-def with_flag(default: T, text: str, metavar: str | None = None) -> T:
-    """A field that the command offers as a flag, with this help."""
-    return field(default=default, metadata={"flag": text, "metavar": metavar})
+def with_flag(default: T, text: str, metavar: str | None = None, **more: object) -> T:
+    """A field that the command offers as a flag, with this help. `more` is for the command."""
+    return field(default=default, metadata={"flag": text, "metavar": metavar, **more})
 
 
 class Options(TypedDict, total=False):

@@ -1,13 +1,22 @@
-"""What a server is told. Each field is an option of `tonari serve` or `tonari route`."""
+"""What a server is told. Its fields declare the options of `tonari serve` and `tonari route`."""
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Self, TypeAlias
+from functools import partial
+from typing import Literal, Self, TypeAlias
 
 from tonari.client import DEFAULT_ADDRESS
+from tonari.query import with_flag
 
 # A worker is one core. Its libraries would start a thread for each of the machine's.
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+DAY = 86_400
+
+serving_flag = partial(with_flag, panel="Serving", variable=True)
+access_flag = partial(with_flag, panel="Access", variable=True)
+watching_flag = partial(with_flag, panel="Watching", variable=True)
+shards_flag = partial(with_flag, panel="Reaching the shards", variable=True)
+_limit = partial(with_flag, panel="Limits", variable=True, min=1)
 
 Held: TypeAlias = dict[str, tuple[str, int]]
 """The version of each of a worker's indexes, by name, and for a shard how many there are."""
@@ -17,35 +26,29 @@ Held: TypeAlias = dict[str, tuple[str, int]]
 class Limits:
     """The most that one call may ask for, and that may wait."""
 
-    max_topn: int = 1_000_000
-    """Results of one query, `offset` included. Asking for more than the index holds is no error."""
-    max_inputs: int = 10_000
-    """Keys and vectors in one query's `positive` and `negative`."""
-    max_keys: int = 2_000_000
-    """Keys in one call's `exclude` and `allow`, or to look up, or in one change to a set."""
-    max_batch: int = 10_000
-    """Queries in one call."""
-    max_message_mb: int = 64
-    max_work: int = 10_000_000_000
-    """Rows that one call may cost, as its RPC declares it: an exact scan costs every row."""
-    max_queued: int = 256
-    """Calls that may wait in each lane of a worker."""
-    max_uploads: int = 16
-    """Large requests that a worker receives at once."""
-    max_wait: float = 2.0
-    """Seconds that a new call may be expected to wait."""
+    max_topn: int = _limit(1_000_000, "Results of a query.")
+    """`offset` is included. Asking for more than the index holds is no error."""
+    max_inputs: int = _limit(10_000, "Inputs of a query.")
+    max_keys: int = _limit(2_000_000, "Keys to exclude, allow, look up or store.")
+    max_batch: int = _limit(10_000, "Queries of a call.")
+    max_message_mb: int = _limit(64, "The size of a request.", max=2047)
+    max_work: int = _limit(10_000_000_000, "Rows that a call may cost.")
+    """Each RPC declares its cost: an exact scan costs every row."""
+    max_queued: int = _limit(256, "Calls waiting in a lane of a worker.")
+    max_uploads: int = _limit(16, "Large requests that a worker receives at once.")
+    max_wait: float = _limit(2.0, "Seconds of queue past which calls are shed.", min=0, max=DAY)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Access:
     """What a caller must prove."""
 
-    tls_cert: str | None = None
-    tls_key: str | None = None
-    tls_client_ca: str | None = None
+    tls_cert: str | None = access_flag(None, "The server's certificate.")
+    tls_key: str | None = access_flag(None, "Its key.")
+    tls_client_ca: str | None = access_flag(None, "Demand client certificates from this authority.")
     read_tokens: list[str] = field(default_factory=list, repr=False)
     write_tokens: list[str] = field(default_factory=list, repr=False)
-    insecure: bool = False
+    insecure: bool = access_flag(False, "Listen beyond loopback with neither TLS nor tokens.")
     allow_origins: list[str] = field(default_factory=list)
     allow_hosts: list[str] = field(default_factory=list)
 
@@ -54,14 +57,14 @@ class Access:
 class Route:
     """How a router reaches its shard servers."""
 
-    shards: list[list[str]]
+    shards: list[list[str]] = field(default_factory=list)
     """The addresses of each shard's replicas."""
-    index: str | None = None
+    index: str | None = shards_flag(None, "Which of their indexes.")
     token: str | None = field(default=None, repr=False)
-    tls: bool = False
-    ca: str | None = None
-    cert: str | None = None
-    cert_key: str | None = None
+    tls: bool = shards_flag(False, "Use TLS, trusting the public authorities.")
+    ca: str | None = shards_flag(None, "Use TLS, trusting this authority.")
+    cert: str | None = shards_flag(None, "The router's client certificate.")
+    cert_key: str | None = shards_flag(None, "That certificate's key.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,22 +76,25 @@ class Settings:
     shards: int | None = None
     route: Route | None = None
     """This is set for a router, which has no indexes of its own."""
-    listen: str = DEFAULT_ADDRESS
-    http: str | None = None
-    idle_timeout: int = 75
-    """Seconds for which an idle HTTP connection is kept. Most proxies close theirs after 60."""
-    grpc_stack: str = "grpcio"
-    workers: int = 1
+    listen: str = serving_flag(DEFAULT_ADDRESS, "HOST:PORT for gRPC; 0 picks a port.")
+    http: str | None = serving_flag(None, "HOST:PORT for HTTP, in JSON or protobuf.")
+    idle_timeout: int = serving_flag(75, "Seconds to keep an idle HTTP connection.", min=1, max=DAY)
+    """Most proxies close their idle connections after 60 seconds."""
+    grpc_stack: Literal["grpcio", "native"] = serving_flag(
+        "grpcio", "What serves gRPC. native is faster, and younger."
+    )
+    workers: int = serving_flag(1, "Processes; one a core.", min=1, max=256)
     sets: str | None = None
     engine: str = "kernel"
     compact: str | None = None
     """The function that compacts, as `module:name`. A worker itself never imports the builder."""
-    grace: float = 30.0
-    """Seconds for which a replaced version stays open, and calls may finish after SIGTERM."""
-    metrics: str | None = None
+    grace: float = serving_flag(
+        30.0, "Seconds left to a replaced version, and after SIGTERM.", min=0, max=DAY
+    )
+    metrics: str | None = watching_flag(None, "HOST:PORT for Prometheus.")
     recall_cpu: float = 0.02
     """The share of a worker's time that the live recall gauge may take."""
-    log_json: bool = False
+    log_json: bool = watching_flag(False, "Log one JSON object a line.")
     limits: Limits = Limits()
     access: Access = field(default_factory=Access)
     held: Held | None = None

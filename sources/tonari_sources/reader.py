@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypeVar
 
@@ -43,22 +44,29 @@ NUMBER = re.compile(
 WHOLE_NUMBER = re.compile(r"[-+]?[0-9]+")
 _FLOAT_ID = re.compile(r"-?\d+\.0+|\d\.\d+[eE]\+\d\d")
 
+_source = partial(with_flag, panel="Reading the source")
+_items = partial(with_flag, panel="Reading the items")
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """How to read a source. Each field is a keyword of `build` and a flag of `tonari build`."""
 
-    keys: KeySource = with_flag(None, "For rows with no keys: one a line, a JSON list or .npy.")
-    row_keys: bool = with_flag(False, "Number the rows, from 0.")
-    format: str | None = with_flag(None, "In place of the format recognised.")
-    encoding: str | None = with_flag(None, "Of text and keys, if not UTF-8.")
-    limit: int | None = with_flag(None, "Read only this many first rows.")
-    drop_invalid: bool = with_flag(False, "Drop rows that hold NaN or infinity.")
-    escape_bad_keys: bool = with_flag(False, "Accept keys with bytes that do not decode.")
-    doc2vec_words: bool = with_flag(False, "Take a Doc2Vec model's words, not its documents.")
-    key_column: str | None = with_flag(None, "A table's column of keys.")
-    vector_columns: Names = with_flag(None, "A table's list column, or a pattern such as 'dim_*'.")
-    array: str | None = with_flag(None, "Which, of an .npz, safetensors or HDF5 file.", "NAME")
+    keys: KeySource = _source(
+        None, "For rows with no keys: one a line, a JSON list or .npy.", typed=Path | None
+    )
+    row_keys: bool = _source(False, "Number the rows, from 0.")
+    format: str | None = _source(None, "In place of the format recognised.")
+    encoding: str | None = _source(None, "Of text and keys, if not UTF-8.")
+    limit: int | None = _source(None, "Read only this many first rows.")
+    drop_invalid: bool = _source(False, "Drop rows that hold NaN or infinity.")
+    escape_bad_keys: bool = _source(False, "Accept keys with bytes that do not decode.")
+    doc2vec_words: bool = _source(False, "Take a Doc2Vec model's words, not its documents.")
+    key_column: str | None = _source(None, "A table's column of keys.")
+    vector_columns: Names = _source(
+        None, "A table's list column, or a pattern such as 'dim_*'.", typed=list[str] | None
+    )
+    array: str | None = _source(None, "Which, of an .npz, safetensors or HDF5 file.", "NAME")
 
     @property
     def gives_keys(self) -> bool:
@@ -73,11 +81,16 @@ class ReadOptions:
 class ItemOptions:
     """How to read a table of items."""
 
-    items_key: str | None = with_flag(None, "Their key column, if not 'key'.")
-    items_encoding: str | None = with_flag(None, "Of items and aliases, if not that of --encoding.")
-    items_columns: Names = with_flag(None, "Names for a table with no header.", "A,B,...")
-    types: Types = with_flag(
-        None, "text, number, boolean, date, tags or tags:SEPARATOR.", "NAME=TYPE"
+    items_key: str | None = _items(None, "Their key column, if not 'key'.")
+    items_encoding: str | None = _items(None, "Of items and aliases, if not that of --encoding.")
+    items_columns: Names = _items(
+        None, "Names for a table with no header.", "A,B,...", typed=str | None
+    )
+    types: Types = _items(
+        None,
+        "text, number, boolean, date, tags or tags:SEPARATOR.",
+        "NAME=TYPE",
+        typed=list[str] | None,
     )
 
     def checked(self, encoding: str | None, has_items: bool, has_aliases: bool = False) -> Self:

@@ -6,79 +6,52 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from tonari_cli.options.reading import with_item_flags, with_reading
-from tonari_cli.options.targets import setting
+from tonari.query import with_flag
 from tonari_cli.output.printing import as_text, print_info, progress_bars, remark
 from tonari_sources.reader import ItemOptions, ReadOptions
 
 IndexDir = Annotated[Path, Argument(metavar="INDEX_DIR", help="The index's directory.")]
-_live = partial(Option, rich_help_panel="Live indexes")
-Sets = Annotated[
-    str | None,
-    setting("--sets", "Where the key sets and changes are, if not beside it.", "Live indexes"),
-]
+_live = partial(with_flag, panel="Live indexes")
+SETS = _live(None, "Where the key sets and changes are, if not beside it.", variable=True)
 
 
-@with_item_flags
-@with_reading
 def build(
     reading: ReadOptions,
     about_items: ItemOptions,
     source: Annotated[Path, Argument(metavar="SOURCE", help="A model, or a file of vectors.")],
     index_dir: IndexDir,
-    recall: Annotated[float, Option(help="The recall to calibrate for; 1 is exact.")] = 0.95,
-    metric: Annotated[
-        Literal["cosine", "dot"] | None,
-        Option(help="What queries rank by.", show_default="the source's own, or cosine"),
-    ] = None,
-    users: Annotated[
-        Path | None, Option(help="Users' vectors, to ask with: any file that SOURCE may be.")
-    ] = None,
-    user_keys: Annotated[Path | None, Option(help="Their keys, as for --keys.")] = None,
-    sample_queries: Annotated[
-        Path | None, Option(help="Vectors like those that will be asked with, to calibrate on.")
-    ] = None,
-    items: Annotated[
-        Path | None, Option(help="Attributes to join: CSV, Parquet, Arrow or JSON Lines.")
-    ] = None,
-    aliases: Annotated[Path | None, Option(help="A table with the columns alias and key.")] = None,
-    precompute: Annotated[
-        int, Option(metavar="K", help="Store each key's K nearest. At 0 the builder decides.")
-    ] = 0,
-    shards: Annotated[int, Option(help="Divide the index, for several machines to serve.")] = 1,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Build the shards on this Dask cluster.")
-    ] = None,
-    keep: Annotated[int, Option(help="How many versions to keep, this one included.")] = 3,
-    force: Annotated[
-        bool,
-        Option(
-            "--force",
-            help="Replace the current version even if it loses its metric, users, aliases, an "
-            "attribute, or over half of its items.",
-        ),
-    ] = False,
-    allow_low_recall: Annotated[
-        bool,
-        Option(
-            "--allow-low-recall",
-            help="If the approximate search misses the target, keep it in place of an exact scan.",
-        ),
-    ] = False,
-    live: Annotated[bool, _live("--live", help="Take writes to the items. It stays so.")] = False,
-    sets: Sets = None,
-    drop_changes: Annotated[
-        bool, _live("--drop-changes", help="Leave behind the changes since the last build.")
-    ] = False,
-    replay_since: Annotated[
-        str | None,
-        _live(
-            metavar="TIME", help="Replay the deletions and attributes since the source's export."
-        ),
-    ] = None,
-    same_space: Annotated[
-        bool, _live("--same-space", help="The model is the same, so replay the vectors too.")
-    ] = False,
+    recall: float = with_flag(0.95, "The recall to calibrate for; 1 is exact."),
+    metric: Literal["cosine", "dot"] | None = with_flag(
+        None, "What queries rank by.", show_default="the source's own, or cosine"
+    ),
+    users: Path | None = with_flag(
+        None, "Users' vectors, to ask with: any file that SOURCE may be."
+    ),
+    user_keys: Path | None = with_flag(None, "Their keys, as for --keys."),
+    sample_queries: Path | None = with_flag(
+        None, "Vectors like those that will be asked with, to calibrate on."
+    ),
+    items: Path | None = with_flag(None, "Attributes to join: CSV, Parquet, Arrow or JSON Lines."),
+    aliases: Path | None = with_flag(None, "A table with the columns alias and key."),
+    precompute: int = with_flag(0, "Store each key's K nearest. At 0 the builder decides.", "K"),
+    shards: int = with_flag(1, "Divide the index, for several machines to serve."),
+    scheduler: str | None = with_flag(None, "Build the shards on this Dask cluster.", "ADDRESS"),
+    keep: int = with_flag(3, "How many versions to keep, this one included."),
+    force: bool = with_flag(
+        False,
+        "Replace the current version even if it loses its metric, users, aliases, an "
+        "attribute, or over half of its items.",
+    ),
+    allow_low_recall: bool = with_flag(
+        False, "If the approximate search misses the target, keep it in place of an exact scan."
+    ),
+    live: bool = _live(False, "Take writes to the items. It stays so."),
+    sets: str | None = SETS,
+    drop_changes: bool = _live(False, "Leave behind the changes since the last build."),
+    replay_since: str | None = _live(
+        None, "Replay the deletions and attributes since the source's export.", "TIME"
+    ),
+    same_space: bool = _live(False, "The model is the same, so replay the vectors too."),
 ) -> None:
     """Build an index, and publish it as the directory's current version."""
     options = dict(locals())
@@ -93,10 +66,10 @@ def build(
 def create(
     index_dir: IndexDir,
     dim: Annotated[int, Option(help="How many dimensions a vector has.")],
-    metric: Annotated[Literal["cosine", "dot"], Option(help="What queries rank by.")] = "cosine",
-    recall: Annotated[float, Option(help="The recall to calibrate for; 1 is exact.")] = 0.95,
-    sets: Sets = None,
-    force: Annotated[bool, Option("--force", help="Replace the index that is there.")] = False,
+    metric: Literal["cosine", "dot"] = with_flag("cosine", "What queries rank by."),
+    recall: float = with_flag(0.95, "The recall to calibrate for; 1 is exact."),
+    sets: str | None = SETS,
+    force: bool = with_flag(False, "Replace the index that is there."),
 ) -> None:
     """Make an empty live index, which grows by upserts."""
     import tonari_builder
@@ -104,7 +77,7 @@ def create(
     print_info(tonari_builder.create(index_dir, dim, metric, recall=recall, sets=sets, force=force))
 
 
-def compact(index_dir: IndexDir, sets: Sets = None) -> None:
+def compact(index_dir: IndexDir, sets: str | None = SETS) -> None:
     """Fold a live index's changes into new files. Running servers follow."""
     import tonari_builder
 
@@ -115,7 +88,7 @@ def compact(index_dir: IndexDir, sets: Sets = None) -> None:
 
 def verify(
     index_dir: IndexDir,
-    version: Annotated[str | None, Option(help="A kept version, not the current one.")] = None,
+    version: str | None = with_flag(None, "A kept version, not the current one."),
 ) -> None:
     """Check every file of a version against its checksum."""
     from tonari_index.index import verify
@@ -126,10 +99,8 @@ def verify(
 
 def rollback(
     index_dir: IndexDir,
-    sets: Sets = None,
-    force: Annotated[
-        bool, Option("--force", help="Even if items lose values of another type, written since.")
-    ] = False,
+    sets: str | None = SETS,
+    force: bool = with_flag(False, "Even if items lose values of another type, written since."),
 ) -> None:
     """Return to the previous version. Running servers follow."""
     from tonari_builder.publish import rollback

@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from os import environ
 from pathlib import Path
-from typing import IO, Annotated, Any
+from typing import IO, Any
 from urllib.parse import urlencode
 
-from typer import Option
-
 from tonari import Client, TonariError
+from tonari.query import with_flag
 from tonari_cli.output.printing import print_table, remark
 
 WORDS = ["police", "fire"]
@@ -21,9 +20,7 @@ TOPN, EXCLUDED, COMMON = 5, 3, 100
 
 
 def demo(
-    console: Annotated[
-        bool, Option("--console", help="Keep the server up, and print its web console's address.")
-    ] = False,
+    console: bool = with_flag(False, "Keep the server up, and print its web console's address."),
 ) -> None:
     """Train a small model, build and serve its index, and ask it one question beside gensim."""
     from tonari_builder import build

@@ -5,41 +5,27 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import typer
-from typer import Argument, Option
+from typer import Argument
 
 from tonari import InvalidQueryError
 from tonari.keyed_vectors import BlockingKeyedVectors
-from tonari_cli.options.reading import with_item_flags, with_reading
-from tonari_cli.options.targets import (
-    Encoding,
-    KeyArguments,
-    Target,
-    known_to,
-    with_keys,
-    with_target,
-)
+from tonari.query import with_flag
+from tonari_cli.options.targets import Encoding, KeyArguments, Target, known_to
 from tonari_cli.output.printing import AsJson, print_json, print_table, remark
 from tonari_sources.reader import ItemOptions, ReadOptions
 
 COMPACTION_SECONDS = 900
 
-app = typer.Typer(help="Read and change the items of a live index.", no_args_is_help=True)
 
-
-@app.command()
-@with_target
-@with_item_flags
-@with_reading
 def upsert(
     reading: ReadOptions,
     about_items: ItemOptions,
     target: Target,
     source: Annotated[Path, Argument(metavar="SOURCE", help="Any file that `build` reads.")],
-    items: Annotated[
-        Path | None, Option(help="A table of attributes, which replace all of each item's.")
-    ] = None,
-    version: Annotated[str | None, Option(help="Fail unless this build is being served.")] = None,
+    items: Path | None = with_flag(
+        None, "A table of attributes, which replace all of each item's."
+    ),
+    version: str | None = with_flag(None, "Fail unless this build is being served."),
 ) -> None:
     """Add items, or replace their vectors."""
     from tonari_jobs.loading import upsert_files
@@ -48,9 +34,6 @@ def upsert(
     _report("Upserted", *upsert_files(target.open(), *given, partial(_make_room, target)))
 
 
-@app.command()
-@with_target
-@with_item_flags
 def update(
     about_items: ItemOptions,
     target: Target,
@@ -65,9 +48,6 @@ def update(
     _report("Updated", *update_from_table(target.open(), table, options, make_room))
 
 
-@app.command()
-@with_target
-@with_keys
 def delete(keys: KeyArguments, target: Target) -> None:
     """Delete items. A key that the index lacks is no error."""
     from tonari_jobs.loading import delete_keys
@@ -78,15 +58,10 @@ def delete(keys: KeyArguments, target: Target) -> None:
     _report("Deleted", deleted, [f"Keys that the index lacked: {unknown:,}."] * bool(unknown))
 
 
-@app.command()
-@with_target
-@with_keys
 def get(
     keys: KeyArguments,
     target: Target,
-    attribute: Annotated[
-        list[str] | None, Option(metavar="NAME", help="One to print, in place of all.")
-    ] = None,
+    attribute: list[str] | None = with_flag(None, "One to print, in place of all.", "NAME"),
     as_json: AsJson = False,
 ) -> None:
     """Print items' attributes. The index need not be live."""

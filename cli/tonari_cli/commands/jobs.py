@@ -11,18 +11,11 @@ from typer import Argument, Option
 
 from tonari import SettingsError
 from tonari.errors import quote_some
+from tonari.query import with_flag
 from tonari_cli.commands.building import IndexDir
 from tonari_cli.options.boosts import as_typed, every_boost
-from tonari_cli.options.query_options import Explain, QueryOptions, with_query_options
-from tonari_cli.options.sharing import sharing
-from tonari_cli.options.targets import (
-    ENGINE_HELP,
-    EngineName,
-    EngineOption,
-    Target,
-    setting,
-    with_target,
-)
+from tonari_cli.options.query_options import EXPLAIN, QueryOptions
+from tonari_cli.options.targets import ENGINE_HELP, EngineName, EngineOption, Target
 from tonari_cli.output.printing import (
     AsJson,
     as_text,
@@ -36,22 +29,21 @@ if TYPE_CHECKING:
     from tonari_jobs.evaluation.run import Evaluation
     from tonari_jobs.events import HistoryTable
 
-_running = partial(Option, rich_help_panel="Running")
-_histories = partial(Option, rich_help_panel="Histories")
+_running = partial(with_flag, panel="Running")
+_required = partial(Option, rich_help_panel="Histories")
+_histories = partial(with_flag, panel="Histories")
 
 
 @dataclass(frozen=True)
 class HistoryColumns:
     """The names of the columns, where they are not the usual ones."""
 
-    user_column: Annotated[str | None, _histories(help="The users, if not 'user'.")] = None
-    key_column: Annotated[str | None, _histories(help="The keys, if not 'key'.")] = None
-    weight_column: Annotated[
-        str | None, _histories(help="Each key's strength in the query; 0 only excludes it.")
-    ] = None
-    history_columns: Annotated[
-        str | None, _histories(metavar="A,B,...", help="Names for a table with no header.")
-    ] = None
+    user_column: str | None = _histories(None, "The users, if not 'user'.")
+    key_column: str | None = _histories(None, "The keys, if not 'key'.")
+    weight_column: str | None = _histories(
+        None, "Each key's strength in the query; 0 only excludes it."
+    )
+    history_columns: str | None = _histories(None, "Names for a table with no header.", "A,B,...")
 
     def table(self, path: Path, encoding: str | None) -> "HistoryTable":
         from tonari_jobs.events import HistoryTable
@@ -62,31 +54,19 @@ class HistoryColumns:
         )
 
 
-with_history_columns = sharing(HistoryColumns)
-
-
-@with_query_options
-@with_history_columns
 def bulk(
     columns: HistoryColumns,
     options: QueryOptions,
     index_dir: IndexDir,
     output: Annotated[Path, Argument(metavar="OUTPUT", help="A .parquet, .csv or .jsonl file.")],
-    histories: Annotated[
-        Path | None, _histories(help="A table of users and their keys, to recommend for.")
-    ] = None,
-    as_users: Annotated[
-        bool,
-        _histories("--as-users", help="A page for each of the index's users, by its vector."),
-    ] = False,
-    explain: Explain = False,
-    sets: Annotated[
-        str | None, setting("--sets", "Where the key sets are, if not beside the index.", "Running")
-    ] = None,
-    scheduler: Annotated[
-        str | None, _running(metavar="ADDRESS", help="A Dask cluster that sees the same files.")
-    ] = None,
-    engine: Annotated[EngineName, Option(help=ENGINE_HELP)] = "kernel",
+    histories: Path | None = _histories(None, "A table of users and their keys, to recommend for."),
+    as_users: bool = _histories(False, "A page for each of the index's users, by its vector."),
+    explain: bool = EXPLAIN,
+    sets: str | None = _running(
+        None, "Where the key sets are, if not beside the index.", variable=True
+    ),
+    scheduler: str | None = _running(None, "A Dask cluster that sees the same files.", "ADDRESS"),
+    engine: EngineName = with_flag("kernel", ENGINE_HELP),
 ) -> None:
     """Write recommendations for every key, or for each user without what that user has had."""
     from tonari_index import Index
@@ -126,18 +106,13 @@ def bulk(
     )
 
 
-@with_target
-@with_query_options
-@with_history_columns
 def evaluate(
     columns: HistoryColumns,
     options: QueryOptions,
     target: Target,
-    histories: Annotated[Path, _histories(help="What users had before. It is excluded.")],
-    held_out: Annotated[Path, _histories(help="What they had later, in the same form.")],
-    as_users: Annotated[
-        bool, _histories("--as-users", help="Ask with each user's vector, not the history.")
-    ] = False,
+    histories: Annotated[Path, _required(help="What users had before. It is excluded.")],
+    held_out: Annotated[Path, _required(help="What they had later, in the same form.")],
+    as_users: bool = _histories(False, "Ask with each user's vector, not the history."),
     engine: EngineOption = None,
     as_json: AsJson = False,
 ) -> None:

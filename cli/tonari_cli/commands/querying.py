@@ -4,35 +4,28 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from tonari import InvalidQueryError, Result
 from tonari.errors import quote, quote_some
-from tonari_cli.options.query_options import Explain, QueryOptions, Several, with_query_options
-from tonari_cli.options.targets import EngineOption, Target, with_target
+from tonari.query import with_flag
+from tonari_cli.options.query_options import EXPLAIN, QueryOptions, Several
+from tonari_cli.options.targets import EngineOption, Target
 from tonari_cli.output.printing import AsJson, print_info, print_json, print_table, remark
 
 
-@with_target
-@with_query_options
 def query(
     options: QueryOptions,
     target: Target,
     keys: Annotated[Several, Argument(metavar="KEY...", help="What to be similar to.")] = None,
-    negative: Annotated[Several, Option(help="A key to be unlike.", metavar="KEY")] = None,
-    weight: Annotated[
-        Several, Option(help="An input key's strength, if not 1.", metavar="KEY=WEIGHT")
-    ] = None,
-    user: Annotated[str | None, Option(help="One of the index's users, to ask for.")] = None,
-    user_weight: Annotated[float | None, Option(help="That user's strength, if not 1.")] = None,
-    explain: Explain = False,
-    offset: Annotated[int, Option(help="How many results to skip.")] = 0,
-    ignore_unknown: Annotated[
-        bool, Option("--ignore-unknown", help="Skip input keys that the index lacks.")
-    ] = False,
-    allow_partial: Annotated[
-        bool, Option("--allow-partial", help="Through a router, accept missing shards.")
-    ] = False,
+    negative: Several = with_flag(None, "A key to be unlike.", "KEY"),
+    weight: Several = with_flag(None, "An input key's strength, if not 1.", "KEY=WEIGHT"),
+    user: str | None = with_flag(None, "One of the index's users, to ask for."),
+    user_weight: float | None = with_flag(None, "That user's strength, if not 1."),
+    explain: bool = EXPLAIN,
+    offset: int = with_flag(0, "How many results to skip."),
+    ignore_unknown: bool = with_flag(False, "Skip input keys that the index lacks."),
+    allow_partial: bool = with_flag(False, "Through a router, accept missing shards."),
     engine: EngineOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -55,7 +48,6 @@ def query(
     (_print_as_json if as_json else _print_as_table)(result, bool(options.boost))
 
 
-@with_target
 def info(target: Target, as_json: AsJson = False) -> None:
     """Describe an index: its version, size, attributes and measured recall."""
     described = target.open().info()

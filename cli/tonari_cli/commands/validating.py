@@ -3,26 +3,24 @@
 import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
 from tonari import SettingsError
-from tonari_cli.options.targets import EngineOption, Target, with_target
+from tonari.query import with_flag
+from tonari_cli.options.targets import EngineOption, Target
 from tonari_cli.output.printing import AsJson, print_json, print_table, progress_bars, remark
 
 if TYPE_CHECKING:
     from tonari_index.recall.validation import Measured
 
 
-@with_target
 def validate(
     target: Target,
-    queries: Annotated[int, typer.Option(min=1, help="How many of each workload.")] = 500,
-    seed: Annotated[int | None, typer.Option(min=0, help="Draw the same queries again.")] = None,
-    report: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help="Write a page with charts too.")
-    ] = None,
+    queries: int = with_flag(500, "How many of each workload.", min=1),
+    seed: int | None = with_flag(None, "Draw the same queries again.", min=0),
+    report: Path | None = with_flag(None, "Write a page with charts too.", "FILE.html"),
     engine: EngineOption = None,
     as_json: AsJson = False,
 ) -> None:

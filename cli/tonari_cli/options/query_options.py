@@ -2,62 +2,56 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any
-
-from typer import Option
+from typing import Any
 
 from tonari import InvalidQueryError, Query
 from tonari.errors import quote, quote_some
 from tonari.keyed_vectors import BlockingKeyedVectors
+from tonari.query import with_flag
 from tonari_cli.options.boosts import BOOST_FORMS, one_boost
-from tonari_cli.options.sharing import flags_of, sharing
 from tonari_cli.options.targets import known_to, read_key_file
 
 Several = list[str] | None
-Explain = Annotated[
-    bool, Option("--explain", help="Name the input that each result is most similar to.")
-]
+EXPLAIN = with_flag(False, "Name the input that each result is most similar to.")
 WHERE_EXAMPLE = '{"kind": "entity", "price": {"lt": 20}}'
 
 
 @dataclass(frozen=True)
-class QueryOptions(flags_of(Query)):  # type: ignore[misc]
+class QueryOptions:
     """The flags that `Query` declares, and those that need a syntax or a file of their own."""
 
-    exclude: Annotated[Several, Option(help="A key never to return.", metavar="KEY")] = None
-    exclude_file: Annotated[
-        list[Path] | None, Option(help="Keys never to return: one a line, or a JSON list.")
-    ] = None
-    allow_file: Annotated[Path | None, Option(help="The only keys to return, likewise.")] = None
-    encoding: Annotated[str | None, Option(help="Of the files read, if not UTF-8.")] = None
-    exclude_set: Annotated[Several, Option(help="A key set never to return from.")] = None
-    optional_exclude_set: Annotated[Several, Option(help="The same, if the set exists.")] = None
-    allow_set: Annotated[Several, Option(help="A key set that results must be in.")] = None
-    where: Annotated[Several, Option(help=f"NAME=VALUE, or JSON such as '{WHERE_EXAMPLE}'.")] = None
-    boost: Annotated[Several, Option(help=f"Adds an attribute to the score: {BOOST_FORMS}.")] = None
+    query: Query
+    exclude: Several = with_flag(None, "A key never to return.", "KEY")
+    exclude_file: list[Path] | None = with_flag(
+        None, "Keys never to return: one a line, or a JSON list."
+    )
+    allow_file: Path | None = with_flag(None, "The only keys to return, likewise.")
+    encoding: str | None = with_flag(None, "Of the files read, if not UTF-8.")
+    exclude_set: Several = with_flag(None, "A key set never to return from.")
+    optional_exclude_set: Several = with_flag(None, "The same, if the set exists.")
+    allow_set: Several = with_flag(None, "A key set that results must be in.")
+    where: Several = with_flag(None, f"NAME=VALUE, or JSON such as '{WHERE_EXAMPLE}'.")
+    boost: Several = with_flag(None, f"Adds an attribute to the score: {BOOST_FORMS}.")
 
     def keywords(self, index: Callable[[], BlockingKeyedVectors]) -> dict[str, Any]:
         """Gives `most_similar`'s keywords. `index` is called only to check keys or types."""
-        keywords = dict(vars(self))
-        del keywords["encoding"], keywords["exclude_file"], keywords["allow_file"]
-        for name in ("exclude_set", "optional_exclude_set", "allow_set"):
-            keywords[f"{name}s"] = keywords.pop(name)
+        flags = {it.name: getattr(self.query, it.name) for it in fields(Query) if it.metadata}
 
         def read(file: Path) -> list[str]:
             return read_key_file(file, self.encoding, lambda keys: known_to(index())(keys))
 
         filed = [key for file in self.exclude_file or () for key in read(file)]
-        return keywords | {
+        return flags | {
             "exclude": [*(self.exclude or ()), *filed],
             "allow": read(self.allow_file) if self.allow_file else None,
+            "exclude_sets": self.exclude_set,
+            "optional_exclude_sets": self.optional_exclude_set,
+            "allow_sets": self.allow_set,
             "where": parse_where(self.where, index().info().attributes) if self.where else None,
             "boost": one_boost(self.boost or ()),
         }
-
-
-with_query_options = sharing(QueryOptions)
 
 
 def parse_where(texts: list[str], types: dict[str, str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -13,17 +13,11 @@ from tonari import Client, SettingsError, Tls
 from tonari._wire.remote import DEFAULT_TIMEOUT
 from tonari.errors import quote
 from tonari.keyed_vectors import BlockingKeyedVectors
-from tonari_cli.options.sharing import sharing
+from tonari.query import with_flag
 from tonari_cli.output.printing import remark
 from tonari_sources.float_keys import Known, refuse_floats
 
 _ADDRESS = re.compile(r"(\[[^\]]+\]|[^/:,]+):\d+|(?i:https?)://.*")
-
-
-def setting(name: str, text: str, panel: str, **more: Any) -> Any:
-    """An option that a TONARI_* variable can set too."""
-    variable = "TONARI_" + name.removeprefix("--").upper().replace("-", "_")
-    return Option(name, help=text, envvar=variable, rich_help_panel=panel, **more)
 
 
 EngineName = Literal["kernel", "faiss"]
@@ -31,7 +25,7 @@ ENGINE_HELP = "What searches the lists. faiss is FAISS's own API, and slower."
 EngineOption = Annotated[EngineName | None, Option(help=ENGINE_HELP, show_default="kernel")]
 Encoding = Annotated[str | None, Option(help="Of that file, if not UTF-8.")]
 
-_reach = functools.partial(setting, panel="Reaching the target")
+_reach = functools.partial(with_flag, panel="Reaching the target", variable=True)
 
 
 @dataclass(frozen=True)
@@ -41,22 +35,17 @@ class Target:
     target: Annotated[
         str,
         Argument(
-            metavar="TARGET",
-            help="An index directory, or [http[s]://]HOST:PORT[,REPLICA...].",
+            metavar="TARGET", help="An index directory, or [http[s]://]HOST:PORT[,REPLICA...]."
         ),
     ]
-    index: Annotated[str | None, _reach("--index", "Which of a server's indexes.")] = None
-    timeout: Annotated[float, _reach("--timeout", "Seconds for each call.")] = DEFAULT_TIMEOUT
-    token_file: Annotated[
-        Path | None, _reach("--token-file", "Holds the token. Or set TONARI_TOKEN.")
-    ] = None
-    tls: Annotated[bool, _reach("--tls", "Use TLS, trusting the public authorities.")] = False
-    ca: Annotated[Path | None, _reach("--ca", "Use TLS, trusting this authority.")] = None
-    cert: Annotated[Path | None, _reach("--cert", "This end's certificate, for mutual TLS.")] = None
-    cert_key: Annotated[Path | None, _reach("--cert-key", "That certificate's key.")] = None
-    sets: Annotated[
-        str | None, _reach("--sets", "Where a directory's key sets are, if not beside it.")
-    ] = None
+    index: str | None = _reach(None, "Which of a server's indexes.")
+    timeout: float = _reach(DEFAULT_TIMEOUT, "Seconds for each call.")
+    token_file: Path | None = _reach(None, "Holds the token. Or set TONARI_TOKEN.")
+    tls: bool = _reach(False, "Use TLS, trusting the public authorities.")
+    ca: Path | None = _reach(None, "Use TLS, trusting this authority.")
+    cert: Path | None = _reach(None, "This end's certificate, for mutual TLS.")
+    cert_key: Path | None = _reach(None, "That certificate's key.")
+    sets: str | None = _reach(None, "Where a directory's key sets are, if not beside it.")
 
     @property
     def is_server(self) -> bool:
@@ -68,27 +57,18 @@ class Target:
             from tonari_index import Index
 
             return Index.open(self.target, sets=self.sets, engine=engine or "kernel")
-        client = self._connect()
+        token = next(iter(read_tokens(self.token_file, "TONARI_TOKEN")), None)
+        files = Tls(self.ca, self.cert, self.cert_key)
+        tls = self.tls if files == Tls() else files
+        client = Client(
+            self.target.split(","), self.index, timeout=self.timeout, token=token, tls=tls
+        )
         if engine and engine != (running := client.info().engine):
             raise SettingsError(
                 f"{self.target} searches with the engine {quote(running)}. A server's is set when "
                 f"it starts: tonari serve --engine {engine}"
             )
         return client
-
-    def _connect(self) -> Client:
-        tokens = read_tokens(self.token_file, "TONARI_TOKEN")
-        files = Tls(self.ca, self.cert, self.cert_key)
-        return Client(
-            self.target.split(","),
-            self.index,
-            timeout=self.timeout,
-            token=tokens[0] if tokens else None,
-            tls=self.tls if files == Tls() else files,
-        )
-
-
-with_target = sharing(Target)
 
 
 def read_tokens(file: Path | None, variable: str) -> list[str]:
@@ -126,12 +106,9 @@ class KeyArguments:
     """The keys that a command acts on."""
 
     keys: Annotated[list[str] | None, Argument(metavar="[KEY]...", help="The keys.")] = None
-    file: Annotated[Path | None, Option(help="More keys: one a line, or a JSON list.")] = None
+    file: Path | None = with_flag(None, "More keys: one a line, or a JSON list.")
     encoding: Encoding = None
 
     def read(self, known: Known, owner: str = "the index") -> list[str]:
         filed = read_key_file(self.file, self.encoding, known, owner) if self.file else []
         return [*(self.keys or ()), *filed]
-
-
-with_keys = sharing(KeyArguments)
