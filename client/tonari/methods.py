@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar, Unpack
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,19 +14,10 @@ from tonari._core.steps import Steps, operation
 from tonari._core.values import Floats, as_count, as_flag, as_keys, as_names
 from tonari._wire.key_mismatch import if_none_is_known
 from tonari._wire.rpc import Backend, R, Rpc
-from tonari._wire.rpcs import browsing, items, lookups
+from tonari._wire.rpcs import browsing, items, lookups, sets
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, DistinctBatch
-from tonari._wire.rpcs.sets import (
-    GET_SET,
-    LIST_SETS,
-    UPDATE_SET,
-    SetChange,
-    check_set_change,
-    check_set_listing,
-    check_set_name,
-)
 from tonari.errors import InvalidQueryError, TonariError, quote, unknown_keys
-from tonari.query import Inputs, Keys, Members, Names, Options, Query
+from tonari.query import Inputs, Keys, Members, Names, Query
 from tonari.result import IndexInfo, MeanVectors, Result
 
 T = TypeVar("T")
@@ -47,11 +38,7 @@ class Methods:
 
     @operation
     def most_similar(
-        self,
-        positive: Inputs = None,
-        negative: Inputs = None,
-        topn: int = 10,
-        **options: Unpack[Options],
+        self, positive: Inputs = None, negative: Inputs = None, topn: int = 10, **options: Any
     ) -> Steps[Result]:
         """The `topn` eligible items most similar to the inputs. See `Query` for the options."""
         return self._backend.answer(MOST_SIMILAR, check(positive, negative, topn, options))
@@ -208,31 +195,31 @@ class Methods:
 
         The keys added expire after `ttl` seconds. Only the `keep_last` latest keys then stay.
         """
-        return self._change_set(check_set_change(name, "update", add, remove, ttl, keep_last))
+        return self._change_set(sets.check_set_change(name, "update", add, remove, ttl, keep_last))
 
     @operation
     def replace_set(self, name: str, keys: Members) -> Steps[int]:
         """Makes `keys` the whole of a named key set, atomically. Returns its size."""
-        return self._change_set(check_set_change(name, "replace", keys))
+        return self._change_set(sets.check_set_change(name, "replace", keys))
 
     @operation
     def delete_set(self, name: str) -> Steps[None]:
         """Deletes a named key set. Queries that name it then fail."""
-        yield from self._backend.answer(UPDATE_SET, check_set_change(name, "delete"))
+        yield from self._backend.answer(sets.UPDATE_SET, sets.check_set_change(name, "delete"))
 
     @operation
     def get_set(self, name: str) -> Steps[list[str]]:
         """The keys of a named key set, oldest first."""
-        return self._backend.answer(GET_SET, check_set_name(name))
+        return self._backend.answer(sets.GET_SET, sets.check_set_name(name))
 
     @operation
     def list_sets(self, prefix: str = "", limit: int | None = None) -> Steps[dict[str, int]]:
         """The size of each named key set whose name starts so, or of some `limit` of them."""
-        sizes = yield from self._backend.answer(LIST_SETS, check_set_listing(prefix, limit))
-        return dict(sorted(sizes.items()))
+        listing = sets.check_set_listing(prefix, limit)
+        return dict(sorted((yield from self._backend.answer(sets.LIST_SETS, listing)).items()))
 
-    def _change_set(self, change: SetChange) -> Steps[int]:
-        size = yield from self._backend.answer(UPDATE_SET, change)
+    def _change_set(self, change: sets.SetChange) -> Steps[int]:
+        size = yield from self._backend.answer(sets.UPDATE_SET, change)
         # A user's set may well gain a few keys that only a later model knows.
         if size and len(change.add) >= min(size, MANY_KEYS):
             whose = f"given to the set {quote(change.name)}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, TypeAlias, TypedDict, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,40 +16,12 @@ Members: TypeAlias = Key | Iterable[Key | tuple[Key, float] | list[tuple[str, fl
 Input: TypeAlias = Key | NDArray[np.floating[Any]] | list[float]
 Inputs: TypeAlias = Input | Iterable[Input | tuple[Input, float]] | None
 Names: TypeAlias = str | Iterable[str] | None
-Metric: TypeAlias = Literal["cosine", "dot"]
 Boosts: TypeAlias = Mapping[str, float | Mapping[str, float]]
 
 
 def with_flag(default: T, text: str, metavar: str | None = None, **more: object) -> T:
     """A field that the command offers as a flag, with this help. `more` is for the command."""
     return field(default=default, metadata={"flag": text, "metavar": metavar, **more})
-
-
-class Options(TypedDict, total=False):
-    """The keyword-only fields of `Query`, as `most_similar` takes them."""
-
-    exclude: Members | None
-    allow: Members | None
-    exact: bool
-    ignore_unknown: bool
-    restrict_vocab: int | None
-    min_score: float | None
-    where: Mapping[str, Any] | None
-    with_attributes: Names | bool
-    exclude_sets: Names
-    allow_sets: Names
-    strategy: Literal["mean", "best"]
-    group_by: str | None
-    group_size: int | None
-    diversity: float
-    offset: int
-    version: str | None
-    allow_partial: bool
-    metric: Metric | None
-    user: Key | tuple[Key, float] | None
-    boost: Boosts | None
-    explain: bool
-    optional_exclude_sets: Names
 
 
 @dataclass(frozen=True)

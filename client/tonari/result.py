@@ -1,10 +1,10 @@
 """What the methods return."""
 
-import operator
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, Self, SupportsIndex, TypeAlias, cast, overload
+from typing import Any, Generic, Self, SupportsIndex, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,18 +12,41 @@ from numpy.typing import NDArray
 from tonari import _notebooks
 from tonari.errors import TonariError
 
-_Pair: TypeAlias = tuple[str, float]
+T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 _Values: TypeAlias = dict[str, Any]
 
 
-class _CountedLater:
-    """Stands in for `unknown_filtered` where an `Index` has left that unset, to save time."""
+class _OnDemand(Generic[T]):
+    """Works a field out if it is unset. Python 3.11's `cached_property` takes a lock for that."""
 
-    def __get__(self, result: "Result | None", kind: type) -> int:
-        if result is None:
-            return 0
-        result.unknown_filtered = result._count_unknown()
-        return result.unknown_filtered
+    def __init__(self, work_out: Callable[[Any], T]) -> None:
+        self._work_out, self._name = work_out, work_out.__name__
+
+    def __get__(self, page: object, kind: type) -> T:
+        if page is None:
+            return cast(T, None)
+        value = vars(page)[self._name] = self._work_out(page)
+        return value
+
+
+def _followed(change: Method) -> Method:
+    """Wraps a method that changes a list, so that each pair keeps what is known of it."""
+
+    @functools.wraps(change)
+    def method(self: "Result", /, *arguments: Any, **options: Any) -> Any:
+        if "attributes" in vars(self):
+            self._learn(self)
+        for other in arguments:
+            if isinstance(other, Result):
+                self._learn(other)
+        try:
+            return change(self, *arguments, **options)
+        finally:
+            vars(self).pop("attributes", None)
+
+    return cast(Method, method)
 
 
 class Result(list[tuple[str, float]]):
@@ -35,16 +58,14 @@ class Result(list[tuple[str, float]]):
 
     # In a slot, so that `vars` holds only plain values.
     __slots__ = ("__dict__", "__weakref__", "_count_unknown")
-    attributes: list[_Values]
     # Only in a shard's page: each pair's source row, as little-endian int64, to settle ties by.
     _source_rows = b""
     # By pair, for a boosted and an explained page. Copies share them, so they are never changed.
     _similarities: Mapping[Any, float] = MappingProxyType({})
     _reasons: Mapping[Any, str | None] = MappingProxyType({})
-    # Each key's attributes, so that a pair that is taken out and put back, as in a shuffle, gets
-    # its own again; and the list that they were read from, which may since have been replaced.
-    _remembered: tuple[dict[str | None, _Values], list[_Values]] | None = None
-    unknown_filtered = cast(int, _CountedLater())
+    # The attributes of every pair that has been in it, so that one that is taken out and put back,
+    # as in a shuffle, gets its own again. They are by the pair's id, and for a new pair by its key.
+    _remembered: dict[int | str, tuple[object, _Values]] | None = None
     _count_unknown: Callable[[], int]
 
     def __init__(
@@ -70,6 +91,18 @@ class Result(list[tuple[str, float]]):
         """A dict for each result, where `with_attributes` asked for any."""
         self.missing_shards: list[int] = []
         """The shards that did not answer, where `allow_partial` was set."""
+
+    @_OnDemand
+    def attributes(self) -> list[_Values]:
+        # A change to the list unsets them.
+        if not (known := self._remembered):
+            return []
+        return [known.get(id(it), known.get(_key_of(it), (it, {})))[1] for it in self]
+
+    @_OnDemand
+    def unknown_filtered(self) -> int:
+        # An `Index` may leave it unset, to save time.
+        return self._count_unknown()
 
     @property
     def similarities(self) -> list[float]:
@@ -115,7 +148,7 @@ class Result(list[tuple[str, float]]):
         return _notebooks.table(caption, ["", *(name for name, _ in columns)], rows)
 
     @overload
-    def __getitem__(self, at: SupportsIndex, /) -> _Pair: ...
+    def __getitem__(self, at: SupportsIndex, /) -> tuple[str, float]: ...
     @overload
     def __getitem__(self, at: slice, /) -> Self: ...
     def __getitem__(self, at: Any, /) -> Any:
@@ -128,50 +161,18 @@ class Result(list[tuple[str, float]]):
         part.attributes = self.attributes[at]
         return part
 
-    def __setitem__(self, at: Any, value: Any, /) -> None:
-        if type(at) is slice:
-            self._put(at, value)
-        else:
-            place = range(len(self))[at]
-            self._put(slice(place, place + 1), [value])
-
-    def __delitem__(self, at: SupportsIndex | slice, /) -> None:
-        self._by_key()
-        list.__delitem__(self, at)
-        if self.attributes:
-            del self.attributes[at]
-
-    def append(self, pair: _Pair, /) -> None:
-        self.extend([pair])
-
-    def extend(self, pairs: Iterable[_Pair], /) -> None:
-        self._put(slice(len(self), None), pairs)
-
-    def insert(self, at: SupportsIndex, pair: _Pair, /) -> None:
-        self._put(slice(place := operator.index(at), place), [pair])
-
-    def pop(self, at: SupportsIndex = -1, /) -> _Pair:
-        pair = self[operator.index(at)]
-        del self[at]
-        return pair
-
-    def remove(self, pair: _Pair, /) -> None:
-        del self[self.index(pair)]
-
-    def clear(self) -> None:
-        del self[:]
-
-    def reverse(self) -> None:
-        list.reverse(self)
-        self.attributes.reverse()
-
-    def sort(self, *, key: Callable[[_Pair], Any] | None = None, reverse: bool = False) -> None:
-        pairs = list(self)
-        ranks = pairs if key is None else list(map(key, pairs))
-        order = sorted(range(len(pairs)), key=ranks.__getitem__, reverse=reverse)
-        if self.attributes:
-            self.attributes[:] = [self.attributes[at] for at in order]
-        list.__setitem__(self, slice(None), [pairs[at] for at in order])
+    __setitem__ = _followed(list.__setitem__)
+    __delitem__ = _followed(list.__delitem__)
+    __iadd__ = _followed(list.__iadd__)
+    __imul__ = _followed(list.__imul__)
+    append = _followed(list.append)
+    extend = _followed(list.extend)
+    insert = _followed(list.insert)
+    pop = _followed(list.pop)
+    remove = _followed(list.remove)
+    clear = _followed(list.clear)
+    reverse = _followed(list.reverse)
+    sort = _followed(list.sort)
 
     def copy(self) -> Self:
         return self[:]
@@ -182,63 +183,35 @@ class Result(list[tuple[str, float]]):
     def __add__(self, pairs: list[Any], /) -> Self:  # type: ignore[override]
         return self.copy().__iadd__(pairs) if isinstance(pairs, list) else NotImplemented
 
-    def __iadd__(self, pairs: Iterable[Any], /) -> Self:  # type: ignore[override]
-        self.extend(pairs)
-        return self
-
     def __mul__(self, times: SupportsIndex, /) -> Self:
         return self.copy().__imul__(times)
 
     __rmul__ = __mul__
-
-    def __imul__(self, times: SupportsIndex, /) -> Self:
-        list.__imul__(self, times)
-        self.attributes *= operator.index(times)
-        return self
 
     def __reduce__(self) -> tuple[Any, ...]:
         # By default, deepcopy would set the attributes and then append the pairs.
         return type(self), (list(self),), self._fields()
 
     def _fields(self) -> dict[str, Any]:
-        fields = vars(self) | {"unknown_filtered": self.unknown_filtered}
-        return {name: it for name, it in fields.items() if name != "_remembered"}
-
-    def _by_key(self) -> dict[str | None, _Values]:
-        if self._remembered and self._remembered[1] is self.attributes:
-            return self._remembered[0]
-        if not self.attributes:
-            return {}
-        known = dict(zip(map(_key_of, self), self.attributes, strict=False))
-        self._remembered = known, self.attributes
-        return known
+        fields = {name: it for name, it in vars(self).items() if name != "_remembered"}
+        return fields | {"unknown_filtered": self.unknown_filtered, "attributes": self.attributes}
 
     def _learn(self, other: "Result") -> None:
-        """Takes over what another page knows of its pairs."""
+        """Takes over what a page knows of its pairs."""
+        known = self._remembered = self._remembered or {}
+        for pair, values in zip(other, other.attributes, strict=False):
+            # The pair is kept too, so that no other object is given its id.
+            known[id(pair)] = known[_key_of(pair)] = pair, values
         if other._similarities and other._similarities is not self._similarities:
             self._similarities = {**self._similarities, **other._similarities}
         if other._reasons and other._reasons is not self._reasons:
             self._reasons = {**self._reasons, **other._reasons}
 
-    def _put(self, at: slice, added: Iterable[_Pair]) -> None:
-        pairs, known, size = list(added), self._by_key(), len(self)
-        if isinstance(added, Result) and added.attributes:
-            values = list(added.attributes)
-            known.update(zip(map(_key_of, pairs), values, strict=False))
-        else:
-            values = [known.get(_key_of(pair), {}) for pair in pairs] if known else []
-        list.__setitem__(self, at, pairs)
-        if isinstance(added, Result):
-            self._learn(added)
-        if self.attributes or any(values):
-            self.attributes.extend({} for _ in range(size - len(self.attributes)))
-            self.attributes[at] = values
 
-
-def _key_of(pair: object) -> str | None:
-    """Gives a pair's key, and `None` for anything else, since a list may be given anything."""
+def _key_of(pair: object) -> str | int:
+    """Gives a pair's key, and the id of anything else, since a list may be given anything."""
     key = pair[0] if isinstance(pair, tuple | list) and pair else None
-    return key if isinstance(key, str) else None
+    return key if isinstance(key, str) else id(pair)
 
 
 class MeanVectors(np.ndarray[Any, np.dtype[np.float32]]):

@@ -5,7 +5,6 @@ import inspect
 import textwrap
 
 from tonari import Query, keyed_vectors, methods
-from tonari.query import Options
 
 HEAD = """\
 # Generated from methods.py and keyed_vectors.py by `make stubs`. Do not edit.
@@ -14,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from tonari._core.values import Floats
-from tonari.query import Boosts, Input, Inputs, Key, Keys, Members, Metric, Names, Query
+from tonari.query import Boosts, Input, Inputs, Key, Keys, Members, Names, Query
 from tonari.result import IndexInfo, MeanVectors, Result
 """
 
@@ -24,18 +23,19 @@ def statements(kind):
 
 
 def spell_out_options(arguments):
-    """Not every editor looks inside `Unpack`."""
-    if arguments.kwarg and ast.unparse(arguments.kwarg.annotation) == "Unpack[Options]":
-        arguments.kwarg = None
-        for option in statements(Options)[1:]:
-            arguments.kwonlyargs.append(ast.arg(option.target.id, option.annotation))
-            arguments.kw_defaults.append(ast.Constant(getattr(Query, option.target.id)))
+    """Puts the keyword-only fields of `Query` in place of `**options`."""
+    arguments.kwarg = None
+    fields = [it for it in statements(Query) if isinstance(it, ast.AnnAssign)]
+    for option in fields[[it.target.id for it in fields].index("_") + 1 :]:
+        arguments.kwonlyargs.append(ast.arg(option.target.id, option.annotation))
+        arguments.kw_defaults.append(ast.Constant(getattr(Query, option.target.id)))
 
 
 def operations():
     for it in statements(methods.Methods) + statements(keyed_vectors.KeyedVectorsMethods):
         if list(map(ast.unparse, getattr(it, "decorator_list", ()))) == ["operation"]:
-            spell_out_options(it.args)
+            if it.name == "most_similar":
+                spell_out_options(it.args)
             it.decorator_list, it.returns = [], it.returns.slice
             it.body = [ast.Expr(ast.Constant(ast.get_docstring(it)))]
             yield ast.unparse(it)

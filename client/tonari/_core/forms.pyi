@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from tonari._core.values import Floats
-from tonari.query import Boosts, Input, Inputs, Key, Keys, Members, Metric, Names, Query
+from tonari.query import Boosts, Input, Inputs, Key, Keys, Members, Names, Query
 from tonari.result import IndexInfo, MeanVectors, Result
 
 class Blocking:
@@ -31,7 +31,7 @@ class Blocking:
         offset: int = 0,
         version: str | None = None,
         allow_partial: bool = False,
-        metric: Metric | None = None,
+        metric: Literal["cosine", "dot"] | None = None,
         user: Key | tuple[Key, float] | None = None,
         boost: Boosts | None = None,
         explain: bool = False,
@@ -177,7 +177,7 @@ class Awaiting:
         offset: int = 0,
         version: str | None = None,
         allow_partial: bool = False,
-        metric: Metric | None = None,
+        metric: Literal["cosine", "dot"] | None = None,
         user: Key | tuple[Key, float] | None = None,
         boost: Boosts | None = None,
         explain: bool = False,

@@ -55,7 +55,7 @@ class ConnectionPool:
         self._opened: set[Channel] = set()
         self._closed = False
         self._reset()
-        FORKS.holders[id(self)] = self
+        FORKS.pools[id(self)] = self
 
     def _reset(self) -> None:
         # Opened at the first call, since an asyncio channel belongs to the loop that is running.
@@ -133,10 +133,6 @@ class ConnectionPool:
         yield from self._drop(list(self._opened))
         # grpc.aio's thread, which a fork cannot carry, ends only once its channels are freed.
         self._reset()
-
-    def interrupt(self) -> None:
-        for connection in list(self._opened):
-            connection.interrupt()
 
     def forked(self) -> None:
         """Runs in the child, whose first call opens connections of its own."""

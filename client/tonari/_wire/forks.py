@@ -11,8 +11,8 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
-from weakref import WeakSet, WeakValueDictionary
+from typing import Any
+from weakref import WeakValueDictionary
 
 from tonari.errors import TonariError
 
@@ -22,21 +22,14 @@ LONGEST_WAIT, WAIT_FOR_INTERRUPTED = 1.0, 5.0
 _REMEDY = 'Fork before the first call, or start processes with the "spawn" or "forkserver" method.'
 
 
-class Forkable(Protocol):
-    """A holder of connections, which a child must not use."""
-
-    def interrupt(self) -> None: ...
-    def forked(self) -> None: ...
-
-
 class ForkGuard:
     """Tracks every use of gRPC in the process, so that a fork can wait for them."""
 
     def __init__(self, outlives_poller: bool) -> None:
         """With `outlives_poller`, a child can make blocking calls after its parent's asyncio."""
-        # By id. Unlike a WeakSet, it can be listed while other threads add to it.
-        self.holders: WeakValueDictionary[int, Forkable] = WeakValueDictionary()
-        self.connections: WeakSet[object] = WeakSet()
+        # By id. Unlike a WeakSet, these can be listed while other threads add to them.
+        self.pools: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        self.channels: WeakValueDictionary[int, Any] = WeakValueDictionary()
         # The thread of each use of gRPC in progress. Threads can change a list atomically.
         self._blocking: list[int] = []
         self._awaiting: list[int] = []
@@ -78,9 +71,9 @@ class ForkGuard:
         # A signal's handler may fork in the middle of a call, which cannot end before it does.
         if threading.get_ident() not in self._blocking:
             if not self._drained(LONGEST_WAIT):
-                for reference in self.holders.valuerefs():
-                    if holder := reference():
-                        holder.interrupt()
+                for reference in self.channels.valuerefs():
+                    if channel := reference():
+                        channel.interrupt()
             self._quiet = self._drained(WAIT_FOR_INTERRUPTED)
         # grpc.aio keeps this thread inside gRPC for as long as any channel or server of it exists.
         self._polling = any("(_poll_wrapper)" in it.name for it in threading.enumerate())
@@ -106,12 +99,12 @@ class ForkGuard:
             self._async_refusal = f"while an AsyncClient or other grpc.aio was open. {_REMEDY}"
             if not self._outlives_poller:
                 self._refusal = self._async_refusal
-        if self.connections and (self._refusal or self._async_refusal):
+        if self.channels and (self._refusal or self._async_refusal):
             # Freeing a channel would hang too, even at exit. A frozen cycle is never freed.
-            kept: list[object] = [*self.connections]
+            kept: list[object] = [*self.channels.values()]
             kept.append(kept)
             gc.freeze()
         self._blocking, self._awaiting = [], []
         self._forking, self._gate = False, threading.RLock()
-        for holder in self.holders.values():
-            holder.forked()
+        for pool in self.pools.values():
+            pool.forked()

@@ -6,13 +6,14 @@ no RPC by name. The declarations are in `rpcs/`.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar, get_args
 
 from google.protobuf.message import Message
 
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.cost import FREE, Cost, IndexSize
 from tonari._core.steps import Steps
+from tonari._core.values import as_count
 from tonari._wire.queries import read_field
 from tonari.errors import TonariError
 from tonari.result import Result
@@ -31,13 +32,13 @@ RPCS: dict[str, "Rpc[Any, Any]"] = {}
 class Rpc(ABC, Generic[C, R]):
     """Declares a call `C` and its reply `R`. A subclass has its RPC's name, and one instance.
 
-    By default, each is a named tuple that is written to the fields of the same names.
+    By default, each is a named tuple that travels in the message's fields of the same names.
     """
 
     request: ClassVar[type[Any]]
     response: ClassVar[type[Any]]
-    reply_field: ClassVar[str]
-    """The field of the response that holds the reply, where that is a single value."""
+    reply_fields: tuple[str, ...] = ()
+    """The response's fields, if the reply is a single value or has other names for them."""
     batched: ClassVar[bool] = False
     """Whether the call is a list of queries, each of which fails alone."""
     logged: ClassVar[bool] = False
@@ -48,6 +49,9 @@ class Rpc(ABC, Generic[C, R]):
     def __init__(self) -> None:
         self.name = type(self).__name__
         self.path = f"/{SERVICE}/{self.name}"
+        types: Any = get_args(self.__orig_bases__[0])  # type: ignore[attr-defined]
+        self._call, self._reply = types[0], types[-1]
+        self.reply_fields = self.reply_fields or getattr(self._reply, "_fields", ())
         RPCS[self.name] = self
 
     @property
@@ -84,16 +88,21 @@ class Rpc(ABC, Generic[C, R]):
     def write_call(self, call: Any, message: Any) -> None:
         message.MergeFrom(self.request(**call._asdict()))
 
-    @abstractmethod
-    def read_call(self, message: Any) -> C: ...
+    def read_call(self, message: Any) -> C:
+        given = {name: read_field(message, name) for name in self._call._fields}
+        if given.get("limit"):
+            given["limit"] = as_count(given["limit"], "limit")
+        call: C = self._call(**{name: it for name, it in given.items() if it is not None})
+        return call
 
     def write_reply(self, reply: R) -> Message:
-        fields = reply._asdict() if hasattr(reply, "_asdict") else {self.reply_field: reply}
-        message: Message = self.response(**fields)
+        values = reply if isinstance(reply, tuple) else [reply]
+        message: Message = self.response(**dict(zip(self.reply_fields, values, strict=True)))
         return message
 
     def read_reply(self, message: Any) -> R:
-        reply: R = read_field(message, self.reply_field)
+        values = [read_field(message, name) for name in self.reply_fields]
+        reply: R = self._reply(*values) if len(values) > 1 else values[0]
         return reply
 
     def pack(self, call: C) -> bytes:

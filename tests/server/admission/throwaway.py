@@ -8,7 +8,7 @@ from tonari_index.search import backend
 from tonari_index.shards import lookups
 
 
-class Shout(Rpc):
+class Shout(Rpc[list[str], list[str]]):
     """Gives its keys back in capitals. It borrows messages, so that the proto stays as it is."""
 
     request, response, writes = pb.GetVectorsRequest, pb.ListKeysResponse, False

@@ -28,9 +28,6 @@ class Channel(ABC):
     def close(self) -> Steps[None]:
         """Closes its connections, so that the calls in flight fail."""
 
-    def interrupt(self) -> None:  # noqa: B027 - only gRPC minds a fork
-        """Gets other threads out of their calls before a fork. They then send them again."""
-
     @abstractmethod
     def may_close_in_child(self) -> bool:
         """Tells whether closing it after a fork would neither hang nor harm the parent."""

@@ -55,7 +55,7 @@ class GrpcChannel(Channel):
         FORKS.check(awaits)
         with FORKS.enter(awaits):
             self._open()
-            FORKS.connections.add(self)
+            FORKS.channels[id(self)] = self
 
     def call(self, rpc: Rpc[Any, Any], data: bytes, deadline: float) -> Steps[Any]:
         while True:
@@ -81,7 +81,8 @@ class GrpcChannel(Channel):
             yield self._channel.close()
 
     def interrupt(self) -> None:
-        if self.calls and not self._awaits:
+        """Gets other threads out of their calls before a fork. They then send them again."""
+        if self.calls and not (self._awaits or self._closed):
             busy = self._channel
             self._open()
             busy.close()

@@ -10,14 +10,12 @@ from tonari._wire.rpc import Rpc
 from tonari.errors import InvalidQueryError, quote
 from tonari.v1 import search_pb2 as pb
 
-DEFAULT_KEYS, DEFAULT_VALUES = 20, 100
-
 
 class KeyPrefix(NamedTuple):
     """How the wanted keys start."""
 
     prefix: str
-    limit: int
+    limit: int = 20
     users: bool = False
     version: str = ""
 
@@ -32,21 +30,17 @@ class FindKeys(Rpc[KeyPrefix, list[str]]):
     """Gives the first keys that start with a prefix, in source row order."""
 
     request, response, writes = pb.FindKeysRequest, pb.FindKeysResponse, False
-    reply_field = "keys"
+    reply_fields = ("keys",)
 
     def cost(self, call: KeyPrefix, size: IndexSize) -> Cost:
         return lookup_cost(keys=min(call.limit, size.rows), scanned=pass_over(size))
-
-    def read_call(self, message: pb.FindKeysRequest) -> KeyPrefix:
-        limit = as_count(message.limit, "limit") if message.HasField("limit") else DEFAULT_KEYS
-        return KeyPrefix(message.prefix, limit, message.users, message.version)
 
 
 class Summarise(NamedTuple):
     """An attribute, and the most of its values that are wanted."""
 
     name: str
-    limit: int = DEFAULT_VALUES
+    limit: int = 100
     version: str = ""
 
 
@@ -75,10 +69,6 @@ class SummariseAttribute(Rpc[Summarise, ValueSummary]):
     def cost(self, call: Summarise, size: IndexSize) -> Cost:
         # Counting and sorting take several passes.
         return lookup_cost(keys=min(call.limit, size.rows), scanned=4 * pass_over(size))
-
-    def read_call(self, message: pb.SummariseAttributeRequest) -> Summarise:
-        limit = as_count(message.limit, "limit") if message.HasField("limit") else DEFAULT_VALUES
-        return Summarise(message.name, limit, message.version)
 
     def write_reply(self, reply: ValueSummary) -> pb.SummariseAttributeResponse:
         lowest, highest = reply.range or (None, None)

@@ -32,7 +32,7 @@ def _check_filled(attributes: list[dict[str, Any] | None]) -> None:
 class _ChangeItems(Rpc[ItemChange, Written]):
     """What the three writes share."""
 
-    writes, logged = True, True
+    writes, logged, reply_fields = True, True, ("count", "position")
     action: ClassVar[str]
 
     def cost(self, call: ItemChange, size: IndexSize) -> Cost:
@@ -69,12 +69,6 @@ class _ChangeItems(Rpc[ItemChange, Written]):
         parts = keys, vectors, attributes, version, message.write_id, dict(message.types)
         change = check_change(self.action, *parts)
         return change._replace(forgotten=message.forgotten[:], vacant_at=message.vacant_at)
-
-    def write_reply(self, reply: Written) -> Any:
-        return self.response(count=reply.items, position=reply.position)
-
-    def read_reply(self, message: Any) -> Written:
-        return Written(message.count, message.position)
 
 
 class UpsertItems(_ChangeItems):
@@ -169,12 +163,6 @@ class CountRows(Rpc[RowBounds, Counted]):
 
     def cost(self, call: RowBounds, size: IndexSize) -> Cost:
         return Cost((len(call.before) + len(call.attributes) + len(call.ignoring)) * WORK_PER_KEY)
-
-    def read_call(self, message: pb.CountRowsRequest) -> RowBounds:
-        return RowBounds(**queries.read_fields(message, RowBounds._fields))
-
-    def read_reply(self, message: pb.CountRowsResponse) -> Counted:
-        return Counted(**queries.read_fields(message, Counted._fields))
 
 
 UPSERT_ITEMS, UPDATE_ATTRIBUTES, DELETE_ITEMS = UpsertItems(), UpdateAttributes(), DeleteItems()

@@ -62,14 +62,6 @@ class GetVectors(Rpc[LookUp, Found]):
     def cost(self, call: LookUp, size: IndexSize) -> Cost:
         return lookup_cost(keys=len(call.keys), vectors=0 if call.keys_only else len(call.keys))
 
-    def write_call(self, call: LookUp, message: pb.GetVectorsRequest) -> None:
-        message.keys.extend(call.keys)
-        _, message.keys_only, message.version, message.users = call
-
-    def read_call(self, message: pb.GetVectorsRequest) -> LookUp:
-        keys = queries.read_keys(message.keys)
-        return LookUp(keys, message.keys_only, message.version, message.users)
-
     def write_reply(self, reply: Found) -> pb.GetVectorsResponse:
         return pb.GetVectorsResponse(
             rows=reply.rows.tolist(),
@@ -197,6 +189,7 @@ class ListCloser(Rpc[FindCloser, Closer]):
     """Lists or counts the items that are closer to an input than a bound."""
 
     request, response, writes = pb.ListCloserRequest, pb.ListCloserResponse, False
+    reply_fields = "count", "keys"
 
     def cost(self, call: FindCloser, size: IndexSize) -> Cost:
         return lookup_cost(scanned=size.rows)
@@ -212,12 +205,6 @@ class ListCloser(Rpc[FindCloser, Closer]):
         than = message.than if bound == "than" else as_number(message.score, "score")
         term = as_term(queries.read_input(message.input), "input")
         return FindCloser(term, than, message.count_only, message.version)
-
-    def write_reply(self, reply: Closer) -> pb.ListCloserResponse:
-        return pb.ListCloserResponse(count=reply.total, keys=reply.keys)
-
-    def read_reply(self, message: pb.ListCloserResponse) -> Closer:
-        return Closer(message.count, message.keys[:])
 
 
 class RowRange(NamedTuple):
@@ -256,9 +243,6 @@ class ListKeys(Rpc[RowRange, Listed]):
         limit = as_count(message.limit, "limit") if message.HasField("limit") else 1_000
         start = as_count(message.start, "start", 2**62)
         return RowRange(start, limit, message.version, message.users)
-
-    def read_reply(self, message: pb.ListKeysResponse) -> Listed:
-        return Listed(**queries.read_fields(message, Listed._fields))
 
 
 def _floats(data: bytes) -> Floats:

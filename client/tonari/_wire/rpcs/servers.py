@@ -8,14 +8,14 @@ class ListIndexes(RpcWithoutArguments[list[str]]):
     """Names the indexes."""
 
     request, response = pb.ListIndexesRequest, pb.ListIndexesResponse
-    reply_field = "names"
+    reply_fields = ("names",)
 
 
 class GetAccess(RpcWithoutArguments[bool]):
     """Says whether the caller may write."""
 
     request, response = pb.GetAccessRequest, pb.GetAccessResponse
-    reply_field = "may_write"
+    reply_fields = ("may_write",)
 
 
 class GetStatistics(RpcWithoutArguments[pb.GetStatisticsResponse]):

@@ -83,7 +83,7 @@ class UpdateSet(Rpc[SetChange, int]):
     """Changes a set. The reply is its new size."""
 
     request, response, writes = pb.UpdateSetRequest, pb.UpdateSetResponse, True
-    reply_field = "size"
+    reply_fields = ("size",)
 
     def cost(self, call: SetChange, size: IndexSize) -> Cost:
         return lookup_cost(keys=len(call.add) + len(call.remove))
@@ -103,21 +103,18 @@ class ListSets(Rpc[SetListing, dict[str, int]]):
     """Each set's size, by name."""
 
     request, response, writes = pb.ListSetsRequest, pb.ListSetsResponse, False
-    reply_field = "sizes"
+    reply_fields = ("sizes",)
 
     def cost(self, call: SetListing, size: IndexSize) -> Cost:
         # Only the store knows how many there are.
         return Cost(reads_sets=True)
-
-    def read_call(self, message: pb.ListSetsRequest) -> SetListing:
-        return check_set_listing(message.prefix, queries.read_field(message, "limit"))
 
 
 class GetSet(Rpc[str, list[str]]):
     """One set's keys, oldest first."""
 
     request, response, writes = pb.GetSetRequest, pb.GetSetResponse, False
-    reply_field = "keys"
+    reply_fields = ("keys",)
 
     def cost(self, call: str, size: IndexSize) -> Cost:
         return Cost(reads_sets=True)
