@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Protocol
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from tonari._core.callers import Caller, caller
 from tonari._core.steps import Steps
@@ -14,6 +14,7 @@ from tonari.v1 import search_pb2 as pb
 from tonari_server.admission.access import Tokens
 from tonari_server.admission.lanes import Lanes, Work
 from tonari_server.admission.uploads import Uploads
+from tonari_server.observe.health import Health
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
 from tonari_server.observe.recent import RecentCalls
@@ -24,11 +25,10 @@ DEADLINE_LEAD = 0.02
 QUIET_SECONDS, MAX_PAUSES = 0.1, 10
 
 
-class Coding(Protocol):
-    """How a call's messages travel, if not as plain protobuf. Long ones take turns in a lane."""
-
-    def decode(self, rpc: Rpc[Any, Any], data: bytes, /) -> bytes | Work: ...
-    def encode(self, rpc: Rpc[Any, Any], reply: bytes, /) -> bytes | Work: ...
+Answerer: TypeAlias = Callable[[Rpc[Any, Any], bytes], bytes | Steps[bytes]]
+"""Puts a request under the limits, and gives its reply: at once, or by steps that wait."""
+Coder: TypeAlias = Callable[[Rpc[Any, Any], bytes], Work]
+"""Turns a message from one form into another. A long one takes turns in a lane."""
 
 
 class Arrival(Caller):
@@ -36,29 +36,24 @@ class Arrival(Caller):
 
     data: bytes | None = None
     """The request, if it has all arrived."""
-    coding: Coding | None = None
+    decoders: Sequence[Coder] = ()
+    """These turn the request into plain protobuf, and `encoder` turns the reply back."""
+    encoder: Coder | None = None
+    may_write = True
     refusal: TonariError | None = None
     """What the transport found wrong, before the request was read or while it was."""
-
-    def authorization(self) -> str:
-        raise NotImplementedError
 
     def read(self) -> Awaitable[bytes]:
         raise NotImplementedError
 
 
-class Answerer(Protocol):
-    """Puts a request under the limits, and gives its reply: at once, or by steps that wait."""
-
-    def __call__(self, rpc: Rpc[Any, Any], data: bytes, /) -> bytes | Steps[bytes]: ...
-
-
 class Dispatch:
-    """Takes the calls of all the transports of one worker."""
+    """Takes the calls of all the transports of one worker, and holds what those share."""
 
     def __init__(
         self,
         settings: Settings,
+        health: Health,
         answerers: Mapping[Rpc[Any, Any], Answerer],
         metrics: Metrics,
         recent: RecentCalls,
@@ -69,6 +64,7 @@ class Dispatch:
 
         `worker` has the fields in which this process describes itself.
         """
+        self.settings, self.health = settings, health
         self._answerers, self._check_files_unmodified = answerers, check_files_unmodified
         # Protobuf reads two messages end to end as one. Some released clients discard a reply
         # that lacks `all_fields_known`.
@@ -82,7 +78,6 @@ class Dispatch:
         self.tokens, self.uploads = Tokens(settings.access), Uploads(settings.limits.max_uploads)
         self._coding_lanes = Lanes(settings.limits)
         self.in_flight = self._begun = 0
-        self._max_message_mb = settings.limits.max_message_mb
 
     def answer(self, rpc: Rpc[Any, Any], call: Arrival) -> Steps[bytes | TonariError]:
         """Answers a call. A quick one waits for nothing, and so needs no task.
@@ -90,32 +85,27 @@ class Dispatch:
         Any other goes on in a task of its own, which is cancelled if the caller stops waiting.
         """
         code, reason, start = "OK", "", time.perf_counter()
-        lanes = self._coding_lanes
         self.in_flight += 1
         self._begun += 1
-        call.max_message_mb = self._max_message_mb
+        call.max_message_mb = self.settings.limits.max_message_mb
         caller.set(call)
         try:
             if self.tokens.are_needed:
-                self.tokens.check(call.authorization, rpc.writes)
+                call.may_write = self.tokens.check(call.header("authorization"), rpc.writes)
             data, call.data = call.data, None
             if data is None:
                 data = b"" if call.refusal else (yield self.uploads.read(call.read()))
             if error := call.refusal:
                 code, reason = error.code, error.reason
                 return error
-            if coding := call.coding:
-                work = coding.decode(rpc, data)
-                data = work if isinstance(work, bytes) else (yield from lanes.run(work, len(data)))
+            for decode in call.decoders:
+                data = yield from self._coding_lanes.run(decode(rpc, data), len(data))
             reply = self._answerers[rpc](rpc, data)
             if not isinstance(reply, bytes):
                 reply = yield from reply
             reply += self._suffixes.get(rpc, b"")
-            if coding:
-                work = coding.encode(rpc, reply)
-                reply = (
-                    work if isinstance(work, bytes) else (yield from lanes.run(work, len(reply)))
-                )
+            if call.encoder:
+                reply = yield from self._coding_lanes.run(call.encoder(rpc, reply), len(reply))
             return reply
         except asyncio.CancelledError:
             code = reason = _why_abandoned(call)

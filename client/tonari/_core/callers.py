@@ -30,8 +30,8 @@ class Caller:
     def seconds_left(self) -> float:
         return math.inf
 
-    def user_agent(self) -> str:
-        """Gives the name of a gRPC caller's library, and nothing for any other caller."""
+    def header(self, name: str) -> str:
+        """Gives one of the request's headers, or nothing. The name is in lower case."""
         return ""
 
 

@@ -211,7 +211,7 @@ def may_have_lost_fields() -> bool:
     Its empty messages then look just like those that other callers send on purpose.
     """
     waiting = caller.get()
-    return waiting is not None and "grpc-node" in waiting.user_agent()
+    return waiting is not None and "grpc-node" in waiting.header("user-agent")
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {

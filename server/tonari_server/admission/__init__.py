@@ -1,1 +1,1 @@
-"""Whether and when a call may run: access, limits, lanes and deadlines."""
+"""Whether and when a call may run: access, limits and lanes."""

@@ -2,8 +2,6 @@
 
 import hashlib
 import ssl
-from collections.abc import Callable
-from typing import NamedTuple
 
 from tonari.errors import AuthenticationError, PermissionDeniedError, SettingsError
 from tonari.tls import Tls, check_token, read_pems
@@ -13,26 +11,17 @@ from tonari_server.settings import Access
 NO_TOKEN = "This server needs a token. Pass token=, or set TONARI_TOKEN for the command."
 
 
-class Pems(NamedTuple):
-    """A server's TLS files, read and checked."""
-
-    key: bytes
-    cert: bytes
-    client_ca: bytes | None
-
-
-def read_tls(access: Access) -> Pems | None:
+def read_tls(access: Access) -> tuple[bytes | None, bytes | None, bytes | None]:
+    """Reads and checks the clients' authority, the server's key and its certificate."""
     ca, key, cert = read_pems(Tls(access.tls_client_ca, access.tls_cert, access.tls_key))
-    if key is None or cert is None:
-        if ca is not None:
-            raise SettingsError("--tls-client-ca needs --tls-cert and --tls-key too.")
-        return None
-    return Pems(key, cert, ca)
+    if ca and not cert:
+        raise SettingsError("--tls-client-ca needs --tls-cert and --tls-key too.")
+    return ca, key, cert
 
 
 def server_context(access: Access, alpn: str) -> ssl.SSLContext | None:
     """Makes the TLS context for the transports that the event loop serves itself."""
-    if not (read_tls(access) and access.tls_cert):
+    if not (any(read_tls(access)) and access.tls_cert):
         return None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(access.tls_cert, access.tls_key)
@@ -66,11 +55,10 @@ class Tokens:
         self._may_write |= {_digest(check_token(token)): True for token in access.write_tokens}
         self.are_needed = bool(self._may_write)
 
-    def check(self, authorization: Callable[[], str], writes: bool = False) -> bool:
-        """Returns whether the caller may write. The header is fetched only if needed."""
+    def check(self, header: str, writes: bool = False) -> bool:
+        """Returns whether the caller may write, given its authorization header."""
         if not self.are_needed:
             return True
-        header = authorization()
         scheme, _, token = header.partition(" ")
         may_write = self._may_write.get(_digest(token)) if scheme.lower() == "bearer" else None
         if may_write is None:

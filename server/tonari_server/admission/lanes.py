@@ -8,6 +8,7 @@ The store of key sets can hang, so the calls that must wait for it have lanes of
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,7 +18,6 @@ from tonari._core.callers import Caller, caller
 from tonari._core.cost import Cost
 from tonari._core.steps import Steps
 from tonari.errors import OverloadedError
-from tonari_server.admission.deadlines import MAX_OF_DEADLINE, seconds_left
 from tonari_server.settings import Limits
 
 T = TypeVar("T")
@@ -50,6 +50,8 @@ LOAD_WAIT_SECONDS = 30.0
 MIN_SHARING = 4
 # Calls that may wait outside the lanes: in a transport, or for a router's turn.
 MAX_PENDING = 4_096
+# If calls waited until their deadlines, each would expire just after its work had begun.
+MAX_OF_DEADLINE = 0.5
 _WAIT_LIMITS = "(--max-wait, or half its timeout)"
 
 
@@ -181,6 +183,10 @@ async def _outcome(task: Future[str | bytes], patience: float | None) -> str | b
         return await outcome
     finally:
         outcome.cancel()
+
+
+def seconds_left() -> float:
+    return waiting.seconds_left() if (waiting := caller.get()) else math.inf
 
 
 def overloaded(cause: str) -> OverloadedError:

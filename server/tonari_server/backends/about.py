@@ -9,7 +9,6 @@ from tonari._wire.rpc import Rpc
 from tonari._wire.rpcs.servers import GET_ACCESS, GET_STATISTICS, LIST_INDEXES
 from tonari.errors import LimitError
 from tonari.v1 import search_pb2 as pb
-from tonari_server.admission.access import Tokens
 from tonari_server.admission.lanes import MAX_BYTES_ON_LOOP
 from tonari_server.admission.limits import parse
 from tonari_server.admission.unknown_fields import refuse_unknown
@@ -23,8 +22,8 @@ class AboutServer:
 
     rpcs = frozenset([GET_ACCESS, GET_STATISTICS, LIST_INDEXES])
 
-    def __init__(self, source: Catalog | Router, tokens: Tokens, recent: RecentCalls) -> None:
-        self._source, self._tokens, self._recent = source, tokens, recent
+    def __init__(self, source: Catalog | Router, recent: RecentCalls) -> None:
+        self._source, self._recent = source, recent
 
     def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[bytes]:
         if len(data) > MAX_BYTES_ON_LOOP:
@@ -33,7 +32,7 @@ class AboutServer:
         reply: Any
         if rpc is GET_ACCESS:
             call: Any = caller.get()
-            reply = self._tokens.check(call.authorization)
+            reply = call.may_write
         elif rpc is GET_STATISTICS:
             reply = yield from self._statistics(message.index)
         elif isinstance(self._source, Router):

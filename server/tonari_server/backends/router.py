@@ -17,12 +17,15 @@ from tonari.errors import (
     quote,
 )
 from tonari_index.shards.merging import is_outage
-from tonari_server.admission.deadlines import MAX_OF_DEADLINE, seconds_left
 from tonari_server.admission.files import SHARE_OF_SHARDS, allow_more_files
-from tonari_server.admission.lanes import MAX_PENDING, QUEUED_MESSAGES
+from tonari_server.admission.lanes import (
+    MAX_OF_DEADLINE,
+    MAX_PENDING,
+    QUEUED_MESSAGES,
+    seconds_left,
+)
 from tonari_server.admission.limits import Limiter, parse
 from tonari_server.backends.upstream import RemoteShards, Upstream
-from tonari_server.observe.health import Health
 from tonari_server.observe.metrics import Metrics
 from tonari_server.settings import Limits, Route
 
@@ -42,9 +45,6 @@ class Router:
         self._turn = asyncio.Semaphore(at_once)
         # The store of key sets can hang, and the calls that use it must not take every turn.
         self._turn_with_sets = asyncio.Semaphore(at_once)
-
-    async def start(self, health: Health, restarted: bool) -> None:
-        await self.upstream.start(health, restarted)
 
     def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[bytes]:
         max_bytes = QUEUED_MESSAGES * self._limits.max_message_mb << 20

@@ -24,7 +24,7 @@ from tonari.v1 import search_pb2 as pb
 from tonari_index.shards.lookups import engine_of
 from tonari_index.shards.merging import is_outage
 from tonari_index.shards.search import Shards
-from tonari_server.admission.deadlines import seconds_left
+from tonari_server.admission.lanes import seconds_left
 from tonari_server.backends.catalog import MAX_RETIRED, WATCH_EVERY, shard_name
 from tonari_server.backends.replicas import Replica, ReplicaGroup
 from tonari_server.backends.together import together

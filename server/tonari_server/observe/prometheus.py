@@ -44,6 +44,11 @@ class AllWorkers:
     def __init__(self, settings: Settings, file: int) -> None:
         self._tables = [SeriesTable(settings, it, file) for it in range(settings.workers)]
 
+    def serve(self, host: str, port: int) -> int:
+        """Starts the endpoint. Returns the port, which is chosen now if it is 0."""
+        (registry := CollectorRegistry()).register(self)
+        return start_http_server(port, host, registry)[0].server_port
+
     def collect(self) -> Iterator[Metric]:
         values = self._combined()
         for index, built in values["index_built_timestamp_seconds"].items():
@@ -81,11 +86,3 @@ class AllWorkers:
         for (name, *labels), values in each.items():
             combined[name][tuple(labels)] = GAUGES.get(name, sum)(values)
         return combined
-
-
-def start_endpoint(host: str, port: int, workers: AllWorkers) -> int:
-    """Returns the port, which is chosen now if it is 0."""
-    registry = CollectorRegistry()
-    registry.register(workers)
-    server, _ = start_http_server(port, host, registry)
-    return server.server_port

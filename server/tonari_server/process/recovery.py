@@ -10,11 +10,12 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NoReturn, TypeAlias
 
 from tonari_server.observe.logs import log
 from tonari_server.observe.shared_memory import nameless_file
-from tonari_server.settings import Settings
+from tonari_server.settings import Held, Settings
 
 GiveUp: TypeAlias = Callable[[str], NoReturn]
 """Logs a cause, and never returns. It may be called on any thread."""
@@ -48,12 +49,12 @@ def leave(cause: str) -> NoReturn:
     os._exit(1)
 
 
-def become_supervisor(settings: Settings, cause: str) -> NoReturn:
+def become_supervisor(settings: Settings, held: Held | None, cause: str) -> NoReturn:
     """Turns a lone worker into a supervisor, under the process id that its owner watches."""
     try:
         log.error("%s %s", cause, ADVICE)
         with nameless_file() as orders:
-            orders.write(settings.to_json().encode())
+            orders.write(replace(settings, held=held).to_json().encode())
             orders.seek(0)
             os.dup2(orders.fileno(), 0)
             os.set_inheritable(0, True)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib.util import find_spec
 
 from tonari.errors import SettingsError, TonariError
 from tonari_index.format.directory import Directory
@@ -19,7 +20,6 @@ from tonari_server.process.recovery import become_supervisor
 from tonari_server.process.supervisor import supervise
 from tonari_server.process.worker import work
 from tonari_server.settings import Held, Settings
-from tonari_server.transport.servers import check_stack
 
 
 def serve(settings: Settings) -> None:
@@ -29,7 +29,11 @@ def serve(settings: Settings) -> None:
     access.read_tls(settings.access)
     access.Tokens(settings.access)
     Origins(settings.access, is_loopback=True)
-    check_stack(settings)
+    if settings.grpc_stack == "native" and not find_spec("ngh2"):
+        raise SettingsError(
+            "--grpc-stack native needs ngh2, which is not installed. "
+            'In a clone of Tonari, run: pip install ".[native]"'
+        )
     with ExitStack() as stack:
         settings = _claim_ports(settings, stack)
         files = (stack.enter_context(nameless_file()) for _ in SharedFiles._fields)
@@ -76,23 +80,16 @@ def _work_alone(settings: Settings, shared: SharedFiles, ready: Callable[[], Non
         if before is None:
             ready()
 
-    work(
-        settings,
-        0,
-        shared,
-        report,
-        lambda why: become_supervisor(replace(settings, held=held), why),
-    )
+    work(settings, 0, shared, report, lambda it: become_supervisor(settings, held, it))
 
 
 def _start_metrics(settings: Settings, file: int) -> str:
     """Returns the endpoint's address, with the port that was chosen."""
-    from tonari_server.observe.prometheus import AllWorkers, start_endpoint
+    from tonari_server.observe.prometheus import AllWorkers
 
     address = ports.parse(settings.metrics or "", "--metrics")
-    workers = AllWorkers(settings, file)
     try:
-        address = address._replace(port=start_endpoint(*address, workers))
+        address = address._replace(port=AllWorkers(settings, file).serve(*address))
     except OSError as error:
         raise ports.cannot_listen(address, error, "--metrics") from None
     log.info("Metrics at http://%s/metrics", address)

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 import uvloop
@@ -17,7 +18,6 @@ from threadpoolctl import threadpool_limits
 from tonari._wire.rpc import RPCS
 from tonari.errors import TonariError
 from tonari.v1 import search_pb2 as pb
-from tonari_server.admission.access import Tokens
 from tonari_server.admission.origins import Origins
 from tonari_server.backends.about import AboutServer
 from tonari_server.backends.catalog import WATCH_EVERY, Catalog
@@ -36,7 +36,9 @@ from tonari_server.process.compactor import Compactor
 from tonari_server.process.recovery import GiveUp, leave, on_sigbus
 from tonari_server.settings import Held, Settings
 from tonari_server.transport.calls import CallQueue
-from tonari_server.transport.servers import Transport, grpc_server, http_server
+from tonari_server.transport.grpc.grpcio_stack import GrpcioServer
+from tonari_server.transport.grpc.standard import standard_services
+from tonari_server.transport.listener import Listener
 
 # A worker whose parent is gone frees the port soon, for the server that will replace them.
 ORPHAN_SECONDS = 2.0
@@ -64,7 +66,7 @@ def work(
         gauge = RecallGauge(settings.recall_cpu, metrics, recent, list(catalog.served))
         answerer = LocalAnswerer(settings.limits, catalog, metrics, gauge)
     source = answerer if isinstance(answerer, Router) else catalog
-    about = AboutServer(source, Tokens(settings.access), recent)
+    about = AboutServer(source, recent)
     answerers = {it: about if it in about.rpcs else answerer for it in RPCS.values()}
     # A worker is one core. BLAS's own threads would only spin against the other workers.
     threadpool_limits(1)
@@ -106,12 +108,13 @@ def work(
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         if isinstance(answerer, Router):
-            await answerer.start(health, restarted=settings.held is not None)
+            await answerer.upstream.start(health, restarted=settings.held is not None)
         flushing = asyncio.create_task(recent.keep_flushing())
         port = _offered_port(settings)
         own = pb.GetInfoResponse(worker=worker, workers=settings.workers, http_port=port)
-        dispatch = Dispatch(settings, answerers, metrics, recent, check_files_unmodified, own)
-        servers = await _listen(settings, dispatch, health)
+        servers = await _listen(
+            Dispatch(settings, health, answerers, metrics, recent, check_files_unmodified, own)
+        )
         # Collections then skip the imported modules, and pause for far less.
         gc.freeze()
         report(catalog.held())
@@ -130,12 +133,25 @@ def work(
             watcher.join()
 
 
-async def _listen(settings: Settings, dispatch: Dispatch, health: Health) -> list[Transport]:
-    queue = CallQueue(dispatch, settings.limits)
-    servers = {("--listen", settings.listen): grpc_server(settings, dispatch, health, queue)}
+async def _listen(dispatch: Dispatch) -> list[GrpcioServer | Listener]:
+    """Starts the transports that the settings ask for. Each is imported only then."""
+    settings, queue = dispatch.settings, CallQueue(dispatch)
+    standard = standard_services(dispatch.health, dispatch.tokens)
+    servers: dict[tuple[str, str], GrpcioServer | Listener] = {}
+    if settings.grpc_stack == "native":
+        from tonari_server.transport.grpc.native_stack import NativeConnection, NativeServices
+
+        native = partial(NativeConnection, services=NativeServices(settings, queue, standard))
+        servers["--listen", settings.listen] = Listener(settings.listen, "h2", dispatch, native)
+    else:
+        servers["--listen", settings.listen] = GrpcioServer(dispatch, standard)
     if settings.http:
+        from tonari_server.transport.http.connection import HttpConnection
+        from tonari_server.transport.http.site import Site
+
         origins = Origins(settings.access, ports.parse(settings.http, "--http").is_loopback)
-        servers["--http", settings.http] = http_server(settings, dispatch, health, queue, origins)
+        http = partial(HttpConnection, site=Site(origins, dispatch), queue=queue)
+        servers["--http", settings.http] = Listener(settings.http, "http/1.1", dispatch, http)
     for (option, address), server in servers.items():
         try:
             await server.start()

@@ -14,10 +14,13 @@ from typing import Any
 from tonari._core.steps import Steps, run_async
 from tonari._wire.rpc import Rpc
 from tonari.errors import DeadlineExceededError, LimitError, TonariError
-from tonari_server.admission.deadlines import MAX_OF_DEADLINE
-from tonari_server.admission.lanes import MAX_BYTES_ON_LOOP, MAX_PENDING, overloaded
+from tonari_server.admission.lanes import (
+    MAX_BYTES_ON_LOOP,
+    MAX_OF_DEADLINE,
+    MAX_PENDING,
+    overloaded,
+)
 from tonari_server.dispatch import Arrival, Dispatch
-from tonari_server.settings import Limits
 
 # Answers get as long as the reading before them took, within these bounds, so that refusing a
 # flood never takes the whole core.
@@ -52,7 +55,7 @@ class SocketCall(Arrival):
 
     rpc: Rpc[Any, Any]
     deadline = math.inf
-    bearer = b""
+    request_headers: dict[bytes, bytes]
     is_whole = False
     """Whether nothing more of its request is wanted."""
     is_late = False
@@ -62,8 +65,8 @@ class SocketCall(Arrival):
     def reply(self, outcome: bytes | TonariError) -> None:
         raise NotImplementedError
 
-    def authorization(self) -> str:
-        return self.bearer.decode("latin-1")
+    def header(self, name: str) -> str:
+        return self.request_headers.get(name.encode(), b"").decode("latin-1")
 
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
@@ -95,8 +98,9 @@ class SocketCall(Arrival):
 class CallQueue:
     """One worker's calls, in the order in which they were read."""
 
-    def __init__(self, dispatch: Dispatch, limits: Limits) -> None:
-        self._dispatch, self._max_wait = dispatch, max(limits.max_wait, LONGEST_TURN)
+    def __init__(self, dispatch: Dispatch) -> None:
+        self._dispatch = dispatch
+        self._max_wait = max(dispatch.settings.limits.max_wait, LONGEST_TURN)
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[tuple[SocketCall, float]] = deque()
         # The loop keeps only weak references to its tasks.

@@ -1,12 +1,10 @@
 """Requests that are compressed. No reply is: it would cost more than it saves on a fast network."""
 
 import zlib
-from typing import Any
+from collections.abc import Callable
 
-from tonari._wire.rpc import Rpc
 from tonari.errors import InvalidQueryError, quote
 from tonari_server.admission.lanes import LONG, MAX_BYTES_IN_SHORT, MAX_BYTES_ON_LOOP, SHORT, Work
-from tonari_server.dispatch import Coding
 from tonari_server.transport.calls import UnimplementedError, too_large
 
 # zlib then takes the header of either.
@@ -17,29 +15,15 @@ _BYTES_PER_STEP = 16 << 10
 _BYTES_PER_MEMBER = 256
 
 
-def check_compression(name: bytes) -> None:
+def decompressor(name: bytes, max_bytes: int) -> Callable[[object, bytes], Work]:
     if name not in (b"gzip", b"deflate"):
         raise UnimplementedError(
             f"A compressed request must be in gzip or deflate, not {quote(name.decode('latin-1'))}."
         )
+    return lambda _, data: _inflate(data, max_bytes)
 
 
-class Compressed:
-    """A `Coding` around another, or around plain protobuf."""
-
-    def __init__(self, max_bytes: int, inner: Coding | None = None) -> None:
-        self._max_bytes, self._inner = max_bytes, inner
-
-    def decode(self, rpc: Rpc[Any, Any], data: bytes) -> Work:
-        data = yield from inflate(data, self._max_bytes)
-        work = self._inner.decode(rpc, data) if self._inner else data
-        return work if isinstance(work, bytes) else (yield from work)
-
-    def encode(self, rpc: Rpc[Any, Any], reply: bytes) -> bytes | Work:
-        return self._inner.encode(rpc, reply) if self._inner else reply
-
-
-def inflate(data: bytes, max_bytes: int) -> Work:
+def _inflate(data: bytes, max_bytes: int) -> Work:
     """Inflates a request afresh in each lane that it outgrows, as its size shows only then."""
     lanes = (MAX_BYTES_ON_LOOP, SHORT), (MAX_BYTES_IN_SHORT, LONG), (max_bytes, "")
     for room, next_lane in lanes:

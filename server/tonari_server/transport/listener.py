@@ -11,7 +11,6 @@ from typing import Any
 from tonari_server.admission.access import server_context
 from tonari_server.admission.files import SHARE_OF_A_PORT, allow_more_files
 from tonari_server.dispatch import Dispatch
-from tonari_server.settings import Settings
 
 MAX_CONNECTIONS = 10_000
 ACCEPTS_PER_TURN = 128
@@ -71,15 +70,11 @@ class Listener:
     """Accepts connections, and times them."""
 
     def __init__(
-        self,
-        address: str,
-        alpn: str,
-        settings: Settings,
-        dispatch: Dispatch,
-        new: Callable[["Listener"], Peer],
+        self, address: str, alpn: str, dispatch: Dispatch, new: Callable[["Listener"], Peer]
     ) -> None:
-        self._address, self._settings, self._dispatch, self._new = address, settings, dispatch, new
-        self._tls = server_context(settings.access, alpn)
+        self._address, self._dispatch, self._new = address, dispatch, new
+        self.settings = dispatch.settings
+        self._tls = server_context(self.settings.access, alpn)
         self._max_peers = min(MAX_CONNECTIONS, int(allow_more_files() * SHARE_OF_A_PORT))
         self._loop = asyncio.get_running_loop()
         self._handshakes: set[asyncio.Task[None]] = set()
@@ -94,7 +89,7 @@ class Listener:
             (host.strip("[]"), int(port)),
             family=socket.AF_INET6 if ":" in host else socket.AF_INET,
             backlog=socket.SOMAXCONN,
-            reuse_port=self._settings.workers > 1,
+            reuse_port=self.settings.workers > 1,
             dualstack_ipv6=host == "[::]",
         )
         # Accepted connections inherit it. A caller's host that vanishes closes none.

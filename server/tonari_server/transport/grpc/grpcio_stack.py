@@ -27,11 +27,8 @@ class _GrpcioCall(Arrival):
     def __init__(self, context: Any) -> None:
         self._context = context
 
-    def authorization(self) -> str:
-        return self._header("authorization")
-
-    def user_agent(self) -> str:
-        return self._header("user-agent")
+    def header(self, name: str) -> str:
+        return next((it for own, it in self._context.invocation_metadata() if own == name), "")
 
     def seconds_left(self) -> float:
         left: float | None = self._context.time_remaining()
@@ -49,16 +46,13 @@ class _GrpcioCall(Arrival):
         context.set_details(status.message)
         context.set_trailing_metadata(((STATUS_DETAILS, status.SerializeToString()),))
 
-    def _header(self, wanted: str) -> str:
-        return next((it for name, it in self._context.invocation_metadata() if name == wanted), "")
-
 
 class GrpcioServer:
     """Serves every declared RPC, and the `standard` services."""
 
-    def __init__(self, settings: Settings, dispatch: Dispatch, standard: Services) -> None:
-        self._settings, self._dispatch, self._standard = settings, dispatch, standard
-        self._server: Any = grpc.aio.server(options=_options(settings))
+    def __init__(self, dispatch: Dispatch, standard: Services) -> None:
+        self._settings, self._dispatch, self._standard = dispatch.settings, dispatch, standard
+        self._server: Any = grpc.aio.server(options=_options(dispatch.settings))
 
     async def start(self) -> None:
         """Raises `OSError` if the port is taken."""
@@ -76,10 +70,10 @@ class GrpcioServer:
             server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
             # A registered method has a queue of its own, so health checks wait behind no query.
             server.add_registered_method_handlers(name, methods)
+        ca, key, cert = read_tls(self._settings.access)
         try:
-            if pems := read_tls(self._settings.access):
-                pair, ca = (pems.key, pems.cert), pems.client_ca
-                secure = grpc.ssl_server_credentials([pair], ca, require_client_auth=ca is not None)
+            if key and cert:
+                secure = grpc.ssl_server_credentials([(key, cert)], ca, ca is not None)
                 server.add_secure_port(address, secure)
             else:
                 server.add_insecure_port(address)
@@ -117,12 +111,7 @@ class GrpcioServer:
                     uploads.arriving -= 1
                 if not isinstance(call.data, bytes):
                     call.refusal = InvalidQueryError(ENDED_EARLY)
-            try:
-                first = next(steps := answer(rpc, call))
-            except StopIteration as stop:
-                reply = stop.value
-            else:
-                reply = await run_async(steps, first)
+            reply = await run_async(answer(rpc, call))
             if isinstance(reply, bytes):
                 return reply
             call.fail(reply)
@@ -135,7 +124,7 @@ def _streaming(method: Method) -> Any:
     async def handle(requests: AsyncIterator[bytes], context: Any) -> AsyncIterator[bytes]:
         call = _GrpcioCall(context)
         try:
-            async for reply in method(requests, call.authorization()):
+            async for reply in method(requests, call.header("authorization")):
                 yield reply
         except TonariError as error:
             call.fail(error)

@@ -2,16 +2,15 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from functools import partial
-from typing import Any, Protocol
+from collections.abc import AsyncIterator, Callable
+from typing import Any, TypeAlias
 
 from tonari._core.steps import run
 from tonari._wire.rpc import Rpc
 from tonari.errors import InvalidQueryError, TonariError
 from tonari_server.admission.lanes import MAX_BYTES_ON_LOOP, overloaded
 from tonari_server.transport.calls import LARGE_REQUEST, SocketCall
-from tonari_server.transport.codings import Compressed, check_compression, inflate
+from tonari_server.transport.codings import decompressor
 from tonari_server.transport.grpc import framing
 from tonari_server.transport.grpc.framing import ENDED_EARLY, HEAD, OK, PREFIX, Headers
 from tonari_server.transport.grpc.standard import Method
@@ -19,14 +18,8 @@ from tonari_server.transport.grpc.standard import Method
 # A call of health or reflection may have this many requests waiting, and replies unread.
 MAX_UNANSWERED, MAX_UNREAD_BYTES = 256, 4 << 20
 
-
-class Streams(Protocol):
-    """What a call needs of its connection."""
-
-    def send(
-        self, stream: int, head: Headers | None, data: bytes, trailers: Headers | None
-    ) -> None: ...
-    def unsent(self) -> int: ...
+Send: TypeAlias = Callable[[Headers | None, bytes, Headers | None], None]
+"""Sends a head, data and trailers on one call's stream."""
 
 
 class NativeCall(SocketCall):
@@ -35,23 +28,11 @@ class NativeCall(SocketCall):
     _begun: bytearray | None = None
 
     def __init__(
-        self,
-        streams: Streams,
-        stream: int,
-        rpc: Rpc[Any, Any],
-        headers: dict[bytes, bytes],
-        max_bytes: int,
+        self, send: Send, rpc: Rpc[Any, Any], headers: dict[bytes, bytes], max_bytes: int
     ) -> None:
-        self._streams, self._stream, self.rpc, self._max_bytes = streams, stream, rpc, max_bytes
-        self._headers = headers
+        self._send, self.rpc, self.request_headers, self._max_bytes = send, rpc, headers, max_bytes
         if timeout := headers.get(b"grpc-timeout"):
             self.deadline = time.monotonic() + framing.seconds(timeout)
-
-    def authorization(self) -> str:
-        return self._headers.get(b"authorization", b"").decode("latin-1")
-
-    def user_agent(self) -> str:
-        return self._headers.get(b"user-agent", b"").decode("latin-1")
 
     @property
     def is_large(self) -> bool:
@@ -67,8 +48,8 @@ class NativeCall(SocketCall):
         try:
             if end := framing.message_end(data, self._max_bytes):
                 if data[0]:
-                    check_compression(self._headers.get(b"grpc-encoding", b"identity"))
-                    self.coding = Compressed(self._max_bytes)
+                    name = self.request_headers.get(b"grpc-encoding", b"identity")
+                    self.decoders = [decompressor(name, self._max_bytes)]
                 self._begun = None
                 self.arrive(bytes(memoryview(data)[PREFIX.size : end]))
             elif is_last:
@@ -81,18 +62,18 @@ class NativeCall(SocketCall):
     def reply(self, outcome: bytes | TonariError) -> None:
         self._begun = None
         if isinstance(outcome, bytes):
-            self._streams.send(self._stream, HEAD, PREFIX.pack(0, len(outcome)) + outcome, OK)
+            self._send(HEAD, PREFIX.pack(0, len(outcome)) + outcome, OK)
         else:
-            self._streams.send(self._stream, HEAD + framing.failure(outcome), b"", None)
+            self._send(HEAD + framing.failure(outcome), b"", None)
 
 
 class StandardCall:
     """A call of health or reflection, which may stream in both directions."""
 
     def __init__(
-        self, streams: Streams, stream: int, method: Method, headers: dict[bytes, bytes]
+        self, send: Send, unsent: Callable[[], int], method: Method, headers: dict[bytes, bytes]
     ) -> None:
-        self._streams, self._stream, self._headers = streams, stream, headers
+        self._send, self._unsent, self._headers = send, unsent, headers
         self._begun, self._has_replied, self._is_refused = bytearray(), False, False
         self._requests: asyncio.Queue[bytes | TonariError | None] = asyncio.Queue()
         self._task = asyncio.create_task(self._run(method))
@@ -107,8 +88,8 @@ class StandardCall:
                     raise overloaded("too many requests are waiting in this call")
                 data = bytes(self._begun[PREFIX.size : end])
                 if self._begun[0]:
-                    check_compression(self._headers.get(b"grpc-encoding", b"identity"))
-                    data = run(inflate(data, MAX_BYTES_ON_LOOP))
+                    name = self._headers.get(b"grpc-encoding", b"identity")
+                    data = run(decompressor(name, MAX_BYTES_ON_LOOP)(None, data))
                 self._requests.put_nowait(data)
                 del self._begun[:end]
         except TonariError as error:
@@ -121,7 +102,7 @@ class StandardCall:
         self._task.get_loop().call_soon(self._task.cancel)
 
     async def _run(self, method: Method) -> None:
-        send, trailers = partial(self._streams.send, self._stream), OK
+        send, trailers = self._send, OK
         authorization = self._headers.get(b"authorization", b"").decode("latin-1")
         try:
             async for reply in method(self._read(), authorization):
@@ -138,6 +119,6 @@ class StandardCall:
         while (data := await self._requests.get()) is not None:
             if isinstance(data, TonariError):
                 raise data
-            if self._has_replied and self._streams.unsent() > MAX_UNREAD_BYTES:
+            if self._has_replied and self._unsent() > MAX_UNREAD_BYTES:
                 raise overloaded("this connection's replies are not being read")
             yield data

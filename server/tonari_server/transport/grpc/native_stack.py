@@ -3,6 +3,7 @@
 import asyncio
 import math
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ngh2
@@ -10,7 +11,7 @@ import ngh2
 from tonari._wire.rpc import RPCS
 from tonari.errors import TonariError, quote
 from tonari_server.admission.lanes import MAX_PENDING, QUEUED_MESSAGES, overloaded
-from tonari_server.settings import Limits
+from tonari_server.settings import Settings
 from tonari_server.transport.calls import CallQueue, TooLargeError, UnimplementedError
 from tonari_server.transport.grpc import framing
 from tonari_server.transport.grpc.framing import Headers
@@ -46,16 +47,34 @@ _SETTINGS = {
 class NativeServices:
     """What all the connections of a worker serve."""
 
-    def __init__(self, limits: Limits, queue: CallQueue, standard: Services) -> None:
-        self.queue, self.max_bytes = queue, limits.max_message_mb << 20
+    def __init__(self, settings: Settings, queue: CallQueue, standard: Services) -> None:
+        self.queue, self.max_bytes = queue, settings.limits.max_message_mb << 20
         self.rpcs = {rpc.path.encode(): rpc for rpc in RPCS.values()}
-        self.unstarted = 0
-        """How many calls, on all the connections, have their headers here but not their message."""
+        self.unstarted: dict[NativeCall, None] = {}
+        """The calls, on all the connections, that have their headers here but not their message."""
+        self._timer: asyncio.TimerHandle | None = None
         self.standard = {
             f"/{service}/{name}".encode(): method
             for service, methods in standard.items()
             for name, method in methods.items()
         }
+
+    def start(self, calls: list[NativeCall]) -> None:
+        """Starts those of the calls that have been neither started nor given up."""
+        for call in calls:
+            if call in self.unstarted:
+                del self.unstarted[call]
+                self.queue.start(call)
+
+    def await_stragglers(self) -> None:
+        if self.unstarted and not self._timer:
+            later = asyncio.get_running_loop().call_later
+            self._timer = later(STRAGGLER_SECONDS, self._start_stragglers, list(self.unstarted))
+
+    def _start_stragglers(self, calls: list[NativeCall]) -> None:
+        self._timer = None
+        self.start(calls)
+        self.await_stragglers()
 
 
 class NativeConnection(Peer):
@@ -66,10 +85,8 @@ class NativeConnection(Peer):
         self._services, self._loop = services, asyncio.get_running_loop()
         self._http = ngh2.Connection(ngh2.Role.SERVER, _CONFIGURATION)
         self._calls: dict[int, NativeCall | StandardCall] = {}
-        self._unstarted: dict[int, NativeCall] = {}
-        self._standard_calls, self._counted, self._straggler_timer = 0, 0, False
+        self._standard_calls, self._left_in_turn = 0, CALLS_PER_TURN
         self._will_flush = self._is_blocked = self._is_over = False
-        self._left_in_turn = CALLS_PER_TURN
 
     @property
     def is_busy(self) -> bool:
@@ -94,15 +111,11 @@ class NativeConnection(Peer):
                 return
             start += BYTES_PER_STEP
             # Only now, so that a call that was given up within the same step is never begun.
-            for call in self._take_events():
-                if not call.gone:
-                    self._services.queue.start(call)
+            self._services.start(self._take_events())
         if self._left_in_turn <= 0 and not self._is_over:
             self.transport.pause_reading()
             self._loop.call_soon(self._next_turn, data[start:])
-        if self._unstarted and not self._straggler_timer:
-            self._await_stragglers()
-        self._count_unstarted()
+        self._services.await_stragglers()
         self._flush()
 
     def _next_turn(self, rest: bytes) -> None:
@@ -145,11 +158,8 @@ class NativeConnection(Peer):
     def connection_lost(self, cause: Exception | None) -> None:
         super().connection_lost(cause)
         self._is_over = True
-        for call in self._calls.values():
-            call.abandon()
-        self._calls.clear()
-        self._unstarted.clear()
-        self._count_unstarted()
+        for stream in list(self._calls):
+            self._close(stream)
 
     def expire(self) -> None:
         self._end()
@@ -162,30 +172,28 @@ class NativeConnection(Peer):
 
     def _take_events(self) -> list[NativeCall]:
         """Returns the calls that are now to be started."""
-        ready, calls, unstarted = [], self._calls, self._unstarted
+        ready, unstarted = [], self._services.unstarted
         event: Any
+        call: Any
         for event in self._http.events():
             kind = type(event)
-            if kind is ngh2.DataReceived:
-                if call := calls.get(event.stream_id):
-                    call.receive(event.data, event.end_stream)
-                if (own := unstarted.get(event.stream_id)) and (own.is_whole or own.is_large):
-                    ready.append(unstarted.pop(event.stream_id))
+            if kind is ngh2.DataReceived and (call := self._calls.get(event.stream_id)):
+                call.receive(event.data, event.end_stream)
+                if call in unstarted and (call.is_whole or call.is_large):
+                    ready.append(call)
             elif kind is ngh2.RequestReceived:
                 if call := self._open(event.stream_id, dict(event.headers)):
-                    calls[event.stream_id] = call
+                    self._calls[event.stream_id] = call
                     if event.end_stream:
                         call.receive(b"", True)
-                    if isinstance(call, NativeCall) and call.is_whole:
-                        ready.append(unstarted.pop(event.stream_id))
                 # Headers alone do not count, or their messages would seem to straggle.
-                self._left_in_turn -= not isinstance(call, NativeCall)
+                if call not in unstarted:
+                    self._left_in_turn -= 1
+                elif call.is_whole:
+                    ready.append(call)
             elif kind is ngh2.StreamClosed:
-                unstarted.pop(event.stream_id, None)
-                if call := calls.pop(event.stream_id, None):
-                    self._standard_calls -= isinstance(call, StandardCall)
-                    call.abandon()
-            elif kind is ngh2.TrailersReceived and (call := calls.get(event.stream_id)):
+                self._close(event.stream_id)
+            elif kind is ngh2.TrailersReceived and (call := self._calls.get(event.stream_id)):
                 call.receive(b"", True)
             elif kind is ngh2.SettingsReceived:
                 # A client keeps its connection for as long as it likes.
@@ -195,39 +203,29 @@ class NativeConnection(Peer):
         self._left_in_turn -= len(ready)
         return ready
 
-    def _await_stragglers(self) -> None:
-        self._straggler_timer = True
-        self._loop.call_later(STRAGGLER_SECONDS, self._start_stragglers, list(self._unstarted))
-
-    def _start_stragglers(self, streams: list[int]) -> None:
-        self._straggler_timer = False
-        for stream in streams:
-            if call := self._unstarted.pop(stream, None):
-                self._services.queue.start(call)
-        self._count_unstarted()
-        if self._unstarted:
-            self._await_stragglers()
-
-    def _count_unstarted(self) -> None:
-        self._services.unstarted += len(self._unstarted) - self._counted
-        self._counted = len(self._unstarted)
+    def _close(self, stream: int) -> None:
+        if call := self._calls.pop(stream, None):
+            if isinstance(call, NativeCall):
+                self._services.unstarted.pop(call, None)
+            else:
+                self._standard_calls -= 1
+            call.abandon()
 
     def _open(self, stream: int, headers: dict[bytes, bytes]) -> NativeCall | StandardCall | None:
         services, path = self._services, headers.get(b":path", b"")
-        self.has_called = True
+        self.has_called, send = True, partial(self.send, stream)
         error: TonariError
         if not framing.is_grpc(headers):
-            self.send(stream, framing.NOT_GRPC, b"", None)
+            send(framing.NOT_GRPC, b"", None)
             return None
         if sum(map(len, headers.values())) > MAX_METADATA:
             error = TooLargeError(f"The call's metadata is past {MAX_METADATA >> 10} KB.")
         elif rpc := services.rpcs.get(path):
-            call = self._unstarted[stream] = NativeCall(
-                self, stream, rpc, headers, services.max_bytes
-            )
+            call = NativeCall(send, rpc, headers, services.max_bytes)
+            services.unstarted[call] = None
             if self._http.queued_body_size() > QUEUED_MESSAGES * services.max_bytes:
                 call.refuse(overloaded("this connection's replies are not being read"))
-            elif services.unstarted + len(self._unstarted) - self._counted > MAX_PENDING:
+            elif len(services.unstarted) > MAX_PENDING:
                 call.refuse(overloaded(f"{MAX_PENDING:,} requests are still arriving"))
             return call
         elif not (method := services.standard.get(path)):
@@ -237,8 +235,8 @@ class NativeConnection(Peer):
             error = overloaded("this connection has too many calls of health or reflection")
         else:
             self._standard_calls += 1
-            return StandardCall(self, stream, method, headers)
-        self.send(stream, framing.HEAD + framing.failure(error), b"", None)
+            return StandardCall(send, self.unsent, method, headers)
+        send(framing.HEAD + framing.failure(error), b"", None)
         return None
 
     def _flush_soon(self) -> None:

@@ -65,7 +65,7 @@ def _status(health: Health, service: str) -> str:
 async def _reflect(
     tokens: Tokens, requests: AsyncIterator[bytes], authorization: str
 ) -> AsyncIterator[bytes]:
-    tokens.check(lambda: authorization)
+    tokens.check(authorization)
     servicer = reflection.aio.ReflectionServicer([SERVICE, _HEALTH, *_REFLECTION])
     messages = (_parse(reflection_pb2.ServerReflectionRequest, it) async for it in requests)
     async for reply in servicer.ServerReflectionInfo(messages, None):

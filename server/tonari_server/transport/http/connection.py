@@ -28,9 +28,9 @@ _TOO_SLOW = DeadlineExceededError(
 class HttpConnection(Peer):
     """Answers one request at a time. The methods named `on_...` are the parser's."""
 
-    def __init__(self, listener: Listener, site: Site, queue: CallQueue, idle_seconds: int) -> None:
+    def __init__(self, listener: Listener, site: Site, queue: CallQueue) -> None:
         super().__init__(listener)
-        self._site, self._call_queue, self._idle_seconds = site, queue, idle_seconds
+        self._site, self._call_queue = site, queue
         self._parser = httptools.HttpRequestParser(self)
         self._url = b""
         self._headers: dict[bytes, bytes] = {}
@@ -41,7 +41,7 @@ class HttpConnection(Peer):
         """The request whose body is being read."""
         self._pipeline: deque[HttpCall] = deque()
         self._current: HttpCall | None = None
-        self._shed = HttpCall(self)
+        self._shed = HttpCall(self.finish)
         self._in_request = self._is_queued = self._is_advancing = self._upgrades = False
         self._ignores_input = self._is_paused = self._is_blocked = False
 
@@ -54,10 +54,10 @@ class HttpConnection(Peer):
             return
         while data and not self._ignores_input:
             data = self._parse(data)
-        if self._in_request:
-            self._await_rest()
-        elif self._unparsed > MAX_HEAD_BYTES:
+        if self._unparsed > MAX_HEAD_BYTES:
             self._give_up(_HEAD_TOO_LARGE, 431)
+        if self._arriving and not self._ignores_input:
+            self._await_rest(self._arriving)
         self._advance()
 
     def _parse(self, data: bytes) -> bytes:
@@ -92,7 +92,7 @@ class HttpConnection(Peer):
         self._upgrades = parser.should_upgrade()
         if self._upgrades or self._ignores_input:
             return
-        call = self._arriving = HttpCall(self)
+        call = self._arriving = HttpCall(self.finish)
         if self._size + len(self._url) > MAX_HEAD_BYTES:
             call.response = failure(_HEAD_TOO_LARGE, 431)
         else:
@@ -108,13 +108,13 @@ class HttpConnection(Peer):
         self._size += len(part)
         self._unparsed = 0
         self._body.append(part)
+        if self._size > self._site.max_bytes and (call := self._arriving) and not call.is_whole:
+            call.refuse(too_large(self._site.max_bytes))
 
     def on_message_complete(self) -> None:
         if not (call := self._arriving):
             return
-        if self._size > self._site.max_bytes and not call.is_whole:
-            call.refuse(too_large(self._site.max_bytes))
-        elif not call.is_whole:
+        if not call.is_whole:
             call.arrive(b"".join(self._body))
         if not self._is_queued:
             if len(self._pipeline) >= MAX_PIPELINED and not call.is_last:
@@ -173,29 +173,23 @@ class HttpConnection(Peer):
                 self._call_queue.start(call)
         self._is_advancing = False
         if not (waiting or self._current or self._in_request or self._ignores_input):
-            self.due = min(self.due, self.listener.clock + self._idle_seconds)
+            self.due = min(self.due, self.listener.clock + self.listener.settings.idle_timeout)
         if bool(waiting) != self._is_paused and not self.transport.is_closing():
             self._is_paused = bool(waiting)
             (self.transport.pause_reading if waiting else self.transport.resume_reading)()
             if self._in_request and not self._ignores_input:
                 self.due = self.listener.clock + REQUEST_SECONDS
 
-    def _await_rest(self) -> None:
-        """Bounds the size and the time of a request that has only partly arrived."""
-        call, clock = self._arriving, self.listener.clock
-        if self._unparsed > MAX_HEAD_BYTES:
-            self._give_up(_HEAD_TOO_LARGE, 431)
-        if not call or self._ignores_input:
-            return
-        if self._size > self._site.max_bytes and not call.is_whole:
-            call.refuse(too_large(self._site.max_bytes))
+    def _await_rest(self, call: HttpCall) -> None:
+        """Bounds the time of a body that has only partly arrived, and starts a large one."""
         if call.response or call.refusal:
             self._body.clear()
         elif self._headers.get(b"expect", b"").lower() == b"100-continue" and not self.is_busy:
             del self._headers[b"expect"]
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         earned = (self._size - call.credited) / SLOWEST_BYTES_PER_SECOND
-        call.credited, self.due = self._size, min(self.due + earned, clock + REQUEST_SECONDS)
+        call.credited = self._size
+        self.due = min(self.due + earned, self.listener.clock + REQUEST_SECONDS)
         if not self._is_queued and (call.response or call.refusal or self._size > LARGE_REQUEST):
             self._is_queued = True
             self._pipeline.append(call)
@@ -212,7 +206,7 @@ class HttpConnection(Peer):
                 self._current = None
             else:
                 self._pipeline.pop()
-        last = HttpCall(self)
+        last = HttpCall(self.finish)
         last.response, last.is_last = failure(error, status), True
         self._pipeline.append(last)
 

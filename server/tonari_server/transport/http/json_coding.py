@@ -4,7 +4,6 @@ import functools
 import json
 import re
 from codecs import BOM_UTF8
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, struct_pb2
@@ -37,7 +36,7 @@ class _JsonField(NamedTuple):
 
 
 class Json:
-    """The `Coding` of requests and replies in JSON."""
+    """Has the two `Coder`s of a call in JSON."""
 
     def __init__(self, max_bytes: int) -> None:
         self._max_values = max_bytes // BYTES_PER_VALUE
@@ -46,15 +45,9 @@ class Json:
         self._requests = {it: types(it.request.DESCRIPTOR.full_name).type for it in RPCS.values()}
         self._replies = {it: types(it.response.DESCRIPTOR.full_name).type for it in RPCS.values()}
 
-    def decode(self, rpc: Rpc[Any, Any], data: bytes) -> bytes | Work:
-        is_short = len(data) <= MAX_BYTES_ON_LOOP
-        return self._read(rpc, data) if is_short else _in_lane(self._read, rpc, data)
-
-    def encode(self, rpc: Rpc[Any, Any], reply: bytes) -> bytes | Work:
-        is_short = len(reply) <= MAX_BYTES_ON_LOOP
-        return self._write(rpc, reply) if is_short else _in_lane(self._write, rpc, reply)
-
-    def _read(self, rpc: Rpc[Any, Any], data: bytes) -> bytes:
+    def decode(self, rpc: Rpc[Any, Any], data: bytes) -> Work:
+        if len(data) > MAX_BYTES_ON_LOOP:
+            yield lane_for(len(data), FREE, 0)
         most = self._max_values
         if len(data) > most and sum(map(data.count, (b",", b"[", b"{"))) > most:
             raise LimitError(
@@ -72,16 +65,11 @@ class Json:
             raise _explained(rpc, error) from None
         return binary
 
-    def _write(self, rpc: Rpc[Any, Any], reply: bytes) -> bytes:
+    def encode(self, rpc: Rpc[Any, Any], reply: bytes) -> Work:
+        if len(reply) > MAX_BYTES_ON_LOOP:
+            yield lane_for(len(reply), FREE, 0)
         text: str = self._replies[rpc].from_binary(reply).to_json()
         return text.encode()
-
-
-def _in_lane(
-    step: Callable[[Rpc[Any, Any], bytes], bytes], rpc: Rpc[Any, Any], data: bytes
-) -> Work:
-    yield lane_for(len(data), FREE, 0)
-    return step(rpc, data)
 
 
 def _explained(rpc: Rpc[Any, Any], error: Exception) -> InvalidQueryError:

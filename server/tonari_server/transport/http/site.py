@@ -3,18 +3,18 @@
 import functools
 import re
 import time
+from collections.abc import Callable
 from http import HTTPStatus
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from tonari._wire import connect
 from tonari._wire.connect import HEALTH_PATH, HTTP_STATUSES, JSON, PROTO
 from tonari._wire.rpc import RPCS, SERVICE
 from tonari.errors import InvalidQueryError, PermissionDeniedError, TonariError, quote
 from tonari_server.admission.origins import Origins
-from tonari_server.dispatch import Coding
-from tonari_server.observe.health import Health
+from tonari_server.dispatch import Dispatch
 from tonari_server.transport.calls import SocketCall, TooLargeError, UnimplementedError, too_large
-from tonari_server.transport.codings import Compressed, check_compression
+from tonari_server.transport.codings import decompressor
 from tonari_server.transport.http import console_files
 from tonari_server.transport.http.json_coding import Json
 
@@ -45,12 +45,6 @@ class Response(NamedTuple):
     content_type: bytes = JSON
 
 
-class Writer(Protocol):
-    """What a call needs of its connection."""
-
-    def finish(self, call: "HttpCall", outcome: bytes | TonariError | Response) -> None: ...
-
-
 class HttpCall(SocketCall):
     """One request. It has either an `rpc` or, from the start, its `response`."""
 
@@ -64,11 +58,11 @@ class HttpCall(SocketCall):
     is_last = False
     """Whether the connection ends with its reply."""
 
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
+    def __init__(self, finish: Callable[["HttpCall", bytes | TonariError], None]) -> None:
+        self._finish = finish
 
     def reply(self, outcome: bytes | TonariError) -> None:
-        self._writer.finish(self, outcome)
+        self._finish(self, outcome)
 
     def render(self, outcome: bytes | TonariError | Response) -> bytes:
         headers = self.headers + CLOSE if self.is_last else self.headers
@@ -95,11 +89,11 @@ def _error_body(kind: type[TonariError], text: str) -> bytes:
 class Site:
     """Every path that is served."""
 
-    def __init__(self, origins: Origins, health: Health, max_bytes: int) -> None:
-        self._origins, self.health, self.max_bytes = origins, health, max_bytes
+    def __init__(self, origins: Origins, dispatch: Dispatch) -> None:
+        self._origins, self.health = origins, dispatch.health
+        self.max_bytes = dispatch.settings.limits.max_message_mb << 20
         self._rpcs = {rpc.path.encode(): rpc for rpc in RPCS.values()}
-        json = Json(max_bytes)
-        self._codings: dict[bytes, Coding | None] = {PROTO: None, JSON: json}
+        self._json = Json(self.max_bytes)
         self._sound_host: bytes | None = None
         # Read now, so that an upgrade on disk cannot mix two releases' files.
         self._files = console_files.files()
@@ -108,8 +102,8 @@ class Site:
         self, call: HttpCall, method: bytes, url: bytes, headers: dict[bytes, bytes]
     ) -> None:
         """Gives the call its RPC or its response. The names of `headers` are in lower case."""
+        call.is_head, host = method == b"HEAD", headers.get(b"host")
         try:
-            host, origin = headers.get(b"host"), headers.get(b"origin")
             if not url.startswith(b"/") and (absolute := _ABSOLUTE_URL.fullmatch(url)):
                 # A proxy may send the whole URL, whose host then counts in place of the header's.
                 host, url = absolute[1], b"/" + absolute[2]
@@ -117,10 +111,9 @@ class Site:
             if host != self._sound_host and host is not None:
                 self._origins.check_host(host.decode("latin-1"))
                 self._sound_host = host
-            if origin is not None:
-                self._origins.check_origin(
-                    origin.decode("latin-1"), (host or b"").decode("latin-1")
-                )
+            if (origin := headers.get(b"origin")) is not None:
+                name = (host or b"").decode("latin-1")
+                self._origins.check_origin(origin.decode("latin-1"), name)
                 call.headers = b"access-control-allow-origin: %b\r\nvary: origin\r\n" % origin
             rpc = self._rpcs.get(url) or self._rpcs.get(url := url.partition(b"?")[0])
             if rpc and method == b"POST":
@@ -129,24 +122,24 @@ class Site:
             elif rpc and method == b"OPTIONS":
                 call.response = _preflight(headers)
             else:
-                call.is_head = method == b"HEAD"
                 call.response = self._other(method, url, rpc is not None)
         except (PermissionDeniedError, InvalidQueryError, UnimplementedError) as error:
-            call.is_head, call.response = method == b"HEAD", failure(error)
+            call.response = failure(error)
 
     def _read_options(self, call: HttpCall, headers: dict[bytes, bytes]) -> Response | None:
         kind = headers.get(b"content-type", b"")
-        if kind not in self._codings and (kind := _plain_type(given := kind)) not in self._codings:
+        if kind not in (PROTO, JSON) and (kind := _plain_type(given := kind)) not in (PROTO, JSON):
             # A page needs no leave to post a form or plain text, so those are never taken for JSON.
             error = InvalidQueryError(
                 f"The content-type must be {JSON.decode()}, in UTF-8, or {PROTO.decode()}, not "
                 f"{quote(given.decode('latin-1'))}."
             )
             return failure(error, 415, b"accept-post: %b, %b\r\n" % (JSON, PROTO))
-        call.content_type, call.coding = kind, self._codings[kind]
+        call.content_type, call.request_headers = kind, headers
+        if kind == JSON:
+            call.decoders, call.encoder = [self._json.decode], self._json.encode
         if (name := headers.get(b"content-encoding")) and name.lower() != b"identity":
-            check_compression(name.lower())
-            call.coding = Compressed(self.max_bytes, call.coding)
+            call.decoders = [decompressor(name.lower(), self.max_bytes), *call.decoders]
         if headers.get(b"connect-protocol-version", b"1") != b"1":
             raise InvalidQueryError("connect-protocol-version must be 1.")
         if (timeout := headers.get(b"connect-timeout-ms")) is not None:
@@ -155,27 +148,22 @@ class Site:
                     "connect-timeout-ms must be a whole number of 1 to 10 digits."
                 )
             call.deadline = time.monotonic() + int(timeout) / 1e3
-        call.bearer = headers.get(b"authorization", b"")
         # The parser has checked that it is a number. int() would refuse thousands of zeros.
         if float(headers.get(b"content-length", 0)) > self.max_bytes:
             call.refuse(too_large(self.max_bytes))
         return None
 
     def _other(self, method: bytes, path: bytes, is_rpc: bool) -> Response:
-        if is_rpc:
-            return failure(
-                InvalidQueryError("An RPC is called with POST."), 405, b"allow: POST\r\n"
-            )
-        if path != HEALTH_PATH.encode() and path not in self._files:
+        if not (is_rpc or path == HEALTH_PATH.encode() or path in self._files):
             error = UnimplementedError(
                 f"There is nothing at {quote(path.decode('latin-1'))}: it is misspelt, or this "
                 f"server is an older release. An RPC's path is like /{SERVICE}/MostSimilar."
             )
             return failure(error, 404)
-        if method not in (b"GET", b"HEAD"):
-            return failure(
-                InvalidQueryError("This path is read with GET."), 405, b"allow: GET, HEAD\r\n"
-            )
+        if is_rpc or method not in (b"GET", b"HEAD"):
+            rule = "An RPC is called with POST." if is_rpc else "This path is read with GET."
+            allowed = b"POST" if is_rpc else b"GET, HEAD"
+            return failure(InvalidQueryError(rule), 405, b"allow: %b\r\n" % allowed)
         if file := self._files.get(path):
             return Response(200, file[0], console_files.HEADERS, file[1])
         status, word = (200, b"SERVING") if self.health.serving else (503, b"NOT_SERVING")
