@@ -3,6 +3,7 @@
 `make surface` runs it on the latest release, and keeps what it prints as surface.json.
 """
 
+import dataclasses
 import importlib
 import inspect
 import json
@@ -10,6 +11,7 @@ from typing import Unpack, get_args, get_origin
 
 import typer
 
+from tonari import Query
 from tonari_cli.main import app
 
 PACKAGES = ("tonari", "tonari_index", "tonari_builder")
@@ -22,6 +24,9 @@ def signature(function):
     for place, it in enumerate(inspect.signature(function).parameters.values()):
         if it.kind is it.VAR_KEYWORD and get_origin(it.annotation) is Unpack:
             found |= dict.fromkeys(get_args(it.annotation)[0].__annotations__, "by name, optional")
+        elif it.kind is it.VAR_KEYWORD and function.__name__ == "most_similar":
+            options = (field.name for field in dataclasses.fields(Query) if field.kw_only)
+            found |= dict.fromkeys(options, "by name, optional")
         elif it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL) and it.name[0] != "_":
             default = getattr(it.default, "__name__", repr(it.default))
             default = REQUIRED if it.default is it.empty else default
