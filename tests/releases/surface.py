@@ -30,7 +30,10 @@ def signature(function):
         elif it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL) and it.name[0] != "_":
             default = getattr(it.default, "__name__", repr(it.default))
             default = REQUIRED if it.default is it.empty else default
-            found[it.name] = f"{'by name' if it.kind is it.KEYWORD_ONLY else place}, {default}"
+            # No caller can use the name of one that is only given by place.
+            is_unnamed = it.kind is it.POSITIONAL_ONLY and it.name != "self"
+            name = f"argument {place}" if is_unnamed else it.name
+            found[name] = f"{'by name' if it.kind is it.KEYWORD_ONLY else place}, {default}"
     return found
 
 
