@@ -14,11 +14,11 @@ from tonari_builder import publish
 from tonari_builder.aliases import Aliases, Frame, read_aliases, resolve
 from tonari_builder.live.replay import Publisher
 from tonari_builder.losses import LossGuard, with_source_noted
-from tonari_builder.query_samples import QuerySources, write_samples
+from tonari_builder.query_samples import QuerySources
 from tonari_builder.sharding.coordinator import build_shards
 from tonari_builder.spec import BuildSpec
 from tonari_builder.threads import within_quota
-from tonari_builder.training.tuning import Goal, check_goal, tune
+from tonari_builder.training.tuning import Goal, Tuner, check_goal, with_searches
 from tonari_index.format.attributes import write_attributes
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import Files
@@ -162,19 +162,10 @@ def _check_sharding(shards: Any, scheduler: str | None, precompute: int) -> None
 
 
 def _build_whole(spec: BuildSpec, folder: Path) -> Manifest:
-    staged = _stage(spec, folder)
-    sampled = spec.queries.stage(folder, [folder], staged.dimensions)
-    spec.guard.check(staged := replace(staged, users=sampled.users))
-    if spec.is_live:
-        write_samples(folder, sampled.samples)
-    tuned = tune(folder, spec.goal, sampled.samples, spec.progress)
-    return replace(
-        staged,
-        recall=tuned.recall,
-        stop_rule=tuned.rule,
-        precomputed=tuned.precomputed,
-        notes=[*staged.notes, *sampled.notes, *tuned.notes],
-    )
+    manifest, samples = spec.stage_queries(_stage(spec, folder), folder, [folder])
+    tuned = Tuner(folder, spec.goal, samples, spec.progress).tune()
+    manifest = replace(manifest, notes=[*manifest.notes, *tuned.notes])
+    return with_searches(manifest, [manifest.count], [tuned])
 
 
 def _stage(spec: BuildSpec, folder: Path) -> Manifest:

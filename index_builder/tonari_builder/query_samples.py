@@ -3,15 +3,17 @@
 import re
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from tonari._core.values import Floats
+from tonari_builder.training.drawing import Samples
 from tonari_index.format.files import Files
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.layout import owner
+from tonari_index.format.manifest import Manifest
 from tonari_index.search.inputs import LONGEST, SHORTEST
 from tonari_index.search.keyed import SOURCE_ROWS, USERS
 from tonari_index.search.vectors import NORMS, VECTORS, read_vectors
@@ -33,16 +35,6 @@ _ADVICE = {
 }
 
 
-@dataclass
-class QuerySamples:
-    """What the builder keeps of the users and the sample queries."""
-
-    users: int = 0
-    samples: dict[str, Floats] = field(default_factory=dict)
-    """Some vectors of each kind, in a random order, by the name of their workload."""
-    notes: list[str] = field(default_factory=list)
-
-
 @dataclass(frozen=True, kw_only=True)
 class QuerySources:
     """Where users and sample queries are read from: any source of items, or `None`."""
@@ -53,20 +45,21 @@ class QuerySources:
     encoding: str | None
     drop_invalid: bool
 
-    def stage(self, work: Path, places: Sequence[Path], dimensions: int) -> QuerySamples:
+    def stage(self, manifest: Manifest, places: Sequence[Path]) -> tuple[Manifest, Samples]:
         """Writes the users into the index's folder, or divides them among its shards'."""
-        found = QuerySamples()
-        with tempfile.TemporaryDirectory(dir=work) as name:
+        samples, dimensions = {}, manifest.dimensions
+        with tempfile.TemporaryDirectory(dir=places[0]) as name:
             folder = Path(name)
             if self.users is not None:
                 read = self._read("--users", self.users, self.user_keys, folder, dimensions)
-                found.users, found.samples["user"] = len(read.keys), _sample(folder)
-                found.notes += (f"Users: {it}" for it in read.notes)
+                notes = [*manifest.notes, *(f"Users: {it}" for it in read.notes)]
+                manifest = replace(manifest, users=len(read.keys), notes=notes)
+                samples["user"] = _sample(folder)
                 _write_users(read.keys, folder, places)
             if self.sample_queries is not None:
                 self._read("--sample-queries", self.sample_queries, ROW_NUMBERS, folder, dimensions)
-                found.samples["vector"] = _sample(folder)
-        return found
+                samples["vector"] = _sample(folder)
+        return manifest, samples
 
     def _read(
         self, flag: str, source: object, keys: KeySource, folder: Path, dimensions: int
@@ -90,12 +83,12 @@ class QuerySources:
         return read
 
 
-def write_samples(folder: Path, samples: dict[str, Floats]) -> None:
+def write_samples(folder: Path, samples: Samples) -> None:
     for name, vectors in samples.items():
         np.save(folder / SAMPLES.format(name), vectors)
 
 
-def read_samples(folder: Path) -> dict[str, Floats]:
+def read_samples(folder: Path) -> Samples:
     return {it.name.split(".")[1]: np.load(it) for it in sorted(folder.glob(SAMPLES.format("*")))}
 
 

@@ -3,13 +3,16 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
 
 import faiss
 
 from tonari.errors import quote_some
 from tonari_builder.aliases import Pair
 from tonari_builder.losses import LossGuard
-from tonari_builder.query_samples import QuerySources
+from tonari_builder.query_samples import QuerySources, write_samples
+from tonari_builder.training.drawing import Samples
 from tonari_builder.training.tuning import Goal
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import KeyLookup
@@ -45,15 +48,32 @@ class BuildSpec:
             notes.append(f"The items' {quote_some(replaced)} replaced the source's own.")
         return columns, notes
 
+    def stage_queries(
+        self, manifest: Manifest, folder: Path, places: list[Path]
+    ) -> tuple[Manifest, Samples]:
+        """Ends the reading, and refuses a build that would lose something before it is trained."""
+        manifest, samples = self.queries.stage(manifest, places)
+        self.guard.check(manifest)
+        if self.is_live:
+            write_samples(folder, samples)
+        return manifest, samples
+
     def manifest(self, source: str, format: str, count: int, dimensions: int) -> Manifest:
         settings = {name: it for name, it in vars(self.options).items() if name != "keys" and it}
-        return Manifest(
-            faiss_version=faiss.__version__,
-            created=datetime.now(UTC).isoformat(timespec="seconds"),
-            source=source.encode(errors="replace").decode(),
-            settings=settings | {"format": format},
-            count=count,
-            dimensions=dimensions,
-            recall_target=self.goal.recall,
-            metric=self.goal.metric,
-        )
+        return new_manifest(self.goal, source, settings | {"format": format}, count, dimensions)
+
+
+def new_manifest(
+    goal: Goal, source: str, settings: dict[str, Any], count: int, dimensions: int
+) -> Manifest:
+    return Manifest(
+        faiss_version=faiss.__version__,
+        # With no rows to checksum, only the time tells one empty index from another.
+        created=datetime.now(UTC).isoformat(timespec="seconds" if count else "microseconds"),
+        source=source.encode(errors="replace").decode(),
+        settings=settings,
+        count=count,
+        dimensions=dimensions,
+        recall_target=goal.recall,
+        metric=goal.metric,
+    )

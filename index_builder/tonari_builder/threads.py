@@ -1,16 +1,18 @@
 """Work on every core. The kernel and BLAS release the GIL, so threads are enough."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from tonari_cluster.cores import core_count
 
 T = TypeVar("T")
 R = TypeVar("R")
+S = TypeVar("S", Sequence[Any], NDArray[Any])
 
 # Each may hold a block of scores from a matrix product.
 MAX_THREADS = 8
@@ -23,6 +25,11 @@ def within_quota() -> Iterator[None]:
     over = [it["filepath"] for it in pools.info() if it["num_threads"] > cores]
     with pools.select(filepath=over).limit(limits=cores):
         yield
+
+
+def batches(items: S, size: int) -> list[S]:
+    """Cuts items into runs of that size. No items make one run, which is empty."""
+    return [items[at : at + size] for at in range(0, len(items) or 1, size)]
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:

@@ -33,7 +33,7 @@ def test_each_loss_is_refused_before_training(tmp_path, monkeypatch, kind):
     before = build(VECTORS, tmp_path, **WHOLE, **kind).version
     with monkeypatch.context() as patched:
         for module in ("builder", "sharding.tasks"):
-            patched.setattr(f"tonari_builder.{module}.tune", lambda *_: pytest.fail("trained"))
+            patched.setattr(f"tonari_builder.{module}.Tuner", lambda *_: pytest.fail("trained"))
         for loss, options in LOSSES.items():
             with pytest.raises(BuildError, match="--force") as caught:
                 build(VECTORS, tmp_path, **WHOLE | options, **kind)

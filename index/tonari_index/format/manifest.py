@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -147,6 +147,10 @@ class Manifest:
             live["wear"] = [known_fields(TrainingDrift, it) for it in live.get("wear", ())]
             stated["live"] = known_fields(Live, live)
         return known_fields(cls, stated)
+
+    def of_shard(self, shard: int) -> "Manifest":
+        """Describes one shard alone. A plain index is its own only shard."""
+        return replace(self, **vars(self.shards[shard])) if self.shards else self
 
     def version_in(self, folder: str) -> str:
         """Gives the version's name, which stays the build's in a compaction's own folder."""

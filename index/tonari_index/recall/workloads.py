@@ -48,7 +48,7 @@ _NONE = np.empty(0, np.int32)
 class Case(NamedTuple):
     """A query in source rows, and what its true answer looks like."""
 
-    positive: Rows
+    positive: Rows = _NONE
     negative: Rows = _NONE
     exclude: Rows = _NONE
     allow: Rows | None = None
@@ -138,7 +138,7 @@ def named_for(workload: str, metric: str, own: str) -> str:
 def draw(
     oracle: Oracle,
     pool: Rows,
-    shape: tuple[int, int],
+    shape: tuple[int, ...],
     rng: np.random.Generator,
     queries: int = QUERIES,
     far: bool = True,

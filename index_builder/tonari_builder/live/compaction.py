@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from tonari.errors import DamagedIndexError
 from tonari.result import IndexInfo
@@ -13,7 +14,7 @@ from tonari_builder.live.folding import Folded, Folding, link
 from tonari_builder.live.survey import surveyed
 from tonari_builder.query_samples import SAMPLES, read_samples
 from tonari_builder.threads import within_quota
-from tonari_builder.training.tuning import Goal, is_about_search
+from tonari_builder.training.tuning import Goal, Tuner, is_about_search, with_searches
 from tonari_index.changes.backend import LiveBackend
 from tonari_index.changes.follower import LostLogError
 from tonari_index.changes.log import open_log
@@ -22,7 +23,7 @@ from tonari_index.changes.log.records import Head
 from tonari_index.changes.writes import MAX_PENDING
 from tonari_index.format.directory import Directory
 from tonari_index.format.layout import folder_name
-from tonari_index.format.manifest import Manifest, ShardEntry
+from tonari_index.format.manifest import Manifest
 from tonari_index.opening import each_part
 from tonari_index.sets import SetStore, open_store
 from tonari_sources.errors import BuildError
@@ -92,7 +93,8 @@ def fold(
     goal = Goal(
         manifest.recall_target, manifest.metric, live.precompute, live.allow_low_recall, False
     )
-    samples, parts, skipped = read_samples(old), [], Counter(live.skipped)
+    tuner = partial(Tuner, goal=goal, samples=read_samples(old), progress=progress)
+    parts, skipped = [], Counter(live.skipped)
     for number, part in enumerate(each_part(directory, name, store)):
         assert isinstance(part, LiveBackend)
         progress("Writing", number, len(manifest.shards) or None)
@@ -101,13 +103,11 @@ def fold(
         folding = Folding(
             segment=part.follower.snapshot(head.position).segment,
             stored_keys=part.stored.items.keys,
-            manifest=replace(manifest, **vars(manifest.shards[number])) if own else manifest,
+            manifest=manifest.of_shard(number),
             drift=live.wear[number],
             old=old / own,
             new=new / own,
-            goal=goal,
-            samples=samples,
-            progress=progress,
+            tuner=tuner,
         )
         parts.append(folding.write())
         skipped += part.follower.ledger.skipped
@@ -132,27 +132,13 @@ def fold(
 
 
 def _described(manifest: Manifest, parts: list[Folded]) -> Manifest:
-    first, notes = parts[0], manifest.notes
     if any(it.is_retrained for it in parts):
+        kept = [it for it in manifest.notes if not is_about_search(it)]
         new = dict.fromkeys(note for it in parts for note in it.tuned.notes)
-        notes = [*(it for it in notes if not is_about_search(it)), *new]
-    recall: dict[str, float] = {}
-    for part in parts:
-        recall |= {name: min(it, recall.get(name, 1)) for name, it in part.tuned.recall.items()}
-    shards = [
-        ShardEntry(count=it.items, recall=it.tuned.recall, stop_rule=it.tuned.rule) for it in parts
-    ]
-    return replace(
-        manifest,
-        count=sum(it.items for it in parts),
-        aliases=sum(it.aliases for it in parts),
-        attributes={name: it.kind for name, it in first.types.items()},
-        recall=recall,
-        stop_rule=None if manifest.shards else first.tuned.rule,
-        precomputed=first.tuned.precomputed,
-        shards=shards if manifest.shards else [],
-        notes=notes,
-    )
+        manifest = replace(manifest, notes=[*kept, *new])
+    kinds = {name: it.kind for name, it in parts[0].types.items()}
+    manifest = replace(manifest, aliases=sum(it.aliases for it in parts), attributes=kinds)
+    return with_searches(manifest, [it.items for it in parts], [it.tuned for it in parts])
 
 
 def with_compaction(earlier: list[list[int]], position: int) -> list[list[int]]:

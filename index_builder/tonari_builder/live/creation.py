@@ -1,21 +1,19 @@
 """An empty live index, which grows by upserts alone."""
 
 import os
-from datetime import UTC, datetime
 from numbers import Integral
 from typing import Literal
 
-import faiss
 import numpy as np
 
 from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.live.replay import Publisher
+from tonari_builder.spec import new_manifest
 from tonari_builder.training.tuning import Goal, check_goal
 from tonari_index.format.directory import POINTER, Directory
 from tonari_index.format.keys import write_key_table
-from tonari_index.format.manifest import Manifest
 from tonari_index.search.vectors import NORMS, VECTORS
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import silently
@@ -48,16 +46,7 @@ def create(
         np.save(folder / VECTORS, np.empty((0, dim), np.float32))
         np.save(folder / NORMS, np.empty(0))
         write_key_table(folder, "keys", [])
-        manifest = Manifest(
-            faiss_version=faiss.__version__,
-            created=datetime.now(UTC).isoformat(timespec="microseconds"),
-            source="upserts",
-            settings={},
-            count=0,
-            dimensions=int(dim),
-            recall_target=goal.recall,
-            metric=goal.metric,
-        )
+        manifest = new_manifest(goal, "upserts", {}, 0, int(dim))
         # What an earlier index of this name left in a shared store is none of this one's.
         publisher = Publisher(directory, live=True, sets=sets, drop_changes=True)
         return publisher.publish(folder, manifest, publish.KEPT_VERSIONS, goal, silently)

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tonari._core.attribute_types import AttributeTypes
+from tonari_builder.threads import batches
 from tonari_builder.training import tuning
-from tonari_builder.training.drawing import Samples
-from tonari_builder.training.refill import Kept, refill
-from tonari_builder.training.tuning import Goal, Tuned
+from tonari_builder.training.refill import refill
+from tonari_builder.training.tuning import Tuned, Tuner
 from tonari_index.changes.snapshot.attributes import GrowingColumn, LiveAttributes
 from tonari_index.changes.snapshot.ledger import LiveSnapshot
 from tonari_index.format import bitmaps
@@ -24,7 +24,6 @@ from tonari_index.format.manifest import MANIFEST, Manifest, TrainingDrift
 from tonari_index.native.kernel import Rows
 from tonari_index.search.keyed import SOURCE_ROWS, USERS
 from tonari_index.search.vectors import NORMS, VECTORS
-from tonari_sources.progress import Progress
 
 VALUES_PER_STEP = 1 << 22
 ROWS_PER_STEP = 1 << 16
@@ -54,9 +53,7 @@ class Folding:
     drift: TrainingDrift
     old: Path
     new: Path
-    goal: Goal
-    samples: Samples
-    progress: Progress
+    tuner: Callable[[Path], Tuner]
 
     def write(self) -> Folded:
         items, manifest = self.segment.items, self.manifest
@@ -76,23 +73,22 @@ class Folding:
         aliases = self._write_rows(rows)
         added = int(np.count_nonzero(kept < 0))
         moved = added + manifest.count - (len(rows) - added)
+        trained, unmeasured = self.drift.trained, self.drift.unmeasured + moved
         drift = TrainingDrift(
-            trained=self.drift.trained,
-            added=self.drift.added + added,
-            unmeasured=self.drift.unmeasured + moved,
+            trained=trained, added=self.drift.added + added, unmeasured=unmeasured
         )
         return Folded(len(rows), aliases, types, *self._search(kept, drift))
 
     def _column(self, name: str, rows: Rows) -> Column:
         column = GrowingColumn(self.segment.attributes.types[name])
-        for some in _steps(rows, ROWS_PER_STEP):
+        for some in batches(rows, ROWS_PER_STEP):
             column.extend(self.segment.attributes.values_of(name, some))
         return column.whole()
 
     def _write_rows(self, rows: Rows) -> int:
         """Returns how many aliases are left."""
         items, size = self.segment.items, VALUES_PER_STEP // self.manifest.dimensions + 1
-        parts = (items.vectors.take(some)[0] for some in _steps(rows, size))
+        parts = (items.vectors.take(some)[0] for some in batches(rows, size))
         write_array(self.new / VECTORS, len(rows), parts)
         np.save(self.new / NORMS, items.vectors.lengths(rows))
         if items.source_rows is not None:
@@ -105,20 +101,19 @@ class Folding:
         return len(left)
 
     def _search(self, kept: Rows, drift: TrainingDrift) -> tuple[Tuned, TrainingDrift, bool]:
-        count, staged = len(kept), set(self.new.iterdir())
+        count, tuner = len(kept), self.tuner(self.new)
         is_small = tuning.is_too_small(count, self.manifest.dimensions)
         # As many new vectors as it was trained on: the rows have doubled, or have been replaced.
         if drift.added < drift.trained and not is_small:
             if not self.manifest.stop_rule:
-                return tuning.tune_flat(self.new, self.goal, self.progress), drift, False
-            earlier = Kept(self.old, self.manifest, kept)
+                return tuner.flat(Tuned()), drift, False
+            staged = set(self.new.iterdir())
             in_full = drift.unmeasured > MAX_UNMEASURED * count
-            if found := refill(self.new, earlier, self.goal, self.samples, in_full, self.progress):
+            if found := refill(tuner, self.old, self.manifest, kept, in_full):
                 return found[0], replace(drift, unmeasured=0) if found[1] else drift, False
             for path in set(self.new.iterdir()) - staged:
                 path.unlink()
-        tuned = tuning.tune(self.new, self.goal, self.samples, self.progress)
-        return tuned, no_drift(count, self.manifest.dimensions), True
+        return tuner.tune(), no_drift(count, self.manifest.dimensions), True
 
 
 def no_drift(count: int, dimensions: int) -> TrainingDrift:
@@ -132,7 +127,3 @@ def link(paths: Iterable[Path], folder: Path) -> None:
             os.link(path, folder / path.name)
         except OSError:
             shutil.copyfile(path, folder / path.name)
-
-
-def _steps(rows: Rows, size: int) -> list[Rows]:
-    return np.split(rows, range(size, len(rows), size))

@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, as_completed
 from contextlib import nullcontext
@@ -14,17 +15,16 @@ from typing import TypeVar
 
 import numpy as np
 
-from tonari_builder.query_samples import write_samples
 from tonari_builder.sharding import joins, tasks
 from tonari_builder.sharding.tasks import Gathered, Piece
 from tonari_builder.spec import BuildSpec
-from tonari_builder.training.tuning import Tuned
+from tonari_builder.training.tuning import with_searches
 from tonari_cluster.executors import executor
 from tonari_index.format.attributes import write_attributes
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.format.layout import folder_name
-from tonari_index.format.manifest import Manifest, ShardEntry
+from tonari_index.format.manifest import Manifest
 from tonari_index.search.keyed import SOURCE_ROWS
 from tonari_index.search.vectors import NORMS, VECTORS
 from tonari_sources.errors import SourceError
@@ -50,23 +50,28 @@ def build_shards(spec: BuildSpec, folder: Path, shards: int, scheduler: str | No
         dimensions = _dimensions(name, pieces)
         # The workers need no aliases, of which there may be millions.
         light = [replace(it, findings=replace(it.findings, aliases=[])) for it in pieces]
-        sampled = spec.queries.stage(work, places, dimensions)
-        if spec.is_live:
-            write_samples(folder, sampled.samples)
         gather = partial(tasks.gather, work, name, replace(spec.options, keys=None), light)
         gathered = _run(spec, "Gathering", gather, range(shards), pool)
         for piece in pieces:
             shutil.rmtree(piece.folder)
-        count = sum(it.count for it in gathered)
-        manifest = spec.manifest(name, pieces[0].format, count, dimensions)
+        counts = [len(it.kept) for it in gathered]
+        manifest = spec.manifest(name, pieces[0].format, sum(counts), dimensions)
         manifest = _join(spec, places, gathered, pieces, manifest)
-        manifest = replace(manifest, users=sampled.users, notes=[*manifest.notes, *sampled.notes])
-        spec.guard.check(manifest)
-        make_search = partial(tasks.make_search, work, spec.goal, sampled.samples)
+        manifest, samples = spec.stage_queries(manifest, folder, places)
+        make_search = partial(tasks.make_search, work, spec.goal, samples)
         searches = _run(spec, "Building shards", make_search, [it.folder for it in gathered], pool)
-    _assemble(places, gathered, [it for it, _ in searches])
+    dropped, shards_of = np.sort(np.concatenate([it.dropped for it in gathered])), defaultdict(list)
+    for shard, (own, (search, tuned)) in enumerate(zip(gathered, searches, strict=True)):
+        made = [path for path in search.iterdir() if not path.is_symlink()]
+        for path in (*made, own.folder / VECTORS, own.folder / NORMS):
+            path.rename(places[shard] / path.name)
+        np.save(places[shard] / SOURCE_ROWS, own.kept - dropped.searchsorted(own.kept))
+        for note in (*own.notes, *tuned.notes):
+            shards_of[note].append(str(shard))
     shutil.rmtree(work)
-    return _with_shards(manifest, gathered, [tuned for _, tuned in searches])
+    notes = [f"Shard {', '.join(some)}: {note}" for note, some in shards_of.items()]
+    manifest = replace(manifest, notes=[*manifest.notes, *notes])
+    return with_searches(manifest, counts, [tuned for _, tuned in searches])
 
 
 def _run(
@@ -93,16 +98,6 @@ def _dimensions(name: str, pieces: Sequence[Piece]) -> int:
     return next(iter(sizes))
 
 
-def _assemble(places: list[Path], gathered: list[Gathered], searches: list[Path]) -> None:
-    dropped = np.sort(np.concatenate([it.dropped for it in gathered]))
-    for place, own, search in zip(places, gathered, searches, strict=True):
-        made = [path for path in search.iterdir() if not path.is_symlink()]
-        for path in (*made, own.folder / VECTORS, own.folder / NORMS):
-            path.rename(place / path.name)
-        read_rows = np.load(own.folder / tasks.READ_ROWS)
-        np.save(place / SOURCE_ROWS, read_rows - np.searchsorted(dropped, read_rows))
-
-
 def _join(
     spec: BuildSpec,
     places: list[Path],
@@ -116,33 +111,18 @@ def _join(
     aliases, notes = joins.aliases_by_shard(joins.AllKeys(tables), pairs)
     for place, own, table, names in zip(places, gathered, tables, aliases, strict=True):
         if names:
-            write_key_table(
-                place, "keys", table.spell(np.arange(table.count, dtype=np.int32)), names
-            )
+            spelt = table.spell(np.arange(table.count, dtype=np.int32))
+            write_key_table(place, "keys", spelt, names)
         else:
             for path in own.folder.glob("keys.*"):
                 path.rename(place / path.name)
     keys = joins.AllKeys([ItemKeys(Files(place), "keys") for place in places])
-    own_columns = [tasks.read_columns(it) for it in gathered]
-    joined, more_notes = spec.join_items(keys, own_columns[0])
-    for place, sourced, (start, end) in zip(
-        places, own_columns, pairwise(keys.starts), strict=True
-    ):
+    joined, more_notes = spec.join_items(keys, gathered[0].columns)
+    for place, own, (start, end) in zip(places, gathered, pairwise(keys.starts), strict=True):
         columns = {name: joins.part_of(it, start, end) for name, it in joined.items()}
-        types = write_attributes(place, sourced | columns)
+        types = write_attributes(place, own.columns | columns)
     read_notes = dict.fromkeys(note for piece in pieces for note in piece.findings.notes)
     limit = spec.options.limit
     stopped = [f"Stopped at --limit {limit}."] if pieces[0].rows == limit else []
     notes = [*stopped, *read_notes, *notes, *more_notes]
     return replace(manifest, attributes=types, aliases=sum(map(len, aliases)), notes=notes)
-
-
-def _with_shards(manifest: Manifest, gathered: list[Gathered], tuned: list[Tuned]) -> Manifest:
-    entries, shards_of, lowest = [], dict[str, list[str]](), dict[str, float]()
-    for number, (own, search) in enumerate(zip(gathered, tuned, strict=True)):
-        entries.append(ShardEntry(count=own.count, recall=search.recall, stop_rule=search.rule))
-        for note in (*own.notes, *search.notes):
-            shards_of.setdefault(note, []).append(str(number))
-        lowest |= {name: min(it, lowest.get(name, 1)) for name, it in search.recall.items()}
-    notes = [f"Shard {', '.join(shards)}: {note}" for note, shards in shards_of.items()]
-    return replace(manifest, shards=entries, recall=lowest, notes=[*manifest.notes, *notes])

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tonari_builder.threads import within_quota
 from tonari_builder.training.drawing import Samples
-from tonari_builder.training.tuning import Goal, Tuned, tune
+from tonari_builder.training.tuning import Goal, Tuned, Tuner
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.layout import owner
@@ -27,10 +27,8 @@ from tonari_sources.items import source_columns
 from tonari_sources.progress import silently
 from tonari_sources.reader import Chunk, Chunks, Findings, ReadOptions
 
-READ_ROWS = "read_rows.npy"
-"""It holds, for each row of a shard, how many rows were read before it, dropped or not."""
-COLUMNS = "columns.pickle"
 _ROW = " row"
+"""While a shard is gathered, this attribute carries the number of each row in the source."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +48,10 @@ class Gathered:
     """One shard's vectors and keys, staged in a folder."""
 
     folder: Path
-    count: int
+    kept: NDArray[np.int64]
+    """For each of its rows, how many were read before it, dropped or not."""
     dropped: NDArray[np.int64]
+    columns: dict[str, Column]
     notes: tuple[str, ...]
 
 
@@ -102,16 +102,9 @@ def gather(
         raise BuildError(f"{name} has too few rows: shard {shard} gets none. Use fewer --shards.")
     read = ingest(source, replace(options, limit=None), folder)
     kept = read.attributes.pop(_ROW)
-    np.save(folder / READ_ROWS, kept)
     write_key_table(folder, "keys", read.keys)
-    (folder / COLUMNS).write_bytes(pickle.dumps(source_columns(read.attributes)))
     dropped = np.setdiff1d(np.concatenate(read_rows), kept, assume_unique=True)
-    return Gathered(folder, len(kept), dropped, read.notes)
-
-
-def read_columns(gathered: Gathered) -> dict[str, Column]:
-    columns: dict[str, Column] = pickle.loads((gathered.folder / COLUMNS).read_bytes())
-    return columns
+    return Gathered(folder, kept, dropped, source_columns(read.attributes), read.notes)
 
 
 def make_search(work: Path, goal: Goal, samples: Samples, gathered: Path) -> tuple[Path, Tuned]:
@@ -120,4 +113,4 @@ def make_search(work: Path, goal: Goal, samples: Samples, gathered: Path) -> tup
     for name in (VECTORS, NORMS):
         (folder / name).symlink_to(gathered / name)
     with within_quota():
-        return folder, tune(folder, goal, samples, silently)
+        return folder, Tuner(folder, goal, samples, silently).tune()

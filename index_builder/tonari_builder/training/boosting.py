@@ -5,19 +5,18 @@ attributes that are drawn here, of several shapes.
 """
 
 from dataclasses import replace
-from functools import partial
 from itertools import product, repeat
+from typing import Any
 
 import numpy as np
 
 from tonari._core.boosts import Boost
-from tonari_builder.training import calibrate, drawing
+from tonari_builder.training import calibrate
 from tonari_builder.training.calibrate import Calibration
-from tonari_builder.training.drawing import Workloads
+from tonari_builder.training.searching import Trial, Workloads
 from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case
-from tonari_index.search.planner import Planner
-from tonari_index.search.terms import MAX_LISTED, Numbers, Scorer
+from tonari_index.search.terms import MAX_LISTED, Numbers
 from tonari_index.search.vectors import Vectors
 
 SHAPES = ("long-tailed", "even", "rare", "regional")
@@ -48,38 +47,35 @@ def drawn_attribute(vectors: Vectors, shape: str) -> Numbers:
 
 
 def with_boosts(
-    result: Calibration, scorer: Scorer, fresh: Workloads, target: float, rng: np.random.Generator
+    result: Calibration, fresh: Workloads, target: float, rng: np.random.Generator
 ) -> Calibration:
     """If no strictness keeps the target, it is as it was, and a boosted query is a scan."""
+    trial = result.trial
     bases = [case for name in BASES for case in fresh.get(name, ())]
     cells = list(product(SHAPES, POWERS))
     # Each query serves half of the cells. Its cases lie together, and so share one product.
     asked = [bases[at] for at in rng.integers(len(bases), size=2 * QUERIES).repeat(len(cells) // 2)]
-    cases = _boosted(scorer, asked, cells * QUERIES, rng)
+    cases = _boosted(trial, asked, cells * QUERIES, rng)
     drawn = {str(cell): cases[at :: len(cells)] for at, cell in enumerate(cells)}
     for name, sources in mixed.BOOSTED.items():
         asked = mixed.in_turn([fresh[it] for it in sources], QUERIES)
         chosen = [cells[at] for at in rng.integers(len(cells), size=QUERIES)]
-        drawn[name] = _boosted(scorer, asked, chosen, rng)
+        drawn[name] = _boosted(trial, asked, chosen, rng)
     for strictness in STRICTNESSES:
-        reach = replace(result.reach, boosted=strictness)
-        recall = calibrate.measure(Planner(scorer.vectors, result.engine, reach), scorer, drawn)
-        if calibrate.meets(recall, 1 - (1 - target) * SHARE_OF_MISSES):
+        trial = trial.changed(reach=replace(trial.planner.reach, boosted=strictness))
+        if calibrate.meets(recall := trial.measure(drawn), 1 - (1 - target) * SHARE_OF_MISSES):
             stored = {"boosted": min(recall[str(it)] for it in cells)}
             stored |= {name: recall[name] for name in mixed.BOOSTED}
-            return replace(result, reach=reach, recall=result.recall | stored)
+            return replace(result, trial=trial, recall=result.recall | stored)
     return result
 
 
 def _boosted(
-    scorer: Scorer,
-    asked: list[Case],
-    cells: list[tuple[str, tuple[int, int]]],
-    rng: np.random.Generator,
+    trial: Trial, asked: list[Case], cells: list[tuple[str, Any]], rng: np.random.Generator
 ) -> list[Case]:
     """Each case, with a boost of its cell's shape and range of powers."""
     shapes, powers = zip(*cells, strict=True)
     floors = np.minimum([abs(it.floor) for it in asked], MAX_LISTED)
     weights = floors * 2 ** rng.uniform(*np.transpose(powers))
     boosts = map(Boost, shapes, repeat(False), weights.tolist())
-    return workloads.boosted(partial(drawing.true_pages, scorer), asked, boosts)
+    return workloads.boosted(trial.true_pages, asked, boosts)

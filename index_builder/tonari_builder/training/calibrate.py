@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import takewhile
-from statistics import NormalDist, fmean, geometric_mean
+from statistics import NormalDist, geometric_mean
 from typing import TypeAlias
 
 import numpy as np
@@ -19,16 +19,12 @@ from numpy.typing import NDArray
 
 from tonari._core.values import MAX_ROWS
 from tonari_builder.threads import in_threads
-from tonari_builder.training.drawing import Workloads
-from tonari_builder.training.searching import CaseSearcher, pages_of
+from tonari_builder.training.searching import Trial, Workloads
 from tonari_index.format.manifest import StopRule
 from tonari_index.format.reach import Reach
 from tonari_index.native.kernel import Struct, native
 from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case
-from tonari_index.search.engines.engine import Engine
-from tonari_index.search.planner import Planner
-from tonari_index.search.terms import Scorer
 
 Array: TypeAlias = NDArray[np.floating]
 
@@ -51,17 +47,15 @@ CAUTION_AT_CENTRE = 3.5
 FAR_MISSES_BY_DOT = 0.6
 # Where the mixed workloads miss, the share of a page that may be late is halved, up to this often.
 HALVINGS = 2
-CASES_PER_TASK, TIMED_QUERIES = 64, 8
+TRIED_QUERIES, TIMED_QUERIES = 64, 8
 MAX_GIVING_WAY = 0.25
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """A stop rule, and how the search did under it."""
+    """A search with its stop rule and its reach, and how it did."""
 
-    engine: Engine
-    rule: StopRule
-    reach: Reach
+    trial: Trial
     recall: dict[str, float]
     met: bool
     speed_up: float
@@ -74,69 +68,56 @@ def never_stopping(target: float) -> StopRule:
     return StopRule(weights=[0] * FEATURES, least=[0] * FEATURES, tolerance=-1, margin=margin)
 
 
-def calibrate(
-    scorer: Scorer,
-    engine: Engine,
-    target: float,
-    fitting: Workloads,
-    fresh: Workloads,
-) -> Calibration:
+def calibrate(untuned: Trial, target: float, fitting: Workloads, fresh: Workloads) -> Calibration:
     """Only the kernel has a rule to fit. Where it cannot run, only the margin is settled."""
-    vectors = scorer.vectors
-    never = never_stopping(target)
+    never, fitted = untuned.engine.rule, Reach.fitted(untuned.scorer.vectors.count)
     far, varied = ({name: fresh[name] for name in it} for it in (workloads.FAR, mixed.NAMES))
     near = {name: cases for name, cases in fresh.items() if name not in far | varied}
     for attempt in range(ATTEMPTS):
         rule = replace(never, margin=never.margin + attempt * WIDER_MARGIN)
-        if engine.name == "kernel":
+        if untuned.engine.name == "kernel":
             aim = 1 - (1 - target) * FEWER_MISSES**attempt
-            rule = _fit(scorer, engine.under(rule), fitting, aim)
-        planner = Planner(vectors, engine.under(rule), Reach.fitted(vectors.count))
-        recall = measure(planner, scorer, near)
+            rule = _fit(untuned.under(rule), fitting, aim)
+        trial = untuned.under(rule).changed(reach=fitted)
+        recall = trial.measure(near)
         if not meets(recall, target) and attempt + 1 < ATTEMPTS:
             continue
-        reach, beyond = _reach(planner, scorer, far, target)
+        reach, beyond = _reach(trial, far, target)
         for _ in range(HALVINGS + 1):
-            planner = Planner(vectors, engine := engine.under(rule), reach)
-            if meets(found := measure(planner, scorer, varied), target):
+            trial = untuned.under(rule).changed(reach=reach)
+            if meets(found := trial.measure(varied), target):
                 break
             rule = replace(rule, late_per_miss=rule.late_per_miss / 2)
         recall |= beyond | found
         if meets(found, target):
             break
-    speed_up = _speed_up(planner, scorer, near)
-    return Calibration(engine, engine.rule, reach, recall, meets(recall, target), speed_up)
+    return Calibration(trial, recall, meets(recall, target), _speed_up(trial, near))
 
 
-def _reach(
-    planner: Planner, scorer: Scorer, far: Workloads, target: float
-) -> tuple[Reach, dict[str, float]]:
+def _reach(trial: Trial, far: Workloads, target: float) -> tuple[Reach, dict[str, float]]:
     """As far as the lists serve the `far` workloads; and their recall, once the rest are scans."""
     strictness = {name: far[name][0].strictness for name in workloads.OFFSETS}
-    depth = max(planner.reach.depth, len(far[workloads.NEXT_DEPTH][0].exclude))
-    reach = hoped = Reach(depth, max(strictness.values()))
-    trial, varied = replace(planner, reach=hoped), (*strictness, workloads.NEXT_DEPTH)
-    missed = {name for name in varied if _gives_way(trial, scorer, far[name])}
-    recall = measure(trial, scorer, {name: far[name] for name in far if name not in missed})
-    is_dot = far[workloads.NEXT_DEPTH][0].metric == "dot"
-    aim = 1 - (1 - target) * (FAR_MISSES_BY_DOT if is_dot else 1)
+    depth, deeper = trial.planner.reach.depth, len(far[workloads.NEXT_DEPTH][0].exclude)
+    trial = trial.changed(reach=(reach := Reach(max(depth, deeper), max(strictness.values()))))
+    missed = {name for name in (*strictness, workloads.NEXT_DEPTH) if _gives_way(trial, far[name])}
+    recall = trial.measure({name: far[name] for name in far if name not in missed})
+    aim = 1 - (1 - target) * (FAR_MISSES_BY_DOT if trial.metric.weighs_lengths else 1)
     missed |= {name for name in recall if not meets({name: recall[name]}, aim)}
     changed = set(missed)
     if missed - strictness.keys():
-        reach = replace(reach, depth=planner.reach.depth)
+        reach = replace(reach, depth=depth)
         changed |= far.keys() - strictness.keys()
     if missed & strictness.keys():
         held = takewhile(lambda name: name not in missed, strictness)
         reach = replace(reach, strictness=max(map(strictness.__getitem__, held), default=1))
         changed |= {name for name, it in strictness.items() if it > reach.strictness}
-    recall |= measure(replace(planner, reach=reach), scorer, {name: far[name] for name in changed})
+    recall |= trial.changed(reach=reach).measure({name: far[name] for name in changed})
     return reach, {name: recall[name] for name in far}
 
 
-def _gives_way(planner: Planner, scorer: Scorer, cases: list[Case]) -> bool:
+def _gives_way(trial: Trial, cases: list[Case]) -> bool:
     """Whether so many searches end in a scan that it is cheaper to start with one."""
-    searcher = CaseSearcher(planner, scorer, cases[0].metric)
-    outcomes = [searcher.without_scanning(case)[0] for case in cases[:CASES_PER_TASK]]
+    outcomes = [trial.without_scanning(case)[0] for case in cases[:TRIED_QUERIES]]
     begun = len(outcomes) - outcomes.count(native.DECLINED)
     return outcomes.count(native.GAVE_WAY) > MAX_GIVING_WAY * begun
 
@@ -146,21 +127,9 @@ def meets(recall: dict[str, float], target: float) -> bool:
     return min(recall.values()) >= target - min(workloads.SLACK / 5, (1 - target) / 10)
 
 
-def measure(planner: Planner, scorer: Scorer, drawn: Workloads) -> dict[str, float]:
-    def recall(cases: list[Case]) -> float:
-        found = []
-        for start in range(0, len(cases), CASES_PER_TASK):
-            some = cases[start : start + CASES_PER_TASK]
-            for case, page in zip(some, pages_of(planner, scorer, some), strict=True):
-                found.append(case.recall(page.scores.tolist()))
-        return round(fmean(found), 4)
-
-    return dict(zip(drawn, in_threads(recall, drawn.values()), strict=True))
-
-
-def _fit(scorer: Scorer, engine: Engine, drawn: Workloads, aim: float) -> StopRule:
-    """The `engine` has the rule that never stops."""
-    never, traces = engine.rule, in_threads(partial(_trace, scorer, engine), drawn.values())
+def _fit(trial: Trial, drawn: Workloads, aim: float) -> StopRule:
+    """The `trial` has the rule that never stops."""
+    never, traces = trial.engine.rule, in_threads(partial(_trace, trial), drawn.values())
     checks = np.concatenate([trace.reshape(-1, FEATURES + 1) for trace in traces])
     counts = np.concatenate([_standing_for(trace[..., TRACE_HITS]).ravel() for trace in traces])
     kept = checks[:, TRACE_HITS] >= 1 - MAX_MISSED_IN_FIT
@@ -168,9 +137,8 @@ def _fit(scorer: Scorer, engine: Engine, drawn: Workloads, aim: float) -> StopRu
         return never
     checks = checks[kept].astype(np.float64)
     weights = _regress(checks[:, :FEATURES], 1 - checks[:, TRACE_HITS], counts[kept])
-    weights[native.FEATURE_CENTRALITY] = (
-        max(weights[native.FEATURE_CENTRALITY], 0) + CAUTION_AT_CENTRE
-    )
+    centrality = native.FEATURE_CENTRALITY
+    weights[centrality] = max(weights[centrality], 0) + CAUTION_AT_CENTRE
     least = (checks[:, :FEATURES] * weights).min(axis=0)
     expected = [np.maximum(trace[..., :FEATURES] * weights, least).sum(axis=2) for trace in traces]
     tolerance = min(
@@ -181,22 +149,20 @@ def _fit(scorer: Scorer, engine: Engine, drawn: Workloads, aim: float) -> StopRu
     return replace(never, weights=weights.tolist(), least=least.tolist(), tolerance=tolerance)
 
 
-def _trace(scorer: Scorer, engine: Engine, cases: list[Case]) -> Array:
+def _trace(trial: Trial, cases: list[Case]) -> Array:
     """[case, check]: the features, then the recall so far. NaN after a search's last check."""
-    searcher = CaseSearcher(Planner(scorer.vectors, engine), scorer, cases[0].metric)
     cases = [case for case in cases if case.size]
     room, traces = np.empty((native.MAX_CHECKS, FEATURES + 1), np.float32), []
     for at, case in enumerate(cases):
-        query, resolved = searcher.query(case)
+        query, resolved = trial.query(case)
         enough = case.size if at % WHOLE_TRACE_EVERY else MAX_ROWS
         asked = Struct("Trace", checks=room, floor=case.floor, enough=enough)
-        traces.append(room[: searcher.find(query, resolved._replace(trace=asked))[4]].copy())
-    table = np.full(
-        (len(cases), max(map(len, traces), default=0) + 1, FEATURES + 1), np.nan, np.float32
-    )
+        traces.append(room[: trial.find(query, resolved._replace(trace=asked))[4]].copy())
+    longest = max(map(len, traces), default=0)
+    table = np.full((len(cases), longest + 1, FEATURES + 1), np.nan, np.float32)
     for at, (case, trace) in enumerate(zip(cases, traces, strict=True)):
         table[at, : len(trace)] = trace
-        table[at, :, TRACE_HITS] /= max(case.size, 1)
+        table[at, :, TRACE_HITS] /= case.size
     return table
 
 
@@ -239,20 +205,18 @@ def _loosest(expected: Array, recall: Array, aim: float) -> float:
         middle = (low + high) / 2
         reached = recall[np.arange(len(recall)), (expected <= middle).argmax(axis=1)]
         error = reached.std() / math.sqrt(len(reached))
-        low, high = (
-            (middle, high) if reached.mean() - STANDARD_ERRORS * error >= aim else (low, middle)
-        )
+        is_met = reached.mean() - STANDARD_ERRORS * error >= aim
+        low, high = (middle, high) if is_met else (low, middle)
     return low
 
 
-def _speed_up(planner: Planner, scorer: Scorer, drawn: Workloads) -> float:
+def _speed_up(trial: Trial, drawn: Workloads) -> float:
     def seconds(cases: list[Case], exact: bool) -> float:
-        searcher = CaseSearcher(planner, scorer, cases[0].metric)
-        queries = [searcher.query(case, exact) for case in cases[:TIMED_QUERIES]]
+        queries = [trial.query(case, exact) for case in cases[:TIMED_QUERIES]]
         # This is the thread's own time, so that a busy machine does not decide.
         start = time.thread_time()
         for query in queries:
-            searcher.find(*query)
+            trial.find(*query)
         return max(time.thread_time() - start, 1e-9)
 
     return geometric_mean(seconds(cases, True) / seconds(cases, False) for cases in drawn.values())

@@ -7,7 +7,7 @@ import faiss
 import numpy as np
 
 from tonari._core.values import Floats
-from tonari_builder.threads import in_threads
+from tonari_builder.threads import batches, in_threads
 from tonari_index.native.kernel import Rows
 
 ROUGH_ROUNDS, POLISHING_ROUNDS = 8, 5
@@ -43,7 +43,7 @@ def nearest(rows: Floats, centroids: Floats) -> Rows:
     size = max(PRODUCTS_PER_BLOCK // len(centroids), MIN_ROWS_PER_BLOCK)
     halves = np.einsum("ij,ij->i", offsets, offsets) / -2
     weights = np.ascontiguousarray(np.vstack([offsets.T, halves]))
-    blocks = np.split(rows, range(size, len(rows), size))
+    blocks = batches(rows, size)
     return np.concatenate(in_threads(partial(_nearest, centre, weights), blocks), dtype=np.int32)
 
 
@@ -63,9 +63,8 @@ def _moved(sample: Floats, members: list[Rows]) -> Rows:
         block = slice(first, first + MIN_ROWS_PER_BLOCK)
         around = np.argpartition(halves - offsets[block] @ offsets.T, kept - 1)[:, :kept]
         for rows, near in zip(members[block], around, strict=True):
-            owners[rows] = near[
-                ((sample[rows] - centre) @ offsets[near].T - halves[near]).argmax(1)
-            ]
+            nearness = (sample[rows] - centre) @ offsets[near].T - halves[near]
+            owners[rows] = near[nearness.argmax(1)]
 
     in_threads(move, range(0, len(members), MIN_ROWS_PER_BLOCK))
     return owners

@@ -1,72 +1,50 @@
-"""The queries that an index is calibrated on, and their true pages."""
+"""The queries that an index is calibrated on."""
 
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from tonari._core.values import Floats
-from tonari_builder.threads import in_threads
-from tonari_builder.training.searching import CaseSearcher
-from tonari_index.native.kernel import Page, Rows
+from tonari_builder.training.searching import Trial, Workloads
+from tonari_index.native.kernel import Rows
 from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case
-from tonari_index.search.planner import Planner
-from tonari_index.search.searcher import LONG_PAGE
-from tonari_index.search.terms import Scorer
 
-Workloads: TypeAlias = dict[str, list[Case]]
 Samples: TypeAlias = Mapping[str, Floats]
 """Vectors like those that will be asked with, in a random order, by their workload's name."""
 
-# A matrix product is far cheaper for each query when it has many.
-CASES_PER_TASK = 250
 
+@dataclass(frozen=True)
+class Sampler:
+    """Draws workloads from the rows that are not zeros, and from the sample queries."""
 
-def true_pages(scorer: Scorer, cases: Sequence[Case]) -> list[Page]:
-    def scan(start: int) -> list[Page]:
-        some = cases[start : start + CASES_PER_TASK]
-        searcher = CaseSearcher(Planner(scorer.vectors, tries_longest=True), scorer, some[0].metric)
-        # The longest rows seldom settle a long page.
-        return searcher.pages([searcher.query(it, it.offset + it.topn >= LONG_PAGE) for it in some])
+    live: Rows
+    samples: Samples
+    rng: np.random.Generator
 
-    return [page for it in in_threads(scan, range(0, len(cases), CASES_PER_TASK)) for page in it]
+    def rows(self, count: int = workloads.DRAWN_FROM) -> Rows:
+        return self.rng.choice(self.live, count)
 
-
-def draw(
-    scorer: Scorer,
-    live: Rows,
-    rng: np.random.Generator,
-    metric: str = "cosine",
-    samples: Samples | None = None,
-    fresh: bool = True,
-) -> Workloads:
-    """The workloads to measure a rule on or, unless `fresh`, to fit it on."""
-    pool = rng.choice(live, workloads.DRAWN_FROM)
-    drawn = around(scorer, pool, rng, metric, samples, workloads.QUERIES, fresh, fresh)
-    if not fresh:
+    def fitting(self, trial: Trial) -> Workloads:
+        """Draws the workloads to fit a rule on."""
+        drawn = self.around(trial, self.rows(), workloads.QUERIES, half=0)
         return {name: cases for name, cases in drawn.items() if name != "top-100"}
-    return drawn | mixed.draw(partial(true_pages, scorer), drawn, scorer.vectors.count, rng)
 
+    def fresh(self, trial: Trial) -> Workloads:
+        """Draws the workloads to measure a rule on."""
+        drawn = self.around(trial, self.rows(), workloads.QUERIES, far=True)
+        return drawn | mixed.draw(trial.true_pages, drawn, trial.scorer.vectors.count, self.rng)
 
-def around(
-    scorer: Scorer,
-    pool: Rows,
-    rng: np.random.Generator,
-    metric: str,
-    samples: Samples | None,
-    queries: int,
-    far: bool,
-    fresh: bool = True,
-) -> Workloads:
-    """The workloads, about the first rows of the `pool`."""
-    oracle, count = partial(true_pages, scorer), scorer.vectors.count
-    shape = count, scorer.vectors.dimensions
-    drawn = workloads.draw(oracle, pool, shape, rng, queries, far, metric)
-    for name, vectors in (samples or {}).items():
-        own = vectors[int(fresh) :: 2] if len(vectors) > 1 else vectors
-        asked = [Case(pool[:0], vector=it, metric=metric) for it in own]
-        if asked:
-            drawn |= workloads.from_outside(oracle, name, asked, count, rng)
-    return drawn
+    def around(
+        self, trial: Trial, pool: Rows, queries: int, far: bool = False, half: int = 1
+    ) -> Workloads:
+        """Draws workloads about the first rows of the `pool`, and one `half` of the samples."""
+        oracle, metric, shape = trial.true_pages, trial.metric.name, trial.scorer.vectors.unit.shape
+        drawn = workloads.draw(oracle, pool, shape, self.rng, queries, far, metric)
+        for name, vectors in self.samples.items():
+            own = vectors[half::2][:queries] if len(vectors) > 1 else vectors
+            if asked := [Case(vector=it, metric=metric) for it in own]:
+                drawn |= workloads.from_outside(oracle, name, asked, shape[0], self.rng)
+        return drawn

@@ -2,30 +2,25 @@
 
 import math
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean, pstdev
 
 import numpy as np
 
-from tonari_builder.training import calibrate, drawing, train, tuning
-from tonari_builder.training.drawing import Samples, Workloads
-from tonari_builder.training.rounding import write_bytes
-from tonari_builder.training.searching import pages_of
-from tonari_builder.training.tuning import Goal, Tuned
-from tonari_index.format.attributes import Attributes
+from tonari_builder.training import train
+from tonari_builder.training.drawing import Sampler
+from tonari_builder.training.searching import Trial, Workloads
+from tonari_builder.training.tuning import Tuned, Tuner
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import ROTATION, Manifest
 from tonari_index.format.reach import DOT_SEARCH, REACH
 from tonari_index.native.kernel import Rows
 from tonari_index.recall import workloads
 from tonari_index.search.engines.faiss_lists import FaissLists
-from tonari_index.search.planner import Planner
+from tonari_index.search.metrics import METRICS
 from tonari_index.search.segment import open_segment
-from tonari_index.search.terms import Scorer
-from tonari_index.search.vectors import read_vectors
-from tonari_sources.progress import Progress
 
 # A spot check asks this many of each workload, and this share of them is about the new rows.
 SPOT_QUERIES, SPOT_NEW = 64, 0.25
@@ -33,77 +28,48 @@ SPOT_QUERIES, SPOT_NEW = 64, 0.25
 SUSPECT = 2.0
 
 
-@dataclass(frozen=True)
-class Kept:
-    """The search that was made earlier."""
-
-    folder: Path
-    manifest: Manifest
-    """Of a plain index, or of one shard."""
-    rows: Rows
-    """For each row now, the earlier row that had the same vector, or -1."""
-
-
 def refill(
-    folder: Path, kept: Kept, goal: Goal, samples: Samples, in_full: bool, progress: Progress
+    tuner: Tuner, old: Path, manifest: Manifest, kept: Rows, in_full: bool
 ) -> tuple[Tuned, bool] | None:
-    """Also returns whether recall was measured in full. `None` if it fell short."""
-    write_bytes(read_vectors(Files(folder)), folder)
-    vectors, rng, old = read_vectors(Files(folder)), np.random.default_rng(), Files(kept.folder)
-    live = np.flatnonzero(vectors.norms).astype(np.int32)
-    lists = FaissLists(old)
-    owners = lists.list_of_each_row(kept.manifest.count)[kept.rows]
-    owners[kept.rows < 0] = -1
-    listed = train.ListedRows(vectors, old.array(ROTATION) if old.has(ROTATION) else None)
-    index, ordered = train.emptied(lists), train.in_order(vectors, live, goal.metric)
-    train.fill(index, listed, ordered, lambda done: progress("Indexing", done, len(live)), owners)
-    train.write(index, listed, listed.take(rng.choice(live, train.CODEBOOK_ROWS)), folder)
-    for name in filter(old.has, (REACH, DOT_SEARCH)):
-        shutil.copyfile(kept.folder / name, folder / name)
+    """Also returns whether recall was measured in full. `None` if it fell short.
 
-    progress("Measuring recall", 0, None)
-    plain = replace(kept.manifest, precomputed=0)
-    segment = open_segment(plain, Files(folder), vectors, Attributes({}, {}, 0).numbers, "kernel")
-    scorer, planners = segment.scorer, {it.name: own for it, own in segment.planners.items()}
-    metrics, new = workloads.metrics_of(goal.metric), live[kept.rows[live] < 0]
-    is_sound = partial(_passes_spot_check, scorer, live, new, samples, goal.recall, rng)
-    recall, fresh = dict(kept.manifest.recall), Workloads()
-    if in_full := in_full or not all(is_sound(planners[it], it) for it in metrics):
-        for metric in reversed(metrics):
-            fresh = drawing.draw(scorer, live, rng, metric, samples)
-            found = calibrate.measure(planners[metric], scorer, fresh)
-            if (
-                min(found.values()) < goal.recall - workloads.SLACK / 2
-                and not goal.allow_low_recall
-            ):
-                return None
-            recall |= {workloads.named_for(it, metric, goal.metric): found[it] for it in found}
-    tuned = Tuned(kept.manifest.stop_rule, recall)
+    `old` and `manifest` are those of the earlier index, or of one shard. `kept` has, for each row
+    now, the earlier row that had the same vector, or -1.
+    """
+    goal, folder, live, files = tuner.goal, tuner.folder, tuner.live, Files(old)
+    # Unlike a build, each compaction is checked on other queries than the last.
+    sampler = replace(tuner.sampler, rng=np.random.default_rng())
+    lists = FaissLists(files)
+    owners = np.where(kept < 0, -1, lists.list_of_each_row(manifest.count)[kept])
+    listed = train.ListedRows(tuner.vectors, files.array(ROTATION) if files.has(ROTATION) else None)
+    train.fill(index := train.emptied(lists), listed, live, goal.metric, tuner.progress, owners)
+    train.write(index, listed, listed.take(sampler.rows(train.CODEBOOK_ROWS)), folder)
+    for name in filter(files.has, (REACH, DOT_SEARCH)):
+        shutil.copyfile(old / name, folder / name)
+
+    tuner.progress("Measuring recall", 0, None)
+    plain = replace(manifest, precomputed=0)
+    segment = open_segment(plain, Files(folder), tuner.vectors, tuner.numbers, "kernel")
+    metrics = workloads.metrics_of(goal.metric)
+    trials = [Trial(segment.scorer, it, segment.planners[METRICS[it]]) for it in metrics]
+    is_sound = partial(_passes_spot_check, sampler, live[kept[live] < 0], goal.recall)
+    recall, fresh = dict(manifest.recall), Workloads()
+    if in_full := in_full or not all(map(is_sound, trials)):
+        # The index's own comes last, and its workloads stay for the table.
+        for trial in reversed(trials):
+            for name, found in trial.measure(fresh := sampler.fresh(trial)).items():
+                if found < goal.recall - workloads.SLACK / 2 and not goal.allow_low_recall:
+                    return None
+                recall[workloads.named_for(name, trial.metric.name, goal.metric)] = found
+    tuned = Tuned(manifest.stop_rule, recall)
     if goal.table_width:
-        fresh = fresh or drawing.draw(scorer, live, rng, goal.metric, samples)
-        search = planners[goal.metric], scorer, fresh
-        tuned = tuning.add_table(tuned, *search, goal, folder, math.inf, rng, progress)
+        tuned = tuner.add_table(tuned, trials[0], fresh or sampler.fresh(trials[0]))
     return tuned, in_full
 
 
-def _passes_spot_check(
-    scorer: Scorer,
-    live: Rows,
-    new: Rows,
-    samples: Samples,
-    target: float,
-    rng: np.random.Generator,
-    planner: Planner,
-    metric: str,
-) -> bool:
-    pool = rng.choice(live, workloads.DRAWN_FROM)
+def _passes_spot_check(sampler: Sampler, new: Rows, target: float, trial: Trial) -> bool:
+    pool, about_new = sampler.rows(), int(SPOT_QUERIES * SPOT_NEW)
     if len(new):
-        pool[: int(SPOT_QUERIES * SPOT_NEW)] = rng.choice(new, int(SPOT_QUERIES * SPOT_NEW))
-    few = {name: it[: 2 * SPOT_QUERIES] for name, it in samples.items()}
-    drawn = drawing.around(scorer, pool, rng, metric, few, SPOT_QUERIES, far=False)
-    for cases in drawn.values():
-        pages = pages_of(planner, scorer, cases)
-        found = [it.recall(page.scores.tolist()) for it, page in zip(cases, pages, strict=True)]
-        if fmean(found) < target - SUSPECT * pstdev(found) / math.sqrt(len(found)):
-            return False
-    return True
+        pool[:about_new] = sampler.rng.choice(new, about_new)
+    recalls = map(trial.recalls, sampler.around(trial, pool, SPOT_QUERIES).values())
+    return all(fmean(it) >= target - SUSPECT * pstdev(it) / math.sqrt(len(it)) for it in recalls)

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tonari_builder.threads import batches
 from tonari_index.format.files import write_array
 from tonari_index.native.panels import bytes_of
 from tonari_index.search.vectors import BYTES, Vectors
@@ -14,6 +15,5 @@ VALUES_PER_STEP = 1 << 18
 def write_bytes(vectors: Vectors, folder: Path) -> None:
     if vectors.dimensions < MIN_DIMENSIONS or vectors.unit.size < MIN_VALUES:
         return
-    size = VALUES_PER_STEP // vectors.dimensions + 1
-    parts = (bytes_of(vectors.unit[at : at + size]) for at in range(0, vectors.count, size))
+    parts = map(bytes_of, batches(vectors.unit, VALUES_PER_STEP // vectors.dimensions + 1))
     write_array(folder / BYTES, vectors.count, parts)

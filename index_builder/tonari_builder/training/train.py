@@ -1,7 +1,6 @@
 """Trains and fills the FAISS index, and measures how its codes err."""
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +25,7 @@ from tonari_index.search.engines.faiss_lists import (
 )
 from tonari_index.search.engines.packed_lists import pack
 from tonari_index.search.vectors import Vectors
+from tonari_sources.progress import Progress
 
 # More lists mean fewer rows to scan, but more centroids to score, and a slower build.
 LISTS_PER_ROOT = 5
@@ -41,7 +41,7 @@ MAX_LIST_GAIN = 50
 MIN_DIMENSIONS = 4
 # A list of copies has no spread, but its centroid's score is still rounded.
 MIN_SPREAD = 0.2
-# A rotation costs each query a product, and older readers the index, so it must save this much.
+# A rotation costs each query a product, so it must save this much.
 MIN_GAIN_BY_ROTATION = 1.5
 
 
@@ -110,29 +110,23 @@ def _untrained(means: Floats) -> Any:
     return index
 
 
-def in_order(vectors: Vectors, live: Rows, metric: str) -> Rows:
-    """Under "dot", a search can then leave a list at the first row too short to make the page."""
-    return live[np.argsort(-vectors.norms[live], kind="stable")] if metric == "dot" else live
-
-
 def fill(
-    index: Any,
-    listed: ListedRows,
-    live: Rows,
-    advance: Callable[[int], None],
-    known: Rows | None = None,
+    index: Any, listed: ListedRows, live: Rows, metric: str, progress: Progress, known: Rows
 ) -> None:
-    """Each list holds its rows in the order of `live`. `known` has a row's list, or -1."""
+    """Puts the `live` rows into their lists. `known` has a row's list, or -1."""
+    if metric == "dot":
+        # A search can then leave a list at the first row too short to make the page.
+        live = live[np.argsort(-listed.vectors.norms[live], kind="stable")]
     means = _means(index)
     for start in range(0, len(live), ROWS_PER_ADD):
         taken = listed.take(rows := live[start : start + ROWS_PER_ADD])
         # FAISS lets go of its arguments before it has read them, so each needs a name here.
-        owners = np.full(len(rows), -1) if known is None else known[rows].astype(np.int64)
+        owners = known[rows].astype(np.int64)
         ids, left = rows.astype(np.int64), owners < 0
         if left.any():
             owners[left] = centroids.nearest(taken if left.all() else taken[left], means)
         add_preassigned(index, taken, owners, ids)
-        advance(start + len(rows))
+        progress("Indexing", start + len(rows), len(live))
 
 
 def write(index: Any, listed: ListedRows, sample: Floats, folder: Path) -> None:

@@ -1,6 +1,5 @@
 """Makes the search over staged vectors: approximate where that is faster and meets the target."""
 
-import math
 import time
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,15 +12,15 @@ import numpy as np
 
 from tonari._core.checked_query import METRICS
 from tonari.errors import quote
-from tonari_builder.training import boosting, calibrate, drawing, precompute, train
+from tonari_builder.training import boosting, calibrate, precompute, train
 from tonari_builder.training.calibrate import Calibration
-from tonari_builder.training.drawing import Samples, Workloads
+from tonari_builder.training.drawing import Sampler, Samples
 from tonari_builder.training.rounding import write_bytes
-from tonari_builder.training.searching import CaseSearcher
+from tonari_builder.training.searching import Trial, Workloads
 from tonari_index.format.files import Files
-from tonari_index.format.manifest import ROTATION, StopRule
+from tonari_index.format.manifest import ROTATION, Manifest, ShardEntry, StopRule
 from tonari_index.format.reach import NO_REACH, write_dot_search
-from tonari_index.native.kernel import Rows
+from tonari_index.native.kernel import Struct
 from tonari_index.recall.workloads import FAR, QUERIES, metrics_of, named_for
 from tonari_index.search.engines.engine import open_engine
 from tonari_index.search.engines.faiss_lists import CODE_FIT, FAISS_INDEX, SPREADS
@@ -29,7 +28,7 @@ from tonari_index.search.engines.packed_lists import PACKED
 from tonari_index.search.metrics import COSINE
 from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES, Planner, open_table
 from tonari_index.search.terms import Scorer
-from tonari_index.search.vectors import Vectors, read_vectors
+from tonari_index.search.vectors import read_vectors
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress
 
@@ -71,11 +70,8 @@ class Goal:
 def check_goal(recall: Any, metric: Any, precompute: Any) -> None:
     if metric is not None and not (isinstance(metric, str) and metric in METRICS):
         raise BuildError(f'--metric must be "cosine" or "dot", not {quote(metric)}.')
-    if (
-        not isinstance(recall, Real)
-        or isinstance(recall, bool)
-        or not LOWEST_RECALL <= float(recall) <= 1
-    ):
+    is_number = isinstance(recall, Real) and not isinstance(recall, bool)
+    if not is_number or not LOWEST_RECALL <= float(recall) <= 1:
         raise BuildError(f"--recall must be from {LOWEST_RECALL} to 1, not {quote(recall)}.")
     if not isinstance(precompute, Integral) or not 0 <= int(precompute) <= MAX_PRECOMPUTED:
         raise BuildError(
@@ -93,137 +89,117 @@ class Tuned:
     precomputed: int = 0
 
 
-def tune(folder: Path, goal: Goal, samples: Samples, progress: Progress) -> Tuned:
-    began = time.process_time()
-    write_bytes(read_vectors(Files(folder)), folder)
-    vectors, rng = read_vectors(Files(folder)), np.random.default_rng(SEED)
-    live = np.flatnonzero(vectors.norms).astype(np.int32)
-    numbers = partial(boosting.drawn_attribute, vectors)
-    planner, scorer, fresh = Planner(vectors), Scorer(vectors, numbers), Workloads()
-    if reason := _train(vectors, live, goal, folder, rng, progress):
-        tuned = Tuned(notes=(_scans(reason),))
-    else:
-        never = calibrate.never_stopping(goal.recall)
-        untuned = open_engine("kernel", Files(folder), vectors, never, goal.recall)
-        scorer, results = Scorer(vectors, numbers, untuned.listing), {}
+class Tuner:
+    """Makes the search over the vectors that are staged in a folder."""
+
+    def __init__(self, folder: Path, goal: Goal, samples: Samples, progress: Progress) -> None:
+        self.folder, self.goal, self.progress = folder, goal, progress
+        self._began, self._rng = time.process_time(), np.random.default_rng(SEED)
+        write_bytes(read_vectors(Files(folder)), folder)
+        self.vectors = read_vectors(Files(folder))
+        self.live = np.flatnonzero(self.vectors.norms).astype(np.int32)
+        self.sampler = Sampler(self.live, samples, self._rng)
+        self.numbers = partial(boosting.drawn_attribute, self.vectors)
+
+    def tune(self) -> Tuned:
+        if reason := self._train():
+            return self.flat(Tuned(notes=(_scans(reason),)))
+        goal, never = self.goal, calibrate.never_stopping(self.goal.recall)
+        engine = open_engine("kernel", Files(self.folder), self.vectors, never, goal.recall)
+        scorer, results = Scorer(self.vectors, self.numbers, engine.listing), {}
         metrics = metrics_of(goal.metric)
         # The index's own comes last, and its workloads stay for the table.
         for done, metric in enumerate(reversed(metrics)):
-            progress("Calibrating", 3 * done, 3 * len(metrics))
-            fitting = drawing.draw(scorer, live, rng, metric, samples, fresh=False)
-            progress("Calibrating", 3 * done + 1, 3 * len(metrics))
-            fresh = drawing.draw(scorer, live, rng, metric, samples)
-            progress("Calibrating", 3 * done + 2, 3 * len(metrics))
-            result = calibrate.calibrate(scorer, untuned, goal.recall, fitting, fresh)
-            results[metric] = boosting.with_boosts(result, scorer, fresh, goal.recall, rng)
-        tuned = _keep(results, goal, folder)
-        if not _fault(own := results[goal.metric], goal):
-            planner = Planner(vectors, own.engine, own.reach)
-    budget = MAX_TABLE_COST * (time.process_time() - began)
-    return add_table(tuned, planner, scorer, fresh, goal, folder, budget, rng, progress)
+            untuned = Trial(scorer, metric, Planner(self.vectors, engine))
+            self.progress("Calibrating", 3 * done, 3 * len(metrics))
+            fitting = self.sampler.fitting(untuned)
+            self.progress("Calibrating", 3 * done + 1, 3 * len(metrics))
+            fresh = self.sampler.fresh(untuned)
+            self.progress("Calibrating", 3 * done + 2, 3 * len(metrics))
+            result = calibrate.calibrate(untuned, goal.recall, fitting, fresh)
+            results[metric] = boosting.with_boosts(result, fresh, goal.recall, self._rng)
+        tuned, own = _keep(results, goal, self.folder), results[goal.metric]
+        return self.flat(tuned) if _fault(own, goal) else self.add_table(tuned, own.trial, fresh)
 
+    def flat(self, tuned: Tuned) -> Tuned:
+        """Finishes a search that is a scan under the index's own metric."""
+        scan = Trial(Scorer(self.vectors, self.numbers), self.goal.metric, Planner(self.vectors))
+        return self.add_table(tuned, scan, {})
 
-def tune_flat(folder: Path, goal: Goal, progress: Progress) -> Tuned:
-    """For rows like those for which lists were of no use."""
-    write_bytes(read_vectors(Files(folder)), folder)
-    vectors, rng = read_vectors(Files(folder)), np.random.default_rng(SEED)
-    search = (
-        Planner(vectors),
-        Scorer(vectors, partial(boosting.drawn_attribute, vectors)),
-        Workloads(),
-    )
-    return add_table(Tuned(), *search, goal, folder, math.inf, rng, progress)
-
-
-def add_table(
-    tuned: Tuned,
-    planner: Planner,
-    scorer: Scorer,
-    fresh: Workloads,
-    goal: Goal,
-    folder: Path,
-    budget: float,
-    rng: np.random.Generator,
-    progress: Progress,
-) -> Tuned:
-    """If one was asked for, or is of use and takes no more seconds than the `budget`."""
-    planner = replace(planner, tries_longest=goal.metric == "dot")
-    live = np.flatnonzero(planner.vectors.norms).astype(np.int32)
-    unasked = OWN_TABLE_WIDTH if goal.may_add_table and _misses_table(planner, scorer, fresh) else 0
-    if (width := min(goal.table_width or unasked, len(live) - 1)) <= 0:
+    def add_table(self, tuned: Tuned, trial: Trial, fresh: Workloads) -> Tuned:
+        """Adds one if it was asked for, or if it is of use and takes little time."""
+        goal, rows, strictness = self.goal, self.live, 1.0
+        budget = MAX_TABLE_COST * (time.process_time() - self._began)
+        unasked = OWN_TABLE_WIDTH if goal.may_add_table and _misses_table(trial, fresh) else 0
+        if (width := min(goal.table_width or unasked, len(rows) - 1)) <= 0:
+            return tuned
+        filler = precompute.TableFiller(trial := trial.changed(tries_longest=True), width)
+        if engine := trial.planner.engine:
+            strictness = filler.strictness_for(goal.recall, self.sampler.rows(QUERIES))
+            rows = (listed := engine.listing(COSINE).ids)[listed >= 0]
+        if not goal.table_width and filler.seconds_for(strictness, rows) > budget:
+            return tuned
+        filler.write(strictness, rows, self.folder, self.progress)
+        recall = _recall_with_table(trial, fresh, open_table(Files(self.folder)))
+        if not recall or goal.allow_low_recall or calibrate.meets(recall, goal.recall):
+            return replace(tuned, recall=tuned.recall | recall, precomputed=width)
+        if goal.table_width:
+            raise BuildError(
+                f"With the precomputed table, recall fell to {min(recall.values()):.3f}. Build "
+                f"without --precompute, or pass --allow-low-recall."
+            )
+        for name in (TABLE_ROWS, TABLE_SCORES):
+            (self.folder / name).unlink()
         return tuned
-    order, strictness = precompute.TableOrder(planner, scorer, goal.metric, width), 1.0
-    if planner.engine:
-        strictness = precompute.strictness_for(order, goal.recall, rng.choice(live, QUERIES))
-        live = (listed := planner.engine.listing(COSINE).ids)[listed >= 0]
-    if not goal.table_width and precompute.seconds_for(order, strictness, live) > budget:
-        return tuned
-    precompute.write_table(order, strictness, live, folder, progress)
-    return _with_table(tuned, order, goal, fresh, folder)
+
+    def _train(self) -> str | None:
+        """Writes the FAISS index, or returns why there is no use in one."""
+        if self.goal.recall == 1:
+            return "the recall target is 1"
+        if self.vectors.dimensions < train.MIN_DIMENSIONS:
+            return "there are too few dimensions to compress"
+        if is_too_small(len(self.live), self.vectors.dimensions):
+            return "that is fastest at this size"
+        self.progress("Training", 0, None)
+        sample = train.training_rows(self.vectors, self.live, self._rng)
+        if len(sample) < MIN_ROWS // 2:
+            return "too few of the vectors differ"
+        listed = train.ListedRows(self.vectors, train.rotation_for(sample, self._rng))
+        index = train.train(sample := listed.turned(sample), len(self.live))
+        unknown = np.full(self.vectors.count, -1, np.int32)
+        train.fill(index, listed, self.live, self.goal.metric, self.progress, unknown)
+        train.write(index, listed, sample, self.folder)
+        return None
 
 
-def _misses_table(planner: Planner, scorer: Scorer, fresh: Workloads) -> bool:
+def _misses_table(trial: Trial, fresh: Workloads) -> bool:
     """Whether a query for one key takes long without one."""
-    if not planner.engine or planner.vectors.unit.size < MIN_VALUES_FOR_TABLE:
+    if not trial.planner.engine or trial.scorer.vectors.unit.size < MIN_VALUES_FOR_TABLE:
         return False
-    longest = Planner(planner.vectors, tries_longest=True)
-    searcher = CaseSearcher(longest, scorer, fresh["plain"][0].metric)
-    return (
-        fmean(searcher.is_answered_by("exact", it) for it in fresh["plain"]) < MAX_SETTLED_FOR_TABLE
-    )
+    is_settled = partial(trial.exact().is_answered_by, "exact")
+    return fmean(map(is_settled, fresh["plain"])) < MAX_SETTLED_FOR_TABLE
 
 
-def _with_table(
-    tuned: Tuned, order: precompute.TableOrder, goal: Goal, fresh: Workloads, folder: Path
-) -> Tuned:
+def _recall_with_table(trial: Trial, fresh: Workloads, table: Struct) -> dict[str, float]:
     """Measures again the workloads that it could answer."""
-    planner = replace(order.planner, table=open_table(Files(folder)))
     # With no lists, it gives up at once on a query that the table does not answer.
-    only_table = Planner(planner.vectors, table=planner.table)
-    is_served = partial(CaseSearcher(only_table, order.scorer, goal.metric).is_answered_by, "table")
-    served = {
-        name: cases
-        for name, cases in fresh.items()
-        if planner.engine and name not in FAR and any(map(is_served, cases))
-    }
-    recall = calibrate.measure(planner, order.scorer, served)
-    if not recall or goal.allow_low_recall or calibrate.meets(recall, goal.recall):
-        return replace(tuned, recall=tuned.recall | recall, precomputed=order.width)
-    if goal.table_width:
-        raise BuildError(
-            f"With the precomputed table, recall fell to {min(recall.values()):.3f}. Build without "
-            f"--precompute, or pass --allow-low-recall."
-        )
-    for name in (TABLE_ROWS, TABLE_SCORES):
-        (folder / name).unlink()
-    return tuned
+    is_served = partial(
+        trial.exact().changed(table=table, tries_longest=False).is_answered_by, "table"
+    )
+    served = {name: it for name, it in fresh.items() if name not in FAR and any(map(is_served, it))}
+    return trial.changed(table=table).measure(served if trial.planner.engine else {})
 
 
-def _train(
-    vectors: Vectors,
-    live: Rows,
-    goal: Goal,
-    folder: Path,
-    rng: np.random.Generator,
-    progress: Progress,
-) -> str | None:
-    """Writes the FAISS index, or returns why there is no use in one."""
-    if goal.recall == 1:
-        return "the recall target is 1"
-    if vectors.dimensions < train.MIN_DIMENSIONS:
-        return "there are too few dimensions to compress"
-    if is_too_small(len(live), vectors.dimensions):
-        return "that is fastest at this size"
-    progress("Training", 0, None)
-    sample = train.training_rows(vectors, live, rng)
-    if len(sample) < MIN_ROWS // 2:
-        return "too few of the vectors differ"
-    listed = train.ListedRows(vectors, train.rotation_for(sample, rng))
-    index = train.train(sample := listed.turned(sample), len(live))
-    live = train.in_order(vectors, live, goal.metric)
-    train.fill(index, listed, live, lambda done: progress("Indexing", done, len(live)))
-    train.write(index, listed, sample, folder)
-    return None
+def with_searches(manifest: Manifest, counts: list[int], searches: list[Tuned]) -> Manifest:
+    """Describes the search of a plain index, or of each shard, but for its notes."""
+    if len(searches) == 1:
+        rule, recall, width = searches[0].rule, searches[0].recall, searches[0].precomputed
+        return replace(manifest, count=counts[0], stop_rule=rule, recall=recall, precomputed=width)
+    shards, lowest = [], dict[str, float]()
+    for count, tuned in zip(counts, searches, strict=True):
+        shards.append(ShardEntry(count=count, recall=tuned.recall, stop_rule=tuned.rule))
+        lowest |= {name: min(it, lowest.get(name, 1)) for name, it in tuned.recall.items()}
+    return replace(manifest, count=sum(counts), shards=shards, recall=lowest)
 
 
 def is_too_small(rows: int, dimensions: int) -> bool:
@@ -241,11 +217,12 @@ def _keep(results: dict[str, Calibration], goal: Goal, folder: Path) -> Tuned:
         for name in (FAISS_INDEX, SPREADS, CODE_FIT, ROTATION, *PACKED):
             (folder / name).unlink(missing_ok=True)
         return Tuned(notes=(_scans(faults[goal.metric]),))
-    cosine = results["cosine"]
+    cosine = results["cosine"].trial
     recall: dict[str, float] = {}
-    (NO_REACH if faults["cosine"] else cosine.reach).write(folder)
+    (NO_REACH if faults["cosine"] else cosine.planner.reach).write(folder)
     if "dot" in results and not faults["dot"]:
-        write_dot_search(folder, results["dot"].rule, results["dot"].reach)
+        dot = results["dot"].trial
+        write_dot_search(folder, dot.engine.rule, dot.planner.reach)
     notes = [] if cosine.engine.name == "kernel" else [UNFITTED]
     for metric, result in results.items():
         if faults[metric]:
@@ -254,7 +231,7 @@ def _keep(results: dict[str, Calibration], goal: Goal, folder: Path) -> Tuned:
         recall |= {named_for(name, metric, goal.metric): it for name, it in result.recall.items()}
         if not result.met:
             notes.append(f"Published although {_miss(result)}.")
-    return Tuned(cosine.rule, recall, tuple(notes))
+    return Tuned(cosine.engine.rule, recall, tuple(notes))
 
 
 def _fault(result: Calibration, goal: Goal) -> str:

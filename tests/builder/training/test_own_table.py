@@ -44,11 +44,13 @@ def test_there_is_none_where_the_longest_rows_settle_the_pages(tmp_path):
 
 
 def test_one_that_loses_recall_is_dropped_or_refused(tmp_path, monkeypatch):
-    def spoilt(order, asked, strictness, real=precompute.TableOrder.search):
+    def spoilt(order, asked, strictness, real=precompute.TableFiller.search):
         rows, scores = real(order, asked, strictness)
-        return rows[:, ::-1], scores[:, ::-1]
+        # Each key loses its four nearest, and its entries end early.
+        rows[:, :4] = -1
+        return np.roll(rows, -4, axis=1), np.roll(scores, -4, axis=1)
 
-    monkeypatch.setattr(precompute.TableOrder, "search", spoilt)
+    monkeypatch.setattr(precompute.TableFiller, "search", spoilt)
     assert build_approximate(VECTORS, tmp_path / "own", keys=KEYS).precomputed == 0
     assert not list(tmp_path.rglob("table.*"))
     with pytest.raises(BuildError, match="With the precomputed table, recall fell"):

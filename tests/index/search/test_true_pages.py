@@ -5,8 +5,10 @@ import pytest
 
 from tonari import Query
 from tonari_builder import build
-from tonari_builder.training import drawing
+from tonari_builder.training.drawing import Sampler
+from tonari_builder.training.searching import Trial
 from tonari_index import Index
+from tonari_index.search.planner import Planner
 
 RNG = np.random.default_rng(0)
 # Copies tie across the end of a page, and rows of zeros outscore half of the others.
@@ -37,7 +39,9 @@ def test_long_pages_in_a_batch(index, topn, limit):
 
 def test_each_workload_knows_its_true_page(index):
     live = np.arange(len(UNIT), dtype=np.int32)
-    drawn = drawing.draw(index._backend.segment.segments[0].scorer, live, np.random.default_rng(0))
+    scorer = index._backend.segment.segments[0].scorer
+    trial = Trial(scorer, "cosine", Planner(scorer.vectors))
+    drawn = Sampler(live, {}, np.random.default_rng(0)).fresh(trial)
     for name, cases in drawn.items():
         for case in cases[:20]:
             query = UNIT[case.positive].sum(0) - UNIT[case.negative].sum(0)
