@@ -4,7 +4,6 @@ import os
 import threading
 import time
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
@@ -13,8 +12,9 @@ from tonari._wire.rpc import C, R, Rpc
 from tonari.errors import TonariError
 from tonari_index.changes.backend import LiveBackend, write_to_latest
 from tonari_index.format.directory import POINTER, Directory
+from tonari_index.format.files import FileState, stat_of
 from tonari_index.search.backend import SegmentBackend
-from tonari_index.search.snapshot import AnySnapshot, open_snapshot
+from tonari_index.search.snapshot import open_snapshot
 from tonari_index.sets import SetBitmaps, SetStore
 from tonari_index.shards.local import LiveShards, LocalShards, open_part
 
@@ -67,13 +67,6 @@ def each_part(directory: Directory, stored_as: str, sets: SetStore) -> Iterator[
         yield open_version(directory, stored_as, sets, shard)
 
 
-def skipped_by(directory: Directory, stored_as: str, sets: SetStore) -> Counter[str]:
-    """Opens a version, and counts the changes to other builds that it cannot take."""
-    parts = (part for it in each_part(directory, stored_as, sets) for part in live_parts(it))
-    folded = Counter(live.skipped if (live := directory.manifest(stored_as).live) else {})
-    return sum((it.follower.ledger.skipped for it in parts), folded)
-
-
 class Following:
     """A `Backend` that looks at the directory before each call. Threads may share one."""
 
@@ -88,18 +81,14 @@ class Following:
         self._stored_as, self._current = first
         self._previous: LocalBackend | None = None
         self._previous_until = 0.0
-        self._pointer, self._seen = str(directory.path / POINTER), (0, 0)
+        self._pointer = str(directory.path / POINTER)
+        self._seen: FileState | None = None
         self._retry_at, self._process, self._lock = 0.0, os.getpid(), threading.Lock()
         self.name = directory.name
 
     @property
     def version(self) -> str:
         return self._current.version
-
-    @property
-    def segment(self) -> AnySnapshot | None:
-        self._refresh()
-        return self._current.segment
 
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
         self._refresh()
@@ -119,13 +108,8 @@ class Following:
         """Says whether it moved on. While one thread opens new files, others use the old ones."""
         if self._previous and time.monotonic() > self._previous_until:
             self._previous = None
-        try:
-            # Each query pays for this, and pathlib takes twice as long.
-            found = os.stat(self._pointer)  # noqa: PTH116
-        except OSError:
-            return False
-        before, state = self._current, (found.st_ino, found.st_mtime_ns)
-        if state == self._seen or time.monotonic() < self._retry_at:
+        before, state = self._current, stat_of(self._pointer)
+        if not state or state == self._seen or time.monotonic() < self._retry_at:
             return False
         if self._process != os.getpid():
             self._process, self._lock = os.getpid(), threading.Lock()

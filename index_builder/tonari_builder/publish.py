@@ -3,9 +3,11 @@
 import os
 import re
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,8 +20,8 @@ from tonari_index.changes.snapshot.ledger import OTHER_SHARD, OTHER_TYPE
 from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Directory, version_number
 from tonari_index.format.files import REMEDY, Files, fingerprint
 from tonari_index.format.manifest import Manifest, features_of
-from tonari_index.opening import skipped_by
-from tonari_index.sets import SETS_FILE, open_store
+from tonari_index.opening import each_part, live_parts
+from tonari_index.sets import SETS_FILE, SetStore, open_store
 from tonari_sources.errors import BuildError
 
 KEPT_VERSIONS = 3
@@ -132,11 +134,18 @@ def reported(skipped: Mapping[str, int]) -> list[str]:
     return [f"Skipped {what}: {count:,}." for what, count in skipped.items()]
 
 
-def check_skipped(skipped: Mapping[str, int], who: str, cure: str) -> None:
-    """Refuses a version in which an item would have an older value than was written, or a twin."""
+def skipped_by(directory: Directory, name: str, sets: SetStore, refusal: str) -> Counter[str]:
+    """Opens a version, and counts the changes to other builds that it cannot take.
+
+    With a `refusal` to fill in, it is refused if an item would have a stale value, or a twin.
+    """
+    skipped = Counter(live.skipped if (live := directory.manifest(name).live) else {})
+    for part in chain.from_iterable(map(live_parts, each_part(directory, name, sets))):
+        skipped += part.follower.ledger.skipped
     for what, count in skipped.items():
-        if what.startswith((OTHER_TYPE, OTHER_SHARD)):
-            raise BuildError(f"{who} cannot take {what} ({count:,}). {cure}")
+        if refusal and what.startswith((OTHER_TYPE, OTHER_SHARD)):
+            raise BuildError(refusal.format(f"{what} ({count:,})"))
+    return skipped
 
 
 def rollback(
@@ -162,13 +171,8 @@ def rollback(
             is_logged = manifest.live or built_at is not None
             version = manifest.version_in(earlier[0])
             head = checked_head(directory, log) if is_logged else Head()
-
-            def checked() -> Mapping[str, int]:
-                skipped = skipped_by(directory, earlier[0], store)
-                check_skipped({} if force else skipped, f"Version {version}", _INSTEAD_OF_ROLLBACK)
-                return skipped
-
-            skipped = checked()
+            refusal = "" if force else f"Version {version} cannot take {{}}. {_INSTEAD_OF_ROLLBACK}"
+            skipped = skipped_by(directory, earlier[0], store, refusal)
             if is_logged:
                 settling.callback(settle_log, directory, log)
                 last = declare(directory, log, version, None if manifest.live else built_at)
@@ -178,7 +182,7 @@ def rollback(
                         f"Build its source again, with --replay-since or --drop-changes."
                     )
                 if last.position > head.position:
-                    skipped = checked()
+                    skipped = skipped_by(directory, earlier[0], store, refusal)
             _point_to(directory, earlier)
     except DamagedIndexError as error:
         fault = str(error).removesuffix(f" {REMEDY}")

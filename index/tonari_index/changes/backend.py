@@ -12,7 +12,7 @@ from tonari.errors import unknown_version
 from tonari_index.changes.follower import Follower
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import checked_head
-from tonari_index.changes.snapshot.ledger import Ledger, LiveSnapshot
+from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.changes.writes import BacklogError, LogWriter, OtherBuildError
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
@@ -44,10 +44,6 @@ class LiveBackend:
         self.follower = Follower(log, new_ledger, checked_head(directory, log))
         self._writer = LogWriter(directory, manifest, self.version, self.follower)
         self._view: SegmentBackend | None = None
-
-    @property
-    def segment(self) -> LiveSnapshot:
-        return self.follower.snapshot().segment
 
     def view(self, at: int | None = None, least: int = 0) -> SegmentBackend:
         """Gives the index as of the position `at`, or else as of now, having looked for `least`."""

@@ -28,8 +28,6 @@ def needs_compacting(live: LiveBackend) -> bool:
     requests = [CheckedQuery([(it, 1.0)], [], 10) for it in asked]
     rounds = [[_seconds(it, requests, sets) for it in (stored, segment)] for _ in range(ROUNDS)]
     without, now = np.min(rounds, axis=0)
-    # The kernel leaves an empty index to Python, whose time says nothing.
-    without *= bool(vectors.count)
     return bool(now > max(MAX_SLOWDOWN * without, without + UNNOTICED_SECONDS))
 
 

@@ -1,6 +1,7 @@
 """Checking a write against the index as it stands, and putting it in the log."""
 
 import secrets
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -43,15 +44,14 @@ class BacklogError(LimitError):
     """Too many changes wait. Whoever follows compactions first looks for a new one."""
 
 
-def canonical(change: ItemChange, found: list[str | None]) -> ItemChange:
-    """Spells each key as the index does, given that or `None`. A delete keeps only the known."""
-    keys = [own or stored_spelling(key) for key, own in zip(change.keys, found, strict=True)]
+def canonical(change: ItemChange, known: Mapping[str, str]) -> ItemChange:
+    """Spells each key as the index does, given that of the `known`. A delete keeps only those."""
+    keys = [known.get(it) or stored_spelling(it) for it in change.keys]
     check_distinct(change.keys, keys)
-    unknown = [key for key, own in zip(change.keys, found, strict=True) if own is None]
-    if unknown and change.action == "update":
+    if change.action == "update" and (unknown := [it for it in change.keys if it not in known]):
         raise unknown_keys(unknown, " Nothing was changed.")
     if change.action == "delete":
-        keys = [it for it in found if it is not None]
+        keys = [known[it] for it in change.keys if it in known]
     return change._replace(keys=keys)
 
 
@@ -113,11 +113,11 @@ class LogWriter:
         needed = forgettable(types, change)
         if self._manifest.shards:
             # Only whoever asked all the shards knows, and a value may have come since.
-            untouched = partial(ledger.type_log.is_untouched_since, position=change.vacant_at)
+            untouched = partial(ledger.overlay.is_untouched_since, position=change.vacant_at)
             vacant = [it for it in change.forgotten if it in needed and untouched(it)]
         else:
             vacant = ledger.vacant_for(change)
-        for name in filter(ledger.has_stored_long_integers, needed):
+        for name in filter(ledger.overlay.has_stored_long_integers, needed):
             # A stored manifest that does not require "types" does not list these.
             types[name] = types[name]._replace(has_long_integers=True)
         after = check_types(types, change := change._replace(forgotten=vacant))

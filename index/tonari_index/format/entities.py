@@ -12,11 +12,6 @@ def is_entity(key: str) -> bool:
     return key.startswith(_PREFIX)
 
 
-def _may_hold_entity(keys: Sequence[str]) -> bool:
-    """This is far quicker than asking of each key."""
-    return _PREFIX in "".join(keys)
-
-
 def stored_spelling(key: str) -> str:
     """Wikipedia2Vec writes an entity's title with spaces, and an index with underscores."""
     return key.replace(" ", "_") if key.startswith(_PREFIX) else key
@@ -24,7 +19,8 @@ def stored_spelling(key: str) -> str:
 
 def stored_spellings(keys: Sequence[str]) -> Sequence[str]:
     """Normalises many keys. Where none is an entity's, it returns `keys` itself."""
-    return list(map(stored_spelling, keys)) if _may_hold_entity(keys) else keys
+    # Searching them all at once is far quicker than asking of each.
+    return list(map(stored_spelling, keys)) if _PREFIX in "".join(keys) else keys
 
 
 def entity_key(title: str) -> str:

@@ -1,10 +1,11 @@
 """The files of one version, mapped into memory and checked before anything parses them."""
 
+import hashlib
 import mmap
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 import cffi
 import numpy as np
@@ -39,10 +40,8 @@ def damaged(path: Path, fault: str) -> DamagedIndexError:
 
 
 def fingerprint(path: Path) -> Fingerprint:
-    digest = xxhash.xxh3_64()
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
+        digest = hashlib.file_digest(file, xxhash.xxh3_64)
     return {"size": path.stat().st_size, "xxh3": digest.hexdigest()}
 
 
@@ -61,27 +60,35 @@ def write_array(path: Path, count: int, parts: Iterable[NDArray[Any]]) -> None:
             file.write(part.tobytes())
 
 
+class FileState(NamedTuple):
+    """What tells whether a file has been replaced or written to."""
+
+    identity: tuple[int, int]
+    size: int
+    modified_ns: int
+
+
+def stat_of(path: str | Path) -> FileState | None:
+    try:
+        # Each query of a live index or a key set pays for this, and pathlib takes twice as long.
+        found = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return FileState((found.st_dev, found.st_ino), found.st_size, found.st_mtime_ns)
+
+
 class Stamps:
     """What some files were like at one moment, to tell later whether one has been written to."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
-        self._before = {path: _stat(path) for path in paths}
+        self._before = {path: stat_of(path) for path in paths}
 
     def overwritten(self) -> Path | None:
         """Finds a file that was written to. One that was deleted or replaced harms no mapping."""
         for path, before in self._before.items():
-            now = _stat(path)
-            if not (before and now and os.path.samestat(before, now)):
-                continue
-            if (now.st_size, now.st_mtime_ns) != (before.st_size, before.st_mtime_ns):
+            now = stat_of(path)
+            if before and now and now.identity == before.identity and now != before:
                 return path
-        return None
-
-
-def _stat(path: Path) -> os.stat_result | None:
-    try:
-        return path.stat()
-    except OSError:
         return None
 
 

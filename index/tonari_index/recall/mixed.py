@@ -1,6 +1,8 @@
 """Workloads in which the page's size, the kind of query, depth, filter and offset vary together."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -46,15 +48,10 @@ def draw(
     for group, kinds in KINDS.items():
         sources = [plain[it] for it in kinds if it in plain]
         asked = in_turn(sources, len(sources[0]) // 2 + 1)
-        nearest = oracle(
-            [it._replace(exclude=it.exclude[:0], topn=max(*depths, 1)) for it in asked]
-        )
-        pages = [it for it, times in PAGES.items() for _ in range(times)]
+        bare = [it._replace(exclude=it.exclude[:0], topn=max(*depths, 1)) for it in asked]
         # A query's cases lie together, so that the oracle can share their work.
-        each = zip(asked, nearest, strict=True)
-        cases = answered(
-            oracle, [varied(it, near.rows, *page) for it, near in each for page in pages]
-        )
+        each = product(zip(asked, oracle(bare), strict=True), Counter(PAGES).elements())
+        cases = answered(oracle, [varied(it, near.rows, *page) for (it, near), page in each])
         for least, most in PAGES:
             drawn[f"{group}-{most}"] = [it for it in cases if least <= it.topn <= most]
     return drawn

@@ -64,7 +64,7 @@ class Validation:
             shape = count, self.info.dimensions
             cases = workloads.draw(oracle, pool, shape, rng, queries, metric=metric)
             if users:
-                asked = [Case(pool[:0], metric=metric, user=it) for it in users]
+                asked = [Case(metric=metric, user=it) for it in users]
                 cases |= workloads.from_outside(oracle, "user", asked, count, rng)
             cases |= mixed.draw(oracle, cases, count, rng)
             cases |= self._boosted(cases)
@@ -80,6 +80,7 @@ class Validation:
         recall, worst = fmean(recalls), cases[recalls.index(min(recalls))]
         broken = sum(self._is_broken(case, result) for case, result in pages)
         plans = [result.plan for result, _ in timed]
+        inputs = self._keys[[*worst.positive, *worst.negative]].tolist()
         return Measured(
             workload=name,
             queries=len(cases),
@@ -92,9 +93,7 @@ class Validation:
             exact_ms=fmean(exact),
             plans={plan: plans.count(plan) for plan in sorted(set(plans))},
             worst_recall=min(recalls),
-            worst_inputs=[worst.user]
-            if worst.user is not None
-            else self._keys[[*worst.positive, *worst.negative]].tolist(),
+            worst_inputs=inputs if worst.user is None else [worst.user],
         )
 
     def _boosted(self, drawn: dict[str, list[Case]]) -> dict[str, list[Case]]:
@@ -149,14 +148,11 @@ class Validation:
 
     def _ask(self, cases: Sequence[Case], exact: bool) -> Iterator[tuple[Result, float]]:
         for case in cases:
-            fields = {
-                name: it
-                for name, it in vars(self._query(case, exact)).items()
-                if it or it in ([], "")
-            }
+            fields = vars(self._query(case, exact)).items()
+            given = {name: it for name, it in fields if it or it in ([], "")}
             start = time.perf_counter()
             try:
-                result = self._target.most_similar(**fields)
+                result = self._target.most_similar(**given)
             except (InvalidQueryError, UnknownKeyError) as error:
                 result = _unless_cancelled(error)
             yield result, time.perf_counter() - start

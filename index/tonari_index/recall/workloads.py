@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import cycle
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -65,7 +66,7 @@ class Case(NamedTuple):
     """A user to ask with, in place of rows. Only `query` reads it."""
     boost: tuple[Boost, ...] = ()
 
-    def answered(self, scores: Sequence[float]) -> "Case":
+    def answered(self, scores: Sequence[float] | NDArray[np.floating]) -> "Case":
         size = min(len(scores), self.topn)
         last = float(scores[size - 1]) if size else 0.0
         tie = TIE * abs(last) if self.metric == "dot" else TIE
@@ -93,20 +94,6 @@ class Case(NamedTuple):
     @property
     def strictness(self) -> float:
         return CheckedQuery([], [], self.topn, offset=self.offset).overall_strictness
-
-    def direction(self, unit: Floats) -> Floats:
-        """The unit vector to search for; zeros for a row of zeros, or inputs that cancel."""
-        total = self.vector
-        if total is None:
-            total = unit[self.positive].sum(0) - unit[self.negative].sum(0)
-        return np.asarray(total / (np.linalg.norm(total) or np.float32(1)))
-
-    def mean(self, unit: Floats, norms: NDArray[np.float64]) -> Floats:
-        """The vector to search for under "dot"."""
-        if self.vector is not None:
-            return self.vector
-        toward, away = (norms[it] @ unit[it] for it in (self.positive, self.negative))
-        return np.asarray((toward - away) / (len(self.positive) + len(self.negative)), np.float32)
 
     def checked(self, exact: bool = False) -> CheckedQuery:
         """Gives it with rows in place of keys, for a `Searcher` that has none."""
@@ -152,9 +139,9 @@ def draw(
         # In a small index, half the rows stay eligible.
         return min(int(wanted), count // 2)
 
-    def random_sets(size: int) -> list[Rows]:
-        sets = [rng.choice(count, size, replace=False) for _ in range(RANDOM_SETS)]
-        return [sets[at % RANDOM_SETS].astype(np.int32) for at in range(len(anchors))]
+    def with_random_sets(size: int) -> Iterable[tuple[Rows, Rows]]:
+        sets = [rng.choice(count, size, replace=False).astype(np.int32) for _ in range(RANDOM_SETS)]
+        return zip(keys, cycle(sets))
 
     keys = list(anchors.reshape(-1, 1))
     asked = [plain(key) for key in keys]
@@ -172,29 +159,20 @@ def draw(
         "history": [_history(anchors, nearest, rng) for _ in keys],
         "analogy": [_analogy(anchors, nearest, at, rng) for at in range(len(keys))],
         "scattered": [plain(_some(pool, 10, rng)) for _ in keys],
-        "random-10k": [
-            plain(key, exclude=rows)
-            for key, rows in zip(keys, random_sets(depth(10_000)), strict=True)
-        ],
-        "allow-1%": [
-            plain(key, allow=rows)
-            for key, rows in zip(keys, random_sets(max(count // 100, 1)), strict=True)
-        ],
+        "random-10k": [plain(key, exclude=it) for key, it in with_random_sets(depth(10_000))],
+        "allow-1%": [plain(key, allow=it) for key, it in with_random_sets(max(count // 100, 1))],
         # Nothing is near either of these, so they stand for raw vectors from elsewhere.
         "opposite": [plain(_NONE, key) for key in keys],
-        "random-vector": [plain(_NONE, vector=it / np.linalg.norm(it)) for it in raw],
+        "random-vector": [plain(vector=it / np.linalg.norm(it)) for it in raw],
         # A long history, or a document's mean, points near the centre of all the rows.
         "scattered-many": [plain(_some(pool, depth(rng.uniform(30, 200)), rng)) for _ in keys],
     }
     for name, drawn in unanswered.items():
         cases = [it._replace(metric=metric) for it in drawn]
         # Random exclusions leave plenty of the nearest rows, which saves a scan.
-        pages = list(map(_surviving, cases, nearest)) if name == "random-10k" else oracle(cases)
-        workloads[name] = [c.answered(p.scores.tolist()) for c, p in zip(cases, pages, strict=True)]
-    workloads["top-100"] = [
-        plain(key, topn=100).answered(near.scores[:100].tolist())
-        for key, near in zip(keys, nearest, strict=True)
-    ]
+        found = map(_surviving, cases, nearest) if name == "random-10k" else answered(oracle, cases)
+        workloads[name] = list(found)
+    workloads["top-100"] = _past_nearest([it._replace(topn=100) for it in asked], nearest, 0)
     if far:
         workloads[NEXT_DEPTH] = _past_nearest(asked, nearest, depth(count * NEXT_SHARE))
         workloads["deep"] = _deep(oracle, asked[::ANCHORS_PER_DEEP], count)
@@ -214,16 +192,14 @@ def from_outside(
 ) -> dict[str, list[Case]]:
     """Makes the workloads of queries that are no rows. `name` is "user" or "vector"."""
     nearest = oracle([it._replace(topn=SEEN_AMONG + 10) for it in asked])
-    past_100 = _past_nearest(asked, nearest, min(100, count // 2))
-    if name != "user":
-        return {name: _past_nearest(asked, nearest, 0), f"{name}-near-100": past_100}
-    cases = []
-    for case, near in zip(asked, nearest, strict=True):
+
+    def unseen(case: Case, near: Page) -> Case:
         among = near.rows[:SEEN_AMONG]
         seen = rng.choice(among, rng.integers(min(SEEN, len(among) // 2) + 1), replace=False)
-        case = case._replace(exclude=seen)
-        cases.append(case.answered(_surviving(case, near).scores.tolist()))
-    return {name: cases, f"{name}-near-100": past_100}
+        return _surviving(case._replace(exclude=seen), near)
+
+    own = list(map(unseen, asked, nearest)) if name == "user" else _past_nearest(asked, nearest, 0)
+    return {name: own, f"{name}-near-100": _past_nearest(asked, nearest, min(100, count // 2))}
 
 
 def halving(oracle: Oracle, asked: Sequence[Case], boost: Boost) -> Boost:
@@ -234,10 +210,9 @@ def halving(oracle: Oracle, asked: Sequence[Case], boost: Boost) -> Boost:
     def kept(power: int) -> float:
         weighed = boost._replace(weight=boost.weight * 2.0**power)
         pages = oracle([it._replace(boost=(weighed,)) for it in some])
-        shares = (
-            np.isin(a.rows, b.rows).mean() for a, b in zip(plain, pages, strict=True) if len(a.rows)
-        )
-        return -float(np.mean([*shares] or 0))
+        pairs = zip(plain, pages, strict=True)
+        shares = [np.isin(a.rows, b.rows).mean() for a, b in pairs if len(a.rows)]
+        return -float(np.mean(shares or 0))
 
     at = min(bisect_left(WEIGHT_POWERS, -0.5, key=kept), len(WEIGHT_POWERS) - 1)
     return boost._replace(weight=boost.weight * 2.0 ** (WEIGHT_POWERS[at] - 0.5))
@@ -250,14 +225,12 @@ def boosted(oracle: Oracle, asked: Sequence[Case], boosts: Iterable[Boost]) -> l
 
 
 def answered(oracle: Oracle, cases: Sequence[Case]) -> list[Case]:
-    return [
-        it.answered(page.scores.tolist()) for it, page in zip(cases, oracle(cases), strict=True)
-    ]
+    return [it.answered(page.scores) for it, page in zip(cases, oracle(cases), strict=True)]
 
 
 def _past_nearest(asked: Sequence[Case], nearest: Sequence[Page], skip: int) -> list[Case]:
     return [
-        it._replace(exclude=near.rows[:skip]).answered(near.scores[skip : skip + 10].tolist())
+        it._replace(exclude=near.rows[:skip]).answered(near.scores[skip:])
         for it, near in zip(asked, nearest, strict=True)
     ]
 
@@ -268,10 +241,10 @@ def _deep(oracle: Oracle, asked: Sequence[Case], count: int) -> list[Case]:
     return [case for skip in skips for case in _past_nearest(asked, nearest, skip)]
 
 
-def _surviving(case: Case, near: Page) -> Page:
-    rows, scores = near.rows[:HISTORY_NEAREST], near.scores[:HISTORY_NEAREST]
-    kept = np.isin(rows, case.exclude, invert=True, kind="table")
-    return Page(rows[kept], scores[kept])
+def _surviving(case: Case, near: Page) -> Case:
+    """Answers a case from the nearest rows that it does not exclude."""
+    kept = np.isin(near.rows[:HISTORY_NEAREST], case.exclude, invert=True, kind="table")
+    return case.answered(near.scores[:HISTORY_NEAREST][kept])
 
 
 def _some(pool: Rows, count: int, rng: np.random.Generator) -> Rows:

@@ -11,11 +11,9 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self
 
 from tonari.errors import SetStoreError
-
-T = TypeVar("T")
 
 # For each file that a process may have open. A connection takes up to three, so all take 30%.
 CONNECTIONS_PER_OPEN_FILE = 0.1
@@ -30,13 +28,30 @@ class OpenFile(NamedTuple):
 
 
 class SqliteConnection:
-    """One thread's connection to one file, which may be closed. `lock` guards it."""
+    """One thread's connection to one file, which may be closed.
+
+    A fork waits until the `with` block that uses it has ended, and then closes it.
+    """
 
     def __init__(self) -> None:
         self.opened: OpenFile | None = None
         self.lock = threading.RLock()
         self.process = os.getpid()
         self.uses, self.last_used = 0, 0.0
+
+    def __enter__(self) -> Self:
+        if _process != os.getpid():
+            _check_fork_was_safe()
+        with _fork_lock:
+            self.process = _process
+            _used.add(self)
+            self.lock.acquire()
+        self.uses += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.uses, self.last_used = self.uses - 1, time.monotonic()
+        self.lock.release()
 
     def close(self) -> None:
         opened, self.opened = self.opened, None
@@ -76,29 +91,12 @@ _fork_lock = threading.RLock()
 _process = os.getpid()
 
 
-class SqliteConnections:
-    """One file's connections, of which each thread has its own."""
+class SqliteConnections(threading.local):
+    """One file's connections, of which each thread sees only its own."""
 
     def __init__(self) -> None:
-        self._local = threading.local()
-
-    def use(self, work: Callable[[SqliteConnection], T]) -> T:
-        """Runs `work`. A fork waits until that returns, and then closes the connection."""
-        if _process != os.getpid():
-            _check_fork_was_safe()
-        if not (finalizer := getattr(self._local, "finalizer", None)):
-            finalizer = self._local.finalizer = _Finalizer()
-        connection: SqliteConnection = finalizer.connection
-        with _fork_lock:
-            connection.process = _process
-            _used.add(connection)
-            connection.lock.acquire()
-        connection.uses += 1
-        try:
-            return work(connection)
-        finally:
-            connection.uses, connection.last_used = connection.uses - 1, time.monotonic()
-            connection.lock.release()
+        self._finalizer = _Finalizer()
+        self.own = self._finalizer.connection
 
 
 def make_room() -> None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tonari._wire.rpcs.sets import SetChange, SetListing
 from tonari.errors import NewerFormatError, SetStoreError, TonariError, UnknownSetError, quote
-from tonari_index.sets.redis_link import Clients, RedisLink
+from tonari_index.sets.redis_link import RedisLink
 from tonari_index.sets.store import (
     AT_ONCE,
     LOGGED_CHANGES,
@@ -83,13 +83,13 @@ class RedisStore:
             return self._commit(change._replace(add=()), stamp, staged)
         except TonariError:
             with suppress(SetStoreError):
-                self._link.use(lambda it: it.quick.unlink(*self._staged(stamp)))
+                self._link.ask("unlink", *self._staged(stamp))
             raise
 
     def sizes(self, listing: SetListing) -> dict[str, int]:
-        if not self._link.use(lambda it: it.quick.exists(self._heads)):
+        if not self._link.ask("exists", self._heads):
             # Asked again, since the keys that were found may be those of a first set just made.
-            if self._has_keys() and not self._link.use(lambda it: it.quick.exists(self._heads)):
+            if self._has_keys() and not self._link.ask("exists", self._heads):
                 raise SetStoreError(
                     f"The list of the sets in {self._link.place} was evicted, or deleted by "
                     f"another program. Replace each set, and {_EVICTION}."
@@ -114,7 +114,7 @@ class RedisStore:
     def since(self, name: str, known: Revision | None, max_keys: float = math.inf) -> Delta:
         if max_keys == AT_ONCE:
             raise LongReadError
-        head = self._link.use(lambda it: it.quick.hget(self._heads, name))
+        head = self._link.ask("hget", self._heads, name)
         # Only the script can tell by the store's clock whether a key has expired.
         if known and head and self._parse(head)[0] == known and head.startswith(FORMAT):
             return Delta(known, whole=False)
@@ -164,17 +164,12 @@ class RedisStore:
             yield _from_json(found)
 
     def _has_keys(self) -> bool:
-        pattern = _starting(f"{self.prefix}:keys:")
-
-        def search(clients: Clients) -> bool:
-            cursor = 0
-            for _ in range(MAX_PIECES_SEARCHED):
-                cursor, found = clients.quick.scan(cursor, pattern, KEYS_PER_PIECE)
-                if found or not cursor:
-                    break
-            return bool(found)
-
-        return self._link.use(search)
+        pattern, cursor = _starting(f"{self.prefix}:keys:"), 0
+        for _ in range(MAX_PIECES_SEARCHED):
+            cursor, found = self._link.ask("scan", cursor, pattern, KEYS_PER_PIECE)
+            if found or not cursor:
+                break
+        return bool(found)
 
     def _parse(self, head: str) -> tuple[Revision, int]:
         if head.partition(" ")[0] not in (FORMAT, EXPIRING):
@@ -191,7 +186,7 @@ class RedisStore:
         keys = [self._heads, f"{self.prefix}:due", *own, *self._staged(stamp)]
         given = [action, name, stamp or new_stamp(), LOGGED_CHANGES, SMALL_SET, *arguments]
         writes = bool(stamp) and action != "stage"
-        reply = self._link.use(lambda it: it.script(keys, given), writes)
+        reply = self._link.run(keys, given, writes)
         if reply[0] == "unknown":
             raise unknown_set(name)
         if reply[0] == "newer":

@@ -3,8 +3,8 @@
 import os
 import re
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 from urllib.parse import urlsplit
 from weakref import WeakValueDictionary
 
@@ -13,8 +13,6 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from tonari.errors import SetStoreError, SettingsError
-
-T = TypeVar("T")
 
 # A query waits only briefly. A change may be a million keys.
 QUICK_SECONDS, PATIENT_SECONDS = 1.0, 10.0
@@ -27,31 +25,35 @@ MAX_CONNECTIONS = 64
 _pools: WeakValueDictionary[tuple[int, str, float, bool], Any] = WeakValueDictionary()
 
 
-class Clients(NamedTuple):
-    """One process's ways to Redis."""
-
-    process: int
-    quick: Any
-    script: Any
-
-
 class RedisLink:
     """The way to one Redis, for one script. Threads may share it, and so may a forked child."""
 
     def __init__(self, url: str, script: str, holds: str, is_text: bool = True) -> None:
-        self._settings, self._holds = (url, script, is_text), holds
-        self.place = _without_secrets(url)
-        self._clients = _clients(*self._settings)
-        self._resting_until = 0.0
+        self._url, self._source, self._holds, self._is_text = url, script, holds, is_text
+        self.place, self._resting_until = _without_secrets(url), 0.0
+        self._connect()
 
-    def use(self, work: Callable[[Clients], T], writes: bool = False) -> T:
-        if self._clients.process != os.getpid():
+    def ask(self, command: str, *arguments: Any) -> Any:
+        """Sends one quick command, named as redis-py's method is."""
+        return self._use(lambda: getattr(self._quick, command)(*arguments))
+
+    def run(self, keys: list[str], arguments: Sequence[Any], writes: bool) -> Any:
+        """Runs the script."""
+        return self._use(lambda: self._script(keys, arguments), writes)
+
+    def _connect(self) -> None:
+        self._quick = _client(self._url, QUICK_SECONDS, self._is_text)
+        patient = _client(self._url, PATIENT_SECONDS, self._is_text)
+        self._script, self._process = patient.register_script(self._source), os.getpid()
+
+    def _use(self, work: Callable[[], Any], writes: bool = False) -> Any:
+        if self._process != os.getpid():
             # A pool's locks may have been held at the fork, and not every redis-py renews them.
-            self._clients = _clients(*self._settings)
+            self._connect()
         cause = "it does not answer."
         if time.monotonic() >= self._resting_until:
             try:
-                return work(self._clients)
+                return work()
             except redis.TimeoutError:
                 self._resting_until = time.monotonic() + REST_SECONDS
                 cause += " The change may yet be made, and is safe to repeat." * writes
@@ -72,11 +74,6 @@ def _without_secrets(url: str) -> str:
     except ValueError:
         pass
     raise _malformed()
-
-
-def _clients(url: str, source: str, is_text: bool) -> Clients:
-    script = _client(url, PATIENT_SECONDS, is_text).register_script(source)
-    return Clients(os.getpid(), _client(url, QUICK_SECONDS, is_text), script)
 
 
 def _client(url: str, timeout: float, is_text: bool) -> Any:

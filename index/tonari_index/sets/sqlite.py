@@ -56,55 +56,63 @@ class SqliteStore:
         self._nonblocking_file = SqliteFile(path, waits=False)
 
     def change(self, change: SetChange) -> int:
-        return self._file.use(lambda db: self._change(db, change), write=True) or 0
+        with self._file.writing() as db:
+            query = f"{_SET} WHERE {_IS_DUE} LIMIT {SWEPT_PER_CHANGE}"
+            for other in db.execute(query, {"now": time.time()}).fetchall():
+                _sweep(db, _as_set(*other))
+            if (found := self._find(db, change.name)) and _is_due(found.revision):
+                _sweep(db, found)
+                found = self._find(db, change.name)
+            if not found and not may_create(change):
+                raise unknown_set(change.name)
+            if found and change.action == "update":
+                return _update(db, found, change)
+            if found:
+                _drop(db, found.id)
+            return 0 if change.action == "delete" else self._create(db, change)
 
     def sizes(self, listing: SetListing) -> dict[str, int]:
-        return self._file.use(lambda db: self._sizes(db, listing)) or {}
+        expired = "SELECT count(*) FROM ages WHERE set_id = sets.id AND expires <= :now"
+        left = f"size - CASE WHEN {_IS_DUE} THEN ({expired}) ELSE 0 END"
+        prefix, limit = listing.prefix, -1 if listing.limit is None else listing.limit
+        given = {"owner": self.owner, "first": prefix, "end": prefix + _LAST, "limit": limit}
+        with self._file.using() as db:
+            query = f"""
+            SELECT json_group_object(name, held) FROM (
+                SELECT name, {left if db and has_all_tables(db) else "size"} AS held FROM sets
+                WHERE owner = :owner AND name >= :first AND name < :end AND (held > 0 OR size = 0)
+                ORDER BY name LIMIT :limit)
+            """
+            return _as_one_value(db, query, given | {"now": time.time()}) if db else {}
 
     def keys(self, name: str) -> list[str]:
-        if (keys := self._file.use(lambda db: self._keys(db, name))) is None:
+        query = """
+        SELECT json_group_array(json_array(ifnull(added, 0), key))
+        FROM members LEFT JOIN ages USING (set_id, key)
+        WHERE set_id = ? AND (expires IS NULL OR expires > ?)
+        """
+        with self._file.using() as db:
+            if not db:
+                raise unknown_set(name)
+            with db:
+                db.execute("BEGIN")
+                if (found := self._find(db, name)) and not has_all_tables(db):
+                    return sorted(_as_one_value(db, _KEYS + "?", [found.id]))
+                aged = _as_one_value(db, query, [found.id, time.time()]) if found else []
+        if not found or (found.size and not aged):
             raise unknown_set(name)
-        return keys
+        return [key for _, key in sorted(aged)]
 
     def since(self, name: str, known: Revision | None, max_keys: float = math.inf) -> Delta:
-        file = self._nonblocking_file if max_keys == AT_ONCE else self._file
         try:
-            delta = file.use(lambda db: self._since(db, name, known, max_keys))
+            with (self._nonblocking_file if max_keys == AT_ONCE else self._file).using() as db:
+                if db and (delta := self._since(db, name, known, max_keys)):
+                    return delta
         except SetStoreError:
             if max_keys == AT_ONCE:
                 raise LongReadError from None
             raise
-        if delta is None:
-            raise unknown_set(name)
-        return delta
-
-    def _sizes(self, db: sqlite3.Connection, listing: SetListing) -> dict[str, int]:
-        expired = "SELECT count(*) FROM ages WHERE set_id = sets.id AND expires <= :now"
-        left = f"size - CASE WHEN {_IS_DUE} THEN ({expired}) ELSE 0 END"
-        query = f"""
-        SELECT json_group_object(name, held) FROM (
-            SELECT name, {left if has_all_tables(db) else "size"} AS held FROM sets
-            WHERE owner = :owner AND name >= :first AND name < :end AND (held > 0 OR size = 0)
-            ORDER BY name LIMIT :limit)
-        """
-        prefix, limit = listing.prefix, -1 if listing.limit is None else listing.limit
-        given = {"owner": self.owner, "first": prefix, "end": prefix + _LAST, "limit": limit}
-        return dict(_as_one_value(db, query, given | {"now": time.time()}))
-
-    def _keys(self, db: sqlite3.Connection, name: str) -> list[str] | None:
-        with db:
-            db.execute("BEGIN")
-            if not (found := self._find(db, name)):
-                return None
-            if not has_all_tables(db):
-                return sorted(_as_one_value(db, _KEYS + "?", [found.id]))
-            query = """
-            SELECT json_group_array(json_array(ifnull(added, 0), key))
-            FROM members LEFT JOIN ages USING (set_id, key)
-            WHERE set_id = ? AND (expires IS NULL OR expires > ?)
-            """
-            aged = sorted(_as_one_value(db, query, [found.id, time.time()]))
-        return [key for _, key in aged] if aged or not found.size else None
+        raise unknown_set(name)
 
     def _find(self, db: sqlite3.Connection, name: str) -> _Set | None:
         found = db.execute(f"{_SET} WHERE owner = ? AND name = ?", (self.owner, name)).fetchall()
@@ -137,23 +145,6 @@ class SqliteStore:
                 raise LongReadError
             keys = _as_one_value(db, _KEYS + "?", [found.id])
             return Delta(found.revision, True, keys, (), expired)
-
-    def _change(self, db: sqlite3.Connection, change: SetChange) -> int:
-        with db:
-            db.execute("BEGIN IMMEDIATE")
-            query = f"{_SET} WHERE {_IS_DUE} LIMIT {SWEPT_PER_CHANGE}"
-            for other in db.execute(query, {"now": time.time()}).fetchall():
-                _sweep(db, _as_set(*other))
-            if (found := self._find(db, change.name)) and _is_due(found.revision):
-                _sweep(db, found)
-                found = self._find(db, change.name)
-            if not found and not may_create(change):
-                raise unknown_set(change.name)
-            if found and change.action == "update":
-                return _update(db, found, change)
-            if found:
-                _drop(db, found.id)
-            return 0 if change.action == "delete" else self._create(db, change)
 
     def _create(self, db: sqlite3.Connection, change: SetChange) -> int:
         row = self.owner, change.name

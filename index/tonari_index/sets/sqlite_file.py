@@ -3,15 +3,13 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple, TypeVar
 
 from tonari.errors import NewerFormatError, SetStoreError
-from tonari_index.sets.connections import OpenFile, SqliteConnection, SqliteConnections, make_room
-
-T = TypeVar("T")
+from tonari_index.format.files import stat_of
+from tonari_index.sets.connections import OpenFile, SqliteConnections, make_room
 
 APPLICATION_ID = int.from_bytes(b"Tnri")
 SCHEMA_VERSION = 2
@@ -65,13 +63,6 @@ PRAGMA journal_size_limit = {MAX_LOG_BYTES};
 """
 
 
-class _State(NamedTuple):
-    """What tells whether a file has changed since it was opened."""
-
-    modified: float
-    has_log: bool
-
-
 class SqliteFile:
     """An SQLite file, with a connection for each thread that uses it."""
 
@@ -79,27 +70,31 @@ class SqliteFile:
         self._path, self._holds, self._connections = path, holds, SqliteConnections()
         self._waits = waits
 
-    def use(self, work: Callable[[sqlite3.Connection], T], write: bool = False) -> T | None:
-        """Runs `work` on this thread's connection. Gives `None` if there is nothing to read."""
+    @contextmanager
+    def using(self, write: bool = False) -> Iterator[sqlite3.Connection | None]:
+        """Yields this thread's connection, or `None` if there is nothing to read."""
         try:
-            return self._connections.use(lambda connection: self._use(connection, work, write))
+            with self._connections.own as own:
+                opened = own.opened
+                if opened is None or (write and not opened.writes) or not opened.is_current():
+                    # While it is open, SQLite would lend its read-only log to the next.
+                    own.close()
+                    own.opened = opened = self._open(write)
+                yield opened.db if opened else None
         except (sqlite3.Error, OSError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise self._unusable(cause) from None
+            raise self._unusable(error.strerror if isinstance(error, OSError) else error) from None
 
-    def _use(
-        self, connection: SqliteConnection, work: Callable[[sqlite3.Connection], T], write: bool
-    ) -> T | None:
-        opened = connection.opened
-        if opened is None or (write and not opened.writes) or not opened.is_current():
-            # Closed first: while it is open, SQLite would lend its read-only log to the next.
-            connection.close()
-            if (opened := self._open(write)) is None:
-                return None
-            connection.opened = opened
-        if write and _log_bytes(self._path) > MAX_LOG_BYTES:
-            self._checkpoint(opened.db)
-        return work(opened.db)
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """Yields a connection that holds the write lock, and commits unless the block fails."""
+        with self.using(write=True) as db:
+            assert db
+            # The log lies beside the file itself, not beside a link to it.
+            if (log := stat_of(f"{self._path.resolve()}-wal")) and log.size > MAX_LOG_BYTES:
+                self._checkpoint(db)
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                yield db
 
     def _checkpoint(self, db: sqlite3.Connection) -> None:
         """Copies the log into the file, so that the next change can start the log again.
@@ -147,20 +142,18 @@ class SqliteFile:
             uri=True,
         )
         # A connection outlives its file, as when a directory is deleted and built again.
-        name, identity = str(self._path), _identity(str(self._path))
+        name, identity = str(self._path), _identity(self._path)
         return OpenFile(db, lambda: _identity(name) == identity)
 
     def _connect_to_read(self) -> OpenFile:
-        name = str(self._path)
-        state = _state(name)
-        if state.has_log:
+        name, log = str(self._path), f"{self._path}-wal"
+        if not (state := stat_of(name)) or stat_of(log):
             return self._connect("mode=ro")
         # SQLite cannot make its log here, and has to be told that nothing writes. That holds only
         # until a writer with more rights comes.
-        settled = time.time() - state.modified > SETTLED_SECONDS
-        opened = self._connect("immutable=1")
-        same_file = opened.is_current
-        return opened._replace(is_current=lambda: settled and same_file() and _state(name) == state)
+        settled = time.time() - state.modified_ns / 1e9 > SETTLED_SECONDS
+        db = self._connect("immutable=1").db
+        return OpenFile(db, lambda: settled and stat_of(name) == state and not stat_of(log))
 
     def _schema_version(self, db: sqlite3.Connection) -> int:
         """Gives 0 for an empty file."""
@@ -183,25 +176,8 @@ def has_all_tables(db: sqlite3.Connection) -> bool:
     return bool(db.execute("SELECT 1 FROM sqlite_master WHERE name = 'item_writes'").fetchall())
 
 
-def _identity(name: str) -> tuple[int, int] | None:
-    try:
-        # Each query pays for this, and pathlib takes twice as long.
-        found = os.stat(name)  # noqa: PTH116
-    except FileNotFoundError:
-        return None
-    return found.st_dev, found.st_ino
-
-
-def _state(name: str) -> _State:
-    return _State(os.path.getmtime(name), os.access(f"{name}-wal", os.F_OK))  # noqa: PTH204
-
-
-def _log_bytes(path: Path) -> int:
-    try:
-        # The log lies beside the file itself, not beside a link to it.
-        return Path(f"{path.resolve()}-wal").stat().st_size
-    except FileNotFoundError:
-        return 0
+def _identity(path: str | Path) -> tuple[int, int] | None:
+    return state.identity if (state := stat_of(path)) else None
 
 
 def _start_logging(db: sqlite3.Connection) -> None:

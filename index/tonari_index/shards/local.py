@@ -30,14 +30,11 @@ def open_part(
         raise SettingsError(f"There is no shard {shard}: version {version} of {name} has {has}.")
     prefix = f"{folder_name(shard)}/"
     own = {it.removeprefix(prefix): v for it, v in whole.files.items() if it.startswith(prefix)}
-    return replace(whole, **vars(whole.shards[shard])), Files(folder / prefix, own)
+    return whole.of_shard(shard), Files(folder / prefix, own)
 
 
 class LocalShards(Shards):
     """Every shard of a version, asked one after another."""
-
-    segment = None
-    """No one segment can answer for them."""
 
     def __init__(self, views: Sequence[SegmentBackend], writer: Backend | None = None) -> None:
         """A live index's views are all at one position, and `writer` takes its writes."""
@@ -58,8 +55,6 @@ class LocalShards(Shards):
 
 class LiveShards:
     """A `Backend`: every shard of a live version. Each call sees them all at one position."""
-
-    segment = None
 
     def __init__(self, parts: list[LiveBackend]) -> None:
         self.parts, first = parts, parts[0]

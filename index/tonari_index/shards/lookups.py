@@ -15,7 +15,7 @@ from tonari._core.steps import Steps
 from tonari._core.values import Floats, Term
 from tonari._wire.rpc import C, R, Rpc
 from tonari._wire.rpcs import browsing, items, lookups
-from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET, SetChange, SetListing
+from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET
 from tonari.errors import TonariError, unknown_keys, unknown_version
 from tonari.result import IndexInfo
 from tonari_index.changes.writes import canonical
@@ -41,6 +41,7 @@ MAX_BROADCAST_KEYS = 8_000
 # Each round of a search for a live index's nth item narrows it down this many times.
 BOUNDS_PER_ROUND = 512
 
+_ABOUT_SETS: set[Rpc[Any, Any]] = {UPDATE_SET, LIST_SETS, GET_SET}
 _HANDLERS: dict[Rpc[Any, Any], _Handler[Any, Any, Any]] = {}
 
 
@@ -60,8 +61,7 @@ class Location(NamedTuple):
     shard: int
     row: int
     key: str
-    unit: Floats | None
-    norm: float
+    vector: inputs.Stored | None
 
 
 @dataclass
@@ -72,32 +72,36 @@ class Located:
     items: dict[str, Location] = field(default_factory=dict)
     down: dict[int, TonariError] = field(default_factory=dict)
 
-    def found(self, keys: Sequence[str], keys_only: bool = False) -> lookups.Found:
-        self._check_up(keys)
-        rows = np.array(
-            [self.items[key].row if key in self.items else -1 for key in keys], np.int64
-        )
-        known = [self.items[key] for key in keys if key in self.items]
-        wanted = [] if keys_only else known
-        unit = np.array([it.unit for it in wanted], np.float32).reshape(-1, self.info.dimensions)
-        norms = np.array([it.norm for it in wanted])
-        return lookups.Found(rows, [it.key for it in known], unit, norms, self.info.version)
+    def add(self, shard: int, asked: Sequence[str], found: lookups.Found | TonariError) -> None:
+        if isinstance(found, TonariError):
+            self.down[shard] = found
+            return
+        known = [it for it in zip(asked, found.rows.tolist(), strict=True) if it[1] >= 0]
+        for at, (key, row) in enumerate(known):
+            vector = inputs.Stored(found.unit[at], found.norms[at]) if len(found.norms) else None
+            self.items[key] = Location(shard, row, found.keys[at], vector)
+
+    def found(self, keys: Sequence[str]) -> lookups.Found:
+        known = self.known(keys)
+        rows = np.array([known[key].row if key in known else -1 for key in keys], np.int64)
+        held = [known[key] for key in keys if key in known]
+        vectors = [it.vector for it in held if it.vector]
+        unit = np.array([it.unit for it in vectors], np.float32).reshape(-1, self.info.dimensions)
+        norms = np.array([it.norm for it in vectors])
+        return lookups.Found(rows, [it.key for it in held], unit, norms, self.info.version)
 
     def stored(self, keys: Sequence[str]) -> dict[str, inputs.Stored]:
         """Gives the vector of each key that is known."""
-        self._check_up(keys)
-        known = ((key, self.items.get(key)) for key in keys)
-        return {
-            key: inputs.Stored(it.unit, it.norm) for key, it in known if it and it.unit is not None
-        }
+        return {key: it.vector for key, it in self.known(keys).items() if it.vector}
 
-    def _check_up(self, keys: Sequence[str]) -> None:
-        """Raises a shard's error for a key that it might hold."""
+    def known(self, keys: Sequence[str]) -> dict[str, Location]:
+        """Leaves out the unknown keys, but raises a shard's error for one that it might hold."""
         for key in keys if self.down else ():
             if key not in self.items:
                 suspects = self.down if self.info.aliases else [owner(key, self.info.shards)]
                 if errors := [self.down[shard] for shard in suspects if shard in self.down]:
                     raise errors[0]
+        return {key: self.items[key] for key in keys if key in self.items}
 
     def by_shard(self, keys: Iterable[str]) -> dict[int, list[str]]:
         """Divides keys among the shards. Without aliases, they need not have been located."""
@@ -121,6 +125,8 @@ class ShardedLookups(ABC):
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
         if not rpc.batched:
             self._check_version(rpc.version(call))
+        if rpc in _ABOUT_SETS:
+            return self._ask_any(rpc, call)
         return _HANDLERS[rpc](self, call)
 
     @abstractmethod
@@ -157,14 +163,8 @@ class ShardedLookups(ABC):
     @answers(items.GET_ATTRIBUTES)
     def _describe(self, call: items.Describe) -> Steps[items.Described]:
         names_of(self.info.attributes, call.names)
-        held = (yield from self._locate_known(call.keys, keys_only=True)).by_shard(call.keys)
-        own = {shard: call._replace(keys=some) for shard, some in held.items()}
-        parts = yield from self._ask_each(items.GET_ATTRIBUTES, own)
-        pairs = (
-            zip(keys, it.items, strict=True) for keys, it in zip(held.values(), parts, strict=True)
-        )
-        of = dict(chain.from_iterable(pairs))
-        return items.Described([dict(of[key]) for key in call.keys], self.version)
+        found = yield from self._ask_holders(items.GET_ATTRIBUTES, call, lambda it: it.items)
+        return items.Described(list(map(dict, found)), self.version)
 
     @answers(items.UPSERT_ITEMS)
     @answers(items.UPDATE_ATTRIBUTES)
@@ -173,10 +173,8 @@ class ShardedLookups(ABC):
         """All shards follow one log, so any of them can write the whole call."""
         if not self.info.live:
             raise not_live(self.name)
-        located = yield from self._locate(change.keys, keys_only=True)
-        found = located.found(change.keys, keys_only=True)
-        known = iter(found.keys)
-        change = canonical(change, [next(known) if it >= 0 else None for it in found.rows.tolist()])
+        known = (yield from self._locate(change.keys, keys_only=True)).known(change.keys)
+        change = canonical(change, {key: it.key for key, it in known.items()})
         change = yield from self._with_vacancies(change)
         # A shard that fails may have made the write, before the next one is asked to.
         change = change._replace(write_id=change.write_id or new_write_id())
@@ -185,17 +183,14 @@ class ShardedLookups(ABC):
     @answers(lookups.GET_VECTORS)
     def _look_up(self, call: lookups.LookUp) -> Steps[lookups.Found]:
         located = yield from self._locate(call.keys, call.keys_only, users=call.users)
-        return located.found(call.keys, call.keys_only)
+        return located.found(call.keys)
 
     @answers(lookups.GET_MEAN_VECTORS)
     def _average(self, call: lookups.Average) -> Steps[lookups.Means]:
         keys = [key for keys in call.lists for key in keys] if self.info.aliases else []
         located = yield from self._locate(keys, keys_only=True)
         lists = [located.by_shard(keys) for keys in call.lists]
-        own = {
-            it: call._replace(lists=[held.get(it, []) for held in lists])
-            for it in self._shard_numbers
-        }
+        own = {n: call._replace(lists=[it.get(n, []) for it in lists]) for n in self._shard_numbers}
         parts = yield from self._ask_each(lookups.GET_MEAN_VECTORS, own)
         counts = np.asarray(sum(part.counts for part in parts))
         total = np.sum([part.vectors * part.counts[:, None] for part in parts], axis=0)
@@ -222,7 +217,7 @@ class ShardedLookups(ABC):
         parts = yield from self._ask_all(lookups.LIST_CLOSER, call)
         # The shards were given a vector, so they did not leave its key out.
         total = sum(part.total for part in parts) - sum(it > bound for it in scores[: len(own)])
-        keys = yield from self._in_source_order([it for part in parts for it in part.keys], own)
+        keys = yield from self._in_source_order([it for p in parts for it in p.keys], without=own)
         return lookups.Closer(total, keys)
 
     @answers(lookups.LIST_KEYS)
@@ -231,38 +226,22 @@ class ShardedLookups(ABC):
         if self.info.live and not call.users:
             starts = yield from self._counts_per_shard(call.start)
             ends = yield from self._counts_per_shard(call.start + call.limit)
-            own = {
-                n: call._replace(start=starts[n], limit=ends[n] - starts[n])
-                for n in self._shard_numbers
-            }
+            for shard, (start, end) in enumerate(zip(starts, ends, strict=True)):
+                own[shard] = call._replace(start=start, limit=end - start)
         parts = yield from self._ask_each(lookups.LIST_KEYS, own)
-        keys = yield from self._in_source_order(
-            [it for p in parts for it in p.keys], [], call.users
-        )
+        keys = yield from self._in_source_order([it for p in parts for it in p.keys], call.users)
         return lookups.Listed(keys, self.version, parts[0].position)
 
     @answers(browsing.FIND_KEYS)
     def _find_keys(self, call: browsing.KeyPrefix) -> Steps[list[str]]:
         parts = yield from self._ask_all(browsing.FIND_KEYS, call)
-        keys = yield from self._in_source_order(list(chain(*parts)), [], call.users)
+        keys = yield from self._in_source_order(list(chain(*parts)), call.users)
         return keys[: call.limit]
 
     @answers(browsing.SUMMARISE_ATTRIBUTE)
     def _summarise(self, call: browsing.Summarise) -> Steps[browsing.ValueSummary]:
         parts = yield from self._ask_all(browsing.SUMMARISE_ATTRIBUTE, call)
         return browsing.combined(parts, call.limit)
-
-    @answers(UPDATE_SET)
-    def _change_set(self, change: SetChange) -> Steps[int]:
-        return self._ask_any(UPDATE_SET, change)
-
-    @answers(LIST_SETS)
-    def _list_sets(self, call: SetListing) -> Steps[dict[str, int]]:
-        return self._ask_any(LIST_SETS, call)
-
-    @answers(GET_SET)
-    def _get_set(self, name: str) -> Steps[list[str]]:
-        return self._ask_any(GET_SET, name)
 
     def _with_vacancies(self, change: ItemChange) -> Steps[ItemChange]:
         """Asks all the shards which types the write may end, since no one shard can know."""
@@ -310,35 +289,19 @@ class ShardedLookups(ABC):
             raise inputs.no_users()
         info = self._info_of_users if users else self.info
         located, left = Located(info), list(dict.fromkeys(keys))
-        asked: Mapping[int, list[str]]
-        if (
-            broadcast
-            and info.aliases
-            and len(left) * len(self._shard_numbers) <= MAX_BROADCAST_KEYS
-        ):
-            asked, rounds = dict.fromkeys(self._shard_numbers, left), 1
-        else:
-            asked, rounds = by_owner(left, info.shards), 2 if info.aliases else 1
-        for round_left in reversed(range(rounds)):
-            if not left:
-                break
+
+        def look_in(asked: Mapping[int, list[str]]) -> Steps[None]:
             how = keys_only, self.version, users
-            own = {it: lookups.LookUp(some, *how) for it, some in asked.items()}
-            for shard, found in (
-                yield from self._ask(lookups.GET_VECTORS, own, allow_partial)
-            ).items():
-                if isinstance(found, TonariError):
-                    located.down[shard] = found
-                    continue
-                known = [
-                    it for it in zip(asked[shard], found.rows.tolist(), strict=True) if it[1] >= 0
-                ]
-                for at, (key, row) in enumerate(known):
-                    vector = (None, 0) if keys_only else (found.unit[at], found.norms[at])
-                    located.items[key] = Location(shard, row, found.keys[at], *vector)
-            if round_left:
-                left = [key for key in left if key not in located.items]
-                asked = {shard: left for shard in self._shard_numbers if shard not in located.down}
+            if own := {shard: lookups.LookUp(some, *how) for shard, some in asked.items() if some}:
+                replies = yield from self._ask(lookups.GET_VECTORS, own, allow_partial)
+                for shard, found in replies.items():
+                    located.add(shard, asked[shard], found)
+
+        if not (broadcast and info.aliases and len(left) * info.shards <= MAX_BROADCAST_KEYS):
+            yield from look_in(by_owner(left, info.shards))
+        if info.aliases:
+            left = [key for key in left if key not in located.items]
+            yield from look_in({it: left for it in self._shard_numbers if it not in located.down})
         return located
 
     def _ask_each(self, rpc: Rpc[P, R], by_shard: Mapping[int, P]) -> Steps[list[R]]:
@@ -364,11 +327,18 @@ class ShardedLookups(ABC):
             outage = reply
         raise outage
 
+    def _ask_holders(self, rpc: Rpc[P, R], call: Any, values: Callable[[R], Any]) -> Steps[Any]:
+        """Asks each shard about its part of the call's keys, and gives a value for each key."""
+        held = (yield from self._locate_known(call.keys)).by_shard(call.keys)
+        parts = yield from self._ask_each(rpc, {n: call._replace(keys=held[n]) for n in held})
+        value_of = dict(zip(chain(*held.values()), chain(*map(values, parts)), strict=True))
+        return [value_of[key] for key in call.keys]
+
     def _locate_known(
-        self, keys: Sequence[str], keys_only: bool, users: bool = False
+        self, keys: Sequence[str], keys_only: bool = True, users: bool = False
     ) -> Steps[Located]:
         located = yield from self._locate(keys, keys_only, users=users)
-        if unknown := located.found(keys, keys_only).unknown(keys):
+        if unknown := located.found(keys).unknown(keys):
             raise unknown_keys(unknown)
         return located
 
@@ -378,17 +348,13 @@ class ShardedLookups(ABC):
         return inputs.direction(term, located.stored(keys), self.info.dimensions), 1.0
 
     def _score_keys(self, term: Term, keys: Sequence[str]) -> Steps[Floats]:
-        held = (yield from self._locate_known(keys, keys_only=True)).by_shard(keys)
-        own = {shard: lookups.Score(term, some) for shard, some in held.items()}
-        score_of: dict[str, float] = {}
-        parts = yield from self._ask_each(lookups.GET_SCORES, own)
-        for some, part in zip(held.values(), parts, strict=True):
-            score_of.update(zip(some, part.scores.tolist(), strict=True))
-        return np.array([score_of[key] for key in keys], np.float32)
+        call = lookups.Score(term, keys)
+        scores = yield from self._ask_holders(lookups.GET_SCORES, call, lambda it: it.scores)
+        return np.array(scores, np.float32)
 
     def _in_source_order(
-        self, keys: list[str], without: list[str], users: bool = False
+        self, keys: list[str], users: bool = False, without: Sequence[str] = ()
     ) -> Steps[list[str]]:
-        items = (yield from self._locate_known(keys + without if keys else [], True, users)).items
-        left_out = {items[key].key for key in without if keys}
-        return sorted((key for key in keys if key not in left_out), key=lambda key: items[key].row)
+        held = (yield from self._locate_known([*keys, *without] if keys else [], True, users)).items
+        left_out = {held[key].key for key in without if keys}
+        return sorted((key for key in keys if key not in left_out), key=lambda key: held[key].row)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from tonari.errors import TonariError, quote
@@ -20,13 +21,16 @@ from tonari_index.changes.log.records import Head, Record
 from tonari_index.changes.writes import MAX_PENDING
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Live, Manifest
-from tonari_index.opening import skipped_by
 from tonari_index.sets import open_store
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress
 
 # A longer replay is compacted before anyone has to follow it.
 MAX_REPLAYED = MAX_PENDING // 10
+_REFUSAL = (
+    "The replay cannot take {}. Make the build agree with those changes, by its --types or "
+    "--aliases, or export a source that holds them and give its time as --replay-since."
+)
 
 
 class Publisher:
@@ -100,7 +104,8 @@ class Publisher:
         if head.position - position > MAX_REPLAYED:
             # As one that is not current, it remembers what it has skipped.
             name = fold(directory, name, self._store, self._head(), progress, is_current=False)
-        skipped = self._checked(name) if head.position > position else {}
+        checked = partial(publish.skipped_by, directory, name, self._store, _REFUSAL)
+        skipped: Mapping[str, int] = checked() if head.position > position else {}
         try:
             with publish.pointing(directory, name, keep):
                 takes_later = self._drop_changes or self._since is not None
@@ -108,21 +113,11 @@ class Publisher:
                 if not (last := publish.declare(directory, self._log, version, limit)):
                     raise self._changed()
                 if last.position > head.position:
-                    skipped = self._checked(name)
+                    skipped = checked()
         finally:
             publish.settle_log(directory, self._log)
         info = manifest.info(directory.name, version)
         return replace(info, notes=[*info.notes, *publish.reported(skipped)])
-
-    def _checked(self, name: str) -> Mapping[str, int]:
-        """What the replay skips, unless that would leave an item wrong."""
-        skipped = skipped_by(self._directory, name, self._store)
-        cure = (
-            "Make the build agree with those changes, by its --types or --aliases, or export "
-            "a source that holds them and give its time as --replay-since."
-        )
-        publish.check_skipped(skipped, "The replay", cure)
-        return skipped
 
     def _head(self) -> Head:
         head, before = checked_head(self._directory, self._log), self._before

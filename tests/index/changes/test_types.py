@@ -230,9 +230,8 @@ def test_a_shard_forgets_no_type_that_got_a_value_after_the_router_looked(tmp_pa
 def test_a_snapshot_keeps_the_types_of_its_position(path):
     (index := Index.open(path)).update_attributes("k0", {"stray": 5})
     view = index._backend._current.view(0)
-    assert (view.segment.attributes.types if view.segment else view.info.attributes)[
-        "stray"
-    ] == "text"
+    types = view.info.attributes if view.manifest.shards else view.segment.attributes.types
+    assert types["stray"] == "text"
 
 
 def test_attributes_with_no_value_do_not_count_towards_the_limit(tmp_path):

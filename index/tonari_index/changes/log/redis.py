@@ -32,13 +32,13 @@ class RedisLog:
         self._keys = [f"{self._prefix}:{it}" for it in ("head", "entries", "times")]
 
     def read(self, position: int) -> tuple[Head, list[bytes]]:
-        head = _as_head(self._link.use(lambda it: it.quick.hmget(self._keys[0], Head._fields)))
+        head = _as_head(self._link.ask("hmget", self._keys[0], Head._fields))
         return head, self._run("read", position, BYTES_PER_READ) if head.position > position else []
 
     def append(self, write_id: str, prepare: Callable[[Reader], PendingWrite]) -> Written:
         """Redis has no lock that a dead writer would give up, so one that lost a race repeats."""
         name, deadline = f"{self._prefix}:write:{write_id}", time.monotonic() + PATIENT_SECONDS
-        while not (done := write_id and self._link.use(lambda it: it.quick.get(name))):
+        while not (done := write_id and self._link.ask("get", name)):
             new, remembered = prepare(self.read), REMEMBERED_WRITES if write_id else 0
             expected = new.before.version, new.before.stamp
             write = new.start, new.items, remembered, new.entry
@@ -54,7 +54,7 @@ class RedisLog:
         return _as_head(found) if found else None
 
     def first_since(self, time: float) -> int | None:
-        found = self._link.use(lambda it: it.quick.zrangebyscore(self._keys[2], time, "+inf", 0, 1))
+        found = self._link.ask("zrangebyscore", self._keys[2], time, "+inf", 0, 1)
         return int(found[0]) if found else None
 
     def trim(self, position: int) -> None:
@@ -63,7 +63,7 @@ class RedisLog:
 
     def _run(self, *arguments: str | int | bytes, key: str | None = None) -> Any:
         keys = [*self._keys, key] if key else self._keys
-        return self._link.use(lambda it: it.script(keys, arguments), writes=bool(key))
+        return self._link.run(keys, arguments, writes=bool(key))
 
 
 def _as_head(fields: list[bytes | None]) -> Head:

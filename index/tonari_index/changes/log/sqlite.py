@@ -33,47 +33,51 @@ class SqliteLog:
         self._file = SqliteFile(path, "the log of changes")
 
     def read(self, position: int) -> tuple[Head, list[bytes]]:
-        return self._file.use(lambda db: self._read(db, position)) or (Head(), [])
+        with self._file.using() as db:
+            return self._read(db, position) if db else (Head(), [])
 
     def append(self, write_id: str, prepare: Callable[[Reader], PendingWrite]) -> Written:
-        written = self._file.use(lambda db: self._append(db, write_id, prepare), write=True)
-        assert written
-        return written
+        with self._file.writing() as db:
+            query = "SELECT items, position FROM item_writes WHERE owner = ? AND id = ?"
+            if earlier := db.execute(query, (self._owner, write_id)).fetchall():
+                return Written(*earlier[0])
+            new, now = prepare(partial(self._read, db)), time.time()
+            written = Written(new.items, new.after.position)
+            if new.entry:
+                record = self._owner, new.start, now, new.entry
+                db.execute("INSERT INTO item_changes VALUES (?, ?, ?, ?)", record)
+                self._write_head(db, new.after)
+            if write_id:
+                row = self._owner, write_id, now, *written
+                db.execute("INSERT INTO item_writes VALUES (?, ?, ?, ?, ?)", row)
+            oldest = f"SELECT rowid FROM item_writes ORDER BY rowid LIMIT {WRITES_FORGOTTEN}"
+            query = f"DELETE FROM item_writes WHERE rowid IN ({oldest}) AND time < ?"
+            db.execute(query, (now - REMEMBERED_WRITES,))
+            return written
 
     def declare(self, version: str, most: int | None = None) -> Head | None:
-        def declare(db: sqlite3.Connection) -> Head | None:
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                head = self._head(db)._replace(version=version)
-                if most is not None and head.position > most:
-                    return None
-                self._write_head(db, head)
-                return head
-
-        return self._file.use(declare, write=True)
+        with self._file.writing() as db:
+            head = self._head(db)._replace(version=version)
+            if most is not None and head.position > most:
+                return None
+            self._write_head(db, head)
+            return head
 
     def first_since(self, time: float) -> int | None:
-        def first(db: sqlite3.Connection) -> int | None:
-            query = "SELECT start FROM item_changes WHERE owner = ? AND time >= ? ORDER BY start"
-            if not has_all_tables(db):
-                return None
-            found = db.execute(f"{query} LIMIT 1", (self._owner, time)).fetchall()
-            return found[0][0] if found else None
-
-        return self._file.use(first)
+        query = "SELECT min(start) FROM item_changes WHERE owner = ? AND time >= ?"
+        with self._file.using() as db:
+            found = db and has_all_tables(db) and db.execute(query, (self._owner, time)).fetchall()
+        return found[0][0] if found else None
 
     def trim(self, position: int) -> None:
-        def trim_some(db: sqlite3.Connection) -> int:
-            some = "SELECT rowid FROM item_changes WHERE owner = ? AND start < ? ORDER BY start"
-            query = f"DELETE FROM item_changes WHERE rowid IN ({some} LIMIT {RECORDS_PER_TRIM})"
-            with db:
-                db.execute("BEGIN IMMEDIATE")
+        some = "SELECT rowid FROM item_changes WHERE owner = ? AND start < ? ORDER BY start"
+        query = f"DELETE FROM item_changes WHERE rowid IN ({some} LIMIT {RECORDS_PER_TRIM})"
+        while True:
+            with self._file.writing() as db:
                 head = self._head(db)
                 self._write_head(db, head._replace(trimmed=max(head.trimmed, position)))
-                return db.execute(query, (self._owner, position)).rowcount
-
-        while self._file.use(trim_some, write=True):
-            pass
+                if not db.execute(query, (self._owner, position)).rowcount:
+                    return
 
     def _head(self, db: sqlite3.Connection) -> Head:
         query = "SELECT id, version, position, stamp, trimmed FROM item_logs WHERE owner = ?"
@@ -100,25 +104,3 @@ class SqliteLog:
                     if (size := size + len(entry)) > BYTES_PER_READ:
                         break
         return head, entries
-
-    def _append(
-        self, db: sqlite3.Connection, write_id: str, prepare: Callable[[Reader], PendingWrite]
-    ) -> Written:
-        with db:
-            db.execute("BEGIN IMMEDIATE")
-            query = "SELECT items, position FROM item_writes WHERE owner = ? AND id = ?"
-            if earlier := db.execute(query, (self._owner, write_id)).fetchall():
-                return Written(*earlier[0])
-            new, now = prepare(partial(self._read, db)), time.time()
-            written = Written(new.items, new.after.position)
-            if new.entry:
-                record = self._owner, new.start, now, new.entry
-                db.execute("INSERT INTO item_changes VALUES (?, ?, ?, ?)", record)
-                self._write_head(db, new.after)
-            if write_id:
-                row = self._owner, write_id, now, *written
-                db.execute("INSERT INTO item_writes VALUES (?, ?, ?, ?, ?)", row)
-            oldest = f"SELECT rowid FROM item_writes ORDER BY rowid LIMIT {WRITES_FORGOTTEN}"
-            query = f"DELETE FROM item_writes WHERE rowid IN ({oldest}) AND time < ?"
-            db.execute(query, (now - REMEMBERED_WRITES,))
-            return written

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tonari._core.attribute_types import AttributeType, AttributeTypes
-from tonari._core.items import LARGEST_INTEGER, Values
+from tonari._core.attribute_types import AttributeType, from_parts, types_after
+from tonari._core.items import LARGEST_INTEGER, ItemChange, Values
 from tonari._core.where import Condition
 from tonari_index.changes.snapshot.entries import Entries, Growing, Marks, Strings
 from tonari_index.format import bitmaps
@@ -23,6 +23,7 @@ from tonari_index.format.attributes import (
 )
 from tonari_index.format.bitmap_cache import BitmapCache
 from tonari_index.format.conditions import Instants, passes_missing, type_of
+from tonari_index.format.manifest import Manifest
 from tonari_index.native.kernel import Bitmap, Rows, Struct
 from tonari_index.search.metrics import Metric
 from tonari_index.search.terms import Numbers, Scorer, Source, column_values
@@ -48,7 +49,7 @@ class GrowingColumn:
         if is_labelled(self.kind):
             known = self._labels.latest
             new = [it for it in dict.fromkeys(values) if it is not None and it not in known]
-            self._labels.add(new, 0)
+            self._labels.add(new)
             self._values.extend([known.get(it, -1) for it in values])
         else:
             digits = list(map(_long_digits, values))
@@ -91,7 +92,7 @@ class AttributeLog:
     def add(self, rows: list[int], values: Sequence[Any], position: int) -> None:
         self.column.extend(values)
         self.rows.add(rows, position)
-        self.of_rows.add(rows, position)
+        self.of_rows.add(rows)
 
 
 class _Typed(NamedTuple):
@@ -103,13 +104,22 @@ class _Typed(NamedTuple):
 
 
 class Overlay:
-    """All that was written to the attributes. It takes room only for the values in the writes."""
+    """All that was written to the attributes. It takes room only for the values in the writes.
 
-    def __init__(self, stored: Attributes, stored_count: int, types: AttributeTypes) -> None:
+    All shards must agree on the types, so those depend on the manifest and the records, and never
+    on what one shard happens to hold.
+    """
+
+    def __init__(self, stored: Attributes, stored_count: int, manifest: Manifest) -> None:
+        live = manifest.live
+        assert live
         self.stored, self.stored_count = stored, stored_count
+        self.types = from_parts(manifest.attributes, live.declared_types, live.long_integers)
+        """Replaced, never edited, since a writer may be reading it."""
+        self._first, self._last_set = live.position, dict[str, int]()
         self.history = {
             name: [_Typed(0, it, AttributeLog(it.kind, 0, stored.columns[name]))]
-            for name, it in types.items()
+            for name, it in self.types.items()
         }
         self.cleared = Marks()
         """The files' rows whose values there no longer count."""
@@ -117,8 +127,21 @@ class Overlay:
         self.cached_groups = group_cache(stored_count + 2**18)
         self._written: dict[int, list[str]] = defaultdict(list)
 
-    def retype(self, forgotten: Iterable[str], types: AttributeTypes, position: int) -> None:
-        for name in forgotten:
+    def is_untouched_since(self, name: str, position: int) -> bool:
+        return self._last_set.get(name, self._first) <= position
+
+    def has_stored_long_integers(self, name: str) -> bool:
+        past = self.history.get(name)
+        return bool(past and (stored := past[-1].log.stored) and stored.has_long_integers)
+
+    def retype(self, change: ItemChange, position: int) -> None:
+        """Ends the types that the write forgets, and takes those that it sets or declares."""
+        types = types_after(self.types, change)
+        self._last_set |= dict.fromkeys(types, position)
+        if change.forgotten or not types.items() <= self.types.items():
+            kept = {name: it for name, it in self.types.items() if name not in change.forgotten}
+            self.types = kept | types
+        for name in change.forgotten:
             if past := self.history.get(name):
                 past.append(_Typed(position, None, past[-1].log))
         # Another dict, since snapshots may be reading the one that they were given.
@@ -168,9 +191,9 @@ class LiveAttributes(Attributes):
         entries = self._logs[name].of_rows.find(rows.tolist(), len(written))
         is_stored = (entries < 0) & self._are_stored(name, rows)
         stored = iter(self._columns_of(name)[0].of_rows(rows[is_stored]) if is_stored.any() else ())
-        own = iter(column.of_rows(entries[entries >= 0]))
+        own, is_tags = iter(column.of_rows(entries[entries >= 0])), column.type == "tags"
         return [
-            next(own) if entry >= 0 else next(stored) if old else _missing(column)
+            next(own) if entry >= 0 else next(stored) if old else ([] if is_tags else None)
             for entry, old in zip(entries.tolist(), is_stored.tolist(), strict=True)
         ]
 
@@ -273,7 +296,3 @@ class LiveAttributes(Attributes):
     def _are_stored(self, name: str, rows: Rows) -> Any:
         are_old = rows < (self._stored_count if self._logs[name].stored else 0)
         return are_old & (bitmaps.holds(self._uncleared, rows) > 0)
-
-
-def _missing(column: Attribute) -> list[str] | None:
-    return [] if column.type == "tags" else None

@@ -1,6 +1,5 @@
 """Lists that only grow. A snapshot is how far it reads each of them, so it never sees an edit."""
 
-from bisect import bisect_right
 from collections.abc import Hashable, Sequence
 from itertools import repeat
 from typing import Any, Generic, TypeVar
@@ -52,12 +51,10 @@ class Entries(Generic[N]):
         self.names: list[N] = []
         self.latest: dict[N, int] = {}
         self._earlier: list[int] = []
-        self._positions: list[int] = []
 
-    def add(self, names: Sequence[N], position: int) -> None:
+    def add(self, names: Sequence[N]) -> None:
         """The names are distinct."""
         self._earlier += map(self.latest.get, names, repeat(-1))
-        self._positions += repeat(position, len(names))
         self.names += names
         self.latest.update(zip(names, range(len(self.names) - len(names), 2**31), strict=False))
 
@@ -66,9 +63,6 @@ class Entries(Generic[N]):
         return Struct(
             "Entries", names=self.names, latest=self.latest, earlier=self._earlier, count=count
         )
-
-    def count_at(self, position: int) -> int:
-        return bisect_right(self._positions, position)
 
     def find(self, names: Sequence[N], count: int) -> Rows:
         """Each name's last entry among the first `count`, or -1."""

@@ -15,14 +15,14 @@ from tonari.errors import quote
 from tonari_index.changes.log.records import Record
 from tonari_index.changes.snapshot.attributes import LiveAttributes, Overlay
 from tonari_index.changes.snapshot.entries import Entries, Growing, Marks
+from tonari_index.changes.snapshot.holders import Holders
 from tonari_index.changes.snapshot.rows import LiveKeys, LiveRows, LiveVectors, TailLog
 from tonari_index.changes.snapshot.sets import LiveSets
-from tonari_index.changes.snapshot.types import Holders, TypeLog
 from tonari_index.format import bitmaps
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.layout import FIRST_NEW_ROW, owner
 from tonari_index.format.manifest import Manifest
-from tonari_index.native.kernel import Rows
+from tonari_index.native.kernel import Rows, native
 from tonari_index.search.planner import Planner
 from tonari_index.search.segment import Segment
 from tonari_index.search.snapshot import Snapshot, StoredSnapshot
@@ -62,14 +62,16 @@ class Ledger:
         """For each row, the values last written that this build could not take."""
         self._new_keys, self._tail = Entries[str](), TailLog(manifest.dimensions)
         self._hashes, self._source_rows = Growing(np.int64), Growing(np.int64)
-        self._deleted, self._changed, self._dead = Marks(), Marks(), set[int]()
-        self.type_log = TypeLog(manifest)
-        self._overlay = Overlay(stored.attributes, self._count, self.types)
+        self._added, self._deleted, self._changed = Marks(), Marks(), Marks()
+        self._alive = Growing(np.uint64)
+        """The bitmap of the living rows now. It is edited, so each snapshot makes its own."""
+        self._alive.extend(bitmaps.full(self._count))
+        self.overlay = Overlay(stored.attributes, self._count, manifest)
         self._holders = Holders(self.types, manifest.live.holders) if self._shards else None
 
     @property
     def types(self) -> AttributeTypes:
-        return self.type_log.now
+        return self.overlay.types
 
     @property
     def skipped(self) -> Counter[str]:
@@ -78,7 +80,7 @@ class Ledger:
         for row, values in self._misfits.copy().items():
             for name, value in values.items():
                 if name not in told:
-                    [key] = self._spelt(np.array([row], np.int32))
+                    [key] = self._keys_now().spell(np.array([row], np.int32))
                     told[name] = f"{quote(name)}, such as {quote(value)} for {quote(key)}"
                 skipped[f"{OTHER_TYPE} {told[name]}"] += 1
         if misplaced := self._misplaced:
@@ -87,25 +89,13 @@ class Ledger:
 
     def find(self, keys: Sequence[str]) -> Rows:
         """Their rows now, or -1."""
-        rows, new, dead = self._stored.items.keys.find(keys)[0], self._new_keys.latest, self._dead
-        for at, row in enumerate(rows.tolist()):
-            if row < 0 or row in dead:
-                place = new.get(stored_spelling(keys[at]))
-                row = -1 if place is None else self._count + place
-                rows[at] = -1 if row in dead else row
-        return rows
+        return self._keys_now().find(keys)[0]
 
-    def spellings(self, keys: Sequence[str]) -> list[str | None]:
-        """The key of each one's item now, or `None`."""
-        return self._spelt(self.find(keys))
-
-    def _spelt(self, rows: Rows) -> list[str | None]:
-        new = self._new_keys.names
-        stored = iter(self._stored.items.keys.spell(rows[(rows >= 0) & (rows < self._count)]))
-        return [
-            None if row < 0 else next(stored) if row < self._count else new[row - self._count]
-            for row in rows.tolist()
-        ]
+    def spellings(self, keys: Sequence[str]) -> dict[str, str]:
+        """Gives, for each that has an item now, that item's own key."""
+        rows = self.find(keys)
+        spelt = self._keys_now().spell(rows[rows >= 0])
+        return dict(zip(compress(keys, rows >= 0), spelt, strict=True))
 
     def vacant_for(self, change: ItemChange) -> list[str]:
         """The attributes whose types would end with this write, as far as all shards can tell."""
@@ -116,16 +106,12 @@ class Ledger:
         attributes = self._attributes_now()
         return [it for it, keys in needed.items() if attributes.vacant([it], self.find(keys))]
 
-    def has_stored_long_integers(self, name: str) -> bool:
-        past = self._overlay.history.get(name)
-        return bool(past and (stored := past[-1].log.stored) and stored.has_long_integers)
-
     def apply(self, record: Record) -> None:
         change, end = record.change, record.end
         if change.version != self._stored.version:
             # What was vacant in that build need not be in this one, and the other way round.
             change = change._replace(forgotten=self.vacant_for(change))
-        self._overlay.retype(change.forgotten, self.type_log.apply(change, end), end)
+        self.overlay.retype(change, end)
         if self._holders:
             self._holders.apply(change, self.types)
         places = self._own_places(change)
@@ -162,15 +148,19 @@ class Ledger:
                 is_own |= is_alias
         return np.flatnonzero(is_own)
 
+    def _keys_now(self) -> LiveKeys:
+        new = self._new_keys
+        return LiveKeys(self._stored.items.keys, new, len(new.names), self._alive.values)
+
     def _attributes_now(self) -> LiveAttributes:
-        return LiveAttributes(self._overlay, self.mark[0], self._count + len(self._new_keys.names))
+        return LiveAttributes(self.overlay, self.mark[0], self._count + len(self._new_keys.names))
 
     def _delete(self, rows: Rows, end: int) -> None:
-        self._dead.update(rows.tolist())
+        native.mark_rows(self._alive.values, rows, False)
         for row in self._misfits.keys() & rows.tolist():
             del self._misfits[row]
         self._deleted.add(rows, end)
-        self._overlay.write(rows, {}, end)
+        self.overlay.write(rows, {}, end)
         self._retire(rows, end)
 
     def _retire(self, rows: Rows, end: int) -> None:
@@ -186,7 +176,10 @@ class Ledger:
         rows[new] = self._count + len(self._new_keys.names) + np.arange(len(new))
         self._hashes.extend(hashes_of(keys))
         self._source_rows.extend(FIRST_NEW_ROW + record.start + places[new])
-        self._new_keys.add(keys, record.end)
+        if (more := int(rows.max(initial=-1)) + 1 - 64 * len(self._alive.values)) > 0:
+            self._alive.extend(bitmaps.full(more))
+        self._new_keys.add(keys)
+        self._added.add(rows[new], record.end)
         self._tail.add(rows, change.vectors[places], record.end)
 
     def _describe(self, change: ItemChange, places: Any, rows: Rows, known: Any, end: int) -> None:
@@ -218,17 +211,17 @@ class Ledger:
         replaced = [
             it for it in rows[known].tolist() if it in written and change.action == "upsert"
         ]
-        self._overlay.write(np.array(replaced, np.int32), written, end)
+        self.overlay.write(np.array(replaced, np.int32), written, end)
 
     def snapshot(self, position: int) -> Moment:
-        stored, added = self._stored, self._new_keys.count_at(position)
+        stored, added = self._stored, len(self._added.at(position))
         count, holes = self._count + added, np.sort(self._deleted.at(position))
         changed, alive = self._changed.at(position), bitmaps.without(holes, count)
         keys = LiveKeys(stored.items.keys, self._new_keys, added, alive)
         unchanged = bitmaps.without(changed, count)
         vectors = LiveVectors(stored.items.vectors, self._tail, position, unchanged, count)
         numbers = self._source_rows.values[:added]
-        attributes = LiveAttributes(self._overlay, position, count)
+        attributes = LiveAttributes(self.overlay, position, count)
         [files] = stored.segments
         scorer = files.scorer.with_columns(partial(attributes.column, files.scorer))
         segments = [Segment(scorer, files.planners, unchanged if len(changed) else None)]
@@ -245,5 +238,5 @@ class Ledger:
             long_exclusions=None if tail.count or len(changed) else stored.long_exclusions,
             tail=self._tail.of_rows.first(tail.count),
         )
-        sets = LiveSets(self._sets, keys, self._hashes.values[:added], self._overlay.cached)
+        sets = LiveSets(self._sets, keys, self._hashes.values[:added], self.overlay.cached)
         return Moment(now, sets, position)

@@ -4,8 +4,10 @@ A key keeps its row, a new key has the next row after all others, and a deleted 
 A vector that the files lack is in the tail, which is a segment of its own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress, repeat
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +40,7 @@ class TailLog:
         self._bytes.extend(bytes_of(unit))
         self.sketches.add(unit)
         self.rows.add(rows, position)
-        self.of_rows.add(rows.tolist(), position)
+        self.of_rows.add(rows.tolist())
 
     def retire(self, rows: Rows, position: int) -> None:
         places = self.of_rows.find(rows.tolist(), len(self.of_rows.names))
@@ -85,27 +87,20 @@ class LiveVectors:
         return (rows < self.stored.count) & (bitmaps.holds(self.unchanged, rows) > 0)
 
     def take(self, rows: Rows) -> tuple[Floats, NDArray[np.float64]]:
-        unit = np.empty((len(rows), self.dimensions), np.float32)
-        for places, vectors, own in self._divided(rows):
-            unit[places] = vectors.unit[own]
-        return unit, self.lengths(rows)
+        return self._gathered(rows, lambda it, own: it.unit[own]), self.lengths(rows)
 
     def lengths(self, rows: Rows) -> NDArray[np.float64]:
-        norms = np.empty(len(rows))
-        for places, vectors, own in self._divided(rows):
-            norms[places] = vectors.norms[own]
-        return norms
+        return self._gathered(rows, Vectors.lengths)
 
     def score(self, vector: Floats, rows: Rows) -> Floats:
-        scores = np.empty(len(rows), np.float32)
-        for places, vectors, own in self._divided(rows):
-            scores[places] = vectors.score(vector, own)
-        return scores
+        return self._gathered(rows, lambda it, own: it.score(vector, own))
 
-    def _divided(self, rows: Rows) -> list[tuple[NDArray[np.bool_], Vectors, Rows]]:
+    def _gathered(self, rows: Rows, read: Callable[[Vectors, Rows], NDArray[Any]]) -> NDArray[Any]:
         old = self.are_stored(rows)
-        places = self._of_rows.find(rows[~old].tolist(), self.tail.count)
-        return [(old, self.stored, rows[old]), (~old, self.tail, places)]
+        new = read(self.tail, self._of_rows.find(rows[~old].tolist(), self.tail.count))
+        values = np.empty((len(rows), *new.shape[1:]), new.dtype)
+        values[old], values[~old] = read(self.stored, rows[old]), new
+        return values
 
 
 @dataclass

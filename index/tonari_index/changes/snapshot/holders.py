@@ -1,44 +1,10 @@
-"""The types of a live index's attributes, as its log changes them.
-
-All shards must agree on them, so they depend on the manifest and the records, and never on what
-one shard happens to hold.
-"""
+"""Which keys have a value for an attribute, as far as every shard can tell alike."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from tonari._core.attribute_types import (
-    AttributeType,
-    AttributeTypes,
-    from_parts,
-    joined,
-    types_after,
-)
+from tonari._core.attribute_types import AttributeTypes, joined
 from tonari._core.items import ItemChange
-from tonari_index.format.manifest import Manifest
-
-
-class TypeLog:
-    """The types now, and when each attribute was last given a value."""
-
-    def __init__(self, manifest: Manifest) -> None:
-        live = manifest.live
-        assert live
-        self.now = from_parts(manifest.attributes, live.declared_types, live.long_integers)
-        """Replaced, never edited, since a writer may be reading it."""
-        self._first, self._last_set = live.position, dict[str, int]()
-
-    def apply(self, change: ItemChange, end: int) -> dict[str, AttributeType]:
-        """Returns the types of the attributes that the write sets or declares."""
-        after, kept = types_after(self.now, change), self.now
-        self._last_set |= dict.fromkeys(after, end)
-        if change.forgotten:
-            kept = {name: it for name, it in kept.items() if name not in change.forgotten}
-        self.now = kept if after.items() <= kept.items() else kept | after
-        return after
-
-    def is_untouched_since(self, name: str, position: int) -> bool:
-        return self._last_set.get(name, self._first) <= position
 
 
 class Holders:
