@@ -39,9 +39,7 @@ class _Origin(NamedTuple):
                 return Following(directory, (stored_as, opened), opener, self.follow)
             return opened
 
-        if self.version:
-            return directory.with_version(self.version, first)
-        return directory.with_current(first)
+        return directory.with_version(self.version, first)
 
 
 class Index(BlockingKeyedVectors):
@@ -152,4 +150,4 @@ def verify(path: str | os.PathLike[str], version: str | None = None) -> tuple[st
             Files(directory.folder(version), {name: expected})
         return manifest.version_in(version), len(manifest.files) + 1
 
-    return directory.with_version(version, check) if version else directory.with_current(check)
+    return directory.with_version(version or "", check)

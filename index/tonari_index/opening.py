@@ -15,7 +15,8 @@ from tonari_index.format.directory import POINTER, Directory
 from tonari_index.format.files import FileState, stat_of
 from tonari_index.search.backend import SegmentBackend
 from tonari_index.search.snapshot import open_snapshot
-from tonari_index.sets import SetBitmaps, SetStore
+from tonari_index.sets.cache import SetBitmaps
+from tonari_index.sets.store import SetStore
 from tonari_index.shards.local import LiveShards, LocalShards, open_part
 
 View: TypeAlias = SegmentBackend | LocalShards

@@ -21,7 +21,8 @@ from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Direc
 from tonari_index.format.files import REMEDY, Files, fingerprint
 from tonari_index.format.manifest import Manifest, features_of
 from tonari_index.opening import each_part, live_parts
-from tonari_index.sets import SETS_FILE, SetStore, open_store
+from tonari_index.sets import SETS_FILE, open_store
+from tonari_index.sets.store import SetStore
 from tonari_sources.errors import BuildError
 
 KEPT_VERSIONS = 3

@@ -18,7 +18,8 @@ from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
 from tonari_index.search.backend import SegmentBackend
 from tonari_index.search.snapshot import StoredSnapshot
-from tonari_index.sets import SetBitmaps, SetStore
+from tonari_index.sets.cache import SetBitmaps
+from tonari_index.sets.store import SetStore
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ from tonari._core.checked_query import CheckedQuery
 from tonari_index.changes.backend import LiveBackend
 from tonari_index.changes.writes import MAX_PENDING
 from tonari_index.search.snapshot import AnySnapshot
-from tonari_index.sets import KeySets
+from tonari_index.sets.cache import KeySets
 
 QUERIES, ROUNDS = 16, 3
 MAX_SLOWDOWN = 1.5

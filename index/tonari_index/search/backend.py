@@ -29,7 +29,8 @@ from tonari_index.native.kernel import Rows
 from tonari_index.search import inputs
 from tonari_index.search.keyed import KeyedRows
 from tonari_index.search.snapshot import AnySnapshot
-from tonari_index.sets import KeySets, SetStore
+from tonari_index.sets.cache import KeySets
+from tonari_index.sets.store import SetStore
 
 _Handler: TypeAlias = Callable[["SegmentBackend", C], R]
 

@@ -25,7 +25,7 @@ from tonari_index.search.long_exclusions import MIN_FOR_TABLE, LongExclusions
 from tonari_index.search.metrics import COSINE, METRICS, Metric, metric_of
 from tonari_index.search.searcher import KernelQuery, Searcher
 from tonari_index.search.segment import Segment, open_segment
-from tonari_index.sets import KeySets
+from tonari_index.sets.cache import KeySets
 
 K = TypeVar("K", bound=KeyedRows, covariant=True)
 

@@ -5,21 +5,8 @@ from pathlib import Path
 
 from tonari.errors import SettingsError
 from tonari_index.format.directory import Directory, check_local
-from tonari_index.sets.cache import KeySets, SetBitmaps, reading_at_most
 from tonari_index.sets.sqlite import SqliteStore
-from tonari_index.sets.store import AT_ONCE, LongReadError, SetStore
-
-__all__ = [
-    "AT_ONCE",
-    "SETS_FILE",
-    "KeySets",
-    "LongReadError",
-    "SetBitmaps",
-    "SetStore",
-    "anchored",
-    "open_store",
-    "reading_at_most",
-]
+from tonari_index.sets.store import SetStore
 
 SETS_FILE = "sets.sqlite"
 

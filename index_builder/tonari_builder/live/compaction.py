@@ -25,7 +25,8 @@ from tonari_index.format.directory import Directory
 from tonari_index.format.layout import folder_name
 from tonari_index.format.manifest import Manifest
 from tonari_index.opening import each_part
-from tonari_index.sets import SetStore, open_store
+from tonari_index.sets import open_store
+from tonari_index.sets.store import SetStore
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress, silently
 

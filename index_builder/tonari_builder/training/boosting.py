@@ -13,7 +13,7 @@ import numpy as np
 from tonari._core.boosts import Boost
 from tonari_builder.training import calibrate
 from tonari_builder.training.calibrate import Calibration
-from tonari_builder.training.searching import Trial, Workloads
+from tonari_builder.training.searching import TrialSearch, Workloads
 from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case
 from tonari_index.search.terms import MAX_LISTED, Numbers
@@ -71,7 +71,7 @@ def with_boosts(
 
 
 def _boosted(
-    trial: Trial, asked: list[Case], cells: list[tuple[str, Any]], rng: np.random.Generator
+    trial: TrialSearch, asked: list[Case], cells: list[tuple[str, Any]], rng: np.random.Generator
 ) -> list[Case]:
     """Each case, with a boost of its cell's shape and range of powers."""
     shapes, powers = zip(*cells, strict=True)

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from tonari._core.values import MAX_ROWS
 from tonari_builder.threads import in_threads
-from tonari_builder.training.searching import Trial, Workloads
+from tonari_builder.training.searching import TrialSearch, Workloads
 from tonari_index.format.manifest import StopRule
 from tonari_index.format.reach import Reach
 from tonari_index.native.kernel import Struct, native
@@ -55,7 +55,7 @@ MAX_GIVING_WAY = 0.25
 class Calibration:
     """A search with its stop rule and its reach, and how it did."""
 
-    trial: Trial
+    trial: TrialSearch
     recall: dict[str, float]
     met: bool
     speed_up: float
@@ -68,7 +68,9 @@ def never_stopping(target: float) -> StopRule:
     return StopRule(weights=[0] * FEATURES, least=[0] * FEATURES, tolerance=-1, margin=margin)
 
 
-def calibrate(untuned: Trial, target: float, fitting: Workloads, fresh: Workloads) -> Calibration:
+def calibrate(
+    untuned: TrialSearch, target: float, fitting: Workloads, fresh: Workloads
+) -> Calibration:
     """Only the kernel has a rule to fit. Where it cannot run, only the margin is settled."""
     never, fitted = untuned.engine.rule, Reach.fitted(untuned.scorer.vectors.count)
     far, varied = ({name: fresh[name] for name in it} for it in (workloads.FAR, mixed.NAMES))
@@ -94,7 +96,7 @@ def calibrate(untuned: Trial, target: float, fitting: Workloads, fresh: Workload
     return Calibration(trial, recall, meets(recall, target), _speed_up(trial, near))
 
 
-def _reach(trial: Trial, far: Workloads, target: float) -> tuple[Reach, dict[str, float]]:
+def _reach(trial: TrialSearch, far: Workloads, target: float) -> tuple[Reach, dict[str, float]]:
     """As far as the lists serve the `far` workloads; and their recall, once the rest are scans."""
     strictness = {name: far[name][0].strictness for name in workloads.OFFSETS}
     depth, deeper = trial.planner.reach.depth, len(far[workloads.NEXT_DEPTH][0].exclude)
@@ -103,19 +105,15 @@ def _reach(trial: Trial, far: Workloads, target: float) -> tuple[Reach, dict[str
     recall = trial.measure({name: far[name] for name in far if name not in missed})
     aim = 1 - (1 - target) * (FAR_MISSES_BY_DOT if trial.metric.weighs_lengths else 1)
     missed |= {name for name in recall if not meets({name: recall[name]}, aim)}
-    changed = set(missed)
     if missed - strictness.keys():
         reach = replace(reach, depth=depth)
-        changed |= far.keys() - strictness.keys()
     if missed & strictness.keys():
         held = takewhile(lambda name: name not in missed, strictness)
         reach = replace(reach, strictness=max(map(strictness.__getitem__, held), default=1))
-        changed |= {name for name, it in strictness.items() if it > reach.strictness}
-    recall |= trial.changed(reach=reach).measure({name: far[name] for name in changed})
-    return reach, {name: recall[name] for name in far}
+    return reach, trial.changed(reach=reach).measure(far) if missed else recall
 
 
-def _gives_way(trial: Trial, cases: list[Case]) -> bool:
+def _gives_way(trial: TrialSearch, cases: list[Case]) -> bool:
     """Whether so many searches end in a scan that it is cheaper to start with one."""
     outcomes = [trial.without_scanning(case)[0] for case in cases[:TRIED_QUERIES]]
     begun = len(outcomes) - outcomes.count(native.DECLINED)
@@ -127,7 +125,7 @@ def meets(recall: dict[str, float], target: float) -> bool:
     return min(recall.values()) >= target - min(workloads.SLACK / 5, (1 - target) / 10)
 
 
-def _fit(trial: Trial, drawn: Workloads, aim: float) -> StopRule:
+def _fit(trial: TrialSearch, drawn: Workloads, aim: float) -> StopRule:
     """The `trial` has the rule that never stops."""
     never, traces = trial.engine.rule, in_threads(partial(_trace, trial), drawn.values())
     checks = np.concatenate([trace.reshape(-1, FEATURES + 1) for trace in traces])
@@ -149,7 +147,7 @@ def _fit(trial: Trial, drawn: Workloads, aim: float) -> StopRule:
     return replace(never, weights=weights.tolist(), least=least.tolist(), tolerance=tolerance)
 
 
-def _trace(trial: Trial, cases: list[Case]) -> Array:
+def _trace(trial: TrialSearch, cases: list[Case]) -> Array:
     """[case, check]: the features, then the recall so far. NaN after a search's last check."""
     cases = [case for case in cases if case.size]
     room, traces = np.empty((native.MAX_CHECKS, FEATURES + 1), np.float32), []
@@ -210,7 +208,7 @@ def _loosest(expected: Array, recall: Array, aim: float) -> float:
     return low
 
 
-def _speed_up(trial: Trial, drawn: Workloads) -> float:
+def _speed_up(trial: TrialSearch, drawn: Workloads) -> float:
     def seconds(cases: list[Case], exact: bool) -> float:
         queries = [trial.query(case, exact) for case in cases[:TIMED_QUERIES]]
         # This is the thread's own time, so that a busy machine does not decide.

@@ -1,7 +1,6 @@
 """The lists' centroids, and which is nearest to each row."""
 
 import math
-from functools import partial
 
 import faiss
 import numpy as np
@@ -43,14 +42,13 @@ def nearest(rows: Floats, centroids: Floats) -> Rows:
     size = max(PRODUCTS_PER_BLOCK // len(centroids), MIN_ROWS_PER_BLOCK)
     halves = np.einsum("ij,ij->i", offsets, offsets) / -2
     weights = np.ascontiguousarray(np.vstack([offsets.T, halves]))
-    blocks = batches(rows, size)
-    return np.concatenate(in_threads(partial(_nearest, centre, weights), blocks), dtype=np.int32)
 
+    def of_block(block: Floats) -> Rows:
+        widened = np.ones((len(block), len(weights)), np.float32)
+        np.subtract(block, centre, out=widened[:, :-1])
+        return np.asarray((widened @ weights).argmax(axis=1))
 
-def _nearest(centre: Floats, weights: Floats, block: Floats) -> Rows:
-    widened = np.ones((len(block), len(weights)), np.float32)
-    np.subtract(block, centre, out=widened[:, :-1])
-    return np.asarray((widened @ weights).argmax(axis=1))
+    return np.concatenate(in_threads(of_block, batches(rows, size)), dtype=np.int32)
 
 
 def _moved(sample: Floats, members: list[Rows]) -> Rows:

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from tonari._core.values import Floats
-from tonari_builder.training.searching import Trial, Workloads
+from tonari_builder.training.searching import TrialSearch, Workloads
 from tonari_index.native.kernel import Rows
 from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case
@@ -27,18 +27,18 @@ class Sampler:
     def rows(self, count: int = workloads.DRAWN_FROM) -> Rows:
         return self.rng.choice(self.live, count)
 
-    def fitting(self, trial: Trial) -> Workloads:
+    def fitting(self, trial: TrialSearch) -> Workloads:
         """Draws the workloads to fit a rule on."""
         drawn = self.around(trial, self.rows(), workloads.QUERIES, half=0)
         return {name: cases for name, cases in drawn.items() if name != "top-100"}
 
-    def fresh(self, trial: Trial) -> Workloads:
+    def fresh(self, trial: TrialSearch) -> Workloads:
         """Draws the workloads to measure a rule on."""
         drawn = self.around(trial, self.rows(), workloads.QUERIES, far=True)
         return drawn | mixed.draw(trial.true_pages, drawn, trial.scorer.vectors.count, self.rng)
 
     def around(
-        self, trial: Trial, pool: Rows, queries: int, far: bool = False, half: int = 1
+        self, trial: TrialSearch, pool: Rows, queries: int, far: bool = False, half: int = 1
     ) -> Workloads:
         """Draws workloads about the first rows of the `pool`, and one `half` of the samples."""
         oracle, metric, shape = trial.true_pages, trial.metric.name, trial.scorer.vectors.unit.shape

@@ -12,7 +12,7 @@ import numpy as np
 
 from tonari._core.values import Floats
 from tonari_builder.threads import batches, in_threads
-from tonari_builder.training.searching import Trial
+from tonari_builder.training.searching import TrialSearch
 from tonari_index.format.files import write_array
 from tonari_index.native import kernel
 from tonari_index.native.kernel import Page, Rows
@@ -30,7 +30,7 @@ TIMED_RUNS, TIMED_ROWS = 64, 32
 class TableFiller:
     """Finds the `width` nearest of each key."""
 
-    def __init__(self, trial: Trial, width: int) -> None:
+    def __init__(self, trial: TrialSearch, width: int) -> None:
         if (engine := trial.planner.engine) and engine.name == "kernel":
             # `strictness_for` measures these very searches, so the rule's word is enough.
             trial = trial.under(replace(engine.rule, late_per_miss=math.inf))

@@ -11,7 +11,7 @@ import numpy as np
 
 from tonari_builder.training import train
 from tonari_builder.training.drawing import Sampler
-from tonari_builder.training.searching import Trial, Workloads
+from tonari_builder.training.searching import TrialSearch, Workloads
 from tonari_builder.training.tuning import Tuned, Tuner
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import ROTATION, Manifest
@@ -51,7 +51,7 @@ def refill(
     plain = replace(manifest, precomputed=0)
     segment = open_segment(plain, Files(folder), tuner.vectors, tuner.numbers, "kernel")
     metrics = workloads.metrics_of(goal.metric)
-    trials = [Trial(segment.scorer, it, segment.planners[METRICS[it]]) for it in metrics]
+    trials = [TrialSearch(segment.scorer, it, segment.planners[METRICS[it]]) for it in metrics]
     is_sound = partial(_passes_spot_check, sampler, live[kept[live] < 0], goal.recall)
     recall, fresh = dict(manifest.recall), Workloads()
     if in_full := in_full or not all(map(is_sound, trials)):
@@ -67,7 +67,7 @@ def refill(
     return tuned, in_full
 
 
-def _passes_spot_check(sampler: Sampler, new: Rows, target: float, trial: Trial) -> bool:
+def _passes_spot_check(sampler: Sampler, new: Rows, target: float, trial: TrialSearch) -> bool:
     pool, about_new = sampler.rows(), int(SPOT_QUERIES * SPOT_NEW)
     if len(new):
         pool[:about_new] = sampler.rng.choice(new, about_new)

@@ -26,7 +26,7 @@ CASES_PER_BATCH = 64
 CASES_PER_SCAN = 250
 
 
-class Trial(Searcher):
+class TrialSearch(Searcher):
     """One planner's search, for cases of one metric."""
 
     def __init__(self, scorer: Scorer, metric: str, planner: Planner) -> None:
@@ -38,14 +38,14 @@ class Trial(Searcher):
         assert self.planner.engine
         return self.planner.engine
 
-    def changed(self, **of_planner: Any) -> "Trial":
-        return Trial(self.scorer, self.metric.name, replace(self.planner, **of_planner))
+    def changed(self, **of_planner: Any) -> "TrialSearch":
+        return TrialSearch(self.scorer, self.metric.name, replace(self.planner, **of_planner))
 
-    def under(self, rule: StopRule) -> "Trial":
+    def under(self, rule: StopRule) -> "TrialSearch":
         return self.changed(engine=self.engine.under(rule))
 
-    def exact(self) -> "Trial":
-        return Trial(
+    def exact(self) -> "TrialSearch":
+        return TrialSearch(
             self.scorer, self.metric.name, Planner(self.scorer.vectors, tries_longest=True)
         )
 

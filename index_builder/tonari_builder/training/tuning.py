@@ -16,7 +16,7 @@ from tonari_builder.training import boosting, calibrate, precompute, train
 from tonari_builder.training.calibrate import Calibration
 from tonari_builder.training.drawing import Sampler, Samples
 from tonari_builder.training.rounding import write_bytes
-from tonari_builder.training.searching import Trial, Workloads
+from tonari_builder.training.searching import TrialSearch, Workloads
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import ROTATION, Manifest, ShardEntry, StopRule
 from tonari_index.format.reach import NO_REACH, write_dot_search
@@ -110,7 +110,7 @@ class Tuner:
         metrics = metrics_of(goal.metric)
         # The index's own comes last, and its workloads stay for the table.
         for done, metric in enumerate(reversed(metrics)):
-            untuned = Trial(scorer, metric, Planner(self.vectors, engine))
+            untuned = TrialSearch(scorer, metric, Planner(self.vectors, engine))
             self.progress("Calibrating", 3 * done, 3 * len(metrics))
             fitting = self.sampler.fitting(untuned)
             self.progress("Calibrating", 3 * done + 1, 3 * len(metrics))
@@ -123,10 +123,12 @@ class Tuner:
 
     def flat(self, tuned: Tuned) -> Tuned:
         """Finishes a search that is a scan under the index's own metric."""
-        scan = Trial(Scorer(self.vectors, self.numbers), self.goal.metric, Planner(self.vectors))
+        scan = TrialSearch(
+            Scorer(self.vectors, self.numbers), self.goal.metric, Planner(self.vectors)
+        )
         return self.add_table(tuned, scan, {})
 
-    def add_table(self, tuned: Tuned, trial: Trial, fresh: Workloads) -> Tuned:
+    def add_table(self, tuned: Tuned, trial: TrialSearch, fresh: Workloads) -> Tuned:
         """Adds one if it was asked for, or if it is of use and takes little time."""
         goal, rows, strictness = self.goal, self.live, 1.0
         budget = MAX_TABLE_COST * (time.process_time() - self._began)
@@ -172,7 +174,7 @@ class Tuner:
         return None
 
 
-def _misses_table(trial: Trial, fresh: Workloads) -> bool:
+def _misses_table(trial: TrialSearch, fresh: Workloads) -> bool:
     """Whether a query for one key takes long without one."""
     if not trial.planner.engine or trial.scorer.vectors.unit.size < MIN_VALUES_FOR_TABLE:
         return False
@@ -180,7 +182,7 @@ def _misses_table(trial: Trial, fresh: Workloads) -> bool:
     return fmean(map(is_settled, fresh["plain"])) < MAX_SETTLED_FOR_TABLE
 
 
-def _recall_with_table(trial: Trial, fresh: Workloads, table: Struct) -> dict[str, float]:
+def _recall_with_table(trial: TrialSearch, fresh: Workloads, table: Struct) -> dict[str, float]:
     """Measures again the workloads that it could answer."""
     # With no lists, it gives up at once on a query that the table does not answer.
     is_served = partial(

@@ -11,7 +11,8 @@ from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.changes.backend import write_to_latest
 from tonari_index.opening import LocalBackend, View, live_parts
-from tonari_index.sets import AT_ONCE, LongReadError, reading_at_most
+from tonari_index.sets.cache import reading_at_most
+from tonari_index.sets.store import AT_ONCE, LongReadError
 from tonari_server.admission import lanes
 from tonari_server.admission.limits import Limiter, parse
 from tonari_server.admission.unknown_fields import refuse_unknown

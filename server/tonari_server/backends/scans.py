@@ -11,7 +11,8 @@ from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.opening import View
-from tonari_index.sets import LongReadError, reading_at_most
+from tonari_index.sets.cache import reading_at_most
+from tonari_index.sets.store import LongReadError
 from tonari_server.admission.lanes import MAX_BYTES_IN_SHORT, QUICK
 
 # About four scans' time for the first caller. More would add little speed.

@@ -12,7 +12,7 @@ from harness.combinations import Combinations, below
 from harness.shapes import equal_clusters, shaped, uneven_clusters
 from tests.samples import build_approximate
 from tonari_builder import build
-from tonari_builder.training.searching import Trial
+from tonari_builder.training.searching import TrialSearch
 from tonari_index import Index
 from tonari_index.recall.validation import Validation
 from tonari_index.search.engines.engine import Engine
@@ -102,13 +102,13 @@ def test_validate_draws_the_options_together_and_sees_a_search_that_misses(tight
 
 
 def test_the_builder_tightens_a_search_that_misses_only_where_options_meet(tmp_path, monkeypatch):
-    measure = Trial.measure
+    measure = TrialSearch.measure
 
     def missing_at_first(trial, drawn):
         is_loose = trial.engine.rule.late_per_miss > 1 and "mixed-100" in drawn
         return measure(trial, drawn) | ({"mixed-100": 0.9} if is_loose else {})
 
-    monkeypatch.setattr(Trial, "measure", missing_at_first)
+    monkeypatch.setattr(TrialSearch, "measure", missing_at_first)
     index, _ = built(tmp_path / "index", shaped("tight", 4_000, 16, 0))
     manifest = json.loads(next(tmp_path.glob("index/versions/*/manifest.json")).read_text())
     assert manifest["stop_rule"]["late_per_miss"] == 1

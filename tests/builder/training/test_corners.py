@@ -17,7 +17,7 @@ from harness.shapes import SHAPES, shaped
 from tests.samples import build_approximate, names
 from tonari import Client
 from tonari_builder import build
-from tonari_builder.training.searching import Trial
+from tonari_builder.training.searching import TrialSearch
 from tonari_index import Index
 
 ROWS, DIMENSIONS = 16_000, 48
@@ -92,12 +92,12 @@ def test_past_its_reach_a_search_gives_way_to_the_scan(usual):
 
 
 def test_offsets_that_miss_in_calibration_are_scanned(tmp_path, monkeypatch):
-    def hasty_with_offsets(trial, cases, real=Trial.recalls):
+    def hasty_with_offsets(trial, cases, real=TrialSearch.recalls):
         if cases[0].offset and trial.planner.engine:
             trial = trial.under(replace(trial.engine.rule, tolerance=99, late_per_miss=9_999))
         return real(trial, cases)
 
-    monkeypatch.setattr(Trial, "recalls", hasty_with_offsets)
+    monkeypatch.setattr(TrialSearch, "recalls", hasty_with_offsets)
     path, corners = built(tmp_path, "multi_hot", 3, rows=12_000)
     index = Index.open(path)
     assert [index.most_similar("1", offset=it).exact for it in (0, 100)] == [False, True]

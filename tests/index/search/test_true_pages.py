@@ -6,7 +6,7 @@ import pytest
 from tonari import Query
 from tonari_builder import build
 from tonari_builder.training.drawing import Sampler
-from tonari_builder.training.searching import Trial
+from tonari_builder.training.searching import TrialSearch
 from tonari_index import Index
 from tonari_index.search.planner import Planner
 
@@ -40,7 +40,7 @@ def test_long_pages_in_a_batch(index, topn, limit):
 def test_each_workload_knows_its_true_page(index):
     live = np.arange(len(UNIT), dtype=np.int32)
     scorer = index._backend.segment.segments[0].scorer
-    trial = Trial(scorer, "cosine", Planner(scorer.vectors))
+    trial = TrialSearch(scorer, "cosine", Planner(scorer.vectors))
     drawn = Sampler(live, {}, np.random.default_rng(0)).fresh(trial)
     for name, cases in drawn.items():
         for case in cases[:20]:

@@ -17,7 +17,8 @@ from tests.index.sets.kill_writes import kill_writes
 from tests.index.sets.shop import KEYS, build_shop, members
 from tonari import Client, NewerFormatError, SetStoreError, UnknownSetError
 from tonari_index import Index
-from tonari_index.sets import AT_ONCE, LongReadError, reading_at_most
+from tonari_index.sets.cache import reading_at_most
+from tonari_index.sets.store import AT_ONCE, LongReadError
 
 STORED = Path(__file__).parents[2] / "stored" / "sets-1.sqlite"
 

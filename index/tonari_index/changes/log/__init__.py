@@ -2,8 +2,8 @@
 
 from tonari_index.changes.log.records import ItemLog
 from tonari_index.changes.log.sqlite import SqliteLog
-from tonari_index.sets import SetStore
 from tonari_index.sets.sqlite import SqliteStore
+from tonari_index.sets.store import SetStore
 
 
 def open_log(store: SetStore) -> ItemLog:
