@@ -69,6 +69,11 @@ def quoted(value: object) -> str:
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
+def listed(names: Sequence[str], show: Callable[[str], str] = quoted, limit: int = 6) -> str:
+    shown = ", ".join(map(show, names[:limit])) or "none"
+    return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"
+
+
 def silently(sentence: str) -> None:
     """A `Note` that nobody reads."""
 

@@ -12,11 +12,12 @@ import numpy as np
 from tonari._core.values import MAX_ROWS
 from tonari_index.format.directory import check_local
 from tonari_sources.errors import SourceError, check_encoding, quoted
-from tonari_sources.reader import ROW_NUMBERS, Chunks, Findings, Reader, ReadOptions
+from tonari_sources.reader import ROW_NUMBERS, Chunks, Findings, Reader, Reading, ReadOptions
 from tonari_sources.recognition import recognise
 from tonari_sources.streams import names_in_zip, read_head
 from tonari_sources.tables.columnar import is_frame, separable_parts
 from tonari_sources.tables.folders import folder_format
+from tonari_sources.tables.json_object import read_json_object
 from tonari_sources.tables.reading import Table, open_table
 from tonari_sources.tables.vector_tables import table_chunks
 from tonari_sources.vectors import bundles
@@ -28,14 +29,13 @@ from tonari_sources.vectors.gensim_models import (
     read_gensim_object,
 )
 from tonari_sources.vectors.implicit_models import is_implicit, read_implicit
-from tonari_sources.vectors.json_object import read_json_object
 from tonari_sources.vectors.vector_text import read_glove, read_word2vec_text
 from tonari_sources.vectors.wikipedia2vec import read_wikipedia2vec
 from tonari_sources.vectors.word2vec_binary import read_word2vec_binary
 
 
-def _read_table(format: str, path: Path, options: ReadOptions, findings: Findings) -> Chunks:
-    return table_chunks(Table(path, path.name, format, options.encoding), options, findings)
+def _read_table(format: str, path: Path, reading: Reading) -> Chunks:
+    return table_chunks(Table(path, path.name, format, reading.encoding), reading)
 
 
 _KEYS = {"keys", "row_keys"}
@@ -80,28 +80,30 @@ class Source:
 
 def open_source(source: object, options: ReadOptions) -> Source:
     """`source` is a path, a model of gensim or implicit, a table, or a 2-D array."""
+
+    def opened(name: str, format: str, reader: Reader, given: object, in_messages: str) -> Source:
+        reading = Reading(**vars(options), name=in_messages)
+        return Source(name, format, reader(given, reading), reading.findings)
+
     _check_values(options)
-    findings, name = Findings(), f"{type(source).__name__} object"
+    name = f"{type(source).__name__} object"
     if isinstance(source, str | PathLike):
-        path = Path(source)
-        format = _file_format(path, options)
+        format = _file_format(path := Path(source), options)
         reader, accepted = _READERS[format]
         _check_applicable(options, {"format", *accepted}, f"{path.name}, a {format} file")
-        return Source(path.absolute().name, format, reader(path, options, findings), findings)
+        return opened(path.absolute().name, format, reader, path, path.name)
     if is_gensim_object(source):
         _check_applicable(options, {"doc2vec_words"}, f"a {name}")
-        chunks = read_gensim_object(source, f"this {name}", options, findings)
-        return Source(name, "gensim", chunks, findings)
+        return opened(name, "gensim", read_gensim_object, source, f"this {name}")
     if is_frame(source) and not _is_matrix(source, options):
         _check_applicable(options, _TABLE, f"a {name}")
-        return Source(name, "table", table_chunks(open_table(source), options, findings), findings)
+        return opened(name, "table", table_chunks, table := open_table(source), table.name)
     if is_implicit(source):
         _check_applicable(options, _KEYS, f"a {name}")
-        return Source(name, "implicit", read_implicit(source, options, findings), findings)
+        return opened(name, "implicit", read_implicit, source, name)
     if hasattr(source, "__array__"):
         _check_applicable(options, _KEYS, "an array")
-        chunks = read_array(np.asanyarray(source), options, findings)
-        return Source("array", "array", chunks, findings)
+        return opened("array", "array", read_array, source, "The array")
     raise SourceError(
         f"Cannot read vectors from a {type(source).__name__}. "
         "Pass a path, a model of gensim or implicit, a DataFrame, or a 2-D NumPy array with keys."

@@ -57,8 +57,11 @@ def ingest(
     ):
         for chunk in chunks:
             vectors, norms = rows.admit(chunk)
-            _append(vectors_file, vectors, len(rows.keys))
-            _append(norms_file, norms, len(rows.keys))
+            # A chunk of which nothing is kept may not have known the dimension.
+            if len(vectors):
+                dimensions = vectors.shape[1]
+                _append(vectors_file, vectors, len(rows.keys))
+                _append(norms_file, norms, len(rows.keys))
             progress(rows.read)
     rows.check_usable()
     keys = list(rows.keys)
@@ -68,7 +71,7 @@ def ingest(
     stopped = [f"Stopped at --limit {rows.read}."] if rows.read == options.limit else []
     return Ingested(
         keys=keys,
-        dimensions=rows.dimensions,
+        dimensions=dimensions,
         source=opened.name,
         format=opened.format,
         notes=(*stopped, *opened.findings.notes, *rows.notes(zeros)),
@@ -95,7 +98,6 @@ class _Intake:
         self.keys: dict[str, None] = {}
         self.attributes: dict[str, list[NDArray[Any]]] = defaultdict(list)
         self.read = 0
-        self.dimensions = 0
 
     def admit(self, chunk: Chunk) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
         self.check_keys(chunk.keys)
@@ -113,7 +115,6 @@ class _Intake:
         for name, values in chunk.attributes.items():
             self.attributes[name].append(values[keep])
         self.read += len(chunk.keys)
-        self.dimensions = vectors.shape[1]
         return vectors[keep], norms[keep]
 
     def check_usable(self) -> None:

@@ -1,7 +1,6 @@
 """Lists of keys, from a file or from Python objects."""
 
 import csv
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -19,7 +18,7 @@ from tonari._core.row_order import are_rows
 from tonari_sources.errors import Note, SourceError, quoted, silently
 from tonari_sources.npy import read_whole
 from tonari_sources.reader import KEY_NAMES, NUMBER, note_float_ids
-from tonari_sources.streams import content_suffix, open_bytes, open_text, wrong_encoding
+from tonari_sources.streams import content_suffix, open_bytes, open_text, parse_json, wrong_encoding
 
 # A bracket alone does not make JSON: many vocabularies start with [PAD].
 _JSON_START = re.compile(r'\s*(\[\s*("|-?\d+\s*,|-?\d+\s*\]\s*$|\]\s*$|$)|\{\s*"[^"]*"\s*:)')
@@ -264,12 +263,7 @@ def _json_keys(blocks: Iterable[str], name: str, of_rows: bool) -> list[str]:
                 f"{name} is longer than a JSON list's limit of {MAX_JSON_LIST:,} characters. "
                 "Write one key a line."
             )
-    try:
-        values = json.loads("".join(document))
-    except (ValueError, RecursionError) as error:
-        raise SourceError(
-            f"{name} is not valid JSON ({error}). Correct it, or write one key a line."
-        ) from error
+    values = parse_json("".join(document), name, "Correct it, or write one key a line.")
     if of_rows and isinstance(values, dict):
         return mapped_keys(values, name, is_json=True)
     if not isinstance(values, list):

@@ -73,9 +73,6 @@ class ReadOptions:
         """Whether the user has said that the keys are not in the source."""
         return self.row_keys or (self.keys is not None and self.keys is not ROW_NUMBERS)
 
-    def rows_to_read(self, rows: int) -> int:
-        return min(rows, self.limit or rows)
-
 
 @dataclass(frozen=True)
 class ItemOptions:
@@ -123,10 +120,24 @@ class Findings:
     """Gives the attributes that follow from the final keys."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Reading(ReadOptions):
+    """What a reader is given: the options, what to call the source, and a place for findings."""
+
+    name: str
+    findings: Findings = field(default_factory=Findings)
+
+    def note(self, *sentences: str) -> None:
+        self.findings.notes += sentences
+
+    def rows_to_read(self, rows: int) -> int:
+        return min(rows, self.limit or rows)
+
+
 Chunks = Generator[Chunk, None, None]
 Matrices = Generator[NDArray[Any], None, None]
 """Consecutive rows that have no keys yet."""
-Reader = Callable[[Path, ReadOptions, Findings], Chunks]
+Reader = Callable[[Any, Reading], Chunks]
 """Yields the source's first `limit` rows, all of one dimension, or raises SourceError."""
 
 

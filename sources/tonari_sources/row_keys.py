@@ -8,23 +8,18 @@ from typing import Any
 from tonari._core.row_order import are_rows, maps_to_rows
 from tonari_sources.errors import Note, SourceError, counted
 from tonari_sources.key_files import as_keys, mapped_keys, read_keys
-from tonari_sources.reader import ROW_NUMBERS, Chunk, Chunks, Findings, Matrices, ReadOptions
+from tonari_sources.reader import ROW_NUMBERS, Chunk, Chunks, Matrices, Reading
 
 NO_KEYS = "Pass them with --keys FILE, or number the rows with --row-keys."
 
 
 def with_keys(
-    name: str,
-    matrices: Matrices,
-    options: ReadOptions,
-    findings: Findings,
-    rows: int | None = None,
-    hint: str = "",
+    matrices: Matrices, reading: Reading, rows: int | None = None, hint: str = ""
 ) -> Chunks:
     """`rows` is how many the source has, if that is known before they are read."""
-    keys, done = _given(name, options, findings, hint), 0
+    keys, done = _given(reading, hint), 0
     if keys is not None and rows is not None:
-        _check_count(name, rows, keys)
+        _check_count(reading.name, rows, keys)
     with closing(matrices):
         for matrix in matrices:
             start, done = done, done + len(matrix)
@@ -32,24 +27,24 @@ def with_keys(
                 yield Chunk(list(map(str, range(start, done))), matrix)
             elif done <= len(keys):
                 yield Chunk(keys[start:done], matrix)
-    if keys is not None and (done != options.limit or done > len(keys)):
-        _check_count(name, done, keys)
+    if keys is not None and (done != reading.limit or done > len(keys)):
+        _check_count(reading.name, done, keys)
 
 
-def _given(name: str, options: ReadOptions, findings: Findings, hint: str) -> list[str] | None:
-    if options.row_keys or options.keys is ROW_NUMBERS:
+def _given(reading: Reading, hint: str) -> list[str] | None:
+    if reading.row_keys or reading.keys is ROW_NUMBERS:
         return None
-    if options.keys is None:
-        raise SourceError(f"{name} holds no keys. {NO_KEYS}{hint}")
-    if isinstance(options.keys, str | PathLike):
-        return read_keys(options.keys, options.encoding, findings.notes.append, of_rows=True)
-    if isinstance(options.keys, set | frozenset):
+    if reading.keys is None:
+        raise SourceError(f"{reading.name} holds no keys. {NO_KEYS}{hint}")
+    if isinstance(reading.keys, str | PathLike):
+        return read_keys(reading.keys, reading.encoding, reading.note, of_rows=True)
+    if isinstance(reading.keys, set | frozenset):
         raise SourceError("--keys is a set, which has no order. Pass a list, in row order.")
-    if isinstance(options.keys, Mapping):
-        return mapped_keys(options.keys, "--keys")
-    keys = as_keys(options.keys, "--keys")
-    if hasattr(options.keys, "iloc"):
-        _check_series(options.keys, findings.notes.append)
+    if isinstance(reading.keys, Mapping):
+        return mapped_keys(reading.keys, "--keys")
+    keys = as_keys(reading.keys, "--keys")
+    if hasattr(reading.keys, "iloc"):
+        _check_series(reading.keys, reading.note)
     return keys
 
 

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import re
 import shutil
@@ -160,6 +161,16 @@ def read_lines(
                     "characters. Check that the file holds one row on each line."
                 )
             yield number, line.removeprefix("\ufeff") if number == 1 else line
+
+
+def parse_json(text: str, place: str, cure: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause: object = "too large or too deep"
+        if isinstance(error, json.JSONDecodeError):
+            cause = error if "\n" in text.rstrip() else f"{error.msg}: column {error.pos + 1}"
+        raise SourceError(f"{place}: not valid JSON ({cause}). {cure}") from error
 
 
 def wrong_encoding(path: Path, encoding: str | None) -> SourceError:

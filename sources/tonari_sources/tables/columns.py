@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tonari_sources.errors import NoColumnError, SourceError, quoted
+from tonari_sources.errors import NoColumnError, SourceError, listed, quoted
 from tonari_sources.reader import MAX_DIMENSIONS
 
 Batches = Generator[Any, None, None]
@@ -55,11 +55,6 @@ def check_width(columns: int, name: str) -> None:
             f"{name} has more than the limit of {MAX_COLUMNS:,} columns. "
             "Check that it holds one item in each row."
         )
-
-
-def listed(names: Sequence[str]) -> str:
-    shown = ", ".join(map(quoted, names[:6])) or "none"
-    return shown if len(names) <= 6 else f"{shown} and {len(names) - 6:,} more"
 
 
 def is_list(kind: Any) -> bool:

@@ -44,6 +44,11 @@ class Layout:
     min_cells: int = 0
     """A row with fewer cells is refused. Any other short row is filled up."""
 
+    @property
+    def named_width(self) -> int:
+        """How many columns there are up to the last that has a name."""
+        return max((n for n, column in enumerate(self.columns, 1) if column), default=0)
+
 
 def find_layout(
     path: Path, encoding: str | None, required: Sequence[str], header_optional: bool
@@ -131,8 +136,7 @@ def data_rows(layout: Layout) -> Generator[Row, None, None]:
 
 def _evenly(rows: Iterable[Row], layout: Layout, name: str) -> Iterator[Row]:
     """Rows of unequal length are lists, as in `user item item...`, and would be cut short."""
-    named = max((n for n, column in enumerate(layout.columns, 1) if column), default=0)
-    first = None
+    named, first = layout.named_width, None
     for line, cells in rows:
         # A spreadsheet fills short rows with empty cells.
         length = len(cells)

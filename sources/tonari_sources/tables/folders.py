@@ -10,9 +10,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from tonari_index.format.directory import check_local
-from tonari_sources.errors import SourceError, quoted, require, silently
+from tonari_sources.errors import SourceError, listed, quoted, require, silently
 from tonari_sources.streams import open_text
-from tonari_sources.tables.columns import listed
 from tonari_sources.tables.csv_values import convert, settle_kinds
 
 _SUFFIXES = {"parquet": (".parquet", ".parq", ".pq"), "arrow": (".arrow", ".feather", ".ipc")}

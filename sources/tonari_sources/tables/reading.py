@@ -93,7 +93,8 @@ def read_table(
     keys, raw, numbers = (list(map(loose_name, it)) for it in (text_columns, untyped, numeric))
     if table.format == "csv":
         layout = table.layout(text_columns, header_optional)
-        whole = _typed_csv(layout, text_columns, raw, numbers, full_rows, note)
+        layout = replace(layout, min_cells=layout.named_width) if full_rows else layout
+        whole = _typed_csv(layout, text_columns, raw, numbers, note)
     elif table.format == "jsonl":
         batches = jsonl_batches(table.source, table.encoding, None, note, keys, raw + numbers)
         whole = _unified(batches, text_columns, table.name)
@@ -107,18 +108,14 @@ def read_table(
 
 
 def _typed_csv(
-    layout: Layout,
-    text_columns: Sequence[str],
-    raw: list[str],
-    numbers: list[str],
-    full_rows: bool,
-    note: Note,
+    layout: Layout, text_columns: Sequence[str], raw: list[str], numbers: list[str], note: Note
 ) -> Any:
     source, named = layout.path.name, [at for at, name in enumerate(layout.columns) if name]
     for column in text_columns:
         find_column([layout.columns[at] for at in named], column, source)
-    read = csv_batches(replace(layout, min_cells=named[-1] + 1) if full_rows else layout)
-    batches = [_with_text_columns(it.select(named), text_columns, source) for it in read]
+    batches = [
+        _with_text_columns(it.select(named), text_columns, source) for it in csv_batches(layout)
+    ]
     texts = [*text_columns, *(name for name in layout.columns if loose_name(name) in raw)]
     unnoted = [name for name in layout.columns if loose_name(name) in numbers]
     kinds = settle_kinds(batches, texts, layout.delimiter, source, note, unnoted)

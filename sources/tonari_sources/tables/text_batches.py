@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Collection, Generator, Iterable
 from contextlib import closing
 from itertools import chain, islice
 from pathlib import Path
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from tonari_sources.errors import Note, SourceError, quoted, silently
 from tonari_sources.reader import CHUNK_VALUES, MAX_LINE, WHOLE_NUMBER, batched
-from tonari_sources.streams import open_text, read_head, read_lines
+from tonari_sources.streams import open_text, parse_json, read_head, read_lines
 from tonari_sources.tables.columns import Batches, check_width, loose_name
 from tonari_sources.tables.csv_files import Layout, data_rows
 
@@ -91,35 +91,23 @@ def json_rows(
     path: Path, encoding: str | None
 ) -> Generator[tuple[int, dict[str, Any], int], None, None]:
     """Yields each object of JSON Lines or of a JSON list, between its number and rough size."""
-    if not is_json_list(path, encoding):
-        with closing(read_lines(path, encoding)) as lines:
-            for number, line in (pair for pair in lines if not pair[1].isspace()):
-                yield number, _json_object(line, f"{path.name}, line {number}"), len(line)
-        return
-    with open_text(path, encoding) as file:
-        text = file.read().removeprefix("\ufeff")
-    try:
-        rows = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        cause = error if isinstance(error, json.JSONDecodeError) else "too large or too deep"
-        raise SourceError(f"{path.name} is not valid JSON ({cause}). Correct it.") from error
-    for number, row in enumerate(rows, 1):
+    rows: Iterable[tuple[int, Any, int]]
+    if is_json_list(path, encoding):
+        with open_text(path, encoding) as file:
+            text = file.read().removeprefix("\ufeff")
+        items, unit, cure = parse_json(text, path.name, "Correct it."), "item", "Correct it."
+        rows = ((number, row, len(text) // len(items)) for number, row in enumerate(items, 1))
+    else:
+        unit, cure = "line", "JSON Lines has one whole object on each line."
+        rows = (
+            (number, parse_json(line, f"{path.name}, line {number}", cure), len(line))
+            for number, line in read_lines(path, encoding)
+            if not line.isspace()
+        )
+    for number, row, size in rows:
         if not isinstance(row, dict):
-            raise SourceError(f"{path.name}, item {number}: not a JSON object. Correct it.")
-        yield number, row, len(text) // len(rows)
-
-
-def _json_object(line: str, place: str) -> dict[str, Any]:
-    try:
-        row = json.loads(line)
-    except (ValueError, RecursionError) as error:
-        cause = error.msg if isinstance(error, json.JSONDecodeError) else "too large or too deep"
-        raise SourceError(
-            f"{place}: not valid JSON ({cause}). JSON Lines has one whole object on each line."
-        ) from error
-    if not isinstance(row, dict):
-        raise SourceError(f"{place}: not a JSON object. JSON Lines has one object on each line.")
-    return row
+            raise SourceError(f"{path.name}, {unit} {number}: not a JSON object. {cure}")
+        yield number, row, size
 
 
 def _json_column(

@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from tonari_sources.errors import Note, SourceError, quoted
-from tonari_sources.reader import KEY_NAMES, ROW_NUMBERS, WHOLE_NUMBER, ReadOptions, note_float_ids
+from tonari_sources.errors import SourceError, listed, quoted
+from tonari_sources.reader import KEY_NAMES, ROW_NUMBERS, WHOLE_NUMBER, Reading, note_float_ids
 from tonari_sources.row_keys import NO_KEYS
 from tonari_sources.tables.columns import (
     FROM_FOLDER,
@@ -21,7 +21,6 @@ from tonari_sources.tables.columns import (
     is_list,
     is_numeric,
     is_text,
-    listed,
 )
 from tonari_sources.tables.vector_cells import cell_kind, is_spark_vector
 
@@ -45,32 +44,27 @@ class VectorColumns:
     is_list: bool
 
 
-def choose_columns(batch: Any, options: ReadOptions, name: str, note: Note) -> VectorColumns:
+def choose_columns(batch: Any, reading: Reading) -> VectorColumns:
     """Judges by the first rows. Where two readings are plausible, the user is asked."""
-    check_distinct(names := batch.column_names, name)
+    check_distinct(names := batch.column_names, name := reading.name)
     kinds = _kinds(batch)
-    chosen = _named_columns(names, options.vector_columns, name)
+    chosen = _named_columns(names, reading.vector_columns, name)
     key: str | None
-    if options.key_column is not None:
-        key = find_column(names, options.key_column, name)
+    if reading.key_column is not None:
+        key = find_column(names, reading.key_column, name)
     else:
         taken = set(chosen)
-        key = _key_column(
-            batch, {c: it for c, it in kinds.items() if c not in taken}, options, name
-        )
+        key = _key_column(batch, {c: it for c, it in kinds.items() if c not in taken}, reading)
     others = {c: kind for c, kind in kinds.items() if c != key and not UNNAMED.fullmatch(c)}
     if not (vector := [column for column in chosen if column != key]):
-        counts = _row_numbers(batch, others, key, name, note)
+        counts = _row_numbers(batch, others, key, reading)
         vector = _vector_columns({c: it for c, it in others.items() if c not in counts}, name)
-    used = {*vector, key := None if options.gives_keys else key}
+    used = {*vector, key := None if reading.gives_keys else key}
     if ignored := [c for c in names if c not in used and not UNNAMED.fullmatch(c)]:
-        note(f"Did not read the columns {listed(ignored)}.")
-    first = kinds.get(vector[0], "number")
-    is_text_list = first != "number" and is_text(batch[vector[0]].type)
-    is_empty = pa.types.is_null(batch[vector[0]].type)
-    return VectorColumns(
-        key, vector, len(vector) == 1 and (first == "list" or is_text_list or is_empty)
-    )
+        reading.note(f"Did not read the columns {listed(ignored)}.")
+    kind, first = kinds.get(vector[0], "number"), batch[vector[0]].type
+    are_lists = kind == "list" or (kind != "number" and is_text(first)) or pa.types.is_null(first)
+    return VectorColumns(key, vector, len(vector) == 1 and are_lists)
 
 
 def _kinds(batch: Any) -> dict[str, str]:
@@ -113,7 +107,7 @@ def _named_columns(columns: list[str], patterns: Any, name: str) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def _key_column(batch: Any, kinds: dict[str, str], options: ReadOptions, name: str) -> str | None:
+def _key_column(batch: Any, kinds: dict[str, str], reading: Reading) -> str | None:
     """Where the options give the keys, it finds only a column that is plainly no dimension."""
     scalars = [column for column, kind in kinds.items() if kind != "list"]
     texts = [column for column in scalars if kinds[column] == "text"]
@@ -137,13 +131,13 @@ def _key_column(batch: Any, kinds: dict[str, str], options: ReadOptions, name: s
         # Each time that pandas reads and saves a file, it puts a new index before the old one.
         unnamed[-1:] if unnamed and unnamed[0].startswith("Unnamed") else unnamed,
     )
-    candidates = next(filter(None, plain if options.gives_keys else plain + doubtful), [])
+    candidates = next(filter(None, plain if reading.gives_keys else plain + doubtful), [])
     if len(candidates) == 1:
         return str(candidates[0])
-    if options.gives_keys or options.keys is ROW_NUMBERS:
+    if reading.gives_keys or reading.keys is ROW_NUMBERS:
         return None
     floats: list[str] = []
-    note_float_ids(first, name, floats.append)
+    note_float_ids(first, name := reading.name, floats.append)
     raise SourceError(
         f"Cannot tell which column of {name} holds the keys. Name it with --key-column. "
         f"The columns are {listed(batch.column_names)}. If it has no keys, {NO_KEYS[0].lower()}"
@@ -151,9 +145,7 @@ def _key_column(batch: Any, kinds: dict[str, str], options: ReadOptions, name: s
     )
 
 
-def _row_numbers(
-    batch: Any, kinds: dict[str, str], key: str | None, name: str, note: Note
-) -> set[str]:
+def _row_numbers(batch: Any, kinds: dict[str, str], key: str | None, reading: Reading) -> set[str]:
     """The columns that number the rows, and would otherwise pass for dimensions."""
     numbers = [column for column, kind in kinds.items() if kind == "number"]
     if len(numbers) < 2 or "list" in kinds.values():
@@ -161,9 +153,7 @@ def _row_numbers(
     top = batch.slice(0, _MAX_COUNTED)
     counts = {column for column in numbers if _ROW_NUMBERS.fullmatch(column)}
     counts = {column for column in counts if _distinct_ints(top[column])}
-    first, *rest = (
-        column for column in numbers if column not in counts or len(counts) > len(numbers) - 1
-    )
+    first, *rest = [column for column in numbers if column not in counts] or numbers
     is_named_dimension = first[-1:].isdigit() and first not in (FIRST_COLUMN, SECOND_COLUMN)
     if key is None or is_named_dimension or not rest or not (ints := _distinct_ints(top[first])):
         return counts
@@ -171,22 +161,21 @@ def _row_numbers(
         ints == list(range(ints[0], ints[0] + len(ints)))
         or not any(_are_whole(top[column]) for column in rest[:_SAMPLE_ROWS])
     )
-    if (first, key) == (FIRST_COLUMN, SECOND_COLUMN) or (
-        stands_out and first == batch.column_names[0]
-    ):
-        note(
+    is_leading = stands_out and first == batch.column_names[0]
+    if is_leading or (first, key) == (FIRST_COLUMN, SECOND_COLUMN):
+        reading.note(
             f"Left out {quoted(first)} as row numbers. "
             "If it is a dimension, pass --vector-columns '*'."
         )
         return {first, *counts}
     if stands_out and key == FIRST_COLUMN and _distinct_ints(top[key]):
         raise SourceError(
-            f"{name} starts with two columns of whole numbers. If they are row numbers and keys, "
-            f"pass --key-column '{SECOND_COLUMN}'. If the second is a dimension, pass "
+            f"{reading.name} starts with two columns of whole numbers. If they are row numbers and "
+            f"keys, pass --key-column '{SECOND_COLUMN}'. If the second is a dimension, pass "
             f"--key-column '{FIRST_COLUMN}' --vector-columns '*'."
         )
     if stands_out:
-        note(
+        reading.note(
             f"Read {quoted(first)} as a dimension, though it holds whole numbers that could "
             f"count the rows. To leave it out, name the others with --vector-columns."
         )

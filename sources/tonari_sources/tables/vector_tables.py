@@ -1,9 +1,8 @@
 """Vectors in a table: a key column, and one list column or one column for each dimension."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
@@ -12,16 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tonari_sources.errors import Note, SourceError, Tally, quoted
-from tonari_sources.reader import (
-    Chunk,
-    Chunks,
-    Findings,
-    ReadOptions,
-    check_shape,
-    note_float_ids,
-    spans,
-)
+from tonari_sources.errors import SourceError, Tally, listed, quoted
+from tonari_sources.reader import Chunk, Chunks, Reading, check_shape, note_float_ids
 from tonari_sources.row_keys import with_keys
 from tonari_sources.tables.columnar import columnar_batches
 from tonari_sources.tables.columns import (
@@ -31,7 +22,6 @@ from tonari_sources.tables.columns import (
     is_list,
     is_numeric,
     is_text,
-    listed,
 )
 from tonari_sources.tables.reading import Table
 from tonari_sources.tables.text_batches import csv_batches, jsonl_batches
@@ -48,64 +38,44 @@ _TOLERANCE = 0.05
 _MIN_ROWS_IF_UNNAMED = 10
 
 
-@dataclass(frozen=True)
-class _TableRows:
-    """One batch's rows, for messages that name the one at fault."""
-
-    source: str
-    before: int
-    keys: list[str]
-    drop_invalid: bool
-
-    def error(self, row: int, problem: str, otherwise: str = "") -> SourceError:
-        place = f"{self.source}, row {self.before + row + 1} (key {quoted(self.keys[row])})"
-        return SourceError(f"{place}: {problem}. Correct or remove the row{otherwise}.")
-
-
-def table_chunks(table: Table, options: ReadOptions, findings: Findings) -> Chunks:
-    with closing(_batches(table, options, findings.notes.append)) as batches:
+def table_chunks(table: Table, reading: Reading) -> Chunks:
+    with closing(_batches(table, reading)) as batches:
         filled = filter(len, batches)
         if (first := next(filled, None)) is None:
             return
-        columns = choose_columns(first, options, table.name, findings.notes.append)
-        chunks = _chunks(chain([first], filled), columns, table.name, options, findings)
-        chunks = _refusing_totals(chunks, table.name)
+        columns = choose_columns(first, reading)
+        chunks = _refusing_totals(_chunks(chain([first], filled), columns, reading), table.name)
         if columns.key is None:
-            chunks = with_keys(table.name, (it.vectors for it in chunks), options, findings)
+            chunks = with_keys((it.vectors for it in chunks), reading)
         yield from chunks
 
 
-def _chunks(
-    batches: Iterator[Any], columns: VectorColumns, name: str, options: ReadOptions, found: Findings
-) -> Chunks:
-    before = dimensions = 0
-    padded, waiting = Tally(), list[str]()
-    names = [*columns.vector, *([] if columns.key is None else [columns.key])]
+def _batches(table: Table, reading: Reading) -> Batches:
+    if table.format == "jsonl":
+        return jsonl_batches(table.source, table.encoding, reading.limit)
+    required = [] if reading.key_column is None else [reading.key_column]
+    if table.format != "csv":
+        return columnar_batches(table.source, table.format, reading.limit, required)
+    # That is how a message names a column of a file with no header.
+    required = [it for it in required if not re.fullmatch(r"column \d+", it)]
+    layout = table.layout(required, header_optional=not required)
+    if layout.titles:
+        reading.note(f"Skipped the lines above the table: {listed(layout.titles)}.")
+    return csv_batches(layout, reading.limit)
+
+
+def _chunks(batches: Iterator[Any], columns: VectorColumns, reading: Reading) -> Chunks:
+    name, rows, padded = reading.name, VectorRows(reading), Tally()
     for batch in chain.from_iterable(map(_in_small_pieces, batches)):
         present = dict(zip(batch.column_names, batch.columns, strict=True))
-        values = [
-            present[c if c in present else find_column(list(present), c, name)] for c in names
-        ]
-        if columns.key is None:
-            keys = list(map(str, range(before, before + len(batch))))
-        else:
-            keys = _keys(values.pop(), columns.key, before, name)
-        if not before:
-            note_float_ids(keys, name, found.notes.append)
-        rows, before = _TableRows(name, before, keys, options.drop_invalid), before + len(batch)
+        found = (c if c in present else find_column(list(present), c, name) for c in columns.vector)
+        values = [present[column] for column in found]
+        keys = _keys(batch, columns.key, rows.count, name)
+        if not rows.count:
+            note_float_ids(keys, name, reading.note)
         padded.add([key for key in keys if key != key.strip(" ")])
-        if columns.is_list:
-            vectors = _from_lists(values[0], dimensions, rows)
-        else:
-            check_shape(name, 0, len(values))
-            vectors = _from_columns(values, rows)
-        # Rows with no vector wait until another shows the dimension.
-        if dimensions := vectors.shape[1]:
-            yield from _without_vectors(waiting, dimensions)
-            yield Chunk(keys, vectors)
-        waiting = [] if dimensions else waiting + keys
-    yield from _without_vectors(waiting, 1)
-    found.notes += padded.notes("Kept the spaces around the key of {}")
+        yield rows.of_lists(keys, values[0]) if columns.is_list else rows.of_columns(keys, values)
+    reading.note(*padded.notes("Kept the spaces around the key of {}"))
 
 
 def _in_small_pieces(batch: Any) -> list[Any]:
@@ -113,26 +83,10 @@ def _in_small_pieces(batch: Any) -> list[Any]:
     return [batch.slice(start, step) for start in range(0, len(batch), step)]
 
 
-def _without_vectors(keys: list[str], dimensions: int) -> Chunks:
-    for span in spans(len(keys), dimensions):
-        yield Chunk(keys[span], np.full((len(keys[span]), dimensions), np.nan))
-
-
-def _batches(table: Table, options: ReadOptions, note: Note) -> Batches:
-    if table.format == "jsonl":
-        return jsonl_batches(table.source, table.encoding, options.limit)
-    required = [] if options.key_column is None else [options.key_column]
-    if table.format != "csv":
-        return columnar_batches(table.source, table.format, options.limit, required)
-    # That is how a message names a column of a file with no header.
-    required = [it for it in required if not re.fullmatch(r"column \d+", it)]
-    layout = table.layout(required, header_optional=not required)
-    if layout.titles:
-        note(f"Skipped the lines above the table: {listed(layout.titles)}.")
-    return csv_batches(layout, options.limit)
-
-
-def _keys(values: Any, column: str, before: int, name: str) -> list[str]:
+def _keys(batch: Any, column: str | None, before: int, name: str) -> list[str]:
+    if column is None:
+        return list(map(str, range(before, before + len(batch))))
+    values = batch[batch.column_names.index(find_column(batch.column_names, column, name))]
     if is_list(values.type):
         raise SourceError(f"{name}: {quoted(column)} holds lists, not keys. Check --key-column.")
     keys = as_text(values, column, name).to_pylist()
@@ -144,57 +98,70 @@ def _keys(values: Any, column: str, before: int, name: str) -> list[str]:
     return list(keys)
 
 
-def _from_lists(lists: Any, dimensions: int, rows: _TableRows) -> NDArray[Any]:
-    """A row with no vector is NaN."""
-    if is_spark_vector(lists.type):
-        lists = from_spark(lists, rows.source)
-    elif is_text(lists.type) or pa.types.is_null(lists.type):
-        lists = from_text(as_text(lists, "vector", rows.source))
-    if not is_list(lists.type):
-        raise rows.error(0, "the vector is not a list of numbers")
-    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    if not (lengths.all() or rows.drop_invalid):
-        remedy = ", or pass --drop-invalid to drop such rows"
-        raise rows.error(int(lengths.argmin()), "there is no vector", remedy)
-    if not len(filled := np.flatnonzero(lengths)):
-        return np.broadcast_to(np.nan, (len(lists), dimensions))
-    check_shape(rows.source, 0, dimensions := dimensions or int(lengths[filled[0]]))
-    if (odd := lengths[filled] != dimensions).any():
-        row = int(filled[odd.argmax()])
-        raise rows.error(row, f"{lengths[row]} numbers, where the first row has {dimensions}")
-    vectors = _numbers(lists.flatten(), dimensions, rows, filled).reshape(-1, dimensions)
-    if len(filled) == len(lists):
-        return vectors
-    with_gaps = np.full((len(lists), dimensions), np.nan, vectors.dtype)
-    with_gaps[filled] = vectors
-    return with_gaps
+class VectorRows:
+    """Makes a chunk of each batch's vectors in turn, and names any row that is at fault."""
 
+    def __init__(self, reading: Reading, place: str = "row {row} (key {key})") -> None:
+        self._name, self._place, self._drop_invalid = reading.name, place, reading.drop_invalid
+        self._keys: Sequence[str] = ()
+        self.count = self._dimensions = 0
 
-def _from_columns(columns: list[Any], rows: _TableRows) -> NDArray[Any]:
-    if all(values.type == pa.string() for values in columns):
-        # One conversion for the whole batch: a call for each column would cost more than the work.
-        order = np.arange(len(columns) * len(rows.keys)).reshape(len(columns), -1).T.ravel()
-        cells = pa.concat_arrays(columns).take(order)
-        return _numbers(cells, len(columns), rows).reshape(-1, len(columns))
-    return np.column_stack([_numbers(values, 1, rows) for values in columns])
+    def of_lists(self, keys: Sequence[str], lists: Any) -> Chunk:
+        """A row with no vector is NaN."""
+        self._keys, self.count = keys, self.count + len(keys)
+        if is_spark_vector(lists.type):
+            lists = from_spark(lists, self._name)
+        elif is_text(lists.type) or pa.types.is_null(lists.type):
+            lists = from_text(as_text(lists, "vector", self._name))
+        if not is_list(lists.type):
+            raise self._error(0, "the vector is not a list of numbers")
+        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        if not (lengths.all() or self._drop_invalid):
+            remedy = ", or pass --drop-invalid to drop such rows"
+            raise self._error(lengths.argmin(), "there is no vector", remedy)
+        if not len(filled := np.flatnonzero(lengths)):
+            return Chunk(keys, np.broadcast_to(np.nan, (len(keys), self._dimensions or 1)))
+        dimensions = self._dimensions = self._dimensions or int(lengths[filled[0]])
+        check_shape(self._name, 0, dimensions)
+        if len(odd := filled[lengths[filled] != dimensions]):
+            problem = f"{lengths[odd[0]]} numbers, where the first row has {dimensions}"
+            raise self._error(odd[0], problem)
+        vectors = self._numbers(lists.flatten(), filled)
+        if len(filled) == len(keys):
+            return Chunk(keys, vectors)
+        with_gaps = np.full((len(keys), dimensions), np.nan, vectors.dtype)
+        with_gaps[filled] = vectors
+        return Chunk(keys, with_gaps)
 
+    def of_columns(self, keys: Sequence[str], columns: list[Any]) -> Chunk:
+        self._keys, self.count, rows = keys, self.count + len(keys), range(len(keys))
+        check_shape(self._name, 0, len(columns))
+        if all(values.type == pa.string() for values in columns):
+            # One conversion for the batch: a call for each column would cost more than the work.
+            order = np.arange(len(columns) * len(keys)).reshape(len(columns), -1).T.ravel()
+            return Chunk(keys, self._numbers(pa.concat_arrays(columns).take(order), rows))
+        return Chunk(keys, np.hstack([self._numbers(values, rows) for values in columns]))
 
-def _numbers(values: Any, per_row: int, rows: _TableRows, owners: Any = None) -> NDArray[Any]:
-    """A missing value becomes NaN, which is how pandas saves a NaN. `owners` skips rows."""
-    if is_text(values.type):
-        cells = pc.utf8_trim_whitespace(as_text(values, "vector", rows.source))
-        # No vector has thousands separators, so a comma is a decimal comma.
-        values = pc.replace_substring(pc.replace_substring(cells, ",", "."), "\u2212", "-")
-    elif not (is_numeric(values.type) or pa.types.is_null(values.type)):
-        raise rows.error(0, f"the vector holds {quoted(str(values.type))} values, not numbers")
-    try:
-        numbers = values if values.type == pa.float32() else values.cast(pa.float64(), safe=False)
-    except pa.ArrowInvalid as error:
-        first = pc.index(pc.match_substring_regex(values, _NUMBER), False).as_py()
-        problem = f"{quoted(cells[first].as_py())} is not a number"
-        row = first // per_row
-        raise rows.error(row if owners is None else int(owners[row]), problem) from error
-    return np.asarray(numbers.to_numpy(zero_copy_only=False))
+    def _numbers(self, values: Any, rows: Any) -> NDArray[Any]:
+        """Each of `rows` has as many `values`. A missing one is NaN, as pandas saves a NaN."""
+        if is_text(values.type):
+            cells = pc.utf8_trim_whitespace(as_text(values, "vector", self._name))
+            # No vector has thousands separators, so a comma is a decimal comma.
+            values = pc.replace_substring(pc.replace_substring(cells, ",", "."), "\u2212", "-")
+        elif not (is_numeric(values.type) or pa.types.is_null(values.type)):
+            raise self._error(0, f"the vector holds {quoted(str(values.type))} values, not numbers")
+        try:
+            numbers = values if values.type == pa.float32() else values.cast("float64", safe=False)
+        except pa.ArrowInvalid as error:
+            first = pc.index(pc.match_substring_regex(values, _NUMBER), False).as_py()
+            problem = f"{quoted(cells[first].as_py())} is not a number"
+            raise self._error(rows[first * len(rows) // len(values)], problem) from error
+        return np.asarray(numbers.to_numpy(zero_copy_only=False)).reshape(len(rows), -1)
+
+    def _error(self, row: Any, problem: str, more: str = "") -> SourceError:
+        number = self.count - len(self._keys) + row + 1
+        place = self._place.format(row=number, key=quoted(self._keys[row]))
+        return SourceError(f"{self._name}, {place}: {problem}. Correct or remove the row{more}.")
 
 
 def _refusing_totals(chunks: Chunks, name: str) -> Chunks:

@@ -10,54 +10,40 @@ from numpy.typing import NDArray
 from tonari._core.values import MAX_ROWS
 from tonari_sources import npy
 from tonari_sources.errors import SourceError
-from tonari_sources.reader import (
-    CHUNK_VALUES,
-    Chunk,
-    Chunks,
-    Findings,
-    Matrices,
-    ReadOptions,
-    check_shape,
-    spans,
-)
+from tonari_sources.reader import CHUNK_VALUES, Chunk, Chunks, Matrices, Reading, check_shape, spans
 from tonari_sources.row_keys import with_keys
 from tonari_sources.streams import is_compressed, open_bytes
 
 
-def read_npy(path: Path, options: ReadOptions, findings: Findings) -> Chunks:
+def read_npy(path: Path, reading: Reading) -> Chunks:
     with open_bytes(path) as stream:
         header = npy.read_header(stream, path.name)
         npy.check_matrix(path.name, header.shape, header.dtype)
-        rows = options.rows_to_read(header.shape[0])
+        rows = reading.rows_to_read(header.shape[0])
         matrices = npy.stream_rows(stream, header, rows, path.name)
         if not is_compressed(path):
             npy.check_size(path.name, path.stat().st_size, stream.tell() + header.bytes)
             if header.fortran_order and rows:
                 matrices = npy.mapped_rows(path, stream.tell(), header, rows, path.name)
-        yield from with_keys(path.name, matrices, options, findings, header.shape[0])
+        yield from with_keys(matrices, reading, header.shape[0])
 
 
-def read_array(
-    array: NDArray[Any], options: ReadOptions, findings: Findings, name: str = "The array"
-) -> Chunks:
-    npy.check_matrix(name, array.shape, array.dtype)
-    matrices = npy.rows_of(array, options.rows_to_read(len(array)))
-    yield from with_keys(name, matrices, options, findings, len(array))
+def read_array(source: object, reading: Reading) -> Chunks:
+    array = np.asanyarray(source)
+    npy.check_matrix(reading.name, array.shape, array.dtype)
+    matrices = npy.rows_of(array, reading.rows_to_read(len(array)))
+    yield from with_keys(matrices, reading, len(array))
 
 
 def matrix_chunks(
-    keys: Sequence[str],
-    matrix: NDArray[Any],
-    options: ReadOptions,
-    attributes: Mapping[str, NDArray[Any]] | None = None,
+    keys: Sequence[str], matrix: NDArray[Any], attributes: Mapping[str, Any], reading: Reading
 ) -> Chunks:
-    rows = options.rows_to_read(len(keys))
+    rows = reading.rows_to_read(len(keys))
     for span, vectors in zip(spans(rows, matrix.shape[1]), npy.rows_of(matrix, rows), strict=True):
-        values = {name: column[span] for name, column in (attributes or {}).items()}
-        yield Chunk(keys[span], vectors, values)
+        yield Chunk(keys[span], vectors, {name: it[span] for name, it in attributes.items()})
 
 
-def read_vecs(dtype: str, path: Path, options: ReadOptions, findings: Findings) -> Chunks:
+def read_vecs(dtype: str, path: Path, reading: Reading) -> Chunks:
     """Each row is its dimension, as a little-endian int32, and then its values."""
     with open_bytes(path) as stream:
         dimensions = int.from_bytes(stream.read(4), "little", signed=True)
@@ -67,9 +53,9 @@ def read_vecs(dtype: str, path: Path, options: ReadOptions, findings: Findings) 
         if rest and not is_compressed(path):
             raise _cut_short(path.name)
         stream.seek(0)
-        matrices = _records(stream, record, options.limit or MAX_ROWS, path.name)
+        matrices = _records(stream, record, reading.limit or MAX_ROWS, path.name)
         known = None if is_compressed(path) else rows
-        yield from with_keys(path.name, matrices, options, findings, known)
+        yield from with_keys(matrices, reading, known)
 
 
 def _records(stream: IO[bytes], record: np.dtype[Any], limit: int, name: str) -> Matrices:

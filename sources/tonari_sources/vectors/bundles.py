@@ -15,21 +15,12 @@ from numpy.typing import NDArray
 
 from tonari._core.items import MAX_KEY_BYTES
 from tonari_sources import npy
-from tonari_sources.errors import SourceError, quoted, require
+from tonari_sources.errors import SourceError, listed, quoted, require
 from tonari_sources.key_files import as_keys
-from tonari_sources.reader import (
-    KEY_NAMES,
-    Chunks,
-    Findings,
-    Matrices,
-    ReadOptions,
-    check_shape,
-    spans,
-)
+from tonari_sources.reader import KEY_NAMES, Chunks, Matrices, Reading, check_shape, spans
 from tonari_sources.row_keys import with_keys
 from tonari_sources.streams import refusing_damage, unpacked
 
-_LISTED = 8
 # What ann-benchmarks and its kin call each of our metrics.
 _METRICS = {
     **dict.fromkeys(("angular", "cosine", "normalized"), "cosine"),
@@ -51,22 +42,22 @@ Arrays: TypeAlias = Mapping[str, NamedArray]
 Opener: TypeAlias = Callable[[Path], AbstractContextManager[Arrays]]
 
 
-def read_bundle(opener: Opener, path: Path, options: ReadOptions, findings: Findings) -> Chunks:
+def read_bundle(opener: Opener, path: Path, reading: Reading) -> Chunks:
     with opener(path) as arrays:
-        name = _matrix_name(arrays, options.array, path.name)
+        name = _matrix_name(arrays, reading.array, path.name)
         matrix, label = arrays[name], f"The array {quoted(name)} of {path.name}"
         check_shape(label, *matrix.shape)
         rows, hint = matrix.shape[0], ""
         beside = [it for it, array in arrays.items() if array.shape == (rows,)]
-        if options.gives_keys:
+        if reading.gives_keys:
             pass
-        elif (keys := _keys_name(arrays, beside, options.key_column, path.name)) is not None:
-            findings.notes.append(f"Read the array {quoted(keys)} as the keys.")
-            options = replace(options, keys=as_keys(arrays[keys].whole(), quoted(keys)))
+        elif (keys := _keys_name(arrays, beside, reading.key_column, path.name)) is not None:
+            reading.note(f"Read the array {quoted(keys)} as the keys.")
+            reading = replace(reading, keys=as_keys(arrays[keys].whole(), quoted(keys)))
         elif beside:
             hint = f" Or name their array with --key-column: {_listed(arrays, beside)}."
-        matrices = matrix.first_rows(options.rows_to_read(rows))
-        yield from with_keys(label, matrices, options, findings, rows, hint)
+        matrices = matrix.first_rows(reading.rows_to_read(rows))
+        yield from with_keys(matrices, replace(reading, name=label), rows, hint)
 
 
 def _matrix_name(arrays: Arrays, wanted: str | None, source: str) -> str:
@@ -101,9 +92,7 @@ def _keys_name(arrays: Arrays, beside: list[str], wanted: str | None, source: st
 
 
 def _listed(arrays: Arrays, names: list[str]) -> str:
-    shown = [f"{quoted(it)} {quoted(arrays[it].shape)}" for it in names[:_LISTED]]
-    rest = f" and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
-    return ", ".join(shown or ["none"]) + rest
+    return listed(names, lambda it: f"{quoted(it)} {quoted(arrays[it].shape)}", 8)
 
 
 @contextmanager

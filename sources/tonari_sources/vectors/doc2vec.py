@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari_sources.errors import SourceError, Tally
-from tonari_sources.reader import Chunks, Findings, spans
+from tonari_sources.reader import Chunks, Reading, spans
 
 # What Doc2Vec adds to its seed for the documents' first vectors.
 _DOCUMENT_SEED = 7919
@@ -38,17 +38,14 @@ def untrained_rows(model: Any, holder: Any, matrix: NDArray[Any], name: str) -> 
     return np.arange(0)
 
 
-def zeroing(untrained: NDArray[np.intp], chunks: Chunks, findings: Findings) -> Chunks:
+def zeroing(untrained: NDArray[np.intp], chunks: Chunks, reading: Reading) -> Chunks:
     """Untrained rows become zeros, which keep their keys and places, but no query returns."""
     start, zeroed = 0, Tally()
     for chunk in chunks:
         is_untrained = np.isin(np.arange(start, start := start + len(chunk.keys)), untrained)
-        if is_untrained.any():
-            zeroed.add(list(compress(chunk.keys, is_untrained)))
-            yield replace(chunk, vectors=np.where(is_untrained[:, None], 0, chunk.vectors))
-        else:
-            yield chunk
-    findings.notes += zeroed.notes("Stored zeros for {} that Doc2Vec never trained")
+        zeroed.add(list(compress(chunk.keys, is_untrained)))
+        yield replace(chunk, vectors=np.where(is_untrained[:, None], 0, chunk.vectors))
+    reading.note(*zeroed.notes("Stored zeros for {} that Doc2Vec never trained"))
 
 
 def _are_as_drawn(matrix: NDArray[Any], seed: int) -> NDArray[np.bool_]:

@@ -1,8 +1,7 @@
 """fastText's `.bin` models, and the vectors that gensim composes for their vocabulary."""
 
 import struct
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -12,8 +11,9 @@ from numpy.typing import NDArray
 
 from tonari_sources.errors import SourceError, require_gensim
 from tonari_sources.npy import check_size
-from tonari_sources.reader import Chunk, Chunks, Findings, ReadOptions, check_shape, spans
+from tonari_sources.reader import Chunks, Reading, check_shape
 from tonari_sources.streams import open_bytes, unpacked
+from tonari_sources.vectors.arrays import matrix_chunks
 from tonari_sources.vectors.word2vec_binary import Records
 
 MAGIC = struct.pack("<i", 793712314)
@@ -21,15 +21,6 @@ MAGIC = struct.pack("<i", 793712314)
 _SETTINGS = struct.Struct("<i20xiiiii12x")
 # fastText's default is 6. Hashing a key costs the square of this for each of its characters.
 MAX_NGRAM = 64
-
-
-@dataclass(frozen=True)
-class Subwords:
-    """The vectors of character n-grams, one row for each hash bucket."""
-
-    vectors: NDArray[Any]
-    shortest: int
-    longest: int
 
 
 def is_fasttext(head: bytes) -> bool:
@@ -42,7 +33,7 @@ def is_fasttext(head: bytes) -> bool:
     return bool(0 < dimensions < 2**16 and 1 <= loss <= 4 and 1 <= model <= 3)
 
 
-def read_fasttext(path: Path, options: ReadOptions, findings: Findings) -> Chunks:
+def read_fasttext(path: Path, reading: Reading) -> Chunks:
     with open_bytes(path) as stream:
         signed = stream.read(4) == MAGIC
         stream.seek(8 if signed else 0)
@@ -61,41 +52,35 @@ def read_fasttext(path: Path, options: ReadOptions, findings: Findings) -> Chunk
                 f"{path.name} uses n-grams of {longest:,} characters, and the limit is "
                 f"{MAX_NGRAM}. Pass its .vec file."
             )
-        records = Records(stream, path.name, options)
+        records = Records(stream, reading)
         vocabulary = [
-            (records.decode(key) if records.count <= options.rows_to_read(words) else "", data[:8])
+            (records.decode(key) if records.count <= reading.rows_to_read(words) else "", data[:8])
             for key, data in islice(records.read(b"\0", 9), words)
         ]
         offset = stream.tell() - len(records.unread())
     if len(vocabulary) < words or not words:
         raise _damaged(path)
-    findings.notes += records.notes()
+    records.note_escapes()
     keys = [key for key, _ in vocabulary]
     counts = np.frombuffer(b"".join(count for _, count in vocabulary), "<i8")
     with unpacked(path) as plain:
         matrix = _map_matrix(plain, offset, signed, (words + buckets, dimensions))
-        subwords = Subwords(matrix[words:], shortest, longest)
-        yield from composed_chunks(keys, matrix, subwords, options, {"count": counts})
+        chunks = matrix_chunks(keys, matrix, {"count": counts}, reading)
+        yield from with_ngrams(chunks, matrix[words:], shortest, longest)
 
 
-def composed_chunks(
-    keys: Sequence[str],
-    own_vectors: NDArray[Any],
-    subwords: Subwords,
-    options: ReadOptions,
-    attributes: Mapping[str, NDArray[Any]],
-) -> Chunks:
-    """Each word's vector is the mean of its own row and the rows of its n-grams."""
+def with_ngrams(chunks: Chunks, buckets: NDArray[Any], shortest: int, longest: int) -> Chunks:
+    """Each word's vector is the mean of its own row and the buckets of its character n-grams."""
     gensim = require_gensim("gensim.models.fasttext", "A fastText model", "pass its .vec file")
-    ngrams, hashes = np.asarray(subwords.vectors), gensim.ft_ngram_hashes
-    for span in spans(options.rows_to_read(len(keys)), own_vectors.shape[1]):
-        vectors = np.array(own_vectors[span], np.float32)
+    buckets = np.asarray(buckets)
+    for chunk in chunks:
+        vectors = np.array(chunk.vectors, np.float32)
         # Rows that come out as NaN or infinity are reported like any others.
         with np.errstate(all="ignore"):
-            for vector, key in zip(vectors, keys[span] if len(ngrams) else (), strict=False):
-                rows = hashes(key, subwords.shortest, subwords.longest, len(ngrams))
-                vector[:] = np.vstack([vector, ngrams[rows]]).sum(axis=0) / (len(rows) + 1)
-        yield Chunk(keys[span], vectors, {name: v[span] for name, v in attributes.items()})
+            for vector, key in zip(vectors, chunk.keys if len(buckets) else (), strict=False):
+                rows = gensim.ft_ngram_hashes(key, shortest, longest, len(buckets))
+                vector[:] = np.vstack([vector, buckets[rows]]).sum(axis=0) / (len(rows) + 1)
+        yield replace(chunk, vectors=vectors)
 
 
 def _map_matrix(path: Path, offset: int, signed: bool, shape: tuple[int, int]) -> NDArray[Any]:

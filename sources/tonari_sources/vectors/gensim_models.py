@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from tonari_sources.errors import SourceError, counted
 from tonari_sources.key_files import as_keys
 from tonari_sources.npy import check_matrix
-from tonari_sources.reader import Chunks, Findings, ReadOptions
+from tonari_sources.reader import Chunks, Reading
 from tonari_sources.streams import refusing_damage
 from tonari_sources.vectors import pickles
 from tonari_sources.vectors.arrays import matrix_chunks
 from tonari_sources.vectors.doc2vec import untrained_rows, zeroing
-from tonari_sources.vectors.fasttext import Subwords, composed_chunks
+from tonari_sources.vectors.fasttext import with_ngrams
 
 _KEYS = ("index_to_key", "index2word", "index2entity")
 _VECTORS = ("vectors_docs", "doctag_syn0", "vectors", "syn0")
@@ -29,14 +29,14 @@ def is_gensim_object(source: object) -> bool:
     return any(kind.__module__.startswith("gensim.") for kind in type(source).__mro__)
 
 
-def read_gensim_file(path: Path, options: ReadOptions, findings: Findings) -> Chunks:
+def read_gensim_file(path: Path, reading: Reading) -> Chunks:
     model = pickles.load(path)
-    _attach_side_files(model, _choose_vectors(model, path.name, options), path)
-    yield from read_gensim_object(model, path.name, options, findings)
+    _attach_side_files(model, _choose_vectors(model, reading), path)
+    yield from read_gensim_object(model, reading)
 
 
-def read_gensim_object(model: Any, name: str, options: ReadOptions, findings: Findings) -> Chunks:
-    holder = _choose_vectors(model, name, options)
+def read_gensim_object(model: Any, reading: Reading) -> Chunks:
+    name, holder = reading.name, _choose_vectors(model, reading)
     matrix = _first(holder, *_VECTORS)
     # gensim 4 saves a FastText model without its words' vectors, only with their parts.
     composed = matrix is None
@@ -59,15 +59,14 @@ def read_gensim_object(model: Any, name: str, options: ReadOptions, findings: Fi
     while labels and labels[-1] is None:
         labels.pop()
     if unused := len(matrix) - len(labels):
-        findings.notes.append(f"Dropped {counted(unused, 'row')} that gensim left with no key.")
-    keys = as_keys(labels, name)
+        reading.note(f"Dropped {counted(unused, 'row')} that gensim left with no key.")
     attributes = {} if counts is None else {"count": counts}
+    chunks = matrix_chunks(as_keys(labels, name), matrix, attributes, reading)
     if composed:
-        subwords = Subwords(holder.vectors_ngrams, holder.min_n, holder.max_n)
-        yield from composed_chunks(keys, matrix, subwords, options, attributes)
-    else:
-        chunks = matrix_chunks(keys, matrix, options, attributes)
-        yield from zeroing(untrained_rows(model, holder, matrix, name), chunks, findings)
+        chunks = with_ngrams(chunks, holder.vectors_ngrams, holder.min_n, holder.max_n)
+    elif len(untrained := untrained_rows(model, holder, matrix, name)):
+        chunks = zeroing(untrained, chunks, reading)
+    yield from chunks
 
 
 def _first(holder: Any, *names: str) -> Any:
@@ -76,11 +75,11 @@ def _first(holder: Any, *names: str) -> Any:
     return next((fields[name] for name in names if fields.get(name) is not None), None)
 
 
-def _choose_vectors(model: Any, name: str, options: ReadOptions) -> Any:
-    documents = _first(model, "dv", "docvecs")
-    if documents is None and options.doc2vec_words:
+def _choose_vectors(model: Any, reading: Reading) -> Any:
+    name, documents = reading.name, _first(model, "dv", "docvecs")
+    if documents is None and reading.doc2vec_words:
         raise SourceError(f"--doc2vec-words applies only to Doc2Vec, not {name}. Leave it out.")
-    if documents is not None and not options.doc2vec_words:
+    if documents is not None and not reading.doc2vec_words:
         return documents
     if documents is not None and _first(model, "sg") and not _first(model, "dbow_words"):
         raise SourceError(

@@ -1,6 +1,7 @@
 """The factors of implicit's ALS, BPR and LMF, from a model or its saved `.npz`."""
 
 import zipfile
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari_sources.errors import SourceError
-from tonari_sources.reader import Chunks, Findings, ReadOptions
+from tonari_sources.reader import Chunks, Reading
 from tonari_sources.streams import names_in_zip, refusing_damage
 from tonari_sources.vectors.arrays import read_array
 
@@ -22,9 +23,9 @@ def is_implicit(source: object) -> bool:
     return f"{ITEM_FACTORS}.npy" in names_in_zip(Path(source))
 
 
-def read_implicit(source: object, options: ReadOptions, findings: Findings) -> Chunks:
+def read_implicit(source: object, reading: Reading) -> Chunks:
     items = factors(source, ITEM_FACTORS)
-    yield from read_array(items, options, findings, "The model's table of items")
+    yield from read_array(items, replace(reading, name="The model's table of items"))
 
 
 def user_factors(source: object) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from itertools import chain, islice, takewhile
 from pathlib import Path
@@ -17,9 +17,8 @@ from tonari_sources.reader import (
     WHOLE_NUMBER,
     Chunk,
     Chunks,
-    Findings,
     Matrices,
-    ReadOptions,
+    Reading,
     batched,
     check_shape,
 )
@@ -37,8 +36,8 @@ _SAMPLE_ROWS = 15
 _CHUNK_CHARACTERS = 2**20
 
 
-def read_word2vec_text(path: Path, options: ReadOptions, findings: Findings) -> Chunks:
-    with closing(_filled_lines(path, options)) as lines:
+def read_word2vec_text(path: Path, reading: Reading) -> Chunks:
+    with closing(_filled_lines(path, reading)) as lines:
         header = HEADER.fullmatch(next(lines, (0, ""))[1])
         if not header:
             raise SourceError(
@@ -47,99 +46,88 @@ def read_word2vec_text(path: Path, options: ReadOptions, findings: Findings) -> 
             )
         claimed, dimensions = map(int, header.groups())
         check_shape(path.name, claimed, dimensions)
-        wanted = islice(lines, options.rows_to_read(claimed))
+        wanted = islice(lines, reading.rows_to_read(claimed))
         sample = list(islice(wanted, _SAMPLE_ROWS))
         _check_header_dimension(sample, dimensions, path.name)
         found = 0
-        for chunk in _chunks(chain(sample, wanted), dimensions, path.name, options, findings):
+        for chunk in _chunks(chain(sample, wanted), dimensions, reading):
             found += len(chunk.keys)
             yield chunk
-        if found == options.limit and found < claimed:
+        if found == reading.limit and found < claimed:
             return
         found += sum(1 for _ in lines)
         if found != claimed:
             raise wrong_row_count(path.name, claimed, found)
 
 
-def read_glove(path: Path, options: ReadOptions, findings: Findings) -> Chunks:
-    with closing(_filled_lines(path, options)) as lines:
+def read_glove(path: Path, reading: Reading) -> Chunks:
+    with closing(_filled_lines(path, reading)) as lines:
         sample = list(islice(lines, _SAMPLE_ROWS))
         if not sample:
             return
-        if _is_numbers_alone(sample, path.name, options, findings):
-            matrices = _matrices(chain(sample, lines), path.name, options, findings)
+        if _is_numbers_alone(sample, reading):
+            matrices = _matrices(chain(sample, lines), reading)
             hint = " If its first column is the keys, pass --format glove."
-            yield from with_keys(path.name, matrices, options, findings, hint=hint)
+            yield from with_keys(matrices, reading, hint=hint)
             return
         votes = Counter(len(_trailing_numbers(line)) for _, line in sample)
         # On a tie the longer rows win: a refusal is better than numbers taken for part of a key.
         dimensions = max(votes, key=lambda count: (count > 0, votes[count], count)) or 1
         check_shape(path.name, 0, dimensions)
-        wanted = islice(chain(sample, lines), options.limit)
-        yield from _chunks(wanted, dimensions, path.name, options, findings)
+        wanted = islice(chain(sample, lines), reading.limit)
+        yield from _chunks(wanted, dimensions, reading)
 
 
-def _is_numbers_alone(
-    sample: list[Line], name: str, options: ReadOptions, findings: Findings
-) -> bool:
+def _is_numbers_alone(sample: list[Line], reading: Reading) -> bool:
     """Whether the rows are as `numpy.savetxt` writes them. Whole numbers may well be keys."""
     rows = [_FIELD.findall(line) for _, line in sample if not line.startswith("#")]
-    firsts = [row[0] for row in rows]
+    name, firsts = reading.name, [row[0] for row in rows]
     are_numbers = bool(rows) and all(map(NUMBER.fullmatch, firsts))
-    if options.gives_keys:
+    if reading.gives_keys:
         if not are_numbers:
             raise SourceError(
                 f"{name} has keys of its own, so --keys and --row-keys do not apply. "
                 "Leave them out."
             )
         return True
-    is_counted = len(rows) > 1 and firsts in (
-        [str(n + at) for n in range(len(rows))] for at in (0, 1)
-    )
-    if (
-        is_counted
-        and not options.format
-        and all(it[1:] and not NUMBER.fullmatch(it[1]) for it in rows)
-    ):
+    counts = ([str(n + start) for n in range(len(rows))] for start in (0, 1))
+    are_words_next = all(it[1:] and not NUMBER.fullmatch(it[1]) for it in rows)
+    if len(rows) > 1 and firsts in counts and are_words_next and not reading.format:
         raise SourceError(
             f"{name} has row numbers before its keys, as in {quoted(' '.join(rows[0][:2]))}. Save "
             f"it without them, or read it as a table with --format csv. If they are part of the "
             f"keys, pass --format glove."
         )
     fractions = [it for it in firsts if not (WHOLE_NUMBER.fullmatch(it) or it.isalpha())]
-    if are_numbers and fractions and options.format:
-        findings.notes.append(
+    if are_numbers and fractions and reading.format:
+        reading.note(
             f"Read numbers such as {quoted(fractions[0])} as the keys. If they are a dimension, "
             f"pass --keys or --row-keys."
         )
-    return are_numbers and bool(fractions) and not options.format
+    return are_numbers and bool(fractions) and not reading.format
 
 
-def _matrices(
-    lines: Iterator[Line], name: str, options: ReadOptions, findings: Findings
-) -> Matrices:
+def _matrices(lines: Iterator[Line], reading: Reading) -> Matrices:
     rows = (line for line in lines if not line[1].startswith("#"))
     top = list(islice(rows, 2))
     dimensions = len(names := _FIELD.findall(top[0][1]))
-    check_shape(name, 0, dimensions)
+    check_shape(reading.name, 0, dimensions)
     if names == list(map(str, range(dimensions))) and "." in top[-1][1]:
-        findings.notes.append(f"Read line {top.pop(0)[0]} as a header, which numbers the columns.")
-    for batch in _batches(islice(chain(top, rows), options.limit)):
-        vectors = _parse(tuple(" ".join(text.split()) for _, text in batch), dimensions)
-        if vectors is None:
-            number, text = next(
-                it for it in batch if _parse((" ".join(it[1].split()),), dimensions) is None
-            )
+        reading.note(f"Read line {top.pop(0)[0]} as a header, which numbers the columns.")
+    for batch in _batches(islice(chain(top, rows), reading.limit)):
+        numbers = [" ".join(text.split()) for _, text in batch]
+        if (vectors := _parse(numbers, dimensions)) is None:
+            number, text = batch[[_parse([it], dimensions) is None for it in numbers].index(True)]
             raise SourceError(
-                f"{name}, line {number}: {quoted(text)} is not {counted(dimensions, 'number')}, as "
-                f"the first row is. Correct or remove the line."
+                f"{reading.name}, line {number}: {quoted(text)} is not "
+                f"{counted(dimensions, 'number')}, as the first row is. Correct or remove the line."
             )
         yield vectors
 
 
-def _filled_lines(path: Path, options: ReadOptions) -> Generator[Line, None, None]:
-    errors = "backslashreplace" if options.escape_bad_keys else "strict"
-    for number, line in read_lines(path, options.encoding, errors=errors):
+def _filled_lines(path: Path, reading: Reading) -> Generator[Line, None, None]:
+    errors = "backslashreplace" if reading.escape_bad_keys else "strict"
+    for number, line in read_lines(path, reading.encoding, errors=errors):
         if text := line.rstrip(" \t\n"):
             yield number, text
 
@@ -169,46 +157,38 @@ def _check_header_dimension(sample: list[Line], dimensions: int, name: str) -> N
         )
 
 
-def _chunks(
-    lines: Iterator[Line], dimensions: int, name: str, options: ReadOptions, findings: Findings
-) -> Chunks:
+def _chunks(lines: Iterator[Line], dimensions: int, reading: Reading) -> Chunks:
     spaced, escaped = Tally(), Tally()
     for batch in _batches(lines):
         keys, numbers = zip(*(_split(line, dimensions) for _, line in batch), strict=True)
         vectors = _parse(numbers, dimensions)
         if vectors is None:
             # The slow way finds the line at fault, or spacing that misled the quick split.
-            rows = (_split_checked(line, dimensions, name) for line in batch)
+            rows = (_split_checked(line, dimensions, reading.name) for line in batch)
             keys, numbers = zip(*rows, strict=True)
             vectors = np.array([text.split() for text in numbers], np.float64)
-        _check_keys(batch, keys, numbers, name)
+        _check_keys(batch, keys, numbers, reading.name)
         canonical = stored_spellings(keys)
         # Text with an entity in it is an export of Wikipedia2Vec.
         if any(map(is_entity, keys)):
-            findings.key_attributes = kinds_of
+            reading.findings.key_attributes = kinds_of
         spaced.add([key for key in canonical if " " in key or "\t" in key])
-        if options.escape_bad_keys:
+        if reading.escape_bad_keys:
             escaped.add([key for key in canonical if "\\x" in key])
         yield Chunk(canonical, vectors)
-    findings.notes += spaced.notes("Read a key with a space in it on {}")
-    findings.notes += escaped.notes(ESCAPED_NOTE)
+    reading.note(*spaced.notes("Read a key with a space in it on {}"))
+    reading.note(*escaped.notes(ESCAPED_NOTE))
 
 
-def _check_keys(
-    batch: list[Line], keys: tuple[str, ...], numbers: tuple[str, ...], name: str
-) -> None:
+def _check_keys(batch: list[Line], keys: Sequence[str], numbers: Sequence[str], name: str) -> None:
     """A number too many would end up in the key. One that is unlike the others belongs there."""
-    has_fractions = None
+    has_fractions = any("." in text for text in numbers)
     for (number, line), key in zip(batch, keys, strict=True):
         if " " not in key and "\t" not in key:
             continue
         is_ended = "\t" not in key and line.lstrip(" \t")[len(key) :].startswith("\t")
         surplus = [] if is_ended else [it for it in _trailing_numbers(key) if not it.isalpha()]
-        if not surplus:
-            continue
-        if has_fractions is None:
-            has_fractions = any("." in text for text in numbers)
-        if "\t" in key or not has_fractions or not all(map(str.isdigit, surplus)):
+        if surplus and ("\t" in key or not has_fractions or not all(map(str.isdigit, surplus))):
             raise SourceError(
                 f"{name}, line {number}: the row has more numbers than the vectors have "
                 f"dimensions. Correct or remove the line. If its key is {quoted(key)}, put a tab "
@@ -245,7 +225,7 @@ def _split_fields(line: str, dimensions: int) -> tuple[str | None, list[str]]:
     return line[: indent - 1] if indent and len(fields) == dimensions else None, fields
 
 
-def _parse(numbers: tuple[str, ...], dimensions: int) -> NDArray[np.float64] | None:
+def _parse(numbers: Sequence[str], dimensions: int) -> NDArray[np.float64] | None:
     # loadtxt skips empty lines, and takes Unicode spaces for padding.
     if not all(text and text.isascii() for text in numbers):
         return None
@@ -266,9 +246,8 @@ def _split_checked(line: Line, dimensions: int, name: str) -> tuple[str, str]:
         )
     for field in fields:
         if not NUMBER.fullmatch(field):
-            has_comma = NUMBER.fullmatch(field.replace(",", "."))
-            cure = (
-                "Write a decimal point, not a comma" if has_comma else "Correct or remove the line"
-            )
+            cure = "Correct or remove the line"
+            if NUMBER.fullmatch(field.replace(",", ".")):
+                cure = "Write a decimal point, not a comma"
             raise SourceError(f"{name}, line {number}: {quoted(field)} is not a number. {cure}.")
     return key, " ".join(fields)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tonari_index.format.entities import entity_key, is_entity
 from tonari_sources.errors import SourceError, require
 from tonari_sources.npy import check_matrix
-from tonari_sources.reader import Chunks, Findings, ReadOptions
+from tonari_sources.reader import Chunks, Reading
 from tonari_sources.streams import unpacked
 from tonari_sources.vectors import pickles
 from tonari_sources.vectors.arrays import matrix_chunks
@@ -24,7 +24,7 @@ def kinds_of(keys: list[str]) -> dict[str, NDArray[Any]]:
     return {"kind": _KINDS[np.fromiter(map(is_entity, keys), np.uint8, len(keys))]}
 
 
-def read_wikipedia2vec(path: Path, options: ReadOptions, findings: Findings) -> Chunks:
+def read_wikipedia2vec(path: Path, reading: Reading) -> Chunks:
     with unpacked(path) as plain:
         matrix, words, entities, redirects, *statistics = _load(plain)
         check_matrix(path.name, matrix.shape, matrix.dtype)
@@ -37,7 +37,7 @@ def read_wikipedia2vec(path: Path, options: ReadOptions, findings: Findings) -> 
                 f"{len(counts):,} counts. Copy or save it again."
             )
         entity_keys = [entity_key(title) for title in _by_id(entities)]
-        findings.aliases += (
+        reading.findings.aliases += (
             (entity_key(title), entity_keys[target]) for title, (target,) in redirects.iteritems()
         )
         attributes = {
@@ -45,7 +45,7 @@ def read_wikipedia2vec(path: Path, options: ReadOptions, findings: Findings) -> 
             "count": counts[:, 0].astype(np.int64),
             "doc_count": counts[:, 1].astype(np.int64),
         }
-        yield from matrix_chunks(_by_id(words) + entity_keys, matrix, options, attributes)
+        yield from matrix_chunks(_by_id(words) + entity_keys, matrix, attributes, reading)
 
 
 def _by_id(trie: Any) -> list[str]:

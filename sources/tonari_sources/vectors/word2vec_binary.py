@@ -13,7 +13,7 @@ import numpy as np
 
 from tonari._core.items import MAX_KEY_BYTES
 from tonari_sources.errors import SourceError, Tally, counted, quoted, wrong_row_count
-from tonari_sources.reader import CHUNK_VALUES, Chunk, Chunks, Findings, ReadOptions, check_shape
+from tonari_sources.reader import CHUNK_VALUES, Chunk, Chunks, Reading, check_shape
 from tonari_sources.streams import open_bytes
 
 HEADER = re.compile(rb"[ \t]*(\d{1,30})[ \t]+(\d{1,30})[ \t\r]*\n")
@@ -21,7 +21,7 @@ ESCAPED_NOTE = "Escaped the bytes that do not decode in the keys of {}"
 _BLOCK = 2**20
 
 
-def read_word2vec_binary(path: Path, options: ReadOptions, findings: Findings) -> Chunks:
+def read_word2vec_binary(path: Path, reading: Reading) -> Chunks:
     with open_bytes(path) as stream:
         header = HEADER.fullmatch(stream.readline(80))
         if not header:
@@ -30,16 +30,16 @@ def read_word2vec_binary(path: Path, options: ReadOptions, findings: Findings) -
             )
         claimed, dimensions = map(int, header.groups())
         check_shape(path.name, claimed, dimensions)
-        records = Records(stream, path.name, options)
+        records = Records(stream, reading)
         rows = records.read(b" ", 4 * dimensions)
-        wanted = islice(rows, options.rows_to_read(claimed))
+        wanted = islice(rows, reading.rows_to_read(claimed))
         while batch := [
             (records.decode(key), data) for key, data in islice(wanted, CHUNK_VALUES // dimensions)
         ]:
             keys, values = zip(*batch, strict=True)
             yield Chunk(keys, np.frombuffer(b"".join(values), "<f4").reshape(-1, dimensions))
-        findings.notes += records.notes()
-        if records.count == options.limit and records.count < claimed:
+        records.note_escapes()
+        if records.count == reading.limit and records.count < claimed:
             return
         found = records.count + sum(1 for _ in rows)
         if records.unread().strip():
@@ -54,8 +54,8 @@ def read_word2vec_binary(path: Path, options: ReadOptions, findings: Findings) -
 class Records:
     """Reads records from a stream, through a buffer that one key cannot make grow."""
 
-    def __init__(self, stream: IO[bytes], name: str, options: ReadOptions) -> None:
-        self._stream, self._name, self._options = stream, name, options
+    def __init__(self, stream: IO[bytes], reading: Reading) -> None:
+        self._stream, self._name, self._reading = stream, reading.name, reading
         self._buffer, self._position = b"", 0
         self._escaped = Tally()
         self.count = 0
@@ -82,11 +82,11 @@ class Records:
 
     def decode(self, raw: bytes) -> str:
         """The key of the record just read."""
-        encoding = self._options.encoding or "utf-8"
+        encoding = self._reading.encoding or "utf-8"
         try:
             return raw.decode(encoding)
         except UnicodeError as error:
-            if not self._options.escape_bad_keys:
+            if not self._reading.escape_bad_keys:
                 raise SourceError(
                     f"{self._name}, record {self.count}: the key {quoted(raw)} is not valid "
                     f"{encoding}. If it was cut in the middle of a character, --escape-bad-keys "
@@ -101,8 +101,8 @@ class Records:
         """What has left the stream but belongs to no record yet."""
         return self._buffer[self._position :]
 
-    def notes(self) -> list[str]:
-        return self._escaped.notes(ESCAPED_NOTE)
+    def note_escapes(self) -> None:
+        self._reading.note(*self._escaped.notes(ESCAPED_NOTE))
 
     def _fill(self, size: int) -> None:
         if len(self._buffer) - self._position < size and (more := self._stream.read(_BLOCK)):
