@@ -70,7 +70,7 @@ def bulk(
 ) -> None:
     """Write recommendations for every key, or for each user without what that user has had."""
     from tonari_index import Index
-    from tonari_jobs.asking import Skips
+    from tonari_jobs.asking import Job
     from tonari_jobs.bulk import run
 
     if not histories and any(vars(columns).values()):
@@ -78,24 +78,13 @@ def bulk(
             "--history-columns, --user-column, --key-column and --weight-column need --histories."
         )
     table = columns.table(histories, options.encoding) if histories else None
-    skips = Skips(remark)
     # As a job scheduler stops a job. Leaving by an exception removes the unfinished file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    keywords = options.keywords(cache(lambda: Index.open(index_dir, sets=sets, engine=engine)))
     with progress_bars() as progress:
-        summary = run.bulk(
-            index_dir,
-            output,
-            options.keywords(cache(lambda: Index.open(index_dir, sets=sets, engine=engine)))
-            | {"explain": explain},
-            histories=table,
-            as_users=as_users,
-            sets=sets,
-            engine=engine,
-            scheduler=scheduler,
-            progress=progress,
-            skip=skips,
-        )
-    skips.sum_up()
+        job = Job(keywords | {"explain": explain}, table, as_users, progress, remark)
+        summary = run.bulk(job, index_dir, output, sets=sets, engine=engine, scheduler=scheduler)
+    job.sum_up()
     if summary.unknown:
         examples = quote_some(summary.unknown_examples)
         remark(f"Keys in histories that the index lacks: {summary.unknown:,}, such as {examples}.")
@@ -120,23 +109,17 @@ def evaluate(
 
     Several weights in a boost, as in --boost sold=log:0,0.02,0.05, are compared.
     """
-    from tonari_jobs.asking import Skips
+    from tonari_jobs.asking import Job
     from tonari_jobs.evaluation import run
 
-    boosts, index, skips = every_boost(options.boost or ()), target.open(engine), Skips(remark)
+    boosts, index = every_boost(options.boost or ()), target.open(engine)
+    keywords = replace(options, boost=None).keywords(lambda: index)
     earlier = columns.table(histories, options.encoding)
+    later = replace(earlier, path=held_out, weight_column=None)
     with progress_bars() as progress:
-        evaluation = run.evaluate(
-            index,
-            earlier,
-            replace(earlier, path=held_out, weight_column=None),
-            replace(options, boost=None).keywords(lambda: index),
-            boosts,
-            as_users=as_users,
-            progress=progress,
-            skip=skips,
-        )
-    skips.sum_up()
+        job = Job(keywords, earlier, as_users, progress, remark)
+        evaluation = run.evaluate(job, index, later, boosts)
+    job.sum_up()
     for note in evaluation.notes:
         remark(note)
     print_json(asdict(evaluation)) if as_json else _print_evaluation(evaluation)

@@ -1,7 +1,7 @@
 """A bulk job: cut into tasks, run a bounded number at a time, and written in order."""
 
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -20,18 +20,10 @@ from tonari_cluster.executors import executor
 from tonari_index.format.directory import Directory, check_local
 from tonari_index.format.files import Stamps
 from tonari_index.sets import anchored
-from tonari_jobs.asking import (
-    Skips,
-    check_as_users,
-    check_exclusions,
-    check_histories,
-    checked_template,
-)
+from tonari_jobs.asking import Job
 from tonari_jobs.bulk.output import write_output
-from tonari_jobs.bulk.tasks import BulkJob, Done, open_backend, run_task
-from tonari_jobs.events import HistoryTable
+from tonari_jobs.bulk.tasks import Done, Plan, open_backend, run_task
 from tonari_jobs.histories import Histories, History, read_histories
-from tonari_sources.progress import Progress
 from tonari_sources.reader import batched
 
 Portion: TypeAlias = range | list[History]
@@ -65,19 +57,9 @@ class Summary:
 
 
 def bulk(
-    index_dir: Path,
-    output: Path,
-    options: Mapping[str, Any],
-    *,
-    histories: HistoryTable | None,
-    as_users: bool,
-    sets: str | None,
-    engine: str,
-    scheduler: str | None,
-    progress: Progress,
-    skip: Skips,
+    job: Job, index_dir: Path, output: Path, *, sets: str | None, engine: str, scheduler: str | None
 ) -> Summary:
-    """`options` are keywords of `most_similar`."""
+    histories, progress = job.histories, job.progress
     check_local(output)
     if histories and output.exists() and histories.path.resolve() == output.resolve():
         raise SettingsError(f"The output would replace the histories, {output}. Name another file.")
@@ -85,11 +67,8 @@ def bulk(
     sets = anchored(sets)
     backend = open_backend(str(index_dir), sets, engine)
     info = run(backend.answer(GET_INFO, None))
-    if as_users:
-        check_as_users(info, histories)
-    template = checked_template(backend, info, options)
-    job = BulkJob(str(index_dir.absolute()), sets, engine, template, as_users)
-    check_exclusions(backend, job.template, skip)
+    plan = Plan(str(index_dir.absolute()), sets, engine, job.template(backend, info), job.as_users)
+    job.check_exclusions(backend, plan.template)
     summary, directory = Summary(info.version), Directory(index_dir)
 
     def batches() -> Generator[Any, None, None]:
@@ -97,40 +76,40 @@ def bulk(
         if histories:
             progress("Reading the histories", 0, None)
         folder = directory.folder(directory.stored_as(info.version))
-        with _unchanged(folder), read_histories(histories, skip) as table:
-            check_histories(backend, table, as_users, skip)
-            total, portions = _portions(job, backend, info, table, histories is not None)
+        with _unchanged(folder), read_histories(histories, job.skip) as table:
+            job.check_histories(backend, table)
+            total, portions = _portions(plan, backend, info, table, histories is not None)
             # Unless it lists the users, only the tasks need the index now.
             del backend
             progress("Recommending", asked := 0, total)
-            with closing(_run(job, portions, scheduler)) as results:
+            with closing(_run(plan, portions, scheduler)) as results:
                 for done in results:
                     yield done.rows
                     summary.count(done)
                     for reason in done.failures:
-                        skip(reason)
+                        job.skip(reason)
                     progress("Recommending", asked := asked + done.queries, total)
-            if as_users and histories:
-                _report_unknown_users(table, output, skip)
+            if job.as_users and histories:
+                _report_unknown_users(table, output, job)
             if not summary.answered:
-                cause = "every row was skipped" if skip.count else "there are no histories"
+                cause = "every row was skipped" if job.skipped else "there are no histories"
                 raise TonariError(f"Nothing was written to {output}: {cause}.")
 
     with closing(batches()) as rows:
-        write_output(output, job.schema, rows)
+        write_output(output, plan.schema, rows)
     return summary
 
 
 def _portions(
-    job: BulkJob, backend: Backend, info: IndexInfo, table: Histories, has_histories: bool
+    plan: Plan, backend: Backend, info: IndexInfo, table: Histories, has_histories: bool
 ) -> tuple[int, Iterator[Portion]]:
     """Returns how many queries there are, and the portion of them for each task."""
-    topn = job.template.topn
+    topn = plan.template.topn
 
     def divided(histories: Iterable[History]) -> Iterator[Portion]:
         return batched(histories, KEYS_PER_TASK, lambda it: len(it.keys) + topn, QUERIES_PER_TASK)
 
-    if job.as_users:
+    if plan.as_users:
         return info.users, divided(map(table.claim, _users(backend)))
     if has_histories:
         return table.users, divided(table)
@@ -150,7 +129,7 @@ def _users(backend: Backend) -> Iterator[str]:
             return
 
 
-def _report_unknown_users(table: Histories, output: Path, skip: Skips) -> None:
+def _report_unknown_users(table: Histories, output: Path, job: Job) -> None:
     """If names are spelt otherwise than in the index, every page would repeat its history."""
     unknown = table.unclaimed()
     examples = list(islice(unknown, UNKNOWN_EXAMPLES))
@@ -161,7 +140,7 @@ def _report_unknown_users(table: Histories, output: Path, skip: Skips) -> None:
             f"Nothing was written to {output}: {cause if total else 'there are no histories'}."
         )
     if total:
-        skip.report(f"Users in histories that the index lacks, with no page: {total:,}{such}.")
+        job.report(f"Users in histories that the index lacks, with no page: {total:,}{such}.")
 
 
 @contextmanager
@@ -178,12 +157,12 @@ def _unchanged(folder: Path) -> Iterator[None]:
 
 
 def _run(
-    job: BulkJob, portions: Iterator[Portion], scheduler: str | None
+    plan: Plan, portions: Iterator[Portion], scheduler: str | None
 ) -> Generator[Done, None, None]:
     first = list(islice(portions, 2))
     if len(first) < 2 and not scheduler:
         # One task is over before a worker could start.
-        yield from (run_task(job, it) for it in first)
+        yield from (run_task(plan, it) for it in first)
         return
     room = TASKS_ON_CLUSTER if scheduler else TASKS_PER_CORE * core_count()
     running: deque[Future[Done]] = deque()
@@ -191,7 +170,7 @@ def _run(
         try:
             for portion in chain(first, portions):
                 # Wrapped, or Dask would search every list of keys for other tasks' results.
-                running.append(pool.submit(partial(run_task, job, portion)))
+                running.append(pool.submit(partial(run_task, plan, portion)))
                 if len(running) == room:
                     yield running.popleft().result()
             while running:

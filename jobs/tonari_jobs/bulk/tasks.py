@@ -1,10 +1,10 @@
 """A piece of a bulk job: some queries in, their rows out. It can run in any process."""
 
 import functools
+from collections import defaultdict
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
@@ -24,7 +24,7 @@ from tonari_sources.reader import batched
 QUERIES_PER_STEP = 64
 
 
-class BulkJob(NamedTuple):
+class Plan(NamedTuple):
     """What every task of one run has in common."""
 
     index_dir: str
@@ -62,22 +62,29 @@ def open_backend(index_dir: str, sets: str | None, engine: str) -> Backend:
     return Index.open(index_dir, sets=sets, engine=engine)._backend
 
 
-def run_task(job: BulkJob, piece: range | list[History]) -> Done:
+def run_task(plan: Plan, piece: range | list[History]) -> Done:
     """`piece` is a range of the index's rows, or some histories."""
-    backend = _backend(job.index_dir, job.sets, job.engine, job.template.version)
+    backend = _backend(plan.index_dir, plan.sets, plan.engine, plan.template.version)
     if isinstance(piece, range):
         listed = run(backend.answer(LIST_KEYS, RowRange(piece.start, len(piece))))
         piece = [History(key, (key,)) for key in listed.keys]
-    rows = _OutputRows(job)
+    columns, failures, unknown = defaultdict[str, list[Any]](list), list[str](), list[str]()
     for step in batched(piece, QUERIES_PER_STEP):
-        requests = [request_for(job.template, it, job.as_users) for it in step]
+        requests = [request_for(plan.template, it, plan.as_users) for it in step]
         answers = run(backend.answer(BATCH_MOST_SIMILAR, requests))
-        for history, answer in zip(step, answers, strict=True):
-            if isinstance(answer, Result):
-                rows.add(history.user, answer)
-            else:
-                rows.failures.append(why_skipped(history, job.as_users, answer))
-    return Done(rows.batch(), len(piece), rows.failures, rows.unknown)
+        for history, page in zip(step, answers, strict=True):
+            if not isinstance(page, Result):
+                failures.append(why_skipped(history, plan.as_users, page))
+                continue
+            columns["query"] += [history.user] * len(page)
+            columns["rank"] += range(1, len(page) + 1)
+            columns["key"] += map(itemgetter(0), page)
+            columns["score"] += map(itemgetter(1), page)
+            columns["similarity"] += page.similarities if plan.template.boost else ()
+            columns["because"] += page.because
+            unknown += () if plan.as_users else page.unknown
+    rows = pa.record_batch([columns[name] for name in plan.schema.names], schema=plan.schema)
+    return Done(rows, len(piece), failures, unknown)
 
 
 @functools.lru_cache(1)
@@ -89,39 +96,3 @@ def _backend(index_dir: str, sets: str | None, engine: str, version: str) -> Bac
     # There is a worker for each core already.
     threadpool_limits(1)
     return backend
-
-
-class _OutputRows:
-    """A task's pages, gathered column by column."""
-
-    def __init__(self, job: BulkJob) -> None:
-        self._job = job
-        self.failures: list[str] = []
-        self.unknown: list[str] = []
-        self._names: list[str] = []
-        self._lengths: list[int] = []
-        self._keys: list[str] = []
-        self._scores: list[float] = []
-        self._similarities: list[float] = []
-        self._reasons: list[str | None] = []
-
-    def add(self, name: str, result: Result) -> None:
-        self._names.append(name)
-        self._lengths.append(len(result))
-        self._keys += map(itemgetter(0), result)
-        self._scores += map(itemgetter(1), result)
-        if self._job.template.boost:
-            self._similarities += result.similarities
-        self._reasons += result.because
-        if not self._job.as_users:
-            self.unknown += result.unknown
-
-    def batch(self) -> Any:
-        lengths = np.array(self._lengths, np.int64)
-        owners = np.repeat(np.arange(len(lengths)), lengths)
-        ranks = np.arange(1, len(owners) + 1) - (lengths.cumsum() - lengths)[owners]
-        names = pa.array(self._names, pa.string()).take(owners)
-        columns = {"query": names, "rank": ranks, "key": self._keys, "score": self._scores}
-        columns |= {"similarity": self._similarities, "because": self._reasons}
-        schema = self._job.schema
-        return pa.record_batch([columns[name] for name in schema.names], schema=schema)

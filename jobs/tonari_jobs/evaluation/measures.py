@@ -1,7 +1,7 @@
 """The measures of a way to recommend. Each of a user's held-out keys is equally relevant."""
 
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 
 
@@ -19,25 +19,17 @@ class Measures:
     """The share of the index's items that are on any page."""
 
 
-class Scorecard:
-    """Adds up one method's pages."""
-
-    def __init__(self, topn: int, items: int) -> None:
-        self._topn, self._items = topn, items
-        self._pages, self._hit, self._recall, self._ndcg = 0, 0, 0.0, 0.0
-        self._shown: set[str] = set()
-
-    def add(self, page: Sequence[str], wanted: Set[str]) -> None:
+def measure(pages: Iterable[tuple[Sequence[str], Set[str]]], topn: int, items: int) -> Measures:
+    """Takes each user's page and held-out keys."""
+    users, hits, recall, ndcg, shown = 0, 0, 0.0, 0.0, set[str]()
+    for page, wanted in pages:
         ranks = [rank for rank, key in enumerate(page, 1) if key in wanted]
-        self._pages += 1
-        self._hit += bool(ranks)
-        self._recall += len(ranks) / len(wanted)
-        self._ndcg += _gain(ranks) / _gain(range(1, min(len(wanted), self._topn) + 1))
-        self._shown.update(page)
-
-    def measures(self) -> Measures:
-        pages, covered = self._pages, len(self._shown) / self._items
-        return Measures(self._hit / pages, self._recall / pages, self._ndcg / pages, covered)
+        users += 1
+        hits += bool(ranks)
+        recall += len(ranks) / len(wanted)
+        ndcg += _gain(ranks) / _gain(range(1, min(len(wanted), topn) + 1))
+        shown.update(page)
+    return Measures(hits / users, recall / users, ndcg / users, len(shown) / items)
 
 
 def _gain(ranks: Sequence[int]) -> float:

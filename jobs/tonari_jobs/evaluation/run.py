@@ -1,6 +1,6 @@
 """An evaluation: Tonari under each boost, its exact mode under the best, and popularity."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,21 +9,12 @@ from tonari._core.checked_query import CheckedQuery
 from tonari.errors import InvalidQueryError, TonariError, UnknownKeyError, quote_some
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.query import Query
-from tonari.result import IndexInfo, Result
-from tonari_jobs.asking import (
-    Skips,
-    check_as_users,
-    check_exclusions,
-    check_histories,
-    checked_template,
-    why_skipped,
-)
-from tonari_jobs.evaluation.measures import Measures, Scorecard
+from tonari.result import Result
+from tonari_jobs.asking import Job, why_skipped
+from tonari_jobs.evaluation.measures import Measures, measure
 from tonari_jobs.evaluation.trials import Trial, Trials, popular_pages
 from tonari_jobs.events import HistoryTable
-from tonari_jobs.histories import read_histories
-from tonari_sources.errors import silently
-from tonari_sources.progress import Progress
+from tonari_jobs.histories import History, read_histories
 
 EXAMPLES = 3
 
@@ -55,101 +46,88 @@ class Evaluation:
 
 
 def evaluate(
-    target: BlockingKeyedVectors,
-    histories: HistoryTable,
-    held_out: HistoryTable,
-    options: Mapping[str, Any],
-    boosts: Sequence[dict[str, Any]],
-    *,
-    as_users: bool,
-    progress: Progress,
-    skip: Skips,
+    job: Job, target: BlockingKeyedVectors, held_out: HistoryTable, boosts: Sequence[dict[str, Any]]
 ) -> Evaluation:
-    """`options` are keywords of `most_similar`. Each of `boosts`, even if empty, is tried."""
-    info = target.info()
-    if as_users:
-        check_as_users(info, histories)
+    """Each of `boosts`, even if empty, is tried."""
+    assert job.histories
+    info, backend, topn = target.info(), target._backend, job.options["topn"]
     for boost in boosts:
-        template = checked_template(target._backend, info, {**options, "boost": boost})
-    check_exclusions(target._backend, template, skip)
+        template = job.template(backend, info, boost=boost)
+    job.check_exclusions(backend, template)
     if not template.topn:
         raise InvalidQueryError("There is nothing to score on pages of 0. Raise --topn.")
-    progress("Reading the histories", 0, None)
-    with read_histories(histories, skip) as earlier, read_histories(held_out, skip) as later:
-        check_histories(target._backend, earlier, as_users, skip)
-        check_histories(target._backend, later, as_users, Skips(silently))
+    job.progress("Reading the histories", 0, None)
+    read = partial(read_histories, skip=job.skip)
+    with read(job.histories) as earlier, read(held_out) as later:
+        job.check_histories(backend, earlier)
+        job.check_histories(backend, later, warn=False)
         earlier.check_spelling("user", later.has, held_out.path.name)
-        later.check_spelling("user", earlier.has, histories.path.name)
+        later.check_spelling("user", earlier.has, job.histories.path.name)
         trials = Trials(target, earlier, later)
         _check_scorable(trials, held_out)
-        fetcher = _PageFetcher(target, info, as_users, skip)
+        fetcher = _PageFetcher(job, target, info.version)
         total, done = trials.users * (len(boosts) + 2), 0
 
-        def measure(pages: Callable[[list[Trial]], Iterator[list[str]]]) -> Measures:
+        def scored(pages: Callable[[list[Trial]], Iterator[list[str]]]) -> Iterator[Any]:
             nonlocal done
-            card = Scorecard(options["topn"], info.count)
             for step in trials.steps():
-                for trial, page in zip(step, pages(step), strict=True):
-                    card.add(page, trial.wanted)
-                progress("Scoring pages", done := done + len(step), total)
-            return card.measures()
+                yield from zip(pages(step), (it.wanted for it in step), strict=True)
+                job.progress("Scoring pages", done := done + len(step), total)
 
         def tonari(**own: Any) -> Measures:
-            return measure(partial(fetcher.pages, {**options, **own}))
+            return measure(scored(partial(fetcher.pages, **own)), topn, info.count)
 
         compared = [Compared(it, tonari(boost=it)) for it in boosts]
         best = max(compared, key=lambda it: it.tonari.ndcg)
         exact = tonari(boost=best.boost, exact=True)
-        popular = popular_pages(target, info, options, trials.by_popularity())
+        popular = popular_pages(target, info, job.options, trials.by_popularity())
+        baseline = scored(lambda step: (popular(it.had) for it in step))
         return Evaluation(
             version=info.version,
-            topn=options["topn"],
+            topn=topn,
             users=trials.users,
             cold_starts=len(fetcher.cold),
             boost=best.boost,
             tonari=best.tonari,
             exact=exact,
-            popularity=measure(lambda step: (popular(it.had) for it in step)),
+            popularity=measure(baseline, topn, info.count),
             compared=compared,
-            notes=list(_notes(trials, list(fetcher.cold), as_users, template)),
+            notes=list(_notes(trials, list(fetcher.cold), job.as_users, template)),
         )
 
 
 class _PageFetcher:
     """Gets users' pages from the index, and remembers who had none of their own."""
 
-    def __init__(
-        self, target: BlockingKeyedVectors, info: IndexInfo, as_users: bool, skip: Skips
-    ) -> None:
-        self._target, self._version, self._as_users = target, info.version, as_users
-        self._skip = skip
+    def __init__(self, job: Job, target: BlockingKeyedVectors, version: str) -> None:
+        self._job, self._target, self._version = job, target, version
         self._failed: set[str] = set()
         self.cold: dict[str, None] = {}
 
-    def pages(self, options: Mapping[str, Any], step: list[Trial]) -> Iterator[list[str]]:
-        queries = [self._query(it, options) for it in step]
+    def pages(self, step: list[Trial], **own: Any) -> Iterator[list[str]]:
+        options = {**self._job.options, **own, "version": self._version, "ignore_unknown": True}
+        queries = [self._query(it.history, **options) for it in step]
         answers = self._target.most_similar_batch(queries, return_exceptions=True)
-        return map(self._page, step, queries, answers)
+        return map(self._page, (it.history for it in step), queries, answers)
 
-    def _query(self, trial: Trial, options: Mapping[str, Any]) -> Query:
-        positive, excluded = trial.history.inputs(self._as_users)
-        own = {"exclude": [*options["exclude"], *excluded], "version": self._version}
-        user = trial.history.user if self._as_users else None
-        return Query(positive, user=user, ignore_unknown=True, **{**options, **own})
+    def _query(self, history: History, exclude: list[str], **options: Any) -> Query:
+        positive, excluded = history.inputs(self._job.as_users)
+        user = history.user if self._job.as_users else None
+        return Query(positive, user=user, exclude=[*exclude, *excluded], **options)
 
-    def _page(self, trial: Trial, query: Any, answer: Result | TonariError) -> list[str]:
-        user, inputs = trial.history.user, len(query.positive) + self._as_users
+    def _page(self, history: History, query: Any, answer: Result | TonariError) -> list[str]:
+        user, inputs = history.user, len(query.positive) + self._job.as_users
         if isinstance(answer, Result):
             if len(answer.unknown) == inputs:
                 self.cold[user] = None
             return [key for key, _ in answer]
         # This raises whatever is not the query's own fault.
-        reason = why_skipped(trial.history, self._as_users, answer)
+        reason = why_skipped(history, self._job.as_users, answer)
         if not inputs or isinstance(answer, UnknownKeyError):
             self.cold[user] = None
         elif user not in self._failed:
             self._failed.add(user)
-            self._skip(f"{reason} That page counts as empty.")
+            self._job.skip(f"{reason} That page counts as empty.")
         return []
 
 

@@ -16,7 +16,7 @@ from tonari._wire.rpcs.browsing import SUMMARISE_ATTRIBUTE, Summarise
 from tonari_builder import BuildError, build, compact
 from tonari_builder.publish import rollback
 from tonari_index import Index
-from tonari_jobs.asking import Skips
+from tonari_jobs.asking import Job
 from tonari_jobs.bulk.run import bulk
 from tonari_sources.progress import silently
 
@@ -346,8 +346,8 @@ class Machine:
     def check_bulk(self):
         options = {"topn": 3, "exact": True}
         output, oracle = self.folder / "pages.parquet", self.oracle(self.index.info().metric)
-        rest = {"histories": None, "as_users": False, "engine": "kernel", "scheduler": None}
-        bulk(self.path, output, options, sets=self.store, progress=silently, skip=Skips(id), **rest)
+        job = Job(options, histories=None, as_users=False, progress=silently, report=print)
+        bulk(job, self.path, output, sets=self.store, engine="kernel", scheduler=None)
         rows = pq.read_table(output, columns=["query", "key"]).to_pylist()
         asked = [key for key, it in self.model.vectors.items() if it.any()]
         pages = [(it, key) for it in asked for key, _ in oracle.page(Query([it], topn=3))]
