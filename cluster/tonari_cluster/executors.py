@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, ProcessPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from tonari.errors import quote
@@ -71,19 +71,13 @@ def executor(scheduler: str | None) -> Iterator[Executor]:
 def _close(client: Any) -> None:
     """Dask logs a traceback for whatever this cuts short, such as a fetch or a reconnection."""
     loggers = [logging.getLogger(f"distributed.{it}") for it in ("client", "batched")]
-    for logger in loggers:
-        logger.addFilter(_silence)
-    try:
+    with ExitStack() as stack:
+        for logger in loggers:
+            logger.addFilter(silence := lambda record: False)
+            stack.callback(logger.removeFilter, silence)
         # A scheduler that does not answer drops our tasks when it sees the connection gone.
         with suppress(TimeoutError):
             client.close(timeout=CLOSE_SECONDS)
-    finally:
-        for logger in loggers:
-            logger.removeFilter(_silence)
-
-
-def _silence(record: logging.LogRecord) -> bool:
-    return False
 
 
 def _follow_parent() -> None:

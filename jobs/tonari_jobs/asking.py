@@ -12,11 +12,10 @@ from tonari import InvalidQueryError, SettingsError, TonariError, UnknownKeyErro
 from tonari._core.checked_query import CheckedQuery, check
 from tonari._core.steps import run
 from tonari._wire.key_mismatch import if_none_is_known
-from tonari._wire.rpc import Backend
 from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
 from tonari._wire.rpcs.searches import MOST_SIMILAR
-from tonari._wire.rpcs.sets import GET_SET
 from tonari.errors import quote, quote_some
+from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.result import IndexInfo
 from tonari_index.search.inputs import no_users
 from tonari_jobs.events import HistoryTable
@@ -49,7 +48,7 @@ class Job:
             shown = f" The first {MAX_REPORTED} are above." * (self.skipped > MAX_REPORTED)
             self.report(f"Skipped: {self.skipped:,}.{shown}")
 
-    def template(self, backend: Backend, info: IndexInfo, **more: Any) -> CheckedQuery:
+    def template(self, index: BlockingKeyedVectors, info: IndexInfo, **more: Any) -> CheckedQuery:
         """Tries the options once, so that a mistake in them fails the job, and not each row."""
         if self.as_users and not info.users:
             raise no_users()
@@ -59,31 +58,35 @@ class Job:
             )
         keywords = {**self.options, **more, "ignore_unknown": True, "version": info.version}
         trial = check(np.ones(info.dimensions), None, keywords.pop("topn"), keywords)
-        run(backend.answer(MOST_SIMILAR, trial))
+        run(index._backend.answer(MOST_SIMILAR, trial))
         return trial._replace(positive=[], topn=min(trial.topn, info.count))
 
-    def check_exclusions(self, backend: Backend, request: CheckedQuery) -> None:
-        self._warn_if_unknown(backend, request.exclude, "to exclude")
+    def check_exclusions(self, index: BlockingKeyedVectors, request: CheckedQuery) -> None:
+        self._warn_if_unknown(index, request.exclude, "to exclude")
         for name in (*request.exclude_sets, *request.optional_exclude_sets):
             with suppress(UnknownSetError):
-                keys = run(backend.answer(GET_SET, name))
-                self._warn_if_unknown(backend, keys, f"of the set {quote(name)}")
+                keys = index.get_set(name)
+                self._warn_if_unknown(index, keys, f"of the set {quote(name)}")
 
-    def check_histories(self, backend: Backend, table: Histories, warn: bool = True) -> None:
+    def check_histories(
+        self, index: BlockingKeyedVectors, table: Histories, warn: bool = True
+    ) -> None:
         """A history that is spelt otherwise than the index would exclude nothing."""
-        table.check_spelling("key", partial(_known, backend, False), "the index")
+        table.check_spelling("key", partial(_known, index, False), "the index")
         if self.as_users:
-            table.check_spelling("user", partial(_known, backend, True), "the index")
+            table.check_spelling("user", partial(_known, index, True), "the index")
         if self.as_users and warn:
-            self._warn_if_unknown(backend, table.keys(), "of the histories")
+            self._warn_if_unknown(index, table.keys(), "of the histories")
 
-    def _warn_if_unknown(self, backend: Backend, keys: Iterable[str], whose: str) -> None:
-        if warning := run(if_none_is_known(backend, keys, whose)):
+    def _warn_if_unknown(
+        self, index: BlockingKeyedVectors, keys: Iterable[str], whose: str
+    ) -> None:
+        if warning := run(if_none_is_known(index._backend, keys, whose)):
             self.report(f"Warning: {warning}")
 
 
-def _known(backend: Backend, users: bool, keys: list[str]) -> list[bool]:
-    found = run(backend.answer(GET_VECTORS, LookUp(keys, keys_only=True, users=users)))
+def _known(index: BlockingKeyedVectors, users: bool, keys: list[str]) -> list[bool]:
+    found = run(index._backend.answer(GET_VECTORS, LookUp(keys, keys_only=True, users=users)))
     return [row >= 0 for row in found.rows.tolist()]
 
 

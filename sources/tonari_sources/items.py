@@ -22,7 +22,7 @@ from tonari_sources.reader import ItemOptions
 from tonari_sources.tables.columns import UNNAMED, find_column, is_list, loose_name
 from tonari_sources.tables.csv_values import spell_tags
 from tonari_sources.tables.declared_types import FALSE, TRUE, as_declared, in_full, read_types
-from tonari_sources.tables.reading import open_table, read_table
+from tonari_sources.tables.reading import Table, open_table, read_table
 from tonari_sources.tables.text_batches import json_rows
 
 _PANDAS_INDEX = "__index_level_0__"
@@ -41,15 +41,7 @@ _LOOK_ALIKES = (
 
 
 def source_columns(attributes: Mapping[str, NDArray[Any]]) -> dict[str, Column]:
-    columns = {}
-    for name, values in attributes.items():
-        if values.dtype.kind in "iu":
-            columns[name] = Column("integer", values.astype(np.float64))
-        else:
-            place_of = {label: place for place, label in enumerate(dict.fromkeys(values))}
-            places = np.fromiter(map(place_of.__getitem__, values), np.int32, len(values))
-            columns[name] = Column("text", places, list(place_of))
-    return columns
+    return {name: it for name, values in attributes.items() if (it := _column(pa.array(values)))}
 
 
 class Items:
@@ -72,24 +64,12 @@ class Items:
         types, self._notes, known = read_types(options.types), list[str](), known or {}
         with naming_items_encoding():
             self._source = table = open_table(source, options.items_encoding, options.items_columns)
-            self.name, self._key = table.name, options.items_key or "key"
-            names = table.source.column_names if table.format == "table" else ()
-            if (
-                not options.items_key
-                and _PANDAS_INDEX in names
-                and "key" not in map(str.casefold, names)
-            ):
-                is_text = not pa.types.is_integer(table.source[_PANDAS_INDEX].type)
-                self._key = _PANDAS_INDEX if is_text else self._key
+            self.name, self._key = table.name, options.items_key or _usual_key(table)
             untyped, numeric = _read_apart(known, types, table.format)
+            note = self._notes.append
             try:
                 self._table = read_table(
-                    table,
-                    text_columns=[self._key],
-                    untyped=untyped,
-                    numeric=numeric,
-                    full_rows=full_rows,
-                    note=self._notes.append,
+                    table, [self._key], untyped, numeric, full_rows=full_rows, note=note
                 )
             except NoColumnError as error:
                 advice = " For CSV with no header, --items-columns names them all."
@@ -172,11 +152,9 @@ class Items:
             if name in given:
                 self.declared[name] = in_full(cells, kind, name, self.name)
             if kind == "number" and (np.abs(_numbers(values)) >= LARGEST_INTEGER).any():
-                digits = [it and it.strip() for it in cells.cast("string").to_pylist()]
-                if any(map(is_long_integer, digits)):
-                    self._long[name] = pa.array(
-                        [it if is_long_integer(it) else None for it in digits]
-                    )
+                digits = (it and it.strip() for it in cells.cast("string").to_pylist())
+                if any(long := [it if is_long_integer(it) else None for it in digits]):
+                    self._long[name] = pa.array(long)
         return set(typed)
 
     def fields(self) -> list[set[str]] | None:
@@ -242,6 +220,14 @@ class Items:
             )
         doubted = (pair for pair in kept.items() if pair[0] not in self._typed)
         return kept, notes + [note for pair in doubted for note in _doubts(*pair)]
+
+
+def _usual_key(table: Table) -> str:
+    """A DataFrame with no column `key` may have its keys in its index."""
+    names = table.source.column_names if table.format == "table" else ()
+    if _PANDAS_INDEX not in names or "key" in map(str.casefold, names):
+        return "key"
+    return "key" if pa.types.is_integer(table.source[_PANDAS_INDEX].type) else _PANDAS_INDEX
 
 
 def _read_apart(

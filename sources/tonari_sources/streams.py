@@ -11,7 +11,7 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -105,13 +105,11 @@ def is_compressed(path: Path) -> bool:
 
 def names_in_zip(path: Path) -> list[str]:
     """Lists the members of a zip file. Anything but a sound one has none."""
-    try:
-        # Opening a pipe would wait for its writer.
+    # Opening a pipe would wait for its writer.
+    with suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
         if path.is_file():
             with zipfile.ZipFile(path) as archive:
                 return archive.namelist()
-    except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        pass
     return []
 
 

@@ -10,8 +10,8 @@ from typer import Argument
 from tonari import InvalidQueryError
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.query import with_flag
-from tonari_cli.options.targets import Encoding, KeyArguments, Target, known_to
-from tonari_cli.output.printing import AsJson, print_json, print_table, remark
+from tonari_cli.options.targets import AsJson, Encoding, KeyArguments, Target, known_to
+from tonari_cli.output.printing import print_json, print_table, remark
 from tonari_sources.reader import ItemOptions, ReadOptions
 
 COMPACTION_SECONDS = 900

@@ -15,15 +15,8 @@ from tonari.query import with_flag
 from tonari_cli.commands.building import IndexDir
 from tonari_cli.options.boosts import as_typed, every_boost
 from tonari_cli.options.query_options import EXPLAIN, QueryOptions
-from tonari_cli.options.targets import ENGINE_HELP, EngineName, EngineOption, Target
-from tonari_cli.output.printing import (
-    AsJson,
-    as_text,
-    print_json,
-    print_table,
-    progress_bars,
-    remark,
-)
+from tonari_cli.options.targets import ENGINE_HELP, AsJson, EngineName, EngineOption, Target
+from tonari_cli.output.printing import as_text, print_json, print_table, progress_bars, remark
 
 if TYPE_CHECKING:
     from tonari_jobs.evaluation.run import Evaluation

@@ -10,8 +10,8 @@ from tonari import InvalidQueryError, Result
 from tonari.errors import quote, quote_some
 from tonari.query import with_flag
 from tonari_cli.options.query_options import EXPLAIN, QueryOptions, Several
-from tonari_cli.options.targets import EngineOption, Target
-from tonari_cli.output.printing import AsJson, print_info, print_json, print_table, remark
+from tonari_cli.options.targets import AsJson, EngineOption, Target
+from tonari_cli.output.printing import print_info, print_json, print_table, remark
 
 
 def query(

@@ -8,8 +8,8 @@ import typer
 
 from tonari import InvalidQueryError
 from tonari.query import with_flag
-from tonari_cli.options.targets import KeyArguments, Target, known_to
-from tonari_cli.output.printing import AsJson, as_text, print_json, print_table
+from tonari_cli.options.targets import AsJson, KeyArguments, Target, known_to
+from tonari_cli.output.printing import as_text, print_json, print_table
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The set's name.")]
 

@@ -9,8 +9,8 @@ import typer
 
 from tonari import SettingsError
 from tonari.query import with_flag
-from tonari_cli.options.targets import EngineOption, Target
-from tonari_cli.output.printing import AsJson, print_json, print_table, progress_bars, remark
+from tonari_cli.options.targets import AsJson, EngineOption, Target
+from tonari_cli.output.printing import print_json, print_table, progress_bars, remark
 
 if TYPE_CHECKING:
     from tonari_index.recall.validation import Measured
@@ -67,24 +67,17 @@ def _check_writable(report: Path) -> None:
 
 
 def _verdict(target: float, measured: list["Measured"]) -> str:
-    faults = {
-        "Broken pages": [it.workload for it in measured if it.broken_pages],
-        f"Below the recall target of {target:g}": [
-            it.workload for it in measured if not it.passed and not it.broken_pages
-        ],
-    }
+    broken = [it.workload for it in measured if it.broken_pages]
+    low = [it.workload for it in measured if not it.passed and not it.broken_pages]
+    faults = {"Broken pages": broken, f"Below the recall target of {target:g}": low}
     failures = [f"{fault}: {', '.join(names)}." for fault, names in faults.items() if names]
     return " ".join(failures) or f"Every workload meets the recall target of {target:g}."
 
 
 def _print(measured: list["Measured"]) -> None:
-    rows = [
-        (
-            it.workload,
-            f"{it.recall:.3f}",
-            *(f"{ms:.3f}" for ms in (it.mean_ms, it.p99_ms, it.exact_ms)),
-            "ok" if it.passed else f"{it.broken_pages} BROKEN" if it.broken_pages else "LOW",
-        )
-        for it in measured
-    ]
-    print_table([("workload", "recall", "mean ms", "p99 ms", "exact ms", ""), *rows])
+    rows = [["workload", "recall", "mean ms", "p99 ms", "exact ms", ""]]
+    for it in measured:
+        figures = (f"{figure:.3f}" for figure in (it.recall, it.mean_ms, it.p99_ms, it.exact_ms))
+        outcome = "ok" if it.passed else f"{it.broken_pages} BROKEN" if it.broken_pages else "LOW"
+        rows.append([it.workload, *figures, outcome])
+    print_table(rows)

@@ -23,6 +23,7 @@ _ADDRESS = re.compile(r"(\[[^\]]+\]|[^/:,]+):\d+|(?i:https?)://.*")
 EngineName = Literal["kernel", "faiss"]
 ENGINE_HELP = "What searches the lists. faiss is FAISS's own API, and slower."
 EngineOption = Annotated[EngineName | None, Option(help=ENGINE_HELP, show_default="kernel")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Encoding = Annotated[str | None, Option(help="Of that file, if not UTF-8.")]
 
 _reach = functools.partial(with_flag, panel="Reaching the target", variable=True)

@@ -1,7 +1,7 @@
 """Dot charts as HTML and SVG elements. They stretch with the page, and need no script."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
@@ -58,11 +58,11 @@ def log_axis(values: Sequence[float]) -> Axis:
 
 
 def dot_chart(
-    axis: Axis, rows: dict[str, list[Mark]], figures: dict[str, str], rule: float | None = None
+    axis: Axis, rows: Iterable[tuple[str, list[Mark], str]], rule: float | None = None
 ) -> Element:
     """A line for each row: its name, its marks, and its figures. `rule` crosses them all."""
     chart = tag("div", class_="chart")
-    for name, marks in rows.items():
+    for name, marks, figures in rows:
         plot = tag("svg", *(_upright(axis.place(tick), "grid") for tick in axis.ticks), role="img")
         plot.set("aria-label", "; ".join(mark.title for mark in marks))
         if rule is not None:
@@ -73,7 +73,7 @@ def dot_chart(
         for kind, value, title in marks:
             place = axis.place(value)
             plot.append(tag("circle", tag("title", title), class_=kind, cx=place, cy="50%", r="5"))
-        chart.extend([tag("span", name), plot, tag("span", figures[name], class_="figure")])
+        chart.extend([tag("span", name), plot, tag("span", figures, class_="figure")])
     labels = (tag("text", f"{tick:g}", x=axis.place(tick), y="17") for tick in axis.ticks)
     chart.extend([tag("span"), tag("svg", *labels), tag("span")])
     return chart

@@ -4,16 +4,13 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Annotated, Any
+from typing import Any
 
-import typer
 from rich import progress as bars
 from rich.cells import cell_len
 from rich.console import Console
 
 from tonari import IndexInfo
-
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 # One very long key should not push every other row's score off the screen.
 WIDEST_COLUMN = 48

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from xml.etree.ElementTree import Element, tostring
 
@@ -11,24 +12,16 @@ from tonari_cli.output.charts import Mark, dot_chart, legend, log_axis, share_ax
 from tonari_index.recall.validation import Measured
 from tonari_index.recall.workloads import SLACK
 
-_POLICY = {
-    "http-equiv": "Content-Security-Policy",
-    "content": "default-src 'none'; style-src 'unsafe-inline'",
-}
+_PAGE = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+{title}<style>{style}</style></head>{body}</html>
+"""
 
 
 def page(info: IndexInfo, target: str, measured: Sequence[Measured], verdict: str) -> str:
-    style = tag("style")
-    style.text = Path(__file__).with_suffix(".css").read_text()
-    title = f"Validation of {info.name}"
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        Element("meta", _POLICY),
-        tag("title", title),
-        style,
-    )
+    title, style = f"Validation of {info.name}", Path(__file__).with_suffix(".css").read_text()
     outcome = "passed" if all(it.passed for it in measured) else "failed"
     body = tag(
         "body",
@@ -39,8 +32,8 @@ def page(info: IndexInfo, target: str, measured: Sequence[Measured], verdict: st
         *_latency(measured),
         *_details(measured),
     )
-    html = tostring(tag("html", head, body, lang="en"), "unicode", method="html")
-    return f"<!doctype html>\n{html}\n"
+    html = partial(tostring, encoding="unicode", method="html")
+    return _PAGE.format(title=html(tag("title", title)), style=style, body=html(body))
 
 
 def _facts(info: IndexInfo, target: str, queries: int) -> Element:
@@ -57,34 +50,29 @@ def _facts(info: IndexInfo, target: str, queries: int) -> Element:
 
 
 def _recall(target: float, measured: Sequence[Measured]) -> list[Element]:
-    rows = {
-        it.workload: [Mark("passed" if it.passed else "failed", it.recall, f"{it.recall:.3f}")]
-        for it in measured
-    }
-    figures = {it.workload: f"{it.recall:.3f}" + ", failed" * (not it.passed) for it in measured}
+    rows = []
+    for it in measured:
+        mark = Mark("passed" if it.passed else "failed", it.recall, f"{it.recall:.3f}")
+        rows.append((it.workload, [mark], mark.title + ", failed" * (not it.passed)))
     axis = share_axis(min(target, *(it.recall for it in measured)))
     about = (
         f"The share of the true results that came back. The dashed line is the target, "
         f"{target:g}; a workload passes within {SLACK:g} of it."
     )
-    return [tag("h2", "Recall"), tag("p", about), dot_chart(axis, rows, figures, target)]
+    return [tag("h2", "Recall"), tag("p", about), dot_chart(axis, rows, target)]
 
 
 def _latency(measured: Sequence[Measured]) -> list[Element]:
     names = {"median": "median", "tail": "99th percentile", "exact": "exact search, mean"}
-    times = {it.workload: (it.median_ms, it.p99_ms, it.exact_ms) for it in measured}
-    rows = {
+    rows = []
+    for it in measured:
+        times = dict(zip(names, (it.median_ms, it.p99_ms, it.exact_ms), strict=True))
+        marks = [Mark(kind, ms, f"{names[kind]} {_short(ms)} ms") for kind, ms in times.items()]
         # The median is drawn last, to be on top.
-        workload: [
-            Mark(kind, ms, f"{names[kind]} {_short(ms)} ms")
-            for kind, ms in zip(names, three, strict=True)
-        ][::-1]
-        for workload, three in times.items()
-    }
-    figures = {workload: " / ".join(map(_short, three)) for workload, three in times.items()}
-    axis = log_axis([ms for three in times.values() for ms in three])
+        rows.append((it.workload, marks[::-1], " / ".join(map(_short, times.values()))))
+    axis = log_axis([mark.value for _, marks, _ in rows for mark in marks])
     about = "Milliseconds from keys to result, one call at a time, on a logarithmic scale."
-    return [tag("h2", "Latency"), tag("p", about), legend(**names), dot_chart(axis, rows, figures)]
+    return [tag("h2", "Latency"), tag("p", about), legend(**names), dot_chart(axis, rows)]
 
 
 def _details(measured: Sequence[Measured]) -> list[Element]:

@@ -11,18 +11,17 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from tonari._core.steps import run
-from tonari._wire.rpc import Backend
-from tonari._wire.rpcs.lookups import GET_INFO, LIST_KEYS, RowRange
 from tonari.errors import DamagedIndexError, SettingsError, TonariError, quote_some
 from tonari.result import IndexInfo
 from tonari_cluster.cores import core_count
 from tonari_cluster.executors import executor
+from tonari_index import Index
 from tonari_index.format.directory import Directory, check_local
 from tonari_index.format.files import Stamps
 from tonari_index.sets import anchored
 from tonari_jobs.asking import Job
 from tonari_jobs.bulk.output import write_output
-from tonari_jobs.bulk.tasks import Done, Plan, open_backend, run_task
+from tonari_jobs.bulk.tasks import Done, Plan, run_task
 from tonari_jobs.histories import Histories, History, read_histories
 from tonari_sources.reader import batched
 
@@ -65,22 +64,21 @@ def bulk(
         raise SettingsError(f"The output would replace the histories, {output}. Name another file.")
     # Workers may start in another folder.
     sets = anchored(sets)
-    backend = open_backend(str(index_dir), sets, engine)
-    info = run(backend.answer(GET_INFO, None))
-    plan = Plan(str(index_dir.absolute()), sets, engine, job.template(backend, info), job.as_users)
-    job.check_exclusions(backend, plan.template)
+    info = (index := Index.open(index_dir, sets=sets, engine=engine)).info()
+    plan = Plan(str(index_dir.absolute()), sets, engine, job.template(index, info), job.as_users)
+    job.check_exclusions(index, plan.template)
     summary, directory = Summary(info.version), Directory(index_dir)
 
     def batches() -> Generator[Any, None, None]:
-        nonlocal backend
+        nonlocal index
         if histories:
             progress("Reading the histories", 0, None)
         folder = directory.folder(directory.stored_as(info.version))
         with _unchanged(folder), read_histories(histories, job.skip) as table:
-            job.check_histories(backend, table)
-            total, portions = _portions(plan, backend, info, table, histories is not None)
+            job.check_histories(index, table)
+            total, portions = _portions(plan, index, info, table, histories is not None)
             # Unless it lists the users, only the tasks need the index now.
-            del backend
+            del index
             progress("Recommending", asked := 0, total)
             with closing(_run(plan, portions, scheduler)) as results:
                 for done in results:
@@ -101,7 +99,7 @@ def bulk(
 
 
 def _portions(
-    plan: Plan, backend: Backend, info: IndexInfo, table: Histories, has_histories: bool
+    plan: Plan, index: Index, info: IndexInfo, table: Histories, has_histories: bool
 ) -> tuple[int, Iterator[Portion]]:
     """Returns how many queries there are, and the portion of them for each task."""
     topn = plan.template.topn
@@ -110,20 +108,20 @@ def _portions(
         return batched(histories, KEYS_PER_TASK, lambda it: len(it.keys) + topn, QUERIES_PER_TASK)
 
     if plan.as_users:
-        return info.users, divided(map(table.claim, _users(backend)))
+        return info.users, divided(map(table.claim, _users(index)))
     if has_histories:
         return table.users, divided(table)
     if info.live:
         # A deletion during the job would move the rows from under the tasks.
-        keys = run(backend.answer(LIST_KEYS, RowRange(0, 2**62))).keys
+        keys = index.list_keys()
         return len(keys), divided(History(it, (it,)) for it in keys)
     rows, size = range(info.count), max(min(KEYS_PER_TASK // (topn + 1), QUERIES_PER_TASK), 1)
     return info.count, (rows[start : start + size] for start in rows[::size])
 
 
-def _users(backend: Backend) -> Iterator[str]:
+def _users(index: Index) -> Iterator[str]:
     for start in count(0, KEYS_PER_TASK):
-        keys = run(backend.answer(LIST_KEYS, RowRange(start, KEYS_PER_TASK, users=True))).keys
+        keys = run(index._list_keys(start, KEYS_PER_TASK, "", users=True))
         yield from keys
         if len(keys) < KEYS_PER_TASK:
             return

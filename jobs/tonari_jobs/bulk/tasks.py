@@ -10,8 +10,6 @@ from threadpoolctl import threadpool_limits
 
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.steps import run
-from tonari._wire.rpc import Backend
-from tonari._wire.rpcs.lookups import GET_INFO, LIST_KEYS, RowRange
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR
 from tonari.errors import TonariError
 from tonari.result import Result
@@ -58,20 +56,15 @@ class Done(NamedTuple):
     """The keys that answered queries did without, once for each query."""
 
 
-def open_backend(index_dir: str, sets: str | None, engine: str) -> Backend:
-    return Index.open(index_dir, sets=sets, engine=engine)._backend
-
-
 def run_task(plan: Plan, piece: range | list[History]) -> Done:
     """`piece` is a range of the index's rows, or some histories."""
-    backend = _backend(plan.index_dir, plan.sets, plan.engine, plan.template.version)
+    index = _opened(plan.index_dir, plan.sets, plan.engine, plan.template.version)
     if isinstance(piece, range):
-        listed = run(backend.answer(LIST_KEYS, RowRange(piece.start, len(piece))))
-        piece = [History(key, (key,)) for key in listed.keys]
+        piece = [History(key, (key,)) for key in index.list_keys(piece.start, len(piece))]
     columns, failures, unknown = defaultdict[str, list[Any]](list), list[str](), list[str]()
     for step in batched(piece, QUERIES_PER_STEP):
         requests = [request_for(plan.template, it, plan.as_users) for it in step]
-        answers = run(backend.answer(BATCH_MOST_SIMILAR, requests))
+        answers = run(index._backend.answer(BATCH_MOST_SIMILAR, requests))
         for history, page in zip(step, answers, strict=True):
             if not isinstance(page, Result):
                 failures.append(why_skipped(history, plan.as_users, page))
@@ -88,11 +81,11 @@ def run_task(plan: Plan, piece: range | list[History]) -> Done:
 
 
 @functools.lru_cache(1)
-def _backend(index_dir: str, sets: str | None, engine: str, version: str) -> Backend:
+def _opened(index_dir: str, sets: str | None, engine: str, version: str) -> Index:
     """Opens the index once in each worker, and again only for another job."""
-    backend = open_backend(index_dir, sets, engine)
-    if run(backend.answer(GET_INFO, None)).version != version:
+    index = Index.open(index_dir, sets=sets, engine=engine)
+    if index.info().version != version:
         raise TonariError(f"{index_dir} changed version while the job was starting. Run it again.")
     # There is a worker for each core already.
     threadpool_limits(1)
-    return backend
+    return index

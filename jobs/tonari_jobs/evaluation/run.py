@@ -50,17 +50,17 @@ def evaluate(
 ) -> Evaluation:
     """Each of `boosts`, even if empty, is tried."""
     assert job.histories
-    info, backend, topn = target.info(), target._backend, job.options["topn"]
+    info, topn = target.info(), job.options["topn"]
     for boost in boosts:
-        template = job.template(backend, info, boost=boost)
-    job.check_exclusions(backend, template)
+        template = job.template(target, info, boost=boost)
+    job.check_exclusions(target, template)
     if not template.topn:
         raise InvalidQueryError("There is nothing to score on pages of 0. Raise --topn.")
     job.progress("Reading the histories", 0, None)
     read = partial(read_histories, skip=job.skip)
     with read(job.histories) as earlier, read(held_out) as later:
-        job.check_histories(backend, earlier)
-        job.check_histories(backend, later, warn=False)
+        job.check_histories(target, earlier)
+        job.check_histories(target, later, warn=False)
         earlier.check_spelling("user", later.has, held_out.path.name)
         later.check_spelling("user", earlier.has, job.histories.path.name)
         trials = Trials(target, earlier, later)

@@ -18,10 +18,8 @@ from tonari_sources.reader import NUMBER, Types
 from tonari_sources.tables.columns import is_list, is_numeric
 from tonari_sources.tables.csv_values import CURRENCY, convert, list_of_tags, present, settle_kinds
 
-TRUE, FALSE = (
-    ("true", "t", "yes", "y", "on", "1", "1.0"),
-    ("false", "f", "no", "n", "off", "0", "0.0"),
-)
+TRUE = "true", "t", "yes", "y", "on", "1", "1.0"
+FALSE = "false", "f", "no", "n", "off", "0", "0.0"
 _CURRENCY_CODE = r"^\s*[A-Z]{3}[\s\x{a0}]*([-\d.,].*)$|^(.*\d)[\s\x{a0}]*[A-Z]{3}\s*$"
 _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _DAY_AND_MONTH = re.compile(r"(\d\d?)[-./ ](\d\d?)[-./ ](\d+)")
@@ -78,10 +76,8 @@ def as_declared(values: Any, declared: str, column: str, source: str, delimiter:
         wanted, target = "a list of tags", pa.list_(pa.string())
     else:
         read = partial(_date, detail, not detail and _is_day_first(labels, place))
-        wanted, target = (
-            "a date, with its day, month and year. Give its form as date:FORMAT",
-            "string",
-        )
+        wanted = "a date, with its day, month and year. Give its form as date:FORMAT"
+        target = pa.string()
     results = []
     for label in labels:
         try:
@@ -163,12 +159,10 @@ def _is_day_first(labels: list[str], place: str) -> bool:
 def _date(form: str, day_first: bool, text: str) -> str:
     if form:
         try:
-            is_seconds = form == "%s"
-            moment = (
-                datetime.fromtimestamp(float(text), UTC)
-                if is_seconds
-                else datetime.strptime(text, form)
-            )
+            if form == "%s":
+                moment = datetime.fromtimestamp(float(text), UTC)
+            else:
+                moment = datetime.strptime(text, form)
         except ValueError:
             # As the index gives dates back, and as a later file may therefore have them.
             if not _ISO_DAY.match(text):

@@ -73,10 +73,10 @@ def open_table(
 
 def read_table(
     table: Table,
-    *,
     text_columns: Sequence[str],
     untyped: Sequence[str] = (),
     numeric: Sequence[str] = (),
+    *,
     header_optional: bool = False,
     full_rows: bool = False,
     note: Note = silently,

@@ -49,9 +49,8 @@ def choose_columns(batch: Any, reading: Reading) -> VectorColumns:
     check_distinct(names := batch.column_names, name := reading.name)
     kinds = _kinds(batch)
     chosen = _named_columns(names, reading.vector_columns, name)
-    key: str | None
     if reading.key_column is not None:
-        key = find_column(names, reading.key_column, name)
+        key: str | None = find_column(names, reading.key_column, name)
     else:
         taken = set(chosen)
         key = _key_column(batch, {c: it for c, it in kinds.items() if c not in taken}, reading)
