@@ -30,14 +30,9 @@ MakeRoom: TypeAlias = Callable[[], bool]
 
 # Well inside a server's default limit on a request.
 BYTES_PER_CALL, ITEMS_PER_CALL = 8 << 20, 10_000
-# Tags that were not declared have no known separator, so they must be written as lists.
-_READ_AS = {
-    "text": "text",
-    "integer": "number",
-    "number": "number",
-    "boolean": "boolean",
-    "tags": "",
-}
+# The types that are read as another. Tags that were not declared have no known separator, so they
+# must be written as lists.
+_READ_AS = {"integer": "number", "tags": ""}
 
 
 def upsert_files(
@@ -69,9 +64,8 @@ def upsert_files(
         parts = _in_parts(attributes, 4 * read.dimensions)
         notes += _new_attributes(known, attributes)
         notes += _look_alikes(target, _check_keys(target, read.keys))
-        _check_parts(
-            target, ItemChange("upsert", read.keys, None, attributes, declared=declared), parts
-        )
+        whole = ItemChange("upsert", read.keys, None, attributes, declared=declared)
+        _check_parts(target, whole, parts)
         vectors = read_vectors(Files(folder))
 
         def write(part: slice) -> None:
@@ -107,9 +101,8 @@ def update_from_table(
         columns, notes = table.join(lookup := ItemKeys(Files(folder), "keys"))
         if not columns:
             raise SourceError(f"{path.name} has no column but its keys, so nothing is to change.")
-        values = _values(
-            folder, columns, len(keys), with_missing=(fields := table.fields()) is None
-        )
+        fields = table.fields()
+        values = _values(folder, columns, len(keys), with_missing=fields is None)
         for own, row in zip(values, table.rows_for(lookup), strict=True):
             own |= dict.fromkeys((fields[row] & columns.keys()) - own.keys() if fields else ())
     declared, parts = _declared(table, columns), _in_parts(values)
@@ -147,7 +140,7 @@ def _known(target: BlockingKeyedVectors, info: IndexInfo) -> dict[str, str]:
     """How to read each attribute: a few rows of text, for one, may all look like numbers."""
     # An attribute with no value has no type, but an item still shows its name.
     names = [name for it in target.get_attributes(target.list_keys(0, 1)) for name in it]
-    held = {name: _READ_AS[kind] for name, kind in info.attributes.items()}
+    held = {name: _READ_AS.get(kind, kind) for name, kind in info.attributes.items()}
     return dict.fromkeys(names, "") | held | info.declared_types
 
 

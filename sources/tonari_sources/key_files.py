@@ -3,8 +3,8 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -254,15 +254,13 @@ def _unquoted(cells: list[str], always: bool = False) -> list[str]:
     return [inside.get(cell, cell) for cell in cells] if inside else cells
 
 
-def _json_keys(blocks: Iterable[str], name: str, of_rows: bool) -> list[str]:
-    document: list[str] = []
-    for block in blocks:
-        document.append(block)
-        if len(document) * _BLOCK > MAX_JSON_LIST:
-            raise SourceError(
-                f"{name} is longer than a JSON list's limit of {MAX_JSON_LIST:,} characters. "
-                "Write one key a line."
-            )
+def _json_keys(blocks: Iterator[str], name: str, of_rows: bool) -> list[str]:
+    document = list(islice(blocks, MAX_JSON_LIST // _BLOCK))
+    if next(blocks, ""):
+        raise SourceError(
+            f"{name} is longer than a JSON list's limit of {MAX_JSON_LIST:,} characters. "
+            "Write one key a line."
+        )
     values = parse_json("".join(document), name, "Correct it, or write one key a line.")
     if of_rows and isinstance(values, dict):
         return mapped_keys(values, name, is_json=True)

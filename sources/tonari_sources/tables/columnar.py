@@ -46,8 +46,8 @@ def columnar_batches(
     source: Any, format: str, limit: int | None, texts: Sequence[str] = ()
 ) -> Batches:
     """`source` is a path or an Arrow table. Partitions that `texts` name stay text."""
-    parts = parts_in(source, format, texts) if isinstance(source, Path) else None
-    with closing(_in_memory(source) if parts is None else _in_files(parts, format)) as batches:
+    is_file = isinstance(source, Path)
+    with closing(_in_files(source, format, texts) if is_file else _in_memory(source)) as batches:
         for batch in batches:
             yield batch.slice(0, limit)
             if limit is not None and (limit := limit - len(batch)) <= 0:
@@ -73,8 +73,8 @@ def _in_memory(table: Any) -> Batches:
     yield from _completed(pieces, _range_index(table.schema, len(table)), {})
 
 
-def _in_files(parts: Sequence[TablePart], format: str) -> Batches:
-    for part in parts:
+def _in_files(path: Path, format: str, texts: Sequence[str]) -> Batches:
+    for part in parts_in(path, format, texts):
         with refusing_damage(part.path, format.title(), pa.ArrowException):
             yield from (_parquet if format == "parquet" else _arrow)(part)
 

@@ -92,11 +92,9 @@ def _plain(values: Any) -> Any:
         return values.storage if kind.extension_name == "arrow.fixed_shape_tensor" else values
     if kind in (pa.string_view(), pa.binary_view()):
         return values.cast(pa.large_string() if kind == pa.string_view() else pa.large_binary())
-    if (
-        pa.types.is_dictionary(kind)
-        and (labels := _plain(values.dictionary)).type != kind.value_type
-    ):
-        return labels.take(values.indices)
+    if pa.types.is_dictionary(kind):
+        labels = _plain(values.dictionary)
+        return values if labels.type == kind.value_type else labels.take(values.indices)
     is_view = isinstance(kind, pa.ListViewType | pa.LargeListViewType)
     if is_view or (is_list(kind) and not is_numeric(kind.value_type)):
         ends = pc.list_value_length(values).fill_null(0).to_numpy().cumsum(dtype=np.int64)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tonari_sources.errors import SourceError, quoted
-from tonari_sources.reader import KEY_NAMES, MAX_LINE, NUMBER
+from tonari_sources.reader import KEY_NAMES, MAX_LINE, NUMBER, batched
 from tonari_sources.streams import read_lines, wrong_encoding
 from tonari_sources.tables.vector_cells import cell_kind
 
@@ -181,14 +181,8 @@ def _rows(lines: Iterable[str], delimiter: str, name: str, **dialect: Any) -> It
 
 
 def _sample(path: Path, encoding: str | None) -> list[str]:
-    sample: list[str] = []
-    size = 0
     with closing(read_lines(path, encoding, newline="")) as lines:
-        for number, line in lines:
-            sample.append(line)
-            size += len(line)
-            if number == _SAMPLE_LINES or size > MAX_LINE:
-                break
+        sample = next(batched((line for _, line in lines), MAX_LINE, len, _SAMPLE_LINES), [])
     # UTF-16 without a byte-order mark can be valid UTF-8.
     if sample and "\0" in sample[0][:2]:
         raise wrong_encoding(path, encoding)

@@ -60,11 +60,8 @@ def parts_in(path: Path, format: str, texts: Sequence[str] = ()) -> list[TablePa
         return _delta_parts(path)
     if (path / "dataset_dict.json").is_file():
         return parts_in(path / _only_split(path), format)
-    if (
-        format == "arrow"
-        and (path / "dataset_info.json").is_file()
-        and (path / "state.json").exists()
-    ):
+    is_dataset = (path / "dataset_info.json").is_file() and (path / "state.json").exists()
+    if format == "arrow" and is_dataset:
         return _dataset_parts(path)
     if not (files := _files(path, format)):
         raise SourceError(

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tonari_sources.errors import SourceError, require_gensim
 from tonari_sources.npy import check_size
 from tonari_sources.reader import Chunks, Reading, check_shape
-from tonari_sources.streams import open_bytes, unpacked
+from tonari_sources.streams import open_bytes, refusing_damage, unpacked
 from tonari_sources.vectors.arrays import matrix_chunks
 from tonari_sources.vectors.word2vec_binary import Records
 
@@ -34,19 +34,19 @@ def is_fasttext(head: bytes) -> bool:
 
 
 def read_fasttext(path: Path, reading: Reading) -> Chunks:
-    with open_bytes(path) as stream:
+    with refusing_damage(path, "a fastText model", struct.error), open_bytes(path) as stream:
         signed = stream.read(4) == MAGIC
         stream.seek(8 if signed else 0)
-        dimensions, _, _, buckets, shortest, longest = _unpack(stream, _SETTINGS.format, path)
-        entries, words, labels = _unpack(stream, "<iii8x", path)
-        pruned = _unpack(stream, "<q", path)[0] if signed else -1
+        dimensions, _, _, buckets, shortest, longest = _unpack(stream, _SETTINGS.format)
+        entries, words, labels = _unpack(stream, "<iii8x")
+        pruned = _unpack(stream, "<q")[0] if signed else -1
         if labels > 0 or pruned >= 0:
             raise SourceError(
                 f"{path.name} is a supervised or quantised fastText model. Pass its .vec file."
             )
         check_shape(path.name, words, dimensions)
         if entries != words or buckets < 0 or min(shortest, longest) < 0:
-            raise _damaged(path)
+            raise ValueError("its settings do not add up")
         if longest > MAX_NGRAM:
             raise SourceError(
                 f"{path.name} uses n-grams of {longest:,} characters, and the limit is "
@@ -58,8 +58,8 @@ def read_fasttext(path: Path, reading: Reading) -> Chunks:
             for key, data in islice(records.read(b"\0", 9), words)
         ]
         offset = stream.tell() - len(records.unread())
-    if len(vocabulary) < words or not words:
-        raise _damaged(path)
+        if len(vocabulary) < words or not words:
+            raise ValueError("its vocabulary is incomplete")
     records.note_escapes()
     keys = [key for key, _ in vocabulary]
     counts = np.frombuffer(b"".join(count for _, count in vocabulary), "<i8")
@@ -84,26 +84,16 @@ def with_ngrams(chunks: Chunks, buckets: NDArray[Any], shortest: int, longest: i
 
 
 def _map_matrix(path: Path, offset: int, signed: bool, shape: tuple[int, int]) -> NDArray[Any]:
-    with path.open("rb") as file:
+    with refusing_damage(path, "a fastText model", struct.error), path.open("rb") as file:
         file.seek(offset)
-        if signed and _unpack(file, "?", path)[0]:
+        if signed and _unpack(file, "?")[0]:
             raise SourceError(f"{path.name} is a quantised fastText model. Pass its .vec file.")
-        if _unpack(file, "<qq", path) != shape:
-            raise _damaged(path)
+        if _unpack(file, "<qq") != shape:
+            raise ValueError("its matrix has another shape than its header says")
         start = file.tell()
     check_size(path.name, path.stat().st_size, start + 4 * shape[0] * shape[1])
     return np.asarray(np.memmap(path, "<f4", "r", start, shape))
 
 
-def _unpack(stream: IO[bytes], layout: str, path: Path) -> tuple[int, ...]:
-    try:
-        return struct.unpack(layout, stream.read(struct.calcsize(layout)))
-    except struct.error as error:
-        raise _damaged(path) from error
-
-
-def _damaged(path: Path) -> SourceError:
-    return SourceError(
-        f"{path.name} is truncated or damaged, or not a fastText model. "
-        "Copy it again, or check --format."
-    )
+def _unpack(stream: IO[bytes], layout: str) -> tuple[int, ...]:
+    return struct.unpack(layout, stream.read(struct.calcsize(layout)))
