@@ -152,34 +152,37 @@ class CheckedQuery(NamedTuple):
         return bool(self.boost) and (is_cold or self.min_score is not None)
 
 
+_DEFAULTS = tuple(CheckedQuery._field_defaults.values())
+_PLACES = {name: at for at, name in enumerate(CheckedQuery._fields)}
+
+
 def check(positive: Any, negative: Any, topn: Any, options: Mapping[str, Any]) -> CheckedQuery:
     """Refuses what no index could answer. An option that is `None` keeps its default."""
     if topn is None:
         raise InvalidQueryError("topn=None is not supported. For every score, call distances().")
-    checked = _checked(options) if options else {}
-    terms = as_terms(positive, "positive"), as_terms(negative, "negative")
-    return _whole(CheckedQuery(*terms, as_count(topn, "topn"), **checked), checked)
+    return check_terms(
+        as_terms(positive, "positive"), as_terms(negative, "negative"), topn, options
+    )
 
 
 def check_terms(
     positive: list[Term], negative: list[Term], topn: int, options: Mapping[str, Any]
 ) -> CheckedQuery:
-    """`check`, for inputs that have had theirs."""
-    checked = _checked(options) if options else {}
-    return _whole(CheckedQuery(positive, negative, as_count(topn, "topn"), **checked), checked)
-
-
-def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
-    checked = {}
+    """Does as `check` does, for inputs that have had their checks."""
+    # Keywords would take three times as long, which a look-up in the table would feel.
+    fields = [positive, negative, as_count(topn, "topn"), *_DEFAULTS]
     for name, value in options.items():
         if name not in _CHECKS:
             raise TypeError(f"Unexpected keyword {name!r}. The options are {', '.join(_CHECKS)}.")
         if value is not None:
-            checked[name] = _CHECKS[name](value, name)
-    return checked
+            fields[_PLACES[name]] = _CHECKS[name](value, name)
+    query = tuple.__new__(CheckedQuery, fields)
+    if options or not positive:
+        _check_together(query, options)
+    return query
 
 
-def _whole(request: CheckedQuery, given: Mapping[str, Any]) -> CheckedQuery:
+def _check_together(request: CheckedQuery, given: Mapping[str, Any]) -> None:
     if not (request.positive or request.negative or request.user):
         if not request.boost:
             raise InvalidQueryError(
@@ -187,13 +190,12 @@ def _whole(request: CheckedQuery, given: Mapping[str, Any]) -> CheckedQuery:
             )
         if request.min_score is not None:
             raise InvalidQueryError("min_score tests the similarity, so it needs an input.")
-    if "group_size" in given and not (request.group_by and request.group_size):
+    if given.get("group_size") is not None and not (request.group_by and request.group_size):
         raise InvalidQueryError("group_size must be 1 or more, and needs group_by.")
     if request.diversity and request.offset + request.topn > MAX_VARIED:
         raise InvalidQueryError(f"With diversity, offset + topn is at most {MAX_VARIED:,}.")
     if request.strategy != "mean":
         _check_strategy(request)
-    return request
 
 
 def check_query(query: object) -> CheckedQuery:

@@ -59,13 +59,15 @@ def as_keys(value: Any, field: str) -> list[str]:
 def as_terms(value: Any, field: str) -> list[Term]:
     if type(value) is str:
         return [(value if value.isascii() else _encodable(value, field), 1.0)]
-    # Before the abstract types, which are slow to test for.
+    if value is None:
+        return []
+    if type(value) is list and are_keys(value):
+        return [(str.__str__(key), 1.0) for key in value]
+    # These come before the abstract types, which are slow to test for.
     if type(value) in (list, tuple) and _are_floats(value):
         return [(_from_floats(value, field), 1.0)]
     if type(value) is list:
-        return [as_term(item, field) for item in value] if value else []
-    if value is None:
-        return []
+        return [as_term(item, field) for item in value]
     if isinstance(value, Mapping):
         raise InvalidQueryError(f"{field} is a mapping. Pass list({field}.items()) for weights.")
     if _is_vector(value):

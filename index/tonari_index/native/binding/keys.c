@@ -64,17 +64,14 @@ int32_t find_few(const KeyMap *keys, PyObject *const *objects, int32_t count, in
 }
 
 int32_t find_rows(const KeyMap *keys, PyObject *list, int32_t count, int32_t *rows) {
+    PyObject *objects[KEY_GROUP];
     int32_t unknown = 0, first = 0;
-    for (int32_t size; first < count; first += size) {
+    for (int32_t size;; first += size) {
         if (first && first % KEYS_PER_TURN == 0) PyEval_RestoreThread(PyEval_SaveThread());
         /* Another thread may have shortened the list. */
-        int32_t end = (int32_t)MIN(count, PyList_Size(list));
-        if ((size = MIN(end - first, KEY_GROUP)) <= 0) break;
-        PyObject *objects[KEY_GROUP];
-        for (int32_t i = 0; i < size; i++) {
-            objects[i] = PyList_GetItem(list, first + i);
-            prefetch(objects[i], CACHE_LINE);
-        }
+        if ((size = (int32_t)MIN(MIN(count, PyList_Size(list)) - first, KEY_GROUP)) <= 0) break;
+        for (int32_t i = 0; i < size; i++)
+            prefetch(objects[i] = PyList_GetItem(list, first + i), CACHE_LINE);
         int32_t missed = find_few(keys, objects, size, rows + first);
         if (missed < 0) return -1;
         unknown += missed;
@@ -84,10 +81,14 @@ int32_t find_rows(const KeyMap *keys, PyObject *list, int32_t count, int32_t *ro
 }
 
 PyObject *py_are_keys(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
+    enum { KEYS_AHEAD = 32 };
     Spelling key;
-    for (Py_ssize_t at = 0, size = PyList_Size(arguments[0]); at < size; at++)
-        if (!read_key(PyList_GetItem(arguments[0], at), &key))
-            return PyErr_Clear(), PyBool_FromLong(false);
+    PyObject *waiting[KEYS_AHEAD];
+    for (Py_ssize_t at = 0, size = PyList_Size(arguments[0]); at < size + KEYS_AHEAD; at++) {
+        PyObject **own = waiting + at % KEYS_AHEAD;
+        if (at >= KEYS_AHEAD && !read_key(*own, &key)) return PyErr_Clear(), PyBool_FromLong(false);
+        if (at < size) prefetch(*own = PyList_GetItem(arguments[0], at), CACHE_LINE);
+    }
     return PyBool_FromLong(true);
 }
 

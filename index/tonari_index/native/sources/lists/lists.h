@@ -42,7 +42,9 @@ typedef struct {
 
 /* One probe's visit to one list. */
 typedef struct {
-    int32_t probe, list;
+    int32_t list;
+    int16_t probe;
+    int16_t bucket; /* for sorting */
 } Visit;
 
 /* The next stretch of visits, nearest first. */

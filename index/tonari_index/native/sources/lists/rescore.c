@@ -96,12 +96,12 @@ static int32_t rescore(ListSearch *s, int32_t count, float line, bool doubtful) 
 /* Scores the leaders whose estimates reach the page. The best go first, as they lift its line. */
 static void rescore_leaders(ListSearch *s) {
     Candidates *c = &s->found;
-    int32_t count = 0, wanted = s->search->collector.capacity;
-    float line = kth_score(s);
-    for (int32_t i = 0; i < c->leader_count; i++) {
-        c->chosen[count] = c->leaders[i];
-        c->ranked[count] = c->leading[i];
-        count += (c->leading[i] >= line) & (c->upper_bounds[c->leaders[i]] != SETTLED);
+    int32_t *restrict chosen = c->chosen, wanted = s->search->collector.capacity, count = 0;
+    int32_t high = list_at_least(c->leading, 0, c->leader_count, kth_score(s), chosen);
+    for (int32_t i = 0; i < high; i++) {
+        int32_t leader = chosen[i];
+        if (c->upper_bounds[c->leaders[leader]] == SETTLED) continue;
+        chosen[count] = c->leaders[leader], c->ranked[count++] = c->leading[leader];
     }
     if (count > wanted) count = rescore(s, count, line_of_best(c->ranked, count, wanted), false);
     rescore(s, count, kth_score(s), false);

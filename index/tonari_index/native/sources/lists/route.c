@@ -163,35 +163,30 @@ static float distance_holding(const ListSearch *s, int64_t rows, float low, floa
     return cut;
 }
 
-INLINED float *distance_of(const ListSearch *s, Visit visit) {
-    return s->probes[visit.probe].distances + visit.list;
-}
-
 /* Makes the lists from `nearest` to `cut` the stretch. A counting sort is close enough, and far
  * cheaper than a true one. */
 static void order_stretch(ListSearch *s, float nearest, float cut) {
     Route *route = &s->route;
-    int32_t length = 0, starts[BUCKETS + 1] = {0};
+    Visit *restrict unsorted = route->unsorted;
+    int32_t *restrict near = route->near, length = 0, starts[BUCKETS] = {0};
     float scale = (BUCKETS - 1) / MAX(cut - nearest, 1e-6f);
-    for (int32_t p = 0; p < s->probe_count; p++) {
-        const float *distances = s->probes[p].distances;
+    for (int16_t p = 0; p < s->probe_count; p++) {
+        float *distances = s->probes[p].distances;
         int32_t count = 0;
-        for (int32_t first = 0; first < s->lists->count; first += LANES) {
-            uint32_t near = bits_of(*(f32x16 *)(distances + first) <= cut);
-            write_chosen(route->near + count, LANE_NUMBERS + first, near);
-            count += __builtin_popcount(near);
+        for (int32_t first = 0, all = s->lists->count; first < all; first += LANES) {
+            uint32_t chosen = bits_of(*(f32x16 *)(distances + first) <= cut);
+            write_chosen(near + count, LANE_NUMBERS + first, chosen);
+            count += __builtin_popcount(chosen);
         }
         for (int32_t i = 0; i < count; i++) {
-            route->unsorted[length++] = (Visit){p, route->near[i]};
-            starts[(int32_t)((distances[route->near[i]] - nearest) * scale) + 1]++;
+            int16_t bucket = (int16_t)((distances[near[i]] - nearest) * scale);
+            unsorted[length++] = (Visit){near[i], p, bucket};
+            starts[bucket]++, distances[near[i]] = INFINITY;
         }
     }
-    for (int32_t bucket = 0; bucket < BUCKETS; bucket++) starts[bucket + 1] += starts[bucket];
-    for (int32_t i = 0; i < length; i++) {
-        float *own = distance_of(s, route->unsorted[i]);
-        route->visits[starts[(int32_t)((*own - nearest) * scale)]++] = route->unsorted[i];
-        *own = INFINITY;
-    }
+    for (int32_t bucket = 0, start = 0, size; bucket < BUCKETS; bucket++, start += size)
+        size = starts[bucket], starts[bucket] = start;
+    for (int32_t i = 0; i < length; i++) route->visits[starts[unsorted[i].bucket]++] = unsorted[i];
     route->length = length;
 }
 
@@ -223,5 +218,8 @@ bool next_stretch(ListSearch *s) {
 
 void abandon_stretch(ListSearch *s) {
     Route *route = &s->route;
-    while (route->length > route->next) *distance_of(s, route->visits[--route->length]) = 0;
+    while (route->length > route->next) {
+        Visit visit = route->visits[--route->length];
+        s->probes[visit.probe].distances[visit.list] = 0;
+    }
 }

@@ -53,13 +53,13 @@ typedef struct {
 } Totals;
 
 INLINED void add_registers(Totals *totals, const uint8_t *tables, const uint8_t *block,
-                           const uint8_t *ahead, int32_t count) {
+                           const uint8_t *ahead, int32_t count, bool is_half) {
     Words low = 0, high = 0;
     for (int32_t at = 0; at < count * WIDTH; at += WIDTH) {
         if (at % CACHE_LINE == 0) __builtin_prefetch(ahead + at);
         Words codes = *(const Words *)(block + at), table = *(const Words *)(tables + at);
         low += (Words)SHUFFLE(table, codes & 0x0F0F);
-        high += (Words)SHUFFLE(table, codes >> 4 & 0x0F0F);
+        if (!is_half) high += (Words)SHUFFLE(table, codes >> 4 & 0x0F0F);
     }
     totals->low += low;
     totals->low_odd += low >> 8;
@@ -67,14 +67,15 @@ INLINED void add_registers(Totals *totals, const uint8_t *tables, const uint8_t 
     totals->high_odd += high >> 8;
 }
 
-/* Returns the 32 rows' sums. It prefetches the block at `ahead` meanwhile. */
-INLINED Sums sum_block(const Tables *tables, const uint8_t *block, const uint8_t *ahead) {
+/* Returns the sums of the 32 rows, or the first 16. It prefetches the block at `ahead` meanwhile. */
+INLINED Sums sum_block(const Tables *tables, const uint8_t *block, const uint8_t *ahead,
+                       bool is_half) {
     Totals t = {0};
     int32_t size = tables->block_bytes, at = 0;
     for (; at + ADDED_AS_BYTES * WIDTH <= size; at += ADDED_AS_BYTES * WIDTH)
-        add_registers(&t, tables->bytes + at, block + at, ahead + at, ADDED_AS_BYTES);
+        add_registers(&t, tables->bytes + at, block + at, ahead + at, ADDED_AS_BYTES, is_half);
     for (; at < size; at += CACHE_LINE)
-        add_registers(&t, tables->bytes + at, block + at, ahead + at, CACHE_LINE / WIDTH);
+        add_registers(&t, tables->bytes + at, block + at, ahead + at, CACHE_LINE / WIDTH, is_half);
     return fold(t.low - (t.low_odd << 8), t.low_odd, t.high - (t.high_odd << 8), t.high_odd);
 }
 
@@ -91,7 +92,7 @@ INLINED uint16_t as_sum(float sum) { return (uint16_t)MIN(MAX(sum, 0.0f), 65535.
 
 uint32_t block_reaching(const Tables *tables, const uint8_t *block, float least) {
     uintptr_t ahead = (uintptr_t)block + BLOCKS_AHEAD * (uintptr_t)tables->block_bytes;
-    return reaching(sum_block(tables, block, (const uint8_t *)ahead), as_sum(least));
+    return reaching(sum_block(tables, block, (const uint8_t *)ahead, false), as_sum(least));
 }
 
 INLINED const uint8_t *block_at(const Lists *lists, int32_t place) {
@@ -192,6 +193,7 @@ INLINED void keep_weighed(ListSearch *s, ListBounds b, uint32_t passed, f32x16 c
 INLINED void scan_list(ListSearch *s, Visit visit, bool is_weighed, bool is_fetched) {
     const Lists *lists = s->lists;
     const ListProbe *probe = s->probes + visit.probe;
+    const Tables *tables = &probe->tables;
     const Column *lengths = is_weighed ? s->search->segment->lengths : NULL;
     int32_t place = lists->starts[visit.list], end = place + lists->sizes[visit.list];
     Estimates e = estimates_in(s, visit);
@@ -202,9 +204,10 @@ INLINED void scan_list(ListSearch *s, Visit visit, bool is_weighed, bool is_fetc
         if (lengths) least = least_sum(s, visit, e, lengths->by_place[place]);
         if (is_weighed && least == UINT16_MAX) continue;
         if (is_weighed) prefetch_columns(s->search, ahead);
-        Sums sums = is_fetched ? *(const Sums *)(s->fetched + place)
-                               : sum_block(&probe->tables, block_at(lists, place),
-                                           block_at(lists, ahead));
+        const uint8_t *own = is_fetched ? NULL : block_at(lists, place);
+        Sums sums = is_fetched            ? *(const Sums *)(s->fetched + place)
+                    : end - place > LANES ? sum_block(tables, own, block_at(lists, ahead), false)
+                                          : sum_block(tables, own, block_at(lists, ahead), true);
         uint32_t passed = reaching(sums, MAX(least, is_fetched)) & first_bits(end - place);
         if (!passed) continue;
         __builtin_prefetch(lists->ids + place);
@@ -257,6 +260,8 @@ static void fetch_from_faiss(ListSearch *s) {
 void visit_list(ListSearch *s) {
     if (s->fetched && !s->route.next) fetch_from_faiss(s);
     Visit visit = s->route.visits[s->route.next++];
+    int32_t next = s->route.visits[MIN(s->route.next, s->route.length - 1)].list;
+    __builtin_prefetch(s->lists->gains + next), __builtin_prefetch(s->lists->noises + next);
     make_room(s, s->lists->sizes[visit.list]);
     if (s->fetched) scan_list(s, visit, true, true);
     else if (s->search->scores_by_cosine) scan_list(s, visit, false, false);
