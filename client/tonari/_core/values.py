@@ -142,11 +142,12 @@ def as_flag(value: object, field: str) -> bool:
 def as_name(value: object, field: str) -> str:
     if not isinstance(value, str) or not value:
         raise InvalidQueryError(f"{field} takes a name, not {quote(value)}.")
-    return as_key(value, field)
+    return value if type(value) is str and value.isascii() else as_key(value, field)
 
 
 def as_names(value: object, field: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(as_name(name, field) for name in _as_list(value, field)))
+    names = value if type(value) is list else _as_list(value, field)
+    return tuple({as_name(name, field): None for name in names})
 
 
 def _keys_in(item: Any) -> list[Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari._core.attribute_types import is_long_integer, spells_integer
-from tonari._core.callers import count_attributes
+from tonari._core.callers import caller, count_attributes
 from tonari._core.where import ORDERINGS, Combination, Condition, Where, instant
 from tonari._wire.rpcs.browsing import ValueSummary, combined
 from tonari.errors import InvalidQueryError, quote
@@ -226,7 +226,8 @@ def _long_integer(digits: str) -> int | str:
 
 
 def _spelt(labels: Labels, places: Rows) -> Iterator[str]:
-    count_attributes(text_bytes=labels.text_bytes(places))
+    if caller.get():
+        count_attributes(text_bytes=labels.text_bytes(places))
     return iter(labels.spell(places))
 
 

@@ -74,7 +74,7 @@ class KeyTable(Keys):
         return dict(zip(self.spell(entries), self._alias_rows.tolist(), strict=True))
 
     def text_bytes(self, rows: Rows) -> int:
-        return int((self._starts[rows + 1] - self._starts[rows]).sum())
+        return sum((self._starts[1:].take(rows) - self._starts.take(rows)).tolist())
 
 
 def write_key_table(

@@ -56,19 +56,17 @@ static void merge_repeated_leaders(ListSearch *s) {
     release(s->search, earlier);
 }
 
-/* Lets the new candidates compete to be leaders. */
-static void judge(ListSearch *s) {
+/* Lets the chosen candidates compete to be leaders. All others that reach `line` have done so. */
+static void judge(ListSearch *s, int32_t count, float line) {
     Candidates *c = &s->found;
-    int32_t high = list_at_least(c->estimates, s->judged, c->count, s->to_lead, c->chosen);
-    int32_t count = leave_uncrowded(s, c->chosen, sift(s, high), c->estimates);
-    s->judged = c->count;
+    count = leave_uncrowded(s, c->chosen, sift(s, count), c->estimates);
     for (int32_t i = 0; i < count; i++) {
         c->leaders[c->leader_count + i] = c->chosen[i];
         c->leading[c->leader_count + i] = c->estimates[c->chosen[i]];
     }
     c->leader_count += count;
     if (count && s->probe_count > 1) merge_repeated_leaders(s);
-    if (count) s->to_lead = trim_leaders(c, s->max_leaders);
+    s->to_lead = count ? fmaxf(line, trim_leaders(c, s->max_leaders)) : line;
 }
 
 /* Offers the collector those of `count` chosen candidates whose rank is at least `line`. Returns
@@ -109,13 +107,22 @@ static void rescore_leaders(ListSearch *s) {
 
 void choose_leaders(ListSearch *s) {
     Candidates *c = &s->found;
-    for (;;) {
-        judge(s);
+    judge(s, list_at_least(c->estimates, s->judged, c->count, s->to_lead, c->chosen), s->to_lead);
+    s->judged = c->count;
+    rescore_leaders(s);
+    /* Where a group has filled, the candidates that its rows kept from leading get their turn. */
+    for (int64_t more = s->max_leaders; s->search->collector.groups; more = MIN(2 * more, c->count)) {
+        c->leader_count = leave_uncrowded(s, c->leaders, c->leader_count, c->estimates);
+        for (int32_t i = 0; i < c->leader_count; i++) c->leading[i] = c->estimates[c->leaders[i]];
+        float tried = s->to_lead;
+        if (c->leader_count == s->max_leaders || tried == -INFINITY) return;
+        int64_t wanted = count_at_least(c->estimates, c->count, tried) + more;
+        float line = wanted < c->count ? line_of_best(c->estimates, c->count, wanted) : -INFINITY;
+        int32_t high = list_at_least(c->estimates, 0, c->count, line, c->chosen), count = 0;
+        for (int32_t i = 0; i < high; i++)
+            count += c->estimates[c->chosen[count] = c->chosen[i]] < tried;
+        judge(s, count, line);
         rescore_leaders(s);
-        int32_t count = c->leader_count;
-        if (leave_uncrowded(s, c->leaders, count, c->estimates) == count) return;
-        /* A group has filled, so candidates that its rows had kept from leading get another turn. */
-        c->leader_count = s->judged = 0, s->to_lead = -INFINITY;
     }
 }
 
