@@ -74,6 +74,9 @@ typedef struct Groups {
     int32_t bucket_bits, cap, waiting, max_waiting;
 } Groups;
 
+/* At most half of the buckets are in use. */
+static int32_t bits_for(int32_t groups) { return 65 - __builtin_clzll((uint64_t)groups + 1); }
+
 static Bucket *bucket_of(const Groups *groups, int64_t group) {
     uint64_t at = (uint64_t)group * 0x9E3779B97F4A7C15ull >> (64 - groups->bucket_bits);
     while (groups->buckets[at].size && groups->buckets[at].group != group)
@@ -90,6 +93,7 @@ static void apply_cap(Collector *c) {
     Groups *groups = c->groups;
     int32_t count = c->size + groups->waiting;
     sort_entries(c->entries, count);
+    groups->bucket_bits = bits_for(MIN(count, c->capacity));
     memset(groups->buckets, 0, sizeof(Bucket) << groups->bucket_bits);
     c->size = groups->waiting = 0;
     for (int32_t i = 0; i < count && c->size < c->capacity; i++) {
@@ -103,7 +107,8 @@ static void apply_cap(Collector *c) {
         }
         c->entries[c->size++] = e;
     }
-    c->kth_score = c->size < c->capacity ? -INFINITY : entry_score(c->entries[c->size - 1]);
+    bool is_full = c->size && c->size == c->capacity;
+    c->kth_score = is_full ? entry_score(c->entries[c->size - 1]) : -INFINITY;
 }
 
 void settle(Collector *c, bool fully) {
@@ -141,13 +146,13 @@ void begin_collecting(Search *s, int32_t rows) {
     const Collecting *collecting = &s->query->collecting;
     int32_t capacity = page_room(collecting, rows), room = MAX(capacity, FITTED_PAGE);
     Groups *groups = collecting->groups ? ALLOCATE(s, Groups, 1) : NULL;
-    if (groups) {
-        int32_t bits = 65 - __builtin_clzll((uint64_t)room);
-        *groups = (Groups){collecting->groups, ZEROS(s, Bucket, 1ull << bits), bits,
-                           (int32_t)collecting->options[GROUP_SIZE], 0, MIN(room, INT32_MAX - room)};
-    }
+    if (groups)
+        *groups = (Groups){collecting->groups, ALLOCATE(s, Bucket, 1ull << bits_for(room)),
+                           .cap = (int32_t)collecting->options[GROUP_SIZE],
+                           .max_waiting = MIN(room, INT32_MAX - room)};
     Entry *entries = ALLOCATE(s, Entry, groups ? 2 * (int64_t)room : room);
     s->collector = (Collector){entries, 0, capacity, -INFINITY, groups};
+    if (groups) apply_cap(&s->collector);
 }
 
 void widen_collector(Collector *c, int32_t capacity) {

@@ -38,7 +38,7 @@ class MostSimilar(Rpc[CheckedQuery, Result]):
 
     def unread_cost(self, message: pb.MostSimilarRequest, size: IndexSize) -> Cost:
         query = message.query
-        inputs = len(query.positive) + len(query.negative)
+        inputs = max(len(query.positive) + len(query.negative), len(query.explained_by))
         return Cost(keys=len(query.exclude) + len(query.allow.keys), inputs=inputs)
 
     def pages(self, call: CheckedQuery, reply: Result) -> Iterable[tuple[CheckedQuery, Result]]:
