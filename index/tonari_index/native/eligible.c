@@ -14,12 +14,13 @@ void mark_rows(uint64_t *bitmap, Rows rows, bool value) {
 /* The count may be up to 63 too high. */
 static Eligible counted(const uint64_t *bitmap, Rows masked, int32_t limit) {
     int64_t count = bitmap ? 0 : limit;
-    for (size_t i = 0; bitmap && i < words_for(limit); i++) count += __builtin_popcountll(bitmap[i]);
+    for (size_t i = 0; bitmap && i < words_for(limit); i++)
+        count += __builtin_popcountll(bitmap[i]);
     return (Eligible){bitmap, masked, limit, (int32_t)MIN(count, limit)};
 }
 
-static void intersect(uint64_t *restrict bitmap, const uint64_t *other, size_t words, bool negated) {
-    for (size_t i = 0; i < words; i++) bitmap[i] &= negated ? ~other[i] : other[i];
+static void intersect(uint64_t *restrict bitmap, const uint64_t *other, size_t words, bool flip) {
+    for (size_t i = 0; i < words; i++) bitmap[i] &= flip ? ~other[i] : other[i];
 }
 
 static uint64_t *filled(Search *s, size_t words, bool value) {
@@ -29,9 +30,9 @@ static uint64_t *filled(Search *s, size_t words, bool value) {
 Eligible passing_rows(Search *s) {
     const Filter *filter = &s->query->filter;
     int32_t limit = MIN(filter->limit, s->snapshot->rows);
-    bool is_masked = filter->excluded.count <= s->snapshot->max_masked;
+    bool is_masked = filter->excluded.count <= s->snapshot->max_masked && !filter->allowed.rows;
     /* A lone bitmap, which other queries may share, is read where it lies. */
-    if (is_masked && !filter->allowed.rows && !filter->forbidden_count && filter->required_count < 2)
+    if (is_masked && !filter->forbidden_count && filter->required_count < 2)
         return counted(filter->required_count ? *filter->required : NULL, filter->excluded, limit);
     size_t words = words_for(s->snapshot->rows);
     uint64_t *bitmap = filled(s, words, !filter->allowed.rows);

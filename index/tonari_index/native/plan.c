@@ -59,7 +59,8 @@ Plan search_segment(Search *s) {
     const KernelQuery *query = s->query;
     const Collecting *page = &query->collecting;
     /* One miss among the rows that an offset passes over moves the whole page. */
-    double strictness = query->strictness * ((double)page->offset + page->topn) / MAX(page->topn, 1);
+    double depth = (double)page->offset + page->topn;
+    double strictness = query->strictness * depth / MAX(page->topn, 1);
     /* `exact` is there to check the other plans, so it takes no short cut at all. */
     bool may_skip = !query->exact && s->collector.capacity;
     if (may_skip && table_serves(s, strictness) && kept(s, read_table(s))) return PLAN_TABLE;
@@ -69,7 +70,8 @@ Plan search_segment(Search *s) {
     if (query->trace) return trace_lists(s), PLAN_OVERFETCH;
     Outcome declined = DECLINED;
     if (may_skip && can_estimate(s)) {
-        if (s->segment->longest && !query->terms.count && kept(s, search_longest(s))) return PLAN_EXACT;
+        if (s->segment->longest && !query->terms.count && kept(s, search_longest(s)))
+            return PLAN_EXACT;
         /* One plan leaves out a few listed rows, and the other selects rows by a bitmap. */
         Plan plan = s->eligible.bitmap ? PLAN_SELECTOR : PLAN_OVERFETCH;
         Budget budget;

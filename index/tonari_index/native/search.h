@@ -39,7 +39,7 @@ typedef struct {
 } Eligible;
 
 /* A score, a row, and where its vector lies among all the segments'. It is greater for a higher
- * score, and then for an earlier row. A double leaves room for a similarity beside a large bonus. */
+ * score, and then for an earlier row. A double leaves room for a similarity beside a big bonus. */
 typedef unsigned __int128 Entry;
 
 typedef struct {

@@ -56,26 +56,23 @@ class LongExclusions:
 
     def find(self, query: CheckedQuery) -> tuple[Found, UnknownKeys] | None:
         """Takes a query that has no other option, and gives its page if that comes cheaply."""
-        positive, negative, topn, excluded = query[:4]
+        (positive, negative, topn, excluded), depth = query[:4], query.depth
         if self._width and not (query.offset or negative or query.user) and len(positive) == 1:
             wanted = self._width
         elif not self._width and len(excluded) >= MIN_FOR_LONGEST:
             # These are enough to outlast a list that is unrelated to the query.
-            wanted = query.depth + SPARE_ROWS * (
-                1 + query.depth * len(excluded) // self._keys.count
-            )
+            wanted = depth + SPARE_ROWS * (1 + depth * len(excluded) // self._keys.count)
         else:
             return None
-        if not 0 < query.depth <= wanted <= MAX_TESTED:
+        if not 0 < depth <= wanted <= MAX_TESTED:
             return None
-        found = self._searcher.find(
-            CheckedQuery(positive, negative, wanted, user=query.user), _NO_SCAN
-        )
+        few = CheckedQuery(positive, negative, wanted, user=query.user)
+        found = self._searcher.find(few, _NO_SCAN)
         # An entity has a second spelling, which only a look-up would find.
         if found[0] or any(is_entity(key) for key, _ in found[1]):
             return None
         keys = tuple(excluded)
-        if len(left := kernel.native.without_keys(found[1], keys, query.depth)) < query.depth:
+        if len(left := kernel.native.without_keys(found[1], keys, depth)) < depth:
             return None
         self._uncounted.append(weakref.ref(unknown := UnknownKeys(self._keys, keys)))
         _count_oldest(self._uncounted, MAX_UNCOUNTED)

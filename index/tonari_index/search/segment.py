@@ -57,11 +57,8 @@ def open_segment(
     planners = {COSINE: Planner(vectors, engine, Reach.read(files, vectors.count))}
     planners[DOT] = Planner(vectors, tries_longest=engine_name == "kernel" or bool(engine))
     # Where lengths differ so much, they rule out most of a scan, which FAISS then cannot beat.
-    if (
-        engine
-        and (fitted := read_dot_search(files))
-        and not (engine.lists.fetch and vectors.longest())
-    ):
+    fitted = read_dot_search(files)
+    if engine and fitted and not (engine.lists.fetch and vectors.longest()):
         planners[DOT] = replace(planners[DOT], engine=engine.under(fitted[0]), reach=fitted[1])
     if manifest.precomputed:
         own = METRICS[manifest.metric]

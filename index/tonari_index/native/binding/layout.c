@@ -42,7 +42,8 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
            F(rows), F(places), F(subspaces), F(block_bytes))
     LAYOUT(StopRule, F(weights), F(least), F(tolerance), F(margin), F(max_late))
     LAYOUT(Costs, F(lists), F(per_result), F(in_order), F(selected), F(max_rescored),
-           F(max_passed_over), F(all_by_faiss), F(max_strictness), F(boosted_strictness), F(max_depth))
+           F(max_passed_over), F(all_by_faiss), F(max_strictness), F(boosted_strictness),
+           F(max_depth))
     LAYOUT(Table, F(rows), F(scores), F(width))
     LAYOUT(Sketches, F(projection), F(blocks), F(signs))
     LAYOUT(Segment, F(vectors), F(costs), F(rows), F(live), F(lengths), F(lists), F(rule), F(table),

@@ -4,7 +4,8 @@
 
 void *values_of(PyObject *array, Py_ssize_t *bytes) {
     Py_buffer view = {0};
-    if (array != Py_None && !PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)) PyBuffer_Release(&view);
+    if (array != Py_None && !PyObject_GetBuffer(array, &view, PyBUF_SIMPLE))
+        PyBuffer_Release(&view);
     if (bytes) *bytes = view.len;
     return view.buf;
 }
@@ -15,7 +16,8 @@ Rows rows_in(PyObject *array) {
     return (Rows){rows, (int32_t)(bytes / (Py_ssize_t)sizeof(int32_t))};
 }
 
-#define FUNCTION(name) static PyObject *py_##name(PyObject *self, PyObject *const *a, Py_ssize_t count)
+#define FUNCTION(name) \
+    static PyObject *py_##name(PyObject *self, PyObject *const *a, Py_ssize_t count)
 
 /* (KeyMap, a list of keys, room for their rows): how many were unknown. */
 FUNCTION(find_rows) {
@@ -38,7 +40,8 @@ FUNCTION(find_starting) {
     const uint64_t *among = values_of(a[3], NULL);
     Rows room = rows_in(a[4]);
     void *thread = PyEval_SaveThread();
-    int32_t found = find_starting(keys, prefix, other, size, among, (int32_t *)room.rows, room.count);
+    int32_t *rows = (int32_t *)room.rows;
+    int32_t found = find_starting(keys, prefix, other, size, among, rows, room.count);
     PyEval_RestoreThread(thread);
     return PyLong_FromLong(found);
 }

@@ -76,16 +76,18 @@ static Input item_input(const Searcher *searcher, int32_t row, double weight) {
         place = find_entry(searcher->tail, name), segment = segments[1];
         Py_DecRef(name);
     }
-    const Vectors *vectors = segment->vectors;
-    return (Input){vectors->unit + (int64_t)place * vectors->dim, vectors->norms[place], weight, row};
+    const Vectors *own = segment->vectors;
+    return (Input){own->unit + (int64_t)place * own->dim, own->norms[place], weight, row};
 }
 
 /* Reads a row, a vector, or a (unit vector, length) pair. Returns false for a key. */
 static bool read_unkeyed(Call *c, PyObject *value, Input *input) {
     if (has_type(value, &PyLong_Type))
         return *input = item_input(c->searcher, whole(value), input->weight), true;
-    if (has_type(value, &PyTuple_Type))
-        input->norm = PyFloat_AsDouble(PyTuple_GetItem(value, 1)), value = PyTuple_GetItem(value, 0);
+    if (has_type(value, &PyTuple_Type)) {
+        input->norm = PyFloat_AsDouble(PyTuple_GetItem(value, 1));
+        value = PyTuple_GetItem(value, 0);
+    }
     if (!PyObject_CheckBuffer(value)) return false;
     Py_ssize_t bytes;
     input->vector = values_of(value, &bytes);

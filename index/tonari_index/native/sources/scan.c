@@ -24,17 +24,18 @@ typedef struct {
 
 /* Lists about `wanted` more rows, and at most 63 over, that might make the page. */
 static int32_t next_rows(const Search *s, Scan *scan, int32_t wanted, int32_t *rows) {
+    const Rough *rough = scan->rough;
     const int32_t *numbers = s->segment->rows;
     double line = MAX(s->collector.kth_score, scan->floor);
-    bool is_bounded = (scan->rough || !s->scores_by_cosine) && s->query->strategy != COSMUL;
+    bool is_bounded = (rough || !s->scores_by_cosine) && s->query->strategy != COSMUL;
     int32_t count = 0;
     for (; scan->next < scan->end && count < wanted; scan->next += 64) {
         int64_t first = scan->next, left = MIN(scan->end - first, 64);
         uint64_t bits = (s->eligible.bitmap ? s->eligible.bitmap[first / 64] : ~0ull) &
                         ~0ull >> (64 - left);
-        const float *rough = scan->rough ? scan->rough->cosines + (first - scan->rough->first) : NULL;
+        const float *cosines = rough ? rough->cosines + (first - rough->first) : NULL;
         /* The last few rows are not worth ruling out. */
-        if (bits && left == 64 && is_bounded) bits &= within_reach(s, first, rough, line);
+        if (bits && left == 64 && is_bounded) bits &= within_reach(s, first, cosines, line);
         if (bits && scan->sketches) bits &= sketched_within_reach(s, scan->sketches, first);
         for (; bits; bits &= bits - 1) {
             int32_t row = rows[count] = (int32_t)first + __builtin_ctzll(bits);

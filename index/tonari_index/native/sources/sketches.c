@@ -43,9 +43,11 @@ const Tables *sketch_tables(Search *s) {
 
 uint64_t sketched_within_reach(const Search *s, const Tables *tables, int64_t first) {
     const Segment *segment = s->segment;
-    double line = s->collector.kth_score, longest = segment->lengths ? segment->lengths->largest : 1;
+    double line = s->collector.kth_score;
+    double longest = segment->lengths ? segment->lengths->largest : 1;
     float cosine = line > 0 ? (float)MIN(line / (s->probes->up * longest), 2.0) : -1;
-    float least = (SHRINKAGE * cosine - SIGN_MARGIN * tables->noise - tables->offset) / tables->step;
+    float estimate = SHRINKAGE * cosine - SIGN_MARGIN * tables->noise;
+    float least = (estimate - tables->offset) / tables->step;
     uint64_t bits = 0;
     for (int64_t row = first; row < MIN(first + 64, segment->vectors->rows); row += BLOCK_ROWS) {
         const uint8_t *block = segment->sketches->blocks + row / BLOCK_ROWS * tables->block_bytes;

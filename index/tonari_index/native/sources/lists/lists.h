@@ -58,7 +58,7 @@ typedef struct {
 } Route;
 
 /* The rows whose estimates could matter, in the order that they were found, and the best of them.
- * They are kept and chosen LANES at a time, so every array has room for LANES more than it holds. */
+ * They are kept and chosen LANES at a time, so each array has room for LANES more than it holds. */
 typedef struct {
     float *estimates;
     float *upper_bounds; /* how high the true score may be; SETTLED once known, or of no use */

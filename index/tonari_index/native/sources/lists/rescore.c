@@ -111,7 +111,8 @@ void choose_leaders(ListSearch *s) {
     s->judged = c->count;
     rescore_leaders(s);
     /* Where a group has filled, the candidates that its rows kept from leading get their turn. */
-    for (int64_t more = s->max_leaders; s->search->collector.groups; more = MIN(2 * more, c->count)) {
+    if (!s->search->collector.groups) return;
+    for (int64_t more = s->max_leaders;; more = MIN(2 * more, c->count)) {
         c->leader_count = leave_uncrowded(s, c->leaders, c->leader_count, c->estimates);
         for (int32_t i = 0; i < c->leader_count; i++) c->leading[i] = c->estimates[c->leaders[i]];
         float tried = s->to_lead;

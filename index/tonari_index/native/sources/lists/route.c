@@ -48,8 +48,9 @@ static ListBounds bound_lists(Search *s, int32_t lists) {
             bonuses[at] += weight * ends[at] + fabsf(weight * ends[at]) * BONUS_ROUNDING;
     }
     const Column *lengths = s->segment->lengths;
-    return (ListBounds){bonuses, lengths ? lengths->lowest : NULL, lengths ? lengths->highest : NULL,
-                        .deviation = 1 / sqrtf((float)s->snapshot->dim), lists};
+    ListBounds bounds = {bonuses, .deviation = 1 / sqrtf((float)s->snapshot->dim), .lists = lists};
+    if (lengths) bounds.shortest = lengths->lowest, bounds.longest = lengths->highest;
+    return bounds;
 }
 
 /* Returns the best score that a row at a centroid could have. */

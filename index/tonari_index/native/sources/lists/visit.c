@@ -67,7 +67,7 @@ INLINED void add_registers(Totals *totals, const uint8_t *tables, const uint8_t 
     totals->high_odd += high >> 8;
 }
 
-/* Returns the sums of the 32 rows, or the first 16. It prefetches the block at `ahead` meanwhile. */
+/* Returns the sums of the 32 rows, or the first 16, and prefetches the block at `ahead`. */
 INLINED Sums sum_block(const Tables *tables, const uint8_t *block, const uint8_t *ahead,
                        bool is_half) {
     Totals t = {0};
@@ -139,7 +139,7 @@ INLINED Estimates estimates_in(const ListSearch *s, Visit visit) {
 }
 
 /* Returns the least sum that is worth keeping, in a list whose rows are at most `longest`. That
- * hangs from true scores too: the best estimates are the lucky ones, so their line sits too high. */
+ * hangs from true scores too: the best estimates are the lucky ones, so their line is too high. */
 INLINED uint16_t least_sum(const ListSearch *s, Visit visit, Estimates e, float longest) {
     ListBounds b = s->probes[visit.probe].bounds;
     float to_lead = s->to_lead, for_page = kth_score(s);
@@ -243,7 +243,7 @@ static void fetch_from_faiss(ListSearch *s) {
     for (int32_t i = 0; i < route->length; i++) {
         Visit visit = route->visits[i];
         size_t blocks = ((size_t)s->lists->sizes[visit.list] + BLOCK_ROWS - 1) / BLOCK_ROWS;
-        memset(s->fetched + s->lists->starts[visit.list], 0, blocks * BLOCK_ROWS * sizeof(uint16_t));
+        memset(s->fetched + s->lists->starts[visit.list], 0, blocks * sizeof(Sums));
         float longest = probe->bounds.longest ? probe->bounds.longest[visit.list] : 1;
         uint16_t least = least_sum(s, visit, estimates_in(s, visit), longest);
         numbers[count] = visit.list;
