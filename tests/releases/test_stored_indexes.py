@@ -5,12 +5,14 @@ Never rebuild these. A new format version adds a folder of its own.
 
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.oracle import assert_same_page
+from tests.samples import faiss_at_no_cost
 from tonari_builder import compact
 from tonari_index import Index
 from tonari_index.format.manifest import FORMAT_VERSION
@@ -19,7 +21,12 @@ from tonari_index.index import verify
 STORED = Path(__file__).parents[1] / "stored"
 
 
-@pytest.mark.parametrize("engine", ["kernel", "faiss"])
+@pytest.fixture(params=["kernel", "faiss"])
+def engine(request):
+    with faiss_at_no_cost() if request.param == "faiss" else nullcontext():
+        yield request.param
+
+
 @pytest.mark.parametrize("layout", ["plain", "sharded"])
 @pytest.mark.parametrize("format_version", range(1, FORMAT_VERSION + 1))
 def test_a_stored_index_gives_its_pinned_answers(format_version, layout, engine):
@@ -39,7 +46,6 @@ def test_a_stored_index_gives_its_pinned_answers(format_version, layout, engine)
     assert plans == set(pinned["plans"][layout])
 
 
-@pytest.mark.parametrize("engine", ["kernel", "faiss"])
 def test_stored_rotated_lists_give_their_pinned_answers(engine):
     index = Index.open(STORED / "rotation" / "plain", engine=engine)
     for key, page in json.loads((STORED / "rotation" / "answers.json").read_text()).items():
@@ -47,7 +53,6 @@ def test_stored_rotated_lists_give_their_pinned_answers(engine):
         assert result.plan == "overfetch"
 
 
-@pytest.mark.parametrize("engine", ["kernel", "faiss"])
 @pytest.mark.parametrize("layout", ["plain", "sharded"])
 def test_a_stored_dot_index_with_users_gives_its_pinned_answers(layout, engine):
     verify(STORED / "dot" / layout)
@@ -58,7 +63,6 @@ def test_a_stored_dot_index_with_users_gives_its_pinned_answers(layout, engine):
     assert plans >= ({"table", "overfetch"} if layout == "plain" else {"exact"})
 
 
-@pytest.mark.parametrize("engine", ["kernel", "faiss"])
 def test_stored_packed_lists_and_bytes_give_their_pinned_answers(engine):
     verify(STORED / "packed" / "plain")
     index, plans = Index.open(STORED / "packed" / "plain", engine=engine), set()

@@ -79,7 +79,7 @@ def run_tests(folder, level, tests):
 
 def check_that_it_sees(report, fault, folder):
     copy = shutil.copytree(kernel.NATIVE, Path(tempfile.mkdtemp(dir=folder), "native"))
-    source = copy / "scoring.c"
+    source = copy / "scoring" / "scores.c"
     source.write_text(re.sub(r"void score_rows\([^{]*\{", rf"\g<0>{fault}", source.read_text()))
     compile_kernel(copy, copy, kernel.SIMD_LEVEL)
     done = run_tests(copy, kernel.SIMD_LEVEL, [STORED])

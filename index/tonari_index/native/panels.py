@@ -1,4 +1,4 @@
-"""Rows in 8 bits, as panels.c reads them."""
+"""Rows in 8 bits, as scoring/panels.c reads them."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -105,7 +105,7 @@ void count_work(Search *s, int64_t values);
 /* Makes the segment with this position among all the segments' rows current. Returns its row. */
 int32_t enter_position(Search *s, uint32_t position);
 
-/* metric.c */
+/* scoring/metric.c */
 /* Writes the vectors that the query searches for, and returns how many. */
 int32_t combine_inputs(Search *s, float *vectors);
 void make_probes(Search *s);
@@ -117,7 +117,7 @@ Eligible eligible_in_segment(Search *s);
 /* Returns the same rows with none masked, and none set past the limit. */
 Eligible as_bitmap(Search *s, Eligible eligible);
 
-/* scoring.c. Rows are the current segment's, and at most MAX_OFFERED at a time. */
+/* scoring/scores.c. Rows are the current segment's, and at most MAX_OFFERED at a time. */
 void check_scores_fit(Search *s);
 void similarities_of(Search *s, Rows rows, float *similarities);
 double bonus_of(const Search *s, int32_t row);
@@ -128,7 +128,7 @@ void offer_rows(Search *s, int32_t *rows, int32_t count);
 /* Returns a bit for each of the 64 rows from `first` that might score `line`. */
 uint64_t within_reach(const Search *s, int64_t first, const float *rough_cosines, double line);
 
-/* panels.c */
+/* scoring/panels.c */
 Rounded round_vector(Search *s, const float *vector);
 void round_probes(Search *s);
 void score_panel(const Panels *panels, int32_t panel, Rounded query, float *scores);

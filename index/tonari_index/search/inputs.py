@@ -20,7 +20,7 @@ from tonari_index.native import kernel
 from tonari_index.native.kernel import Found, Struct
 from tonari_index.search.metrics import COSINE, Metric
 
-# Past these, native/metric.c refuses a query's vector.
+# Past these, native/scoring/metric.c refuses a query's vector.
 LONGEST, SHORTEST = 1e38, 1e-37
 SKIP_THEM = " Pass ignore_unknown=True (--ignore-unknown) to skip such keys."
 

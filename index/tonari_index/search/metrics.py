@@ -1,4 +1,4 @@
-"""The metrics. Under the same names, native/metric.c makes their queries."""
+"""The metrics. Under the same names, native/scoring/metric.c makes their queries."""
 
 from typing import NamedTuple
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "../kernel.h"
-#include "../keys.h"
+#include "../keys/keys.h"
 #include "abi.h"
 
 /* The first `count` of a live index's `Entries`, whose lists and dict later changes add to. */

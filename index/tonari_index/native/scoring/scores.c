@@ -1,6 +1,6 @@
 /* True scores, and the bounds that rule a row out without one. No bound changes a page. */
 
-#include "search.h"
+#include "../search.h"
 
 /* Scattered rows wait on memory, so some are asked for ahead of the one being scored. */
 enum { ROWS_AHEAD = 3, BYTES_AHEAD = 4096, PAGES_AHEAD = 16 };

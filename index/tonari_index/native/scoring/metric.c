@@ -3,7 +3,7 @@
  * Rows are always stored as unit vectors. A metric says how to make a probe. It scores a row, and
  * bounds a list, by the probe's scale and by the column of lengths that it gives each segment. */
 
-#include "search.h"
+#include "../search.h"
 
 /* What is left of inputs that cancel is float32 rounding, which points nowhere in particular. */
 static const double CANCELLED = 1e-6, ROUNDING = 3e-7;

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "lanes.h"
+#include "../lanes.h"
 
 /* Every key, then every alias, each ended by the byte 0xFF, and a hash table over them. */
 typedef struct {

@@ -1,6 +1,6 @@
 /* Scoring rows that are stored in 8 bits, which are a quarter as much to read. */
 
-#include "search.h"
+#include "../search.h"
 
 typedef VECTOR(int8_t, 32) i8x32;
 typedef VECTOR(int16_t, 32) i16x32;
