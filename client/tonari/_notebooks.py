@@ -15,16 +15,6 @@ def table(caption: str, head: Sequence[str], rows: Iterable[Iterable[object]]) -
     )
 
 
-def is_pair(value: object) -> bool:
-    """Tells whether it is a key and a score. A result's owner may have put anything in it."""
-    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], float)
-
-
-def scores(values: Iterable[float]) -> list[str]:
-    """Formats scores with only as many digits as float32 has."""
-    return [f"{it:.7g}" for it in values]
-
-
 def _row(tag: str, cells: Iterable[object]) -> str:
     each = (f'<{tag} style="text-align: left">{escape(_text(it))}</{tag}>' for it in cells)
     return f"<tr>{''.join(each)}</tr>"

@@ -131,12 +131,15 @@ class Result(list[tuple[str, float]]):
 
     def _repr_html_(self) -> str | None:
         shown = self[: _notebooks.MAX_ROWS]
-        if not all(_notebooks.is_pair(it) for it in shown):
-            return None
+        # Its owner may have put anything in it.
+        for it in shown:
+            if not (isinstance(it, tuple) and len(it) == 2 and isinstance(it[1], float)):
+                return None
+        # A score has only as many digits as float32 has.
         columns: list[tuple[str, Sequence[object]]] = [
             ("key", [key for key, _ in shown]),
-            ("score", _notebooks.scores(score for _, score in shown)),
-            ("similarity", _notebooks.scores(shown.similarities if self._similarities else [])),
+            ("score", [f"{score:.7g}" for _, score in shown]),
+            ("similarity", [f"{it:.7g}" for it in shown.similarities if self._similarities]),
             ("because", shown.because),
         ]
         for name in dict.fromkeys(name for it in shown.attributes for name in it):

@@ -47,23 +47,16 @@ def read_pems(tls: Tls) -> tuple[bytes | None, bytes | None, bytes | None]:
     except OSError as error:
         raise SettingsError(f"Cannot read {error.filename} for TLS: {error.strerror}.") from None
     if ca or cert:
-        _check_kinds(tls, ca, cert)
+        # Imported here, so that a program without TLS does not wait for cryptography to load.
+        from tonari._certificates import authorities_fault, chain_fault
+
+        for file, pem, fault_in in ((tls.ca, ca, authorities_fault), (tls.cert, cert, chain_fault)):
+            if pem and (fault := fault_in(pem)):
+                raise SettingsError(
+                    f"Cannot use {file} for TLS: {fault}, which gRPC does not support. Have it "
+                    f"issued again, with RSA, P-256 or P-384 keys and SHA-2 signatures."
+                )
     return ca, key, cert
-
-
-def _check_kinds(tls: Tls, ca: bytes | None, cert: bytes | None) -> None:
-    # Imported here, so that a program without TLS does not wait for cryptography to load.
-    from tonari._certificates import authorities_fault, chain_fault
-
-    for file, fault in (
-        (tls.ca, ca and authorities_fault(ca)),
-        (tls.cert, cert and chain_fault(cert)),
-    ):
-        if fault:
-            raise SettingsError(
-                f"Cannot use {file} for TLS: {fault!s}, which gRPC does not support. Have it "
-                f"issued again, with RSA, P-256 or P-384 keys and SHA-2 signatures."
-            )
 
 
 def channel_credentials(tls: Tls | bool | None) -> grpc.ChannelCredentials | None:

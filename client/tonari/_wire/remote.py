@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple
+from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -24,22 +24,23 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.02, 0.25
 CALLS_BEFORE_SPREADING = 4
 
 
+@dataclass(eq=False, repr=False)
 class Remote:
     """A `Backend` that sends each call to one of a server's replicas.
 
     Its steps are for `steps.run_async` if it `awaits`, and otherwise for `steps.run`.
     """
 
-    def __init__(
-        self,
-        address: str | Sequence[str],
-        index: str | None,
-        timeout: float,
-        token: str | None,
-        tls: Tls | bool | None,
-        awaits: bool,
-        patience: float = PATIENCE,
-    ) -> None:
+    address: str | Sequence[str]
+    index: str | None
+    timeout: float
+    token: str | None
+    tls: Tls | bool | None
+    awaits: bool
+    patience: float = PATIENCE
+
+    def __post_init__(self) -> None:
+        address, index, timeout = self.address, self.index, self.timeout
         several = isinstance(address, Iterable) and not isinstance(address, str)
         self.addresses: list[Any] = list(address) if several else [address]
         if not self.addresses or not all(isinstance(it, str) and it for it in self.addresses):
@@ -48,26 +49,24 @@ class Remote:
             raise SettingsError(f"index is the name of a server's index, not {quote(index)}.")
         if not isinstance(timeout, int | float) or not 0 < timeout < 1e9:
             raise SettingsError(f"timeout must be some seconds above 0, not {quote(timeout)}.")
-        self.addresses = list(dict.fromkeys(self.addresses))
-        self._timeout, self._patience, self._reached = timeout, patience, False
+        self.address = self.addresses = list(dict.fromkeys(self.addresses))
         # Every request has the index's name in the same field, so this can go before any of them.
         self._named = pb.GetInfoRequest(index=index).SerializeToString()
-        self._pool = ConnectionPool(self.addresses, self._named, token, tls, awaits)
-        self._written = LatestWrite()
-        if isinstance(tls, Tls):
+        self._pool = ConnectionPool(self.addresses, self._named, self.token, self.tls, self.awaits)
+        self._written, self._reached = LatestWrite(), False
+        if isinstance(self.tls, Tls):
             # Whoever unpickles this may be in another folder.
-            tls = Tls(*(it and Path(it).absolute() for it in astuple(tls)))
-        self._settings = self.addresses, index, timeout, token, tls, awaits, patience
+            self.tls = Tls(*(it and Path(it).absolute() for it in astuple(self.tls)))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._settings
+        return type(self), tuple(getattr(self, it.name) for it in fields(self))
 
     def close(self) -> Steps[None]:
         return self._pool.close()
 
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
         packed = self._written.field() + rpc.pack(call)
-        reply = yield from self.exchange(rpc, packed, self._timeout)
+        reply = yield from self.exchange(rpc, packed, self.timeout)
         if rpc.logged:
             self._written.note(reply.position)
         return rpc.read_reply(reply)
@@ -105,7 +104,7 @@ class Remote:
             expecting |= pool.expects_more()
             pool.note_failure(connection)
             if tried + 1 == choices:
-                patience = self._patience if self._reached or expecting else FIRST_PAUSE
+                patience = self.patience if self._reached or expecting else FIRST_PAUSE
                 if time.monotonic() + LONGEST_PAUSE > start + timeout or (
                     pause > FIRST_PAUSE and time.monotonic() > start + patience
                 ):

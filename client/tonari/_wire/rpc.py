@@ -5,9 +5,11 @@ no RPC by name. The declarations are in `rpcs/`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar, get_args
 
+import numpy as np
+from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
 from tonari._core.checked_query import CheckedQuery
@@ -33,6 +35,7 @@ class Rpc(ABC, Generic[C, R]):
     """Declares a call `C` and its reply `R`. A subclass has its RPC's name, and one instance.
 
     By default, each is a named tuple that travels in the message's fields of the same names.
+    A matrix is written with its `dimensions`. A reply may also be the response itself.
     """
 
     request: ClassVar[type[Any]]
@@ -77,10 +80,6 @@ class Rpc(ABC, Generic[C, R]):
         """Gives the index version that must answer, if any."""
         return getattr(call, "version", "")
 
-    def failing(self, call: C, errors: Mapping[int, TonariError]) -> C:
-        """Gives a batch with these errors in place of their queries. Any other call fails."""
-        raise next(iter(errors.values()))
-
     def pages(self, call: C, reply: R) -> Iterable[tuple[CheckedQuery | TonariError, Answer]]:
         """Gives each query in the call and its answer, for the metrics."""
         return ()
@@ -96,12 +95,22 @@ class Rpc(ABC, Generic[C, R]):
         return call
 
     def write_reply(self, reply: R) -> Message:
+        if isinstance(reply, Message):
+            return reply
+        fields = {}
         values = reply if isinstance(reply, tuple) else [reply]
-        message: Message = self.response(**dict(zip(self.reply_fields, values, strict=True)))
+        for name, value in zip(self.reply_fields, values, strict=True):
+            if isinstance(value, np.ndarray):
+                if value.ndim == 2:
+                    fields["dimensions"] = value.shape[1]
+                kind = self.response.DESCRIPTOR.fields_by_name[name].type
+                value = value.tobytes() if kind == FieldDescriptor.TYPE_BYTES else value.tolist()
+            fields[name] = value
+        message: Message = self.response(**fields)
         return message
 
     def read_reply(self, message: Any) -> R:
-        values = [read_field(message, name) for name in self.reply_fields]
+        values = [read_field(message, name) for name in self.reply_fields] or [message]
         reply: R = self._reply(*values) if len(values) > 1 else values[0]
         return reply
 

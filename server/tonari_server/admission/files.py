@@ -14,7 +14,6 @@ def allow_more_files() -> int:
     if not 0 <= soft < WANTED:
         return WANTED
     with suppress(ValueError, OSError):
-        resource.setrlimit(
-            resource.RLIMIT_NOFILE, (min(WANTED, hard) if hard >= 0 else WANTED, hard)
-        )
+        wanted = min(WANTED, hard) if hard >= 0 else WANTED
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]

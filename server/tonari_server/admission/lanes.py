@@ -100,12 +100,12 @@ class Lanes:
 
     def run(self, work: Work, size: int) -> Steps[bytes]:
         """Runs a call's steps. A deadline cancels this, and drops a step that has not begun."""
-        step, lane, steps = _advance(work), None, 0
+        step, lane, steps = advance(work), None, 0
         task: Future[str | bytes] | None = None
         try:
             while isinstance(step, str):
                 if step == QUICK and self.loop_has_room:
-                    step = self.run_timed(_advance, work)
+                    step = self.run_timed(advance, work)
                     continue
                 wanted, patience = self._lanes[SHORT if step == QUICK else step], None
                 if wanted is not lane:
@@ -144,7 +144,7 @@ class Lanes:
         caller.set(waiting)
         start, lane.running = time.monotonic(), True
         try:
-            return self.run_timed(_advance, work) if step == QUICK else _advance(work)
+            return self.run_timed(advance, work) if step == QUICK else advance(work)
         finally:
             lane.running, lane.steps = False, lane.steps + 1
             weight = max(1 / lane.steps, SMOOTHING)
@@ -193,7 +193,8 @@ def overloaded(cause: str) -> OverloadedError:
     return OverloadedError(f"The server is overloaded: {cause}. Try again later.")
 
 
-def _advance(work: Work) -> str | bytes:
+def advance(work: Generator[str, None, T]) -> str | T:
+    """Runs one step, and gives the lane for the next or else the outcome."""
     try:
         return next(work)
     except StopIteration as stop:

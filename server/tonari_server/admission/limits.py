@@ -40,29 +40,22 @@ class Limiter:
         # A short request is soon read, unless it is many short queries.
         if rpc.batched or len(data) > MAX_BYTES_ON_LOOP:
             cost = rpc.unread_cost(message, self.size)
-            if error := self._too_many(cost):
+            if error := self._excess(cost._replace(work=0)):
                 raise error
         refuse_unknown(message, data)
         return cost
 
-    def admit(self, rpc: Rpc[C, R], call: C) -> tuple[C, Cost]:
+    def admit(self, rpc: Rpc[C, R], call: Any) -> tuple[C, Cost]:
         """Holds a call to the limits. Each query of a batch that is past one becomes its error."""
         cost = rpc.cost(call, self.size)
         if cost.parts and any(errors := list(map(self._excess, cost.parts))):
-            call = rpc.failing(call, {at: it for at, it in enumerate(errors) if it})
+            call = type(call)(error or query for error, query in zip(errors, call, strict=True))
             cost = rpc.cost(call, self.size)
         if error := self._excess(cost):
             raise error
         return call, cost
 
     def _excess(self, cost: Cost) -> LimitError | None:
-        if error := self._too_many(cost):
-            return error
-        if cost.work > self._limits.max_work:
-            return self._past(cost.work, "rows of work", "max_work")
-        return None
-
-    def _too_many(self, cost: Cost) -> LimitError | None:
         # Every query passes through here, so each test is a plain comparison.
         limits = self._limits
         if cost.queries > limits.max_batch:
@@ -79,6 +72,8 @@ class Limiter:
         results = sum(part.results for part in cost.parts) if cost.parts else 0
         if results > RESULTS_PER_CALL_IN_TOPN * limits.max_topn:
             return self._past(results, "results", "max_topn", RESULTS_PER_CALL_IN_TOPN)
+        if cost.work > limits.max_work:
+            return self._past(cost.work, "rows of work", "max_work")
         return None
 
     def _past(self, asked: float, what: str, limit: str, times: int = 1) -> LimitError:

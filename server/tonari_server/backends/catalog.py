@@ -4,7 +4,6 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -94,7 +93,8 @@ class ServedIndex:
                 left = math.inf
             missed = left > 0 and version != self._failed_version and not self.if_open(version)
             if missed and VERSION_NAME.fullmatch(version):
-                self._retire(late := self._open_version(version), min(left, self._settings.grace))
+                late = self._directory.with_version(version, self._open)
+                self._retire(late, min(left, self._settings.grace))
                 return late
         if opened := self.if_open(version):
             return opened
@@ -152,18 +152,18 @@ class ServedIndex:
             # The worker before this one refused the current version too, and served an earlier one.
             with suppress(TonariError):
                 if earlier and self._directory.stored_as(earlier) != self._directory.history()[0]:
-                    return self._open_version(earlier)
+                    return self._directory.with_version(earlier, self._open)
             raise error
-
-    def _open_version(self, version: str) -> OpenVersion:
-        return self._directory.with_version(version, self._open)
 
     def _open(self, version: str) -> OpenVersion:
         """Opens and warms a version, given the name of its folder."""
         shard, engine = self._settings.shard, self._settings.engine
         manifest, folder = self._directory.manifest(version), self._directory.folder(version)
-        if shard is not None:
-            self._check_shard_count(version, len(manifest.shards))
+        if shard is not None and self.shards not in (0, count := len(manifest.shards)):
+            raise SettingsError(
+                f"Version {version} has {count or 'no'} shards, not {self.shards}. Roll it back; "
+                f"or start a server for each shard, and a new router, and then stop these."
+            )
         own = "" if shard is None else f"{folder_name(shard)}/"
         paths = [folder / name for name in manifest.files if name.startswith(own)]
         for parent in {it.parent for it in paths}:
@@ -183,13 +183,6 @@ class ServedIndex:
         shape = manifest.count, manifest.dimensions
         size = IndexSize(*shape, flat, len(manifest.attributes), manifest.metric)
         return OpenVersion(backend, Limiter(self._settings.limits, size), version)
-
-    def _check_shard_count(self, version: str, count: int) -> None:
-        if self.shards and count != self.shards:
-            raise SettingsError(
-                f"Version {version} has {count or 'no'} shards, not {self.shards}. Roll it back; "
-                f"or start a server for each shard, and a new router, and then stop these."
-            )
 
     def _switch(self, new: OpenVersion) -> None:
         old = self.current.backend.version
@@ -224,7 +217,12 @@ class Catalog:
     """The served indexes, by the names that callers give."""
 
     def __init__(self, settings: Settings, metrics: Metrics, alarm: WriteAlarm) -> None:
-        _check_names(settings.indexes)
+        names = [Directory(path).name for path in settings.indexes]
+        if twice := sorted({name for name in names if names.count(name) > 1}):
+            raise SettingsError(
+                f"An index is named after its directory, and two are called {quote_some(twice)}. "
+                f"Rename one, or serve it through a link with another name."
+            )
         served = [ServedIndex(path, settings, metrics, alarm) for path in settings.indexes]
         self.served = {it.name: it for it in served}
         self._shard = settings.shard
@@ -261,12 +259,3 @@ class Catalog:
 def shard_name(index: str, shard: int, shards: int) -> str:
     """Names one shard of an index. No directory's name has a slash, so no index has this one."""
     return f"{index}/{shard}/{shards}"
-
-
-def _check_names(paths: Sequence[str]) -> None:
-    names = [Directory(path).name for path in paths]
-    if twice := sorted({name for name in names if names.count(name) > 1}):
-        raise SettingsError(
-            f"An index is named after its directory, and two are called {quote_some(twice)}. "
-            f"Rename one, or serve it through a link with another name."
-        )

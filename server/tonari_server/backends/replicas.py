@@ -45,7 +45,7 @@ class Replica:
         self.shard, self.address = shard, address
         # No patience: a shard's other replicas are tried, but a dead one is not waited for.
         self._remote = Remote(address, index, INFO_SECONDS, token, tls, awaits=True, patience=0)
-        self._shortcut = Shortcut(address, index, token, tls)
+        self._shortcut = Shortcut(self._remote)
         self.is_name = is_name(address)
         self.found: IndexInfo | TonariError = UnavailableError("It has not been asked yet.")
         self.wrong_index: TonariError | None = None
@@ -68,8 +68,11 @@ class Replica:
 
     async def look(self) -> IndexInfo | TonariError:
         start = time.monotonic()
+        found: IndexInfo | TonariError
         for _ in range(TRIES_OF_A_NAME if self.is_name else 1):
-            found = await self._describe()
+            found = reply = await run_async(self.exchange(GET_INFO, b"", INFO_SECONDS))
+            if not isinstance(reply, TonariError):
+                self._shortcut.offered(reply.http_port, found := GET_INFO.read_reply(reply))
             if not isinstance(found, UnknownIndexError):
                 break
         # One that is only busy keeps its share, or the others would be overloaded in their turn.
@@ -79,6 +82,12 @@ class Replica:
         if busy and isinstance(self.found, IndexInfo):
             return self.found
         return self.naming_shard(found) if isinstance(found, TonariError) else found
+
+    @property
+    def fault(self) -> TonariError | None:
+        if isinstance(self.found, TonariError):
+            return self.found
+        return self.wrong_index and self.naming_shard(self.wrong_index)
 
     def naming_shard(self, error: TonariError) -> TonariError:
         shard = self.shard
@@ -93,13 +102,6 @@ class Replica:
                 f"--shard {shard}` would be. {error}"
             )
         return type(error)(f"Shard {shard} did not answer. {error}")
-
-    async def _describe(self) -> IndexInfo | TonariError:
-        reply = await run_async(self.exchange(GET_INFO, b"", INFO_SECONDS))
-        if isinstance(reply, TonariError):
-            return reply
-        self._shortcut.offered(reply.http_port, info := GET_INFO.read_reply(reply))
-        return info
 
 
 class ReplicaGroup:

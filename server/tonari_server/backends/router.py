@@ -55,8 +55,14 @@ class Router:
         try:
             yield self._take_turn(self._turn)
             turn = self._turn
-            call, current, uses_sets = yield from self._read(rpc, data)
-            if uses_sets:
+            message = parse(rpc, data)
+            current = yield from self.shards_of(message.index)
+            Limiter(self._limits, current.size).admit_unread(rpc, message, data)
+            call, least = rpc.read_call(message), message.min_position
+            del message
+            if least > 0:
+                self._written.note(least)
+            if rpc.writes or rpc.cost(call, current.size).reads_sets:
                 turn.release()
                 turn = None
                 yield self._take_turn(self._turn_with_sets)
@@ -88,16 +94,6 @@ class Router:
                 f"The router is overloaded: the call waited {patience:.2g} s (--max-wait, or half "
                 f"its timeout). Try again later."
             ) from None
-
-    def _read(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[tuple[Any, RemoteShards, bool]]:
-        """Gives the call, the shards to ask, and whether the call uses the store of key sets."""
-        message = parse(rpc, data)
-        current = yield from self.shards_of(message.index)
-        Limiter(self._limits, current.size).admit_unread(rpc, message, data)
-        call = rpc.read_call(message)
-        if message.min_position > 0:
-            self._written.note(message.min_position)
-        return call, current, rpc.writes or rpc.cost(call, current.size).reads_sets
 
     def _reply(self, rpc: Rpc[Any, Any], call: Any, current: RemoteShards) -> Steps[bytes]:
         if version := rpc.version(call):

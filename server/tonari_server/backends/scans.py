@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tonari._core.checked_query import CheckedQuery
@@ -76,15 +77,11 @@ class SharedScans:
             if it.backend is own.backend and it.lane == own.lane and it.answer is None
         ]
         group = [own, *(it for it in others[:MAX_TOGETHER] if it is not own)]
+        ask = partial(answer_unless_long_read, own.backend, BATCH_MOST_SIMILAR)
         try:
-            answers = answer_unless_long_read(
-                own.backend, BATCH_MOST_SIMILAR, [it.request for it in group]
-            )
+            answers = ask([it.request for it in group])
         except LongReadError:
             # The large set may be another query's, which this one need not wait for.
-            group, answers = (
-                [own],
-                answer_unless_long_read(own.backend, BATCH_MOST_SIMILAR, [own.request]),
-            )
+            group, answers = [own], ask([own.request])
         for waiting, answer in zip(group, answers, strict=True):
             waiting.answer = answer

@@ -136,7 +136,7 @@ class Upstream:
         self._follow()
         if self.current and any(group.infos() for group in self._groups):
             return self.current
-        raise _fault(self._replicas[0]) or UnavailableError("No shard answered.")
+        raise self._replicas[0].fault or UnavailableError("No shard answered.")
 
     async def pinned(self, version: str) -> RemoteShards:
         if known := self._seen.get(version):
@@ -147,18 +147,16 @@ class Upstream:
 
     def statistics(self) -> Steps[list[pb.GetStatisticsResponse]]:
         """Gathers the statistics of each replica that is up."""
-        up = [it for it in self._replicas if not _fault(it)]
+        up = [it for it in self._replicas if not it.fault]
         asked = [it.exchange(GET_STATISTICS, b"", STATISTICS_SECONDS) for it in up]
         replies = (yield from together(asked)) if asked else []
         return [it for it in replies if not isinstance(it, TonariError)]
 
     def shard_servers(self) -> Iterator[pb.ShardServer]:
         for it in self._replicas:
-            fault = _fault(it)
-            version = it.found.version if isinstance(it.found, IndexInfo) and not fault else ""
-            yield pb.ShardServer(
-                shard=it.shard, address=it.address, version=version, fault=str(fault or "")
-            )
+            version = it.found.version if isinstance(it.found, IndexInfo) and not it.fault else ""
+            fault = str(it.fault or "")
+            yield pb.ShardServer(shard=it.shard, address=it.address, version=version, fault=fault)
 
     async def _look(self) -> None:
         number = next(self._looks)
@@ -238,7 +236,7 @@ class Upstream:
 
     def _note_faults(self) -> None:
         for replica in self._replicas:
-            error, before = _fault(replica), self._faults.pop(replica, None)
+            error, before = replica.fault, self._faults.pop(replica, None)
             if error:
                 self._faults[replica] = type(error)
                 if type(error) is not before:
@@ -251,9 +249,3 @@ class Upstream:
             await asyncio.sleep(max(WATCH_EVERY, len(self._groups) / LOOKS_PER_SECOND))
             await self._look()
             self._follow()
-
-
-def _fault(replica: Replica) -> TonariError | None:
-    if isinstance(replica.found, TonariError):
-        return replica.found
-    return replica.wrong_index and replica.naming_shard(replica.wrong_index)

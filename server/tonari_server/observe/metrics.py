@@ -45,9 +45,7 @@ class SeriesTable:
     def __init__(self, settings: Settings, worker: int, file: int) -> None:
         size = MAX_SERIES + MAX_SERIES_PER_INDEX * len(settings.indexes)
         columns = [("used", "i8"), ("values", "f8", size), ("names", "S384", size)]
-        table = shared_array(file, np.dtype([("tables", columns, (settings.workers,))]))["tables"][
-            0
-        ]
+        table = shared_array(file, np.dtype((columns, (settings.workers,))))[0]
         self._used, self._names = table["used"][worker:], table["names"][worker]
         # Unlike an array, a memoryview makes no NumPy scalar for each value.
         self._values: Any = memoryview(table["values"][worker])

@@ -92,26 +92,22 @@ def supervise(settings: Settings, shared: SharedFiles, ready: Callable[[], None]
                 ready()
         while not signals:
             time.sleep(POLL_SECONDS)
-            for number, worker in enumerate(workers):
-                if worker.has_ended() and not signals:
-                    process = worker.process
-                    log.error("Worker %d %s.", process.pid, _ending(process.returncode))
-                    worker.close(0)
-                    workers[number] = _Worker(replace(settings, held=worker.held), number, shared)
-                    _await_replacement(workers[number], signals)
+            for number, old in enumerate(workers):
+                if not old.has_ended() or signals:
+                    continue
+                log.error("Worker %d %s.", old.process.pid, _ending(old.process.returncode))
+                old.close(0)
+                new = workers[number] = _Worker(replace(settings, held=old.held), number, shared)
+                if failure := new.failure(signals):
+                    log.error("Its replacement cannot start. %s", failure)
+                    time.sleep(PAUSE_AFTER_FAILED_START)
+                elif not signals:
+                    log.info("Worker %d took its place.", new.process.pid)
     finally:
         for worker in workers:
             worker.process.terminate()
         for worker in workers:
             worker.close(settings.grace + SECONDS_TO_EXIT)
-
-
-def _await_replacement(worker: _Worker, signals: list[int]) -> None:
-    if failure := worker.failure(signals):
-        log.error("Its replacement cannot start. %s", failure)
-        time.sleep(PAUSE_AFTER_FAILED_START)
-    elif not signals:
-        log.info("Worker %d took its place.", worker.process.pid)
 
 
 def _ending(status: int) -> str:

@@ -107,17 +107,19 @@ class CallQueue:
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self, call: SocketCall) -> None:
-        if call.refusal or call.data is None or len(call.data) > MAX_BYTES_ON_LOOP:
-            # These take no time here, and wait under bounds of their own.
-            return self._run(call)
-        if len(self._waiting) >= MAX_PENDING:
+        # Any other takes no time here, and waits under bounds of its own.
+        is_quick = call.data is not None and len(call.data) <= MAX_BYTES_ON_LOOP
+        if is_quick and not call.refusal and len(self._waiting) >= MAX_PENDING:
             call.refusal = overloaded(f"{MAX_PENDING:,} quick calls are waiting")
-            return self._run(call)
+        if call.refusal or not is_quick:
+            if (outcome := self._begin(call)) is not None:
+                call.reply(outcome)
+            return
         now = time.monotonic()
         if not self._waiting:
             self._loop.call_soon(self._catch_up, now)
         patience = min(self._max_wait, (call.deadline - now) * MAX_OF_DEADLINE)
-        return self._waiting.append((call, now + patience))
+        self._waiting.append((call, now + patience))
 
     def _catch_up(self, since: float) -> None:
         waiting, now, answered = self._waiting, time.monotonic(), []
@@ -135,10 +137,6 @@ class CallQueue:
             self._loop.call_soon(self._catch_up, now)
         # Writing between the searches would cost each call a tenth more.
         for call, outcome in answered:
-            call.reply(outcome)
-
-    def _run(self, call: SocketCall) -> None:
-        if (outcome := self._begin(call)) is not None:
             call.reply(outcome)
 
     def _begin(self, call: SocketCall) -> bytes | TonariError | None:

@@ -1,12 +1,15 @@
-"""One HTTP/1.1 connection, blocking or on asyncio. It carries one request at a time."""
+"""One HTTP/1.1 connection, blocking or on asyncio. It carries one request at a time.
+
+Both kinds of link `dial`, with TLS verifying `name`; `send`; and `wait` so many seconds at most for
+the whole reply. Whatever goes wrong with the connection is an `OSError`.
+"""
 
 import asyncio
 import socket
 import ssl
 import time
-from abc import ABC, abstractmethod
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import httptools
 
@@ -16,8 +19,8 @@ BYTES_PER_READ = 1 << 16
 _CLOSED = "The server closed the connection"
 
 
-class Link(ABC):
-    """Reads replies. Whatever goes wrong with the connection is an `OSError`."""
+class _ReplyParser:
+    """Reads replies. The methods named `on_...` are called by httptools."""
 
     def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
@@ -26,23 +29,6 @@ class Link(ABC):
         """`status` is 0 until the reply is whole."""
         self.content_type, self.stays_open = b"", False
         self._parts: list[bytes] = []
-
-    @classmethod
-    @abstractmethod
-    def dial(
-        cls, server: tuple[str, int], tls: ssl.SSLContext | None, name: str, wait: float
-    ) -> Any:
-        """Gives a link, or on asyncio something to await for one. TLS verifies `name`."""
-
-    @abstractmethod
-    def send(self, request: bytes) -> None: ...
-
-    @abstractmethod
-    def wait(self, seconds: float) -> Any:
-        """Waits that long at most for the whole reply. On asyncio, gives something to await."""
-
-    @abstractmethod
-    def close(self) -> None: ...
 
     def take_body(self) -> bytes:
         """Returns the reply's body, and makes the link ready for another request."""
@@ -76,7 +62,7 @@ class Link(ABC):
             ) from None
 
 
-class BlockingLink(Link):
+class BlockingLink(_ReplyParser):
     """A connection over a socket of its own."""
 
     def __init__(self, connected: socket.socket) -> None:
@@ -139,7 +125,7 @@ class BlockingLink(Link):
             self._unsent = self._unsent[:0]
 
 
-class AwaitingLink(Link, asyncio.Protocol):
+class AwaitingLink(_ReplyParser, asyncio.Protocol):
     """A connection over a transport of the running loop."""
 
     def __init__(self) -> None:
@@ -217,3 +203,6 @@ class AwaitingLink(Link, asyncio.Protocol):
                 waiter.set_exception(self._failure)
             else:
                 waiter.set_result(None)
+
+
+Link: TypeAlias = BlockingLink | AwaitingLink

@@ -89,8 +89,7 @@ class DeleteItems(_ChangeItems):
     request, response, action = pb.DeleteItemsRequest, pb.DeleteItemsResponse, "delete"
 
     def write_call(self, call: ItemChange, message: pb.DeleteItemsRequest) -> None:
-        message.keys.extend(call.keys)
-        message.write_id = call.write_id
+        message.MergeFrom(self.request(keys=call.keys, write_id=call.write_id))
 
     def read_call(self, message: pb.DeleteItemsRequest) -> ItemChange:
         return check_change(self.action, queries.read_keys(message.keys), write_id=message.write_id)

@@ -58,22 +58,13 @@ class GetVectors(Rpc[LookUp, Found]):
     """Finds keys' rows and vectors."""
 
     request, response, writes = pb.GetVectorsRequest, pb.GetVectorsResponse, False
+    reply_fields = "rows", "keys", "unit_vectors", "norms", "version"
 
     def cost(self, call: LookUp, size: IndexSize) -> Cost:
         return lookup_cost(keys=len(call.keys), vectors=0 if call.keys_only else len(call.keys))
 
-    def write_reply(self, reply: Found) -> pb.GetVectorsResponse:
-        return pb.GetVectorsResponse(
-            rows=reply.rows.tolist(),
-            keys=reply.keys,
-            unit_vectors=reply.unit.tobytes(),
-            norms=reply.norms.tolist(),
-            dimensions=reply.unit.shape[1],
-            version=reply.version,
-        )
-
     def read_reply(self, message: pb.GetVectorsResponse) -> Found:
-        unit = _floats(message.unit_vectors).reshape(-1, message.dimensions)
+        unit = np.frombuffer(message.unit_vectors, "<f4").reshape(-1, message.dimensions)
         rows, norms = np.array(message.rows[:], np.int64), np.array(message.norms[:])
         return Found(rows, message.keys[:], unit, norms, message.version)
 
@@ -103,24 +94,15 @@ class GetMeanVectors(Rpc[Average, Means]):
         return lookup_cost(keys=sum(map(len, call.lists)), vectors=len(call.lists))
 
     def write_call(self, call: Average, message: pb.GetMeanVectorsRequest) -> None:
-        for keys in call.lists:
-            message.lists.add(keys=keys)
-        message.original_lengths, message.version = call.original_lengths, call.version
+        lists: Any = [pb.KeyList(keys=it) for it in call.lists]
+        super().write_call(call._replace(lists=lists), message)
 
     def read_call(self, message: pb.GetMeanVectorsRequest) -> Average:
         lists = [queries.read_keys(it.keys) for it in message.lists]
         return Average(lists, message.original_lengths, message.version)
 
-    def write_reply(self, reply: Means) -> pb.GetMeanVectorsResponse:
-        return pb.GetMeanVectorsResponse(
-            vectors=reply.vectors.tobytes(),
-            counts=reply.counts.tolist(),
-            dimensions=reply.vectors.shape[1],
-            version=reply.version,
-        )
-
     def read_reply(self, message: pb.GetMeanVectorsResponse) -> Means:
-        vectors = _floats(message.vectors).reshape(-1, message.dimensions)
+        vectors = np.frombuffer(message.vectors, "<f4").reshape(-1, message.dimensions)
         return Means(vectors, np.array(message.counts[:], np.int32), message.version)
 
 
@@ -153,20 +135,15 @@ class GetScores(Rpc[Score, Scored]):
     def write_call(self, call: Score, message: pb.GetScoresRequest) -> None:
         queries.write_term(call.term, message.input)
         if call.keys is not None:
-            message.keys.SetInParent()
-            message.keys.keys.extend(call.keys)
+            message.keys.CopyFrom(pb.KeyList(keys=call.keys))
         message.version = call.version
 
     def read_call(self, message: pb.GetScoresRequest) -> Score:
         keys = queries.read_keys(message.keys.keys) if message.HasField("keys") else None
         return Score(as_term(queries.read_input(message.input), "input"), keys, message.version)
 
-    def write_reply(self, reply: Scored) -> pb.GetScoresResponse:
-        rows = b"" if reply.rows is None else reply.rows.tobytes()
-        return pb.GetScoresResponse(scores=reply.scores.tobytes(), rows=rows)
-
     def read_reply(self, message: pb.GetScoresResponse) -> Scored:
-        return Scored(_floats(message.scores), np.frombuffer(message.rows, "<i8"))
+        return Scored(np.frombuffer(message.scores, "<f4"), np.frombuffer(message.rows, "<i8"))
 
 
 class FindCloser(NamedTuple):
@@ -243,10 +220,6 @@ class ListKeys(Rpc[RowRange, Listed]):
         limit = as_count(message.limit, "limit") if message.HasField("limit") else 1_000
         start = as_count(message.start, "start", 2**62)
         return RowRange(start, limit, message.version, message.users)
-
-
-def _floats(data: bytes) -> Floats:
-    return np.frombuffer(data, "<f4")
 
 
 GET_INFO, GET_VECTORS, GET_MEAN_VECTORS = GetInfo(), GetVectors(), GetMeanVectors()

@@ -1,6 +1,6 @@
 """The RPCs that find pages."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import TypeAlias
 
@@ -87,10 +87,6 @@ class BatchMostSimilar(Rpc[Batch, list[Answer]]):
 
     def version(self, call: Batch) -> str:
         return next((it.version for it in call if isinstance(it, CheckedQuery) and it.version), "")
-
-    def failing(self, call: Batch, errors: Mapping[int, TonariError]) -> Batch:
-        left = [errors.get(at, query) for at, query in enumerate(call)]
-        return DistinctBatch(left) if isinstance(call, DistinctBatch) else left
 
     def pages(
         self, call: Batch, reply: list[Answer]

@@ -23,11 +23,5 @@ class GetStatistics(RpcWithoutArguments[pb.GetStatisticsResponse]):
 
     request, response = pb.GetStatisticsRequest, pb.GetStatisticsResponse
 
-    def write_reply(self, reply: pb.GetStatisticsResponse) -> pb.GetStatisticsResponse:
-        return reply
-
-    def read_reply(self, message: pb.GetStatisticsResponse) -> pb.GetStatisticsResponse:
-        return message
-
 
 LIST_INDEXES, GET_ACCESS, GET_STATISTICS = ListIndexes(), GetAccess(), GetStatistics()
