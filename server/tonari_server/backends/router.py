@@ -59,6 +59,7 @@ class Router:
             current = yield from self.shards_of(message.index)
             Limiter(self._limits, current.size).admit_unread(rpc, message, data)
             call, least = rpc.read_call(message), message.min_position
+            # It may be large, and the call may wait for long.
             del message
             if least > 0:
                 self._written.note(least)

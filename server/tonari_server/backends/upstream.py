@@ -27,7 +27,6 @@ from tonari_index.shards.search import Shards
 from tonari_server.admission.lanes import seconds_left
 from tonari_server.backends.catalog import MAX_RETIRED, WATCH_EVERY, shard_name
 from tonari_server.backends.replicas import Replica, ReplicaGroup
-from tonari_server.backends.together import together
 from tonari_server.observe.health import Health
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
@@ -84,7 +83,10 @@ class RemoteShards(Shards):
             if id(call) not in packed:
                 packed[id(call)] = self._positions + rpc.pack(call)
             asked.append(self._groups[shard].answer(rpc, packed[id(call)], timeout))
-        answers = [(yield from asked[0])] if len(asked) == 1 else (yield from together(asked))
+        if len(asked) == 1:
+            answers = [(yield from asked[0])]
+        else:
+            answers = yield asyncio.gather(*map(run_async, asked))
         for answer in answers:
             if isinstance(answer, TonariError) and not is_outage(answer):
                 raise answer
@@ -149,7 +151,7 @@ class Upstream:
         """Gathers the statistics of each replica that is up."""
         up = [it for it in self._replicas if not it.fault]
         asked = [it.exchange(GET_STATISTICS, b"", STATISTICS_SECONDS) for it in up]
-        replies = (yield from together(asked)) if asked else []
+        replies = yield asyncio.gather(*map(run_async, asked))
         return [it for it in replies if not isinstance(it, TonariError)]
 
     def shard_servers(self) -> Iterator[pb.ShardServer]:
