@@ -92,8 +92,11 @@ def _known(index: BlockingKeyedVectors, users: bool, keys: list[str]) -> list[bo
 
 def request_for(template: CheckedQuery, history: History, as_user: bool) -> CheckedQuery:
     positive, excluded = history.inputs(as_user)
+    if not (as_user or excluded):
+        # `_replace` is slow beside a query that the stored table answers.
+        return CheckedQuery(positive, *template[1:])  # type: ignore[arg-type]
     user = (history.user, 1.0) if as_user else None
-    exclude = [*template.exclude, *excluded] if excluded else template.exclude
+    exclude = [*template.exclude, *excluded]
     return template._replace(positive=[*positive], user=user, exclude=exclude)
 
 
