@@ -9,15 +9,16 @@ from typing import TypeAlias
 
 from tonari._core.steps import Steps, done, run
 from tonari._wire.rpc import C, R, Rpc
-from tonari.errors import TonariError
+from tonari.errors import SettingsError, TonariError
 from tonari_index.changes.backend import LiveBackend, write_to_latest
 from tonari_index.format.directory import POINTER, Directory
-from tonari_index.format.files import FileState, stat_of
+from tonari_index.format.files import Files, FileState, stat_of
+from tonari_index.format.layout import folder_name
 from tonari_index.search.backend import SegmentBackend
 from tonari_index.search.snapshot import open_snapshot
 from tonari_index.sets.cache import SetBitmaps
 from tonari_index.sets.store import SetStore
-from tonari_index.shards.local import LiveShards, LocalShards, open_part
+from tonari_index.shards.local import LiveShards, LocalShards
 
 View: TypeAlias = SegmentBackend | LocalShards
 """An index that does not change. Its steps never wait, so they are for `steps.run`."""
@@ -40,12 +41,16 @@ def open_version(
     """Opens all of a version, or one shard. Every file is checked before any is parsed."""
     name, manifest = directory.name, directory.manifest(stored_as)
     version, folder = manifest.version_in(stored_as), directory.folder(stored_as)
-    is_all = shard is None and bool(manifest.shards)
-    numbers = range(len(manifest.shards)) if is_all else [shard]
-    segments = {
-        it: open_snapshot(version, *open_part(name, version, manifest, folder, it), engine)
-        for it in numbers
-    }
+    count = len(manifest.shards)
+    if shard is not None and shard >= count:
+        has = f"the shards 0 to {count - 1}" if count else "no shards"
+        raise SettingsError(f"There is no shard {shard}: version {version} of {name} has {has}.")
+    is_all, segments = shard is None and count > 0, {}
+    for number in range(count) if is_all else [shard]:
+        prefix = "" if number is None else f"{folder_name(number)}/"
+        own = (it for it in manifest.files if it.startswith(prefix))
+        files = Files(folder / prefix, {it.removeprefix(prefix): manifest.files[it] for it in own})
+        segments[number] = open_snapshot(version, manifest.of_shard(number or 0), files, engine)
     if manifest.live:
         parts = [LiveBackend(directory, manifest, it, sets, n) for n, it in segments.items()]
         return LiveShards(parts) if is_all else parts[0]

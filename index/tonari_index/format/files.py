@@ -51,11 +51,8 @@ def write_array(path: Path, count: int, parts: Iterable[NDArray[Any]]) -> None:
     with path.open("wb", WRITTEN_AT_ONCE) as file:
         for part in parts:
             if not file.tell():
-                header = {
-                    "descr": part.dtype.str,
-                    "fortran_order": False,
-                    "shape": (count, part.shape[1]),
-                }
+                shape = count, part.shape[1]
+                header = {"descr": part.dtype.str, "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(file, header)
             file.write(part.tobytes())
 

@@ -2,35 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Self
 
 from tonari._core.steps import Steps, done, run
 from tonari._wire.rpc import Backend, C, R, Rpc
 from tonari._wire.rpcs.lookups import GET_INFO
-from tonari.errors import SettingsError, TonariError
+from tonari.errors import TonariError
 from tonari.result import IndexInfo
 from tonari_index.changes.backend import LiveBackend
-from tonari_index.format.files import Files
-from tonari_index.format.layout import folder_name
-from tonari_index.format.manifest import Manifest
 from tonari_index.search.backend import SegmentBackend
 from tonari_index.shards.lookups import engine_of
 from tonari_index.shards.search import Shards
-
-
-def open_part(
-    name: str, version: str, whole: Manifest, folder: Path, shard: int | None
-) -> tuple[Manifest, Files]:
-    """Opens one shard's own manifest and files, or those of a plain index."""
-    if shard is None:
-        return whole, Files(folder, whole.files)
-    if shard >= len(whole.shards):
-        has = f"the shards 0 to {len(whole.shards) - 1}" if whole.shards else "no shards"
-        raise SettingsError(f"There is no shard {shard}: version {version} of {name} has {has}.")
-    prefix = f"{folder_name(shard)}/"
-    own = {it.removeprefix(prefix): v for it, v in whole.files.items() if it.startswith(prefix)}
-    return whole.of_shard(shard), Files(folder / prefix, own)
 
 
 class LocalShards(Shards):

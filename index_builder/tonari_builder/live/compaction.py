@@ -101,16 +101,7 @@ def fold(
         progress("Writing", number, len(manifest.shards) or None)
         own = folder_name(number) if manifest.shards else ""
         (new / own).mkdir(exist_ok=True)
-        folding = Folding(
-            segment=part.follower.snapshot(head.position).segment,
-            stored_keys=part.stored.items.keys,
-            manifest=manifest.of_shard(number),
-            drift=live.wear[number],
-            old=old / own,
-            new=new / own,
-            tuner=tuner,
-        )
-        parts.append(folding.write())
+        parts.append(Folding(part, number, head.position, old / own, new / own).write(tuner))
         skipped += part.follower.ledger.skipped
     link((it for it in old.glob(SAMPLES.format("*")) if not (new / it.name).exists()), new)
     types = parts[0].types
@@ -127,9 +118,8 @@ def fold(
     )
     manifest = _described(manifest, parts)
     progress("Publishing", 0, None)
-    return publish.store(
-        directory, new, replace(manifest, live=surveyed(live, manifest, new)), name
-    )
+    manifest = replace(manifest, live=surveyed(live, manifest, new))
+    return publish.store(directory, new, manifest, name)
 
 
 def _described(manifest: Manifest, parts: list[Folded]) -> Manifest:

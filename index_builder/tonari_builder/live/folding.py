@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,16 +11,15 @@ import numpy as np
 
 from tonari._core.attribute_types import AttributeTypes
 from tonari_builder.threads import batches
-from tonari_builder.training import tuning
 from tonari_builder.training.refill import refill
-from tonari_builder.training.tuning import Tuned, Tuner
+from tonari_builder.training.tuning import Tuned, Tuner, is_too_small
+from tonari_index.changes.backend import LiveBackend
 from tonari_index.changes.snapshot.attributes import GrowingColumn, LiveAttributes
-from tonari_index.changes.snapshot.ledger import LiveSnapshot
 from tonari_index.format import bitmaps
 from tonari_index.format.attributes import Column, write_attribute
 from tonari_index.format.files import write_array
-from tonari_index.format.keys import KeyTable, write_key_table
-from tonari_index.format.manifest import MANIFEST, Manifest, TrainingDrift
+from tonari_index.format.keys import write_key_table
+from tonari_index.format.manifest import MANIFEST, TrainingDrift
 from tonari_index.native.kernel import Rows
 from tonari_index.search.keyed import SOURCE_ROWS, USERS
 from tonari_index.search.vectors import NORMS, VECTORS
@@ -42,20 +41,16 @@ class Folded(NamedTuple):
     is_retrained: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
 class Folding:
-    """One segment's way from its files and changes to new files."""
+    """The way of a plain index, or one shard, from its files in `old` to new files in `new`."""
 
-    segment: LiveSnapshot
-    stored_keys: KeyTable
-    manifest: Manifest
-    """It describes this segment alone."""
-    drift: TrainingDrift
-    old: Path
-    new: Path
-    tuner: Callable[[Path], Tuner]
+    def __init__(self, part: LiveBackend, shard: int, position: int, old: Path, new: Path) -> None:
+        assert part.manifest.live
+        self.segment = part.follower.snapshot(position).segment
+        self.manifest, self.drift = part.manifest.of_shard(shard), part.manifest.live.wear[shard]
+        self.stored_keys, self.old, self.new = part.stored.items.keys, old, new
 
-    def write(self) -> Folded:
+    def write(self, tuner_for: Callable[[Path], Tuner]) -> Folded:
         items, manifest = self.segment.items, self.manifest
         rows, vectors = items.all_rows(), items.vectors
         kept = np.where(vectors.are_stored(rows), rows, -1)
@@ -77,7 +72,7 @@ class Folding:
         drift = TrainingDrift(
             trained=trained, added=self.drift.added + added, unmeasured=unmeasured
         )
-        return Folded(len(rows), aliases, types, *self._search(kept, drift))
+        return Folded(len(rows), aliases, types, *self._search(tuner_for(self.new), kept, drift))
 
     def _column(self, name: str, rows: Rows) -> Column:
         column = GrowingColumn(self.segment.attributes.types[name])
@@ -100,11 +95,12 @@ class Folding:
         write_key_table(self.new, "keys", items.keys.spell(rows), left)
         return len(left)
 
-    def _search(self, kept: Rows, drift: TrainingDrift) -> tuple[Tuned, TrainingDrift, bool]:
-        count, tuner = len(kept), self.tuner(self.new)
-        is_small = tuning.is_too_small(count, self.manifest.dimensions)
+    def _search(
+        self, tuner: Tuner, kept: Rows, drift: TrainingDrift
+    ) -> tuple[Tuned, TrainingDrift, bool]:
+        count, dimensions = len(kept), self.manifest.dimensions
         # As many new vectors as it was trained on: the rows have doubled, or have been replaced.
-        if drift.added < drift.trained and not is_small:
+        if drift.added < drift.trained and not is_too_small(count, dimensions):
             if not self.manifest.stop_rule:
                 return tuner.flat(Tuned()), drift, False
             staged = set(self.new.iterdir())
@@ -113,11 +109,11 @@ class Folding:
                 return found[0], replace(drift, unmeasured=0) if found[1] else drift, False
             for path in set(self.new.iterdir()) - staged:
                 path.unlink()
-        return tuner.tune(), no_drift(count, self.manifest.dimensions), True
+        return tuner.tune(), no_drift(count, dimensions), True
 
 
 def no_drift(count: int, dimensions: int) -> TrainingDrift:
-    return TrainingDrift(trained=0 if tuning.is_too_small(count, dimensions) else count)
+    return TrainingDrift(trained=0 if is_too_small(count, dimensions) else count)
 
 
 def link(paths: Iterable[Path], folder: Path) -> None:

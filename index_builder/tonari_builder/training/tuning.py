@@ -123,10 +123,8 @@ class Tuner:
 
     def flat(self, tuned: Tuned) -> Tuned:
         """Finishes a search that is a scan under the index's own metric."""
-        scan = TrialSearch(
-            Scorer(self.vectors, self.numbers), self.goal.metric, Planner(self.vectors)
-        )
-        return self.add_table(tuned, scan, {})
+        scorer, scan = Scorer(self.vectors, self.numbers), Planner(self.vectors)
+        return self.add_table(tuned, TrialSearch(scorer, self.goal.metric, scan), {})
 
     def add_table(self, tuned: Tuned, trial: TrialSearch, fresh: Workloads) -> Tuned:
         """Adds one if it was asked for, or if it is of use and takes little time."""
@@ -185,11 +183,10 @@ def _misses_table(trial: TrialSearch, fresh: Workloads) -> bool:
 def _recall_with_table(trial: TrialSearch, fresh: Workloads, table: Struct) -> dict[str, float]:
     """Measures again the workloads that it could answer."""
     # With no lists, it gives up at once on a query that the table does not answer.
-    is_served = partial(
-        trial.exact().changed(table=table, tries_longest=False).is_answered_by, "table"
-    )
+    only_table = trial.exact().changed(table=table, tries_longest=False)
+    is_served = partial(only_table.is_answered_by, "table")
     served = {name: it for name, it in fresh.items() if name not in FAR and any(map(is_served, it))}
-    return trial.changed(table=table).measure(served if trial.planner.engine else {})
+    return trial.changed(table=table).measure(served)
 
 
 def with_searches(manifest: Manifest, counts: list[int], searches: list[Tuned]) -> Manifest:

@@ -117,9 +117,9 @@ class Ledger:
         places = self._own_places(change)
         rows = self.find([change.keys[at] for at in places.tolist()])
         # In another build, two of the keys may be one item's.
-        firsts = np.zeros(len(rows), np.bool_)
-        firsts[np.unique(rows, return_index=True)[1]] = True
-        places, rows = places[firsts | (rows < 0)], rows[firsts | (rows < 0)]
+        is_first = rows < 0
+        is_first[np.unique(rows, return_index=True)[1]] = True
+        places, rows = places[is_first], rows[is_first]
         was_known = rows >= 0
         if change.action == "delete":
             self._delete(rows[was_known], end)
@@ -208,9 +208,8 @@ class Ledger:
                 self._misfits[row] = misfits
             else:
                 self._misfits.pop(row, None)
-        replaced = [
-            it for it in rows[known].tolist() if it in written and change.action == "upsert"
-        ]
+        upserted = rows[known].tolist() if change.action == "upsert" else []
+        replaced = [it for it in upserted if it in written]
         self.overlay.write(np.array(replaced, np.int32), written, end)
 
     def snapshot(self, position: int) -> Moment:
