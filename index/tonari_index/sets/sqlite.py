@@ -72,47 +72,52 @@ class SqliteStore:
             return 0 if change.action == "delete" else self._create(db, change)
 
     def sizes(self, listing: SetListing) -> dict[str, int]:
-        expired = "SELECT count(*) FROM ages WHERE set_id = sets.id AND expires <= :now"
-        left = f"size - CASE WHEN {_IS_DUE} THEN ({expired}) ELSE 0 END"
-        prefix, limit = listing.prefix, -1 if listing.limit is None else listing.limit
-        given = {"owner": self.owner, "first": prefix, "end": prefix + _LAST, "limit": limit}
-        with self._file.using() as db:
-            query = f"""
-            SELECT json_group_object(name, held) FROM (
-                SELECT name, {left if db and has_all_tables(db) else "size"} AS held FROM sets
-                WHERE owner = :owner AND name >= :first AND name < :end AND (held > 0 OR size = 0)
-                ORDER BY name LIMIT :limit)
-            """
-            return _as_one_value(db, query, given | {"now": time.time()}) if db else {}
+        return self._file.read(self._sizes, listing) or {}
 
     def keys(self, name: str) -> list[str]:
-        query = """
-        SELECT json_group_array(json_array(ifnull(added, 0), key))
-        FROM members LEFT JOIN ages USING (set_id, key)
-        WHERE set_id = ? AND (expires IS NULL OR expires > ?)
-        """
-        with self._file.using() as db:
-            if not db:
-                raise unknown_set(name)
-            with db:
-                db.execute("BEGIN")
-                if (found := self._find(db, name)) and not has_all_tables(db):
-                    return sorted(_as_one_value(db, _KEYS + "?", [found.id]))
-                aged = _as_one_value(db, query, [found.id, time.time()]) if found else []
-        if not found or (found.size and not aged):
+        if (keys := self._file.read(self._keys, name)) is None:
             raise unknown_set(name)
-        return [key for _, key in sorted(aged)]
+        return keys
 
     def since(self, name: str, known: Revision | None, max_keys: float = math.inf) -> Delta:
+        file = self._nonblocking_file if max_keys == AT_ONCE else self._file
         try:
-            with (self._nonblocking_file if max_keys == AT_ONCE else self._file).using() as db:
-                if db and (delta := self._since(db, name, known, max_keys)):
-                    return delta
+            delta = file.read(self._since, name, known, max_keys)
         except SetStoreError:
             if max_keys == AT_ONCE:
                 raise LongReadError from None
             raise
-        raise unknown_set(name)
+        if delta is None:
+            raise unknown_set(name)
+        return delta
+
+    def _sizes(self, db: sqlite3.Connection, listing: SetListing) -> dict[str, int]:
+        expired = "SELECT count(*) FROM ages WHERE set_id = sets.id AND expires <= :now"
+        left = f"size - CASE WHEN {_IS_DUE} THEN ({expired}) ELSE 0 END"
+        query = f"""
+        SELECT json_group_object(name, held) FROM (
+            SELECT name, {left if has_all_tables(db) else "size"} AS held FROM sets
+            WHERE owner = :owner AND name >= :first AND name < :end AND (held > 0 OR size = 0)
+            ORDER BY name LIMIT :limit)
+        """
+        prefix, limit = listing.prefix, -1 if listing.limit is None else listing.limit
+        given = {"owner": self.owner, "first": prefix, "end": prefix + _LAST, "limit": limit}
+        return dict(_as_one_value(db, query, given | {"now": time.time()}))
+
+    def _keys(self, db: sqlite3.Connection, name: str) -> list[str] | None:
+        with db:
+            db.execute("BEGIN")
+            if not (found := self._find(db, name)):
+                return None
+            if not has_all_tables(db):
+                return sorted(_as_one_value(db, _KEYS + "?", [found.id]))
+            query = """
+            SELECT json_group_array(json_array(ifnull(added, 0), key))
+            FROM members LEFT JOIN ages USING (set_id, key)
+            WHERE set_id = ? AND (expires IS NULL OR expires > ?)
+            """
+            aged = sorted(_as_one_value(db, query, [found.id, time.time()]))
+        return [key for _, key in aged] if aged or not found.size else None
 
     def _find(self, db: sqlite3.Connection, name: str) -> _Set | None:
         found = db.execute(f"{_SET} WHERE owner = ? AND name = ?", (self.owner, name)).fetchall()

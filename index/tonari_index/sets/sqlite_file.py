@@ -3,13 +3,16 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from tonari.errors import NewerFormatError, SetStoreError
 from tonari_index.format.files import stat_of
-from tonari_index.sets.connections import OpenFile, SqliteConnections, make_room
+from tonari_index.sets.connections import OpenFile, SqliteConnection, SqliteConnections, make_room
+
+T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"Tnri")
 SCHEMA_VERSION = 2
@@ -70,31 +73,37 @@ class SqliteFile:
         self._path, self._holds, self._connections = path, holds, SqliteConnections()
         self._waits = waits
 
-    @contextmanager
-    def using(self, write: bool = False) -> Iterator[sqlite3.Connection | None]:
-        """Yields this thread's connection, or `None` if there is nothing to read."""
+    def read(self, work: Callable[..., T], *arguments: object) -> T | None:
+        """Calls `work` with this thread's connection. Gives `None` if there is nothing to read."""
+        # Queries pay for this, and a call costs less than a generator's `with`.
         try:
             with self._connections.own as own:
-                opened = own.opened
-                if opened is None or (write and not opened.writes) or not opened.is_current():
-                    # While it is open, SQLite would lend its read-only log to the next.
-                    own.close()
-                    own.opened = opened = self._open(write)
-                yield opened.db if opened else None
+                return work(opened.db, *arguments) if (opened := self._current(own)) else None
         except (sqlite3.Error, OSError) as error:
-            raise self._unusable(error.strerror if isinstance(error, OSError) else error) from None
+            raise self._unusable(error) from None
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """Yields a connection that holds the write lock, and commits unless the block fails."""
-        with self.using(write=True) as db:
-            assert db
-            # The log lies beside the file itself, not beside a link to it.
-            if (log := stat_of(f"{self._path.resolve()}-wal")) and log.size > MAX_LOG_BYTES:
-                self._checkpoint(db)
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                yield db
+        try:
+            with self._connections.own as own:
+                opened = self._current(own, write=True)
+                assert opened
+                # The log lies beside the file itself, not beside a link to it.
+                if (log := stat_of(f"{self._path.resolve()}-wal")) and log.size > MAX_LOG_BYTES:
+                    self._checkpoint(opened.db)
+                with opened.db as db:
+                    db.execute("BEGIN IMMEDIATE")
+                    yield db
+        except (sqlite3.Error, OSError) as error:
+            raise self._unusable(error) from None
+
+    def _current(self, own: SqliteConnection, write: bool = False) -> OpenFile | None:
+        if not own.opened or (write and not own.opened.writes) or not own.opened.is_current():
+            # Closed first: while it is open, SQLite would lend its read-only log to the next.
+            own.close()
+            own.opened = self._open(write)
+        return own.opened
 
     def _checkpoint(self, db: sqlite3.Connection) -> None:
         """Copies the log into the file, so that the next change can start the log again.
@@ -165,6 +174,7 @@ class SqliteFile:
         return int(version) if tables else 0
 
     def _unusable(self, cause: object) -> SetStoreError:
+        cause = cause.strerror if isinstance(cause, OSError) else cause
         return SetStoreError(
             f"Cannot use {self._holds} in {self._path}: {cause}. "
             f"Put that right, or keep them elsewhere with --sets."

@@ -33,8 +33,7 @@ class SqliteLog:
         self._file = SqliteFile(path, "the log of changes")
 
     def read(self, position: int) -> tuple[Head, list[bytes]]:
-        with self._file.using() as db:
-            return self._read(db, position) if db else (Head(), [])
+        return self._file.read(self._read, position) or (Head(), [])
 
     def append(self, write_id: str, prepare: Callable[[Reader], PendingWrite]) -> Written:
         with self._file.writing() as db:
@@ -65,8 +64,8 @@ class SqliteLog:
 
     def first_since(self, time: float) -> int | None:
         query = "SELECT min(start) FROM item_changes WHERE owner = ? AND time >= ?"
-        with self._file.using() as db:
-            found = db and has_all_tables(db) and db.execute(query, (self._owner, time)).fetchall()
+        own = self._owner, time
+        found = self._file.read(lambda db: has_all_tables(db) and db.execute(query, own).fetchall())
         return found[0][0] if found else None
 
     def trim(self, position: int) -> None:

@@ -66,6 +66,7 @@ class Ledger:
         self._alive = Growing(np.uint64)
         """The bitmap of the living rows now. It is edited, so each snapshot makes its own."""
         self._alive.extend(bitmaps.full(self._count))
+        self._keys = self._keys_now()
         self.overlay = Overlay(stored.attributes, self._count, manifest)
         self._holders = Holders(self.types, manifest.live.holders) if self._shards else None
 
@@ -80,7 +81,7 @@ class Ledger:
         for row, values in self._misfits.copy().items():
             for name, value in values.items():
                 if name not in told:
-                    [key] = self._keys_now().spell(np.array([row], np.int32))
+                    [key] = self._keys.spell(np.array([row], np.int32))
                     told[name] = f"{quote(name)}, such as {quote(value)} for {quote(key)}"
                 skipped[f"{OTHER_TYPE} {told[name]}"] += 1
         if misplaced := self._misplaced:
@@ -89,12 +90,12 @@ class Ledger:
 
     def find(self, keys: Sequence[str]) -> Rows:
         """Their rows now, or -1."""
-        return self._keys_now().find(keys)[0]
+        return self._keys.find(keys)[0]
 
     def spellings(self, keys: Sequence[str]) -> dict[str, str]:
         """Gives, for each that has an item now, that item's own key."""
         rows = self.find(keys)
-        spelt = self._keys_now().spell(rows[rows >= 0])
+        spelt = self._keys.spell(rows[rows >= 0])
         return dict(zip(compress(keys, rows >= 0), spelt, strict=True))
 
     def vacant_for(self, change: ItemChange) -> list[str]:
@@ -179,6 +180,7 @@ class Ledger:
         if (more := int(rows.max(initial=-1)) + 1 - 64 * len(self._alive.values)) > 0:
             self._alive.extend(bitmaps.full(more))
         self._new_keys.add(keys)
+        self._keys = self._keys_now()
         self._added.add(rows[new], record.end)
         self._tail.add(rows, change.vectors[places], record.end)
 
