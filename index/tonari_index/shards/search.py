@@ -55,16 +55,15 @@ class Shards(ShardedLookups):
     def _search_batch(self, queries: Batch) -> Steps[list[Answer]]:
         if isinstance(queries, DistinctBatch):
             return (yield from distinct_pages(self, queries))
-        # A deep one goes alone, so that the shards' long pages are not all held at once.
-        together = [it for it in queries if isinstance(it, CheckedQuery) and not _is_deep(it)]
+        together = [it for it in queries if isinstance(it, CheckedQuery) and not _goes_alone(it)]
         pages, found = iter((yield from self._kept(together, is_single=False))), list[Answer]()
         for query in queries:
             if isinstance(query, TonariError):
                 found.append(query)
+            elif _goes_alone(query):
+                found += yield from self._kept([query], is_single=False)
             else:
-                found += (
-                    (yield from self._kept([query], False)) if _is_deep(query) else [next(pages)]
-                )
+                found.append(next(pages))
         return found
 
     def _kept(self, requests: Sequence[CheckedQuery], is_single: bool) -> Steps[list[Answer]]:
@@ -156,14 +155,9 @@ class Shards(ShardedLookups):
         if names and _fetches_attributes_later(request):
             # This is a search, and no look-up, as a shard may go before it under `allow_partial`.
             anything, keys = np.ones(self.info.dimensions, np.float32), [key for key, _ in page]
-            search = CheckedQuery(
-                [(anything, 1.0)], [], len(keys), allow=keys, exact=True
-            )._replace(
-                with_attributes=request.with_attributes,
-                allow_partial=request.allow_partial,
-                metric="cosine",
-            )
-            found = yield from self._search(search)
+            search = CheckedQuery([(anything, 1.0)], [], len(keys), allow=keys, metric="cosine")
+            own = {it: getattr(request, it) for it in ("with_attributes", "allow_partial")}
+            found = yield from self._search(search._replace(exact=True, **own))
             values = {key: it for (key, _), it in zip(found, found.attributes, strict=True)}
             page[:] = [it for it in page if it[0] in values]
             page.attributes = [values[key] for key, _ in page]
@@ -203,15 +197,13 @@ class Shards(ShardedLookups):
         self, request: CheckedQuery, located: Located, users: Located | None
     ) -> tuple[CheckedQuery, list[str], list[str]]:
         """Gives the request with vectors for keys, the keys that were skipped, and its reasons."""
-        if request.user and users is None:
-            raise inputs.no_users()
-        user = (
-            users.stored([request.user[0]]).get(request.user[0]) if request.user and users else None
-        )
-        items, metric = (
-            located.stored(inputs.input_keys(request)),
-            metric_of(request, self.info.metric),
-        )
+        user = None
+        if request.user:
+            if users is None:
+                raise inputs.no_users()
+            user = users.stored([request.user[0]]).get(request.user[0])
+        items = located.stored(inputs.input_keys(request))
+        metric = metric_of(request, self.info.metric)
         known, unknown = inputs.without_unknown(request, items, user, self.info.dimensions)
         positive, negative = inputs.as_vectors(known, items, user, metric, self.info.dimensions)
         liked = known.positive if request.explain else ()
@@ -244,7 +236,6 @@ def _fetches_attributes_later(request: CheckedQuery) -> bool:
     return bool(request.with_attributes) and sent > MAX_WITH_ATTRIBUTES
 
 
-def _is_deep(request: CheckedQuery) -> bool:
-    return request.depth > max(request.topn, MAX_WITH_ATTRIBUTES) or _fetches_attributes_later(
-        request
-    )
+def _goes_alone(request: CheckedQuery) -> bool:
+    """The shards' pages for it are longer than its own, so a batch must not hold many at once."""
+    return request.depth > request.topn or _fetches_attributes_later(request)
