@@ -81,7 +81,7 @@ releases: .venv/dev $(RELEASE)
 # Records what the latest release promises. Run it after adding that commit to commits.txt.
 surface: $(RELEASE)
 	PYTHONPATH=$< $(BIN)/python tests/releases/surface.py > tests/releases/surface.json
-	git show $(notdir $<):proto/tonari/v1/search.proto > tests/releases/proto/tonari/v1/search.proto
+	git show $(notdir $<):proto/tonari/v1/search.proto | grep -v '^ *//' > tests/releases/proto/tonari/v1/search.proto
 
 sanitize: .venv/dev
 	$(ONE_THREAD) $(BIN)/python -m tests.sanitizers

@@ -70,7 +70,7 @@ class CheckedQuery(NamedTuple):
     strictness: float = 1.0
     """The search may miss only 1 / this of its usual share. Set by Tonari, never by a user."""
     metric: str = ""
-    """Empty for the index's own."""
+    """This is empty for the index's own."""
     user: tuple[str, float] | None = None
     boost: tuple[Boost, ...] = ()
     explain: bool = False
@@ -80,7 +80,7 @@ class CheckedQuery(NamedTuple):
 
     @property
     def has_names(self) -> bool:
-        """Whether it names attributes, sets or row numbers, which only an index can resolve."""
+        """Says whether it names attributes, sets or row numbers, which an index must resolve."""
         return bool(
             self.where
             or self.boost
@@ -94,12 +94,12 @@ class CheckedQuery(NamedTuple):
 
     @property
     def overall_strictness(self) -> float:
-        """What the page's searches need. A miss among the rows passed over displaces a result."""
+        """A miss among the rows that are passed over displaces a result, so an offset adds to it."""
         return self.strictness * (self.offset + self.topn) / self.topn if self.topn else 1.0
 
     @property
     def depth(self) -> int:
-        """How many of the best rows the page is chosen from, as native/collector.c has it."""
+        """The page is chosen from this many of the best rows, as native/collector.c has it."""
         end = self.offset + self.topn if self.topn else 0
         return min(
             max(SMALLEST_POOL, POOL_PER_PICK * end) if self.diversity and end else end, MAX_ROWS
@@ -145,7 +145,7 @@ class CheckedQuery(NamedTuple):
         return Cost(work, keys - inputs, max(inputs, reasons), results, sets > 0)
 
     def _may_scan(self, size: IndexSize) -> bool:
-        """Whether its score is one that the lists are not, or not always, of use for."""
+        """Says whether its score is one that the lists are not always of use for."""
         if self.metric == "dot" and size.metric != "dot":
             return True
         is_cold = not (self.positive or self.negative or self.user)

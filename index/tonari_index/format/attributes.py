@@ -48,9 +48,9 @@ class Column:
     """Text and tags: int32 places in `labels`, -1 if missing. Others: float64, NaN if missing."""
     labels: Sequence[str] = ()
     starts: NDArray[np.int64] | None = None
-    """For tags: where each row's values start, then where the last one's end."""
+    """For tags, this is where each row's values start, and then where the last one's end."""
     long: "Column | None" = None
-    """For numbers: the digits of each integer that `values` holds only roughly, as text."""
+    """For numbers, this has the digits of each integer that `values` holds only roughly."""
 
 
 def write_attributes(folder: Path, columns: Mapping[str, Column]) -> dict[str, str]:
@@ -97,7 +97,7 @@ class Attribute:
         self._instants, self._long = instants, long
 
     def as_kind(self, kind: str) -> "Attribute":
-        """The same values, in a type that may have widened."""
+        """Gives the same values, in a type that may have widened."""
         if kind == self.type:
             return self
         return Attribute(kind, self.values, self._labels, self._starts, self._instants, self._long)
@@ -108,7 +108,7 @@ class Attribute:
 
     @functools.cached_property
     def holders(self) -> Rows:
-        """The rows that have a value."""
+        """These are the rows that have a value."""
         return np.flatnonzero(self.has_value()).astype(np.int32)
 
     @functools.cached_property
@@ -247,7 +247,7 @@ class Attributes:
         self.cached_groups = group_cache(count)
 
     def passing(self, where: Where) -> Bitmap:
-        """Shared with other queries: never write to it."""
+        """Gives the rows that pass. Other queries share the bitmap, so never write to it."""
         each = (
             self.passing_one(it) if isinstance(it, Condition) else self._combined(it)
             for it in where
@@ -274,11 +274,11 @@ class Attributes:
         return self.columns[name].groups()
 
     def numbers(self, name: str) -> NDArray[np.float64]:
-        """For a boost: each row's value, or NaN."""
+        """Gives each row's value, or NaN, for a boost."""
         return self.columns[name].values if self._boosts(name) else np.full(self._count, np.nan)
 
     def is_vacant(self, name: str) -> bool:
-        """Whether no row has a value."""
+        """Says whether no row has a value."""
         return not self.columns[name].holder_count
 
     def vacant(self, names: Iterable[str], ignoring: Rows | None = None) -> list[str]:
@@ -286,7 +286,7 @@ class Attributes:
         return [name for name in names if name in self.types and self.is_vacant(name)]
 
     def _boosts(self, name: str) -> bool:
-        """Whether it holds numbers. A vacant attribute may be boosted whatever it once held."""
+        """Says whether it holds numbers. A vacant one may be boosted whatever it once held."""
         if is_labelled(kind := type_of(self.types, name)) and not self.is_vacant(name):
             raise InvalidQueryError(
                 f"A boost takes a number or a boolean, and {quote(name)} is of type {kind}. "
@@ -310,7 +310,7 @@ class Attributes:
         return combined([it.summary(own, limit) for it, own in self._holding(name, rows)], limit)
 
     def _holding(self, name: str, rows: Rows) -> list[tuple[Attribute, Rows]]:
-        """Where the rows' values are."""
+        """Says which columns hold the rows' values, and where."""
         return [(self.columns[name], rows)]
 
     def passing_one(self, condition: Condition) -> Bitmap:
@@ -337,7 +337,7 @@ class Attributes:
                 raise unreadable_date(name, value)
 
     def passing_checked(self, condition: Condition) -> Bitmap:
-        """For a snapshot, which checks a condition against its later values too."""
+        """Serves a live snapshot, which checks a condition against its later values too."""
         if (bitmap := self.cached.get(state := ("checked", digest_of(condition)))) is None:
             bitmap = self._tested(condition)
         self.cached.use(state, bitmap)

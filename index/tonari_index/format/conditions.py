@@ -73,7 +73,7 @@ def type_of(types: Mapping[str, str], name: str) -> str:
 
 
 def checked(types: Mapping[str, str], condition: Condition, columns: Sequence[Tested]) -> Condition:
-    """With operands of the attribute's own type. `columns` hold the attribute's values."""
+    """Gives it operands of the attribute's own type. `columns` hold the attribute's values."""
     name, test, operands = condition
     kind = type_of(types, name)
     if test == "exists":

@@ -16,7 +16,7 @@ from tonari_index.search.vectors import Vectors, VectorSource, read_vectors
 USERS = "users."
 """Starts the names of the users' files, which are otherwise those of the items'."""
 SOURCE_ROWS = "source_rows.npy"
-"""In each shard: the source row of each of its rows, ascending."""
+"""A shard has this file, with the source row of each of its rows, ascending."""
 
 
 @dataclass

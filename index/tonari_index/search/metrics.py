@@ -6,7 +6,7 @@ from tonari._core.checked_query import CheckedQuery
 
 
 class Metric(NamedTuple):
-    """How similarity is measured."""
+    """A metric is a way to measure similarity."""
 
     name: str
     weighs_lengths: bool

@@ -54,7 +54,7 @@ class Planner:
     reach: Reach = NO_REACH
     table: Struct | None = None
     tries_longest: bool = False
-    """Whether to search the longest rows first, where the metric weighs lengths."""
+    """If so, the longest rows are searched first, where the metric weighs lengths."""
     costs: Struct = field(init=False)
 
     def __post_init__(self) -> None:

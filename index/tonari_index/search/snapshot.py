@@ -46,7 +46,7 @@ class Snapshot(Generic[K]):
     attributes: Attributes
     segments: Sequence[Segment]
     tail: Struct | None = None
-    """For each row whose vector was written since the files, its place in the second segment."""
+    """This gives a row's place in the second segment, if its vector was written since the files."""
     long_exclusions: LongExclusions | None = None
     searcher: Callable[[Metric], Searcher] = field(init=False)
 
@@ -77,7 +77,7 @@ class Snapshot(Generic[K]):
         return result
 
     def search_all(self, queries: Sequence[CheckedQuery], sets: KeySets) -> list[Answer]:
-        """Like `search`, but the exact scans share their passes, and each query fails alone."""
+        """Does as `search` does, but the long scans are shared, and each query fails alone."""
         # An error is kept without its frames, which hold whole pages and bitmaps.
         answers: dict[int, Answer] = {}
         for start in range(0, len(queries), QUERIES_PER_STEP):

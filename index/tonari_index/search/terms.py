@@ -95,7 +95,7 @@ def _column(
 
 
 def _sorted_within(values: Floats, sizes: Rows) -> Floats:
-    """Each list's values in order. One sort of integers is ten times as fast as `lexsort`."""
+    """Sorts each list's values. One sort of integers is ten times as fast as `lexsort`."""
     # Below zero a float's bits sort backwards. Flipping them again undoes this.
     bits = values.view(np.int32)
     owners = np.repeat(np.arange(len(sizes), dtype=np.int64) << 32, sizes)

@@ -67,17 +67,17 @@ class FaissLists:
         return np.asarray(self._index.quantizer.reconstruct_n(0, self.count))
 
     def quantizers(self) -> tuple[Floats, Floats]:
-        """The centroids, and the codebook as FAISS lays it out."""
+        """Gives the centroids, and the codebook as FAISS lays it out."""
         return self.centroids(), _faiss().vector_to_array(self._index.pq.centroids)
 
     def codebook(self) -> Floats:
-        """[dimension, code]: what each code stands for."""
+        """Gives what each code stands for, as [dimension, code]."""
         flat: Floats = _faiss().vector_to_array(self._index.pq.centroids)
         by_subspace = flat.reshape(self.subspaces, CODE_VALUES, -1)
         return by_subspace.swapaxes(1, 2).reshape(-1, CODE_VALUES)
 
     def listing(self) -> tuple[Rows, Rows]:
-        """The rows in the order that the lists hold them, and each list's size."""
+        """Gives the rows in the order that the lists hold them, and each list's size."""
         read, ids = _faiss().rev_swig_ptr, self._index.invlists.get_ids
         each = [read(ids(at), size) for at, size in enumerate(self.sizes.tolist()) if size]
         return np.concatenate(each, dtype=np.int32), self.sizes
@@ -90,7 +90,7 @@ class FaissLists:
     def best_in(
         self, lists: ListNumbers, scores: Floats, query: Floats, selector: Selector, most: int
     ) -> tuple[Rows, Floats]:
-        """The `most` selected rows with the best estimates, in order. `scores` are the lists'."""
+        """Gives the `most` selected rows with the best sums of product and list's score."""
         faiss = _faiss()
         rows, estimates = np.empty(most, np.int64), np.empty(most, np.float32)
         # These replace the index's own settings, so nprobe is given each time.
@@ -104,7 +104,7 @@ class FaissLists:
         return rows[found].astype(np.int32), estimates[found]
 
     def blocks(self) -> Iterator[tuple[int, NDArray[np.uint8]]]:
-        """Each list that has rows, and its blocks of codes where they lie."""
+        """Gives each list that has rows, and its blocks of codes where they lie."""
         faiss = _faiss()
         try:
             stored = faiss.downcast_InvertedLists(self._index.invlists)
@@ -133,7 +133,7 @@ class FaissLists:
 
 @functools.cache
 def _sample_block(subspaces: int) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """Random codes as visit.c describes a block, and a row at a time, two to a byte."""
+    """Gives random codes twice: as visit.c describes a block, and by row, two to a byte."""
     shape = subspaces + subspaces % 2, BLOCK_ROWS
     codes = np.random.default_rng(0).integers(CODE_VALUES, size=shape, dtype=np.uint8)
     codes[subspaces:] = 0

@@ -23,7 +23,7 @@ class PackedLists(NamedTuple):
 
     codes: NDArray[np.uint8]
     ids: Rows
-    """-1 where a list does not fill its last block."""
+    """This is -1 where a list does not fill its last block."""
     sizes: Rows
     codebook: Floats
     centroids: NDArray[np.int8]
@@ -59,7 +59,7 @@ def pack(lists: FaissLists, with_codes: bool = True) -> PackedLists:
 
 
 def starts_of(sizes: Rows) -> NDArray[np.int64]:
-    """Each list's first place, and then where the last one's blocks end."""
+    """Gives each list's first place, and then where the last one's blocks end."""
     return np.concatenate([[0], np.cumsum(sizes + -sizes % BLOCK_ROWS, dtype=np.int64)])
 
 
