@@ -34,6 +34,8 @@ METRICS = ("cosine", "dot")
 # so that pages taken by `offset` continue one order.
 SMALLEST_POOL, POOL_PER_PICK = 50, 5
 MAX_VARIED = 1_000
+# A varied page favours the very rows that a search finds last, and one miss changes later picks.
+STRICTNESS_PER_DIVERSITY = 2
 # A grouped page lies about this many times as deep as a plain one.
 GROUPED_DEPTH = 4
 # A pass over one attribute costs this share of a scan.
@@ -94,8 +96,9 @@ class CheckedQuery(NamedTuple):
 
     @property
     def overall_strictness(self) -> float:
-        """A miss among the rows that are passed over displaces a result, so an offset adds to it."""
-        return self.strictness * (self.offset + self.topn) / self.topn if self.topn else 1.0
+        """A miss among the rows passed over displaces a result, and so may any miss in a pool."""
+        varied = 1 + STRICTNESS_PER_DIVERSITY * self.diversity
+        return self.strictness * varied * (self.offset + self.topn) / (self.topn or 1) or 1.0
 
     @property
     def depth(self) -> int:
@@ -119,7 +122,7 @@ class CheckedQuery(NamedTuple):
             if self._may_scan(size):
                 search = size.rows
             search += len(self.boost) * size.usual_search
-        if self.offset or self.strictness > 1:
+        if self.offset or self.diversity or self.strictness > 1:
             search = min(search * self.overall_strictness**0.5, size.rows)
         if self.diversity:
             fetched *= POOL_PER_PICK * (1 + results // WORK_PER_RESULT)

@@ -188,8 +188,12 @@ class Attribute:
         if self._labels is None:
             # Adding 0 makes -0 equal 0. The numbers below -1 are the bits of no real value.
             own = np.where(np.isnan(self.values), -1, (self.values + 0.0).view(np.int64))
-            long = self._long.groups(earlier and earlier._long) if self._long else np.array(-1)
-            return np.where(long < 0, own, -2 - long)
+            if not (digits := self._long) or not digits._labels:
+                return own
+            # An integer that a float holds exactly is in that float's group.
+            each = map(int, digits._labels.spell(np.arange(digits._labels.count, dtype=np.int32)))
+            is_rough = np.array([*(it != float(it) for it in each), False])[digits.values]
+            return np.where(is_rough, -2 - digits.groups(earlier and earlier._long), own)
         numbers = np.arange(self._labels.count, dtype=np.int32)
         if earlier and earlier._labels:
             shared, _ = earlier._labels.find(self._labels.spell(numbers))

@@ -18,10 +18,10 @@ static bool can_estimate(const Search *s) {
 }
 
 /* The table was filled no more strictly than a plain page needs, unless by scans. */
-static bool table_serves(const Search *s, double strictness) {
+static bool table_serves(const Search *s) {
     const KernelQuery *query = s->query;
     const Input *input = query->inputs;
-    if (!s->segment->table || (s->segment->lists && strictness != 1)) return false;
+    if (!s->segment->table || (s->segment->lists && query->strictness != 1)) return false;
     if (query->input_count != 1 || query->terms.count || query->strategy == COSMUL) return false;
     bool keeps_scores = query->strategy == MEAN ? input->weight > 0 : input->weight == 1;
     return keeps_scores && input->row >= 0 && input->row < s->segment->vectors->rows &&
@@ -29,10 +29,11 @@ static bool table_serves(const Search *s, double strictness) {
 }
 
 /* Returns false where a scan is cheaper, or the lists were not seen to keep their recall. */
-static bool budget_for_lists(const Search *s, double strictness, Budget *budget) {
+static bool budget_for_lists(const Search *s, Budget *budget) {
     const Costs *costs = s->segment->costs;
     const KernelQuery *query = s->query;
     int32_t rows = s->segment->vectors->rows, eligible = s->eligible.estimated_count;
+    double strictness = query->strictness;
     if (!s->segment->lists || strictness > costs->max_strictness) return false;
     if (query->terms.count && !(strictness *= costs->boosted_strictness)) return false;
     double scan = eligible * (s->eligible.bitmap ? costs->selected : costs->in_order);
@@ -57,13 +58,9 @@ static bool kept(Search *s, bool gave_page) {
 
 Plan search_segment(Search *s) {
     const KernelQuery *query = s->query;
-    const Collecting *page = &query->collecting;
-    /* One miss among the rows that an offset passes over moves the whole page. */
-    double depth = (double)page->offset + page->topn;
-    double strictness = query->strictness * depth / MAX(page->topn, 1);
     /* `exact` is there to check the other plans, so it takes no short cut at all. */
     bool may_skip = !query->exact && s->collector.capacity;
-    if (may_skip && table_serves(s, strictness) && kept(s, read_table(s))) return PLAN_TABLE;
+    if (may_skip && table_serves(s) && kept(s, read_table(s))) return PLAN_TABLE;
     if (!s->probes) query->host->work_begins(query->host), make_probes(s);
     check_scores_fit(s);
     if (!s->collector.capacity) return PLAN_EXACT;
@@ -75,7 +72,7 @@ Plan search_segment(Search *s) {
         /* One plan leaves out a few listed rows, and the other selects rows by a bitmap. */
         Plan plan = s->eligible.bitmap ? PLAN_SELECTOR : PLAN_OVERFETCH;
         Budget budget;
-        if (budget_for_lists(s, strictness, &budget)) {
+        if (budget_for_lists(s, &budget)) {
             if (kept(s, search_lists(s, budget))) return plan;
             declined = GAVE_WAY;
         }

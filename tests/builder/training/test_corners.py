@@ -2,6 +2,8 @@
 
 import json
 from contextlib import ExitStack
+from contextlib import nullcontext
+from tests.samples import faiss_at_no_cost
 from dataclasses import replace
 from itertools import chain
 
@@ -81,7 +83,8 @@ def test_the_live_gauge_meets_the_target_under_offsets(usual):
 def test_past_its_reach_a_search_gives_way_to_the_scan(usual):
     path, corners = usual
     for engine in ("kernel", "faiss"):
-        index = Index.open(path, engine=engine)
+        with faiss_at_no_cost() if engine == "faiss" else nullcontext():
+            index = Index.open(path, engine=engine)
         assert index.most_similar("1", topn=10, offset=20).plan == "overfetch"
         assert index.most_similar("1", topn=1, offset=120).plan == "exact"
         assert index.most_similar("1", topn=1, offset=120, diversity=0.3).plan == "exact"

@@ -1,11 +1,11 @@
-"""Recall under groups and `best`, on which no stop rule is fitted, as NumPy judges it."""
+"""Recall under groups, `best` and diversity, on which no stop rule is fitted, as NumPy judges it."""
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from harness.shapes import shaped
-from tests.oracle import keys_of
+from tests.oracle import Oracle, keys_of
 from tests.samples import build_approximate
 from tonari_index import Index
 
@@ -64,4 +64,16 @@ def test_a_cap_on_each_group(built, name, size, count, related):
         ranked = items.iloc[order[~np.isin(order, [*inputs, *seen])]]
         page = index.most_similar(inputs, exclude=seen, group_by=name, group_size=size)
         judged.append((page, ranked.groupby(name).head(size).key[:10]))
+    assert_recall(judged)
+
+
+@pytest.mark.parametrize("diversity", [0.3, 0.7, 1.0])
+def test_a_varied_page(built, diversity):
+    index, unit, _ = built
+    oracle, judged = Oracle(range(ROWS), unit), []
+    for inputs, _ in drawn(unit, 8, False):
+        scores = unit @ unit[inputs].sum(axis=0) / np.linalg.norm(unit[inputs].sum(axis=0))
+        pool = [it for it in np.argsort(-scores)[:60] if it not in inputs]
+        page = index.most_similar(inputs, diversity=diversity)
+        judged.append((page, oracle._varied(pool, scores, diversity, 10)))
     assert_recall(judged)

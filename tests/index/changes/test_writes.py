@@ -248,3 +248,16 @@ def test_a_pickle_and_a_forked_child_go_on_following(make, store):
         os._exit(index.delete(["k1", "k2", "k3"]))
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
     assert index.delete(["k2", "k4"]) == 1
+
+
+def test_equal_numbers_share_a_group_wherever_they_are_stored(tmp_path):
+    create(tmp_path, 2)
+    values = [0.5, 2**60, 2**60 + 1, None, -0.0, float(2**60), 2**60 + 1, None, 0.0, 2**60 + 2]
+    keys, vectors = list("abcdefghij"), [[1, at / 9] for at in range(10)]
+    index = Index.open(tmp_path)
+    for part in (slice(5), slice(5, 10)):
+        compact(tmp_path)
+        index.upsert(keys[part], vectors[part], [{"n": it} for it in values[part]])
+    for _ in range(2):
+        assert keys_of(index.most_similar(np.array([1.0, 0]), group_by="n")) == list("abcdehj")
+        compact(tmp_path)

@@ -7,17 +7,17 @@
 /* These are the fields of a `CheckedQuery` that are read, beside the collectors' options. */
 static const char *const FIELD_NAMES[] = {
     "positive", "negative", "user", "explain", "explained_by", "strategy", "exclude",
-    "allow", "topn", "offset", "min_score", "strictness", "exact",
+    "allow", "topn", "offset", "min_score", "exact",
 };
 enum {
     POSITIVE, NEGATIVE, USER, EXPLAIN, EXPLAINED_BY, STRATEGY, EXCLUDE,
-    ALLOW, TOPN, OFFSET, MIN_SCORE, STRICTNESS, EXACT, FIELDS
+    ALLOW, TOPN, OFFSET, MIN_SCORE, EXACT, FIELDS
 };
 /* These are the fields of kernel.py's `Resolved`, in order. */
 enum { REQUIRED, FORBIDDEN, UNWANTED, LIMIT, TERMS, GROUPS, MAX_SCANNED, ROUGH, TRACE };
 
 static Py_ssize_t field_places[FIELDS + MAX_COLLECTOR_OPTIONS];
-static PyObject *stop_if_gone;
+static PyObject *stop_if_gone, *strictness_name;
 
 /* (the place of each of CheckedQuery's fields by its name, stop_if_gone) */
 PyObject *py_learn_fields(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
@@ -27,7 +27,8 @@ PyObject *py_learn_fields(PyObject *self, PyObject *const *arguments, Py_ssize_t
             return NULL;
     }
     stop_if_gone = Py_NewRef(arguments[1]);
-    return Py_NewRef(Py_None);
+    strictness_name = PyUnicode_InternFromString("overall_strictness");
+    return strictness_name ? Py_NewRef(Py_None) : NULL;
 }
 
 enum { MAX_PARTS = 16 };
@@ -282,7 +283,8 @@ PyObject *py_search(PyObject *self, PyObject *const *arguments, Py_ssize_t count
     KernelQuery *query = &c.query;
     if (field(&c, MIN_SCORE) != Py_None)
         query->min_similarity = PyFloat_AsDouble(field(&c, MIN_SCORE));
-    query->strictness = PyFloat_AsDouble(field(&c, STRICTNESS));
+    PyObject *strictness = PyObject_GetAttr(c.checked, strictness_name);
+    if (strictness) query->strictness = PyFloat_AsDouble(strictness), Py_DecRef(strictness);
     query->rough = struct_in(c.resolved, ROUGH), query->trace = struct_in(c.resolved, TRACE);
     query->exact = field(&c, EXACT) == Py_True || query->rough;
     query->max_scanned = whole(PyTuple_GetItem(c.resolved, MAX_SCANNED));
