@@ -29,9 +29,9 @@ class Document:
     is_noun: NDArray[np.bool_]
 
     def nouns(self) -> list[str]:
-        return self.spell(self.is_noun, self.is_noun)
+        return self.keys_of(self.is_noun, self.is_noun)
 
-    def spell(self, first: np.ndarray, last: np.ndarray) -> list[str]:
+    def keys_of(self, first: np.ndarray, last: np.ndarray) -> list[str]:
         """The text from each `first` token through its `last`, with any spaces between them."""
         spans = zip(self.starts[first].tolist(), self.ends[last].tolist(), strict=True)
         return [self.text[start:end] for start, end in spans]

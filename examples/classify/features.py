@@ -13,7 +13,7 @@ LONGEST_NAME = 8
 def find_entities(document: Document, client: Client) -> list[str]:
     """Finds, from the left, the longest runs of tokens that are entities or redirect to one."""
     first, last = _runs(document)
-    keys = client.resolve(["ENTITY/" + name for name in document.spell(first, last)])
+    keys = client.resolve(["ENTITY/" + name for name in document.keys_of(first, last)])
     entities, taken = [], -1
     for at, key in enumerate(keys):
         if key and first[at] > taken:

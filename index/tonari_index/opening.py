@@ -14,13 +14,13 @@ from tonari_index.changes.backend import LiveBackend, write_to_latest
 from tonari_index.format.directory import POINTER, Directory
 from tonari_index.format.files import Files, FileState, stat_of
 from tonari_index.format.layout import folder_name
-from tonari_index.search.backend import SegmentBackend
+from tonari_index.search.backend import SnapshotBackend
 from tonari_index.search.snapshot import open_snapshot
 from tonari_index.sets.cache import SetBitmaps
 from tonari_index.sets.store import SetStore
 from tonari_index.shards.local import LiveShards, LocalShards
 
-View: TypeAlias = SegmentBackend | LocalShards
+View: TypeAlias = SnapshotBackend | LocalShards
 """An index that does not change. Its steps never wait, so they are for `steps.run`."""
 LocalBackend: TypeAlias = View | LiveBackend | LiveShards
 """A version that is open in this process."""
@@ -55,7 +55,7 @@ def open_version(
         parts = [LiveBackend(directory, manifest, it, sets, n) for n, it in segments.items()]
         return LiveShards(parts) if is_all else parts[0]
     views = [
-        SegmentBackend(name, manifest, it, sets, SetBitmaps(sets, it.items.keys))
+        SnapshotBackend(name, manifest, it, sets, SetBitmaps(sets, it.items.keys))
         for it in segments.values()
     ]
     return LocalShards(views) if is_all else views[0]

@@ -179,7 +179,7 @@ class Items:
         if (item_of < 0).all():
             raise SourceError(
                 f"No key of {self.name} ({quote_some(names, 3)}) is among the vectors' "
-                f"({quote_some(keys.spell(np.arange(min(keys.count, 3), dtype=np.int32)))}). "
+                f"({quote_some(keys.keys_of(np.arange(min(keys.count, 3), dtype=np.int32)))}). "
                 f"{' '.join(['Name the key column with --items-key.', *self._notes])}"
             )
         repeated = np.flatnonzero((rows >= 0) & (item_of[rows] != np.arange(len(rows))))
@@ -187,7 +187,10 @@ class Items:
             f"{what} ({len(some):,}): {quote_some(some, 3)}."
             for what, some in (
                 ("Items with no vector", [names[at] for at in np.flatnonzero(rows < 0)]),
-                ("Vectors with no item", keys.spell(np.flatnonzero(item_of < 0).astype(np.int32))),
+                (
+                    "Vectors with no item",
+                    keys.keys_of(np.flatnonzero(item_of < 0).astype(np.int32)),
+                ),
                 ("Items listed again, whose first row was kept", [names[at] for at in repeated]),
             )
             if some
@@ -270,7 +273,7 @@ def _index_names(
 def _first_items(names: list[str], rows: Rows, keys: KeyLookup) -> NDArray[np.int64]:
     """Gives each key the first item listed under it, or else under an alias, or else -1."""
     items = np.flatnonzero(rows >= 0)
-    by_alias = [names[at] != key for at, key in zip(items, keys.spell(rows[items]), strict=True)]
+    by_alias = [names[at] != key for at, key in zip(items, keys.keys_of(rows[items]), strict=True)]
     items = items[np.argsort(by_alias, kind="stable")]
     matched, firsts = np.unique(rows[items], return_index=True)
     item_of = np.full(keys.count, -1)

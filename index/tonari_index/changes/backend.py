@@ -16,7 +16,7 @@ from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.changes.writes import BacklogError, LogWriter, OtherBuildError
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
-from tonari_index.search.backend import SegmentBackend
+from tonari_index.search.backend import SnapshotBackend
 from tonari_index.search.snapshot import StoredSnapshot
 from tonari_index.sets.cache import SetBitmaps
 from tonari_index.sets.store import SetStore
@@ -44,14 +44,14 @@ class LiveBackend:
         new_ledger = functools.partial(Ledger, stored, sets, manifest, shard)
         self.follower = Follower(log, new_ledger, checked_head(directory, log))
         self._writer = LogWriter(directory, manifest, self.version, self.follower)
-        self._view: SegmentBackend | None = None
+        self._view: SnapshotBackend | None = None
 
-    def view(self, at: int | None = None, least: int = 0) -> SegmentBackend:
+    def view(self, at: int | None = None, least: int = 0) -> SnapshotBackend:
         """Gives the index as of the position `at`, or else as of now, having looked for `least`."""
-        segment, sets, position = self.follower.snapshot(at, least)
+        snapshot, sets, position = self.follower.moment(at, least)
         # Calls share their scans only where they share the very backend.
-        if not (view := self._view) or view.segment is not segment:
-            view = SegmentBackend(self.name, self.manifest, segment, self._store, sets, position)
+        if not (view := self._view) or view.snapshot is not snapshot:
+            view = SnapshotBackend(self.name, self.manifest, snapshot, self._store, sets, position)
             self._view = view
         return view
 

@@ -45,7 +45,7 @@ class Follower:
         """Says whether a snapshot that reaches the position would wait for a remote store."""
         return self.log.is_remote and not self.fault and self.ledger.mark[0] < position
 
-    def snapshot(self, at: int | None = None, least: int = 0) -> Moment:
+    def moment(self, at: int | None = None, least: int = 0) -> Moment:
         """Gives the latest, or the nearest to `at`. A remote log is read only if it is behind."""
         if self._process != os.getpid():
             self._start_in_this_process()
@@ -57,9 +57,9 @@ class Follower:
             # A local store that fails may hide a deletion that others can see.
             with suppress(LostLogError):
                 self.catch_up()
-        ledger, snapshot_at = self._state
+        ledger, moment_at = self._state
         latest = ledger.mark[0]
-        return snapshot_at(latest if at is None else min(max(at, self._first), latest))
+        return moment_at(latest if at is None else min(max(at, self._first), latest))
 
     @property
     def ledger(self) -> Ledger:
@@ -108,7 +108,7 @@ class Follower:
     def _start_afresh(self) -> None:
         """Starts a new ledger: at first, and after a fork or an interruption in mid-record."""
         ledger = self._new_ledger()
-        self._state = ledger, functools.lru_cache(KEPT_SNAPSHOTS)(ledger.snapshot)
+        self._state = ledger, functools.lru_cache(KEPT_SNAPSHOTS)(ledger.moment)
         self._is_half_applied = False
 
     def _lost(self, is_trimmed: bool) -> LostLogError:

@@ -20,20 +20,20 @@ def needs_compacting(live: LiveBackend) -> bool:
     """Also well before writes would be refused."""
     if not 0 < (changes := live.view().changes) < MAX_PENDING // 2:
         return changes > 0
-    (segment, sets, _), stored, rng = live.follower.snapshot(), live.stored, np.random.default_rng()
+    (snapshot, sets, _), stored, rng = live.follower.moment(), live.stored, np.random.default_rng()
     vectors = stored.items.vectors
     asked = 0.01 * rng.standard_normal((QUERIES, vectors.dimensions), np.float32)
     if vectors.count:
         asked += vectors.unit[rng.integers(vectors.count, size=QUERIES)]
     requests = [CheckedQuery([(it, 1.0)], [], 10) for it in asked]
-    rounds = [[_seconds(it, requests, sets) for it in (stored, segment)] for _ in range(ROUNDS)]
+    rounds = [[_seconds(it, requests, sets) for it in (stored, snapshot)] for _ in range(ROUNDS)]
     without, now = np.min(rounds, axis=0)
     return bool(now > max(MAX_SLOWDOWN * without, without + UNNOTICED_SECONDS))
 
 
-def _seconds(segment: AnySnapshot, requests: list[CheckedQuery], sets: KeySets) -> float:
+def _seconds(snapshot: AnySnapshot, requests: list[CheckedQuery], sets: KeySets) -> float:
     # This thread's own time, so that a busy server does not decide.
     start = time.thread_time()
     for request in requests:
-        segment.search(request, sets)
+        snapshot.search(request, sets)
     return (time.thread_time() - start) / len(requests)

@@ -128,12 +128,12 @@ class Attribute:
         if self._labels is None or not (odd := np.isinf(self._instants.of(self._labels))).any():
             return []
         places = self.values[rows]
-        return self._labels.spell(places[(places >= 0) & odd[places]][:1])
+        return self._labels.keys_of(places[(places >= 0) & odd[places]][:1])
 
     def first_labels(self) -> list[str]:
         if self._labels is None:
             return []
-        return self._labels.spell(np.arange(min(self._labels.count, SAMPLED_LABELS), dtype="i4"))
+        return self._labels.keys_of(np.arange(min(self._labels.count, SAMPLED_LABELS), dtype="i4"))
 
     def passes(self, test: str, operands: tuple[Any, ...]) -> NDArray[np.bool_]:
         if test == "not":
@@ -180,7 +180,7 @@ class Attribute:
         counts = np.bincount(values[values >= 0])
         held = np.flatnonzero(counts).astype(np.int32)
         common = held[np.argsort(-counts[held], kind="stable")[:limit]]
-        pairs = zip(_spelt(self._labels, common), counts[common].tolist(), strict=True)
+        pairs = zip(_texts(self._labels, common), counts[common].tolist(), strict=True)
         return ValueSummary(None, list(pairs), len(held) > limit)
 
     def groups(self, earlier: "Attribute | None" = None) -> NDArray[np.int64]:
@@ -191,12 +191,12 @@ class Attribute:
             if not (digits := self._long) or not digits._labels:
                 return own
             # An integer that a float holds exactly is in that float's group.
-            each = map(int, digits._labels.spell(np.arange(digits._labels.count, dtype=np.int32)))
+            each = map(int, digits._labels.keys_of(np.arange(digits._labels.count, dtype=np.int32)))
             is_rough = np.array([*(it != float(it) for it in each), False])[digits.values]
             return np.where(is_rough, -2 - digits.groups(earlier and earlier._long), own)
         numbers = np.arange(self._labels.count, dtype=np.int32)
         if earlier and earlier._labels:
-            shared, _ = earlier._labels.find(self._labels.spell(numbers))
+            shared, _ = earlier._labels.find(self._labels.keys_of(numbers))
             numbers = np.where(shared < 0, numbers + earlier._labels.count, shared)
         return np.append(numbers.astype(np.int64), -1).take(self.values)
 
@@ -217,10 +217,10 @@ class Attribute:
             sizes = self._starts[rows + 1] - self._starts[rows]
             count_attributes(total := int(sizes.sum()))
             shifts = np.repeat(self._starts[rows] - (sizes.cumsum() - sizes), sizes)
-            tags = _spelt(self._labels, self.values[np.arange(total) + shifts])
+            tags = _texts(self._labels, self.values[np.arange(total) + shifts])
             return [list(islice(tags, size)) for size in sizes.tolist()]
         places = self.values[rows]
-        labels = _spelt(self._labels, places[places >= 0])
+        labels = _texts(self._labels, places[places >= 0])
         return [next(labels) if place >= 0 else None for place in places.tolist()]
 
 
@@ -229,10 +229,10 @@ def _long_integer(digits: str) -> int | str:
     return int(digits) if abs(int(digits)) < 2**63 else digits
 
 
-def _spelt(labels: Labels, places: Rows) -> Iterator[str]:
+def _texts(labels: Labels, places: Rows) -> Iterator[str]:
     if caller.get():
         count_attributes(text_bytes=labels.text_bytes(places))
-    return iter(labels.spell(places))
+    return iter(labels.keys_of(places))
 
 
 def group_cache(rows: int) -> BitmapCache[NDArray[np.int64]]:
@@ -240,7 +240,7 @@ def group_cache(rows: int) -> BitmapCache[NDArray[np.int64]]:
 
 
 class Attributes:
-    """Every attribute of a segment, with the conditions lately tested on them."""
+    """Every attribute of a snapshot, with the conditions lately tested on them."""
 
     def __init__(
         self, types: Mapping[str, str], columns: Mapping[str, Attribute], count: int

@@ -43,7 +43,7 @@ class Instants:
         A later call may have more labels.
         """
         if len(known := self._known) < labels.count:
-            new = labels.spell(np.arange(len(known), labels.count, dtype=np.int32))
+            new = labels.keys_of(np.arange(len(known), labels.count, dtype=np.int32))
             self._known = known = np.concatenate([known, list(map(_instant_of, new))])
         return known[: labels.count]
 

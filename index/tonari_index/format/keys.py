@@ -25,7 +25,7 @@ class KeyLookup(Protocol):
     count: int
 
     def find(self, keys: Sequence[str]) -> tuple[Rows, int]: ...
-    def spell(self, rows: Rows) -> list[str]: ...
+    def keys_of(self, rows: Rows) -> list[str]: ...
 
 
 class Keys(ABC):
@@ -40,7 +40,7 @@ class Keys(ABC):
         listed = keys if type(keys) is list else list(keys)
         return rows, kernel.native.find_rows(self.struct, listed, rows)
 
-    def spell(self, rows: Rows) -> list[str]:
+    def keys_of(self, rows: Rows) -> list[str]:
         keys: list[str] = kernel.native.keys_of(self.struct, rows)
         return keys
 
@@ -71,7 +71,7 @@ class KeyTable(Keys):
     def aliases(self) -> dict[str, int]:
         """Gives each alias with its row."""
         entries = np.arange(self.count, len(self._starts) - 1, dtype=np.int32)
-        return dict(zip(self.spell(entries), self._alias_rows.tolist(), strict=True))
+        return dict(zip(self.keys_of(entries), self._alias_rows.tolist(), strict=True))
 
     def text_bytes(self, rows: Rows) -> int:
         return sum((self._starts[1:].take(rows) - self._starts.take(rows)).tolist())

@@ -77,13 +77,13 @@ class Case(NamedTuple):
         hits = sum(score >= self.floor for score in scores)
         return min(hits / self.size, 1.0) if self.size else 1.0
 
-    def query(self, spell: Callable[[Rows], list[str]], exact: bool = False) -> Query:
+    def query(self, keys_of: Callable[[Rows], list[str]], exact: bool = False) -> Query:
         return Query(
-            spell(self.positive) if self.vector is None else [self.vector],
-            spell(self.negative),
+            keys_of(self.positive) if self.vector is None else [self.vector],
+            keys_of(self.negative),
             self.topn,
-            exclude=spell(self.exclude),
-            allow=None if self.allow is None else spell(self.allow),
+            exclude=keys_of(self.exclude),
+            allow=None if self.allow is None else keys_of(self.allow),
             exact=exact,
             offset=self.offset,
             metric=self.metric,

@@ -1,1 +1,1 @@
-"""Answering calls from one segment: eligible rows, the planner, the engines and ranking."""
+"""Answering calls from one snapshot, by the kernel."""

@@ -1,4 +1,4 @@
-"""Each RPC, answered from one segment in this process."""
+"""Each RPC, answered from one snapshot in this process."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -32,7 +32,7 @@ from tonari_index.search.snapshot import AnySnapshot
 from tonari_index.sets.cache import KeySets
 from tonari_index.sets.store import SetStore
 
-_Handler: TypeAlias = Callable[["SegmentBackend", C], R]
+_Handler: TypeAlias = Callable[["SnapshotBackend", C], R]
 
 ROWS_PER_SUM = 4_096
 
@@ -44,22 +44,22 @@ def answers(rpc: Rpc[C, R]) -> Callable[[_Handler[C, R]], _Handler[C, R]]:
     return lambda handler: _HANDLERS.setdefault(rpc, handler)
 
 
-class SegmentBackend:
+class SnapshotBackend:
     """A `Backend`: a plain index, or one shard. A shard counts rows as the source does."""
 
     def __init__(
         self,
         name: str,
         manifest: Manifest,
-        segment: AnySnapshot,
+        snapshot: AnySnapshot,
         store: SetStore,
         sets: KeySets,
         position: int | None = None,
     ) -> None:
         """`manifest` describes the whole index. A snapshot has a `position` in the log."""
-        self.name, self.version, self.position = name, segment.version, position
-        self.manifest, self.segment = manifest, segment
-        self._keys, self._vectors = segment.items.keys, segment.items.vectors
+        self.name, self.version, self.position = name, snapshot.version, position
+        self.manifest, self.snapshot = manifest, snapshot
+        self._keys, self._vectors = snapshot.items.keys, snapshot.items.vectors
         self._sets, self._set_bitmaps = store, sets
 
     @property
@@ -79,7 +79,7 @@ class SegmentBackend:
 
     @answers(MOST_SIMILAR)
     def _search(self, request: CheckedQuery) -> Result:
-        return self.segment.search(request, self._set_bitmaps)
+        return self.snapshot.search(request, self._set_bitmaps)
 
     @answers(BATCH_MOST_SIMILAR)
     def _search_batch(self, queries: Batch) -> list[Answer]:
@@ -87,17 +87,17 @@ class SegmentBackend:
             return run(distinct_pages(self, queries))
         checked = [self._if_of_this_version(it) for it in queries]
         asked = [it for it in checked if isinstance(it, CheckedQuery)]
-        found = iter(self.segment.search_all(asked, self._set_bitmaps))
+        found = iter(self.snapshot.search_all(asked, self._set_bitmaps))
         return [next(found) if isinstance(it, CheckedQuery) else it for it in checked]
 
     @answers(lookups.GET_INFO)
     def _info(self, call: None) -> IndexInfo:
-        info = self.manifest.info(self.name, self.version, self.segment.engine)
+        info = self.manifest.info(self.name, self.version, self.snapshot.engine)
         if self.position is None:
             return info
         # A shard knows only its own items, and the router adds those up.
-        count = info.count if self.manifest.shards else self.segment.items.count
-        attributes = self.segment.attributes
+        count = info.count if self.manifest.shards else self.snapshot.items.count
+        attributes = self.snapshot.attributes
         vacant = () if self.manifest.shards else attributes.vacant(attributes.types)
         return replace(
             info,
@@ -110,8 +110,8 @@ class SegmentBackend:
 
     @answers(items.COUNT_ROWS)
     def _count_rows(self, call: items.RowBounds) -> items.Counted:
-        counts = self.segment.items.count_before(np.array(call.before, np.int64)).tolist()
-        attributes, ignored = self.segment.attributes, self._keys.find(call.ignoring)[0]
+        counts = self.snapshot.items.count_before(np.array(call.before, np.int64)).tolist()
+        attributes, ignored = self.snapshot.attributes, self._keys.find(call.ignoring)[0]
         return items.Counted(
             counts,
             self.position or 0,
@@ -123,7 +123,7 @@ class SegmentBackend:
 
     @answers(items.GET_ATTRIBUTES)
     def _describe(self, call: items.Describe) -> items.Described:
-        attributes = self.segment.attributes
+        attributes = self.snapshot.attributes
         names, rows = attributes.names(call.names or True), self._known(call.keys)
         found = attributes.of_rows(names, rows) if names else [{} for _ in rows]
         return items.Described(found, self.version)
@@ -158,7 +158,7 @@ class SegmentBackend:
     def _score(self, call: lookups.Score) -> lookups.Scored:
         vector, _ = self._direction(call.term)
         if call.keys is None:
-            own, rows = self.segment.items, self.segment.items.all_rows()
+            own, rows = self.snapshot.items, self.snapshot.items.all_rows()
             numbers = None if own.source_rows is None else own.numbers(rows)
             return lookups.Scored(self._vectors.score(vector, rows), numbers)
         return lookups.Scored(self._vectors.score(vector, self._known(call.keys)))
@@ -166,12 +166,12 @@ class SegmentBackend:
     @answers(lookups.LIST_CLOSER)
     def _find_closer(self, call: lookups.FindCloser) -> lookups.Closer:
         vector, own = self._direction(call.term)
-        rows, score = self.segment.items.all_rows(), self._vectors.score
+        rows, score = self.snapshot.items.all_rows(), self._vectors.score
         than = call.than
         bound = score(vector, self._known([than]))[0] if isinstance(than, str) else than
         rows = rows[score(vector, rows) > bound]
         rows = rows[(self._vectors.lengths(rows) > 0) & ~np.isin(rows, own)]
-        return lookups.Closer(len(rows), [] if call.count_only else self._keys.spell(rows))
+        return lookups.Closer(len(rows), [] if call.count_only else self._keys.keys_of(rows))
 
     @answers(lookups.LIST_KEYS)
     def _list_keys(self, call: lookups.RowRange) -> lookups.Listed:
@@ -183,11 +183,13 @@ class SegmentBackend:
     def _find_keys(self, call: browsing.KeyPrefix) -> list[str]:
         keys = self._rows_of(call.users).keys
         stored = call.prefix if call.users else stored_spelling(call.prefix)
-        return keys.spell(keys.starting((call.prefix, stored), call.limit))
+        return keys.keys_of(keys.starting((call.prefix, stored), call.limit))
 
     @answers(browsing.SUMMARISE_ATTRIBUTE)
     def _summarise(self, call: browsing.Summarise) -> browsing.ValueSummary:
-        return self.segment.attributes.summary(call.name, self.segment.items.all_rows(), call.limit)
+        return self.snapshot.attributes.summary(
+            call.name, self.snapshot.items.all_rows(), call.limit
+        )
 
     @answers(UPDATE_SET)
     def _change_set(self, change: SetChange) -> int:
@@ -202,7 +204,7 @@ class SegmentBackend:
         return self._sets.keys(name)
 
     def _rows_of(self, users: bool) -> KeyedRows:
-        if rows := self.segment.users if users else self.segment.items:
+        if rows := self.snapshot.users if users else self.snapshot.items:
             return rows
         raise inputs.no_users()
 
@@ -225,7 +227,7 @@ class SegmentBackend:
         """Gives the term's unit vector, and its row if it is a key."""
         rows = self._known(keys := [term[0]] if isinstance(term[0], str) else [])
         return inputs.direction(
-            term, self.segment.items.stored(keys), self._vectors.dimensions
+            term, self.snapshot.items.stored(keys), self._vectors.dimensions
         ), rows
 
 

@@ -1,4 +1,4 @@
-"""Vectors with their keys: a segment's items, or its users."""
+"""Vectors with their keys: a snapshot's items, or its users."""
 
 from dataclasses import dataclass
 from itertools import compress
@@ -66,11 +66,11 @@ class KeyedRows:
         unit, norms = self.vectors.take(known[:0] if call.keys_only else known)
         counted = rows.astype(np.int64)
         counted[rows >= 0] = self.numbers(known)
-        return lookups.Found(counted, self.keys.spell(known), unit, norms, version)
+        return lookups.Found(counted, self.keys.keys_of(known), unit, norms, version)
 
     def list_keys(self, call: lookups.RowRange) -> list[str]:
         ends = map(self.rows_before, (call.start, call.start + call.limit))
-        return self.keys.spell(self.rows_in(*ends))
+        return self.keys.keys_of(self.rows_in(*ends))
 
 
 @dataclass

@@ -37,7 +37,7 @@ def reading_at_most(keys: float, work: Callable[P, T], *given: P.args, **named: 
 
 
 class KeySets(Protocol):
-    """The sets, as one segment or snapshot sees them."""
+    """The sets, as one snapshot sees them."""
 
     def members(self, name: str) -> Bitmap | list[str]:
         """Gives a set's rows or, if it is small, its keys, as of the last acknowledged change.

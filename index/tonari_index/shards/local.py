@@ -10,7 +10,7 @@ from tonari._wire.rpcs.lookups import GET_INFO
 from tonari.errors import TonariError
 from tonari.result import IndexInfo
 from tonari_index.changes.backend import LiveBackend
-from tonari_index.search.backend import SegmentBackend
+from tonari_index.search.backend import SnapshotBackend
 from tonari_index.shards.lookups import engine_of
 from tonari_index.shards.search import Shards
 
@@ -18,10 +18,10 @@ from tonari_index.shards.search import Shards
 class LocalShards(Shards):
     """Every shard of a version, asked one after another."""
 
-    def __init__(self, views: Sequence[SegmentBackend], writer: Backend | None = None) -> None:
+    def __init__(self, views: Sequence[SnapshotBackend], writer: Backend | None = None) -> None:
         """A live index's views are all at one position, and `writer` takes its writes."""
         info: IndexInfo = run(views[0].answer(GET_INFO, None))
-        super().__init__(replace(info, engine=engine_of(it.segment.engine for it in views)))
+        super().__init__(replace(info, engine=engine_of(it.snapshot.engine for it in views)))
         self._shards, self._writer, self.manifest = views, writer, views[0].manifest
 
     def view(self, at: int | None = None, least: int = 0) -> Self:

@@ -46,15 +46,15 @@ class Folding:
 
     def __init__(self, part: LiveBackend, shard: int, position: int, old: Path, new: Path) -> None:
         assert part.manifest.live
-        self.segment = part.follower.snapshot(position).segment
+        self.snapshot = part.follower.moment(position).snapshot
         self.manifest, self.drift = part.manifest.of_shard(shard), part.manifest.live.wear[shard]
         self.stored_keys, self.old, self.new = part.stored.items.keys, old, new
 
     def write(self, tuner_for: Callable[[Path], Tuner]) -> Folded:
-        items, manifest = self.segment.items, self.manifest
+        items, manifest = self.snapshot.items, self.manifest
         rows, vectors = items.all_rows(), items.vectors
         kept = np.where(vectors.are_stored(rows), rows, -1)
-        attributes = self.segment.attributes
+        attributes = self.snapshot.attributes
         assert isinstance(attributes, LiveAttributes)
         # One at a time, since a column takes room for every row, however few have a value.
         for number, name in enumerate(types := attributes.rules):
@@ -75,14 +75,14 @@ class Folding:
         return Folded(len(rows), aliases, types, *self._search(tuner_for(self.new), kept, drift))
 
     def _column(self, name: str, rows: Rows) -> Column:
-        column = GrowingColumn(self.segment.attributes.types[name])
+        column = GrowingColumn(self.snapshot.attributes.types[name])
         for some in batches(rows, ROWS_PER_STEP):
-            column.extend(self.segment.attributes.values_of(name, some))
+            column.extend(self.snapshot.attributes.values_of(name, some))
         return column.whole()
 
     def _write_rows(self, rows: Rows) -> int:
         """Returns how many aliases are left."""
-        items, size = self.segment.items, VALUES_PER_STEP // self.manifest.dimensions + 1
+        items, size = self.snapshot.items, VALUES_PER_STEP // self.manifest.dimensions + 1
         parts = (items.vectors.take(some)[0] for some in batches(rows, size))
         write_array(self.new / VECTORS, len(rows), parts)
         np.save(self.new / NORMS, items.vectors.lengths(rows))
@@ -92,7 +92,7 @@ class Folding:
         targets = np.fromiter(aliases.values(), np.int32, len(aliases))
         alive, places = bitmaps.holds(items.alive, targets), rows.searchsorted(targets).tolist()
         left = {it: place for it, place, stays in zip(aliases, places, alive, strict=True) if stays}
-        write_key_table(self.new, "keys", items.keys.spell(rows), left)
+        write_key_table(self.new, "keys", items.keys.keys_of(rows), left)
         return len(left)
 
     def _search(

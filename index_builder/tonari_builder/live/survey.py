@@ -29,7 +29,7 @@ def surveyed(live: Live, manifest: Manifest, folder: Path) -> Live:
                 long_integers.add(name)
             if name in holders:
                 rows = np.flatnonzero(column.has_value())[: limit + 1]
-                holders[name] += keys.spell(rows.astype(np.int32))
+                holders[name] += keys.keys_of(rows.astype(np.int32))
                 if len(holders[name]) > limit:
                     del holders[name]
     return replace(live, holders=holders, long_integers=sorted(long_integers))

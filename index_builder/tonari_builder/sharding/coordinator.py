@@ -111,7 +111,7 @@ def _join(
     aliases, notes = joins.aliases_by_shard(joins.AllKeys(tables), pairs)
     for place, own, table, names in zip(places, gathered, tables, aliases, strict=True):
         if names:
-            spelt = table.spell(np.arange(table.count, dtype=np.int32))
+            spelt = table.keys_of(np.arange(table.count, dtype=np.int32))
             write_key_table(place, "keys", spelt, names)
         else:
             for path in own.folder.glob("keys.*"):

@@ -27,18 +27,18 @@ class AllKeys:
             rows[own >= 0] = own[own >= 0] + start
         return rows, int((rows < 0).sum())
 
-    def spell(self, rows: Rows) -> list[str]:
+    def keys_of(self, rows: Rows) -> list[str]:
         keys = np.empty(len(rows), object)
         for table, start in zip(self._tables, self.starts, strict=False):
             own = (rows >= start) & (rows < start + table.count)
-            keys[own] = table.spell(rows[own] - np.int32(start))
+            keys[own] = table.keys_of(rows[own] - np.int32(start))
         return list(keys)
 
 
 def aliases_by_shard(keys: AllKeys, pairs: list[Pair]) -> tuple[list[dict[str, int]], list[str]]:
     rows, _ = keys.find([name for pair in pairs for name in pair])
     rows = np.unique(rows[rows >= 0])
-    places, notes = resolve(keys.spell(rows), pairs)
+    places, notes = resolve(keys.keys_of(rows), pairs)
     shard_of = np.searchsorted(keys.starts, rows, side="right") - 1
     own: list[dict[str, int]] = [{} for _ in keys.starts[1:]]
     for alias, at in places.items():

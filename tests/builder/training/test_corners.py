@@ -1,9 +1,7 @@
 """Recall under offsets, deep exclusions and groups, on drawn shapes, judged by plain NumPy."""
 
 import json
-from contextlib import ExitStack
-from contextlib import nullcontext
-from tests.samples import faiss_at_no_cost
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from itertools import chain
 
@@ -16,7 +14,7 @@ from harness.corners import CORNERS, Corners
 from harness.fleet import route, shard_servers
 from harness.programs import Server
 from harness.shapes import SHAPES, shaped
-from tests.samples import build_approximate, names
+from tests.samples import build_approximate, faiss_at_no_cost, names
 from tonari import Client
 from tonari_builder import build
 from tonari_builder.training.searching import TrialSearch

@@ -230,7 +230,7 @@ def test_a_shard_forgets_no_type_that_got_a_value_after_the_router_looked(tmp_pa
 def test_a_snapshot_keeps_the_types_of_its_position(path):
     (index := Index.open(path)).update_attributes("k0", {"stray": 5})
     view = index._backend._current.view(0)
-    types = view.info.attributes if view.manifest.shards else view.segment.attributes.types
+    types = view.info.attributes if view.manifest.shards else view.snapshot.attributes.types
     assert types["stray"] == "text"
 
 

@@ -49,7 +49,7 @@ def folders(indexes, tmp_path_factory):
 def looking_up(path):
     """It looks every excluded key up."""
     index = Index.open(path)
-    index._backend.segment.long_exclusions = None
+    index._backend.snapshot.long_exclusions = None
     return index
 
 

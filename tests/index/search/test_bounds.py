@@ -72,7 +72,7 @@ def drawn(rows, rng):
 @pytest.mark.parametrize("metric", ["cosine", "dot"])
 def test_bytes_and_lengths_change_no_page(pair, metric):
     (rows, bounded, plain), rng, settled = pair, np.random.default_rng(1), Counter()
-    searcher = bounded._backend.segment.searcher(METRICS[metric])
+    searcher = bounded._backend.snapshot.searcher(METRICS[metric])
     for _ in range(150):
         options = vars(drawn(rows, rng)) | {"metric": metric}
         assert bounded.most_similar(**options) == plain.most_similar(**options)

@@ -39,7 +39,7 @@ def test_long_pages_in_a_batch(index, topn, limit):
 
 def test_each_workload_knows_its_true_page(index):
     live = np.arange(len(UNIT), dtype=np.int32)
-    scorer = index._backend.segment.segments[0].scorer
+    scorer = index._backend.snapshot.segments[0].scorer
     trial = TrialSearch(scorer, "cosine", Planner(scorer.vectors))
     drawn = Sampler(live, {}, np.random.default_rng(0)).fresh(trial)
     for name, cases in drawn.items():

@@ -83,8 +83,8 @@ class Strings:
         found = self._entries.find(keys, self.count)
         return found, int(np.count_nonzero(found < 0))
 
-    def spell(self, rows: Rows) -> list[str]:
+    def keys_of(self, rows: Rows) -> list[str]:
         return list(map(self._entries.names.__getitem__, rows.tolist()))
 
     def text_bytes(self, rows: Rows) -> int:
-        return sum(len(it.encode()) for it in self.spell(rows))
+        return sum(len(it.encode()) for it in self.keys_of(rows))

@@ -40,7 +40,7 @@ OTHER_SHARD = "upserts of keys that this build has as aliases in another shard"
 class Moment(NamedTuple):
     """What one call sees."""
 
-    segment: LiveSnapshot
+    snapshot: LiveSnapshot
     sets: LiveSets
     position: int
 
@@ -81,7 +81,7 @@ class Ledger:
         for row, values in self._misfits.copy().items():
             for name, value in values.items():
                 if name not in told:
-                    [key] = self._keys.spell(np.array([row], np.int32))
+                    [key] = self._keys.keys_of(np.array([row], np.int32))
                     told[name] = f"{quote(name)}, such as {quote(value)} for {quote(key)}"
                 skipped[f"{OTHER_TYPE} {told[name]}"] += 1
         if misplaced := self._misplaced:
@@ -95,7 +95,7 @@ class Ledger:
     def spellings(self, keys: Sequence[str]) -> dict[str, str]:
         """Gives, for each that has an item now, that item's own key."""
         rows = self.find(keys)
-        spelt = self._keys.spell(rows[rows >= 0])
+        spelt = self._keys.keys_of(rows[rows >= 0])
         return dict(zip(compress(keys, rows >= 0), spelt, strict=True))
 
     def vacant_for(self, change: ItemChange) -> list[str]:
@@ -214,7 +214,7 @@ class Ledger:
         replaced = [it for it in upserted if it in written]
         self.overlay.write(np.array(replaced, np.int32), written, end)
 
-    def snapshot(self, position: int) -> Moment:
+    def moment(self, position: int) -> Moment:
         stored, added = self._stored, len(self._added.at(position))
         count, holes = self._count + added, np.sort(self._deleted.at(position))
         changed, alive = self._changed.at(position), bitmaps.without(holes, count)
