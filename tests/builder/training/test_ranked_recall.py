@@ -1,4 +1,4 @@
-"""Recall under groups, `best` and diversity, on which no stop rule is fitted, as NumPy judges it."""
+"""Recall under groups, `best` and diversity, which no stop rule is fitted on, judged by NumPy."""
 
 import numpy as np
 import pandas as pd
