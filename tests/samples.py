@@ -1,5 +1,6 @@
 """Vectors to test with."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from unittest import mock
 
@@ -8,6 +9,7 @@ import pytest
 
 from tonari_builder import build
 from tonari_builder.training import rounding, tuning
+from tonari_index import Index
 from tonari_index.search import planner
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -62,3 +64,8 @@ def faiss_at_no_cost():
     return mock.patch.multiple(
         planner, FAISS_CALLS_PER_SCAN=0, FAISS_PER_RESULT=1, MAX_RESCORED=1e3
     )
+
+
+def open_by(path, engine):
+    with faiss_at_no_cost() if engine == "faiss" else nullcontext():
+        return Index.open(path, engine=engine)

@@ -5,14 +5,13 @@ Never rebuild these. A new format version adds a folder of its own.
 
 import json
 import shutil
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.oracle import assert_same_page
-from tests.samples import faiss_at_no_cost
+from tests.samples import open_by
 from tonari_builder import compact
 from tonari_index import Index
 from tonari_index.format.manifest import FORMAT_VERSION
@@ -23,8 +22,7 @@ STORED = Path(__file__).parents[1] / "stored"
 
 @pytest.fixture(params=["kernel", "faiss"])
 def engine(request):
-    with faiss_at_no_cost() if request.param == "faiss" else nullcontext():
-        yield request.param
+    return request.param
 
 
 @pytest.mark.parametrize("layout", ["plain", "sharded"])
@@ -33,7 +31,7 @@ def test_a_stored_index_gives_its_pinned_answers(format_version, layout, engine)
     folder = STORED / f"format-{format_version}"
     pinned = json.loads((folder / "answers.json").read_text(encoding="utf-8"))
     verify(folder / layout)
-    index, plans = Index.open(folder / layout, engine=engine), set()
+    index, plans = open_by(folder / layout, engine), set()
     assert index.list_keys() == pinned["keys"]
     assert index.resolve(list(pinned["aliases"])) == list(pinned["aliases"].values())
     assert index.get_vector("k1").tolist() == pytest.approx(pinned["vector of k1"])
@@ -47,7 +45,7 @@ def test_a_stored_index_gives_its_pinned_answers(format_version, layout, engine)
 
 
 def test_stored_rotated_lists_give_their_pinned_answers(engine):
-    index = Index.open(STORED / "rotation" / "plain", engine=engine)
+    index = open_by(STORED / "rotation" / "plain", engine)
     for key, page in json.loads((STORED / "rotation" / "answers.json").read_text()).items():
         assert_same_page(result := index.most_similar(key, topn=3), page)
         assert result.plan == "overfetch"
@@ -56,7 +54,7 @@ def test_stored_rotated_lists_give_their_pinned_answers(engine):
 @pytest.mark.parametrize("layout", ["plain", "sharded"])
 def test_a_stored_dot_index_with_users_gives_its_pinned_answers(layout, engine):
     verify(STORED / "dot" / layout)
-    index, plans = Index.open(STORED / "dot" / layout, engine=engine), set()
+    index, plans = open_by(STORED / "dot" / layout, engine), set()
     for case in json.loads((STORED / "dot" / "answers.json").read_text()):
         assert_same_page(result := index.most_similar(**case["query"]), case["page"])
         plans.add(result.plan)
@@ -65,7 +63,7 @@ def test_a_stored_dot_index_with_users_gives_its_pinned_answers(layout, engine):
 
 def test_stored_packed_lists_and_bytes_give_their_pinned_answers(engine):
     verify(STORED / "packed" / "plain")
-    index, plans = Index.open(STORED / "packed" / "plain", engine=engine), set()
+    index, plans = open_by(STORED / "packed" / "plain", engine), set()
     for case in json.loads((STORED / "packed" / "answers.json").read_text()):
         assert_same_page(result := index.most_similar(**case["query"]), case["page"])
         plans.add(result.plan)

@@ -1,7 +1,7 @@
 """Recall under offsets, deep exclusions and groups, on drawn shapes, judged by plain NumPy."""
 
 import json
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 
@@ -14,7 +14,7 @@ from harness.corners import CORNERS, Corners
 from harness.fleet import route, shard_servers
 from harness.programs import Server
 from harness.shapes import SHAPES, shaped
-from tests.samples import build_approximate, faiss_at_no_cost, names
+from tests.samples import build_approximate, names, open_by
 from tonari import Client
 from tonari_builder import build
 from tonari_builder.training.searching import TrialSearch
@@ -52,7 +52,7 @@ def test_recall_holds_in_every_corner_of_every_shape(tmp_path, shape, seed):
     assert sum(index.most_similar(str(row), offset=10).exact for row in range(40)) < 10
     assert not missed(index, corners)
     some = ("plain", "offset 50", "nearest 20%", "group_by")
-    assert not missed(by_faiss := Index.open(path, engine="faiss"), corners, some, 20)
+    assert not missed(by_faiss := open_by(path, "faiss"), corners, some, 20)
     drawn = Combinations(shaped(shape, ROWS, DIMENSIONS, seed), seed=seed)
     assert not below(drawn.measure(index, 1_500), LEAST)
     assert drawn.measure(by_faiss, 120).recall.mean() >= LEAST
@@ -81,8 +81,7 @@ def test_the_live_gauge_meets_the_target_under_offsets(usual):
 def test_past_its_reach_a_search_gives_way_to_the_scan(usual):
     path, corners = usual
     for engine in ("kernel", "faiss"):
-        with faiss_at_no_cost() if engine == "faiss" else nullcontext():
-            index = Index.open(path, engine=engine)
+        index = open_by(path, engine)
         assert index.most_similar("1", topn=10, offset=20).plan == "overfetch"
         assert index.most_similar("1", topn=1, offset=120).plan == "exact"
         assert index.most_similar("1", topn=1, offset=120, diversity=0.3).plan == "exact"

@@ -6,7 +6,7 @@ import faiss
 import numpy as np
 import pytest
 
-from tests.samples import build_approximate, clustered, names
+from tests.samples import build_approximate, clustered, names, open_by
 from tonari import Query
 from tonari_builder import build
 from tonari_builder.training import calibrate
@@ -39,7 +39,7 @@ def recall(index, vectors, depth=0, topn=10, inputs=1, raw=False, among=None):
 
 
 def by_each_engine(path):
-    return [Index.open(path, engine=engine) for engine in QUERIES]
+    return [open_by(path, engine) for engine in QUERIES]
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +79,7 @@ def test_the_default_target_does_not_pay_for_a_higher_one(built, vectors, tmp_pa
     assert min(info.recall.values()) >= 0.985
     default, high = (recall(Index.open(it), vectors, 100) for it in (built, tmp_path / "high"))
     assert default < 0.985 <= high
-    assert recall(Index.open(tmp_path / "high", engine="faiss"), vectors, 100) >= 0.985
+    assert recall(open_by(tmp_path / "high", "faiss"), vectors, 100) >= 0.985
 
 
 def test_faiss_itself_can_search_the_stored_index(built, vectors):
@@ -93,7 +93,7 @@ def test_faiss_itself_can_search_the_stored_index(built, vectors):
 
 @pytest.mark.parametrize("engine", QUERIES)
 def test_a_vector_along_one_axis_finds_the_outliers_there(built, vectors, engine):
-    index = Index.open(built, engine=engine)
+    index = open_by(built, engine)
     unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
     found = [
         unit[int(key[1:])] @ axis >= np.sort(unit @ axis)[-10]

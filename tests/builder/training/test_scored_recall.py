@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.samples import build_approximate, clustered, names
+from tests.samples import build_approximate, clustered, names, open_by
 from tonari_builder.training import boosting
 from tonari_index import Index
 from tonari_index.native import panels
@@ -47,7 +47,7 @@ def built(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=QUERIES)
 def index(request, built):
-    return Index.open(built, engine=request.param)
+    return open_by(built, request.param)
 
 
 def recall(index, metric, bonus=0, depth=0, **options):

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import inspect
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from gensim.utils import simple_preprocess
 from harness.programs import HTTP, Server
 from tests.index.search import shop as catalogue
 from tests.json_client import JsonClient
-from tests.samples import build_uncalibrated, faiss_at_no_cost
+from tests.samples import build_uncalibrated, open_by
 from tonari import AsyncClient, Client
 from tonari_builder import build
 from tonari_index import Index
@@ -118,8 +118,7 @@ def reach(request):
         if way in ("Index", "shards", "faiss", "faiss-shards"):
             engine = "faiss" if "faiss" in way else "kernel"
             path = fixture("sharded" if is_sharded else "indexes") / name
-            with faiss_at_no_cost() if engine == "faiss" else nullcontext():
-                return Index.open(path, engine=engine)
+            return open_by(path, engine)
         if way == "router":
             address = fixture("router")(name, transport)
         else:

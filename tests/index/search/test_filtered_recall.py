@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from tests.samples import build_approximate, clustered, names
+from tests.samples import build_approximate, clustered, names, open_by
 from tonari_index import Index
 
 ROWS, QUERIES, SECTIONS = 20_000, 150, 20
@@ -39,7 +39,7 @@ def built(tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["kernel", "faiss"])
 def index(request, built):
-    return Index.open(built, engine=request.param)
+    return open_by(built, request.param)
 
 
 def other_half(own):
