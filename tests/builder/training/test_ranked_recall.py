@@ -54,6 +54,18 @@ def test_the_best_of_several_inputs(built, count, topn, related):
     assert_recall(judged)
 
 
+@pytest.mark.parametrize("places", [[0, 0], [0] * 5, [0, 1, 2], [0, 1, 2, 3, 4], [0, 5, 9] * 3])
+def test_the_best_of_inputs_that_repeat_or_lie_together(built, places):
+    index, unit, _ = built
+    judged = []
+    for [row], _ in drawn(unit, 1, False):
+        inputs = np.argsort(-unit @ unit[row])[places]
+        scores = (unit @ unit[inputs].T).max(axis=1)
+        scores[inputs] = -np.inf
+        judged.append((index.most_similar(inputs, strategy="best"), np.argsort(-scores)[:10]))
+    assert_recall(judged)
+
+
 @pytest.mark.parametrize(("count", "related"), [(1, False), (8, False), (8, True)])
 @pytest.mark.parametrize(("name", "size"), [("near-40", 3), ("near-600", 1), ("zipf", 1)])
 def test_a_cap_on_each_group(built, name, size, count, related):

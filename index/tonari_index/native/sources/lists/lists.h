@@ -74,7 +74,7 @@ typedef struct {
 
 /* How far a search had come by the end of a visit. */
 typedef struct {
-    int64_t scanned;
+    int64_t covered;
     int32_t found;
 } Milestone;
 
@@ -93,7 +93,7 @@ typedef struct {
     int32_t visited, halfway; /* how many milestones there are, and which is in the middle */
     int32_t max_leaders, judged;
     uint64_t *is_visited;     /* by list */
-    int32_t distinct;         /* how many lists that is */
+    int64_t covered;          /* the rows of those lists, each counted once */
     int64_t scanned, rescored, max_found, next_check;
     float to_lead;            /* the estimate that makes a leader */
     bool gives_way, sampled;

@@ -52,9 +52,10 @@ void read_next_list(const ListSearch *s, float *features) {
     features[FEATURE_DISTANCE_BY_SCANNED] = away * features[FEATURE_SCANNED];
 }
 
-/* Counts the leaders that are missing, or came from a list that ended in the scan's later half. */
+/* Counts the leaders that are missing, or came from a list that ended in the scan's later half.
+ * A list that another probe has read says little of the others, and so does not lengthen the scan. */
 static int32_t late_leaders(ListSearch *s) {
-    while (s->milestones[s->halfway + 1].scanned <= s->scanned / 2) s->halfway++;
+    while (s->milestones[s->halfway + 1].covered <= s->covered / 2) s->halfway++;
     int32_t early = s->milestones[s->halfway].found, late = s->max_leaders;
     for (int32_t i = 0; i < s->found.leader_count; i++) late -= s->found.leaders[i] < early;
     /* Along one subspace the estimates level off, so the early lists seem to hold the best. */
@@ -87,10 +88,9 @@ bool is_too_early(const float *features) {
 float excess_misses(const ListSearch *s, const float *features) {
     const StopRule *rule = &s->rule;
     float misses = 0;
-    if (s->probe_count > 1) {
-        float visits_per_list = (float)(s->visited - 1) / (float)s->distinct;
-        misses = MISSES_PER_PROBE * logf((float)s->probe_count) - logf(visits_per_list);
-    }
+    if (s->probe_count > 1)
+        misses = MISSES_PER_PROBE * logf((float)s->probe_count) -
+                 logf((float)s->scanned / (float)s->covered);
     for (int32_t i = 0; i < FEATURES; i++)
         misses += MAX(rule->weights[i] * features[i], rule->least[i]);
     return misses - rule->tolerance;

@@ -266,7 +266,8 @@ void visit_list(ListSearch *s) {
     if (s->fetched) scan_list(s, visit, true, true);
     else if (s->search->scores_by_cosine) scan_list(s, visit, false, false);
     else scan_list(s, visit, true, false);
-    s->scanned += s->lists->sizes[visit.list], s->distinct += !holds(s->is_visited, visit.list);
+    s->scanned += s->lists->sizes[visit.list];
+    if (!holds(s->is_visited, visit.list)) s->covered += s->lists->sizes[visit.list];
     s->is_visited[visit.list >> 6] |= 1ull << (visit.list & 63);
-    s->milestones[s->visited++] = (Milestone){s->scanned, s->found.count};
+    s->milestones[s->visited++] = (Milestone){s->covered, s->found.count};
 }
