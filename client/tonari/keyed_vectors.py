@@ -52,6 +52,8 @@ class KeyedVectorsMethods(Methods):
         **options: Any,
     ) -> Steps[Result]:
         """Ranks by Levy and Goldberg's 3CosMul, exactly. It takes `most_similar`'s filters."""
+        if "strategy" in options:
+            raise TypeError("cosmul is a strategy of its own, so it takes no other.")
         fields = dict(**options, restrict_vocab=restrict_vocab, strategy=COSMUL)
         return self._backend.answer(MOST_SIMILAR, check(positive, negative, topn, fields))
 

@@ -26,7 +26,8 @@ SKIP_THEM = " Pass ignore_unknown=True (--ignore-unknown) to skip such keys."
 
 _FAULTS = {
     kernel.native.INPUTS_CANCEL: (
-        "The inputs add up to zero, so there is no direction to search in."
+        'The inputs add up to zero, so there is no direction to search in. With strategy="best", '
+        "that is so if the negatives cancel any one positive."
     ),
     kernel.native.QUERY_OUT_OF_RANGE: (
         "The query's vector has the length {:g}, so its inner products are past float32's range. "

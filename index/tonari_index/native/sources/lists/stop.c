@@ -103,14 +103,13 @@ static bool is_remote(const Lists *lists, const ListProbe *probe) {
     return probe->best < REMOTE * (1 - lists->spreads[list] * lists->spreads[list]);
 }
 
-/* Rules are fitted on short pages for one probe, and with exclusions only for queries that lie
- * among the rows. */
+/* Rules are fitted on short pages, and with exclusions only for queries that lie among the rows. */
 static bool is_fitted(const ListSearch *s) {
     const Search *search = s->search;
-    if (search->collector.capacity > FITTED_PAGE || search->probe_count > 1) return false;
+    if (search->collector.capacity > FITTED_PAGE) return false;
     const Candidates *c = &s->found;
     int32_t above = list_at_least(c->estimates, 0, c->count, kth_score(s), c->chosen);
-    if (above <= SHALLOW || !is_remote(s->lists, s->probes)) return true;
+    if (above <= SHALLOW || !is_remote(s->lists, next_probe(s))) return true;
     int32_t excluded = 0, best = c->chosen[0];
     for (int32_t i = 0; i < above; i++) {
         int32_t row = row_of(s, c->chosen[i]);
@@ -118,8 +117,8 @@ static bool is_fitted(const ListSearch *s) {
         if (c->estimates[c->chosen[i]] > c->estimates[best]) best = c->chosen[i];
     }
     const float *nearest = row_vector(search->segment->vectors, row_of(s, best));
-    if (excluded <= SHALLOW) return true;
-    return dot(search->probes->vector, nearest, search->snapshot->dim) > SAME_ROW;
+    bool is_row = dot(search->probes->vector, nearest, search->snapshot->dim) > SAME_ROW;
+    return excluded <= SHALLOW || (is_row && search->probe_count == 1);
 }
 
 /* Whether the later half of the scan brought at most the share `max_late` of the page. */
