@@ -3,6 +3,7 @@
 const SERVICE = "tonari.v1.SearchService";
 const TOKEN = "tonari-token";
 const TIMEOUT_MS = 30_000;
+export const MAX_SETS = 200;
 
 /** The folder that the page was served from, so that a proxy may add a prefix. */
 export const base = new URL(".", location.href).href;
@@ -66,11 +67,8 @@ export class Index {
   }
 
   async call(rpc, request = {}) {
-    const reply = await call(rpc, {
-      index: this.name,
-      minPosition: written.get(this.name),
-      ...request,
-    });
+    const minPosition = written.get(this.name);
+    const reply = await call(rpc, { index: this.name, minPosition, ...request });
     if (/^(UpdateAttributes|DeleteItems)$/.test(rpc)) written.set(this.name, reply.position);
     return reply;
   }
@@ -91,6 +89,11 @@ export class Index {
     return (await this.call("FindKeys", { prefix, limit, users })).keys ?? [];
   }
 
+  /** The size of each key set whose name starts so, or of `MAX_SETS` of them. */
+  async setSizes(prefix) {
+    return (await this.call("ListSets", { prefix, limit: MAX_SETS })).sizes ?? {};
+  }
+
   /** The canonical key of each key or alias, or null for an unknown one. */
   async resolve(keys) {
     const found = await this.call("GetVectors", { keys, keysOnly: true });
@@ -100,11 +103,8 @@ export class Index {
 
   /** The unit vector of each known key, by its canonical key. */
   async vectors(keys, users = false) {
-    const {
-      keys: known = [],
-      unitVectors = "",
-      dimensions: size,
-    } = await this.call("GetVectors", { keys, users });
+    const found = await this.call("GetVectors", { keys, users });
+    const { keys: known = [], unitVectors = "", dimensions: size } = found;
     const bytes = Uint8Array.from(atob(unitVectors), (it) => it.charCodeAt(0));
     const values = new Float32Array(bytes.buffer);
     return new Map(known.map((key, at) => [key, values.subarray(at * size, (at + 1) * size)]));
@@ -130,9 +130,8 @@ performance.addEventListener("resourcetimingbufferfull", () => performance.clear
 
 /** The browser's own timing leaves out what the page was busy with meanwhile. */
 function roundTrip(start) {
-  const entry = performance
-    .getEntriesByName(urlOf("MostSimilar"))
-    .find((it) => it.startTime >= start);
+  const entries = performance.getEntriesByName(urlOf("MostSimilar"));
+  const entry = entries.find((it) => it.startTime >= start);
   return entry ? entry.responseEnd - entry.requestStart : performance.now() - start;
 }
 

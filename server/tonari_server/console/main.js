@@ -2,8 +2,10 @@
 
 import { current, go, linkTo } from "./address.js";
 import { Index, call, token } from "./api.js";
-import { button, field, form, h, hint, panel, plural, put, select, text } from "./parts/dom.js";
+import { button, field, form, named, select } from "./parts/controls.js";
+import { badge, div, h, hint, link, listOf, panel, paragraph, put, small } from "./parts/dom.js";
 import { SLOW_MS, failure, outages } from "./parts/states.js";
+import { plural, text } from "./parts/words.js";
 import { check } from "./screens/check.js";
 import { explore } from "./screens/explore.js";
 import { items } from "./screens/items.js";
@@ -34,18 +36,13 @@ function display(title, ...content) {
 }
 
 function header(name, index) {
-  const link = (it) =>
-    h(
-      "a",
-      {
-        id: `to-${it}`,
-        href: linkTo(it, ASKING.includes(it) ? queries.get(index.name) : []),
-        "aria-current": it === name && "page",
-      },
-      titleOf(it),
-    );
+  const tab = (it) => {
+    const href = linkTo(it, ASKING.includes(it) ? queries.get(index.name) : []);
+    return link(href, titleOf(it), { id: `to-${it}`, "aria-current": it === name && "page" });
+  };
   const switching = ({ target }) => go(linkTo(name, { index: target.value }));
-  const size = h("small");
+  const labelled = { id: "index", "aria-label": "Index", onchange: switching };
+  const size = small();
   if (index) {
     index.onRefresh = () => put(size, plural(index.info.count, "item"));
     index.onRefresh();
@@ -59,19 +56,14 @@ function header(name, index) {
     button("Skip to the content", () => main.focus(), { class: "skip" }),
     h("span", { class: "brand" }, h("img", { src: "console/icon.svg", alt: "" }), "Tonari"),
     index && [
-      h("nav", { "aria-label": "Screens" }, [...SCREENS.keys()].map(link)),
-      h(
-        "div",
-        { class: "row last" },
+      h("nav", { "aria-label": "Screens" }, [...SCREENS.keys()].map(tab)),
+      div(
+        "row last",
         server.names.length > 1
-          ? select(
-              server.names.map((it) => [it, it]),
-              index.name,
-              { id: "index", "aria-label": "Index", onchange: switching },
-            )
+          ? select(named(server.names), index.name, labelled)
           : h("b", {}, text(index.name)),
         size,
-        !index.mayWrite && h("span", { class: "badge" }, "read only"),
+        !index.mayWrite && badge("read only"),
         token.get() && button("Forget the token", signOut, { class: "quiet" }),
       ),
     ],
@@ -119,21 +111,10 @@ async function route() {
 }
 
 function lost() {
+  const advice = "It names a screen or an index that this server does not have. Choose an index:";
+  const links = server.names.map((index) => link(linkTo("explore", { index }), text(index)));
   header();
-  display(
-    "Not found",
-    panel(
-      "This link leads nowhere",
-      hint("It names a screen or an index that this server does not have. Choose an index:"),
-      h(
-        "ul",
-        {},
-        server.names.map((index) =>
-          h("li", {}, h("a", { href: linkTo("explore", { index }) }, text(index))),
-        ),
-      ),
-    ),
-  );
+  display("Not found", panel("This link leads nowhere", hint(advice), listOf(links)));
 }
 
 function onOutage(error) {
@@ -147,38 +128,24 @@ function onOutage(error) {
 function askForToken(refusal) {
   server = undefined;
   // A header can hold nothing else.
-  const input = h("input", {
-    id: "token",
-    type: "password",
-    required: true,
-    pattern: "\\s*[!-~]+\\s*",
-  });
+  const pattern = "\\s*[!-~]+\\s*";
+  const input = h("input", { id: "token", type: "password", required: true, pattern });
   const submit = () => {
     token.set(input.value.trim());
     route();
   };
-  header();
-  display(
-    "Token",
-    h(
-      "div",
-      { class: "column" },
-      panel(
-        "This server needs a token",
-        hint(
-          "Paste a read token to look, or a write token to make changes too. Whoever runs the ",
-          "server has them. It is kept only until this tab is closed.",
-        ),
-        refusal && h("p", { class: "problem", role: "alert" }, refusal),
-        form(
-          submit,
-          { class: "picker" },
-          field("Token", input),
-          h("button", { class: "primary" }, "Continue"),
-        ),
-      ),
+  const proceed = h("button", { class: "primary" }, "Continue");
+  const request = panel(
+    "This server needs a token",
+    hint(
+      "Paste a read token to look, or a write token to make changes too. Whoever runs the ",
+      "server has them. It is kept only until this tab is closed.",
     ),
+    refusal && h("p", { class: "problem", role: "alert" }, refusal),
+    form(submit, { class: "picker" }, field("Token", input), proceed),
   );
+  header();
+  display("Token", div("column", request));
   input.focus();
 }
 
@@ -189,19 +156,12 @@ function awaitServer() {
     display("No server");
   }
   if (!document.getElementById("gone")) {
-    main.prepend(
-      h(
-        "div",
-        { id: "gone", class: "problem", role: "alert" },
-        h(
-          "p",
-          {},
-          h("b", {}, "The server does not answer. "),
-          "Check that tonari serve is running, and that you can reach it. ",
-          "The console carries on by itself once it is back.",
-        ),
-      ),
+    const notice = paragraph(
+      h("b", {}, "The server does not answer. "),
+      "Check that tonari serve is running, and that you can reach it. ",
+      "The console carries on by itself once it is back.",
     );
+    main.prepend(h("div", { id: "gone", class: "problem", role: "alert" }, notice));
   }
   clearTimeout(retry);
   retry = setTimeout(async () => {

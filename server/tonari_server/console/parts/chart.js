@@ -1,6 +1,7 @@
 // A line chart of the last minutes.
 
-import { h, short, svg } from "./dom.js";
+import { h, listOf, svg } from "./dom.js";
+import { short } from "./words.js";
 
 const WIDTH = innerWidth > 640 ? 600 : 340,
   HEIGHT = 150,
@@ -12,6 +13,14 @@ function roundedUp(number) {
   const unit = 10 ** Math.floor(Math.log10(number));
   return unit * [1, 2, 4, 6, 8, 10].find((it) => it * unit >= number);
 }
+
+/** Each of `entries` is a name and the shape that stands for it, drawn within `viewBox`. */
+export function legend(viewBox, entries) {
+  const entry = ([name, shape]) => [svg("svg", { viewBox, "aria-hidden": "true" }, shape), name];
+  return listOf(entries.map(entry), "legend");
+}
+
+const line = (at, d) => svg("path", { class: `line line-${at}`, d });
 
 /** Each of `lines` is a name and its values, in which null is a gap. */
 export function chart({ title, now, seconds, lines, range }) {
@@ -31,6 +40,7 @@ export function chart({ title, now, seconds, lines, range }) {
   const highest = known.length
     ? `The highest value is ${short(Math.max(...known))}.`
     : "No values.";
+  const samples = lines.map(([name], at) => [name, line(at, "M0 10H20")]);
   return h(
     "section",
     { class: "panel chart" },
@@ -45,24 +55,8 @@ export function chart({ title, now, seconds, lines, range }) {
       ]),
       svg("text", { x: x(0), y: HEIGHT - 4 }, `${short(seconds / 60)} minutes ago`),
       svg("text", { x: x(1), y: HEIGHT - 4, "text-anchor": "end" }, "now"),
-      lines.map(([, values], at) => svg("path", { class: `line line-${at}`, d: path(values) })),
+      lines.map(([, values], at) => line(at, path(values))),
     ),
-    lines.length > 1 &&
-      h(
-        "ul",
-        { class: "legend" },
-        lines.map(([name], at) =>
-          h(
-            "li",
-            {},
-            svg(
-              "svg",
-              { viewBox: "0 0 20 20", "aria-hidden": "true" },
-              svg("path", { class: `line line-${at}`, d: "M0 10H20" }),
-            ),
-            name,
-          ),
-        ),
-      ),
+    lines.length > 1 && legend("0 0 20 20", samples),
   );
 }

@@ -28,70 +28,37 @@ export function put(element, ...children) {
   return element;
 }
 
-export const button = (label, onclick, more = {}) =>
-  h("button", { type: "button", onclick, ...more }, label);
-
-export const field = (label, control) =>
-  h("label", { class: "field" }, h("span", {}, label), control);
+/** `kind` is its class. */
+export const div = (kind, ...children) => h("div", { class: kind }, children);
+export const paragraph = (...children) => h("p", {}, children);
+export const small = (...children) => h("small", {}, children);
+export const badge = (label) => h("span", { class: "badge" }, label);
+export const link = (href, label, more = {}) => h("a", { href, ...more }, label);
 
 export const panel = (title, ...children) =>
   h("section", { class: "panel" }, h("h2", {}, title), children);
 
 export const hint = (...children) => h("p", { class: "hint" }, children);
 
-/** `choices` are pairs of a value and its label. */
-export function select(choices, chosen, more = {}) {
-  const option = ([value, label]) => h("option", { value, selected: value === chosen }, label);
-  return h("select", more, choices.map(option));
-}
-
-export function form(onsubmit, attributes, ...children) {
-  const submit = (event) => {
-    event.preventDefault();
-    onsubmit(event);
-  };
-  return h("form", { ...attributes, onsubmit: submit }, children);
+export function listOf(entries, kind) {
+  const items = entries.map((it) => h("li", {}, it));
+  return h("ul", { class: kind }, items);
 }
 
 /** A wide table scrolls in its own box, which the keyboard can reach. */
-export const table = (label, head, rows, kind = "") =>
-  h(
+export function table(label, head, rows, kind = "") {
+  const titles = head.filter(Boolean).map((it) => h("th", { scope: "col" }, it));
+  return h(
     "div",
     { class: `scrolls ${kind}`, role: "group", "aria-label": label, tabindex: 0 },
-    h(
-      "table",
-      {},
-      h(
-        "thead",
-        {},
-        h(
-          "tr",
-          {},
-          head.filter(Boolean).map((it) => h("th", { scope: "col" }, it)),
-        ),
-      ),
-      h("tbody", {}, rows),
-    ),
+    h("table", {}, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, rows)),
   );
+}
 
-export const facts = (pairs) =>
-  h(
-    "dl",
-    { class: "facts" },
-    pairs
-      .filter(Boolean)
-      .map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))),
-  );
-
-/** Users' text, kept from reordering what is around it. */
-export const text = (value) => h("bdi", {}, value);
-
-export const count = (number = 0) => Number(number).toLocaleString("en");
-export const plural = (number, noun) =>
-  `${count(number)} ${noun}${Number(number) === 1 ? "" : "s"}`;
-export const short = (number) => number.toLocaleString("en", { maximumSignificantDigits: 3 });
-
-export const spelt = (value) => (Array.isArray(value) ? value.join(", ") : String(value ?? ""));
+export function facts(pairs) {
+  const fact = ([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
+  return h("dl", { class: "facts" }, pairs.map(fact));
+}
 
 /** For a screen reader. */
 export function announce(message) {

@@ -1,6 +1,8 @@
 // A box for one key, with suggestions. It follows ARIA's pattern for a combobox.
 
-import { form, h, put, text } from "./dom.js";
+import { form } from "./controls.js";
+import { div, h, put, small } from "./dom.js";
+import { text } from "./words.js";
 
 const SUGGESTIONS = 8;
 
@@ -66,17 +68,11 @@ export function picker(index, { id, label, users = false }, actions) {
 
   function show(found, titles) {
     keys = found;
-    put(
-      list,
-      keys.map((key, at) =>
-        h(
-          "li",
-          { id: `${id}-${at}`, role: "option", onclick: () => click(key) },
-          text(key),
-          h("small", {}, titles.get(key)),
-        ),
-      ),
-    );
+    const option = (key, at) => {
+      const attributes = { id: `${id}-${at}`, role: "option", onclick: () => click(key) };
+      return h("li", attributes, text(key), small(titles.get(key)));
+    };
+    put(list, keys.map(option));
     list.hidden = !keys.length;
     none.hidden = !titles || keys.length > 0;
     input.setAttribute("aria-expanded", !list.hidden);
@@ -120,10 +116,6 @@ export function picker(index, { id, label, users = false }, actions) {
     if (key) choose(key, actions[Math.max(buttons.indexOf(submitter), 0)][1]);
     else input.focus();
   };
-  return form(
-    submit,
-    { class: "picker" },
-    h("div", { class: "field" }, h("label", { for: id }, label), input, list, none),
-    buttons,
-  );
+  const box = div("field", h("label", { for: id }, label), input, list, none);
+  return form(submit, { class: "picker" }, box, buttons);
 }

@@ -1,7 +1,8 @@
 // Waiting, failing and confirming, in the same way on every screen.
 
 import { CallError } from "../api.js";
-import { button, h, hint, put } from "./dom.js";
+import { button } from "./controls.js";
+import { div, h, hint, paragraph, put } from "./dom.js";
 
 export const SLOW_MS = 200;
 const ADVICE = {
@@ -23,8 +24,8 @@ export function failure(error, again) {
   return h(
     "div",
     { class: "problem", role: "alert" },
-    h("p", {}, error.message),
-    advice && h("p", {}, advice),
+    paragraph(error.message),
+    advice && paragraph(advice),
     mayPass && button("Try again", again),
   );
 }
@@ -71,18 +72,11 @@ export async function attempt(element, write) {
 
 /** Resolves to whether the user agreed. */
 export function confirmed(question, detail, verb) {
-  const dialog = h(
-    "dialog",
-    { "aria-labelledby": "question" },
-    h("h2", { id: "question" }, question),
-    detail,
-    h(
-      "div",
-      { class: "row" },
-      button("Cancel", () => dialog.close(), { autofocus: true }),
-      button(verb, () => dialog.close("yes"), { class: "danger" }),
-    ),
-  );
+  const title = h("h2", { id: "question" }, question);
+  const cancel = button("Cancel", () => dialog.close(), { autofocus: true });
+  const agree = button(verb, () => dialog.close("yes"), { class: "danger" });
+  const answers = div("row", cancel, agree);
+  const dialog = h("dialog", { "aria-labelledby": "question" }, title, detail, answers);
   document.body.append(dialog);
   dialog.showModal();
   const leave = () => dialog.close();

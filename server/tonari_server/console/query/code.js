@@ -1,7 +1,8 @@
 // The query as Python and as curl, to copy.
 
 import { base, token, urlOf } from "../api.js";
-import { announce, button, h, panel, put } from "../parts/dom.js";
+import { button } from "../parts/controls.js";
+import { announce, div, h, panel, put } from "../parts/dom.js";
 import { messageOf } from "./query.js";
 
 function literal(value) {
@@ -58,5 +59,5 @@ export function codePanel(index, options) {
     announce(outcome.textContent);
   };
   const buttons = Object.keys(LANGUAGES).map((it) => button(`Copy as ${it}`, () => copy(it)));
-  return panel("This query as code", h("div", { class: "row" }, buttons), shown);
+  return panel("This query as code", div("row", buttons), shown);
 }

@@ -1,9 +1,10 @@
 // What Explore and Check share: the inputs, the options, and a place for the answer.
 
 import { current, go } from "../address.js";
-import { h, hint, panel, put, text } from "../parts/dom.js";
+import { div, h, hint, link, listOf, panel, put, small } from "../parts/dom.js";
 import { picker } from "../parts/picker.js";
 import { load } from "../parts/states.js";
+import { text } from "../parts/words.js";
 import { OPTIONS, optionsForm } from "./options.js";
 import { ROLES, changed, goingTo, isAsked, withKey } from "./query.js";
 
@@ -13,9 +14,10 @@ const EXAMPLES = 8;
 export function queryScreen(index, answer, below) {
   const now = () => current().params;
   const adding = (role) => (key) => go(withKey(now(), role, key));
+  const starting = (role) => (key) => go(goingTo(now(), role, key));
   const chips = h("ul", { class: "chips", "aria-label": "The query's keys" });
   const controls = h("div");
-  const results = h("div", { class: "stack" });
+  const results = div("stack");
   const options = h(
     "details",
     { class: "panel options", open: innerWidth > 900 },
@@ -28,32 +30,25 @@ export function queryScreen(index, answer, below) {
 
   function onOptions(pairs) {
     inForm = spelling(pairs);
-    go(
-      changed(now(), (copy) => {
-        for (const name of OPTIONS) copy.delete(name);
-        for (const pair of pairs) copy.append(...pair);
-      }),
-    );
+    const withOptions = changed(now(), (copy) => {
+      for (const name of OPTIONS) copy.delete(name);
+      for (const pair of pairs) copy.append(...pair);
+    });
+    go(withOptions);
   }
 
   function update(query) {
     const titles = new Map();
-    const chip = (role, label) =>
+    const chipsOf = ([role, label]) =>
       query.getAll(role).map((key) => {
         const without = changed(query, (copy) => copy.delete(role, key));
-        const title = h("small");
+        const title = small();
         if (role !== "user") titles.set(key, title);
-        return h(
-          "li",
-          { class: role },
-          h("span", {}, h("small", {}, label), " ", text(key), " ", title),
-          h("a", { href: without, "aria-label": `Remove ${key}` }, "×"),
-        );
+        const remove = link(without, "×", { "aria-label": `Remove ${key}` });
+        const words = h("span", {}, small(label), " ", text(key), " ", title);
+        return h("li", { class: role }, words, remove);
       });
-    put(
-      chips,
-      Object.entries({ user: "User", ...ROLES }).map((it) => chip(...it)),
-    );
+    put(chips, Object.entries({ user: "User", ...ROLES }).map(chipsOf));
     chips.hidden = !chips.children.length;
     // If this fails, so does the page, which says why.
     index.titles([...titles.keys()]).then(
@@ -68,29 +63,19 @@ export function queryScreen(index, answer, below) {
     });
   }
 
-  const element = h(
-    "div",
-    { class: "stack" },
-    h(
-      "div",
-      { class: "panel" },
-      h(
-        "div",
-        { class: "pickers" },
-        picker(index, { id: "key", label: "Key" }, [
-          ["Go to", (key) => go(goingTo(now(), "like", key))],
-          ["Like", adding("like")],
-          ["Unlike", adding("unlike")],
-          ["Exclude", adding("exclude")],
-        ]),
-        index.info.users &&
-          picker(index, { id: "user", label: "User", users: true }, [
-            ["Recommend", (key) => go(goingTo(now(), "user", key))],
-          ]),
-      ),
-      chips,
-    ),
-    h("div", { class: "with-side" }, options, h("div", { class: "stack" }, results, below)),
+  const keyPicker = picker(index, { id: "key", label: "Key" }, [
+    ["Go to", starting("like")],
+    ["Like", adding("like")],
+    ["Unlike", adding("unlike")],
+    ["Exclude", adding("exclude")],
+  ]);
+  const userPicker =
+    index.info.users &&
+    picker(index, { id: "user", label: "User", users: true }, [["Recommend", starting("user")]]);
+  const element = div(
+    "stack",
+    div("panel", div("pickers", keyPicker, userPicker), chips),
+    div("with-side", options, div("stack", results, below)),
   );
   return { element, update };
 }
@@ -101,27 +86,14 @@ async function invitation(index, query) {
     return panel("This index is empty", hint("Add items with tonari items upsert, then reload."));
   }
   const titles = await index.titles(keys);
-  const links = (role, some) =>
-    h(
-      "ul",
-      { class: "examples" },
-      some.map((key) =>
-        h(
-          "li",
-          {},
-          h("a", { href: withKey(query, role, key) }, text(key)),
-          " ",
-          role === "like" && h("small", {}, titles.get(key)),
-        ),
-      ),
-    );
+  const example = (role, key) => link(withKey(query, role, key), text(key));
+  const liked = keys.map((key) => [example("like", key), " ", small(titles.get(key))]);
+  const userKeys = index.info.users ? await index.findKeys("", EXAMPLES, true) : [];
+  const users = userKeys.map((key) => example("user", key));
   return panel(
     "Start with a key",
     hint("Type a key above to see its neighbours, or choose one of these."),
-    links("like", keys),
-    index.info.users && [
-      hint("Or a user:"),
-      links("user", await index.findKeys("", EXAMPLES, true)),
-    ],
+    listOf(liked, "examples"),
+    index.info.users && [hint("Or a user:"), listOf(users, "examples")],
   );
 }

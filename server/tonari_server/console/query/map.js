@@ -1,6 +1,8 @@
 // The map of a query's neighbourhood.
 
-import { h, hint, put, svg, text } from "../parts/dom.js";
+import { legend } from "../parts/chart.js";
+import { div, h, hint, put, small, svg } from "../parts/dom.js";
+import { text } from "../parts/words.js";
 import { keyActions, keyLink } from "./actions.js";
 import { layOut } from "./layout.js";
 import { messageOf } from "./query.js";
@@ -25,14 +27,8 @@ async function pointsOf(index, options, page) {
   const { positive = [], negative = [], exclude = [], user, strategy, metric } = options;
   const { where, exclude_sets, allow_sets, boost } = options;
   const hasInputs = positive.length + negative.length > 0 || user !== undefined;
-  const inputs = {
-    positive,
-    negative,
-    user,
-    strategy,
-    metric,
-    boost: hasInputs ? undefined : boost,
-  };
+  const ranking = { strategy, metric, boost: hasInputs ? undefined : boost };
+  const inputs = { positive, negative, user, ...ranking };
   const keysFor = async (more) =>
     (await index.search(messageOf({ ...inputs, ...more }))).items.map((it) => it.key);
   // A server may allow fewer results than the map would like, but it has just allowed the page.
@@ -62,6 +58,11 @@ async function pointsOf(index, options, page) {
   return [{ kind: "like", label: `User ${user}`, vector }, ...items];
 }
 
+/** A box is its left, top, width and height. */
+function areApart([x, y, w, tall], [a, b, c, d]) {
+  return x >= a + c || a >= x + w || y >= b + d || b >= y + tall;
+}
+
 /** Gives each point the first free spot beside it for its label. Some go without. */
 function placeLabels(points, width, height) {
   const measure = document.createElement("canvas").getContext("2d");
@@ -72,14 +73,8 @@ function placeLabels(points, width, height) {
   };
   const dots = points.filter((it) => it.kind === "near").map(around);
   const taken = points.filter((it) => it.kind !== "near").map(around);
-  const clearOf =
-    (others) =>
-    ([x, y, w, tall]) =>
-      x >= 0 &&
-      y >= 0 &&
-      x + w <= width &&
-      y + tall <= height &&
-      others.every(([a, b, c, d]) => x >= a + c || a >= x + w || y >= b + d || b >= y + tall);
+  const isInside = ([x, y, w, tall]) => x >= 0 && y >= 0 && x + w <= width && y + tall <= height;
+  const clearOf = (others) => (box) => isInside(box) && others.every((it) => areApart(box, it));
   for (const point of points) {
     measure.font = `${["near", "excluded"].includes(point.kind) ? 400 : 600} 12px ${fontFamily}`;
     const letters = [...point.label];
@@ -120,61 +115,40 @@ export async function map(index, query, options, page, width) {
   const described = ({ key, label, kind }) => [
     keyLink(query, key),
     label !== key && text(label),
-    h("small", {}, KINDS[kind][0]),
+    small(KINDS[kind][0]),
     keyActions(query, key),
   ];
-  const chosen = h(
-    "div",
-    { class: "row chosen" },
+  const chosen = div(
+    "row chosen",
     hint("Similar items lie close together, as nearly as a plane allows. Click one to use it."),
   );
   const choosing = (point) => () => point.key !== undefined && put(chosen, described(point));
   for (const point of points) point.caption?.addEventListener("click", choosing(point));
   const label = `A map of ${points.length} items. The list below it has the same ones.`;
+  const drawn = (point) =>
+    svg(
+      "g",
+      { transform: `translate(${point.x} ${point.y})`, onclick: choosing(point) },
+      svg("title", {}, point.label),
+      svg("circle", { class: "target", r: 11 }),
+      mark(point.kind),
+      point.rank && svg("text", { class: "rank", y: 3.5 }, String(point.rank)),
+    );
+  const samples = Object.entries(KINDS)
+    .filter(([kind]) => points.some((it) => it.kind === kind))
+    .map(([kind, [name]]) => [name, mark(kind)]);
+  const lines = points
+    .filter((it) => it.key !== undefined)
+    .map((it) => h("li", { class: "row" }, described(it)));
   return [
     svg(
       "svg",
       { class: "map", viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": label },
-      points
-        .toReversed()
-        .map((point) =>
-          svg(
-            "g",
-            { transform: `translate(${point.x} ${point.y})`, onclick: choosing(point) },
-            svg("title", {}, point.label),
-            svg("circle", { class: "target", r: 11 }),
-            mark(point.kind),
-            point.rank && svg("text", { class: "rank", y: 3.5 }, String(point.rank)),
-          ),
-        ),
+      points.toReversed().map(drawn),
       points.map((it) => it.caption),
     ),
-    h(
-      "ul",
-      { class: "legend" },
-      Object.entries(KINDS)
-        .filter(([kind]) => points.some((it) => it.kind === kind))
-        .map(([kind, [name]]) =>
-          h(
-            "li",
-            {},
-            svg("svg", { viewBox: "-10 -10 20 20", "aria-hidden": "true" }, mark(kind)),
-            name,
-          ),
-        ),
-    ),
+    legend("-10 -10 20 20", samples),
     chosen,
-    h(
-      "details",
-      {},
-      h("summary", {}, "The map as a list"),
-      h(
-        "ul",
-        { class: "lines" },
-        points
-          .filter((it) => it.key !== undefined)
-          .map((it) => h("li", { class: "row" }, described(it))),
-      ),
-    ),
+    h("details", {}, h("summary", {}, "The map as a list"), h("ul", { class: "lines" }, lines)),
   ];
 }

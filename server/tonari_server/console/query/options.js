@@ -1,37 +1,25 @@
 // The form of a query's options: filters, boosts, sets, and how the page is shaped.
 
-import { field, form, h, hint, select } from "../parts/dom.js";
+import { button, field, form, named, select } from "../parts/controls.js";
+import { div, h, hint } from "../parts/dom.js";
 import { loading } from "../parts/states.js";
 import { rules } from "./query.js";
 import { boostRule, filterRule } from "./rules.js";
 
-const MAX_SETS = 200;
 const FIRST_WEIGHT = 0.02;
 
+const SET_KINDS = ["exclude_set", "allow_set"];
+const PAGE_SETTINGS = ["topn", "strategy", "metric", "group_by", "group_size", "diversity"];
 /** The parameters that the form stands for. */
-export const OPTIONS = [
-  "filter",
-  "boost",
-  "exclude_set",
-  "allow_set",
-  "topn",
-  "strategy",
-  "metric",
-  "group_by",
-  "group_size",
-  "diversity",
-];
+export const OPTIONS = ["filter", "boost", ...SET_KINDS, ...PAGE_SETTINGS];
 
 /** `onChange` gets those parameters, as pairs. */
 export function optionsForm(index, query, onChange) {
   const attributes = (...types) =>
     [...index.types].filter(([, type]) => !types.length || types.includes(type)).map(([it]) => it);
-  const named = (names) => names.map((it) => [it, it]);
   const made = [];
   const settings = new Map();
-  const sets = ["exclude_set", "allow_set"].flatMap((it) =>
-    query.getAll(it).map((name) => [it, name]),
-  );
+  const sets = SET_KINDS.flatMap((it) => query.getAll(it).map((name) => [it, name]));
 
   function report() {
     const filled = made.filter((it) => it.read()).map((it) => [it.kind, JSON.stringify(it.read())]);
@@ -58,26 +46,19 @@ export function optionsForm(index, query, onChange) {
       "aria-label": `Attribute for a new ${kind}`,
       onchange: (event) => event.stopPropagation(),
     });
-    const adder = h(
-      "button",
-      {
-        type: "button",
-        disabled: !names.length,
-        onclick() {
-          const isTaken =
-            kind === "boost" && made.some((it) => it.kind === kind && it.name === choice.value);
-          if (!isTaken) add(choice.value, first(choice.value));
-          report();
-        },
-      },
-      `Add ${kind}`,
-    );
+    const addChosen = () => {
+      const isTaken =
+        kind === "boost" && made.some((it) => it.kind === kind && it.name === choice.value);
+      if (!isTaken) add(choice.value, first(choice.value));
+      report();
+    };
+    const adder = button(`Add ${kind}`, addChosen, { disabled: !names.length });
     for (const given of rules(query, kind)) add(given[0], given);
     return [
       h("h3", {}, title),
       list,
       names.length
-        ? h("div", { class: "pair" }, choice, adder)
+        ? div("pair", choice, adder)
         : hint(`No attribute suits a ${kind}. Build with --items to add some.`),
     ];
   }
@@ -108,11 +89,8 @@ export function optionsForm(index, query, onChange) {
   const number = (limits) => (value) => h("input", { type: "number", value, ...limits });
   const choose = (choices) => (value) => select(choices, value);
   const groups = attributes("text", "integer", "number", "boolean");
-  const firstBoost = (name) => [
-    name,
-    index.types.get(name) === "boolean" ? "linear" : "log",
-    FIRST_WEIGHT,
-  ];
+  const usualForm = (name) => (index.types.get(name) === "boolean" ? "linear" : "log");
+  const firstBoost = (name) => [name, usualForm(name), FIRST_WEIGHT];
   // The server judges the values, and says what is wrong with one.
   return form(
     report,
@@ -121,20 +99,17 @@ export function optionsForm(index, query, onChange) {
     ruleList("boost", "Boosts", attributes("integer", "number", "boolean"), boostRule, firstBoost),
     h("h3", {}, "Key sets"),
     loading("the sets", async () => {
-      const { sizes = {} } = await index.call("ListSets", { limit: MAX_SETS });
-      const names = Object.keys(sizes).sort();
+      const names = Object.keys(await index.setSizes()).sort();
       if (!names.length && !sets.length) return hint("There are none yet. See the screen Sets.");
-      return h(
-        "div",
-        { class: "pair" },
+      return div(
+        "pair",
         setChoice("exclude_set", "Exclude the set", names),
         setChoice("allow_set", "Allow only the set", names),
       );
     }),
     h("h3", {}, "The page"),
-    h(
-      "div",
-      { class: "pair" },
+    div(
+      "pair",
       setting("topn", "Results", "10", number({ min: 1 })),
       setting("metric", "Metric", index.info.metric, choose(named(["cosine", "dot"]))),
       setting("strategy", "Strategy", "mean", choose(named(["mean", "best"]))),

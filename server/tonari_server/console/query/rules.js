@@ -1,7 +1,9 @@
 // The controls of one filter or one boost, made to suit its attribute.
 
-import { button, count, h, put, select, spelt, text } from "../parts/dom.js";
+import { booleanChoices, button, select } from "../parts/controls.js";
+import { div, h, small } from "../parts/dom.js";
 import { loading } from "../parts/states.js";
+import { count, spelt, text } from "../parts/words.js";
 
 const PRESENCE = [
   ["exists", "has a value"],
@@ -27,6 +29,9 @@ const FORMS = [
 
 let lists = 0;
 
+const rangeOf = ({ lowest, highest }) =>
+  lowest !== undefined && `From ${spelt(lowest)} to ${spelt(highest)}`;
+
 /**
  * `read` gives [attribute, operator, value], or nothing while the value is blank.
  * `given` is one such, from the URL, and it stands until the user changes the controls.
@@ -38,10 +43,8 @@ function rule(kind, name, given, onRemove, build) {
     body.addEventListener("change", () => (read = reader));
     return controls;
   });
-  const remove = button("×", onRemove, {
-    class: "quiet",
-    "aria-label": `Remove the ${kind} ${name}`,
-  });
+  const label = `Remove the ${kind} ${name}`;
+  const remove = button("×", onRemove, { class: "quiet", "aria-label": label });
   const element = h("fieldset", { class: "rule" }, h("legend", {}, text(name)), remove, body);
   return { kind, name, element, read: () => read() };
 }
@@ -50,39 +53,25 @@ export const filterRule = (index, name, given, onRemove) =>
   rule("filter", name, given, onRemove, async () => {
     const type = index.types.get(name);
     const summary = await index.call("SummariseAttribute", { name });
-    const { lowest, highest, values = [] } = summary;
+    const { values = [] } = summary;
     const isNumeric = OPERATORS[type] === NUMERIC;
     const isDate = values.length > 0 && values.every((it) => /^\d{4}-\d\d-\d\d/.test(it.value));
     const [, chosen, value] = given ?? [];
     const choices = isDate && type === "text" ? DATES : OPERATORS[type];
     // A link may hold a test that the list does not offer.
     const other = chosen && !choices.some(([it]) => it === chosen) ? [[chosen, chosen]] : [];
-    const operator = select(
-      [...choices, ...other],
-      chosen === "exists" && !value ? "missing" : chosen,
-      {
-        "aria-label": `Test of ${name}`,
-        onchange: fit,
-      },
-    );
+    const selected = chosen === "exists" && !value ? "missing" : chosen;
+    const operator = select([...choices, ...other], selected, {
+      "aria-label": `Test of ${name}`,
+      onchange: fit,
+    });
     const labelled = { "aria-label": `Value of ${name}` };
     const shown = chosen === "exists" ? "" : String(value ?? "");
-    const list = h(
-      "datalist",
-      { id: `values-${++lists}` },
-      values.map((it) => h("option", { value: it.value }, count(it.count))),
-    );
+    const suggestions = values.map((it) => h("option", { value: it.value }, count(it.count)));
+    const list = h("datalist", { id: `values-${++lists}` }, suggestions);
     const input =
       type === "boolean"
-        ? select(
-            [
-              ["", "choose"],
-              ["true", "true"],
-              ["false", "false"],
-            ],
-            shown,
-            labelled,
-          )
+        ? select(booleanChoices("choose"), shown, labelled)
         : h("input", {
             ...labelled,
             value: shown,
@@ -90,19 +79,10 @@ export const filterRule = (index, name, given, onRemove) =>
             step: isNumeric && "any",
             list: choices !== DATES && values.length > 0 && list.id,
           });
-    const about = h("small");
-    if (isNumeric && lowest !== undefined) put(about, `From ${spelt(lowest)} to ${spelt(highest)}`);
-    if (values.length)
-      put(
-        about,
-        "Such as ",
-        text(
-          values
-            .slice(0, 3)
-            .map((it) => it.value)
-            .join(", "),
-        ),
-      );
+    const examples = values.slice(0, 3).map((it) => it.value);
+    const about = examples.length
+      ? small("Such as ", text(examples.join(", ")))
+      : small(isNumeric && rangeOf(summary));
 
     function fit() {
       input.hidden = PRESENCE.some(([it]) => it === operator.value);
@@ -117,20 +97,15 @@ export const filterRule = (index, name, given, onRemove) =>
     }
 
     fit();
-    return [[h("div", { class: "pair" }, operator, input), list, about], read];
+    return [[div("pair", operator, input), list, about], read];
   });
 
 export const boostRule = (index, name, given, onRemove) =>
   rule("boost", name, given, onRemove, async () => {
-    const { lowest, highest } = await index.call("SummariseAttribute", { name });
+    const summary = await index.call("SummariseAttribute", { name });
     const form = select(FORMS, given[1], { "aria-label": `Form of the boost ${name}` });
-    const weight = h("input", {
-      type: "number",
-      step: "any",
-      value: given[2],
-      "aria-label": `Weight of ${name}`,
-    });
+    const labelled = { "aria-label": `Weight of ${name}` };
+    const weight = h("input", { type: "number", step: "any", value: given[2], ...labelled });
     const read = () => (weight.value === "" ? undefined : [name, form.value, Number(weight.value)]);
-    const about = lowest !== undefined && `From ${spelt(lowest)} to ${spelt(highest)}`;
-    return [[h("div", { class: "pair" }, form, weight), h("small", {}, about)], read];
+    return [[div("pair", form, weight), small(rangeOf(summary))], read];
   });

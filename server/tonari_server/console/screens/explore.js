@@ -1,7 +1,8 @@
 // Explore: ask a query, and see its page and its map.
 
-import { announce, h, hint, panel, plural, short, spelt, table, text } from "../parts/dom.js";
+import { announce, h, hint, link, panel, paragraph, small, table } from "../parts/dom.js";
 import { loading } from "../parts/states.js";
+import { plural, short, spelt, text } from "../parts/words.js";
 import { keyActions, keyLink } from "../query/actions.js";
 import { codePanel } from "../query/code.js";
 import { queryScreen } from "../query/frame.js";
@@ -23,28 +24,22 @@ export function explore(index) {
     const page = await index.search({ ...messageOf(options), explain, with_all_attributes: true });
     const summary = `${plural(page.items.length, "result")} in ${short(page.milliseconds)} ms`;
     announce(summary);
-    const width = screen.element.querySelector(".with-side > .stack").clientWidth - PANEL_PADDING;
+    const room = screen.element.querySelector(".with-side > .stack").clientWidth;
+    const width = Math.max(room - PANEL_PADDING, 240);
+    const whyEmpty = options.offset
+      ? "There are no more results. Go to the previous page."
+      : "No item is eligible. Remove a filter, a set or an exclusion.";
+    const drawing = loading("the map", () => map(index, query, options, page, width));
     return [
       panel(
         "Results",
         hint(`${summary}, there and back. Plan: `, h("b", {}, page.plan), ". ", PLANS[page.plan]),
         page.unknownFiltered &&
           hint(`The index lacks ${plural(page.unknownFiltered, "excluded key")}.`),
-        page.items.length
-          ? results(index, query, options, page)
-          : h(
-              "p",
-              {},
-              options.offset
-                ? "There are no more results. Go to the previous page."
-                : "No item is eligible. Remove a filter, a set or an exclusion.",
-            ),
+        page.items.length ? results(index, query, options, page) : paragraph(whyEmpty),
         paging(query, options, page),
       ),
-      panel(
-        "Map",
-        loading("the map", () => map(index, query, options, page, Math.max(width, 240))),
-      ),
+      panel("Map", drawing),
       codePanel(index, options),
     ];
   });
@@ -61,12 +56,7 @@ function results(index, query, { boost, offset = 0 }, { items, explained }) {
       "tr",
       {},
       h("td", { class: "place" }, offset + at + 1),
-      h(
-        "th",
-        { scope: "row" },
-        keyLink(query, item.key),
-        h("small", {}, item.attributes.get(index.title)),
-      ),
+      h("th", { scope: "row" }, keyLink(query, item.key), small(item.attributes.get(index.title))),
       h("td", { class: "score" }, number(item.score)),
       boost && cell("Similarity", number(item.similarity)),
       explained && cell("Because of", text(item.because)),
@@ -74,29 +64,17 @@ function results(index, query, { boost, offset = 0 }, { items, explained }) {
       h("td", { class: "does" }, keyActions(query, item.key, at + 1)),
     ),
   );
-  const head = [
-    "Rank",
-    "Key",
-    "Score",
-    boost && "Similarity",
-    explained && "Because of",
-    ...names,
-    "Use",
-  ];
-  return table("Results", head, rows, "results");
+  const details = [boost && "Similarity", explained && "Because of", ...names];
+  return table("Results", ["Rank", "Key", "Score", ...details, "Use"], rows, "results");
 }
 
 function paging(query, { topn = 10, offset = 0 }, { items }) {
-  const link = (label, start) =>
-    h(
-      "a",
-      { id: label, href: changed(query, (copy) => start > 0 && copy.set("offset", start)) },
-      `${label} page`,
-    );
+  const from = (start) => changed(query, (copy) => start > 0 && copy.set("offset", start));
+  const turn = (label, start) => link(from(start), `${label} page`, { id: label });
   return h(
     "p",
     { class: "row" },
-    offset > 0 && link("Previous", offset - topn),
-    items.length === topn && link("Next", offset + topn),
+    offset > 0 && turn("Previous", offset - topn),
+    items.length === topn && turn("Next", offset + topn),
   );
 }

@@ -1,21 +1,11 @@
 // Items: see one item, change its attributes, or delete it.
 
 import { go, linkTo } from "../address.js";
-import {
-  button,
-  facts,
-  field,
-  form,
-  h,
-  hint,
-  panel,
-  put,
-  select,
-  spelt,
-  text,
-} from "../parts/dom.js";
+import { booleanChoices, button, field, form, select } from "../parts/controls.js";
+import { div, facts, h, hint, link, listOf, panel, paragraph, put, small } from "../parts/dom.js";
 import { picker } from "../parts/picker.js";
 import { attempt, confirmed, load } from "../parts/states.js";
+import { spelt, text } from "../parts/words.js";
 
 export function items(index) {
   const detail = h("div"),
@@ -25,16 +15,8 @@ export function items(index) {
     load(detail, "the item", async () => {
       const [key] = await index.resolve([asked]);
       if (key === null) {
-        return panel(
-          "No such item",
-          h(
-            "p",
-            {},
-            "The index has no key ",
-            text(asked),
-            ". Type another above, or choose a suggestion.",
-          ),
-        );
+        const advice = "Type another above, or choose a suggestion.";
+        return panel("No such item", paragraph("The index has no key ", text(asked), ". ", advice));
       }
       const [values] = await index.attributes([key]);
       const write = (rpc, request, said) =>
@@ -46,45 +28,34 @@ export function items(index) {
       return panel(
         text(key),
         key !== asked && hint(text(asked), " is another name for this key."),
-        h("p", {}, h("a", { href: linkTo("explore", { like: key }) }, "Explore its neighbours")),
+        paragraph(link(linkTo("explore", { like: key }), "Explore its neighbours")),
         !values.size && hint("This index has no attributes. Build it with --items to add some."),
         index.mayWrite && index.info.live
           ? editor(index, key, values, write)
-          : [
-              facts(
-                [...index.types.keys()].map((it) => [
-                  text(it),
-                  text(spelt(values.get(it)) || "none"),
-                ]),
-              ),
-              index.mayWrite && hint("To change items here, build the index with --live."),
-            ],
+          : viewer(index, values),
       );
     });
 
   function update(params) {
     put(outcome);
     if (params.has("key")) show(params.get("key"));
-    else
-      load(detail, "", () =>
-        panel("Choose an item", hint("Type its key above to see its attributes.")),
-      );
+    else load(detail, "", invitation);
   }
 
-  const element = h(
-    "div",
-    { class: "stack column" },
-    h(
-      "div",
-      { class: "panel" },
-      picker(index, { id: "item", label: "Key" }, [
-        ["Show", (key) => go(linkTo("items", { key }))],
-      ]),
-    ),
-    outcome,
-    detail,
-  );
+  const open = (key) => go(linkTo("items", { key }));
+  const chooser = picker(index, { id: "item", label: "Key" }, [["Show", open]]);
+  const element = div("stack column", div("panel", chooser), outcome, detail);
   return { element, update };
+}
+
+const invitation = () => panel("Choose an item", hint("Type its key above to see its attributes."));
+
+function viewer(index, values) {
+  const fact = (name) => [text(name), text(spelt(values.get(name)) || "none")];
+  return [
+    facts([...index.types.keys()].map(fact)),
+    index.mayWrite && hint("To change items here, build the index with --live."),
+  ];
 }
 
 function control(type, value) {
@@ -94,15 +65,7 @@ function control(type, value) {
     return h("textarea", { rows: 3, readonly }, value.join("\n"));
   }
   const shown = String(value ?? "");
-  if (type === "boolean")
-    return select(
-      [
-        ["", "none"],
-        ["true", "true"],
-        ["false", "false"],
-      ],
-      shown,
-    );
+  if (type === "boolean") return select(booleanChoices("none"), shown);
   if (type !== "text")
     return h("input", { type: "number", step: type === "number" && "any", value: shown });
   // An input would drop the line breaks.
@@ -120,6 +83,10 @@ function written(type, typed) {
   };
 }
 
+function described({ name, before, input }) {
+  return [text(name), ": from ", text(before || "none"), " to ", text(input.value || "none")];
+}
+
 function editor(index, key, values, write) {
   const fields = [...index.types].map(([name, type]) => {
     const input = control(type, values.get(name) ?? (type === "tags" ? [] : null));
@@ -131,50 +98,26 @@ function editor(index, key, values, write) {
     // Only these are sent, so another writer's change to the rest stays.
     const edited = fields.filter((it) => it.input.value !== it.before);
     put(unchanged, !edited.length && hint("Nothing has changed. Edit a value first."));
-    const list = h(
-      "ul",
-      {},
-      edited.map(({ name, before, input }) =>
-        h(
-          "li",
-          {},
-          text(name),
-          ": from ",
-          text(before || "none"),
-          " to ",
-          text(input.value || "none"),
-        ),
-      ),
-    );
+    const list = listOf(edited.map(described));
     if (!edited.length || !(await confirmed("Change this item?", list, "Change"))) return;
-    const changes = Object.fromEntries(
-      edited.map((it) => [it.name, written(it.type, it.input.value)]),
-    );
-    await write(
-      "UpdateAttributes",
-      { items: [{ key, attributes: { values: changes } }] },
-      "Saved.",
-    );
+    const changes = edited.map((it) => [it.name, written(it.type, it.input.value)]);
+    const item = { key, attributes: { values: Object.fromEntries(changes) } };
+    await write("UpdateAttributes", { items: [item] }, "Saved.");
   }
 
   async function remove() {
-    const warning = h("p", {}, text(key), " will leave every page. This cannot be undone.");
+    const warning = paragraph(text(key), " will leave every page. This cannot be undone.");
     if (await confirmed("Delete this item?", warning, "Delete")) {
       await write("DeleteItems", { keys: [key] }, "Deleted.");
     }
   }
 
   const about = (type) => (type === "tags" ? "tags, one on each line" : type);
+  const labelled = (it) => field([text(it.name), " ", small(`(${about(it.type)})`)], it.input);
   return form(
     save,
     {},
-    h(
-      "div",
-      { class: "halves" },
-      fields.map(({ name, type, input }) =>
-        field([text(name), " ", h("small", {}, `(${about(type)})`)], input),
-      ),
-    ),
+    div("halves", fields.map(labelled)),
     unchanged,
     h(
       "p",

@@ -1,12 +1,14 @@
 // Sets: list, read and edit the named key sets.
 
 import { go, linkTo } from "../address.js";
-import { button, count, field, form, h, hint, panel, plural, put, text } from "../parts/dom.js";
+import { MAX_SETS } from "../api.js";
+import { button, field, form } from "../parts/controls.js";
+import { badge, div, h, hint, link, panel, paragraph, put, small } from "../parts/dom.js";
 import { picker } from "../parts/picker.js";
 import { attempt, confirmed, load } from "../parts/states.js";
+import { count, plural, text } from "../parts/words.js";
 
-const MAX_SETS = 200,
-  MAX_SHOWN = 100;
+const MAX_SHOWN = 100;
 // A set is read whole, so a larger one is read only on request.
 const MAX_UNASKED = 50_000;
 
@@ -24,33 +26,18 @@ export function sets(index) {
 
   function listSets() {
     return load(list, "the sets", async () => {
-      const { sizes = {} } = await index.call("ListSets", {
-        prefix: prefix.value,
-        limit: MAX_SETS,
-      });
+      const sizes = await index.setSizes(prefix.value);
       const names = Object.keys(sizes).sort();
       if (!names.length && prefix.value) return hint("No set's name starts so. Type less of it.");
       if (!names.length) {
-        return hint(
-          "There are no sets yet. ",
-          index.mayWrite ? "Create one below." : "A write token can create one.",
-        );
+        const advice = index.mayWrite ? "Create one below." : "A write token can create one.";
+        return hint("There are no sets yet. ", advice);
       }
-      const line = (name) =>
-        h(
-          "li",
-          { class: "row" },
-          h(
-            "a",
-            {
-              id: `set-${name}`,
-              href: linkTo("sets", { name }),
-              "aria-current": name === chosen && "true",
-            },
-            text(name),
-          ),
-          h("small", {}, plural(sizes[name], "key")),
-        );
+      const line = (name) => {
+        const marks = { id: `set-${name}`, "aria-current": name === chosen && "true" };
+        const opener = link(linkTo("sets", { name }), text(name), marks);
+        return h("li", { class: "row" }, opener, small(plural(sizes[name], "key")));
+      };
       return [
         h("ul", { class: "lines" }, names.map(line)),
         names.length === MAX_SETS &&
@@ -62,32 +49,17 @@ export function sets(index) {
   function update(params) {
     chosen = params.get("name");
     listSets();
-    put(
-      detail,
-      chosen === null
-        ? panel(
-            "Key sets",
-            hint(
-              "A set is a named list of keys that queries can exclude, or keep to. ",
-              "Choose one to see its keys.",
-            ),
-          )
-        : setPanel(index, chosen, listSets),
-    );
+    put(detail, chosen === null ? invitation() : setPanel(index, chosen, listSets));
   }
 
-  const element = h(
-    "div",
-    { class: "with-side" },
-    h(
-      "div",
-      { class: "stack" },
-      panel("All sets", field("Names that start with", prefix), list),
-      index.mayWrite && newSet(index),
-    ),
-    detail,
-  );
+  const all = panel("All sets", field("Names that start with", prefix), list);
+  const element = div("with-side", div("stack", all, index.mayWrite && newSet(index)), detail);
   return { element, update };
+}
+
+function invitation() {
+  const about = "A set is a named list of keys that queries can exclude, or keep to. ";
+  return panel("Key sets", hint(about, "Choose one to see its keys."));
 }
 
 function newSet(index) {
@@ -101,11 +73,8 @@ function newSet(index) {
       name.value = "";
       return "The set is ready for keys.";
     });
-  return panel(
-    "A new set",
-    form(create, { class: "picker" }, field("Name", name), h("button", {}, "Create")),
-    outcome,
-  );
+  const naming = form(create, { class: "picker" }, field("Name", name), h("button", {}, "Create"));
+  return panel("A new set", naming, outcome);
 }
 
 function setPanel(index, name, onChange) {
@@ -118,7 +87,7 @@ function setPanel(index, name, onChange) {
 
   function read() {
     return load(members, "the set", async () => {
-      const { sizes = {} } = await index.call("ListSets", { prefix: name, limit: MAX_SETS });
+      const sizes = await index.setSizes(name);
       if (!isWanted && Number(sizes[name]) > MAX_UNASKED) {
         return [
           hint(`It has ${plural(sizes[name], "key")}, and reading them may take a while.`),
@@ -137,27 +106,15 @@ function setPanel(index, name, onChange) {
       const matches = keys.filter((it) => it.includes(wanted.value));
       const some = matches.slice(0, MAX_SHOWN);
       const [known, titles] = await Promise.all([index.resolve(some), index.titles(some)]);
-      const line = (key, at) =>
-        h(
-          "li",
-          { class: "row member" },
-          h(
-            "span",
-            {},
-            known[at] === null
-              ? [text(key), h("span", { class: "badge" }, "not in the index")]
-              : [
-                  h("a", { href: linkTo("items", { key }) }, text(key)),
-                  h("small", {}, titles.get(key)),
-                ],
-          ),
-          index.mayWrite &&
-            button("Remove", () => change({ remove: [key] }), {
-              id: `remove-${at}`,
-              class: "quiet last",
-              "aria-label": `Remove ${key}`,
-            }),
-        );
+      const line = (key, at) => {
+        const words =
+          known[at] === null
+            ? [text(key), badge("not in the index")]
+            : [link(linkTo("items", { key }), text(key)), small(titles.get(key))];
+        const marks = { id: `remove-${at}`, class: "quiet last", "aria-label": `Remove ${key}` };
+        const remover = index.mayWrite && button("Remove", () => change({ remove: [key] }), marks);
+        return h("li", { class: "row member" }, h("span", {}, words), remover);
+      };
       return [
         h("ul", { class: "lines" }, some.map(line)),
         !some.length && hint("No key holds that text. Type less of it."),
@@ -176,9 +133,7 @@ function setPanel(index, name, onChange) {
     });
 
   async function remove() {
-    const warning = h(
-      "p",
-      {},
+    const warning = paragraph(
       "Queries that name ",
       text(name),
       " will fail. This cannot be undone.",
@@ -191,29 +146,22 @@ function setPanel(index, name, onChange) {
   }
 
   const several = h("textarea", { rows: 4, required: true });
+  const addSeveral = () => change({ add: linesOf(several) }, () => (several.value = ""));
+  const controls = [field("One key on each line", several), h("button", {}, "Add them")];
+  const adder = form(addSeveral, { class: "picker" }, controls);
   read();
   return panel(
     ["The set ", text(name)],
     h(
       "p",
       { class: "row" },
-      h("a", { href: linkTo("explore", { exclude_set: name }) }, "Explore without it"),
-      h("a", { href: linkTo("explore", { allow_set: name }) }, "Explore within it"),
+      link(linkTo("explore", { exclude_set: name }), "Explore without it"),
+      link(linkTo("explore", { allow_set: name }), "Explore within it"),
       index.mayWrite && button("Delete the set", remove, { class: "danger last" }),
     ),
     index.mayWrite && [
       picker(index, { id: "member", label: "Key" }, [["Add", (key) => change({ add: [key] })]]),
-      h(
-        "details",
-        {},
-        h("summary", {}, "Add several keys"),
-        form(
-          () => change({ add: linesOf(several) }, () => (several.value = "")),
-          { class: "picker" },
-          field("One key on each line", several),
-          h("button", {}, "Add them"),
-        ),
-      ),
+      h("details", {}, h("summary", {}, "Add several keys"), adder),
     ],
     outcome,
     members,

@@ -1,8 +1,9 @@
 // Watch: the last minutes of the server, and what it serves.
 
 import { chart } from "../parts/chart.js";
-import { count, facts, h, hint, panel, plural, put, short, table, text } from "../parts/dom.js";
+import { badge, div, facts, h, hint, listOf, panel, put, table } from "../parts/dom.js";
 import { failure } from "../parts/states.js";
+import { count, plural, short, text } from "../parts/words.js";
 
 const REFRESH_MS = 2_000;
 // In intervals: the figures for "now" span 10 s, and a point of recall, which has few samples, 30 s.
@@ -12,8 +13,8 @@ const LATELY = 5,
 const sum = (values) => values.reduce((total, it) => total + it, 0);
 
 export function watch(index) {
-  const figures = h("div", { class: "stack" }, hint("Loading the figures. Wait a moment…"));
-  const about = h("div", { class: "stack" });
+  const figures = div("stack", hint("Loading the figures. Wait a moment…"));
+  const about = div("stack");
   let timer,
     described,
     isOpen = true;
@@ -40,7 +41,7 @@ export function watch(index) {
     isOpen = false;
     clearTimeout(timer);
   };
-  return { element: h("div", { class: "stack" }, figures, about), close };
+  return { element: div("stack", figures, about), close };
 }
 
 function charts({ interval, calls, errors, median, p99, recallSum, recallSamples, workers }) {
@@ -49,6 +50,7 @@ function charts({ interval, calls, errors, median, p99, recallSum, recallSamples
   const milliseconds = (times) => times.map((it, at) => (calls[at] ? 1e3 * it : null));
   const last = calls.findLastIndex(Boolean),
     samples = sum(recallSamples);
+  const latest = (times) => short(1e3 * times[last]);
   const recall = recallSamples.map((_, at) => {
     const within = (values) => sum(values.slice(Math.max(at + 1 - RECALL_WINDOW, 0), at + 1));
     return within(recallSamples) ? within(recallSum) / within(recallSamples) : null;
@@ -59,9 +61,8 @@ function charts({ interval, calls, errors, median, p99, recallSum, recallSamples
       `The calls to all indexes of this server, which has ${plural(workers, "worker")}. `,
       last < 0 && "There have been none lately. Ask a query under Explore to see some.",
     ),
-    h(
-      "div",
-      { class: "charts" },
+    div(
+      "charts",
       chart({
         title: "Calls a second",
         now: `${short(sum(calls.slice(-LATELY)) / (LATELY * interval))} now`,
@@ -70,10 +71,7 @@ function charts({ interval, calls, errors, median, p99, recallSum, recallSamples
       }),
       chart({
         title: "Latency in ms",
-        now:
-          last < 0
-            ? "No calls"
-            : `${short(1e3 * median[last])} median, ${short(1e3 * p99[last])} p99`,
+        now: last < 0 ? "No calls" : `${latest(median)} median, ${latest(p99)} p99`,
         seconds,
         lines: [
           ["Median", milliseconds(median)],
@@ -115,31 +113,15 @@ const factsOf = (info) => [
 ];
 
 function description(info, servers) {
-  const rows = servers?.map(({ shard = 0, address, version, fault }) =>
-    h(
-      "tr",
-      { class: fault && "differs" },
-      h("th", { scope: "row" }, shard),
-      h("td", {}, address),
-      h(
-        "td",
-        {},
-        fault ? [h("span", { class: "badge" }, "down"), " ", fault] : `Serves ${version}`,
-      ),
-    ),
-  );
+  const rows = servers?.map(({ shard = 0, address, version, fault }) => {
+    const state = fault ? [badge("down"), " ", fault] : `Serves ${version}`;
+    const cells = [h("th", { scope: "row" }, shard), h("td", {}, address), h("td", {}, state)];
+    return h("tr", { class: fault && "differs" }, cells);
+  });
+  const notes = info.notes && listOf(info.notes.map(text));
   return [
     panel("The index", facts(factsOf(info))),
     rows && panel("Shard servers", table("Shard servers", ["Shard", "Address", "State"], rows)),
-    panel(
-      "The build's notes",
-      info.notes
-        ? h(
-            "ul",
-            {},
-            info.notes.map((it) => h("li", {}, text(it))),
-          )
-        : hint("The builder had nothing to report."),
-    ),
+    panel("The build's notes", notes ?? hint("The builder had nothing to report.")),
   ];
 }
