@@ -101,9 +101,8 @@ class DocumentItems:
         anything = np.ones(info.dimensions, np.float32)
         page = self._index.most_similar(anything, topn=info.count, where=where, exact=True)
         for start in range(0, len(page), DOCUMENTS_PER_CALL):
-            yield from self._attributes(
-                [key for key, _ in page[start : start + DOCUMENTS_PER_CALL]]
-            )
+            keys = [key for key, _ in page[start : start + DOCUMENTS_PER_CALL]]
+            yield from self._attributes(keys)
 
     def _attributes(self, keys: list[str]) -> list[tuple[str, Values]]:
         while True:

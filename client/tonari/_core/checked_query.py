@@ -104,9 +104,8 @@ class CheckedQuery(NamedTuple):
     def depth(self) -> int:
         """The page is chosen from this many of the best rows, as native/collector.c has it."""
         end = self.offset + self.topn if self.topn else 0
-        return min(
-            max(SMALLEST_POOL, POOL_PER_PICK * end) if self.diversity and end else end, MAX_ROWS
-        )
+        pool = max(SMALLEST_POOL, POOL_PER_PICK * end) if self.diversity and end else end
+        return min(pool, MAX_ROWS)
 
     @property
     def key_count(self) -> int:
@@ -163,9 +162,8 @@ def check(positive: Any, negative: Any, topn: Any, options: Mapping[str, Any]) -
     """Refuses what no index could answer. An option that is `None` keeps its default."""
     if topn is None:
         raise InvalidQueryError("topn=None is not supported. For every score, call distances().")
-    return check_terms(
-        as_terms(positive, "positive"), as_terms(negative, "negative"), topn, options
-    )
+    positive, negative = as_terms(positive, "positive"), as_terms(negative, "negative")
+    return check_terms(positive, negative, topn, options)
 
 
 def check_terms(

@@ -19,10 +19,8 @@ from tonari.errors import InvalidQueryError, quote
 from tonari.result import Result
 from tonari.v1 import search_pb2 as pb
 
-_OPTIONS, _DEFAULTS = (
-    tuple(CheckedQuery._field_defaults),
-    tuple(CheckedQuery._field_defaults.values()),
-)
+_OPTIONS = tuple(CheckedQuery._field_defaults)
+_DEFAULTS = tuple(CheckedQuery._field_defaults.values())
 _FIRST_OPTION = len(CheckedQuery._fields) - len(_DEFAULTS)
 _ATTRIBUTE_FIELDS = {str: "text", int: "integer", float: "number", bool: "boolean"}
 _KEYS_PER_SLICE = 2_000
@@ -277,19 +275,17 @@ def read_result(message: pb.Result) -> Result:
 
 def write_attributes(attributes: dict[str, Any], field: Any) -> None:
     for name, value in attributes.items():
-        _write_attribute(value, field[name])
+        # This makes the entry, which stays empty for a missing value.
+        message = field[name]
+        if isinstance(value, list):
+            message.tags.SetInParent()
+            message.tags.values.extend(value)
+        elif value is not None:
+            setattr(message, _ATTRIBUTE_FIELDS[type(value)], value)
 
 
 def read_attributes(field: Any) -> dict[str, Any]:
     return {name: _read_attribute(value) for name, value in sorted(field.items())}
-
-
-def _write_attribute(value: Any, message: pb.AttributeValue) -> None:
-    if isinstance(value, list):
-        message.tags.SetInParent()
-        message.tags.values.extend(value)
-    elif value is not None:
-        setattr(message, _ATTRIBUTE_FIELDS[type(value)], value)
 
 
 def _read_attribute(message: pb.AttributeValue) -> Any:

@@ -175,9 +175,8 @@ class SnapshotBackend:
 
     @answers(lookups.LIST_KEYS)
     def _list_keys(self, call: lookups.RowRange) -> lookups.Listed:
-        return lookups.Listed(
-            self._rows_of(call.users).list_keys(call), self.version, self.position
-        )
+        keys = self._rows_of(call.users).list_keys(call)
+        return lookups.Listed(keys, self.version, self.position)
 
     @answers(browsing.FIND_KEYS)
     def _find_keys(self, call: browsing.KeyPrefix) -> list[str]:
@@ -187,9 +186,8 @@ class SnapshotBackend:
 
     @answers(browsing.SUMMARISE_ATTRIBUTE)
     def _summarise(self, call: browsing.Summarise) -> browsing.ValueSummary:
-        return self.snapshot.attributes.summary(
-            call.name, self.snapshot.items.all_rows(), call.limit
-        )
+        rows = self.snapshot.items.all_rows()
+        return self.snapshot.attributes.summary(call.name, rows, call.limit)
 
     @answers(UPDATE_SET)
     def _change_set(self, change: SetChange) -> int:
@@ -226,9 +224,8 @@ class SnapshotBackend:
     def _direction(self, term: Term) -> tuple[Floats, Rows]:
         """Gives the term's unit vector, and its row if it is a key."""
         rows = self._known(keys := [term[0]] if isinstance(term[0], str) else [])
-        return inputs.direction(
-            term, self.snapshot.items.stored(keys), self._vectors.dimensions
-        ), rows
+        stored = self.snapshot.items.stored(keys)
+        return inputs.direction(term, stored, self._vectors.dimensions), rows
 
 
 def distinct_pages(source: Backend, queries: Batch) -> Steps[list[Answer]]:

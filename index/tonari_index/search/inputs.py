@@ -105,9 +105,9 @@ def without_unknown(
         remedy = " No input is left, and min_score needs one."
     else:
         return left._replace(negative=[]), unknown
-    raise (
-        _unknown_user(query.user[0], user, remedy) if query.user else unknown_keys(unknown, remedy)
-    )
+    if query.user:
+        raise _unknown_user(query.user[0], user, remedy)
+    raise unknown_keys(unknown, remedy)
 
 
 def _unknown_user(key: str, user: Stored | None, remedy: str) -> UnknownKeyError:

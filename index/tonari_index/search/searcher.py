@@ -46,10 +46,8 @@ class Searcher:
     ) -> None:
         """`keys` are the other fields of `Searcher` in native/binding/binding.h."""
         self.metric, self._segments = metric, segments
-        self._vectors, self._structs = (
-            segments[0].scorer.vectors,
-            [it.struct(metric) for it in segments],
-        )
+        self._vectors = segments[0].scorer.vectors
+        self._structs = [it.struct(metric) for it in segments]
         snapshot = Struct(
             "Snapshot",
             segments=np.array(self._structs, np.uint64),
@@ -88,9 +86,8 @@ class Searcher:
         for at in left:
             if found[at][0] in SCAN_NEEDED:
                 stop_if_gone()
-                found[at] = self.find(
-                    queries[at].checked._replace(exact=True), queries[at].resolved
-                )
+                query, resolved = queries[at]
+                found[at] = self.find(query._replace(exact=True), resolved)
         return found
 
     def _scan_together(self, queries: Sequence[KernelQuery], at_once: bool) -> list[Found]:

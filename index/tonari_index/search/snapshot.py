@@ -106,9 +106,8 @@ class Snapshot(Generic[K]):
         required = [self.attributes.passing(query.where)] if query.where else []
         for name in query.allow_sets:
             if isinstance(members := sets.members(name), list):
-                members = bitmaps.of_rows(
-                    self.items.keys.find(members)[0], self.items.vectors.count
-                )
+                rows, _ = self.items.keys.find(members)
+                members = bitmaps.of_rows(rows, self.items.vectors.count)
             required.append(members)
         forbidden, unwanted = [], list[str]()
         for name in (*query.exclude_sets, *query.optional_exclude_sets):
@@ -148,10 +147,8 @@ class Snapshot(Generic[K]):
         if query.user and not self.users:
             raise inputs.no_users()
         user = self.users and query.user and self.users.stored([query.user[0]]).get(query.user[0])
-        known, dimensions = (
-            self.items.stored(inputs.input_keys(query)),
-            self.items.vectors.dimensions,
-        )
+        known = self.items.stored(inputs.input_keys(query))
+        dimensions = self.items.vectors.dimensions
         query, unknown = inputs.without_unknown(query, known, user or None, dimensions)
         # A negative input that was dropped with the positives is still never returned.
         resolved = resolved._replace(unwanted=[*resolved.unwanted, *known])

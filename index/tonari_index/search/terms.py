@@ -105,10 +105,8 @@ def _sorted_within(values: Floats, sizes: Rows) -> Floats:
 
 def _places_of(listing: Lister | None, count: int) -> Rows:
     """Gives each row's place, or -1 for one that is in no list."""
-    ids, places = (
-        listing(COSINE).ids if listing else np.empty(0, np.int32),
-        np.full(count, -1, "i4"),
-    )
+    ids = listing(COSINE).ids if listing else np.empty(0, np.int32)
+    places = np.full(count, -1, np.int32)
     places[ids[ids >= 0]] = np.flatnonzero(ids >= 0)
     return places
 

@@ -33,11 +33,8 @@ class Lists:
     def __init__(
         self, packed: PackedLists, files: Files, dimensions: int, fetch: FaissFetch | None = None
     ) -> None:
-        self.count, self.fetch, spare = (
-            len(packed.sizes),
-            fetch,
-            len(packed.scales) - len(packed.sizes),
-        )
+        self.count, self.fetch = len(packed.sizes), fetch
+        spare = len(packed.scales) - self.count
         centroids = Struct(
             "Panels",
             values=packed.centroids,
