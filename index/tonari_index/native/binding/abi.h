@@ -7,8 +7,12 @@
 
 #include <stdint.h>
 
-typedef struct PyObject PyObject;
 typedef intptr_t Py_ssize_t;
+
+typedef struct PyObject {
+    Py_ssize_t references;
+    struct PyObject *type;
+} PyObject;
 
 typedef struct {
     void *buf;
@@ -30,8 +34,8 @@ typedef struct {
 } PyMethodDef;
 
 typedef struct {
-    Py_ssize_t references;
-    void *type, *init;
+    PyObject head;
+    void *init;
     Py_ssize_t index;
     void *copy;
     const char *name, *doc;
@@ -55,7 +59,6 @@ int PyModule_AddIntConstant(PyObject *module, const char *name, long value);
 PyObject *PyObject_CallFunction(PyObject *callable, const char *format, ...);
 PyObject *PyObject_GetAttr(PyObject *object, PyObject *name);
 Py_ssize_t PyObject_Size(PyObject *object);
-PyObject *PyObject_Type(PyObject *object);
 int PyObject_CheckBuffer(PyObject *object);
 int PyObject_GetBuffer(PyObject *object, Py_buffer *view, int flags);
 void PyBuffer_Release(Py_buffer *view);

@@ -29,12 +29,6 @@ typedef struct {
     const Entries *tail; /* for each row whose vector was written since the files, its place */
 } Searcher;
 
-static inline bool has_type(PyObject *object, PyObject *type) {
-    PyObject *own = PyObject_Type(object);
-    Py_DecRef(own);
-    return own == type;
-}
-
 static inline PyObject *bytes_of(const void *values, size_t size) {
     return PyBytes_FromStringAndSize(values, (Py_ssize_t)size);
 }

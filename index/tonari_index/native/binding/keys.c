@@ -107,7 +107,7 @@ PyObject *py_without_keys(PyObject *self, PyObject *const *arguments, Py_ssize_t
     for (Py_ssize_t at = 0; at < end && left >= wanted; at++) {
         PyObject *key = PyTuple_GetItem(excluded, at);
         Spelling checked;
-        if (!read_key(key, &checked)) return NULL;
+        if (key->type != &PyUnicode_Type && !read_key(key, &checked)) return NULL;
         Py_ssize_t hash = hash_of(key);
         for (Py_ssize_t i = 0; sieve[(size_t)hash % SIEVE_SIZE] && i < size; i++)
             if (keys[i] && hashes[i] == hash && !PyUnicode_Compare(key, keys[i]))

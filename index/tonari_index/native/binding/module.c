@@ -86,7 +86,7 @@ __attribute__((visibility("default"))) PyObject *PyInit_kernel(void) {
         METHOD(find_starting), METHOD(fill_buckets), METHOD(are_keys), METHOD(without_keys),
         METHOD(mark_rows), METHOD(score_rows), {0},
     };
-    static PyModuleDef definition = {1, .name = "kernel", .size = -1, .methods = methods};
+    static PyModuleDef definition = {{1}, .name = "kernel", .size = -1, .methods = methods};
     PyObject *module = PyModule_Create2(&definition, PYTHON_ABI_VERSION);
     if (!module) return NULL;
     PyModule_AddIntConstant(module, "SIMD_LEVEL", simd_level());

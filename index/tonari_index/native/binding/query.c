@@ -83,9 +83,9 @@ static Input item_input(const Searcher *searcher, int32_t row, double weight) {
 
 /* Reads a row, a vector, or a (unit vector, length) pair. Returns false for a key. */
 static bool read_unkeyed(Call *c, PyObject *value, Input *input) {
-    if (has_type(value, &PyLong_Type))
+    if (value->type == &PyLong_Type)
         return *input = item_input(c->searcher, whole(value), input->weight), true;
-    if (has_type(value, &PyTuple_Type)) {
+    if (value->type == &PyTuple_Type) {
         input->norm = PyFloat_AsDouble(PyTuple_GetItem(value, 1));
         value = PyTuple_GetItem(value, 0);
     }
@@ -102,7 +102,7 @@ static void read_inputs(Call *c, PyObject *terms, int32_t count, double sign, In
     for (int32_t i = 0; i < count && !c->outcome; i++) {
         PyObject *term = PyList_GetItem(terms, i), *value = PyTuple_GetItem(term, 0);
         inputs[i] = (Input){NULL, 1, sign * PyFloat_AsDouble(PyTuple_GetItem(term, 1)), -1};
-        if (has_type(value, &PyUnicode_Type) || !read_unkeyed(c, value, inputs + i))
+        if (value->type == &PyUnicode_Type || !read_unkeyed(c, value, inputs + i))
             keys[waiting] = value, places[waiting++] = i;
         if (!waiting || (waiting < KEY_GROUP && i + 1 < count)) continue;
         if (find_few(c->searcher->keys, keys, waiting, rows)) fail(c, BAD_INPUT);
