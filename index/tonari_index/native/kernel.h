@@ -219,7 +219,7 @@ typedef struct {
     double min_similarity;
     double strictness;    /* the search may miss only 1 / this of its usual share */
     bool exact;
-    int32_t max_scanned;  /* it declines rather than scan more rows of the first segment */
+    int32_t max_scanned;  /* it declines rather than scan more rows of the files */
     const Rough *rough;   /* if any */
     const Trace *trace;   /* likewise */
     Host *host;

@@ -78,7 +78,7 @@ Plan search_segment(Search *s) {
         }
     }
     /* The caller may have a matrix product for a long scan, but only for one vector's cosines. */
-    bool may_share = !s->first_position && s->probe_count == 1 && query->strategy != COSMUL;
+    bool may_share = !s->segment->rows && s->probe_count == 1 && query->strategy != COSMUL;
     if (may_share && s->eligible.estimated_count > query->max_scanned) end_search(s, declined);
     /* Once the page is approximate, a later segment need not be searched exactly. */
     scan_rows(s, s->page->plan != PLAN_EXACT && s->snapshot->segments[0]->lists);

@@ -16,7 +16,7 @@ from tests.index.changes.kill_changes import kill_changes
 from tests.oracle import keys_of
 from tests.redis_server import RedisServer
 from tests.samples import build_uncalibrated, clustered, names
-from tonari import InvalidQueryError, LimitError, SetStoreError, UnknownKeyError
+from tonari import InvalidQueryError, LimitError, Query, SetStoreError, UnknownKeyError
 from tonari._core.items import check_change
 from tonari._core.steps import run
 from tonari._wire.rpcs.items import DELETE_ITEMS
@@ -261,3 +261,10 @@ def test_equal_numbers_share_a_group_wherever_they_are_stored(tmp_path):
     for _ in range(2):
         assert keys_of(index.most_similar(np.array([1.0, 0]), group_by="n")) == list("abcdehj")
         compact(tmp_path)
+
+
+def test_a_batch_scans_an_index_whose_rows_were_all_written_since_its_files(tmp_path):
+    create(tmp_path, 8)
+    (index := Index.open(tmp_path)).upsert(keys := names(200), clustered(200, 8))
+    batch = [Query(key, exact=True) for key in keys[:9]]
+    assert index.most_similar_batch(batch) == [index.most_similar(key) for key in keys[:9]]

@@ -82,7 +82,7 @@ static double likely_floor(Search *s, const Scan *scan) {
 }
 
 void scan_rows(Search *s, bool may_miss) {
-    const Rough *rough = s->first_position || s->segment->rows ? NULL : s->query->rough;
+    const Rough *rough = s->segment->rows ? NULL : s->query->rough;
     Scan scan = {rough, may_miss ? sketch_tables(s) : NULL, 0, s->eligible.limit, -INFINITY};
     if (rough) scan.next = rough->first, scan.end = MIN(scan.end, rough->end);
     if (rough && !rough->first && s->collector.capacity >= LONG_PAGE && !s->collector.groups) {
