@@ -128,13 +128,13 @@ static void read_user(Call *c, PyObject *user, Input *input) {
 /* The reasons are the positive keys, or else the vectors that a router gives in their place. */
 static void read_reasons(Call *c, int32_t keyed) {
     PyObject *given = field(c, EXPLAINED_BY);
-    int32_t count = size_of(given);
-    Input *reasons = take(c, sizeof(Input), count + keyed);
-    c->reason_places = take(c, sizeof(int32_t), count + keyed);
-    read_inputs(c, given, count, 1, reasons);
-    for (int32_t i = 0; i < count + keyed && !c->outcome; i++) {
-        Input input = i < count ? reasons[i] : c->query.inputs[i - count];
-        if (i >= count && (input.row < 0 || input.weight <= 0)) continue;
+    int32_t routed = size_of(given), count = routed ? routed : keyed;
+    Input *reasons = take(c, sizeof(Input), count);
+    c->reason_places = take(c, sizeof(int32_t), count);
+    read_inputs(c, given, routed, 1, reasons);
+    for (int32_t i = 0; i < count && !c->outcome; i++) {
+        Input input = routed ? reasons[i] : c->query.inputs[i];
+        if (!routed && (input.row < 0 || input.weight <= 0)) continue;
         c->reason_places[c->query.reason_count] = i, reasons[c->query.reason_count++] = input;
     }
     c->query.reasons = reasons;
