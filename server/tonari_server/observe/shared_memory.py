@@ -2,7 +2,6 @@
 
 import mmap
 import os
-import sys
 import tempfile
 from typing import IO, Any, NamedTuple
 
@@ -17,8 +16,8 @@ class SharedFiles(NamedTuple):
 
 
 def nameless_file() -> IO[bytes]:
-    """Opens a file that no cleaner can delete. On Linux it needs no folder to write in."""
-    if sys.platform == "linux":
+    """Opens a file that no cleaner can delete. Where Python can, it needs no folder to be in."""
+    if hasattr(os, "memfd_create"):
         return os.fdopen(os.memfd_create("tonari"), "w+b")
     return tempfile.TemporaryFile()
 
