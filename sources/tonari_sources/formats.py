@@ -12,7 +12,7 @@ import numpy as np
 from tonari._core.values import MAX_ROWS
 from tonari_index.format.directory import check_local
 from tonari_sources.errors import SourceError, check_encoding, quoted
-from tonari_sources.reader import ROW_NUMBERS, Chunks, Findings, Reader, Reading, ReadOptions
+from tonari_sources.reader import ROW_NUMBERS, Chunks, Findings, Reader, ReadJob, ReadOptions
 from tonari_sources.recognition import recognise
 from tonari_sources.streams import names_in_zip, read_head
 from tonari_sources.tables.columnar import is_frame, separable_parts
@@ -34,7 +34,7 @@ from tonari_sources.vectors.wikipedia2vec import read_wikipedia2vec
 from tonari_sources.vectors.word2vec_binary import read_word2vec_binary
 
 
-def _read_table(format: str, path: Path, reading: Reading) -> Chunks:
+def _read_table(format: str, path: Path, reading: ReadJob) -> Chunks:
     return table_chunks(Table(path, path.name, format, reading.encoding), reading)
 
 
@@ -82,7 +82,7 @@ def open_source(source: object, options: ReadOptions) -> Source:
     """`source` is a path, a model of gensim or implicit, a table, or a 2-D array."""
 
     def opened(name: str, format: str, reader: Reader, given: object, in_messages: str) -> Source:
-        reading = Reading(**vars(options), name=in_messages)
+        reading = ReadJob(**vars(options), name=in_messages)
         return Source(name, format, reader(given, reading), reading.findings)
 
     _check_values(options)

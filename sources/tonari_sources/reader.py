@@ -121,7 +121,7 @@ class Findings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reading(ReadOptions):
+class ReadJob(ReadOptions):
     """What a reader is given: the options, what to call the source, and a place for findings."""
 
     name: str
@@ -137,7 +137,7 @@ class Reading(ReadOptions):
 Chunks = Generator[Chunk, None, None]
 Matrices = Generator[NDArray[Any], None, None]
 """Consecutive rows that have no keys yet."""
-Reader = Callable[[Any, Reading], Chunks]
+Reader = Callable[[Any, ReadJob], Chunks]
 """Yields the source's first `limit` rows, all of one dimension, or raises SourceError."""
 
 

@@ -8,13 +8,13 @@ from typing import Any
 from tonari._core.row_order import are_rows, maps_to_rows
 from tonari_sources.errors import Note, SourceError, counted
 from tonari_sources.key_files import as_keys, mapped_keys, read_keys
-from tonari_sources.reader import ROW_NUMBERS, Chunk, Chunks, Matrices, Reading
+from tonari_sources.reader import ROW_NUMBERS, Chunk, Chunks, Matrices, ReadJob
 
 NO_KEYS = "Pass them with --keys FILE, or number the rows with --row-keys."
 
 
 def with_keys(
-    matrices: Matrices, reading: Reading, rows: int | None = None, hint: str = ""
+    matrices: Matrices, reading: ReadJob, rows: int | None = None, hint: str = ""
 ) -> Chunks:
     """`rows` is how many the source has, if that is known before they are read."""
     keys, done = _given(reading, hint), 0
@@ -31,7 +31,7 @@ def with_keys(
         _check_count(reading.name, done, keys)
 
 
-def _given(reading: Reading, hint: str) -> list[str] | None:
+def _given(reading: ReadJob, hint: str) -> list[str] | None:
     if reading.row_keys or reading.keys is ROW_NUMBERS:
         return None
     if reading.keys is None:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
@@ -41,8 +42,11 @@ MAX_BROADCAST_KEYS = 8_000
 # Each round of a search for a live index's nth item narrows it down this many times.
 BOUNDS_PER_ROUND = 512
 
-_ABOUT_SETS: set[Rpc[Any, Any]] = {UPDATE_SET, LIST_SETS, GET_SET}
-_HANDLERS: dict[Rpc[Any, Any], _Handler[Any, Any, Any]] = {}
+# The shards share one store of key sets, so any of them can answer for it.
+_HANDLERS: dict[Rpc[Any, Any], _Handler[Any, Any, Any]] = {
+    rpc: partial(lambda rpc, shards, call: shards._ask_any(rpc, call), rpc)
+    for rpc in (UPDATE_SET, LIST_SETS, GET_SET)
+}
 
 
 def answers(rpc: Rpc[C, R]) -> Callable[[_Handler[S, C, R]], _Handler[S, C, R]]:
@@ -125,8 +129,6 @@ class ShardedLookups(ABC):
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
         if not rpc.batched:
             self._check_version(rpc.version(call))
-        if rpc in _ABOUT_SETS:
-            return self._ask_any(rpc, call)
         return _HANDLERS[rpc](self, call)
 
     @abstractmethod

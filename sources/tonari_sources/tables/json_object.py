@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tonari_sources.errors import SourceError, quoted
-from tonari_sources.reader import CHUNK_VALUES, Chunks, Reading, batched
+from tonari_sources.reader import CHUNK_VALUES, Chunks, ReadJob, batched
 from tonari_sources.streams import open_text
 from tonari_sources.tables.vector_tables import VectorRows
 
@@ -20,7 +20,7 @@ _NUMBERS = {float, int, type(None)}
 _MAX_CHUNK_ROWS = 1_024
 
 
-def read_json_object(path: Path, reading: Reading) -> Chunks:
+def read_json_object(path: Path, reading: ReadJob) -> Chunks:
     rows = VectorRows(reading, place="key {key}")
     pairs = islice(_pairs(path, reading.encoding), reading.limit)
     checked = ((key, _vector(value, key, path.name)) for key, value in pairs)

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from tonari_sources.errors import SourceError, listed, quoted
-from tonari_sources.reader import KEY_NAMES, ROW_NUMBERS, WHOLE_NUMBER, Reading, note_float_ids
+from tonari_sources.reader import KEY_NAMES, ROW_NUMBERS, WHOLE_NUMBER, ReadJob, note_float_ids
 from tonari_sources.row_keys import NO_KEYS
 from tonari_sources.tables.columns import (
     FROM_FOLDER,
@@ -44,7 +44,7 @@ class VectorColumns:
     is_list: bool
 
 
-def choose_columns(batch: Any, reading: Reading) -> VectorColumns:
+def choose_columns(batch: Any, reading: ReadJob) -> VectorColumns:
     """Judges by the first rows. Where two readings are plausible, the user is asked."""
     check_distinct(names := batch.column_names, name := reading.name)
     kinds = _kinds(batch)
@@ -106,7 +106,7 @@ def _named_columns(columns: list[str], patterns: Any, name: str) -> list[str]:
     return list(dict.fromkeys(chosen))
 
 
-def _key_column(batch: Any, kinds: dict[str, str], reading: Reading) -> str | None:
+def _key_column(batch: Any, kinds: dict[str, str], reading: ReadJob) -> str | None:
     """Where the options give the keys, it finds only a column that is plainly no dimension."""
     scalars = [column for column, kind in kinds.items() if kind != "list"]
     texts = [column for column in scalars if kinds[column] == "text"]
@@ -144,7 +144,7 @@ def _key_column(batch: Any, kinds: dict[str, str], reading: Reading) -> str | No
     )
 
 
-def _row_numbers(batch: Any, kinds: dict[str, str], key: str | None, reading: Reading) -> set[str]:
+def _row_numbers(batch: Any, kinds: dict[str, str], key: str | None, reading: ReadJob) -> set[str]:
     """The columns that number the rows, and would otherwise pass for dimensions."""
     numbers = [column for column, kind in kinds.items() if kind == "number"]
     if len(numbers) < 2 or "list" in kinds.values():

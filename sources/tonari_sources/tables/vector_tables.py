@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from tonari_sources.errors import SourceError, Tally, listed, quoted
-from tonari_sources.reader import Chunk, Chunks, Reading, check_shape, note_float_ids
+from tonari_sources.reader import Chunk, Chunks, ReadJob, check_shape, note_float_ids
 from tonari_sources.row_keys import with_keys
 from tonari_sources.tables.columnar import columnar_batches
 from tonari_sources.tables.columns import (
@@ -38,7 +38,7 @@ _TOLERANCE = 0.05
 _MIN_ROWS_IF_UNNAMED = 10
 
 
-def table_chunks(table: Table, reading: Reading) -> Chunks:
+def table_chunks(table: Table, reading: ReadJob) -> Chunks:
     with closing(_batches(table, reading)) as batches:
         filled = filter(len, batches)
         if (first := next(filled, None)) is None:
@@ -50,7 +50,7 @@ def table_chunks(table: Table, reading: Reading) -> Chunks:
         yield from chunks
 
 
-def _batches(table: Table, reading: Reading) -> Batches:
+def _batches(table: Table, reading: ReadJob) -> Batches:
     if table.format == "jsonl":
         return jsonl_batches(table.source, table.encoding, reading.limit)
     required = [] if reading.key_column is None else [reading.key_column]
@@ -64,7 +64,7 @@ def _batches(table: Table, reading: Reading) -> Batches:
     return csv_batches(layout, reading.limit)
 
 
-def _chunks(batches: Iterator[Any], columns: VectorColumns, reading: Reading) -> Chunks:
+def _chunks(batches: Iterator[Any], columns: VectorColumns, reading: ReadJob) -> Chunks:
     name, rows, padded = reading.name, VectorRows(reading), Tally()
     for batch in chain.from_iterable(map(_in_small_pieces, batches)):
         present = dict(zip(batch.column_names, batch.columns, strict=True))
@@ -101,7 +101,7 @@ def _keys(batch: Any, column: str | None, before: int, name: str) -> list[str]:
 class VectorRows:
     """Makes a chunk of each batch's vectors in turn, and names any row that is at fault."""
 
-    def __init__(self, reading: Reading, place: str = "row {row} (key {key})") -> None:
+    def __init__(self, reading: ReadJob, place: str = "row {row} (key {key})") -> None:
         self._name, self._place, self._drop_invalid = reading.name, place, reading.drop_invalid
         self._keys: Sequence[str] = ()
         self.count = self._dimensions = 0

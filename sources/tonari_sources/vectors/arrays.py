@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from tonari._core.values import MAX_ROWS
 from tonari_sources import npy
 from tonari_sources.errors import SourceError
-from tonari_sources.reader import CHUNK_VALUES, Chunk, Chunks, Matrices, Reading, check_shape, spans
+from tonari_sources.reader import CHUNK_VALUES, Chunk, Chunks, Matrices, ReadJob, check_shape, spans
 from tonari_sources.row_keys import with_keys
 from tonari_sources.streams import is_compressed, open_bytes
 
 
-def read_npy(path: Path, reading: Reading) -> Chunks:
+def read_npy(path: Path, reading: ReadJob) -> Chunks:
     with open_bytes(path) as stream:
         header = npy.read_header(stream, path.name)
         npy.check_matrix(path.name, header.shape, header.dtype)
@@ -28,7 +28,7 @@ def read_npy(path: Path, reading: Reading) -> Chunks:
         yield from with_keys(matrices, reading, header.shape[0])
 
 
-def read_array(source: object, reading: Reading) -> Chunks:
+def read_array(source: object, reading: ReadJob) -> Chunks:
     array = np.asanyarray(source)
     npy.check_matrix(reading.name, array.shape, array.dtype)
     matrices = npy.rows_of(array, reading.rows_to_read(len(array)))
@@ -36,14 +36,14 @@ def read_array(source: object, reading: Reading) -> Chunks:
 
 
 def matrix_chunks(
-    keys: Sequence[str], matrix: NDArray[Any], attributes: Mapping[str, Any], reading: Reading
+    keys: Sequence[str], matrix: NDArray[Any], attributes: Mapping[str, Any], reading: ReadJob
 ) -> Chunks:
     rows = reading.rows_to_read(len(keys))
     for span, vectors in zip(spans(rows, matrix.shape[1]), npy.rows_of(matrix, rows), strict=True):
         yield Chunk(keys[span], vectors, {name: it[span] for name, it in attributes.items()})
 
 
-def read_vecs(dtype: str, path: Path, reading: Reading) -> Chunks:
+def read_vecs(dtype: str, path: Path, reading: ReadJob) -> Chunks:
     """Each row is its dimension, as a little-endian int32, and then its values."""
     with open_bytes(path) as stream:
         dimensions = int.from_bytes(stream.read(4), "little", signed=True)

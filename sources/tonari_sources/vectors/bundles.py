@@ -17,7 +17,7 @@ from tonari._core.items import MAX_KEY_BYTES
 from tonari_sources import npy
 from tonari_sources.errors import SourceError, listed, quoted, require
 from tonari_sources.key_files import as_keys
-from tonari_sources.reader import KEY_NAMES, Chunks, Matrices, Reading, check_shape, spans
+from tonari_sources.reader import KEY_NAMES, Chunks, Matrices, ReadJob, check_shape, spans
 from tonari_sources.row_keys import with_keys
 from tonari_sources.streams import refusing_damage, unpacked
 
@@ -42,7 +42,7 @@ Arrays: TypeAlias = Mapping[str, NamedArray]
 Opener: TypeAlias = Callable[[Path], AbstractContextManager[Arrays]]
 
 
-def read_bundle(opener: Opener, path: Path, reading: Reading) -> Chunks:
+def read_bundle(opener: Opener, path: Path, reading: ReadJob) -> Chunks:
     with opener(path) as arrays:
         name = _matrix_name(arrays, reading.array, path.name)
         matrix, label = arrays[name], f"The array {quoted(name)} of {path.name}"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari_sources.errors import SourceError, Tally
-from tonari_sources.reader import Chunks, Reading, spans
+from tonari_sources.reader import Chunks, ReadJob, spans
 
 # What Doc2Vec adds to its seed for the documents' first vectors.
 _DOCUMENT_SEED = 7919
@@ -38,7 +38,7 @@ def untrained_rows(model: Any, holder: Any, matrix: NDArray[Any], name: str) -> 
     return np.arange(0)
 
 
-def zeroing(untrained: NDArray[np.intp], chunks: Chunks, reading: Reading) -> Chunks:
+def zeroing(untrained: NDArray[np.intp], chunks: Chunks, reading: ReadJob) -> Chunks:
     """Untrained rows become zeros, which keep their keys and places, but no query returns."""
     start, zeroed = 0, Tally()
     for chunk in chunks:

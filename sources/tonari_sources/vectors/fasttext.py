@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tonari_sources.errors import SourceError, require_gensim
 from tonari_sources.npy import check_size
-from tonari_sources.reader import Chunks, Reading, check_shape
+from tonari_sources.reader import Chunks, ReadJob, check_shape
 from tonari_sources.streams import open_bytes, refusing_damage, unpacked
 from tonari_sources.vectors.arrays import matrix_chunks
 from tonari_sources.vectors.word2vec_binary import Records
@@ -33,7 +33,7 @@ def is_fasttext(head: bytes) -> bool:
     return bool(0 < dimensions < 2**16 and 1 <= loss <= 4 and 1 <= model <= 3)
 
 
-def read_fasttext(path: Path, reading: Reading) -> Chunks:
+def read_fasttext(path: Path, reading: ReadJob) -> Chunks:
     with refusing_damage(path, "a fastText model", struct.error), open_bytes(path) as stream:
         signed = stream.read(4) == MAGIC
         stream.seek(8 if signed else 0)

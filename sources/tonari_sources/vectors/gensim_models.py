@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tonari_sources.errors import SourceError, counted
 from tonari_sources.key_files import as_keys
 from tonari_sources.npy import check_matrix
-from tonari_sources.reader import Chunks, Reading
+from tonari_sources.reader import Chunks, ReadJob
 from tonari_sources.streams import refusing_damage
 from tonari_sources.vectors import pickles
 from tonari_sources.vectors.arrays import matrix_chunks
@@ -29,13 +29,13 @@ def is_gensim_object(source: object) -> bool:
     return any(kind.__module__.startswith("gensim.") for kind in type(source).__mro__)
 
 
-def read_gensim_file(path: Path, reading: Reading) -> Chunks:
+def read_gensim_file(path: Path, reading: ReadJob) -> Chunks:
     model = pickles.load(path)
     _attach_side_files(model, _choose_vectors(model, reading), path)
     yield from read_gensim_object(model, reading)
 
 
-def read_gensim_object(model: Any, reading: Reading) -> Chunks:
+def read_gensim_object(model: Any, reading: ReadJob) -> Chunks:
     name, holder = reading.name, _choose_vectors(model, reading)
     matrix = _first(holder, *_VECTORS)
     # gensim 4 saves a FastText model without its words' vectors, only with their parts.
@@ -75,7 +75,7 @@ def _first(holder: Any, *names: str) -> Any:
     return next((fields[name] for name in names if fields.get(name) is not None), None)
 
 
-def _choose_vectors(model: Any, reading: Reading) -> Any:
+def _choose_vectors(model: Any, reading: ReadJob) -> Any:
     name, documents = reading.name, _first(model, "dv", "docvecs")
     if documents is None and reading.doc2vec_words:
         raise SourceError(f"--doc2vec-words applies only to Doc2Vec, not {name}. Leave it out.")

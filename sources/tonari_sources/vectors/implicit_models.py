@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari_sources.errors import SourceError
-from tonari_sources.reader import Chunks, Reading
+from tonari_sources.reader import Chunks, ReadJob
 from tonari_sources.streams import names_in_zip, refusing_damage
 from tonari_sources.vectors.arrays import read_array
 
@@ -23,7 +23,7 @@ def is_implicit(source: object) -> bool:
     return f"{ITEM_FACTORS}.npy" in names_in_zip(Path(source))
 
 
-def read_implicit(source: object, reading: Reading) -> Chunks:
+def read_implicit(source: object, reading: ReadJob) -> Chunks:
     items = factors(source, ITEM_FACTORS)
     yield from read_array(items, replace(reading, name="The model's table of items"))
 

@@ -18,7 +18,7 @@ from tonari_sources.reader import (
     Chunk,
     Chunks,
     Matrices,
-    Reading,
+    ReadJob,
     batched,
     check_shape,
 )
@@ -36,7 +36,7 @@ _SAMPLE_ROWS = 15
 _CHUNK_CHARACTERS = 2**20
 
 
-def read_word2vec_text(path: Path, reading: Reading) -> Chunks:
+def read_word2vec_text(path: Path, reading: ReadJob) -> Chunks:
     with closing(_filled_lines(path, reading)) as lines:
         header = HEADER.fullmatch(next(lines, (0, ""))[1])
         if not header:
@@ -60,7 +60,7 @@ def read_word2vec_text(path: Path, reading: Reading) -> Chunks:
             raise wrong_row_count(path.name, claimed, found)
 
 
-def read_glove(path: Path, reading: Reading) -> Chunks:
+def read_glove(path: Path, reading: ReadJob) -> Chunks:
     with closing(_filled_lines(path, reading)) as lines:
         sample = list(islice(lines, _SAMPLE_ROWS))
         if not sample:
@@ -78,7 +78,7 @@ def read_glove(path: Path, reading: Reading) -> Chunks:
         yield from _chunks(wanted, dimensions, reading)
 
 
-def _is_numbers_alone(sample: list[Line], reading: Reading) -> bool:
+def _is_numbers_alone(sample: list[Line], reading: ReadJob) -> bool:
     """Whether the rows are as `numpy.savetxt` writes them. Whole numbers may well be keys."""
     rows = [_FIELD.findall(line) for _, line in sample if not line.startswith("#")]
     name, firsts = reading.name, [row[0] for row in rows]
@@ -107,7 +107,7 @@ def _is_numbers_alone(sample: list[Line], reading: Reading) -> bool:
     return are_numbers and bool(fractions) and not reading.format
 
 
-def _matrices(lines: Iterator[Line], reading: Reading) -> Matrices:
+def _matrices(lines: Iterator[Line], reading: ReadJob) -> Matrices:
     rows = (line for line in lines if not line[1].startswith("#"))
     top = list(islice(rows, 2))
     dimensions = len(names := _FIELD.findall(top[0][1]))
@@ -125,7 +125,7 @@ def _matrices(lines: Iterator[Line], reading: Reading) -> Matrices:
         yield vectors
 
 
-def _filled_lines(path: Path, reading: Reading) -> Generator[Line, None, None]:
+def _filled_lines(path: Path, reading: ReadJob) -> Generator[Line, None, None]:
     errors = "backslashreplace" if reading.escape_bad_keys else "strict"
     for number, line in read_lines(path, reading.encoding, errors=errors):
         if text := line.rstrip(" \t\n"):
@@ -157,7 +157,7 @@ def _check_header_dimension(sample: list[Line], dimensions: int, name: str) -> N
         )
 
 
-def _chunks(lines: Iterator[Line], dimensions: int, reading: Reading) -> Chunks:
+def _chunks(lines: Iterator[Line], dimensions: int, reading: ReadJob) -> Chunks:
     spaced, escaped = Tally(), Tally()
     for batch in _batches(lines):
         keys, numbers = zip(*(_split(line, dimensions) for _, line in batch), strict=True)

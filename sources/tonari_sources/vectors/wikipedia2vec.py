@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tonari_index.format.entities import entity_key, is_entity
 from tonari_sources.errors import SourceError, require
 from tonari_sources.npy import check_matrix
-from tonari_sources.reader import Chunks, Reading
+from tonari_sources.reader import Chunks, ReadJob
 from tonari_sources.streams import unpacked
 from tonari_sources.vectors import pickles
 from tonari_sources.vectors.arrays import matrix_chunks
@@ -24,7 +24,7 @@ def kinds_of(keys: list[str]) -> dict[str, NDArray[Any]]:
     return {"kind": _KINDS[np.fromiter(map(is_entity, keys), np.uint8, len(keys))]}
 
 
-def read_wikipedia2vec(path: Path, reading: Reading) -> Chunks:
+def read_wikipedia2vec(path: Path, reading: ReadJob) -> Chunks:
     with unpacked(path) as plain:
         matrix, words, entities, redirects, *statistics = _load(plain)
         check_matrix(path.name, matrix.shape, matrix.dtype)

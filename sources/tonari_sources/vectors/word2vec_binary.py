@@ -13,7 +13,7 @@ import numpy as np
 
 from tonari._core.items import MAX_KEY_BYTES
 from tonari_sources.errors import SourceError, Tally, counted, quoted, wrong_row_count
-from tonari_sources.reader import CHUNK_VALUES, Chunk, Chunks, Reading, check_shape
+from tonari_sources.reader import CHUNK_VALUES, Chunk, Chunks, ReadJob, check_shape
 from tonari_sources.streams import open_bytes
 
 HEADER = re.compile(rb"[ \t]*(\d{1,30})[ \t]+(\d{1,30})[ \t\r]*\n")
@@ -21,7 +21,7 @@ ESCAPED_NOTE = "Escaped the bytes that do not decode in the keys of {}"
 _BLOCK = 2**20
 
 
-def read_word2vec_binary(path: Path, reading: Reading) -> Chunks:
+def read_word2vec_binary(path: Path, reading: ReadJob) -> Chunks:
     with open_bytes(path) as stream:
         header = HEADER.fullmatch(stream.readline(80))
         if not header:
@@ -54,7 +54,7 @@ def read_word2vec_binary(path: Path, reading: Reading) -> Chunks:
 class Records:
     """Reads records from a stream, through a buffer that one key cannot make grow."""
 
-    def __init__(self, stream: IO[bytes], reading: Reading) -> None:
+    def __init__(self, stream: IO[bytes], reading: ReadJob) -> None:
         self._stream, self._name, self._reading = stream, reading.name, reading
         self._buffer, self._position = b"", 0
         self._escaped = Tally()
