@@ -3,26 +3,19 @@
 import os
 import re
 import shutil
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tonari.errors import DamagedIndexError, TonariError, quote_some
-from tonari_index.changes.log import open_log
-from tonari_index.changes.log.note import NOTE, checked_head, write_note
-from tonari_index.changes.log.records import Head, ItemLog
-from tonari_index.changes.snapshot.ledger import OTHER_SHARD, OTHER_TYPE
+from tonari.errors import TonariError, quote_some
+from tonari_index.changes.log.note import NOTE
 from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Directory, version_number
-from tonari_index.format.files import REMEDY, Files, fingerprint
+from tonari_index.format.files import Files, fingerprint
 from tonari_index.format.manifest import Manifest, features_of
-from tonari_index.opening import each_part, live_parts
-from tonari_index.sets import SETS_FILE, open_store
-from tonari_index.sets.store import SetStore
+from tonari_index.sets import SETS_FILE
 from tonari_sources.errors import BuildError
 
 KEPT_VERSIONS = 3
@@ -38,10 +31,6 @@ COMPACTION_LOCK = ".compaction.lock"
 _OWN_FILES = (NEW_POINTER, DECLARED, POINTER_LOCK, BUILD_LOCK, COMPACTION_LOCK)
 _HARMLESS = {VERSIONS, POINTER, NOTE, *_OWN_FILES, "lost+found", ".DS_Store", ".gitkeep"}
 _OURS = re.compile(rf"{VERSION_NAME.pattern}|{re.escape(STAGING)}")
-_INSTEAD_OF_ROLLBACK = (
-    "Build its source again with the attributes as they are now, or pass --force to go back to "
-    "that version's own values."
-)
 
 
 @contextmanager
@@ -99,107 +88,13 @@ def pointing(directory: Directory, name: str, keep: int) -> Iterator[None]:
     """Makes a stored version the current one, unless what is done within fails."""
     with FileLock(directory.path / POINTER_LOCK):
         yield
-        _point_to(directory, [name, *_history(directory)][:keep])
+        point_to(directory, [name, *_history(directory)][:keep])
 
 
 def substitute(directory: Directory, old: str, new: str) -> None:
     """A compaction is no new model, so it takes the very place of the files that it replaces."""
     with FileLock(directory.path / POINTER_LOCK):
-        _point_to(directory, [new if it == old else it for it in directory.history()])
-
-
-def declare(directory: Directory, log: ItemLog, version: str, limit: int | None) -> Head | None:
-    """Stops the writes to any other version. Returns `None` if the log is past `limit`."""
-    (directory.path / DECLARED).write_text(version)
-    if head := log.declare(version, limit):
-        write_note(directory, log, head)
-    return head
-
-
-def settle_log(directory: Directory, log: ItemLog) -> None:
-    """A build or a rollback that was cut short may have told the log, but not the directory."""
-    with suppress(OSError, TonariError), FileLock(directory.path / POINTER_LOCK):
-        name, declared = directory.history()[0], log.read(2**62)[0].version
-        current = directory.manifest(name).version_in(name)
-        if declared in ("", current):
-            return
-        # Otherwise this is a copy of the directory, which has yet to be given that version.
-        if (
-            version_number(declared) < version_number(current)
-            or declared == (directory.path / DECLARED).read_text()
-        ):
-            log.declare(current)
-
-
-def reported(skipped: Mapping[str, int]) -> list[str]:
-    return [f"Skipped {what}: {count:,}." for what, count in skipped.items()]
-
-
-def skipped_by(directory: Directory, name: str, sets: SetStore, refusal: str) -> Counter[str]:
-    """Opens a version, and counts the changes to other builds that it cannot take.
-
-    With a `refusal` to fill in, it is refused if an item would have a stale value, or a twin.
-    """
-    skipped = Counter(live.skipped if (live := directory.manifest(name).live) else {})
-    for part in chain.from_iterable(map(live_parts, each_part(directory, name, sets))):
-        skipped += part.follower.ledger.skipped
-    for what, count in skipped.items():
-        if refusal and what.startswith((OTHER_TYPE, OTHER_SHARD)):
-            raise BuildError(refusal.format(f"{what} ({count:,})"))
-    return skipped
-
-
-def rollback(
-    path: str | os.PathLike[str],
-    sets: str | os.PathLike[str] | None = None,
-    report: Callable[[str], None] = lambda note: None,
-    force: bool = False,
-) -> str:
-    """Returns to the version before the current one, once it is known to be whole.
-
-    A live one takes the deletions and attributes that came since, and `report` is told of the rest.
-    Without `force`, it is refused if it cannot take the value that an item was last given.
-    """
-    directory = Directory(path)
-    directory.history()
-    log = open_log(store := open_store(directory, sets))
-    try:
-        with ExitStack() as settling, FileLock(directory.path / POINTER_LOCK):
-            current, *earlier = directory.history()
-            if not earlier:
-                raise BuildError(f"{directory.path} holds no earlier version to return to.")
-            manifest, built_at = directory.manifest(earlier[0]), _built_at(directory, current)
-            is_logged = manifest.live or built_at is not None
-            version = manifest.version_in(earlier[0])
-            head = checked_head(directory, log) if is_logged else Head()
-            refusal = "" if force else f"Version {version} cannot take {{}}. {_INSTEAD_OF_ROLLBACK}"
-            skipped = skipped_by(directory, earlier[0], store, refusal)
-            if is_logged:
-                settling.callback(settle_log, directory, log)
-                last = declare(directory, log, version, None if manifest.live else built_at)
-                if not last:
-                    raise BuildError(
-                        f"Version {version} is not live, so it cannot take the changes made since. "
-                        f"Build its source again, with --replay-since or --drop-changes."
-                    )
-                if last.position > head.position:
-                    skipped = skipped_by(directory, earlier[0], store, refusal)
-            _point_to(directory, earlier)
-    except DamagedIndexError as error:
-        fault = str(error).removesuffix(f" {REMEDY}")
-        raise DamagedIndexError(f"Cannot roll back. {fault} Build the index again.") from None
-    except OSError as error:
-        raise BuildError(f"Cannot write to {directory.path}: {error.strerror}.") from None
-    for note in reported(skipped):
-        report(note)
-    return version
-
-
-def _built_at(directory: Directory, name: str) -> int | None:
-    """Returns `None` unless the version is live. One that is being left may be damaged."""
-    with suppress(TonariError):
-        return live.built_at if (live := directory.manifest(name).live) else None
-    return 0 if (directory.path / NOTE).exists() else None
+        point_to(directory, [new if it == old else it for it in directory.history()])
 
 
 @contextmanager
@@ -279,7 +174,7 @@ def _remove_if_empty(directory: Directory) -> None:
         directory.path.rmdir()
 
 
-def _point_to(directory: Directory, history: list[str]) -> None:
+def point_to(directory: Directory, history: list[str]) -> None:
     pointer = directory.path / NEW_POINTER
     pointer.write_text("".join(f"{version}\n" for version in history))
     _sync(pointer)

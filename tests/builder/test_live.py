@@ -18,7 +18,7 @@ from tonari import LimitError, SetStoreError, UnknownVersionError, methods
 from tonari._wire.rpcs import lookups
 from tonari_builder import BuildError, build, compact, create, publish
 from tonari_builder.live import replay
-from tonari_builder.publish import rollback
+from tonari_builder.rollback import rollback
 from tonari_builder.training import tuning
 from tonari_index import Index
 from tonari_index.changes import writes
@@ -118,11 +118,11 @@ def test_what_is_not_live_is_not_compacted_nor_returned_to_past_a_change(tmp_pat
 def test_a_build_that_was_cut_short_is_put_right_by_a_compaction(tmp_path):
     shop(tmp_path)
     (index := Index.open(tmp_path)).delete("k0")
-    with mock.patch.object(publish, "_point_to", side_effect=OSError), pytest.raises(BuildError):
+    with mock.patch.object(publish, "point_to", side_effect=OSError), pytest.raises(BuildError):
         shop(tmp_path, drop_changes=True)
     assert index.delete("k2") == 1
     if not (child := os.fork()):
-        publish._point_to = lambda *_: os._exit(0)
+        publish.point_to = lambda *_: os._exit(0)
         shop(tmp_path, drop_changes=True)
     os.waitpid(child, 0)
     with pytest.raises(UnknownVersionError, match="`tonari compact`"):

@@ -9,9 +9,9 @@ import pytest
 
 from harness.programs import tonari
 from tests.samples import clustered, names
-from tonari_builder import BuildError, build, compact, publish
-from tonari_builder.live import compaction, replay
-from tonari_builder.publish import rollback
+from tonari_builder import BuildError, build, compact
+from tonari_builder.live import compaction, handover, replay
+from tonari_builder.rollback import rollback
 from tonari_index import Index
 from tonari_index.format.layout import owner
 
@@ -82,13 +82,13 @@ def test_a_replay_that_would_undo_a_value_is_refused(shop, tmp_path, monkeypatch
 
 @pytest.mark.parametrize("how", ["replay", "rollback"])
 def test_a_value_written_at_the_last_moment_counts(shop, tmp_path, how):
-    _, second, real = shop(), shop(["public"]), publish.declare
+    _, second, real = shop(), shop(["public"]), handover.declare
 
     def declare(*given):
         hide(tmp_path)
         return real(*given)
 
-    with mock.patch.object(publish, "declare", declare), pytest.raises(BuildError, match=MISFIT):
+    with mock.patch.object(handover, "declare", declare), pytest.raises(BuildError, match=MISFIT):
         shop(replay_since=LONG_AGO) if how == "replay" else rollback(tmp_path)
     (index := Index.open(tmp_path)).delete("k2")
     assert (index.info().version, acl(tmp_path)) == (second, ["secret"])

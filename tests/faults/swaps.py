@@ -10,7 +10,7 @@ from tests.faults.load import Load
 from tests.samples import build_uncalibrated, clustered, names
 from tonari import Client, Query
 from tonari_builder import build
-from tonari_builder.publish import rollback
+from tonari_builder.rollback import rollback
 from tonari_index import Index
 
 KEYS = names(80)

@@ -103,7 +103,7 @@ def rollback(
     force: bool = with_flag(False, "Even if items lose values of another type, written since."),
 ) -> None:
     """Return to the previous version. Running servers follow."""
-    from tonari_builder.publish import rollback
+    from tonari_builder.rollback import rollback
 
     version = rollback(index_dir, sets, remark, force)
     print(f"{as_text(index_dir)} is back at version {version}.")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import xxhash
 
+from tonari._core.items import ItemChange
 from tonari.errors import DamagedIndexError, NewerFormatError, quote_some
 from tonari.result import IndexInfo
 from tonari_index.format.files import Fingerprint, damaged
@@ -83,6 +84,10 @@ class Live:
     """The text attributes that hold some, in any shard."""
     holders: dict[str, list[str]] = field(default_factory=dict)
     """The keys that have a value, for each attribute that few or none have."""
+
+    def shares_space(self, change: ItemChange, version: str) -> bool:
+        """Says whether an upsert's vectors are of use in this build, whose name is `version`."""
+        return change.version == version or change.version in self.spaces
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from tonari.errors import DamagedIndexError
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.live.folding import Folded, Folding, link
+from tonari_builder.live.handover import settle_log
 from tonari_builder.live.survey import surveyed
 from tonari_builder.query_samples import SAMPLES, read_samples
 from tonari_builder.threads import within_quota
@@ -53,7 +54,7 @@ def compact(
         raise BuildError(f"{directory.path} is not live, so it has no changes to compact.")
     log = open_log(store := open_store(directory, sets))
     checked_head(directory, log)
-    publish.settle_log(directory, log)
+    settle_log(directory, log)
     with publish.staging(directory, is_compaction=True), within_quota():
         write_note(directory, log, head := checked_head(directory, log))
 

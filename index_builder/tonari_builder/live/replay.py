@@ -11,6 +11,7 @@ from pathlib import Path
 from tonari.errors import TonariError, quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
+from tonari_builder.live import handover
 from tonari_builder.live.compaction import fold, with_compaction
 from tonari_builder.live.folding import no_drift
 from tonari_builder.live.survey import surveyed
@@ -62,7 +63,7 @@ class Publisher:
         self._log = open_log(self._store)
         self._start(self._head())
         if self._before:
-            publish.settle_log(directory, self._log)
+            handover.settle_log(directory, self._log)
 
     def publish(
         self,
@@ -104,20 +105,20 @@ class Publisher:
         if head.position - position > MAX_REPLAYED:
             # As one that is not current, it remembers what it has skipped.
             name = fold(directory, name, self._store, self._head(), progress, is_current=False)
-        checked = partial(publish.skipped_by, directory, name, self._store, _REFUSAL)
+        checked = partial(handover.skipped_by, directory, name, self._store, _REFUSAL)
         skipped: Mapping[str, int] = checked() if head.position > position else {}
         try:
             with publish.pointing(directory, name, keep):
                 takes_later = self._drop_changes or self._since is not None
                 limit = None if takes_later else head.position
-                if not (last := publish.declare(directory, self._log, version, limit)):
+                if not (last := handover.declare(directory, self._log, version, limit)):
                     raise self._changed()
                 if last.position > head.position:
                     skipped = checked()
         finally:
-            publish.settle_log(directory, self._log)
+            handover.settle_log(directory, self._log)
         info = manifest.info(directory.name, version)
-        return replace(info, notes=[*info.notes, *publish.reported(skipped)])
+        return replace(info, notes=[*info.notes, *handover.reported(skipped)])
 
     def _head(self) -> Head:
         head, before = checked_head(self._directory, self._log), self._before

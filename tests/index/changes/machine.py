@@ -14,7 +14,7 @@ from tonari import InvalidQueryError, Query, UnknownKeyError
 from tonari._core.steps import run
 from tonari._wire.rpcs.browsing import SUMMARISE_ATTRIBUTE, Summarise
 from tonari_builder import BuildError, build, compact
-from tonari_builder.publish import rollback
+from tonari_builder.rollback import rollback
 from tonari_index import Index
 from tonari_jobs.asking import Job
 from tonari_jobs.bulk.run import bulk

@@ -17,7 +17,7 @@ from tonari._core.items import check_change
 from tonari._core.steps import run
 from tonari._wire.rpcs.items import UPDATE_ATTRIBUTES
 from tonari_builder import BuildError, build, compact, create
-from tonari_builder.publish import rollback
+from tonari_builder.rollback import rollback
 from tonari_index import Index
 from tonari_index.changes.log import open_log
 from tonari_index.format.directory import Directory

@@ -11,7 +11,8 @@ from harness.programs import Server, refusal, tonari, wait_for
 from tests.samples import clustered, names
 from tonari import Client, DamagedIndexError, NewerFormatError, UnknownVersionError
 from tonari_builder import BuildError, build
-from tonari_builder.publish import publish, rollback, staging
+from tonari_builder.publish import publish, staging
+from tonari_builder.rollback import rollback
 from tonari_index import Index
 from tonari_index.format.directory import Directory
 

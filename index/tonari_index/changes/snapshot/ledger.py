@@ -54,7 +54,7 @@ class Ledger:
         assert manifest.live
         self._stored, self._sets, self._count = stored, sets, stored.items.count
         self._shard, self._shards = shard, len(manifest.shards)
-        self._spaces = {stored.version, *manifest.live.spaces}
+        self._shares_space = partial(manifest.live.shares_space, version=stored.version)
         self.mark = manifest.live.position, manifest.live.stamp
         """The position and stamp of the last record applied."""
         self._skipped, self._misplaced = Counter[str](), list[str]()
@@ -126,7 +126,7 @@ class Ledger:
             self._delete(rows[was_known], end)
         elif change.action == "update":
             self._skipped[NO_SUCH_KEY] += int(np.count_nonzero(~was_known))
-        elif change.version in self._spaces:
+        elif self._shares_space(change):
             self._upsert(record, places, rows)
         else:
             self._skipped[OTHER_SPACE] += len(rows)
@@ -142,7 +142,7 @@ class Ledger:
         if change.version != self._stored.version:
             # A key of that build may be an alias in this one, and so be held with its item.
             is_alias = ~is_own & (self.find(change.keys) >= 0)
-            if change.action == "upsert" and change.version in self._spaces:
+            if change.action == "upsert" and self._shares_space(change):
                 # The shard that its hash names cannot know that, and adds a second item.
                 self._misplaced += compress(change.keys, is_alias)
             else:
