@@ -22,6 +22,12 @@ BUSY_SECONDS = 20.0
 SETTLED_SECONDS = 2.0
 # A longer log is checkpointed, and then cut back to this. SQLite's own threshold is about the same.
 MAX_LOG_BYTES = 4 << 20
+# Few enough that a writer does not wait long for the lock.
+PAGES_PER_VACUUM = 1_000
+# A waiting writer sleeps for up to a tenth of a second, and would never find the lock free.
+PAUSE_SECONDS = 0.02
+TRIES_TO_EMPTY_LOG = 10
+ONE_PAGE_LOG = 32 + 24 + 4_096
 
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
@@ -61,6 +67,7 @@ FROM pragma_application_id, pragma_user_version
 _SETTINGS = f"""
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
+PRAGMA secure_delete = FAST;
 PRAGMA wal_autocheckpoint = 0;
 PRAGMA journal_size_limit = {MAX_LOG_BYTES};
 """
@@ -89,14 +96,51 @@ class SqliteFile:
             with self._connections.own as own:
                 opened = self._current(own, write=True)
                 assert opened
-                # The log lies beside the file itself, not beside a link to it.
-                if (log := stat_of(f"{self._path.resolve()}-wal")) and log.size > MAX_LOG_BYTES:
+                if self._log_size() > MAX_LOG_BYTES:
                     self._checkpoint(opened.db)
                 with opened.db as db:
                     db.execute("BEGIN IMMEDIATE")
                     yield db
         except (sqlite3.Error, OSError) as error:
             raise self._unusable(error) from None
+
+    def erase_free_pages(self) -> bool:
+        """Shrinks the file and empties its write-ahead log, so that neither holds deleted text.
+
+        Says whether that was done: readers or writers may keep the log in use.
+        """
+        with self.writing() as db:
+            [(free,)] = db.execute("PRAGMA freelist_count").fetchall()
+            if not db.execute("PRAGMA auto_vacuum").fetchall()[0][0]:
+                # A stored file may lack the map by which pages are moved, so it is rewritten once.
+                db.executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM;")
+                free = 0
+        for _ in range(0, free, PAGES_PER_VACUUM):
+            with self.writing() as db:
+                # Only a script is run to its end, and it commits first.
+                db.executescript(f"PRAGMA incremental_vacuum({PAGES_PER_VACUUM});")
+            time.sleep(PAUSE_SECONDS)
+        return any(self._empty_log() for _ in range(TRIES_TO_EMPTY_LOG))
+
+    def _empty_log(self) -> bool:
+        """After a whole checkpoint, the next change starts the log again and cuts it back."""
+        if self._log_size() <= ONE_PAGE_LOG:
+            return True
+        with self.writing() as db:
+            db.commit()
+            self._checkpoint(db)
+            try:
+                db.execute("PRAGMA journal_size_limit = 0").fetchall()
+                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            finally:
+                db.executescript(_SETTINGS)
+        if not (is_empty := self._log_size() <= ONE_PAGE_LOG):
+            time.sleep(PAUSE_SECONDS)
+        return is_empty
+
+    def _log_size(self) -> int:
+        # The log lies beside the file itself, not beside a link to it.
+        return log.size if (log := stat_of(f"{self._path.resolve()}-wal")) else 0
 
     def _current(self, own: SqliteConnection, write: bool = False) -> OpenFile | None:
         if not own.opened or (write and not own.opened.writes) or not own.opened.is_current():
@@ -195,9 +239,10 @@ def _start_logging(db: sqlite3.Connection) -> None:
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:
-            db.execute("PRAGMA journal_mode = WAL")
+            # The first takes effect only in a file that is still empty.
+            db.executescript("PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;")
         except sqlite3.OperationalError as error:
-            # This one statement does not wait its turn when two workers make the file at once.
+            # The second does not wait its turn when two workers make the file at once.
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)

@@ -95,5 +95,12 @@ class ItemLog(Protocol):
     def first_since(self, time: float) -> int | None:
         """Finds where the first record of that time or later starts, if there is one."""
 
-    def trim(self, position: int) -> None:
-        """Drops the records that start before it."""
+    def first_within(self, size: int) -> int:
+        """Finds the earliest position from which the records take at most about `size` bytes."""
+
+    def trim(self, position: int, lazily: bool = False) -> bool:
+        """Drops the records that start before it, and says whether their bytes have left the store.
+
+        With `lazily`, their room is left to writers that are about to fill it, which saves writing
+        it twice. If the answer is no, call again later, with any position.
+        """

@@ -1,8 +1,8 @@
 -- The log of changes in Redis. A script runs alone, so each use is atomic.
 
 -- A hash of the head's fields; a stream of entries, each under its start and then "-1"; and those
--- starts, in 16 digits so that they sort, by their times.
-local head, entries, times = KEYS[1], KEYS[2], KEYS[3]
+-- starts, in 16 digits so that they sort, by their times and by the bytes that were logged before.
+local head, entries, times, offsets = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local action = ARGV[1]
 local FIELDS = { "id", "version", "position", "stamp", "trimmed" }
 
@@ -26,7 +26,34 @@ if action == "declare" then
     return redis.call("HMGET", head, unpack(FIELDS))
 end
 
+-- Redis holds only a script's first write to maxmemory, and never a removal. What follows this
+-- makes room, so it has to work in a Redis that is full.
+local function pass_maxmemory() redis.call("ZREM", offsets, "") end
+
+-- Measures the entries that are new since the last call. Gives nothing until it has done them all.
+if action == "first within" then
+    pass_maxmemory()
+    local last, left = redis.call("ZRANGE", offsets, -1, -1)[1], tonumber(ARGV[3])
+    local from = last and string.format("%.0f-2", last) or "-"
+    local total = tonumber(field("measured")) or 0
+    for _ = 1, 1000 do
+        local first = redis.call("XRANGE", entries, from, "+", "COUNT", 1)[1]
+        if not first then
+            local least = string.format("%.0f", total - ARGV[2])
+            local found = redis.call("ZRANGEBYSCORE", offsets, least, "+inf", "LIMIT", 0, 1)
+            return tonumber(found[1] or field("position")) or 0
+        end
+        local start, size = first[1]:match("^%d+"), #first[2][2]
+        redis.call("ZADD", offsets, string.format("%.0f", total), string.format("%016.0f", start))
+        from, total, left = start .. "-2", total + size, left - size
+        redis.call("HSET", head, "measured", string.format("%.0f", total))
+        if left <= 0 then break end
+    end
+    return false
+end
+
 if action == "trim" then
+    pass_maxmemory()
     local position, dropped = tonumber(ARGV[2]), 0
     if position > (tonumber(field("trimmed")) or 0) then
         redis.call("HSET", head, "trimmed", ARGV[2])
@@ -34,12 +61,13 @@ if action == "trim" then
     for _, start in ipairs(redis.call("ZRANGE", times, 0, 199)) do
         if tonumber(start) >= position then break end
         redis.call("XDEL", entries, string.format("%.0f-1", start))
+        redis.call("ZREM", offsets, start)
         dropped = dropped + redis.call("ZREM", times, start)
     end
     return dropped
 end
 
-local write = KEYS[4]
+local write = KEYS[5]
 local version, stamp, start, items, remembered, entry = unpack(ARGV, 2, 7)
 local earlier = remembered ~= "0" and redis.call("GET", write)
 if earlier then return earlier end

@@ -29,7 +29,7 @@ class RedisLog:
     def __init__(self, url: str, prefix: str) -> None:
         self._link = RedisLink(url, _SCRIPT, "the log of changes", is_text=False)
         self.place, self._prefix = self._link.place, f"{prefix}:changes"
-        self._keys = [f"{self._prefix}:{it}" for it in ("head", "entries", "times")]
+        self._keys = [f"{self._prefix}:{it}" for it in ("head", "entries", "times", "offsets")]
 
     def read(self, position: int) -> tuple[Head, list[bytes]]:
         head = _as_head(self._link.ask("hmget", self._keys[0], Head._fields))
@@ -57,9 +57,15 @@ class RedisLog:
         found = self._link.ask("zrangebyscore", self._keys[2], time, "+inf", 0, 1)
         return int(found[0]) if found else None
 
-    def trim(self, position: int) -> None:
+    def first_within(self, size: int) -> int:
+        while (start := self._run("first within", size, BYTES_PER_READ)) is None:
+            pass
+        return int(start)
+
+    def trim(self, position: int, lazily: bool = False) -> bool:
         while self._run("trim", position):
             pass
+        return True
 
     def _run(self, *arguments: str | int | bytes, key: str | None = None) -> Any:
         keys = [*self._keys, key] if key else self._keys

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from itertools import accumulate, takewhile
 from pathlib import Path
 
 from tonari._wire.rpcs.items import Written
@@ -18,7 +19,11 @@ from tonari_index.changes.log.records import (
 from tonari_index.sets.sqlite_file import SqliteFile, has_all_tables
 
 # Few enough that a writer does not wait long for the lock.
-RECORDS_PER_TRIM = 200
+RECORDS_PER_TRIM, BYTES_PER_TRIM = 1_000, 16 << 20
+RECORDS_MEASURED = 10_000
+REFILLING_SECONDS, QUIET_SECONDS = 30.0, 3.0
+# Writers take the pages that were freed last, so others could keep their text for ever.
+ERASED_EVERY = 600
 # More than one, so that forgetting keeps up with writing.
 WRITES_FORGOTTEN = 4
 
@@ -68,15 +73,67 @@ class SqliteLog:
         found = self._file.read(lambda db: has_all_tables(db) and db.execute(query, own).fetchall())
         return found[0][0] if found else None
 
-    def trim(self, position: int) -> None:
-        some = "SELECT rowid FROM item_changes WHERE owner = ? AND start < ? ORDER BY start"
-        query = f"DELETE FROM item_changes WHERE rowid IN ({some} LIMIT {RECORDS_PER_TRIM})"
-        while True:
-            with self._file.writing() as db:
-                head = self._head(db)
-                self._write_head(db, head._replace(trimmed=max(head.trimmed, position)))
-                if not db.execute(query, (self._owner, position)).rowcount:
-                    return
+    def first_within(self, size: int) -> int:
+        return self._file.read(self._first_within, size) or 0
+
+    def trim(self, position: int, lazily: bool = False) -> bool:
+        periods: set[float] = set()
+        while times := self._drop_some(position):
+            periods.update(it // ERASED_EVERY for it in times)
+        if lazily and len(periods) < 2 and self._file.read(self._will_be_refilled):
+            return False
+        return self._file.erase_free_pages()
+
+    def _drop_some(self, position: int) -> list[float]:
+        """Gives the times of the records that it dropped, and of the one after them."""
+        query = "SELECT start, time, length(entry) FROM item_changes WHERE owner = ? ORDER BY start"
+        with self._file.writing() as db:
+            if (head := self._head(db)).trimmed < position:
+                self._write_head(db, head._replace(trimmed=position))
+            first = db.execute(f"{query} LIMIT {RECORDS_PER_TRIM}", (self._owner,)).fetchall()
+            sizes = accumulate(size for start, _, size in first if start < position)
+            if not (count := len([it for it in (0, *sizes)[:-1] if it < BYTES_PER_TRIM])):
+                return []
+            query = "DELETE FROM item_changes WHERE owner = ? AND start <= ?"
+            db.execute(query, (self._owner, first[count - 1][0]))
+            return [when for _, when, _ in first[: count + 1]]
+
+    def _will_be_refilled(self, db: sqlite3.Connection) -> bool:
+        """Says whether writers are logging so fast that they will soon have used the free pages."""
+        query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+        [(free,)], now = db.execute(query).fetchall(), time.time()
+        query = "SELECT time, length(entry) FROM item_changes ORDER BY rowid DESC"
+        with closing(db.execute(query)) as latest:
+            recent = list(takewhile(lambda it: it[0] > now - REFILLING_SECONDS, latest))
+        is_busy = bool(recent) and recent[0][0] > now - QUIET_SECONDS
+        # A log that is kept short holds little of what was lately written.
+        return is_busy and free <= 2 * sum(size for _, size in recent)
+
+    def _first_within(self, db: sqlite3.Connection, size: int) -> int:
+        """Adds up the records' sizes from the end. Of very many, it looks at a sample."""
+        with db:
+            db.execute("BEGIN")
+            if not (start := self._head(db).position):
+                return 0
+            end = "SELECT rowid FROM item_changes WHERE owner = ?1 ORDER BY start {} LIMIT 1"
+            query = f"SELECT ({end.format('ASC')}), ({end.format('DESC')})"
+            [(first, last)] = db.execute(query, (self._owner,)).fetchall()
+            step = ((last or 0) - (first or 0)) // RECORDS_MEASURED + 1
+            # Uneven steps, since indexes that share the file may write by turns.
+            query = """
+            WITH RECURSIVE sample(id) AS (
+                SELECT :last UNION ALL
+                SELECT max(id - 1 - abs(random() % (2 * :step - 1)), :first) FROM sample
+                WHERE id > :first)
+            SELECT start, length(entry) FROM sample CROSS JOIN item_changes
+            ON item_changes.rowid = id WHERE owner = :owner
+            """
+            given = {"first": first, "last": last, "step": step, "owner": self._owner}
+            for earlier, length in db.execute(query, given).fetchall():
+                if (size := size - length * step) < 0:
+                    break
+                start = earlier
+            return start
 
     def _head(self, db: sqlite3.Connection) -> Head:
         query = "SELECT id, version, position, stamp, trimmed FROM item_logs WHERE owner = ?"
