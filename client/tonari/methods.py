@@ -35,6 +35,8 @@ class Methods:
     """Each method checks its arguments, and asks the backend in one call or several."""
 
     _backend: Backend
+    _space = ""
+    """The space of the vectors that were upserted through this object, to which it keeps."""
 
     @operation
     def most_similar(
@@ -148,12 +150,17 @@ class Methods:
     ) -> Steps[None]:
         """Adds items to a live index, or replaces their vectors, atomically.
 
-        `attributes`, a dict for each key or a DataFrame, replace all of each item's. With
-        `version`, the call is refused once another build is served. `types` declares attributes'
-        types, as `--types` does.
+        `attributes`, a dict for each key or a DataFrame, replace all of each item's. `types`
+        declares attributes' types, as `--types` does.
+
+        After the first upsert, a build from another model refuses the later ones. With `version`,
+        only that build takes the call, and later ones keep to its model.
         """
         change = check_change("upsert", keys, vectors, attributes, version, types=types)
-        yield from self._backend.answer(items.UPSERT_ITEMS, change)
+        space = "" if change.version else self._space
+        written = yield from self._backend.answer(items.UPSERT_ITEMS, change._replace(space=space))
+        if change.keys and not space:
+            self._space = written.space
 
     @operation
     def update_attributes(
@@ -168,7 +175,10 @@ class Methods:
 
     @operation
     def delete(self, keys: Keys) -> Steps[int]:
-        """Deletes items from a live index, atomically. Returns how many of them there were."""
+        """Deletes items from a live index, atomically. Returns how many of them there were.
+
+        Each key stays deleted until it is upserted, even one that only another build has.
+        """
         change = check_change("delete", keys)
         return (yield from self._backend.answer(items.DELETE_ITEMS, change)).items
 

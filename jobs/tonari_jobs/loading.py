@@ -70,10 +70,9 @@ def upsert_files(
 
         def write(part: slice) -> None:
             own = vectors.unit[part] * vectors.norms[part, None]
-            # All the parts go to one build, or the later ones fail.
-            target.upsert(
-                read.keys[part], own, attributes[part], version or info.version, types=declared
-            )
+            # The later parts keep to the space of the first.
+            build = version or (None if part.start else info.version)
+            target.upsert(read.keys[part], own, attributes[part], build, types=declared)
 
         _send(parts, write, make_room)
     return len(read.keys), [*read.notes, *notes]

@@ -29,12 +29,12 @@ from tonari_jobs import loading
 VECTORS, ONE = clustered(40, 4), np.ones((1, 4))
 
 
-def shop(path, **options):
-    return build(VECTORS, path, keys=names(40), **{"live": True} | options)
+def shop(path, vectors=VECTORS, **options):
+    return build(vectors, path, keys=names(40), **{"live": True} | options)
 
 
 def test_a_compaction_keeps_the_version_and_the_way_back(tmp_path):
-    first, second = (shop(tmp_path).version for _ in range(2))
+    first, second = (shop(tmp_path, it).version for it in (VECTORS, -VECTORS))
     index = Index.open(tmp_path)
     for key in names(4):
         index.delete(key)
@@ -50,7 +50,7 @@ def test_a_compaction_keeps_the_version_and_the_way_back(tmp_path):
 def test_a_replaced_build_takes_no_writes_unless_the_index_follows(tmp_path):
     old = shop(tmp_path).version
     kept, following = Index.open(tmp_path), Index.open(tmp_path, follow=True)
-    new = shop(tmp_path, live=False).version
+    new = shop(tmp_path, -VECTORS, live=False).version
     with pytest.raises(UnknownVersionError, match=f"{new} has replaced it"):
         kept.upsert("a", ONE)
     with pytest.raises(UnknownVersionError):
@@ -72,7 +72,7 @@ def test_a_write_during_a_build_refuses_it_or_is_replayed(tmp_path):
         with pytest.raises(BuildError, match="--replay-since TIME"):
             shop(tmp_path)
         index.upsert("a", ONE)
-        info = shop(tmp_path, replay_since=exported.isoformat())
+        info = shop(tmp_path, -VECTORS, replay_since=exported.isoformat())
     assert index.list_keys() == names(40)[2:]
     assert "Skipped upserts whose vectors were made for another build: 1." in info.notes
 
@@ -152,7 +152,7 @@ def test_the_log_is_kept_for_a_week_after_it_is_compacted(tmp_path, store):
     with RedisServer() as redis:
         sets = redis.url if store == "redis" else tmp_path / "sets.sqlite"
         shop(path := tmp_path / "shop", sets=sets)
-        shop(path, sets=sets)
+        shop(path, -VECTORS, sets=sets)
         copy = shutil.copytree(path, tmp_path / "replica" / "shop")
         Index.open(path, sets=sets).upsert("k0", ONE)
         Index.open(path, sets=sets).delete("k0")
@@ -223,6 +223,7 @@ def test_a_job_larger_than_the_backlog_compacts_as_it_goes(tmp_path, monkeypatch
     index = Index.open(tmp_path)
     with pytest.raises(LimitError, match="The first 8 items were written"):
         loading.delete_keys(index, names(30), lambda: False)
+    compact(tmp_path)
     assert loading.delete_keys(index, names(30), lambda: compact(tmp_path)) == 22
 
 

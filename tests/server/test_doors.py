@@ -22,6 +22,7 @@ from tonari._core.steps import run
 from tonari._wire.rpc import RPCS
 from tonari_builder import build
 from tonari_index import Index
+from tonari_index.format.directory import Directory
 from tonari_server.backends.about import AboutServer
 
 approx = partial(pytest.approx, abs=1e-6)
@@ -188,7 +189,7 @@ ROWS = [
                       {"key": "lamp", "vector": {"values": [7, 24]}},
                       {"key": "rug", "vector": {"values": [-1, 0]}, "attributes": {}}],
             "writeId": "first"}""",
-        {"count": "3", "position": "3"},
+        {"count": "3", "position": "3", "space": "S"},
     ),
     (
         "UpdateAttributes",
@@ -283,11 +284,12 @@ def test_every_row_gets_its_answer(tmp_path, door):
     sharding = {"shards": 2} if door == "router" else {}
     build(vectors, path, keys=list(VECTORS), items=items, live=True, **sharding)
     version = Index.open(path).info().version
+    space = Directory(path).manifest(version).live.space
     with ExitStack() as stack:
         call = open_door(door, path, stack)
         for name, request, expected in ROWS:
             if door == "process" and RPCS[name] in AboutServer.rpcs:
                 continue
-            reply = json.loads(call(name, request).replace(version, "V"))
+            reply = json.loads(call(name, request).replace(version, "V").replace(space, "S"))
             assert reply.pop("allFieldsKnown") is True
             assert expected == reply, f"{name} {request}"

@@ -47,11 +47,11 @@ def build(
     ),
     live: bool = _live(False, "Take writes to the items. It stays so."),
     sets: str | None = SETS,
-    drop_changes: bool = _live(False, "Leave behind the changes since the last build."),
+    drop_changes: bool = _live(False, "Leave behind all changes, deletions too."),
     replay_since: str | None = _live(
-        None, "Replay the deletions and attributes since the source's export.", "TIME"
+        None, "Replay the changes made since the source's export.", "TIME"
     ),
-    same_space: bool = _live(False, "The model is the same, so replay the vectors too."),
+    same_space: bool = _live(False, "The model is the same, whatever the vectors suggest."),
 ) -> None:
     """Build an index, and publish it as the directory's current version."""
     options = dict(locals())

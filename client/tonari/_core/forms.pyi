@@ -70,9 +70,11 @@ class Blocking:
     ) -> None:
         """Adds items to a live index, or replaces their vectors, atomically.
 
-        `attributes`, a dict for each key or a DataFrame, replace all of each item's. With
-        `version`, the call is refused once another build is served. `types` declares attributes'
-        types, as `--types` does."""
+        `attributes`, a dict for each key or a DataFrame, replace all of each item's. `types`
+        declares attributes' types, as `--types` does.
+
+        After the first upsert, a build from another model refuses the later ones. With `version`,
+        only that build takes the call, and later ones keep to its model."""
     def update_attributes(
         self, keys: Keys, attributes: Any, *, types: Mapping[str, str] | None = None
     ) -> None:
@@ -80,7 +82,9 @@ class Blocking:
 
         `types` declares attributes' types, as `--types` does."""
     def delete(self, keys: Keys) -> int:
-        """Deletes items from a live index, atomically. Returns how many of them there were."""
+        """Deletes items from a live index, atomically. Returns how many of them there were.
+
+        Each key stays deleted until it is upserted, even one that only another build has."""
     def get_attributes(self, keys: Keys, names: Names = None) -> list[dict[str, Any]]:
         """A dict for each key: the attributes named, or all. A missing value is `None`."""
     def update_set(
@@ -216,9 +220,11 @@ class Awaiting:
     ) -> None:
         """Adds items to a live index, or replaces their vectors, atomically.
 
-        `attributes`, a dict for each key or a DataFrame, replace all of each item's. With
-        `version`, the call is refused once another build is served. `types` declares attributes'
-        types, as `--types` does."""
+        `attributes`, a dict for each key or a DataFrame, replace all of each item's. `types`
+        declares attributes' types, as `--types` does.
+
+        After the first upsert, a build from another model refuses the later ones. With `version`,
+        only that build takes the call, and later ones keep to its model."""
     async def update_attributes(
         self, keys: Keys, attributes: Any, *, types: Mapping[str, str] | None = None
     ) -> None:
@@ -226,7 +232,9 @@ class Awaiting:
 
         `types` declares attributes' types, as `--types` does."""
     async def delete(self, keys: Keys) -> int:
-        """Deletes items from a live index, atomically. Returns how many of them there were."""
+        """Deletes items from a live index, atomically. Returns how many of them there were.
+
+        Each key stays deleted until it is upserted, even one that only another build has."""
     async def get_attributes(self, keys: Keys, names: Names = None) -> list[dict[str, Any]]:
         """A dict for each key: the attributes named, or all. A missing value is `None`."""
     async def update_set(

@@ -49,6 +49,10 @@ class ItemChange(NamedTuple):
     """The vacant attributes whose types end with it. The index fills this in."""
     vacant_at: int = 0
     """The position at which all the shards found `forgotten` vacant."""
+    space: str = ""
+    """The space that an upsert's vectors are in, if that is known."""
+    absent: int = 0
+    """How many of a deletion's keys the index lacks. The index fills this in."""
 
 
 def check_change(

@@ -589,7 +589,7 @@ class Item(_message.Message):
     def __init__(self, key: _Optional[str] = ..., vector: _Optional[_Union[Vector, _Mapping]] = ..., attributes: _Optional[_Union[Attributes, _Mapping]] = ...) -> None: ...
 
 class UpsertItemsRequest(_message.Message):
-    __slots__ = ("index", "items", "write_id", "version", "types", "forgotten", "vacant_at", "at_position", "min_position")
+    __slots__ = ("index", "items", "write_id", "version", "types", "forgotten", "vacant_at", "space", "at_position", "min_position")
     class TypesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -604,6 +604,7 @@ class UpsertItemsRequest(_message.Message):
     TYPES_FIELD_NUMBER: _ClassVar[int]
     FORGOTTEN_FIELD_NUMBER: _ClassVar[int]
     VACANT_AT_FIELD_NUMBER: _ClassVar[int]
+    SPACE_FIELD_NUMBER: _ClassVar[int]
     AT_POSITION_FIELD_NUMBER: _ClassVar[int]
     MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
@@ -613,19 +614,22 @@ class UpsertItemsRequest(_message.Message):
     types: _containers.ScalarMap[str, str]
     forgotten: _containers.RepeatedScalarFieldContainer[str]
     vacant_at: int
+    space: str
     at_position: int
     min_position: int
-    def __init__(self, index: _Optional[str] = ..., items: _Optional[_Iterable[_Union[Item, _Mapping]]] = ..., write_id: _Optional[str] = ..., version: _Optional[str] = ..., types: _Optional[_Mapping[str, str]] = ..., forgotten: _Optional[_Iterable[str]] = ..., vacant_at: _Optional[int] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+    def __init__(self, index: _Optional[str] = ..., items: _Optional[_Iterable[_Union[Item, _Mapping]]] = ..., write_id: _Optional[str] = ..., version: _Optional[str] = ..., types: _Optional[_Mapping[str, str]] = ..., forgotten: _Optional[_Iterable[str]] = ..., vacant_at: _Optional[int] = ..., space: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class UpsertItemsResponse(_message.Message):
-    __slots__ = ("count", "position", "all_fields_known")
+    __slots__ = ("count", "position", "space", "all_fields_known")
     COUNT_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
+    SPACE_FIELD_NUMBER: _ClassVar[int]
     ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     count: int
     position: int
+    space: str
     all_fields_known: bool
-    def __init__(self, count: _Optional[int] = ..., position: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
+    def __init__(self, count: _Optional[int] = ..., position: _Optional[int] = ..., space: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
 
 class UpdateAttributesRequest(_message.Message):
     __slots__ = ("index", "items", "write_id", "types", "forgotten", "vacant_at", "at_position", "min_position")
@@ -665,18 +669,20 @@ class UpdateAttributesResponse(_message.Message):
     def __init__(self, count: _Optional[int] = ..., position: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
 
 class DeleteItemsRequest(_message.Message):
-    __slots__ = ("index", "keys", "write_id", "at_position", "min_position")
+    __slots__ = ("index", "keys", "write_id", "absent", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    ABSENT_FIELD_NUMBER: _ClassVar[int]
     AT_POSITION_FIELD_NUMBER: _ClassVar[int]
     MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
     keys: _containers.RepeatedScalarFieldContainer[str]
     write_id: str
+    absent: int
     at_position: int
     min_position: int
-    def __init__(self, index: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., write_id: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+    def __init__(self, index: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., write_id: _Optional[str] = ..., absent: _Optional[int] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class DeleteItemsResponse(_message.Message):
     __slots__ = ("count", "position", "all_fields_known")

@@ -45,13 +45,14 @@ class BacklogError(LimitError):
 
 
 def canonical(change: ItemChange, known: Mapping[str, str]) -> ItemChange:
-    """Spells each key as the index does, given that of the `known`. A delete keeps only those."""
+    """Spells each key as the index does, given that of the `known`."""
     keys = [known.get(it) or stored_spelling(it) for it in change.keys]
     check_distinct(change.keys, keys)
     if change.action == "update" and (unknown := [it for it in change.keys if it not in known]):
         raise unknown_keys(unknown, " Nothing was changed.")
     if change.action == "delete":
-        keys = [known[it] for it in change.keys if it in known]
+        # Those are logged too, since another build may have them.
+        change = change._replace(absent=sum(it not in known for it in change.keys))
     return change._replace(keys=keys)
 
 
@@ -63,6 +64,8 @@ class LogWriter:
     ) -> None:
         self._directory, self._manifest, self._follower = directory, manifest, follower
         self._version, self._is_noted = version, False
+        assert manifest.live
+        self._spaces = manifest.live.space_names(version)
 
     def write(self, change: ItemChange) -> Written:
         if change.vectors is not None and change.keys:
@@ -75,7 +78,7 @@ class LogWriter:
             if head.id and not self._is_noted:
                 write_note(self._directory, log, head)
                 self._is_noted = True
-        return written
+        return written._replace(space=self._spaces[0])
 
     def _check_vectors(self, keys: list[str], vectors: Floats) -> None:
         if (given := vectors.shape[1]) != (own := self._manifest.dimensions):
@@ -94,6 +97,7 @@ class LogWriter:
     def _prepare(self, change: ItemChange, read: Reader) -> PendingWrite:
         head = self._follower.catch_up(read)
         self._check_build(head)
+        change = self._in_own_space(change)
         ledger = self._follower.ledger
         start, follows = ledger.mark
         if not self._manifest.shards:
@@ -105,7 +109,7 @@ class LogWriter:
             raise past_bytes(len(entry))
         id, trimmed = (head.id, head.trimmed) if head.id else (secrets.token_hex(8), start)
         after = Head(id, self._version, record.end, record.stamp, trimmed)
-        return PendingWrite(head, after, entry, start, len(change.keys))
+        return PendingWrite(head, after, entry, start, len(change.keys) - change.absent)
 
     def _typed(self, change: ItemChange, ledger: Ledger) -> ItemChange:
         """Checks the write's types, and gives it as the log is to hold it."""
@@ -132,6 +136,17 @@ class LogWriter:
             for values in change.attributes
         ]
         return change._replace(attributes=attributes)
+
+    def _in_own_space(self, change: ItemChange) -> ItemChange:
+        """Refuses the vectors of a writer that has written to a build from another model."""
+        if change.space and change.space not in self._spaces:
+            raise UnknownVersionError(
+                f"This writer's earlier upserts went to a build in another space than version "
+                f"{self._version} of {quote(self._directory.name)}, so its vectors cannot be "
+                f"compared with that one's. Once it has that build's model, pass "
+                f"version={self._version!r}."
+            )
+        return change._replace(space=self._spaces[0] if change.action == "upsert" else "")
 
     def _check_build(self, head: Head) -> None:
         """Refuses a write to a replaced build, since the new one would never see its vectors."""

@@ -70,8 +70,12 @@ class Live:
     """The stamp of the last change that the files hold."""
     built_at: int = 0
     """The log's position when the build was made."""
+    space: str = ""
+    """The name that builds from one model share. A build from before there were any has none."""
     spaces: list[str] = field(default_factory=list)
-    """Earlier builds whose upserted vectors are of use in this one."""
+    """That space's other names, and those of its builds whose upserts named no space."""
+    landmarks: dict[str, str] = field(default_factory=dict)
+    """Sketches of a few of the source's vectors, by key, for later builds to compare."""
     skipped: dict[str, int] = field(default_factory=dict)
     """Counts of the changes made to other builds that this one could not take, for a rollback."""
     precompute: int = 0
@@ -85,9 +89,14 @@ class Live:
     holders: dict[str, list[str]] = field(default_factory=dict)
     """The keys that have a value, for each attribute that few or none have."""
 
+    def space_names(self, version: str) -> list[str]:
+        """Lists the names of the space of this build, called `version`, the usual one first."""
+        return [self.space, *self.spaces] if self.space else [*self.spaces, version]
+
     def shares_space(self, change: ItemChange, version: str) -> bool:
         """Says whether an upsert's vectors are of use in this build, whose name is `version`."""
-        return change.version == version or change.version in self.spaces
+        names = self.space_names(version)
+        return change.version in (version, *names) or change.space in names
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,10 @@ from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.live import handover
 from tonari_builder.live.compaction import fold, with_compaction
+from tonari_builder.live.deletions import keys_by_action
 from tonari_builder.live.folding import no_drift
+from tonari_builder.live.likeness import SourceVectors
+from tonari_builder.live.spaces import find_space
 from tonari_builder.live.survey import surveyed
 from tonari_builder.training.tuning import Goal
 from tonari_index.changes.log import open_log
@@ -51,9 +54,11 @@ class Publisher:
         self._since = None if replay_since is None else _as_time(replay_since)
         if drop_changes and self._since is not None:
             raise BuildError("Give --drop-changes or --replay-since, but not both.")
-        if same_space and self._since is None:
-            raise BuildError("--same-space says which changes to replay, and needs --replay-since.")
-        self._version, self._before = _current(directory)
+        self._before = _current(directory)
+        if same_space and self._since is None and not self._before:
+            raise BuildError(
+                f"--same-space needs --replay-since, or a live index in {directory.path}."
+            )
         self.is_live = bool(live or self._before or (directory.path / NOTE).exists())
         if not self.is_live:
             if self._since is not None:
@@ -79,15 +84,20 @@ class Publisher:
         if not self.is_live:
             return manifest.info(directory.name, publish.publish(directory, folder, manifest, keep))
         # A compaction or a rollback may have come between.
-        self._version, self._before = _current(directory)
+        self._before = _current(directory)
         before, head = self._before or Live(), self._head()
         position, stamp = self._start(head)
+        source = SourceVectors(folder, manifest)
+        replayed = keys_by_action(self._log, position, head.position)
+        space = find_space(directory, self._store, source, replayed["upsert"], self._same_space)
         counts = [it.count for it in manifest.shards] or [manifest.count]
         live = Live(
             position=position,
             stamp=stamp,
             built_at=head.position,
-            spaces=[*before.spaces, self._version] if self._same_space else [],
+            space=space.names[0],
+            spaces=space.names[1:],
+            landmarks=source.landmarks(),
             precompute=goal.table_width,
             allow_low_recall=goal.allow_low_recall,
             wear=[no_drift(it, manifest.dimensions) for it in counts],
@@ -96,10 +106,8 @@ class Publisher:
                 name: it for name, it in (declared or {}).items() if name in manifest.attributes
             },
         )
-        if self._same_space and self._before:
-            self._check_same_space(manifest)
-        replayed = self._notes(head.position - before.built_at, head.position - position)
-        notes = [*manifest.notes, *replayed]
+        changes = self._notes(head.position - before.built_at, head.position - position)
+        notes = [*manifest.notes, *space.notes, *changes]
         manifest = replace(manifest, live=surveyed(live, manifest, folder), notes=notes)
         name = version = publish.store(directory, folder, manifest)
         if head.position - position > MAX_REPLAYED:
@@ -149,14 +157,6 @@ class Publisher:
         known = self._before.compactions if self._before else []
         return min((when + 1 for when, it in known if it >= position), default=time.time())
 
-    def _check_same_space(self, manifest: Manifest) -> None:
-        earlier = self._directory.with_current(self._directory.manifest).dimensions
-        if earlier != manifest.dimensions:
-            raise BuildError(
-                f"--same-space cannot hold: the source has {manifest.dimensions:,} dimensions, "
-                f"and the index {earlier:,}."
-            )
-
     def _notes(self, since_build: int, replayed: int) -> list[str]:
         if self._since is not None:
             when = datetime.fromtimestamp(self._since, UTC).isoformat(timespec="seconds")
@@ -171,12 +171,11 @@ class Publisher:
         )
 
 
-def _current(directory: Directory) -> tuple[str, Live | None]:
+def _current(directory: Directory) -> Live | None:
     try:
-        name = directory.history()[0]
-        return (manifest := directory.manifest(name)).version_in(name), manifest.live
+        return directory.with_current(directory.manifest).live
     except TonariError:
-        return "", None
+        return None
 
 
 def _as_time(given: object) -> float:

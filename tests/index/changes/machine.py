@@ -40,6 +40,7 @@ class Catalogue:
     vectors: dict
     items: dict
     aliases: dict
+    space: object
     names: set = field(default_factory=lambda: set(BUILT))
     is_changed: bool = False
     odd_kind: str = ""
@@ -143,10 +144,9 @@ class Machine:
 
     def write(self, action, keys, vectors=None, attributes=None):
         keys = [self.model.own(it) or it for it in keys]
-        keys = [it for it in keys if action != "delete" or it in self.model.vectors]
-        self.log.append((self.model, action, keys, vectors, attributes))
+        self.log.append((self.model.space, action, keys, vectors, attributes))
         for it in self.builds:
-            it.apply(action, keys, vectors, attributes, it is self.model)
+            it.apply(action, keys, vectors, attributes, it.space is self.model.space)
             it.is_changed |= bool(keys)
 
     def upsert(self):
@@ -154,7 +154,7 @@ class Machine:
         vectors = self.vectors(len(keys))
         attributes = [self.values(self.some(BUILT + LATER, 4)) for _ in keys]
         attributes = self.random.choice([attributes, [None, *attributes[1:]], None])
-        self.index.upsert(keys, vectors, attributes)
+        self.index.upsert(keys, vectors, attributes, self.version)
         self.write("upsert", keys, vectors, attributes)
 
     def update(self):
@@ -205,9 +205,10 @@ class Machine:
         given = {"keys": keys, "items": table, "aliases": ALIASES, "sets": self.store}
         # The number of keys is drawn, and may be under half of the last build's.
         given |= {"force": True}
-        new = Catalogue(dict(zip(keys, vectors, strict=True)), items, dict(ALIASES))
+        space = self.model.space if terms.get("same_space") else object()
+        new = Catalogue(dict(zip(keys, vectors, strict=True)), items, dict(ALIASES), space)
         for made_on, *change in self.log if "replay_since" in terms else ():
-            new.apply(*change, terms["same_space"] and made_on is self.model)
+            new.apply(*change, made_on is space)
         try:
             info = self.builder(vectors, self.path, **given, **self.options, **terms)
         except BuildError as error:

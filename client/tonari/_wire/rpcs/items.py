@@ -13,10 +13,11 @@ from tonari.v1 import search_pb2 as pb
 
 
 class Written(NamedTuple):
-    """How many items a write changed, and the log's position after it."""
+    """How many items a write changed, the log's position after it, and an upsert's space."""
 
     items: int
     position: int
+    space: str = ""
 
 
 def _check_filled(attributes: list[dict[str, Any] | None]) -> None:
@@ -32,11 +33,15 @@ def _check_filled(attributes: list[dict[str, Any] | None]) -> None:
 class _ChangeItems(Rpc[ItemChange, Written]):
     """What the three writes share."""
 
-    writes, logged, reply_fields = True, True, ("count", "position")
+    writes, logged = True, True
+    reply_fields: tuple[str, ...] = "count", "position"
     action: ClassVar[str]
 
     def cost(self, call: ItemChange, size: IndexSize) -> Cost:
         return lookup_cost(keys=len(call.keys))
+
+    def write_reply(self, reply: Written) -> Any:
+        return self.response(**dict(zip(self.reply_fields, reply, strict=False)))
 
     def write_call(self, call: ItemChange, message: Any) -> None:
         message.write_id = call.write_id
@@ -75,6 +80,14 @@ class UpsertItems(_ChangeItems):
     """Adds items, or replaces their vectors."""
 
     request, response, action = pb.UpsertItemsRequest, pb.UpsertItemsResponse, "upsert"
+    reply_fields = "count", "position", "space"
+
+    def write_call(self, call: ItemChange, message: pb.UpsertItemsRequest) -> None:
+        super().write_call(call, message)
+        message.space = call.space
+
+    def read_call(self, message: pb.UpsertItemsRequest) -> ItemChange:
+        return super().read_call(message)._replace(space=message.space)
 
 
 class UpdateAttributes(_ChangeItems):
@@ -89,10 +102,12 @@ class DeleteItems(_ChangeItems):
     request, response, action = pb.DeleteItemsRequest, pb.DeleteItemsResponse, "delete"
 
     def write_call(self, call: ItemChange, message: pb.DeleteItemsRequest) -> None:
-        message.MergeFrom(self.request(keys=call.keys, write_id=call.write_id))
+        message.MergeFrom(self.request(keys=call.keys, write_id=call.write_id, absent=call.absent))
 
     def read_call(self, message: pb.DeleteItemsRequest) -> ItemChange:
-        return check_change(self.action, queries.read_keys(message.keys), write_id=message.write_id)
+        keys = queries.read_keys(message.keys)
+        change = check_change(self.action, keys, write_id=message.write_id)
+        return change._replace(absent=min(message.absent, len(keys)))
 
 
 class Describe(NamedTuple):

@@ -11,10 +11,11 @@ from tonari._wire.rpcs.items import Written
 from tonari.errors import NewerFormatError
 
 FORMAT = 2
-"""The format that is written. A record of format 1 lacks the two fields about types."""
+"""The format that is written. A record of format 1 lacks the types and the space."""
 REMEMBERED_WRITES = 3_600
 """For so many seconds, a write that is sent again is not made again."""
 BYTES_PER_READ = 4 << 20
+_LATER_FIELDS = "declared", "forgotten", "space"
 
 
 class Head(NamedTuple):
@@ -44,8 +45,9 @@ class Record(NamedTuple):
         return self.start + len(self.change.keys)
 
     def encode(self) -> bytes:
-        action, keys, vectors, attributes, version, _, declared, forgotten, _ = self.change
+        action, keys, vectors, attributes, version, _, declared, forgotten, *_ = self.change
         fields = [FORMAT, *self[:3], action, keys, attributes, version, dict(declared), forgotten]
+        fields.append(self.change.space)
         values = b"" if vectors is None else vectors.astype("<f4", copy=False).tobytes()
         return json.dumps(fields, ensure_ascii=False).encode() + b"\n" + values
 
@@ -55,10 +57,11 @@ class Record(NamedTuple):
         format, *fields = json.loads(entry[:cut])
         if format > FORMAT:
             raise NewerFormatError("A later Tonari has changed this index's items. Upgrade Tonari.")
-        start, follows, stamp, action, keys, attributes, version, *about_types = fields
+        start, follows, stamp, action, keys, attributes, version, *later = fields
         values = np.frombuffer(entry[cut + 1 :], "<f4")
         vectors = values.reshape(len(keys), -1) if action == "upsert" else None
-        change = ItemChange(action, keys, vectors, attributes, version, "", *about_types)
+        change = ItemChange(action, keys, vectors, attributes, version)
+        change = change._replace(**dict(zip(_LATER_FIELDS, later, strict=False)))
         return cls(start, follows, stamp, change)
 
 

@@ -47,7 +47,8 @@ class RedisLog:
             if time.monotonic() > deadline:
                 raise OverloadedError("Other writes kept coming first. Try again later.")
             time.sleep(random.uniform(0, LONGEST_PAUSE))
-        return Written(*map(int, done.split()))
+        items, position = map(int, done.split())
+        return Written(items, position)
 
     def declare(self, version: str, most: int | None = None) -> Head | None:
         found = self._run("declare", version, -1 if most is None else most)

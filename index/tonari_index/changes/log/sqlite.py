@@ -52,7 +52,7 @@ class SqliteLog:
                 db.execute("INSERT INTO item_changes VALUES (?, ?, ?, ?)", record)
                 self._write_head(db, new.after)
             if write_id:
-                row = self._owner, write_id, now, *written
+                row = self._owner, write_id, now, written.items, written.position
                 db.execute("INSERT INTO item_writes VALUES (?, ?, ?, ?, ?)", row)
             oldest = f"SELECT rowid FROM item_writes ORDER BY rowid LIMIT {WRITES_FORGOTTEN}"
             query = f"DELETE FROM item_writes WHERE rowid IN ({oldest}) AND time < ?"
