@@ -23,7 +23,7 @@ from tonari.errors import (
     UnknownVersionError,
 )
 from tonari.query import Query
-from tonari.result import IndexInfo, MeanVectors, Result
+from tonari.result import IndexInfo, ItemPage, MeanVectors, Result
 from tonari.tls import Tls
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "DeadlineExceededError",
     "IndexInfo",
     "InvalidQueryError",
+    "ItemPage",
     "LimitError",
     "MeanVectors",
     "NewerFormatError",

@@ -210,7 +210,7 @@ class BlockingKeyedVectors(Blocking, KeyedVectorsMethods):
     def index_to_key(self) -> list[str]:
         """Every key, in source row order. It is fetched again only once the index has changed."""
         info = self.info()
-        if self._listed is None or self._listed[1:] != (info.version, info.position):
+        if self._listed is None or self._listed[1:3] != (info.version, info.position):
             keys = run(self._list_keys(0, 2**62, info.version))
             self._listed = lookups.Listed(keys, info.version, info.position)
         return self._listed.keys

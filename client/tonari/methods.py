@@ -11,14 +11,14 @@ import numpy as np
 from tonari._core.checked_query import CheckedQuery, check, check_query
 from tonari._core.items import check_change
 from tonari._core.steps import Steps, operation
-from tonari._core.values import Floats, as_count, as_flag, as_keys, as_names
+from tonari._core.values import Floats, as_count, as_flag, as_keys, as_name, as_names
 from tonari._wire.key_mismatch import if_none_is_known
 from tonari._wire.rpc import Backend, R, Rpc
-from tonari._wire.rpcs import browsing, items, lookups, sets
+from tonari._wire.rpcs import browsing, filters, items, lookups, sets
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, DistinctBatch
 from tonari.errors import InvalidQueryError, TonariError, quote, unknown_keys
 from tonari.query import Inputs, Keys, Members, Names, Query
-from tonari.result import IndexInfo, MeanVectors, Result
+from tonari.result import IndexInfo, ItemPage, MeanVectors, Result
 
 T = TypeVar("T")
 
@@ -111,7 +111,10 @@ class Methods:
 
     @operation
     def list_keys(self, start: int = 0, limit: int | None = None) -> Steps[list[str]]:
-        """Keys in source row order, from row `start`: `limit` of them, or all the rest."""
+        """Keys in source row order, from row `start`: `limit` of them, or all the rest.
+
+        A deletion moves the later rows up, so to page through a live index, use `list_items`.
+        """
         start = as_count(start, "start", most=2**62)
         left = 2**62 if limit is None else as_count(limit, "limit")
         return self._list_keys(start, left, "")
@@ -121,19 +124,69 @@ class Methods:
         """The first `limit` keys that start with `prefix`, in source row order. Case matters."""
         return self._backend.answer(browsing.FIND_KEYS, browsing.check_prefix(prefix, limit))
 
+    @operation
+    def count(self, where: Mapping[str, Any] | None = None) -> Steps[int]:
+        """How many items pass the filter."""
+        call = filters.Counting(filters.as_where(where))
+        return (yield from self._backend.answer(filters.COUNT_ITEMS, call)).total
+
+    @operation
+    def facets(
+        self, name: str, where: Mapping[str, Any] | None = None, limit: int = 20
+    ) -> Steps[dict[Any, int]]:
+        """The attribute's commonest values among the items that pass, with their counts.
+
+        Of equally common values, the lowest comes first. Each tag of an item counts once.
+        """
+        wanted = as_name(name, "name"), filters.as_where(where), as_count(limit, "limit")
+        found = yield from self._backend.answer(filters.GET_FACETS, filters.Faceting(*wanted))
+        return dict(found.counts)
+
+    @operation
+    def list_items(
+        self, where: Mapping[str, Any] | None = None, *, cursor: str | None = None, limit: int = 100
+    ) -> Steps[ItemPage]:
+        """A page of the items that pass, with their attributes. Its `.cursor` gives the next.
+
+        No write or compaction makes the pages skip or repeat an item that was there throughout.
+        """
+        parts = yield from self._listed_items(filters.check_listing(where, cursor, limit))
+        page = ItemPage()
+        for part in parts:
+            page.update(zip(part.keys, part.attributes, strict=True))
+        page.cursor = parts[-1].cursor or None
+        return page
+
+    def _listed_items(self, call: filters.ItemListing) -> Steps[list[filters.ListedItems]]:
+        """Asks for a long page in parts, all as of one position while the index still has it."""
+        parts, left = [], call.limit
+        while True:
+            asked = min(left, KEYS_PER_CALL if call.keys_only else VECTORS_PER_CALL)
+            part = yield from self._backend.answer(filters.LIST_ITEMS, call._replace(limit=asked))
+            parts.append(part)
+            if not (left := left - asked) or not part.cursor:
+                return parts
+            call = call._replace(cursor=part.cursor, version=part.version, position=part.position)
+
     def _list_keys(
         self, start: int, left: int, version: str, users: bool = False
     ) -> Steps[list[str]]:
         keys: list[str] = []
-        position = None
         while asked := min(left - len(keys), KEYS_PER_CALL):
-            call = lookups.RowRange(start + len(keys), asked, version, users, position)
-            more, version, position = yield from self._backend.answer(lookups.LIST_KEYS, call)
-            if call.position not in (None, position):
-                # A compaction has passed that position, and the rows may have moved since.
-                keys = []
-                continue
+            call = lookups.RowRange(start + len(keys), asked, version, users)
+            more, version, position, cursor = yield from self._backend.answer(
+                lookups.LIST_KEYS, call
+            )
             keys += more
+            if cursor and len(keys) < left:
+                # In a live index, rows move when items are deleted, and a cursor does not.
+                rest = filters.ItemListing(
+                    (), cursor, left - len(keys), True, False, version, position
+                )
+                for part in (yield from self._listed_items(rest)):
+                    keys += part.keys
+                # A key that was deleted and added again meanwhile may have come twice.
+                return keys if part.position == position else list(dict.fromkeys(keys))
             if len(more) < asked:
                 break
         return keys
@@ -174,11 +227,20 @@ class Methods:
         yield from self._backend.answer(items.UPDATE_ATTRIBUTES, change)
 
     @operation
-    def delete(self, keys: Keys) -> Steps[int]:
+    def delete(
+        self, keys: Keys | None = None, *, where: Mapping[str, Any] | None = None
+    ) -> Steps[int]:
         """Deletes items from a live index, atomically. Returns how many of them there were.
 
-        Each key stays deleted until it is upserted, even one that only another build has.
+        Give their `keys`, or a filter that they pass. An empty `where` is refused. Each key stays
+        deleted until it is upserted, even one that only another build has.
         """
+        if (keys is None) == (where is None):
+            fault = "neither" if keys is None else "both"
+            raise InvalidQueryError(f"delete takes either keys or where, and was given {fault}.")
+        if keys is None:
+            call = filters.check_deletion(where)
+            return (yield from self._backend.answer(filters.DELETE_MATCHING, call)).items
         change = check_change("delete", keys)
         return (yield from self._backend.answer(items.DELETE_ITEMS, change)).items
 

@@ -217,6 +217,13 @@ def _key_of(pair: object) -> str | int:
     return key if isinstance(key, str) else id(pair)
 
 
+class ItemPage(dict[str, _Values]):
+    """A page of items in the index's order: a dict of each key's attributes."""
+
+    cursor: str | None = None
+    """Gives the next page, and is `None` after the last."""
+
+
 class MeanVectors(np.ndarray[Any, np.dtype[np.float32]]):
     """An array with one mean for each list of keys."""
 

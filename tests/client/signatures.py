@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from tonari._core.values import Floats
 from tonari.query import Boosts, Input, Inputs, Key, Keys, Members, Names, Query
-from tonari.result import IndexInfo, MeanVectors, Result
+from tonari.result import IndexInfo, ItemPage, MeanVectors, Result
 """
 
 

@@ -92,7 +92,11 @@ def breaks(released, now):
             yield f"{path} is gone"
             continue
         for name, fact in facts.items():
-            if now[path].get(name) != fact:
+            # Every call that was valid still is, if a required argument has gained a default.
+            kept = fact.endswith(f", {REQUIRED}") and now[path].get(name, "").startswith(
+                fact.removesuffix(REQUIRED)
+            )
+            if now[path].get(name) != fact and not kept:
                 yield f"{path}: {name} was ({fact}), and is ({now[path].get(name, 'gone')})"
         for name in now[path].keys() - facts.keys():
             if now[path][name].endswith(REQUIRED) or name == "is awaited":

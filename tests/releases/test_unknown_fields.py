@@ -26,6 +26,8 @@ SOUND = {
     "ListCloser": {"input": KEY, "than": "k2"},
     "UpdateSet": {"name": "seen", "add": ["k1"]},
     "SummariseAttribute": {"name": "n"},
+    "GetFacets": {"name": "n"},
+    "DeleteMatching": {"where_json": '{"n": 2}'},
     "GetSet": {"name": "stored"},
     "UpsertItems": {"items": [{"key": "new"} | VECTOR]},
     "UpdateAttributes": {"items": [KEY]},

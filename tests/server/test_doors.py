@@ -155,7 +155,7 @@ ROWS = [
     (
         "ListKeys",
         '{"start": "1", "limit": 3}',
-        {"keys": ["mug", "mat", "lamp"], "version": "V", "position": "0"},
+        {"keys": ["mug", "mat", "lamp"], "version": "V", "position": "0", "cursor": ANY},
     ),
     ("FindKeys", '{"prefix": "m"}', {"keys": ["mug", "mat"]}),
     ("SummariseAttribute", '{"name": "price"}', {"lowest": 5, "highest": 80}),
@@ -168,6 +168,37 @@ ROWS = [
                 {"value": "kitchen", "count": "2"},
                 {"value": "light", "count": "1"},
             ]
+        },
+    ),
+    (
+        "CountItems",
+        '{"where": {"price": {"lt": 40}}}',
+        {"count": "3", "version": "V", "position": "0"},
+    ),
+    (
+        "GetFacets",
+        '{"name": "kind", "where": {"price": {"gt": 5}}, "limit": 2}',
+        {
+            "facets": [
+                {"value": {"text": "floor"}, "count": "2"},
+                {"value": {"text": "kitchen"}, "count": "1"},
+            ],
+            "version": "V",
+            "position": "0",
+        },
+    ),
+    (
+        "ListItems",
+        '{"where": {"kind": "floor"}, "limit": 1, "withVectors": true}',
+        {
+            "keys": ["mat"],
+            "attributes": [{"values": {"kind": {"text": "floor"}, "price": {"integer": "12"}}}],
+            "vectors": Floats(3, 4),
+            "dimensions": 2,
+            "ordinals": ANY,
+            "cursor": ANY,
+            "version": "V",
+            "position": "0",
         },
     ),
     ("UpdateSet", '{"name": "seen", "add": ["rug", "lamp"], "ttl": 3600}', {"size": "2"}),
@@ -238,6 +269,7 @@ ROWS = [
         '{"before": ["2", "4611686018427387904"]}',
         Holding(counts=["2", "5"], position="5"),
     ),
+    ("DeleteMatching", '{"where": {"price": {"gt": 25}}}', {"count": "2", "position": "7"}),
 ]
 
 

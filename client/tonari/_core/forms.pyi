@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from tonari._core.values import Floats
 from tonari.query import Boosts, Input, Inputs, Key, Keys, Members, Names, Query
-from tonari.result import IndexInfo, MeanVectors, Result
+from tonari.result import IndexInfo, ItemPage, MeanVectors, Result
 
 class Blocking:
     def most_similar(
@@ -56,9 +56,25 @@ class Blocking:
     def resolve(self, keys: Keys) -> list[str | None]:
         """The canonical key for each key or alias, and `None` for each unknown one."""
     def list_keys(self, start: int = 0, limit: int | None = None) -> list[str]:
-        """Keys in source row order, from row `start`: `limit` of them, or all the rest."""
+        """Keys in source row order, from row `start`: `limit` of them, or all the rest.
+
+        A deletion moves the later rows up, so to page through a live index, use `list_items`."""
     def find_keys(self, prefix: str, limit: int = 20) -> list[str]:
         """The first `limit` keys that start with `prefix`, in source row order. Case matters."""
+    def count(self, where: Mapping[str, Any] | None = None) -> int:
+        """How many items pass the filter."""
+    def facets(
+        self, name: str, where: Mapping[str, Any] | None = None, limit: int = 20
+    ) -> dict[Any, int]:
+        """The attribute's commonest values among the items that pass, with their counts.
+
+        Of equally common values, the lowest comes first. Each tag of an item counts once."""
+    def list_items(
+        self, where: Mapping[str, Any] | None = None, *, cursor: str | None = None, limit: int = 100
+    ) -> ItemPage:
+        """A page of the items that pass, with their attributes. Its `.cursor` gives the next.
+
+        No write or compaction makes the pages skip or repeat an item that was there throughout."""
     def upsert(
         self,
         keys: Keys,
@@ -81,10 +97,11 @@ class Blocking:
         """Changes the attributes named, of items of a live index, atomically. `None` clears one.
 
         `types` declares attributes' types, as `--types` does."""
-    def delete(self, keys: Keys) -> int:
+    def delete(self, keys: Keys | None = None, *, where: Mapping[str, Any] | None = None) -> int:
         """Deletes items from a live index, atomically. Returns how many of them there were.
 
-        Each key stays deleted until it is upserted, even one that only another build has."""
+        Give their `keys`, or a filter that they pass. An empty `where` is refused. Each key stays
+        deleted until it is upserted, even one that only another build has."""
     def get_attributes(self, keys: Keys, names: Names = None) -> list[dict[str, Any]]:
         """A dict for each key: the attributes named, or all. A missing value is `None`."""
     def update_set(
@@ -206,9 +223,25 @@ class Awaiting:
     async def resolve(self, keys: Keys) -> list[str | None]:
         """The canonical key for each key or alias, and `None` for each unknown one."""
     async def list_keys(self, start: int = 0, limit: int | None = None) -> list[str]:
-        """Keys in source row order, from row `start`: `limit` of them, or all the rest."""
+        """Keys in source row order, from row `start`: `limit` of them, or all the rest.
+
+        A deletion moves the later rows up, so to page through a live index, use `list_items`."""
     async def find_keys(self, prefix: str, limit: int = 20) -> list[str]:
         """The first `limit` keys that start with `prefix`, in source row order. Case matters."""
+    async def count(self, where: Mapping[str, Any] | None = None) -> int:
+        """How many items pass the filter."""
+    async def facets(
+        self, name: str, where: Mapping[str, Any] | None = None, limit: int = 20
+    ) -> dict[Any, int]:
+        """The attribute's commonest values among the items that pass, with their counts.
+
+        Of equally common values, the lowest comes first. Each tag of an item counts once."""
+    async def list_items(
+        self, where: Mapping[str, Any] | None = None, *, cursor: str | None = None, limit: int = 100
+    ) -> ItemPage:
+        """A page of the items that pass, with their attributes. Its `.cursor` gives the next.
+
+        No write or compaction makes the pages skip or repeat an item that was there throughout."""
     async def upsert(
         self,
         keys: Keys,
@@ -231,10 +264,13 @@ class Awaiting:
         """Changes the attributes named, of items of a live index, atomically. `None` clears one.
 
         `types` declares attributes' types, as `--types` does."""
-    async def delete(self, keys: Keys) -> int:
+    async def delete(
+        self, keys: Keys | None = None, *, where: Mapping[str, Any] | None = None
+    ) -> int:
         """Deletes items from a live index, atomically. Returns how many of them there were.
 
-        Each key stays deleted until it is upserted, even one that only another build has."""
+        Give their `keys`, or a filter that they pass. An empty `where` is refused. Each key stays
+        deleted until it is upserted, even one that only another build has."""
     async def get_attributes(self, keys: Keys, names: Names = None) -> list[dict[str, Any]]:
         """A dict for each key: the attributes named, or all. A missing value is `None`."""
     async def update_set(

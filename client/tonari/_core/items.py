@@ -53,6 +53,10 @@ class ItemChange(NamedTuple):
     """The space that an upsert's vectors are in, if that is known."""
     absent: int = 0
     """How many of a deletion's keys the index lacks. The index fills this in."""
+    where: tuple[Any, ...] = ()
+    """The filter of a deletion. The index finds the keys, and the log holds only those."""
+    matched_at: int | None = None
+    """The position at which all the shards found that `keys` pass `where`."""
 
 
 def check_change(

@@ -69,6 +69,35 @@ def conditions_in(where: Where) -> Iterator[Condition]:
                 yield from conditions_in(part)
 
 
+def check_selective(where: Where) -> Where:
+    """Refuses a deletion's filter if it is empty, as one that a program puts together may be."""
+    if _verdict(where) is True or not any(conditions_in(where)):
+        raise InvalidQueryError(
+            "where is empty, or passes every item whatever its attributes, so nothing was deleted. "
+            "Give a condition that some items could fail, or delete by keys."
+        )
+    return where
+
+
+def _verdict(where: Where) -> bool | None:
+    """Says whether every item passes or every item fails, where the filter alone shows that."""
+    return _all(list(map(_verdict_of_part, where)))
+
+
+def _verdict_of_part(part: Condition | Combination) -> bool | None:
+    if isinstance(part, Condition):
+        return None if part.values else part.operator != "in"
+    each = list(map(_verdict, part.parts))
+    if part.operator == "$and":
+        return _all(each)
+    none = _all([it if it is None else not it for it in each])
+    return none if none is None or part.operator == "$not" else not none
+
+
+def _all(verdicts: list[bool | None]) -> bool | None:
+    return False if False in verdicts else None if None in verdicts else True
+
+
 def instant(text: str) -> float:
     """Gives the microseconds from 1970 to an ISO date or time, and NaN for any other text."""
     try:

@@ -1,6 +1,5 @@
 """Queries and results as messages."""
 
-import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -149,11 +148,8 @@ def read_request(message: pb.Query) -> CheckedQuery:
     if fields.pop("with_all_attributes", False):
         fields["with_attributes"] = True
     for name in MAPPINGS:
-        as_json = fields.pop(f"{name}_json", None)
-        if name in fields:
-            _check_struct(name, fields[name], as_json is not None)
-        if as_json is not None:
-            fields[name] = as_json
+        if fields.pop(f"{name}_json", None) or name in fields:
+            fields[name] = read_mapping(message, name)
     if "user_weight" in fields:
         if "user" not in fields:
             raise InvalidQueryError("user_weight needs a user.")
@@ -169,6 +165,15 @@ def read_request(message: pb.Query) -> CheckedQuery:
     if any(isinstance(value, str) for value, _ in reasons):
         raise InvalidQueryError("explained_by takes vectors. Give keys in positive.")
     return request._replace(strictness=strictness, explained_by=reasons or ())
+
+
+def read_mapping(message: Any, name: str) -> dict[str, Any] | None:
+    """Reads one of `MAPPINGS`, from whichever of its two fields the message has."""
+    struct = _read_struct(name, getattr(message, name)) if message.HasField(name) else None
+    as_json = _read_json(name, text) if (text := getattr(message, f"{name}_json")) else None
+    if struct is not None:
+        _check_struct(name, struct, as_json is not None)
+    return struct if as_json is None else as_json
 
 
 def _read_struct(name: str, message: Any) -> dict[str, Any]:
@@ -215,8 +220,6 @@ def may_have_lost_fields() -> bool:
 _READERS: dict[str, Callable[[Any], Any]] = {
     "exclude": read_keys,
     "allow": lambda allowed: read_keys(allowed.keys),
-    **{name: functools.partial(_read_struct, name) for name in MAPPINGS},
-    **{f"{name}_json": functools.partial(_read_json, name) for name in MAPPINGS},
     "strategy": lambda number: dict(enumerate(STRATEGIES, 1)).get(number, number),
 }
 
@@ -276,18 +279,21 @@ def read_result(message: pb.Result) -> Result:
 def write_attributes(attributes: dict[str, Any], field: Any) -> None:
     for name, value in attributes.items():
         # This makes the entry, which stays empty for a missing value.
-        message = field[name]
-        if isinstance(value, list):
-            message.tags.SetInParent()
-            message.tags.values.extend(value)
-        elif value is not None:
-            setattr(message, _ATTRIBUTE_FIELDS[type(value)], value)
+        write_attribute(value, field[name])
+
+
+def write_attribute(value: Any, message: pb.AttributeValue) -> None:
+    if isinstance(value, list):
+        message.tags.SetInParent()
+        message.tags.values.extend(value)
+    elif value is not None:
+        setattr(message, _ATTRIBUTE_FIELDS[type(value)], value)
 
 
 def read_attributes(field: Any) -> dict[str, Any]:
-    return {name: _read_attribute(value) for name, value in sorted(field.items())}
+    return {name: read_attribute(value) for name, value in sorted(field.items())}
 
 
-def _read_attribute(message: pb.AttributeValue) -> Any:
+def read_attribute(message: pb.AttributeValue) -> Any:
     kind = message.WhichOneof("value")
     return message.tags.values[:] if kind == "tags" else kind and getattr(message, kind)

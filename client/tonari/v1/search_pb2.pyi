@@ -475,16 +475,18 @@ class ListKeysRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., start: _Optional[int] = ..., limit: _Optional[int] = ..., version: _Optional[str] = ..., users: bool = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class ListKeysResponse(_message.Message):
-    __slots__ = ("keys", "version", "position", "all_fields_known")
+    __slots__ = ("keys", "version", "position", "cursor", "all_fields_known")
     KEYS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
     ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     keys: _containers.RepeatedScalarFieldContainer[str]
     version: str
     position: int
+    cursor: str
     all_fields_known: bool
-    def __init__(self, keys: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., position: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., position: _Optional[int] = ..., cursor: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
 
 class UpdateSetRequest(_message.Message):
     __slots__ = ("index", "name", "action", "add", "remove", "ttl", "keep_last", "at_position", "min_position")
@@ -693,6 +695,156 @@ class DeleteItemsResponse(_message.Message):
     position: int
     all_fields_known: bool
     def __init__(self, count: _Optional[int] = ..., position: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
+
+class DeleteMatchingRequest(_message.Message):
+    __slots__ = ("index", "where", "where_json", "version", "write_id", "matched", "matched_at", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    WHERE_JSON_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    MATCHED_FIELD_NUMBER: _ClassVar[int]
+    MATCHED_AT_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    where: _struct_pb2.Struct
+    where_json: str
+    version: str
+    write_id: str
+    matched: _containers.RepeatedScalarFieldContainer[str]
+    matched_at: int
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., where_json: _Optional[str] = ..., version: _Optional[str] = ..., write_id: _Optional[str] = ..., matched: _Optional[_Iterable[str]] = ..., matched_at: _Optional[int] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class DeleteMatchingResponse(_message.Message):
+    __slots__ = ("count", "position", "all_fields_known")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    position: int
+    all_fields_known: bool
+    def __init__(self, count: _Optional[int] = ..., position: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
+
+class CountItemsRequest(_message.Message):
+    __slots__ = ("index", "where", "where_json", "version", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    WHERE_JSON_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    where: _struct_pb2.Struct
+    where_json: str
+    version: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., where_json: _Optional[str] = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class CountItemsResponse(_message.Message):
+    __slots__ = ("count", "version", "position", "all_fields_known")
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    count: int
+    version: str
+    position: int
+    all_fields_known: bool
+    def __init__(self, count: _Optional[int] = ..., version: _Optional[str] = ..., position: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
+
+class GetFacetsRequest(_message.Message):
+    __slots__ = ("index", "where", "where_json", "version", "name", "limit", "offset", "among", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    WHERE_JSON_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    AMONG_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    where: _struct_pb2.Struct
+    where_json: str
+    version: str
+    name: str
+    limit: int
+    offset: int
+    among: _containers.RepeatedCompositeFieldContainer[AttributeValue]
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., where_json: _Optional[str] = ..., version: _Optional[str] = ..., name: _Optional[str] = ..., limit: _Optional[int] = ..., offset: _Optional[int] = ..., among: _Optional[_Iterable[_Union[AttributeValue, _Mapping]]] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class Facet(_message.Message):
+    __slots__ = ("value", "count")
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    value: AttributeValue
+    count: int
+    def __init__(self, value: _Optional[_Union[AttributeValue, _Mapping]] = ..., count: _Optional[int] = ...) -> None: ...
+
+class GetFacetsResponse(_message.Message):
+    __slots__ = ("facets", "version", "position", "all_fields_known")
+    FACETS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    facets: _containers.RepeatedCompositeFieldContainer[Facet]
+    version: str
+    position: int
+    all_fields_known: bool
+    def __init__(self, facets: _Optional[_Iterable[_Union[Facet, _Mapping]]] = ..., version: _Optional[str] = ..., position: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
+
+class ListItemsRequest(_message.Message):
+    __slots__ = ("index", "where", "where_json", "version", "cursor", "limit", "keys_only", "with_vectors", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    WHERE_FIELD_NUMBER: _ClassVar[int]
+    WHERE_JSON_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    KEYS_ONLY_FIELD_NUMBER: _ClassVar[int]
+    WITH_VECTORS_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    where: _struct_pb2.Struct
+    where_json: str
+    version: str
+    cursor: str
+    limit: int
+    keys_only: bool
+    with_vectors: bool
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., where_json: _Optional[str] = ..., version: _Optional[str] = ..., cursor: _Optional[str] = ..., limit: _Optional[int] = ..., keys_only: bool = ..., with_vectors: bool = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class ListItemsResponse(_message.Message):
+    __slots__ = ("keys", "version", "position", "attributes", "cursor", "vectors", "dimensions", "ordinals", "all_fields_known")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    CURSOR_FIELD_NUMBER: _ClassVar[int]
+    VECTORS_FIELD_NUMBER: _ClassVar[int]
+    DIMENSIONS_FIELD_NUMBER: _ClassVar[int]
+    ORDINALS_FIELD_NUMBER: _ClassVar[int]
+    ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    version: str
+    position: int
+    attributes: _containers.RepeatedCompositeFieldContainer[Attributes]
+    cursor: str
+    vectors: bytes
+    dimensions: int
+    ordinals: bytes
+    all_fields_known: bool
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., position: _Optional[int] = ..., attributes: _Optional[_Iterable[_Union[Attributes, _Mapping]]] = ..., cursor: _Optional[str] = ..., vectors: _Optional[bytes] = ..., dimensions: _Optional[int] = ..., ordinals: _Optional[bytes] = ..., all_fields_known: bool = ...) -> None: ...
 
 class GetAttributesRequest(_message.Message):
     __slots__ = ("index", "keys", "names", "version", "at_position", "min_position")

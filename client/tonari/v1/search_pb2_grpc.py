@@ -113,6 +113,26 @@ class SearchServiceStub(object):
                 request_serializer=tonari_dot_v1_dot_search__pb2.DeleteItemsRequest.SerializeToString,
                 response_deserializer=tonari_dot_v1_dot_search__pb2.DeleteItemsResponse.FromString,
                 _registered_method=True)
+        self.DeleteMatching = channel.unary_unary(
+                '/tonari.v1.SearchService/DeleteMatching',
+                request_serializer=tonari_dot_v1_dot_search__pb2.DeleteMatchingRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.DeleteMatchingResponse.FromString,
+                _registered_method=True)
+        self.CountItems = channel.unary_unary(
+                '/tonari.v1.SearchService/CountItems',
+                request_serializer=tonari_dot_v1_dot_search__pb2.CountItemsRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.CountItemsResponse.FromString,
+                _registered_method=True)
+        self.GetFacets = channel.unary_unary(
+                '/tonari.v1.SearchService/GetFacets',
+                request_serializer=tonari_dot_v1_dot_search__pb2.GetFacetsRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.GetFacetsResponse.FromString,
+                _registered_method=True)
+        self.ListItems = channel.unary_unary(
+                '/tonari.v1.SearchService/ListItems',
+                request_serializer=tonari_dot_v1_dot_search__pb2.ListItemsRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.ListItemsResponse.FromString,
+                _registered_method=True)
         self.GetAttributes = channel.unary_unary(
                 '/tonari.v1.SearchService/GetAttributes',
                 request_serializer=tonari_dot_v1_dot_search__pb2.GetAttributesRequest.SerializeToString,
@@ -260,6 +280,34 @@ class SearchServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeleteMatching(self, request, context):
+        """Deletes the items of a live index that pass a filter, atomically and durably.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CountItems(self, request, context):
+        """Counts the items that pass a filter.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetFacets(self, request, context):
+        """Gives an attribute's commonest values among the items that pass a filter, with their counts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListItems(self, request, context):
+        """Lists the items that pass a filter, a page at a time, in the index's order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetAttributes(self, request, context):
         """Gives the attributes of chosen items.
         """
@@ -381,6 +429,26 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.DeleteItems,
                     request_deserializer=tonari_dot_v1_dot_search__pb2.DeleteItemsRequest.FromString,
                     response_serializer=tonari_dot_v1_dot_search__pb2.DeleteItemsResponse.SerializeToString,
+            ),
+            'DeleteMatching': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteMatching,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.DeleteMatchingRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.DeleteMatchingResponse.SerializeToString,
+            ),
+            'CountItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.CountItems,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.CountItemsRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.CountItemsResponse.SerializeToString,
+            ),
+            'GetFacets': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetFacets,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.GetFacetsRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.GetFacetsResponse.SerializeToString,
+            ),
+            'ListItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListItems,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.ListItemsRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.ListItemsResponse.SerializeToString,
             ),
             'GetAttributes': grpc.unary_unary_rpc_method_handler(
                     servicer.GetAttributes,
@@ -805,6 +873,114 @@ class SearchService(object):
             '/tonari.v1.SearchService/DeleteItems',
             tonari_dot_v1_dot_search__pb2.DeleteItemsRequest.SerializeToString,
             tonari_dot_v1_dot_search__pb2.DeleteItemsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteMatching(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/DeleteMatching',
+            tonari_dot_v1_dot_search__pb2.DeleteMatchingRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.DeleteMatchingResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CountItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/CountItems',
+            tonari_dot_v1_dot_search__pb2.CountItemsRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.CountItemsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetFacets(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/GetFacets',
+            tonari_dot_v1_dot_search__pb2.GetFacetsRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.GetFacetsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/ListItems',
+            tonari_dot_v1_dot_search__pb2.ListItemsRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.ListItemsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -10,6 +10,7 @@ import numpy as np
 from tonari._core.attribute_types import as_stored, check_types, forgettable
 from tonari._core.items import MAX_BYTES, ItemChange, check_distinct, past_bytes
 from tonari._core.values import Floats
+from tonari._wire.rpcs.filters import OVERTAKEN
 from tonari._wire.rpcs.items import Written
 from tonari.errors import (
     InvalidQueryError,
@@ -22,6 +23,7 @@ from tonari.errors import (
 from tonari_index.changes.follower import Follower
 from tonari_index.changes.log.note import write_note
 from tonari_index.changes.log.records import Head, PendingWrite, Reader, Record
+from tonari_index.changes.matching import OvertakenError, matching_keys
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.format.directory import Directory, version_number
 from tonari_index.format.entities import stored_spelling
@@ -71,7 +73,10 @@ class LogWriter:
         if change.vectors is not None and change.keys:
             self._check_vectors(change.keys, change.vectors)
         log = self._follower.log
-        written = log.append(change.write_id, lambda read: self._prepare(change, read))
+        try:
+            written = log.append(change.write_id, lambda read: self._prepare(change, read))
+        except OvertakenError:
+            return Written(OVERTAKEN, 0)
         # The write is made, so whatever fails now must not say otherwise.
         with suppress(TonariError):
             head = self._follower.catch_up()
@@ -102,6 +107,9 @@ class LogWriter:
         start, follows = ledger.mark
         if not self._manifest.shards:
             change = canonical(change, ledger.spellings(change.keys))
+        if change.where:
+            is_shard = bool(self._manifest.shards)
+            change = change._replace(keys=matching_keys(change, ledger, read, is_shard))
         change = self._typed(change._replace(version=self._version), ledger)
         self._check_room(start, len(change.keys))
         record = Record(start, follows, new_stamp(), change)

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from tonari._core.attribute_types import is_long_integer, spells_integer
 from tonari._core.callers import caller, count_attributes
 from tonari._core.where import ORDERINGS, Combination, Condition, Where, instant
-from tonari._wire.rpcs.browsing import ValueSummary, combined
 from tonari.errors import InvalidQueryError, quote
 from tonari_index.format import bitmaps
 from tonari_index.format.bitmap_cache import BitmapCache
@@ -31,10 +30,14 @@ from tonari_index.format.conditions import (
 from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyLookup, KeyTable, write_key_table
 from tonari_index.format.manifest import LONG_INTEGERS
-from tonari_index.native.kernel import Bitmap, Rows
+from tonari_index.native.kernel import Bitmap, Rows, native
+
+Mask: TypeAlias = NDArray[np.bool_]
 
 CACHED_FILTER_BYTES = 32 << 20
 SAMPLED_LABELS = 1_000
+# Up to so many labels are found sooner by comparing with each than by a table.
+MAX_COMPARED = 6
 
 _ORDERING = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 
@@ -81,6 +84,48 @@ def is_labelled(kind: str) -> bool:
     return OPERAND[kind] is str
 
 
+class DistinctLabels:
+    """A column's labels, for its facets. `read` turns one into the value that it stands for."""
+
+    def __init__(self, labels: Labels, read: type[str] | type[int] = str) -> None:
+        self._labels, self._read, self.count = labels, read, labels.count
+
+    @functools.cached_property
+    def order(self) -> Rows:
+        """These are the places, from the lowest value to the highest."""
+        values = self.values(np.arange(self.count, dtype=np.int32))
+        return np.array(sorted(range(self.count), key=values.__getitem__), np.int32)
+
+    def values(self, places: Rows) -> list[Any]:
+        return list(map(self._read, self._labels.keys_of(places)))
+
+    def find(self, values: Sequence[Any]) -> Rows:
+        if self._read is int:
+            values = [str(int(it)) if it % 1 == 0 else "" for it in values]
+        return self._labels.find(values)[0]
+
+
+class DistinctNumbers:
+    """The numbers that a column holds, each once and in ascending order, for its facets."""
+
+    def __init__(self, numbers: NDArray[np.float64]) -> None:
+        self._numbers, self.count = numbers, len(numbers)
+        self.order = np.arange(self.count, dtype=np.int32)
+
+    def values(self, places: Rows) -> list[Any]:
+        return list(self._numbers[places].tolist())
+
+    def find(self, values: Sequence[Any]) -> Rows:
+        # No float equals a long integer that it holds only roughly.
+        exact = np.array([it if it == float(it) else np.nan for it in values], np.float64)
+        places = self._numbers.searchsorted(exact)
+        is_held = np.append(self._numbers, np.nan)[places] == exact
+        return np.where(is_held, places, -1).astype(np.int32)
+
+
+Distinct: TypeAlias = DistinctLabels | DistinctNumbers
+
+
 class Attribute:
     """One attribute's values, laid out as in `Column`."""
 
@@ -123,12 +168,15 @@ class Attribute:
     def has_dates(self) -> bool:
         return bool(self._labels and np.isfinite(self._instants.of(self._labels)).any())
 
-    def unreadable_dates(self, rows: Rows) -> list[str]:
+    def has_unreadable_dates(self) -> bool:
+        return bool(self._labels and np.isinf(self._instants.of(self._labels)).any())
+
+    def unreadable_dates(self, rows: Mask) -> list[str]:
         """The first of these rows' texts that may be a date in another spelling, if one may."""
-        if self._labels is None or not (odd := np.isinf(self._instants.of(self._labels))).any():
+        if self._labels is None:
             return []
-        places = self.values[rows]
-        return self._labels.keys_of(places[(places >= 0) & odd[places]][:1])
+        places, odd = self.values[rows], np.append(np.isinf(self._instants.of(self._labels)), False)
+        return self._labels.keys_of(places[odd[places]][:1])
 
     def first_labels(self) -> list[str]:
         if self._labels is None:
@@ -148,40 +196,71 @@ class Attribute:
                 return found
             digits = tuple(it for it in operands if type(it) is str)
             return np.where(self._long.has_value(), self._long.passes("in", digits), found)
-        # The spare last place is where -1 lands: for unknown labels, then for missing values.
-        wanted = np.zeros(self._labels.count + 1, np.bool_)
+        if test == "all":
+            tags = self._labels.find(list(set(operands)))[0]
+            owners = self._owners[self._holds(self._coded[1], tags)]
+            return np.asarray(np.bincount(owners, minlength=self._row_count) == len(tags))
         if test in ORDERINGS:
-            wanted[:-1] = _ORDERING[test](self._instants.of(self._labels), instant(operands[0]))
-        else:
-            wanted[self._labels.find(operands)[0]] = True
-            wanted[-1] = False
-        matches: NDArray[np.bool_] = wanted[self.values]
+            fits = _ORDERING[test](self._instants.of(self._labels), instant(operands[0]))
+            return np.append(fits, False).take(self.values)
+        matches = self._holds(self.values, self._labels.find(operands)[0])
         if self._starts is None:
             return matches
-        if test == "all":
-            # A row may list a tag twice.
-            places = np.flatnonzero(matches)
-            owners = self._starts.searchsorted(places, "right") - 1
-            owners = np.unique(owners << 32 | self.values[places]) >> 32
-            counts = np.bincount(owners, minlength=len(self._starts) - 1)
-            return np.asarray(counts == len(set(operands)))
-        return np.diff(np.concatenate([[0], np.cumsum(matches)])[self._starts]) > 0
+        mask = np.zeros(self._row_count, np.bool_)
+        mask[self._owners.take(np.flatnonzero(matches))] = True
+        return mask
 
-    def summary(self, rows: Rows, limit: int) -> ValueSummary:
-        if self._starts is None:
-            values = self.values[rows]
-        else:
-            is_wanted = np.zeros(len(self._starts) - 1, np.bool_)
-            is_wanted[rows] = True
-            values = self.values[is_wanted.repeat(np.diff(self._starts))]
+    def _holds(self, places: Rows, wanted: Rows) -> Mask:
+        """Marks the places that are among those `wanted`, where -1 is an unknown label."""
+        assert self._labels is not None
+        if len(wanted := wanted[wanted >= 0]) <= MAX_COMPARED:
+            each = (places == it for it in wanted)
+            return functools.reduce(operator.ior, each, np.zeros(len(places), np.bool_))
+        # The spare last place is where a missing value lands.
+        is_wanted = np.zeros(self._labels.count + 1, np.bool_)
+        is_wanted[wanted] = True
+        return is_wanted.take(places)
+
+    @property
+    def _row_count(self) -> int:
+        return len(self.values) if self._starts is None else len(self._starts) - 1
+
+    @functools.cached_property
+    def _owners(self) -> Rows:
+        """This is the row of each tag."""
+        assert self._starts is not None
+        return np.arange(self._row_count, dtype=np.int32).repeat(np.diff(self._starts))
+
+    @functools.cached_property
+    def _coded(self) -> tuple[Distinct, Rows]:
+        """These are the distinct values, and the place of each that counts among them, or -1."""
         if self._labels is None:
-            values = values[~np.isnan(values)]
-            return ValueSummary((float(values.min()), float(values.max())) if len(values) else None)
-        counts = np.bincount(values[values >= 0])
-        held = np.flatnonzero(counts).astype(np.int32)
-        common = held[np.argsort(-counts[held], kind="stable")[:limit]]
-        pairs = zip(_texts(self._labels, common), counts[common].tolist(), strict=True)
-        return ValueSummary(None, list(pairs), len(held) > limit)
+            is_held = self.has_value() & ~self._long.has_value() if self._long else self.has_value()
+            # Adding 0 makes -0 into 0.
+            numbers, places = np.unique(self.values[is_held] + 0.0, return_inverse=True)
+            codes = np.full(len(self.values), -1, np.int32)
+            codes[is_held] = places
+            return DistinctNumbers(numbers), codes
+        if self._starts is not None:
+            # A row may list a tag twice.
+            pairs = np.sort(self._owners.astype(np.int64) << 32 | self.values)
+            if len(repeats := np.flatnonzero(pairs[1:] == pairs[:-1])):
+                codes = pairs.astype(np.int32)
+                codes[repeats] = -1
+                return DistinctLabels(self._labels), codes
+        return DistinctLabels(self._labels), self.values
+
+    @functools.cached_property
+    def _long_coded(self) -> list[tuple[Distinct, Rows]]:
+        long = self._long
+        return [(DistinctLabels(long._labels, int), long.values)] if long and long._labels else []
+
+    def tally(self, rows: Mask) -> Iterator[tuple[Distinct, NDArray[np.int32]]]:
+        """Counts how many of the rows have each value. Long integers are counted apart."""
+        for distinct, codes in self._coded, *self._long_coded:
+            counts = np.zeros(distinct.count + 1, np.int32)
+            native.tally(codes, None if self._starts is None else self._owners, rows, counts)
+            yield distinct, counts[1:]
 
     def groups(self, earlier: "Attribute | None" = None) -> NDArray[np.int64]:
         """Gives equal values one number, the same as in the `earlier` column, and no value -1."""
@@ -309,12 +388,14 @@ class Attributes:
     def values_of(self, name: str, rows: Rows) -> list[Any]:
         return self.columns[name].of_rows(rows)
 
-    def summary(self, name: str, rows: Rows, limit: int) -> ValueSummary:
-        type_of(self.types, name)
-        return combined([it.summary(own, limit) for it, own in self._holding(name, rows)], limit)
+    def range(self, name: str, rows: Mask) -> tuple[float, float] | None:
+        """Gives the lowest and the highest of the rows' numbers, if they have any."""
+        held = (it.values[own & it.has_value()] for it, own in self.holding(name, rows))
+        ends = [float(end) for it in held if len(it) for end in (it.min(), it.max())]
+        return (min(ends), max(ends)) if ends else None
 
-    def _holding(self, name: str, rows: Rows) -> list[tuple[Attribute, Rows]]:
-        """Says which columns hold the rows' values, and where."""
+    def holding(self, name: str, rows: Mask) -> list[tuple[Attribute, Mask]]:
+        """Says which columns hold the rows' values, and marks where."""
         return [(self.columns[name], rows)]
 
     def passing_one(self, condition: Condition) -> Bitmap:
@@ -336,7 +417,9 @@ class Attributes:
 
     def _check_dates(self, name: str) -> None:
         """Only the values that items have now count, so that correcting one is a cure."""
-        for column, rows in self._holding(name, np.arange(self._count, dtype=np.int32)):
+        if not any(it.has_unreadable_dates() for it in self._columns_of(name)):
+            return
+        for column, rows in self.holding(name, np.ones(self._count, np.bool_)):
             for value in column.unreadable_dates(rows):
                 raise unreadable_date(name, value)
 

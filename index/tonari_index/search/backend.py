@@ -6,13 +6,14 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from tonari._core.callers import stop_if_gone
+from tonari._core.callers import count_attributes, stop_if_gone
 from tonari._core.checked_query import CheckedQuery
-from tonari._core.items import ItemChange
+from tonari._core.items import ItemChange, Values
 from tonari._core.steps import Steps, run
 from tonari._core.values import Floats, Term
+from tonari._wire.cursors import read_cursor, write_cursor
 from tonari._wire.rpc import Answer, Backend, C, R, Rpc
-from tonari._wire.rpcs import browsing, items, lookups
+from tonari._wire.rpcs import browsing, filters, items, lookups
 from tonari._wire.rpcs.searches import (
     BATCH_MOST_SIMILAR,
     MOST_SIMILAR,
@@ -23,10 +24,14 @@ from tonari._wire.rpcs.searches import (
 from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET, SetChange, SetListing
 from tonari.errors import InvalidQueryError, TonariError, quote, unknown_keys, unknown_version
 from tonari.result import IndexInfo, Result
+from tonari_index.format.attributes import is_labelled
+from tonari_index.format.conditions import type_of
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.manifest import Manifest, listed_types
 from tonari_index.native.kernel import Rows
 from tonari_index.search import inputs
+from tonari_index.search.by_filter.facets import facets
+from tonari_index.search.by_filter.rows import first_rows, passing
 from tonari_index.search.keyed import KeyedRows
 from tonari_index.search.snapshot import AnySnapshot
 from tonari_index.sets.cache import KeySets
@@ -123,14 +128,14 @@ class SnapshotBackend:
 
     @answers(items.GET_ATTRIBUTES)
     def _describe(self, call: items.Describe) -> items.Described:
-        attributes = self.snapshot.attributes
-        names, rows = attributes.names(call.names or True), self._known(call.keys)
-        found = attributes.of_rows(names, rows) if names else [{} for _ in rows]
+        self.snapshot.attributes.names(call.names)
+        found = self._shown(call.names or True, self._known(call.keys))
         return items.Described(found, self.version)
 
     @answers(items.UPSERT_ITEMS)
     @answers(items.UPDATE_ATTRIBUTES)
     @answers(items.DELETE_ITEMS)
+    @answers(filters.DELETE_MATCHING)
     def _refuse(self, change: ItemChange) -> items.Written:
         raise not_live(self.name)
 
@@ -175,8 +180,36 @@ class SnapshotBackend:
 
     @answers(lookups.LIST_KEYS)
     def _list_keys(self, call: lookups.RowRange) -> lookups.Listed:
-        keys = self._rows_of(call.users).list_keys(call)
-        return lookups.Listed(keys, self.version, self.position)
+        keys, cursor = self._rows_of(call.users).list_keys(call), ""
+        if self.position is not None and not call.users and len(keys) == call.limit > 0:
+            cursor = self._cursor_after(self._known(keys[-1:]))
+        return lookups.Listed(keys, self.version, self.position, cursor)
+
+    @answers(filters.COUNT_ITEMS)
+    def _count(self, call: filters.Counting) -> filters.ItemCount:
+        total = int(np.count_nonzero(passing(self.snapshot, call.where)))
+        return filters.ItemCount(total, self.version, self.position)
+
+    @answers(filters.GET_FACETS)
+    def _facets(self, call: filters.Faceting) -> filters.Facets:
+        counts = facets(self.snapshot.attributes, call, passing(self.snapshot, call.where))
+        count_attributes(text_bytes=sum(len(it.encode()) for it, _ in counts if type(it) is str))
+        return filters.Facets(counts, self.version, self.position)
+
+    @answers(filters.LIST_ITEMS)
+    def _list_items(self, call: filters.ItemListing) -> filters.ListedItems:
+        own, first = self.snapshot.items, read_cursor(call.cursor, self.name, self.version)
+        mask = passing(self.snapshot, call.where)
+        found = first_rows(mask, own.first_row_from(first), call.limit + 1)
+        rows, cursor, vectors = found[: call.limit], "", None
+        if len(found) > len(rows):
+            cursor = self._cursor_after(rows, first)
+        if call.with_vectors:
+            unit, norms = self._vectors.take(rows)
+            vectors = (unit * norms[:, None]).astype(np.float32)
+        keys, shown = self._keys.keys_of(rows), [] if call.keys_only else self._shown(True, rows)
+        where = own.ordinals(rows), cursor, self.version, self.position
+        return filters.ListedItems(keys, shown, vectors, *where)
 
     @answers(browsing.FIND_KEYS)
     def _find_keys(self, call: browsing.KeyPrefix) -> list[str]:
@@ -186,8 +219,10 @@ class SnapshotBackend:
 
     @answers(browsing.SUMMARISE_ATTRIBUTE)
     def _summarise(self, call: browsing.Summarise) -> browsing.ValueSummary:
-        rows = self.snapshot.items.all_rows()
-        return self.snapshot.attributes.summary(call.name, rows, call.limit)
+        attributes = self.snapshot.attributes
+        if is_labelled(type_of(attributes.types, call.name)):
+            return call.of_facets(self._facets(call.as_facets()).counts)
+        return browsing.ValueSummary(attributes.range(call.name, passing(self.snapshot, ())))
 
     @answers(UPDATE_SET)
     def _change_set(self, change: SetChange) -> int:
@@ -200,6 +235,15 @@ class SnapshotBackend:
     @answers(GET_SET)
     def _get_set(self, name: str) -> list[str]:
         return self._sets.keys(name)
+
+    def _shown(self, wanted: tuple[str, ...] | bool, rows: Rows) -> list[Values]:
+        names = self.snapshot.attributes.names(wanted)
+        return self.snapshot.attributes.of_rows(names, rows) if names else [{} for _ in rows]
+
+    def _cursor_after(self, rows: Rows, first: int = 0) -> str:
+        """Gives the cursor after the last of the rows or, with none, at the ordinal `first`."""
+        ordinal = int(self.snapshot.items.ordinals(rows[-1:])[0]) + 1 if len(rows) else first
+        return write_cursor(self.name, self.version, ordinal)
 
     def _rows_of(self, users: bool) -> KeyedRows:
         if rows := self.snapshot.users if users else self.snapshot.items:

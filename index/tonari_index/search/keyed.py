@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tonari._wire.rpcs import lookups
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, Keys, KeyTable
-from tonari_index.native.kernel import Rows, Struct
+from tonari_index.native.kernel import Bitmap, Rows, Struct
 from tonari_index.search.inputs import Stored
 from tonari_index.search.vectors import Vectors, VectorSource, read_vectors
 
@@ -48,6 +48,18 @@ class KeyedRows:
     def numbers(self, rows: Rows) -> NDArray[np.int64]:
         """Gives the rows' numbers in the source."""
         return rows.astype(np.int64) if self.source_rows is None else self.source_rows[rows]
+
+    def living(self) -> Bitmap | None:
+        """Marks the rows that hold an item, unless all do."""
+        return None
+
+    def ordinals(self, rows: Rows) -> NDArray[np.int64]:
+        """Gives the rows' places in an order that no write changes, and that all shards share."""
+        return self.numbers(rows)
+
+    def first_row_from(self, ordinal: int) -> int:
+        """Finds the first row whose ordinal is this one or later."""
+        return self.rows_before(ordinal)
 
     def count_before(self, source_rows: NDArray[np.int64]) -> NDArray[np.int64]:
         if self.source_rows is None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 from tonari._core.steps import Steps, done, run
-from tonari._wire.rpc import Backend, C, R, Rpc
+from tonari._wire.rpc import C, R, Rpc
 from tonari._wire.rpcs.lookups import GET_INFO
 from tonari.errors import TonariError
 from tonari.result import IndexInfo
@@ -18,19 +18,22 @@ from tonari_index.shards.search import Shards
 class LocalShards(Shards):
     """Every shard of a version, asked one after another."""
 
-    def __init__(self, views: Sequence[SnapshotBackend], writer: Backend | None = None) -> None:
-        """A live index's views are all at one position, and `writer` takes its writes."""
+    def __init__(self, views: Sequence[SnapshotBackend], live: "LiveShards | None" = None) -> None:
+        """A live index's views are all at one position."""
         info: IndexInfo = run(views[0].answer(GET_INFO, None))
         super().__init__(replace(info, engine=engine_of(it.snapshot.engine for it in views)))
-        self._shards, self._writer, self.manifest = views, writer, views[0].manifest
+        self._shards, self._live, self.manifest = views, live, views[0].manifest
 
     def view(self, at: int | None = None, least: int = 0) -> Self:
         return self
 
+    def _latest(self) -> Steps[Any]:
+        return done(self._live.view(least=2**62) if self._live else self)
+
     def _ask(
         self, rpc: Rpc[C, R], by_shard: Mapping[int, C], allow_partial: bool = False
     ) -> Steps[dict[int, R | TonariError]]:
-        writer = self._writer if rpc.logged else None
+        writer = self._live.parts[0] if self._live and rpc.logged else None
         asked = by_shard.items()
         return done({n: run((writer or self._shards[n]).answer(rpc, call)) for n, call in asked})
 
@@ -45,7 +48,7 @@ class LiveShards:
     def view(self, at: int | None = None, least: int = 0) -> LocalShards:
         first = self.parts[0].view(at, least)
         others = (it.view(first.position) for it in self.parts[1:])
-        return LocalShards([first, *others], self.parts[0])
+        return LocalShards([first, *others], self)
 
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
         # A write must find its keys among all that came before it.

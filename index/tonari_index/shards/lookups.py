@@ -14,6 +14,7 @@ from tonari._core.attribute_types import needing_vacancy
 from tonari._core.items import ItemChange, new_write_id
 from tonari._core.steps import Steps
 from tonari._core.values import Floats, Term
+from tonari._wire.cursors import read_cursor, write_cursor
 from tonari._wire.rpc import C, R, Rpc
 from tonari._wire.rpcs import browsing, items, lookups
 from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET
@@ -224,7 +225,7 @@ class ShardedLookups(ABC):
 
     @answers(lookups.LIST_KEYS)
     def _list_keys(self, call: lookups.RowRange) -> Steps[lookups.Listed]:
-        own = dict.fromkeys(self._shard_numbers, call)
+        own = dict.fromkeys(self._shard_numbers, call := call._replace(position=None))
         if self.info.live and not call.users:
             starts = yield from self._counts_per_shard(call.start)
             ends = yield from self._counts_per_shard(call.start + call.limit)
@@ -232,18 +233,16 @@ class ShardedLookups(ABC):
                 own[shard] = call._replace(start=start, limit=end - start)
         parts = yield from self._ask_each(lookups.LIST_KEYS, own)
         keys = yield from self._in_source_order([it for p in parts for it in p.keys], call.users)
-        return lookups.Listed(keys, self.version, parts[0].position)
+        ends = [read_cursor(it.cursor, self.name, self.version) for it in parts if it.cursor]
+        is_full = ends and len(keys) == call.limit
+        cursor = write_cursor(self.name, self.version, max(ends)) if is_full else ""
+        return lookups.Listed(keys, self.version, parts[0].position, cursor)
 
     @answers(browsing.FIND_KEYS)
     def _find_keys(self, call: browsing.KeyPrefix) -> Steps[list[str]]:
         parts = yield from self._ask_all(browsing.FIND_KEYS, call)
         keys = yield from self._in_source_order(list(chain(*parts)), call.users)
         return keys[: call.limit]
-
-    @answers(browsing.SUMMARISE_ATTRIBUTE)
-    def _summarise(self, call: browsing.Summarise) -> Steps[browsing.ValueSummary]:
-        parts = yield from self._ask_all(browsing.SUMMARISE_ATTRIBUTE, call)
-        return browsing.combined(parts, call.limit)
 
     def _with_vacancies(self, change: ItemChange) -> Steps[ItemChange]:
         """Asks all the shards which types the write may end, since no one shard can know."""

@@ -17,7 +17,8 @@ from tonari_index.format.attributes import names_of
 from tonari_index.search import inputs
 from tonari_index.search.backend import distinct_pages
 from tonari_index.search.metrics import metric_of
-from tonari_index.shards.lookups import MAX_BROADCAST_KEYS, Located, ShardedLookups, answers
+from tonari_index.shards.by_filter import ShardedFilters
+from tonari_index.shards.lookups import MAX_BROADCAST_KEYS, Located, answers
 from tonari_index.shards.merging import collected, failure_of, merge_pages
 
 # Each shard sends a whole page, so most of a longer one's attributes would be thrown away. They
@@ -40,7 +41,7 @@ class _Split(NamedTuple):
     """How many keys of its filters every shard was given."""
 
 
-class Shards(ShardedLookups):
+class Shards(ShardedFilters):
     """A `Backend` over shards, which answers as one index would."""
 
     @answers(MOST_SIMILAR)

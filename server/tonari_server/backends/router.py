@@ -7,7 +7,7 @@ from typing import Any
 
 from tonari._core.callers import caller
 from tonari._core.steps import Steps
-from tonari._wire.positions import LatestWrite, min_position
+from tonari._wire.positions import LatestWrite, at_position, min_position
 from tonari._wire.rpc import Rpc
 from tonari.errors import (
     OverloadedError,
@@ -144,6 +144,8 @@ class Router:
             if shards.info.live:
                 # A write must find its keys among all that came before it.
                 least = min_position(2**62) if rpc.logged else self._written.field()
+                if (at := getattr(call, "position", None)) is not None:
+                    least = at_position(at)
                 shards = yield from shards.view(least, allow_partial)
             if not rpc.batched:
                 return [(yield from shards.answer(rpc, call))]

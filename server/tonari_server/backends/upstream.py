@@ -8,10 +8,11 @@ import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from tonari._core.cost import IndexSize
 from tonari._core.steps import Steps, run_async
-from tonari._wire.positions import at_position
+from tonari._wire.positions import at_position, min_position
 from tonari._wire.remote import DEFAULT_TIMEOUT
 from tonari._wire.rpc import C, R, Rpc
 from tonari._wire.rpcs.items import COUNT_ROWS, RowBounds
@@ -56,7 +57,7 @@ class RemoteShards(Shards):
     def view(self, least: bytes, allow_partial: bool = False) -> Steps["RemoteShards"]:
         """Gives a live index's shards, held to the position that one of them has reached.
 
-        `least` is the field that asks that one to look for a later position.
+        `least` is the field that asks that one for a position, or to look for a later one.
         """
         if not self.info.live:
             return self
@@ -70,6 +71,9 @@ class RemoteShards(Shards):
             self.info, position=now.position, changes=now.changes, attributes=now.attributes
         )
         return view
+
+    def _latest(self) -> Steps[Any]:
+        return self.view(min_position(2**62))
 
     def _ask(
         self, rpc: Rpc[C, R], by_shard: Mapping[int, C], allow_partial: bool = False

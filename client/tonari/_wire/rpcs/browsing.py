@@ -1,12 +1,12 @@
 """The RPCs that show what an index holds, to someone who does not yet know what to ask."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tonari._core.cost import Cost, IndexSize, lookup_cost, pass_over
 from tonari._core.values import as_count, as_key
 from tonari._wire.rpc import Rpc
+from tonari._wire.rpcs.filters import GET_FACETS, Faceting, Value
 from tonari.errors import InvalidQueryError, quote
 from tonari.v1 import search_pb2 as pb
 
@@ -36,29 +36,27 @@ class FindKeys(Rpc[KeyPrefix, list[str]]):
         return lookup_cost(keys=min(call.limit, size.rows), scanned=pass_over(size))
 
 
-class Summarise(NamedTuple):
-    """An attribute, and the most of its values that are wanted."""
-
-    name: str
-    limit: int = 100
-    version: str = ""
-
-
 class ValueSummary(NamedTuple):
-    """What some items hold in one attribute."""
+    """What the items hold in one attribute."""
 
     range: tuple[float, float] | None = None
     counts: Sequence[tuple[str, int]] = ()
     has_more: bool = False
 
 
-def combined(parts: Sequence[ValueSummary], limit: int) -> ValueSummary:
-    """Merges the summaries of distinct groups of items."""
-    ends = [end for it in parts for end in it.range or ()]
-    totals = sum((Counter(dict(it.counts)) for it in parts), Counter[str]())
-    counts = sorted(totals.items(), key=lambda it: (-it[1], it[0]))
-    has_more = len(counts) > limit or any(it.has_more for it in parts)
-    return ValueSummary((min(ends), max(ends)) if ends else None, counts[:limit], has_more)
+class Summarise(NamedTuple):
+    """An attribute, and the most of its values that are wanted. Those are its facets."""
+
+    name: str
+    limit: int = 100
+    version: str = ""
+
+    def as_facets(self) -> Faceting:
+        return Faceting(self.name, limit=as_count(self.limit + 1, "limit"), version=self.version)
+
+    def of_facets(self, counts: Sequence[tuple[Value, int]]) -> ValueSummary:
+        shown = [(str(value), count) for value, count in counts[: self.limit]]
+        return ValueSummary(None, shown, len(counts) > self.limit)
 
 
 class SummariseAttribute(Rpc[Summarise, ValueSummary]):
@@ -67,8 +65,7 @@ class SummariseAttribute(Rpc[Summarise, ValueSummary]):
     request, response, writes = pb.SummariseAttributeRequest, pb.SummariseAttributeResponse, False
 
     def cost(self, call: Summarise, size: IndexSize) -> Cost:
-        # Counting and sorting take several passes.
-        return lookup_cost(keys=min(call.limit, size.rows), scanned=4 * pass_over(size))
+        return GET_FACETS.cost(Faceting(call.name, limit=call.limit), size)
 
     def write_reply(self, reply: ValueSummary) -> pb.SummariseAttributeResponse:
         lowest, highest = reply.range or (None, None)

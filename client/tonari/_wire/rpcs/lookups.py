@@ -192,7 +192,7 @@ class RowRange(NamedTuple):
     version: str = ""
     users: bool = False
     position: int | None = None
-    """The position in a live index's log, without which deletions would move rows between runs."""
+    """The position in a live index's log as of which to answer, if it still can be."""
 
 
 class Listed(NamedTuple):
@@ -201,6 +201,8 @@ class Listed(NamedTuple):
     keys: list[str]
     version: str
     position: int | None = None
+    cursor: str = ""
+    """From a live index, after a full run, this is where a listing of items goes on."""
 
 
 class ListKeys(Rpc[RowRange, Listed]):
@@ -219,7 +221,8 @@ class ListKeys(Rpc[RowRange, Listed]):
     def read_call(self, message: pb.ListKeysRequest) -> RowRange:
         limit = as_count(message.limit, "limit") if message.HasField("limit") else 1_000
         start = as_count(message.start, "start", 2**62)
-        return RowRange(start, limit, message.version, message.users)
+        at = queries.read_field(message, "at_position")
+        return RowRange(start, limit, message.version, message.users, at)
 
 
 GET_INFO, GET_VECTORS, GET_MEAN_VECTORS = GetInfo(), GetVectors(), GetMeanVectors()

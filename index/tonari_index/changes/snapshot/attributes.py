@@ -18,6 +18,7 @@ from tonari_index.format.attributes import (
     Attribute,
     Attributes,
     Column,
+    Mask,
     group_cache,
     is_labelled,
 )
@@ -275,14 +276,16 @@ class LiveAttributes(Attributes):
             return [stored.as_kind(self.types[name]), self._written(name)[1]]
         return [self._written(name)[1]]
 
-    def _holding(self, name: str, rows: Rows) -> list[tuple[Attribute, Rows]]:
+    def holding(self, name: str, rows: Mask) -> list[tuple[Attribute, Mask]]:
         written, column = self._written(name)
-        latest = np.full(self._count, -1, np.int32)
-        latest[written] = np.arange(len(written))
-        entries = latest[rows]
-        stored = rows[(entries < 0) & self._are_stored(name, rows)]
-        earlier = [(self._stored.columns[name], stored)] if len(stored) else []
-        return [*earlier, (column, entries[entries >= 0])]
+        latest = np.empty(self._count, np.int32)
+        latest[written] = entries = np.arange(len(written))
+        found = [(column, rows[written] & (latest[written] == entries))]
+        if stored := self._logs[name].stored:
+            rows = rows.copy()
+            rows[written] = rows[self._cleared] = False
+            found.insert(0, (stored, rows[: self._stored_count]))
+        return found
 
     def _written(self, name: str) -> tuple[Rows, Attribute]:
         log = self._logs[name]

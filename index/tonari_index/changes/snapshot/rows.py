@@ -139,6 +139,17 @@ class LiveRows(KeyedRows):
         numbers[is_new] = self.new_source_rows[rows[is_new] - len(self.source_rows)]
         return numbers
 
+    def living(self) -> Bitmap:
+        return self.alive
+
+    def ordinals(self, rows: Rows) -> NDArray[np.int64]:
+        return rows.astype(np.int64) if self.source_rows is None else self.numbers(rows)
+
+    def first_row_from(self, ordinal: int) -> int:
+        if self.source_rows is None:
+            return min(ordinal, self.vectors.count)
+        return sum(int(it.searchsorted(ordinal)) for it in (self.source_rows, self.new_source_rows))
+
     def count_before(self, source_rows: NDArray[np.int64]) -> NDArray[np.int64]:
         if self.source_rows is None:
             return super().count_before(source_rows)

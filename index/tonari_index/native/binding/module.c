@@ -58,6 +58,21 @@ FUNCTION(mark_rows) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
+/* (places, each one's row or None, a byte for each row, counts): adds the bytes of the places'
+ * rows to the counts, of which the first is that of the place -1. */
+FUNCTION(tally) {
+    Rows places = rows_in(a[0]);
+    const int32_t *owners = values_of(a[1], NULL);
+    const uint8_t *marks = values_of(a[2], NULL);
+    int32_t *counts = values_of(a[3], NULL);
+    if (PyErr_Occurred()) return NULL;
+    void *thread = PyEval_SaveThread();
+    for (int32_t at = 0; at < places.count; at++)
+        counts[places.rows[at] + 1] += marks[owners ? owners[at] : at];
+    PyEval_RestoreThread(thread);
+    return Py_NewRef(Py_None);
+}
+
 /* (Vectors, a vector, rows, room for their cosines) */
 FUNCTION(score_rows) {
     const Vectors *vectors = PyLong_AsVoidPtr(a[0]);
@@ -84,7 +99,7 @@ __attribute__((visibility("default"))) PyObject *PyInit_kernel(void) {
         METHOD(learn_fields), METHOD(layouts), METHOD(metric_named), METHOD(search), METHOD(merge),
         METHOD(query_vectors), METHOD(fill_table), METHOD(find_rows), METHOD(keys_of),
         METHOD(find_starting), METHOD(fill_buckets), METHOD(are_keys), METHOD(without_keys),
-        METHOD(mark_rows), METHOD(score_rows), {0},
+        METHOD(mark_rows), METHOD(score_rows), METHOD(tally), {0},
     };
     static PyModuleDef definition = {{1}, .name = "kernel", .size = -1, .methods = methods};
     PyObject *module = PyModule_Create2(&definition, PYTHON_ABI_VERSION);

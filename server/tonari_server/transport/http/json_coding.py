@@ -101,7 +101,7 @@ def _checked(given: Any, message: Any) -> Any:
                 raise ValueError(f"one {message.name} has both {quote(other)} and {quote(name)}")
             checked[field.name] = _checked_field(value, field) if field.message else value
     # A Struct would round whole numbers past 2^53, and an empty one is refused. Its text is exact.
-    for name in checked.keys() & MAPPINGS if message is pb.Query.DESCRIPTOR else ():
+    for name in checked.keys() & MAPPINGS.keys() & fields.keys():
         if isinstance(checked[name], dict) and not checked.get(f"{name}_json"):
             checked[f"{name}_json"] = json.dumps(checked.pop(name))
     return checked
