@@ -255,6 +255,9 @@ class DeleteMatching(Rpc[ItemChange, Written]):
             raise InvalidQueryError("matched is for a router. To delete keys, use DeleteItems.")
         return change._replace(keys=keys, matched_at=at, version=message.version)
 
+    def write_reply(self, reply: Written) -> pb.DeleteMatchingResponse:
+        return pb.DeleteMatchingResponse(count=reply.items, position=reply.position)
+
 
 COUNT_ITEMS, GET_FACETS, LIST_ITEMS = CountItems(), GetFacets(), ListItems()
 DELETE_MATCHING = DeleteMatching()
