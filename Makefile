@@ -9,6 +9,7 @@ RECALL := $(addprefix tests/builder/training/test_,combinations.py corners.py ow
 RECALL += tests/builder/test_wikipedia2vec.py tests/index/search/test_filtered_recall.py
 LIVE := tests/index/changes/test_machine.py tests/server/backends/test_live.py tests/builder/test_live.py
 LIVE += tests/index/changes/test_by_filter.py
+LIVE += tests/builder/backups
 EXAMPLES := tests/examples benchmarks/tests tests/docs/test_first_pages.py
 CONSOLE := tests/console
 MANUAL := tests/docs/test_blocks.py

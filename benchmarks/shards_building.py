@@ -41,7 +41,7 @@ def _build(parts, path, shards, scheduler):
 
 
 def _describe(path):
-    version, _ = verify(path)
+    version = verify(path).version
     manifest = Directory(path).manifest(version)
     approximate = sum(bool(it.stop_rule) for it in manifest.shards)
     print(

@@ -11,7 +11,17 @@ import typer
 from typer.core import TyperGroup
 
 from tonari.errors import TonariError
-from tonari_cli.commands import building, demo, items, jobs, querying, serving, sets, validating
+from tonari_cli.commands import (
+    backups,
+    building,
+    demo,
+    items,
+    jobs,
+    querying,
+    serving,
+    sets,
+    validating,
+)
 from tonari_cli.options.flags import taking_flags
 from tonari_cli.output.printing import as_text
 
@@ -47,7 +57,8 @@ def _group(*commands: Callable[..., None], **options: Any) -> typer.Typer:
 app = _group(
     *(demo.demo, building.build, building.create, serving.serve, serving.route),
     *(querying.query, querying.info, validating.validate, jobs.evaluate, jobs.bulk),
-    *(building.compact, building.verify, building.rollback, serving.proto),
+    *(building.compact, backups.verify, building.rollback, backups.backup, backups.restore),
+    serving.proto,
     cls=_Commands,
     add_completion=False,
     pretty_exceptions_enable=False,

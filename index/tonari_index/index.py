@@ -8,8 +8,10 @@ from typing import Any, NamedTuple, NoReturn, Self, cast
 from tonari._wire.rpc import Backend
 from tonari.errors import DamagedIndexError, TonariError, UnknownVersionError
 from tonari.keyed_vectors import BlockingKeyedVectors
+from tonari_index.changes.log import open_log
+from tonari_index.dumps.chain import check_log, fits
 from tonari_index.format.directory import Directory
-from tonari_index.format.files import Files
+from tonari_index.format.files import Files, stat_of
 from tonari_index.opening import Following, LocalBackend, open_version
 from tonari_index.search.engines.engine import check_engine
 from tonari_index.sets import anchored, open_store
@@ -136,18 +138,46 @@ def _reopen(origin: _Origin) -> Backend:
     )
 
 
-def verify(path: str | os.PathLike[str], version: str | None = None) -> tuple[str, int]:
-    """Returns the version checked, by default the current one, and how many files it has."""
-    directory = Directory(path)
+class Verified(NamedTuple):
+    """What `verify` found whole."""
+
+    version: str
+    files: int
+    records: int | None
+    """How many the log has, if the index is live."""
+
+
+def verify(
+    path: str | os.PathLike[str],
+    version: str | None = None,
+    sets: str | os.PathLike[str] | None = None,
+) -> Verified:
+    """Checks a version's files, by default the current one's, and a live index's log.
+
+    The log must fit that version or, if none is named, every version that is kept.
+    """
+    directory, whole = Directory(path), set[object]()
     if version is not None and directory.stored_as(version) not in (kept := directory.history()):
         names = (directory.manifest(it).version_in(it) for it in kept)
         raise UnknownVersionError(f"{directory.path} keeps only the versions {', '.join(names)}.")
 
-    def check(version: str) -> tuple[str, int]:
-        manifest = directory.manifest(version)
+    def check_files(stored_as: str) -> Verified:
+        manifest, folder = directory.manifest(stored_as), directory.folder(stored_as)
         # One at a time, since many shards have more files than a process may map.
         for name, expected in manifest.files.items():
-            Files(directory.folder(version), {name: expected})
-        return manifest.version_in(version), len(manifest.files) + 1
+            # Compactions link most files anew, and may come faster than all can be read.
+            if (file := (stat_of(folder / name), expected["xxh3"])) not in whole:
+                Files(folder, {name: expected})
+                whole.add(file)
+        records = 0 if manifest.live else None
+        return Verified(manifest.version_in(stored_as), len(manifest.files) + 1, records)
 
-    return directory.with_version(version or "", check)
+    verified = directory.with_version(version or "", check_files)
+    if verified.records is None:
+        return verified
+    log = open_log(open_store(directory, sets))
+    while True:
+        kept = [directory.stored_as(version)] if version else directory.history()
+        # A replica may have been given only the current version.
+        if all(fits(directory, it, log) for it in kept if directory.folder(it).exists()):
+            return verified._replace(records=check_log(log))

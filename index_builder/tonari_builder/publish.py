@@ -29,7 +29,8 @@ COMPACTION_LOCK = ".compaction.lock"
 
 # What a directory may hold before its first version: our own leavings, and a file system's.
 _OWN_FILES = (NEW_POINTER, DECLARED, POINTER_LOCK, BUILD_LOCK, COMPACTION_LOCK)
-_HARMLESS = {VERSIONS, POINTER, NOTE, *_OWN_FILES, "lost+found", ".DS_Store", ".gitkeep"}
+FOREIGN_FILES = ("lost+found", ".DS_Store", ".gitkeep")
+_HARMLESS = {VERSIONS, POINTER, NOTE, *_OWN_FILES, *FOREIGN_FILES}
 _OURS = re.compile(rf"{VERSION_NAME.pattern}|{re.escape(STAGING)}")
 
 
@@ -77,9 +78,9 @@ def store(directory: Directory, folder: Path, manifest: Manifest, like: str = ""
     number = max(map(version_number, _stored(directory)), default=0) + 1
     version = f"{like.partition('-')[0] or number}-{checksum}"
     for path in (*folder.rglob("*"), folder):
-        _sync(path)
+        sync(path)
     folder.rename(directory.folder(version))
-    _sync(folder.parent)
+    sync(folder.parent)
     return version
 
 
@@ -177,14 +178,14 @@ def _remove_if_empty(directory: Directory) -> None:
 def point_to(directory: Directory, history: list[str]) -> None:
     pointer = directory.path / NEW_POINTER
     pointer.write_text("".join(f"{version}\n" for version in history))
-    _sync(pointer)
+    sync(pointer)
     pointer.replace(directory.path / POINTER)
-    _sync(directory.path)
+    sync(directory.path)
     if len(history) == 1 and os.access(directory.path.parent, os.R_OK):
-        _sync(directory.path.parent)
+        sync(directory.path.parent)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,4 +1,4 @@
-"""The commands that make, check and change an index's directory."""
+"""The commands that make and change an index's directory."""
 
 from functools import partial
 from pathlib import Path
@@ -84,17 +84,6 @@ def compact(index_dir: IndexDir, sets: str | None = SETS) -> None:
     with progress_bars() as progress:
         info = tonari_builder.compact(index_dir, sets=sets, progress=progress)
     print_info(info)
-
-
-def verify(
-    index_dir: IndexDir,
-    version: str | None = with_flag(None, "A kept version, not the current one."),
-) -> None:
-    """Check every file of a version against its checksum."""
-    from tonari_index.index import verify
-
-    checked, files = verify(index_dir, version)
-    print(f"Version {checked} of {as_text(index_dir)} is whole: {files} files checked.")
 
 
 def rollback(

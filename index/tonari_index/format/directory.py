@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 POINTER = "CURRENT"
 VERSIONS = "versions"
+RESTORING = ".restoring"
+"""Marks a folder that a restore has not finished."""
 VERSION_NAME = re.compile(r"(?P<number>[0-9]+)-(?P<checksum>[0-9a-f]{16})")
 # A Path leaves one slash of the two, or none at the end.
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.:-]*):(?:/|$)")
@@ -47,6 +49,11 @@ class Directory:
         try:
             versions = pointer.read_text("latin-1").split("\n")
         except (FileNotFoundError, NotADirectoryError):
+            if (self.path / RESTORING).exists():
+                raise UnknownIndexError(
+                    f"{self.path} is only partly restored. If that restore has stopped, run "
+                    f"`tonari restore` again."
+                ) from None
             if any(self.path.glob(f"{VERSIONS}/[0-9]*")):
                 raise UnknownIndexError(
                     f"{pointer} is missing, so no version is published. Build the index again."

@@ -140,17 +140,22 @@ def _map(path: Path) -> memoryview:
     return memoryview(_ffi.buffer(owner, size)).toreadonly()
 
 
-def _checked(path: Path, expected: Fingerprint) -> memoryview:
+def mapped(path: Path, size: int | None = None) -> memoryview:
+    """Maps a published file, and checks its size if that is given, but not its checksum."""
     try:
-        if (size := path.stat().st_size) != expected["size"]:
-            raise damaged(path, f"has {size:,} bytes, not the {expected['size']:,} published")
-        data = _map(path)
+        if size not in (None, found := path.stat().st_size):
+            raise damaged(path, f"has {found:,} bytes, not the {size:,} published")
+        return _map(path)
     except FileNotFoundError:
         raise damaged(path, "is missing") from None
     except ValueError:
         raise damaged(path, "was emptied while it was being opened") from None
     except OSError as error:
         raise DamagedIndexError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _checked(path: Path, expected: Fingerprint) -> memoryview:
+    data = mapped(path, expected["size"])
     # Reading through the mapping also warms it, so the first queries take no page faults.
     digest = xxhash.xxh3_64()
     # Unlike the one-call form, this lets other threads run, so a server answers meanwhile.

@@ -9,6 +9,8 @@ local heads, dues = KEYS[1], KEYS[2]
 local members, log, ages, expiries = KEYS[3], KEYS[4], KEYS[5], KEYS[6]
 -- The keys that are being gathered to replace it, and their order.
 local staged, staged_ages = KEYS[7], KEYS[8]
+-- The queues of the backups that are reading the sets just now. dumps/redis.lua describes them.
+local queues = KEYS[9]
 local action, name, new_stamp = ARGV[1], ARGV[2], ARGV[3]
 local max_logged, small = tonumber(ARGV[4]), tonumber(ARGV[5])
 local given = { unpack(ARGV, 6) }
@@ -69,6 +71,14 @@ local function add_scored(key, keys, first, step)
     in_pieces("ZADD", key, pairs)
 end
 
+-- Has each backup read these keys again, or without them the whole set.
+local function touch(keys)
+    if keys and #keys == 0 then return end
+    for _, queue in ipairs(redis.call("SMEMBERS", queues)) do
+        redis.call("RPUSHX", queue, cjson.encode({ name, keys }))
+    end
+end
+
 local function write_head()
     local due = redis.call("ZRANGE", expiries, 0, 0, "WITHSCORES")[2]
     stamp, format = new_stamp, due and EXPIRING or FORMAT
@@ -83,6 +93,7 @@ local function drop()
     redis.call("HDEL", heads, name)
     redis.call("ZREM", dues, name)
     head = false
+    touch()
 end
 
 -- An entry of the log is the stamp that it follows, then + or -, then a key.
@@ -99,6 +110,7 @@ local function remove_keys(keys)
     apply("SREM", "-", keys)
     in_pieces("ZREM", ages, keys)
     in_pieces("ZREM", expiries, keys)
+    touch(keys)
 end
 
 local function write_log()
@@ -173,6 +185,7 @@ end
 if head and action == "update" then
     apply("SADD", "+", add)
     note_ages()
+    touch(add)
     remove_keys(remove)
     trim()
     if #entries == 0 and #add > 0 and (ttl > 0 or format == EXPIRING) then
@@ -200,5 +213,6 @@ else
     trim()
     size = redis.call("SCARD", members)
     write_head()
+    touch()
 end
 return { "done", size, redis.call("ZRANGEBYSCORE", dues, "-inf", now, "LIMIT", 0, swept) }

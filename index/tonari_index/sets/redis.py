@@ -86,17 +86,28 @@ class RedisStore:
                 self._link.ask("unlink", *self._staged(stamp))
             raise
 
+    def has_sets(self) -> bool:
+        """Says whether there is any set, and raises an error if the list of them is lost."""
+        if self._link.ask("exists", self._heads):
+            return True
+        # Asked again, since the keys that were found may be those of a first set just made.
+        if self._has_keys() and not self._link.ask("exists", self._heads):
+            raise SetStoreError(
+                f"The list of the sets in {self._link.place} was evicted, or deleted by "
+                f"another program. Replace each set, and {_EVICTION}."
+            )
+        return False
+
+    def check_whole(self, name: str, head: str, size: int, expires: bool) -> None:
+        """Compares a set's head with how many keys it was found to have, and whether any expire."""
+        if (self._parse(head)[1], head.startswith(EXPIRING)) != (size, expires):
+            raise self._lost(name)
+
     def sizes(self, listing: SetListing) -> dict[str, int]:
-        if not self._link.ask("exists", self._heads):
-            # Asked again, since the keys that were found may be those of a first set just made.
-            if self._has_keys() and not self._link.ask("exists", self._heads):
-                raise SetStoreError(
-                    f"The list of the sets in {self._link.place} was evicted, or deleted by "
-                    f"another program. Replace each set, and {_EVICTION}."
-                )
+        if not self.has_sets():
             return {}
         sizes: dict[str, int] = {}
-        for piece in self._pieces("scan heads", _starting(listing.prefix)):
+        for piece in self._pieces("scan heads", starting(listing.prefix)):
             for name, head in zip(piece[::2], piece[1::2], strict=True):
                 if len(sizes) == listing.limit:
                     return sizes
@@ -164,7 +175,7 @@ class RedisStore:
             yield _from_json(found)
 
     def _has_keys(self) -> bool:
-        pattern, cursor = _starting(f"{self.prefix}:keys:"), 0
+        pattern, cursor = starting(f"{self.prefix}:keys:"), 0
         for _ in range(MAX_PIECES_SEARCHED):
             cursor, found = self._link.ask("scan", cursor, pattern, KEYS_PER_PIECE)
             if found or not cursor:
@@ -184,6 +195,7 @@ class RedisStore:
         """Runs the script. `stamp` is that of the change being made, if any."""
         own = [f"{self.prefix}:{it}:{name}" for it in ("keys", "log", "ages", "expiries")]
         keys = [self._heads, f"{self.prefix}:due", *own, *self._staged(stamp)]
+        keys.append(f"{self.prefix}:dumps")
         given = [action, name, stamp or new_stamp(), LOGGED_CHANGES, SMALL_SET, *arguments]
         writes = bool(stamp) and action != "stage"
         reply = self._link.run(keys, given, writes)
@@ -192,10 +204,7 @@ class RedisStore:
         if reply[0] == "newer":
             raise self._newer()
         if reply[0] == "lost":
-            raise SetStoreError(
-                f"Part of the set {quote(name)} in {self._link.place} was evicted, or changed by "
-                f"another program. Replace the set, and {_EVICTION}."
-            )
+            raise self._lost(name)
         if reply[0] == "interrupted":
             raise SetStoreError(
                 f"{self._link.place} lost some new keys of the set {quote(name)} before all were "
@@ -203,13 +212,19 @@ class RedisStore:
             )
         return reply
 
+    def _lost(self, name: str) -> SetStoreError:
+        return SetStoreError(
+            f"Part of the set {quote(name)} in {self._link.place} was evicted, or changed by "
+            f"another program. Replace the set, and {_EVICTION}."
+        )
+
     def _newer(self) -> NewerFormatError:
         return NewerFormatError(
             f"A later Tonari wrote the sets in {self._link.place}. Upgrade Tonari."
         )
 
 
-def _starting(prefix: str) -> str:
+def starting(prefix: str) -> str:
     return re.sub(r"[][*?\\]", r"\\\g<0>", prefix) + "*"
 
 

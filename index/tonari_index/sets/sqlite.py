@@ -152,15 +152,32 @@ class SqliteStore:
             return Delta(found.revision, True, keys, (), expired)
 
     def _create(self, db: sqlite3.Connection, change: SetChange) -> int:
-        row = self.owner, change.name
-        set_id = db.execute("INSERT INTO sets VALUES (NULL, ?, ?, '', 0, 0)", row).lastrowid or 0
-        # A stored file may hold the ages of a deleted set, whose id can come round again.
-        db.execute("DELETE FROM ages WHERE set_id = ?", (set_id,))
+        set_id = _new_set(db, self.owner, change.name)
         size = _note_ages(db, set_id, change)
         db.execute("INSERT INTO members SELECT set_id, key FROM ages WHERE set_id = ?", (set_id,))
         size -= len(_trim(db, set_id, size, change.keep_last))
         _write_head(db, set_id, 0, size)
         return size
+
+
+def add_set(
+    db: sqlite3.Connection, owner: str, name: str, members: Sequence[tuple[str, float]]
+) -> None:
+    """Stores a new set, from its keys in order, each with the time at which it expires or 0."""
+    set_id = _new_set(db, owner, name)
+    [(before,)] = db.execute("SELECT count FROM additions").fetchall()
+    ages = ((set_id, key, age, due or None) for age, (key, due) in enumerate(members, before + 1))
+    db.executemany("INSERT INTO ages VALUES (?, ?, ?, ?)", sorted(ages))
+    db.execute("UPDATE additions SET count = count + ?", (len(members),))
+    db.execute("INSERT INTO members SELECT set_id, key FROM ages WHERE set_id = ?", (set_id,))
+    _write_head(db, set_id, 0, len(members))
+
+
+def _new_set(db: sqlite3.Connection, owner: str, name: str) -> int:
+    set_id = db.execute("INSERT INTO sets VALUES (NULL, ?, ?, '', 0, 0)", (owner, name)).lastrowid
+    # A stored file may hold the ages of a deleted set, whose id can come round again.
+    db.execute("DELETE FROM ages WHERE set_id = ?", (set_id,))
+    return set_id or 0
 
 
 def _as_set(set_id: int, stamp: str, changes: int, size: int) -> _Set:

@@ -92,15 +92,25 @@ class SqliteFile:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """Yields a connection that holds the write lock, and commits unless the block fails."""
+        with self.explaining(), self._connections.own as own:
+            opened = self._current(own, write=True)
+            assert opened
+            if self._log_size() > MAX_LOG_BYTES:
+                self._checkpoint(opened.db)
+            with opened.db as db:
+                db.execute("BEGIN IMMEDIATE")
+                yield db
+
+    def open_reader(self) -> sqlite3.Connection | None:
+        """Gives a connection for a long transaction, to be closed. `None` if nothing is stored."""
+        with self.explaining():
+            return opened.db if (opened := self._open(write=False)) else None
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Puts SQLite's errors in Tonari's words."""
         try:
-            with self._connections.own as own:
-                opened = self._current(own, write=True)
-                assert opened
-                if self._log_size() > MAX_LOG_BYTES:
-                    self._checkpoint(opened.db)
-                with opened.db as db:
-                    db.execute("BEGIN IMMEDIATE")
-                    yield db
+            yield
         except (sqlite3.Error, OSError) as error:
             raise self._unusable(error) from None
 

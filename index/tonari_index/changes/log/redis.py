@@ -32,7 +32,7 @@ class RedisLog:
         self._keys = [f"{self._prefix}:{it}" for it in ("head", "entries", "times", "offsets")]
 
     def read(self, position: int) -> tuple[Head, list[bytes]]:
-        head = _as_head(self._link.ask("hmget", self._keys[0], Head._fields))
+        head = as_head(self._link.ask("hmget", self._keys[0], Head._fields))
         return head, self._run("read", position, BYTES_PER_READ) if head.position > position else []
 
     def append(self, write_id: str, prepare: Callable[[Reader], PendingWrite]) -> Written:
@@ -52,7 +52,7 @@ class RedisLog:
 
     def declare(self, version: str, most: int | None = None) -> Head | None:
         found = self._run("declare", version, -1 if most is None else most)
-        return _as_head(found) if found else None
+        return as_head(found) if found else None
 
     def first_since(self, time: float) -> int | None:
         found = self._link.ask("zrangebyscore", self._keys[2], time, "+inf", 0, 1)
@@ -73,6 +73,6 @@ class RedisLog:
         return self._link.run(keys, arguments, writes=bool(key))
 
 
-def _as_head(fields: list[bytes | None]) -> Head:
+def as_head(fields: list[bytes | None]) -> Head:
     id, version, position, stamp, trimmed = ((it or b"").decode() for it in fields)
     return Head(id, version, int(position or 0), stamp, int(trimmed or 0))

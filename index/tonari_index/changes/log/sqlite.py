@@ -50,7 +50,7 @@ class SqliteLog:
             if new.entry:
                 record = self._owner, new.start, now, new.entry
                 db.execute("INSERT INTO item_changes VALUES (?, ?, ?, ?)", record)
-                self._write_head(db, new.after)
+                self.write_head(db, new.after)
             if write_id:
                 row = self._owner, write_id, now, written.items, written.position
                 db.execute("INSERT INTO item_writes VALUES (?, ?, ?, ?, ?)", row)
@@ -61,10 +61,10 @@ class SqliteLog:
 
     def declare(self, version: str, most: int | None = None) -> Head | None:
         with self._file.writing() as db:
-            head = self._head(db)._replace(version=version)
+            head = self.head_in(db)._replace(version=version)
             if most is not None and head.position > most:
                 return None
-            self._write_head(db, head)
+            self.write_head(db, head)
             return head
 
     def first_since(self, time: float) -> int | None:
@@ -88,8 +88,8 @@ class SqliteLog:
         """Gives the times of the records that it dropped, and of the one after them."""
         query = "SELECT start, time, length(entry) FROM item_changes WHERE owner = ? ORDER BY start"
         with self._file.writing() as db:
-            if (head := self._head(db)).trimmed < position:
-                self._write_head(db, head._replace(trimmed=position))
+            if (head := self.head_in(db)).trimmed < position:
+                self.write_head(db, head._replace(trimmed=position))
             first = db.execute(f"{query} LIMIT {RECORDS_PER_TRIM}", (self._owner,)).fetchall()
             sizes = accumulate(size for start, _, size in first if start < position)
             if not (count := len([it for it in (0, *sizes)[:-1] if it < BYTES_PER_TRIM])):
@@ -113,7 +113,7 @@ class SqliteLog:
         """Adds up the records' sizes from the end. Of very many, it looks at a sample."""
         with db:
             db.execute("BEGIN")
-            if not (start := self._head(db).position):
+            if not (start := self.head_in(db).position):
                 return 0
             end = "SELECT rowid FROM item_changes WHERE owner = ?1 ORDER BY start {} LIMIT 1"
             query = f"SELECT ({end.format('ASC')}), ({end.format('DESC')})"
@@ -135,7 +135,7 @@ class SqliteLog:
                 start = earlier
             return start
 
-    def _head(self, db: sqlite3.Connection) -> Head:
+    def head_in(self, db: sqlite3.Connection) -> Head:
         query = "SELECT id, version, position, stamp, trimmed FROM item_logs WHERE owner = ?"
         try:
             found = db.execute(query, (self._owner,)).fetchall()
@@ -146,11 +146,11 @@ class SqliteLog:
             return Head()
         return Head(*found[0]) if found else Head()
 
-    def _write_head(self, db: sqlite3.Connection, head: Head) -> None:
+    def write_head(self, db: sqlite3.Connection, head: Head) -> None:
         db.execute("REPLACE INTO item_logs VALUES (?, ?, ?, ?, ?, ?)", (self._owner, *head))
 
     def _read(self, db: sqlite3.Connection, position: int) -> tuple[Head, list[bytes]]:
-        head, size = self._head(db), 0
+        head, size = self.head_in(db), 0
         entries: list[bytes] = []
         if head.position > position:
             query = "SELECT entry FROM item_changes WHERE owner = ? AND start >= ? ORDER BY start"

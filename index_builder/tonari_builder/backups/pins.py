@@ -1,0 +1,90 @@
+"""Holding on to an index's files, though compactions and builds delete their folders."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tonari.errors import DamagedIndexError
+from tonari_builder.backups.blobs import blob_name, checked
+from tonari_index.changes.log.records import Head, ItemLog
+from tonari_index.dumps.chain import fits
+from tonari_index.format.directory import Directory
+from tonari_index.format.files import REMEDY, WRITTEN_AT_ONCE, damaged, mapped
+from tonari_index.format.manifest import MANIFEST, Manifest
+
+
+class Pins:
+    """Mappings of the kept versions' files. They need no right to write, and no descriptors."""
+
+    def __init__(self, directory: Directory) -> None:
+        self._directory = directory
+        self._mapped: dict[str, tuple[Path, memoryview]] = {}
+        self.manifests: dict[str, Manifest] = {}
+        """The versions that are held, by their folders, the current one first."""
+        self.manifest_blobs: dict[str, str] = {}
+        self.notes: list[str] = []
+
+    def take(self) -> None:
+        """Holds the versions that are kept now. A new try maps only the files that are new."""
+        while not self._try(self._directory.history()):
+            pass
+
+    @property
+    def current(self) -> tuple[str, Manifest]:
+        return next(iter(self.manifests.items()))
+
+    @property
+    def positions(self) -> dict[str, int]:
+        """Where each live version stands in the log."""
+        return {name: it.live.position for name, it in self.manifests.items() if it.live}
+
+    def go_with(self, head: Head, log: ItemLog) -> bool:
+        """Says whether these files and the log up to `head` were the index when `head` was read.
+
+        A build or a rollback changes that. A compaction does only if the log is trimmed after it.
+        """
+        directory, (name, manifest) = self._directory, self.current
+        current = directory.with_current(lambda it: directory.manifest(it).version_in(it))
+        behind = {it for it, position in self.positions.items() if position < head.trimmed}
+        return (
+            current == manifest.version_in(name)
+            and behind <= set(directory.history())
+            and fits(directory, name, log, manifest)
+        )
+
+    def blobs_of(self, name: str) -> list[str]:
+        return [self.manifest_blobs[name], *map(blob_name, self.manifests[name].files.values())]
+
+    def parts(self, blob: str) -> Iterator[memoryview]:
+        path, data = self._mapped[blob]
+        parts = (data[at : at + WRITTEN_AT_ONCE] for at in range(0, len(data), WRITTEN_AT_ONCE))
+        fault = "is damaged: its checksum differs from the one published"
+        return checked(parts, blob, lambda: damaged(path, fault))
+
+    def leave_out(self, name: str, error: DamagedIndexError) -> None:
+        """A damaged earlier version must not keep the current one from being backed up."""
+        self.manifests.pop(name, None)
+        fault = str(error).removesuffix(f" {REMEDY}")
+        self.notes.append(f"The earlier version {name} is left out. {fault}")
+
+    def _try(self, history: list[str]) -> bool:
+        self.manifests, self.notes = {}, []
+        for name in history:
+            try:
+                self.manifests[name] = self._hold(name)
+            except DamagedIndexError as error:
+                if name not in self._directory.history():
+                    return False
+                if name == history[0]:
+                    raise
+                self.leave_out(name, error)
+        return True
+
+    def _hold(self, name: str) -> Manifest:
+        folder, manifest = self._directory.folder(name), self._directory.manifest(name)
+        data = mapped(folder / MANIFEST)
+        blob = self.manifest_blobs[name] = f"{name.partition('-')[2]}-{len(data)}"
+        self._mapped[blob] = folder / MANIFEST, data
+        for file, expected in manifest.files.items():
+            if (blob := blob_name(expected)) not in self._mapped:
+                self._mapped[blob] = folder / file, mapped(folder / file, expected["size"])
+        return manifest

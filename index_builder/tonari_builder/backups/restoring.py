@@ -1,0 +1,130 @@
+"""Making a new index from a backup, so that it opens either whole or not at all."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from tonari.errors import DamagedIndexError, UnknownIndexError
+from tonari_builder import publish
+from tonari_builder.backups.blobs import Blobs
+from tonari_builder.backups.catalogue import BackupInfo, Catalogue
+from tonari_builder.backups.folder import CATALOGUE, BackupFolder, is_of_a_backup
+from tonari_builder.backups.log_pieces import entries_in
+from tonari_builder.backups.new_index import new_index
+from tonari_builder.backups.set_layers import Layers
+from tonari_index.dumps.dump import Dumper, Members, unexpired
+from tonari_index.format.directory import VERSIONS, Directory
+from tonari_sources.errors import BuildError
+from tonari_sources.progress import Progress, silently
+
+T = TypeVar("T")
+
+# Few enough that the other indexes in a store do not wait long.
+KEYS_PER_WRITE = 50_000
+
+
+def restore(
+    source: str | os.PathLike[str],
+    path: str | os.PathLike[str],
+    *,
+    sets: str | os.PathLike[str] | None = None,
+    progress: Progress = silently,
+) -> BackupInfo:
+    """Makes a new index at `path` from the backup in `source`. On failure nothing is left.
+
+    Its key sets and changes go to `sets`, or beside it, and are never shared with the original.
+    """
+    directory = Directory(path)
+
+    def restore_from(blobs: Blobs, catalogue: Catalogue) -> BackupInfo:
+        info = catalogue.info(blobs, None, [])
+        with new_index(directory, sets) as dumper:
+            _write_files(blobs, catalogue, directory, progress)
+            progress("Loading the key sets and changes", 0, None)
+            _load_log(blobs, catalogue, dumper)
+            _load_sets(blobs, catalogue, dumper)
+            publish.point_to(directory, list(catalogue.versions))
+        return info
+
+    return _with_backup(source, restore_from)
+
+
+def is_backup(source: str | os.PathLike[str]) -> bool:
+    """Says whether a folder holds a backup, or part of one."""
+    with suppress(OSError):
+        return any(map(is_of_a_backup, BackupFolder(source).names()))
+    return False
+
+
+def verify_backup(source: str | os.PathLike[str]) -> BackupInfo:
+    """Checks every file of a backup against its checksum."""
+
+    def check(blobs: Blobs, catalogue: Catalogue) -> BackupInfo:
+        for name in sorted(catalogue.needed(blobs)):
+            blobs.check(name)
+        return catalogue.info(blobs, 0, [])
+
+    return _with_backup(source, check)
+
+
+def _with_backup(source: str | os.PathLike[str], use: Callable[[Blobs, Catalogue], T]) -> T:
+    """Uses a backup, starting again if a later one replaces it meanwhile."""
+    blobs = Blobs(BackupFolder(source))
+    while True:
+        catalogue = _catalogue_in(blobs)
+        try:
+            return use(blobs, catalogue)
+        except DamagedIndexError:
+            if _catalogue_in(blobs) == catalogue:
+                raise
+
+
+def _catalogue_in(blobs: Blobs) -> Catalogue:
+    try:
+        if catalogue := Catalogue.read(blobs.folder):
+            return catalogue
+        if any(map(is_of_a_backup, blobs.folder.names())):
+            raise blobs.damaged(f"its file {CATALOGUE}, which is written last, is missing")
+    except OSError as error:
+        raise BuildError(f"Cannot read a backup in {blobs.folder}: {error.strerror}.") from None
+    raise UnknownIndexError(
+        f"{blobs.folder} holds no backup. Name the folder that was given to `tonari backup`."
+    )
+
+
+def _write_files(
+    blobs: Blobs, catalogue: Catalogue, directory: Directory, progress: Progress
+) -> None:
+    files, versions = catalogue.files(blobs), directory.path / VERSIONS
+    for done, (name, blob) in enumerate(files.items()):
+        progress("Copying the files", done, len(files))
+        (versions / name).parent.mkdir(parents=True, exist_ok=True)
+        with (versions / name).open("wb") as file:
+            file.writelines(blobs.parts(blob))
+    for name in catalogue.versions:
+        # A later release may have written the index, in a backup that this one can read.
+        directory.manifest(name)
+    for path in (*versions.rglob("*"), versions):
+        publish.sync(path)
+
+
+def _load_log(blobs: Blobs, catalogue: Catalogue, dumper: Dumper) -> None:
+    for piece in catalogue.log:
+        dumper.add_entries(entries_in(blobs.read(piece.blob)))
+    if (head := catalogue.head).id:
+        # A build may have told the log of itself, and not yet the directory.
+        dumper.set_head(head._replace(version=catalogue.version))
+
+
+def _load_sets(blobs: Blobs, catalogue: Catalogue, dumper: Dumper) -> None:
+    some: list[tuple[str, Members]] = []
+    size = 0
+    for name, members in unexpired(Layers(blobs, catalogue.sets).rest(), time.time()):
+        some.append((name, members))
+        if (size := size + len(members) + 1) >= KEYS_PER_WRITE:
+            dumper.add_sets(some)
+            some, size = [], 0
+    if some:
+        dumper.add_sets(some)

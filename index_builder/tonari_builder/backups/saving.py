@@ -1,0 +1,137 @@
+"""Backing up an index while it is read, written to, compacted and built."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+
+from tonari.errors import DamagedIndexError, quote, quote_some
+from tonari_builder.backups.blobs import Blobs, size_of
+from tonari_builder.backups.catalogue import BackupInfo, Catalogue, LogPiece
+from tonari_builder.backups.folder import BLOB_NAME, BackupFolder, is_of_a_backup
+from tonari_builder.backups.log_pieces import save_log
+from tonari_builder.backups.pins import Pins
+from tonari_builder.backups.set_layers import save_sets
+from tonari_index.changes.log import open_log
+from tonari_index.changes.log.records import Head, ItemLog
+from tonari_index.dumps import open_dumper
+from tonari_index.dumps.chain import BrokenChainError
+from tonari_index.dumps.dump import Dump, unexpired
+from tonari_index.format.directory import Directory
+from tonari_index.sets import open_store
+from tonari_sources.errors import BuildError
+from tonari_sources.progress import Progress, silently
+
+
+def backup(
+    path: str | os.PathLike[str],
+    dest: str | os.PathLike[str],
+    *,
+    sets: str | os.PathLike[str] | None = None,
+    progress: Progress = silently,
+) -> BackupInfo:
+    """Copies an index's kept versions, key sets and log of changes to `dest`, as of one moment.
+
+    The index may be in use. If `dest` holds an earlier backup of it, only what is new is copied,
+    and what is no longer needed is removed. On failure the earlier backup stays as it was.
+    """
+    directory, blobs = Directory(path), Blobs(BackupFolder(dest))
+    directory.history()
+    store, pins = open_store(directory, sets), Pins(directory)
+    with _replacing(blobs, directory) as earlier:
+        progress("Copying the key sets and changes", 0, None)
+        with open_dumper(store).dumping() as dump:
+            pieces = earlier.log if earlier else []
+            head, now, pieces = _save_moment(blobs, dump, open_log(store), pins, pieces)
+            files = {blob for name in pins.manifests for blob in pins.blobs_of(name)}
+            size = size_of(*files, *(it.blob for it in pieces))
+            found = unexpired(dump.sets(), now)
+            layers = save_sets(blobs, found, earlier.sets if earlier else [], size)
+        _save_files(blobs, pins, progress)
+        name, manifest = pins.current
+        catalogue = Catalogue(
+            identity=directory.name,
+            name=directory.name,
+            taken=datetime.fromtimestamp(now, UTC).isoformat(timespec="seconds"),
+            version=manifest.version_in(name),
+            versions={it: pins.manifest_blobs[it] for it in pins.manifests},
+            head=head,
+            log=pieces,
+            sets=layers,
+        )
+        copied = blobs.copied + catalogue.write(blobs.folder)
+        _keep_only(blobs, catalogue)
+        return catalogue.info(blobs, copied, pins.notes)
+
+
+def _save_moment(
+    blobs: Blobs, dump: Dump, log: ItemLog, pins: Pins, earlier: list[LogPiece]
+) -> tuple[Head, float, list[LogPiece]]:
+    """Finds a moment at which the pinned files were the index, and saves the log up to it."""
+    # The slow part comes first, so that little can happen between the files and the moment.
+    dump.freeze()
+    lost_to_trimming = False
+    while True:
+        pins.take()
+        head, now = dump.freeze(), time.time()
+        if not pins.go_with(head, log):
+            continue
+        if lost_to_trimming:
+            # The oldest records are the next to go, and no version needs them.
+            head = head._replace(trimmed=max(head.trimmed, min(pins.positions.values(), default=0)))
+        try:
+            return head, now, save_log(blobs, dump, head, earlier)
+        except BrokenChainError as error:
+            if not (lost_to_trimming := dump.freeze().trimmed > error.position):
+                raise
+
+
+def _save_files(blobs: Blobs, pins: Pins, progress: Progress) -> None:
+    total, done = sum(len(pins.blobs_of(it)) for it in pins.manifests), 0
+    for name in list(pins.manifests):
+        try:
+            for blob in pins.blobs_of(name):
+                progress("Copying the files", done := done + 1, total)
+                blobs.add(blob, pins.parts(blob))
+        except DamagedIndexError as error:
+            if name == pins.current[0]:
+                raise
+            pins.leave_out(name, error)
+
+
+@contextmanager
+def _replacing(blobs: Blobs, directory: Directory) -> Iterator[Catalogue | None]:
+    """Yields the backup that is there, if any. What a failure leaves beside it is removed."""
+    folder = blobs.folder
+    try:
+        if others := [it for it in folder.names() if not is_of_a_backup(it)]:
+            raise BuildError(
+                f"{folder} is not a backup, and holds {quote_some(others)}. "
+                f"Name a new or empty folder."
+            )
+        with folder.only_writer():
+            earlier = Catalogue.read(folder)
+            if earlier and earlier.identity != directory.name:
+                raise BuildError(
+                    f"{folder} holds the backup of another index, called {quote(earlier.name)}, "
+                    f"and this one would replace it. Name a new or empty folder."
+                )
+            try:
+                yield earlier
+            except BaseException:
+                with suppress(OSError, DamagedIndexError):
+                    if Catalogue.read(folder) == earlier:
+                        _keep_only(blobs, earlier)
+                raise
+    except OSError as error:
+        raise BuildError(
+            f"Cannot back up to {folder}: {error.strerror}. Any earlier backup there is whole."
+        ) from None
+
+
+def _keep_only(blobs: Blobs, catalogue: Catalogue | None) -> None:
+    needed = catalogue.needed(blobs) if catalogue else set()
+    for name in filter(BLOB_NAME.fullmatch, blobs.folder.names()):
+        if name not in needed:
+            blobs.folder.remove(name)

@@ -1,0 +1,294 @@
+"""Bad input, damage, full disks and kills change nothing, and the message names the cause."""
+
+import itertools
+import json
+import os
+import resource
+import shutil
+import signal
+import sqlite3
+import sys
+from contextlib import closing, contextmanager
+
+import pytest
+import xxhash
+
+from tests.builder.backups.contents import files_in, held_by
+from tests.samples import clustered, names
+from tonari import (
+    DamagedIndexError,
+    NewerFormatError,
+    SetStoreError,
+    SettingsError,
+    TonariError,
+    UnknownIndexError,
+)
+from tonari_builder import BuildError, backup, build, compact, restore
+from tonari_builder.backups.restoring import verify_backup
+from tonari_index import Index
+from tonari_index.format.directory import Directory
+from tonari_index.index import verify
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def restate(dest, **fields):
+    text = json.dumps(json.loads((dest / "BACKUP").read_text().partition("\n")[0]) | fields)
+    (dest / "BACKUP").write_text(f"{text}\n{xxhash.xxh3_64_hexdigest(text.encode())}\n")
+
+
+@contextmanager
+def files_of_at_most(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+def is_killed(work, step):
+    """Does the work in a child, which is killed just before its nth change to a file, if any."""
+    if child := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert status in (0, -signal.SIGKILL)
+        return bool(status)
+    steps = itertools.count()
+
+    def die_on_time(event, given):
+        writes = event == "open" and given[2] & (os.O_WRONLY | os.O_RDWR)
+        if (writes or event in ("os.rename", "os.remove")) and next(steps) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    try:
+        sys.addaudithook(die_on_time)
+        work()
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+@pytest.mark.parametrize("harm", [flip, os.unlink, lambda it: os.truncate(it, 3)])
+def test_harm_to_any_file_of_a_backup_is_named_and_then_repaired(tmp_path, shop, redis, harm):
+    backup(path := shop(), dest := tmp_path / "backup")
+    for name in files_in(dest):
+        harm(dest / name)
+        with pytest.raises(DamagedIndexError, match=f"is damaged.*{name}"):
+            verify_backup(dest)
+        with pytest.raises(DamagedIndexError, match=f"is damaged.*{name}"):
+            restore(dest, tmp_path / "copy", sets=redis.url)
+        assert not (tmp_path / "copy").exists()
+        assert not redis.client.keys()
+        if name == "BACKUP":
+            (dest / name).unlink(missing_ok=True)
+        backup(path, dest)
+        verify_backup(dest)
+
+
+def test_places_that_hold_something_else_are_refused(tmp_path, shop):
+    path, other, dest = shop(), shop(name="other"), tmp_path / "backup"
+    backup(path, dest)
+    (notes := tmp_path / "notes").mkdir()
+    (notes / "a.txt").write_text("mine")
+    before = files_in(notes), files_in(dest), held_by(path)
+    for call, first, second, kind, cause in [
+        (backup, path, notes, BuildError, "not a backup, and holds 'a.txt'"),
+        (backup, path, notes / "a.txt", BuildError, "Not a directory"),
+        (backup, path, path, BuildError, "not a backup"),
+        (backup, other, dest, BuildError, "the backup of another index"),
+        (backup, dest, tmp_path / "new", UnknownIndexError, "holds no index"),
+        (backup, path, "s3://bucket/shop", SettingsError, "is a URL"),
+        (restore, dest, path, BuildError, "already holds an index"),
+        (restore, dest, notes, BuildError, "holds 'a.txt'"),
+        (restore, dest, notes / "a.txt", BuildError, "is a file"),
+        (restore, dest, dest, BuildError, "Name a new or empty folder"),
+        (restore, path, tmp_path / "new", UnknownIndexError, "holds no backup"),
+        (restore, tmp_path / "absent", tmp_path / "new", UnknownIndexError, "holds no backup"),
+    ]:
+        with pytest.raises(kind, match=cause):
+            call(first, second)
+    assert (files_in(notes), files_in(dest), held_by(path)) == before
+    assert [it.name for it in notes.iterdir()] == ["a.txt"]
+    assert not (tmp_path / "new").exists()
+
+
+def test_only_one_backup_or_restore_writes_to_a_place_at_a_time(tmp_path, shop):
+    path, dest, copy, refused = shop(), tmp_path / "backup", tmp_path / "copy", []
+    for call, given in [(backup, (path, dest)), (restore, (dest, copy))]:
+
+        def meanwhile(*_, call=call, given=given):
+            with pytest.raises(BuildError, match=r"Another .* is writing"):
+                call(*given)
+            refused.append(call)
+
+        call(*given, progress=meanwhile)
+    assert set(refused) == {backup, restore}
+    assert held_by(copy) == held_by(path)
+
+
+def test_a_newer_format_is_neither_read_nor_replaced(tmp_path, shop):
+    backup(path := shop(), dest := tmp_path / "backup")
+    restate(dest, format_version=2)
+    before = files_in(dest)
+    for call in (lambda: backup(path, dest), lambda: restore(dest, tmp_path / "copy")):
+        with pytest.raises(NewerFormatError, match=r"has format 2.*Upgrade"):
+            call()
+    assert files_in(dest) == before
+    assert not (tmp_path / "copy").exists()
+
+
+def test_a_damaged_index_does_not_replace_its_backup(tmp_path, shop):
+    backup(path := shop(), dest := tmp_path / "backup")
+    before = files_in(dest)
+    build(clustered(60, 4, 5), path, keys=names(60), drop_changes=True)
+    flip(Directory(path).folder(Directory(path).history()[0]) / "vectors.npy")
+    with pytest.raises(DamagedIndexError, match=r"vectors\.npy is damaged"):
+        backup(path, dest)
+    assert files_in(dest) == before
+
+
+@pytest.mark.parametrize("harm", [shutil.rmtree, lambda it: flip(it / "vectors.npy")])
+def test_an_earlier_version_that_is_not_whole_is_left_out(tmp_path, shop, harm):
+    build(clustered(60, 4, 5), path := shop(), keys=names(60), drop_changes=True)
+    current, earlier = Directory(path).history()
+    harm(Directory(path).folder(earlier))
+    [note] = backup(path, tmp_path / "backup").notes
+    assert note.startswith(f"The earlier version {earlier} is left out.")
+    restore(tmp_path / "backup", tmp_path / "copy")
+    assert Directory(tmp_path / "copy").history() == [current]
+
+
+@pytest.mark.parametrize("lost", ["*:keys:seen", "*:expiries:seen", "*:sets", "*:changes:*"])
+def test_a_store_that_has_lost_something_does_not_replace_the_backup(tmp_path, shop, redis, lost):
+    backup(path := shop(redis.url), dest := tmp_path / "backup", sets=redis.url)
+    before = files_in(dest)
+    with pytest.raises(SetStoreError, match="--sets"):
+        backup(path, dest)
+    redis.client.delete(*redis.client.keys(lost))
+    with pytest.raises(SetStoreError, match=r"evicted|lost"):
+        backup(path, dest, sets=redis.url)
+    assert files_in(dest) == before
+
+
+def test_a_full_disk_leaves_all_as_it_was(tmp_path, shop):
+    backup(path := shop(), dest := tmp_path / "backup")
+    before = files_in(dest)
+    build(clustered(9_000, 4), path, keys=names(9_000), drop_changes=True, force=True, recall=1)
+    with files_of_at_most(100_000), pytest.raises(BuildError, match="File too large"):
+        backup(path, dest)
+    assert files_in(dest) == before
+    backup(path, dest)
+    with files_of_at_most(100_000), pytest.raises(BuildError, match="File too large"):
+        restore(dest, tmp_path / "copy")
+    assert not (tmp_path / "copy").exists()
+
+
+def test_a_full_redis_is_backed_up_but_not_restored_to(tmp_path, shop, redis):
+    path = shop(redis.url)
+    before = sorted(redis.client.keys())
+    redis.client.config_set("maxmemory", 1)
+    try:
+        backup(path, tmp_path / "backup", sets=redis.url)
+        with pytest.raises(SetStoreError, match="maxmemory"):
+            restore(tmp_path / "backup", tmp_path / "copy", sets=redis.url)
+    finally:
+        redis.client.config_set("maxmemory", 0)
+    assert sorted(redis.client.keys()) == before
+    assert not (tmp_path / "copy").exists()
+
+
+def test_a_backup_that_is_killed_at_any_step_leaves_a_whole_one(tmp_path, shop):
+    backup(path := shop(), first := tmp_path / "first")
+    old = held_by(path)
+    Index.open(path).delete("k7")
+    Index.open(path).delete_set("seen")
+    compact(path)
+    new, outcomes = held_by(path), []
+    for step in itertools.count():
+        dest = shutil.copytree(first, tmp_path / f"backup{step}")
+        if not is_killed(lambda dest=dest: backup(path, dest), step):
+            break
+        restore(dest, tmp_path / f"copy{step}")
+        outcomes.append([old, new].index(held_by(tmp_path / f"copy{step}")))
+        assert backup(path, dest).size == sum(it.stat().st_size for it in dest.iterdir())
+    assert outcomes == sorted(outcomes)
+    assert set(outcomes) == {0, 1}
+
+
+@pytest.mark.parametrize("kind", ["beside", "redis"])
+def test_a_restore_that_is_killed_at_any_step_can_be_run_again(tmp_path, shop, place, redis, kind):
+    backup(path := shop(), dest := tmp_path / "backup")
+    expected, sets = held_by(path), place(kind)
+    for step in itertools.count():
+        copy = tmp_path / f"copy{step}"
+        is_last = not is_killed(lambda copy=copy: restore(dest, copy, sets=sets), step)
+        if not (copy / "CURRENT").exists():
+            with pytest.raises(UnknownIndexError):
+                Index.open(copy, sets=sets)
+            if (copy / "versions").exists():
+                with pytest.raises(UnknownIndexError, match="`tonari restore` again"):
+                    Index.open(copy, sets=sets)
+                with pytest.raises(TonariError):
+                    build(clustered(9, 4), copy, keys=names(9), sets=sets)
+            restore(dest, copy, sets=sets)
+        assert held_by(copy, sets) == expected
+        if is_last:
+            break
+    assert step > 10
+    if kind == "redis":
+        # No attempt has left anything in the store.
+        assert len(redis.client.keys("*:keys:seen")) == step + 1
+
+
+@pytest.mark.parametrize(
+    ("harm", "cause"),
+    [
+        ("DELETE FROM item_changes WHERE start = 2", "position 2, a record is missing"),
+        ("DELETE FROM item_changes WHERE start = 0", "position 0, a record is missing"),
+        ("DELETE FROM item_changes WHERE start = 4", "position 4, its records end too soon"),
+        ("UPDATE item_changes SET entry = substr(entry, 1, length(entry) - 9)", "be decoded"),
+        ("UPDATE item_changes SET entry = {restamped} WHERE start = 2", "does not follow"),
+        ("UPDATE item_logs SET stamp = 'other'", "not the one that the head names"),
+    ],
+)
+def test_verify_and_backup_find_damage_in_the_log(tmp_path, shop, harm, cause):
+    compact(path := shop())
+    for key in ("k7", "k8"):
+        Index.open(path).delete(key)
+    assert verify(path).records == 4
+    with closing(sqlite3.connect(path / "sets.sqlite")) as db, db:
+        [(entry,)] = db.execute("SELECT entry FROM item_changes WHERE start = 2")
+        restamped = entry.replace(json.loads(entry)[2].encode(), b"other")
+        db.execute(harm.format(restamped=f"x'{restamped.hex()}'"))
+    for call in (lambda: verify(path), lambda: backup(path, tmp_path / "backup")):
+        with pytest.raises(DamagedIndexError, match=cause):
+            call()
+
+
+@pytest.mark.parametrize("is_rewritten", [False, True])
+def test_verify_and_backup_find_a_store_that_was_set_back(tmp_path, shop, is_rewritten):
+    shutil.copytree(path := shop(), before := tmp_path / "before" / "shop")
+    Index.open(path).delete("k7")
+    compact(path)
+    for key in ("k8", "k9") if is_rewritten else ():
+        Index.open(before).delete(key)
+    source, target = (sqlite3.connect(it / "sets.sqlite") for it in (before, path))
+    with closing(source), closing(target):
+        source.backup(target)
+    for call in (lambda: verify(path), lambda: backup(path, tmp_path / "backup")):
+        with pytest.raises(SetStoreError, match="set back"):
+            call()
+
+
+def test_verify_finds_an_earlier_version_that_the_log_no_longer_reaches(shop):
+    build(clustered(60, 4), path := shop(), keys=names(60), drop_changes=True)
+    verify(path)
+    with closing(sqlite3.connect(path / "sets.sqlite")) as db, db:
+        db.execute("DELETE FROM item_changes")
+        db.execute("UPDATE item_logs SET trimmed = position")
+    with pytest.raises(SetStoreError, match=Directory(path).history()[1]):
+        verify(path)
