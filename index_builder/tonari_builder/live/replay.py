@@ -11,12 +11,12 @@ from pathlib import Path
 from tonari.errors import TonariError, quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
+from tonari_builder.carry_over.deletions import keys_by_action
+from tonari_builder.carry_over.likeness import SourceVectors
+from tonari_builder.carry_over.spaces import find_space
 from tonari_builder.live import handover
 from tonari_builder.live.compaction import fold, with_compaction
-from tonari_builder.live.deletions import keys_by_action
 from tonari_builder.live.folding import no_drift
-from tonari_builder.live.likeness import SourceVectors
-from tonari_builder.live.spaces import find_space
 from tonari_builder.live.survey import surveyed
 from tonari_builder.training.tuning import Goal
 from tonari_index.changes.log import open_log

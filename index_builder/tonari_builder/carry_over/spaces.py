@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tonari.errors import DamagedIndexError, TonariError
-from tonari_builder.live.likeness import Likeness, SourceVectors
+from tonari_builder.carry_over.likeness import Likeness, SourceVectors
 from tonari_index.changes.follower import LostLogError
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Live, Manifest
