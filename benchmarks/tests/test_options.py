@@ -69,3 +69,7 @@ def test_an_exact_index_agrees_with_the_oracle_on_every_workload(index_dir: Path
     rows = table("speed", index_dir, "--queries", "10")
     assert {"plain", "offset-100", "mixed-100"} < rows.keys()
     assert {cells[0] for cells in rows.values()} == {"1.000"}
+
+
+def test_counts_and_facets_are_timed() -> None:
+    assert {"a tag", "Live, ms"} < table("filters", "--items", "500", "--changes", "100").keys()

@@ -56,16 +56,18 @@ def _group(*commands: Callable[..., None], **options: Any) -> typer.Typer:
 
 app = _group(
     *(demo.demo, building.build, building.create, serving.serve, serving.route),
-    *(querying.query, querying.info, validating.validate, jobs.evaluate, jobs.bulk),
+    *(querying.query, querying.info, validating.validate, jobs.evaluate, jobs.bulk, items.export),
     *(building.compact, backups.verify, building.rollback, backups.backup, backups.restore),
     serving.proto,
     cls=_Commands,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-_items = _group(items.upsert, items.update, items.delete, items.get)
+_items = _group(
+    items.upsert, items.update, items.delete, items.get, items.count, items.facets, items.list_
+)
 _sets = _group(sets.list_, sets.get, sets.add, sets.remove, sets.replace, sets.delete)
-app.add_typer(_items, name="items", help="Read and change the items of a live index.")
+app.add_typer(_items, name="items", help="Read an index's items, and change those of a live one.")
 app.add_typer(_sets, name="sets", help="List and change named key sets.")
 
 

@@ -96,6 +96,10 @@ class Following:
     def version(self) -> str:
         return self._current.version
 
+    def view(self) -> View:
+        self._refresh()
+        return self._current.view()
+
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
         self._refresh()
         if rpc.logged:

@@ -12,6 +12,7 @@ from langchain_tonari.documents import JSON_COPY, TEXT, UNFILTERABLE
 from langchain_tonari.filters import FilterReader, all_of
 from tonari import IndexInfo, InvalidQueryError, Result, UnknownKeyError
 from tonari._core.items import LARGEST_INTEGER, Values, check_change
+from tonari._core.where import as_conditions, verdict
 from tonari.errors import quote
 from tonari.keyed_vectors import BlockingKeyedVectors
 
@@ -54,24 +55,35 @@ class DocumentItems:
         """The documents that pass both `filter` and `where`, and their page."""
         query, options = np.array(vector, np.float32), options | {"with_attributes": True}
         while True:
-            info = self._index.info()
-            reader = FilterReader(types := info.attributes)
-            tests = all_of([reader.read(it) for it in (filter, where) if it is not None])
-            names = {it for name in reader.names for it in _with_parents(name)}
-            _check_filterable(self._doubtful(names, info), names, types)
+            tests, named, types = self._read([it for it in (filter, where) if it is not None])
             page = self._index.most_similar(query, topn=k, where=tests or None, **options)
             rows = page.attributes or [{}] * len(page)
             found = [(key, it) for (key, _), it in zip(page, rows, strict=True)]
             # A write since the checks may have added a field, or a value that no filter can test.
-            new = reader.names - types.keys()
+            new = named - types.keys()
             if not any(it.get(name) not in (None, []) for it in rows for name in new):
-                _check_filterable(found, names, types)
+                _check_filterable(found, _with_parents(named), types)
                 return [documents.to_document(key, it, types) for key, it in found], page
+
+    def delete(self, filters: list[Any]) -> None:
+        tests, named, types = self._read(filters)
+        # A field that no document has yet is no error, but must not make the filter pass them all.
+        if named - types.keys() and verdict(as_conditions(tests)) is False:
+            return
+        self._index.delete(where=tests)
+
+    def _read(self, filters: list[Any]) -> tuple[dict[str, Any], set[str], dict[str, str]]:
+        """Gives the filters as one `where`, the fields that they name, and the index's types."""
+        info = self._index.info()
+        reader = FilterReader(info.attributes)
+        tests, names = all_of(list(map(reader.read, filters))), _with_parents(reader.names)
+        _check_filterable(self._doubtful(names, info), names, info.attributes)
+        return tests, reader.names, info.attributes
 
     def _doubtful(self, names: set[str], info: IndexInfo) -> Iterator[tuple[str, Values]]:
         """The items whose value under one of these names a filter may pass over."""
         if names and UNFILTERABLE in info.attributes:
-            yield from self._matching({UNFILTERABLE: sorted(names)}, info)
+            yield from self._matching({UNFILTERABLE: sorted(names)})
         for name in sorted(names):
             yield from self._leaving_out(name, info)
 
@@ -80,7 +92,7 @@ class DocumentItems:
         if JSON_COPY not in info.attributes or name in self._never_left_out:
             return []
         lacking = {name: {"exists": False}} if name in info.attributes else {}
-        each = self._matching(lacking | {JSON_COPY: {"exists": True}}, info)
+        each = self._matching(lacking | {JSON_COPY: {"exists": True}})
         found = [(key, it) for key, it in each if name in documents.left_out(it, info.attributes)]
         if not found:
             self._never_left_out.add(name)
@@ -97,12 +109,13 @@ class DocumentItems:
             if key not in items and name not in documents.left_out(it, kinds)
         ]
 
-    def _matching(self, where: dict[str, Any], info: IndexInfo) -> Iterator[tuple[str, Values]]:
-        anything = np.ones(info.dimensions, np.float32)
-        page = self._index.most_similar(anything, topn=info.count, where=where, exact=True)
-        for start in range(0, len(page), DOCUMENTS_PER_CALL):
-            keys = [key for key, _ in page[start : start + DOCUMENTS_PER_CALL]]
-            yield from self._attributes(keys)
+    def _matching(self, where: dict[str, Any]) -> Iterator[tuple[str, Values]]:
+        cursor = None
+        while True:
+            page = self._index.list_items(where, cursor=cursor, limit=DOCUMENTS_PER_CALL)
+            yield from page.items()
+            if not (cursor := page.cursor):
+                return
 
     def _attributes(self, keys: list[str]) -> list[tuple[str, Values]]:
         while True:
@@ -128,9 +141,9 @@ def _in_calls(items: Mapping[str, Values]) -> list[list[str]]:
     return [[key for key in items if key in first], *later] if items else []
 
 
-def _with_parents(name: str) -> list[str]:
+def _with_parents(names: set[str]) -> set[str]:
     """Other stores take "a.b" for a path into the dict "a"."""
-    return [name, *(name[:at] for at, it in enumerate(name) if it == "." and at)]
+    return names | {name[:at] for name in names for at, it in enumerate(name) if it == "." and at}
 
 
 def _check_filterable(

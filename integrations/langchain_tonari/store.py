@@ -75,9 +75,18 @@ class TonariVectorStore(VectorStore):
         return keys
 
     def delete(self, ids: list[str] | None = None, **kwargs: Any) -> bool:
-        if ids is None or kwargs:
-            raise InvalidQueryError("Name the documents to delete by their ids, and nothing else.")
-        self._index.delete([it for it in dict.fromkeys(_as_ids(ids)) if it])
+        """Deletes the documents with these ids, or all that pass a `filter`, atomically."""
+        tests = [
+            it for it in (kwargs.pop("filter", None), kwargs.pop("where", None)) if it is not None
+        ]
+        if kwargs or (ids is None) != bool(tests):
+            raise InvalidQueryError(
+                "Name the documents to delete either by their ids or by a filter, and nothing else."
+            )
+        if tests:
+            self._items.delete(tests)
+        else:
+            self._index.delete([it for it in dict.fromkeys(_as_ids(ids)) if it])
         return True
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:

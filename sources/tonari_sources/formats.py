@@ -15,7 +15,8 @@ from tonari_sources.errors import SourceError, check_encoding, quoted
 from tonari_sources.reader import ROW_NUMBERS, Chunks, Findings, Reader, ReadJob, ReadOptions
 from tonari_sources.recognition import recognise
 from tonari_sources.streams import names_in_zip, read_head
-from tonari_sources.tables.columnar import is_frame, separable_parts
+from tonari_sources.tables.columnar import is_frame, parquet_schema, separable_parts
+from tonari_sources.tables.columns import METRIC_MARK, marked
 from tonari_sources.tables.folders import folder_format
 from tonari_sources.tables.json_object import read_json_object
 from tonari_sources.tables.reading import Table, open_table
@@ -130,9 +131,12 @@ def without_unused_encoding(source: object, options: ReadOptions) -> ReadOptions
 
 def stated_metric(source: object, options: ReadOptions) -> str | None:
     """The metric that a file says its vectors are for. One that Tonari lacks is refused."""
-    if isinstance(source, str | PathLike) and _file_format(Path(source), options) == "hdf5":
-        return bundles.hdf5_metric(Path(source))
-    return None
+    if not isinstance(source, str | PathLike):
+        return None
+    if (format := _file_format(path := Path(source), options)) == "parquet":
+        stated = marked(parquet_schema(path), METRIC_MARK).values()
+        return next((it for it in stated if it in ("cosine", "dot")), None)
+    return bundles.hdf5_metric(path) if format == "hdf5" else None
 
 
 def _is_matrix(frame: object, options: ReadOptions) -> bool:

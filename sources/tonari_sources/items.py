@@ -11,15 +11,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from tonari._core.attribute_types import is_long_integer
-from tonari._core.items import LARGEST_INTEGER
+from tonari._core.attribute_types import NUMERIC, is_long_integer
+from tonari._core.items import DECLARABLE, LARGEST_INTEGER
 from tonari.errors import quote, quote_some
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import KeyLookup
 from tonari_index.native.kernel import Rows
 from tonari_sources.errors import NoColumnError, SourceError, naming_items_encoding
 from tonari_sources.reader import ItemOptions
-from tonari_sources.tables.columns import UNNAMED, find_column, is_list, loose_name
+from tonari_sources.tables.columns import (
+    DECLARED_MARK,
+    TYPE_MARK,
+    UNNAMED,
+    find_column,
+    is_list,
+    loose_name,
+    marked,
+    with_role,
+)
 from tonari_sources.tables.csv_values import spell_tags
 from tonari_sources.tables.declared_types import FALSE, TRUE, as_declared, in_full, read_types
 from tonari_sources.tables.reading import Table, open_table, read_table
@@ -82,8 +91,11 @@ class Items:
             raise SourceError(
                 f"The column {quote(self._key)} of {self.name} holds lists, not keys."
             )
+        if (vectors := with_role(table.schema, "vector")) and len(self._table.column_names) > 1:
+            self._table = self._table.drop_columns(vectors)
         self.declared: dict[str, str] = {}
-        """The types that `options` gave, for a live index to remember."""
+        """The types that `options` or an export gave, for a live index to remember."""
+        self._integers: set[str] = set()
         self._long: dict[str, Any] = {}
         self._names = _index_names(self._table.column_names, self._key, known, self.name)
         self._known, self._typed = known, self._declare(types, known)
@@ -145,6 +157,14 @@ class Items:
         delimiter = (self._table.schema.metadata or {}).get(b"delimiter", b",").decode()
         self._table = self._table.rename_columns(names := list(self._names.values()))
         typed = {it: known[it] for it in names if known.get(it) and it != self._key} | given
+        # An export's values are already as an index keeps them, but for numbers that are digits.
+        for column, kind in marked(self._source.schema, DECLARED_MARK).items():
+            if self._names.get(column) == column not in typed and DECLARABLE.fullmatch(kind):
+                self.declared[column] = kind
+        for column, kind in marked(self._source.schema, TYPE_MARK).items():
+            if self._names.get(column) == column not in typed and kind in NUMERIC:
+                typed[column] = "number"
+                self._integers |= {column} if kind == "integer" else set()
         for name, kind in typed.items():
             cells = self._table[name].combine_chunks()
             values = as_declared(cells, kind, name, self.name, delimiter)
@@ -195,9 +215,9 @@ class Items:
             )
             if some
         ]
-        own = [
-            it for it in self._table.column_names if it != self._key and not UNNAMED.fullmatch(it)
-        ]
+        own = [it for it in self._table.column_names if it != self._key]
+        if not with_role(self._source.schema, "key"):
+            own = [it for it in own if not UNNAMED.fullmatch(it)]
         table = self._table.select(own).take(taken := pa.array(item_of, mask=item_of < 0))
         columns = {name: _column(table[name].combine_chunks()) for name in table.column_names}
         kept = {name: column for name, column in columns.items() if name and column}
@@ -210,6 +230,8 @@ class Items:
                 )
         for name in kept.keys() & self._long.keys():
             kept[name] = replace(kept[name], long=_column(self._long[name].take(taken)))
+        for name in kept.keys() & self._integers:
+            kept[name] = replace(kept[name], type="integer")
         left = [name for name in columns if name not in kept]
         if stale := [name for name in left if name in self._known]:
             raise SourceError(
@@ -221,12 +243,14 @@ class Items:
                 f"Left out columns that have no name, or hold neither text, numbers, booleans "
                 f"nor tags: {quote_some(left)}."
             )
-        doubted = (pair for pair in kept.items() if pair[0] not in self._typed)
+        doubted = (pair for pair in kept.items() if pair[0] not in {*self._typed, *self.declared})
         return kept, notes + [note for pair in doubted for note in _doubts(*pair)]
 
 
 def _usual_key(table: Table) -> str:
     """A DataFrame with no column `key` may have its keys in its index."""
+    if exported := with_role(table.schema, "key"):
+        return exported
     names = table.source.column_names if table.format == "table" else ()
     if _PANDAS_INDEX not in names or "key" in map(str.casefold, names):
         return "key"

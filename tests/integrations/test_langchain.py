@@ -348,6 +348,26 @@ def test_langchains_indexing_keeps_it_in_step(store, index):
     assert sorted(it.page_content for it in store.get_by_ids(index.list_keys())) == ["b", "c"]
 
 
+def test_documents_are_deleted_by_a_filter(tmp_path, embedding):
+    create(tmp_path / "documents", len(embedding.embed_query("")))
+    store = TonariVectorStore(index := Index.open(tmp_path / "documents"), embedding)
+    metadata = [{"page": 1}, {"page": 2}, {"page": 3, "source": {"a": 1}}, {}]
+    store.add_texts(list("abcd"), metadata, ids=list("abcd"))
+    for given, cause in (
+        ({"filter": {}}, "is empty"),
+        ({"filter": {"pgae": {"$ne": 1}}}, "passes every item"),
+        ({"filter": {"source": {"$ne": "x"}}}, "cannot test 'source'"),
+        ({"filter": {"page": 1}, "ids": ["a"]}, "either by their ids or by a filter"),
+        ({"filter": {"page": 1}, "namespace": "x"}, "nothing else"),
+    ):
+        with pytest.raises(InvalidQueryError, match=cause):
+            store.delete(**given)
+    assert store.delete(filter={"author": "nobody"})
+    assert len(index) == 4
+    assert store.delete(filter={"page": {"$gte": 2}})
+    assert index.list_keys() == ["a", "d"]
+
+
 def test_what_it_cannot_do_is_refused(store, embedding):
     with pytest.raises(InvalidQueryError, match="by their ids"):
         store.delete()

@@ -1,17 +1,20 @@
-"""`tonari items`."""
+"""`tonari items` and `tonari export`."""
 
+import signal
+import sys
 import time
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument
 
 from tonari import InvalidQueryError
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.query import with_flag
+from tonari_cli.options.query_options import WHERE, Several, where_for
 from tonari_cli.options.targets import AsJson, Encoding, KeyArguments, Target, known_to
-from tonari_cli.output.printing import print_json, print_table, remark
+from tonari_cli.output.printing import print_json, print_table, progress_bars, remark
 from tonari_sources.reader import ItemOptions, ReadOptions
 
 COMPACTION_SECONDS = 900
@@ -48,11 +51,19 @@ def update(
     _report("Updated", *update_from_table(target.open(), table, options, make_room))
 
 
-def delete(keys: KeyArguments, target: Target) -> None:
-    """Delete items. A key that the index lacks is no error."""
+def delete(keys: KeyArguments, target: Target, where: Several = WHERE) -> None:
+    """Delete items by their keys, or all that pass --where. An unknown key is no error."""
     from tonari_jobs.loading import delete_keys
 
-    given = _all(index := target.open(), keys)
+    if bool(where) == bool(keys.keys or keys.file):
+        raise InvalidQueryError(
+            f"Give some keys or --file, or --where{', not both' * bool(where)}."
+        )
+    index = target.open()
+    if where:
+        _report("Deleted", index.delete(where=where_for(index, where)), [])
+        return
+    given = _all(index, keys)
     deleted = delete_keys(index, given, partial(_make_room, target))
     unknown = len(given) - deleted
     _report("Deleted", deleted, [f"Keys that the index lacked: {unknown:,}."] * bool(unknown))
@@ -69,9 +80,73 @@ def get(
     found = index.get_attributes(given, attribute or None)
     if as_json:
         print_json(dict(zip(given, found, strict=True)))
+    else:
+        _print_items(given, found)
+
+
+def count(target: Target, where: Several = WHERE) -> None:
+    """Print how many items pass --where, or how many there are."""
+    index = target.open()
+    print(index.count(where_for(index, where)))
+
+
+def facets(
+    target: Target,
+    name: Annotated[str, Argument(metavar="NAME", help="An attribute.")],
+    where: Several = WHERE,
+    limit: int = with_flag(20, "The most values to print."),
+    as_json: AsJson = False,
+) -> None:
+    """Print an attribute's commonest values among the items that pass, with their counts."""
+    index = target.open()
+    found = index.facets(name, where_for(index, where), limit).items()
+    if as_json:
+        # An object's names would all be text.
+        print_json([{"value": value, "count": count} for value, count in found])
     elif found:
-        rows = ([key, *map(_cell, it.values())] for key, it in zip(given, found, strict=True))
-        print_table([["key", *found[0]], *rows])
+        print_table([(name, "count"), *found])
+
+
+def list_(
+    target: Target,
+    where: Several = WHERE,
+    cursor: str | None = with_flag(None, "Where to go on, as the page before said."),
+    limit: int = with_flag(100, "The most items to print."),
+    as_json: AsJson = False,
+) -> None:
+    """Print a page of the items that pass, with their attributes, in the index's order."""
+    index = target.open()
+    page = index.list_items(where_for(index, where), cursor=cursor, limit=limit)
+    if as_json:
+        print_json({"items": page, "cursor": page.cursor})
+        return
+    _print_items(list(page), list(page.values()))
+    if page.cursor:
+        remark(f"For the next page, pass --cursor {page.cursor}")
+
+
+def export(
+    target: Target,
+    file: Annotated[Path, Argument(metavar="FILE", help="The .parquet file to write.")],
+    where: Several = WHERE,
+) -> None:
+    """Write the items, with their vectors and attributes, to a file that `build` reads back."""
+    from tonari_jobs import export
+
+    # As a job scheduler stops a job. Leaving by an exception removes the unfinished file.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    index = target.open()
+    with progress_bars() as progress:
+        written = export.export(index, file, where_for(index, where), progress)
+    _report("Exported", *written)
+
+
+def _print_items(keys: list[str], items: list[dict[str, Any]]) -> None:
+    if items:
+        names = list(dict.fromkeys(name for it in items for name in it))
+        each = zip(keys, items, strict=True)
+        rows = ([key, *(_cell(it.get(name)) for name in names)] for key, it in each)
+        print_table([["key", *names], *rows])
 
 
 def _make_room(target: Target) -> bool:

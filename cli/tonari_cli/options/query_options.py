@@ -16,6 +16,7 @@ from tonari_cli.options.targets import known_to, read_key_file
 Several = list[str] | None
 EXPLAIN = with_flag(False, "Name the input that each result is most similar to.")
 WHERE_EXAMPLE = '{"kind": "entity", "price": {"lt": 20}}'
+WHERE = with_flag(None, f"NAME=VALUE, or JSON such as '{WHERE_EXAMPLE}'.")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class QueryOptions:
     exclude_set: Several = with_flag(None, "A key set never to return from.")
     optional_exclude_set: Several = with_flag(None, "The same, if the set exists.")
     allow_set: Several = with_flag(None, "A key set that results must be in.")
-    where: Several = with_flag(None, f"NAME=VALUE, or JSON such as '{WHERE_EXAMPLE}'.")
+    where: Several = WHERE
     boost: Several = with_flag(None, f"Adds an attribute to the score: {BOOST_FORMS}.")
 
     def keywords(self, index: Callable[[], BlockingKeyedVectors]) -> dict[str, Any]:
@@ -49,9 +50,13 @@ class QueryOptions:
             "exclude_sets": self.exclude_set,
             "optional_exclude_sets": self.optional_exclude_set,
             "allow_sets": self.allow_set,
-            "where": parse_where(self.where, index().info().attributes) if self.where else None,
+            "where": where_for(index(), self.where) if self.where else None,
             "boost": one_boost(self.boost or ()),
         }
+
+
+def where_for(index: BlockingKeyedVectors, texts: Several) -> dict[str, Any] | None:
+    return parse_where(texts, index.info().attributes) if texts else None
 
 
 def parse_where(texts: list[str], types: dict[str, str]) -> dict[str, Any]:

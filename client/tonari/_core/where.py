@@ -71,7 +71,7 @@ def conditions_in(where: Where) -> Iterator[Condition]:
 
 def check_selective(where: Where) -> Where:
     """Refuses a deletion's filter if it is empty, as one that a program puts together may be."""
-    if _verdict(where) is True or not any(conditions_in(where)):
+    if verdict(where) is True or not any(conditions_in(where)):
         raise InvalidQueryError(
             "where is empty, or passes every item whatever its attributes, so nothing was deleted. "
             "Give a condition that some items could fail, or delete by keys."
@@ -79,7 +79,7 @@ def check_selective(where: Where) -> Where:
     return where
 
 
-def _verdict(where: Where) -> bool | None:
+def verdict(where: Where) -> bool | None:
     """Says whether every item passes or every item fails, where the filter alone shows that."""
     return _all(list(map(_verdict_of_part, where)))
 
@@ -87,7 +87,7 @@ def _verdict(where: Where) -> bool | None:
 def _verdict_of_part(part: Condition | Combination) -> bool | None:
     if isinstance(part, Condition):
         return None if part.values else part.operator != "in"
-    each = list(map(_verdict, part.parts))
+    each = list(map(verdict, part.parts))
     if part.operator == "$and":
         return _all(each)
     none = _all([it if it is None else not it for it in each])

@@ -196,30 +196,23 @@ class Attribute:
                 return found
             digits = tuple(it for it in operands if type(it) is str)
             return np.where(self._long.has_value(), self._long.passes("in", digits), found)
-        if test == "all":
-            tags = self._labels.find(list(set(operands)))[0]
-            owners = self._owners[self._holds(self._coded[1], tags)]
-            return np.asarray(np.bincount(owners, minlength=self._row_count) == len(tags))
         if test in ORDERINGS:
             fits = _ORDERING[test](self._instants.of(self._labels), instant(operands[0]))
             return np.append(fits, False).take(self.values)
-        matches = self._holds(self.values, self._labels.find(operands)[0])
+        places = self._labels.find(list(set(operands)))[0]
+        if self._starts is None and len(places) <= MAX_COMPARED:
+            each = (self.values == it for it in places[places >= 0])
+            return functools.reduce(operator.ior, each, np.zeros(self._row_count, np.bool_))
+        # The spare last place is where -1 lands: for unknown labels, then for missing values.
+        wanted = np.zeros(self._labels.count + 1, np.bool_)
+        wanted[places], wanted[-1] = True, False
         if self._starts is None:
-            return matches
-        mask = np.zeros(self._row_count, np.bool_)
-        mask[self._owners.take(np.flatnonzero(matches))] = True
-        return mask
-
-    def _holds(self, places: Rows, wanted: Rows) -> Mask:
-        """Marks the places that are among those `wanted`, where -1 is an unknown label."""
-        assert self._labels is not None
-        if len(wanted := wanted[wanted >= 0]) <= MAX_COMPARED:
-            each = (places == it for it in wanted)
-            return functools.reduce(operator.ior, each, np.zeros(len(places), np.bool_))
-        # The spare last place is where a missing value lands.
-        is_wanted = np.zeros(self._labels.count + 1, np.bool_)
-        is_wanted[wanted] = True
-        return is_wanted.take(places)
+            return wanted.take(self.values)
+        tags, owners = self._coded[0][1:] if test == "all" else (self.values, self._owners)
+        assert owners is not None
+        return _tally(owners, tags, wanted, self._row_count) >= (
+            len(places) if test == "all" else 1
+        )
 
     @property
     def _row_count(self) -> int:
@@ -232,35 +225,35 @@ class Attribute:
         return np.arange(self._row_count, dtype=np.int32).repeat(np.diff(self._starts))
 
     @functools.cached_property
-    def _coded(self) -> tuple[Distinct, Rows]:
-        """These are the distinct values, and the place of each that counts among them, or -1."""
+    def _coded(self) -> list[tuple[Distinct, Rows, Rows | None]]:
+        """Each has distinct values, the place among them of each row or tag, and the tags' rows.
+
+        Long integers have one of their own.
+        """
         if self._labels is None:
-            is_held = self.has_value() & ~self._long.has_value() if self._long else self.has_value()
+            is_held, long = self.has_value(), self._long
+            apart: list[tuple[Distinct, Rows, Rows | None]] = []
+            if long and long._labels:
+                is_held &= ~long.has_value()
+                apart.append((DistinctLabels(long._labels, int), long.values, None))
             # Adding 0 makes -0 into 0.
             numbers, places = np.unique(self.values[is_held] + 0.0, return_inverse=True)
             codes = np.full(len(self.values), -1, np.int32)
             codes[is_held] = places
-            return DistinctNumbers(numbers), codes
-        if self._starts is not None:
-            # A row may list a tag twice.
-            pairs = np.sort(self._owners.astype(np.int64) << 32 | self.values)
-            if len(repeats := np.flatnonzero(pairs[1:] == pairs[:-1])):
-                codes = pairs.astype(np.int32)
-                codes[repeats] = -1
-                return DistinctLabels(self._labels), codes
-        return DistinctLabels(self._labels), self.values
+            return [(DistinctNumbers(numbers), codes, None), *apart]
+        if self._starts is None:
+            return [(DistinctLabels(self._labels), self.values, None)]
+        # A row may list a tag twice.
+        tags, owners = self.values, self._owners
+        pairs = np.sort(owners.astype(np.int64) << 32 | tags)
+        if len(repeats := np.flatnonzero(pairs[1:] == pairs[:-1])):
+            pairs = np.delete(pairs, repeats)
+            tags, owners = pairs.astype(np.int32), (pairs >> 32).astype(np.int32)
+        return [(DistinctLabels(self._labels), tags, owners)]
 
-    @functools.cached_property
-    def _long_coded(self) -> list[tuple[Distinct, Rows]]:
-        long = self._long
-        return [(DistinctLabels(long._labels, int), long.values)] if long and long._labels else []
-
-    def tally(self, rows: Mask) -> Iterator[tuple[Distinct, NDArray[np.int32]]]:
-        """Counts how many of the rows have each value. Long integers are counted apart."""
-        for distinct, codes in self._coded, *self._long_coded:
-            counts = np.zeros(distinct.count + 1, np.int32)
-            native.tally(codes, None if self._starts is None else self._owners, rows, counts)
-            yield distinct, counts[1:]
+    def tally(self, rows: Mask) -> list[tuple[Distinct, NDArray[np.int32]]]:
+        """Counts how many of the rows have each value."""
+        return [(it, _tally(codes, owners, rows, it.count)) for it, codes, owners in self._coded]
 
     def groups(self, earlier: "Attribute | None" = None) -> NDArray[np.int64]:
         """Gives equal values one number, the same as in the `earlier` column, and no value -1."""
@@ -301,6 +294,13 @@ class Attribute:
         places = self.values[rows]
         labels = _texts(self._labels, places[places >= 0])
         return [next(labels) if place >= 0 else None for place in places.tolist()]
+
+
+def _tally(places: Rows, partners: Rows | None, marks: Mask, size: int) -> NDArray[np.int32]:
+    """Counts how often each place but -1 occurs with a marked partner, by default its own index."""
+    counts = np.zeros(size + 1, np.int32)
+    native.tally(places, partners, marks, counts)
+    return counts[1:]
 
 
 def _long_integer(digits: str) -> int | str:

@@ -1,8 +1,6 @@
-"""The file of recommendations, which appears under its name only once it is whole."""
+"""The file of recommendations, in each of its formats."""
 
 import json
-import os
-import secrets
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -13,7 +11,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from tonari.errors import SettingsError, TonariError
+from tonari.errors import SettingsError
+from tonari_jobs.output import whole_file
 from tonari_sources.reader import batched
 
 ROWS_PER_GROUP = 250_000
@@ -26,23 +25,8 @@ def write_output(path: Path, schema: Any, batches: Iterable[Any]) -> None:
     """Writes record batches as they come. After an error, `path` is as it was."""
     if path.suffix.lower() not in _WRITERS:
         raise SettingsError(f"The output's name must end in .parquet, .csv or .jsonl: {path}.")
-    if path.is_dir():
-        raise SettingsError(f"{path} is a folder. Name a file for the output.")
-    # Readers of a folder of Parquet files pass over names that start with a dot.
-    unfinished = path.with_name(f".{path.name[:50]}.{secrets.token_hex(4)}.partial")
-    try:
-        with unfinished.open("xb") as file:
-            try:
-                _WRITERS[path.suffix.lower()](file, schema, batches)
-                file.flush()
-                os.fsync(file.fileno())
-                unfinished.replace(path)
-            finally:
-                unfinished.unlink(missing_ok=True)
-    except OSError as error:
-        if isinstance(error, TonariError):
-            raise
-        raise TonariError(f"Cannot write {path}: {error.strerror or error}.") from None
+    with whole_file(path) as file:
+        _WRITERS[path.suffix.lower()](file, schema, batches)
 
 
 def _parquet(file: IO[bytes], schema: Any, batches: Iterable[Any]) -> None:

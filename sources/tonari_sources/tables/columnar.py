@@ -54,6 +54,16 @@ def columnar_batches(
                 return
 
 
+def parquet_schema(path: Path) -> Any:
+    """Gives an empty schema for a folder or a damaged file. Reading that says what is wrong."""
+    try:
+        schema = pq.read_schema(path)
+        # A damaged name fails only once it is read.
+        return schema if schema.names else pa.schema([])
+    except (pa.ArrowException, OSError, ValueError):
+        return pa.schema([])
+
+
 def separable_parts(folder: Path, key_column: str | None) -> list[Path]:
     """Lists the parts, unless each would choose its own columns, or order them differently."""
     parts = parts_in(folder, "parquet")

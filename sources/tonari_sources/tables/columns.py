@@ -22,6 +22,10 @@ UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)*|__index_level_\d+__|__null_dask_inde
 """pandas' index, and the empty columns that a spreadsheet saves beside a table."""
 # The metadata of a column that a file does not itself hold.
 FROM_INDEX, FROM_FOLDER = {b"from": b"index"}, {b"from": b"folder"}
+# The metadata by which an export says what a column is: "key" or "vector", the vectors' metric,
+# the type of numbers that are written as text, and the type that a live index had declared.
+ROLE_MARK, METRIC_MARK = b"tonari.role", b"tonari.metric"
+TYPE_MARK, DECLARED_MARK = b"tonari.type", b"tonari.declared"
 # An ObjectId has 12.
 _MIN_ID_BYTES = 8
 
@@ -36,6 +40,16 @@ def find_column(names: Sequence[str], wanted: str, source: str) -> str:
         f"{source} has no column {quoted(wanted)}. Its columns are {listed(names)}. "
         "Check the name, and that the table has a header."
     )
+
+
+def marked(schema: Any, mark: bytes) -> dict[str, str]:
+    """Gives what that mark says of each column that has it."""
+    found = ((it.name, (it.metadata or {}).get(mark)) for it in schema)
+    return {name: text.decode(errors="replace") for name, text in found if text}
+
+
+def with_role(schema: Any, role: str) -> str | None:
+    return next((name for name, it in marked(schema, ROLE_MARK).items() if it == role), None)
 
 
 def loose_name(name: str) -> str:

@@ -13,7 +13,7 @@ from tonari_sources.errors import Note, SourceError, quoted, silently
 from tonari_sources.reader import SAMPLED_KEYS, note_float_ids
 from tonari_sources.recognition import table_format
 from tonari_sources.streams import read_head
-from tonari_sources.tables.columnar import as_arrow, columnar_batches, is_frame
+from tonari_sources.tables.columnar import as_arrow, columnar_batches, is_frame, parquet_schema
 from tonari_sources.tables.columns import as_text, check_distinct, find_column, loose_name
 from tonari_sources.tables.csv_files import Layout, find_layout, named_layout
 from tonari_sources.tables.csv_values import convert, settle_kinds, trimmed
@@ -39,6 +39,11 @@ class Table:
         if self.format == "jsonl" and is_json_list(self.source, self.encoding):
             return "item"
         return "line" if self.format in ("csv", "jsonl") else "row"
+
+    @cached_property
+    def schema(self) -> Any:
+        """This is empty unless the table is one Parquet file, whose columns may have marks."""
+        return parquet_schema(self.source) if self.format == "parquet" else pa.schema([])
 
     def layout(self, required: Sequence[str], header_optional: bool = False) -> Layout:
         if self.columns is None:

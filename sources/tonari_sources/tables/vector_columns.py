@@ -21,6 +21,7 @@ from tonari_sources.tables.columns import (
     is_list,
     is_numeric,
     is_text,
+    with_role,
 )
 from tonari_sources.tables.vector_cells import cell_kind, is_spark_vector
 
@@ -47,10 +48,13 @@ class VectorColumns:
 def choose_columns(batch: Any, reading: ReadJob) -> VectorColumns:
     """Judges by the first rows. Where two readings are plausible, the user is asked."""
     check_distinct(names := batch.column_names, name := reading.name)
+    key, vectors = (with_role(batch.schema, it) for it in ("key", "vector"))
+    if key and vectors and not (reading.key_column or reading.vector_columns or reading.gives_keys):
+        return VectorColumns(key, [vectors], True)
     kinds = _kinds(batch)
     chosen = _named_columns(names, reading.vector_columns, name)
     if reading.key_column is not None:
-        key: str | None = find_column(names, reading.key_column, name)
+        key = find_column(names, reading.key_column, name)
     else:
         taken = set(chosen)
         key = _key_column(batch, {c: it for c, it in kinds.items() if c not in taken}, reading)

@@ -16,6 +16,7 @@ from tests.samples import clustered, names
 from tonari import Client, InvalidQueryError, methods
 from tonari._core.steps import run
 from tonari._wire.rpcs import filters
+from tonari._wire.rpcs.lookups import LIST_KEYS, RowRange
 from tonari.v1 import search_pb2 as pb
 from tonari_builder import build, compact
 from tonari_index import Index
@@ -179,6 +180,15 @@ def test_list_keys_skips_nothing_when_items_are_deleted_between_its_calls(
 
     monkeypatch.setattr(index._backend, "answer", after_a_compaction)
     assert index.list_keys()[-35:] == names(40)[5:]
+
+
+def test_a_router_holds_pages_of_keys_to_the_position_that_it_is_given(make):
+    with ExitStack() as stack:
+        client = reach("router", make(shards=2), stack)
+        first = run(client._backend.answer(LIST_KEYS, RowRange(0, 10)))
+        client.delete(first.keys[:5])
+        rest = run(client._backend.answer(LIST_KEYS, RowRange(10, 99, position=first.position)))
+        assert first.keys + rest.keys == names(40)
 
 
 EMPTY = [

@@ -58,17 +58,17 @@ FUNCTION(mark_rows) {
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
-/* (places, each one's row or None, a byte for each row, counts): adds the bytes of the places'
- * rows to the counts, of which the first is that of the place -1. */
+/* (places, each one's partner or None, a byte for each partner, counts): adds each partner's byte
+ * to its place's count. The first count is that of the place -1. */
 FUNCTION(tally) {
     Rows places = rows_in(a[0]);
-    const int32_t *owners = values_of(a[1], NULL);
+    const int32_t *partners = values_of(a[1], NULL);
     const uint8_t *marks = values_of(a[2], NULL);
     int32_t *counts = values_of(a[3], NULL);
     if (PyErr_Occurred()) return NULL;
     void *thread = PyEval_SaveThread();
     for (int32_t at = 0; at < places.count; at++)
-        counts[places.rows[at] + 1] += marks[owners ? owners[at] : at];
+        counts[places.rows[at] + 1] += marks[partners ? partners[at] : at];
     PyEval_RestoreThread(thread);
     return Py_NewRef(Py_None);
 }
