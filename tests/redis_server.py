@@ -11,6 +11,10 @@ import redis
 
 from harness.programs import wait_for
 
+# A live index needs the append-only file. A killed process loses none of it, even unsynced.
+DEFAULTS = "--save", "", "--appendonly", "yes", "--appendfsync", "no"
+FORGETFUL = "--appendonly", "no"
+
 
 class RedisServer:
     def __init__(self, *settings, password=None):
@@ -27,7 +31,7 @@ class RedisServer:
     def start(self):
         place = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", self._folder.name]
         self.process = subprocess.Popen(
-            ["redis-server", *place, "--save", "", *self._settings], stdout=subprocess.DEVNULL
+            ["redis-server", *place, *DEFAULTS, *self._settings], stdout=subprocess.DEVNULL
         )
         wait_for(self._answers)
 

@@ -11,6 +11,9 @@ from tonari._core.steps import Steps, done, run
 from tonari._wire.rpc import C, R, Rpc
 from tonari.errors import SettingsError, TonariError
 from tonari_index.changes.backend import LiveBackend, write_to_latest
+from tonari_index.changes.log import open_log
+from tonari_index.changes.log.fit import LostLogError, check_fit
+from tonari_index.changes.log.note import checked_head
 from tonari_index.format.directory import POINTER, Directory
 from tonari_index.format.files import Files, FileState, stat_of
 from tonari_index.format.layout import folder_name
@@ -42,6 +45,11 @@ def open_version(
     name, manifest = directory.name, directory.manifest(stored_as)
     version, folder = manifest.version_in(stored_as), directory.folder(stored_as)
     count = len(manifest.shards)
+    if manifest.live:
+        # Before the files are read, since this is tried again and again while the log is lost.
+        sets.check_durable()
+        checked_head(directory, log := open_log(sets), manifest)
+        check_fit(directory, manifest, log)
     if shard is not None and shard >= count:
         has = f"the shards 0 to {count - 1}" if count else "no shards"
         raise SettingsError(f"There is no shard {shard}: version {version} of {name} has {has}.")
@@ -65,6 +73,17 @@ def live_parts(backend: LocalBackend) -> list[LiveBackend]:
     if isinstance(backend, LiveShards):
         return backend.parts
     return [backend] if isinstance(backend, LiveBackend) else []
+
+
+def is_lost(backend: LocalBackend) -> bool:
+    """Says whether it has lost its place in the log, and has to be opened again."""
+    return any(it.follower.lost for it in live_parts(backend))
+
+
+def leave(backend: LocalBackend) -> None:
+    """Before other files take its place, it puts back in the log what only it may still know."""
+    for part in live_parts(backend)[:1]:
+        part.follower.mend_log()
 
 
 def each_part(directory: Directory, stored_as: str, sets: SetStore) -> Iterator[LocalBackend]:
@@ -102,6 +121,14 @@ class Following:
 
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
         self._refresh()
+        try:
+            return self._answer(rpc, call)
+        except LostLogError:
+            if not self._refresh(waits=True) and is_lost(self._current):
+                raise
+            return self._answer(rpc, call)
+
+    def _answer(self, rpc: Rpc[C, R], call: C) -> Steps[R]:
         if rpc.logged:
             return done(
                 write_to_latest(
@@ -119,7 +146,8 @@ class Following:
         if self._previous and time.monotonic() > self._previous_until:
             self._previous = None
         before, state = self._current, stat_of(self._pointer)
-        if not state or state == self._seen or time.monotonic() < self._retry_at:
+        is_settled = not state or state == self._seen or time.monotonic() < self._retry_at
+        if is_settled and not (waits and is_lost(before)):
             return False
         if self._process != os.getpid():
             self._process, self._lock = os.getpid(), threading.Lock()
@@ -128,6 +156,8 @@ class Following:
                 self._directory.with_version("" if self._follows else self.version, self._move_to)
                 self._seen = state
             except TonariError as error:
+                if is_lost(self._current):
+                    raise
                 self._retry_at = time.monotonic() + RETRY_SECONDS
                 warnings.warn(f"{self.name} stays as it was. {error}", RuntimeWarning, stacklevel=1)
             finally:
@@ -136,7 +166,9 @@ class Following:
 
     def _move_to(self, stored_as: str) -> None:
         # A version that the directory no longer keeps stays open, as it is.
-        if stored_as != self._stored_as and stored_as in self._directory.history():
+        is_new = stored_as != self._stored_as or is_lost(self._current)
+        if is_new and stored_as in self._directory.history():
+            leave(self._current)
             opened = self._opener(stored_as)
             if opened.version != self.version:
                 self._previous_until = time.monotonic() + GRACE_SECONDS

@@ -16,6 +16,7 @@ from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Direc
 from tonari_index.format.files import Files, fingerprint
 from tonari_index.format.manifest import Manifest, features_of
 from tonari_index.sets import SETS_FILE
+from tonari_index.sets.identity import STORE_NOTE
 from tonari_sources.errors import BuildError
 
 KEPT_VERSIONS = 3
@@ -30,7 +31,7 @@ COMPACTION_LOCK = ".compaction.lock"
 # What a directory may hold before its first version: our own leavings, and a file system's.
 _OWN_FILES = (NEW_POINTER, DECLARED, POINTER_LOCK, BUILD_LOCK, COMPACTION_LOCK)
 FOREIGN_FILES = ("lost+found", ".DS_Store", ".gitkeep")
-_HARMLESS = {VERSIONS, POINTER, NOTE, *_OWN_FILES, *FOREIGN_FILES}
+_HARMLESS = {VERSIONS, POINTER, NOTE, STORE_NOTE, *_OWN_FILES, *FOREIGN_FILES}
 _OURS = re.compile(rf"{VERSION_NAME.pattern}|{re.escape(STAGING)}")
 
 

@@ -19,6 +19,7 @@ from tonari._wire.rpcs import lookups
 from tonari_builder import BuildError, build, compact, create, publish
 from tonari_builder.live import replay
 from tonari_builder.rollback import rollback
+from tonari_builder.stores import recover
 from tonari_builder.training import tuning
 from tonari_index import Index
 from tonari_index.changes import writes
@@ -133,16 +134,17 @@ def test_a_build_that_was_cut_short_is_put_right_by_a_compaction(tmp_path):
 
 def test_another_store_is_never_taken_for_an_empty_log(tmp_path):
     shop(tmp_path / "unwritten", sets=tmp_path / "other.sqlite")
-    with pytest.raises(SetStoreError, match=r"logged in .*other\.sqlite"):
+    with pytest.raises(SetStoreError, match=r"kept in .*other\.sqlite"):
         shop(tmp_path / "unwritten")
     shop(path := tmp_path / "shop")
     shop(path)
     Index.open(path, sets=(elsewhere := tmp_path / "elsewhere.sqlite")).delete("k1")
     for attempt in (Index.open, compact, rollback, lambda it: shop(it, drop_changes=True)):
-        with pytest.raises(SetStoreError, match=r"logged in .*elsewhere\.sqlite"):
+        with pytest.raises(SetStoreError, match=r"kept in .*elsewhere\.sqlite"):
             attempt(path)
     compact(path, sets=elsewhere)
-    (path / "CHANGES").unlink()
+    elsewhere.unlink()
+    recover(path, force=True)
     assert Index.open(path).delete(["k1", "k2"]) == 1
     assert len(Index.open(path)) == 38
 
@@ -235,4 +237,8 @@ def test_a_change_of_price_copies_no_vector(tmp_path):
     compact(tmp_path)
     folder = directory.folder(directory.history()[0])
     assert (folder / "vectors.npy").stat().st_ino == before
-    assert json.loads((folder / "manifest.json").read_text())["requires"] == ["live", "types"]
+    assert json.loads((folder / "manifest.json").read_text())["requires"] == [
+        "live",
+        "types",
+        "identity",
+    ]

@@ -13,6 +13,7 @@ import pytest
 from harness import probes
 from harness.programs import Server, wait_for
 from tests.faults.load import Load
+from tests.index.sets.shop import identity
 from tests.redis_server import RedisServer
 from tests.samples import clustered, names
 from tonari import Client, OverloadedError, Query, SetStoreError, UnknownSetError
@@ -32,9 +33,10 @@ class _Sqlite:
     def __init__(self, folder):
         self.location = str(folder / "sets.db")
 
-    def add_empty_sets(self, sets):
+    def add_empty_sets(self, owner, sets):
         with closing(sqlite3.connect(self.location)) as db, db:
-            db.executemany("INSERT INTO sets VALUES (NULL, 'shop', ?, 'a', 0, 0)", zip(sets))
+            rows = ((owner, it) for it in sets)
+            db.executemany("INSERT INTO sets VALUES (NULL, ?, ?, 'a', 0, 0)", rows)
 
     @contextmanager
     def hanging(self):
@@ -49,8 +51,8 @@ class _Redis:
     def __init__(self, server, options):
         self._server, self.location = server, server.url + options
 
-    def add_empty_sets(self, sets):
-        self._server.client.hset("tonari:{shop}:sets", mapping=dict.fromkeys(sets, "1 a 0 0"))
+    def add_empty_sets(self, owner, sets):
+        self._server.client.hset(f"tonari:{{{owner}}}:sets", mapping=dict.fromkeys(sets, "1 a 0 0"))
 
     @contextmanager
     def hanging(self):
@@ -63,10 +65,10 @@ class _Redis:
 
 def _in_each_store(fault):
     def run(folder, rng, full):
-        shop = folder / "shop"
-        build(clustered(ROWS, 16, rng.randrange(2**32)), shop, keys=names(ROWS))
+        build(clustered(ROWS, 16, rng.randrange(2**32)), folder / "shop", keys=names(ROWS))
 
         def within(store):
+            shop = shutil.copytree(folder / "shop", folder / store.name / "shop")
             with Index.open(shop, sets=store.location) as index:
                 index.replace_set("small", ["k1", "k2"])
             return (f"{store.name}: {line}" for line in fault(shop, store, full))
@@ -139,7 +141,7 @@ def _cpu_seconds(server, call, times=30):
 def many(shop, store, full):
     count = 50_000 if full else 12_000
     sizes = dict.fromkeys((f"user-{number}" for number in range(count)), 0)
-    store.add_empty_sets(sizes)
+    store.add_empty_sets(identity(shop), sizes)
 
     def list_all():
         assert client.list_sets() == sizes | {"small": 2}

@@ -76,8 +76,9 @@ def test_idle_connections_to_key_sets_make_room_for_others(tmp_path):
     build(VECTORS, tmp_path / "shop", keys=KEYS)
     code = """
 from concurrent.futures import ThreadPoolExecutor
+from shutil import copytree
 from tonari_index import Index
-indexes = [Index.open("shop", sets=f"{number}.sqlite") for number in range(12)]
+indexes = [Index.open(copytree("shop", f"{it}/shop"), sets=f"{it}.sqlite") for it in range(12)]
 threads = [ThreadPoolExecutor(1) for _ in range(6)]
 def add(number):
     return [index.update_set("seen", [f"k{number}"]) for index in indexes]

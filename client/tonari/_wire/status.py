@@ -89,8 +89,8 @@ def from_status(failure: CallError, address: str, timeout: float) -> TonariError
         )
     if code == "UNAVAILABLE" and "backend unhealthy" in text:
         return errors.UnavailableError(
-            f"{address} is not serving: it is stopping, or is a router that reaches no shard. "
-            f"Its log says why."
+            f"{address} is not serving: it is stopping, has lost its place in a log of changes, "
+            f"or is a router that reaches no shard. Its log says why."
         )
     if code == "UNAVAILABLE":
         return errors.UnavailableError(

@@ -11,6 +11,7 @@ from tonari._wire.rpc import C, R, Rpc
 from tonari.errors import unknown_version
 from tonari_index.changes.follower import Follower
 from tonari_index.changes.log import open_log
+from tonari_index.changes.log.fit import LostLogError
 from tonari_index.changes.log.note import checked_head
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.changes.writes import BacklogError, LogWriter, OtherBuildError
@@ -42,7 +43,7 @@ class LiveBackend:
         self.stored, self._store, log = stored, store, open_log(store)
         sets = SetBitmaps(store, stored.items.keys, is_live=True)
         new_ledger = functools.partial(Ledger, stored, sets, manifest, shard)
-        self.follower = Follower(log, new_ledger, checked_head(directory, log))
+        self.follower = Follower(log, new_ledger, checked_head(directory, log, manifest))
         self._writer = LogWriter(directory, manifest, self.version, self.follower)
         self._view: SnapshotBackend | None = None
 
@@ -70,7 +71,7 @@ def write_to_latest(write: Callable[[], T], refresh: Callable[[], bool], follows
     while True:
         try:
             return write()
-        except BacklogError:
+        except (BacklogError, LostLogError):
             if not refresh():
                 raise
         except OtherBuildError:

@@ -8,27 +8,34 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 
-from tonari.errors import SetStoreError, TonariError
-from tonari_index.changes.log.records import Head, ItemLog, Reader, Record
+from tonari.errors import NewerFormatError, TonariError
+from tonari_index.changes.log.fit import LostLogError, lost, missing
+from tonari_index.changes.log.mending import mend
+from tonari_index.changes.log.records import END, Head, ItemLog, Reader, Record
+from tonari_index.changes.log.trail import Trail
 from tonari_index.changes.snapshot.ledger import Ledger, Moment
 
 POLL_SECONDS = 0.02
+# A process that has not polled for this long was paused, and looks before it answers.
+PAUSED_SECONDS = 1.0
 # For the calls that a router, or a long listing, holds to one position.
 KEPT_SNAPSHOTS = 4
 
 
-class LostLogError(SetStoreError):
-    """The log is no longer the one that was being followed."""
-
-
 class Follower:
-    """Threads may share one, and a forked child may go on using it."""
+    """Threads may share one, and a forked child may go on using it.
+
+    Once it has lost its place it answers no more, and its owner opens the current files instead.
+    """
 
     def __init__(self, log: ItemLog, new_ledger: Callable[[], Ledger], head: Head) -> None:
-        self.log, self._new_ledger, self._id = log, new_ledger, head.id
+        self.log, self._new_ledger = log, new_ledger
         self._is_half_applied = False
         self._start_afresh()
         self._first = self.ledger.mark[0]
+        self.trail = Trail(head.id, *self.ledger.mark, head.version)
+        self.lost: TonariError | None = None
+        """Why it can never catch up, if it cannot."""
         self._process, self._lock = 0, threading.Lock()
         self.fault: TonariError | None = None
         """Why it is not keeping up, if it is not."""
@@ -43,20 +50,23 @@ class Follower:
 
     def needs_remote_read(self, position: int) -> bool:
         """Says whether a snapshot that reaches the position would wait for a remote store."""
-        return self.log.is_remote and not self.fault and self.ledger.mark[0] < position
+        if not self.log.is_remote or self.fault:
+            return False
+        is_paused = time.monotonic() - self._caught_up_at > PAUSED_SECONDS
+        return is_paused or self.ledger.mark[0] < position
 
     def moment(self, at: int | None = None, least: int = 0) -> Moment:
         """Gives the latest, or the nearest to `at`. A remote log is read only if it is behind."""
         if self._process != os.getpid():
             self._start_in_this_process()
-        is_behind = self.ledger.mark[0] < (least if at is None else at)
         if self.log.is_remote:
-            if is_behind and not self.fault:
+            if self.needs_remote_read(least if at is None else at):
                 self.poll()
-        elif at is None or is_behind:
+        elif at is None or self.ledger.mark[0] < at:
             # A local store that fails may hide a deletion that others can see.
-            with suppress(LostLogError):
-                self.catch_up()
+            self.catch_up()
+        if self.lost:
+            raise _afresh(self.lost)
         ledger, moment_at = self._state
         latest = ledger.mark[0]
         return moment_at(latest if at is None else min(max(at, self._first), latest))
@@ -74,33 +84,39 @@ class Follower:
         """Applies new records, read outside the lock: a writer takes that inside the log's own."""
         if self._process != os.getpid():
             self._start_in_this_process()
+        if self.lost:
+            raise _afresh(self.lost)
         try:
             while True:
-                known, (position, stamp) = self._id, self.ledger.mark
-                head, entries = (read or self.log.read)(position)
+                known, mark = self.trail.log_id, self.ledger.mark
+                head, entries = (read or self.log.read)(mark[0])
                 if known and head.id != known:
-                    raise self._lost(False)
-                self._id = head.id or self._id
-                if entries:
-                    self._apply(list(map(Record.decode, entries)), position, stamp)
-                # Before its first write, a log begins wherever the files stand.
-                elif head.id and (head.position, head.stamp) != (position, stamp):
-                    raise self._lost(head.trimmed > position)
+                    raise missing(self.log, head)
+                records = list(map(Record.decode, entries))
+                follows = records[0][:2] if records else (head.position, head.stamp)
+                # A stored index may have no log yet. It then begins wherever the files stand.
+                if head.id and follows != mark:
+                    raise lost(self.log, (read or self.log.read)(END)[0], mark[0])
+                self.trail.log_id, self.trail.version = head.id or known, head.version
+                if records:
+                    self._apply(records, entries)
                 if self.ledger.mark[0] >= head.position:
-                    self.fault, self._caught_up_at = None, time.monotonic()
+                    self.fault, self._caught_up_at = self.lost, time.monotonic()
                     return head
         except TonariError as error:
-            self.fault = type(error)(str(error))
+            self.fault = _afresh(error)
+            if isinstance(error, LostLogError | NewerFormatError):
+                self.lost = self.fault
             raise
 
-    def _apply(self, records: list[Record], position: int, stamp: str) -> None:
-        if records[0][:2] != (position, stamp):
-            raise self._lost(records[0].start > position)
+    def _apply(self, records: list[Record], entries: list[bytes]) -> None:
         with self._lock:
             if self._is_half_applied:
                 self._start_afresh()
             self._is_half_applied = True
-            for record in records:
+            for record, entry in zip(records, entries, strict=True):
+                if record[:2] == self.trail.mark:
+                    self.trail.add(record, entry)
                 if record[:2] == self.ledger.mark:
                     self.ledger.apply(record)
             self._is_half_applied = False
@@ -111,16 +127,11 @@ class Follower:
         self._state = ledger, functools.lru_cache(KEPT_SNAPSHOTS)(ledger.moment)
         self._is_half_applied = False
 
-    def _lost(self, is_trimmed: bool) -> LostLogError:
-        if is_trimmed:
-            return LostLogError(
-                f"These files are older than the log of changes in {self.log.place} reaches back. "
-                f"Copy the index again from where it is compacted."
-            )
-        return LostLogError(
-            f"The log of changes in {self.log.place} is not the one that this index has followed: "
-            f"it was lost, replaced or set back. Restore it, or check --sets."
-        )
+    def mend_log(self) -> None:
+        """Tells the store again whatever it has forgotten of what this has read."""
+        with self._lock:
+            trail = self.trail.copy()
+        mend(self.log.store.binding.directory, self.log, trail)
 
     def _start_in_this_process(self) -> None:
         """Starts following here, since a forked child has none of its parent's threads or locks."""
@@ -130,8 +141,13 @@ class Follower:
             threading.Thread(target=_poll, args=[own], name="follower", daemon=True).start()
 
 
+def _afresh(error: TonariError) -> TonariError:
+    """Copies an error without its traceback, which would keep a call's frames alive."""
+    return type(error)(str(error))
+
+
 def _poll(own: weakref.ref[Follower]) -> None:
-    while follower := own():
+    while (follower := own()) and not follower.lost:
         follower.poll()
         del follower
         time.sleep(POLL_SECONDS)

@@ -23,12 +23,12 @@ from tonari.errors import (
 from tonari_index.changes.follower import Follower
 from tonari_index.changes.log.note import write_note
 from tonari_index.changes.log.records import Head, PendingWrite, Reader, Record
+from tonari_index.changes.log.stamps import stamp_for
 from tonari_index.changes.matching import OvertakenError, matching_keys
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.format.directory import Directory, version_number
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.manifest import Manifest
-from tonari_index.sets.store import new_stamp
 
 MAX_PENDING = 250_000
 """Changes that wait to be compacted. Each worker holds them in memory, and scans the vectors."""
@@ -73,6 +73,7 @@ class LogWriter:
         if change.vectors is not None and change.keys:
             self._check_vectors(change.keys, change.vectors)
         log = self._follower.log
+        log.store.binding.check_write()
         try:
             written = log.append(change.write_id, lambda read: self._prepare(change, read))
         except OvertakenError:
@@ -112,7 +113,7 @@ class LogWriter:
             change = change._replace(keys=matching_keys(change, ledger, read, is_shard))
         change = self._typed(change._replace(version=self._version), ledger)
         self._check_room(start, len(change.keys))
-        record = Record(start, follows, new_stamp(), change)
+        record = Record(start, follows, stamp_for(self._follower.log), change)
         if len(entry := record.encode() if change.keys else b"") > MAX_BYTES:
             raise past_bytes(len(entry))
         id, trimmed = (head.id, head.trimmed) if head.id else (secrets.token_hex(8), start)
@@ -161,7 +162,8 @@ class LogWriter:
         if head.version == self._version:
             return
         # A build tells only the store that it was given, and need not have been given this one.
-        if not head.id and version_number(head.version) < version_number(self._version):
+        is_unwritten = not head.id or not head.position
+        if is_unwritten and version_number(head.version) < version_number(self._version):
             current = self._directory.history()[0]
             if version_number(current) == version_number(self._version):
                 return

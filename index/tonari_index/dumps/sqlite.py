@@ -19,7 +19,7 @@ class SqliteDump:
 
     def __init__(self, store: SqliteStore) -> None:
         self._file, self._owner = SqliteFile(store.path, _HOLDS), store.owner
-        self._log = SqliteLog(store.path, store.owner)
+        self._log = SqliteLog(store)
         self._db: sqlite3.Connection | None = None
 
     def freeze(self) -> Head:
@@ -87,7 +87,7 @@ class SqliteDumper:
 
     def set_head(self, head: Head) -> None:
         with self._file.writing() as db:
-            SqliteLog(self._store.path, self._owner).write_head(db, head)
+            SqliteLog(self._store).write_head(db, head)
 
     def clear(self) -> None:
         if not self._store.path.exists():

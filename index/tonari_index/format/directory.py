@@ -6,7 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from tonari.errors import DamagedIndexError, SettingsError, TonariError, UnknownIndexError
+from tonari.errors import (
+    DamagedIndexError,
+    SetStoreError,
+    SettingsError,
+    TonariError,
+    UnknownIndexError,
+)
 from tonari_index.format.files import damaged
 from tonari_index.format.manifest import Manifest
 
@@ -94,7 +100,8 @@ class Directory:
             before = self.history()
             try:
                 return read(self.stored_as(version) if version else before[0])
-            except DamagedIndexError:
+            except (DamagedIndexError, SetStoreError):
+                # A compaction may also have trimmed the log past the files that it replaced.
                 if self.history() == before:
                     raise
 

@@ -19,7 +19,7 @@ FORMAT_VERSION = 2
 """The format that is written. Format 1 has the same files, and fewer fields in its manifest."""
 ROTATION = "lists.rotation.npy"
 """Where there is one, the lists hold each row's product with this matrix, not the row itself."""
-FEATURES = ("rotation", "dot", "live", "types")
+FEATURES = ("rotation", "dot", "live", "types", "identity")
 """The names in `requires` that this release understands."""
 MANIFEST = "manifest.json"
 LONG_INTEGERS = ".long"
@@ -65,6 +65,8 @@ class Live:
 
     version: str = ""
     """The name of the build, where these files are a compaction of it."""
+    log: str = ""
+    """The id of the log that continues these files. A stored manifest may lack it."""
     position: int = 0
     stamp: str = ""
     """The stamp of the last change that the files hold."""
@@ -126,6 +128,10 @@ class Manifest:
     metric: str = "cosine"
     users: int = 0
     live: Live | None = None
+    identity: str = ""
+    """The name under which a shared store files the index. Without one, it is the folder's."""
+    built_as: str = ""
+    """The version's name, where these files were given another identity since."""
 
     def write(self, folder: Path) -> str:
         """Returns the checksum, which goes into the version's name."""
@@ -168,7 +174,12 @@ class Manifest:
 
     def version_in(self, folder: str) -> str:
         """Gives the version's name, which stays the build's in a compaction's own folder."""
-        return (self.live and self.live.version) or folder
+        return (self.live and self.live.version) or self.built_as or folder
+
+    def identified(self, identity: str, folder: str) -> "Manifest":
+        """Describes the same version, which is stored in `folder`, as part of another index."""
+        new = replace(self, identity=identity, built_as=self.version_in(folder))
+        return replace(new, requires=features_of(new))
 
     def info(self, name: str, version: str, engine: str = IndexInfo.engine) -> IndexInfo:
         live = self.live or Live()
@@ -211,6 +222,7 @@ def features_of(manifest: Manifest) -> list[str]:
         "rotation": any(name.rpartition("/")[2] == ROTATION for name in manifest.files),
         "dot": manifest.metric == "dot",
         "live": is_live,
+        "identity": bool(manifest.identity),
         "types": is_live or any(name.endswith(f"{LONG_INTEGERS}.npy") for name in manifest.files),
     }
     return [it for it in FEATURES if used[it]]

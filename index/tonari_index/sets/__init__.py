@@ -5,19 +5,33 @@ from pathlib import Path
 
 from tonari.errors import SettingsError
 from tonari_index.format.directory import Directory, check_local
+from tonari_index.sets.binding import SETS_FILE, Binding
+from tonari_index.sets.identity import identity_of
 from tonari_index.sets.sqlite import SqliteStore
 from tonari_index.sets.store import SetStore
 
-SETS_FILE = "sets.sqlite"
+__all__ = ["SETS_FILE", "anchored", "open_store"]
 
 
-def open_store(directory: Directory, location: str | os.PathLike[str] | None) -> SetStore:
-    """Touches nothing until a set is used. Indexes that share a location keep their sets apart."""
-    if location is None:
-        # With no name, the sets follow a directory that is renamed or copied.
-        return SqliteStore(directory.path / SETS_FILE, "")
+def open_store(
+    directory: Directory, location: str | os.PathLike[str] | None, identity: str | None = None
+) -> SetStore:
+    """Touches no store until it is used. One that several indexes share files each by identity."""
+    identity = identity or identity_of(directory)
+    store: SetStore
     if str(location).startswith(("redis://", "rediss://")):
-        return _open_redis(str(location), directory.name)
+        store, is_beside = _open_redis(str(location), identity), False
+    else:
+        beside = directory.path / SETS_FILE
+        path = beside if location is None else _file_at(location)
+        is_beside = path.resolve() == beside.resolve()
+        # With no owner, the sets follow a directory that is renamed or copied.
+        store = SqliteStore(path, "" if is_beside else identity)
+    store.binding = Binding(directory, identity, store, is_beside)
+    return store
+
+
+def _file_at(location: str | os.PathLike[str]) -> Path:
     if "://" in str(location) or not str(location):
         raise SettingsError(
             "--sets takes the path of an SQLite file or of a folder for one, or a URL that starts "
@@ -25,9 +39,7 @@ def open_store(directory: Directory, location: str | os.PathLike[str] | None) ->
         )
     check_local(location)
     path = Path(location).absolute()
-    path = path / SETS_FILE if path.is_dir() or str(location).endswith(os.sep) else path
-    is_beside = path.resolve() == (directory.path / SETS_FILE).resolve()
-    return SqliteStore(path, "" if is_beside else directory.name)
+    return path / SETS_FILE if path.is_dir() or str(location).endswith(os.sep) else path
 
 
 def anchored(location: str | os.PathLike[str] | None) -> str | None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tonari._wire.rpcs.sets import SetChange, SetListing
 from tonari.errors import NewerFormatError, SetStoreError, TonariError, UnknownSetError, quote
+from tonari_index.sets.binding import Binding
 from tonari_index.sets.redis_link import RedisLink
 from tonari_index.sets.store import (
     AT_ONCE,
@@ -65,12 +66,26 @@ class _Read(NamedTuple):
 class RedisStore:
     """A `SetStore` in Redis, for replicas on several machines."""
 
+    is_remote = True
+    binding: Binding
+
     def __init__(self, url: str, owner: str) -> None:
         self.url, self._link = url, RedisLink(url, _SCRIPT, "the key sets")
         self.prefix = f"tonari:{{{owner}}}"
         self._heads = f"{self.prefix}:sets"
+        self.place, self.argument = self._link.place, self._link.argument
+
+    def mark(self, new: str | None = None) -> str:
+        if new is None:
+            return self._link.ask("get", f"{self.prefix}:store") or ""
+        self._link.ask("set", f"{self.prefix}:store", new)
+        return new
+
+    def check_durable(self) -> None:
+        self._link.check_durable()
 
     def change(self, change: SetChange) -> int:
+        self.binding.check_write()
         stamp = new_stamp()
         if change.action != "replace" or len(change.add) <= KEYS_PER_PIECE:
             return self._commit(change, stamp)
@@ -104,6 +119,7 @@ class RedisStore:
             raise self._lost(name)
 
     def sizes(self, listing: SetListing) -> dict[str, int]:
+        self.binding.check_read()
         if not self.has_sets():
             return {}
         sizes: dict[str, int] = {}
@@ -125,6 +141,7 @@ class RedisStore:
     def since(self, name: str, known: Revision | None, max_keys: float = math.inf) -> Delta:
         if max_keys == AT_ONCE:
             raise LongReadError
+        self.binding.check_read()
         head = self._link.ask("hget", self._heads, name)
         # Only the script can tell by the store's clock whether a key has expired.
         if known and head and self._parse(head)[0] == known and head.startswith(FORMAT):

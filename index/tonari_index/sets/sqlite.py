@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import shlex
 import sqlite3
 import time
 from collections.abc import Sequence
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple
 
 from tonari._wire.rpcs.sets import SetChange, SetListing
 from tonari.errors import SetStoreError
+from tonari_index.sets.binding import Binding
 from tonari_index.sets.sqlite_file import SqliteFile, has_all_tables
 from tonari_index.sets.store import (
     AT_ONCE,
@@ -51,11 +54,28 @@ class SqliteStore:
     A reader never writes, so it passes over expired keys, and the next changes clear them out.
     """
 
+    is_remote = False
+    binding: Binding
+
     def __init__(self, path: Path, owner: str) -> None:
         self.path, self.owner, self._file = path, owner, SqliteFile(path)
         self._nonblocking_file = SqliteFile(path, waits=False)
+        self.place = str(path.resolve())
+        self.argument = shlex.quote(self.place)
+
+    def mark(self, new: str | None = None) -> str:
+        if new is None:
+            return self._file.read(self._mark) or ""
+        with self._file.writing() as db:
+            db.execute("CREATE TABLE IF NOT EXISTS marks (owner TEXT PRIMARY KEY, mark BLOB)")
+            db.execute("REPLACE INTO marks VALUES (?, ?)", (self.owner, os.fsencode(new)))
+        return new
+
+    def check_durable(self) -> None:
+        """Every commit is synced."""
 
     def change(self, change: SetChange) -> int:
+        self.binding.check_write()
         with self._file.writing() as db:
             query = f"{_SET} WHERE {_IS_DUE} LIMIT {SWEPT_PER_CHANGE}"
             for other in db.execute(query, {"now": time.time()}).fetchall():
@@ -72,14 +92,17 @@ class SqliteStore:
             return 0 if change.action == "delete" else self._create(db, change)
 
     def sizes(self, listing: SetListing) -> dict[str, int]:
+        self.binding.check_read()
         return self._file.read(self._sizes, listing) or {}
 
     def keys(self, name: str) -> list[str]:
+        self.binding.check_read()
         if (keys := self._file.read(self._keys, name)) is None:
             raise unknown_set(name)
         return keys
 
     def since(self, name: str, known: Revision | None, max_keys: float = math.inf) -> Delta:
+        self.binding.check_read()
         file = self._nonblocking_file if max_keys == AT_ONCE else self._file
         try:
             delta = file.read(self._since, name, known, max_keys)
@@ -90,6 +113,12 @@ class SqliteStore:
         if delta is None:
             raise unknown_set(name)
         return delta
+
+    def _mark(self, db: sqlite3.Connection) -> str:
+        if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'marks'").fetchall():
+            return ""
+        found = db.execute("SELECT mark FROM marks WHERE owner = ?", (self.owner,)).fetchall()
+        return os.fsdecode(found[0][0]) if found else ""
 
     def _sizes(self, db: sqlite3.Connection, listing: SetListing) -> dict[str, int]:
         expired = "SELECT count(*) FROM ages WHERE set_id = sets.id AND expires <= :now"

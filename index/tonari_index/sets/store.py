@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from tonari._wire.rpcs.sets import SetChange, SetListing
 from tonari.errors import UnknownSetError, quote
+from tonari_index.sets.binding import Binding, Marked
 
 LOGGED_CHANGES = 20_000
 """A reader that is further behind than this many keys reads the whole set again."""
@@ -43,8 +44,13 @@ class LongReadError(Exception):
     """A set has more keys than the reader has time for just now. No caller ever sees this."""
 
 
-class SetStore(Protocol):
+class SetStore(Marked, Protocol):
     """Each method raises `SetStoreError` if the store cannot be used. Threads may share one."""
+
+    binding: Binding
+
+    def check_durable(self) -> None:
+        """Refuses a store that a crash would rob of acknowledged writes."""
 
     def change(self, change: SetChange) -> int:
         """Changes a set atomically and durably, and returns its new size."""

@@ -44,6 +44,9 @@ class LiveShards:
     def __init__(self, parts: list[LiveBackend]) -> None:
         self.parts, first = parts, parts[0]
         self.name, self.version, self.manifest = first.name, first.version, first.manifest
+        # They all read the same log, which the first can mend alone.
+        for part in parts[1:]:
+            part.follower.trail.keep_no_records()
 
     def view(self, at: int | None = None, least: int = 0) -> LocalShards:
         first = self.parts[0].view(at, least)

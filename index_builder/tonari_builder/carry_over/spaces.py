@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tonari.errors import DamagedIndexError, TonariError
 from tonari_builder.carry_over.likeness import Likeness, SourceVectors
-from tonari_index.changes.follower import LostLogError
+from tonari_index.changes.log.fit import LostLogError
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Live, Manifest
 from tonari_index.opening import each_part, live_parts

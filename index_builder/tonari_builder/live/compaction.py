@@ -17,8 +17,8 @@ from tonari_builder.query_samples import SAMPLES, read_samples
 from tonari_builder.threads import within_quota
 from tonari_builder.training.tuning import Goal, Tuner, is_about_search, with_searches
 from tonari_index.changes.backend import LiveBackend
-from tonari_index.changes.follower import LostLogError
 from tonari_index.changes.log import open_log
+from tonari_index.changes.log.fit import LostLogError
 from tonari_index.changes.log.note import checked_head, write_note
 from tonari_index.changes.log.records import Head
 from tonari_index.changes.writes import MAX_PENDING

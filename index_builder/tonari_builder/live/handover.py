@@ -20,6 +20,7 @@ from tonari_sources.errors import BuildError
 
 def declare(directory: Directory, log: ItemLog, version: str, limit: int | None) -> Head | None:
     """Stops the writes to any other version. Returns `None` if the log is past `limit`."""
+    log.store.binding.refuse_copy()
     (directory.path / DECLARED).write_text(version)
     if head := log.declare(version, limit):
         write_note(directory, log, head)

@@ -14,18 +14,18 @@ from tonari_builder import publish
 from tonari_builder.carry_over.deletions import keys_by_action
 from tonari_builder.carry_over.likeness import SourceVectors
 from tonari_builder.carry_over.spaces import find_space
+from tonari_builder.identifying import claimed_for_build, store_for_build
 from tonari_builder.live import handover
 from tonari_builder.live.compaction import fold, with_compaction
 from tonari_builder.live.folding import no_drift
 from tonari_builder.live.survey import surveyed
 from tonari_builder.training.tuning import Goal
 from tonari_index.changes.log import open_log
-from tonari_index.changes.log.note import NOTE, checked_head
+from tonari_index.changes.log.note import NOTE, checked_head, identified, started
 from tonari_index.changes.log.records import Head, Record
 from tonari_index.changes.writes import MAX_PENDING
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Live, Manifest
-from tonari_index.sets import open_store
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress
 
@@ -60,11 +60,11 @@ class Publisher:
                 f"--same-space needs --replay-since, or a live index in {directory.path}."
             )
         self.is_live = bool(live or self._before or (directory.path / NOTE).exists())
+        self._sets, self._store = sets, store_for_build(directory, sets, self.is_live)
         if not self.is_live:
             if self._since is not None:
                 raise BuildError(f"{directory.path} is not live, so it has no changes to replay.")
             return
-        self._store = open_store(directory, sets)
         self._log = open_log(self._store)
         self._start(self._head())
         if self._before:
@@ -81,11 +81,14 @@ class Publisher:
     ) -> IndexInfo:
         """`declared` are the types that the build was given, which a live index remembers."""
         directory = self._directory
+        # Again, since another first build may have given the directory its identity meanwhile.
+        self._store = store_for_build(directory, self._sets, self.is_live)
+        self._log, manifest = open_log(self._store), claimed_for_build(manifest, self._store)
         if not self.is_live:
             return manifest.info(directory.name, publish.publish(directory, folder, manifest, keep))
         # A compaction or a rollback may have come between.
         self._before = _current(directory)
-        before, head = self._before or Live(), self._head()
+        before, head = self._before or Live(), started(self._log, self._head())
         position, stamp = self._start(head)
         source = SourceVectors(folder, manifest)
         replayed = keys_by_action(self._log, position, head.position)
@@ -109,7 +112,7 @@ class Publisher:
         changes = self._notes(head.position - before.built_at, head.position - position)
         notes = [*manifest.notes, *space.notes, *changes]
         manifest = replace(manifest, live=surveyed(live, manifest, folder), notes=notes)
-        name = version = publish.store(directory, folder, manifest)
+        name = version = publish.store(directory, folder, identified(manifest, self._log, head))
         if head.position - position > MAX_REPLAYED:
             # As one that is not current, it remembers what it has skipped.
             name = fold(directory, name, self._store, self._head(), progress, is_current=False)

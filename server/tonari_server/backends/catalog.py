@@ -18,6 +18,7 @@ from tonari.errors import (
     InvalidQueryError,
     SettingsError,
     TonariError,
+    UnavailableError,
     UnknownIndexError,
     quote,
     quote_some,
@@ -26,7 +27,7 @@ from tonari.errors import (
 from tonari_index.format.directory import VERSION_NAME, Directory
 from tonari_index.format.files import Stamps, damaged
 from tonari_index.format.layout import folder_name
-from tonari_index.opening import LocalBackend, live_parts, open_version
+from tonari_index.opening import LocalBackend, is_lost, leave, live_parts, open_version
 from tonari_index.sets import open_store
 from tonari_server.admission.limits import Limiter
 from tonari_server.backends.overwrites import WriteAlarm
@@ -66,8 +67,16 @@ class ServedIndex:
         # For as long as anything reads a version: a long call may outlast its retirement.
         self._stamps: tuple[tuple[weakref.ref[LocalBackend], Stamps], ...] = ()
         self._lock = threading.Lock()
+        if self._sets.binding.is_beside:
+            self._sets.binding.serve()
         self.current = self._first(earlier)
         self._announce()
+
+    @property
+    def is_able(self) -> bool:
+        """Says whether it can answer. With a remote log it can, even while that is out of reach."""
+        followers = (it.follower for it in live_parts(self.current.backend))
+        return not any(it.lost or (it.fault and not it.log.is_remote) for it in followers)
 
     def if_open(self, version: str) -> OpenVersion | None:
         current = self.current
@@ -78,6 +87,15 @@ class ServedIndex:
         if opened and self._settings.shard is not None:
             # A router stays on a version until every shard has the next, however long that takes.
             retired[version] = opened, time.monotonic() + self._settings.grace
+        return opened
+
+    def regain(self, version: str) -> OpenVersion:
+        """Opens again a version that has lost its place in the log, or says why it cannot."""
+        if version in self._retired:
+            with self._lock:
+                self._retired = {name: it for name, it in self._retired.items() if name != version}
+        if is_lost((opened := self.catch_up_with(version)).backend):
+            raise UnavailableError(self._failure)
         return opened
 
     def catch_up_with(self, version: str) -> OpenVersion:
@@ -101,22 +119,24 @@ class ServedIndex:
         raise unknown_version(version, self.name, self.current.backend.version)
 
     def refresh(self) -> bool:
-        """Returns whether it moved to another version, or to a compaction of this one."""
-        before = self.current.stored_as
+        """Returns whether it moved to other files, or found its place in the log again."""
+        before = self.current.backend
         with self._lock:
             now, name = time.monotonic(), ""
             self._retired = {version: it for version, it in self._retired.items() if it[1] > now}
             try:
                 name = self._directory.history()[0]
-                if name == self.current.stored_as:
+                if name == self.current.stored_as and not is_lost(self.current.backend):
                     self._failure = ""
                 elif name != self._failed_version or now >= self._retry_at:
-                    kept = (it for it, _ in self._retired.values() if it.stored_as == name)
+                    leave(self.current.backend)
+                    sound = (it for it, _ in self._retired.values() if not is_lost(it.backend))
+                    kept = (it for it in sound if it.stored_as == name)
                     self._switch(next(kept, None) or self._directory.with_current(self._open))
             except Exception as error:
                 self._failed(name, error)
             self._keep_up()
-        return self.current.stored_as != before
+        return self.current.backend is not before
 
     def _keep_up(self) -> None:
         """Reads the log ahead of queries, so that none has much to read, however few come."""
@@ -171,6 +191,7 @@ class ServedIndex:
         # Taken before the check, so that no write can fall between the two.
         stamps = Stamps(paths)
         backend = open_version(self._directory, version, self._sets, shard, engine)
+        self._claim_store()
         if path := stamps.overwritten():
             raise damaged(path, "is being written to")
         self._stamps = (*(it for it in self._stamps if it[0]()), (weakref.ref(backend), stamps))
@@ -184,13 +205,22 @@ class ServedIndex:
         size = IndexSize(*shape, flat, len(manifest.attributes), manifest.metric)
         return OpenVersion(backend, Limiter(self._settings.limits, size), version)
 
+    def _claim_store(self) -> None:
+        if not (binding := self._sets.binding).is_beside:
+            binding.claim_if_reachable()
+        else:
+            binding.check()
+
     def _switch(self, new: OpenVersion) -> None:
-        old = self.current.backend.version
+        old, was_lost = self.current.backend.version, is_lost(self.current.backend)
         if old != new.backend.version:
             self._retire(self.current, self._settings.grace)
         self.current, self._failure, self._failed_version = new, "", ""
         if old == new.backend.version:
-            log.info("Switched %s to a compaction of version %s.", self.name, old)
+            if was_lost:
+                log.info("Found the place of %s in its log again.", self.name)
+            else:
+                log.info("Switched %s to a compaction of version %s.", self.name, old)
             return
         self._announce()
         self._metrics.swapped(self.name)
@@ -209,7 +239,9 @@ class ServedIndex:
             self._failure, self._retry_in = str(error), FIRST_RETRY
             self._metrics.swap_failed(self.name)
             log.error("%s stays at %s. %s", self.name, self.current.backend.version, error)
-        self._failed_version, self._retry_at = version, time.monotonic() + self._retry_in
+        # One that answers nothing has no reason to wait long.
+        wait = WATCH_EVERY if is_lost(self.current.backend) else self._retry_in
+        self._failed_version, self._retry_at = version, time.monotonic() + wait
         self._retry_in = min(2 * self._retry_in, LAST_RETRY)
 
 
@@ -250,6 +282,9 @@ class Catalog:
 
     def overwritten(self) -> Path | None:
         return next(filter(None, (it.overwritten() for it in self.served.values())), None)
+
+    def is_able(self) -> bool:
+        return all(it.is_able for it in self.served.values())
 
     def refresh(self) -> None:
         for served in self.served.values():

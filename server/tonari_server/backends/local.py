@@ -1,16 +1,17 @@
 """Answering from the indexes of this process, in the turns that the lanes give."""
 
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.cost import FREE, Cost
 from tonari._core.steps import Steps, run
 from tonari._wire.rpc import Rpc
-from tonari.errors import TonariError
+from tonari.errors import TonariError, UnavailableError
 from tonari.result import Result
 from tonari_index.changes.backend import write_to_latest
+from tonari_index.changes.log.fit import LostLogError
 from tonari_index.opening import View, live_parts
 from tonari_index.sets.cache import reading_at_most
 from tonari_index.sets.store import AT_ONCE, LongReadError
@@ -117,7 +118,12 @@ class LocalAnswerer:
             if any(it.needs_remote_read(max(at or 0, least)) for it in followers):
                 yield (read_in := lanes.SHORT_WITH_SETS)
             # All of a call's steps see one snapshot.
-            backend = opened.backend.view(at, least)
+            try:
+                backend = opened.backend.view(at, least)
+            except LostLogError:
+                yield (read_in := lanes.LOADS)
+                with _as_outage():
+                    backend = served.regain(version).backend.view(at, least)
         else:
             backend = opened.backend.view()
         dimensions = opened.limiter.size.dimensions
@@ -139,9 +145,19 @@ class LocalAnswerer:
 def _answer(served: ServedIndex, backend: View, rpc: Rpc[Any, Any], call: Any) -> Any:
     if not rpc.logged:
         return answer_unless_long_read(backend, rpc, call)
-    return write_to_latest(
-        lambda: run(served.current.backend.answer(rpc, call)), served.refresh, not call.version
-    )
+    with _as_outage():
+        return write_to_latest(
+            lambda: run(served.current.backend.answer(rpc, call)), served.refresh, not call.version
+        )
+
+
+@contextmanager
+def _as_outage() -> Iterator[None]:
+    """Sends the caller of a worker that has lost its place in the log to another."""
+    try:
+        yield
+    except LostLogError as error:
+        raise UnavailableError(str(error)) from None
 
 
 def _catch_up(rpc: Rpc[Any, Any], served: ServedIndex, version: str) -> OpenVersion:

@@ -45,6 +45,7 @@ ORPHAN_SECONDS = 2.0
 # A thread that wants the GIL waits this long for it, at each step. The default is 5 ms.
 SWITCH_INTERVAL = 0.0005
 RETRY_SECONDS = 1.0
+HEALTH_EVERY = 0.05
 
 
 def work(
@@ -103,13 +104,19 @@ def work(
 
     watcher = threading.Thread(target=watch, args=[catalog.held()], name="watcher")
 
+    async def tell_health() -> None:
+        # Not the watcher's job, since that is busy while it recovers.
+        while not isinstance(answerer, Router):
+            health.set_able(catalog.is_able())
+            await asyncio.sleep(HEALTH_EVERY)
+
     async def main() -> None:
         signalled = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         if isinstance(answerer, Router):
             await answerer.upstream.start(health, restarted=settings.held is not None)
-        flushing = asyncio.create_task(recent.keep_flushing())
+        chores = [asyncio.create_task(it) for it in (recent.keep_flushing(), tell_health())]
         port = _offered_port(settings)
         own = pb.GetInfoResponse(worker=worker, workers=settings.workers, http_port=port)
         servers = await _listen(
@@ -123,7 +130,8 @@ def work(
         await signalled.wait()
         health.stop()
         await asyncio.gather(*(it.stop(settings.grace) for it in servers))
-        flushing.cancel()
+        for chore in chores:
+            chore.cancel()
 
     try:
         uvloop.run(main())

@@ -120,7 +120,10 @@ def test_only_vectors_that_gain_by_it_are_rotated(usual, tmp_path):
     assert build(vectors, tmp_path / "index", keys=names(len(vectors))).kind == "ivf"
     index = Index.open(tmp_path / "index")
     assert not any(index.most_similar(key).exact for key in names(50))
-    for path, expected in ((tmp_path / "index", (2, ["rotation"])), (usual[0], (2, []))):
+    for path, expected in (
+        (tmp_path / "index", (2, ["rotation", "identity"])),
+        (usual[0], (2, ["identity"])),
+    ):
         manifest = json.loads(next(path.glob("versions/*/manifest.json")).read_text())
         assert (manifest["format_version"], manifest.get("requires")) == expected
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from tests.redis_server import RedisServer
-from tonari_index.changes.log import sqlite
+from tonari_index.changes.log import open_log, sqlite
 from tonari_index.changes.log.records import PendingWrite
-from tonari_index.changes.log.redis import RedisLog
-from tonari_index.changes.log.sqlite import SqliteLog
+from tonari_index.format.directory import Directory
+from tonari_index.sets import open_store
 
 STORED = Path(__file__).parents[2] / "stored"
 
@@ -20,10 +20,14 @@ STORED = Path(__file__).parents[2] / "stored"
 @pytest.fixture(params=["sqlite", "redis"])
 def log(request, tmp_path):
     if request.param == "sqlite":
-        yield SqliteLog(tmp_path / "sets.sqlite", "")
+        yield log_in(tmp_path / "sets.sqlite", "shop")
     else:
-        with RedisServer("--appendonly", "yes") as redis:
-            yield RedisLog(redis.url, "tonari:{shop}")
+        with RedisServer() as redis:
+            yield log_in(redis.url, "shop")
+
+
+def log_in(place, identity):
+    return open_log(open_store(Directory("nowhere"), place, identity))
 
 
 def append(log, entry, items=3):
@@ -56,7 +60,7 @@ def test_the_first_record_within_a_size(log):
 
 def test_the_size_of_many_records_is_judged_from_a_sample(tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite, "RECORDS_MEASURED", 200)
-    log, other = (SqliteLog(tmp_path / "sets.sqlite", it) for it in "ab")
+    log, other = (log_in(tmp_path / "sets.sqlite", it) for it in "ab")
     for _ in range(300):
         append(log, b"x" * 100, items=1)
         append(other, b"x" * 900)
@@ -67,7 +71,7 @@ def test_the_size_of_many_records_is_judged_from_a_sample(tmp_path, monkeypatch)
 def test_trimmed_text_leaves_the_file_and_its_wal(tmp_path, stored):
     if stored:
         shutil.copy(STORED / stored, tmp_path / "sets.sqlite")
-    log, reader = (SqliteLog(tmp_path / "sets.sqlite", "other") for _ in range(2))
+    log, reader = (log_in(tmp_path / "sets.sqlite", "other") for _ in range(2))
     for _ in range(2):
         line = [append(log, b"secret" * size) for size in (1, 90, 700, 900_000, 2)][-1]
         append(log, b"public" * 2_000)
@@ -84,7 +88,7 @@ def test_a_lazy_trim_leaves_the_room_to_busy_writers_only(tmp_path, monkeypatch)
     monkeypatch.setattr(sqlite, "QUIET_SECONDS", 600)
     monkeypatch.setattr(sqlite, "REFILLING_SECONDS", 600)
     monkeypatch.setattr(sqlite, "ERASED_EVERY", 10**12)
-    log = SqliteLog(tmp_path / "sets.sqlite", "")
+    log = log_in(tmp_path / "sets.sqlite", "shop")
     line = append(log, b"secret" * 100_000)
     append(log, b"public" * 100_000)
     assert not log.trim(line, lazily=True)
@@ -94,8 +98,8 @@ def test_a_lazy_trim_leaves_the_room_to_busy_writers_only(tmp_path, monkeypatch)
 
 
 def test_a_full_redis_can_be_trimmed():
-    with RedisServer("--appendonly", "yes") as redis:
-        log = RedisLog(redis.url, "tonari:{shop}")
+    with RedisServer() as redis:
+        log = log_in(redis.url, "shop")
         end = [append(log, b"x" * 500_000) for _ in range(8)][-1]
         redis.client.config_set("maxmemory", 1)
         assert log.trim(log.first_within(500_000))

@@ -270,7 +270,7 @@ def test_what_depends_on_the_rules_of_types_is_closed_to_a_reader_without_them(t
     [entry] = open_log(open_store(directory, None)).read(0)[1]
     assert entry.startswith(b"[2,")
     compact(path)
-    assert requires() == ["live", "types"]
-    for live, required in ((True, ["live", "types"]), (False, [])):
+    assert requires() == ["live", "types", "identity"]
+    for live, required in ((True, ["live", "types", "identity"]), (False, ["identity"])):
         shop((directory := Directory(tmp_path / f"dated-{live}")).path, live=live)
         assert requires() == required

@@ -18,9 +18,9 @@ FILLER = [f"filler-{number}" for number in range(30_000)]
 HALF = sum(map(len, FILLER)) // 2
 
 
-@pytest.fixture(scope="module")
-def shop(tmp_path_factory):
-    return build_shop(tmp_path_factory.mktemp("large") / "shop")
+@pytest.fixture
+def shop(tmp_path):
+    return build_shop(tmp_path / "shop")
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def test_a_replacement_is_unseen_until_it_is_whole_and_then_stays(shop, redis):
     with stalling(redis, look) as url:
         assert Index.open(shop, sets=url).replace_set("s", ["k2", *FILLER, "k2"]) == len(FILLER) + 1
     assert members(reader, "s") == {"k2"}
-    assert [redis.client.ttl(key) for key in redis.client.scan_iter()] == [-1, -1, -1]
+    assert [redis.client.ttl(key) for key in redis.client.scan_iter()] == [-1] * 4
 
 
 def test_a_replacement_whose_first_pieces_expire_changes_nothing(shop, redis):

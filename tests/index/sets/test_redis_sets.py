@@ -9,22 +9,22 @@ import pytest
 
 from harness.fleet import route, shard_servers
 from harness.programs import Server, wait_for
-from tests.index.sets.shop import build_shop, members
-from tests.redis_server import RedisServer
+from tests.index.sets.shop import build_shop, identity, members, without_identity
+from tests.redis_server import FORGETFUL, RedisServer
 from tonari import Client, NewerFormatError, SetStoreError, SettingsError, UnknownSetError
 from tonari_index import Index
 
 PASSWORD = "8642sesame"
 
 
-@pytest.fixture(scope="module")
-def shop(tmp_path_factory):
-    return build_shop(tmp_path_factory.mktemp("redis") / "shop")
+@pytest.fixture
+def shop(tmp_path):
+    return build_shop(tmp_path / "shop")
 
 
 @pytest.fixture
 def redis():
-    with RedisServer(password=PASSWORD) as server:
+    with RedisServer(*FORGETFUL, password=PASSWORD) as server:
         yield server
 
 
@@ -124,7 +124,7 @@ def test_a_hung_redis_is_an_error_until_it_returns(shop, redis):
 def test_an_evicted_set_is_not_an_empty_one(shop, redis):
     index = Index.open(shop, sets=redis.url)
     index.replace_set("s", ["k1", "k2"])
-    assert redis.client.delete("tonari:{shop}:keys:s") == 1
+    assert redis.client.delete(f"tonari:{{{identity(shop)}}}:keys:s") == 1
     for use in (lambda: members(index, "s"), lambda: index.update_set("s", "k3")):
         with pytest.raises(SetStoreError, match="evicted"):
             use()
@@ -154,7 +154,7 @@ def test_a_full_redis_refuses_a_change_whole(shop, redis):
 
 
 def test_a_lost_list_of_sets_neither_empties_nor_wipes_them(tmp_path, redis):
-    index = Index.open(build_shop(tmp_path / "shop[1]"), sets=redis.url)
+    index = Index.open(without_identity(build_shop(tmp_path / "shop[1]")), sets=redis.url)
     for name in ("s", "t"):
         index.replace_set(name, ["k1", "k2"])
     assert members(index, "s") == {"k1", "k2"}
@@ -194,7 +194,7 @@ def test_the_stored_layout_still_opens(shop, redis):
     """Never change these entries: they stand for those that users have."""
     redis.client.hset("tonari:{shop}:sets", mapping={"s": "1 0123456789abcdef 7 2", "later": "9 ?"})
     redis.client.sadd("tonari:{shop}:keys:s", "k1", "k2")
-    index = Index.open(shop, sets=redis.url)
+    index = Index.open(without_identity(shop), sets=redis.url)
     assert members(index, "s") == {"k1", "k2"}
     assert index.update_set("s", add="k3") == 3
     for use in (lambda: members(index, "later"), lambda: index.replace_set("later", "k1")):

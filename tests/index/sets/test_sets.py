@@ -38,7 +38,7 @@ def shop(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def served(tmp_path_factory):
+def served(tmp_path_factory, store):
     return build_shop(tmp_path_factory.mktemp("served") / "served")
 
 

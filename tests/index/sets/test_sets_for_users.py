@@ -1,12 +1,14 @@
 """Expiry, a cap, reading back and listing, alike in both stores."""
 
 import random
+import shutil
 import sqlite3
 import time
 from functools import partial
 
 import pytest
 
+from tests.index.sets.shop import identity
 from tests.oracle import keys_of
 from tests.redis_server import RedisServer
 from tests.samples import clustered, names
@@ -18,9 +20,9 @@ from tonari_index.sets.redis import RedisStore
 KEYS, SHORT, LONG = names(600), 0.3, 600
 
 
-@pytest.fixture(scope="module")
-def path(tmp_path_factory):
-    build(clustered(600, 4), path := tmp_path_factory.mktemp("users") / "shop", keys=KEYS)
+@pytest.fixture
+def path(tmp_path):
+    build(clustered(600, 4), path := tmp_path / "shop", keys=KEYS)
     return path
 
 
@@ -106,14 +108,15 @@ def test_sets_are_listed_by_prefix_and_limit(index):
 
 def test_a_set_that_no_one_asks_for_is_cleared_out_by_other_changes(path, tmp_path):
     with RedisServer() as redis:
-        both = [Index.open(path, sets=it) for it in (redis.url, tmp_path / "sets.sqlite")]
+        other = shutil.copytree(path, tmp_path / "other" / "shop")
+        both = [Index.open(path, sets=redis.url), Index.open(other, sets=tmp_path / "sets.sqlite")]
         for index in both:
             index.update_set("idle", KEYS, ttl=SHORT)
         time.sleep(SHORT)
         for index in both:
             index.update_set("other", "k1")
         assert not redis.client.keys("*idle")
-        assert redis.client.hkeys("tonari:{shop}:sets") == ["other"]
+        assert redis.client.hkeys(f"tonari:{{{identity(path)}}}:sets") == ["other"]
     with sqlite3.connect(tmp_path / "sets.sqlite") as db:
         counts = [db.execute(f"SELECT count(*) FROM {it}").fetchone() for it in ("members", "ages")]
     assert counts == [(1,), (1,)]

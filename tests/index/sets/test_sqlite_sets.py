@@ -14,7 +14,7 @@ import pytest
 from harness import programs
 from harness.programs import Server
 from tests.index.sets.kill_writes import kill_writes
-from tests.index.sets.shop import KEYS, build_shop, members
+from tests.index.sets.shop import KEYS, build_shop, members, without_identity
 from tonari import Client, NewerFormatError, SetStoreError, UnknownSetError
 from tonari_index import Index
 from tonari_index.sets.cache import reading_at_most
@@ -166,6 +166,7 @@ def test_the_stored_file_still_opens(tmp_path):
     assert members(beside, "out_of_stock") == {"k1", "k3", "k7", "k8"}
     assert beside.update_set("out_of_stock", add="k4", remove="007") == 5
     assert members(beside, "out_of_stock") == {"k1", "k3", "k4", "k8"}
+    shop = without_identity(build_shop(tmp_path / "other" / "shop"))
     elsewhere = Index.open(shop, sets=shutil.copyfile(STORED, tmp_path / "shared.sqlite"))
     assert elsewhere.list_sets() == {"region_eu": 2}
     assert members(elsewhere, "region_eu") == {"k5", "k6"}

@@ -8,10 +8,10 @@ from tonari_index.sets.store import SetStore
 
 def open_log(store: SetStore) -> ItemLog:
     if isinstance(store, SqliteStore):
-        return SqliteLog(store.path, store.owner)
+        return SqliteLog(store)
     # redis-py is an extra, which this store has already found.
     from tonari_index.changes.log.redis import RedisLog
     from tonari_index.sets.redis import RedisStore
 
     assert isinstance(store, RedisStore)
-    return RedisLog(store.url, store.prefix)
+    return RedisLog(store)

@@ -1,47 +1,97 @@
-"""A file in the index's directory that names its log, so that no one reads another store's."""
+"""Finding an index's log in the store that was given, and starting one."""
 
 import os
+import secrets
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 
-from tonari.errors import SetStoreError
-from tonari_index.changes.log.records import Head, ItemLog
+from tonari_index.changes.log import open_log
+from tonari_index.changes.log.fit import (
+    ELSEWHERE,
+    NOTE,
+    RETIRED,
+    check_id,
+    log_id,
+    lost,
+    read_note,
+)
+from tonari_index.changes.log.mending import mend
+from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.format.directory import Directory
-from tonari_index.sets import SETS_FILE
+from tonari_index.format.manifest import Manifest
+from tonari_index.sets import open_store
+from tonari_index.sets.binding import OtherStoreError
+from tonari_index.sets.identity import current_manifest
 
-NOTE = "CHANGES"
-# In place of the id of a log that has had no write, but is known not to be beside the index.
-ELSEWHERE = "-"
+__all__ = ["NOTE", "checked_head", "identified", "retire", "started", "write_note"]
 
 
 def write_note(directory: Directory, log: ItemLog, head: Head) -> None:
     """Records which log the index uses. A directory that is read-only goes without."""
     path, new = directory.path / NOTE, directory.path / f".{NOTE}.{os.getpid()}"
     with suppress(OSError):
-        id = head.id or ("" if _is_beside(directory, log) else ELSEWHERE)
-        if id and _read_note(directory)[0] in ("", ELSEWHERE):
+        id = head.id or ("" if log.store.binding.is_beside else ELSEWHERE)
+        if id and read_note(directory).id in ("", ELSEWHERE):
             new.write_text(f"{id} {log.place}\n", "utf-8", "replace")
             new.replace(path)
 
 
-def checked_head(directory: Directory, log: ItemLog) -> Head:
-    (id, place), head = _read_note(directory), log.read(2**62)[0]
-    if _is_beside(directory, log) if id == ELSEWHERE else id not in ("", head.id):
-        raise SetStoreError(
-            f"The changes to {directory.name} are logged in {place}, and {log.place} does not "
-            f"hold that log. Pass its place as --sets. If it is lost, delete "
-            f"{directory.path / NOTE} to go on from the last compaction."
-        )
+def checked_head(directory: Directory, log: ItemLog, manifest: Manifest | None = None) -> Head:
+    """Gives the head of the index's log, which it mends if the files are ahead of it.
+
+    The files are those of `manifest`, or else the current ones.
+    """
+    manifest = manifest or current_manifest(directory)
+    has_store, head = log.store.binding.check(), log.read(END)[0]
+    if not head.id and not log.store.binding.is_beside:
+        if not has_store:
+            _take_unwritten(directory, log, head, log_id(directory, manifest))
+        # Another worker may have just done that.
+        head = log.read(END)[0]
+    check_id(directory, manifest, log, head)
+    if head.id and manifest and manifest.live and head.position < manifest.live.position:
+        mend(directory, log)
+        if (head := log.read(END)[0]).position < manifest.live.position:
+            raise lost(log, head, manifest.live.position)
     return head
 
 
-def _read_note(directory: Directory) -> tuple[str, str]:
-    try:
-        id, _, place = (directory.path / NOTE).read_text("utf-8", "replace").strip().partition(" ")
-    except FileNotFoundError:
-        return "", ""
-    return id, place
+def started(log: ItemLog, head: Head) -> Head:
+    """Starts the log at `head` if there is none, so that its absence means that it was lost."""
+    if head.id:
+        return head
+    new = Head(secrets.token_hex(8), "", head.position, head.stamp, head.position)
+    log.rewrite(Head(), new, [], restarts=True)
+    return log.read(END)[0]
 
 
-def _is_beside(directory: Directory, log: ItemLog) -> bool:
-    return Path(log.place).resolve() == (directory.path / SETS_FILE).resolve()
+def identified(manifest: Manifest, log: ItemLog, head: Head) -> Manifest:
+    """Names the index and its log in a live manifest, so that no copy opens without that log."""
+    assert manifest.live
+    live = replace(manifest.live, log=head.id)
+    return replace(manifest, identity=log.store.binding.identity, live=live)
+
+
+def retire(log: ItemLog, head: Head, successor: str) -> bool:
+    """Ends a log that has moved, unless it has gone past `head`. Its followers stop answering."""
+    left = Head(RETIRED, successor, head.position, RETIRED, head.position)
+    return log.rewrite(head, left, [], restarts=True)
+
+
+def _take_unwritten(directory: Directory, log: ItemLog, head: Head, id: str) -> None:
+    """Brings over the log that a build without --sets has started, while nothing is in it."""
+    binding = log.store.binding
+    beside = open_log(open_store(directory, None, binding.identity))
+    if not id or (unwritten := beside.read(END)[0]).id != id or unwritten.position:
+        return
+    if not os.access(directory.path, os.W_OK):
+        # It could not remember this store, and would start again if the store lost the log.
+        move = beside.store.binding.command("move", "--to", log.store.argument)
+        raise OtherStoreError(
+            f"{directory.path} was built without --sets, and is read-only here. Build it with "
+            f"--sets or, where it can be written to, run: `{move}`"
+        )
+    binding.refuse_if_served()
+    log.rewrite(head, unwritten, [], restarts=True)
+    if binding.claim():
+        retire(beside, unwritten, log.place)

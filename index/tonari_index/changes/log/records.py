@@ -1,7 +1,7 @@
 """What a log holds, and what it offers. A position counts changed items, not calls."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from tonari._core.items import ItemChange
 from tonari._wire.rpcs.items import Written
 from tonari.errors import NewerFormatError
+from tonari_index.sets.store import SetStore
 
 FORMAT = 2
 """The format that is written. A record of format 1 lacks the types and the space."""
@@ -16,13 +17,15 @@ REMEMBERED_WRITES = 3_600
 """For so many seconds, a write that is sent again is not made again."""
 BYTES_PER_READ = 4 << 20
 _LATER_FIELDS = "declared", "forgotten", "space"
+END = 2**62
+"""A position past any log's end, from which a read gives only the head."""
 
 
 class Head(NamedTuple):
     """The state of a log."""
 
     id: str = ""
-    """The log's identity, which is empty until its first write."""
+    """The log's identity, which is empty where there is no log."""
     version: str = ""
     """The build that may write to it."""
     position: int = 0
@@ -65,6 +68,8 @@ class Record(NamedTuple):
         return cls(start, follows, stamp, change)
 
 
+Entries: TypeAlias = Sequence[tuple[int, bytes]]
+"""Encoded records, each with its start."""
 Reader: TypeAlias = Callable[[int], tuple[Head, list[bytes]]]
 """Gives the head, and the first few entries from a position on."""
 
@@ -83,6 +88,7 @@ class PendingWrite(NamedTuple):
 class ItemLog(Protocol):
     """Each method raises `SetStoreError` if the store cannot be used. Threads may share one."""
 
+    store: SetStore
     place: str
     is_remote: bool
     """Whether asking it costs too much to do for each query."""
@@ -91,6 +97,12 @@ class ItemLog(Protocol):
 
     def append(self, write_id: str, prepare: Callable[[Reader], PendingWrite]) -> Written:
         """Appends atomically and durably. No other write follows what `prepare` last read."""
+
+    def rewrite(self, before: Head, after: Head, entries: Entries, restarts: bool) -> bool:
+        """Appends `entries`, or `restarts` with only those. Refuses if the head is not `before`."""
+
+    def remains(self, position: int) -> list[bytes]:
+        """Gives the first few entries from a position on, even if the head is lost."""
 
     def declare(self, version: str, most: int | None = None) -> Head | None:
         """Lets only this build write from now on. `None` if the log has gone past `most`."""

@@ -67,22 +67,46 @@ if action == "trim" then
     return dropped
 end
 
-local write = KEYS[5]
-local version, stamp, start, items, remembered, entry = unpack(ARGV, 2, 7)
-local earlier = remembered ~= "0" and redis.call("GET", write)
-if earlier then return earlier end
-if field("version") ~= version or field("stamp") ~= stamp then return false end
-
-if entry ~= "" then
+local function add(start, entry)
     -- First, since Redis holds only a script's first write to maxmemory.
     redis.call("XADD", entries, start .. "-1", "entry", entry)
     local clock, last = redis.call("TIME"), redis.call("ZRANGE", times, -1, -1, "WITHSCORES")[2]
     -- The times must keep the log's order, though the clock be set back.
     local now = math.max(clock[1] + clock[2] / 1e6, tonumber(last or 0))
     redis.call("ZADD", times, string.format("%.6f", now), string.format("%016.0f", start))
-    local trimmed = tonumber(field("trimmed")) or 0
-    for at, name in ipairs(FIELDS) do redis.call("HSET", head, name, ARGV[7 + at]) end
-    if trimmed > tonumber(ARGV[12]) then redis.call("HSET", head, "trimmed", trimmed) end
+end
+
+-- Takes the fields from the arguments, from `first` on. A trim may have come since they were read.
+local function write_head(first)
+    local trimmed = field("trimmed")
+    for at, name in ipairs(FIELDS) do redis.call("HSET", head, name, ARGV[first + at - 1]) end
+    if (tonumber(trimmed) or 0) > tonumber(ARGV[first + 4]) then
+        redis.call("HSET", head, "trimmed", trimmed)
+    end
+end
+
+local is_evicted = (tonumber(field("position")) or 0) > (tonumber(field("trimmed")) or 0)
+    and redis.call("EXISTS", entries) == 0
+
+if action == "rewrite" then
+    local id, stamp = field("id"), field("stamp")
+    if is_evicted then id, stamp = "", "" end
+    if id ~= ARGV[2] or stamp ~= ARGV[3] then return false end
+    if ARGV[4] == "1" then redis.call("UNLINK", head, entries, times, offsets) end
+    for at = 10, #ARGV, 2 do add(ARGV[at], ARGV[at + 1]) end
+    write_head(5)
+    return 1
+end
+
+local write = KEYS[5]
+local version, stamp, start, items, remembered, entry = unpack(ARGV, 2, 7)
+local earlier = remembered ~= "0" and redis.call("GET", write)
+if earlier then return earlier end
+if is_evicted or field("version") ~= version or field("stamp") ~= stamp then return false end
+
+if entry ~= "" then
+    add(start, entry)
+    write_head(8)
 end
 local written = items .. " " .. ARGV[10]
 if remembered ~= "0" then redis.call("SET", write, written, "EX", remembered) end

@@ -2,7 +2,8 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,14 @@ from tonari.errors import OverloadedError
 from tonari_index.changes.log.records import (
     BYTES_PER_READ,
     REMEMBERED_WRITES,
+    Entries,
     Head,
     PendingWrite,
     Reader,
 )
+from tonari_index.sets.redis import RedisStore
 from tonari_index.sets.redis_link import PATIENT_SECONDS, RedisLink
+from tonari_index.sets.store import SetStore
 
 _SCRIPT = Path(__file__).with_name("redis.lua").read_text()
 LONGEST_PAUSE = 0.005
@@ -26,14 +30,26 @@ class RedisLog:
 
     is_remote = True
 
-    def __init__(self, url: str, prefix: str) -> None:
-        self._link = RedisLink(url, _SCRIPT, "the log of changes", is_text=False)
-        self.place, self._prefix = self._link.place, f"{prefix}:changes"
+    def __init__(self, store: RedisStore) -> None:
+        self.store: SetStore = store
+        self._link = RedisLink(store.url, _SCRIPT, "the log of changes", is_text=False)
+        self.place, self._prefix = self._link.place, f"{store.prefix}:changes"
         self._keys = [f"{self._prefix}:{it}" for it in ("head", "entries", "times", "offsets")]
 
     def read(self, position: int) -> tuple[Head, list[bytes]]:
-        head = as_head(self._link.ask("hmget", self._keys[0], Head._fields))
-        return head, self._run("read", position, BYTES_PER_READ) if head.position > position else []
+        asked = ("HMGET", self._keys[0], *Head._fields), ("EXISTS", self._keys[1])
+        fields, has_entries = self._link.together(*asked)
+        if (head := as_head(fields)).position > head.trimmed and not has_entries:
+            # Redis has evicted them, and a head alone is no log.
+            return Head(), []
+        return head, self.remains(position) if head.position > position else []
+
+    def remains(self, position: int) -> list[bytes]:
+        return list(self._run("read", position, BYTES_PER_READ))
+
+    def rewrite(self, before: Head, after: Head, entries: Entries, restarts: bool) -> bool:
+        added: Iterable[Any] = chain.from_iterable(entries)
+        return bool(self._run("rewrite", before.id, before.stamp, int(restarts), *after, *added))
 
     def append(self, write_id: str, prepare: Callable[[Reader], PendingWrite]) -> Written:
         """Redis has no lock that a dead writer would give up, so one that lost a race repeats."""

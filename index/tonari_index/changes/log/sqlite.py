@@ -6,17 +6,19 @@ from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from itertools import accumulate, takewhile
-from pathlib import Path
 
 from tonari._wire.rpcs.items import Written
 from tonari_index.changes.log.records import (
     BYTES_PER_READ,
     REMEMBERED_WRITES,
+    Entries,
     Head,
     PendingWrite,
     Reader,
 )
+from tonari_index.sets.sqlite import SqliteStore
 from tonari_index.sets.sqlite_file import SqliteFile, has_all_tables
+from tonari_index.sets.store import SetStore
 
 # Few enough that a writer does not wait long for the lock.
 RECORDS_PER_TRIM, BYTES_PER_TRIM = 1_000, 16 << 20
@@ -33,9 +35,10 @@ class SqliteLog:
 
     is_remote = False
 
-    def __init__(self, path: Path, owner: str) -> None:
-        self.place, self._owner = str(path), owner
-        self._file = SqliteFile(path, "the log of changes")
+    def __init__(self, store: SqliteStore) -> None:
+        self.store: SetStore = store
+        self.place, self._owner = str(store.path), store.owner
+        self._file = SqliteFile(store.path, "the log of changes")
 
     def read(self, position: int) -> tuple[Head, list[bytes]]:
         return self._file.read(self._read, position) or (Head(), [])
@@ -58,6 +61,20 @@ class SqliteLog:
             query = f"DELETE FROM item_writes WHERE rowid IN ({oldest}) AND time < ?"
             db.execute(query, (now - REMEMBERED_WRITES,))
             return written
+
+    def rewrite(self, before: Head, after: Head, entries: Entries, restarts: bool) -> bool:
+        with self._file.writing() as db:
+            if (head := self.head_in(db)).stamp != before.stamp or head.id != before.id:
+                return False
+            if restarts:
+                db.execute("DELETE FROM item_changes WHERE owner = ?", (self._owner,))
+            records = ((self._owner, start, time.time(), entry) for start, entry in entries)
+            db.executemany("INSERT INTO item_changes VALUES (?, ?, ?, ?)", records)
+            self.write_head(db, after if restarts else after._replace(trimmed=head.trimmed))
+            return True
+
+    def remains(self, position: int) -> list[bytes]:
+        return self._file.read(lambda db: has_all_tables(db) and self._entries(db, position)) or []
 
     def declare(self, version: str, most: int | None = None) -> Head | None:
         with self._file.writing() as db:
@@ -150,13 +167,15 @@ class SqliteLog:
         db.execute("REPLACE INTO item_logs VALUES (?, ?, ?, ?, ?, ?)", (self._owner, *head))
 
     def _read(self, db: sqlite3.Connection, position: int) -> tuple[Head, list[bytes]]:
-        head, size = self.head_in(db), 0
-        entries: list[bytes] = []
-        if head.position > position:
-            query = "SELECT entry FROM item_changes WHERE owner = ? AND start >= ? ORDER BY start"
-            with closing(db.execute(query, (self._owner, position))) as found:
-                for (entry,) in found:
-                    entries.append(entry)
-                    if (size := size + len(entry)) > BYTES_PER_READ:
-                        break
-        return head, entries
+        head = self.head_in(db)
+        return head, self._entries(db, position) if head.position > position else []
+
+    def _entries(self, db: sqlite3.Connection, position: int) -> list[bytes]:
+        query = "SELECT entry FROM item_changes WHERE owner = ? AND start >= ? ORDER BY start"
+        entries, size = [], 0
+        with closing(db.execute(query, (self._owner, position))) as found:
+            for (entry,) in found:
+                entries.append(entry)
+                if (size := size + len(entry)) > BYTES_PER_READ:
+                    break
+        return entries
