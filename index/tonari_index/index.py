@@ -38,7 +38,7 @@ class _Origin(NamedTuple):
         def first(stored_as: str) -> LocalBackend | Following:
             opened = opener(stored_as)
             if opened.manifest.live or self.follow:
-                return Following(directory, (stored_as, opened), opener, self.follow)
+                return Following(directory, (stored_as, opened), opener, self.follow, self.sets)
             return opened
 
         return directory.with_version(self.version, first)
@@ -105,8 +105,13 @@ class Index(BlockingKeyedVectors):
             self._backend = cast(Backend, _Unusable(type(error), str(error)))
 
     def close(self) -> None:
-        """Lets go of the index's files. Later calls fail, as a closed `Client`'s do."""
-        self._backend, self._origin = _CLOSED, None
+        """Lets go of the index's files, once any compaction that its writes began has ended.
+
+        Later calls fail, as a closed `Client`'s do.
+        """
+        closed, self._backend, self._origin = self._backend, _CLOSED, None
+        if isinstance(closed, Following):
+            closed.close()
         _reopen.cache_clear()
 
 

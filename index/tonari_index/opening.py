@@ -1,22 +1,27 @@
 """Opening a version, and moving on to its compactions and to later builds."""
 
+import functools
 import os
 import threading
 import time
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
+from itertools import zip_longest
 from typing import TypeAlias
 
 from tonari._core.steps import Steps, done, run
 from tonari._wire.rpc import C, R, Rpc
 from tonari.errors import SettingsError, TonariError
 from tonari_index.changes.backend import LiveBackend, write_to_latest
+from tonari_index.changes.compactor import Compactor
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.fit import LostLogError, check_fit
 from tonari_index.changes.log.note import checked_head
+from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.format.directory import POINTER, Directory
 from tonari_index.format.files import Files, FileState, stat_of
-from tonari_index.format.layout import folder_name
+from tonari_index.format.layout import files_in
 from tonari_index.search.backend import SnapshotBackend
 from tonari_index.search.snapshot import open_snapshot
 from tonari_index.sets.cache import SetBitmaps
@@ -40,8 +45,12 @@ def open_version(
     sets: SetStore,
     shard: int | None = None,
     engine: str = "kernel",
+    previous: LocalBackend | None = None,
 ) -> LocalBackend:
-    """Opens all of a version, or one shard. Every file is checked before any is parsed."""
+    """Opens all of a version, or one shard. Every file is checked before any is parsed.
+
+    A live one takes over whichever segments of the `previous` are still the same files.
+    """
     name, manifest = directory.name, directory.manifest(stored_as)
     version, folder = manifest.version_in(stored_as), directory.folder(stored_as)
     count = len(manifest.shards)
@@ -53,19 +62,20 @@ def open_version(
     if shard is not None and shard >= count:
         has = f"the shards 0 to {count - 1}" if count else "no shards"
         raise SettingsError(f"There is no shard {shard}: version {version} of {name} has {has}.")
-    is_all, segments = shard is None and count > 0, {}
-    for number in range(count) if is_all else [shard]:
-        prefix = "" if number is None else f"{folder_name(number)}/"
-        own = (it for it in manifest.files if it.startswith(prefix))
-        files = Files(folder / prefix, {it.removeprefix(prefix): manifest.files[it] for it in own})
-        segments[number] = open_snapshot(version, manifest.of_shard(number or 0), files, engine)
+    is_all = shard is None and count > 0
+    numbers = range(count) if is_all else [shard]
     if manifest.live:
-        parts = [LiveBackend(directory, manifest, it, sets, n) for n, it in segments.items()]
+        same = live_parts(previous) if previous and previous.version == version else []
+        parts = []
+        for number, earlier in zip_longest(numbers, (it.stack for it in same)):
+            stack = Stack.open(folder, manifest, version, number, sets, engine, earlier)
+            parts.append(LiveBackend(directory, manifest, stack, sets, number))
         return LiveShards(parts) if is_all else parts[0]
-    views = [
-        SnapshotBackend(name, manifest, it, sets, SetBitmaps(sets, it.items.keys))
-        for it in segments.values()
-    ]
+    views = []
+    for number in numbers:
+        files = Files(*files_in(folder, manifest.files, number))
+        own = open_snapshot(version, manifest.of_shard(number or 0), files, engine)
+        views.append(SnapshotBackend(name, manifest, own, sets, SetBitmaps(sets, own.items.keys)))
     return LocalShards(views) if is_all else views[0]
 
 
@@ -92,6 +102,10 @@ def each_part(directory: Directory, stored_as: str, sets: SetStore) -> Iterator[
         yield open_version(directory, stored_as, sets, shard)
 
 
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+
+
 class Following:
     """A `Backend` that looks at the directory before each call. Threads may share one."""
 
@@ -99,8 +113,9 @@ class Following:
         self,
         directory: Directory,
         first: tuple[str, LocalBackend],
-        opener: Callable[[str], LocalBackend],
+        opener: Callable[..., LocalBackend],
         follows_builds: bool,
+        sets: str | None,
     ) -> None:
         self._directory, self._opener, self._follows = directory, opener, follows_builds
         self._stored_as, self._current = first
@@ -109,7 +124,9 @@ class Following:
         self._pointer = str(directory.path / POINTER)
         self._seen: FileState | None = None
         self._retry_at, self._process, self._lock = 0.0, os.getpid(), threading.Lock()
-        self.name = directory.name
+        self.name, self._compactor = directory.name, Compactor(directory, sets, _warn)
+        self.close = weakref.finalize(self, self._compactor.finish)
+        """Waits for any compaction that its writes began. So does the program's exit."""
 
     @property
     def version(self) -> str:
@@ -130,13 +147,13 @@ class Following:
 
     def _answer(self, rpc: Rpc[C, R], call: C) -> Steps[R]:
         if rpc.logged:
-            return done(
-                write_to_latest(
-                    lambda: run(self._current.answer(rpc, call)),
-                    lambda: self._refresh(waits=True),
-                    self._follows,
-                )
+            refresh = functools.partial(self._refresh, waits=True)
+            self._compactor.make_room(lambda: live_parts(self._current), refresh, call)
+            written = write_to_latest(
+                lambda: run(self._current.answer(rpc, call)), refresh, self._follows
             )
+            self._compactor.poll(live_parts(self._current))
+            return done(written)
         previous = self._previous
         is_earlier = previous and rpc.version(call) == previous.version != self.version
         return (previous if previous and is_earlier else self._current).answer(rpc, call)
@@ -159,7 +176,7 @@ class Following:
                 if is_lost(self._current):
                     raise
                 self._retry_at = time.monotonic() + RETRY_SECONDS
-                warnings.warn(f"{self.name} stays as it was. {error}", RuntimeWarning, stacklevel=1)
+                _warn(f"{self.name} stays as it was. {error}")
             finally:
                 self._lock.release()
         return self._current is not before
@@ -169,7 +186,7 @@ class Following:
         is_new = stored_as != self._stored_as or is_lost(self._current)
         if is_new and stored_as in self._directory.history():
             leave(self._current)
-            opened = self._opener(stored_as)
+            opened = self._opener(stored_as, previous=self._current)
             if opened.version != self.version:
                 self._previous_until = time.monotonic() + GRACE_SECONDS
                 self._previous = self._current

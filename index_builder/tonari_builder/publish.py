@@ -3,17 +3,21 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
+from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
 from tonari.errors import TonariError, quote_some
+from tonari_index.changes.compactor import LOCK, WANTED
+from tonari_index.changes.locks import await_lock
 from tonari_index.changes.log.note import NOTE
 from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Directory, version_number
-from tonari_index.format.files import Files, fingerprint
+from tonari_index.format.files import Files, Fingerprint, fingerprint
 from tonari_index.format.manifest import Manifest, features_of
 from tonari_index.sets import SETS_FILE
 from tonari_index.sets.identity import STORE_NOTE
@@ -25,25 +29,25 @@ DECLARED = ".declared"
 """Names the version that a live index's log was last told of from this directory."""
 # A build holds the first throughout and the second only for moments, so a rollback need not wait.
 BUILD_LOCK, POINTER_LOCK = ".lock", ".CURRENT.lock"
-# A compaction holds this one too. No one asked for it, so a build waits for it instead of failing.
-COMPACTION_LOCK = ".compaction.lock"
+LOG_LOCK = ".log.lock"
+"""Whoever needs the log as it is shares this lock, and a compactor trims only without them."""
 
 # What a directory may hold before its first version: our own leavings, and a file system's.
-_OWN_FILES = (NEW_POINTER, DECLARED, POINTER_LOCK, BUILD_LOCK, COMPACTION_LOCK)
+_OWN_FILES = (NEW_POINTER, DECLARED, POINTER_LOCK, BUILD_LOCK, LOG_LOCK, LOCK, WANTED)
 FOREIGN_FILES = ("lost+found", ".DS_Store", ".gitkeep")
 _HARMLESS = {VERSIONS, POINTER, NOTE, STORE_NOTE, *_OWN_FILES, *FOREIGN_FILES}
 _OURS = re.compile(rf"{VERSION_NAME.pattern}|{re.escape(STAGING)}")
 
 
 @contextmanager
-def staging(directory: Directory, is_compaction: bool = False) -> Iterator[Path]:
+def staging(directory: Directory) -> Iterator[Path]:
     """Yields an empty folder for the next version, while no other build can run."""
     path, folder = directory.path, directory.folder(STAGING)
-    try:
+    with disk_errors(directory, "build in"):
         _refuse_other_contents(directory)
         is_new = not path.exists()
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with _only_build(directory, is_compaction):
+        with _only_build(directory):
             # What a killed build left goes first, since the disk may be full of it.
             _clear(directory, _stored(directory))
             folder.mkdir()
@@ -54,13 +58,23 @@ def staging(directory: Directory, is_compaction: bool = False) -> Iterator[Path]
                 _clear(directory, stored)
                 if is_new and not (path / POINTER).exists():
                     _remove_if_empty(directory)
+
+
+@contextmanager
+def disk_errors(directory: Directory, work: str) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         # NumPy reports a short write with no error number.
         cause = error.strerror or f"{error}; perhaps the disk is full"
         raise BuildError(
-            f"Cannot {'compact' if is_compaction else 'build in'} {path}: {cause}. "
-            f"Any earlier version is as it was."
+            f"Cannot {work} {directory.path}: {cause}. Any earlier version is as it was."
         ) from None
+
+
+def holding_log(directory: Directory) -> BinaryIO:
+    """Gives a context in which no compactor of this directory trims the log."""
+    return await_lock(directory.path / LOG_LOCK, is_shared=True)
 
 
 def publish(directory: Directory, folder: Path, manifest: Manifest, keep: int) -> str:
@@ -69,19 +83,52 @@ def publish(directory: Directory, folder: Path, manifest: Manifest, keep: int) -
         return version
 
 
-def store(directory: Directory, folder: Path, manifest: Manifest, like: str = "") -> str:
+def store(
+    directory: Directory,
+    folder: Path,
+    manifest: Manifest,
+    like: str = "",
+    known: Mapping[str, Fingerprint] = MappingProxyType({}),
+) -> str:
     """Makes the staged folder whole and durable. A compaction is numbered `like` its build."""
-    paths = sorted(path for path in folder.rglob("*") if path.is_file())
-    _refuse_short_arrays(paths)
-    files = {path.relative_to(folder).as_posix(): fingerprint(path) for path in paths}
-    manifest = replace(manifest, files=files)
+    number = version_number(like) or max(map(version_number, _stored(directory)), default=0) + 1
+    return _name(directory, folder, f"{number}-{_finish(folder, manifest, known)}")
+
+
+def fingerprints(folder: Path, known: Mapping[str, Fingerprint]) -> dict[str, Fingerprint]:
+    """Reads the folder's files, but for those that are `known`."""
+    names = sorted(
+        f"{place}/{it}".removeprefix(f"{folder}/")
+        for place, _, own in os.walk(folder)
+        for it in own
+    )
+    _refuse_short_arrays([folder / it for it in names if it not in known])
+    return {it: known.get(it) or fingerprint(folder / it) for it in names}
+
+
+def link(paths: Iterable[Path], folder: Path) -> None:
+    """Files never change, so two versions can share one."""
+    for path in paths:
+        try:
+            os.link(path, folder / path.name)
+        except OSError:
+            shutil.copyfile(path, folder / path.name)
+
+
+def _finish(folder: Path, manifest: Manifest, known: Mapping[str, Fingerprint]) -> str:
+    """Writes the manifest, syncs the folder, and returns the checksum for its name."""
+    manifest = replace(manifest, files=fingerprints(folder, known))
     checksum = replace(manifest, requires=features_of(manifest)).write(folder)
-    number = max(map(version_number, _stored(directory)), default=0) + 1
-    version = f"{like.partition('-')[0] or number}-{checksum}"
     for path in (*folder.rglob("*"), folder):
-        sync(path)
+        # A file with several links was synced when it was first published.
+        if path.is_dir() or path.stat().st_nlink == 1:
+            sync(path)
+    return checksum
+
+
+def _name(directory: Directory, folder: Path, version: str) -> str:
     folder.rename(directory.folder(version))
-    sync(folder.parent)
+    sync(directory.path / VERSIONS)
     return version
 
 
@@ -93,26 +140,36 @@ def pointing(directory: Directory, name: str, keep: int) -> Iterator[None]:
         point_to(directory, [name, *_history(directory)][:keep])
 
 
-def substitute(directory: Directory, old: str, new: str) -> None:
+def substitute(directory: Directory, old: str, folder: Path, manifest: Manifest) -> None:
     """A compaction is no new model, so it takes the very place of the files that it replaces."""
+    new = f"{version_number(old)}-{_finish(folder, manifest, manifest.files)}"
     with FileLock(directory.path / POINTER_LOCK):
-        point_to(directory, [new if it == old else it for it in directory.history()])
+        if old not in (history := directory.history()):
+            return
+        _name(directory, folder, new)
+        point_to(directory, [new if it == old else it for it in history])
+    shutil.rmtree(directory.folder(old), ignore_errors=True)
+
+
+def clear_replaced(directory: Directory) -> None:
+    """Removes the folders that a killed compactor left, which have a kept version's number."""
+    with FileLock(directory.path / POINTER_LOCK):
+        kept, stored = directory.history(), _stored(directory)
+    for name in set(stored) - set(kept):
+        if version_number(name) in map(version_number, kept):
+            shutil.rmtree(directory.folder(name), ignore_errors=True)
 
 
 @contextmanager
-def _only_build(directory: Directory, is_compaction: bool) -> Iterator[None]:
-    """The operating system holds the locks, so a killed build leaves none behind."""
-    with ExitStack() as held, ExitStack() as while_entering:
-        if is_compaction or (directory.path / NOTE).exists():
-            compacting = FileLock(directory.path / COMPACTION_LOCK)
-            (held if is_compaction else while_entering).enter_context(compacting)
+def _only_build(directory: Directory) -> Iterator[None]:
+    """The operating system holds the lock, so a killed build leaves none behind."""
+    with ExitStack() as held:
         try:
             held.enter_context(FileLock(directory.path / BUILD_LOCK).acquire(blocking=False))
         except Timeout:
             raise BuildError(
                 f"Another build is writing to {directory.path}. Wait for it to finish."
             ) from None
-        while_entering.close()
         yield
 
 
@@ -160,9 +217,10 @@ def _stored(directory: Directory) -> list[str]:
 
 def _clear(directory: Directory, otherwise: list[str]) -> None:
     """Removes all but the versions that the pointer lists or, if it cannot be read, `otherwise`."""
-    # Read once and without the lock, as a rollback only ever shortens the list.
-    kept = _history(directory) or otherwise
-    for folder in list(directory.path.glob(f"{VERSIONS}/*")):
+    # A compactor names its folder, and points to it, within the lock.
+    with FileLock(directory.path / POINTER_LOCK):
+        kept, folders = _history(directory) or otherwise, list(directory.path.glob(f"{VERSIONS}/*"))
+    for folder in folders:
         if _OURS.fullmatch(folder.name) and folder.name not in kept:
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -12,10 +12,10 @@ from tonari._core.values import Floats
 from tonari_builder.training.drawing import Samples
 from tonari_index.format.files import Files
 from tonari_index.format.keys import write_key_table
-from tonari_index.format.layout import owner
+from tonari_index.format.layout import SOURCE_ROWS, owner
 from tonari_index.format.manifest import Manifest
 from tonari_index.search.inputs import LONGEST, SHORTEST
-from tonari_index.search.keyed import SOURCE_ROWS, USERS
+from tonari_index.search.keyed import USERS
 from tonari_index.search.vectors import NORMS, VECTORS, read_vectors
 from tonari_sources.errors import SourceError
 from tonari_sources.formats import without_unused_encoding

@@ -4,16 +4,15 @@ import tempfile
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tonari._core.attribute_types import check_types, from_parts
 from tonari._core.items import ItemChange, Values, as_value, check_distinct
-from tonari.errors import LimitError, TonariError, quote_some, unknown_keys
+from tonari.errors import TonariError, quote_some, unknown_keys
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.result import IndexInfo
-from tonari_index.changes.writes import COMPACT
 from tonari_index.format.attributes import Column, read_attribute, write_attribute
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
@@ -25,8 +24,6 @@ from tonari_sources.items import Items, source_columns
 from tonari_sources.reader import ItemOptions, ReadOptions, batched
 
 T = TypeVar("T")
-MakeRoom: TypeAlias = Callable[[], bool]
-"""A function that sees to a compaction, and says whether there was one."""
 
 # Well inside a server's default limit on a request.
 BYTES_PER_CALL, ITEMS_PER_CALL = 8 << 20, 10_000
@@ -42,7 +39,6 @@ def upsert_files(
     items: Path | None,
     about_items: ItemOptions,
     version: str | None,
-    make_room: MakeRoom,
 ) -> tuple[int, list[str]]:
     """Returns how many items there were, and notes. All is read and checked before any is sent."""
     info = target.info()
@@ -74,12 +70,12 @@ def upsert_files(
             build = version or (None if part.start else info.version)
             target.upsert(read.keys[part], own, attributes[part], build, types=declared)
 
-        _send(parts, write, make_room)
+        _send(parts, write)
     return len(read.keys), [*read.notes, *notes]
 
 
 def update_from_table(
-    target: BlockingKeyedVectors, path: Path, options: ItemOptions, make_room: MakeRoom
+    target: BlockingKeyedVectors, path: Path, options: ItemOptions
 ) -> tuple[int, list[str]]:
     """Each column is set for each item, and an empty cell clears it.
 
@@ -106,29 +102,21 @@ def update_from_table(
             own |= dict.fromkeys((fields[row] & columns.keys()) - own.keys() if fields else ())
     declared, parts = _declared(table, columns), _in_parts(values)
     _check_parts(target, ItemChange("update", keys, None, values, declared=declared), parts)
-    _send(
-        parts, lambda it: target.update_attributes(keys[it], values[it], types=declared), make_room
-    )
+    _send(parts, lambda it: target.update_attributes(keys[it], values[it], types=declared))
     return len(keys), notes + _new_attributes(known, values)
 
 
-def delete_keys(target: BlockingKeyedVectors, keys: list[str], make_room: MakeRoom) -> int:
+def delete_keys(target: BlockingKeyedVectors, keys: list[str]) -> int:
     _check_keys(target, keys)
-    return sum(_send(_in_parts(keys), lambda it: target.delete(keys[it]), make_room))
+    return sum(_send(_in_parts(keys), lambda it: target.delete(keys[it])))
 
 
-def _send(parts: Iterable[slice], write: Callable[[slice], T], make_room: MakeRoom) -> list[T]:
-    """A job may be larger than the backlog. If a call fails, it says how far it had come."""
+def _send(parts: Iterable[slice], write: Callable[[slice], T]) -> list[T]:
+    """If a call fails, it says how far it had come."""
     replies = []
     for part in parts:
         try:
-            while True:
-                try:
-                    replies.append(write(part))
-                    break
-                except LimitError as error:
-                    if not (part.start and COMPACT in str(error) and make_room()):
-                        raise
+            replies.append(write(part))
         except TonariError as error:
             done = f" The first {part.start:,} items were written, and it is safe to repeat them."
             raise type(error)(f"{error}{done * bool(part.start)}") from None

@@ -86,8 +86,8 @@ class Settings:
     workers: int = serving_flag(1, "Processes; one a core.", min=1, max=256)
     sets: str | None = None
     engine: str = "kernel"
-    compact: str | None = None
-    """The function that compacts, as `module:name`. A worker itself never imports the builder."""
+    compact: bool = True
+    """Whether it may seal and merge the segments of its live indexes."""
     grace: float = serving_flag(
         30.0, "Seconds left to a replaced version, and after SIGTERM.", min=0, max=DAY
     )

@@ -14,7 +14,7 @@ import pytest
 from tests.oracle import keys_of
 from tests.redis_server import RedisServer
 from tests.samples import build_approximate, clustered, names
-from tonari import LimitError, SetStoreError, UnknownVersionError, methods
+from tonari import SetStoreError, UnknownVersionError, methods
 from tonari._wire.rpcs import lookups
 from tonari_builder import BuildError, build, compact, create, publish
 from tonari_builder.live import replay
@@ -22,10 +22,8 @@ from tonari_builder.rollback import rollback
 from tonari_builder.stores import recover
 from tonari_builder.training import tuning
 from tonari_index import Index
-from tonari_index.changes import writes
 from tonari_index.format.directory import Directory
 from tonari_index.index import verify
-from tonari_jobs import loading
 
 VECTORS, ONE = clustered(40, 4), np.ones((1, 4))
 
@@ -204,7 +202,7 @@ def test_the_lists_are_kept_until_the_rows_have_doubled_and_recall_holds_through
             assert recall() >= 0.94
 
 
-def test_a_listing_that_a_compaction_overtakes_starts_again(tmp_path, monkeypatch):
+def test_a_listing_that_a_compaction_overtakes_skips_nothing(tmp_path, monkeypatch):
     shop(tmp_path)
     index, real = Index.open(tmp_path), lookups.RowRange
 
@@ -215,18 +213,7 @@ def test_a_listing_that_a_compaction_overtakes_starts_again(tmp_path, monkeypatc
 
     monkeypatch.setattr(methods, "KEYS_PER_CALL", 30)
     monkeypatch.setattr(lookups, "RowRange", overtaken)
-    assert index.list_keys() == names(40)[1:]
-
-
-def test_a_job_larger_than_the_backlog_compacts_as_it_goes(tmp_path, monkeypatch):
-    shop(tmp_path)
-    monkeypatch.setattr(writes, "MAX_PENDING", 10)
-    monkeypatch.setattr(loading, "ITEMS_PER_CALL", 4)
-    index = Index.open(tmp_path)
-    with pytest.raises(LimitError, match="The first 8 items were written"):
-        loading.delete_keys(index, names(30), lambda: False)
-    compact(tmp_path)
-    assert loading.delete_keys(index, names(30), lambda: compact(tmp_path)) == 22
+    assert index.list_keys() == names(40)
 
 
 def test_a_change_of_price_copies_no_vector(tmp_path):

@@ -10,9 +10,10 @@ import pytest
 from harness.programs import tonari
 from tests.samples import clustered, names
 from tonari_builder import BuildError, build, compact
-from tonari_builder.live import compaction, handover, replay
+from tonari_builder.live import handover, replay
 from tonari_builder.rollback import rollback
 from tonari_index import Index
+from tonari_index.changes import merge_policy
 from tonari_index.format.layout import owner
 
 KEYS, VECTORS, LONG_AGO = names(30), clustered(30, 4), "2020-01-01"
@@ -56,7 +57,7 @@ def test_a_rollback_that_would_undo_a_value_is_refused(shop, tmp_path, cure):
 
 
 def test_a_compacted_build_remembers_what_it_could_not_take(tmp_path, monkeypatch):
-    monkeypatch.setattr(compaction, "MAX_BEHIND", 0)
+    monkeypatch.setattr(merge_policy, "MAX_BEHIND", 0)
     for value in ("public", ["public"]):
         items = pd.DataFrame({"key": KEYS, "acl": [value] * 30})
         build(VECTORS, tmp_path, keys=KEYS, items=items, live=True)

@@ -13,8 +13,12 @@ from tonari_index import Index
 RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text())
 
 
+# Each is in CHANGELOG.md, with its upgrade step.
+CHANGED = ["$ tonari serve: --compact was (switch, None), and is (switch, True)"]
+
+
 def test_nothing_released_has_changed():
-    assert list(breaks(RELEASED, surface())) == []
+    assert list(breaks(RELEASED, surface())) == CHANGED
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ LIVE = "tests/index/changes/test_machine.py::test_an_index_with_lists"
 # The builds differ in how they read codes and vectors, so each of them runs these.
 OF_EVERY_BUILD = [
     *(f"tests/index/search/test_{it}.py" for it in ("odd_sizes", "bounds")),
-    "tests/index/changes/test_writes.py::test_new_items_are_found_past_their_sketches",
+    "tests/index/changes/test_writes.py::test_the_tail_is_scanned_whole",
     STORED,
 ]
 

@@ -2,8 +2,6 @@
 
 import signal
 import sys
-import time
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,8 +14,6 @@ from tonari_cli.options.query_options import WHERE, Several, where_for
 from tonari_cli.options.targets import AsJson, Encoding, KeyArguments, Target, known_to
 from tonari_cli.output.printing import print_json, print_table, progress_bars, remark
 from tonari_sources.reader import ItemOptions, ReadOptions
-
-COMPACTION_SECONDS = 900
 
 
 def upsert(
@@ -34,7 +30,7 @@ def upsert(
     from tonari_jobs.loading import upsert_files
 
     given = source, reading, items, about_items, version
-    _report("Upserted", *upsert_files(target.open(), *given, partial(_make_room, target)))
+    _report("Upserted", *upsert_files(target.open(), *given))
 
 
 def update(
@@ -47,8 +43,7 @@ def update(
     from tonari_jobs.loading import update_from_table
 
     options = about_items.checked(encoding, has_items=True)
-    make_room = partial(_make_room, target)
-    _report("Updated", *update_from_table(target.open(), table, options, make_room))
+    _report("Updated", *update_from_table(target.open(), table, options))
 
 
 def delete(keys: KeyArguments, target: Target, where: Several = WHERE) -> None:
@@ -64,7 +59,7 @@ def delete(keys: KeyArguments, target: Target, where: Several = WHERE) -> None:
         _report("Deleted", index.delete(where=where_for(index, where)), [])
         return
     given = _all(index, keys)
-    deleted = delete_keys(index, given, partial(_make_room, target))
+    deleted = delete_keys(index, given)
     unknown = len(given) - deleted
     _report("Deleted", deleted, [f"Keys that the index lacked: {unknown:,}."] * bool(unknown))
 
@@ -147,22 +142,6 @@ def _print_items(keys: list[str], items: list[dict[str, Any]]) -> None:
         each = zip(keys, items, strict=True)
         rows = ([key, *(_cell(it.get(name)) for name in names)] for key, it in each)
         print_table([["key", *names], *rows])
-
-
-def _make_room(target: Target) -> bool:
-    if not target.is_server:
-        from tonari_builder import compact
-
-        remark("Compacting...")
-        return bool(compact(target.target, sets=target.sets))
-    remark("Waiting for the index to be compacted...")
-    server, deadline = target.open(), time.monotonic() + COMPACTION_SECONDS
-    before = server.info().changes
-    while server.info().changes >= before:
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(1)
-    return True
 
 
 def _cell(value: object) -> object:

@@ -54,7 +54,9 @@ def serve(
     ),
     engine: EngineName = serving_flag("kernel", ENGINE_HELP),
     compact: bool = serving_flag(
-        False, "Compact a live index once its changes slow queries by half."
+        True,
+        "Seal and merge the segments of live indexes, which writes to their directories.",
+        negatable=True,
     ),
     recall_cpu: float = watching_flag(
         Settings.recall_cpu, "The share of CPU for live recall.", min=0, max=1
@@ -65,8 +67,7 @@ def serve(
         raise SettingsError("--shards needs --shard, which says which of them to serve.")
     os.environ.update(settings.ONE_THREAD)
     given = replace(serving.declared, indexes=index_dirs, shard=shard, shards=shards, sets=sets)
-    function = "tonari_builder:compact" if compact else None
-    serving.start(replace(given, engine=engine, compact=function, recall_cpu=recall_cpu))
+    serving.start(replace(given, engine=engine, compact=compact, recall_cpu=recall_cpu))
 
 
 def route(

@@ -58,6 +58,8 @@ def _option(
 ) -> Any:
     """With `variable`, TONARI_NAME sets it too. `typed` stands in for a type that typer lacks."""
     kind, spelling = more.pop("typed", kind), "--" + name.replace("_", "-")
+    if more.pop("negatable", False):
+        spelling += f"/--no-{spelling[2:]}"
     envvar = f"TONARI_{name.upper()}" if variable else None
     return Annotated[
         kind, Option(spelling, help=flag, envvar=envvar, rich_help_panel=panel, **more)

@@ -14,12 +14,11 @@ from tonari_index.changes.log import open_log
 from tonari_index.changes.log.fit import LostLogError
 from tonari_index.changes.log.note import checked_head
 from tonari_index.changes.snapshot.ledger import Ledger
-from tonari_index.changes.writes import BacklogError, LogWriter, OtherBuildError
+from tonari_index.changes.snapshot.stack import Stack
+from tonari_index.changes.writes import LogWriter, OtherBuildError
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
 from tonari_index.search.backend import SnapshotBackend
-from tonari_index.search.snapshot import StoredSnapshot
-from tonari_index.sets.cache import SetBitmaps
 from tonari_index.sets.store import SetStore
 
 T = TypeVar("T")
@@ -35,17 +34,23 @@ class LiveBackend:
         self,
         directory: Directory,
         manifest: Manifest,
-        stored: StoredSnapshot,
+        stack: Stack,
         store: SetStore,
         shard: int | None,
     ) -> None:
-        self.name, self.version, self.manifest = directory.name, stored.version, manifest
-        self.stored, self._store, log = stored, store, open_log(store)
-        sets = SetBitmaps(store, stored.items.keys, is_live=True)
-        new_ledger = functools.partial(Ledger, stored, sets, manifest, shard)
+        self.name, self.version = directory.name, stack.first.snapshot.version
+        self.manifest, self.stack, self._store, log = manifest, stack, store, open_log(store)
+        new_ledger = functools.partial(Ledger, stack, manifest, shard)
         self.follower = Follower(log, new_ledger, checked_head(directory, log, manifest))
         self._writer = LogWriter(directory, manifest, self.version, self.follower)
         self._view: SnapshotBackend | None = None
+
+    @property
+    def tail(self) -> tuple[int, int]:
+        """This counts the changes that are not sealed, and their bytes."""
+        assert self.manifest.live
+        ledger = self.follower.ledger
+        return ledger.mark[0] - self.manifest.live.position, ledger.size
 
     def view(self, at: int | None = None, least: int = 0) -> SnapshotBackend:
         """Gives the index as of the position `at`, or else as of now, having looked for `least`."""
@@ -66,12 +71,12 @@ class LiveBackend:
 
 
 def write_to_latest(write: Callable[[], T], refresh: Callable[[], bool], follows: bool) -> T:
-    """Retries a write on any new build or compaction, which `refresh` opens and reports."""
+    """Retries a write on any new build, which `refresh` opens and reports."""
     deadline = time.monotonic() + PUBLISHING_SECONDS * follows
     while True:
         try:
             return write()
-        except (BacklogError, LostLogError):
+        except LostLogError:
             if not refresh():
                 raise
         except OtherBuildError:

@@ -8,8 +8,8 @@ from tonari._core.items import ItemChange, Values
 from tonari._core.where import Where, conditions_in
 from tonari.errors import InvalidQueryError
 from tonari_index.changes.log.records import Reader, Record
-from tonari_index.changes.snapshot.attributes import GrowingColumn
 from tonari_index.changes.snapshot.ledger import Ledger
+from tonari_index.changes.snapshot.tail_attributes import GrowingColumn
 from tonari_index.format import bitmaps
 from tonari_index.format.attributes import Attributes, Mask
 from tonari_index.search.by_filter.rows import passing

@@ -1,39 +1,102 @@
-"""How much the pending changes slow a query, by trying some with them and without."""
+"""When a tail is sealed, which segments are merged, and how much of the log is kept."""
 
 import time
+from datetime import datetime
 
-import numpy as np
+from tonari_index.format.layout import DELETED
+from tonari_index.format.manifest import Live, Manifest
 
-from tonari._core.checked_query import CheckedQuery
-from tonari_index.changes.backend import LiveBackend
-from tonari_index.changes.writes import MAX_PENDING
-from tonari_index.search.snapshot import AnySnapshot
-from tonari_index.sets.cache import KeySets
+DAY = 86_400
+KEPT_SECONDS = 7 * DAY
+"""For so long, the log keeps a change that is sealed, and the files keep what it replaced."""
 
-QUERIES, ROUNDS = 16, 3
-MAX_SLOWDOWN = 1.5
-# In a small index even one change adds half, but no caller could tell.
-UNNOTICED_SECONDS = 25e-6
+# Every query scans the tail's vectors, and every worker holds the tail in its own memory.
+TAIL_VALUES, MIN_TAIL, MAX_TAIL, MAX_TAIL_BYTES = 1 << 19, 1_024, 4_096, 8 << 20
+# No query reads an earlier build, but a rollback should have little to replay.
+MAX_BEHIND = 100_000
 
+# A row is written once for each time that its segment grows this many times.
+FAN_IN = 8
+# A query reads a run of rows in each, for every list that it visits.
+MAX_SEGMENTS = 12
+# All segments become one when the later ones weigh this share of the first. A smaller share
+# would mean fewer dead rows to pass over, but more rewriting.
+MAX_LATER = 0.4
+# Unlisted rows are scanned, and this share of the rows costs about as much as a search of lists.
+MAX_UNLISTED = 0.05
 
-def needs_compacting(live: LiveBackend) -> bool:
-    """Also well before writes would be refused."""
-    if not 0 < (changes := live.view().changes) < MAX_PENDING // 2:
-        return changes > 0
-    (snapshot, sets, _), stored, rng = live.follower.moment(), live.stored, np.random.default_rng()
-    vectors = stored.items.vectors
-    asked = 0.01 * rng.standard_normal((QUERIES, vectors.dimensions), np.float32)
-    if vectors.count:
-        asked += vectors.unit[rng.integers(vectors.count, size=QUERIES)]
-    requests = [CheckedQuery([(it, 1.0)], [], 10) for it in asked]
-    rounds = [[_seconds(it, requests, sets) for it in (stored, snapshot)] for _ in range(ROUNDS)]
-    without, now = np.min(rounds, axis=0)
-    return bool(now > max(MAX_SLOWDOWN * without, without + UNNOTICED_SECONDS))
+# The log may take this share of the first segment's bytes, or else this many.
+LOG_SHARE, MIN_LOG_BYTES = 0.4, 32 << 20
+# A manifest remembers one seal in so many seconds.
+COARSEST = 3_600
 
 
-def _seconds(snapshot: AnySnapshot, requests: list[CheckedQuery], sets: KeySets) -> float:
-    # This thread's own time, so that a busy server does not decide.
-    start = time.thread_time()
-    for request in requests:
-        snapshot.search(request, sets)
-    return (time.thread_time() - start) / len(requests)
+def needs_seal(manifest: Manifest, position: int, size: int = 0, is_current: bool = True) -> bool:
+    """Says so of a tail that reaches that position, and whose records take `size` bytes."""
+    live = _live(manifest)
+    limit = min(max(TAIL_VALUES // manifest.dimensions, MIN_TAIL), MAX_TAIL)
+    if (changes := position - live.position) >= (limit if is_current else MAX_BEHIND):
+        return True
+    is_old = time.time() - max((when for when, _ in live.compactions), default=0) > DAY
+    return changes > 0 and (is_old or size >= MAX_TAIL_BYTES)
+
+
+def first_to_merge(manifest: Manifest, tail_bytes: int, frozen: int = 0) -> int:
+    """Picks the later segments that the tail is sealed together with: those from this one on.
+
+    The first `frozen` are being merged with the first segment, and are left alone.
+    """
+    weights = [*_weights(manifest)[1 + frozen :], tail_bytes]
+    growth = [sum(weights[at:]) / max(*weights[at:], 1) for at in range(len(weights))]
+    worthwhile = [at for at, it in enumerate(growth) if it >= FAN_IN - 1]
+    if not worthwhile and len(weights) > MAX_SEGMENTS:
+        worthwhile = [max(range(len(weights) - 1), key=growth.__getitem__)]
+    return frozen + min(worthwhile, default=len(weights) - 1)
+
+
+def has_waste(manifest: Manifest) -> bool:
+    """Says whether merging all its segments would change anything."""
+    return bool(_live(manifest).segments) or any(it.endswith(DELETED) for it in manifest.files)
+
+
+def needs_full_merge(manifest: Manifest) -> bool:
+    live, (first, *later) = _live(manifest), _weights(manifest)
+    written_at = live.merged_at or datetime.fromisoformat(manifest.created).timestamp()
+    return has_waste(manifest) and (
+        sum(later) > MAX_LATER * first
+        or sum(it.unlisted for it in live.segments) > MAX_UNLISTED * manifest.count
+        or time.time() - written_at > KEPT_SECONDS
+    )
+
+
+def log_bytes(manifest: Manifest) -> int:
+    return max(int(LOG_SHARE * _weights(manifest)[0]), MIN_LOG_BYTES)
+
+
+def with_compaction(earlier: list[list[int]], position: int) -> list[list[int]]:
+    """Records a seal. Of those that are past keeping, only the last is still of use."""
+    now, line = int(time.time()), expired(earlier)
+    kept = [it for it in earlier if it[1] >= line]
+    is_dense = len(kept) > 1 and kept[-1][0] - kept[-2][0] < COARSEST
+    return [*kept[: len(kept) - is_dense], [now, position]]
+
+
+def expired(compactions: list[list[int]]) -> int:
+    """Gives the position before which the log is too old to keep."""
+    return max((it for when, it in compactions if when <= time.time() - KEPT_SECONDS), default=0)
+
+
+def _weights(manifest: Manifest) -> list[int]:
+    """Gives each segment's bytes. A deletion weighs as much as the row that it leaves dead."""
+    later = _live(manifest).segments
+    sizes = dict.fromkeys(["", *(it.name for it in later)], 0)
+    for path, it in manifest.files.items():
+        folder = path.rpartition("/")[0].rpartition("/")[2]
+        sizes[folder if folder in sizes else ""] += it["size"]
+    per_row = sizes[""] // max(manifest.count, 1)
+    return [sizes[""], *(sizes[it.name] + it.deleted * per_row for it in later)]
+
+
+def _live(manifest: Manifest) -> Live:
+    assert manifest.live
+    return manifest.live

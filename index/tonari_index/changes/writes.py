@@ -14,7 +14,6 @@ from tonari._wire.rpcs.filters import OVERTAKEN
 from tonari._wire.rpcs.items import Written
 from tonari.errors import (
     InvalidQueryError,
-    LimitError,
     TonariError,
     UnknownVersionError,
     quote,
@@ -30,20 +29,12 @@ from tonari_index.format.directory import Directory, version_number
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.manifest import Manifest
 
-MAX_PENDING = 250_000
-"""Changes that wait to be compacted. Each worker holds them in memory, and scans the vectors."""
 LONGEST_BY_DOT = 1e18
 """One longer vector could put scores past float32's range, and every query would be refused."""
-COMPACT = "`tonari compact`"
-"""The one `LimitError` that names this is that of the backlog."""
 
 
 class OtherBuildError(UnknownVersionError):
     """The write came to a replaced build. Whoever follows builds tries the new one."""
-
-
-class BacklogError(LimitError):
-    """Too many changes wait. Whoever follows compactions first looks for a new one."""
 
 
 def canonical(change: ItemChange, known: Mapping[str, str]) -> ItemChange:
@@ -112,7 +103,6 @@ class LogWriter:
             is_shard = bool(self._manifest.shards)
             change = change._replace(keys=matching_keys(change, ledger, read, is_shard))
         change = self._typed(change._replace(version=self._version), ledger)
-        self._check_room(start, len(change.keys))
         record = Record(start, follows, stamp_for(self._follower.log), change)
         if len(entry := record.encode() if change.keys else b"") > MAX_BYTES:
             raise past_bytes(len(entry))
@@ -126,11 +116,11 @@ class LogWriter:
         needed = forgettable(types, change)
         if self._manifest.shards:
             # Only whoever asked all the shards knows, and a value may have come since.
-            untouched = partial(ledger.overlay.is_untouched_since, position=change.vacant_at)
+            untouched = partial(ledger.attributes.is_untouched_since, position=change.vacant_at)
             vacant = [it for it in change.forgotten if it in needed and untouched(it)]
         else:
             vacant = ledger.vacant_for(change)
-        for name in filter(ledger.overlay.has_stored_long_integers, needed):
+        for name in filter(ledger.attributes.has_stored_long_integers, needed):
             # A stored manifest that does not require "types" does not list these.
             types[name] = types[name]._replace(has_long_integers=True)
         after = check_types(types, change := change._replace(forgotten=vacant))
@@ -173,11 +163,3 @@ class LogWriter:
             f"since {head.version} has replaced it. Write to that one. If a build or a rollback "
             f"was cut short, `tonari compact` puts this right."
         )
-
-    def _check_room(self, position: int, more: int) -> None:
-        assert self._manifest.live
-        if (pending := position - self._manifest.live.position) + more > MAX_PENDING:
-            raise BacklogError(
-                f"{pending:,} changes wait to be compacted, and {MAX_PENDING:,} is the most. Run "
-                f"{COMPACT}, or serve with --compact, and write again."
-            )

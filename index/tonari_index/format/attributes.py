@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -152,11 +152,6 @@ class Attribute:
         return int(np.count_nonzero(self.has_value()))
 
     @functools.cached_property
-    def holders(self) -> Rows:
-        """These are the rows that have a value."""
-        return np.flatnonzero(self.has_value()).astype(np.int32)
-
-    @functools.cached_property
     def has_long_integers(self) -> bool:
         """Text is judged by its first labels. If those are all integers, a later one is long."""
         if self._labels is None:
@@ -255,8 +250,8 @@ class Attribute:
         """Counts how many of the rows have each value."""
         return [(it, _tally(codes, owners, rows, it.count)) for it, codes, owners in self._coded]
 
-    def groups(self, earlier: "Attribute | None" = None) -> NDArray[np.int64]:
-        """Gives equal values one number, the same as in the `earlier` column, and no value -1."""
+    def groups(self, earlier: Sequence["Attribute"] = ()) -> NDArray[np.int64]:
+        """Gives equal values one number, the same as in the `earlier` columns, and none -1."""
         if self._labels is None:
             # Adding 0 makes -0 equal 0. The numbers below -1 are the bits of no real value.
             own = np.where(np.isnan(self.values), -1, (self.values + 0.0).view(np.int64))
@@ -265,11 +260,15 @@ class Attribute:
             # An integer that a float holds exactly is in that float's group.
             each = map(int, digits._labels.keys_of(np.arange(digits._labels.count, dtype=np.int32)))
             is_rough = np.array([*(it != float(it) for it in each), False])[digits.values]
-            return np.where(is_rough, -2 - digits.groups(earlier and earlier._long), own)
+            earlier = [it._long for it in earlier if it._long]
+            return np.where(is_rough, -2 - digits.groups(earlier), own)
         numbers = np.arange(self._labels.count, dtype=np.int32)
-        if earlier and earlier._labels:
-            shared, _ = earlier._labels.find(self._labels.keys_of(numbers))
-            numbers = np.where(shared < 0, numbers + earlier._labels.count, shared)
+        tables = [it._labels for it in earlier if it._labels]
+        labels = self._labels.keys_of(numbers) if tables else []
+        numbers += (start := sum(it.count for it in tables))
+        for table in reversed(tables):
+            start, shared = start - table.count, table.find(labels)[0]
+            numbers = np.where(shared < 0, numbers, start + shared)
         return np.append(numbers.astype(np.int64), -1).take(self.values)
 
     def has_value(self) -> NDArray[np.bool_]:
@@ -312,6 +311,15 @@ def _texts(labels: Labels, places: Rows) -> Iterator[str]:
     if caller.get():
         count_attributes(text_bytes=labels.text_bytes(places))
     return iter(labels.keys_of(places))
+
+
+class Part(NamedTuple):
+    """Those of some rows whose values lie in one column."""
+
+    column: Attribute
+    places: NDArray[np.intp]
+    """Which of the rows they are."""
+    entries: Rows
 
 
 def group_cache(rows: int) -> BitmapCache[NDArray[np.int64]]:
@@ -362,7 +370,19 @@ class Attributes:
 
     def is_vacant(self, name: str) -> bool:
         """Says whether no row has a value."""
-        return not self.columns[name].holder_count
+        return not self.holder_count(name)
+
+    def holder_count(self, name: str) -> int:
+        return self.columns[name].holder_count
+
+    def has_value(self, name: str) -> NDArray[np.bool_]:
+        return bitmaps.to_mask(self._tested(Condition(name, "exists", (True,))), self._count)
+
+    def has_long_integers(self, name: str) -> bool:
+        return any(it.has_long_integers for it in self._columns_of(name))
+
+    def parts(self, name: str, rows: Rows) -> list[Part]:
+        return [Part(self.columns[name], np.arange(len(rows)), rows)]
 
     def vacant(self, names: Iterable[str], ignoring: Rows | None = None) -> list[str]:
         """`ignoring` are the rows whose values a write to a live index is about to replace."""

@@ -38,6 +38,22 @@ def to_mask(bitmap: Bitmap, count: int) -> NDArray[np.bool_]:
     return np.unpackbits(bitmap.view(np.uint8), count=count, bitorder="little").view(np.bool_)
 
 
+def count(bitmap: Bitmap, rows: int) -> int:
+    """Counts those of the first `rows` rows that are in it."""
+    last = int(bitmap[rows // 64]) % (1 << rows % 64) if rows % 64 else 0
+    return int(np.bitwise_count(bitmap[: rows // 64]).sum()) + last.bit_count()
+
+
+def changed(bitmap: Bitmap, count: int, longer: int, taken_out: Rows) -> Bitmap:
+    """Copies a bitmap of `count` rows, with all further rows up to `longer`, and without some."""
+    copy = full(longer)
+    copy[: _words(count)] = bitmap[: _words(count)]
+    if count % 64:
+        copy[count // 64] |= np.uint64(2**64 - (1 << count % 64))
+    kernel.native.mark_rows(copy, taken_out, False)
+    return copy
+
+
 def holds(bitmap: Bitmap, rows: Rows) -> NDArray[np.int64]:
     """1 for each row that is in it, and 0 for each that is not."""
     return np.asarray(bitmap.view(np.uint8)[rows >> 3] >> (rows & 7) & 1, np.int64)

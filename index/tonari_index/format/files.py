@@ -107,7 +107,19 @@ class Files:
     def __init__(self, folder: Path, expected: Mapping[str, Fingerprint] | None = None) -> None:
         """Without `expected`, as in a build, files are mapped unchecked when first asked for."""
         self._folder, self._unchecked = folder, expected is None
-        self._maps = {name: _checked(folder / name, it) for name, it in (expected or {}).items()}
+        self._expected = dict(expected or {})
+        self._states = {name: stat_of(folder / name) for name in self._expected}
+        # All are mapped before any is read, since a compaction may soon remove their folder.
+        self._maps = {
+            name: mapped(folder / name, it["size"]) for name, it in self._expected.items()
+        }
+        for name, it in self._expected.items():
+            _check(folder / name, self._maps[name], it)
+
+    def are_still(self, folder: Path, expected: Mapping[str, Fingerprint]) -> bool:
+        """Says whether that folder has links to these very files, which need no second check."""
+        states = self._states.items()
+        return expected == self._expected and all(stat_of(f"{folder}/{a}") == b for a, b in states)
 
     def has(self, name: str) -> bool:
         return name in self._maps or (self._unchecked and (self._folder / name).exists())
@@ -154,12 +166,10 @@ def mapped(path: Path, size: int | None = None) -> memoryview:
         raise DamagedIndexError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _checked(path: Path, expected: Fingerprint) -> memoryview:
-    data = mapped(path, expected["size"])
+def _check(path: Path, data: memoryview, expected: Fingerprint) -> None:
     # Reading through the mapping also warms it, so the first queries take no page faults.
     digest = xxhash.xxh3_64()
     # Unlike the one-call form, this lets other threads run, so a server answers meanwhile.
     digest.update(data)
     if digest.hexdigest() != expected["xxh3"]:
         raise damaged(path, "is damaged: its checksum differs from the one published")
-    return data

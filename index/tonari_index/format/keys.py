@@ -58,15 +58,15 @@ class KeyTable(Keys):
         text, starts, buckets, alias_rows = (files.array(f"{name}.{it}.npy") for it in _PARTS)
         self._starts, self._alias_rows = starts, alias_rows
         self.count, self.has_aliases = len(starts) - 1 - len(alias_rows), len(alias_rows) > 0
-        self._table = _table(text, starts, buckets, alias_rows)
-        self.struct = Struct("KeyMap", table=self._table, respell=respell)
+        self.table = _table(text, starts, buckets, alias_rows)
+        self.struct = Struct("KeyMap", table=self.table, respell=respell)
 
     def starting(self, spellings: tuple[str, str], limit: int, among: Bitmap | None = None) -> Rows:
         """It scans, which in the kernel is quick enough, and needs no sorted copy of the keys."""
         prefix, other = (it.encode() for it in spellings)
         assert len(prefix) == len(other)
         rows = np.empty(min(limit, self.count), np.int32)
-        return rows[: kernel.native.find_starting(self._table, prefix, other, among, rows)]
+        return rows[: kernel.native.find_starting(self.table, prefix, other, among, rows)]
 
     def aliases(self) -> dict[str, int]:
         """Gives each alias with its row."""

@@ -1,18 +1,50 @@
 """How a version is divided. All of it is part of the index format."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
+import numpy as np
+from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from tonari_index.format.entities import stored_spelling
+from tonari_index.format.files import Files, Fingerprint
 
 FIRST_NEW_ROW = 1 << 40
-"""A key that a live shard was given has this source row, plus its position in the log."""
+"""A key that a live index was given has this ordinal, plus its position in the log."""
+SOURCE_ROWS = "source_rows.npy"
+"""A shard has this file, with the source row of each of its rows. Those are their ordinals."""
+ORDINALS = "ordinals.npy"
+"""Any other segment may have this one, with its keys' ordinals. Without it they count from 0."""
+
+# The other files of a sealed segment, any of which it may lack.
+VECTOR_OWNERS, ATTRIBUTE_OWNERS = "vectors.owners.npy", "attribute-{}.owners.npy"
+CODES, LIST_STARTS = "lists.codes.npy", "lists.starts.npy"
+DELETED, CLEARED = "deleted.npy", "cleared.npy"
+TOMBSTONES, REVIVED = "tombstones.npy", "revived.npy"
 
 
 def folder_name(shard: int) -> str:
     return f"shard-{shard}"
+
+
+def prefix_of(shard: int | None, segment: str = "") -> str:
+    """Gives what the names of a segment's files start with. The first segment has no name."""
+    return ("" if shard is None else f"{folder_name(shard)}/") + (segment and f"{segment}/")
+
+
+def files_in(
+    folder: Path, files: Mapping[str, Fingerprint], shard: int | None, segment: str = ""
+) -> tuple[Path, dict[str, Fingerprint]]:
+    """Gives one segment's folder in a version's, and its files."""
+    prefix = prefix_of(shard, segment)
+    own = ((name.removeprefix(prefix), it) for name, it in files.items() if name.startswith(prefix))
+    return folder / prefix, {name: it for name, it in own if "/" not in name}
+
+
+def read_ordinals(files: Files) -> NDArray[np.int64] | None:
+    return next(map(files.array, filter(files.has, (SOURCE_ROWS, ORDINALS))), None)
 
 
 def owner(key: str, shards: int) -> int:

@@ -12,6 +12,7 @@ from tonari._core.items import ItemChange
 from tonari.errors import DamagedIndexError, NewerFormatError, quote_some
 from tonari.result import IndexInfo
 from tonari_index.format.files import Fingerprint, damaged
+from tonari_index.format.layout import ORDINALS, TOMBSTONES
 
 T = TypeVar("T")
 
@@ -19,7 +20,7 @@ FORMAT_VERSION = 2
 """The format that is written. Format 1 has the same files, and fewer fields in its manifest."""
 ROTATION = "lists.rotation.npy"
 """Where there is one, the lists hold each row's product with this matrix, not the row itself."""
-FEATURES = ("rotation", "dot", "live", "types", "identity")
+FEATURES = ("rotation", "dot", "live", "types", "identity", "segments")
 """The names in `requires` that this release understands."""
 MANIFEST = "manifest.json"
 LONG_INTEGERS = ".long"
@@ -57,6 +58,31 @@ class TrainingDrift:
     """How many vectors have been added since then."""
     unmeasured: int = 0
     """How many vectors were added or deleted since recall was measured in full."""
+    crowding: float = 0
+    """How many rows shared a row's list when they were trained; 0 until a merge looks."""
+    error: float = 0
+    """The mean squared distance of a row from its centroid then; likewise."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentEntry:
+    """A segment that was sealed after the first. Each shard has a folder for it."""
+
+    start: int
+    end: int
+    """It holds what the log changed between these two positions."""
+    attributes: dict[str, str]
+    """The type of each attribute that the index had at its end, which also numbers their files."""
+    retyped: list[str] = field(default_factory=list)
+    """The attributes that began in it."""
+    vectors: int = 0
+    unlisted: int = 0
+    """How many of those vectors the lists would have found too seldom, and so are scanned."""
+    deleted: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"segment-{self.start}-{self.end}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +116,10 @@ class Live:
     """The text attributes that hold some, in any shard."""
     holders: dict[str, list[str]] = field(default_factory=dict)
     """The keys that have a value, for each attribute that few or none have."""
+    merged_at: int = 0
+    """When the first segment was written, in seconds since the epoch; 0 if by the build."""
+    segments: list[SegmentEntry] = field(default_factory=list)
+    """Those after the first, oldest first. The rest of the manifest describes the first."""
 
     def space_names(self, version: str) -> list[str]:
         """Lists the names of the space of this build, called `version`, the usual one first."""
@@ -165,8 +195,20 @@ class Manifest:
         stated["shards"] = [known_fields(ShardEntry, it) for it in stated["shards"]]
         if (live := stated.get("live")) is not None:
             live["wear"] = [known_fields(TrainingDrift, it) for it in live.get("wear", ())]
+            live["segments"] = [known_fields(SegmentEntry, it) for it in live.get("segments", ())]
             stated["live"] = known_fields(Live, live)
         return known_fields(cls, stated)
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """These are the attributes' types after the last segment."""
+        later = self.live.segments if self.live else []
+        return later[-1].attributes if later else self.attributes
+
+    @property
+    def most_rows(self) -> int:
+        """This counts the vectors in every segment, of which some may be replaced or deleted."""
+        return self.count + sum(it.vectors for it in (self.live.segments if self.live else ()))
 
     def of_shard(self, shard: int) -> "Manifest":
         """Describes one shard alone. A plain index is its own only shard."""
@@ -194,7 +236,7 @@ class Manifest:
             kind="ivf" if self.recall else "flat",
             recall_target=self.recall_target,
             recall=dict(sorted(self.recall.items())),
-            attributes=listed_types(self.attributes, live.declared_types, vacant),
+            attributes=listed_types(self.kinds, live.declared_types, vacant),
             aliases=self.aliases,
             precomputed=self.precomputed,
             shards=len(self.shards) or 1,
@@ -224,6 +266,8 @@ def features_of(manifest: Manifest) -> list[str]:
         "live": is_live,
         "identity": bool(manifest.identity),
         "types": is_live or any(name.endswith(f"{LONG_INTEGERS}.npy") for name in manifest.files),
+        "segments": bool(manifest.live and manifest.live.segments)
+        or any(name.endswith((ORDINALS, TOMBSTONES)) for name in manifest.files),
     }
     return [it for it in FEATURES if used[it]]
 

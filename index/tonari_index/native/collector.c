@@ -132,7 +132,7 @@ static void add_entry(Collector *c, Entry e) {
 
 void collect(Search *s, double score, int32_t row) {
     if (!s->collector.capacity) return;
-    add_entry(&s->collector, entry(score, snapshot_row(s->segment, row), s->first_position + row));
+    add_entry(&s->collector, entry(score, snapshot_row(s->segment, row), s->segment->first + row));
 }
 
 static int64_t pool_for(int64_t picks) { return MAX(MIN_POOL, POOL_PER_PICK * picks); }
@@ -167,11 +167,11 @@ void forget_segment(Search *s) {
     c->size = 0, c->kth_score = -INFINITY, s->scored = NULL;
     if (c->groups) apply_cap(c);
     for (int32_t i = 0; i < count; i++)
-        if ((uint32_t)c->entries[i] < s->first_position) add_entry(c, c->entries[i]);
+        if ((int32_t)c->entries[i] < s->segment->first) add_entry(c, c->entries[i]);
 }
 
 static const float *vector_of(Search *s, Entry e) {
-    int32_t row = enter_position(s, (uint32_t)e);
+    int32_t row = enter_position(s, (int32_t)e);
     return row_vector(s->segment->vectors, row);
 }
 

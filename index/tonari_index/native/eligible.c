@@ -45,20 +45,46 @@ Eligible passing_rows(Search *s) {
     return counted(bitmap, (Rows){0}, limit);
 }
 
+/* Returns the positions of the stored rows that are in the filter's bitmap. */
+static const uint64_t *passing_positions(Search *s) {
+    const Snapshot *snapshot = s->snapshot;
+    uint64_t *positions = filled(s, words_for(snapshot->stored_positions), false);
+    int32_t end = MIN(s->passing.limit, snapshot->stored_rows);
+    for (int64_t first = 0; first < end; first += 64)
+        for (uint64_t bits = s->passing.bitmap[first / 64]; bits; bits &= bits - 1) {
+            int64_t row = first + __builtin_ctzll(bits);
+            if (row < end) mark_rows(positions, (Rows){snapshot->positions + row, 1}, true);
+        }
+    return positions;
+}
+
 /* To a search, a deleted or replaced row is an excluded one. */
-Eligible eligible_in_segment(Search *s) {
+static Eligible living(Search *s, Eligible passing) {
     const Segment *segment = s->segment;
-    Eligible passing = s->passing;
     int32_t rows = segment->vectors->rows, limit = MIN(passing.limit, rows);
-    /* Rows that have other numbers are tested against the filter one by one, as they come. */
-    if (segment->rows) return counted(segment->live, (Rows){0}, rows);
     if (!segment->live && limit == passing.limit) return passing;
+    if (!passing.bitmap && limit == rows)
+        return (Eligible){segment->live, passing.masked, rows, segment->live_count};
     if (!segment->live || !passing.bitmap)
         return counted(segment->live ? segment->live : passing.bitmap, passing.masked, limit);
     size_t words = words_for(limit);
     uint64_t *both = memcpy(ALLOCATE(s, uint64_t, words), passing.bitmap, sizeof(uint64_t) * words);
     intersect(both, segment->live, words, false);
     return counted(both, passing.masked, limit);
+}
+
+Eligible eligible_in_segment(Search *s) {
+    const Segment *segment = s->segment;
+    const Snapshot *snapshot = s->snapshot;
+    if (!segment->rows) return living(s, s->passing);
+    /* Rows that have other numbers are tested against the filter one by one, as they come. Where
+     * it passes fewer rows than there are to test, it is quicker to go the other way first. */
+    int32_t to_test = snapshot->stored_positions - snapshot->segments[0]->vectors->rows;
+    bool is_narrow = s->passing.bitmap && s->passing.estimated_count < to_test;
+    Eligible all = {.limit = segment->vectors->rows, .estimated_count = segment->vectors->rows};
+    if (!is_narrow || segment->first >= snapshot->stored_positions) return living(s, all);
+    if (!s->passing_positions) s->passing_positions = passing_positions(s);
+    return living(s, counted(s->passing_positions + segment->first / 64, (Rows){0}, all.limit));
 }
 
 Eligible as_bitmap(Search *s, Eligible eligible) {

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { BYTE_STEP = 32, PANEL_ROWS = 64, BLOCK_ROWS = 32, RANKS = 3, MAX_SIGNS = 512 };
+enum { BYTE_STEP = 32, PANEL_ROWS = 64, BLOCK_ROWS = 32, RANKS = 3 };
 
 /* Unit vectors, and their lengths in the source. A row whose length is 0 is never returned. */
 typedef struct {
@@ -19,7 +19,8 @@ typedef struct {
 } Vectors;
 
 /* A number for each row of a segment: its length, or what a score term weighs. Three ranks sum up
- * each list: its most extreme row, and those a 16th and a quarter of the way in. */
+ * each list: its most extreme row, and those a 16th and a quarter of the way in. The first
+ * segment's ranks, and its `largest`, also cover the rows that later ones add to its lists. */
 typedef struct {
     const double *by_row;
     const float *by_place;         /* in the lists' order */
@@ -103,14 +104,15 @@ typedef struct {
     int32_t width;
 } Table;
 
-/* The signs of the rows' projections, four to a code, in blocks as the lists' codes are. */
+/* A later segment's rows, encoded for the first segment's lists. The rows lie in the lists' order,
+ * so a row is its own place, and a list may begin or end in the middle of a block. */
 typedef struct {
-    const float *projection; /* [signs][dim], orthonormal */
     const uint8_t *blocks;
-    int32_t signs;           /* a multiple of 16 */
-} Sketches;
+    const int32_t *starts; /* of each centroid's list, and then the end of the last */
+} Codes;
 
-/* One matrix, and its sources of candidates under one metric. All but the first two may be NULL. */
+/* One matrix, and its sources of candidates under one metric. All but the first two may be NULL.
+ * A row's position is its number plus `first`, which is a multiple of 64. */
 typedef struct {
     const Vectors *vectors;
     const Costs *costs;
@@ -121,7 +123,8 @@ typedef struct {
     const StopRule *rule;
     const Table *table;
     const Longest *longest;
-    const Sketches *sketches;
+    const Codes *codes;
+    int32_t first, live_count;
 } Segment;
 
 typedef struct Metric Metric;
@@ -131,8 +134,16 @@ typedef struct {
     const Segment *const *segments;
     const Metric *metric;
     int32_t segment_count, rows, dim;
+    const int32_t *positions; /* if any: where the files hold the vector of each of their rows */
+    int32_t stored_rows, stored_positions;
     int32_t max_masked; /* more excluded rows than this are kept in a bitmap */
 } Snapshot;
+
+static inline int32_t segment_number(const Snapshot *snapshot, int32_t position) {
+    int32_t number = snapshot->segment_count - 1;
+    while (snapshot->segments[number]->first > position) number--;
+    return number;
+}
 
 typedef struct {
     const float *vector;

@@ -32,15 +32,22 @@ static bool table_serves(const Search *s) {
 static bool budget_for_lists(const Search *s, Budget *budget) {
     const Costs *costs = s->segment->costs;
     const KernelQuery *query = s->query;
-    int32_t rows = s->segment->vectors->rows, eligible = s->eligible.estimated_count;
     double strictness = query->strictness;
     if (!s->segment->lists || strictness > costs->max_strictness) return false;
+    int32_t rows = s->segment->vectors->rows, eligible = s->eligible.estimated_count;
+    int32_t ineligible = rows - eligible;
+    for (int32_t number = 1; number < s->snapshot->segment_count; number++) {
+        const Segment *later = s->snapshot->segments[number];
+        int64_t living = later->codes ? later->live_count : 0;
+        int32_t passing = (int32_t)(living * s->passing.estimated_count / s->snapshot->rows);
+        eligible += passing, ineligible += living - passing;
+    }
     if (query->terms.count && !(strictness *= costs->boosted_strictness)) return false;
     double scan = eligible * (s->eligible.bitmap ? costs->selected : costs->in_order);
     if (scan <= costs->lists + s->collector.capacity * costs->per_result) return false;
     /* So few exclusions cannot put the page past the reach, however crowded the rows are. But a
      * full group, or a least similarity, may shut out any number of rows. */
-    bool is_shallow = rows - eligible <= costs->max_depth && !s->collector.groups &&
+    bool is_shallow = ineligible <= costs->max_depth && !s->collector.groups &&
                       !(query->terms.count && query->min_similarity > -INFINITY);
     int32_t depth = (int32_t)MIN(costs->max_depth, eligible * costs->max_passed_over);
     /* Where FAISS could read every list for the price of a scan, giving way never pays. */
@@ -73,14 +80,13 @@ Plan search_segment(Search *s) {
         Plan plan = s->eligible.bitmap ? PLAN_SELECTOR : PLAN_OVERFETCH;
         Budget budget;
         if (budget_for_lists(s, &budget)) {
-            if (kept(s, search_lists(s, budget))) return plan;
+            if ((s->has_searched_lists = kept(s, search_lists(s, budget)))) return plan;
             declined = GAVE_WAY;
         }
     }
     /* The caller may have a matrix product for a long scan, but only for one vector's cosines. */
     bool may_share = !s->segment->rows && s->probe_count == 1 && query->strategy != COSMUL;
     if (may_share && s->eligible.estimated_count > query->max_scanned) end_search(s, declined);
-    /* Once the page is approximate, a later segment need not be searched exactly. */
-    scan_rows(s, s->page->plan != PLAN_EXACT && s->snapshot->segments[0]->lists);
+    scan_rows(s);
     return PLAN_EXACT;
 }

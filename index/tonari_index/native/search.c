@@ -30,18 +30,15 @@ void count_work(Search *s, int64_t values) {
     if (!s->query->host->is_wanted(s->query->host)) end_search(s, INTERRUPTED);
 }
 
-static void enter_segment(Search *s, int32_t number, uint32_t first_position) {
+void enter_segment(Search *s, int32_t number) {
     const Terms *terms = &s->query->terms;
-    s->segment = s->snapshot->segments[number], s->first_position = first_position;
+    s->segment = s->snapshot->segments[number];
     s->columns = terms->count ? terms->columns + number * terms->count : NULL;
 }
 
-int32_t enter_position(Search *s, uint32_t position) {
-    int32_t number = 0;
-    enter_segment(s, 0, 0);
-    for (uint32_t end; position >= (end = s->first_position + s->segment->vectors->rows);)
-        enter_segment(s, ++number, end);
-    return (int32_t)(position - s->first_position);
+int32_t enter_position(Search *s, int32_t position) {
+    enter_segment(s, segment_number(s->snapshot, position));
+    return position - s->segment->first;
 }
 
 /* Returns which of the query's reasons is most similar to the vector. */
@@ -75,14 +72,13 @@ static void search_segments(Search *s, void *unused) {
     bool is_partial = query->rough && query->rough->end < snapshot->segments[0]->vectors->rows;
     s->passing = passing_rows(s);
     begin_collecting(s, snapshot->rows);
-    uint32_t position = 0;
     for (int32_t number = 0; number < (is_partial ? 1 : snapshot->segment_count); number++) {
-        enter_segment(s, number, position);
+        enter_segment(s, number);
+        if (s->segment->codes && s->has_searched_lists) continue;
         s->eligible = eligible_in_segment(s), s->scored = NULL;
         Plan plan = search_segment(s);
         if (query->trace) return;
         if (s->page->plan == PLAN_EXACT) s->page->plan = plan;
-        position += s->segment->vectors->rows;
     }
     bool has_underflowed = s->offered > 1 && s->best_similarity < __FLT_MIN__;
     if (query->strategy == COSMUL && has_underflowed) end_search(s, COSMUL_OUT_OF_RANGE);
@@ -103,7 +99,7 @@ Outcome search(const Snapshot *snapshot, const KernelQuery *query, Page *page) {
 }
 
 static void collect_scores(Search *s, void *scores) {
-    enter_segment(s, 0, 0);
+    enter_segment(s, 0);
     begin_collecting(s, s->snapshot->rows);
     for (int32_t row = 0; row < s->snapshot->rows; row++) collect(s, ((double *)scores)[row], row);
     write_page(s, false);

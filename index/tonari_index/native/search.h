@@ -57,6 +57,8 @@ typedef struct {
     int32_t probe_count;
     double highest_up;
     Eligible passing; /* by the snapshot's rows */
+    const uint64_t *passing_positions; /* once a segment needs them */
+    bool has_searched_lists;           /* which covers every segment that has codes */
     Collector collector;
     int64_t offered;       /* how many eligible rows came near enough to the page */
     float best_similarity; /* of those, or 0 */
@@ -64,10 +66,9 @@ typedef struct {
     /* These are of the segment that is being searched. */
     const Segment *segment;
     const Column **columns; /* one for each term */
-    uint32_t first_position;
     Eligible eligible;
     bool scores_by_cosine; /* alone: with no length, weight or term */
-    uint64_t *scored;      /* where a source may offer a row twice, those that it has offered */
+    uint64_t *scored;      /* where a source may offer a row twice, the positions it has offered */
     double best_refused;   /* the highest score of a row that was not similar enough */
 
     void *allocations;
@@ -102,8 +103,9 @@ void *allocate(Search *s, size_t bytes);
 void release(Search *s, void *allocations);
 /* Counts products of values, and now and then asks whether the search is still wanted. */
 void count_work(Search *s, int64_t values);
-/* Makes the segment with this position among all the segments' rows current. Returns its row. */
-int32_t enter_position(Search *s, uint32_t position);
+void enter_segment(Search *s, int32_t number);
+/* Makes the segment with this position current, and returns the position's row in it. */
+int32_t enter_position(Search *s, int32_t position);
 
 /* scoring/metric.c */
 /* Writes the vectors that the query searches for, and returns how many. */
@@ -164,8 +166,4 @@ typedef struct {
 } Budget;
 bool search_lists(Search *s, Budget budget);
 void trace_lists(Search *s);
-void scan_rows(Search *s, bool may_miss);
-/* Returns NULL where sketches are of no use. */
-const struct Tables *sketch_tables(Search *s);
-/* Returns a bit for each of the 64 rows from `first` that is likely enough to make the page. */
-uint64_t sketched_within_reach(const Search *s, const struct Tables *tables, int64_t first);
+void scan_rows(Search *s);

@@ -9,14 +9,13 @@ from numpy.typing import NDArray
 from tonari._wire.rpcs import lookups
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, Keys, KeyTable
+from tonari_index.format.layout import SOURCE_ROWS
 from tonari_index.native.kernel import Bitmap, Rows, Struct
 from tonari_index.search.inputs import Stored
 from tonari_index.search.vectors import Vectors, VectorSource, read_vectors
 
 USERS = "users."
 """Starts the names of the users' files, which are otherwise those of the items'."""
-SOURCE_ROWS = "source_rows.npy"
-"""A shard has this file, with the source row of each of its rows, ascending."""
 
 
 @dataclass

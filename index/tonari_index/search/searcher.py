@@ -1,19 +1,21 @@
 """The kernel's view of some segments under one metric, and the scans that a batch shares."""
 
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tonari._core.boosts import Boost
+from tonari._core.boosts import MAX_BOOSTS, Boost
 from tonari._core.callers import stop_if_gone
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.values import Floats
 from tonari_index.native import kernel
-from tonari_index.native.kernel import Found, Resolved, Struct
+from tonari_index.native.kernel import Found, Resolved, Rows, Struct
 from tonari_index.search import planner
 from tonari_index.search.metrics import Metric
 from tonari_index.search.segment import Segment
+from tonari_index.search.terms import covering
 
 # A matrix product reads the vectors once for many queries, but its scores need room.
 PRODUCT_BYTES = 96 << 20
@@ -34,6 +36,17 @@ class KernelQuery(NamedTuple):
     resolved: Resolved
 
 
+class Positions(NamedTuple):
+    """The fields of kernel.h's `Snapshot` that say where a live index's files hold its vectors."""
+
+    positions: Rows | None = None
+    stored_rows: int = 0
+    stored_positions: int = 0
+
+
+_NO_POSITIONS = Positions()
+
+
 class Searcher:
     """Any number of threads may search with one. Without keys, a query names rows by number."""
 
@@ -43,11 +56,17 @@ class Searcher:
         rows: int,
         keys: Mapping[str, Struct | None],
         metric: Metric,
+        positions: Positions = _NO_POSITIONS,
     ) -> None:
         """`keys` are the other fields of `Searcher` in native/binding/binding.h."""
-        self.metric, self._segments = metric, segments
-        self._vectors = segments[0].scorer.vectors
-        self._structs = [it.struct(metric) for it in segments]
+        self.metric, scorers = metric, [it.scorer for it in segments]
+        self._vectors, lengths = scorers[0].vectors, [None] * len(segments)
+        if metric.weighs_lengths:
+            lengths = covering([it.lengths() for it in scorers], scorers, metric)  # type: ignore[assignment]
+        self._structs = [it.struct(metric, own) for it, own in zip(segments, lengths, strict=True)]
+        self._columns = functools.lru_cache(2 * MAX_BOOSTS)(
+            lambda source: covering([it.column(source, metric) for it in scorers], scorers, metric)
+        )
         snapshot = Struct(
             "Snapshot",
             segments=np.array(self._structs, np.uint64),
@@ -56,14 +75,12 @@ class Searcher:
             rows=rows,
             dim=self._vectors.dimensions,
             max_masked=planner.MAX_MASKED,
+            **positions._asdict(),
         )
         self.struct = Struct("Searcher", snapshot=snapshot, **keys)
 
     def terms(self, boosts: Sequence[Boost]) -> list[tuple[float | Struct, ...]]:
-        return [
-            (boost.weight, *[it.scorer.column(boost[:-1], self.metric) for it in self._segments])
-            for boost in boosts
-        ]
+        return [(boost.weight, *self._columns(boost[:-1])) for boost in boosts]
 
     def find(self, query: CheckedQuery, resolved: Resolved) -> Found:
         found: Found = kernel.native.search(self.struct, query, resolved)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from tonari_index.format import bitmaps
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import Manifest
 from tonari_index.format.reach import Reach, read_dot_search
@@ -11,7 +12,7 @@ from tonari_index.native.kernel import Bitmap, Rows, Struct
 from tonari_index.search.engines.engine import open_engine
 from tonari_index.search.metrics import COSINE, DOT, METRICS, Metric
 from tonari_index.search.planner import Planner, open_table
-from tonari_index.search.terms import Numbers, Scorer
+from tonari_index.search.terms import Columns, Numbers, Scorer
 from tonari_index.search.vectors import Vectors
 
 
@@ -24,23 +25,38 @@ class Segment(NamedTuple):
     """The rows that are neither deleted nor replaced, unless all are."""
     rows: Rows | None = None
     """The snapshot's number for each row, where that is not its own."""
-    sketches: Struct | None = None
+    codes: Struct | None = None
+    first: int = 0
+    """The position of its first row."""
+    live_count: int = 0
 
-    def struct(self, metric: Metric) -> Struct:
+    def among(self, positions: Bitmap) -> Self:
+        """Takes those of its rows as live whose positions are in the bitmap."""
+        count = self.scorer.vectors.count
+        live = positions[self.first // 64 :][: -(-count // 64)]
+        living = bitmaps.count(live, count)
+        return self._replace(live=live if living < count else None, live_count=living)
+
+    def with_columns(self, columns: Columns) -> Self:
+        return self._replace(scorer=self.scorer.with_columns(columns))
+
+    def struct(self, metric: Metric, lengths: Struct | None) -> Struct:
         planner = self.planners[metric]
-        vectors, engine, by_length = planner.vectors, planner.engine, metric.weighs_lengths
+        vectors, engine = planner.vectors, planner.engine
         return Struct(
             "Segment",
             vectors=vectors.struct,
             costs=planner.costs,
             rows=self.rows,
             live=self.live,
-            lengths=self.scorer.lengths() if by_length else None,
+            lengths=lengths,
             lists=engine and engine.lists.structs[metric],
             rule=engine and engine.rule_struct(),
             table=planner.table,
-            longest=vectors.longest() if by_length and planner.tries_longest else None,
-            sketches=self.sketches,
+            longest=vectors.longest() if lengths and planner.tries_longest else None,
+            codes=self.codes,
+            first=self.first,
+            live_count=vectors.count if self.live is None else self.live_count,
         )
 
 

@@ -23,7 +23,7 @@ from tonari_index.search import inputs
 from tonari_index.search.keyed import USERS, KeyedRows, StoredRows, key_structs, read_rows
 from tonari_index.search.long_exclusions import MIN_FOR_TABLE, LongExclusions
 from tonari_index.search.metrics import COSINE, METRICS, Metric, metric_of
-from tonari_index.search.searcher import KernelQuery, Searcher
+from tonari_index.search.searcher import KernelQuery, Positions, Searcher
 from tonari_index.search.segment import Segment, open_segment
 from tonari_index.sets.cache import KeySets
 
@@ -46,14 +46,17 @@ class Snapshot(Generic[K]):
     attributes: Attributes
     segments: Sequence[Segment]
     tail: Struct | None = None
-    """This gives a row's place in the second segment, if its vector was written since the files."""
+    """This gives a row's place in the last segment, if its vector was written since the files."""
+    positions: Positions = field(default_factory=Positions)
     long_exclusions: LongExclusions | None = None
     searcher: Callable[[Metric], Searcher] = field(init=False)
 
     def __post_init__(self) -> None:
         self._is_flat = not self.segments[0].planners[COSINE].engine
         keys = key_structs(self.items.keys, self.users) | {"tail": self.tail}
-        make = functools.partial(Searcher, self.segments, self.items.vectors.count, keys)
+        make = functools.partial(
+            Searcher, self.segments, self.items.vectors.count, keys, positions=self.positions
+        )
         self.searcher = functools.cache(make)
         self._usual = self.searcher(METRICS[self.metric])
 

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -37,19 +37,23 @@ class Scorer:
     """A segment's lengths and its terms' columns, each laid out for the kernel on first use."""
 
     def __init__(
-        self, vectors: Vectors, numbers: Callable[[str], Numbers], listing: Lister | None = None
+        self,
+        vectors: Vectors,
+        numbers: Callable[[str], Numbers] | None,
+        listing: Lister | None = None,
     ) -> None:
-        """`numbers` gives an attribute's values."""
-        self.vectors, self._listing = vectors, listing
+        """`numbers` gives an attribute's values, unless `with_columns` is to replace that."""
+        self.vectors, self.listing = vectors, listing
         # None of these refers to `self`: a cycle would keep a replaced version's files mapped.
         self.lengths = functools.cache(
             lambda: _column(vectors.norms, listing, DOT, SHORTEST_LISTED)
         )
-        self.column: Columns = functools.lru_cache(2 * MAX_BOOSTS)(
-            lambda source, metric: _column(
-                column_values(source, numbers(source[0])), listing, metric
+        if numbers:
+            self.column: Columns = functools.lru_cache(2 * MAX_BOOSTS)(
+                lambda source, metric: _column(
+                    column_values(source, numbers(source[0])), listing, metric
+                )
             )
-        )
         self._places = functools.cache(lambda: _places_of(listing, vectors.count))
 
     def with_columns(self, column: Columns) -> "Scorer":
@@ -57,16 +61,19 @@ class Scorer:
         other.column = functools.lru_cache(2 * MAX_BOOSTS)(column)
         return other
 
+    def column_of(self, values: Numbers, metric: Metric) -> Struct:
+        return _column(values, self.listing, metric)
+
     def blank_column(self, metric: Metric) -> Struct:
-        return _column(np.zeros(self.vectors.count), self._listing, metric)
+        return self.column_of(np.zeros(self.vectors.count), metric)
 
     def changed_column(self, column: Struct, rows: Rows, values: Numbers, metric: Metric) -> Struct:
         """Gives rows new values, of which a row's last counts. Only their lists are sorted anew."""
         names = "by_row", "by_place", "lowest", "highest"
         by_row, by_place, lowest, highest = (column.fields[it].copy() for it in names)
         by_row[rows] = values
-        if self._listing:
-            ids, starts, sizes = self._listing(metric)
+        if self.listing:
+            ids, starts, sizes = self.listing(metric)
             rows = rows[self._places()[rows] >= 0]
             places = self._places()[rows]
             by_place[places] = by_row[rows].clip(-MAX_LISTED, MAX_LISTED)
@@ -76,6 +83,23 @@ class Scorer:
             touched = Listing(ids, starts[some], sizes[some])
             lowest[:, some], highest[:, some] = _ranks(by_place, touched)
         return _struct(by_row, by_place, lowest, highest)
+
+
+def covering(columns: Sequence[Struct], scorers: Sequence[Scorer], metric: Metric) -> list[Struct]:
+    """Widens the first segment's column, to bound the rows that the others add to its lists."""
+    listings = [it.listing and it.listing(metric) for it in scorers]
+    later = [(it.fields, own) for it, own in zip(columns[1:], listings[1:], strict=True) if own]
+    if not later or not listings[0]:
+        return list(columns)
+    first = {name: it for name, it in columns[0].fields.items() if name != "memory"}
+    # A few rows move a list's extremes, but not the ranks that lie further in than they reach.
+    depths = np.outer(RANKS, listings[0].sizes)
+    for fields, listing in later:
+        counts = listing.sizes > depths
+        for name, extreme in (("lowest", np.minimum), ("highest", np.maximum)):
+            first[name] = np.where(counts, extreme(first[name], fields[name]), first[name])
+        first["largest"] = max(first["largest"], fields["largest"])
+    return [Struct("Column", **first), *columns[1:]]
 
 
 def _struct(by_row: Numbers, by_place: Floats, lowest: Floats, highest: Floats) -> Struct:

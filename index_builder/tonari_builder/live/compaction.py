@@ -1,42 +1,40 @@
-"""Folding a live index's log into new files, while it is read and written."""
+"""Sealing and merging a live index's segments, and trimming its log, while it is used."""
 
 import os
+import shutil
+import threading
 import time
-from collections import Counter
-from contextlib import suppress
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+from threadpoolctl import threadpool_limits
 
 from tonari.errors import DamagedIndexError
 from tonari.result import IndexInfo
 from tonari_builder import publish
-from tonari_builder.live.folding import Folded, Folding, link
+from tonari_builder.live.drafts import Draft, OpenBuild
 from tonari_builder.live.handover import settle_log
-from tonari_builder.live.survey import surveyed
-from tonari_builder.query_samples import SAMPLES, read_samples
+from tonari_builder.live.merging import FullMerge
 from tonari_builder.threads import within_quota
-from tonari_builder.training.tuning import Goal, Tuner, is_about_search, with_searches
-from tonari_index.changes.backend import LiveBackend
+from tonari_index.changes import merge_policy as policy
+from tonari_index.changes.compactor import LOCK, WANTED
+from tonari_index.changes.locks import await_lock, try_lock
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.fit import LostLogError
 from tonari_index.changes.log.note import checked_head, write_note
-from tonari_index.changes.log.records import Head
-from tonari_index.changes.writes import MAX_PENDING
+from tonari_index.changes.log.records import END, Head
 from tonari_index.format.directory import Directory
-from tonari_index.format.layout import folder_name
 from tonari_index.format.manifest import Manifest
-from tonari_index.opening import each_part
 from tonari_index.sets import open_store
 from tonari_index.sets.store import SetStore
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress, silently
 
-KEPT_SECONDS = 7 * 86_400
-"""A change stays in the log for this long after it is compacted."""
-# A manifest remembers one compaction in so many seconds.
-COARSEST = 3_600
-MAX_BEHIND = MAX_PENDING // 2
-"""An earlier build that lacks more changes is compacted too."""
+SEALING, MERGING = ".sealing", ".merging"
+POLL_SECONDS, TRIM_SECONDS = 0.05, 2.0
+# Replicas with directories of their own read a remote log too, and seal a moment later.
+SHARED_LOG_SECONDS = 60.0
 
 
 def compact(
@@ -45,102 +43,240 @@ def compact(
     sets: str | os.PathLike[str] | None = None,
     progress: Progress = silently,
 ) -> IndexInfo:
-    """Writes a live index's changes into new files of the same version. On failure nothing changes.
+    """Merges a live index's segments and changes into one segment. On failure nothing is lost.
 
     `sets` says where the key sets, and so the changes, are kept, if not beside the index.
     """
+    with _in_turn(path, sets, progress) as compaction:
+        compaction.seal(everything=True)
+        compaction.merge(everything=True)
+        compaction.trim(is_idle=True)
+        return compaction.info()
+
+
+def seal(path: str | os.PathLike[str], *, sets: str | os.PathLike[str] | None = None) -> None:
+    """Seals the tail however short it is, and leaves the first segment as it is."""
+    with _in_turn(path, sets, silently) as compaction:
+        compaction.seal(everything=True)
+
+
+def catch_up(directory: Directory, name: str, store: SetStore) -> str:
+    """Seals a stored version that is not published, up to the log's head. Gives its new folder."""
+    log, build = open_log(store), _opened(directory, name, store)
+    until = checked_head(directory, log).position
+    while build.live.position < until:
+        build.read(log, until)
+        new = _sealed(build, Draft(directory.folder(publish.STAGING)), 0, is_current=False)
+        name = publish.store(directory, new.folder, new.manifest, name, new.manifest.files)
+        build = _opened(directory, name, store, new)
+    return name
+
+
+@contextmanager
+def _in_turn(
+    path: str | os.PathLike[str], sets: str | os.PathLike[str] | None, progress: Progress
+) -> Iterator["Compaction"]:
+    """Waits for any other compactor of the directory, which gives way once it sees that."""
     directory = Directory(path)
     if not directory.with_current(directory.manifest).live:
         raise BuildError(f"{directory.path} is not live, so it has no changes to compact.")
-    log = open_log(store := open_store(directory, sets))
-    checked_head(directory, log)
-    settle_log(directory, log)
-    with publish.staging(directory, is_compaction=True), within_quota():
-        write_note(directory, log, head := checked_head(directory, log))
-
-        def fold_in_place(name: str, is_current: bool) -> str:
-            if (new := fold(directory, name, store, head, progress, is_current)) != name:
-                publish.substitute(directory, name, new)
-            return new
-
-        current, *earlier = directory.history()
-        current = fold_in_place(current, is_current=True)
-        manifest = directory.manifest(current)
-        line = _expired(manifest.live.compactions) if manifest.live else 0
-        # A rollback must find all that its build lacks still in the log, and not too much of it.
-        for name in earlier:
-            with suppress(DamagedIndexError, LostLogError):
-                live = directory.manifest(name).live
-                if live and live.position < max(line, head.position - MAX_BEHIND):
-                    fold_in_place(name, is_current=False)
-        if line > head.trimmed:
-            log.trim(line)
-        return manifest.info(directory.name, manifest.version_in(current))
+    with compacting(directory), ExitStack() as held:
+        with await_lock(directory.path / WANTED):
+            held.enter_context(await_lock(directory.path / LOCK))
+        yield Compaction(directory, open_store(directory, sets), progress)
 
 
-def fold(
-    directory: Directory,
-    name: str,
-    store: SetStore,
-    head: Head,
-    progress: Progress,
-    is_current: bool,
-) -> str:
-    """Stores a version as it stands at `head`, and returns the name of that new folder."""
+@contextmanager
+def compacting(directory: Directory) -> Iterator[None]:
+    # Two threads each set the limits and put them back, in either order.
+    with publish.disk_errors(directory, "compact"), threadpool_limits(None), within_quota():
+        yield
+
+
+class Compaction:
+    """The work of whoever holds a directory's lock of compaction, on each live build it keeps."""
+
+    def __init__(self, directory: Directory, store: SetStore, progress: Progress) -> None:
+        self._directory, self._store, self._progress = directory, store, progress
+        self._log, self._builds = open_log(store), dict[str, OpenBuild]()
+        self._manifests: dict[str, Manifest] = {}
+        self._merge: FullMerge | None = None
+        self._lock, self._trim_at = threading.Lock(), 0.0
+        checked_head(directory, self._log)
+        settle_log(directory, self._log)
+        write_note(directory, self._log, self._head())
+        for name in (SEALING, MERGING):
+            shutil.rmtree(directory.folder(name), ignore_errors=True)
+        publish.clear_replaced(directory)
+
+    def info(self) -> IndexInfo:
+        version, (_, manifest) = next(iter(self._kept().items()))
+        return manifest.info(self._directory.name, version)
+
+    def seal(self, everything: bool = False) -> bool:
+        """Seals the tails that are due, or all of the current one. Says whether there were any."""
+        has_sealed = False
+        with self._lock:
+            head = self._head()
+            for number, version in enumerate(self._kept()):
+                until = head.position if everything and not number else 0
+                has_sealed |= self._seal(version, head, until)
+        if time.monotonic() >= self._trim_at and not everything:
+            self.trim(is_idle=False)
+        return has_sealed
+
+    def merge(self, everything: bool = False) -> bool:
+        """Makes one segment of each build that is due, and perhaps of the current one too."""
+        due = [
+            version
+            for number, (version, (_, it)) in enumerate(self._kept().items())
+            if policy.needs_full_merge(it) or (everything and not number and policy.has_waste(it))
+        ]
+        for version in due:
+            with self._working_on(version):
+                self._merge_all(version)
+        return bool(due)
+
+    def trim(self, is_idle: bool) -> bool:
+        """Cuts the log back by age and size. Says whether waiting would let it cut no more."""
+        self._trim_at = time.monotonic() + TRIM_SECONDS
+        if not (unheld := try_lock(self._directory.path / publish.LOG_LOCK)):
+            return True
+        with unheld, self._lock:
+            head, kept = checked_head(self._directory, self._log), self._kept()
+            if not (head.id and kept):
+                return True
+            manifest = next(iter(kept.values()))[1]
+            assert manifest.live
+            line = wanted = self._log.first_within(policy.log_bytes(manifest))
+            if self._log.is_remote:
+                recent = self._log.first_since(time.time() - SHARED_LOG_SECONDS)
+                line = line if recent is None else min(line, recent)
+            is_final, line = line == wanted, max(line, policy.expired(manifest.live.compactions))
+            # A rollback must find all that its build lacks still in the log.
+            for version in kept:
+                self._seal(version, head, line)
+            return self._log.trim(line, lazily=not is_idle) and is_final
+
+    def _head(self) -> Head:
+        return self._log.read(END)[0]
+
+    def _kept(self) -> dict[str, tuple[str, Manifest]]:
+        """Gives each live build's folder and manifest, latest first, if the current is live."""
+        current, *earlier = self._directory.history()
+        known, manifests = self._manifests, {}
+        for name in (current, *earlier):
+            try:
+                manifests[name] = known.get(name) or self._directory.manifest(name)
+            except DamagedIndexError:
+                if name == current:
+                    if self._directory.history()[0] == current:
+                        raise
+                    return self._kept()
+        self._manifests = manifests
+        kept = {it.version_in(name): (name, it) for name, it in manifests.items() if it.live}
+        self._builds = {version: it for version, it in self._builds.items() if version in kept}
+        return kept if manifests[current].live else {}
+
+    def _is_current(self, version: str) -> bool:
+        return version == next(iter(self._kept()), "")
+
+    def _open(self, version: str) -> OpenBuild:
+        if version not in (kept := self._kept()):
+            raise DamagedIndexError(f"Version {version} is no longer kept.")
+        name, build = kept[version][0], self._builds.get(version)
+        if not build or build.folder.name != name:
+            build = self._builds[version] = _opened(self._directory, name, self._store, build)
+        return build
+
+    @contextmanager
+    def _working_on(self, version: str) -> Iterator[None]:
+        """A build may prune a version meanwhile. And an earlier one's faults hold nothing up."""
+        try:
+            yield
+        except (DamagedIndexError, LostLogError):
+            if self._is_current(version):
+                raise
+        except OSError:
+            if version in self._kept():
+                raise
+
+    def _seal(self, version: str, head: Head, until: int) -> bool:
+        """Seals a build once if it is due, and for as long as its files end before `until`."""
+        has_sealed = False
+        with self._working_on(version):
+            while head.id and (found := self._kept().get(version)):
+                manifest, is_current = found[1], self._is_current(version)
+                assert manifest.live
+                if manifest.live.position >= (head.position if not has_sealed else until):
+                    break
+                is_due = manifest.live.position < until
+                if not (
+                    is_current or is_due or policy.needs_seal(manifest, head.position, 0, False)
+                ):
+                    break
+                (build := self._open(version)).read(self._log, head.position)
+                is_due |= not is_current or policy.needs_seal(
+                    manifest, build.position, build.tail_bytes
+                )
+                if not is_due:
+                    break
+                merge = self._merge
+                frozen = merge.frozen if merge and merge.build.version == version else 0
+                draft = Draft(self._directory.folder(SEALING))
+                self._publish(build, _sealed(build, draft, frozen, is_current))
+                has_sealed = True
+        return has_sealed
+
+    def _merge_all(self, version: str) -> None:
+        folder, stopped = self._directory.folder(MERGING), threading.Event()
+
+        def seal_meanwhile() -> None:
+            while not stopped.wait(POLL_SECONDS):
+                self.seal()
+
+        try:
+            merge = self._merge = FullMerge(self._open(version), folder)
+            with ThreadPoolExecutor(1) as pool:
+                sealer = pool.submit(seal_meanwhile)
+
+                def progress(stage: str, done: int, total: int | None) -> None:
+                    if sealer.done():
+                        sealer.result()
+                    self._progress(stage, done, total)
+
+                try:
+                    merged = merge.write(progress)
+                    # Encoding them again may take long, so most of that is done beside the seals.
+                    with self._lock:
+                        latest = self._open(version)
+                        merge.frozen = len(latest.live.segments)
+                        latest = merge.pinned(latest)
+                    merged = merge.carry_over(merged, latest, self._is_current(version))
+                finally:
+                    stopped.set()
+                sealer.result()
+            self._progress("Publishing", 0, None)
+            latest = self._open(version)
+            self._publish(latest, merge.carry_over(merged, latest, self._is_current(version)))
+        finally:
+            self._merge = None
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _publish(self, old: OpenBuild, new: OpenBuild) -> None:
+        # Until it is opened under its name, this only lends its segments.
+        self._builds[old.version] = new
+        publish.substitute(self._directory, old.folder.name, new.folder, new.manifest)
+
+
+def _opened(
+    directory: Directory, name: str, store: SetStore, previous: OpenBuild | None = None
+) -> OpenBuild:
     manifest = directory.manifest(name)
-    old, new = directory.folder(name), directory.folder(publish.STAGING)
-    if not (live := manifest.live) or not head.id or head.position == live.position:
-        return name
-    new.mkdir(exist_ok=True)
-    goal = Goal(
-        manifest.recall_target, manifest.metric, live.precompute, live.allow_low_recall, False
-    )
-    tuner = partial(Tuner, goal=goal, samples=read_samples(old), progress=progress)
-    parts, skipped = [], Counter(live.skipped)
-    for number, part in enumerate(each_part(directory, name, store)):
-        assert isinstance(part, LiveBackend)
-        progress("Writing", number, len(manifest.shards) or None)
-        own = folder_name(number) if manifest.shards else ""
-        (new / own).mkdir(exist_ok=True)
-        parts.append(Folding(part, number, head.position, old / own, new / own).write(tuner))
-        skipped += part.follower.ledger.skipped
-    link((it for it in old.glob(SAMPLES.format("*")) if not (new / it.name).exists()), new)
-    types = parts[0].types
-    live = replace(
-        live,
-        version=manifest.version_in(name),
-        position=head.position,
-        stamp=head.stamp,
-        skipped={} if is_current else dict(skipped),
-        wear=[it.drift for it in parts],
-        compactions=with_compaction(live.compactions, head.position),
-        declared_types={name: it.declared for name, it in types.items() if it.declared},
-        long_integers=[name for name, it in types.items() if it.has_long_integers],
-    )
-    manifest = _described(manifest, parts)
-    progress("Publishing", 0, None)
-    manifest = replace(manifest, live=surveyed(live, manifest, new))
-    return publish.store(directory, new, manifest, name)
+    return OpenBuild(directory.folder(name), manifest, manifest.version_in(name), store, previous)
 
 
-def _described(manifest: Manifest, parts: list[Folded]) -> Manifest:
-    if any(it.is_retrained for it in parts):
-        kept = [it for it in manifest.notes if not is_about_search(it)]
-        new = dict.fromkeys(note for it in parts for note in it.tuned.notes)
-        manifest = replace(manifest, notes=[*kept, *new])
-    kinds = {name: it.kind for name, it in parts[0].types.items()}
-    manifest = replace(manifest, aliases=sum(it.aliases for it in parts), attributes=kinds)
-    return with_searches(manifest, [it.items for it in parts], [it.tuned for it in parts])
-
-
-def with_compaction(earlier: list[list[int]], position: int) -> list[list[int]]:
-    """Records a compaction. Of those that are past keeping, only the last is still of use."""
-    now, line = int(time.time()), _expired(earlier)
-    kept = [it for it in earlier if it[1] >= line]
-    is_dense = len(kept) > 1 and kept[-1][0] - kept[-2][0] < COARSEST
-    return [*kept[: len(kept) - is_dense], [now, position]]
-
-
-def _expired(compactions: list[list[int]]) -> int:
-    """The position before which the log need not be kept."""
-    return max((it for when, it in compactions if when <= time.time() - KEPT_SECONDS), default=0)
+def _sealed(build: OpenBuild, draft: Draft, frozen: int, is_current: bool) -> OpenBuild:
+    first = policy.first_to_merge(build.manifest, build.tail_bytes, frozen)
+    draft.keep(build, ["", *(it.name for it in build.live.segments[:first])])
+    return draft.seal(build, first, build, is_current)

@@ -1,33 +1,33 @@
-"""Writing one snapshot as new files: of a plain index, or of one shard."""
+"""Merging all the segments of a plain index, or of one shard, into a new first one."""
 
-import os
-import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from tonari._core.attribute_types import AttributeTypes
-from tonari_builder.threads import batches
+from tonari._core.values import Floats
+from tonari_builder.live.rewriting import column_of, lists_of, write_vectors
+from tonari_builder.publish import link
+from tonari_builder.training.encoding import Encoder
 from tonari_builder.training.refill import refill
 from tonari_builder.training.tuning import Tuned, Tuner, is_too_small
-from tonari_index.changes.backend import LiveBackend
-from tonari_index.changes.snapshot.attributes import GrowingColumn, LiveAttributes
-from tonari_index.format import bitmaps
-from tonari_index.format.attributes import Column, write_attribute
-from tonari_index.format.files import write_array
+from tonari_index.changes.snapshot.ledger import Ledger
+from tonari_index.changes.snapshot.tombstones import write_last_states
+from tonari_index.format import bitmaps, layout
+from tonari_index.format.attributes import write_attribute
+from tonari_index.format.files import Files
 from tonari_index.format.keys import write_key_table
-from tonari_index.format.manifest import MANIFEST, TrainingDrift
+from tonari_index.format.manifest import MANIFEST, Manifest, TrainingDrift
 from tonari_index.native.kernel import Rows
-from tonari_index.search.keyed import SOURCE_ROWS, USERS
-from tonari_index.search.vectors import NORMS, VECTORS
+from tonari_index.search.keyed import USERS
 
-VALUES_PER_STEP = 1 << 22
-ROWS_PER_STEP = 1 << 16
 # Once this share of the rows has come or gone, a spot check of recall is not enough.
 MAX_UNMEASURED = 0.1
+# Lists are trained again once they are this many times as crowded, or as far from their rows.
+MAX_CROWDING, MAX_ERROR = 2.0, 1.25
+SAMPLED_ROWS = 4_096
 
 
 class Folded(NamedTuple):
@@ -35,60 +35,51 @@ class Folded(NamedTuple):
 
     items: int
     aliases: int
-    types: AttributeTypes
     tuned: Tuned
     drift: TrainingDrift
     is_retrained: bool = False
 
 
 class Folding:
-    """The way of a plain index, or one shard, from its files in `old` to new files in `new`."""
+    """The way from a ledger with no tail, whose first segment's files are in `old`, to `new`."""
 
-    def __init__(self, part: LiveBackend, shard: int, position: int, old: Path, new: Path) -> None:
-        assert part.manifest.live
-        self.snapshot = part.follower.moment(position).snapshot
-        self.manifest, self.drift = part.manifest.of_shard(shard), part.manifest.live.wear[shard]
-        self.stored_keys, self.old, self.new = part.stored.items.keys, old, new
+    def __init__(
+        self, ledger: Ledger, manifest: Manifest, shard: int, old: Path, new: Path
+    ) -> None:
+        assert manifest.live
+        self.ledger, self.snapshot = ledger, ledger.moment(ledger.mark[0]).snapshot
+        self.manifest, self.drift = manifest.of_shard(shard), manifest.live.wear[shard]
+        self.first, self.old, self.new = ledger.stack.first.snapshot.items, old, new
 
     def write(self, tuner_for: Callable[[Path], Tuner]) -> Folded:
-        items, manifest = self.snapshot.items, self.manifest
-        rows, vectors = items.all_rows(), items.vectors
-        kept = np.where(vectors.are_stored(rows), rows, -1)
-        attributes = self.snapshot.attributes
-        assert isinstance(attributes, LiveAttributes)
+        items, attributes, manifest = self.snapshot.items, self.snapshot.attributes, self.manifest
+        rows = items.all_rows()
+        positions = items.vectors.positions(rows)
         # One at a time, since a column takes room for every row, however few have a value.
-        for number, name in enumerate(types := attributes.rules):
-            write_attribute(self.new, number, self._column(name, rows))
-        tuned = Tuned(manifest.stop_rule, manifest.recall, (), manifest.precomputed)
+        for number, name in enumerate(attributes.types):
+            write_attribute(self.new, number, column_of(attributes, name, rows))
+        write_last_states(self.new, dict.fromkeys(self.ledger.deleted_keys(), True))
         files = [it for it in self.old.iterdir() if it.is_file() and it.name != MANIFEST]
-        if len(rows) == manifest.count and (kept >= 0).all():
-            link((it for it in files if not it.name.startswith("attribute-")), self.new)
-            return Folded(len(rows), len(self.stored_keys.aliases()), types, tuned, self.drift)
+        added = int(np.count_nonzero(positions >= manifest.count))
+        if len(rows) == manifest.count and not added:
+            rewritten = "attribute-", layout.TOMBSTONES
+            link((it for it in files if not it.name.startswith(rewritten)), self.new)
+            tuned = Tuned(manifest.stop_rule, manifest.recall, (), manifest.precomputed)
+            return Folded(len(rows), len(self.first.keys.aliases()), tuned, self.drift)
         link((it for it in files if it.name.startswith(USERS)), self.new)
-        aliases = self._write_rows(rows)
-        added = int(np.count_nonzero(kept < 0))
-        moved = added + manifest.count - (len(rows) - added)
-        trained, unmeasured = self.drift.trained, self.drift.unmeasured + moved
-        drift = TrainingDrift(
-            trained=trained, added=self.drift.added + added, unmeasured=unmeasured
+        aliases, moved = self._write_rows(rows), added + manifest.count - (len(rows) - added)
+        drift = replace(
+            self.drift, added=self.drift.added + added, unmeasured=self.drift.unmeasured + moved
         )
-        return Folded(len(rows), aliases, types, *self._search(tuner_for(self.new), kept, drift))
-
-    def _column(self, name: str, rows: Rows) -> Column:
-        column = GrowingColumn(self.snapshot.attributes.types[name])
-        for some in batches(rows, ROWS_PER_STEP):
-            column.extend(self.snapshot.attributes.values_of(name, some))
-        return column.whole()
+        return Folded(len(rows), aliases, *self._search(tuner_for(self.new), positions, drift))
 
     def _write_rows(self, rows: Rows) -> int:
         """Returns how many aliases are left."""
-        items, size = self.snapshot.items, VALUES_PER_STEP // self.manifest.dimensions + 1
-        parts = (items.vectors.take(some)[0] for some in batches(rows, size))
-        write_array(self.new / VECTORS, len(rows), parts)
-        np.save(self.new / NORMS, items.vectors.lengths(rows))
-        if items.source_rows is not None:
-            np.save(self.new / SOURCE_ROWS, items.numbers(rows))
-        aliases = self.stored_keys.aliases()
+        items = self.snapshot.items
+        write_vectors(self.new, items.vectors, rows)
+        name = layout.ORDINALS if items.source_rows is None else layout.SOURCE_ROWS
+        np.save(self.new / name, items.ordinals(rows))
+        aliases = self.first.keys.aliases()
         targets = np.fromiter(aliases.values(), np.int32, len(aliases))
         alive, places = bitmaps.holds(items.alive, targets), rows.searchsorted(targets).tolist()
         left = {it: place for it, place, stays in zip(aliases, places, alive, strict=True) if stays}
@@ -96,30 +87,49 @@ class Folding:
         return len(left)
 
     def _search(
-        self, tuner: Tuner, kept: Rows, drift: TrainingDrift
+        self, tuner: Tuner, positions: Rows, drift: TrainingDrift
     ) -> tuple[Tuned, TrainingDrift, bool]:
-        count, dimensions = len(kept), self.manifest.dimensions
-        # As many new vectors as it was trained on: the rows have doubled, or have been replaced.
-        if drift.added < drift.trained and not is_too_small(count, dimensions):
-            if not self.manifest.stop_rule:
+        count, dimensions = len(positions), self.manifest.dimensions
+        if not is_too_small(len(tuner.live), dimensions):
+            # Lists were of no use when it was trained, and may be once the rows are as many again.
+            if not self.manifest.stop_rule and drift.added < drift.trained:
                 return tuner.flat(Tuned()), drift, False
-            staged = set(self.new.iterdir())
-            in_full = drift.unmeasured > MAX_UNMEASURED * count
-            if found := refill(tuner, self.old, self.manifest, kept, in_full):
-                return found[0], replace(drift, unmeasured=0) if found[1] else drift, False
-            for path in set(self.new.iterdir()) - staged:
-                path.unlink()
+            if self.manifest.stop_rule and (refilled := self._refill(tuner, positions, drift)):
+                return *refilled, False
         return tuner.tune(), no_drift(count, dimensions), True
+
+    def _refill(
+        self, tuner: Tuner, positions: Rows, drift: TrainingDrift
+    ) -> tuple[Tuned, TrainingDrift] | None:
+        """Keeps the centroids and the codebook, unless drift or recall says otherwise."""
+        encoder, stack, live = Encoder(Files(self.old)), self.ledger.stack, tuner.live
+        if not drift.crowding:
+            rows = np.flatnonzero(self.first.vectors.norms).astype(np.int32)
+            crowding, error = _fit(encoder, self.first.vectors.unit, rows, lists_of(stack, rows))
+            drift = replace(drift, crowding=crowding, error=error)
+        owners = lists_of(stack, positions)
+        unlisted = live[owners[live] < 0]
+        for some in np.array_split(unlisted, len(unlisted) // SAMPLED_ROWS + 1):
+            owners[some] = encoder.assign(tuner.vectors.unit[some], owners[some])
+        crowding, error = _fit(encoder, tuner.vectors.unit, live, owners[live])
+        if crowding > MAX_CROWDING * drift.crowding or error > MAX_ERROR * drift.error:
+            return None
+        staged, new = set(self.new.iterdir()), live[positions[live] >= self.manifest.count]
+        in_full = drift.unmeasured > MAX_UNMEASURED * len(positions)
+        doubtful = unlisted if len(unlisted) else new
+        if found := refill(tuner, self.old, self.manifest, owners, doubtful, in_full):
+            return found[0], replace(drift, unmeasured=0) if found[1] else drift
+        for path in set(self.new.iterdir()) - staged:
+            path.unlink()
+        return None
 
 
 def no_drift(count: int, dimensions: int) -> TrainingDrift:
     return TrainingDrift(trained=0 if is_too_small(count, dimensions) else count)
 
 
-def link(paths: Iterable[Path], folder: Path) -> None:
-    """Files never change, so two versions can share one."""
-    for path in paths:
-        try:
-            os.link(path, folder / path.name)
-        except OSError:
-            shutil.copyfile(path, folder / path.name)
+def _fit(encoder: Encoder, unit: Floats, rows: Rows, owners: Rows) -> tuple[float, float]:
+    """Gives the `crowding` and the `error` of a `TrainingDrift`."""
+    some = slice(None, None, len(rows) // SAMPLED_ROWS + 1)
+    crowding = float(np.square(np.bincount(owners)).sum() / len(rows))
+    return crowding, encoder.error(unit[rows[some]], owners[some])

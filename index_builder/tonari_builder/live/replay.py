@@ -16,21 +16,21 @@ from tonari_builder.carry_over.likeness import SourceVectors
 from tonari_builder.carry_over.spaces import find_space
 from tonari_builder.identifying import claimed_for_build, store_for_build
 from tonari_builder.live import handover
-from tonari_builder.live.compaction import fold, with_compaction
+from tonari_builder.live.compaction import catch_up
 from tonari_builder.live.folding import no_drift
 from tonari_builder.live.survey import surveyed
 from tonari_builder.training.tuning import Goal
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import NOTE, checked_head, identified, started
 from tonari_index.changes.log.records import Head, Record
-from tonari_index.changes.writes import MAX_PENDING
+from tonari_index.changes.merge_policy import MAX_TAIL, with_compaction
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Live, Manifest
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress
 
 # A longer replay is compacted before anyone has to follow it.
-MAX_REPLAYED = MAX_PENDING // 10
+MAX_REPLAYED = MAX_TAIL
 _REFUSAL = (
     "The replay cannot take {}. Make the build agree with those changes, by its --types or "
     "--aliases, or export a source that holds them and give its time as --replay-since."
@@ -115,7 +115,7 @@ class Publisher:
         name = version = publish.store(directory, folder, identified(manifest, self._log, head))
         if head.position - position > MAX_REPLAYED:
             # As one that is not current, it remembers what it has skipped.
-            name = fold(directory, name, self._store, self._head(), progress, is_current=False)
+            name = catch_up(directory, name, self._store)
         checked = partial(handover.skipped_by, directory, name, self._store, _REFUSAL)
         skipped: Mapping[str, int] = checked() if head.position > position else {}
         try:

@@ -23,9 +23,8 @@ from tonari_cluster.executors import executor
 from tonari_index.format.attributes import write_attributes
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
-from tonari_index.format.layout import folder_name
+from tonari_index.format.layout import SOURCE_ROWS, folder_name
 from tonari_index.format.manifest import Manifest
-from tonari_index.search.keyed import SOURCE_ROWS
 from tonari_index.search.vectors import NORMS, VECTORS
 from tonari_sources.errors import SourceError
 from tonari_sources.formats import parts_of

@@ -29,18 +29,17 @@ SUSPECT = 2.0
 
 
 def refill(
-    tuner: Tuner, old: Path, manifest: Manifest, kept: Rows, in_full: bool
+    tuner: Tuner, old: Path, manifest: Manifest, owners: Rows, new: Rows, in_full: bool
 ) -> tuple[Tuned, bool] | None:
     """Also returns whether recall was measured in full. `None` if it fell short.
 
-    `old` and `manifest` are those of the earlier index, or of one shard. `kept` has, for each row
-    now, the earlier row that had the same vector, or -1.
+    `old` and `manifest` are those of the earlier index, or of one shard. `owners` has each row's
+    list, and `new` are the rows that are likeliest to be missed.
     """
     goal, folder, live, files = tuner.goal, tuner.folder, tuner.live, Files(old)
     # Unlike a build, each compaction is checked on other queries than the last.
     sampler = replace(tuner.sampler, rng=np.random.default_rng())
     lists = FaissLists(files)
-    owners = np.where(kept < 0, -1, lists.list_of_each_row(manifest.count)[kept])
     listed = train.ListedRows(tuner.vectors, files.array(ROTATION) if files.has(ROTATION) else None)
     train.fill(index := train.emptied(lists), listed, live, goal.metric, tuner.progress, owners)
     train.write(index, listed, listed.take(sampler.rows(train.CODEBOOK_ROWS)), folder)
@@ -52,7 +51,7 @@ def refill(
     segment = open_segment(plain, Files(folder), tuner.vectors, tuner.numbers, "kernel")
     metrics = workloads.metrics_of(goal.metric)
     trials = [TrialSearch(segment.scorer, it, segment.planners[METRICS[it]]) for it in metrics]
-    is_sound = partial(_passes_spot_check, sampler, live[kept[live] < 0], goal.recall)
+    is_sound = partial(_passes_spot_check, sampler, new, goal.recall)
     recall, fresh = dict(manifest.recall), Workloads()
     if in_full := in_full or not all(map(is_sound, trials)):
         # The index's own comes last, and its workloads stay for the table.

@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,7 @@ from tonari.errors import (
     quote_some,
     unknown_version,
 )
+from tonari_index.changes.compactor import Compactor
 from tonari_index.format.directory import VERSION_NAME, Directory
 from tonari_index.format.files import Stamps, damaged
 from tonari_index.format.layout import folder_name
@@ -41,6 +43,8 @@ FIRST_RETRY, LAST_RETRY = 1.0, 60.0
 WARMING_QUERIES = 8
 # Each open version takes memory, however fast they are published.
 MAX_RETIRED = 8
+# A router's calls for one query come within this time of the position that it chose for them.
+PINNED_SECONDS = 1.0
 
 
 class OpenVersion(NamedTuple):
@@ -69,6 +73,8 @@ class ServedIndex:
         self._lock = threading.Lock()
         if self._sets.binding.is_beside:
             self._sets.binding.serve()
+        self._replaced: list[tuple[OpenVersion, float]] = []
+        self.compactor = Compactor(self._directory, settings.sets, log.error, settings.compact)
         self.current = self._first(earlier)
         self._announce()
 
@@ -98,6 +104,14 @@ class ServedIndex:
             raise UnavailableError(self._failure)
         return opened
 
+    def reaching(self, opened: OpenVersion, position: int) -> OpenVersion:
+        """Finds files from before that position, since a router holds all its shards to one."""
+        for it in (opened, *(it for it, _ in reversed(self._replaced))):
+            live, is_same = it.backend.manifest.live, it.backend.version == opened.backend.version
+            if is_same and live and live.position <= position:
+                return it
+        return opened
+
     def catch_up_with(self, version: str) -> OpenVersion:
         """Opens a version that this worker has missed, though another may have answered from it."""
         self.refresh()
@@ -124,6 +138,7 @@ class ServedIndex:
         with self._lock:
             now, name = time.monotonic(), ""
             self._retired = {version: it for version, it in self._retired.items() if it[1] > now}
+            self._replaced = [it for it in self._replaced if it[1] > now]
             try:
                 name = self._directory.history()[0]
                 if name == self.current.stored_as and not is_lost(self.current.backend):
@@ -132,7 +147,8 @@ class ServedIndex:
                     leave(self.current.backend)
                     sound = (it for it, _ in self._retired.values() if not is_lost(it.backend))
                     kept = (it for it in sound if it.stored_as == name)
-                    self._switch(next(kept, None) or self._directory.with_current(self._open))
+                    opener = partial(self._open, previous=self.current.backend)
+                    self._switch(next(kept, None) or self._directory.with_current(opener))
             except Exception as error:
                 self._failed(name, error)
             self._keep_up()
@@ -145,9 +161,8 @@ class ServedIndex:
         for part in parts:
             if not part.follower.log.is_remote:
                 part.follower.poll()
-        follower, manifest = parts[0].follower, parts[0].manifest
-        assert manifest.live
-        changes = follower.ledger.mark[0] - manifest.live.position
+        self.compactor.poll(parts)
+        follower, changes = parts[0].follower, parts[0].tail[0]
         self._metrics.following(self.name, changes, max(it.follower.lag for it in parts))
         if (fault := str(follower.fault or "")) != self._log_fault:
             said = (
@@ -157,7 +172,7 @@ class ServedIndex:
             self._log_fault = fault
         # At most so many, since each change may be a new item.
         size = self.current.limiter.size._replace(
-            rows=manifest.count + changes, attributes=len(follower.ledger.types)
+            rows=parts[0].manifest.most_rows + changes, attributes=len(follower.ledger.types)
         )
         self.current = self.current._replace(limiter=Limiter(self._settings.limits, size))
 
@@ -175,7 +190,7 @@ class ServedIndex:
                     return self._directory.with_version(earlier, self._open)
             raise error
 
-    def _open(self, version: str) -> OpenVersion:
+    def _open(self, version: str, previous: LocalBackend | None = None) -> OpenVersion:
         """Opens and warms a version, given the name of its folder."""
         shard, engine = self._settings.shard, self._settings.engine
         manifest, folder = self._directory.manifest(version), self._directory.folder(version)
@@ -190,7 +205,7 @@ class ServedIndex:
             self._alarm.watch(parent)
         # Taken before the check, so that no write can fall between the two.
         stamps = Stamps(paths)
-        backend = open_version(self._directory, version, self._sets, shard, engine)
+        backend = open_version(self._directory, version, self._sets, shard, engine, previous)
         self._claim_store()
         if path := stamps.overwritten():
             raise damaged(path, "is being written to")
@@ -201,8 +216,8 @@ class ServedIndex:
             # Very long vectors may refuse this query, and still take others.
             with suppress(InvalidQueryError):
                 run(backend.answer(MOST_SIMILAR, CheckedQuery([(vector + 1, 1.0)], [], 10)))
-        shape = manifest.count, manifest.dimensions
-        size = IndexSize(*shape, flat, len(manifest.attributes), manifest.metric)
+        shape = manifest.most_rows, manifest.dimensions
+        size = IndexSize(*shape, flat, len(manifest.kinds), manifest.metric)
         return OpenVersion(backend, Limiter(self._settings.limits, size), version)
 
     def _claim_store(self) -> None:
@@ -215,12 +230,12 @@ class ServedIndex:
         old, was_lost = self.current.backend.version, is_lost(self.current.backend)
         if old != new.backend.version:
             self._retire(self.current, self._settings.grace)
+        elif self._settings.shard is not None:
+            self._replaced = [*self._replaced, (self.current, time.monotonic() + PINNED_SECONDS)]
         self.current, self._failure, self._failed_version = new, "", ""
         if old == new.backend.version:
             if was_lost:
                 log.info("Found the place of %s in its log again.", self.name)
-            else:
-                log.info("Switched %s to a compaction of version %s.", self.name, old)
             return
         self._announce()
         self._metrics.swapped(self.name)
@@ -289,6 +304,10 @@ class Catalog:
     def refresh(self) -> None:
         for served in self.served.values():
             served.refresh()
+
+    def stop_compacting(self) -> None:
+        for served in self.served.values():
+            served.compactor.stop()
 
 
 def shard_name(index: str, shard: int, shards: int) -> str:

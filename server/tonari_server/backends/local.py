@@ -114,6 +114,7 @@ class LocalAnswerer:
         if opened.backend.manifest.live:
             least = message.min_position
             at = message.at_position if message.HasField("at_position") else None
+            opened = opened if at is None else served.reaching(opened, at)
             followers = (it.follower for it in live_parts(opened.backend))
             if any(it.needs_remote_read(max(at or 0, least)) for it in followers):
                 yield (read_in := lanes.SHORT_WITH_SETS)
@@ -146,6 +147,7 @@ def _answer(served: ServedIndex, backend: View, rpc: Rpc[Any, Any], call: Any) -
     if not rpc.logged:
         return answer_unless_long_read(backend, rpc, call)
     with _as_outage():
+        served.compactor.make_room(lambda: live_parts(served.current.backend), served.refresh, call)
         return write_to_latest(
             lambda: run(served.current.backend.answer(rpc, call)), served.refresh, not call.version
         )

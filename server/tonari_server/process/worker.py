@@ -32,7 +32,6 @@ from tonari_server.observe.recall_gauge import RecallGauge
 from tonari_server.observe.recent import RecentCalls
 from tonari_server.observe.shared_memory import SharedFiles
 from tonari_server.process import ports
-from tonari_server.process.compactor import Compactor
 from tonari_server.process.recovery import GiveUp, leave, on_sigbus
 from tonari_server.settings import Held, Settings
 from tonari_server.transport.calls import CallQueue
@@ -74,8 +73,6 @@ def work(
     sys.setswitchinterval(SWITCH_INTERVAL)
 
     health = Health()
-    compact = settings.compact if worker == 0 else None
-    compactor = Compactor(catalog, compact, settings.sets) if compact else None
 
     def end(cause: str) -> NoReturn:
         # One that was told to stop must not come back.
@@ -97,10 +94,7 @@ def work(
             catalog.refresh()
             if held != (held := catalog.held()):
                 report(held)
-            if compactor:
-                compactor.poll()
-        if compactor:
-            compactor.stop()
+        catalog.stop_compacting()
 
     watcher = threading.Thread(target=watch, args=[catalog.held()], name="watcher")
 

@@ -47,6 +47,8 @@ class Catalogue:
     misfits: set = field(default_factory=set)
     """The keys whose last value of "odd" it could not take."""
     has_upserted_alias: bool = False
+    last_vectors: dict = field(default_factory=dict)
+    """Those of the deleted keys, until a compaction drops them."""
 
     def own(self, key):
         return key if key in self.vectors else self.aliases.get(key)
@@ -71,8 +73,10 @@ class Catalogue:
             if action == "upsert" and with_vectors:
                 self.has_upserted_alias |= key not in (None, given)
                 self.vectors[key := key or given] = vectors[at]
+            elif action == "upsert" and not key and given in self.last_vectors:
+                self.vectors[key := given] = self.last_vectors[given]
             if key and action == "delete":
-                del self.vectors[key]
+                self.last_vectors[key] = self.vectors.pop(key)
                 self.items.pop(key, None)
                 self.aliases = {name: it for name, it in self.aliases.items() if it != key}
             elif key and values is not None:
@@ -196,6 +200,7 @@ class Machine:
         before = self.index.info()
         assert compact(self.path, sets=self.store).version == before.version
         self.model.misfits.clear()
+        self.model.last_vectors.clear()
 
     def build(self, **terms):
         keys = KEYS[:40] + self.some(KEYS[40:], 80)

@@ -16,13 +16,12 @@ from tests.index.changes.kill_changes import kill_changes
 from tests.oracle import keys_of
 from tests.redis_server import RedisServer
 from tests.samples import build_uncalibrated, clustered, names
-from tonari import InvalidQueryError, LimitError, Query, SetStoreError, UnknownKeyError
+from tonari import InvalidQueryError, Query, SetStoreError, UnknownKeyError
 from tonari._core.items import check_change
 from tonari._core.steps import run
 from tonari._wire.rpcs.items import DELETE_ITEMS
 from tonari_builder import compact, create
 from tonari_index import Index
-from tonari_index.changes import writes
 from tonari_index.changes.snapshot.ledger import Ledger
 
 ONE, TWO = np.ones((1, 4)), np.ones((2, 4))
@@ -162,17 +161,6 @@ def test_a_query_sees_all_of_a_write_or_none(make):
     assert {5} <= sizes <= {0, 5, 10}
 
 
-def test_past_the_backlog_a_write_waits_for_a_compaction(make, monkeypatch):
-    monkeypatch.setattr(writes, "MAX_PENDING", 3)
-    index = Index.open(path := make())
-    index.delete(names(3))
-    with pytest.raises(LimitError, match=r"3 changes wait.*`tonari compact`"):
-        index.delete("k3")
-    assert index.info().changes == 3
-    compact(path)
-    assert (index.delete("k3"), index.info().changes, len(index)) == (1, 1, 36)
-
-
 def test_a_full_disk_refuses_the_write_and_keeps_the_rest(make):
     index = Index.open(make())
     index.delete("k1")
@@ -209,7 +197,7 @@ def test_a_record_that_was_interrupted_is_applied_whole(make, monkeypatch):
 
 
 @pytest.mark.parametrize(("dimensions", "metric"), [(50, "cosine"), (64, "dot"), (600, "cosine")])
-def test_new_items_are_found_past_their_sketches(tmp_path, dimensions, metric):
+def test_the_tail_is_scanned_whole(tmp_path, dimensions, metric):
     vectors, keys = clustered(5_000, dimensions), np.array(names(5_000))
     # Sparse, and unlike all that the lists were trained on.
     vectors[4_700:] *= np.random.default_rng(0).random((300, dimensions)) < 0.1

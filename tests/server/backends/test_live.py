@@ -7,7 +7,6 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
-from filelock import FileLock
 
 from harness.fleet import replicas, route, shard_servers
 from harness.programs import HTTP, Server, refusal, tonari, wait_for
@@ -92,7 +91,7 @@ def test_replicas_share_redis_and_go_on_without_it(tmp_path):
 
 def test_a_server_compacts_by_itself_with_no_failed_call(tmp_path):
     version = create(tmp_path / "shop", 256, recall=1).version
-    with Server(tmp_path / "shop", "--compact") as server:
+    with Server(tmp_path / "shop") as server:
         client, written = Client(server.address), names(3_000)
         client.upsert(written, clustered(3_000, 256))
 
@@ -108,9 +107,10 @@ def test_a_server_compacts_by_itself_with_no_failed_call(tmp_path):
 
 def test_a_compaction_that_fails_is_logged_with_its_cause(tmp_path):
     create(tmp_path / "shop", 256, recall=1)
-    with FileLock(tmp_path / "shop" / ".lock"), Server(tmp_path / "shop", "--compact") as server:
+    (tmp_path / "shop" / "versions" / ".sealing").touch()
+    with Server(tmp_path / "shop", "--compact") as server:
         Client(server.address).upsert(names(3_000), clustered(3_000, 256))
-        wait_for(lambda: "Could not compact shop. Another build is writing" in server.log)
+        wait_for(lambda: re.search("Could not compact shop. .*File exists", server.log))
 
 
 def test_the_commands(tmp_path):

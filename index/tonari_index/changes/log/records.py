@@ -42,6 +42,8 @@ class Record(NamedTuple):
     follows: str
     stamp: str
     change: ItemChange
+    size: int = 0
+    """Its bytes in the log, if it was read from there."""
 
     @property
     def end(self) -> int:
@@ -65,7 +67,7 @@ class Record(NamedTuple):
         vectors = values.reshape(len(keys), -1) if action == "upsert" else None
         change = ItemChange(action, keys, vectors, attributes, version)
         change = change._replace(**dict(zip(_LATER_FIELDS, later, strict=False)))
-        return cls(start, follows, stamp, change)
+        return cls(start, follows, stamp, change, len(entry))
 
 
 Entries: TypeAlias = Sequence[tuple[int, bytes]]

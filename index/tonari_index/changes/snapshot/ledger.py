@@ -1,33 +1,39 @@
-"""The changes since a segment's files were written, and the snapshot at any position of them."""
+"""The tail: the changes since the last seal, and the snapshot at any position of them."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tonari._core.attribute_types import AttributeTypes, as_stored, forgettable, joined
 from tonari._core.items import ItemChange, Values
+from tonari._core.values import Floats
 from tonari.errors import quote
 from tonari_index.changes.log.records import Record
-from tonari_index.changes.snapshot.attributes import LiveAttributes, Overlay
 from tonari_index.changes.snapshot.entries import Entries, Growing, Marks
 from tonari_index.changes.snapshot.holders import Holders
 from tonari_index.changes.snapshot.rows import LiveKeys, LiveRows, LiveVectors, TailLog
+from tonari_index.changes.snapshot.sealed import NO_ROWS, Layer
 from tonari_index.changes.snapshot.sets import LiveSets
+from tonari_index.changes.snapshot.stack import Stack
+from tonari_index.changes.snapshot.tail_attributes import AttributeTail, LiveAttributes
 from tonari_index.format import bitmaps
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.layout import FIRST_NEW_ROW, owner
 from tonari_index.format.manifest import Manifest
+from tonari_index.format.units import normalise
 from tonari_index.native.kernel import Rows, native
 from tonari_index.search.planner import Planner
+from tonari_index.search.searcher import Positions
 from tonari_index.search.segment import Segment
-from tonari_index.search.snapshot import Snapshot, StoredSnapshot
+from tonari_index.search.snapshot import Snapshot
 from tonari_index.search.terms import Scorer
-from tonari_index.sets.cache import SetBitmaps, hashes_of
+from tonari_index.sets.cache import hashes_of
 
 LiveSnapshot: TypeAlias = Snapshot[LiveRows]
 
@@ -48,31 +54,32 @@ class Moment(NamedTuple):
 class Ledger:
     """Of a plain index, or one shard. One thread at a time applies, while any number read."""
 
-    def __init__(
-        self, stored: StoredSnapshot, sets: SetBitmaps, manifest: Manifest, shard: int | None
-    ) -> None:
+    def __init__(self, stack: Stack, manifest: Manifest, shard: int | None) -> None:
         assert manifest.live
-        self._stored, self._sets, self._count = stored, sets, stored.items.count
+        self.stack, self._stored, self._count = stack, stack.first.snapshot, stack.count
         self._shard, self._shards = shard, len(manifest.shards)
-        self._shares_space = partial(manifest.live.shares_space, version=stored.version)
+        self._shares_space = partial(manifest.live.shares_space, version=self._stored.version)
         self.mark = manifest.live.position, manifest.live.stamp
         """The position and stamp of the last record applied."""
+        self.size = 0
+        """The bytes of the records applied."""
+        self._last_states: dict[str, bool] = {}
         self._skipped, self._misplaced = Counter[str](), list[str]()
         self._misfits: dict[int, Values] = {}
         """For each row, the values last written that this build could not take."""
         self._new_keys, self._tail = Entries[str](), TailLog(manifest.dimensions)
-        self._hashes, self._source_rows = Growing(np.int64), Growing(np.int64)
+        self._hashes, self._ordinals = Growing(np.int64), Growing(np.int64)
         self._added, self._deleted, self._changed = Marks(), Marks(), Marks()
         self._alive = Growing(np.uint64)
         """The bitmap of the living rows now. It is edited, so each snapshot makes its own."""
-        self._alive.extend(bitmaps.full(self._count))
+        self._alive.extend(stack.alive)
         self._keys = self._keys_now()
-        self.overlay = Overlay(stored.attributes, self._count, manifest)
+        self.attributes = AttributeTail(stack, manifest.live.position)
         self._holders = Holders(self.types, manifest.live.holders) if self._shards else None
 
     @property
     def types(self) -> AttributeTypes:
-        return self.overlay.types
+        return self.attributes.types
 
     @property
     def skipped(self) -> Counter[str]:
@@ -105,14 +112,27 @@ class Ledger:
         if self._holders:
             return [it for it, keys in needed.items() if self._holders.is_vacant(it, keys)]
         attributes = self._attributes_now()
-        return [it for it, keys in needed.items() if attributes.vacant([it], self.find(keys))]
+        ignored = ((name, (rows := self.find(keys))[rows >= 0]) for name, keys in needed.items())
+        return [name for name, rows in ignored if attributes.vacant([name], rows)]
+
+    def deleted_keys(self) -> set[str]:
+        """Gives this shard's keys whose last change was a deletion, whether or not it had them."""
+        states = self.last_states(self.stack.layers)
+        return {key for key, is_deleted in states.items() if is_deleted}
+
+    def last_states(self, earlier: Sequence[Layer]) -> dict[str, bool]:
+        """Adds the tail's to those of some layers. A key that has an item now needs none."""
+        states = dict(
+            chain(*(it.last_states().items() for it in earlier), self._last_states.copy().items())
+        )
+        return dict(compress(states.items(), self.find(list(states)) < 0))
 
     def apply(self, record: Record) -> None:
         change, end = record.change, record.end
         if change.version != self._stored.version:
             # What was vacant in that build need not be in this one, and the other way round.
             change = change._replace(forgotten=self.vacant_for(change))
-        self.overlay.retype(change, end)
+        self.attributes.retype(change, end)
         if self._holders:
             self._holders.apply(change, self.types)
         places = self._own_places(change)
@@ -123,16 +143,19 @@ class Ledger:
         places, rows = places[is_first], rows[is_first]
         was_known = rows >= 0
         if change.action == "delete":
+            self._note_states(change.keys, True)
             self._delete(rows[was_known], end)
         elif change.action == "update":
             self._skipped[NO_SUCH_KEY] += int(np.count_nonzero(~was_known))
         elif self._shares_space(change):
-            self._upsert(record, places, rows)
+            assert change.vectors is not None
+            self._upsert(record, places, rows, *normalise(change.vectors[places]))
         else:
             self._skipped[OTHER_SPACE] += len(rows)
+            self._revive(record, places, rows)
         if change.attributes:
             self._describe(change, places[rows >= 0], rows[rows >= 0], was_known[rows >= 0], end)
-        self.mark = end, record.stamp
+        self.mark, self.size = (end, record.stamp), self.size + record.size
 
     def _own_places(self, change: ItemChange) -> Any:
         """The places of the keys that are this shard's to change."""
@@ -151,38 +174,66 @@ class Ledger:
 
     def _keys_now(self) -> LiveKeys:
         new = self._new_keys
-        return LiveKeys(self._stored.items.keys, new, len(new.names), self._alive.values)
+        return LiveKeys(self.stack, new, len(new.names), self._alive.values)
 
     def _attributes_now(self) -> LiveAttributes:
-        return LiveAttributes(self.overlay, self.mark[0], self._count + len(self._new_keys.names))
+        count = self._count + len(self._new_keys.names)
+        return LiveAttributes(self.attributes, self.mark[0], count, self._layer(self.mark[0]))
+
+    def _layer(self, position: int) -> Layer:
+        deleted, vector_rows = self._deleted.at(position), self._tail.rows.at(position)
+        return Layer(self._count, deleted, NO_ROWS, self._last_states.copy, vector_rows)
+
+    def _note_states(self, keys: Sequence[str], is_deleted: bool) -> None:
+        own = (it for it in keys if self._shard is None or owner(it, self._shards) == self._shard)
+        self._last_states |= dict.fromkeys(map(stored_spelling, own), is_deleted)
 
     def _delete(self, rows: Rows, end: int) -> None:
         native.mark_rows(self._alive.values, rows, False)
         for row in self._misfits.keys() & rows.tolist():
             del self._misfits[row]
         self._deleted.add(rows, end)
-        self.overlay.write(rows, {}, end)
+        self.attributes.write(rows, {}, end)
         self._retire(rows, end)
 
     def _retire(self, rows: Rows, end: int) -> None:
         self._changed.add(rows[rows < self._count], end)
         self._tail.retire(rows, end)
 
-    def _upsert(self, record: Record, places: Any, rows: Rows) -> None:
+    def _revive(self, record: Record, places: Any, rows: Rows) -> None:
+        """Gives a deleted key its last vector here, since the one written is of another space."""
+        missing = np.flatnonzero(rows < 0)
+        keys = [stored_spelling(record.change.keys[at]) for at in places[missing].tolist()]
+        self._note_states(keys, False)
+        last = np.full(len(keys), -1, np.int32)
+        if len(self.stack.holes) or len(self._deleted.at(record.start)):
+            new = self._new_keys.find(keys, len(self._new_keys.names))
+            last[:] = list(map(self.stack.last_row_of, keys))
+            last[new >= 0] = self._count + new[new >= 0]
+        if len(missing := missing[last >= 0]):
+            count, revived = self._count + len(self._new_keys.names), rows[missing]
+            unit, norms = LiveVectors(self.stack, self._tail, record.start, count).take(
+                last[last >= 0]
+            )
+            self._upsert(record, places[missing], revived, unit, norms)
+            rows[missing] = revived
+
+    def _upsert(
+        self, record: Record, places: Any, rows: Rows, unit: Floats, norms: NDArray[np.float64]
+    ) -> None:
         """Fills in the rows of the new keys."""
         change, new = record.change, np.flatnonzero(rows < 0)
-        assert change.vectors is not None
         self._retire(rows[rows >= 0], record.end)
         keys = [stored_spelling(change.keys[at]) for at in places[new].tolist()]
         rows[new] = self._count + len(self._new_keys.names) + np.arange(len(new))
         self._hashes.extend(hashes_of(keys))
-        self._source_rows.extend(FIRST_NEW_ROW + record.start + places[new])
+        self._ordinals.extend(FIRST_NEW_ROW + record.start + places[new])
         if (more := int(rows.max(initial=-1)) + 1 - 64 * len(self._alive.values)) > 0:
             self._alive.extend(bitmaps.full(more))
         self._new_keys.add(keys)
         self._keys = self._keys_now()
         self._added.add(rows[new], record.end)
-        self._tail.add(rows, change.vectors[places], record.end)
+        self._tail.add(rows, unit, norms, record.end)
 
     def _describe(self, change: ItemChange, places: Any, rows: Rows, known: Any, end: int) -> None:
         assert change.attributes
@@ -212,32 +263,35 @@ class Ledger:
                 self._misfits.pop(row, None)
         upserted = rows[known].tolist() if change.action == "upsert" else []
         replaced = [it for it in upserted if it in written]
-        self.overlay.write(np.array(replaced, np.int32), written, end)
+        self.attributes.write(np.array(replaced, np.int32), written, end)
 
     def moment(self, position: int) -> Moment:
-        stored, added = self._stored, len(self._added.at(position))
-        count, holes = self._count + added, np.sort(self._deleted.at(position))
-        changed, alive = self._changed.at(position), bitmaps.without(holes, count)
-        keys = LiveKeys(stored.items.keys, self._new_keys, added, alive)
-        unchanged = bitmaps.without(changed, count)
-        vectors = LiveVectors(stored.items.vectors, self._tail, position, unchanged, count)
-        numbers = self._source_rows.values[:added]
-        attributes = LiveAttributes(self.overlay, position, count)
-        [files] = stored.segments
-        scorer = files.scorer.with_columns(partial(attributes.column, files.scorer))
-        segments = [Segment(scorer, files.planners, unchanged if len(changed) else None)]
+        stack, stored, layer = self.stack, self._stored, self._layer(position)
+        count = self._count + (added := len(self._added.at(position)))
+        alive = bitmaps.changed(stack.alive, self._count, count, layer.deleted)
+        keys = LiveKeys(stack, self._new_keys, added, alive)
+        vectors = LiveVectors(stack, self._tail, position, count)
+        attributes = LiveAttributes(self.attributes, position, count, layer)
+        replaced = stack.positions_of(self._changed.at(position))
+        current = bitmaps.changed(stack.current, stack.end, stack.end, replaced)
+        segments = [
+            it.among(current).with_columns(partial(attributes.column, it)) for it in stack.segments
+        ]
         if (tail := vectors.tail).count:
             scorer = Scorer(tail, partial(attributes.numbers_of, vectors.tail_rows))
-            scans = dict.fromkeys(files.planners, Planner(tail))
-            sketches = self._tail.sketches.struct()
-            segments.append(Segment(scorer, scans, vectors.current, vectors.tail_rows, sketches))
+            scans = dict.fromkeys(segments[0].planners, Planner(tail))
+            living = bitmaps.without(self._tail.retired.at(position), tail.count)
+            own = Segment(scorer, scans, rows=vectors.tail_rows).among(living)
+            segments.append(own._replace(first=stack.end))
+        is_as_built = len(segments) == 1 and segments[0].live is None
+        ordinals, source_rows = self._ordinals.values[:added], stored.items.source_rows
         now: Any = replace(
             stored,
-            items=LiveRows(keys, vectors, stored.items.source_rows, alive, holes, numbers),  # type: ignore[arg-type]
+            items=LiveRows(keys, vectors, source_rows, alive, stack, layer.deleted, ordinals),  # type: ignore[arg-type]
             attributes=attributes,
             segments=segments,
-            long_exclusions=None if tail.count or len(changed) else stored.long_exclusions,
+            long_exclusions=stored.long_exclusions if is_as_built else None,
             tail=self._tail.of_rows.first(tail.count),
+            positions=Positions(stack.positions, stack.count, stack.end),
         )
-        sets = LiveSets(self._sets, keys, self._hashes.values[:added], self.overlay.cached)
-        return Moment(now, sets, position)
+        return Moment(now, LiveSets(stack, self._hashes.values[:added]), position)

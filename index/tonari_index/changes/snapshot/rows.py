@@ -1,9 +1,6 @@
-"""A snapshot's keys and vectors.
+"""A live snapshot's keys and vectors: those of its stack, and then those of the tail."""
 
-A key keeps its row, a new key has the next row after all others, and a deleted one leaves a hole.
-A vector that the files lack is in the tail, which is a segment of its own.
-"""
-
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import compress, repeat
@@ -14,10 +11,10 @@ from numpy.typing import NDArray
 
 from tonari._core.values import Floats
 from tonari_index.changes.snapshot.entries import Entries, Growing, Marks
-from tonari_index.changes.snapshot.sketches import SketchLog
+from tonari_index.changes.snapshot.sealed import Ordinals
+from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.format import bitmaps
-from tonari_index.format.keys import Keys, KeyTable
-from tonari_index.format.units import normalise
+from tonari_index.format.keys import Keys
 from tonari_index.native.kernel import Bitmap, Rows, Struct
 from tonari_index.native.panels import bytes_of
 from tonari_index.search.keyed import KeyedRows
@@ -29,16 +26,14 @@ class TailLog:
 
     def __init__(self, dimensions: int) -> None:
         self.of_rows: Entries[int] = Entries()
-        self.rows, self.retired, self.sketches = Marks(), Marks(), SketchLog(dimensions)
+        self.rows, self.retired = Marks(), Marks()
         self._unit, self._norms = Growing(np.float32, dimensions), Growing(np.float64)
         self._bytes = Growing(np.int8, bytes_of(self._unit.values).shape[1])
 
-    def add(self, rows: Rows, vectors: Floats, position: int) -> None:
-        unit, norms = normalise(vectors)
+    def add(self, rows: Rows, unit: Floats, norms: NDArray[np.float64], position: int) -> None:
         self._unit.extend(unit)
         self._norms.extend(norms)
         self._bytes.extend(bytes_of(unit))
-        self.sketches.add(unit)
         self.rows.add(rows, position)
         self.of_rows.add(rows.tolist())
 
@@ -53,38 +48,51 @@ class TailLog:
 class LiveKeys(Keys):
     """The files' keys and the first `added` of the new ones, less the deleted."""
 
-    def __init__(self, stored: KeyTable, new: Entries[str], added: int, alive: Bitmap) -> None:
-        self._stored, self._new, self._alive = stored, new, alive
-        self.count, own = stored.count + added, stored.struct.fields
+    def __init__(self, stack: Stack, new: Entries[str], added: int, alive: Bitmap) -> None:
+        self._stack, self._new, self._alive = stack, new, alive
+        self.count, own = stack.count + added, stack.key_tables[0][1].struct.fields
         self.struct = Struct(
             "KeyMap",
             table=own["table"],
             respell=own["respell"],
             alive=alive,
+            later=stack.later_tables,
             added=new.first(added),
+            first_added=stack.count,
         )
 
     def starting(self, spellings: tuple[str, str], limit: int) -> Rows:
-        stored = self._stored.starting(spellings, limit, self._alive)
-        if len(stored) == limit:
-            return stored
+        found = np.empty(0, np.int32)
+        for first, table in self._stack.key_tables:
+            if len(found) < limit:
+                among = self._alive
+                if first:
+                    among = bitmaps.of_mask(bitmaps.to_mask(among, first + table.count)[first:])
+                found = np.append(found, first + table.starting(spellings, limit, among))
         matches = map(str.startswith, self._new.names, repeat(spellings))
-        new = np.fromiter(compress(range(self._stored.count, self.count), matches), np.int32)
-        return np.concatenate([stored, new[bitmaps.holds(self._alive, new) > 0]])[:limit]
+        new = np.fromiter(compress(range(self._stack.count, self.count), matches), np.int32)
+        return np.concatenate([found, new[bitmaps.holds(self._alive, new) > 0]])[:limit]
 
 
 class LiveVectors:
-    """A `VectorSource` of the files' vectors and the tail's. It is asked only for living rows."""
+    """A `VectorSource` of each row's latest vector."""
 
-    def __init__(self, stored: Vectors, log: TailLog, position: int, unchanged: Bitmap, count: int):
-        self.stored, self.unchanged, self._of_rows = stored, unchanged, log.of_rows
-        self.count, self.dimensions = count, stored.dimensions
+    def __init__(self, stack: Stack, log: TailLog, position: int, count: int) -> None:
+        self._stack, self._of_rows = stack, log.of_rows
         self.tail_rows = log.rows.at(position)
         self.tail = log.first(len(self.tail_rows))
-        self.current = bitmaps.without(log.retired.at(position), self.tail.count)
+        self.count, self.dimensions = count, self.tail.dimensions
 
-    def are_stored(self, rows: Rows) -> NDArray[np.bool_]:
-        return (rows < self.stored.count) & (bitmaps.holds(self.unchanged, rows) > 0)
+    @functools.cached_property
+    def _in_tail(self) -> Bitmap:
+        return bitmaps.of_rows(self.tail_rows, self.count)
+
+    def positions(self, rows: Rows) -> Rows:
+        positions, are_new = np.empty_like(rows), bitmaps.holds(self._in_tail, rows) > 0
+        positions[~are_new] = self._stack.positions_of(rows[~are_new])
+        entries = self._of_rows.find(rows[are_new].tolist(), self.tail.count)
+        positions[are_new] = self._stack.end + entries
+        return positions
 
     def take(self, rows: Rows) -> tuple[Floats, NDArray[np.float64]]:
         return self._gathered(rows, lambda it, own: it.unit[own]), self.lengths(rows)
@@ -96,10 +104,14 @@ class LiveVectors:
         return self._gathered(rows, lambda it, own: it.score(vector, own))
 
     def _gathered(self, rows: Rows, read: Callable[[Vectors, Rows], NDArray[Any]]) -> NDArray[Any]:
-        old = self.are_stored(rows)
-        new = read(self.tail, self._of_rows.find(rows[~old].tolist(), self.tail.count))
-        values = np.empty((len(rows), *new.shape[1:]), new.dtype)
-        values[old], values[~old] = read(self.stored, rows[old]), new
+        segments = [(it.first, it.scorer.vectors) for it in self._stack.segments]
+        segments.append((self._stack.end, self.tail))
+        positions, none = self.positions(rows), read(self.tail, rows[:0])
+        numbers = np.searchsorted([first for first, _ in segments], positions, "right") - 1
+        values = np.empty((len(rows), *none.shape[1:]), none.dtype)
+        for number in np.flatnonzero(np.bincount(numbers)).tolist():
+            (first, vectors), own = segments[number], numbers == number
+            values[own] = read(vectors, positions[own] - first)
         return values
 
 
@@ -107,19 +119,25 @@ class LiveVectors:
 class LiveRows(KeyedRows):
     """Callers number the items without the holes, so a compaction changes nothing that they see.
 
-    A shard cannot know the other shards' holes. It tells a router source rows that never move, in
-    an order that all shards share, and is told how many of its own items to pass over.
+    A shard cannot know the other shards' holes. It tells a router its ordinals, which never move
+    and are in an order that all shards share, and is told how many of its own items to pass over.
     """
 
     vectors: LiveVectors
     alive: Bitmap
-    holes: Rows
-    """Ascending."""
-    new_source_rows: NDArray[np.int64]
+    stack: Stack
+    deleted: Rows
+    """The rows that the tail deleted."""
+    tail_ordinals: Ordinals
+
+    @functools.cached_property
+    def holes(self) -> Rows:
+        stored, deleted = self.stack.holes, np.sort(self.deleted)
+        return np.insert(stored, stored.searchsorted(deleted), deleted)
 
     @property
     def count(self) -> int:
-        return self.vectors.count - len(self.holes)
+        return self.vectors.count - len(self.stack.holes) - len(self.deleted)
 
     def rows_before(self, number: int) -> int:
         if number >= self.count:
@@ -131,27 +149,33 @@ class LiveRows(KeyedRows):
         rows = np.arange(start, end, dtype=np.int32)
         return rows[bitmaps.holds(self.alive, rows) > 0]
 
+    def ordinals(self, rows: Rows) -> Ordinals:
+        ordinals, stack = rows.astype(np.int64), self.stack
+        for first, stored in (
+            (0, stack.first_ordinals),
+            (stack.first_count, stack.new_ordinals),
+            (stack.count, self.tail_ordinals),
+        ):
+            if stored is not None and len(stored):
+                own = (rows >= first) & (rows < first + len(stored))
+                ordinals[own] = stored[rows[own] - first]
+        return ordinals
+
+    def first_row_from(self, ordinal: int) -> int:
+        return int(self._rows_from(np.array([ordinal]))[0])
+
     def numbers(self, rows: Rows) -> NDArray[np.int64]:
-        if self.source_rows is None:
-            return rows - self.holes.searchsorted(rows)
-        numbers, is_new = np.empty(len(rows), np.int64), rows >= len(self.source_rows)
-        numbers[~is_new] = self.source_rows[rows[~is_new]]
-        numbers[is_new] = self.new_source_rows[rows[is_new] - len(self.source_rows)]
-        return numbers
+        is_shard = self.source_rows is not None
+        return self.ordinals(rows) if is_shard else rows - self.holes.searchsorted(rows)
 
     def living(self) -> Bitmap:
         return self.alive
 
-    def ordinals(self, rows: Rows) -> NDArray[np.int64]:
-        return rows.astype(np.int64) if self.source_rows is None else self.numbers(rows)
-
-    def first_row_from(self, ordinal: int) -> int:
-        if self.source_rows is None:
-            return min(ordinal, self.vectors.count)
-        return sum(int(it.searchsorted(ordinal)) for it in (self.source_rows, self.new_source_rows))
-
     def count_before(self, source_rows: NDArray[np.int64]) -> NDArray[np.int64]:
         if self.source_rows is None:
             return super().count_before(source_rows)
-        rows = super().count_before(source_rows) + self.new_source_rows.searchsorted(source_rows)
+        rows = self._rows_from(source_rows)
         return rows - self.holes.searchsorted(rows)
+
+    def _rows_from(self, ordinals: Ordinals) -> NDArray[np.int64]:
+        return self.stack.rows_of(ordinals) + self.tail_ordinals.searchsorted(ordinals)

@@ -16,9 +16,11 @@ typedef struct {
 /* The keys as a snapshot has them. All but the first may be NULL. */
 typedef struct {
     const Keys *table;
-    PyObject *respell;    /* gives the stored spelling of a key that has a space */
+    PyObject *respell;        /* gives the stored spelling of a key that has a space */
     const uint64_t *alive;
-    const Entries *added; /* the keys of the rows that follow the table's */
+    const Keys *const *later; /* the keys of the rows that follow the table's, up to a NULL */
+    const Entries *added;     /* those of the rows that follow theirs */
+    int32_t first_added;
 } KeyMap;
 
 /* A snapshot, and the way from a query's keys to its rows. All but the first may be NULL. */

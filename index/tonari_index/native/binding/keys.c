@@ -24,6 +24,16 @@ static bool is_alive(const KeyMap *keys, int32_t row) {
     return row >= 0 && (!keys->alive || holds(keys->alive, row));
 }
 
+/* Finds a key that came after the table's. One that was deleted and added again has two rows. */
+static int32_t find_new(const KeyMap *keys, PyObject *name, Spelling spelling) {
+    int32_t first = keys->table->rows, row;
+    for (const Keys *const *table = keys->later; *table; first += (*table++)->rows) {
+        find_group(*table, &spelling, 1, &row);
+        if (row >= 0 && is_alive(keys, first + row)) return first + row;
+    }
+    return (row = find_entry(keys->added, name)) < 0 ? -1 : first + row;
+}
+
 /* Looks further for a key that has no living row in the table. Returns false after an error. */
 static bool find_elsewhere(const KeyMap *keys, PyObject *key, int32_t *row) {
     Spelling spelling;
@@ -35,8 +45,7 @@ static bool find_elsewhere(const KeyMap *keys, PyObject *key, int32_t *row) {
     if (respells && typed) name = PyObject_CallFunction(keys->respell, "(N)", typed);
     if (!read_key(name, &spelling)) return Py_DecRef(name), false;
     if (respells && *row < 0) find_group(keys->table, &spelling, 1, row);
-    int32_t entry = keys->added && !is_alive(keys, *row) ? find_entry(keys->added, name) : -1;
-    if (entry >= 0) *row = keys->table->rows + entry;
+    if (keys->added && !is_alive(keys, *row)) *row = find_new(keys, name, spelling);
     if (!is_alive(keys, *row)) *row = -1;
     Py_DecRef(name);
     return true;
@@ -129,9 +138,11 @@ static PyObject *pair_of(PyObject *key, double score) {
 }
 
 static PyObject *key_of(const KeyMap *keys, int32_t row) {
-    if (keys->added && row >= keys->table->rows)
-        return Py_NewRef(PyList_GetItem(keys->added->names, row - keys->table->rows));
-    Spelling key = spelling_of(keys->table, row);
+    if (keys->added && row >= keys->first_added)
+        return Py_NewRef(PyList_GetItem(keys->added->names, row - keys->first_added));
+    const Keys *table = keys->table, *const *later = keys->later;
+    for (; keys->added && row >= table->rows; table = *later++) row -= table->rows;
+    Spelling key = spelling_of(table, row);
     return PyUnicode_DecodeUTF8((const char *)key.text, key.size, NULL);
 }
 

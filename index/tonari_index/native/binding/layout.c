@@ -9,7 +9,8 @@
     _Generic((field), int32_t: "i", uint64_t: "Q", float: "f", double: "d", float *: "*f4",       \
              const float *: "*f4", const double *: "*f8", const int8_t *: "*i1",                  \
              const uint8_t *: "*u1", const int32_t *: "*i4", const uint64_t *: "*u8",             \
-             const Segment *const *: "*u8", PyObject *: "O", void *: "O", default: "P")
+             const Segment *const *: "*u8", const Keys *const *: "*u8", PyObject *: "O",          \
+             void *: "O", default: "P")
 #define F(name) {#name, offsetof(T, name), CODE(((T *)0)->name)}
 #define LAYOUT(type, ...)                                                                         \
     {                                                                                             \
@@ -45,15 +46,16 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
            F(max_passed_over), F(all_by_faiss), F(max_strictness), F(boosted_strictness),
            F(max_depth))
     LAYOUT(Table, F(rows), F(scores), F(width))
-    LAYOUT(Sketches, F(projection), F(blocks), F(signs))
+    LAYOUT(Codes, F(blocks), F(starts))
     LAYOUT(Segment, F(vectors), F(costs), F(rows), F(live), F(lengths), F(lists), F(rule), F(table),
-           F(longest), F(sketches))
-    LAYOUT(Snapshot, F(segments), F(metric), F(segment_count), F(rows), F(dim), F(max_masked))
+           F(longest), F(codes), F(first), F(live_count))
+    LAYOUT(Snapshot, F(segments), F(metric), F(segment_count), F(rows), F(dim), F(max_masked),
+           F(positions), F(stored_rows), F(stored_positions))
     LAYOUT(Rough, F(cosines), F(first), F(end), F(earlier), F(earlier_count))
     LAYOUT(Trace, F(checks), F(floor), F(enough))
     LAYOUT(Keys, F(text), F(starts), F(buckets), F(alias_rows), F(bucket_mask), F(rows))
     LAYOUT(Entries, F(names), F(latest), F(earlier), F(count))
-    LAYOUT(KeyMap, F(table), F(respell), F(alive), F(added))
+    LAYOUT(KeyMap, F(table), F(respell), F(alive), F(later), F(added), F(first_added))
     LAYOUT(Searcher, F(snapshot), F(keys), F(user_keys), F(users), F(tail))
     return PyErr_Occurred() ? Py_DecRef(list), NULL : list;
 }

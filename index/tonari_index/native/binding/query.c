@@ -68,13 +68,18 @@ static void *take(Call *c, size_t size, int64_t count) {
     return part ? part : (fail(c, OUT_OF_MEMORY), NULL);
 }
 
-/* A row's vector is in the files, unless it was written since. */
+/* A row's vector is in the first segment, unless it was written since. */
 static Input item_input(const Searcher *searcher, int32_t row, double weight) {
-    const Segment *const *segments = searcher->snapshot->segments, *segment = *segments;
+    const Snapshot *snapshot = searcher->snapshot;
+    const Segment *segment = *snapshot->segments;
     int32_t place = row;
     if (row >= segment->vectors->rows || (segment->live && !holds(segment->live, row))) {
         PyObject *name = PyLong_FromLong(row);
-        place = find_entry(searcher->tail, name), segment = segments[1];
+        int32_t entry = find_entry(searcher->tail, name);
+        int32_t position = snapshot->stored_positions + entry;
+        if (entry < 0) position = snapshot->positions[row];
+        segment = snapshot->segments[segment_number(snapshot, position)];
+        place = position - segment->first;
         Py_DecRef(name);
     }
     const Vectors *own = segment->vectors;

@@ -102,7 +102,8 @@ int32_t sieve_rows(Search *s, int32_t *rows, int32_t count) {
     return left;
 }
 
-static int32_t leave_unscored(uint64_t *scored, int32_t *rows, int32_t count) {
+static int32_t leave_unscored(Search *s, int32_t *rows, int32_t count) {
+    uint64_t *scored = s->scored + s->segment->first / 64;
     int32_t left = 0;
     for (int32_t i = 0; i < count; i++) {
         int32_t row = rows[left] = rows[i];
@@ -114,7 +115,7 @@ static int32_t leave_unscored(uint64_t *scored, int32_t *rows, int32_t count) {
 
 void offer_rows(Search *s, int32_t *rows, int32_t count) {
     float similarities[MAX_OFFERED];
-    if (s->scored) count = leave_unscored(s->scored, rows, count);
+    if (s->scored) count = leave_unscored(s, rows, count);
     similarities_of(s, (Rows){rows, count}, similarities);
     /* Without terms, rows that are not similar enough come last, and the page is cut there. */
     double least = s->query->terms.count ? s->query->min_similarity : -INFINITY;

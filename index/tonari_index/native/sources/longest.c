@@ -35,8 +35,10 @@ static int32_t hopeful_rows(Search *s, int32_t first, float level, int32_t *rows
     }
     int32_t count = 0;
     for (; high; high &= high - 1) {
-        rows[count] = longest->rows[first + __builtin_ctzll(high)];
-        count += is_eligible(&s->eligible, rows[count]);
+        int32_t row = rows[count] = longest->rows[first + __builtin_ctzll(high)];
+        const int32_t *numbers = s->segment->rows;
+        count += is_eligible(&s->eligible, row) &&
+                 (!numbers || is_eligible(&s->passing, numbers[row]));
     }
     count_work(s, (int64_t)s->probe_count * PANEL_ROWS * s->snapshot->dim);
     return count;

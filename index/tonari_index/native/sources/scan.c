@@ -17,7 +17,6 @@ static const double SAMPLED_ON_PAGE = 256, SAMPLE_MARGIN = 1.25;
 
 typedef struct {
     const Rough *rough;
-    const struct Tables *sketches;
     int64_t next, end;
     double floor;
 } Scan;
@@ -36,7 +35,6 @@ static int32_t next_rows(const Search *s, Scan *scan, int32_t wanted, int32_t *r
         const float *cosines = rough ? rough->cosines + (first - rough->first) : NULL;
         /* The last few rows are not worth ruling out. */
         if (bits && left == 64 && is_bounded) bits &= within_reach(s, first, cosines, line);
-        if (bits && scan->sketches) bits &= sketched_within_reach(s, scan->sketches, first);
         for (; bits; bits &= bits - 1) {
             int32_t row = rows[count] = (int32_t)first + __builtin_ctzll(bits);
             count += !numbers || is_eligible(&s->passing, numbers[row]);
@@ -81,9 +79,9 @@ static double likely_floor(Search *s, const Scan *scan) {
     return low;
 }
 
-void scan_rows(Search *s, bool may_miss) {
+void scan_rows(Search *s) {
     const Rough *rough = s->segment->rows ? NULL : s->query->rough;
-    Scan scan = {rough, may_miss ? sketch_tables(s) : NULL, 0, s->eligible.limit, -INFINITY};
+    Scan scan = {rough, 0, s->eligible.limit, -INFINITY};
     if (rough) scan.next = rough->first, scan.end = MIN(scan.end, rough->end);
     if (rough && !rough->first && s->collector.capacity >= LONG_PAGE && !s->collector.groups) {
         Scan hopeful = scan;

@@ -131,13 +131,18 @@ class FaissLists:
         return np.array_equal(codes, expected)
 
 
+def as_blocks(codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Packs a code for each row and subspace, as visit.c describes a block."""
+    places = np.arange(BLOCK_ROWS // 2)
+    rows, by_block = places // 2 + 8 * (places % 2), codes.reshape(-1, BLOCK_ROWS, codes.shape[1])
+    packed = by_block[:, rows] | by_block[:, rows + BLOCK_ROWS // 2] << 4
+    return np.ascontiguousarray(packed.swapaxes(1, 2)).reshape(len(packed), -1)
+
+
 @functools.cache
 def _sample_block(subspaces: int) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     """Gives random codes twice: as visit.c describes a block, and by row, two to a byte."""
     shape = subspaces + subspaces % 2, BLOCK_ROWS
     codes = np.random.default_rng(0).integers(CODE_VALUES, size=shape, dtype=np.uint8)
     codes[subspaces:] = 0
-    places = np.arange(BLOCK_ROWS // 2)
-    rows = places // 2 + 8 * (places % 2)
-    block, by_row = codes[:, rows] | codes[:, rows + 16] << 4, (codes[::2] | codes[1::2] << 4).T
-    return np.ascontiguousarray(block), np.ascontiguousarray(by_row)
+    return as_blocks(codes.T), np.ascontiguousarray((codes[::2] | codes[1::2] << 4).T)

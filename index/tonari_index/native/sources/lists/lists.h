@@ -1,6 +1,8 @@
 /* The state of one search of the lists, and the steps that its parts offer one another.
  *
- * With several probes, each has every list once, and all of those are searched as one index. */
+ * With several probes, each has every list once, and all of those are searched as one index.
+ * A list is the first segment's blocks, and then a run of rows in each later one that has codes.
+ * Only the first segment's rows count towards how far the search has come. */
 
 #pragma once
 
@@ -11,7 +13,7 @@
 enum { CODE_VALUES = 16, HIGHEST_ENTRY = 63 };
 
 /* A row's estimate is its centroid's score + offset + step * (the sum of its table entries). */
-typedef struct Tables {
+typedef struct {
     uint8_t *bytes;
     int32_t block_bytes;
     float offset, step;
@@ -62,7 +64,7 @@ typedef struct {
 typedef struct {
     float *estimates;
     float *upper_bounds; /* how high the true score may be; SETTLED once known, or of no use */
-    int32_t *places;
+    int32_t *places;     /* in a later segment, LATER plus the position */
     int32_t *leaders;    /* the eligible candidates with the best estimates */
     float *leading;      /* their estimates */
     int32_t *chosen;     /* for whichever step is running */
@@ -71,6 +73,7 @@ typedef struct {
 } Candidates;
 
 #define SETTLED (-INFINITY)
+enum { LATER = INT32_MIN };
 
 /* How far a search had come by the end of a visit. */
 typedef struct {
@@ -101,8 +104,25 @@ typedef struct {
 
 INLINED float kth_score(const ListSearch *s) { return (float)s->search->collector.kth_score; }
 
+INLINED int32_t position_of(const ListSearch *s, int32_t candidate) {
+    int32_t place = s->found.places[candidate];
+    return place < 0 ? place - LATER : s->lists->ids[place];
+}
+
+/* Returns the candidate's row in the snapshot. */
 INLINED int32_t row_of(const ListSearch *s, int32_t candidate) {
-    return s->lists->ids[s->found.places[candidate]];
+    int32_t position = position_of(s, candidate);
+    if (s->found.places[candidate] >= 0) return position;
+    const Snapshot *snapshot = s->search->snapshot;
+    const Segment *segment = snapshot->segments[segment_number(snapshot, position)];
+    return segment->rows[position - segment->first];
+}
+
+/* A later segment's dead rows never become candidates. */
+INLINED bool may_return(const ListSearch *s, int32_t candidate) {
+    const Search *search = s->search;
+    bool is_later = s->found.places[candidate] < 0;
+    return is_eligible(is_later ? &search->passing : &search->eligible, row_of(s, candidate));
 }
 
 /* Returns the cosine that a row needs to add `gap` to its bonus, if its length is within these. */
@@ -124,12 +144,9 @@ float needed_cosine(const ListSearch *s, Visit visit, float level);
 float distance(const ListSearch *s, Visit visit, float level);
 
 /* tables.c */
-Tables round_tables(Search *s, const f32x16 *exact, int32_t subspaces, float offset, float step);
 Tables make_tables(Search *s, const float *vector);
 
 /* visit.c */
-/* Returns a bit for each of a block's rows whose sum is at least `least`. */
-uint32_t block_reaching(const Tables *tables, const uint8_t *block, float least);
 void prefetch_stretch(ListSearch *s);
 /* Makes the next visit. A row becomes a candidate if it could lead, or could make the page. */
 void visit_list(ListSearch *s);

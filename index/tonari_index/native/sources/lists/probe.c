@@ -34,7 +34,10 @@ static void prepare(Search *s) {
     int64_t masked = s->eligible.masked.count;
     bool bitmap_pays = masked > FEW_MASKED && s->snapshot->rows <= masked * ROWS_PER_MASKED;
     if (bitmap_pays || lists->faiss) s->eligible = as_bitmap(s, s->eligible);
-    if (s->probe_count > 1) s->scored = ZEROS(s, uint64_t, words_for(s->segment->vectors->rows));
+    if (s->probe_count > 1) {
+        int32_t positions = MAX(s->segment->vectors->rows, s->snapshot->stored_positions);
+        s->scored = ZEROS(s, uint64_t, words_for(positions));
+    }
     widen_collector(&s->collector, MIN(FITTED_PAGE, lists->rows));
     round_probes(s);
     s->best_refused = -INFINITY;

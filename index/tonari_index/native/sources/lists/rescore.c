@@ -7,12 +7,11 @@ enum { RESCORE_CHUNK = 256 };
 /* Leaves the eligible ones of `count` chosen candidates, and settles the rest. */
 static int32_t sift(ListSearch *s, int32_t count) {
     Candidates *c = &s->found;
-    Eligible eligible = s->search->eligible;
     int32_t left = 0;
     /* This has no branch, which the processor would often guess wrongly. */
     for (int32_t i = 0; i < count; i++) {
         int32_t candidate = c->chosen[left] = c->chosen[i];
-        bool passes = is_eligible(&eligible, row_of(s, candidate));
+        bool passes = may_return(s, candidate);
         *(passes ? c->ranked : c->upper_bounds + candidate) = SETTLED;
         left += passes;
     }
@@ -69,6 +68,30 @@ static void judge(ListSearch *s, int32_t count, float line) {
     s->to_lead = count ? fmaxf(line, trim_leaders(c, s->max_leaders)) : line;
 }
 
+static void offer(Search *s, int32_t *rows, int32_t count, bool doubtful) {
+    if (doubtful) count = sieve_rows(s, rows, count);
+    if (count) offer_rows(s, rows, count);
+}
+
+/* Offers the eligible positions that lie in later segments. Returns how many others are left. */
+static int32_t offer_later(Search *s, int32_t *positions, int32_t count, bool doubtful) {
+    Eligible in_first = s->eligible;
+    s->eligible = (Eligible){.limit = INT32_MAX};
+    for (int32_t number = s->snapshot->segment_count - 1; number; number--) {
+        int32_t rows[RESCORE_CHUNK], own = 0, left = 0;
+        enter_segment(s, number);
+        for (int32_t i = 0; i < count; i++) {
+            int32_t row = rows[own] = (positions[left] = positions[i]) - s->segment->first;
+            own += row >= 0, left += row < 0;
+        }
+        offer(s, rows, own, doubtful);
+        count = left;
+    }
+    enter_segment(s, 0);
+    s->eligible = in_first;
+    return count;
+}
+
 /* Offers the collector those of `count` chosen candidates whose rank is at least `line`. Returns
  * how many others are left chosen. `doubtful` says that most will fall short. */
 static int32_t rescore(ListSearch *s, int32_t count, float line, bool doubtful) {
@@ -80,13 +103,14 @@ static int32_t rescore(ListSearch *s, int32_t count, float line, bool doubtful) 
         for (; i < count && waiting < RESCORE_CHUNK; i++) {
             int32_t candidate = c->chosen[left] = c->chosen[i];
             bool due = (c->ranked[left] = c->ranked[i]) >= line;
-            rows[waiting] = row_of(s, candidate);
+            rows[waiting] = position_of(s, candidate);
             *(due ? c->upper_bounds + candidate : &unused) = SETTLED;
             waiting += due, left += !due;
         }
         s->rescored += waiting;
-        if (doubtful) waiting = sieve_rows(s->search, rows, waiting);
-        if (waiting) offer_rows(s->search, rows, waiting);
+        if (s->search->snapshot->positions)
+            waiting = offer_later(s->search, rows, waiting, doubtful);
+        offer(s->search, rows, waiting, doubtful);
     }
     return left;
 }

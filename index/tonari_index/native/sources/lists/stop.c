@@ -112,11 +112,12 @@ static bool is_fitted(const ListSearch *s) {
     if (above <= SHALLOW || !is_remote(s->lists, next_probe(s))) return true;
     int32_t excluded = 0, best = c->chosen[0];
     for (int32_t i = 0; i < above; i++) {
-        int32_t row = row_of(s, c->chosen[i]);
-        excluded += search->collector.groups || !is_eligible(&search->eligible, row);
+        excluded += search->collector.groups || !may_return(s, c->chosen[i]);
         if (c->estimates[c->chosen[i]] > c->estimates[best]) best = c->chosen[i];
     }
-    const float *nearest = row_vector(search->segment->vectors, row_of(s, best));
+    int32_t position = position_of(s, best);
+    const Segment *own = search->snapshot->segments[segment_number(search->snapshot, position)];
+    const float *nearest = row_vector(own->vectors, position - own->first);
     bool is_row = dot(search->probes->vector, nearest, search->snapshot->dim) > SAME_ROW;
     return excluded <= SHALLOW || (is_row && search->probe_count == 1);
 }

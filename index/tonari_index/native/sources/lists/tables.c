@@ -5,7 +5,8 @@
 /* The errors of one subspace have tails this many s.d. longer than a bell curve's. */
 enum { LONG_TAILS = 4 };
 
-Tables round_tables(Search *s, const f32x16 *exact, int32_t subspaces, float offset, float step) {
+static Tables round_tables(Search *s, const f32x16 *exact, int32_t subspaces, float offset,
+                           float step) {
     typedef VECTOR(uint8_t, CODE_VALUES) Entries;
     int32_t size = (subspaces * CODE_VALUES + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
     uint8_t *bytes = ALLOCATE(s, uint8_t, size);

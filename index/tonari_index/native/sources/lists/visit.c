@@ -20,7 +20,7 @@
 #define SHUFFLE(table, codes) vqtbl1q_u8((uint8x16_t)(table), (uint8x16_t)(codes))
 #endif
 
-enum { ADDED_AS_BYTES = 4, CODE_BYTES_AHEAD = 9000, BLOCKS_AHEAD = 4 };
+enum { ADDED_AS_BYTES = 4, CODE_BYTES_AHEAD = 9000 };
 
 /* This is the s.d. of rounding to a whole step. */
 static const float ROUNDING_NOISE = 0.29f;
@@ -89,11 +89,6 @@ INLINED uint32_t reaching(Sums sums, uint16_t least) {
 }
 
 INLINED uint16_t as_sum(float sum) { return (uint16_t)MIN(MAX(sum, 0.0f), 65535.0f); }
-
-uint32_t block_reaching(const Tables *tables, const uint8_t *block, float least) {
-    uintptr_t ahead = (uintptr_t)block + BLOCKS_AHEAD * (uintptr_t)tables->block_bytes;
-    return reaching(sum_block(tables, block, (const uint8_t *)ahead, false), as_sum(least));
-}
 
 INLINED const uint8_t *block_at(const Lists *lists, int32_t place) {
     return lists->codes + (int64_t)((uint32_t)place / BLOCK_ROWS) * lists->block_bytes;
@@ -172,7 +167,7 @@ INLINED void keep(Candidates *c, uint32_t chosen, f32x16 estimates, f32x16 bound
 
 /* Keeps those of the LANES rows from `place` that `passed`, and whose own scores pass too. */
 INLINED void keep_weighed(ListSearch *s, ListBounds b, uint32_t passed, f32x16 cosines, float doubt,
-                          int32_t place) {
+                          int32_t place, int32_t shift) {
     const Search *search = s->search;
     const Column *column = search->segment->lengths;
     f32x16 up = b.up, down = b.down, bonuses = 0, slack = 0, highest = cosines + doubt;
@@ -186,7 +181,18 @@ INLINED void keep_weighed(ListSearch *s, ListBounds b, uint32_t passed, f32x16 c
     f32x16 estimates = cosines * (cosines < 0 ? down : up) * lengths + bonuses;
     f32x16 bounds = highest * (highest < 0 ? down : up) * lengths + bonuses + slack;
     passed &= bits_of((estimates >= s->to_lead) | (bounds >= kth_score(s)));
-    keep(&s->found, passed, estimates, bounds, place);
+    keep(&s->found, passed, estimates, bounds, place + shift);
+}
+
+/* Makes candidates of the block's rows that `passed`. Each is known by its place plus `shift`. */
+INLINED void keep_block(ListSearch *s, const ListProbe *probe, Estimates e, Sums sums,
+                        uint32_t passed, int32_t place, int32_t shift, bool is_weighed) {
+    for (int32_t first = place; first < place + BLOCK_ROWS; first += LANES, passed >>= LANES) {
+        i32x16 wide = __builtin_convertvector(first == place ? sums.lo : sums.hi, i32x16);
+        f32x16 cosines = e.base + e.step * __builtin_convertvector(wide, f32x16);
+        if (is_weighed) keep_weighed(s, probe->bounds, passed, cosines, e.doubt, first, shift);
+        else keep(&s->found, passed & 0xFFFF, cosines, cosines + e.doubt, first + shift);
+    }
 }
 
 /* Each caller gives constants for the flags, and so gets a loop of its own. */
@@ -212,13 +218,49 @@ INLINED void scan_list(ListSearch *s, Visit visit, bool is_weighed, bool is_fetc
         if (!passed) continue;
         __builtin_prefetch(lists->ids + place);
         __builtin_prefetch(lists->ids + place + LANES);
-        for (int32_t first = place; first < place + BLOCK_ROWS; first += LANES, passed >>= LANES) {
-            i32x16 wide = __builtin_convertvector(first == place ? sums.lo : sums.hi, i32x16);
-            f32x16 cosines = e.base + e.step * __builtin_convertvector(wide, f32x16);
-            if (is_weighed) keep_weighed(s, probe->bounds, passed, cosines, e.doubt, first);
-            else keep(&s->found, passed & 0xFFFF, cosines, cosines + e.doubt, first);
+        keep_block(s, probe, e, sums, passed, place, 0, is_weighed);
+    }
+}
+
+/* Returns the list at this many visits from the next, or the nearest one that later rows join. */
+INLINED int32_t list_ahead(const ListSearch *s, int32_t visits) {
+    int32_t list = s->route.visits[MIN(s->route.next + visits, s->route.length - 1)].list;
+    return MIN(list, s->lists->centroids->count - 1);
+}
+
+/* Scans the list's run in each later segment. Where a list has two parts, they join the first. */
+static void scan_later_segments(ListSearch *s, Visit visit) {
+    Search *search = s->search;
+    const ListProbe *probe = s->probes + visit.probe;
+    if (visit.list >= s->lists->centroids->count) return;
+    Estimates e = estimates_in(s, visit);
+    const float *longest = probe->bounds.longest;
+    uint16_t least = least_sum(s, visit, e, longest ? longest[visit.list] : 1);
+    int32_t next = list_ahead(s, 0), after_next = list_ahead(s, 1);
+    int64_t size = probe->tables.block_bytes;
+    for (int32_t number = 1; number < search->snapshot->segment_count; number++) {
+        const Segment *segment = search->snapshot->segments[number];
+        const Codes *codes = segment->codes;
+        if (!codes) continue;
+        __builtin_prefetch(codes->starts + after_next);
+        int32_t start = codes->starts[visit.list], end = codes->starts[visit.list + 1];
+        const uint8_t *next_run = codes->blocks + codes->starts[next] / BLOCK_ROWS * size;
+        if (start == end || least == UINT16_MAX) continue;
+        make_room(s, end - start);
+        enter_segment(search, number);
+        for (int32_t place = start - start % BLOCK_ROWS; place < end; place += BLOCK_ROWS) {
+            const uint8_t *block = codes->blocks + place / BLOCK_ROWS * size;
+            const uint8_t *ahead = end - place > BLOCK_ROWS ? block + size : next_run;
+            Sums sums = sum_block(&probe->tables, block, ahead, false);
+            uint32_t passed = reaching(sums, least) & first_bits(end - place);
+            if (place < start) passed &= ~first_bits(start - place);
+            if (passed && segment->live) passed &= segment->live[place / 64] >> place % 64;
+            if (!passed) continue;
+            int32_t shift = LATER + segment->first;
+            keep_block(s, probe, e, sums, passed, place, shift, !search->scores_by_cosine);
         }
     }
+    enter_segment(search, 0);
 }
 
 typedef struct {
@@ -266,6 +308,7 @@ void visit_list(ListSearch *s) {
     if (s->fetched) scan_list(s, visit, true, true);
     else if (s->search->scores_by_cosine) scan_list(s, visit, false, false);
     else scan_list(s, visit, true, false);
+    if (s->search->snapshot->positions) scan_later_segments(s, visit);
     s->scanned += s->lists->sizes[visit.list];
     if (!holds(s->is_visited, visit.list)) s->covered += s->lists->sizes[visit.list];
     s->is_visited[visit.list >> 6] |= 1ull << (visit.list & 63);

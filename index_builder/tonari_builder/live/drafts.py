@@ -1,0 +1,163 @@
+"""A build's open files with its tail, and the next folder that is drafted from them."""
+
+import shutil
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tonari_builder import publish
+from tonari_builder.live.sealing import Sealing, lists_find_last_segment
+from tonari_builder.live.survey import with_holders
+from tonari_builder.training.encoding import Encoder
+from tonari_index.changes.log.fit import lost
+from tonari_index.changes.log.records import END, ItemLog, Record
+from tonari_index.changes.merge_policy import with_compaction
+from tonari_index.changes.snapshot.ledger import Ledger
+from tonari_index.changes.snapshot.stack import Stack
+from tonari_index.format import layout
+from tonari_index.format.files import Fingerprint
+from tonari_index.format.manifest import Live, Manifest, SegmentEntry
+from tonari_index.sets.store import SetStore
+
+# However long the log is, a tail is sealed at this size.
+MAX_READ, MAX_READ_BYTES = 100_000, 64 << 20
+
+
+class OpenBuild:
+    """A live version's folder, with a ledger for the index or for each shard."""
+
+    def __init__(
+        self,
+        folder: Path,
+        manifest: Manifest,
+        version: str,
+        store: SetStore,
+        previous: "OpenBuild | None" = None,
+    ) -> None:
+        assert manifest.live
+        self.folder, self.manifest, self.live = folder, manifest, manifest.live
+        self.version, self.store = version, store
+        self.shards: list[int | None] = [*range(len(manifest.shards))] or [None]
+        earlier = [it.stack for it in previous.ledgers] if previous else [None] * len(self.shards)
+        self.ledgers: list[Ledger] = [
+            Ledger(Stack.open(folder, manifest, version, it, store, previous=own), manifest, it)
+            for it, own in zip(self.shards, earlier, strict=True)
+        ]
+        is_same = previous and all(
+            a.stack.first is b.stack.first
+            for a, b in zip(self.ledgers, previous.ledgers, strict=True)
+        )
+        self._encoders: dict[int, Encoder] = previous._encoders if previous and is_same else {}
+
+    @property
+    def position(self) -> int:
+        return self.ledgers[0].mark[0]
+
+    @property
+    def tail_bytes(self) -> int:
+        return self.ledgers[0].size
+
+    def encoder(self, part: int) -> Encoder | None:
+        if part not in self._encoders and self.manifest.of_shard(part).stop_rule:
+            self._encoders[part] = Encoder(self.ledgers[part].stack.first.files)
+        return self._encoders.get(part)
+
+    def read(self, log: ItemLog, until: int) -> None:
+        """Adds the log's records to the tail, up to that position or for as long as it is short."""
+        until = min(until, self.live.position + MAX_READ)
+        while self.position < until and self.tail_bytes < MAX_READ_BYTES:
+            records = list(map(Record.decode, log.read(self.position)[1]))
+            if not records or records[0][:2] != self.ledgers[0].mark:
+                raise lost(log, log.read(END)[0], self.position)
+            for record in records:
+                for ledger in self.ledgers:
+                    ledger.apply(record)
+
+
+class Draft:
+    """A folder that is to replace a build's. It links whichever files stay as they are."""
+
+    def __init__(self, folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        self.folder, self._files = folder, dict[str, Fingerprint]()
+
+    def keep(self, build: OpenBuild, segments: Iterable[str]) -> None:
+        """Links those segments' files. The first segment's name is empty."""
+        later, wanted = {it.name for it in build.live.segments}, set(segments)
+        for name, it in build.manifest.files.items():
+            place = name.rpartition("/")[0]
+            if (own if (own := place.rpartition("/")[2]) in later else "") in wanted:
+                (self.folder / place).mkdir(parents=True, exist_ok=True)
+                publish.link([build.folder / name], self.folder / place)
+                self._files[name] = it
+
+    def opened(self, manifest: Manifest, like: OpenBuild) -> OpenBuild:
+        """Opens the files as they are now, which `manifest` describes but for their checksums."""
+        self._files = publish.fingerprints(self.folder, self._files)
+        manifest = replace(manifest, files=self._files)
+        return OpenBuild(self.folder, manifest, like.version, like.store, like)
+
+    def seal(self, source: OpenBuild, first: int, onto: OpenBuild, is_current: bool) -> OpenBuild:
+        """Writes the source's tail, with its later segments from `first` on, as one segment.
+
+        `onto` has the first segment that is in this folder, and the later ones before the new.
+        """
+        later = source.live.segments[first:]
+        start, (end, stamp) = (
+            later[0].start if later else source.live.position,
+            source.ledgers[0].mark,
+        )
+        types, parts = source.ledgers[0].types, []
+        entry = SegmentEntry(
+            start=start, end=end, attributes={n: it.kind for n, it in types.items()}
+        )
+        places = [self.folder / layout.prefix_of(it, entry.name) for it in source.shards]
+        for part, (ledger, place) in enumerate(zip(source.ledgers, places, strict=True)):
+            encoder, own = onto.encoder(part), source.encoder(part)
+            keeps_lists = bool(encoder and own and np.array_equal(encoder.centroids, own.centroids))
+            parts.append(Sealing(ledger, first, place).write(encoder, keeps_lists))
+        entry = replace(
+            entry,
+            retyped=parts[0].retyped,
+            vectors=sum(it.vectors for it in parts),
+            deleted=sum(it.deleted for it in parts),
+        )
+        kept = [it for it in onto.live.segments if it.end <= start]
+        skipped = sum((it.skipped for it in source.ledgers), Counter(source.live.skipped))
+        live = replace(
+            after(onto.live, source.live),
+            version=source.version,
+            position=end,
+            stamp=stamp,
+            skipped={} if is_current else dict(skipped),
+            compactions=with_compaction(source.live.compactions, end),
+            declared_types={name: it.declared for name, it in types.items() if it.declared},
+            long_integers=[name for name, it in types.items() if it.has_long_integers],
+            segments=[*kept, entry],
+        )
+        new = self.opened(replace(onto.manifest, live=live), onto)
+        unlisted = sum(map(self._unlist_if_missed, [new] * len(parts), range(len(parts))))
+        live = replace(live, segments=[*kept, replace(entry, unlisted=unlisted)])
+        stacks = (it.stack for it in new.ledgers)
+        live = with_holders(live, new.manifest, ((it.keys_of, it.attributes) for it in stacks))
+        return self.opened(replace(new.manifest, live=live), new)
+
+    def _unlist_if_missed(self, build: OpenBuild, part: int) -> int:
+        """Leaves a shard's last segment to be scanned if the lists fail it, and gives its rows."""
+        stack = build.ledgers[part].stack
+        last = stack.sealed[-1].segment
+        if not (last and last.codes) or lists_find_last_segment(stack, build.manifest):
+            return 0
+        prefix = layout.prefix_of(build.shards[part], build.live.segments[-1].name)
+        for name in (layout.CODES, layout.LIST_STARTS):
+            (self.folder / prefix / name).unlink()
+        return last.scorer.vectors.count
+
+
+def after(merged: Live, latest: Live) -> Live:
+    """Gives what the `latest` says, but for what describes the first segment."""
+    return replace(latest, wear=merged.wear, merged_at=merged.merged_at)

@@ -1,0 +1,137 @@
+"""Writing a tail as a segment, together with any number of the segments just before it."""
+
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tonari._core.checked_query import CheckedQuery
+from tonari_builder.live.rewriting import column_of, lists_of, write_vectors
+from tonari_builder.threads import batches
+from tonari_builder.training.encoding import Encoder
+from tonari_builder.training.rounding import write_bytes
+from tonari_index.changes.snapshot.ledger import Ledger
+from tonari_index.changes.snapshot.stack import Stack
+from tonari_index.changes.snapshot.tail_attributes import LiveAttributes
+from tonari_index.changes.snapshot.tombstones import write_last_states
+from tonari_index.format import bitmaps, layout
+from tonari_index.format.attributes import write_attribute
+from tonari_index.format.files import Files, write_array
+from tonari_index.format.keys import write_key_table
+from tonari_index.format.manifest import Manifest
+from tonari_index.native.kernel import BLOCK_ROWS, Resolved, Rows
+from tonari_index.search.metrics import METRICS
+from tonari_index.search.searcher import Positions, Searcher
+from tonari_index.search.vectors import read_vectors
+
+# A whole number of blocks.
+ROWS_PER_STEP = 1 << 13
+# A new segment is tried with this many of its own rows, on a page and on one past an exclusion.
+TRIED_ROWS, PAGE, EXCLUDED = 24, 10, 100
+
+
+class Sealed(NamedTuple):
+    """What the manifest is to say of one shard's new segment."""
+
+    retyped: list[str]
+    vectors: int
+    deleted: int
+
+
+class Sealing:
+    """Writes a ledger's tail, with its stack's later segments from `first` on, to a folder."""
+
+    def __init__(self, ledger: Ledger, first: int, folder: Path) -> None:
+        self._ledger, self._folder, self._earlier = ledger, folder, ledger.stack.layers[first + 1 :]
+        snapshot = ledger.moment(ledger.mark[0]).snapshot
+        assert isinstance(snapshot.attributes, LiveAttributes)
+        self._items, self._attributes = snapshot.items, snapshot.attributes
+        self._layers = [*self._earlier, self._attributes.layer]
+        self._first_row = self._layers[0].first_row
+
+    def write(self, encoder: Encoder | None, keeps_lists: bool) -> Sealed:
+        """With `keeps_lists`, the encoder's centroids are those of the ledger's own stack."""
+        items, layers, folder = self._items, self._layers, self._folder
+        folder.mkdir(parents=True)
+        if len(new := items.rows_in(self._first_row, items.vectors.count)):
+            write_key_table(folder, "keys", items.keys.keys_of(new))
+        self._save(layout.ORDINALS, new)
+        deleted = np.unique(np.concatenate([it.deleted for it in layers]))
+        self._save(layout.DELETED, deleted := deleted[deleted < self._first_row])
+        write_last_states(folder, self._ledger.last_states(self._earlier))
+        if len(rows := self._living([it.vector_rows for it in layers])):
+            self._write_vectors(rows, encoder, keeps_lists)
+        self._write_attributes()
+        retyped = [
+            name for name in self._attributes.types if any(name in it.retyped for it in layers)
+        ]
+        return Sealed(retyped, len(rows), len(deleted))
+
+    def _living(self, parts: list[Rows]) -> Rows:
+        rows = np.unique(np.concatenate([np.empty(0, np.int32), *parts]))
+        return rows[bitmaps.holds(self._items.alive, rows) > 0]
+
+    def _save(self, name: str, rows: Rows) -> None:
+        if len(rows):
+            np.save(self._folder / name, self._items.ordinals(rows))
+
+    def _write_vectors(self, rows: Rows, encoder: Encoder | None, keeps_lists: bool) -> None:
+        vectors, folder = self._items.vectors, self._folder
+        owners = np.full(len(rows), -1, np.int32)
+        if encoder:
+            if keeps_lists and self._earlier:
+                owners = lists_of(self._ledger.stack, vectors.positions(rows))
+            for some in batches(np.arange(len(rows)), ROWS_PER_STEP):
+                owners[some] = encoder.assign(vectors.take(rows[some])[0], owners[some])
+            order = np.argsort(owners, kind="stable")
+            rows, owners = rows[order], owners[order]
+        self._save(layout.VECTOR_OWNERS, rows)
+        write_vectors(folder, vectors, rows)
+        write_bytes(stored := read_vectors(Files(folder)), folder)
+        if encoder:
+            blocks = map(
+                encoder.blocks, batches(stored.unit, ROWS_PER_STEP), batches(owners, ROWS_PER_STEP)
+            )
+            write_array(folder / layout.CODES, -(-len(rows) // BLOCK_ROWS), blocks)
+            starts = owners.searchsorted(np.arange(len(encoder.sizes) + 1))
+            np.save(folder / layout.LIST_STARTS, starts.astype(np.int32))
+
+    def _write_attributes(self) -> None:
+        cleared = self._living([it.cleared for it in self._layers])
+        self._save(layout.CLEARED, cleared[cleared < self._first_row])
+        for number, name in enumerate(self._ledger.types):
+            written = filter(None, (it.written(name) for it in self._layers))
+            if len(rows := self._living([it.rows for it in written])):
+                write_attribute(self._folder, number, column_of(self._attributes, name, rows))
+                self._save(layout.ATTRIBUTE_OWNERS.format(number), rows)
+
+
+def lists_find_last_segment(stack: Stack, manifest: Manifest) -> bool:
+    """Says whether a search misses few enough of its rows, which may be unlike the trained ones."""
+    *earlier, last = (it.among(stack.current) for it in stack.segments)
+    metric, vectors = METRICS[manifest.metric], last.scorer.vectors
+    positions = Positions(stack.positions, stack.count, stack.end)
+    listed, scanned = (
+        Searcher([*earlier, it], stack.count, {}, metric, positions)
+        for it in (last, last._replace(codes=None))
+    )
+    assert last.rows is not None
+    is_own, missed, wanted = bitmaps.of_rows(last.rows, stack.count), np.zeros(2), np.zeros(2)
+    for row in np.random.default_rng().integers(vectors.count, size=TRIED_ROWS).tolist():
+        inputs = [(vectors.unit[row], 1.0)]
+        if (true := scanned.find(CheckedQuery(inputs, [], EXCLUDED + PAGE + 1), Resolved()))[0]:
+            continue
+        rows, scores = np.frombuffer(true[2], np.int32), np.frombuffer(true[1])
+        for case, first in enumerate((1, 1 + EXCLUDED)):
+            found = listed.find(CheckedQuery(inputs, [], PAGE, rows[:first]), Resolved())  # type: ignore[arg-type]
+            page, lowest = slice(first, first + PAGE), np.frombuffer(found[1]).min(initial=np.inf)
+            are_own = bitmaps.holds(is_own, rows[page]) > 0
+            # Of rows that tie, any will do.
+            are_missed = ~np.isin(rows[page], np.frombuffer(found[2], np.int32))
+            missed[case] += np.count_nonzero(are_own & are_missed & (scores[page] > lowest))
+            wanted[case] += np.count_nonzero(are_own)
+    allowed = (1 - manifest.recall_target) * wanted
+    return all(
+        it <= most + 2 * math.sqrt(most) + 2 for it, most in zip(missed, allowed, strict=True)
+    )
