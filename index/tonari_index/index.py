@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, Self, cast
 
@@ -9,9 +10,11 @@ from tonari._wire.rpc import Backend
 from tonari.errors import DamagedIndexError, TonariError, UnknownVersionError
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari_index.changes.log import open_log
+from tonari_index.changes.log.fit import LostLogError
+from tonari_index.changes.log.records import ItemLog
 from tonari_index.dumps.chain import check_log, fits
 from tonari_index.format.directory import Directory
-from tonari_index.format.files import Files, stat_of
+from tonari_index.format.files import REMEDY, Files, stat_of
 from tonari_index.opening import Following, LocalBackend, open_version
 from tonari_index.search.engines.engine import check_engine
 from tonari_index.sets import anchored, open_store
@@ -150,6 +153,8 @@ class Verified(NamedTuple):
     files: int
     records: int | None
     """How many the log has, if the index is live."""
+    notes: Sequence[str] = ()
+    """What is wrong with the log for earlier versions."""
 
 
 def verify(
@@ -159,7 +164,7 @@ def verify(
 ) -> Verified:
     """Checks a version's files, by default the current one's, and a live index's log.
 
-    The log must fit that version or, if none is named, every version that is kept.
+    The log must fit that version. If none is named, it is tried on every version that is kept.
     """
     directory, whole = Directory(path), set[object]()
     if version is not None and directory.stored_as(version) not in (kept := directory.history()):
@@ -181,8 +186,24 @@ def verify(
     if verified.records is None:
         return verified
     log = open_log(open_store(directory, sets))
-    while True:
-        kept = [directory.stored_as(version)] if version else directory.history()
-        # A replica may have been given only the current version.
-        if all(fits(directory, it, log) for it in kept if directory.folder(it).exists()):
-            return verified._replace(records=check_log(log))
+    while (notes := _check_fits(directory, version, log)) is None:
+        pass
+    return verified._replace(records=check_log(log), notes=notes)
+
+
+def _check_fits(directory: Directory, version: str | None, log: ItemLog) -> list[str] | None:
+    """Says which earlier versions the log does not fit. `None` if a compaction came between."""
+    checked, *earlier = [directory.stored_as(version)] if version else directory.history()
+    if not fits(directory, checked, log):
+        if version and directory.stored_as(version) == checked:
+            raise UnknownVersionError(f"{directory.path} no longer keeps version {version}.")
+        return None
+    notes = []
+    for name in earlier:
+        try:
+            if not fits(directory, name, log):
+                return None
+        except (DamagedIndexError, LostLogError) as error:
+            fault = str(error).removesuffix(f" {REMEDY}")
+            notes.append(f"A rollback cannot return to {name}. {fault}")
+    return notes

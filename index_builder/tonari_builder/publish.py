@@ -234,8 +234,8 @@ def _remove_if_empty(directory: Directory) -> None:
         directory.path.rmdir()
 
 
-def point_to(directory: Directory, history: list[str]) -> None:
-    pointer = directory.path / NEW_POINTER
+def point_to(directory: Directory, history: list[str], draft: str = NEW_POINTER) -> None:
+    pointer = directory.path / draft
     pointer.write_text("".join(f"{version}\n" for version in history))
     sync(pointer)
     pointer.replace(directory.path / POINTER)

@@ -7,7 +7,7 @@ from typer import Argument
 
 from tonari.query import with_flag
 from tonari_cli.commands.building import SETS, IndexDir
-from tonari_cli.output.printing import as_text, print_table, progress_bars
+from tonari_cli.output.printing import as_text, print_table, progress_bars, remark
 
 if TYPE_CHECKING:
     from tonari_builder import BackupInfo
@@ -52,7 +52,9 @@ def verify(
         info = verify_backup(index_dir)
         print(f"The backup of {info.taken} in {as_text(index_dir)} is whole.")
         return
-    checked, files, records = verify(index_dir, version, sets)
+    checked, files, records, notes = verify(index_dir, version, sets)
+    for note in notes:
+        remark(note)
     log = "" if records is None else f", and {records:,} records of the log"
     print(f"Version {checked} of {as_text(index_dir)} is whole: {files} files checked{log}.")
 

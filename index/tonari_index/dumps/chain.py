@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 
 from tonari.errors import DamagedIndexError, SetStoreError
-from tonari_index.changes.log.note import checked_head
-from tonari_index.changes.log.records import Head, ItemLog, Record
+from tonari_index.changes.log.fit import check_fit
+from tonari_index.changes.log.records import END, Head, ItemLog, Record
 from tonari_index.dumps.dump import LogEntry
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
@@ -16,7 +16,7 @@ class BrokenChainError(DamagedIndexError):
     def __init__(self, position: int, fault: str) -> None:
         super().__init__(
             f"The log of changes is damaged: at position {position:,}, {fault}. Restore a backup, "
-            f"or build the index again with --drop-changes."
+            f"or go on from what is left with `tonari store recover`."
         )
         self.position = position
 
@@ -43,19 +43,11 @@ def chained(
 def fits(directory: Directory, name: str, log: ItemLog, manifest: Manifest | None = None) -> bool:
     """Checks that the log goes on from a version. If not, says no once its folder is replaced."""
     try:
-        if live := (manifest or directory.manifest(name)).live:
-            checked_head(directory, log)
-            head, entries = log.read(live.position)
-            found = (
-                decoded(LogEntry(0, 0, entries[0]), live.position)[:2]
-                if entries
-                else (head.position, head.stamp)
-            )
-            if head.id and found != (live.position, live.stamp):
-                raise SetStoreError(
-                    f"The log of changes in {log.place} does not go on from version {name}: it "
-                    f"was lost, replaced or set back. Restore it, or check --sets."
-                )
+        if live := (manifest := manifest or directory.manifest(name)).live:
+            try:
+                check_fit(directory, manifest, log)
+            except (ValueError, TypeError):
+                raise BrokenChainError(live.position, "a record cannot be decoded") from None
     except (DamagedIndexError, SetStoreError):
         if name in directory.history():
             raise
@@ -69,7 +61,7 @@ def check_log(log: ItemLog) -> int:
     def read(position: int) -> list[LogEntry]:
         return [LogEntry(position, 0, it) for it in log.read(position)[1]]
 
-    head, count = log.read(2**62)[0], 0
+    head, count = log.read(END)[0], 0
     position, stamp = head.trimmed, None
     while position < head.position:
         try:
@@ -77,7 +69,7 @@ def check_log(log: ItemLog) -> int:
                 position, stamp, count = record.end, record.stamp, count + 1
             check_end(head, position, stamp)
         except BrokenChainError as error:
-            if (position := log.read(2**62)[0].trimmed) <= error.position:
+            if (position := log.read(END)[0].trimmed) <= error.position:
                 raise
             stamp = None
     return count

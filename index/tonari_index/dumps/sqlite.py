@@ -96,5 +96,6 @@ class SqliteDumper:
             own = "SELECT id FROM sets WHERE owner = ?"
             for table in ("members", "ages", "log"):
                 db.execute(f"DELETE FROM {table} WHERE set_id IN ({own})", (self._owner,))
-            for table in ("sets", "item_logs", "item_changes", "item_writes"):
+            marks = db.execute("SELECT name FROM sqlite_master WHERE name = 'marks'").fetchone()
+            for table in ("sets", "item_logs", "item_changes", "item_writes", *(marks or ())):
                 db.execute(f"DELETE FROM {table} WHERE owner = ?", (self._owner,))

@@ -57,7 +57,8 @@ class Catalogue:
     """A backup's moment, and the names of its files."""
 
     identity: str
-    name: str
+    path: str
+    """Where the index's directory was."""
     taken: str
     version: str
     versions: dict[str, str]

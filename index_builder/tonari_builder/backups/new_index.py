@@ -7,41 +7,45 @@ from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
-from tonari._wire.rpcs.sets import SetListing
 from tonari.errors import TonariError, quote_some
-from tonari_builder.publish import BUILD_LOCK, FOREIGN_FILES, NEW_POINTER, sync
-from tonari_index.changes.log import open_log
+from tonari_builder.publish import BUILD_LOCK, FOREIGN_FILES, sync
+from tonari_index.changes.log.note import NOTE
 from tonari_index.dumps import open_dumper
-from tonari_index.dumps.dump import Dumper
 from tonari_index.format.directory import POINTER, RESTORING, VERSIONS, Directory
-from tonari_index.sets import SETS_FILE, open_store
+from tonari_index.sets import SETS_FILE
+from tonari_index.sets.identity import STORE_NOTE, read_store_note
+from tonari_index.sets.store import SetStore
 from tonari_sources.errors import BuildError
 
 
 @contextmanager
-def new_index(directory: Directory, sets: str | os.PathLike[str] | None) -> Iterator[Dumper]:
-    """Yields an empty store for an empty folder. On failure, both are emptied again."""
-    path, mark = directory.path, directory.path / RESTORING
+def new_index(directory: Directory, store: SetStore) -> Iterator[None]:
+    """Gives an empty folder that store, under a new identity. On failure, both are emptied."""
+    path = directory.path
     try:
         _refuse_contents(directory)
         with _only_writer(directory):
             _refuse_contents(directory)
-            dumper = open_dumper(store := open_store(directory, sets))
-            if mark.exists():
-                _undo(directory, dumper)
-            if store.sizes(SetListing(limit=1)) or open_log(store).read(2**62)[0].id:
-                raise BuildError(f"The store already has an index called {directory.name}.")
+            if (path / RESTORING).exists():
+                _undo(directory, store)
             try:
-                mark.touch()
+                (path / RESTORING).touch()
+                # First, so that whatever a killed restore has stored can be found again.
+                store.binding.rebind()
                 sync(path)
-                yield dumper
+                yield
             except BaseException:
                 with suppress(OSError, TonariError):
-                    _undo(directory, dumper)
+                    _undo(directory, store)
                 raise
-            mark.unlink()
     except OSError as error:
         raise BuildError(f"Cannot restore to {path}: {error.strerror}.") from None
+
+
+def unfinished_identity(directory: Directory) -> str | None:
+    """Gives the identity that a restore had chosen for the folder, if it was killed."""
+    note = read_store_note(directory) if (directory.path / RESTORING).exists() else None
+    return note.identity if note else None
 
 
 def _refuse_contents(directory: Directory) -> None:
@@ -80,13 +84,16 @@ def _only_writer(directory: Directory) -> Iterator[None]:
             raise
 
 
-def _undo(directory: Directory, dumper: Dumper) -> None:
+def _undo(directory: Directory, store: SetStore) -> None:
     """Removes what a restore has written. Its mark goes last, so that this can be done again."""
     path = directory.path
-    (path / POINTER).unlink(missing_ok=True)
+    if (path / POINTER).exists():
+        (path / POINTER).replace(path / RESTORING)
     # First, since the store may need room on this disk to remove anything.
     shutil.rmtree(path / VERSIONS, ignore_errors=True)
-    for name in (NEW_POINTER, SETS_FILE, f"{SETS_FILE}-wal", f"{SETS_FILE}-shm"):
+    for name in (NOTE, SETS_FILE, f"{SETS_FILE}-wal", f"{SETS_FILE}-shm"):
         (path / name).unlink(missing_ok=True)
-    dumper.clear()
-    (path / RESTORING).unlink(missing_ok=True)
+    if (path / STORE_NOTE).exists():
+        open_dumper(store).clear()
+    for name in (STORE_NOTE, RESTORING):
+        (path / name).unlink(missing_ok=True)

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tonari.errors import DamagedIndexError
+from tonari.errors import DamagedIndexError, TonariError
 from tonari_builder.backups.blobs import blob_name, checked
+from tonari_index.changes.log.fit import LostLogError, log_id
 from tonari_index.changes.log.records import Head, ItemLog
 from tonari_index.dumps.chain import fits
 from tonari_index.format.directory import Directory
@@ -33,9 +34,9 @@ class Pins:
         return next(iter(self.manifests.items()))
 
     @property
-    def positions(self) -> dict[str, int]:
+    def positions(self) -> list[int]:
         """Where each live version stands in the log."""
-        return {name: it.live.position for name, it in self.manifests.items() if it.live}
+        return [it.live.position for it in self.manifests.values() if it.live]
 
     def go_with(self, head: Head, log: ItemLog) -> bool:
         """Says whether these files and the log up to `head` were the index when `head` was read.
@@ -44,12 +45,20 @@ class Pins:
         """
         directory, (name, manifest) = self._directory, self.current
         current = directory.with_current(lambda it: directory.manifest(it).version_in(it))
-        behind = {it for it, position in self.positions.items() if position < head.trimmed}
-        return (
-            current == manifest.version_in(name)
-            and behind <= set(directory.history())
-            and fits(directory, name, log, manifest)
-        )
+        if current != manifest.version_in(name):
+            return False
+        for it, held in list(self.manifests.items()):
+            try:
+                if not fits(directory, it, log, held):
+                    return False
+            except LostLogError as error:
+                if it == name:
+                    raise
+                self.leave_out(it, error)
+        # The store may have lost the log, and had it put back, since `head` was read.
+        if manifest.live and log_id(directory, manifest) not in ("", head.id):
+            return False
+        return not head.id or max(self.positions, default=0) <= head.position
 
     def blobs_of(self, name: str) -> list[str]:
         return [self.manifest_blobs[name], *map(blob_name, self.manifests[name].files.values())]
@@ -60,8 +69,8 @@ class Pins:
         fault = "is damaged: its checksum differs from the one published"
         return checked(parts, blob, lambda: damaged(path, fault))
 
-    def leave_out(self, name: str, error: DamagedIndexError) -> None:
-        """A damaged earlier version must not keep the current one from being backed up."""
+    def leave_out(self, name: str, error: TonariError) -> None:
+        """An earlier version's faults must not keep the current one from being backed up."""
         self.manifests.pop(name, None)
         fault = str(error).removesuffix(f" {REMEDY}")
         self.notes.append(f"The earlier version {name} is left out. {fault}")

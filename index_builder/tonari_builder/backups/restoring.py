@@ -12,10 +12,16 @@ from tonari_builder.backups.blobs import Blobs
 from tonari_builder.backups.catalogue import BackupInfo, Catalogue
 from tonari_builder.backups.folder import CATALOGUE, BackupFolder, is_of_a_backup
 from tonari_builder.backups.log_pieces import entries_in
-from tonari_builder.backups.new_index import new_index
+from tonari_builder.backups.new_index import new_index, unfinished_identity
 from tonari_builder.backups.set_layers import Layers
+from tonari_index.changes.log import open_log
+from tonari_index.changes.log.note import write_note
+from tonari_index.dumps import open_dumper
 from tonari_index.dumps.dump import Dumper, Members, unexpired
-from tonari_index.format.directory import VERSIONS, Directory
+from tonari_index.format.directory import RESTORING, VERSIONS, Directory, version_number
+from tonari_index.sets import open_store
+from tonari_index.sets.identity import new_identity
+from tonari_index.sets.store import SetStore
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress, silently
 
@@ -40,12 +46,19 @@ def restore(
 
     def restore_from(blobs: Blobs, catalogue: Catalogue) -> BackupInfo:
         info = catalogue.info(blobs, None, [])
-        with new_index(directory, sets) as dumper:
+        store = open_store(directory, sets, unfinished_identity(directory) or new_identity())
+        if catalogue.head.id:
+            store.check_durable()
+        with new_index(directory, store):
             _write_files(blobs, catalogue, directory, progress)
+            history = [_adopt(directory, it, store.binding.identity) for it in catalogue.versions]
+            for path in (*(versions := directory.path / VERSIONS).rglob("*"), versions):
+                publish.sync(path)
             progress("Loading the key sets and changes", 0, None)
-            _load_log(blobs, catalogue, dumper)
-            _load_sets(blobs, catalogue, dumper)
-            publish.point_to(directory, list(catalogue.versions))
+            _load_sets(blobs, catalogue, open_dumper(store))
+            _load_log(blobs, catalogue, store)
+            # The mark of an unfinished restore becomes the pointer, so there are never both.
+            publish.point_to(directory, history, RESTORING)
         return info
 
     return _with_backup(source, restore_from)
@@ -103,19 +116,23 @@ def _write_files(
         (versions / name).parent.mkdir(parents=True, exist_ok=True)
         with (versions / name).open("wb") as file:
             file.writelines(blobs.parts(blob))
-    for name in catalogue.versions:
-        # A later release may have written the index, in a backup that this one can read.
-        directory.manifest(name)
-    for path in (*versions.rglob("*"), versions):
-        publish.sync(path)
 
 
-def _load_log(blobs: Blobs, catalogue: Catalogue, dumper: Dumper) -> None:
+def _adopt(directory: Directory, name: str, identity: str) -> str:
+    """Makes a copied version part of the new index, and returns its folder's new name."""
+    folder = directory.folder(name)
+    checksum = directory.manifest(name).identified(identity, name).write(folder)
+    return folder.rename(directory.folder(f"{version_number(name)}-{checksum}")).name
+
+
+def _load_log(blobs: Blobs, catalogue: Catalogue, store: SetStore) -> None:
+    dumper = open_dumper(store)
     for piece in catalogue.log:
         dumper.add_entries(entries_in(blobs.read(piece.blob)))
     if (head := catalogue.head).id:
         # A build may have told the log of itself, and not yet the directory.
         dumper.set_head(head._replace(version=catalogue.version))
+        write_note(store.binding.directory, open_log(store), head)
 
 
 def _load_sets(blobs: Blobs, catalogue: Catalogue, dumper: Dumper) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from tonari.errors import DamagedIndexError, quote, quote_some
+from tonari.errors import DamagedIndexError, quote_some
 from tonari_builder.backups.blobs import Blobs, size_of
 from tonari_builder.backups.catalogue import BackupInfo, Catalogue, LogPiece
 from tonari_builder.backups.folder import BLOB_NAME, BackupFolder, is_of_a_backup
@@ -14,12 +14,14 @@ from tonari_builder.backups.log_pieces import save_log
 from tonari_builder.backups.pins import Pins
 from tonari_builder.backups.set_layers import save_sets
 from tonari_index.changes.log import open_log
-from tonari_index.changes.log.records import Head, ItemLog
+from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.dumps import open_dumper
 from tonari_index.dumps.chain import BrokenChainError
 from tonari_index.dumps.dump import Dump, unexpired
 from tonari_index.format.directory import Directory
 from tonari_index.sets import open_store
+from tonari_index.sets.identity import is_name
+from tonari_index.sets.store import SetStore
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress, silently
 
@@ -39,7 +41,8 @@ def backup(
     directory, blobs = Directory(path), Blobs(BackupFolder(dest))
     directory.history()
     store, pins = open_store(directory, sets), Pins(directory)
-    with _replacing(blobs, directory) as earlier:
+    store.binding.check()
+    with _replacing(blobs, store) as earlier:
         progress("Copying the key sets and changes", 0, None)
         with open_dumper(store).dumping() as dump:
             pieces = earlier.log if earlier else []
@@ -51,8 +54,8 @@ def backup(
         _save_files(blobs, pins, progress)
         name, manifest = pins.current
         catalogue = Catalogue(
-            identity=directory.name,
-            name=directory.name,
+            identity=store.binding.identity,
+            path=str(directory.path),
             taken=datetime.fromtimestamp(now, UTC).isoformat(timespec="seconds"),
             version=manifest.version_in(name),
             versions={it: pins.manifest_blobs[it] for it in pins.manifests},
@@ -79,7 +82,7 @@ def _save_moment(
             continue
         if lost_to_trimming:
             # The oldest records are the next to go, and no version needs them.
-            head = head._replace(trimmed=max(head.trimmed, min(pins.positions.values(), default=0)))
+            head = head._replace(trimmed=max(head.trimmed, min(pins.positions, default=0)))
         try:
             return head, now, save_log(blobs, dump, head, earlier)
         except BrokenChainError as error:
@@ -101,7 +104,7 @@ def _save_files(blobs: Blobs, pins: Pins, progress: Progress) -> None:
 
 
 @contextmanager
-def _replacing(blobs: Blobs, directory: Directory) -> Iterator[Catalogue | None]:
+def _replacing(blobs: Blobs, store: SetStore) -> Iterator[Catalogue | None]:
     """Yields the backup that is there, if any. What a failure leaves beside it is removed."""
     folder = blobs.folder
     try:
@@ -112,9 +115,9 @@ def _replacing(blobs: Blobs, directory: Directory) -> Iterator[Catalogue | None]
             )
         with folder.only_writer():
             earlier = Catalogue.read(folder)
-            if earlier and earlier.identity != directory.name:
+            if earlier and not _is_backup_of(earlier, store):
                 raise BuildError(
-                    f"{folder} holds the backup of another index, called {quote(earlier.name)}, "
+                    f"{folder} holds the backup of another index, taken from {earlier.path}, "
                     f"and this one would replace it. Name a new or empty folder."
                 )
             try:
@@ -128,6 +131,15 @@ def _replacing(blobs: Blobs, directory: Directory) -> Iterator[Catalogue | None]
         raise BuildError(
             f"Cannot back up to {folder}: {error.strerror}. Any earlier backup there is whole."
         ) from None
+
+
+def _is_backup_of(catalogue: Catalogue, store: SetStore) -> bool:
+    if catalogue.identity != (identity := store.binding.identity):
+        return False
+    if not is_name(identity) or catalogue.path == str(store.binding.directory.path):
+        return True
+    # A directory that was stored without an identity goes by its name, which others may share.
+    return "" != catalogue.head.id == open_log(store).read(END)[0].id
 
 
 def _keep_only(blobs: Blobs, catalogue: Catalogue | None) -> None:

@@ -1,6 +1,10 @@
 """All that an index or a folder holds, to compare."""
 
+from pathlib import Path
+
 from tonari_index import Index
+
+STORED = Path(__file__).parents[2] / "stored"
 
 
 def held_by(path, sets=None):

@@ -13,7 +13,8 @@ from contextlib import closing, contextmanager
 import pytest
 import xxhash
 
-from tests.builder.backups.contents import files_in, held_by
+from tests.builder.backups.contents import STORED, files_in, held_by
+from tests.redis_server import RedisServer
 from tests.samples import clustered, names
 from tonari import (
     DamagedIndexError,
@@ -90,7 +91,7 @@ def test_harm_to_any_file_of_a_backup_is_named_and_then_repaired(tmp_path, shop,
 
 
 def test_places_that_hold_something_else_are_refused(tmp_path, shop):
-    path, other, dest = shop(), shop(name="other"), tmp_path / "backup"
+    path, other, dest = shop(), shop(name="other/shop"), tmp_path / "backup"
     backup(path, dest)
     (notes := tmp_path / "notes").mkdir()
     (notes / "a.txt").write_text("mine")
@@ -159,7 +160,8 @@ def test_an_earlier_version_that_is_not_whole_is_left_out(tmp_path, shop, harm):
     [note] = backup(path, tmp_path / "backup").notes
     assert note.startswith(f"The earlier version {earlier} is left out.")
     restore(tmp_path / "backup", tmp_path / "copy")
-    assert Directory(tmp_path / "copy").history() == [current]
+    assert len(Directory(tmp_path / "copy").history()) == 1
+    assert Index.open(tmp_path / "copy").info().version == current
 
 
 @pytest.mark.parametrize("lost", ["*:keys:seen", "*:expiries:seen", "*:sets", "*:changes:*"])
@@ -284,11 +286,35 @@ def test_verify_and_backup_find_a_store_that_was_set_back(tmp_path, shop, is_rew
             call()
 
 
-def test_verify_finds_an_earlier_version_that_the_log_no_longer_reaches(shop):
+def test_an_earlier_version_that_the_log_no_longer_reaches_is_named(tmp_path, shop):
     build(clustered(60, 4), path := shop(), keys=names(60), drop_changes=True)
-    verify(path)
+    assert not verify(path).notes
     with closing(sqlite3.connect(path / "sets.sqlite")) as db, db:
         db.execute("DELETE FROM item_changes")
         db.execute("UPDATE item_logs SET trimmed = position")
-    with pytest.raises(SetStoreError, match=Directory(path).history()[1]):
-        verify(path)
+    earlier = Directory(path).history()[1]
+    for [note] in (verify(path).notes, backup(path, tmp_path / "backup").notes):
+        assert earlier in note
+    with pytest.raises(SetStoreError, match="log of changes"):
+        verify(path, earlier)
+
+
+def test_a_stored_index_without_an_identity_is_told_from_another_of_its_name(tmp_path):
+    first, second = (
+        shutil.copytree(STORED / it / "plain", tmp_path / it / "shop") for it in ("format-2", "dot")
+    )
+    for _ in range(2):
+        backup(first, tmp_path / "backup")
+    with pytest.raises(BuildError, match="the backup of another index"):
+        backup(second, tmp_path / "backup")
+
+
+def test_a_live_index_is_not_restored_to_a_redis_that_could_lose_it(tmp_path, shop):
+    backup(shop(), tmp_path / "backup")
+    with RedisServer("--appendonly", "no") as redis:
+        with pytest.raises(SetStoreError, match="durable=no"):
+            restore(tmp_path / "backup", tmp_path / "copy", sets=redis.url)
+        redis.kill()
+        with pytest.raises(SetStoreError, match="Cannot use"):
+            restore(tmp_path / "backup", tmp_path / "copy", sets=f"{redis.url}?durable=no")
+    assert not (tmp_path / "copy").exists()

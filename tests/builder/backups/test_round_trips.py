@@ -6,17 +6,16 @@ import shutil
 import time
 import zlib
 from datetime import UTC, datetime
-from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from harness.programs import refusal, tonari, wait_for
-from tests.builder.backups.contents import files_in, held_by
+from tests.builder.backups.contents import STORED, files_in, held_by
 from tests.samples import clustered, names
 from tonari import UnknownSetError
 from tonari_builder import backup, build, compact, restore
-from tonari_builder.backups import log_pieces, set_layers
+from tonari_builder.backups import catalogue, log_pieces, set_layers
 from tonari_builder.rollback import rollback
 from tonari_index import Index
 from tonari_index.changes.log import open_log
@@ -24,8 +23,6 @@ from tonari_index.dumps import open_dumper
 from tonari_index.format.directory import Directory
 from tonari_index.index import verify
 from tonari_index.sets import open_store
-
-STORED = Path(__file__).parents[2] / "stored"
 
 
 def expiries(path, sets=None):
@@ -58,7 +55,7 @@ def test_a_copy_has_everything_and_shares_nothing(tmp_path, shop, place, source,
     saved = backup(path, tmp_path / "backup", sets=source)
     assert saved.size == saved.copied == sum(map(len, files_in(tmp_path / "backup").values()))
     assert [saved.version, saved.position] == before["version"]
-    copy = tmp_path / "other" / "copy"
+    copy = tmp_path / "other" / "shop"
     assert restore(tmp_path / "backup", copy, sets=target) == saved
     assert held_by(copy, target) == before
     assert before["sets"] == {"empty": [], "seen": ["k9", "k5", "k3", "é"]}
@@ -189,6 +186,15 @@ def test_what_earlier_releases_stored_is_backed_up(tmp_path, stored):
     backup(path := shutil.copytree(STORED / stored, tmp_path / "shop"), tmp_path / "backup")
     restore(tmp_path / "backup", tmp_path / "copy")
     assert held_by(tmp_path / "copy") == held_by(path)
+
+
+@pytest.mark.parametrize("kind", ["beside", "redis"])
+@pytest.mark.parametrize("format_version", range(1, catalogue.FORMAT_VERSION + 1))
+def test_a_stored_backup_gives_its_pinned_answers(tmp_path, place, kind, format_version):
+    folder, sets = STORED / f"backup-{format_version}", place(kind)
+    restore(folder / "shop", tmp_path / "shop", sets=sets)
+    pinned = json.loads((folder / "answers.json").read_text("utf-8"))
+    assert held_by(tmp_path / "shop", sets) == pinned
 
 
 def test_the_commands(tmp_path, shop, redis):
