@@ -27,6 +27,7 @@ QUERIES_PER_CALL = 1_000
 SCANS_PER_CALL = 64
 KEYS_PER_CALL = 200_000
 VECTORS_PER_CALL = 2_000
+TRIES_AT_ONE_MOMENT = 3
 # So many new keys of a set are not all unknown by chance.
 MANY_KEYS = 100
 
@@ -172,21 +173,25 @@ class Methods:
         self, start: int, left: int, version: str, users: bool = False
     ) -> Steps[list[str]]:
         keys: list[str] = []
+        tries = iter(range(1, TRIES_AT_ONE_MOMENT))
         while asked := min(left - len(keys), KEYS_PER_CALL):
             call = lookups.RowRange(start + len(keys), asked, version, users)
             more, version, position, cursor = yield from self._backend.answer(
                 lookups.LIST_KEYS, call
             )
-            keys += more
-            if cursor and len(keys) < left:
+            if cursor and asked < left:
                 # In a live index, rows move when items are deleted, and a cursor does not.
-                rest = filters.ItemListing(
-                    (), cursor, left - len(keys), True, False, version, position
-                )
-                for part in (yield from self._listed_items(rest)):
-                    keys += part.keys
-                # A key that was deleted and added again meanwhile may have come twice.
-                return keys if part.position == position else list(dict.fromkeys(keys))
+                rest = filters.ItemListing((), cursor, left - asked, True, False, version, position)
+                parts = yield from self._listed_items(rest)
+                keys = more + [key for part in parts for key in part.keys]
+                if all(part.position == position for part in parts):
+                    break
+                # A compaction has passed that position, so a key that came back may be there twice.
+                if not next(tries, 0):
+                    return list(dict.fromkeys(keys))
+                keys = []
+                continue
+            keys += more
             if len(more) < asked:
                 break
         return keys

@@ -15,7 +15,7 @@ from tests.oracle import keys_of
 from tests.redis_server import RedisServer
 from tests.samples import build_approximate, clustered, names
 from tonari import SetStoreError, UnknownVersionError, methods
-from tonari._wire.rpcs import lookups
+from tonari._wire.rpcs import filters
 from tonari_builder import BuildError, build, compact, create, publish
 from tonari_builder.live import replay
 from tonari_builder.rollback import rollback
@@ -202,18 +202,18 @@ def test_the_lists_are_kept_until_the_rows_have_doubled_and_recall_holds_through
             assert recall() >= 0.94
 
 
-def test_a_listing_that_a_compaction_overtakes_skips_nothing(tmp_path, monkeypatch):
+def test_a_listing_that_a_compaction_overtakes_starts_again(tmp_path, monkeypatch):
     shop(tmp_path)
-    index, real = Index.open(tmp_path), lookups.RowRange
+    index, real = Index.open(tmp_path), filters.ItemListing
 
-    def overtaken(start, *rest):
-        if start and index.delete("k0"):
+    def overtaken(*given):
+        if "k0" in index and index.delete("k0"):
             compact(tmp_path)
-        return real(start, *rest)
+        return real(*given)
 
     monkeypatch.setattr(methods, "KEYS_PER_CALL", 30)
-    monkeypatch.setattr(lookups, "RowRange", overtaken)
-    assert index.list_keys() == names(40)
+    monkeypatch.setattr(filters, "ItemListing", overtaken)
+    assert index.list_keys() == names(40)[1:]
 
 
 def test_a_change_of_price_copies_no_vector(tmp_path):

@@ -106,7 +106,7 @@ def test_a_directory_is_exported_as_of_one_moment(tmp_path, monkeypatch):
 
 
 def test_a_server_that_compacts_meanwhile_skips_and_repeats_nothing(tmp_path, monkeypatch):
-    index, done = shop(path := tmp_path / "shop", shards=2), []
+    index, done = shop(path := tmp_path / "shop"), []
 
     def change():
         if not done:

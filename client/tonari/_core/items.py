@@ -57,6 +57,8 @@ class ItemChange(NamedTuple):
     """The filter of a deletion. The index finds the keys, and the log holds only those."""
     matched_at: int | None = None
     """The position at which all the shards found that `keys` pass `where`."""
+    hold_seconds: float = 0
+    """If another write has come since then, this is how long others are to wait for a new try."""
 
 
 def check_change(

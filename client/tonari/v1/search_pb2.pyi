@@ -697,7 +697,7 @@ class DeleteItemsResponse(_message.Message):
     def __init__(self, count: _Optional[int] = ..., position: _Optional[int] = ..., all_fields_known: bool = ...) -> None: ...
 
 class DeleteMatchingRequest(_message.Message):
-    __slots__ = ("index", "where", "where_json", "version", "write_id", "matched", "matched_at", "at_position", "min_position")
+    __slots__ = ("index", "where", "where_json", "version", "write_id", "matched", "matched_at", "hold_seconds", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     WHERE_FIELD_NUMBER: _ClassVar[int]
     WHERE_JSON_FIELD_NUMBER: _ClassVar[int]
@@ -705,6 +705,7 @@ class DeleteMatchingRequest(_message.Message):
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
     MATCHED_FIELD_NUMBER: _ClassVar[int]
     MATCHED_AT_FIELD_NUMBER: _ClassVar[int]
+    HOLD_SECONDS_FIELD_NUMBER: _ClassVar[int]
     AT_POSITION_FIELD_NUMBER: _ClassVar[int]
     MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
@@ -714,9 +715,10 @@ class DeleteMatchingRequest(_message.Message):
     write_id: str
     matched: _containers.RepeatedScalarFieldContainer[str]
     matched_at: int
+    hold_seconds: float
     at_position: int
     min_position: int
-    def __init__(self, index: _Optional[str] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., where_json: _Optional[str] = ..., version: _Optional[str] = ..., write_id: _Optional[str] = ..., matched: _Optional[_Iterable[str]] = ..., matched_at: _Optional[int] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+    def __init__(self, index: _Optional[str] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., where_json: _Optional[str] = ..., version: _Optional[str] = ..., write_id: _Optional[str] = ..., matched: _Optional[_Iterable[str]] = ..., matched_at: _Optional[int] = ..., hold_seconds: _Optional[float] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class DeleteMatchingResponse(_message.Message):
     __slots__ = ("count", "position", "all_fields_known")

@@ -10,8 +10,7 @@ import numpy as np
 from tonari._core.attribute_types import as_stored, check_types, forgettable
 from tonari._core.items import MAX_BYTES, ItemChange, check_distinct, past_bytes
 from tonari._core.values import Floats
-from tonari._wire.rpcs.filters import OVERTAKEN
-from tonari._wire.rpcs.items import Written
+from tonari._wire.rpcs.items import NOT_YET, Written
 from tonari.errors import (
     InvalidQueryError,
     TonariError,
@@ -21,13 +20,13 @@ from tonari.errors import (
 )
 from tonari_index.changes.follower import Follower
 from tonari_index.changes.log.note import write_note
-from tonari_index.changes.log.records import Head, PendingWrite, Reader, Record
+from tonari_index.changes.log.records import MAX_HOLD, Head, PendingWrite, Reader, Record
 from tonari_index.changes.log.stamps import stamp_for
-from tonari_index.changes.matching import OvertakenError, matching_keys
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.format.directory import Directory, version_number
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.manifest import Manifest
+from tonari_index.search.by_filter.rows import passing
 
 LONGEST_BY_DOT = 1e18
 """One longer vector could put scores past float32's range, and every query would be refused."""
@@ -35,6 +34,10 @@ LONGEST_BY_DOT = 1e18
 
 class OtherBuildError(UnknownVersionError):
     """The write came to a replaced build. Whoever follows builds tries the new one."""
+
+
+class _OvertakenError(Exception):
+    """Another write has come since the shards were asked what passes a deletion's filter."""
 
 
 def canonical(change: ItemChange, known: Mapping[str, str]) -> ItemChange:
@@ -65,10 +68,14 @@ class LogWriter:
             self._check_vectors(change.keys, change.vectors)
         log = self._follower.log
         log.store.binding.check_write()
+        # A shard must not wait here, since the write that it waits for may be next in its queue.
+        if self._manifest.shards and log.is_held_against(change.write_id):
+            return NOT_YET
         try:
             written = log.append(change.write_id, lambda read: self._prepare(change, read))
-        except OvertakenError:
-            return Written(OVERTAKEN, 0)
+        except _OvertakenError:
+            log.hold(change.write_id, min(change.hold_seconds, MAX_HOLD))
+            return NOT_YET
         # The write is made, so whatever fails now must not say otherwise.
         with suppress(TonariError):
             head = self._follower.catch_up()
@@ -100,8 +107,7 @@ class LogWriter:
         if not self._manifest.shards:
             change = canonical(change, ledger.spellings(change.keys))
         if change.where:
-            is_shard = bool(self._manifest.shards)
-            change = change._replace(keys=matching_keys(change, ledger, read, is_shard))
+            change = change._replace(keys=self._matching(change, ledger))
         change = self._typed(change._replace(version=self._version), ledger)
         record = Record(start, follows, stamp_for(self._follower.log), change)
         if len(entry := record.encode() if change.keys else b"") > MAX_BYTES:
@@ -109,6 +115,20 @@ class LogWriter:
         id, trimmed = (head.id, head.trimmed) if head.id else (secrets.token_hex(8), start)
         after = Head(id, self._version, record.end, record.stamp, trimmed)
         return PendingWrite(head, after, entry, start, len(change.keys) - change.absent)
+
+    def _matching(self, change: ItemChange, ledger: Ledger) -> list[str]:
+        """Gives the keys that pass the filter at the very position where the deletion goes."""
+        if bool(self._manifest.shards) != (change.matched_at is not None):
+            raise InvalidQueryError(
+                "A deletion by filter goes to a whole index or to its router, never to one shard."
+            )
+        if change.matched_at is None:
+            snapshot = ledger.moment(ledger.mark[0]).snapshot
+            rows = np.flatnonzero(passing(snapshot, change.where)).astype(np.int32)
+            return snapshot.items.keys.keys_of(rows)
+        if change.matched_at != ledger.mark[0]:
+            raise _OvertakenError
+        return change.keys
 
     def _typed(self, change: ItemChange, ledger: Ledger) -> ItemChange:
         """Checks the write's types, and gives it as the log is to hold it."""

@@ -1,7 +1,6 @@
 """Counting, listing and deleting by filter, answered by several shards as one index would."""
 
 import time
-from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from itertools import chain
@@ -9,8 +8,8 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from tonari._core.callers import keeping, stop_if_gone
-from tonari._core.items import ItemChange, new_write_id
+from tonari._core.callers import keeping
+from tonari._core.items import ItemChange
 from tonari._core.steps import Steps
 from tonari._wire.cursors import read_cursor, write_cursor
 from tonari._wire.rpcs import browsing, filters
@@ -19,7 +18,6 @@ from tonari._wire.rpcs.items import Written
 from tonari.errors import OverloadedError
 from tonari_index.format.attributes import is_labelled
 from tonari_index.format.conditions import type_of
-from tonari_index.search.backend import not_live
 from tonari_index.search.by_filter.facets import as_shown, comparable, ranked
 from tonari_index.shards.lookups import ShardedLookups, answers
 
@@ -31,15 +29,12 @@ FIRST_VALUES, GROWTH, MAX_VALUES = 1_000, 8, 100_000
 SPARE_SHARE, SPARE_ITEMS = 1.1, 32
 KEYS_PER_ROUND = 200_000
 TRIES_AT_ONE_POSITION = 5
-DELETING_SECONDS = 10.0
+# A second try at a deletion is given some times as long as it took to find the keys at first.
+MIN_HOLD_SECONDS, HOLD_GROWTH = 1.0, 5
 
 
 class ShardedFilters(ShardedLookups):
     """The shards of one version, for the calls that take a filter and no vector."""
-
-    @abstractmethod
-    def _latest(self) -> Steps[Self]:
-        """Gives the same shards, as of the last write to a live index."""
 
     @answers(filters.COUNT_ITEMS)
     def _count(self, call: filters.Counting) -> Steps[ItemCount]:
@@ -78,35 +73,20 @@ class ShardedFilters(ShardedLookups):
 
     @answers(filters.DELETE_MATCHING)
     def _delete_matching(self, change: ItemChange) -> Steps[Written]:
-        """Any one shard deletes what all of them found, having allowed for the writes since."""
-        if not self.info.live:
-            raise not_live(self.name)
-        # A shard that fails may have made the write, before the next one is asked to.
-        change = change._replace(write_id=change.write_id or new_write_id())
-        shards, deadline = self, time.monotonic() + DELETING_SECONDS
-        while time.monotonic() < deadline:
-            found = yield from shards._with_matches(change)
-            written = yield from shards._ask_any(filters.DELETE_MATCHING, found)
-            if written.items != filters.OVERTAKEN:
-                return written
-            stop_if_gone()
-            shards = yield from shards._latest()
-        raise OverloadedError(
-            "Nothing was deleted, since other writes kept changing the attributes that the filter "
-            "tests. Try again, or pause those writes."
-        )
+        return self._write(filters.DELETE_MATCHING, change, ShardedFilters._with_matches)
 
     def _with_matches(self, change: ItemChange) -> Steps[ItemChange]:
         call = ItemListing(change.where, limit=KEYS_PER_ROUND, keys_only=True)
         calls, keys = dict.fromkeys(self._shard_numbers, call), list[str]()
-        position = self.info.position
+        position, start = self.info.position, time.monotonic()
         while calls:
             parts = yield from self._ask_each(filters.LIST_ITEMS, calls)
             keys += chain.from_iterable(it.keys for it in parts)
             position = min(position, *(it.position or 0 for it in parts))
             cursors = zip(calls, (it.cursor for it in parts), strict=True)
             calls = {shard: call._replace(cursor=it) for shard, it in cursors if it}
-        return change._replace(keys=keys, matched_at=position)
+        seconds = MIN_HOLD_SECONDS + HOLD_GROWTH * (time.monotonic() - start)
+        return change._replace(keys=keys, matched_at=position, hold_seconds=seconds)
 
     def _at_one_position(self, count: Callable[[Self], Steps[Counts]]) -> Steps[Counts]:
         """Counts again if a shard has moved on to files that are past the others' position."""

@@ -1,5 +1,6 @@
 """Shards that are open in this process."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -27,7 +28,8 @@ class LocalShards(Shards):
     def view(self, at: int | None = None, least: int = 0) -> Self:
         return self
 
-    def _latest(self) -> Steps[Any]:
+    def _latest(self, pause: float = 0) -> Steps[Any]:
+        time.sleep(pause)
         return done(self._live.view(least=2**62) if self._live else self)
 
     def _ask(

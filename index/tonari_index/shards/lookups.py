@@ -1,5 +1,6 @@
 """The calls that need no search, answered by several shards as one index would."""
 
+import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 import numpy as np
 
 from tonari._core.attribute_types import needing_vacancy
+from tonari._core.callers import stop_if_gone
 from tonari._core.items import ItemChange, new_write_id
 from tonari._core.steps import Steps
 from tonari._core.values import Floats, Term
@@ -18,7 +20,7 @@ from tonari._wire.cursors import read_cursor, write_cursor
 from tonari._wire.rpc import C, R, Rpc
 from tonari._wire.rpcs import browsing, items, lookups
 from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET
-from tonari.errors import TonariError, unknown_keys, unknown_version
+from tonari.errors import OverloadedError, TonariError, unknown_keys, unknown_version
 from tonari.result import IndexInfo
 from tonari_index.changes.writes import canonical
 from tonari_index.format.attributes import names_of
@@ -42,6 +44,8 @@ _Handler: TypeAlias = Callable[[S, C], Steps[R]]
 MAX_BROADCAST_KEYS = 8_000
 # Each round of a search for a live index's nth item narrows it down this many times.
 BOUNDS_PER_ROUND = 512
+# A write waits while a deletion by filter holds the log.
+WRITING_SECONDS, FIRST_PAUSE, LONGEST_PAUSE = 60.0, 0.002, 0.05
 
 # The shards share one store of key sets, so any of them can answer for it.
 _HANDLERS: dict[Rpc[Any, Any], _Handler[Any, Any, Any]] = {
@@ -141,6 +145,10 @@ class ShardedLookups(ABC):
         With `allow_partial`, it gives up on a silent shard in time to answer without it.
         """
 
+    @abstractmethod
+    def _latest(self, pause: float = 0) -> Steps[Self]:
+        """Waits that long, and gives the same shards as of the last write to a live index."""
+
     @answers(lookups.GET_INFO)
     def _info(self, call: None) -> Steps[IndexInfo]:
         if not self.info.live:
@@ -173,15 +181,12 @@ class ShardedLookups(ABC):
     @answers(items.UPDATE_ATTRIBUTES)
     @answers(items.DELETE_ITEMS)
     def _change_items(self, change: ItemChange) -> Steps[items.Written]:
-        """All shards follow one log, so any of them can write the whole call."""
-        if not self.info.live:
-            raise not_live(self.name)
-        known = (yield from self._locate(change.keys, keys_only=True)).known(change.keys)
-        change = canonical(change, {key: it.key for key, it in known.items()})
-        change = yield from self._with_vacancies(change)
-        # A shard that fails may have made the write, before the next one is asked to.
-        change = change._replace(write_id=change.write_id or new_write_id())
-        return (yield from self._ask_any(items.WRITES[change.action], change))
+        def checked(shards: Self, change: ItemChange) -> Steps[ItemChange]:
+            known = (yield from shards._locate(change.keys, keys_only=True)).known(change.keys)
+            change = canonical(change, {key: it.key for key, it in known.items()})
+            return (yield from shards._with_vacancies(change))
+
+        return self._write(items.WRITES[change.action], change, checked)
 
     @answers(lookups.GET_VECTORS)
     def _look_up(self, call: lookups.LookUp) -> Steps[lookups.Found]:
@@ -243,6 +248,27 @@ class ShardedLookups(ABC):
         parts = yield from self._ask_all(browsing.FIND_KEYS, call)
         keys = yield from self._in_source_order(list(chain(*parts)), call.users)
         return keys[: call.limit]
+
+    def _write(
+        self,
+        rpc: Rpc[ItemChange, items.Written],
+        change: ItemChange,
+        complete: Callable[[Self, ItemChange], Steps[ItemChange]],
+    ) -> Steps[items.Written]:
+        """All shards follow one log, so any of them can write what `complete` learns from all."""
+        if not self.info.live:
+            raise not_live(self.name)
+        # A shard that fails may have made the write, before the next one is asked to.
+        change = change._replace(write_id=change.write_id or new_write_id())
+        shards, pause, deadline = self, 0.0, time.monotonic() + WRITING_SECONDS
+        while time.monotonic() < deadline:
+            written = yield from shards._ask_any(rpc, (yield from complete(shards, change)))
+            if written.items != items.NOT_YET.items:
+                return written
+            stop_if_gone()
+            shards = yield from shards._latest(pause)
+            pause = min(2 * pause + FIRST_PAUSE, LONGEST_PAUSE)
+        raise OverloadedError("Other writes kept coming first. Try again later.")
 
     def _with_vacancies(self, change: ItemChange) -> Steps[ItemChange]:
         """Asks all the shards which types the write may end, since no one shard can know."""

@@ -72,8 +72,9 @@ class RemoteShards(Shards):
         )
         return view
 
-    def _latest(self) -> Steps[Any]:
-        return self.view(min_position(2**62))
+    def _latest(self, pause: float = 0) -> Steps[Any]:
+        yield asyncio.sleep(pause)
+        return (yield from self.view(min_position(2**62)))
 
     def _ask(
         self, rpc: Rpc[C, R], by_shard: Mapping[int, C], allow_partial: bool = False

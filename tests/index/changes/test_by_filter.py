@@ -2,6 +2,8 @@
 
 import random
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
@@ -12,6 +14,7 @@ from google.protobuf.struct_pb2 import Struct
 from harness.fleet import route, shard_servers
 from harness.programs import Server
 from tests.filtering import assert_agrees, every_item, filled, passing, random_where
+from tests.redis_server import RedisServer
 from tests.samples import clustered, names
 from tonari import Client, InvalidQueryError, methods
 from tonari._core.steps import run
@@ -20,6 +23,10 @@ from tonari._wire.rpcs.lookups import LIST_KEYS, RowRange
 from tonari.v1 import search_pb2 as pb
 from tonari_builder import build, compact
 from tonari_index import Index
+from tonari_index.changes import writes
+from tonari_index.changes.log import open_log
+from tonari_index.format.directory import Directory
+from tonari_index.sets import open_store
 from tonari_index.shards import by_filter
 
 VECTOR = np.ones(4)
@@ -135,7 +142,7 @@ def test_a_tag_that_an_item_lists_twice_counts_once(tmp_path):
     assert index.count({"t": {"all": ["b", "a", "b"]}}) == 1
 
 
-@pytest.mark.parametrize("shards", [3])
+@SHARDS
 def test_no_write_or_compaction_makes_pages_skip_or_repeat(tmp_path, shards):
     rng = random.Random(0)
     items = build_shop(path := tmp_path / "shop", rng, 200, shards)
@@ -162,24 +169,24 @@ def test_a_cursor_from_another_build_is_refused(make):
         Index.open(make()).list_items(cursor=cursor)
 
 
-@pytest.mark.parametrize("shards", [3])
+@SHARDS
 def test_list_keys_skips_nothing_when_items_are_deleted_between_its_calls(
     make, monkeypatch, shards
 ):
     index = Index.open(path := make(shards=shards))
-    monkeypatch.setattr(methods, "KEYS_PER_CALL", 10)
+    monkeypatch.setattr(methods, "KEYS_PER_CALL", 20)
     answer, other, calls = index._backend.answer, Index.open(path), []
 
     def after_a_compaction(rpc, call):
-        if calls:
-            assert len(calls) < 5, "It starts again at every compaction, and may never end."
+        assert len(calls) < 15, "It starts again at every compaction, and may never end."
+        if getattr(call, "cursor", ""):
             other.delete([f"k{len(calls)}"])
             compact(path)
         calls.append(call)
         return answer(rpc, call)
 
     monkeypatch.setattr(index._backend, "answer", after_a_compaction)
-    assert index.list_keys()[-35:] == names(40)[5:]
+    assert index.list_keys()[-25:] == names(40)[15:]
 
 
 def test_a_router_holds_pages_of_keys_to_the_position_that_it_is_given(make):
@@ -233,28 +240,61 @@ def test_a_deletion_that_is_sent_again_is_not_made_again(make, shards, brand, co
     assert index.count({"brand": brand}) == 2
 
 
-def test_a_deletion_allows_for_the_writes_since_its_shards_were_asked(tmp_path, monkeypatch):
-    rng = random.Random(0)
-    items = build_shop(path := tmp_path / "shop", rng, 200, 3)
-    index, find, asked = Index.open(path), by_filter.ShardedFilters._with_matches, []
+@pytest.fixture(params=["sqlite", "redis"])
+def sets(request):
+    if request.param == "sqlite":
+        yield None
+    else:
+        with RedisServer() as server:
+            yield server.url
+
+
+def test_a_deletion_that_was_overtaken_holds_other_writes_back(make, monkeypatch, sets):
+    path, find, tries = make(shards=3, sets=sets), by_filter.ShardedFilters._with_matches, []
+    index, other = Index.open(path, sets=sets), Index.open(path, sets=sets)
+    monkeypatch.setattr(by_filter, "MIN_HOLD_SECONDS", 20)
+    late = threading.Thread(target=other.update_attributes, args=[["k3"], [{"brand": "a"}]])
 
     def overtaken(shards, change):
-        found = yield from find(shards, change)
-        for _ in range(0 if change in asked else 3):
-            write_something(index, items, rng)
-        asked.append(change)
-        return found
+        tries.append((yield from find(shards, change)))
+        if len(tries) == 1:
+            other.update_attributes(["k0", "k1"], [{"brand": "b"}, {"brand": "a"}])
+        else:
+            late.start()
+            late.join(0.2)
+        return tries[-1]
 
     monkeypatch.setattr(by_filter.ShardedFilters, "_with_matches", overtaken)
-    for _ in range(40):
-        count = index.delete(where=(where := random_where(rng, items)))
-        doomed = passing(items, where)
-        assert count == len(doomed)
-        assert index.list_keys() == [key for key in items if key not in doomed], where
-        index.upsert(list(doomed), [VECTOR] * count, list(doomed.values()))
-        for key in doomed:
-            items[key] = items.pop(key)
-    assert 40 < len(asked) < 70
+    assert index.delete(where={"brand": "a"}) == 20
+    late.join(10)
+    assert (len(tries), late.is_alive()) == (2, False)
+    assert other.list_keys() == ["k0", *names(40)[3::2]]
+
+
+def test_a_hold_whose_writer_is_gone_ends_by_itself(make, sets):
+    index = Index.open(path := make(shards=2, sets=sets), sets=sets)
+    open_log(open_store(Directory(path), sets)).hold("gone", 0.2)
+    assert index.delete(["k1"]) == 1
+
+
+def test_short_writes_do_not_keep_a_long_one_out_of_redis(make, monkeypatch):
+    with RedisServer() as server:
+        path = make(sets=server.url)
+        index, other = (Index.open(path, sets=server.url) for _ in range(2))
+        find, racers = writes.LogWriter._matching, []
+
+        def slowly(*given):
+            keys = find(*given)
+            racers.append(threading.Thread(target=other.upsert, args=[f"n{len(racers)}", VECTOR]))
+            racers[-1].start()
+            time.sleep(0.1)
+            return keys
+
+        monkeypatch.setattr(writes.LogWriter, "_matching", slowly)
+        assert index.delete(where={"brand": "a"}) == 20
+        for it in racers:
+            it.join()
+        assert other.count() == 20 + len(racers)
 
 
 @pytest.mark.parametrize(("door", "shards"), [("process", 1), ("router", 2)])
@@ -269,12 +309,13 @@ def test_a_deletion_never_takes_half_of_a_racing_write(make, door, shards):
     Index.open(path).update_attributes(keys, [{"brand": "a"}] * 40)
     with ExitStack() as stack:
         index = reach(door, path, stack)
-        (thread := threading.Thread(target=flip, args=[Index.open(path)])).start()
-        stack.callback(thread.join)
+        flipping = stack.enter_context(ThreadPoolExecutor(2))
         stack.callback(done.set)
+        writers = [flipping.submit(flip, it) for it in (index, Index.open(path))]
         for _ in range(15):
             assert index.delete(where={"brand": "a"}) in (0, 40)
             assert index.facets("brand") in ({}, {"a": 40}, {"b": 40})
+    assert [it.result() for it in writers] == [None, None]
 
 
 @pytest.mark.parametrize("shards", [1, 2])

@@ -16,7 +16,7 @@ from tonari._core.cost import (
     pass_over,
 )
 from tonari._core.items import ItemChange, Values, check_change
-from tonari._core.values import Floats, as_count, as_name
+from tonari._core.values import Floats, as_count, as_name, as_number
 from tonari._core.where import Where, as_conditions, as_mapping, check_selective, conditions_in
 from tonari._wire import queries
 from tonari._wire.rpc import Rpc
@@ -26,9 +26,6 @@ from tonari.v1 import search_pb2 as pb
 
 Value: TypeAlias = str | int | float | bool
 """One value of an attribute, or one tag."""
-
-OVERTAKEN = -1
-"""A shard counts this for a deletion by filter that it did not make, as a write came first."""
 
 
 def as_where(where: object) -> Where:
@@ -246,14 +243,17 @@ class DeleteMatching(Rpc[ItemChange, Written]):
         message.write_id, message.version = call.write_id, call.version
         if call.matched_at is not None:
             message.matched.extend(call.keys)
-            message.matched_at = call.matched_at
+            message.matched_at, message.hold_seconds = call.matched_at, call.hold_seconds
 
     def read_call(self, message: pb.DeleteMatchingRequest) -> ItemChange:
         change = check_deletion(queries.read_mapping(message, "where"), message.write_id)
         keys, at = queries.read_keys(message.matched), queries.read_field(message, "matched_at")
         if keys and at is None:
             raise InvalidQueryError("matched is for a router. To delete keys, use DeleteItems.")
-        return change._replace(keys=keys, matched_at=at, version=message.version)
+        seconds = max(as_number(message.hold_seconds, "hold_seconds"), 0)
+        return change._replace(
+            keys=keys, matched_at=at, hold_seconds=seconds, version=message.version
+        )
 
     def write_reply(self, reply: Written) -> pb.DeleteMatchingResponse:
         return pb.DeleteMatchingResponse(count=reply.items, position=reply.position)

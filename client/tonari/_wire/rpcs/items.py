@@ -20,6 +20,10 @@ class Written(NamedTuple):
     space: str = ""
 
 
+NOT_YET = Written(-1, 0)
+"""A shard answers this for a write that it has not made, and that is to be sent again."""
+
+
 def _check_filled(attributes: list[dict[str, Any] | None]) -> None:
     values = [value for it in attributes for value in (it or {}).values()]
     if None in values or [] in values or ({} in attributes and not values):

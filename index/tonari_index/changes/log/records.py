@@ -15,6 +15,8 @@ FORMAT = 2
 """The format that is written. A record of format 1 lacks the types and the space."""
 REMEMBERED_WRITES = 3_600
 """For so many seconds, a write that is sent again is not made again."""
+MAX_HOLD = 20.0
+"""For at most so many seconds, a write that others keep overtaking may make them wait."""
 BYTES_PER_READ = 4 << 20
 _LATER_FIELDS = "declared", "forgotten", "space"
 END = 2**62
@@ -99,6 +101,12 @@ class ItemLog(Protocol):
 
     def append(self, write_id: str, prepare: Callable[[Reader], PendingWrite]) -> Written:
         """Appends atomically and durably. No other write follows what `prepare` last read."""
+
+    def hold(self, write_id: str, seconds: float) -> None:
+        """Asks other writers to wait until that write is made, unless one has asked already."""
+
+    def is_held_against(self, write_id: str) -> bool:
+        """Says whether another write has asked this one to wait."""
 
     def rewrite(self, before: Head, after: Head, entries: Entries, restarts: bool) -> bool:
         """Appends `entries`, or `restarts` with only those. Refuses if the head is not `before`."""

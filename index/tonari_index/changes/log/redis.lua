@@ -98,16 +98,26 @@ if action == "rewrite" then
     return 1
 end
 
-local write = KEYS[5]
+-- The name of a write that the others are to wait for, and that of this one.
+local hold, write = KEYS[5], KEYS[6]
+local holder = redis.call("GET", hold)
+local must_wait = holder and holder ~= write
+
+if action == "hold" then
+    return not must_wait and redis.call("SET", hold, write, "PX", ARGV[2])
+end
+
 local version, stamp, start, items, remembered, entry = unpack(ARGV, 2, 7)
 local earlier = remembered ~= "0" and redis.call("GET", write)
 if earlier then return earlier end
+if must_wait then return false end
 if is_evicted or field("version") ~= version or field("stamp") ~= stamp then return false end
 
 if entry ~= "" then
     add(start, entry)
     write_head(8)
 end
+if holder then redis.call("DEL", hold) end
 local written = items .. " " .. ARGV[10]
 if remembered ~= "0" then redis.call("SET", write, written, "EX", remembered) end
 return written

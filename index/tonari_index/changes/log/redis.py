@@ -11,6 +11,7 @@ from tonari._wire.rpcs.items import Written
 from tonari.errors import OverloadedError
 from tonari_index.changes.log.records import (
     BYTES_PER_READ,
+    MAX_HOLD,
     REMEMBERED_WRITES,
     Entries,
     Head,
@@ -23,6 +24,8 @@ from tonari_index.sets.store import SetStore
 
 _SCRIPT = Path(__file__).with_name("redis.lua").read_text()
 LONGEST_PAUSE = 0.005
+# A write that takes longer to prepare could lose every race to short ones, so it holds the log.
+LONG_WRITE_SECONDS = 0.02
 
 
 class RedisLog:
@@ -34,7 +37,8 @@ class RedisLog:
         self.store: SetStore = store
         self._link = RedisLink(store.url, _SCRIPT, "the log of changes", is_text=False)
         self.place, self._prefix = self._link.place, f"{store.prefix}:changes"
-        self._keys = [f"{self._prefix}:{it}" for it in ("head", "entries", "times", "offsets")]
+        names = "head", "entries", "times", "offsets", "hold"
+        self._keys = [f"{self._prefix}:{it}" for it in names]
 
     def read(self, position: int) -> tuple[Head, list[bytes]]:
         asked = ("HMGET", self._keys[0], *Head._fields), ("EXISTS", self._keys[1])
@@ -53,8 +57,9 @@ class RedisLog:
 
     def append(self, write_id: str, prepare: Callable[[Reader], PendingWrite]) -> Written:
         """Redis has no lock that a dead writer would give up, so one that lost a race repeats."""
-        name, deadline = f"{self._prefix}:write:{write_id}", time.monotonic() + PATIENT_SECONDS
+        name, deadline = self._name_of(write_id), time.monotonic() + PATIENT_SECONDS
         while not (done := write_id and self._link.ask("get", name)):
+            start = time.monotonic()
             new, remembered = prepare(self.read), REMEMBERED_WRITES if write_id else 0
             expected = new.before.version, new.before.stamp
             write = new.start, new.items, remembered, new.entry
@@ -62,9 +67,20 @@ class RedisLog:
                 break
             if time.monotonic() > deadline:
                 raise OverloadedError("Other writes kept coming first. Try again later.")
+            if (seconds := time.monotonic() - start) > LONG_WRITE_SECONDS:
+                self.hold(write_id, min(1 + 2 * seconds, MAX_HOLD))
             time.sleep(random.uniform(0, LONGEST_PAUSE))
         items, position = map(int, done.split())
         return Written(items, position)
+
+    def hold(self, write_id: str, seconds: float) -> None:
+        self._run("hold", int(1_000 * seconds) + 1, key=self._name_of(write_id))
+
+    def is_held_against(self, write_id: str) -> bool:
+        return self._link.ask("get", self._keys[4]) not in (None, self._name_of(write_id).encode())
+
+    def _name_of(self, write_id: str) -> str:
+        return f"{self._prefix}:write:{write_id}"
 
     def declare(self, version: str, most: int | None = None) -> Head | None:
         found = self._run("declare", version, -1 if most is None else most)

@@ -10,6 +10,7 @@ from itertools import accumulate, takewhile
 from tonari._wire.rpcs.items import Written
 from tonari_index.changes.log.records import (
     BYTES_PER_READ,
+    MAX_HOLD,
     REMEMBERED_WRITES,
     Entries,
     Head,
@@ -38,6 +39,8 @@ class SqliteLog:
     def __init__(self, store: SqliteStore) -> None:
         self.store: SetStore = store
         self.place, self._owner = str(store.path), store.owner
+        # A write that holds the log has a row under this owner, with the time at which that ends.
+        self._holder = f"{store.owner}/hold"
         self._file = SqliteFile(store.path, "the log of changes")
 
     def read(self, position: int) -> tuple[Head, list[bytes]]:
@@ -57,10 +60,28 @@ class SqliteLog:
             if write_id:
                 row = self._owner, write_id, now, written.items, written.position
                 db.execute("INSERT INTO item_writes VALUES (?, ?, ?, ?, ?)", row)
+                query = "DELETE FROM item_writes WHERE owner = ? AND id = ?"
+                db.execute(query, (self._holder, write_id))
             oldest = f"SELECT rowid FROM item_writes ORDER BY rowid LIMIT {WRITES_FORGOTTEN}"
             query = f"DELETE FROM item_writes WHERE rowid IN ({oldest}) AND time < ?"
             db.execute(query, (now - REMEMBERED_WRITES,))
             return written
+
+    def hold(self, write_id: str, seconds: float) -> None:
+        with self._file.writing() as db:
+            if not self._is_held(db, write_id):
+                db.execute("DELETE FROM item_writes WHERE owner = ?", (self._holder,))
+                row = self._holder, write_id, time.time() + seconds
+                db.execute("INSERT INTO item_writes VALUES (?, ?, ?, 0, 0)", row)
+
+    def is_held_against(self, write_id: str) -> bool:
+        return bool(self._file.read(lambda db: has_all_tables(db) and self._is_held(db, write_id)))
+
+    def _is_held(self, db: sqlite3.Connection, write_id: str) -> bool:
+        # The upper bound is for a clock that was set back.
+        query = "SELECT 1 FROM item_writes WHERE owner = ? AND id != ? AND time BETWEEN ? AND ?"
+        now = time.time()
+        return bool(db.execute(query, (self._holder, write_id, now, now + MAX_HOLD)).fetchall())
 
     def rewrite(self, before: Head, after: Head, entries: Entries, restarts: bool) -> bool:
         with self._file.writing() as db:
