@@ -102,7 +102,10 @@ def fingerprints(folder: Path, known: Mapping[str, Fingerprint]) -> dict[str, Fi
         for place, _, own in os.walk(folder)
         for it in own
     )
-    _refuse_short_arrays([folder / it for it in names if it not in known])
+    for name in names:
+        if name.endswith(".npy") and name not in known:
+            # This refuses an array that was cut short.
+            Files(folder).array(name)
     return {it: known.get(it) or fingerprint(folder / it) for it in names}
 
 
@@ -191,16 +194,6 @@ def _refuse_other_contents(directory: Directory) -> None:
             f"{path} is not an index, and holds {quote_some(sorted(others))}. "
             f"Name a new or empty folder."
         )
-
-
-def _refuse_short_arrays(paths: list[Path]) -> None:
-    """`numpy.save` says nothing if the disk fills during its last block."""
-    for path in paths:
-        try:
-            if path.suffix == ".npy":
-                Files(path.parent).array(path.name)
-        except ValueError:
-            raise OSError(f"{path.name} was cut short") from None
 
 
 def _history(directory: Directory) -> list[str]:

@@ -130,10 +130,14 @@ class Files:
         return MappedFile(self._maps[name])
 
     def array(self, name: str) -> NDArray[Any]:
-        file: Any = self.mapped(name)
-        np.lib.format.read_magic(file)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(file)
-        return np.frombuffer(file.unread, dtype).reshape(shape)
+        try:
+            file: Any = self.mapped(name)
+            np.lib.format.read_magic(file)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+            return np.frombuffer(file.unread, dtype).reshape(shape)
+        except ValueError:
+            # `numpy.save` says nothing if the disk fills during its last block.
+            raise OSError(f"{name} was cut short") from None
 
 
 def _map(path: Path) -> memoryview:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 
 from tonari.errors import DamagedIndexError, quote_some
@@ -13,6 +13,7 @@ from tonari_builder.backups.folder import BLOB_NAME, BackupFolder, is_of_a_backu
 from tonari_builder.backups.log_pieces import save_log
 from tonari_builder.backups.pins import Pins
 from tonari_builder.backups.set_layers import save_sets
+from tonari_builder.publish import holding_log
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.dumps import open_dumper
@@ -44,7 +45,7 @@ def backup(
     store.binding.check()
     with _replacing(blobs, store) as earlier:
         progress("Copying the key sets and changes", 0, None)
-        with open_dumper(store).dumping() as dump:
+        with _log_kept(store), open_dumper(store).dumping() as dump:
             pieces = earlier.log if earlier else []
             head, now, pieces = _save_moment(blobs, dump, open_log(store), pins, pieces)
             files = {blob for name in pins.manifests for blob in pins.blobs_of(name)}
@@ -66,6 +67,14 @@ def backup(
         copied = blobs.copied + catalogue.write(blobs.folder)
         _keep_only(blobs, catalogue)
         return catalogue.info(blobs, copied, pins.notes)
+
+
+def _log_kept(store: SetStore) -> AbstractContextManager[object]:
+    """Stops the trimming of a log that is not read in one transaction, if it may."""
+    with suppress(OSError):
+        if store.is_remote:
+            return holding_log(store.binding.directory)
+    return nullcontext()
 
 
 def _save_moment(

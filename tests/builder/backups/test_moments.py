@@ -1,5 +1,6 @@
 """A backup holds one moment, whatever is done to the index while it is taken."""
 
+import itertools
 import random
 import shutil
 import threading
@@ -16,6 +17,7 @@ from tonari import SetStoreError
 from tonari_builder import backup, build, compact, create, restore
 from tonari_builder.backups import pins
 from tonari_builder.backups.folder import BackupFolder
+from tonari_builder.live.compaction import seal
 from tonari_index import Index
 from tonari_index.changes.log import open_log
 from tonari_index.dumps import redis as redis_dumps
@@ -35,7 +37,8 @@ def test_under_writes_and_compactions_each_backup_is_one_moment(tmp_path, place,
 
     spans, folders = [], set()
     with ThreadPoolExecutor() as pool:
-        jobs = [lambda: writes.make(index), lambda: compact(path, sets=sets)]
+        compactions = itertools.cycle([seal, seal, compact])
+        jobs = [lambda: writes.make(index), lambda: next(compactions)(path, sets=sets)]
         running = [pool.submit(repeat, it) for it in jobs]
         try:
             while (len(spans) < 6 or len(folders) < 4) and not any(it.done() for it in running):
@@ -52,9 +55,7 @@ def test_under_writes_and_compactions_each_backup_is_one_moment(tmp_path, place,
     for number, (first, last) in enumerate(spans, 1):
         restore(tmp_path / f"backup{number}", copy := tmp_path / f"copy{number}")
         verify(copy)
-        while model.made < first:
-            model.make()
-        model.advance_to(found_in(Index.open(copy)), last)
+        model.advance_to(found_in(Index.open(copy)), first, last)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -16,6 +16,7 @@ from tests.samples import clustered, names
 from tonari import UnknownSetError
 from tonari_builder import backup, build, compact, restore
 from tonari_builder.backups import catalogue, log_pieces, set_layers
+from tonari_builder.live.compaction import seal
 from tonari_builder.rollback import rollback
 from tonari_index import Index
 from tonari_index.changes.log import open_log
@@ -110,13 +111,15 @@ def test_after_a_hundredth_has_changed_at_most_a_twentieth_is_copied(tmp_path, p
         index.replace_set(user, rng.sample(keys, 300))
     index.replace_set("sold out", keys[::2])
     first = backup(path, dest := tmp_path / "backup", sets=sets)
-    for _ in range(3):
+    for turn in range(3):
         changed, before = rng.sample(keys, 100), files_in(dest)
         index.upsert(changed[:80], clustered(80, 32), [{"price": 5}] * 80)
         index.delete(changed[80:])
         index.update_set("sold out", add=changed[:25], remove=changed[25:50])
         for user in rng.sample(users, 2):
             index.replace_set(user, rng.sample(keys, 300))
+        if turn:
+            seal(path, sets=sets)
         again = backup(path, dest, sets=sets)
         new = [data for name, data in files_in(dest).items() if before.get(name) != data]
         assert again.copied == sum(map(len, new)) <= 0.05 * first.copied

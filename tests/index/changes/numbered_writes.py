@@ -44,9 +44,9 @@ class NumberedWrites:
         if index is not None:
             getattr(index, action)(*arguments, **options)
 
-    def advance_to(self, state, last):
-        """Goes on until it has that state, which one of the writes up to `last` must have left."""
-        while self.state() != state:
+    def advance_to(self, state, first, last):
+        """Goes on to that state, which one of the writes from `first` to `last` must have left."""
+        while self.made < first or self.state() != state:
             assert self.made < last, "lost, half made, or of no one moment"
             self.make()
 

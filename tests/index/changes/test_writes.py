@@ -222,8 +222,8 @@ def test_one_huge_vector_cannot_stop_the_queries(tmp_path):
     assert keys_of(index.most_similar("a")) == ["b"]
 
 
-def test_a_killed_write_or_compaction_loses_nothing(tmp_path):
-    assert kill_changes(tmp_path, 12, 0)["acknowledged"] >= 12
+def test_a_killed_write_compaction_or_backup_loses_nothing(tmp_path):
+    assert kill_changes(tmp_path, 24, 0)["acknowledged"] >= 12
 
 
 def test_a_pickle_and_a_forked_child_go_on_following(make, store):
