@@ -104,52 +104,53 @@ def build(
         replay_since=replay_since,
         same_space=same_space,
     )
-    if options.array is None and is_implicit(source):
-        metric = metric or "dot"
-        # Such a model's own ids are its row numbers.
-        options = options if options.gives_keys else replace(options, keys=ROW_NUMBERS)
-        users = source if users is None else users
-    elif users is None and user_keys is not None:
-        raise BuildError("--user-keys names the rows of --users, which was not given.")
-    notes: list[str] = []
-    own_aliases = read_aliases(aliases, about_items.items_encoding, notes.append)
-    table = None if items is None else Items(items, about_items)
-    others = aliases, users, user_keys, sample_queries
-    has_files = table or any(isinstance(it, str | os.PathLike) for it in others)
-    encoding = options.encoding
-    options = without_unused_encoding(source, options) if has_files else options
-    may_add_table = shards == 1 and not publisher.is_live
-    ranked_by = metric or stated_metric(source, options) or "cosine"
-    goal = Goal(float(recall), ranked_by, int(precompute), allow_low_recall, may_add_table)
-    spec = BuildSpec(
-        source=source,
-        options=options,
-        aliases=own_aliases,
-        notes=notes,
-        items=table,
-        queries=QuerySources(
-            users=users,
-            user_keys=ROW_NUMBERS if user_keys is None and options.row_keys else user_keys,
-            sample_queries=sample_queries,
-            encoding=encoding,
-            drop_invalid=options.drop_invalid,
-        ),
-        goal=goal,
-        is_live=publisher.is_live,
-        guard=LossGuard(directory, sets, force),
-        progress=progress,
-    )
-    with publish.staging(directory) as folder, within_quota():
-        if shards > 1:
-            manifest = build_shards(spec, folder, int(shards), scheduler)
-        else:
-            manifest = _build_whole(spec, folder)
-        progress("Publishing", 0, None)
-        # Again, since a rollback need not wait for a build.
-        spec.guard.check(manifest)
-        manifest = with_source_noted(manifest) if spec.is_live else manifest
-        declared = table.declared if table else {}
-        return publisher.publish(folder, manifest, keep, goal, progress, declared)
+    with publisher:
+        if options.array is None and is_implicit(source):
+            metric = metric or "dot"
+            # Such a model's own ids are its row numbers.
+            options = options if options.gives_keys else replace(options, keys=ROW_NUMBERS)
+            users = source if users is None else users
+        elif users is None and user_keys is not None:
+            raise BuildError("--user-keys names the rows of --users, which was not given.")
+        notes: list[str] = []
+        own_aliases = read_aliases(aliases, about_items.items_encoding, notes.append)
+        table = None if items is None else Items(items, about_items)
+        others = aliases, users, user_keys, sample_queries
+        has_files = table or any(isinstance(it, str | os.PathLike) for it in others)
+        encoding = options.encoding
+        options = without_unused_encoding(source, options) if has_files else options
+        may_add_table = shards == 1 and not publisher.is_live
+        ranked_by = metric or stated_metric(source, options) or "cosine"
+        goal = Goal(float(recall), ranked_by, int(precompute), allow_low_recall, may_add_table)
+        spec = BuildSpec(
+            source=source,
+            options=options,
+            aliases=own_aliases,
+            notes=notes,
+            items=table,
+            queries=QuerySources(
+                users=users,
+                user_keys=ROW_NUMBERS if user_keys is None and options.row_keys else user_keys,
+                sample_queries=sample_queries,
+                encoding=encoding,
+                drop_invalid=options.drop_invalid,
+            ),
+            goal=goal,
+            is_live=publisher.is_live,
+            guard=LossGuard(directory, sets, force),
+            progress=progress,
+        )
+        with publish.staging(directory) as folder, within_quota():
+            if shards > 1:
+                manifest = build_shards(spec, folder, int(shards), scheduler)
+            else:
+                manifest = _build_whole(spec, folder)
+            progress("Publishing", 0, None)
+            # Again, since a rollback need not wait for a build.
+            spec.guard.check(manifest)
+            manifest = with_source_noted(manifest) if spec.is_live else manifest
+            declared = table.declared if table else {}
+            return publisher.publish(folder, manifest, keep, goal, declared)
 
 
 def _check_sharding(shards: Any, scheduler: str | None, precompute: int) -> None:

@@ -1,6 +1,7 @@
 """Returning to the version before the current one."""
 
 import os
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
@@ -8,12 +9,14 @@ from filelock import FileLock
 
 from tonari.errors import DamagedIndexError, TonariError
 from tonari_builder import publish
+from tonari_builder.carry_over.kept import KeptBuild, kept_builds
 from tonari_builder.live import handover
+from tonari_builder.live.upgrade import upgrade
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import NOTE, checked_head
-from tonari_index.changes.log.records import Head
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import REMEDY
+from tonari_index.opening import each_part
 from tonari_index.sets import open_store
 from tonari_sources.errors import BuildError
 
@@ -31,44 +34,53 @@ def rollback(
 ) -> str:
     """Returns to the version before the current one, once it is known to be whole.
 
-    A live one takes the deletions and attributes that came since, and `report` is told of the rest.
+    A live one takes the changes that came since, and `report` is told of any that it cannot.
     Without `force`, it is refused if it cannot take the value that an item was last given.
     """
     directory = Directory(path)
     directory.history()
-    log = open_log(store := open_store(directory, sets))
+    log = open_log(open_store(directory, sets))
     try:
+        upgrade(directory, log.store)
         with ExitStack() as settling, FileLock(directory.path / publish.POINTER_LOCK):
             current, *earlier = directory.history()
             if not earlier:
                 raise BuildError(f"{directory.path} holds no earlier version to return to.")
             manifest, built_at = directory.manifest(earlier[0]), _built_at(directory, current)
-            is_logged = manifest.live or built_at is not None
-            version = manifest.version_in(earlier[0])
-            head = checked_head(directory, log) if is_logged else Head()
-            refusal = "" if force else f"Version {version} cannot take {{}}. {_INSTEAD_OF_ROLLBACK}"
-            skipped = handover.skipped_by(directory, earlier[0], store, refusal)
+            version, taking = manifest.version_in(earlier[0]), None
+            if is_logged := manifest.live or built_at is not None:
+                checked_head(directory, log)
+            if manifest.live:
+                taking = _handover(KeptBuild(directory, log.store, earlier[0], manifest), force)
+            else:
+                # Opening it checks its files.
+                deque(each_part(directory, earlier[0], log.store), 0)
             if is_logged:
                 settling.callback(handover.settle_log, directory, log)
-                last = handover.declare(
-                    directory, log, version, None if manifest.live else built_at
-                )
-                if not last:
+                if not handover.declare(directory, log, version, None if taking else built_at):
                     raise BuildError(
                         f"Version {version} is not live, so it cannot take the changes made since. "
                         f"Build its source again, with --replay-since or --drop-changes."
                     )
-                if last.position > head.position:
-                    skipped = handover.skipped_by(directory, earlier[0], store, refusal)
+            if taking:
+                taking.finish(log)
             publish.point_to(directory, earlier)
     except DamagedIndexError as error:
         fault = str(error).removesuffix(f" {REMEDY}")
         raise DamagedIndexError(f"Cannot roll back. {fault} Build the index again.") from None
     except OSError as error:
         raise BuildError(f"Cannot write to {directory.path}: {error.strerror}.") from None
-    for note in handover.reported(skipped):
+    for note in taking.notes if taking else ():
         report(note)
     return version
+
+
+def _handover(coming: KeptBuild, force: bool) -> handover.Handover:
+    refusal = f"Version {coming.version} cannot take {{}}. {_INSTEAD_OF_ROLLBACK}"
+    leaving = kept_builds(coming.directory, coming.store)[0]
+    # The current version's manifest may be damaged.
+    known = leaving if leaving.name != coming.name else None
+    return handover.Handover(coming, known, leaving.live.built_at, "" if force else refusal)
 
 
 def _built_at(directory: Directory, name: str) -> int | None:

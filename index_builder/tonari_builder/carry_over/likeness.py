@@ -1,7 +1,7 @@
 """Telling whether two sets of vectors come from one model, by the keys that both hold."""
 
 import base64
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -67,7 +67,7 @@ class SourceVectors:
         return _likeness(pairs, by_length)
 
     def like_items(
-        self, parts: Iterable[KeyedRows], shards: int, by_length: bool, rewritten: Collection[str]
+        self, parts: Sequence[KeyedRows], by_length: bool, rewritten: Collection[str]
     ) -> Likeness:
         """Compares a sample. The keys `rewritten` since the export count only if they are alike."""
         pairs: Pairs = {}
@@ -77,7 +77,7 @@ class SourceVectors:
             for start in range(0, len(rows), COMPARED_KEYS):
                 own = self.stored(part.keys.keys_of(rows[start : start + COMPARED_KEYS]))
                 pairs |= {key: (own[key], it) for key, it in part.stored(list(own)).items()}
-                if len(pairs) >= COMPARED_KEYS * number // shards:
+                if len(pairs) >= COMPARED_KEYS * number // len(parts):
                     break
         return _likeness(pairs, by_length, rewritten)
 

@@ -1,33 +1,18 @@
 """Finding which of the kept builds a new one shares its space with."""
 
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from tonari.errors import DamagedIndexError, TonariError
+from tonari.errors import DamagedIndexError
+from tonari_builder.carry_over.kept import KeptBuild
 from tonari_builder.carry_over.likeness import Likeness, SourceVectors
 from tonari_index.changes.log.fit import LostLogError
-from tonari_index.format.directory import Directory
-from tonari_index.format.manifest import Live, Manifest
-from tonari_index.opening import each_part, live_parts
-from tonari_index.sets.store import SetStore
 from tonari_sources.errors import BuildError
 
 # Fewer than this could be alike by chance, where some rows are never trained.
 MIN_LANDMARKS = 8
-
-
-class KeptBuild(NamedTuple):
-    """A live build that the directory keeps."""
-
-    version: str
-    manifest: Manifest
-    live: Live
-
-    @property
-    def space_names(self) -> list[str]:
-        return self.live.space_names(self.version)
 
 
 class Space(NamedTuple):
@@ -37,33 +22,12 @@ class Space(NamedTuple):
     notes: list[str]
 
 
-def kept_builds(directory: Directory) -> list[KeptBuild]:
-    """Lists the live ones whose manifests can be read, from the current one back."""
-
-    def read(name: str) -> Iterator[KeptBuild]:
-        with suppress(TonariError):
-            if (manifest := directory.manifest(name)).live:
-                yield KeptBuild(manifest.version_in(name), manifest, manifest.live)
-
-    with suppress(TonariError):
-        while True:
-            history = directory.history()
-            found = [it for name in history for it in read(name)]
-            if directory.history() == history:
-                return found
-    return []
-
-
 def find_space(
-    directory: Directory,
-    store: SetStore,
-    source: SourceVectors,
-    rewritten: Collection[str],
-    same_space: bool,
+    builds: Sequence[KeptBuild], source: SourceVectors, rewritten: Collection[str], same_space: bool
 ) -> Space:
     """`same_space` overrules what is found of the latest build, and settles any doubt of others."""
     names, notes = list[str](), list[str]()
-    for kept in kept_builds(directory):
+    for kept in builds:
         is_latest, own, other = not notes, source.manifest.dimensions, kept.manifest.dimensions
         if set(kept.space_names) <= set(names):
             continue
@@ -75,7 +39,7 @@ def find_space(
                 )
             is_same, why = False, f"it has {other:,} dimensions"
         else:
-            found = compare(directory, store, source, kept, rewritten)
+            found = compare(source, kept, rewritten)
             is_same, why = found.is_same, _in_words(found)
             if same_space and not is_same and (is_latest or not found.compared):
                 is_same, why = True, f"--same-space says so, though {why}"
@@ -88,25 +52,16 @@ def find_space(
     return Space(list(dict.fromkeys(names)) or [secrets.token_hex(8)], notes)
 
 
-def compare(
-    directory: Directory,
-    store: SetStore,
-    source: SourceVectors,
-    kept: KeptBuild,
-    rewritten: Collection[str] = (),
-) -> Likeness:
+def compare(source: SourceVectors, kept: KeptBuild, rewritten: Collection[str] = ()) -> Likeness:
     """Compares with the build's items as they are now, and with what is known of its source."""
+    if source.manifest.dimensions != kept.manifest.dimensions:
+        return Likeness()
     by_length = "dot" in (source.manifest.metric, kept.manifest.metric)
-
-    def like_items(name: str) -> Likeness:
-        parts = (it for part in each_part(directory, name, store) for it in live_parts(part))
-        items = (it.view().snapshot.items for it in parts)
-        return source.like_items(items, len(kept.manifest.shards) or 1, by_length, rewritten)
-
     now = Likeness()
     # Building again is the cure for a damaged index.
     with suppress(DamagedIndexError, LostLogError):
-        now = directory.with_version(kept.version, like_items)
+        items = [it.view().snapshot.items for it in kept.parts]
+        now = source.like_items(items, by_length, rewritten)
     built = source.like_landmarks(kept.live.landmarks, by_length)
     is_telling = built.is_same and built.compared >= min(MIN_LANDMARKS, now.compared)
     return built if not now.compared or (is_telling and not now.is_same) else now

@@ -16,6 +16,7 @@ from tonari_builder import publish
 from tonari_builder.live.drafts import Draft, OpenBuild
 from tonari_builder.live.handover import settle_log
 from tonari_builder.live.merging import FullMerge
+from tonari_builder.live.upgrade import upgrade
 from tonari_builder.threads import within_quota
 from tonari_index.changes import merge_policy as policy
 from tonari_index.changes.compactor import LOCK, WANTED
@@ -108,6 +109,7 @@ class Compaction:
         for name in (SEALING, MERGING):
             shutil.rmtree(directory.folder(name), ignore_errors=True)
         publish.clear_replaced(directory)
+        upgrade(directory, store)
 
     def info(self) -> IndexInfo:
         version, (_, manifest) = next(iter(self._kept().items()))

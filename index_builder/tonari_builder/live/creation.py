@@ -16,7 +16,6 @@ from tonari_index.format.directory import POINTER, Directory
 from tonari_index.format.keys import write_key_table
 from tonari_index.search.vectors import NORMS, VECTORS
 from tonari_sources.errors import BuildError
-from tonari_sources.progress import silently
 from tonari_sources.reader import MAX_DIMENSIONS
 
 
@@ -48,5 +47,5 @@ def create(
         write_key_table(folder, "keys", [])
         manifest = new_manifest(goal, "upserts", {}, 0, int(dim))
         # What an earlier index of this name left in a shared store is none of this one's.
-        publisher = Publisher(directory, live=True, sets=sets, drop_changes=True)
-        return publisher.publish(folder, manifest, publish.KEPT_VERSIONS, goal, silently)
+        with Publisher(directory, live=True, sets=sets, drop_changes=True) as publisher:
+            return publisher.publish(folder, manifest, publish.KEPT_VERSIONS, goal)

@@ -1,20 +1,18 @@
 """Handing a live index's log over to another build, in a replay or a rollback."""
 
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import suppress
-from itertools import chain
 
 from filelock import FileLock
 
 from tonari.errors import TonariError
+from tonari_builder.carry_over.attributes import MissingAttributes
+from tonari_builder.carry_over.kept import KeptBuild
 from tonari_builder.publish import DECLARED, POINTER_LOCK
 from tonari_index.changes.log.note import write_note
 from tonari_index.changes.log.records import Head, ItemLog
 from tonari_index.changes.snapshot.ledger import OTHER_SHARD, OTHER_TYPE
 from tonari_index.format.directory import Directory, version_number
-from tonari_index.opening import each_part, live_parts
-from tonari_index.sets.store import SetStore
 from tonari_sources.errors import BuildError
 
 
@@ -42,19 +40,42 @@ def settle_log(directory: Directory, log: ItemLog) -> None:
             log.declare(current)
 
 
-def reported(skipped: Mapping[str, int]) -> list[str]:
-    return [f"Skipped {what}: {count:,}." for what, count in skipped.items()]
+class Handover:
+    """Checks that the build that is `coming` can take the changes, while writes go on.
 
-
-def skipped_by(directory: Directory, name: str, sets: SetStore, refusal: str) -> Counter[str]:
-    """Opens a version, and counts the changes to other builds that it cannot take.
-
-    With a `refusal` to fill in, it is refused if an item would have a stale value, or a twin.
+    It stays open, so little is left to do for as long as the writes are stopped.
     """
-    skipped = Counter(live.skipped if (live := directory.manifest(name).live) else {})
-    for part in chain.from_iterable(map(live_parts, each_part(directory, name, sets))):
-        skipped += part.follower.ledger.skipped
-    for what, count in skipped.items():
-        if refusal and what.startswith((OTHER_TYPE, OTHER_SHARD)):
-            raise BuildError(refusal.format(f"{what} ({count:,})"))
-    return skipped
+
+    def __init__(
+        self, coming: KeptBuild, leaving: KeptBuild | None, start: int, refusal: str
+    ) -> None:
+        """With a `refusal` to fill in, it refuses to give an item a stale value, or a twin."""
+        self._coming, self._refusal, self._skipped = coming, refusal, Counter[str]()
+        self._missing = leaving and MissingAttributes(coming, leaving, start)
+        self._check()
+
+    @property
+    def count(self) -> int:
+        return sum(it.view().snapshot.items.count for it in self._coming.parts)
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"Skipped {what}: {count:,}." for what, count in self._skipped.items()]
+
+    def finish(self, log: ItemLog) -> None:
+        """Takes in the last writes, once the log has been told of the build."""
+        self._check()
+        if self._missing and self._missing.log(log):
+            self._check()
+
+    def _check(self) -> None:
+        followers = [it.follower for it in self._coming.parts]
+        position = min(it.catch_up().position for it in followers)
+        self._skipped = sum(
+            (it.ledger.skipped for it in followers), Counter(self._coming.live.skipped)
+        )
+        for what, count in self._skipped.items():
+            if self._refusal and what.startswith((OTHER_TYPE, OTHER_SHARD)):
+                raise BuildError(self._refusal.format(f"{what} ({count:,})"))
+        if self._missing:
+            self._missing.look(position)

@@ -3,15 +3,17 @@
 import os
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
+from typing import Self
 
 from tonari.errors import TonariError, quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
-from tonari_builder.carry_over.deletions import keys_by_action
+from tonari_builder.carry_over.deletions import LeftOut, deletions_of, keep_deleted, keys_by_action
+from tonari_builder.carry_over.kept import KeptBuild, kept_builds
 from tonari_builder.carry_over.likeness import SourceVectors
 from tonari_builder.carry_over.spaces import find_space
 from tonari_builder.identifying import claimed_for_build, store_for_build
@@ -19,18 +21,21 @@ from tonari_builder.live import handover
 from tonari_builder.live.compaction import catch_up
 from tonari_builder.live.folding import no_drift
 from tonari_builder.live.survey import surveyed
+from tonari_builder.live.upgrade import upgrade
 from tonari_builder.training.tuning import Goal
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import NOTE, checked_head, identified, started
 from tonari_index.changes.log.records import Head, Record
+from tonari_index.changes.log.stamps import time_of
 from tonari_index.changes.merge_policy import MAX_TAIL, with_compaction
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Live, Manifest
 from tonari_sources.errors import BuildError
-from tonari_sources.progress import Progress
 
 # A longer replay is compacted before anyone has to follow it.
 MAX_REPLAYED = MAX_TAIL
+# Each round takes in what was written during the one before.
+MAX_CATCH_UPS = 5
 _REFUSAL = (
     "The replay cannot take {}. Make the build agree with those changes, by its --types or "
     "--aliases, or export a source that holds them and give its time as --replay-since."
@@ -38,7 +43,7 @@ _REFUSAL = (
 
 
 class Publisher:
-    """Publishes a build, live or not. It is made first, so that a refusal costs no wait."""
+    """Publishes a build, live or not. It is entered first, so that a refusal costs no wait."""
 
     def __init__(
         self,
@@ -61,14 +66,25 @@ class Publisher:
             )
         self.is_live = bool(live or self._before or (directory.path / NOTE).exists())
         self._sets, self._store = sets, store_for_build(directory, sets, self.is_live)
-        if not self.is_live:
-            if self._since is not None:
-                raise BuildError(f"{directory.path} is not live, so it has no changes to replay.")
-            return
-        self._log = open_log(self._store)
-        self._start(self._head())
-        if self._before:
-            handover.settle_log(directory, self._log)
+        if not self.is_live and self._since is not None:
+            raise BuildError(f"{directory.path} is not live, so it has no changes to replay.")
+        self._log, self._held = open_log(self._store), ExitStack()
+
+    def __enter__(self) -> Self:
+        """Keeps whatever is to be replayed in the log, for however long the build takes."""
+        with ExitStack() as held:
+            if self._since is not None and self._directory.path.is_dir():
+                with publish.disk_errors(self._directory, "build in"):
+                    held.enter_context(publish.holding_log(self._directory))
+            if self.is_live:
+                self._start(self._head())
+            if self._before:
+                handover.settle_log(self._directory, self._log)
+            self._held = held.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._held.close()
 
     def publish(
         self,
@@ -76,7 +92,6 @@ class Publisher:
         manifest: Manifest,
         keep: int,
         goal: Goal,
-        progress: Progress,
         declared: Mapping[str, str] | None = None,
     ) -> IndexInfo:
         """`declared` are the types that the build was given, which a live index remembers."""
@@ -86,14 +101,43 @@ class Publisher:
         self._log, manifest = open_log(self._store), claimed_for_build(manifest, self._store)
         if not self.is_live:
             return manifest.info(directory.name, publish.publish(directory, folder, manifest, keep))
+        self._held.enter_context(publish.holding_log(directory))
+        upgrade(directory, self._store)
         # A compaction or a rollback may have come between.
         self._before = _current(directory)
-        before, head = self._before or Live(), started(self._log, self._head())
-        position, stamp = self._start(head)
-        source = SourceVectors(folder, manifest)
+        head = started(self._log, self._head())
+        manifest = self._continuing(SourceVectors(folder, manifest), head, goal, declared or {})
+        assert manifest.live
+        manifest = replace(manifest, live=(live := surveyed(manifest.live, manifest, folder)))
+        version = publish.store(directory, folder, identified(manifest, self._log, head))
+        coming = self._caught_up(version)
+        leaving = next(iter(kept_builds(directory, self._store)), None)
+        taking = handover.Handover(coming, leaving, live.position, _REFUSAL)
+        try:
+            with publish.pointing(directory, coming.name, keep):
+                takes_later = self._drop_changes or self._since is not None
+                limit = None if takes_later else head.position
+                if not handover.declare(directory, self._log, version, limit):
+                    raise self._changed()
+                taking.finish(self._log)
+                count = taking.count
+        finally:
+            handover.settle_log(directory, self._log)
+        info = manifest.info(directory.name, version)
+        return replace(info, count=count, notes=[*info.notes, *taking.notes])
+
+    def _continuing(
+        self, source: SourceVectors, head: Head, goal: Goal, declared: Mapping[str, str]
+    ) -> Manifest:
+        """Gives the staged build its place in the log, its space and the index's deletions."""
+        manifest, before, (position, stamp) = (
+            source.manifest,
+            self._before or Live(),
+            self._start(head),
+        )
+        builds = kept_builds(self._directory, self._store)
         replayed = keys_by_action(self._log, position, head.position)
-        space = find_space(directory, self._store, source, replayed["upsert"], self._same_space)
-        counts = [it.count for it in manifest.shards] or [manifest.count]
+        space = find_space(builds, source, replayed["upsert"], self._same_space)
         live = Live(
             position=position,
             stamp=stamp,
@@ -103,33 +147,30 @@ class Publisher:
             landmarks=source.landmarks(),
             precompute=goal.table_width,
             allow_low_recall=goal.allow_low_recall,
-            wear=[no_drift(it, manifest.dimensions) for it in counts],
+            wear=[no_drift(it.count, manifest.dimensions) for it in source.parts],
             compactions=with_compaction(before.compactions, position),
-            declared_types={
-                name: it for name, it in (declared or {}).items() if name in manifest.attributes
-            },
+            declared_types={n: it for n, it in declared.items() if n in manifest.attributes},
         )
+        left_out = LeftOut()
+        if not self._drop_changes:
+            deleted = deletions_of(builds, self._log, head)
+            left_out = keep_deleted(source, deleted, replayed["delete"])
         changes = self._notes(head.position - before.built_at, head.position - position)
-        notes = [*manifest.notes, *space.notes, *changes]
-        manifest = replace(manifest, live=surveyed(live, manifest, folder), notes=notes)
-        name = version = publish.store(directory, folder, identified(manifest, self._log, head))
-        if head.position - position > MAX_REPLAYED:
-            # As one that is not current, it remembers what it has skipped.
-            name = catch_up(directory, name, self._store)
-        checked = partial(handover.skipped_by, directory, name, self._store, _REFUSAL)
-        skipped: Mapping[str, int] = checked() if head.position > position else {}
-        try:
-            with publish.pointing(directory, name, keep):
-                takes_later = self._drop_changes or self._since is not None
-                limit = None if takes_later else head.position
-                if not (last := handover.declare(directory, self._log, version, limit)):
-                    raise self._changed()
-                if last.position > head.position:
-                    skipped = checked()
-        finally:
-            handover.settle_log(directory, self._log)
-        info = manifest.info(directory.name, version)
-        return replace(info, notes=[*info.notes, *handover.reported(skipped)])
+        notes = [*manifest.notes, *space.notes, *changes, *left_out.notes]
+        return replace(
+            manifest, live=live, notes=notes, aliases=manifest.aliases - left_out.aliases
+        )
+
+    def _caught_up(self, name: str) -> KeptBuild:
+        """Seals a long replay, so that no worker has to follow it."""
+        directory, store = self._directory, self._store
+        build = KeptBuild(directory, store, name, directory.manifest(name))
+        for _ in range(MAX_CATCH_UPS):
+            if self._head().position - build.live.position <= MAX_REPLAYED:
+                break
+            name = catch_up(directory, build.name, store)
+            build = KeptBuild(directory, store, name, directory.manifest(name))
+        return build
 
     def _head(self) -> Head:
         head, before = checked_head(self._directory, self._log), self._before
@@ -144,19 +185,28 @@ class Publisher:
                 raise self._changed()
             return head.position, head.stamp
         first = self._log.first_since(self._since)
+        first = head.position if first is None else min(first, head.position)
         oldest = head.trimmed if head.id else head.position
-        may_be_cut = oldest and (head.position if first is None else first) <= oldest
-        if may_be_cut and self._since < self._compacted_at(oldest):
-            raise BuildError(
-                "The log no longer reaches back to --replay-since: changes are kept for 7 days "
-                "after they are compacted. Export the source again."
-            )
-        if first is None:
-            return head.position, head.stamp
-        return first, Record.decode(self._log.read(first)[1][0]).follows
+        if oldest and first <= oldest:
+            cut_at = self._time_before(oldest, head)
+            if first < oldest or self._since <= cut_at:
+                reach = datetime.fromtimestamp(cut_at + 0.002, UTC).isoformat("T", "milliseconds")
+                raise BuildError(
+                    f"The log no longer reaches back to --replay-since, but only to {reach}: it is "
+                    f"trimmed by age and by size. Export the source again, and start the build "
+                    f"soon after. Or give that time, and lose the upserts and attributes written "
+                    f"between; deleted items stay deleted."
+                )
+        return first, self._stamp_before(first, head)
 
-    def _compacted_at(self, position: int) -> float:
-        """A time by which every change before that position had been made."""
+    def _stamp_before(self, position: int, head: Head) -> str:
+        entries = self._log.read(position)[1] if position < head.position else []
+        return Record.decode(entries[0]).follows if entries else head.stamp
+
+    def _time_before(self, position: int, head: Head) -> float:
+        """Gives the time of the last change before that position, or else a later one."""
+        if nanoseconds := time_of(self._stamp_before(position, head)):
+            return nanoseconds / 1e9
         known = self._before.compactions if self._before else []
         return min((when + 1 for when, it in known if it >= position), default=time.time())
 

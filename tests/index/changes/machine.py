@@ -2,18 +2,20 @@
 
 import json
 import random
-from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
+from tests.filtering import every_item, facets_of, filled, passing, random_where
+from tests.index.changes.model import BUILT, LATER, Catalogue, History, Write
 from tests.oracle import Oracle, assert_same_page, keys_of, summary_of, unit
-from tonari import InvalidQueryError, Query, UnknownKeyError
+from tonari import InvalidQueryError, Query, UnknownKeyError, UnknownVersionError
 from tonari._core.steps import run
 from tonari._wire.rpcs.browsing import SUMMARISE_ATTRIBUTE, Summarise
 from tonari_builder import BuildError, build, compact
+from tonari_builder.live.compaction import seal
 from tonari_builder.rollback import rollback
 from tonari_index import Index
 from tonari_jobs.asking import Job
@@ -24,69 +26,12 @@ DIMENSIONS = 8
 KEYS = [f"k{it}" for it in range(150)]
 ALIASES = {f"a{it}": f"k{it}" for it in range(0, 40, 3)}
 STRANGERS = [f"stranger {it}" for it in range(300)]
-BUILT, LATER = ("price", "brand", "tags"), ("new", "rating")
 # The attribute "odd" has few values, so that it often loses its last one, and its type with it.
 ODD = ["n/a", 7, 2.5, True, ["x"]]
 
 
-def kind_of(value):
-    return {str: "text", bool: "boolean", list: "tags"}.get(type(value), "number")
-
-
-@dataclass
-class Catalogue:
-    """What one build holds now. A dict keeps the order that the rows must have."""
-
-    vectors: dict
-    items: dict
-    aliases: dict
-    space: object
-    names: set = field(default_factory=lambda: set(BUILT))
-    is_changed: bool = False
-    odd_kind: str = ""
-    misfits: set = field(default_factory=set)
-    """The keys whose last value of "odd" it could not take."""
-    has_upserted_alias: bool = False
-    last_vectors: dict = field(default_factory=dict)
-    """Those of the deleted keys, until a compaction drops them."""
-
-    def own(self, key):
-        return key if key in self.vectors else self.aliases.get(key)
-
-    def holders(self, name):
-        return {key for key in self.vectors if self.items.get(key, {}).get(name) is not None}
-
-    def takes_odd(self, key, value):
-        return kind_of(value) == self.odd_kind or self.holders("odd") <= {key}
-
-    def apply(self, action, keys, vectors, attributes, with_vectors):
-        if action == "update" and (odd := attributes[0].get("odd")) is not None:
-            if not self.takes_odd(keys[0], odd):
-                self.misfits.add(keys[0])
-                return
-            self.odd_kind = kind_of(odd)
-        for at, given in enumerate(keys):
-            key, values = self.own(given), attributes and attributes[at]
-            self.names |= {name for name, it in (values or {}).items() if it is not None}
-            if action == "delete" or (values and (action == "upsert" or "odd" in values)):
-                self.misfits.discard(key)
-            if action == "upsert" and with_vectors:
-                self.has_upserted_alias |= key not in (None, given)
-                self.vectors[key := key or given] = vectors[at]
-            elif action == "upsert" and not key and given in self.last_vectors:
-                self.vectors[key := given] = self.last_vectors[given]
-            if key and action == "delete":
-                self.last_vectors[key] = self.vectors.pop(key)
-                self.items.pop(key, None)
-                self.aliases = {name: it for name, it in self.aliases.items() if it != key}
-            elif key and values is not None:
-                self.items[key] = (self.items.get(key, {}) if action == "update" else {}) | values
-
-    def values(self, key):
-        own = self.items.get(key, {})
-        lists = {"tags", "odd"} if self.odd_kind == "tags" else {"tags"}
-        found = {it: own.get(it) for it in sorted(self.names)}
-        return found | {it: found[it] or [] for it in lists}
+def now():
+    return datetime.now(UTC)
 
 
 class Machine:
@@ -95,31 +40,53 @@ class Machine:
         self.folder, self.path, self.store = folder, folder / f"shop{seed}", sets
         self.builder, self.options = builder, options
         self.twins = self.rng.standard_normal((3, DIMENSIONS), np.float32)
-        self.builds, self.sets, self.log, self.index = [], {}, [], None
+        self.history, self.index, self.done = History(), None, []
         self.build(live=True)
-        self.connect = connect or (lambda path: Index.open(path, sets=sets, follow=True))
+        self.connect = connect or (lambda path: Index.open(path, sets=self.store, follow=True))
         self.restart()
+
+    @property
+    def builds(self):
+        return self.history.builds
 
     @property
     def model(self):
         return self.builds[-1]
 
-    def run(self, steps):
-        moves = {
+    @property
+    def sets(self):
+        return self.history.sets
+
+    def moves(self):
+        return {
             self.upsert: 8,
             self.update: 4,
             self.delete: 4,
+            self.delete_by_filter: 1,
             self.change_type: 4,
             self.change_set: 3,
+            self.seal: 3,
             self.compact: 1.5,
-            self.rebuild: 1,
-            self.roll_back: 0.7,
+            self.rebuild: 2,
+            self.roll_back: 1.4,
             self.restart: 1,
         }
+
+    def run(self, steps):
+        moves = self.moves()
         for _ in range(steps):
-            self.random.choices(list(moves), moves.values())[0]()
-            self.check_look_ups()
-            self.check_pages()
+            [move] = self.random.choices(list(moves), moves.values())
+            self.done.append(move.__name__)
+            self.began = now()
+            try:
+                move()
+                assert not any(self.index.resolve(sorted(self.history.gone)))
+                self.check_look_ups()
+                self.check_filters()
+                self.check_pages()
+            except BaseException as error:
+                error.add_note(f"The moves were: {', '.join(self.done)}.")
+                raise
 
     def some(self, among, most):
         among = list(among)
@@ -147,30 +114,48 @@ class Machine:
         return {it: drawn[it] for it in names}
 
     def write(self, action, keys, vectors=None, attributes=None):
-        keys = [self.model.own(it) or it for it in keys]
-        self.log.append((self.model.space, action, keys, vectors, attributes))
-        for it in self.builds:
-            it.apply(action, keys, vectors, attributes, it.space is self.model.space)
-            it.is_changed |= bool(keys)
+        """Makes a write to the index and to the model, and returns what the index said."""
+        began, own = now(), [self.model.own(it) or it for it in keys]
+        if action == "upsert":
+            reply = self.upsert_in_space(keys, vectors, attributes)
+        elif action == "update":
+            reply = self.index.update_attributes(keys, attributes)
+        else:
+            reply = self.index.delete(keys)
+        self.history.write(Write(self.model.space, action, own, vectors, attributes), began)
+        return reply
+
+    def upsert_in_space(self, *given):
+        version = None
+        if self.writers_space not in (None, self.model.space):
+            with pytest.raises(UnknownVersionError, match="another space"):
+                self.index.upsert(*given)
+            version = self.model.version
+        self.index.upsert(*given, version)
+        self.writers_space = self.model.space
 
     def upsert(self):
-        keys = self.distinct(self.some([*KEYS, *ALIASES], 12))
-        vectors = self.vectors(len(keys))
+        # Deleted keys are the likeliest to go wrong.
+        among = self.random.choice([[*KEYS, *ALIASES]] * 3 + [sorted(self.history.gone) or KEYS])
+        keys = self.distinct(self.some(among, 12))
         attributes = [self.values(self.some(BUILT + LATER, 4)) for _ in keys]
         attributes = self.random.choice([attributes, [None, *attributes[1:]], None])
-        self.index.upsert(keys, vectors, attributes, self.version)
-        self.write("upsert", keys, vectors, attributes)
+        self.write("upsert", keys, self.vectors(len(keys)), attributes)
 
     def update(self):
         keys = self.distinct(self.some([*self.model.vectors, *self.model.aliases], 12))
         attributes = [self.values(self.some(BUILT + LATER, 2)) for _ in keys]
         attributes[0] |= {"brand": None}
-        self.index.update_attributes(keys, attributes)
         self.write("update", keys, None, attributes)
 
     def change_type(self):
         """Only on keys that every build has, as a replay's too will."""
-        gone = {key for _, action, keys, *_ in self.log if action == "delete" for key in keys}
+        gone = {
+            ALIASES.get(key, key)
+            for it in self.history.log
+            if it.action == "delete"
+            for key in it.keys
+        }
         steady = [it for it in KEYS[:40] if all(it in build.vectors for build in self.builds)]
         for _ in range(3):
             key = self.random.choice([it for it in steady if it not in gone][:2] or [None])
@@ -178,7 +163,6 @@ class Machine:
             if key and (value is None or self.model.takes_odd(key, value)):
                 # Half a unit widens a price that was built as an integer.
                 given = [{"odd": value} if value else {"odd": None, "price": 9.5}]
-                self.index.update_attributes([key], given)
                 self.write("update", [key], None, given)
             elif key:
                 with pytest.raises(InvalidQueryError, match=f"of type {self.model.odd_kind}"):
@@ -186,8 +170,25 @@ class Machine:
 
     def delete(self):
         keys = self.distinct(self.some([*KEYS, *ALIASES], 10))
-        assert self.index.delete(keys) == sum(bool(self.model.own(it)) for it in keys)
-        self.write("delete", keys)
+        known = sum(bool(self.model.own(it)) for it in keys)
+        assert self.write("delete", keys) == known
+
+    def described(self):
+        return {key: self.model.values(key) for key in self.model.vectors}
+
+    def where(self, items):
+        usual = {key: {n: it for n, it in own.items() if n != "odd"} for key, own in items.items()}
+        return random_where(self.random, usual)
+
+    def delete_by_filter(self):
+        items, began = self.described(), now()
+        # Enough items must be left to ask about.
+        wheres = (self.where(items) for _ in range(20))
+        if where := next((it for it in wheres if len(passing(items, it)) <= 10), None):
+            keys = list(passing(items, where))
+            assert self.index.delete(where=where) == len(keys)
+            if keys:
+                self.history.write(Write(self.model.space, "delete", keys), began)
 
     def change_set(self):
         name = self.random.choice(["small", "large"])
@@ -196,59 +197,105 @@ class Machine:
         self.index.update_set(name, add, list(remove))
         self.sets[name] = (self.sets.get(name, set()) | set(add)) - remove
 
-    def compact(self):
-        before = self.index.info()
-        assert compact(self.path, sets=self.store).version == before.version
+    def seal(self):
+        seal(self.path, sets=self.store)
+        self.history.note_merge()
         self.model.misfits.clear()
-        self.model.last_vectors.clear()
 
-    def build(self, **terms):
+    def compact(self):
+        assert compact(self.path, sets=self.store).version == self.model.version
+        self.history.note_merge()
+        self.model.misfits.clear()
+
+    def source(self, same_space):
+        """Draws a catalogue, from the model of a kept build or from a new one."""
         keys = KEYS[:40] + self.some(KEYS[40:], 80)
-        vectors, items = self.vectors(len(keys)), {it: self.values(BUILT) for it in keys}
-        lines = (json.dumps({"key": key, **it}) + "\n" for key, it in items.items())
+        like = self.random.choice([None, None, *self.builds, *self.builds[-1:]])
+        if like and not same_space:
+            model, space = like.model, like.space
+        else:
+            model = dict(zip(KEYS, self.vectors(len(KEYS)), strict=True))
+            space = self.model.space if same_space else self.random.getrandbits(32)
+        changed = dict(zip(self.some(keys, 3), self.vectors(3), strict=False))
+        vectors = {key: changed.get(key, model[key]) for key in keys}
+        items = {it: self.values(BUILT) for it in keys}
+        return Catalogue(vectors, items, dict(ALIASES), space, model)
+
+    def build(self, start=None, **terms):
+        """Replays the writes from the one numbered `start`, if that is given."""
+        history, new = self.history, self.source(terms.get("same_space"))
+        lines = (json.dumps({"key": key, **it}) + "\n" for key, it in new.items.items())
         (table := self.folder / "items.jsonl").write_text("".join(lines))
+        vectors, keys = np.array(list(new.vectors.values())), list(new.vectors)
         given = {"keys": keys, "items": table, "aliases": ALIASES, "sets": self.store}
         # The number of keys is drawn, and may be under half of the last build's.
-        given |= {"force": True}
-        space = self.model.space if terms.get("same_space") else object()
-        new = Catalogue(dict(zip(keys, vectors, strict=True)), items, dict(ALIASES), space)
-        for made_on, *change in self.log if "replay_since" in terms else ():
-            new.apply(*change, made_on is space)
+        given |= {"force": True} | self.sharding()
+        new.built_at = first = len(history.log)
+        if start is not None:
+            first, given["replay_since"] = start, [*history.times, now()][start]
+        if self.builds and "drop_changes" not in terms:
+            history.replay(new, first)
         try:
-            info = self.builder(vectors, self.path, **given, **self.options, **terms)
+            new.version = self.builder(vectors, self.path, **self.options | given, **terms).version
         except BuildError as error:
-            may_have_twin = new.has_upserted_alias and "aliases in another shard" in str(error)
-            if may_have_twin or (new.misfits and "of another type" in str(error)):
+            excuses = {
+                "aliases in another shard": new.has_upserted_alias,
+                "of another type": new.misfits,
+                "no longer reaches back": first < history.sealed,
+            }
+            if any(holds and words in str(error) for words, holds in excuses.items()):
                 return
             raise
         assert not new.misfits
-        self.version, self.builds = info.version, [*self.builds[-2:], new]
-        self.log, self.exported = [], datetime.now(UTC)
+        if "drop_changes" in terms:
+            history.gone.clear()
+        if self.builds:
+            self.hand_over([*self.builds, new], first)
+        else:
+            history.builds = [new]
+
+    def sharding(self):
+        return {}
 
     def rebuild(self):
-        if self.model.is_changed:
+        end, choices = len(self.history.log), [{"drop_changes": True}]
+        if end > self.model.built_at:
             with pytest.raises(BuildError, match="--drop-changes"):
                 self.build()
-        replay = {"replay_since": self.exported, "same_space": self.random.random() < 0.5}
-        self.build(**self.random.choice([{"drop_changes": True}, replay]))
-        self.await_version()
+        else:
+            choices += [{}] * 3
+        starts = [0, self.model.built_at, self.random.randint(0, end), end]
+        terms = self.random.choice([*choices, *({"start": it} for it in starts)])
+        self.build(**terms, same_space=self.random.random() < 0.2)
 
     def roll_back(self):
-        if len(self.builds) > 1:
-            if force := bool(self.builds[-2].misfits):
-                with pytest.raises(BuildError, match="of another type"):
-                    rollback(self.path, self.store)
-            self.version = rollback(self.path, self.store, force=force)
-            self.builds.pop()
-            self.await_version()
+        if len(self.builds) < 2:
+            return
+        earlier = self.builds[-2]
+        if force := bool(earlier.misfits):
+            with pytest.raises(BuildError, match="of another type"):
+                rollback(self.path, self.store)
+        try:
+            assert rollback(self.path, self.store, force=force) == earlier.version
+        except BuildError as error:
+            if earlier.has_upserted_alias and "aliases in another shard" in str(error):
+                return
+            raise
+        self.hand_over(self.builds[:-1], self.model.built_at)
+
+    def hand_over(self, builds, start):
+        self.history.hand_over(builds, start, self.began)
+        self.await_version()
+        if doubtful := sorted(self.model.doubtful):
+            self.write("delete", doubtful)
 
     def await_version(self):
-        assert self.index.info().version == self.version
+        assert self.index.info().version == self.model.version
 
     def restart(self):
         if self.index:
             self.index.close()
-        self.index = self.connect(self.path)
+        self.index, self.writers_space = self.connect(self.path), None
 
     def oracle(self, metric):
         model = self.model
@@ -285,6 +332,14 @@ class Machine:
         if gone := [it for it in asked if not model.own(it)]:
             with pytest.raises(UnknownKeyError):
                 index.most_similar(gone[0])
+
+    def check_filters(self):
+        items = self.described()
+        where = self.where(items)
+        wanted = passing(items, where)
+        assert self.index.count(where) == len(wanted), where
+        assert every_item(self.index, where, 30) == filled(wanted), where
+        assert [*self.index.facets("brand", where).items()] == facets_of(wanted, "brand"), where
 
     def check_browsing(self, number):
         keys, prefix = list(self.model.vectors), f"k{number % 12}"

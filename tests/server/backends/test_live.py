@@ -22,7 +22,7 @@ ONE = np.ones((1, 4))
 
 class Served(Machine):
     def await_version(self):
-        wait_for(lambda: self.index.info().version == self.version)
+        wait_for(lambda: self.index.info().version == self.model.version)
 
 
 def test_a_server_agrees_with_the_model_over_every_transport(tmp_path):

@@ -144,6 +144,9 @@ class Ledger:
         was_known = rows >= 0
         if change.action == "delete":
             self._note_states(change.keys, True)
+            if change.version != self._stored.version:
+                # A key of that build may be an alias in this one.
+                self._note_states(self._keys.keys_of(rows[was_known]), True)
             self._delete(rows[was_known], end)
         elif change.action == "update":
             self._skipped[NO_SUCH_KEY] += int(np.count_nonzero(~was_known))
