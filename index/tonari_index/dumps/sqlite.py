@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+from tonari.errors import SetStoreError
 from tonari_index.changes.log.records import BYTES_PER_READ, Head
 from tonari_index.changes.log.sqlite import SqliteLog
 from tonari_index.dumps.dump import LogEntry, Members
+from tonari_index.format.files import FileState, stat_of
 from tonari_index.sets.sqlite import SqliteStore, add_set
 from tonari_index.sets.sqlite_file import SqliteFile
 
@@ -21,10 +23,14 @@ class SqliteDump:
         self._file, self._owner = SqliteFile(store.path, _HOLDS), store.owner
         self._log = SqliteLog(store)
         self._db: sqlite3.Connection | None = None
+        self._path = store.path.resolve()
+        self._unguarded: FileState | None = None
 
     def freeze(self) -> Head:
         self.close()
-        self._db = self._file.open_reader()
+        before, self._db = stat_of(self._path), self._file.open_reader()
+        # Where SQLite may not make its log, it cannot keep a writer with more rights away.
+        self._unguarded = None if stat_of(f"{self._path}-wal") else before
         if not self._db:
             return Head()
         with self._file.explaining():
@@ -41,6 +47,11 @@ class SqliteDump:
         for set_id, name in self._rows(query, self._owner):
             found = sorted(self._rows(f"SELECT {columns} WHERE set_id = ?", set_id))
             yield name, [(key, expires) for _, key, expires in found]
+        if self._unguarded not in (None, stat_of(self._path)):
+            raise SetStoreError(
+                f"{self._path} was changed while it was being read. Back up again, as a user who "
+                f"may write there."
+            )
 
     def entries(self, position: int) -> list[LogEntry]:
         assert self._db

@@ -5,15 +5,16 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
-from tonari.errors import DamagedIndexError, quote_some
+from tonari.errors import DamagedIndexError, SetStoreError, quote_some
 from tonari_builder.backups.blobs import Blobs, size_of
 from tonari_builder.backups.catalogue import BackupInfo, Catalogue, LogPiece
 from tonari_builder.backups.folder import BLOB_NAME, BackupFolder, is_of_a_backup
 from tonari_builder.backups.log_pieces import save_log
 from tonari_builder.backups.pins import Pins
 from tonari_builder.backups.set_layers import save_sets
-from tonari_builder.publish import holding_log
+from tonari_builder.publish import LOG_LOCK, holding_log
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.dumps import open_dumper
@@ -52,6 +53,8 @@ def backup(
             size = size_of(*files, *(it.blob for it in pieces))
             found = unexpired(dump.sets(), now)
             layers = save_sets(blobs, found, earlier.sets if earlier else [], size)
+        if earlier and earlier.sets and not layers:
+            _refuse_lost_sets(store, blobs)
         _save_files(blobs, pins, progress)
         name, manifest = pins.current
         catalogue = Catalogue(
@@ -72,7 +75,8 @@ def backup(
 def _log_kept(store: SetStore) -> AbstractContextManager[object]:
     """Stops the trimming of a log that is not read in one transaction, if it may."""
     with suppress(OSError):
-        if store.is_remote:
+        # A lock that another user made here could shut the servers' compactor out.
+        if store.is_remote and (store.binding.directory.path / LOG_LOCK).exists():
             return holding_log(store.binding.directory)
     return nullcontext()
 
@@ -97,6 +101,15 @@ def _save_moment(
         except BrokenChainError as error:
             if not (lost_to_trimming := dump.freeze().trimmed > error.position):
                 raise
+
+
+def _refuse_lost_sets(store: SetStore, blobs: Blobs) -> None:
+    """Deleting every set leaves a trace of the index in its store. Losing the store does not."""
+    if not (Path(store.place).exists() if store.binding.is_beside else store.mark()):
+        raise SetStoreError(
+            f"The backup in {blobs.folder} has key sets, and {store.place} has no trace of them, "
+            f"so they may be lost. Check --sets, restore that backup, or back up to a new folder."
+        )
 
 
 def _save_files(blobs: Blobs, pins: Pins, progress: Progress) -> None:

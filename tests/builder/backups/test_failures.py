@@ -9,6 +9,7 @@ import signal
 import sqlite3
 import sys
 from contextlib import closing, contextmanager
+from unittest import mock
 
 import pytest
 import xxhash
@@ -25,6 +26,7 @@ from tonari import (
     UnknownIndexError,
 )
 from tonari_builder import BuildError, backup, build, compact, restore
+from tonari_builder.backups import saving
 from tonari_builder.backups.restoring import verify_backup
 from tonari_index import Index
 from tonari_index.format.directory import Directory
@@ -318,3 +320,40 @@ def test_a_live_index_is_not_restored_to_a_redis_that_could_lose_it(tmp_path, sh
         with pytest.raises(SetStoreError, match="Cannot use"):
             restore(tmp_path / "backup", tmp_path / "copy", sets=f"{redis.url}?durable=no")
     assert not (tmp_path / "copy").exists()
+
+
+@pytest.mark.parametrize("kind", ["beside", "redis"])
+def test_sets_that_were_lost_do_not_leave_the_backup_as_deleted_ones_do(
+    tmp_path, shop, place, redis, kind
+):
+    sets = place(kind)
+    for name in ("emptied", "lost"):
+        backup(shop(sets, live=False, name=name), tmp_path / f"{name}.backup", sets=sets)
+    for name in ("seen", "empty"):
+        Index.open(tmp_path / "emptied", sets=sets).delete_set(name)
+    backup(tmp_path / "emptied", tmp_path / "emptied.backup", sets=sets)
+    before = files_in(tmp_path / "lost.backup")
+    redis.client.flushall()
+    for file in tmp_path.glob("lost/sets.sqlite*"):
+        file.unlink()
+    with pytest.raises(SetStoreError, match="no trace of them"):
+        backup(tmp_path / "lost", tmp_path / "lost.backup", sets=sets)
+    assert files_in(tmp_path / "lost.backup") == before
+
+
+def test_a_reader_without_the_right_to_write_notices_a_writer(tmp_path):
+    path = shutil.copytree(STORED / "d5a59a0" / "sqlite" / "shop", tmp_path / "shop")
+    save_sets = saving.save_sets
+
+    def after_a_write(*arguments):
+        with closing(sqlite3.connect(path / "sets.sqlite")) as db, db:
+            db.execute("UPDATE additions SET count = count + 1")
+        return save_sets(*arguments)
+
+    with mock.patch.object(os, "access", return_value=False):
+        backup(path, tmp_path / "backup")
+        with (
+            mock.patch.object(saving, "save_sets", after_a_write),
+            pytest.raises(SetStoreError, match="changed while it was being read"),
+        ):
+            backup(path, tmp_path / "backup")
