@@ -10,6 +10,7 @@ RECALL += tests/builder/test_wikipedia2vec.py tests/index/search/test_filtered_r
 LIVE := tests/index/changes/test_machine.py tests/server/backends/test_live.py tests/builder/test_live.py
 LIVE += tests/index/changes/test_by_filter.py tests/jobs/test_export.py
 LIVE += tests/builder/test_failed_writes.py tests/builder/backups/test_moments.py
+LIVE += tests/stores
 EXAMPLES := tests/examples benchmarks/tests tests/docs/test_first_pages.py
 CONSOLE := tests/console
 MANUAL := tests/docs/test_blocks.py

@@ -68,8 +68,9 @@ spec:
           readinessProbe:
             grpc: {port: 50051}
             periodSeconds: 2
+          # A worker that has lost its place is unready, and may hold what its store has lost.
           livenessProbe:
-            grpc: {port: 50051}
+            grpc: {port: 50051, service: liveness}
             timeoutSeconds: 5
           resources:
             requests: {cpu: "2", memory: 8Gi}
@@ -136,8 +137,9 @@ spec:
           readinessProbe:
             grpc: {port: 50051}
             periodSeconds: 2
+          # A worker that has lost its place is unready, and may hold what its store has lost.
           livenessProbe:
-            grpc: {port: 50051}
+            grpc: {port: 50051, service: liveness}
             timeoutSeconds: 5
           resources:
             requests: {cpu: "2", memory: 8Gi}

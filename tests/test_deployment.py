@@ -65,8 +65,9 @@ def test_the_router_names_every_shard_server_in_order(monkeypatch):
         assert parsed(f"StatefulSet/{it['metadata']['name']}", monkeypatch)[1]["shards"] == count
 
 
-def test_dead_shards_make_a_router_unready_but_do_not_restart_it():
-    (container,) = pod_of("Deployment/tonari-router")["spec"]["containers"]
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_dead_shards_or_a_lost_log_make_a_pod_unready_but_do_not_restart_it(name):
+    (container,) = pod_of(name)["spec"]["containers"]
     assert "service" not in container["readinessProbe"]["grpc"]
     assert container["livenessProbe"]["grpc"]["service"] == "liveness"
 

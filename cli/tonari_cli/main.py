@@ -68,7 +68,7 @@ _items = _group(
     items.upsert, items.update, items.delete, items.get, items.count, items.facets, items.list_
 )
 _sets = _group(sets.list_, sets.get, sets.add, sets.remove, sets.replace, sets.delete)
-_store = _group(stores.recover, stores.adopt)
+_store = _group(stores.move, stores.fork, stores.recover, stores.adopt)
 app.add_typer(_items, name="items", help="Read an index's items, and change those of a live one.")
 app.add_typer(_sets, name="sets", help="List and change named key sets.")
 app.add_typer(_store, name="store", help="Change which store an index uses, or recover it.")

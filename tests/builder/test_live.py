@@ -142,7 +142,7 @@ def test_another_store_is_never_taken_for_an_empty_log(tmp_path):
             attempt(path)
     compact(path, sets=elsewhere)
     elsewhere.unlink()
-    recover(path, force=True)
+    recover(path)
     assert Index.open(path).delete(["k1", "k2"]) == 1
     assert len(Index.open(path)) == 38
 

@@ -11,6 +11,28 @@ from tonari_cli.output.printing import as_text
 SETS = with_flag(None, "The index's store, if not beside it.", variable=True)
 
 
+def move(
+    index_dir: IndexDir,
+    to: Annotated[str, Option(help="The new store, as for --sets.", envvar="TONARI_TO")],
+    sets: str | None = SETS,
+) -> None:
+    """Move an index's key sets and log of changes to another store."""
+    from tonari_builder import stores
+
+    _say(stores.move(index_dir, to, sets=sets))
+
+
+def fork(
+    index_dir: IndexDir,
+    sets: str | None = SETS,
+    to: str | None = with_flag(None, "The copy's store, if not the same one.", variable=True),
+) -> None:
+    """Make a copy of a directory an index of its own, with its own key sets and changes."""
+    from tonari_builder import stores
+
+    _say(stores.fork(index_dir, sets=sets, to=to))
+
+
 def recover(
     index_dir: IndexDir,
     sets: str | None = SETS,

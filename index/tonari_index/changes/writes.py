@@ -67,6 +67,9 @@ class LogWriter:
         if change.vectors is not None and change.keys:
             self._check_vectors(change.keys, change.vectors)
         log = self._follower.log
+        if not log.is_remote:
+            # To take the lock would create a file that is gone, and may be on its way back.
+            self._follower.catch_up()
         log.store.binding.check_write()
         # A shard must not wait here, since the write that it waits for may be next in its queue.
         if self._manifest.shards and log.is_held_against(change.write_id):

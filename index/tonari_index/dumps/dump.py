@@ -1,10 +1,14 @@
 """What it means to read all that a store holds of an index, and to load that into another."""
 
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol, TypeAlias
 
 from tonari_index.changes.log.records import Head
+
+# Few enough that the other indexes in a store do not wait long.
+KEYS_PER_WRITE = 50_000
 
 Members: TypeAlias = list[tuple[str, float]]
 """A set's keys, oldest first, each with the time at which it expires, or 0."""
@@ -53,3 +57,16 @@ def unexpired(sets: Iterable[tuple[str, Members]], now: float) -> Iterator[tuple
         left = [it for it in members if not 0 < it[1] <= now]
         if left or not members:
             yield name, left
+
+
+def load_sets(dumper: Dumper, sets: Iterable[tuple[str, Members]]) -> None:
+    """Stores the sets a few at a time, without the keys that have expired."""
+    some: list[tuple[str, Members]] = []
+    size = 0
+    for name, members in unexpired(sets, time.time()):
+        some.append((name, members))
+        if (size := size + len(members) + 1) >= KEYS_PER_WRITE:
+            dumper.add_sets(some)
+            some, size = [], 0
+    if some:
+        dumper.add_sets(some)

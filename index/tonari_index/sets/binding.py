@@ -20,9 +20,9 @@ from tonari_index.sets.identity import (
 )
 
 SETS_FILE = "sets.sqlite"
-MOVED = "moved to "
-"""Starts the mark of a store that the index has left."""
-# A query that names a set looks at the directory's note this seldom.
+MOVED, ARRIVING = "moved to ", "moving from "
+"""These start the marks of a store that the index has left, and of one that is being filled."""
+# A query that names a set looks at the directory's note and the store's mark this seldom.
 TRUSTED_SECONDS = 1.0
 LOOKS_FOR_SERVER = 10
 
@@ -56,9 +56,15 @@ class Binding:
         self._claimed: tuple[StoreNote | None] | None = None
         self._trusted_until = 0.0
 
-    def check_read(self) -> None:
+    def check_read(self, may_wait: bool = True) -> bool:
+        """Says whether reading may go on, which it may not if the store has to be asked first."""
         if time.monotonic() >= self._trusted_until:
+            if self._place and not may_wait:
+                return False
             self.check()
+            self.refuse_mark(self._store.mark() if self._place else "")
+            self._trusted_until = time.monotonic() + TRUSTED_SECONDS
+        return True
 
     def check_write(self) -> None:
         if self._claimed != (self.refuse_copy(),):
@@ -85,8 +91,18 @@ class Binding:
                 )
             self._refuse_other_store(note if is_ours else None)
             self._accepted = (note,)
-        self._trusted_until = time.monotonic() + TRUSTED_SECONDS
         return note if is_ours else None
+
+    def refuse_mark(self, mark: str) -> None:
+        """Refuses a store that the index has left, or has not yet reached."""
+        name, place = self.directory.name, self._store.place
+        if mark.startswith(MOVED):
+            raise OtherStoreError(f"{name} has left {place}: it has {mark}. Pass that as --sets.")
+        if mark.startswith(ARRIVING):
+            raise OtherStoreError(
+                f"{name} is still {mark} to {place}. If `tonari store move` was cut short, run it "
+                f"again."
+            )
 
     def claim(self) -> bool:
         """Records that this is the index's store, and says whether the directory now knows it."""
@@ -110,10 +126,11 @@ class Binding:
 
     def rebind(self) -> None:
         """Makes this the index's store, whichever it had. Raises `OSError`."""
-        note, mark = read_store_note(self.directory), self._store.mark() if self._place else ""
+        note, mark = read_store_note(self.directory), self._store.mark()
         # Other machines know a Redis by its mark.
-        if not (self._store.is_remote and mark) or mark.startswith(MOVED):
-            mark = self._place and self._store.mark(self._place)
+        is_kept = self._store.is_remote and mark and not mark.startswith((MOVED, ARRIVING))
+        if not is_kept and mark != self._place:
+            mark = self._store.mark(self._place)
         try:
             write_store_note(self.directory, self._note(mark))
         except OSError:
@@ -151,7 +168,7 @@ class Binding:
     def _record(self, note: StoreNote | None) -> None:
         known_as = self._place
         if known_as:
-            mark = self._store.mark()
+            self.refuse_mark(mark := self._store.mark())
             # Each machine may reach one Redis by another name.
             if self._store.is_remote:
                 known_as = note.store if note else mark or known_as
@@ -175,10 +192,7 @@ class Binding:
 
     def _refuse_other_store(self, note: StoreNote | None) -> None:
         mark = self._store.mark() if self._place else ""
-        if mark.startswith(MOVED):
-            raise OtherStoreError(
-                f"{self.directory.name} has left {self._place}: it was {mark}. Pass that as --sets."
-            )
+        self.refuse_mark(mark)
         if not note or note.store == self._place:
             return
         if mark and mark == note.store and not self._is_copy_of(note):
@@ -189,7 +203,7 @@ class Binding:
             f"The key sets and changes of {self.directory.name} are kept in "
             f"{note.store or beside}, not in {self._place or beside}. {cure}, or change stores "
             f"with `tonari store move`. If that store is lost for good, go on without it: "
-            f"`{self.command('recover', '--force')}`"
+            f"`{self.command('recover')}`"
         )
 
     def _is_copy_of(self, note: StoreNote) -> bool:

@@ -11,6 +11,8 @@ local members, log, ages, expiries = KEYS[3], KEYS[4], KEYS[5], KEYS[6]
 local staged, staged_ages = KEYS[7], KEYS[8]
 -- The queues of the backups that are reading the sets just now. dumps/redis.lua describes them.
 local queues = KEYS[9]
+-- The place by which the index knows this store, or else that it has moved.
+local mark = KEYS[10]
 local action, name, new_stamp = ARGV[1], ARGV[2], ARGV[3]
 local max_logged, small = tonumber(ARGV[4]), tonumber(ARGV[5])
 local given = { unpack(ARGV, 6) }
@@ -153,6 +155,9 @@ if action == "stage" then
     redis.call("EXPIRE", staged_ages, given[2])
     return { "done", added }
 end
+
+local place = redis.call("GET", mark) or ""
+if place:match("^moved to ") then return { "moved", place } end
 
 local may_create, staged_size = given[1] == "1", tonumber(given[2])
 local ttl, keep_last, swept = tonumber(given[3]), tonumber(given[4]), given[5]

@@ -212,12 +212,14 @@ class RedisStore:
         """Runs the script. `stamp` is that of the change being made, if any."""
         own = [f"{self.prefix}:{it}:{name}" for it in ("keys", "log", "ages", "expiries")]
         keys = [self._heads, f"{self.prefix}:due", *own, *self._staged(stamp)]
-        keys.append(f"{self.prefix}:dumps")
+        keys += [f"{self.prefix}:dumps", f"{self.prefix}:store"]
         given = [action, name, stamp or new_stamp(), LOGGED_CHANGES, SMALL_SET, *arguments]
         writes = bool(stamp) and action != "stage"
         reply = self._link.run(keys, given, writes)
         if reply[0] == "unknown":
             raise unknown_set(name)
+        if reply[0] == "moved":
+            self.binding.refuse_mark(reply[1])
         if reply[0] == "newer":
             raise self._newer()
         if reply[0] == "lost":

@@ -1,5 +1,6 @@
 """Connections to Redis, with their timeouts, and its errors in Tonari's words."""
 
+import math
 import os
 import re
 import shlex
@@ -22,8 +23,9 @@ QUICK_SECONDS, PATIENT_SECONDS = 1.0, 10.0
 REST_SECONDS = 1.0
 # Further callers wait for one of them.
 MAX_CONNECTIONS = 64
-# An old primary that still answers reads gives no sign that it has been replaced.
+# An old primary may not know that it has been replaced.
 CONNECTION_SECONDS = 10.0
+ROLE_SECONDS = 0.5
 
 # A process's indexes and shards share their connections, since each is an open file.
 _pools: WeakValueDictionary[tuple[int, str, float, bool], Any] = WeakValueDictionary()
@@ -38,6 +40,7 @@ class RedisLink:
         self._url, self._is_accepted = _without_durable(url)
         # A message may show no password, and an option can be one.
         self.argument = shlex.quote(url) if self._url == self.place else '"$TONARI_SETS"'
+        self._look_at = time.monotonic() + ROLE_SECONDS
         self._connect()
 
     def ask(self, command: str, *arguments: Any) -> Any:
@@ -58,6 +61,20 @@ class RedisLink:
             return pipeline.execute()
 
         return self._use(send)
+
+    def leave_replica(self) -> None:
+        """Now and then looks for a failover, of which one who only reads is not told."""
+
+        def look() -> None:
+            self._look_at = time.monotonic() + ROLE_SECONDS
+            try:
+                if self._quick.execute_command("ROLE")[0] not in ("master", b"master"):
+                    self._renew_connections()
+            except redis.ResponseError:
+                self._look_at = math.inf
+
+        if time.monotonic() >= self._look_at:
+            self._use(look)
 
     def check_durable(self) -> None:
         """Refuses a Redis that has only snapshots, from which it would return without a word."""
@@ -113,11 +130,14 @@ class RedisLink:
             # Redis 6 wraps a script's error in one of its own.
             if not isinstance(error, redis.ReadOnlyError) and "READONLY" not in str(error):
                 raise
+        self._renew_connections()
+        # A replica refuses a script's first write, so nothing is done twice.
+        return work()
+
+    def _renew_connections(self) -> None:
         for (_, url, *_), pool in list(_pools.items()):
             if url == self._url:
                 pool.renewed_at = time.monotonic()
-        # A replica refuses a script's first write, so nothing is done twice.
-        return work()
 
 
 class _RenewingPool(redis.BlockingConnectionPool):

@@ -77,6 +77,8 @@ class SqliteStore:
     def change(self, change: SetChange) -> int:
         self.binding.check_write()
         with self._file.writing() as db:
+            # Within the transaction, so that a move misses no change.
+            self.binding.refuse_mark(self._mark(db))
             query = f"{_SET} WHERE {_IS_DUE} LIMIT {SWEPT_PER_CHANGE}"
             for other in db.execute(query, {"now": time.time()}).fetchall():
                 _sweep(db, _as_set(*other))
@@ -102,7 +104,8 @@ class SqliteStore:
         return keys
 
     def since(self, name: str, known: Revision | None, max_keys: float = math.inf) -> Delta:
-        self.binding.check_read()
+        if not self.binding.check_read(may_wait=max_keys != AT_ONCE):
+            raise LongReadError
         file = self._nonblocking_file if max_keys == AT_ONCE else self._file
         try:
             delta = file.read(self._since, name, known, max_keys)

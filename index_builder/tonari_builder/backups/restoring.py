@@ -1,7 +1,6 @@
 """Making a new index from a backup, so that it opens either whole or not at all."""
 
 import os
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -17,7 +16,7 @@ from tonari_builder.backups.set_layers import Layers
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import write_note
 from tonari_index.dumps import open_dumper
-from tonari_index.dumps.dump import Dumper, Members, unexpired
+from tonari_index.dumps.dump import load_sets
 from tonari_index.format.directory import RESTORING, VERSIONS, Directory, version_number
 from tonari_index.sets import open_store
 from tonari_index.sets.identity import new_identity
@@ -26,9 +25,6 @@ from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress, silently
 
 T = TypeVar("T")
-
-# Few enough that the other indexes in a store do not wait long.
-KEYS_PER_WRITE = 50_000
 
 
 def restore(
@@ -55,7 +51,7 @@ def restore(
             for path in (*(versions := directory.path / VERSIONS).rglob("*"), versions):
                 publish.sync(path)
             progress("Loading the key sets and changes", 0, None)
-            _load_sets(blobs, catalogue, open_dumper(store))
+            load_sets(open_dumper(store), Layers(blobs, catalogue.sets).rest())
             _load_log(blobs, catalogue, store)
             # The mark of an unfinished restore becomes the pointer, so there are never both.
             publish.point_to(directory, history, RESTORING)
@@ -133,15 +129,3 @@ def _load_log(blobs: Blobs, catalogue: Catalogue, store: SetStore) -> None:
         # A build may have told the log of itself, and not yet the directory.
         dumper.set_head(head._replace(version=catalogue.version))
         write_note(store.binding.directory, open_log(store), head)
-
-
-def _load_sets(blobs: Blobs, catalogue: Catalogue, dumper: Dumper) -> None:
-    some: list[tuple[str, Members]] = []
-    size = 0
-    for name, members in unexpired(Layers(blobs, catalogue.sets).rest(), time.time()):
-        some.append((name, members))
-        if (size := size + len(members) + 1) >= KEYS_PER_WRITE:
-            dumper.add_sets(some)
-            some, size = [], 0
-    if some:
-        dumper.add_sets(some)

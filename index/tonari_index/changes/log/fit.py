@@ -3,11 +3,10 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from tonari.errors import SetStoreError
+from tonari.errors import DamagedIndexError, SetStoreError
 from tonari_index.changes.log.records import Head, ItemLog, Record
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
-from tonari_index.sets.identity import current_manifest
 
 NOTE = "CHANGES"
 # In place of the id of a log that has had no write, but is known not to be beside the index.
@@ -52,7 +51,7 @@ def check_fit(directory: Directory, manifest: Manifest, log: ItemLog) -> Head:
     head, entries = log.read(position)
     check_id(directory, manifest, log, head)
     if head.id and not continues(position, stamp, head, entries):
-        if (current := current_manifest(directory)) and _build_of(current) != _build_of(manifest):
+        if _is_earlier_build(directory, manifest):
             raise LostLogError(
                 f"The log of changes in {log.place} no longer goes on from this earlier build of "
                 f"{directory.name}, which would bring deleted items back. Use the current version, "
@@ -62,9 +61,12 @@ def check_fit(directory: Directory, manifest: Manifest, log: ItemLog) -> Head:
     return head
 
 
-def _build_of(manifest: Manifest) -> object:
-    """Gives what compactions leave as it is, and two builds do not have in common."""
-    return manifest.created, manifest.source, manifest.live and manifest.live.built_at
+def _is_earlier_build(directory: Directory, manifest: Manifest) -> bool:
+    for name in directory.history()[1:]:
+        with suppress(DamagedIndexError):
+            if directory.manifest(name) == manifest:
+                return True
+    return False
 
 
 def check_id(directory: Directory, manifest: Manifest | None, log: ItemLog, head: Head) -> None:
@@ -88,7 +90,7 @@ def missing(log: ItemLog, head: Head, place: str = "") -> LostLogError:
     if head.id == RETIRED:
         return LostLogError(
             f"The changes to {name} have moved from {log.place} to {head.version}. Pass that as "
-            f"--sets. If it is lost for good: `{binding.command('recover', '--force')}`"
+            f"--sets. If it is lost for good: `{binding.command('recover')}`"
         )
     where = f"are logged in {place}, and " if place not in ("", log.place) else "have a log, but "
     return LostLogError(

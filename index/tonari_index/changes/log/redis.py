@@ -41,6 +41,7 @@ class RedisLog:
         self._keys = [f"{self._prefix}:{it}" for it in names]
 
     def read(self, position: int) -> tuple[Head, list[bytes]]:
+        self._link.leave_replica()
         asked = ("HMGET", self._keys[0], *Head._fields), ("EXISTS", self._keys[1])
         fields, has_entries = self._link.together(*asked)
         if (head := as_head(fields)).position > head.trimmed and not has_entries:

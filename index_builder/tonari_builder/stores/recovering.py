@@ -1,4 +1,4 @@
-"""Changing which store an index uses, and going on after that store has lost something."""
+"""Going on after a store has lost something, or a directory has been replaced."""
 
 import os
 import time
@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from tonari._wire.rpcs.sets import SetListing
 from tonari.errors import SetStoreError, quote
 from tonari_index.changes.log import open_log
-from tonari_index.changes.log.fit import continues, lost, missing
+from tonari_index.changes.log.fit import RETIRED, continues, lost, missing
 from tonari_index.changes.log.mending import SETTLING_SECONDS, extend, remains, trail_of_files
-from tonari_index.changes.log.records import END, ItemLog
+from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.changes.log.stamps import time_of
 from tonari_index.changes.log.trail import Trail
 from tonari_index.format.directory import Directory
@@ -30,7 +30,7 @@ def recover(path: Location, *, sets: Location | None = None, force: bool = False
     """
     directory = Directory(path)
     files, log = trail_of_files(directory), open_log(store := open_store(directory, sets))
-    with _writing_to(directory):
+    with writing_to(directory):
         if not files:
             store.binding.rebind()
             return [f"{directory.name} keeps its key sets in {store.place}."]
@@ -68,7 +68,7 @@ def adopt(path: Location, identity: str, *, sets: Location) -> list[str]:
             f"{unheld.place} has no key sets under {quote(identity)}. The file STORE in the "
             f"earlier directory gives its identity; without that file, it is the folder's name."
         )
-    with _writing_to(directory):
+    with writing_to(directory):
         open_store(directory, sets, identity).binding.rebind()
     return [f"Key sets that {directory.name} now has: {count:,}."]
 
@@ -86,6 +86,7 @@ def _salvaged(log: ItemLog, files: Trail) -> Trail:
 
 def _refuse_to_lose_a_log(directory: Directory, log: ItemLog, files: Trail) -> None:
     head, note = log.read(END)[0], read_store_note(directory)
+    head = Head() if head.id == RETIRED else head
     if head.id and files.log_id not in ("", head.id):
         raise missing(log, head)
     if files.mark[0] < head.trimmed <= head.position:
@@ -102,7 +103,7 @@ def _refuse_to_lose_a_log(directory: Directory, log: ItemLog, files: Trail) -> N
 
 
 @contextmanager
-def _writing_to(directory: Directory) -> Iterator[None]:
+def writing_to(directory: Directory) -> Iterator[None]:
     try:
         yield
     except OSError as error:
