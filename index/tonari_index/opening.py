@@ -54,7 +54,7 @@ def open_version(
     name, manifest = directory.name, directory.manifest(stored_as)
     version, folder = manifest.version_in(stored_as), directory.folder(stored_as)
     count = len(manifest.shards)
-    if manifest.live:
+    if manifest.live and not (previous and live_parts(previous) and not is_lost(previous)):
         # Before the files are read, since this is tried again and again while the log is lost.
         sets.check_durable()
         checked_head(directory, log := open_log(sets), manifest)
@@ -133,17 +133,19 @@ class Following:
         return self._current.version
 
     def view(self) -> View:
-        self._refresh()
-        return self._current.view()
+        return self._on_latest(lambda: self._current.view())
 
     def answer(self, rpc: Rpc[C, R], call: C, /) -> Steps[R]:
+        return self._on_latest(lambda: self._answer(rpc, call))
+
+    def _on_latest(self, work: Callable[[], R]) -> R:
         self._refresh()
         try:
-            return self._answer(rpc, call)
+            return work()
         except LostLogError:
             if not self._refresh(waits=True) and is_lost(self._current):
                 raise
-            return self._answer(rpc, call)
+            return work()
 
     def _answer(self, rpc: Rpc[C, R], call: C) -> Steps[R]:
         if rpc.logged:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
@@ -112,9 +113,10 @@ def test_an_index_that_is_not_live_refuses_another_store_only_for_its_sets(tmp_p
     assert other.update_set("sold", "k2") == 1
 
 
+@pytest.mark.filterwarnings("ignore:staging stays as it was")
 @pytest.mark.parametrize("live", [True, False])
 def test_a_copy_under_another_name_must_be_forked_before_it_is_changed(tmp_path, store, live):
-    prod = Index.open(path := shop(tmp_path / "shop", live, sets=store), sets=store)
+    path = shop(tmp_path / "shop", live, sets=store)
     version = tonari_builder.build(VECTORS, path, keys=KEYS, sets=store).version
     prod = Index.open(path, sets=store)
     prod.update_set("seen", "k1")
@@ -183,8 +185,7 @@ def test_a_move_that_was_cut_short_is_run_again(tmp_path, store, step):
 
 
 def test_a_move_takes_the_writes_that_come_during_it(tmp_path, store):
-    from tonari_builder.stores import moving
-
+    moving = import_module("tonari_builder.stores.moving")
     index, real = Index.open(path := shop(tmp_path / "shop")), moving.load_sets
     with mock.patch.object(moving, "load_sets", lambda *it: index.delete("k1") and real(*it)):
         moving.move(path, store)

@@ -16,7 +16,7 @@ from tests.stores.shops import (
     set_back,
     shop,
 )
-from tonari import SetStoreError, TonariError
+from tonari import SetStoreError
 from tonari_builder import compact
 from tonari_index import Index
 from tonari_index.changes import follower
@@ -178,10 +178,8 @@ def test_an_earlier_build_that_would_miss_deletions_is_not_returned_to(path, sto
         index.delete("k1")
         compact(path, sets=store)
     Index.open(path, sets=store)
-    try:
+    with pytest.raises(SetStoreError, match="earlier build"):
         command("rollback", path, "--sets", store)
-    except TonariError as error:
-        assert "earlier build" in str(error)  # noqa: PT017
     assert gone(Index.open(path, sets=store)) == {"k1"}
 
 
@@ -191,6 +189,19 @@ def test_a_reader_of_a_deleted_index_leaves_its_successor_alone(tmp_path):
     new = Index.open(shop(path))
     assert gone_if_answered(old) is None
     assert gone(new) == set()
+
+
+def test_a_reader_that_no_one_asks_stops_reading_and_is_not_stale(tmp_path, redis, monkeypatch):
+    monkeypatch.undo()
+    monkeypatch.setattr(follower, "MAX_UNASKED_BYTES", 10)
+    path = shop(tmp_path / "shop", sets=redis.url)
+    idle, writer = (Index.open(path, sets=redis.url) for _ in range(2))
+    own = idle._backend._current.follower
+    writer.delete("k1")
+    wait_for(lambda: own.is_resting)
+    writer.delete("k2")
+    assert own.ledger.mark[0] == 1
+    assert gone(idle) == {"k1", "k2"}
 
 
 def test_a_log_that_is_not_lost_is_not_recovered_elsewhere(tmp_path, store):

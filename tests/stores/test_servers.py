@@ -1,11 +1,13 @@
 """Servers whose store is mistaken, restarts, or fails over."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
 import threading
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +39,14 @@ def test_a_command_cannot_change_sets_that_the_server_would_not_see(tmp_path):
         command("sets", "add", path, "sold", "k1", "--sets", sets)
         assert "k1" not in dict(client.most_similar("k0", topn=99, exclude_sets="sold"))
     assert "Pass --sets" in refusal("serve", path, "--listen", "127.0.0.1:0")
+
+
+def test_a_server_tells_of_sets_that_a_directory_of_its_name_has_left(tmp_path):
+    sets = shutil.copyfile(Path(__file__).parents[1] / "stored" / "sets-1.sqlite", tmp_path / "db")
+    with Server(path := shop(tmp_path / "shop", live=False), "--sets", sets) as server:
+        assert Client(server.address).list_sets() == {}
+    run_cure(server.log)
+    assert Index.open(path, sets=sets).get_set("region_eu") == ["k5", "k6"]
 
 
 def test_redis_as_it_comes_returns_from_its_snapshot(tmp_path):

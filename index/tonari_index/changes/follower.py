@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tonari.errors import NewerFormatError, TonariError
-from tonari_index.changes.log.fit import LostLogError, lost, missing
+from tonari_index.changes.log.fit import LostLogError, continues, lost, missing
 from tonari_index.changes.log.mending import mend
 from tonari_index.changes.log.records import END, Head, ItemLog, Reader, Record
 from tonari_index.changes.log.trail import Trail
@@ -18,6 +18,8 @@ from tonari_index.changes.snapshot.ledger import Ledger, Moment
 POLL_SECONDS = 0.02
 # A process that has not polled for this long was paused, and looks before it answers.
 PAUSED_SECONDS = 1.0
+# One that no one asks stops reading after so much, since newer files will hold it by then.
+MAX_UNASKED_BYTES = 32 << 20
 # For the calls that a router, or a long listing, holds to one position.
 KEPT_SNAPSHOTS = 4
 
@@ -39,8 +41,9 @@ class Follower:
         self._process, self._lock = 0, threading.Lock()
         self.fault: TonariError | None = None
         """Why it is not keeping up, if it is not."""
-        self._caught_up_at = time.monotonic()
+        self._caught_up_at, self._unasked_bytes = time.monotonic(), 0
         self.catch_up()
+        self.stay_awake()
 
     @property
     def lag(self) -> float:
@@ -48,12 +51,19 @@ class Follower:
         waited = time.monotonic() - self._caught_up_at
         return waited if self.fault or (self.log.is_remote and waited > 5 * POLL_SECONDS) else 0.0
 
+    @property
+    def is_resting(self) -> bool:
+        return self._unasked_bytes > MAX_UNASKED_BYTES and not self.fault
+
+    def stay_awake(self) -> None:
+        self._unasked_bytes = 0
+
     def needs_remote_read(self, position: int) -> bool:
         """Says whether a snapshot that reaches the position would wait for a remote store."""
         if not self.log.is_remote or self.fault:
             return False
         is_paused = time.monotonic() - self._caught_up_at > PAUSED_SECONDS
-        return is_paused or self.ledger.mark[0] < position
+        return is_paused or self.is_resting or self.ledger.mark[0] < position
 
     def moment(self, at: int | None = None, least: int = 0) -> Moment:
         """Gives the latest, or the nearest to `at`. A remote log is read only if it is behind."""
@@ -62,6 +72,7 @@ class Follower:
         if self.log.is_remote:
             if self.needs_remote_read(least if at is None else at):
                 self.poll()
+            self.stay_awake()
         elif at is None or self.ledger.mark[0] < at:
             # A local store that fails may hide a deletion that others can see.
             self.catch_up()
@@ -120,6 +131,7 @@ class Follower:
                 if record[:2] == self.ledger.mark:
                     self.ledger.apply(record)
             self._is_half_applied = False
+            self._unasked_bytes += sum(map(len, entries))
 
     def _start_afresh(self) -> None:
         """Starts a new ledger: at first, and after a fork or an interruption in mid-record."""
@@ -129,6 +141,8 @@ class Follower:
 
     def mend_log(self) -> None:
         """Tells the store again whatever it has forgotten of what this has read."""
+        if not self.lost and continues(*(mark := self.trail.mark), *self.log.read(mark[0])):
+            return
         with self._lock:
             trail = self.trail.copy()
         mend(self.log.store.binding.directory, self.log, trail)
@@ -148,6 +162,7 @@ def _afresh(error: TonariError) -> TonariError:
 
 def _poll(own: weakref.ref[Follower]) -> None:
     while (follower := own()) and not follower.lost:
-        follower.poll()
+        if not follower.is_resting:
+            follower.poll()
         del follower
         time.sleep(POLL_SECONDS)

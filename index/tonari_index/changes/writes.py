@@ -175,7 +175,7 @@ class LogWriter:
         if head.version == self._version:
             return
         # A build tells only the store that it was given, and need not have been given this one.
-        is_unwritten = not head.id or not head.position
+        is_unwritten = not (head.id and head.position and head.version)
         if is_unwritten and version_number(head.version) < version_number(self._version):
             current = self._directory.history()[0]
             if version_number(current) == version_number(self._version):

@@ -1,16 +1,19 @@
 """Named key sets: stored by key, so that they outlive any one version of an index."""
 
 import os
+import shlex
+from contextlib import suppress
 from pathlib import Path
 
-from tonari.errors import SettingsError
+from tonari._wire.rpcs.sets import SetListing
+from tonari.errors import SettingsError, TonariError, quote
 from tonari_index.format.directory import Directory, check_local
 from tonari_index.sets.binding import SETS_FILE, Binding
 from tonari_index.sets.identity import identity_of
 from tonari_index.sets.sqlite import SqliteStore
 from tonari_index.sets.store import SetStore
 
-__all__ = ["SETS_FILE", "anchored", "open_store"]
+__all__ = ["SETS_FILE", "anchored", "open_store", "unadopted"]
 
 
 def open_store(
@@ -29,6 +32,22 @@ def open_store(
         store = SqliteStore(path, "" if is_beside else identity)
     store.binding = Binding(directory, identity, store, is_beside)
     return store
+
+
+def unadopted(store: SetStore, location: str | os.PathLike[str] | None) -> str | None:
+    """Tells of key sets under the folder's name that no index uses, if this index has none."""
+    binding, first = store.binding, SetListing(limit=1)
+    if binding.is_beside or binding.identity == (name := binding.directory.name):
+        return None
+    named = open_store(Directory(os.devnull), location, name)
+    with suppress(TonariError):
+        if not named.mark() and not store.sizes(first) and named.sizes(first):
+            return (
+                f"{store.place} has key sets under the name {quote(name)}, from a directory that "
+                f"had no identity. If {binding.directory.path} replaces that one, take them over "
+                f"and restart: `{binding.command('adopt', shlex.quote(name))}`"
+            )
+    return None
 
 
 def _file_at(location: str | os.PathLike[str]) -> Path:

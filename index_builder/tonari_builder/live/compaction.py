@@ -6,7 +6,8 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from typing import BinaryIO
 
 from threadpoolctl import threadpool_limits
 
@@ -23,7 +24,7 @@ from tonari_index.changes.compactor import LOCK, WANTED
 from tonari_index.changes.locks import await_lock, try_lock
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.fit import LostLogError
-from tonari_index.changes.log.note import checked_head, write_note
+from tonari_index.changes.log.note import checked_head, identified, note_log
 from tonari_index.changes.log.records import END, Head
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
@@ -77,14 +78,17 @@ def catch_up(directory: Directory, name: str, store: SetStore) -> str:
 def _in_turn(
     path: str | os.PathLike[str], sets: str | os.PathLike[str] | None, progress: Progress
 ) -> Iterator["Compaction"]:
-    """Waits for any other compactor of the directory, which gives way once it sees that."""
     directory = Directory(path)
     if not directory.with_current(directory.manifest).live:
         raise BuildError(f"{directory.path} is not live, so it has no changes to compact.")
-    with compacting(directory), ExitStack() as held:
-        with await_lock(directory.path / WANTED):
-            held.enter_context(await_lock(directory.path / LOCK))
+    with compacting(directory), awaiting_turn(directory):
         yield Compaction(directory, open_store(directory, sets), progress)
+
+
+def awaiting_turn(directory: Directory) -> BinaryIO:
+    """Waits for any other compactor of the directory, which gives way once it sees that."""
+    with await_lock(directory.path / WANTED):
+        return await_lock(directory.path / LOCK)
 
 
 @contextmanager
@@ -105,7 +109,7 @@ class Compaction:
         self._lock, self._trim_at = threading.Lock(), 0.0
         checked_head(directory, self._log)
         settle_log(directory, self._log)
-        write_note(directory, self._log, self._head())
+        note_log(directory, self._log)
         for name in (SEALING, MERGING):
             shutil.rmtree(directory.folder(name), ignore_errors=True)
         publish.clear_replaced(directory)
@@ -268,7 +272,10 @@ class Compaction:
     def _publish(self, old: OpenBuild, new: OpenBuild) -> None:
         # Until it is opened under its name, this only lends its segments.
         self._builds[old.version] = new
-        publish.substitute(self._directory, old.folder.name, new.folder, new.manifest)
+        manifest = (
+            new.manifest if new.live.log else identified(new.manifest, self._log, self._head())
+        )
+        publish.substitute(self._directory, old.folder.name, new.folder, manifest)
 
 
 def _opened(

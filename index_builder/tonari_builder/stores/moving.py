@@ -1,7 +1,5 @@
 """Copying an index's key sets and log: to another store, or for a copy of the index."""
 
-import os
-import shutil
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,7 +7,8 @@ from filelock import FileLock
 
 from tonari.errors import SetStoreError, TonariError
 from tonari_builder import publish
-from tonari_builder.stores.recovering import Location, writing_to
+from tonari_builder.live.compaction import awaiting_turn
+from tonari_builder.stores.recovering import Location
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.fit import RETIRED, check_fit
 from tonari_index.changes.log.note import checked_head, retire
@@ -18,7 +17,6 @@ from tonari_index.dumps import open_dumper
 from tonari_index.dumps.chain import chained
 from tonari_index.dumps.dump import Dump, Dumper, load_sets
 from tonari_index.format.directory import Directory, version_number
-from tonari_index.format.manifest import MANIFEST
 from tonari_index.sets import open_store
 from tonari_index.sets.binding import ARRIVING, MOVED
 from tonari_index.sets.identity import new_identity
@@ -42,7 +40,7 @@ def move(path: Location, to: Location, *, sets: Location | None = None) -> list[
         _check(directory, old, new)
         _refuse_occupied(new)
     before = "" if (mark := old.mark()).startswith(MOVED) else mark
-    with writing_to(directory), publish.staging(directory):
+    with publish.staging(directory), publish.holding_log(directory):
         new.mark(arriving)
         if old.mark() == arriving:
             old.mark(before)
@@ -69,12 +67,13 @@ def fork(path: Location, *, sets: Location | None = None, to: Location | None = 
     or, by default, in the same store. The original is not touched.
     """
     directory = Directory(path)
-    history = directory.history()
+    directory.history()
     old, identity = open_store(directory, sets), new_identity()
     new = open_store(directory, sets if to is None else to, identity)
     old.binding.check()
     _check(directory, old, new)
-    with writing_to(directory), publish.staging(directory) as staged:
+    with publish.staging(directory) as staged, awaiting_turn(directory):
+        history = directory.history()
         if not (old.binding.is_beside and new.binding.is_beside):
             _refuse_occupied(new)
             (target := open_dumper(new)).clear()
@@ -82,7 +81,7 @@ def fork(path: Location, *, sets: Location | None = None, to: Location | None = 
                 _copy(dump, target)
         with FileLock(directory.path / publish.POINTER_LOCK):
             if directory.history() != history:
-                raise BuildError(f"{directory.path} changed meanwhile. Stop its servers first.")
+                raise BuildError(f"{directory.path} was rolled back meanwhile. Try again.")
             kept = [it for it in history if directory.folder(it).exists()]
             publish.point_to(directory, [_renamed(directory, it, staged, identity) for it in kept])
         new.binding.rebind()
@@ -147,20 +146,14 @@ def _copy_log(dump: Dump, target: Dumper, position: int | None) -> Head:
 
 def _renamed(directory: Directory, name: str, staged: Path, identity: str) -> str:
     """Stores a version again under another identity, and gives its new folder's name."""
-    # Files never change, so the two folders can share them.
-    shutil.copytree(directory.folder(name), staged, copy_function=_link, dirs_exist_ok=True)
-    (staged / MANIFEST).unlink()
-    checksum = directory.manifest(name).identified(identity, name).write(staged)
+    manifest = directory.manifest(name)
+    for file in manifest.files:
+        (staged / file).parent.mkdir(parents=True, exist_ok=True)
+        publish.link([directory.folder(name) / file], (staged / file).parent)
+    checksum = manifest.identified(identity, name).write(staged)
     new = f"{version_number(name)}-{checksum}"
     for path in (*staged.rglob("*"), staged):
         publish.sync(path)
     staged.rename(directory.folder(new))
     publish.sync(staged.parent)
     return new
-
-
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)

@@ -2,11 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from tonari._wire.rpcs.sets import SetListing
 from tonari.errors import SetStoreError, quote
+from tonari_builder import publish
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.fit import RETIRED, continues, lost, missing
 from tonari_index.changes.log.mending import SETTLING_SECONDS, extend, remains, trail_of_files
@@ -30,7 +30,7 @@ def recover(path: Location, *, sets: Location | None = None, force: bool = False
     """
     directory = Directory(path)
     files, log = trail_of_files(directory), open_log(store := open_store(directory, sets))
-    with writing_to(directory):
+    with publish.disk_errors(directory, "write to"):
         if not files:
             store.binding.rebind()
             return [f"{directory.name} keeps its key sets in {store.place}."]
@@ -68,8 +68,9 @@ def adopt(path: Location, identity: str, *, sets: Location) -> list[str]:
             f"{unheld.place} has no key sets under {quote(identity)}. The file STORE in the "
             f"earlier directory gives its identity; without that file, it is the folder's name."
         )
-    with writing_to(directory):
-        open_store(directory, sets, identity).binding.rebind()
+    store = open_store(directory, sets, identity)
+    with publish.disk_errors(directory, "write to"):
+        store.binding.rebind()
     return [f"Key sets that {directory.name} now has: {count:,}."]
 
 
@@ -100,11 +101,3 @@ def _refuse_to_lose_a_log(directory: Directory, log: ItemLog, files: Trail) -> N
         if head.id and head.id == files.log_id:
             move = own.store.binding.command("move", "--to", log.store.argument)
             raise SetStoreError(f"The log is not lost: it is in {own.place}. To move it: `{move}`")
-
-
-@contextmanager
-def writing_to(directory: Directory) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise BuildError(f"Cannot write to {directory.path}: {error.strerror}.") from None

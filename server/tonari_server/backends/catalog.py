@@ -30,7 +30,7 @@ from tonari_index.format.directory import VERSION_NAME, Directory
 from tonari_index.format.files import Stamps, damaged
 from tonari_index.format.layout import folder_name
 from tonari_index.opening import LocalBackend, is_lost, leave, live_parts, open_version
-from tonari_index.sets import open_store
+from tonari_index.sets import open_store, unadopted
 from tonari_server.admission.limits import Limiter
 from tonari_server.backends.overwrites import WriteAlarm
 from tonari_server.observe.logs import log
@@ -77,6 +77,8 @@ class ServedIndex:
         self.compactor = Compactor(self._directory, settings.sets, log.error, settings.compact)
         self.current = self._first(earlier)
         self._announce()
+        if advice := unadopted(self._sets, settings.sets):
+            log.warning("%s", advice)
 
     @property
     def is_able(self) -> bool:
@@ -100,7 +102,7 @@ class ServedIndex:
         if version in self._retired:
             with self._lock:
                 self._retired = {name: it for name, it in self._retired.items() if name != version}
-        if is_lost((opened := self.catch_up_with(version)).backend):
+        if is_lost((opened := self.catch_up_with(version)).backend) and self._failure:
             raise UnavailableError(self._failure)
         return opened
 
@@ -161,6 +163,7 @@ class ServedIndex:
         for part in parts:
             if not part.follower.log.is_remote:
                 part.follower.poll()
+            part.follower.stay_awake()
         self.compactor.poll(parts)
         follower, changes = parts[0].follower, parts[0].tail[0]
         self._metrics.following(self.name, changes, max(it.follower.lag for it in parts))
@@ -206,7 +209,8 @@ class ServedIndex:
         # Taken before the check, so that no write can fall between the two.
         stamps = Stamps(paths)
         backend = open_version(self._directory, version, self._sets, shard, engine, previous)
-        self._claim_store()
+        if not (previous and manifest.live):
+            self._claim_store()
         if path := stamps.overwritten():
             raise damaged(path, "is being written to")
         self._stamps = (*(it for it in self._stamps if it[0]()), (weakref.ref(backend), stamps))

@@ -15,7 +15,7 @@ from tonari_index.changes.log.fit import (
     lost,
     read_note,
 )
-from tonari_index.changes.log.mending import mend
+from tonari_index.changes.log.mending import mend, trail_of_files
 from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
@@ -23,7 +23,7 @@ from tonari_index.sets import open_store
 from tonari_index.sets.binding import OtherStoreError
 from tonari_index.sets.identity import current_manifest
 
-__all__ = ["NOTE", "checked_head", "identified", "retire", "started", "write_note"]
+__all__ = ["NOTE", "checked_head", "identified", "note_log", "retire", "started", "write_note"]
 
 
 def write_note(directory: Directory, log: ItemLog, head: Head) -> None:
@@ -60,9 +60,17 @@ def started(log: ItemLog, head: Head) -> Head:
     """Starts the log at `head` if there is none, so that its absence means that it was lost."""
     if head.id:
         return head
-    new = Head(secrets.token_hex(8), "", head.position, head.stamp, head.position)
+    new = Head(secrets.token_hex(8), head.version, head.position, head.stamp, head.position)
     log.rewrite(Head(), new, [], restarts=True)
     return log.read(END)[0]
+
+
+def note_log(directory: Directory, log: ItemLog) -> None:
+    """Gives a stored index a log before its first write, which a read-only server cannot note."""
+    head = log.read(END)[0]
+    if not head.id and not log.store.binding.is_beside and (files := trail_of_files(directory)):
+        head = started(log, Head("", files.version, *files.mark))
+    write_note(directory, log, head)
 
 
 def identified(manifest: Manifest, log: ItemLog, head: Head) -> Manifest:
