@@ -81,7 +81,9 @@ def recall_of(index, oracle, queries, plans=None):
     for query, page in zip(queries, index.most_similar_batch(queries), strict=True):
         true, rows = oracle.page(query), [oracle.row[key] for key in keys_of(page)]
         assert len(set(rows) & set(oracle.eligible(query))) == len(page) == len(true)
-        np.testing.assert_allclose(list(dict(page).values()), oracle.scores(query)[rows], 1e-4, 1e-5)
+        np.testing.assert_allclose(
+            list(dict(page).values()), oracle.scores(query)[rows], 1e-4, 1e-5
+        )
         recalls.append(len(set(keys_of(page)) & set(keys_of(true))) / len(true))
         plans is None or plans.append(page.plan)
     return fmean(recalls)
