@@ -285,9 +285,9 @@ class IndexInfo:
     live: bool = False
     """Whether it takes writes to its items."""
     changes: int = 0
-    """How many changes to items are not yet compacted."""
+    """How many changes to items are not yet sealed into files."""
     position: int = 0
-    """How many changes its log has had, compacted or not."""
+    """How many changes its log has had, sealed or not."""
     declared_types: dict[str, str] = field(default_factory=dict)
     """In a live index: the types that `--types` has declared, which later writes are held to."""
 

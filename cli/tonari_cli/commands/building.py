@@ -78,7 +78,7 @@ def create(
 
 
 def compact(index_dir: IndexDir, sets: str | None = SETS) -> None:
-    """Fold a live index's changes into new files. Running servers follow."""
+    """Merge a live index's segments and changes into one segment. Running servers follow."""
     import tonari_builder
 
     with progress_bars() as progress:

@@ -49,7 +49,7 @@ def print_info(info: IndexInfo) -> None:
         "aliases": info.aliases and f"{info.aliases:,}",
         "attributes": ", ".join(f"{name} ({kind})" for name, kind in info.attributes.items()),
         "shards": info.shards > 1 and info.shards,
-        "live": info.live and f"{info.changes:,} changes to compact",
+        "live": info.live and f"{info.changes:,} changes to seal",
         "search": search,
         "engine": info.kind != "flat" and info.engine,
         "precomputed": info.precomputed and f"{info.precomputed:,} neighbours a key",

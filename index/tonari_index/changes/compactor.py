@@ -77,7 +77,7 @@ class Compactor:
                 return
             self.poll(now)
             # Asked first, since a compactor publishes before it lets go.
-            is_running = any(is_locked(self._directory.path / it) for it in (LOCK, WANTED))
+            is_running = self._is_running()
             if refresh():
                 continue
             if self._directory.stored_as(now[0].version) != self._directory.history()[0]:
@@ -102,6 +102,9 @@ class Compactor:
             process.kill()
             process.communicate()
 
+    def _is_running(self) -> bool:
+        return any(is_locked(self._directory.path / it) for it in (LOCK, WANTED))
+
     def _has_work(self, part: LiveBackend) -> bool:
         if merge_policy.needs_seal(part.manifest, part.follower.ledger.mark[0], part.tail[1]):
             return True
@@ -120,9 +123,7 @@ class Compactor:
 
     def _start(self) -> None:
         """The lock is taken here and handed on, so that of many workers only one starts it."""
-        if is_locked(self._directory.path / WANTED):
-            return
-        if not (held := try_lock(self._directory.path / LOCK)):
+        if self._is_running() or not (held := try_lock(self._directory.path / LOCK)):
             return
         with held:
             self._process = process = subprocess.Popen(

@@ -31,7 +31,7 @@ _INDEX_GAUGES = {
     "index_version": "The number of the oldest version in service.",
     "index_built_timestamp_seconds": "When that version was built.",
     "index_age_seconds": "The age of the version in service.",
-    "pending_changes": "Changes that are not yet compacted.",
+    "pending_changes": "Changes that are not yet sealed into files.",
     "changes_lag_seconds": "How long a worker has not kept up with the log.",
     "live_recall": "The recall of recent real queries.",
     "live_recall_samples": "How many queries the live recall rests on.",

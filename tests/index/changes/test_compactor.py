@@ -15,7 +15,7 @@ from tests.redis_server import RedisServer
 from tests.samples import clustered, names
 from tonari import Client, LimitError
 from tonari_builder import build, compact, create
-from tonari_builder.live import compaction
+from tonari_builder.live import background, compaction
 from tonari_index import Index
 from tonari_index.changes import compactor, merge_policy
 from tonari_index.changes.locks import await_lock, is_locked
@@ -153,10 +153,8 @@ def test_deleted_text_has_left_every_file_after_eight_days(tmp_path):
         index.delete(["k1", "new"])
     directory, finish = compaction.Directory(path), threading.Event()
     finish.set()
-    from tonari_builder.live.background import run
-
     for days, is_left in ((1.01, True), (8.02, False)):
         with mock.patch("time.time", return_value=time.time() + days * merge_policy.DAY):
-            run(directory, None, finish)
+            background.run(directory, None, finish)
         assert (b"secret" in stored_bytes(path)) == is_left
     assert b"kept" in stored_bytes(path)
