@@ -1,5 +1,7 @@
 """Time `count` and `facets` on a generated catalogue, with filters that are not cached.
 
+Each figure is a median of processor time, which other work on the machine changes little.
+
 python -m benchmarks.filters [--items 1000000] [--shards 1] [--changes 100000]
 """
 
@@ -67,9 +69,9 @@ def measure(label: str, index: Index) -> None:
     numbers = count()
 
     def milliseconds(call: Callable[..., Any], where: Callable[[int], Where], *name: str) -> float:
-        given, start = where(next(numbers)), time.perf_counter()
+        given, start = where(next(numbers)), time.process_time()
         call(*name, given)
-        return 1e3 * (time.perf_counter() - start)
+        return 1e3 * (time.process_time() - start)
 
     first = [milliseconds(index.facets, FILTERS["none"], name) for name in FACETS]
     calls = [(index.count,), *((index.facets, name) for name in FACETS)]

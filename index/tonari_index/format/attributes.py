@@ -84,48 +84,6 @@ def is_labelled(kind: str) -> bool:
     return OPERAND[kind] is str
 
 
-class DistinctLabels:
-    """A column's labels, for its facets. `read` turns one into the value that it stands for."""
-
-    def __init__(self, labels: Labels, read: type[str] | type[int] = str) -> None:
-        self._labels, self._read, self.count = labels, read, labels.count
-
-    @functools.cached_property
-    def order(self) -> Rows:
-        """These are the places, from the lowest value to the highest."""
-        values = self.values(np.arange(self.count, dtype=np.int32))
-        return np.array(sorted(range(self.count), key=values.__getitem__), np.int32)
-
-    def values(self, places: Rows) -> list[Any]:
-        return list(map(self._read, self._labels.keys_of(places)))
-
-    def find(self, values: Sequence[Any]) -> Rows:
-        if self._read is int:
-            values = [str(int(it)) if it % 1 == 0 else "" for it in values]
-        return self._labels.find(values)[0]
-
-
-class DistinctNumbers:
-    """The numbers that a column holds, each once and in ascending order, for its facets."""
-
-    def __init__(self, numbers: NDArray[np.float64]) -> None:
-        self._numbers, self.count = numbers, len(numbers)
-        self.order = np.arange(self.count, dtype=np.int32)
-
-    def values(self, places: Rows) -> list[Any]:
-        return list(self._numbers[places].tolist())
-
-    def find(self, values: Sequence[Any]) -> Rows:
-        # No float equals a long integer that it holds only roughly.
-        exact = np.array([it if it == float(it) else np.nan for it in values], np.float64)
-        places = self._numbers.searchsorted(exact)
-        is_held = np.append(self._numbers, np.nan)[places] == exact
-        return np.where(is_held, places, -1).astype(np.int32)
-
-
-Distinct: TypeAlias = DistinctLabels | DistinctNumbers
-
-
 class Attribute:
     """One attribute's values, laid out as in `Column`."""
 
@@ -138,14 +96,14 @@ class Attribute:
         instants: Instants,
         long: "Attribute | None" = None,
     ) -> None:
-        self.type, self.values, self._labels, self._starts = kind, values, labels, starts
-        self._instants, self._long = instants, long
+        self.type, self.values, self.labels, self._starts = kind, values, labels, starts
+        self._instants, self.long = instants, long
 
     def as_kind(self, kind: str) -> "Attribute":
         """Gives the same values, in a type that may have widened."""
         if kind == self.type:
             return self
-        return Attribute(kind, self.values, self._labels, self._starts, self._instants, self._long)
+        return Attribute(kind, self.values, self.labels, self._starts, self._instants, self.long)
 
     @functools.cached_property
     def holder_count(self) -> int:
@@ -154,60 +112,57 @@ class Attribute:
     @functools.cached_property
     def has_long_integers(self) -> bool:
         """Text is judged by its first labels. If those are all integers, a later one is long."""
-        if self._labels is None:
-            return self._long is not None
+        if self.labels is None:
+            return self.long is not None
         first = self.first_labels()
-        has_more = self._labels.count > len(first)
+        has_more = self.labels.count > len(first)
         return any(map(is_long_integer, first)) or (has_more and all(map(spells_integer, first)))
 
     def has_dates(self) -> bool:
-        return bool(self._labels and np.isfinite(self._instants.of(self._labels)).any())
+        return bool(self.labels and np.isfinite(self._instants.of(self.labels)).any())
 
     def has_unreadable_dates(self) -> bool:
-        return bool(self._labels and np.isinf(self._instants.of(self._labels)).any())
+        return bool(self.labels and np.isinf(self._instants.of(self.labels)).any())
 
     def unreadable_dates(self, rows: Mask) -> list[str]:
         """The first of these rows' texts that may be a date in another spelling, if one may."""
-        if self._labels is None:
+        if self.labels is None:
             return []
-        places, odd = self.values[rows], np.append(np.isinf(self._instants.of(self._labels)), False)
-        return self._labels.keys_of(places[odd[places]][:1])
+        places, odd = self.values[rows], np.append(np.isinf(self._instants.of(self.labels)), False)
+        return self.labels.keys_of(places[odd[places]][:1])
 
     def first_labels(self) -> list[str]:
-        if self._labels is None:
+        if self.labels is None:
             return []
-        return self._labels.keys_of(np.arange(min(self._labels.count, SAMPLED_LABELS), dtype="i4"))
+        return self.labels.keys_of(np.arange(min(self.labels.count, SAMPLED_LABELS), dtype="i4"))
 
     def passes(self, test: str, operands: tuple[Any, ...]) -> NDArray[np.bool_]:
         if test == "not":
             return ~self.passes("in", operands)
         if test == "exists":
             return np.asarray(self.has_value() == operands[0])
-        if self._labels is None:
+        if self.labels is None:
             if test in ORDERINGS:
                 return np.asarray(_ORDERING[test](self.values, operands[0]))
             found = np.isin(self.values, np.array(list(map(float, operands))))
-            if not self._long:
+            if not self.long:
                 return found
             digits = tuple(it for it in operands if type(it) is str)
-            return np.where(self._long.has_value(), self._long.passes("in", digits), found)
+            return np.where(self.long.has_value(), self.long.passes("in", digits), found)
         if test in ORDERINGS:
-            fits = _ORDERING[test](self._instants.of(self._labels), instant(operands[0]))
+            fits = _ORDERING[test](self._instants.of(self.labels), instant(operands[0]))
             return np.append(fits, False).take(self.values)
-        places = self._labels.find(list(set(operands)))[0]
+        places = self.labels.find(list(set(operands)))[0]
         if self._starts is None and len(places) <= MAX_COMPARED:
             each = (self.values == it for it in places[places >= 0])
             return functools.reduce(operator.ior, each, np.zeros(self._row_count, np.bool_))
         # The spare last place is where -1 lands: for unknown labels, then for missing values.
-        wanted = np.zeros(self._labels.count + 1, np.bool_)
+        wanted = np.zeros(self.labels.count + 1, np.bool_)
         wanted[places], wanted[-1] = True, False
         if self._starts is None:
             return wanted.take(self.values)
-        tags, owners = self._coded[0][1:] if test == "all" else (self.values, self._owners)
-        assert owners is not None
-        return _tally(owners, tags, wanted, self._row_count) >= (
-            len(places) if test == "all" else 1
-        )
+        tags, owners = self.tags if test == "all" else (self.values, self._owners)
+        return tally(owners, tags, wanted, self._row_count) >= (len(places) if test == "all" else 1)
 
     @property
     def _row_count(self) -> int:
@@ -220,51 +175,29 @@ class Attribute:
         return np.arange(self._row_count, dtype=np.int32).repeat(np.diff(self._starts))
 
     @functools.cached_property
-    def _coded(self) -> list[tuple[Distinct, Rows, Rows | None]]:
-        """Each has distinct values, the place among them of each row or tag, and the tags' rows.
-
-        Long integers have one of their own.
-        """
-        if self._labels is None:
-            is_held, long = self.has_value(), self._long
-            apart: list[tuple[Distinct, Rows, Rows | None]] = []
-            if long and long._labels:
-                is_held &= ~long.has_value()
-                apart.append((DistinctLabels(long._labels, int), long.values, None))
-            # Adding 0 makes -0 into 0.
-            numbers, places = np.unique(self.values[is_held] + 0.0, return_inverse=True)
-            codes = np.full(len(self.values), -1, np.int32)
-            codes[is_held] = places
-            return [(DistinctNumbers(numbers), codes, None), *apart]
-        if self._starts is None:
-            return [(DistinctLabels(self._labels), self.values, None)]
-        # A row may list a tag twice.
-        tags, owners = self.values, self._owners
-        pairs = np.sort(owners.astype(np.int64) << 32 | tags)
-        if len(repeats := np.flatnonzero(pairs[1:] == pairs[:-1])):
-            pairs = np.delete(pairs, repeats)
-            tags, owners = pairs.astype(np.int32), (pairs >> 32).astype(np.int32)
-        return [(DistinctLabels(self._labels), tags, owners)]
-
-    def tally(self, rows: Mask) -> list[tuple[Distinct, NDArray[np.int32]]]:
-        """Counts how many of the rows have each value."""
-        return [(it, _tally(codes, owners, rows, it.count)) for it, codes, owners in self._coded]
+    def tags(self) -> tuple[Rows, Rows]:
+        """These are each tag's place and its row, but only once where a row lists it twice."""
+        pairs = np.sort(self._owners.astype(np.int64) << 32 | self.values)
+        if not len(repeats := np.flatnonzero(pairs[1:] == pairs[:-1])):
+            return self.values, self._owners
+        pairs = np.delete(pairs, repeats)
+        return pairs.astype(np.int32), (pairs >> 32).astype(np.int32)
 
     def groups(self, earlier: Sequence["Attribute"] = ()) -> NDArray[np.int64]:
         """Gives equal values one number, the same as in the `earlier` columns, and none -1."""
-        if self._labels is None:
+        if self.labels is None:
             # Adding 0 makes -0 equal 0. The numbers below -1 are the bits of no real value.
             own = np.where(np.isnan(self.values), -1, (self.values + 0.0).view(np.int64))
-            if not (digits := self._long) or not digits._labels:
+            if not (digits := self.long) or not digits.labels:
                 return own
             # An integer that a float holds exactly is in that float's group.
-            each = map(int, digits._labels.keys_of(np.arange(digits._labels.count, dtype=np.int32)))
+            each = map(int, digits.labels.keys_of(np.arange(digits.labels.count, dtype=np.int32)))
             is_rough = np.array([*(it != float(it) for it in each), False])[digits.values]
-            earlier = [it._long for it in earlier if it._long]
+            earlier = [it.long for it in earlier if it.long]
             return np.where(is_rough, -2 - digits.groups(earlier), own)
-        numbers = np.arange(self._labels.count, dtype=np.int32)
-        tables = [it._labels for it in earlier if it._labels]
-        labels = self._labels.keys_of(numbers) if tables else []
+        numbers = np.arange(self.labels.count, dtype=np.int32)
+        tables = [it.labels for it in earlier if it.labels]
+        labels = self.labels.keys_of(numbers) if tables else []
         numbers += (start := sum(it.count for it in tables))
         for table in reversed(tables):
             start, shared = start - table.count, table.find(labels)[0]
@@ -274,28 +207,28 @@ class Attribute:
     def has_value(self) -> NDArray[np.bool_]:
         if self._starts is not None:
             return np.diff(self._starts) > 0
-        return ~np.isnan(self.values) if self._labels is None else self.values >= 0
+        return ~np.isnan(self.values) if self.labels is None else self.values >= 0
 
     def of_rows(self, rows: Rows) -> list[Any]:
-        if self._labels is None:
+        if self.labels is None:
             convert = {"integer": int, "number": float, "boolean": bool}[self.type]
             found = [None if it != it else convert(it) for it in self.values[rows].tolist()]
-            if not self._long:
+            if not self.long:
                 return found
-            pairs = zip(found, self._long.of_rows(rows), strict=True)
+            pairs = zip(found, self.long.of_rows(rows), strict=True)
             return [_long_integer(digits) if digits else it for it, digits in pairs]
         if self._starts is not None:
             sizes = self._starts[rows + 1] - self._starts[rows]
             count_attributes(total := int(sizes.sum()))
             shifts = np.repeat(self._starts[rows] - (sizes.cumsum() - sizes), sizes)
-            tags = _texts(self._labels, self.values[np.arange(total) + shifts])
+            tags = _texts(self.labels, self.values[np.arange(total) + shifts])
             return [list(islice(tags, size)) for size in sizes.tolist()]
         places = self.values[rows]
-        labels = _texts(self._labels, places[places >= 0])
+        labels = _texts(self.labels, places[places >= 0])
         return [next(labels) if place >= 0 else None for place in places.tolist()]
 
 
-def _tally(places: Rows, partners: Rows | None, marks: Mask, size: int) -> NDArray[np.int32]:
+def tally(places: Rows, partners: Rows | None, marks: Mask, size: int) -> NDArray[np.int32]:
     """Counts how often each place but -1 occurs with a marked partner, by default its own index."""
     counts = np.zeros(size + 1, np.int32)
     native.tally(places, partners, marks, counts)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,17 @@ from tonari_index.changes.snapshot.sealed import NO_ROWS, Layer, LayerValues
 from tonari_index.format import bitmaps
 from tonari_index.format.attributes import Attribute, Attributes, Mask, Part
 from tonari_index.format.conditions import passes_missing
-from tonari_index.native.kernel import Bitmap, Rows
+from tonari_index.native.kernel import Bitmap, Rows, native
 from tonari_index.search.terms import Numbers
+
+
+class _LatestValues(NamedTuple):
+    """Where the values of one attribute are, once all the layers have had their say."""
+
+    hidden: Bitmap
+    """The rows for which no value below counts."""
+    written: list[tuple[LayerValues, Mask]]
+    """Each layer's values, and which of them nothing has replaced."""
 
 
 class LayeredAttributes(Attributes):
@@ -28,6 +37,7 @@ class LayeredAttributes(Attributes):
         self.declared = {name: it.declared for name, it in rules.items() if it.declared}
         self._cleared = functools.cache(lambda at: bitmaps.of_rows(layers[at].cleared, count))
         self._holder_counts: dict[str, int] = {}
+        self._latest_values: dict[str, _LatestValues] = {}
 
     def continues(self, name: str) -> bool:
         """Says whether the values below count."""
@@ -111,16 +121,28 @@ class LayeredAttributes(Attributes):
         return groups
 
     def _tested(self, condition: Condition) -> Bitmap:
-        mask = np.full(self._count, missing := passes_missing(condition))
+        (hidden, latest), missing = self._latest(condition.attribute), passes_missing(condition)
+        bitmap = np.zeros_like(hidden)
         if self.continues(condition.attribute):
             below = self._below.passing_checked(condition)
-            mask[: self._below._count] = bitmaps.to_mask(below, self._below._count)
-        for _, cleared, written in self._edits(condition.attribute):
-            mask[cleared] = missing
-            if written:
-                # Of a row's several values, NumPy leaves the last.
-                mask[written.rows] = written.column.passes(*condition[1:])
-        return bitmaps.of_mask(mask)
+            bitmap[: len(below)] = below
+        bitmap = bitmap | hidden if missing else bitmap & ~hidden
+        for written, counts in latest:
+            differs = counts & (written.column.passes(*condition[1:]) != missing)
+            native.mark_rows(bitmap, written.rows.compress(differs), not missing)
+        return bitmap
+
+    def _latest(self, name: str) -> _LatestValues:
+        if name not in self._latest_values:
+            hidden, found = np.zeros(self._count, np.bool_), list[tuple[LayerValues, Mask]]()
+            for _, cleared, written in reversed(self._edits(name)):
+                if written:
+                    found.insert(0, (written, ~hidden[written.rows] & written.are_last()))
+                    hidden[written.rows] = True
+                hidden[cleared] = True
+            hidden[self._below._count if self.continues(name) else 0 :] = True
+            self._latest_values[name] = _LatestValues(bitmaps.of_mask(hidden), found)
+        return self._latest_values[name]
 
     def _columns_of(self, name: str) -> list[Attribute]:
         below = self._below._columns_of(name) if self.continues(name) else []
@@ -128,13 +150,9 @@ class LayeredAttributes(Attributes):
         return [it.as_kind(self.types[name]) for it in columns]
 
     def holding(self, name: str, rows: Mask) -> list[tuple[Attribute, Mask]]:
-        found, left = list[tuple[Attribute, Mask]](), rows.copy()
-        for _, cleared, written in reversed(self._edits(name)):
-            if written:
-                found.insert(0, (written.column, left[written.rows] & written.are_last()))
-                left[written.rows] = False
-            left[cleared] = False
-        below = (
-            self._below.holding(name, left[: self._below._count]) if self.continues(name) else []
-        )
-        return below + found
+        hidden, latest = self._latest(name)
+        found = [(it.column, rows.take(it.rows) & counts) for it, counts in latest]
+        if not self.continues(name):
+            return found
+        left = bitmaps.to_mask(~hidden, self._below._count)
+        return self._below.holding(name, np.logical_and(left, rows[: len(left)], out=left)) + found

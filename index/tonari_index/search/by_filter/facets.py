@@ -11,23 +11,22 @@ from tonari._core.items import LARGEST_INTEGER
 from tonari._wire.rpcs.filters import Faceting, Value
 from tonari_index.format.attributes import Attributes, Mask
 from tonari_index.format.conditions import OPERAND, type_of
+from tonari_index.search.by_filter.distinct import counts_in
 
 
 def facets(attributes: Attributes, call: Faceting, rows: Mask) -> list[tuple[Value, int]]:
-    """Counts the values of those rows. Only the smaller columns' values become Python's."""
+    """Counts the values of those rows. The column with the most gathers the others' counts."""
     kind, end = type_of(attributes.types, call.name), call.offset + call.limit
-    each = [it for column, own in attributes.holding(call.name, rows) for it in column.tally(own)]
+    each = [it for held in attributes.holding(call.name, rows) for it in counts_in(*held)]
     if not each:
         return []
     (distinct, counts), *others = sorted(each, key=lambda it: -len(it[1]))
     found = Counter[Value]()
     for other, own in others:
-        held = np.flatnonzero(own).astype(np.int32)
-        values, places = other.values(held), own[held]
-        shared = distinct.find(values)
-        counts[shared[shared >= 0]] += places[shared >= 0]
-        for at in np.flatnonzero(shared < 0).tolist():
-            found[values[at]] += int(places[at])
+        places = other.places_in(distinct)
+        counts[places[places >= 0]] += own[places >= 0]
+        apart = np.flatnonzero((places < 0) & (own > 0)).astype(np.int32)
+        found.update(dict(zip(other.values(apart), own[apart].tolist(), strict=True)))
     if call.among:
         asked = {comparable(kind, it) for it in call.among if _may_hold(kind, it)}
         found = Counter({it: found[it] for it in asked if it in found})
