@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.measuring import keep_to_one_core
+from benchmarks.measuring import borrowed, keep_to_one_core
 from tonari_builder import build
 from tonari_index import Index
 from tonari_index.recall.workloads import SLACK
@@ -177,7 +177,7 @@ def main() -> None:
             users = given.users and np.load(given.users)
             named = {} if users is None else {"users": users, "user_keys": range(len(users))}
             build(vectors, given.index, keys=keys, items=items, metric="dot", **named)
-        index, lowest = Index.open(given.index, engine=given.engine, sets=folder), 1.0
+        index, lowest = Index.open(borrowed(given.index, folder), engine=given.engine), 1.0
         keep_to_one_core()
         for metric in given.metrics:
             trial = Trial(index, vectors, metric, given.queries)

@@ -9,7 +9,7 @@ import tempfile
 from collections import defaultdict
 from statistics import fmean
 
-from benchmarks.measuring import Arguments, print_table, seconds_each
+from benchmarks.measuring import Arguments, borrowed, print_table, seconds_each
 from harness.call_cost import random_keys
 from harness.programs import Server
 from tonari import Client
@@ -49,6 +49,7 @@ def main() -> None:
     parser.add_argument("--sets", help="a store to use in place of a temporary file")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
+        given.index = borrowed(given.index, folder)
         sets, asked = given.sets or folder, random_keys(given.index)
         measure("In process", Index.open(given.index, sets=sets), asked)
         with Server(given.index, "--sets", sets) as server, Client(server.address) as client:

@@ -1,8 +1,10 @@
 """The benchmarks share these ways of timing and printing."""
 
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,14 @@ Arguments = dict[str, Any]
 def keep_to_one_core() -> None:
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
     threadpool_limits(1)
+
+
+def borrowed(index: str | Path, folder: str) -> Path:
+    """Give another directory of the same files, since an index keeps to the first store it uses."""
+    (path := Path(folder, Path(index).resolve().name)).mkdir()
+    (path / "versions").symlink_to(Path(index, "versions").resolve())
+    shutil.copyfile(Path(index, "CURRENT"), path / "CURRENT")
+    return path
 
 
 def seconds_each(call: Callable[..., Any], queries: Sequence[Arguments]) -> float:

@@ -18,7 +18,14 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks import shop
-from benchmarks.measuring import Arguments, in_turns, keep_to_one_core, print_table, seconds_each
+from benchmarks.measuring import (
+    Arguments,
+    borrowed,
+    in_turns,
+    keep_to_one_core,
+    print_table,
+    seconds_each,
+)
 from harness.call_cost import CALLERS, on_separate_cores
 from harness.programs import TRANSPORTS, Server
 from harness.replay import Callers, query_message, tonari_script
@@ -143,6 +150,7 @@ def main() -> None:
     given = parser.parse_args()
     effort = QUICK if given.quick else FULL
     with tempfile.TemporaryDirectory() as sets:
+        given.index = borrowed(given.index, sets)
         index = Index.open(given.index, engine=given.engine, sets=sets)
         if missing := sorted(set(shop.ATTRIBUTES) - set(index.info().attributes)):
             parser.error(f"The index lacks {', '.join(missing)}. See benchmarks/catalogue.py.")

@@ -108,6 +108,14 @@ def test_types_change_in_a_live_index_that_was_stored_before_they_could(tmp_path
         compact(path)
 
 
+def test_a_stored_identity_finds_its_sets_and_log_in_a_shared_store(tmp_path):
+    """Two indexes of one name share the file. The second was forked from the first."""
+    folder = shutil.copytree(STORED / "identity", tmp_path / "elsewhere")
+    for name, pinned in json.loads((folder / "answers.json").read_text()).items():
+        index = Index.open(folder / name / "shop", sets=folder / "shared.sqlite")
+        assert [index.info().version, index.list_keys(), index.get_set("seen")] == pinned
+
+
 def test_an_index_of_format_1_is_trusted_only_as_far_as_it_was_fitted():
     index = Index.open(STORED / "format-1" / "plain")
     plans = [index.most_similar("k1", topn=1, offset=it).plan for it in (1, 11)]

@@ -67,6 +67,14 @@ def test_replicas_share_the_log_and_the_sets_by_whatever_name_they_reach_redis(t
     assert gone(index) == set(index.get_set("seen")) == {"k1", "k2"}
 
 
+def test_a_redis_that_was_emptied_is_still_known_by_its_other_name(tmp_path, redis, monkeypatch):
+    monkeypatch.setattr("tonari_index.sets.binding.TRUSTED_SECONDS", 0)
+    path, alias = shop(tmp_path / "shop", live=False, sets=redis.url), f"{redis.url}/0"
+    assert (running := Index.open(path, sets=alias)).list_sets() == {}
+    redis.client.flushall()
+    assert running.list_sets() == Index.open(path, sets=alias).list_sets() == {}
+
+
 @pytest.mark.parametrize("live", [True, False])
 def test_a_directory_may_be_renamed_or_reached_by_a_link(tmp_path, store, live):
     Index.open(shop(tmp_path / "shop", live, sets=store), sets=store).update_set("seen", "k1")

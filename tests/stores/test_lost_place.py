@@ -1,6 +1,8 @@
 """An `Index` whose store has gone back in time, lost its log, or been trimmed past it."""
 
 import shutil
+import sqlite3
+from contextlib import closing
 from unittest import mock
 
 import pytest
@@ -16,7 +18,7 @@ from tests.stores.shops import (
     set_back,
     shop,
 )
-from tonari import SetStoreError
+from tonari import SetStoreError, TonariError
 from tonari_builder import compact
 from tonari_index import Index
 from tonari_index.changes import follower
@@ -139,6 +141,22 @@ def test_a_log_with_a_gap_keeps_the_deletions_after_it(tmp_path, redis):
         Index.open(path, sets=redis.url)
     run_cure(refused.value)
     assert gone(Index.open(path, sets=redis.url)) == {"k0", "k2"}
+
+
+@pytest.mark.parametrize("start", range(4))
+def test_a_damaged_record_loses_only_itself(tmp_path, start):
+    with Index.open(path := shop(tmp_path / "shop")) as index:
+        index.delete("k0")
+        compact(path)
+        for key in ("k1", "k2", "k3"):
+            index.delete(key)
+    with closing(sqlite3.connect(path / "sets.sqlite")) as db, db:
+        db.execute("UPDATE item_changes SET entry = x'00' WHERE start = ?", (start,))
+    with pytest.raises(TonariError, match="store recover") as refused:
+        Index.open(path) if start else command("verify", path)
+    run_cure(refused.value)
+    command("verify", path)
+    assert gone(Index.open(path)) == {"k0"} | {f"k{it}" for it in range(4) if it != start}
 
 
 @pytest.mark.parametrize("returns", [True, False])

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tonari.errors import NewerFormatError, TonariError
-from tonari_index.changes.log.fit import LostLogError, continues, lost, missing
+from tonari_index.changes.log.fit import LostLogError, continues, lost, missing, readable
 from tonari_index.changes.log.mending import mend
 from tonari_index.changes.log.records import END, Head, ItemLog, Reader, Record
 from tonari_index.changes.log.trail import Trail
@@ -103,10 +103,10 @@ class Follower:
                 head, entries = (read or self.log.read)(mark[0])
                 if known and head.id != known:
                     raise missing(self.log, head)
-                records = list(map(Record.decode, entries))
+                records = list(filter(None, map(readable, entries)))
                 follows = records[0][:2] if records else (head.position, head.stamp)
                 # A stored index may have no log yet. It then begins wherever the files stand.
-                if head.id and follows != mark:
+                if head.id and (follows != mark or len(records) < len(entries)):
                     raise lost(self.log, (read or self.log.read)(END)[0], mark[0])
                 self.trail.log_id, self.trail.version = head.id or known, head.version
                 if records:

@@ -13,12 +13,12 @@ from tonari_index.format.manifest import Manifest
 class BrokenChainError(DamagedIndexError):
     """The log is damaged, or was trimmed while it was being read."""
 
-    def __init__(self, position: int, fault: str) -> None:
+    def __init__(self, position: int, fault: str, cure: str = "tonari store recover") -> None:
         super().__init__(
             f"The log of changes is damaged: at position {position:,}, {fault}. Restore a backup, "
-            f"or go on from what is left with `tonari store recover`."
+            f"or go on from what is left with `{cure}`."
         )
-        self.position = position
+        self.position, self.fault = position, fault
 
 
 def chained(
@@ -70,7 +70,8 @@ def check_log(log: ItemLog) -> int:
             check_end(head, position, stamp)
         except BrokenChainError as error:
             if (position := log.read(END)[0].trimmed) <= error.position:
-                raise
+                cure = log.store.binding.command("recover")
+                raise BrokenChainError(error.position, error.fault, cure) from None
             stamp = None
     return count
 

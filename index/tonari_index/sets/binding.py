@@ -61,8 +61,11 @@ class Binding:
         if time.monotonic() >= self._trusted_until:
             if self._place and not may_wait:
                 return False
-            self.check()
-            self.refuse_mark(self._store.mark() if self._place else "")
+            note = self.check()
+            self.refuse_mark(mark := self._store.mark() if self._place else "")
+            if note and self._store.is_remote and not mark:
+                # Redis has lost it, and machines that use another name for it would be refused.
+                self._record(note)
             self._trusted_until = time.monotonic() + TRUSTED_SECONDS
         return True
 
@@ -126,17 +129,19 @@ class Binding:
 
     def rebind(self) -> None:
         """Makes this the index's store, whichever it had. Raises `OSError`."""
-        note, mark = read_store_note(self.directory), self._store.mark()
-        # Other machines know a Redis by its mark.
-        is_kept = self._store.is_remote and mark and not mark.startswith((MOVED, ARRIVING))
-        if not is_kept and mark != self._place:
-            mark = self._store.mark(self._place)
-        try:
-            write_store_note(self.directory, self._note(mark))
-        except OSError:
-            # A server's own volume may be read-only, and need not change.
-            if (note[:2] if note else (identity_of(self.directory), mark)) != (self.identity, mark):
-                raise
+        note, mark, known_as = read_store_note(self.directory), self._store.mark(), self._place
+        is_read_only = not os.access(self.directory.path, os.W_OK)
+        if self._store.is_remote and mark and not mark.startswith((MOVED, ARRIVING)):
+            # Other machines know a Redis by its mark.
+            known_as = mark
+        elif self._store.is_remote and note and "://" in note.store and is_read_only:
+            known_as = note.store
+        if mark != known_as:
+            self._store.mark(known_as)
+        # A server's own volume may be read-only, and need not change.
+        found = note[:2] if note else (identity_of(self.directory), known_as)
+        if not is_read_only or found != (self.identity, known_as):
+            write_store_note(self.directory, self._note(known_as))
 
     def serve(self) -> None:
         """Says that a server uses the store beside the index, for as long as this object lives.

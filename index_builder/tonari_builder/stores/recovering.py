@@ -13,6 +13,7 @@ from tonari_index.changes.log.mending import SETTLING_SECONDS, extend, remains, 
 from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.changes.log.stamps import time_of
 from tonari_index.changes.log.trail import Trail
+from tonari_index.dumps.chain import BrokenChainError, check_log
 from tonari_index.format.directory import Directory
 from tonari_index.sets import open_store
 from tonari_index.sets.identity import read_store_note
@@ -41,6 +42,11 @@ def recover(path: Location, *, sets: Location | None = None, force: bool = False
         trail.log_id = trail.log_id or head.id or new_stamp()
         store.binding.rebind()
         if head.id == trail.log_id and continues(*trail.mark, head, later):
+            try:
+                check_log(log)
+            except BrokenChainError:
+                log.trim(files.mark[0])
+                return [f"The log in {store.place} now starts after its damage, and lacks nothing."]
             return [f"The log in {store.place} is whole, and was left as it is."]
         if not extend(log, head, trail, trail.deleted, None):
             raise SetStoreError(f"The log in {store.place} changed meanwhile. Run this again.")

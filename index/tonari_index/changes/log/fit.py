@@ -80,8 +80,15 @@ def check_id(directory: Directory, manifest: Manifest | None, log: ItemLog, head
 def continues(position: int, stamp: str, head: Head, entries: list[bytes]) -> bool:
     """Says whether what was read from a position goes on from the record with that stamp."""
     if entries:
-        return Record.decode(entries[0])[:2] == (position, stamp)
+        return (record := readable(entries[0])) is not None and record[:2] == (position, stamp)
     return (head.position, head.stamp) == (position, stamp)
+
+
+def readable(entry: bytes) -> Record | None:
+    """Decodes an entry, unless it is damaged."""
+    with suppress(ValueError, TypeError):
+        return Record.decode(entry)
+    return None
 
 
 def missing(log: ItemLog, head: Head, place: str = "") -> LostLogError:

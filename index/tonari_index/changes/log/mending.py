@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from tonari._core.items import ItemChange
-from tonari_index.changes.log.fit import continues, log_id
+from tonari_index.changes.log.fit import continues, log_id, readable
 from tonari_index.changes.log.records import Entries, Head, ItemLog, Record
 from tonari_index.changes.log.stamps import stamp_for, time_of, was_written_to
 from tonari_index.changes.log.trail import Trail
@@ -92,11 +92,13 @@ def extend(
 
 
 def remains(log: ItemLog, position: int) -> Iterator[tuple[Record, bytes]]:
-    """Yields every record that the store has from a position on, across any gaps."""
+    """Yields every record that the store has from a position on, across gaps and damage."""
     while entries := log.remains(position):
+        position += 1
         for entry in entries:
-            yield (record := Record.decode(entry)), entry
-        position = record.start + 1
+            if record := readable(entry):
+                yield record, entry
+                position = max(position, record.end)
 
 
 def _still_deleted(log: ItemLog, trail: Trail, head: Head) -> list[str]:
