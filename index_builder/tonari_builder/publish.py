@@ -26,7 +26,7 @@ from tonari_sources.errors import BuildError
 KEPT_VERSIONS = 3
 NEW_POINTER, STAGING = ".CURRENT.new", ".building"
 DECLARED = ".declared"
-"""Names the version that a live index's log was last told of from this directory."""
+"""Lists the versions that a live index's log was told of from this directory."""
 # A build holds the first throughout and the second only for moments, so a rollback need not wait.
 BUILD_LOCK, POINTER_LOCK = ".lock", ".CURRENT.lock"
 LOG_LOCK = ".log.lock"

@@ -184,5 +184,5 @@ class LogWriter:
         raise OtherBuildError(
             f"Version {self._version} of {quote(self._directory.name)} takes no more writes, "
             f"since {head.version} has replaced it. Write to that one. If a build or a rollback "
-            f"was cut short, `tonari compact` puts this right."
+            f"was cut short, or the store was set back, `tonari compact` puts this right."
         )

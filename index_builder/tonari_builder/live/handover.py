@@ -19,14 +19,15 @@ from tonari_sources.errors import BuildError
 def declare(directory: Directory, log: ItemLog, version: str, limit: int | None) -> Head | None:
     """Stops the writes to any other version. Returns `None` if the log is past `limit`."""
     log.store.binding.refuse_copy()
-    (directory.path / DECLARED).write_text(version)
+    with (directory.path / DECLARED).open("a") as file:
+        file.write(f"\n{version}")
     if head := log.declare(version, limit):
         write_note(directory, log, head)
     return head
 
 
 def settle_log(directory: Directory, log: ItemLog) -> None:
-    """A build or a rollback that was cut short may have told the log, but not the directory."""
+    """Tells the log of the current version, if a handover was cut short or the store set back."""
     with suppress(OSError, TonariError), FileLock(directory.path / POINTER_LOCK):
         name, declared = directory.history()[0], log.read(2**62)[0].version
         current = directory.manifest(name).version_in(name)
@@ -35,7 +36,7 @@ def settle_log(directory: Directory, log: ItemLog) -> None:
         # Otherwise this is a copy of the directory, which has yet to be given that version.
         if (
             version_number(declared) < version_number(current)
-            or declared == (directory.path / DECLARED).read_text()
+            or declared in (directory.path / DECLARED).read_text().split()
         ):
             log.declare(current)
 

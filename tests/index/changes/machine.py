@@ -11,7 +11,7 @@ import pytest
 from tests.filtering import every_item, facets_of, filled, passing, random_where
 from tests.index.changes.model import BUILT, LATER, Catalogue, History, Write
 from tests.oracle import Oracle, assert_same_page, keys_of, summary_of, unit
-from tonari import InvalidQueryError, Query, UnknownKeyError, UnknownVersionError
+from tonari import InvalidQueryError, Query, SetStoreError, UnknownKeyError, UnknownVersionError
 from tonari._core.steps import run
 from tonari._wire.rpcs.browsing import SUMMARISE_ATTRIBUTE, Summarise
 from tonari_builder import BuildError, build, compact
@@ -74,8 +74,9 @@ class Machine:
 
     def run(self, steps):
         moves = self.moves()
-        for _ in range(steps):
-            [move] = self.random.choices(list(moves), moves.values())
+        # Even a short run makes each move.
+        drawn = [*moves, *self.random.choices(list(moves), moves.values(), k=steps - len(moves))]
+        for move in self.random.sample(drawn, len(drawn)):
             self.done.append(move.__name__)
             self.began = now()
             try:
@@ -265,6 +266,7 @@ class Machine:
         else:
             choices += [{}] * 3
         starts = [0, self.model.built_at, self.random.randint(0, end), end]
+        starts = [it for it in starts if it == end or self.history.times[it]]
         terms = self.random.choice([*choices, *({"start": it} for it in starts)])
         self.build(**terms, same_space=self.random.random() < 0.2)
 
@@ -272,13 +274,14 @@ class Machine:
         if len(self.builds) < 2:
             return
         earlier = self.builds[-2]
-        if force := bool(earlier.misfits):
-            with pytest.raises(BuildError, match="of another type"):
-                rollback(self.path, self.store)
         try:
+            if force := bool(earlier.misfits):
+                with pytest.raises(BuildError, match="of another type"):
+                    rollback(self.path, self.store)
             assert rollback(self.path, self.store, force=force) == earlier.version
-        except BuildError as error:
-            if earlier.has_upserted_alias and "aliases in another shard" in str(error):
+        except (BuildError, SetStoreError) as error:
+            may_have_twin = earlier.has_upserted_alias and "aliases in another shard" in str(error)
+            if may_have_twin or (earlier.may_be_cut_off and "reaches back" in str(error)):
                 return
             raise
         self.hand_over(self.builds[:-1], self.model.built_at)

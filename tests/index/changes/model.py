@@ -38,6 +38,8 @@ class Catalogue:
     misfits: set = field(default_factory=set)
     """The keys whose last value of "odd" it could not take."""
     has_upserted_alias: bool = False
+    may_be_cut_off: bool = False
+    """Whether the log may have started again, past where its files end."""
     deleted: set = field(default_factory=set)
     added: dict = field(default_factory=dict)
     """For each key that came by an upsert, the number of that write."""
@@ -163,6 +165,13 @@ class History:
                 missing[key] = values
         if missing:
             self.write(Write(leaving.space, "update", [*missing], None, [*missing.values()]), time)
+
+    def note_mending(self, first):
+        """The writes from `first` on were logged again together, or else the log starts later."""
+        self.sealed = len(self.log)
+        self.times[first + 1 :] = [None] * len(self.times[first + 1 :])
+        for it in self.builds[:-1]:
+            it.may_be_cut_off = True
 
     def note_merge(self):
         self.sealed = len(self.log)

@@ -1,9 +1,11 @@
 """Whatever is written, compacted, built or rolled back, every answer is the model's."""
 
+from contextlib import ExitStack, closing
 from unittest import mock
 
 import pytest
 
+from tests.index.changes.life import Life
 from tests.index.changes.machine import Machine
 from tests.redis_server import RedisServer
 from tonari_builder import build
@@ -60,3 +62,12 @@ def test_with_the_log_in_redis(tmp_path):
     with RedisServer() as redis:
         Machine(tmp_path, 8, sets=redis.url).run(60)
         Machine(tmp_path, 9, sets=redis.url, shards=2).run(30)
+
+
+@pytest.mark.parametrize("options", [{}, {"shards": 2}], ids=["plain", "sharded"])
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+def test_through_backups_copies_and_stores_that_go_back(tmp_path, store, options):
+    with ExitStack() as stack:
+        sets = stack.enter_context(RedisServer()).url if store == "redis" else None
+        life = stack.enter_context(closing(Life(tmp_path, 10, sets=sets, **options)))
+        life.run(50)
