@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -165,7 +165,9 @@ class Manifest:
 
     def write(self, folder: Path) -> str:
         """Returns the checksum, which goes into the version's name."""
-        text = json.dumps({"format_version": FORMAT_VERSION} | asdict(self), indent=1).encode()
+        text = json.dumps(
+            {"format_version": FORMAT_VERSION} | vars(self), indent=1, default=vars
+        ).encode()
         (folder / MANIFEST).write_bytes(text)
         return xxhash.xxh3_64_hexdigest(text)
 

@@ -124,6 +124,7 @@ typedef struct {
     const Table *table;
     const Longest *longest;
     const Codes *codes;
+    const Panels *panels;  /* its whole panels of rows, where every query scans it */
     int32_t first, live_count;
 } Segment;
 

@@ -136,6 +136,8 @@ void round_probes(Search *s);
 void score_panel(const Panels *panels, int32_t panel, Rounded query, float *scores);
 /* Writes the highest cosine that each row could have, by its bytes. */
 void highest_cosines(const Vectors *vectors, const Probe *probe, Rows rows, float *cosines);
+/* Does the same for a panel of the segment's rows, and the closest of the probes. */
+void highest_in_panel(Search *s, int32_t panel, float *cosines);
 
 /* collector.c */
 void begin_collecting(Search *s, int32_t rows);

@@ -26,6 +26,7 @@ class Segment(NamedTuple):
     rows: Rows | None = None
     """The snapshot's number for each row, where that is not its own."""
     codes: Struct | None = None
+    panels: Struct | None = None
     first: int = 0
     """The position of its first row."""
     live_count: int = 0
@@ -55,6 +56,7 @@ class Segment(NamedTuple):
             table=planner.table,
             longest=vectors.longest() if lengths and planner.tries_longest else None,
             codes=self.codes,
+            panels=self.panels,
             first=self.first,
             live_count=vectors.count if self.live is None else self.live_count,
         )

@@ -285,7 +285,7 @@ class Ledger:
             scans = dict.fromkeys(segments[0].planners, Planner(tail))
             living = bitmaps.without(self._tail.retired.at(position), tail.count)
             own = Segment(scorer, scans, rows=vectors.tail_rows).among(living)
-            segments.append(own._replace(first=stack.end))
+            segments.append(own._replace(first=stack.end, panels=self._tail.panels()))
         is_as_built = len(segments) == 1 and segments[0].live is None
         ordinals, source_rows = self._ordinals.values[:added], stored.items.source_rows
         now: Any = replace(

@@ -15,8 +15,8 @@ from tonari_index.changes.snapshot.sealed import Ordinals
 from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.format import bitmaps
 from tonari_index.format.keys import Keys
-from tonari_index.native.kernel import Bitmap, Rows, Struct
-from tonari_index.native.panels import bytes_of
+from tonari_index.native.kernel import PANEL_ROWS, Bitmap, Rows, Struct
+from tonari_index.native.panels import panels_of
 from tonari_index.search.keyed import KeyedRows
 from tonari_index.search.vectors import Vectors
 
@@ -28,12 +28,17 @@ class TailLog:
         self.of_rows: Entries[int] = Entries()
         self.rows, self.retired = Marks(), Marks()
         self._unit, self._norms = Growing(np.float32, dimensions), Growing(np.float64)
-        self._bytes = Growing(np.int8, bytes_of(self._unit.values).shape[1])
+        self._panels = Growing(np.int8, -(-dimensions // 2), PANEL_ROWS, 2)
+        self._scales = Growing(np.float32)
 
     def add(self, rows: Rows, unit: Floats, norms: NDArray[np.float64], position: int) -> None:
         self._unit.extend(unit)
         self._norms.extend(norms)
-        self._bytes.extend(bytes_of(unit))
+        waiting = self._unit.values[len(self._scales.values) :]
+        if len(whole := waiting[: len(waiting) // PANEL_ROWS * PANEL_ROWS]):
+            values, scales = panels_of(whole)
+            self._panels.extend(values)
+            self._scales.extend(scales)
         self.rows.add(rows, position)
         self.of_rows.add(rows.tolist())
 
@@ -42,7 +47,12 @@ class TailLog:
         self.retired.add(places[places >= 0], position)
 
     def first(self, count: int) -> Vectors:
-        return Vectors(*(it.values[:count] for it in (self._unit, self._norms, self._bytes)))
+        return Vectors(self._unit.values[:count], self._norms.values[:count])
+
+    def panels(self) -> Struct:
+        """Gives the vectors in 8 bits, by which a scan rules most of them out."""
+        values, scales, dim = self._panels.values, self._scales.values, self._unit.values.shape[1]
+        return Struct("Panels", values=values, scales=scales, dim=dim)
 
 
 class LiveKeys(Keys):

@@ -48,7 +48,7 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
     LAYOUT(Table, F(rows), F(scores), F(width))
     LAYOUT(Codes, F(blocks), F(starts))
     LAYOUT(Segment, F(vectors), F(costs), F(rows), F(live), F(lengths), F(lists), F(rule), F(table),
-           F(longest), F(codes), F(first), F(live_count))
+           F(longest), F(codes), F(panels), F(first), F(live_count))
     LAYOUT(Snapshot, F(segments), F(metric), F(segment_count), F(rows), F(dim), F(max_masked),
            F(positions), F(stored_rows), F(stored_positions))
     LAYOUT(Rough, F(cosines), F(first), F(end), F(earlier), F(earlier_count))

@@ -87,3 +87,19 @@ void highest_cosines(const Vectors *vectors, const Probe *probe, Rows rows, floa
         cosines[i] = (sum * query.step + query.error) * scale + FLOAT_ERROR;
     }
 }
+
+void highest_in_panel(Search *s, int32_t panel, float *cosines) {
+    const Panels *panels = s->segment->panels;
+    const f32x16 *scales = (const f32x16 *)(panels->scales + panel * PANEL_ROWS);
+    f32x16 own[PANEL_ROWS / LANES], *highest = (f32x16 *)cosines;
+    round_probes(s);
+    for (const Probe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
+        score_panel(panels, panel, probe->rounded, (float *)own);
+        for (int32_t part = 0; part < PANEL_ROWS / LANES; part++) {
+            /* Below 0, each probe has a weight of its own. */
+            f32x16 least = probe > s->probes ? highest[part] : s->probe_count > 1 ? 0.0f : -1.0f;
+            highest[part] = MAX(least, own[part] + probe->rounded.error * scales[part]);
+        }
+    }
+    count_work(s, (int64_t)s->probe_count * PANEL_ROWS * panels->dim);
+}

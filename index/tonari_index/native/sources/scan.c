@@ -22,11 +22,13 @@ typedef struct {
 } Scan;
 
 /* Lists about `wanted` more rows, and at most 63 over, that might make the page. */
-static int32_t next_rows(const Search *s, Scan *scan, int32_t wanted, int32_t *rows) {
+static int32_t next_rows(Search *s, Scan *scan, int32_t wanted, int32_t *rows) {
     const Rough *rough = scan->rough;
     const int32_t *numbers = s->segment->rows;
     double line = MAX(s->collector.kth_score, scan->floor);
-    bool is_bounded = (rough || !s->scores_by_cosine) && s->query->strategy != COSMUL;
+    bool has_panels = s->segment->panels && s->probe_count && line > -INFINITY;
+    bool is_bounded = (rough || has_panels || !s->scores_by_cosine) && s->query->strategy != COSMUL;
+    float in_panel[PANEL_ROWS];
     int32_t count = 0;
     for (; scan->next < scan->end && count < wanted; scan->next += 64) {
         int64_t first = scan->next, left = MIN(scan->end - first, 64);
@@ -34,7 +36,10 @@ static int32_t next_rows(const Search *s, Scan *scan, int32_t wanted, int32_t *r
                         ~0ull >> (64 - left);
         const float *cosines = rough ? rough->cosines + (first - rough->first) : NULL;
         /* The last few rows are not worth ruling out. */
-        if (bits && left == 64 && is_bounded) bits &= within_reach(s, first, cosines, line);
+        if (bits && left == 64 && is_bounded) {
+            if (has_panels) highest_in_panel(s, first / PANEL_ROWS, in_panel), cosines = in_panel;
+            bits &= within_reach(s, first, cosines, line);
+        }
         for (; bits; bits &= bits - 1) {
             int32_t row = rows[count] = (int32_t)first + __builtin_ctzll(bits);
             count += !numbers || is_eligible(&s->passing, numbers[row]);
