@@ -4,7 +4,7 @@
 
 recall: new items, deletions by region, and rounds of churn, judged by plain NumPy.
 grow:   an index grown from empty, beside one built at once.
-speed:  writes beside Qdrant's engine, queries under pending changes, and a compaction.
+speed:  writes beside Qdrant's engine, and queries after and during them.
 sets:   a million sets of 50 keys.
 """
 
@@ -54,13 +54,18 @@ class Shop:
         self.unit = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
         self.alive = np.zeros(len(vectors), np.bool_)
         self.alive[held] = True
-        self.build_seconds = cpu_seconds(lambda: build(vectors[held], path, keys=held, live=True))
+        build(vectors[held], path, keys=held, live=True)
         self.index = Index.open(path)
 
     def upsert(self, rows: np.ndarray, size: int = 5_000) -> None:
         for start in range(0, len(rows), size):
             self.index.upsert(some := rows[start : start + size], self.vectors[some])
         self.alive[rows] = True
+
+    def settle(self) -> None:
+        """Wait for the compaction that the writes began."""
+        self.index.close()
+        self.index = Index.open(self.path)
 
     def delete(self, rows: np.ndarray) -> None:
         for start in range(0, len(rows), 50_000):
@@ -93,12 +98,6 @@ class Shop:
         return fmean(scores[int(key)] >= scores[best[-1]] - 1e-6 for key, _ in page)
 
 
-def cpu_seconds(work: Callable[[], object]) -> float:
-    start = time.process_time()
-    work()
-    return time.process_time() - start
-
-
 def median_microseconds(cases: Sequence[tuple[Any, Sequence[dict[str, Any]]]]) -> np.ndarray:
     """Time each index on its queries, in turns, and return the medians for a query."""
     rounds = [[seconds_each(it.most_similar, asked) for it, asked in cases] for _ in range(ROUNDS)]
@@ -117,11 +116,13 @@ def recall(vectors: np.ndarray, folder: Path) -> None:
     print("| State | Plain | Near-100 | Near-1000 | The same, at the changed rows | | |")
     print("|---" * 7 + "|")
     shop.upsert(new)
+    shop.settle()
     shop.report("10% new", new)
     compact(shop.path)
     shop.report("Compacted", new)
     for row in shop.rng.choice(order, REGIONS):
         shop.delete(shop.nearest(row, int(0.3 * len(order) / REGIONS)))
+    shop.settle()
     shop.report("30% deleted by region", gone := np.flatnonzero(~shop.alive))
     compact(shop.path)
     shop.report("Compacted", gone)
@@ -129,7 +130,7 @@ def recall(vectors: np.ndarray, folder: Path) -> None:
         size, absent = int(CHURN * len(order)), np.flatnonzero(~shop.alive)
         shop.delete(shop.rng.choice(np.flatnonzero(shop.alive), size, replace=False))
         shop.upsert(shop.rng.choice(absent, size, replace=False))
-        compact(shop.path)
+        shop.settle()
     shop.report(f"After {CHURN_ROUNDS} rounds of churn", gone)
 
 
@@ -138,10 +139,10 @@ def grow(vectors: np.ndarray, folder: Path) -> None:
     shop = Shop(vectors, folder / "at-once", rows)
     build(vectors, folder / "not-live", keys=rows)
     create(folder / "grown", vectors.shape[1])
-    at_once, shop.index = shop.index, Index.open(folder / "grown")
+    at_once, shop.index, shop.path = shop.index, Index.open(folder / "grown"), folder / "grown"
     for some in np.array_split(rows, 20):
         shop.upsert(some)
-        compact(folder / "grown")
+        shop.settle()
     shop.report("Grown from empty", rows)
     indexes = shop.index, at_once, Index.open(folder / "not-live")
     by_key = plain_queries(rows, vectors)
@@ -175,7 +176,7 @@ def speed(vectors: np.ndarray, folder: Path) -> None:
     order = np.random.default_rng(0).permutation(len(vectors))
     new, held = np.split(order, [10_000])
     shop = Shop(vectors, folder / "shop", np.sort(held))
-    still, arriving, small = (shutil.copytree(shop.path, folder / it) for it in "abc")
+    still, arriving = (shutil.copytree(shop.path, folder / it / "shop") for it in "ab")
     writers = {
         "Tonari": shop.index.upsert,
         "Qdrant": qdrant_writer(folder / "flushed", vectors.shape[1]),
@@ -191,6 +192,7 @@ def speed(vectors: np.ndarray, folder: Path) -> None:
             seconds[name] += time.perf_counter() - start
     print("Upserts a second:", {name: round(len(new) / it) for name, it in seconds.items()})
 
+    shop.settle()
     asked, quiet = plain_queries(held, vectors), Index.open(still)
     none, pending = median_microseconds([(quiet, asked), (shop.index, asked)])
     print(f"No change: {none:.0f} us. 10,000 new: {pending:.0f} us ({pending / none:.2f}x)")
@@ -201,12 +203,6 @@ def speed(vectors: np.ndarray, folder: Path) -> None:
         none, busy = median_microseconds([(quiet, asked), (Index.open(arriving), asked)])
         writer.kill()
     print(f"No change: {none:.0f} us. 100 writes a second: {busy:.0f} us ({busy / none:.2f}x)")
-
-    shop.index, half = Index.open(small), len(order) // 200
-    shop.upsert(new[:half])
-    shop.delete(held[:half])
-    spent = cpu_seconds(lambda: compact(small))
-    print(f"Compacting 1%: {spent:.1f} s, {spent / shop.build_seconds:.2f} of a build's CPU time")
 
 
 def fill_sets(path: Path, rows: int) -> None:

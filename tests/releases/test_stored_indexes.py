@@ -6,6 +6,7 @@ Never rebuild these. A new format version adds a folder of its own.
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from tonari_builder import compact
 from tonari_index import Index
 from tonari_index.format.manifest import FORMAT_VERSION
 from tonari_index.index import verify
+from tonari_index.search import planner
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -106,6 +108,22 @@ def test_types_change_in_a_live_index_that_was_stored_before_they_could(tmp_path
         assert Index.open(path).get_attributes("k1") == [values | {"owner": "177"}]
         assert [key for key, _ in Index.open(path).most_similar("k0", where=values)] == ["k1"]
         compact(path)
+
+
+def test_stored_segments_and_their_tail_give_their_pinned_answers(tmp_path):
+    pinned = json.loads((STORED / "segments" / "answers.json").read_text())
+    verify(path := shutil.copytree(STORED / "segments" / "plain", tmp_path / "plain"))
+    with mock.patch.multiple(planner, COST_PER_RESULT=0, COST_PER_LIST=0, MAX_RESCORED=100):
+        assert Index.open(path).most_similar("n7", topn=3).plan == "selector"
+        for _ in range(2):
+            index = Index.open(path)
+            assert (len(index), index.list_keys()[-8:]) == (pinned["count"], pinned["last keys"])
+            assert index.get_attributes(list(pinned["items"])) == list(pinned["items"].values())
+            ledger = index._backend._current.follower.ledger
+            assert sorted(ledger.deleted_keys()) == pinned["deleted"]
+            for case in pinned["cases"]:
+                assert_same_page(index.most_similar(**case["query"]), case["page"])
+            compact(path)
 
 
 def test_a_stored_identity_finds_its_sets_and_log_in_a_shared_store(tmp_path):

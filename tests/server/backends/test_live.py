@@ -3,6 +3,7 @@
 import asyncio
 import re
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy as np
@@ -43,6 +44,25 @@ def test_a_router_agrees_with_the_model(tmp_path):
             machine.connect = lambda _: Client(router.address)
             machine.restart()
             machine.run(30)
+
+
+def test_a_router_sees_no_half_write_while_its_shards_move_to_new_seals(tmp_path):
+    keys = names(5_000)
+    build(clustered(5_000, 4), path := tmp_path / "shop", keys=keys, shards=2, live=True)
+    with shard_servers(path, [0, 1]) as shards, route(*shards) as router:
+        client, folders, seen = Client(router.address), set(), set()
+
+        def write(number):
+            client.update_attributes(keys, [{"round": number}] * len(keys))
+            folders.add((path / "CURRENT").read_text())
+
+        write(0)
+        with ThreadPoolExecutor(1) as pool:
+            writing = pool.submit(lambda: any(write(it) or len(folders) > 8 for it in range(500)))
+            while not writing.done():
+                seen.add(tuple(client.facets("round").values()))
+        assert writing.result()
+    assert seen == {(5_000,)}
 
 
 def test_every_worker_sees_a_write_at_once_and_a_reader_cannot_make_one(tmp_path):
