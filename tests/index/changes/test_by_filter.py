@@ -22,6 +22,7 @@ from tonari._wire.rpcs import filters
 from tonari._wire.rpcs.lookups import LIST_KEYS, RowRange
 from tonari.v1 import search_pb2 as pb
 from tonari_builder import build, compact
+from tonari_builder.live.compaction import seal
 from tonari_index import Index
 from tonari_index.changes import writes
 from tonari_index.changes.log import open_log
@@ -98,6 +99,8 @@ def test_generated_filters_and_writes_get_plain_pythons_answers(tmp_path, door, 
                 write_something(index, items, rng)
             if turn == 8:
                 compact(path)
+            elif turn % 3 == 1:
+                seal(path)
             assert_agrees(index, items, where := random_where(rng, items), rng)
             if len(doomed := passing(items, where)) < 25:
                 assert index.delete(where=where) == len(doomed)
@@ -157,8 +160,8 @@ def test_no_write_or_compaction_makes_pages_skip_or_repeat(tmp_path, shards):
         items = {key: it for key, it in items.items() if key not in gone}
         write_something(index, items, rng)
         throughout = [key for key in throughout if key in items]
-        if turn % 6 == 2:
-            compact(path)
+        if turn % 3 == 2:
+            (seal if turn % 2 else compact)(path)
     assert len(throughout) > 100
     assert [key for key in listed if key in throughout] == throughout
 
