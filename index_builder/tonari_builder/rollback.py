@@ -11,7 +11,7 @@ from tonari.errors import DamagedIndexError, TonariError
 from tonari_builder import publish
 from tonari_builder.carry_over.kept import KeptBuild, kept_builds
 from tonari_builder.live import handover
-from tonari_builder.live.upgrade import upgrade
+from tonari_builder.live.upgrade import join_spaces, upgrade
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import NOTE, checked_head
 from tonari_index.format.directory import Directory
@@ -31,17 +31,21 @@ def rollback(
     sets: str | os.PathLike[str] | None = None,
     report: Callable[[str], None] = lambda note: None,
     force: bool = False,
+    same_space: bool = False,
 ) -> str:
     """Returns to the version before the current one, once it is known to be whole.
 
     A live one takes the changes that came since, and `report` is told of any that it cannot.
-    Without `force`, it is refused if it cannot take the value that an item was last given.
+    Without `force`, it is refused if it cannot take the value that an item was last given. With
+    `same_space`, it takes the upserts even if the builder found that the models differ.
     """
     directory = Directory(path)
     directory.history()
     log = open_log(open_store(directory, sets))
     try:
         upgrade(directory, log.store)
+        if same_space:
+            join_spaces(directory, log.store)
         with ExitStack() as settling, FileLock(directory.path / publish.POINTER_LOCK):
             current, *earlier = directory.history()
             if not earlier:

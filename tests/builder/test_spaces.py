@@ -13,8 +13,11 @@ from harness.programs import HTTP, Server, wait_for
 from tests.samples import names
 from tonari import AsyncClient, Client, UnknownVersionError
 from tonari_builder import BuildError, build, compact, create
+from tonari_builder.live.compaction import seal
 from tonari_builder.rollback import rollback
 from tonari_index import Index
+from tonari_jobs import loading
+from tonari_sources.reader import ItemOptions, ReadOptions
 
 KEYS, LONG_AGO = names(60), "2020-01-01"
 MODEL, OTHER, NOISE = np.random.default_rng(0).standard_normal((3, 60, 24), np.float32)
@@ -145,6 +148,36 @@ def test_with_no_key_to_compare_the_flag_decides_even_after_it_was_forgotten(tmp
     assert "new" in Index.open(tmp_path)
     with pytest.raises(BuildError, match="--same-space cannot hold"):
         shop(tmp_path, MODEL[:, :20], drop_changes=True, same_space=True)
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_forgotten_flag_loses_no_upsert_from_before_or_after(tmp_path, shards):
+    shop(tmp_path, shards=shards)
+    Index.open(tmp_path).upsert("before", NEW)
+    seal(tmp_path)
+    assert "both with --same-space" in verdict(shop(tmp_path, OTHER, replay_since=LONG_AGO))
+    Index.open(tmp_path).upsert("after", NEW)
+    rollback(tmp_path, report=pytest.fail, same_space=True)
+    shop(tmp_path, OTHER, replay_since=LONG_AGO, same_space=True)
+    assert Index.open(tmp_path).list_keys(60) == ["before", "after"]
+    shop(tmp_path, MODEL[:, :20], drop_changes=True)
+    with pytest.raises(BuildError, match="--same-space cannot hold"):
+        rollback(tmp_path, same_space=True)
+
+
+def test_a_command_goes_on_in_a_new_build_only_of_its_space(tmp_path, monkeypatch):
+    shop(path := tmp_path / "shop")
+    (file := tmp_path / "new.txt").write_text("".join(f"{it}{' 1' * 24}\n" for it in "abc"))
+    index, models = Index.open(path, follow=True), iter([MODEL, OTHER])
+
+    def upsert(*given, **more):
+        Index.upsert(index, *given, **more)
+        shop(path, next(models), replay_since=LONG_AGO)
+
+    monkeypatch.setattr(index, "upsert", upsert)
+    monkeypatch.setattr(loading, "ITEMS_PER_CALL", 1)
+    with pytest.raises(UnknownVersionError, match=r"another space.*The first 2 items were written"):
+        loading.upsert_files(index, file, ReadOptions(), None, ItemOptions(), None)
 
 
 def test_the_flag_does_not_reach_back_to_another_model(tmp_path):

@@ -13,6 +13,7 @@ from tonari_sources.reader import ItemOptions, ReadOptions
 IndexDir = Annotated[Path, Argument(metavar="INDEX_DIR", help="The index's directory.")]
 _live = partial(with_flag, panel="Live indexes")
 SETS = _live(None, "Where the key sets and changes are, if not beside it.", variable=True)
+SAME_SPACE = _live(False, "The model is the same, whatever the vectors suggest.")
 
 
 def build(
@@ -51,7 +52,7 @@ def build(
     replay_since: str | None = _live(
         None, "Replay the changes made since the source's export.", "TIME"
     ),
-    same_space: bool = _live(False, "The model is the same, whatever the vectors suggest."),
+    same_space: bool = SAME_SPACE,
 ) -> None:
     """Build an index, and publish it as the directory's current version."""
     options = dict(locals())
@@ -90,9 +91,10 @@ def rollback(
     index_dir: IndexDir,
     sets: str | None = SETS,
     force: bool = with_flag(False, "Even if items lose values of another type, written since."),
+    same_space: bool = SAME_SPACE,
 ) -> None:
     """Return to the previous version. Running servers follow."""
     from tonari_builder.rollback import rollback
 
-    version = rollback(index_dir, sets, remark, force)
+    version = rollback(index_dir, sets, remark, force, same_space)
     print(f"{as_text(index_dir)} is back at version {version}.")

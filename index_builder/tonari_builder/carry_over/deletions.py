@@ -1,7 +1,6 @@
 """Keeping deleted, in a new build, whatever is deleted in the live index."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonari._core.items import ItemChange
 from tonari.errors import DamagedIndexError
 from tonari_builder.carry_over.kept import KeptBuild
 from tonari_builder.carry_over.likeness import SourceVectors
-from tonari_index.changes.log.records import Head, ItemLog, Record
+from tonari_builder.carry_over.logged_keys import last_deleted
+from tonari_index.changes.log.records import Head, ItemLog
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.changes.snapshot.tombstones import write_tombstones
 from tonari_index.format.keys import KeyTable, write_key_table
@@ -88,30 +87,3 @@ def _drop_aliases(folder: Path, table: KeyTable, unwanted: Collection[str]) -> N
     for path in list(folder.glob("keys.*.npy")):
         path.unlink()
     write_key_table(folder, "keys", keys, aliases)
-
-
-def keys_by_action(log: ItemLog, start: int, end: int) -> dict[str, set[str]]:
-    """Gives the keys that were upserted, updated and deleted between two positions."""
-    keys = defaultdict[str, set[str]](set)
-    for change in _changes_between(log, start, end):
-        keys[change.action].update(change.keys)
-    return keys
-
-
-def last_deleted(log: ItemLog, start: int, end: int) -> set[str]:
-    """Gives the keys whose last change between two positions was a deletion."""
-    keys = set[str]()
-    for change in _changes_between(log, start, end):
-        if change.action == "delete":
-            keys.update(change.keys)
-        else:
-            keys.difference_update(change.keys)
-    return keys
-
-
-def _changes_between(log: ItemLog, start: int, end: int) -> Iterator[ItemChange]:
-    while start < end and (entries := log.read(start)[1]):
-        for record in map(Record.decode, entries):
-            if record.start < end:
-                yield record.change
-            start = record.end

@@ -1,18 +1,20 @@
 """Finding which of the kept builds a new one shares its space with."""
 
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from tonari.errors import DamagedIndexError
 from tonari_builder.carry_over.kept import KeptBuild
 from tonari_builder.carry_over.likeness import Likeness, SourceVectors
+from tonari_builder.carry_over.logged_keys import LoggedKeys
 from tonari_index.changes.log.fit import LostLogError
 from tonari_sources.errors import BuildError
 
 # Fewer than this could be alike by chance, where some rows are never trained.
 MIN_LANDMARKS = 8
+_IF_THE_SAME = " If the model is the same, roll back and build again, both with --same-space."
 
 
 class Space(NamedTuple):
@@ -23,7 +25,7 @@ class Space(NamedTuple):
 
 
 def find_space(
-    builds: Sequence[KeptBuild], source: SourceVectors, rewritten: Collection[str], same_space: bool
+    builds: Sequence[KeptBuild], source: SourceVectors, since_export: LoggedKeys, same_space: bool
 ) -> Space:
     """`same_space` overrules what is found of the latest build, and settles any doubt of others."""
     names, notes = list[str](), list[str]()
@@ -39,7 +41,7 @@ def find_space(
                 )
             is_same, why = False, f"it has {other:,} dimensions"
         else:
-            found = compare(source, kept, rewritten)
+            found = compare(source, kept, since_export)
             is_same, why = found.is_same, _in_words(found)
             if same_space and not is_same and (is_latest or not found.compared):
                 is_same, why = True, f"--same-space says so, though {why}"
@@ -47,12 +49,12 @@ def find_space(
             names += kept.space_names
             notes.append(f"In the same space as version {kept.version}: {why}.")
         elif is_latest:
-            cure = " If the model is the same, roll back and pass --same-space." * (own == other)
+            cure = _IF_THE_SAME if own == other else ""
             notes.append(f"In another space than version {kept.version}: {why}.{cure}")
     return Space(list(dict.fromkeys(names)) or [secrets.token_hex(8)], notes)
 
 
-def compare(source: SourceVectors, kept: KeptBuild, rewritten: Collection[str] = ()) -> Likeness:
+def compare(source: SourceVectors, kept: KeptBuild, since_export: LoggedKeys) -> Likeness:
     """Compares with the build's items as they are now, and with what is known of its source."""
     if source.manifest.dimensions != kept.manifest.dimensions:
         return Likeness()
@@ -60,8 +62,9 @@ def compare(source: SourceVectors, kept: KeptBuild, rewritten: Collection[str] =
     now = Likeness()
     # Building again is the cure for a damaged index.
     with suppress(DamagedIndexError, LostLogError):
-        items = [it.view().snapshot.items for it in kept.parts]
-        now = source.like_items(items, by_length, rewritten)
+        moments = [it.follower.moment() for it in kept.parts]
+        rewritten = since_export.of("upsert", max(it.position for it in moments))
+        now = source.like_items([it.snapshot.items for it in moments], by_length, rewritten)
     built = source.like_landmarks(kept.live.landmarks, by_length)
     is_telling = built.is_same and built.compared >= min(MIN_LANDMARKS, now.compared)
     return built if not now.compared or (is_telling and not now.is_same) else now

@@ -12,9 +12,10 @@ from typing import Self
 from tonari.errors import TonariError, quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
-from tonari_builder.carry_over.deletions import LeftOut, deletions_of, keep_deleted, keys_by_action
+from tonari_builder.carry_over.deletions import LeftOut, deletions_of, keep_deleted
 from tonari_builder.carry_over.kept import KeptBuild, kept_builds
 from tonari_builder.carry_over.likeness import SourceVectors
+from tonari_builder.carry_over.logged_keys import LoggedKeys
 from tonari_builder.carry_over.spaces import find_space
 from tonari_builder.identifying import claimed_for_build, store_for_build
 from tonari_builder.live import handover
@@ -136,8 +137,8 @@ class Publisher:
             self._start(head),
         )
         builds = kept_builds(self._directory, self._store)
-        replayed = keys_by_action(self._log, position, head.position)
-        space = find_space(builds, source, replayed["upsert"], self._same_space)
+        replayed = LoggedKeys(self._log, position)
+        space = find_space(builds, source, replayed, self._same_space)
         live = Live(
             position=position,
             stamp=stamp,
@@ -154,7 +155,7 @@ class Publisher:
         left_out = LeftOut()
         if not self._drop_changes:
             deleted = deletions_of(builds, self._log, head)
-            left_out = keep_deleted(source, deleted, replayed["delete"])
+            left_out = keep_deleted(source, deleted, replayed.of("delete", head.position))
         changes = self._notes(head.position - before.built_at, head.position - position)
         notes = [*manifest.notes, *space.notes, *changes, *left_out.notes]
         return replace(
