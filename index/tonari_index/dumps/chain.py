@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from tonari.errors import DamagedIndexError, SetStoreError
-from tonari_index.changes.log.fit import check_fit
+from tonari_index.changes.log.fit import check_fit, readable
 from tonari_index.changes.log.records import END, Head, ItemLog, Record
 from tonari_index.dumps.dump import LogEntry
 from tonari_index.format.directory import Directory
@@ -29,7 +29,7 @@ def chained(
         if not (entries := read(position)):
             raise BrokenChainError(position, "its records end too soon")
         for entry in entries:
-            record = decoded(entry, position)
+            record = decoded(entry.data, position)
             if record.start != position:
                 raise BrokenChainError(position, "a record is missing")
             if stamp not in (None, record.follows):
@@ -44,10 +44,10 @@ def fits(directory: Directory, name: str, log: ItemLog, manifest: Manifest | Non
     """Checks that the log goes on from a version. If not, says no once its folder is replaced."""
     try:
         if live := (manifest := manifest or directory.manifest(name)).live:
-            try:
-                check_fit(directory, manifest, log)
-            except (ValueError, TypeError):
-                raise BrokenChainError(live.position, "a record cannot be decoded") from None
+            # A damaged record would otherwise pass for a store that was set back.
+            for data in log.read(live.position)[1][:1]:
+                decoded(data, live.position)
+            check_fit(directory, manifest, log)
     except (DamagedIndexError, SetStoreError):
         if name in directory.history():
             raise
@@ -81,8 +81,7 @@ def check_end(head: Head, position: int, stamp: str | None) -> None:
         raise BrokenChainError(position, "the last record is not the one that the head names")
 
 
-def decoded(entry: LogEntry, position: int) -> Record:
-    try:
-        return Record.decode(entry.data)
-    except (ValueError, TypeError):
-        raise BrokenChainError(position, "a record cannot be decoded") from None
+def decoded(data: bytes, position: int) -> Record:
+    if (record := readable(data)) is None:
+        raise BrokenChainError(position, "a record cannot be decoded")
+    return record

@@ -48,7 +48,7 @@ def _still_valid(dump: Dump, head: Head, earlier: list[LogPiece]) -> list[LogPie
     if not earlier or not head.trimmed < (last := earlier[-1]).end <= head.position:
         return []
     following = dump.entries(last.end) if last.end < head.position else []
-    if (decoded(following[0], last.end).follows if following else head.stamp) != last.stamp:
+    if (decoded(following[0].data, last.end).follows if following else head.stamp) != last.stamp:
         return []
     valid = [it for it in earlier if it.start >= head.trimmed]
     full = [it for it in valid if size_of(it.blob) >= PIECE_BYTES]
