@@ -5,6 +5,7 @@ import re
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -16,7 +17,10 @@ from tests.redis_server import RedisServer
 from tests.samples import clustered, names
 from tonari import AsyncClient, Client, PermissionDeniedError, SetStoreError
 from tonari_builder import build, create
+from tonari_builder.live.compaction import seal
 from tonari_index import Index
+from tonari_server.backends.catalog import ServedIndex
+from tonari_server.settings import Settings
 
 ONE = np.ones((1, 4))
 
@@ -169,3 +173,14 @@ def test_the_commands(tmp_path):
         "38",
     ]
     assert "--drop-changes" in refusal("build", "new.txt", "shop", cwd=tmp_path)
+
+
+def test_a_shard_still_answers_for_a_position_that_a_seal_has_just_passed(tmp_path):
+    build(clustered(40, 4), path := tmp_path / "shop", keys=names(40), shards=2, live=True)
+    served = ServedIndex(str(path), Settings(shard=0), mock.Mock(), mock.Mock())
+    before = served.current.backend.view().snapshot.items.count
+    Index.open(path).delete(names(40))
+    seal(path)
+    assert served.refresh()
+    views = (served.reaching(served.current, at).backend.view(at) for at in (0, 40))
+    assert [it.snapshot.items.count for it in views] == [before, 0] != [0, 0]
