@@ -93,6 +93,18 @@ def test_deletions_outlast_a_store_that_was_set_back_and_written_to(path, store,
     assert gone(second) == gone(later) == {"k4"}
 
 
+def test_a_writer_remembers_what_the_store_lost_the_moment_it_had_taken_it(path, store):
+    index, kind = Index.open(path, sets=store), type(log_of(path, store))
+
+    def append(*given, real=kind.append):
+        with set_back(store):
+            return real(*given)
+
+    with mock.patch.object(kind, "append", append):
+        assert index.delete("k1") == 1
+    assert gone(index) == gone(Index.open(path, sets=store)) == {"k1"}
+
+
 def test_a_reader_with_too_much_to_remember_still_puts_back_its_deletions(path, store):
     with mock.patch("tonari_index.changes.log.trail.MAX_KEPT_BYTES", 200):
         index = Index.open(path, sets=store)

@@ -69,6 +69,25 @@ def test_redis_as_it_comes_returns_from_its_snapshot(tmp_path):
             assert gone(Index.open(path, sets=url)) == {"k1", "k2", "k3"}
 
 
+def test_a_worker_cut_off_from_redis_does_not_undo_a_clients_own_deletion(tmp_path, redis):
+    path = shop(tmp_path / "shop", sets=redis.url)
+    with Endpoint(redis.port) as near:
+        both = [[path, "--sets", url] for url in (near.url, redis.url)]
+        with replicas(*both, transport="http") as (cut_off, other):
+            near.close()
+            wait_for(lambda: "is not following" in cut_off.server.log)
+            Client(other.address).delete("k0")
+            assert gone(Client(cut_off.address)) == set()
+            writer = Client([other.address, cut_off.address])
+            wait_for(lambda: deletes(writer, "k1"))
+            assert [gone(writer) for _ in range(20)] == [{"k0", "k1"}] * 20
+
+
+def deletes(client, key):
+    with suppress(SetStoreError):
+        return client.delete(key)
+
+
 def test_redis_restarts_empty_under_servers_on_a_read_only_volume(tmp_path, monkeypatch):
     if os.geteuid() == 0:
         # Without this capability, root is bound by file modes like anyone else.
@@ -146,6 +165,16 @@ class Endpoint(ExitStack):
         self.port, listener = port, self.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.url = f"redis://127.0.0.1:{listener.getsockname()[1]}"
         threading.Thread(target=self._accept, args=[listener], daemon=True).start()
+
+    def enter_context(self, opened):
+        # Closing alone would not wake a thread that waits on the socket.
+        super().enter_context(opened)
+        self.callback(self._shut, opened)
+        return opened
+
+    def _shut(self, opened):
+        with suppress(OSError):
+            opened.shutdown(socket.SHUT_RDWR)
 
     def _accept(self, listener):
         with suppress(OSError):

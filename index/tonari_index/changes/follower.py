@@ -1,6 +1,7 @@
 """Keeping up with the log, for one segment."""
 
 import functools
+import math
 import os
 import threading
 import time
@@ -10,7 +11,7 @@ from contextlib import suppress
 
 from tonari.errors import NewerFormatError, TonariError
 from tonari_index.changes.log.fit import LostLogError, continues, lost, missing, readable
-from tonari_index.changes.log.mending import mend
+from tonari_index.changes.log.mending import SETTLING_SECONDS, mend
 from tonari_index.changes.log.records import END, Head, ItemLog, Reader, Record
 from tonari_index.changes.log.trail import Trail
 from tonari_index.changes.snapshot.ledger import Ledger, Moment
@@ -42,6 +43,7 @@ class Follower:
         self.fault: TonariError | None = None
         """Why it is not keeping up, if it is not."""
         self._caught_up_at, self._unasked_bytes = time.monotonic(), 0
+        self._failed_at = -math.inf
         self.catch_up()
         self.stay_awake()
 
@@ -54,6 +56,12 @@ class Follower:
     @property
     def is_resting(self) -> bool:
         return self._unasked_bytes > MAX_UNASKED_BYTES and not self.fault
+
+    def may_lack(self, position: int) -> bool:
+        """Says whether it is short of a position that other workers may have, as in an outage."""
+        # A store that is back may have forgotten something, which they are about to put back.
+        is_in_doubt = self.fault or time.monotonic() < self._failed_at + SETTLING_SECONDS
+        return bool(is_in_doubt) and self.ledger.mark[0] < position
 
     def stay_awake(self) -> None:
         self._unasked_bytes = 0
@@ -115,10 +123,15 @@ class Follower:
                     self.fault, self._caught_up_at = self.lost, time.monotonic()
                     return head
         except TonariError as error:
-            self.fault = _afresh(error)
+            self.fault, self._failed_at = _afresh(error), time.monotonic()
             if isinstance(error, LostLogError | NewerFormatError):
                 self.lost = self.fault
             raise
+
+    def take_own(self, entry: bytes, start: int) -> None:
+        """Applies a record that the log has acknowledged, unless it has been read back."""
+        if self.ledger.mark[0] == start:
+            self._apply([Record.decode(entry)], [entry])
 
     def _apply(self, records: list[Record], entries: list[bytes]) -> None:
         with self._lock:

@@ -74,8 +74,14 @@ class LogWriter:
         # A shard must not wait here, since the write that it waits for may be next in its queue.
         if self._manifest.shards and log.is_held_against(change.write_id):
             return NOT_YET
+        prepared: list[PendingWrite] = []
+
+        def prepare(read: Reader) -> PendingWrite:
+            prepared[:] = [self._prepare(change, read)]
+            return prepared[0]
+
         try:
-            written = log.append(change.write_id, lambda read: self._prepare(change, read))
+            written = log.append(change.write_id, prepare)
         except _OvertakenError:
             log.hold(change.write_id, min(change.hold_seconds, MAX_HOLD))
             return NOT_YET
@@ -85,6 +91,10 @@ class LogWriter:
             if head.id and not self._is_noted:
                 write_note(self._directory, log, head)
                 self._is_noted = True
+        for own in prepared:
+            if own.entry and own.after.position == written.position:
+                # If the store has just gone, this worker is the only one to know of the write.
+                self._follower.take_own(own.entry, own.start)
         return written._replace(space=self._spaces[0])
 
     def _check_vectors(self, keys: list[str], vectors: Floats) -> None:

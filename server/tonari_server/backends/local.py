@@ -124,7 +124,12 @@ class LocalAnswerer:
             except LostLogError:
                 yield (read_in := lanes.LOADS)
                 with _as_outage():
-                    backend = served.regain(version).backend.view(at, least)
+                    backend = (opened := served.regain(version)).backend.view(at, least)
+            if least and any(it.follower.may_lack(least) for it in live_parts(opened.backend)):
+                raise UnavailableError(
+                    f"This worker lacks a write that the caller has made to {served.name}, and its "
+                    f"store is out of reach or has only just come back. Try again."
+                )
         else:
             backend = opened.backend.view()
         dimensions = opened.limiter.size.dimensions
