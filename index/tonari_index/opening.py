@@ -90,10 +90,14 @@ def is_lost(backend: LocalBackend) -> bool:
     return any(it.follower.lost for it in live_parts(backend))
 
 
-def leave(backend: LocalBackend) -> None:
-    """Before other files take its place, it puts back in the log what only it may still know."""
-    for part in live_parts(backend)[:1]:
-        part.follower.mend_log()
+def succeeding(old: LocalBackend, open_new: Callable[[], LocalBackend]) -> LocalBackend:
+    """Opens what replaces a backend, and loses none of the changes that only that one may know."""
+    trails = [it.follower.mend_log() for it in live_parts(old)[:1]]
+    new = open_new()
+    for trail, part in zip(trails, live_parts(new), strict=False):
+        if trail:
+            part.follower.succeed(trail)
+    return new
 
 
 def each_part(directory: Directory, stored_as: str, sets: SetStore) -> Iterator[LocalBackend]:
@@ -187,8 +191,7 @@ class Following:
         # A version that the directory no longer keeps stays open, as it is.
         is_new = stored_as != self._stored_as or is_lost(self._current)
         if is_new and stored_as in self._directory.history():
-            leave(self._current)
-            opened = self._opener(stored_as, previous=self._current)
+            opened = succeeding(old := self._current, lambda: self._opener(stored_as, previous=old))
             if opened.version != self.version:
                 self._previous_until = time.monotonic() + GRACE_SECONDS
                 self._previous = self._current

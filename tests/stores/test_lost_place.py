@@ -2,7 +2,7 @@
 
 import shutil
 import sqlite3
-from contextlib import closing
+from contextlib import ExitStack, closing
 from unittest import mock
 
 import pytest
@@ -23,6 +23,7 @@ from tonari_builder import compact
 from tonari_index import Index
 from tonari_index.changes import follower
 from tonari_index.changes.log import open_log
+from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.format.directory import Directory
 from tonari_index.sets import open_store
 
@@ -103,6 +104,22 @@ def test_a_writer_remembers_what_the_store_lost_the_moment_it_had_taken_it(path,
     with mock.patch.object(kind, "append", append):
         assert index.delete("k1") == 1
     assert gone(index) == gone(Index.open(path, sets=store)) == {"k1"}
+
+
+def test_nothing_is_forgotten_if_the_store_is_set_back_while_new_files_are_opened(path, store):
+    index, setting_back = Index.open(path, sets=store), ExitStack()
+    index.delete("k1")
+    with mock.patch("tonari_index.opening.stat_of", return_value=None):
+        compact(path, sets=store)
+        setting_back.enter_context(set_back(store))
+        index.delete("k2")
+
+    def open_files(*given, real=Stack.open):
+        setting_back.close()
+        return real(*given)
+
+    with mock.patch.object(Stack, "open", open_files):
+        assert gone(index) == {"k1", "k2"}
 
 
 def test_a_reader_with_too_much_to_remember_still_puts_back_its_deletions(path, store):

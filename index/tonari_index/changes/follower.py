@@ -21,6 +21,8 @@ POLL_SECONDS = 0.02
 PAUSED_SECONDS = 1.0
 # One that no one asks stops reading after so much, since newer files will hold it by then.
 MAX_UNASKED_BYTES = 32 << 20
+# Writes that began on a replaced follower may still end on it for this long.
+INHERITED_SECONDS = 2.0
 # For the calls that a router, or a long listing, holds to one position.
 KEPT_SNAPSHOTS = 4
 
@@ -37,6 +39,8 @@ class Follower:
         self._start_afresh()
         self._first = self.ledger.mark[0]
         self.trail = Trail(head.id, *self.ledger.mark, head.version)
+        self._inherited: Trail | None = None
+        self._inherited_until = 0.0
         self.lost: TonariError | None = None
         """Why it can never catch up, if it cannot."""
         self._process, self._lock = 0, threading.Lock()
@@ -108,6 +112,7 @@ class Follower:
         try:
             while True:
                 known, mark = self.trail.log_id, self.ledger.mark
+                owed = inherited.mark if (inherited := self._inherited) else None
                 head, entries = (read or self.log.read)(mark[0])
                 if known and head.id != known:
                     raise missing(self.log, head)
@@ -120,6 +125,10 @@ class Follower:
                 if records:
                     self._apply(records, entries)
                 if self.ledger.mark[0] >= head.position:
+                    if owed and self.trail.lacks(*owed):
+                        raise lost(self.log, head, owed[0])
+                    if owed and time.monotonic() > self._inherited_until:
+                        self._inherited = None
                     self.fault, self._caught_up_at = self.lost, time.monotonic()
                     return head
         except TonariError as error:
@@ -152,13 +161,29 @@ class Follower:
         self._state = ledger, functools.lru_cache(KEPT_SNAPSHOTS)(ledger.moment)
         self._is_half_applied = False
 
-    def mend_log(self) -> None:
-        """Tells the store again whatever it has forgotten of what this has read."""
-        if not self.lost and continues(*(mark := self.trail.mark), *self.log.read(mark[0])):
-            return
-        with self._lock:
-            trail = self.trail.copy()
-        mend(self.log.store.binding.directory, self.log, trail)
+    def mend_log(self) -> Trail | None:
+        """Tells the store again whatever it has forgotten of what this has read.
+
+        Gives the trail for a successor to hold the log to, unless the log has left it for good.
+        """
+        for trail in filter(None, (self._inherited, self.trail)):
+            if not (is_held := self._is_in_log(trail)):
+                with self._lock:
+                    copied = trail.copy()
+                mend(self.log.store.binding.directory, self.log, copied)
+                is_held = self._is_in_log(trail)
+        return self.trail if is_held else None
+
+    def succeed(self, trail: Trail) -> None:
+        """Takes over from a follower that may know of more, if the store fails at this moment."""
+        if trail.log_id == self.trail.log_id:
+            self._inherited, self._inherited_until = trail, time.monotonic() + INHERITED_SECONDS
+            self.poll()
+
+    def _is_in_log(self, trail: Trail) -> bool:
+        position, stamp = trail.mark
+        head, entries = self.log.read(position)
+        return head.id == trail.log_id and continues(position, stamp, head, entries)
 
     def _start_in_this_process(self) -> None:
         """Starts following here, since a forked child has none of its parent's threads or locks."""

@@ -29,7 +29,7 @@ from tonari_index.changes.compactor import Compactor
 from tonari_index.format.directory import VERSION_NAME, Directory
 from tonari_index.format.files import Stamps, damaged
 from tonari_index.format.layout import folder_name
-from tonari_index.opening import LocalBackend, is_lost, leave, live_parts, open_version
+from tonari_index.opening import LocalBackend, is_lost, live_parts, open_version, succeeding
 from tonari_index.sets import open_store, unadopted
 from tonari_server.admission.limits import Limiter
 from tonari_server.backends.overwrites import WriteAlarm
@@ -146,11 +146,11 @@ class ServedIndex:
                 if name == self.current.stored_as and not is_lost(self.current.backend):
                     self._failure = ""
                 elif name != self._failed_version or now >= self._retry_at:
-                    leave(self.current.backend)
                     sound = (it for it, _ in self._retired.values() if not is_lost(it.backend))
-                    kept = (it for it in sound if it.stored_as == name)
+                    if kept := next((it for it in sound if it.stored_as == name), None):
+                        succeeding(self.current.backend, lambda: kept.backend)
                     opener = partial(self._open, previous=self.current.backend)
-                    self._switch(next(kept, None) or self._directory.with_current(opener))
+                    self._switch(kept or self._directory.with_current(opener))
             except Exception as error:
                 self._failed(name, error)
             self._keep_up()
@@ -208,7 +208,10 @@ class ServedIndex:
             self._alarm.watch(parent)
         # Taken before the check, so that no write can fall between the two.
         stamps = Stamps(paths)
-        backend = open_version(self._directory, version, self._sets, shard, engine, previous)
+        opener = partial(
+            open_version, self._directory, version, self._sets, shard, engine, previous
+        )
+        backend = succeeding(previous, opener) if previous else opener()
         if not (previous and manifest.live):
             self._claim_store()
         if path := stamps.overwritten():

@@ -28,6 +28,13 @@ class Trail:
         new.stamps, new.entries, new.deleted = {**self.stamps}, [*self.entries], {**self.deleted}
         return new
 
+    def lacks(self, position: int, stamp: str) -> bool:
+        """Says whether it is known not to hold the record that ends there with that stamp."""
+        if position > self.mark[0]:
+            return True
+        is_kept = self.room >= 0 and position >= next(iter(self.stamps))
+        return is_kept and self.stamps.get(position) != stamp
+
     def keep_no_records(self) -> None:
         self.room, self.entries, self.stamps = -1, [], dict([min(self.stamps.items())])
 
