@@ -355,13 +355,14 @@ def test_few_tasks_are_in_flight(bulk, monkeypatch):
 
 
 def test_a_set_that_vanishes_fails_the_job(bulk, shop, tmp_path, monkeypatch):
-    index = Index.open(shop, sets=tmp_path / "sets.db")
+    copy = shutil.copytree(shop, tmp_path / "copy", ignore=shutil.ignore_patterns("STORE"))
+    index = Index.open(copy, sets=tmp_path / "sets.db")
     index.replace_set("brief", "k1")
     pool = Lazy(lambda: pool.waiting == 0 and index.delete_set("brief"))
     monkeypatch.setattr(bulk_run, "QUERIES_PER_TASK", 30)
     monkeypatch.setattr(bulk_run, "executor", lambda _: nullcontext(pool))
     with pytest.raises(UnknownSetError):
-        bulk("o.csv", "--sets", "sets.db", "--exclude-set", "brief")
+        bulk("o.csv", "--sets", "sets.db", "--exclude-set", "brief", index=copy)
     assert not list(tmp_path.glob("*o.csv*"))
 
 

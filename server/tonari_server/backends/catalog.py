@@ -31,6 +31,7 @@ from tonari_index.format.files import Stamps, damaged
 from tonari_index.format.layout import folder_name
 from tonari_index.opening import LocalBackend, is_lost, live_parts, open_version, succeeding
 from tonari_index.sets import open_store, unadopted
+from tonari_index.sets.store import SetStore
 from tonari_server.admission.limits import Limiter
 from tonari_server.backends.overwrites import WriteAlarm
 from tonari_server.observe.logs import log
@@ -77,7 +78,9 @@ class ServedIndex:
         self.compactor = Compactor(self._directory, settings.sets, log.error, settings.compact)
         self.current = self._first(earlier)
         self._announce()
-        if advice := unadopted(self._sets, settings.sets):
+        # By a connection that then closes, since a server may never be asked for a set.
+        _claim(store := open_store(self._directory, settings.sets, self._sets.binding.identity))
+        if advice := unadopted(store, settings.sets):
             log.warning("%s", advice)
 
     @property
@@ -212,8 +215,8 @@ class ServedIndex:
             open_version, self._directory, version, self._sets, shard, engine, previous
         )
         backend = succeeding(previous, opener) if previous else opener()
-        if not (previous and manifest.live):
-            self._claim_store()
+        if previous and not manifest.live:
+            _claim(self._sets)
         if path := stamps.overwritten():
             raise damaged(path, "is being written to")
         self._stamps = (*(it for it in self._stamps if it[0]()), (weakref.ref(backend), stamps))
@@ -226,12 +229,6 @@ class ServedIndex:
         shape = manifest.most_rows, manifest.dimensions
         size = IndexSize(*shape, flat, len(manifest.kinds), manifest.metric)
         return OpenVersion(backend, Limiter(self._settings.limits, size), version)
-
-    def _claim_store(self) -> None:
-        if not (binding := self._sets.binding).is_beside:
-            binding.claim_if_reachable()
-        else:
-            binding.check()
 
     def _switch(self, new: OpenVersion) -> None:
         old, was_lost = self.current.backend.version, is_lost(self.current.backend)
@@ -315,6 +312,14 @@ class Catalog:
     def stop_compacting(self) -> None:
         for served in self.served.values():
             served.compactor.stop()
+
+
+def _claim(store: SetStore) -> None:
+    """Tells the directory of a server's store, or refuses one that is not the index's."""
+    if store.binding.is_beside:
+        store.binding.check()
+    else:
+        store.binding.claim_if_reachable()
 
 
 def shard_name(index: str, shard: int, shards: int) -> str:
