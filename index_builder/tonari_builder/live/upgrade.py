@@ -19,8 +19,8 @@ from tonari_builder.carry_over.logged_keys import LoggedKeys, last_deleted
 from tonari_builder.carry_over.spaces import compare
 from tonari_builder.live.drafts import Draft, OpenBuild
 from tonari_index.changes.log import open_log
-from tonari_index.changes.log.note import checked_head
-from tonari_index.changes.log.records import Head, ItemLog
+from tonari_index.changes.log.note import checked_head, identified
+from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.changes.snapshot.tombstones import write_tombstones
 from tonari_index.format.directory import Directory
 from tonari_index.format.layout import by_owner
@@ -106,4 +106,7 @@ def _is_like(
 def _store(build: KeptBuild, folder: Path, same_space: Sequence[KeptBuild]) -> None:
     space, *others = dict.fromkeys(name for it in (build, *same_space) for name in it.space_names)
     live = replace(build.live, version=build.version, space=space, spaces=others)
-    publish.substitute(build.directory, build.name, folder, replace(build.manifest, live=live))
+    manifest, log = replace(build.manifest, live=live), open_log(build.store)
+    if not live.log and (head := log.read(END)[0]).id:
+        manifest = identified(manifest, log, head)
+    publish.substitute(build.directory, build.name, folder, manifest)
