@@ -29,7 +29,7 @@ from tonari_index.changes.compactor import LOCK
 from tonari_index.changes.locks import is_locked
 
 DIMENSIONS, BASE_ROWS, ITEMS_PER_CALL = 128, 40_000, 1_000
-QUERY_SECONDS, QUERIES_PER_RECALL, EXCLUDED = 0.04, 25, 100
+QUERY_SECONDS, QUERIES_PER_RECALL, EXCLUDED = 0.04, 16, 100
 ROUNDS, QUERIES, AT_REST_SECONDS = 5, 300, 12
 
 
@@ -81,7 +81,7 @@ def timed(index: Client | Index, vector: np.ndarray) -> float:
 
 def recalls(client: Client, vector: np.ndarray) -> list[float]:
     """Give the recall of a plain page, and of one past the nearest. A batch has one snapshot."""
-    nearest = [key for key, _ in client.most_similar(vector, topn=EXCLUDED)]
+    nearest = [key for key, _ in client.most_similar(vector, topn=EXCLUDED, exact=True)]
     asked = [
         Query([vector], exclude=it, exact=exact) for it in ([], nearest) for exact in (False, True)
     ]

@@ -35,13 +35,15 @@ static bool budget_for_lists(const Search *s, Budget *budget) {
     double strictness = query->strictness;
     if (!s->segment->lists || strictness > costs->max_strictness) return false;
     int32_t rows = s->segment->vectors->rows, eligible = s->eligible.estimated_count;
-    int32_t ineligible = rows - eligible;
+    int32_t ineligible = rows - eligible, listed = s->segment->live_count;
     for (int32_t number = 1; number < s->snapshot->segment_count; number++) {
         const Segment *later = s->snapshot->segments[number];
         int64_t living = later->codes ? later->live_count : 0;
         int32_t passing = (int32_t)(living * s->passing.estimated_count / s->snapshot->rows);
-        eligible += passing, ineligible += living - passing;
+        eligible += passing, ineligible += living - passing, listed += living;
     }
+    /* The rule knows lists as full as the first segment's. Fuller ones hide as many more rows. */
+    if (listed > rows) strictness *= (double)listed / rows;
     if (query->terms.count && !(strictness *= costs->boosted_strictness)) return false;
     double scan = eligible * (s->eligible.bitmap ? costs->selected : costs->in_order);
     if (scan <= costs->lists + s->collector.capacity * costs->per_result) return false;

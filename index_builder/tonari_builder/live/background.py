@@ -17,7 +17,9 @@ from tonari_sources.progress import silently
 # Starting again costs about a second of the processor's time.
 IDLE_SECONDS = 5.0
 # Queries come first. If it falls behind, writers wait.
-NICENESS = 10
+NICENESS = 5
+# A seal lets go of the GIL thousands of times, and must not wait long for a merge to give it back.
+SWITCH_SECONDS = 0.0002
 
 
 def run(directory: Directory, sets: str | None, should_finish: threading.Event) -> None:
@@ -50,6 +52,7 @@ def _main() -> None:
     report = os.dup(1)
     os.dup2(2, 1)
     os.nice(NICENESS)
+    sys.setswitchinterval(SWITCH_SECONDS)
     try:
         run(Directory(path), sets, asked)
     except Exception as error:
