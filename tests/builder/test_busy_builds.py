@@ -98,3 +98,16 @@ def test_a_store_that_is_set_back_to_before_a_rollback_takes_writes_again(tmp_pa
         Index.open(tmp_path).delete("k1")
     compact(tmp_path)
     assert Index.open(tmp_path).delete("k1") == 1
+
+
+def test_a_store_that_is_set_back_after_a_rollback_is_mended_from_that_builds_files(tmp_path):
+    for _ in range(2):
+        shop(tmp_path)
+    index, saved = Index.open(tmp_path, follow=True), SavedFile(tmp_path)
+    index.delete("k0")
+    compact(tmp_path)
+    index.delete("k1")
+    rollback(tmp_path)
+    index.delete("k2")
+    saved.put_back()
+    assert index.list_keys() == Index.open(tmp_path).list_keys() == KEYS[3:]

@@ -166,13 +166,17 @@ class Follower:
 
         Gives the trail for a successor to hold the log to, unless the log has left it for good.
         """
-        for trail in filter(None, (self._inherited, self.trail)):
+        trails = filter(None, (self._inherited, self.trail))
+        # After a rollback or a replay, its own reaches further back, as the log then must.
+        for trail in sorted(trails, key=lambda it: it.start):
             if not (is_held := self._is_in_log(trail)):
                 with self._lock:
                     copied = trail.copy()
                 mend(self.log.store.binding.directory, self.log, copied)
                 is_held = self._is_in_log(trail)
-        return self.trail if is_held else None
+            if trail is self.trail:
+                held = trail if is_held else None
+        return held
 
     def succeed(self, trail: Trail) -> None:
         """Takes over from a follower that may know of more, if the store fails at this moment."""

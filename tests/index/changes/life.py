@@ -86,6 +86,8 @@ class Life(Machine):
             self.go_on_in(path)
 
     def copy(self):
+        # This waits for any compaction, which would remove files while they are copied.
+        self.restart()
         path, without_log = self.new_path(), shutil.ignore_patterns("sets.sqlite*")
         shutil.copytree(self.path, path, ignore=without_log)
         with pytest.raises(SetStoreError):

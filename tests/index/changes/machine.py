@@ -2,6 +2,7 @@
 
 import json
 import random
+import warnings
 from datetime import UTC, datetime
 
 import numpy as np
@@ -195,7 +196,9 @@ class Machine:
         name = self.random.choice(["small", "large"])
         add, remove = self.some([*KEYS, *ALIASES], 40), self.some(KEYS, 10)
         add, remove = add + STRANGERS * (name == "large"), set(remove) - set(add)
-        self.index.update_set(name, add, list(remove))
+        # A few keys may all be deleted ones, of which it warns.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            self.index.update_set(name, add, list(remove))
         self.sets[name] = (self.sets.get(name, set()) | set(add)) - remove
 
     def seal(self):

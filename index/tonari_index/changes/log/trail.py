@@ -13,7 +13,7 @@ class Trail:
     """The records since a version's files were written. One thread at a time adds to it."""
 
     def __init__(self, log_id: str, position: int, stamp: str, version: str) -> None:
-        self.log_id, self.version = log_id, version
+        self.log_id, self.version, self.start = log_id, version, position
         self.mark = position, stamp
         """The end and the stamp of the last record read."""
         self.stamps = {position: stamp}
