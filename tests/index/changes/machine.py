@@ -284,7 +284,7 @@ class Machine:
             assert rollback(self.path, self.store, force=force) == earlier.version
         except (BuildError, SetStoreError) as error:
             may_have_twin = earlier.has_upserted_alias and "aliases in another shard" in str(error)
-            if may_have_twin or (earlier.may_be_cut_off and "reaches back" in str(error)):
+            if may_have_twin or (earlier.may_be_cut_off and "this earlier build" in str(error)):
                 return
             raise
         self.hand_over(self.builds[:-1], self.model.built_at)
