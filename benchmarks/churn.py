@@ -1,11 +1,11 @@
 """Write to a default server for a long time, and see what that does to it. It needs Linux.
 
-    python -m benchmarks.churn VECTORS.npy FOLDER [--keys N] [--upserts N] [--rate N]
+    python -m benchmarks.churn VECTORS.npy FOLDER [--keys N] [--upserts N] [--rate N] [--built]
 
-The vectors are synthetic ones of 128 dimensions, made from the real ones. The index starts empty.
-Each key is written once, and then keys are drawn at random. Meanwhile the same queries go in turn
-to this server and to one of an index that was built at once. FOLDER keeps the vectors and that
-index for the next run.
+The vectors are synthetic ones of 128 dimensions, made from the real ones. The index starts empty
+and each key is written once, unless it starts `--built`. Then keys are drawn at random. Meanwhile
+the same queries go in turn to this server and to one of an index that was built at once. FOLDER
+keeps the vectors and that index for the next run.
 """
 
 import argparse
@@ -29,7 +29,7 @@ from tonari_index.changes.compactor import LOCK
 from tonari_index.changes.locks import is_locked
 
 DIMENSIONS, BASE_ROWS, ITEMS_PER_CALL = 128, 40_000, 1_000
-QUERY_SECONDS, QUERIES_PER_RECALL, EXCLUDED = 0.04, 16, 100
+QUERY_SECONDS, QUERIES_PER_RECALL, EXCLUDED = 0.005, 100, 100
 ROUNDS, QUERIES, AT_REST_SECONDS = 5, 300, 12
 
 
@@ -46,23 +46,25 @@ def prepare(source: Path, folder: Path, keys: int, upserts: int) -> np.ndarray:
     return rows
 
 
-def calls(keys: int, upserts: int) -> Iterator[tuple[int, np.ndarray]]:
+def calls(given: argparse.Namespace) -> Iterator[tuple[int, np.ndarray]]:
     """Yield each call's first row, and its keys."""
     rng = np.random.default_rng(0)
-    for start in range(0, upserts, ITEMS_PER_CALL):
-        if start < keys:
+    for start in range(0, given.upserts, ITEMS_PER_CALL):
+        if start < given.keys and not given.built:
             yield start, np.arange(start, start + ITEMS_PER_CALL)
         else:
-            yield start, rng.choice(keys, ITEMS_PER_CALL, replace=False)
+            # A build has the first rows, so they come last here.
+            first = (start + given.keys * given.built) % given.upserts
+            yield first, rng.choice(given.keys, ITEMS_PER_CALL, replace=False)
 
 
 def write(address: str, rows: Path, given: argparse.Namespace, done: object) -> None:
     """A refusal ends this process, and so the benchmark."""
     client, vectors, began = Client(address), np.load(rows, "r"), time.monotonic()
-    for start, keys in calls(given.keys, given.upserts):
-        time.sleep(max(began + start / given.rate - time.monotonic(), 0))
+    for start, keys in calls(given):
+        time.sleep(max(began + done.value / given.rate - time.monotonic(), 0))
         client.upsert(keys, vectors[start : start + ITEMS_PER_CALL])
-        done.value = start + ITEMS_PER_CALL
+        done.value += ITEMS_PER_CALL
 
 
 def from_proc(pid: int, file: str, field: str) -> int:
@@ -129,8 +131,8 @@ def watch(live: Server, built: Server, rows: np.ndarray, given: argparse.Namespa
 
 def at_rest(path: Path, built: Path, rows: np.ndarray, given: argparse.Namespace) -> None:
     """Judge the index by NumPy, and time it in this process."""
-    latest = np.empty(given.keys, np.int64)
-    for start, keys in calls(given.keys, given.upserts):
+    latest = np.arange(given.keys)
+    for start, keys in calls(given):
         latest[keys] = np.arange(start, start + len(keys))
     unit = rows[latest]
     unit /= np.linalg.norm(unit, axis=1, keepdims=True)
@@ -155,11 +157,13 @@ def main() -> None:
     parser.add_argument("--keys", type=int, default=1_000_000)
     parser.add_argument("--upserts", type=int, default=5_000_000)
     parser.add_argument("--rate", type=float, default=10_500, help="the most upserts a second")
+    parser.add_argument("--built", action="store_true")
     given = parser.parse_args()
     rows = prepare(given.vectors, given.folder, given.keys, given.upserts)
     shutil.rmtree(path := given.folder / "live", ignore_errors=True)
-    create(path, DIMENSIONS)
-    with Server(path) as live, Server(built := given.folder / f"built-{given.keys}") as other:
+    built = given.folder / f"built-{given.keys}"
+    shutil.copytree(built, path) if given.built else create(path, DIMENSIONS)
+    with Server(path) as live, Server(built) as other:
         began = time.monotonic()
         watch(live, other, rows, given)
         print(f"In all: {given.upserts / (time.monotonic() - began):,.0f} upserts a second.")

@@ -16,6 +16,13 @@ S = TypeVar("S", Sequence[Any], NDArray[Any])
 
 # Each may hold a block of scores from a matrix product.
 MAX_THREADS = 8
+_spare_cores = 0
+
+
+def leave_a_core() -> None:
+    """For a process beside a server, whose queries would otherwise wait for a core each time."""
+    global _spare_cores
+    _spare_cores = 1
 
 
 @contextmanager
@@ -33,5 +40,7 @@ def batches(items: S, size: int) -> list[S]:
 
 
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(core_count(), MAX_THREADS)) as pool:
+    if (count := min(core_count() - _spare_cores, MAX_THREADS)) <= 1 and _spare_cores:
+        return list(map(work, items))
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(count) as pool:
         return list(pool.map(work, items))

@@ -18,12 +18,14 @@ MAX_ROWS = 2**31 - 1
 # Elsewhere a pair's number may be meant as a weight, which must not be dropped in silence.
 _TAKE_PAGES = ("exclude", "allow", "add", "remove")
 _SCORES = (float, np.floating)
+# Asking an abstract class takes ten times as long.
+_INTEGERS = (int, np.integer, Integral)
 
 
 def as_key(value: object, field: str) -> str:
     if isinstance(value, str):
         return _encodable(str.__str__(value), field)
-    if isinstance(value, Integral) and not isinstance(value, bool):
+    if isinstance(value, _INTEGERS) and not isinstance(value, bool):
         return str(int(value))
     remedy = "Pass keys as strings or ints"
     if isinstance(value, float | np.floating):

@@ -135,7 +135,8 @@ class Compactor:
                 bufsize=0,
                 pass_fds=[held.fileno()],
                 env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,
+                # Ctrl-C is for its parent. In a new session, Linux would ignore its low priority.
+                process_group=0,
             )
         assert process.stdin
         # By pipe, since a URL may hold a password. The process ends with the pipe.

@@ -62,6 +62,8 @@ class TrainingDrift:
     """How many rows shared a row's list when they were trained; 0 until a merge looks."""
     error: float = 0
     """The mean squared distance of a row from its centroid then; likewise."""
+    measured: list[float] = field(default_factory=list)
+    """The number of rows, their crowding and their error, when a merge last measured recall."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 
+from tonari_builder import threads
 from tonari_builder.live.compaction import POLL_SECONDS, Compaction, compacting
 from tonari_index.changes.compactor import WANTED
 from tonari_index.changes.locks import is_locked
@@ -52,6 +53,7 @@ def _main() -> None:
     report = os.dup(1)
     os.dup2(2, 1)
     os.nice(NICENESS)
+    threads.leave_a_core()
     sys.setswitchinterval(SWITCH_SECONDS)
     try:
         run(Directory(path), sets, asked)

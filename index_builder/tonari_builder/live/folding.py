@@ -24,7 +24,7 @@ from tonari_index.native.kernel import Rows
 from tonari_index.search.keyed import USERS
 
 # Once this share of the rows has come or gone, a spot check of recall is not enough, unless the
-# rows are still as many, as crowded and as near their centroids as the trained ones, to that share.
+# rows are still as many, as crowded and as near their centroids as they were then, to that share.
 MAX_UNMEASURED = 0.1
 # Lists are trained again once they are this many times as crowded, or as far from their rows.
 MAX_CROWDING, MAX_ERROR = 2.0, 1.25
@@ -116,14 +116,13 @@ class Folding:
         if crowding > MAX_CROWDING * drift.crowding or error > MAX_ERROR * drift.error:
             return None
         staged, new = set(self.new.iterdir()), live[positions[live] >= self.manifest.count]
-        moved = np.divide(
-            [len(positions), crowding, error], [drift.trained, drift.crowding, drift.error]
-        )
-        in_full = drift.unmeasured > MAX_UNMEASURED * len(positions)
-        in_full &= bool(abs(moved - 1).max() > MAX_UNMEASURED)
+        fit = [float(len(positions)), crowding, error]
+        then = drift.measured or [drift.trained, drift.crowding, drift.error]
+        has_moved = not np.allclose(fit, then, MAX_UNMEASURED, 0)
+        in_full = has_moved and drift.unmeasured > MAX_UNMEASURED * len(positions)
         doubtful = unlisted if len(unlisted) else new
         if found := refill(tuner, self.old, self.manifest, owners, doubtful, in_full):
-            return found[0], replace(drift, unmeasured=0) if found[1] else drift
+            return found[0], replace(drift, unmeasured=0, measured=fit) if found[1] else drift
         for path in set(self.new.iterdir()) - staged:
             path.unlink()
         return None

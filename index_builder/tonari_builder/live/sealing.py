@@ -1,34 +1,26 @@
 """Writing a tail as a segment, together with any number of the segments just before it."""
 
-import math
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from tonari._core.checked_query import CheckedQuery
 from tonari_builder.live.rewriting import column_of, lists_of, write_vectors
 from tonari_builder.threads import batches
 from tonari_builder.training.encoding import Encoder
 from tonari_builder.training.rounding import write_bytes
 from tonari_index.changes.snapshot.ledger import Ledger
-from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.changes.snapshot.tail_attributes import LiveAttributes
 from tonari_index.changes.snapshot.tombstones import write_last_states
 from tonari_index.format import bitmaps, layout
 from tonari_index.format.attributes import write_attribute
 from tonari_index.format.files import Files, write_array
 from tonari_index.format.keys import write_key_table
-from tonari_index.format.manifest import Manifest
-from tonari_index.native.kernel import BLOCK_ROWS, Resolved, Rows
-from tonari_index.search.metrics import METRICS
-from tonari_index.search.searcher import Positions, Searcher
+from tonari_index.native.kernel import BLOCK_ROWS, Rows
 from tonari_index.search.vectors import read_vectors
 
 # A whole number of blocks.
 ROWS_PER_STEP = 1 << 13
-# A new segment is tried with this many of its own rows, on a page and on one past an exclusion.
-TRIED_ROWS, PAGE, EXCLUDED = 24, 10, 100
 
 
 class Sealed(NamedTuple):
@@ -105,33 +97,3 @@ class Sealing:
             if len(rows := self._living([it.rows for it in written])):
                 write_attribute(self._folder, number, column_of(self._attributes, name, rows))
                 self._save(layout.ATTRIBUTE_OWNERS.format(number), rows)
-
-
-def lists_find_last_segment(stack: Stack, manifest: Manifest) -> bool:
-    """Says whether a search misses few enough of its rows, which may be unlike the trained ones."""
-    *earlier, last = (it.among(stack.current) for it in stack.segments)
-    metric, vectors = METRICS[manifest.metric], last.scorer.vectors
-    positions = Positions(stack.positions, stack.count, stack.end)
-    listed, scanned = (
-        Searcher([*earlier, it], stack.count, {}, metric, positions)
-        for it in (last, last._replace(codes=None))
-    )
-    assert last.rows is not None
-    is_own, missed, wanted = bitmaps.of_rows(last.rows, stack.count), np.zeros(2), np.zeros(2)
-    for row in np.random.default_rng().integers(vectors.count, size=TRIED_ROWS).tolist():
-        inputs = [(vectors.unit[row], 1.0)]
-        if (true := scanned.find(CheckedQuery(inputs, [], EXCLUDED + PAGE + 1), Resolved()))[0]:
-            continue
-        rows, scores = np.frombuffer(true[2], np.int32), np.frombuffer(true[1])
-        for case, first in enumerate((1, 1 + EXCLUDED)):
-            found = listed.find(CheckedQuery(inputs, [], PAGE, rows[:first]), Resolved())  # type: ignore[arg-type]
-            page, lowest = slice(first, first + PAGE), np.frombuffer(found[1]).min(initial=np.inf)
-            are_own = bitmaps.holds(is_own, rows[page]) > 0
-            # Of rows that tie, any will do.
-            are_missed = ~np.isin(rows[page], np.frombuffer(found[2], np.int32))
-            missed[case] += np.count_nonzero(are_own & are_missed & (scores[page] > lowest))
-            wanted[case] += np.count_nonzero(are_own)
-    allowed = (1 - manifest.recall_target) * wanted
-    return all(
-        it <= most + 2 * math.sqrt(most) + 2 for it, most in zip(missed, allowed, strict=True)
-    )

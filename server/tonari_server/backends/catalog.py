@@ -1,5 +1,6 @@
 """The indexes that a server has open, and their swaps to newly published versions."""
 
+import ctypes
 import math
 import threading
 import time
@@ -46,6 +47,8 @@ WARMING_QUERIES = 8
 MAX_RETIRED = 8
 # A router's calls for one query come within this time of the position that it chose for them.
 PINNED_SECONDS = 1.0
+
+_libc = ctypes.CDLL(None)
 
 
 class OpenVersion(NamedTuple):
@@ -139,7 +142,7 @@ class ServedIndex:
 
     def refresh(self) -> bool:
         """Returns whether it moved to other files, or found its place in the log again."""
-        before = self.current.backend
+        before: LocalBackend | None = self.current.backend
         with self._lock:
             now, name = time.monotonic(), ""
             self._retired = {version: it for version, it in self._retired.items() if it[1] > now}
@@ -157,7 +160,10 @@ class ServedIndex:
             except Exception as error:
                 self._failed(name, error)
             self._keep_up()
-        return self.current.backend is not before
+        has_moved, before = self.current.backend is not before, None
+        if has_moved:
+            _give_back_memory()
+        return has_moved
 
     def _keep_up(self) -> None:
         """Reads the log ahead of queries, so that none has much to read, however few come."""
@@ -222,7 +228,10 @@ class ServedIndex:
         self._stamps = (*(it for it in self._stamps if it[0]()), (weakref.ref(backend), stamps))
         self.shards, flat = len(manifest.shards), not manifest.recall
         # The check has read every file; a few searches do the same for the code and its caches.
-        for vector in np.eye(1 if flat else WARMING_QUERIES, manifest.dimensions, dtype=np.float32):
+        is_warm = flat or (previous and previous.version == backend.version)
+        for vector in np.eye(
+            1 if is_warm else WARMING_QUERIES, manifest.dimensions, dtype=np.float32
+        ):
             # Very long vectors may refuse this query, and still take others.
             with suppress(InvalidQueryError):
                 run(backend.answer(MOST_SIMILAR, CheckedQuery([(vector + 1, 1.0)], [], 10)))
@@ -320,6 +329,12 @@ def _claim(store: SetStore) -> None:
         store.binding.check()
     else:
         store.binding.claim_if_reachable()
+
+
+def _give_back_memory() -> None:
+    """glibc keeps what each thread has freed, which under writes comes to several tails."""
+    with suppress(AttributeError):
+        _libc.malloc_trim(0)
 
 
 def shard_name(index: str, shard: int, shards: int) -> str:

@@ -153,9 +153,13 @@ def _answer(served: ServedIndex, backend: View, rpc: Rpc[Any, Any], call: Any) -
         return answer_unless_long_read(backend, rpc, call)
     with _as_outage():
         served.compactor.make_room(lambda: live_parts(served.current.backend), served.refresh, call)
-        return write_to_latest(
+        written = write_to_latest(
             lambda: run(served.current.backend.answer(rpc, call)), served.refresh, not call.version
         )
+    # The writer makes the next snapshot, so that no query waits for that.
+    with suppress(TonariError):
+        served.current.backend.view()
+    return written
 
 
 @contextmanager

@@ -75,7 +75,16 @@ class _ChangeItems(Rpc[ItemChange, Written]):
         if queries.may_have_lost_fields():
             _check_filled(attributes)
         version = getattr(message, "version", "") or None
-        parts = keys, vectors, attributes, version, message.write_id, dict(message.types)
+        # Then no later step looks for values, item by item.
+        is_bare = self.action == "upsert" and attributes.count(None) == len(keys)
+        parts = (
+            keys,
+            vectors,
+            None if is_bare else attributes,
+            version,
+            message.write_id,
+            dict(message.types),
+        )
         change = check_change(self.action, *parts)
         return change._replace(forgotten=message.forgotten[:], vacant_at=message.vacant_at)
 
