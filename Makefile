@@ -8,6 +8,7 @@ FAULTS := tests/faults/test_faults.py tests/scaling/test_faults.py
 RECALL := $(addprefix tests/builder/training/test_,combinations.py corners.py own_table.py ranked_recall.py recall.py scored_recall.py)
 RECALL += tests/builder/test_wikipedia2vec.py tests/index/search/test_filtered_recall.py
 LIVE := tests/index/changes/test_segments.py tests/index/changes/test_compactor.py
+LIVE += tests/builder/backups/test_failures.py
 LIVE += tests/index/changes/test_machine.py tests/server/backends/test_live.py tests/builder/test_live.py
 LIVE += tests/index/changes/test_by_filter.py tests/jobs/test_export.py
 LIVE += tests/builder/test_failed_writes.py tests/builder/backups/test_moments.py

@@ -42,8 +42,9 @@ static bool budget_for_lists(const Search *s, Budget *budget) {
         int32_t passing = (int32_t)(living * s->passing.estimated_count / s->snapshot->rows);
         eligible += passing, ineligible += living - passing, listed += living;
     }
-    /* The rule knows lists as full as the first segment's. Fuller ones hide as many more rows. */
-    if (listed > rows) strictness *= (double)listed / rows;
+    /* The rule knows lists as full as the first segment's. Fuller ones hide more rows, but also
+     * lift the page, which the rule does see. */
+    if (listed > rows) strictness *= sqrt((double)listed / rows);
     if (query->terms.count && !(strictness *= costs->boosted_strictness)) return false;
     double scan = eligible * (s->eligible.bitmap ? costs->selected : costs->in_order);
     if (scan <= costs->lists + s->collector.capacity * costs->per_result) return false;
