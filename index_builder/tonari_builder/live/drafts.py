@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from tonari_builder import publish
-from tonari_builder.live.sealing import Sealing
+from tonari_builder.live.segments.sealing import Sealing
+from tonari_builder.live.segments.trial import lists_find_last_segment
 from tonari_builder.live.survey import with_holders
-from tonari_builder.live.trial import lists_find_last_segment
 from tonari_builder.training.encoding import Encoder
 from tonari_index.changes.log.fit import lost
 from tonari_index.changes.log.records import END, ItemLog, Record

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tonari_builder.live.drafts import Draft, OpenBuild, after
-from tonari_builder.live.folding import Folding
+from tonari_builder.live.segments.folding import Folding
 from tonari_builder.publish import link
 from tonari_builder.query_samples import SAMPLES, read_samples
 from tonari_builder.training.tuning import Goal, Tuner, is_about_search, with_searches

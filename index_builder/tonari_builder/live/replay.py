@@ -20,7 +20,7 @@ from tonari_builder.carry_over.spaces import find_space
 from tonari_builder.identifying import claimed_for_build, store_for_build
 from tonari_builder.live import handover
 from tonari_builder.live.compaction import catch_up
-from tonari_builder.live.folding import no_drift
+from tonari_builder.live.segments.folding import no_drift
 from tonari_builder.live.survey import surveyed
 from tonari_builder.live.upgrade import upgrade
 from tonari_builder.training.tuning import Goal

@@ -12,8 +12,8 @@ from tests.oracle import Oracle, assert_same_page, keys_of
 from tests.samples import build_approximate, clustered, names, open_by
 from tonari import Query
 from tonari_builder import compact, create
-from tonari_builder.live import folding
 from tonari_builder.live.compaction import seal
+from tonari_builder.live.segments import folding
 from tonari_builder.training import tuning
 from tonari_index import Index
 from tonari_index.changes import compactor, merge_policy

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tonari._core.values import Floats
-from tonari_builder.live.rewriting import column_of, lists_of, write_vectors
+from tonari_builder.live.segments.rewriting import column_of, lists_of, write_vectors
 from tonari_builder.publish import link
 from tonari_builder.training.encoding import Encoder
 from tonari_builder.training.refill import refill

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonari_builder.live.rewriting import column_of, lists_of, write_vectors
+from tonari_builder.live.segments.rewriting import column_of, lists_of, write_vectors
 from tonari_builder.threads import batches
 from tonari_builder.training.encoding import Encoder
 from tonari_builder.training.rounding import write_bytes

@@ -1,0 +1,1 @@
+"""Writing one new segment from a snapshot, and trying it."""
