@@ -34,10 +34,10 @@ def load(request, tmp_path):
     def load(index, cells, types=None):
         items, options = table(tmp_path, cells), ItemOptions(types=types)
         if request.param == "update":
-            loading.update_from_table(index, items, options, bool)
+            loading.update_from_table(index, items, options)
         else:
             (source := tmp_path / "vectors.txt").write_text("a 1.0 0.0\nb 0.0 1.0\n")
-            loading.upsert_files(index, source, ReadOptions(), items, options, None, bool)
+            loading.upsert_files(index, source, ReadOptions(), items, options, None)
 
     return load
 
@@ -148,7 +148,7 @@ def test_an_update_neither_clears_nor_skips_what_it_cannot_read(tmp_path, name, 
     index = shop(tmp_path, [1, 2] if name == "cut.csv" else ["[1]", "[2]"], live=True)
     before, _ = index.get_attributes(KEYS), (tmp_path / name).write_text(text)
     with pytest.raises(SourceError, match=cause):
-        loading.update_from_table(index, tmp_path / name, ItemOptions(), bool)
+        loading.update_from_table(index, tmp_path / name, ItemOptions())
     assert index.get_attributes(KEYS) == before
 
 

@@ -51,9 +51,9 @@ def load(request, index, tmp_path):
         (table := tmp_path / "changes.txt").write_text(text)
         options = ItemOptions(types=types)
         if request.param == "update":
-            return loading.update_from_table(index, table, options, bool)[1]
+            return loading.update_from_table(index, table, options)[1]
         (source := tmp_path / "vectors.txt").write_text("a 1.0 0.0 0.0\nb 0.0 1.0 0.0\n")
-        return loading.upsert_files(index, source, ReadOptions(), table, options, None, bool)[1]
+        return loading.upsert_files(index, source, ReadOptions(), table, options, None)[1]
 
     return load
 
@@ -122,7 +122,7 @@ def test_a_misspelt_header_is_pointed_out(load):
 def test_a_key_in_another_unicode_form_is_pointed_out(index, tmp_path):
     index.upsert("caf\u00e9", np.ones(3))
     (source := tmp_path / "vectors.txt").write_text("cafe\u0301 1.0 0.0 0.0\n")
-    _, notes = loading.upsert_files(index, source, ReadOptions(), None, ItemOptions(), None, bool)
+    _, notes = loading.upsert_files(index, source, ReadOptions(), None, ItemOptions(), None)
     assert any("Unicode form (1)" in it for it in notes)
 
 
@@ -138,7 +138,7 @@ def test_a_type_that_a_write_declares_is_remembered(index, load, tmp_path):
 def test_an_update_leaves_the_fields_that_a_json_object_lacks(index, tmp_path):
     rows = [{"key": "a", "price": 5, "zip": None}, {"key": "b", "new": True}]
     (table := tmp_path / "changes.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    loading.update_from_table(index, table, ItemOptions(), bool)
+    loading.update_from_table(index, table, ItemOptions())
     assert index.get_attributes(["a", "b"], ["price", "zip", "new"]) == [
         {"price": 5, "zip": None, "new": True},
         {"price": 18, "zip": "12345", "new": True},

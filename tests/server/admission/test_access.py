@@ -8,6 +8,7 @@ import pytest
 
 from harness.programs import Server, refusal, tonari
 from tests.faults.access import certificates
+from tests.samples import clustered, names
 from tonari import (
     AsyncClient,
     AuthenticationError,
@@ -16,6 +17,7 @@ from tonari import (
     SettingsError,
     Tls,
 )
+from tonari_builder import build
 from tonari_cli.options.targets import read_tokens
 from tonari_server.admission.access import read_tls
 from tonari_server.process import serving
@@ -28,7 +30,7 @@ def pems(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def guarded(indexes, pems, tmp_path_factory):
+def guarded(pems, tmp_path_factory):
     settings = {
         "TLS_CERT": pems["cert"],
         "TLS_KEY": pems["key"],
@@ -39,7 +41,9 @@ def guarded(indexes, pems, tmp_path_factory):
         "LOG_JSON": "1",
     }
     variables = {f"TONARI_{name}": str(value) for name, value in settings.items()}
-    with Server(indexes / "shop", env=variables) as server:
+    # Its own index, since a directory keeps to the first store that it is given.
+    build(clustered(100, 8), path := tmp_path_factory.mktemp("guarded") / "shop", keys=names(100))
+    with Server(path, env=variables) as server:
         yield server
 
 
