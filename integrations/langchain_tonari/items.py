@@ -68,9 +68,14 @@ class DocumentItems:
     def delete(self, filters: list[Any]) -> None:
         tests, named, types = self._read(filters)
         # A field that no document has yet is no error, but must not make the filter pass them all.
-        if named - types.keys() and verdict(as_conditions(tests)) is False:
-            return
-        self._index.delete(where=tests)
+        unknown = sorted(named - types.keys())
+        if not unknown or (passes_all := verdict(as_conditions(tests))) is None:
+            self._index.delete(where=tests)
+        elif passes_all:
+            raise InvalidQueryError(
+                f"No document has the field {quote(unknown[0])}, so the filter passes every item. "
+                f"Check its spelling. Nothing was deleted."
+            )
 
     def _read(self, filters: list[Any]) -> tuple[dict[str, Any], set[str], dict[str, str]]:
         """Gives the filters as one `where`, the fields that they name, and the index's types."""

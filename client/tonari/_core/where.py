@@ -138,7 +138,7 @@ def _conditions(attribute: str, test: object, field: str) -> list[Condition]:
     tests = test if isinstance(test, Mapping) else {"in": test}
     if not tests or not all(operator in OPERATORS for operator in tests):
         raise InvalidQueryError(
-            f"{field} tests {quote(attribute)} with {quote(list(tests))}. "
+            f"{field} tests {quote(attribute)} with {quote(list(tests) or tests)}. "
             f"The operators are {', '.join(OPERATORS)}."
         )
     field = f"where[{quote(attribute)}]"

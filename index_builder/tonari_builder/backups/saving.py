@@ -16,6 +16,7 @@ from tonari_builder.backups.pins import Pins
 from tonari_builder.backups.set_layers import save_sets
 from tonari_builder.publish import LOG_LOCK, holding_log
 from tonari_index.changes.log import open_log
+from tonari_index.changes.log.fit import continues
 from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.dumps import open_dumper
 from tonari_index.dumps.chain import BrokenChainError
@@ -45,6 +46,8 @@ def backup(
     store, pins = open_store(directory, sets), Pins(directory)
     store.binding.check()
     with _replacing(blobs, store) as earlier:
+        if earlier:
+            _refuse_lost_changes(earlier.head, open_log(store), blobs)
         progress("Copying the key sets and changes", 0, None)
         with _log_kept(store), open_dumper(store).dumping() as dump:
             pieces = earlier.log if earlier else []
@@ -101,6 +104,17 @@ def _save_moment(
         except BrokenChainError as error:
             if not (lost_to_trimming := dump.freeze().trimmed > error.position):
                 raise
+
+
+def _refuse_lost_changes(saved: Head, log: ItemLog, blobs: Blobs) -> None:
+    """A store that went back in time may have left the backup as the only copy of some changes."""
+    head, entries = log.read(saved.position)
+    is_held = continues(saved.position, saved.stamp, head, entries)
+    if saved.position and not is_held and saved.position >= log.read(END)[0].trimmed:
+        raise SetStoreError(
+            f"The backup in {blobs.folder} has changes, up to position {saved.position:,}, that "
+            f"the index has lost since. Restore that backup, or back up to a new folder."
+        )
 
 
 def _refuse_lost_sets(store: SetStore, blobs: Blobs) -> None:

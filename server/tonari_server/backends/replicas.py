@@ -101,7 +101,8 @@ class Replica:
                 f"{self.address} is not shard {shard} of this index, as `tonari serve INDEX_DIR "
                 f"--shard {shard}` would be. {error}"
             )
-        return type(error)(f"Shard {shard} did not answer. {error}")
+        said = "refused the call" if isinstance(error, UnknownVersionError) else "did not answer"
+        return type(error)(f"Shard {shard} {said}. {error}")
 
 
 class ReplicaGroup:

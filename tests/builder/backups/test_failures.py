@@ -28,6 +28,7 @@ from tonari import (
 from tonari_builder import BuildError, backup, build, compact, restore
 from tonari_builder.backups import saving
 from tonari_builder.backups.restoring import verify_backup
+from tonari_builder.stores import recover
 from tonari_index import Index
 from tonari_index.format.directory import Directory
 from tonari_index.index import verify
@@ -357,3 +358,20 @@ def test_a_reader_without_the_right_to_write_notices_a_writer(tmp_path):
             pytest.raises(SetStoreError, match="changed while it was being read"),
         ):
             backup(path, tmp_path / "backup")
+
+
+@pytest.mark.parametrize("writes_again", [False, True])
+def test_an_index_that_lost_changes_does_not_replace_the_backup_of_them(tmp_path, writes_again):
+    build(clustered(9, 4), path := tmp_path / "shop", keys=names(9), live=True)
+    with Index.open(path) as index:
+        index.delete("k1")
+    backup(path, dest := tmp_path / "backup")
+    for file in path.glob("sets.sqlite*"):
+        file.unlink()
+    recover(path)
+    if writes_again:
+        Index.open(path).delete(["k2", "k3"])
+    with pytest.raises(SetStoreError, match="up to position 1, that the index has lost"):
+        backup(path, dest)
+    restore(dest, tmp_path / "restored")
+    assert "k1" not in Index.open(tmp_path / "restored")

@@ -76,7 +76,15 @@ class Life(Machine):
         self.restart()
 
     def back_up(self):
-        backup(self.path, place := self.path.with_suffix(".backup"), sets=self.store)
+        place = self.path.with_suffix(".backup")
+        try:
+            backup(self.path, place, sets=self.store)
+        except SetStoreError as error:
+            # After a store went back, the last backup may be the only copy of some changes.
+            if "that the index has lost" not in str(error):
+                raise
+            shutil.rmtree(place)
+            backup(self.path, place, sets=self.store)
         self.backed_up = place, deepcopy(self.history)
 
     def restore(self):

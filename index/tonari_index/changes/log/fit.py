@@ -103,7 +103,7 @@ def missing(log: ItemLog, head: Head, place: str = "") -> LostLogError:
     return LostLogError(
         f"The changes to {name} {where}{log.place} does not hold that log, so deleted items could "
         f"come back. Pass the --sets that holds it; copy an index by `tonari backup` and `tonari "
-        f"restore`. If the log is lost for good, go on from the files: "
+        f"restore`. If the log is lost for good, and no backup has it, go on from the files: "
         f"`{binding.command('recover', *['--force'] * bool(head.id))}`"
     )
 
