@@ -97,6 +97,8 @@ def watch(live: Server, built: Server, rows: np.ndarray, given: argparse.Namespa
     done, clients = spawn.Value("q", 0), [Client(it.address) for it in (live, built)]
     writer = spawn.Process(target=write, args=(live.address, rows.filename, given, done))
 
+    every: list[list[float]] = []
+
     def parts() -> Iterator[list[str]]:
         number = 0
         for part in range(1, 6):
@@ -111,6 +113,7 @@ def watch(live: Server, built: Server, rows: np.ndarray, given: argparse.Namespa
                     found.append(recalls(clients[0], vector))
                 memory = max(memory, from_proc(live.process.pid, "status", "RssAnon"))
                 time.sleep(QUERY_SECONDS)
+            every.extend(times)
             own, other = 1e6 * np.median(times, axis=0)
             yield [
                 f"{done.value:,}",
@@ -127,6 +130,7 @@ def watch(live: Server, built: Server, rows: np.ndarray, given: argparse.Namespa
         ["Upserts", "Each second", "Median query", "Recall", "Worker's own memory"], parts()
     )
     writer.join()
+    print(f"In all, the median query took {np.divide(*np.median(every, axis=0)):.2f}x as long.")
 
 
 def at_rest(path: Path, built: Path, rows: np.ndarray, given: argparse.Namespace) -> None:

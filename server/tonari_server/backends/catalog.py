@@ -48,6 +48,8 @@ MAX_RETIRED = 8
 # A router's calls for one query come within this time of the position that it chose for them.
 PINNED_SECONDS = 1.0
 
+# Left to itself, glibc raises both to tens of megabytes, for each thread.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, KEPT_FREE_BYTES = -1, -3, 2 << 20
 _libc = ctypes.CDLL(None)
 
 
@@ -161,7 +163,7 @@ class ServedIndex:
                 self._failed(name, error)
             self._keep_up()
         has_moved, before = self.current.backend is not before, None
-        if has_moved:
+        if has_moved and self.current.backend.manifest.live:
             _give_back_memory()
         return has_moved
 
@@ -334,6 +336,8 @@ def _claim(store: SetStore) -> None:
 def _give_back_memory() -> None:
     """glibc keeps what each thread has freed, which under writes comes to several tails."""
     with suppress(AttributeError):
+        for setting in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
+            _libc.mallopt(setting, KEPT_FREE_BYTES)
         _libc.malloc_trim(0)
 
 
