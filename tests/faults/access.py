@@ -77,7 +77,7 @@ def run(folder, rng, full, transport):
             writer = _statuses(trusted, f"Bearer {WRITE}")
             assert set(writer.values()) == {"OK", "INVALID_ARGUMENT"}, writer
             reader = _statuses(trusted, f"bearer {READ}")
-            writes = "UpdateSet", "UpsertItems", "UpdateAttributes", "DeleteItems"
+            writes = "UpdateSet", "UpsertItems", "UpdateAttributes", "DeleteItems", "DeleteMatching"
             assert reader == writer | dict.fromkeys(writes, "PERMISSION_DENIED"), reader
             assert probes.health(trusted) == "SERVING"
             sets = probes.method(trusted, "ListSets")(

@@ -13,7 +13,7 @@ import pytest
 from harness.programs import refusal, tonari, wait_for
 from tests.builder.backups.contents import STORED, files_in, held_by
 from tests.samples import clustered, names
-from tonari import UnknownSetError
+from tonari import SetStoreError, UnknownSetError
 from tonari_builder import backup, build, compact, restore
 from tonari_builder.backups import catalogue, log_pieces, set_layers
 from tonari_builder.live.compaction import seal
@@ -168,7 +168,7 @@ def test_what_has_left_the_index_leaves_the_backup(tmp_path, shop):
     assert saved.size == sum(map(len, files_in(dest).values()))
 
 
-def test_a_store_that_was_set_back_and_went_another_way_is_copied_afresh(tmp_path, shop):
+def test_a_store_that_was_set_back_and_went_another_way_needs_a_new_folder(tmp_path, shop):
     backup(path := shop(), tmp_path / "backup")
     shutil.copytree(path, tmp_path / "before")
     Index.open(path).delete("k7")
@@ -177,8 +177,10 @@ def test_a_store_that_was_set_back_and_went_another_way_is_copied_afresh(tmp_pat
     (tmp_path / "before").rename(path)
     for key in ("k8", "k9"):
         Index.open(path).delete(key)
-    backup(path, tmp_path / "backup")
-    restore(tmp_path / "backup", tmp_path / "copy")
+    with pytest.raises(SetStoreError, match="that the index has lost"):
+        backup(path, tmp_path / "backup")
+    backup(path, tmp_path / "new")
+    restore(tmp_path / "new", tmp_path / "copy")
     assert held_by(tmp_path / "copy") == held_by(path)
 
 

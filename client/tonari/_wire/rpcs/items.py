@@ -120,7 +120,7 @@ class DeleteItems(_ChangeItems):
     def read_call(self, message: pb.DeleteItemsRequest) -> ItemChange:
         keys = queries.read_keys(message.keys)
         change = check_change(self.action, keys, write_id=message.write_id)
-        return change._replace(absent=min(message.absent, len(keys)))
+        return change._replace(absent=min(max(message.absent, 0), len(keys)))
 
 
 class Describe(NamedTuple):
