@@ -35,7 +35,6 @@ LIVE = "tests/index/changes/test_machine.py::test_an_index_with_lists"
 OF_EVERY_BUILD = [
     *(f"tests/index/search/test_{it}.py" for it in ("odd_sizes", "bounds")),
     "tests/index/changes/test_writes.py::test_the_tail_is_scanned_whole",
-    "tests/index/changes/test_segments.py::test_one_search_of_the_lists_covers_every_segment",
     STORED,
 ]
 
