@@ -14,6 +14,7 @@ from tonari.errors import LimitError, TonariError
 from tonari_index.changes import merge_policy
 from tonari_index.changes.backend import LiveBackend
 from tonari_index.changes.locks import is_locked, try_lock
+from tonari_index.changes.log.records import END
 from tonari_index.format.directory import Directory
 
 LOCK, WANTED = ".compaction.lock", ".compaction.wanted"
@@ -111,7 +112,7 @@ class Compactor:
         if time.monotonic() < self._look_at:
             return False
         self._look_at, directory = time.monotonic() + LOOK_SECONDS, self._directory
-        head = part.follower.log.read(2**62)[0]
+        head = part.follower.log.read(END)[0]
         kept = directory.with_current(lambda _: list(map(directory.manifest, directory.history())))
         return any(
             merge_policy.needs_seal(it, head.position, is_current=False)

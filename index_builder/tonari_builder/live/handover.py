@@ -10,7 +10,7 @@ from tonari_builder.carry_over.attributes import MissingAttributes
 from tonari_builder.carry_over.kept import KeptBuild
 from tonari_builder.publish import DECLARED, POINTER_LOCK
 from tonari_index.changes.log.note import write_note
-from tonari_index.changes.log.records import Head, ItemLog
+from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.changes.snapshot.ledger import OTHER_SHARD, OTHER_TYPE
 from tonari_index.format.directory import Directory, version_number
 from tonari_sources.errors import BuildError
@@ -29,7 +29,7 @@ def declare(directory: Directory, log: ItemLog, version: str, limit: int | None)
 def settle_log(directory: Directory, log: ItemLog) -> None:
     """Tells the log of the current version, if a handover was cut short or the store set back."""
     with suppress(OSError, TonariError), FileLock(directory.path / POINTER_LOCK):
-        name, declared = directory.history()[0], log.read(2**62)[0].version
+        name, declared = directory.history()[0], log.read(END)[0].version
         current = directory.manifest(name).version_in(name)
         if declared in ("", current):
             return

@@ -33,7 +33,7 @@ class LayeredAttributes(Attributes):
         self, below: Attributes, layers: Sequence[Layer], rules: AttributeTypes, count: int
     ) -> None:
         super().__init__({name: it.kind for name, it in rules.items()}, {}, count)
-        self.rules, self._below, self._layers = rules, below, layers
+        self._below, self._layers = below, layers
         self.declared = {name: it.declared for name, it in rules.items() if it.declared}
         self._cleared = functools.cache(lambda at: bitmaps.of_rows(layers[at].cleared, count))
         self._holder_counts: dict[str, int] = {}
