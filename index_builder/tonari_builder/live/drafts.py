@@ -12,7 +12,7 @@ from tonari_builder import publish
 from tonari_builder.live.segments.sealing import Sealing
 from tonari_builder.live.segments.trial import lists_find_last_segment
 from tonari_builder.live.survey import with_holders
-from tonari_builder.training.encoding import Encoder
+from tonari_builder.training.lists.encoding import Encoder
 from tonari_index.changes.log.fit import lost
 from tonari_index.changes.log.records import END, ItemLog, Record
 from tonari_index.changes.merge_policy import with_compaction

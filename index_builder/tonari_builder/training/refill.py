@@ -9,8 +9,8 @@ from statistics import fmean, pstdev
 
 import numpy as np
 
-from tonari_builder.training import train
 from tonari_builder.training.drawing import Sampler
+from tonari_builder.training.lists import train
 from tonari_builder.training.searching import TrialSearch, Workloads
 from tonari_builder.training.tuning import Tuned, Tuner
 from tonari_index.format.files import Files

@@ -12,9 +12,11 @@ import numpy as np
 
 from tonari._core.checked_query import METRICS
 from tonari.errors import quote
-from tonari_builder.training import boosting, calibrate, precompute, train
+from tonari_builder.training import boosting, calibrate, precompute
 from tonari_builder.training.calibrate import Calibration
 from tonari_builder.training.drawing import Sampler, Samples
+from tonari_builder.training.lists import train
+from tonari_builder.training.lists.fitting import never_stopping
 from tonari_builder.training.rounding import write_bytes
 from tonari_builder.training.searching import TrialSearch, Workloads
 from tonari_index.format.files import Files
@@ -104,7 +106,7 @@ class Tuner:
     def tune(self) -> Tuned:
         if reason := self._train():
             return self.flat(Tuned(notes=(_scans(reason),)))
-        goal, never = self.goal, calibrate.never_stopping(self.goal.recall)
+        goal, never = self.goal, never_stopping(self.goal.recall)
         engine = open_engine("kernel", Files(self.folder), self.vectors, never, goal.recall)
         scorer, results = Scorer(self.vectors, self.numbers, engine.listing), {}
         metrics = metrics_of(goal.metric)

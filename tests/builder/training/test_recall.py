@@ -10,6 +10,7 @@ from tests.samples import build_approximate, clustered, names, open_by
 from tonari import Query
 from tonari_builder import build
 from tonari_builder.training import calibrate
+from tonari_builder.training.lists import fitting
 from tonari_index import Index
 
 # The engine that goes through FAISS is slower, and its recall has more to spare.
@@ -164,7 +165,7 @@ def test_the_end_of_the_precomputed_table_meets_the_target(tmp_path, vectors):
 
 def test_a_search_that_misses_its_target_is_published_only_on_request(tmp_path, monkeypatch):
     # Rescoring nothing beyond the best estimates loses many true neighbours.
-    monkeypatch.setattr(calibrate, "MISSES_FROM_NOISE", 19.9)
+    monkeypatch.setattr(fitting, "MISSES_FROM_NOISE", 19.9)
     monkeypatch.setattr(calibrate, "ATTEMPTS", 1)
     vectors, options = clustered(3_000, 32), {"keys": names(3_000)}
     with pytest.raises(

@@ -9,7 +9,8 @@ from tests.index.changes.life import Life
 from tests.index.changes.machine import Machine
 from tests.redis_server import RedisServer
 from tonari_builder import build
-from tonari_builder.training import boosting, calibrate, refill, train, tuning
+from tonari_builder.training import boosting, calibrate, refill, tuning
+from tonari_builder.training.lists import train
 from tonari_index.recall import workloads
 
 

@@ -13,7 +13,7 @@ from tests.index.search import shop
 from tests.oracle import keys_of
 from tests.samples import build_approximate, clustered, faiss_at_no_cost, names
 from tonari import Client, Query, SettingsError
-from tonari_builder.training import train
+from tonari_builder.training.lists import train
 from tonari_index import Index
 from tonari_index.search.engines import faiss_lists
 from tonari_index.search.engines.packed_lists import PackedLists

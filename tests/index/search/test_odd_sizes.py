@@ -20,7 +20,7 @@ def test_the_last_rows_and_dimensions_are_read_rightly(tmp_path, monkeypatch, ro
     items.to_csv(path := tmp_path / "items.csv")
     options = {"keys": keys, "items": path, "metric": "dot", "precompute": 3}
     # A search that never stops reads every list to its end.
-    monkeypatch.setattr(calibrate, "_fit", lambda trial, *_: trial.engine.rule)
+    monkeypatch.setattr(calibrate, "fit", lambda trial, *_: trial.engine.rule)
     build_uncalibrated(vectors := vectors / 8, tmp_path / "index", **options)
     # With so few dimensions, a search would soon give way to the scan.
     monkeypatch.setattr("tonari_index.search.planner.MAX_RESCORED", 100)

@@ -10,7 +10,7 @@ import numpy as np
 from tonari._core.values import Floats
 from tonari_builder.live.segments.rewriting import column_of, lists_of, write_vectors
 from tonari_builder.publish import link
-from tonari_builder.training.encoding import Encoder
+from tonari_builder.training.lists.encoding import Encoder
 from tonari_builder.training.refill import refill
 from tonari_builder.training.tuning import Tuned, Tuner, is_too_small
 from tonari_index.changes.snapshot.ledger import Ledger

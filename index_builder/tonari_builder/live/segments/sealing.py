@@ -7,7 +7,7 @@ import numpy as np
 
 from tonari_builder.live.segments.rewriting import column_of, lists_of, write_vectors
 from tonari_builder.threads import batches
-from tonari_builder.training.encoding import Encoder
+from tonari_builder.training.lists.encoding import Encoder
 from tonari_builder.training.rounding import write_bytes
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.changes.snapshot.tail_attributes import LiveAttributes

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari._core.values import Floats
-from tonari_builder.training import centroids, train
+from tonari_builder.training.lists import centroids, train
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import ROTATION
 from tonari_index.native.kernel import BLOCK_ROWS, Rows

@@ -11,7 +11,7 @@ import numpy as np
 from faiss.contrib.ivf_tools import add_preassigned
 
 from tonari._core.values import Floats
-from tonari_builder.training import centroids
+from tonari_builder.training.lists import centroids
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import ROTATION
 from tonari_index.native.kernel import BLOCK_ROWS, Rows

@@ -1,0 +1,1 @@
+"""Training the lists: their dimensions, centroids and codes, and their stop rule."""
