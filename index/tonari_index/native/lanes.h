@@ -86,17 +86,22 @@ INLINED bool holds(const uint64_t *bits, int32_t row) { return bits[row >> 6] >>
 
 INLINED size_t words_for(int32_t rows) { return ((size_t)rows + 63) / 64; }
 
-/* The order of additions is fixed, so equal rows tie exactly, on every plan and processor. */
-INLINED float dot(const float *a, const float *b, int32_t dim) {
-    f32x16 sums = 0;
-    int32_t i = 0;
-    for (; i + 16 <= dim; i += 16) sums += *(const f32x16 *)(a + i) * *(const f32x16 *)(b + i);
+/* Ends a product whose lanes have their sums over the first `i` dimensions. */
+INLINED float finish_dot(f32x16 sums, const float *a, const float *b, int32_t i, int32_t dim) {
     __auto_type eight = sums.lo + sums.hi;
     __auto_type four = eight.lo + eight.hi;
     for (; i + 4 <= dim; i += 4) four += *(const f32x4 *)(a + i) * *(const f32x4 *)(b + i);
     float sum = (four.x + four.z) + (four.y + four.w);
     for (; i < dim; i++) sum += a[i] * b[i];
     return sum;
+}
+
+/* The order of additions is fixed, so equal rows tie exactly, on every plan and processor. */
+INLINED float dot(const float *a, const float *b, int32_t dim) {
+    f32x16 sums = 0;
+    int32_t i = 0;
+    for (; i + 16 <= dim; i += 16) sums += *(const f32x16 *)(a + i) * *(const f32x16 *)(b + i);
+    return finish_dot(sums, a, b, i, dim);
 }
 
 /* A float as an integer that sorts the same way, and back. */

@@ -2,22 +2,51 @@
 
 #include "../search.h"
 
-/* Scattered rows wait on memory, so some are asked for ahead of the one being scored. */
-enum { ROWS_AHEAD = 3, BYTES_AHEAD = 4096, PAGES_AHEAD = 16 };
+/* Scattered rows wait on memory, which serves several streams at once much faster than one. So rows
+ * are scored side by side, while as many later ones are asked for, line by line. */
+enum { ROWS_AT_ONCE = 6, SHORT_ROW = 128, PAGES_AHEAD = 18 };
 
 static const double MAX_SCORE = 1e38;
 static const float COSMUL_EPSILON = 1e-6f;
 
-void score_rows(const Vectors *vectors, const float *query, Rows rows, float *cosines) {
-    const int32_t *each = rows.rows, bytes = vectors->dim * (int32_t)sizeof(float);
-    int32_t lead = MIN(MAX(ROWS_AHEAD, BYTES_AHEAD / bytes), PAGES_AHEAD);
-    for (int32_t i = -lead; i < rows.count; i++) {
+INLINED const float *row_or_last(const Vectors *vectors, Rows rows, int32_t at) {
+    return row_vector(vectors, rows.rows[MIN(at, rows.count - 1)]);
+}
+
+/* Writes what `dot` would give for the first ROWS_AT_ONCE rows, or for all if they are fewer. */
+INLINED void score_side_by_side(const Vectors *vectors, const float *query, Rows rows,
+                                float *cosines) {
+    int32_t dim = vectors->dim, lead = dim <= SHORT_ROW ? 2 * ROWS_AT_ONCE : ROWS_AT_ONCE, i = 0;
+    const float *own[ROWS_AT_ONCE], *later[ROWS_AT_ONCE];
+    f32x16 sums[ROWS_AT_ONCE] = {0};
+    for (int32_t r = 0; r < ROWS_AT_ONCE; r++) {
+        own[r] = row_or_last(vectors, rows, r), later[r] = row_or_last(vectors, rows, r + lead);
         /* Touching a row earlier still has its page's address translated in time. */
-        if (i + PAGES_AHEAD < rows.count)
-            __builtin_prefetch(row_vector(vectors, each[i + PAGES_AHEAD]));
-        if (i + lead < rows.count) prefetch(row_vector(vectors, each[i + lead]), bytes);
-        if (i >= 0) cosines[i] = dot(query, row_vector(vectors, each[i]), vectors->dim);
+        __builtin_prefetch(row_or_last(vectors, rows, r + PAGES_AHEAD));
+        __builtin_prefetch(later[r] + dim - 1);
     }
+    for (; i + LANES <= dim; i += LANES)
+#pragma unroll
+        for (int32_t r = 0; r < ROWS_AT_ONCE; r++) {
+            __builtin_prefetch(later[r] + i);
+            sums[r] += *(const f32x16 *)(query + i) * *(const f32x16 *)(own[r] + i);
+        }
+#pragma unroll
+    for (int32_t r = 0; r < ROWS_AT_ONCE; r++) {
+        if (i < dim) __builtin_prefetch(later[r] + i);
+        if (r < rows.count) cosines[r] = finish_dot(sums[r], query, own[r], i, dim);
+    }
+}
+
+void score_rows(const Vectors *vectors, const float *query, Rows rows, float *cosines) {
+    for (int32_t r = 0; r < MIN(rows.count, 2 * ROWS_AT_ONCE); r++)
+        prefetch(row_vector(vectors, rows.rows[r]), sizeof(float) * MIN(vectors->dim, SHORT_ROW));
+    for (; rows.count > 1; rows.count -= ROWS_AT_ONCE) {
+        score_side_by_side(vectors, query, rows, cosines);
+        if (rows.count <= ROWS_AT_ONCE) return;
+        rows.rows += ROWS_AT_ONCE, cosines += ROWS_AT_ONCE;
+    }
+    if (rows.count) *cosines = dot(query, row_vector(vectors, *rows.rows), vectors->dim);
 }
 
 void check_scores_fit(Search *s) {
