@@ -27,37 +27,84 @@ static double entry_score(Entry e) {
     return score;
 }
 
-/* A heap has its worst entry on top. */
-static void push(Entry *heap, int32_t at, Entry e) {
-    for (; at && heap[(at - 1) / 2] > e; at = (at - 1) / 2) heap[at] = heap[(at - 1) / 2];
-    heap[at] = e;
+/* So few entries are sorted by insertion. */
+enum { FEW = 24, MAX_DIGIT_BITS = 10 };
+
+/* How far an entry lies below the best, in so many steps that few entries share one. */
+typedef struct {
+    bool by_score; /* or else by row, as all the scores are equal */
+    uint64_t best;
+    int32_t shift, digit_bits;
+} Scale;
+
+INLINED uint64_t half_of(Entry e, bool by_score) { return by_score ? e >> 64 : (uint64_t)e; }
+
+INLINED uint32_t step_of(Scale scale, Entry e) {
+    return (uint32_t)((scale.best - half_of(e, scale.by_score)) >> scale.shift);
 }
 
-static void replace_worst(Entry *heap, int32_t size, Entry e) {
-    int64_t at = 0;
-    for (int64_t child = 1; child < size; child = 2 * at + 1) {
-        child += child + 1 < size && heap[child + 1] < heap[child];
-        if (heap[child] >= e) break;
-        heap[at] = heap[child];
-        at = child;
+static Scale scale_for(const Entry *entries, int32_t count) {
+    int32_t digit_bits = MIN(32 - __builtin_clz((uint32_t)count), MAX_DIGIT_BITS);
+    for (bool by_score = true;; by_score = false) {
+        uint64_t best = 0, worst = UINT64_MAX;
+        for (int32_t i = 0; i < count; i++) {
+            uint64_t half = half_of(entries[i], by_score);
+            best = MAX(best, half), worst = MIN(worst, half);
+        }
+        if (best == worst && by_score) continue;
+        int32_t bits = 64 - __builtin_clzll((best - worst) | 1);
+        return (Scale){by_score, best, MAX(bits - 2 * digit_bits, 0), digit_bits};
     }
-    heap[at] = e;
 }
 
-/* Puts the best first. Few entries are nearly in order, or else too few for that to matter. */
-static void sort_entries(Entry *entries, int32_t size) {
-    enum { FEW = 48 };
-    for (int32_t i = 1, at; size <= FEW && i < size; i++) {
+/* A radix sort in two digits. It is not inlined, so that its counts leave the stack with it. */
+static __attribute__((noinline)) void sort_by_steps(Entry *entries, int32_t count, Scale scale,
+                                                    Entry *room) {
+    uint32_t digits = 1u << scale.digit_bits, mask = digits - 1;
+    uint32_t low[1 << MAX_DIGIT_BITS], high[1 << MAX_DIGIT_BITS];
+    memset(low, 0, sizeof *low * digits), memset(high, 0, sizeof *high * digits);
+    for (int32_t i = 0; i < count; i++) {
+        uint32_t step = step_of(scale, entries[i]);
+        low[step & mask]++, high[step >> scale.digit_bits]++;
+    }
+    for (uint32_t digit = 0, lows = 0, highs = 0; digit < digits; digit++) {
+        uint32_t own_low = low[digit], own_high = high[digit];
+        low[digit] = lows, high[digit] = highs;
+        lows += own_low, highs += own_high;
+    }
+    for (int32_t i = 0; i < count; i++) room[low[step_of(scale, entries[i]) & mask]++] = entries[i];
+    for (int32_t i = 0; i < count; i++)
+        entries[high[step_of(scale, room[i]) >> scale.digit_bits]++] = room[i];
+}
+
+/* Puts the best first. Sorts that compare are slower, as the processor cannot guess their branches.
+ * Entries that share a step are sorted again on a finer scale, however the scores are spread. */
+static void sort_entries(Entry *entries, int32_t count, Entry *room) {
+    for (int32_t i = 1, at; count <= FEW && i < count; i++) {
         Entry e = entries[i];
         for (at = i; at && entries[at - 1] < e; at--) entries[at] = entries[at - 1];
         entries[at] = e;
     }
-    if (size <= FEW) return;
-    for (int32_t i = 1; i < size; i++) push(entries, i, entries[i]);
-    while (--size) {
-        Entry worst = entries[0];
-        replace_worst(entries, size, entries[size]);
-        entries[size] = worst;
+    if (count <= FEW) return;
+    Scale scale = scale_for(entries, count);
+    sort_by_steps(entries, count, scale, room);
+    for (int32_t first = 0, end; first < count && (scale.by_score || scale.shift); first = end) {
+        uint32_t step = step_of(scale, entries[first]);
+        for (end = first + 1; end < count && step_of(scale, entries[end]) == step;) end++;
+        if (end - first > 1) sort_entries(entries + first, end - first, room);
+    }
+}
+
+/* Sorts the newcomers into the page, from its end, where most of them belong. */
+static void admit_newcomers(Collector *c) {
+    Entry *page = c->entries;
+    sort_entries(c->newcomers, c->waiting, page + c->size);
+    int64_t earlier = c->size;
+    for (int64_t left = c->waiting; left; left--) {
+        Entry e = c->newcomers[left - 1];
+        for (; earlier && page[earlier - 1] < e; earlier--)
+            page[earlier - 1 + left] = page[earlier - 1];
+        page[earlier - 1 + left] = e;
     }
 }
 
@@ -67,11 +114,10 @@ typedef struct {
     double lowest;  /* -INFINITY until the group is full */
 } Bucket;
 
-/* Under a cap, newcomers wait behind the page until it is sorted and capped again. */
 typedef struct Groups {
     const int64_t *of_rows;
     Bucket *buckets;
-    int32_t bucket_bits, cap, waiting, max_waiting;
+    int32_t bucket_bits, cap;
 } Groups;
 
 /* At most half of the buckets are in use. */
@@ -89,13 +135,12 @@ double group_score(const Collector *collector, int32_t row) {
     return bucket->size ? bucket->lowest : -INFINITY;
 }
 
-static void apply_cap(Collector *c) {
+/* Makes the page of those of the first `count` entries that their groups have room for. */
+static void apply_cap(Collector *c, int32_t count) {
     Groups *groups = c->groups;
-    int32_t count = c->size + groups->waiting;
-    sort_entries(c->entries, count);
     groups->bucket_bits = bits_for(MIN(count, c->capacity));
     memset(groups->buckets, 0, sizeof(Bucket) << groups->bucket_bits);
-    c->size = groups->waiting = 0;
+    c->size = 0;
     for (int32_t i = 0; i < count && c->size < c->capacity; i++) {
         Entry e = c->entries[i];
         int64_t group = groups->of_rows[entry_row(e)];
@@ -107,27 +152,33 @@ static void apply_cap(Collector *c) {
         }
         c->entries[c->size++] = e;
     }
+}
+
+static void update_page(Collector *c) {
+    int32_t count = c->size + c->waiting;
+    admit_newcomers(c);
+    c->size = MIN(count, c->capacity), c->waiting = 0;
+    if (c->groups) apply_cap(c, count);
     bool is_full = c->size && c->size == c->capacity;
     c->kth_score = is_full ? entry_score(c->entries[c->size - 1]) : -INFINITY;
 }
 
 void settle(Collector *c, bool fully) {
-    /* A sort costs as much as the page is long, so a long page waits for more newcomers. */
-    enum { PAGE_PER_NEWCOMER = 16 };
-    int64_t waiting = c->groups ? c->groups->waiting : 0;
-    if (waiting && (fully || waiting * PAGE_PER_NEWCOMER >= c->size)) apply_cap(c);
+    /* An update may cost as much as the page is long, so a long page waits for more newcomers. */
+    enum { PAGE_PER_NEWCOMER = 256, CAPPED_PAGE_PER_NEWCOMER = 16 };
+    int64_t waiting = c->waiting;
+    bool is_due = c->groups               ? waiting * CAPPED_PAGE_PER_NEWCOMER >= c->size
+                  : c->size < c->capacity ? c->size + waiting >= c->capacity
+                                          : waiting * PAGE_PER_NEWCOMER >= c->size;
+    if (waiting && (fully || is_due)) update_page(c);
 }
 
 static void add_entry(Collector *c, Entry e) {
-    if (c->groups) {
-        if (entry_score(e) < group_score(c, entry_row(e))) return;
-        c->entries[c->size + c->groups->waiting++] = e;
-        if (c->groups->waiting == c->groups->max_waiting) apply_cap(c);
-        return;
-    }
-    if (c->size < c->capacity) push(c->entries, c->size++, e);
-    else if (e > c->entries[0]) replace_worst(c->entries, c->size, e);
-    if (c->size == c->capacity) c->kth_score = entry_score(c->entries[0]);
+    if (c->groups && entry_score(e) < group_score(c, entry_row(e))) return;
+    /* Rows that tie with the last may be any number, and most come after it. */
+    if (c->size == c->capacity && e < c->entries[c->size - 1]) return;
+    c->newcomers[c->waiting++] = e;
+    if (c->waiting == c->max_waiting) update_page(c);
 }
 
 void collect(Search *s, double score, int32_t row) {
@@ -148,14 +199,17 @@ void begin_collecting(Search *s, int32_t rows) {
     Groups *groups = collecting->groups ? ALLOCATE(s, Groups, 1) : NULL;
     if (groups)
         *groups = (Groups){collecting->groups, ALLOCATE(s, Bucket, 1ull << bits_for(room)),
-                           .cap = (int32_t)collecting->options[GROUP_SIZE],
-                           .max_waiting = MIN(room, INT32_MAX - room)};
-    Entry *entries = ALLOCATE(s, Entry, groups ? 2 * (int64_t)room : room);
-    s->collector = (Collector){entries, 0, capacity, -INFINITY, groups};
-    if (groups) apply_cap(&s->collector);
+                           .cap = (int32_t)collecting->options[GROUP_SIZE]};
+    int32_t max_waiting = MIN(room, INT32_MAX - room);
+    /* The page has room behind it for as many as may wait. */
+    Entry *entries = ALLOCATE(s, Entry, room + 2 * (int64_t)max_waiting);
+    s->collector = (Collector){entries, entries + room + max_waiting, .capacity = capacity,
+                               .max_waiting = max_waiting, .groups = groups};
+    update_page(&s->collector);
 }
 
 void widen_collector(Collector *c, int32_t capacity) {
+    settle(c, true);
     if (capacity > c->capacity) c->capacity = capacity, c->kth_score = -INFINITY;
 }
 
@@ -163,11 +217,11 @@ void widen_collector(Collector *c, int32_t capacity) {
 void forget_segment(Search *s) {
     Collector *c = &s->collector;
     settle(c, true);
-    int32_t count = c->size;
-    c->size = 0, c->kth_score = -INFINITY, s->scored = NULL;
-    if (c->groups) apply_cap(c);
-    for (int32_t i = 0; i < count; i++)
-        if ((int32_t)c->entries[i] < s->segment->first) add_entry(c, c->entries[i]);
+    int32_t left = 0;
+    for (int32_t i = 0; i < c->size; i++)
+        left += (int32_t)(c->entries[left] = c->entries[i]) < s->segment->first;
+    c->size = left, s->scored = NULL;
+    update_page(c);
 }
 
 static const float *vector_of(Search *s, Entry e) {
@@ -202,7 +256,6 @@ uint32_t *write_page(Search *s, bool is_partial) {
     const Collecting *collecting = &s->query->collecting;
     Collector *c = &s->collector;
     settle(c, true);
-    if (!c->groups) sort_entries(c->entries, c->size);
     const Entry *entries = c->entries;
     int32_t first = 0, end = MIN(c->size, page_room(collecting, s->snapshot->rows));
     double least = s->query->terms.count ? -INFINITY : s->query->min_similarity;

@@ -42,9 +42,10 @@ typedef struct {
  * score, and then for an earlier row. A double leaves room for a similarity beside a big bonus. */
 typedef unsigned __int128 Entry;
 
+/* The page so far, best first, and the newcomers that wait to be sorted into it. */
 typedef struct {
-    Entry *entries;
-    int32_t size, capacity;
+    Entry *entries, *newcomers;
+    int32_t size, capacity, waiting, max_waiting;
     double kth_score;      /* what a newcomer must reach: -INFINITY until it is full */
     struct Groups *groups; /* NULL unless some rows must reach more than that */
 } Collector;
@@ -142,7 +143,8 @@ void highest_in_panel(Search *s, int32_t panel, float *cosines);
 /* collector.c */
 void begin_collecting(Search *s, int32_t rows);
 void collect(Search *s, double score, int32_t row);
-/* Brings `kth_score` and the groups' scores nearly up to date, or `fully`. */
+/* Brings `kth_score` and the groups' scores nearly up to date, or `fully`. Without groups,
+ * `kth_score` is then behind by under a 256th of the page. */
 void settle(Collector *collector, bool fully);
 /* Returns what this row of the snapshot must score to get into its group. */
 double group_score(const Collector *collector, int32_t row);

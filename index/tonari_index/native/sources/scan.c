@@ -92,6 +92,7 @@ void scan_rows(Search *s) {
         Scan hopeful = scan;
         hopeful.floor = likely_floor(s, &scan);
         run_scan(s, hopeful);
+        settle(&s->collector, true);
         if (s->collector.kth_score >= hopeful.floor) return;
         forget_segment(s);
     }
