@@ -20,7 +20,8 @@ from gensim.models import KeyedVectors
 from benchmarks.measuring import Arguments, in_turns, keep_to_one_core, print_table, seconds_each
 from benchmarks.oracle import true_pages
 from tonari_index import Index
-from tonari_index.recall import mixed, workloads
+from tonari_index.recall import workloads
+from tonari_index.recall.drawing import Drawer
 from tonari_index.recall.workloads import Case
 
 ROUNDS = 5
@@ -39,8 +40,7 @@ class Workloads:
         self._keys, vectors = keys[kept], vectors[kept]
         rng, oracle = np.random.default_rng(), partial(true_pages, vectors)
         pool = rng.integers(len(vectors), size=workloads.DRAWN_FROM, dtype=np.int32)
-        self.cases = workloads.draw(oracle, pool, vectors.shape, rng, queries, metric=metric)
-        self.cases |= mixed.draw(oracle, self.cases, len(vectors), rng)
+        self.cases = Drawer(oracle, pool, vectors.shape, rng, metric).usual(queries)
 
     def queries(self, name: str) -> list[Arguments]:
         """Write each case as a user would: with string keys, and only the options that it needs."""

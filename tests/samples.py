@@ -47,14 +47,14 @@ def build_approximate(source, path, **options):
 
 def build_uncalibrated(source, path, **options):
     """The same, on a tenth of the usual queries, for tests that do not measure recall."""
-    from tonari_builder.training import boosting, calibrate
+    from tonari_builder.training import boosting, judging
     from tonari_index.recall import workloads
 
     with (
         mock.patch.object(workloads, "QUERIES", 50),
         # So few queries cannot choose a strictness.
-        mock.patch.multiple(boosting, QUERIES=5, STRICTNESSES=boosting.STRICTNESSES[-1:]),
-        mock.patch.object(calibrate, "meets", return_value=True),
+        mock.patch.multiple(boosting, SHARE=0.1, STRICTNESSES=boosting.STRICTNESSES[-1:]),
+        mock.patch.object(judging, "meets", return_value=True),
     ):
         return build_approximate(source, path, **options)
 

@@ -1,6 +1,7 @@
 """Draw the workloads in string keys, find their true pages, and score any system's answers."""
 
 import inspect
+import math
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from benchmarks import oracle
 from benchmarks.peers.corpus import Corpus, PeerQuery, Users
 from tonari._core.boosts import Boost
 from tonari_index.recall import workloads as calibration
+from tonari_index.recall.drawing import Drawer
 from tonari_index.recall.workloads import BOOSTED, Case
 
 SHOP = "shop"
@@ -148,20 +150,24 @@ def _drawn(corpus: Corpus, count: int) -> tuple[dict[str, list[Case]], list[Wher
     rng, scan, wheres = np.random.default_rng(SEED), partial(true_pages, corpus), []
     pool = rng.permutation(corpus.count)[: max(count, calibration.DRAWN_FROM)].astype(np.int32)
     metric = "dot" if corpus.users else "cosine"
-    drawn = calibration.draw(scan, pool, corpus.vectors.shape, rng, count, metric=metric)
-    # Its depths take turns, so that any few queries are a fair sample.
-    drawn["deep"] = sorted(drawn["deep"], key=lambda case: case.positive.item())
+    vectors = () if corpus.query_vectors is None else corpus.query_vectors[:count]
+    outside = {"vector": [Case(NO_ROWS, vector=it) for it in vectors]}
+    drawer = Drawer(scan, pool, corpus.vectors.shape, rng, metric, outside)
+    drawn = drawer.draw(
+        {
+            it: math.ceil(count * (own.share or 1))
+            for it, own in drawer.recipes.items()
+            if it in WORKLOADS
+        }
+    )
     if corpus.users:
         drawn["user"] = _of_users(corpus, corpus.users, count, rng)
     else:
         asked = [drawn[name][at] for at, name in zip(range(count), cycle(BOOSTED["boosted"]))]
         boost = calibration.halving(scan, asked, Boost(COUNT, True, 1.0))
         drawn["boosted"] = calibration.boosted(scan, asked, repeat(boost))
-    if corpus.query_vectors is not None:
-        asked = [Case(NO_ROWS, vector=it, metric=metric) for it in corpus.query_vectors[:count]]
-        drawn |= calibration.from_outside(scan, "vector", asked, corpus.count, rng)
-        if corpus.labels:
-            drawn["vector-where"], wheres = _filtered(corpus, asked, rng)
+    if corpus.query_vectors is not None and corpus.labels:
+        drawn["vector-where"], wheres = _filtered(corpus, drawn["vector"], rng)
     return {name: drawn[name] for name in WORKLOADS if name in drawn}, wheres
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 from numpy.typing import NDArray
-from threadpoolctl import ThreadpoolController, threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from tonari_cluster.cores import core_count
 
@@ -39,8 +40,14 @@ def batches(items: S, size: int) -> list[S]:
     return [items[at : at + size] for at in range(0, len(items) or 1, size)]
 
 
+@cache
+def _blas() -> ThreadpoolController:
+    """Finding the libraries takes milliseconds, which is longer than much of the work."""
+    return ThreadpoolController().select(user_api="blas")
+
+
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
     if (count := min(core_count() - _spare_cores, MAX_THREADS)) <= 1 and _spare_cores:
         return list(map(work, items))
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(count) as pool:
+    with _blas().limit(limits=1), ThreadPoolExecutor(count) as pool:
         return list(pool.map(work, items))

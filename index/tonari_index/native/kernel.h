@@ -187,6 +187,9 @@ typedef struct {
     const float *cosines;
     const int32_t *earlier;
     int32_t first, end, earlier_count;
+    float error;         /* a cosine may be too low by this, times its row's scale */
+    const float *scales; /* NULL where the product was in float32 */
+    float *scores;       /* if any, each row's rough score is written here, and the page is empty */
 } Rough;
 
 enum { TRACE_HITS = FEATURES, TRACE_WIDTH, MAX_CHECKS = 192 };
@@ -285,6 +288,11 @@ int32_t page_room(const Collecting *collecting, int32_t rows);
 Outcome fill_table(const Snapshot *snapshot, Rows asked, double strictness, int32_t width,
                    Host *host, int32_t *rows, float *scores);
 void score_rows(const Vectors *vectors, const float *query, Rows rows, float *cosines);
+/* Writes the products of `count` queries with the bytes of the rows from `first` to `end`, times
+ * each query's step and each row's scale, into a matrix that has a column for every row. A query
+ * has 16 bits a value, and the middle two of every four values are swapped. */
+void multiply_bytes(const Vectors *vectors, const int32_t *queries, const float *steps,
+                    int32_t count, int32_t first, int32_t end, int32_t *room, float *cosines);
 void mark_rows(uint64_t *bitmap, Rows rows, bool value);
 /* Which build of the kernel this processor can run: 0 (baseline), 1 (AVX2) or 2 (AVX-512). */
 int32_t simd_level(void);

@@ -30,6 +30,22 @@ def bytes_of(rows: Floats) -> NDArray[np.int8]:
     return np.hstack([padded, scales[:, None].view(np.int8)])
 
 
+def scales_of(in_bytes: NDArray[np.int8]) -> Floats:
+    """Gives the scale that ends each row of what `bytes_of` made."""
+    return np.ascontiguousarray(in_bytes.view(np.float32)[:, -1])
+
+
+def words_of(queries: Floats) -> tuple[NDArray[np.int16], Floats, Floats]:
+    """Gives unit vectors in 16 bits for `multiply_bytes`, with their steps and `Rough`'s errors."""
+    count, dimensions = queries.shape
+    # A value must fit 16 bits, and a sum of products 32.
+    steps = np.maximum(np.abs(queries).max(axis=1) / 32_767, dimensions**0.5 * 127 / 2**30)
+    words = np.pad(np.rint(queries / steps[:, None]), [(0, 0), (0, -dimensions % 4)])
+    errors = steps * (np.abs(words).sum(axis=1) + 128 * dimensions) / 2
+    swapped = words.reshape(count, -1, 2, 2).swapaxes(2, 3).reshape(count, -1)
+    return swapped.astype(np.int16, order="C"), steps, errors
+
+
 def panels_of(rows: Floats) -> tuple[NDArray[np.int8], Floats]:
     """Gives the `values` and the `scales` of kernel.h's `Panels`."""
     (count, dimensions), (rounded, scales) = rows.shape, _rounded(rows)

@@ -16,6 +16,7 @@ from tonari.query import Query
 from tonari.result import IndexInfo, Result
 from tonari_index.native.kernel import Page, Rows
 from tonari_index.recall import mixed, workloads
+from tonari_index.recall.drawing import Drawer
 from tonari_index.recall.workloads import Case
 
 # An exact scan takes as long whatever is asked, so a few are enough to time.
@@ -62,11 +63,8 @@ class Validation:
         drawn: dict[str, list[Case]] = {}
         for metric in workloads.metrics_of(own):
             shape = count, self.info.dimensions
-            cases = workloads.draw(oracle, pool, shape, rng, queries, metric=metric)
-            if users:
-                asked = [Case(metric=metric, user=it) for it in users]
-                cases |= workloads.from_outside(oracle, "user", asked, count, rng)
-            cases |= mixed.draw(oracle, cases, count, rng)
+            outside = {"user": [Case(user=it) for it in users]}
+            cases = Drawer(oracle, pool, shape, rng, metric, outside).usual(queries)
             cases |= self._boosted(cases)
             drawn |= {workloads.named_for(name, metric, own): it for name, it in cases.items()}
         return drawn

@@ -2,8 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from itertools import cycle
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -31,9 +30,7 @@ FAR = (*OFFSETS, NEXT_DEPTH, "deep")
 """The workloads that no stop rule is fitted on. They settle its reach."""
 
 # These are scans, with very long lists of keys, so a few of each are enough.
-DEEP_SHARES, ANCHORS_PER_DEEP, DEEPEST = (0.1, 0.3, 0.7), 15, 500_000
-POPULAR_SHARE = 0.02
-HISTORY_SEEDS, HISTORY_NEAREST, HISTORY_EACH, HISTORY_INPUTS = 3, 200, 70, 20
+DEEP_SHARES, DEEP_QUERIES, DEEPEST = (0.1, 0.3, 0.7), 0.2, 500_000
 # Large random sets are shared among queries, to bound the memory of a large index's workloads.
 RANDOM_SETS = 25
 # What a user has seen is not in an index. It is mostly what the model ranks high for that user.
@@ -65,6 +62,8 @@ class Case(NamedTuple):
     user: str | None = None
     """A user to ask with, in place of rows. Only `query` reads it."""
     boost: tuple[Boost, ...] = ()
+    depth: int = 0
+    """If it is not 0, `exclude` is to be that many of the query's nearest rows."""
 
     def answered(self, scores: Sequence[float] | NDArray[np.floating]) -> "Case":
         size = min(len(scores), self.topn)
@@ -113,6 +112,21 @@ Oracle: TypeAlias = Callable[[Sequence[Case]], Sequence[Page]]
 """Gives the true page of each case, past its offset."""
 
 
+class Recipe(NamedTuple):
+    """Says how a workload's cases are made from queries, which other workloads share."""
+
+    kinds: tuple[str, ...]
+    """It takes a query of each of these kinds in turn, where an index has that kind."""
+    vary: Callable[[Case, int], Case]
+    """This makes a case from a query and the case's number."""
+    share: float = 1
+    """It is measured on this share of the usual number of queries."""
+    is_long: bool = False
+    """If so, each page is chosen from many rows, and its recall varies little."""
+    then: Callable[[Case], Case] | None = None
+    """If given, this changes each case once it is answered, and the case is answered again."""
+
+
 def metrics_of(own: str) -> tuple[str, ...]:
     """Lists the metrics that an index of this metric is calibrated for, its own first."""
     return ("dot", "cosine") if own == "dot" else ("cosine",)
@@ -122,84 +136,59 @@ def named_for(workload: str, metric: str, own: str) -> str:
     return workload if metric == own else f"{workload} ({metric})"
 
 
-def draw(
-    oracle: Oracle,
-    pool: Rows,
-    shape: tuple[int, ...],
-    rng: np.random.Generator,
-    queries: int = QUERIES,
-    far: bool = True,
-    metric: str = "cosine",
-) -> dict[str, list[Case]]:
-    """Draws each workload from `pool`: random rows, not of zeros, of an index of that `shape`."""
-    plain = partial(Case, metric=metric)
-    anchors, (count, dimensions) = pool[:queries], shape
+def recipes(count: int, rng: np.random.Generator) -> dict[str, Recipe]:
+    """Gives the workloads that vary one thing at a time, for an index of `count` rows."""
 
-    def depth(wanted: float) -> int:
-        # In a small index, half the rows stay eligible.
-        return min(int(wanted), count // 2)
+    def plain(kind: str, share: float = 1, depth: float = 0, topn: int = 10) -> Recipe:
+        rows, is_long = capped(depth, count), topn > 10
+        return Recipe((kind,), lambda case, _: case._replace(depth=rows, topn=topn), share, is_long)
 
-    def with_random_sets(size: int) -> Iterable[tuple[Rows, Rows]]:
-        sets = [rng.choice(count, size, replace=False).astype(np.int32) for _ in range(RANDOM_SETS)]
-        return zip(keys, cycle(sets))
+    def offset(rows: int) -> Recipe:
+        passed = capped(rows, count)
+        return Recipe(("key",), lambda case, _: case._replace(offset=passed), is_long=rows > 10)
 
-    keys = list(anchors.reshape(-1, 1))
-    asked = [plain(key) for key in keys]
-    depths = {
-        "plain": 0,
-        "near-100": depth(100),
-        "near-1000": depth(FITTED_ROWS),
-        "region": depth(count * FITTED_SHARE),
+    def at_random(field: str, size: int) -> Recipe:
+        sets: Any = random_sets(count, lambda: size, rng)
+        return Recipe(("key",), lambda case, at: case._replace(**{field: sets(at % RANDOM_SETS)}))
+
+    def deep(case: Case, at: int) -> Case:
+        return case._replace(depth=min(int(count * DEEP_SHARES[at % len(DEEP_SHARES)]), DEEPEST))
+
+    def unseen(case: Case) -> Case:
+        size = rng.integers(min(SEEN, len(case.exclude) // 2) + 1)
+        return case._replace(exclude=rng.choice(case.exclude, size, replace=False), depth=0)
+
+    others = "history analogy scattered opposite random-vector scattered-many popular vector"
+    return {
+        "plain": plain("key"),
+        "near-100": plain("key", depth=100),
+        "near-1000": plain("key", depth=FITTED_ROWS),
+        "region": plain("key", depth=count * FITTED_SHARE),
+        "random-10k": at_random("exclude", capped(10_000, count)),
+        "allow-1%": at_random("allow", max(count // 100, 1)),
+        "top-100": plain("key", topn=100),
+        "top-1000": plain("key", 0.5, topn=1_000),
+        "top-100-near-100": plain("key", 0, 100, topn=100),
+        "top-1000-near-100": plain("key", 0, 100, topn=1_000),
+        **{kind: plain(kind) for kind in others.split()},
+        "user": plain("user", depth=SEEN_AMONG)._replace(then=unseen),
+        **{f"{it}-near-100": plain(it, depth=100) for it in ("popular", "user", "vector")},
+        **{name: offset(rows) for name, rows in OFFSETS.items()},
+        NEXT_DEPTH: plain("key", depth=count * NEXT_SHARE),
+        "deep": Recipe(("deep",) * len(DEEP_SHARES), deep, DEEP_QUERIES, is_long=True),
     }
-    deepest = max(*depths.values(), depth(count * NEXT_SHARE) if far else 0)
-    nearest = oracle([plain(key, topn=deepest + HISTORY_NEAREST) for key in keys])
-    workloads = {name: _past_nearest(asked, nearest, skip) for name, skip in depths.items()}
-    raw = rng.standard_normal((len(keys), dimensions), np.float32)
-    unanswered = {
-        "history": [_history(anchors, nearest, rng) for _ in keys],
-        "analogy": [_analogy(anchors, nearest, at, rng) for at in range(len(keys))],
-        "scattered": [plain(_some(pool, 10, rng)) for _ in keys],
-        "random-10k": [plain(key, exclude=it) for key, it in with_random_sets(depth(10_000))],
-        "allow-1%": [plain(key, allow=it) for key, it in with_random_sets(max(count // 100, 1))],
-        # Nothing is near either of these, so they stand for raw vectors from elsewhere.
-        "opposite": [plain(_NONE, key) for key in keys],
-        "random-vector": [plain(vector=it / np.linalg.norm(it)) for it in raw],
-        # A long history, or a document's mean, points near the centre of all the rows.
-        "scattered-many": [plain(_some(pool, depth(rng.uniform(30, 200)), rng)) for _ in keys],
-    }
-    for name, drawn in unanswered.items():
-        cases = [it._replace(metric=metric) for it in drawn]
-        # Random exclusions leave plenty of the nearest rows, which saves a scan.
-        found = map(_surviving, cases, nearest) if name == "random-10k" else answered(oracle, cases)
-        workloads[name] = list(found)
-    workloads["top-100"] = _past_nearest([it._replace(topn=100) for it in asked], nearest, 0)
-    if far:
-        workloads[NEXT_DEPTH] = _past_nearest(asked, nearest, depth(count * NEXT_SHARE))
-        workloads["deep"] = _deep(oracle, asked[::ANCHORS_PER_DEEP], count)
-        for name, offset in OFFSETS.items():
-            past = _past_nearest(asked, nearest, depth(offset))
-            workloads[name] = [it._replace(exclude=_NONE, offset=depth(offset)) for it in past]
-    # A model's first rows are its most asked for, and can be quite unlike its rarely seen rest.
-    first = rng.integers(max(int(count * POPULAR_SHARE), 1), size=(len(keys), 1), dtype=np.int32)
-    nearest = oracle([plain(key, topn=depth(100) + 10) for key in first])
-    for name, skip in (("popular", 0), ("popular-near-100", depth(100))):
-        workloads[name] = _past_nearest(list(map(plain, first)), nearest, skip)
-    return workloads
 
 
-def from_outside(
-    oracle: Oracle, name: str, asked: Sequence[Case], count: int, rng: np.random.Generator
-) -> dict[str, list[Case]]:
-    """Makes the workloads of queries that are no rows. `name` is "user" or "vector"."""
-    nearest = oracle([it._replace(topn=SEEN_AMONG + 10) for it in asked])
+def capped(depth: float, count: int) -> int:
+    """Limits the rows to exclude or pass over, so that half of a small index stays eligible."""
+    return min(int(depth), count // 2)
 
-    def unseen(case: Case, near: Page) -> Case:
-        among = near.rows[:SEEN_AMONG]
-        seen = rng.choice(among, rng.integers(min(SEEN, len(among) // 2) + 1), replace=False)
-        return _surviving(case._replace(exclude=seen), near)
 
-    own = list(map(unseen, asked, nearest)) if name == "user" else _past_nearest(asked, nearest, 0)
-    return {name: own, f"{name}-near-100": _past_nearest(asked, nearest, min(100, count // 2))}
+def random_sets(
+    count: int, size: Callable[[], int], rng: np.random.Generator
+) -> Callable[[int], Rows]:
+    """Gives sets of rows by number, each of which is drawn when it is first asked for."""
+    return cache(lambda _: np.sort(rng.choice(count, size(), replace=False).astype(np.int32)))
 
 
 def halving(oracle: Oracle, asked: Sequence[Case], boost: Boost) -> Boost:
@@ -226,43 +215,3 @@ def boosted(oracle: Oracle, asked: Sequence[Case], boosts: Iterable[Boost]) -> l
 
 def answered(oracle: Oracle, cases: Sequence[Case]) -> list[Case]:
     return [it.answered(page.scores) for it, page in zip(cases, oracle(cases), strict=True)]
-
-
-def _past_nearest(asked: Sequence[Case], nearest: Sequence[Page], skip: int) -> list[Case]:
-    return [
-        it._replace(exclude=near.rows[:skip]).answered(near.scores[skip:])
-        for it, near in zip(asked, nearest, strict=True)
-    ]
-
-
-def _deep(oracle: Oracle, asked: Sequence[Case], count: int) -> list[Case]:
-    skips = [min(int(count * share), DEEPEST) for share in DEEP_SHARES]
-    nearest = oracle([it._replace(topn=skips[-1] + 10) for it in asked])
-    return [case for skip in skips for case in _past_nearest(asked, nearest, skip)]
-
-
-def _surviving(case: Case, near: Page) -> Case:
-    """Answers a case from the nearest rows that it does not exclude."""
-    kept = np.isin(near.rows[:HISTORY_NEAREST], case.exclude, invert=True, kind="table")
-    return case.answered(near.scores[:HISTORY_NEAREST][kept])
-
-
-def _some(pool: Rows, count: int, rng: np.random.Generator) -> Rows:
-    return rng.choice(pool, max(count, 1), replace=False)
-
-
-def _history(anchors: Rows, nearest: Sequence[Page], rng: np.random.Generator) -> Case:
-    parts = []
-    for at in rng.integers(len(anchors), size=HISTORY_SEEDS):
-        near = nearest[at].rows[:HISTORY_NEAREST]
-        # In a tiny index the nearest rows are all the rows, and the key itself is the history.
-        size = min(HISTORY_EACH, len(near) // (2 * HISTORY_SEEDS))
-        parts.append(rng.choice(near, size, replace=False) if size else anchors[at : at + 1])
-    history = np.unique(np.concatenate(parts))
-    inputs = rng.choice(history, min(HISTORY_INPUTS, len(history)), replace=False)
-    return Case(inputs, exclude=history)
-
-
-def _analogy(anchors: Rows, nearest: Sequence[Page], at: int, rng: np.random.Generator) -> Case:
-    near = nearest[at].rows[:10]
-    return Case(anchors[[at - 1, at]], rng.choice(near, min(1, len(near))))

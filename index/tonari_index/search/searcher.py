@@ -110,7 +110,9 @@ class Searcher:
     def _scan_together(self, queries: Sequence[KernelQuery], at_once: bool) -> list[Found]:
         """Takes a part of the rows at a time, so that there is room for many queries' products."""
         numbers: dict[bytes, int] = {}
-        owners = [numbers.setdefault(self._unit(it).tobytes(), len(numbers)) for it, _ in queries]
+        owners = [
+            numbers.setdefault(self.direction(it).tobytes(), len(numbers)) for it, _ in queries
+        ]
         vectors = np.frombuffer(b"".join(numbers), np.float32).reshape(len(numbers), -1)
         unit, count = self._vectors.unit, self._vectors.count
         size = count if at_once else min(PRODUCT_BYTES // (4 * len(vectors)) // 64 * 64, count)
@@ -133,9 +135,11 @@ class Searcher:
                     found[at] = self.find(query, resolved._replace(rough=rough))
         return list(found)
 
-    def _unit(self, query: CheckedQuery) -> Floats:
-        vector = np.empty(self._vectors.dimensions, np.float32)
-        kernel.native.query_vectors(self.struct, query, vector)
+    def direction(self, query: CheckedQuery) -> Floats:
+        """Gives the unit vector whose cosines a `Rough` holds, or zeros if the query is refused."""
+        vector = np.zeros(self._vectors.dimensions, np.float32)
+        if kernel.native.query_vectors(self.struct, query, vector)[0]:
+            return vector
         wide = vector.astype(np.float64)
         return np.asarray(wide / np.sqrt(wide @ wide), np.float32)
 

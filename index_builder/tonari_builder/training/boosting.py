@@ -4,18 +4,20 @@ Nobody knows yet which attribute will be boosted, or how much. So the rule is me
 attributes that are drawn here, of several shapes.
 """
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import product, repeat
-from typing import Any
+from functools import partial
+from itertools import product
+from typing import TypeAlias
 
 import numpy as np
 
 from tonari._core.boosts import Boost
-from tonari_builder.training import calibrate
+from tonari_builder.training import judging
 from tonari_builder.training.calibrate import Calibration
-from tonari_builder.training.searching import TrialSearch, Workloads
-from tonari_index.recall import mixed, workloads
-from tonari_index.recall.workloads import Case
+from tonari_index.recall import mixed
+from tonari_index.recall.drawing import Drawer
+from tonari_index.recall.workloads import Case, Recipe
 from tonari_index.search.terms import MAX_LISTED, Numbers
 from tonari_index.search.vectors import Vectors
 
@@ -24,9 +26,13 @@ SHAPES = ("long-tailed", "even", "rare", "regional")
 RARE_SHARE = 0.005
 # A weight is the score that ends the page, times a power of 2 from one of these ranges.
 POWERS = ((-6, -3), (-3, -1), (-1, 2))
-QUERIES = 250
-# A boost costs most recall where the nearest rows are excluded.
-BASES = ("near-100", "popular-near-100", "user-near-100", "vector-near-100")
+Cell: TypeAlias = tuple[str, tuple[int, int]]
+CELLS: dict[str, Cell] = {str(it): it for it in product(SHAPES, POWERS)}
+NAMES = (*CELLS, *mixed.BOOSTED)
+# Each is measured on this share of the usual queries.
+SHARE = 0.5
+# A boost costs most recall where the nearest rows are excluded, as they are for these queries.
+KINDS = ("key", "popular", "user", "vector")
 STRICTNESSES = (1.0, 1.15, 1.4, 2.0, 4.0)
 # A real attribute can follow the rows' directions as no drawn one does, and so miss more.
 SHARE_OF_MISSES = 0.75
@@ -46,36 +52,39 @@ def drawn_attribute(vectors: Vectors, shape: str) -> Numbers:
     return np.asarray(np.sin((places - places.mean()) / (places.std() or 1)), np.float64)
 
 
-def with_boosts(
-    result: Calibration, fresh: Workloads, target: float, rng: np.random.Generator
-) -> Calibration:
-    """If no strictness keeps the target, it is as it was, and a boosted query is a scan."""
-    trial = result.trial
-    bases = [case for name in BASES for case in fresh.get(name, ())]
-    cells = list(product(SHAPES, POWERS))
-    # Each query serves half of the cells. Its cases lie together, and so share one product.
-    asked = [bases[at] for at in rng.integers(len(bases), size=2 * QUERIES).repeat(len(cells) // 2)]
-    cases = _boosted(trial, asked, cells * QUERIES, rng)
-    drawn = {str(cell): cases[at :: len(cells)] for at, cell in enumerate(cells)}
+def recipes(plain: Mapping[str, Recipe], rng: np.random.Generator) -> dict[str, Recipe]:
+    """Gives the boosted workloads, which are made from the `plain` ones."""
+
+    def boosted(cells: Sequence[Cell], case: Case) -> Case:
+        shape, powers = cells[int(rng.integers(len(cells)))]
+        weight = min(abs(case.floor), MAX_LISTED) * 2 ** rng.uniform(*powers)
+        return case._replace(boost=(Boost(shape, False, weight),))
+
+    def any_page(sources: Sequence[str], case: Case, at: int) -> Case:
+        return plain[sources[int(rng.integers(len(sources)))]].vary(case, at)
+
+    drawn = {
+        name: Recipe(KINDS, plain["near-100"].vary, SHARE, then=partial(boosted, [cell]))
+        for name, cell in CELLS.items()
+    }
     for name, sources in mixed.BOOSTED.items():
-        asked = mixed.in_turn([fresh[it] for it in sources], QUERIES)
-        chosen = [cells[at] for at in rng.integers(len(cells), size=QUERIES)]
-        drawn[name] = _boosted(trial, asked, chosen, rng)
+        vary, then = partial(any_page, sources), partial(boosted, list(CELLS.values()))
+        drawn[name] = Recipe(plain[sources[0]].kinds, vary, SHARE, then=then)
+    return drawn
+
+
+def with_boosts(result: Calibration, fresh: Drawer, target: float) -> Calibration:
+    """If no strictness keeps the target, it is as it was, and a boosted query is a scan."""
+    trial, aim, missed = result.trial, 1 - (1 - target) * SHARE_OF_MISSES, list[str]()
     for strictness in STRICTNESSES:
         trial = trial.changed(reach=replace(trial.planner.reach, boosted=strictness))
-        if calibrate.meets(recall := trial.measure(drawn), 1 - (1 - target) * SHARE_OF_MISSES):
-            stored = {"boosted": min(recall[str(it)] for it in cells)}
+        # Those that missed last time are the likeliest to spare the others a measurement.
+        recall = judging.measure(trial, fresh, missed, aim)
+        if judging.meets(recall, aim):
+            recall |= judging.measure(trial, fresh, [it for it in NAMES if it not in missed], aim)
+        if judging.meets(recall, aim):
+            stored = {"boosted": min(recall[it] for it in CELLS)}
             stored |= {name: recall[name] for name in mixed.BOOSTED}
             return replace(result, trial=trial, recall=result.recall | stored)
+        missed = [it for it in recall if not judging.meets({it: recall[it]}, aim)]
     return result
-
-
-def _boosted(
-    trial: TrialSearch, asked: list[Case], cells: list[tuple[str, Any]], rng: np.random.Generator
-) -> list[Case]:
-    """Each case, with a boost of its cell's shape and range of powers."""
-    shapes, powers = zip(*cells, strict=True)
-    floors = np.minimum([abs(it.floor) for it in asked], MAX_LISTED)
-    weights = floors * 2 ** rng.uniform(*np.transpose(powers))
-    boosts = map(Boost, shapes, repeat(False), weights.tolist())
-    return workloads.boosted(trial.true_pages, asked, boosts)

@@ -1,5 +1,6 @@
 """The queries that an index is calibrated on."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -7,13 +8,19 @@ from typing import TypeAlias
 import numpy as np
 
 from tonari._core.values import Floats
+from tonari_builder.training import boosting
 from tonari_builder.training.searching import TrialSearch, Workloads
+from tonari_builder.training.truth import TruePages
 from tonari_index.native.kernel import Rows
-from tonari_index.recall import mixed, workloads
+from tonari_index.recall import workloads
+from tonari_index.recall.drawing import Drawer
 from tonari_index.recall.workloads import Case
 
 Samples: TypeAlias = Mapping[str, Floats]
 """Vectors like those that will be asked with, in a random order, by their workload's name."""
+
+# A rule is fitted on these shares of the usual queries, for short pages and for long ones.
+FITTED, LONG_FITTED = 0.8, 0.2
 
 
 @dataclass(frozen=True)
@@ -29,22 +36,24 @@ class Sampler:
 
     def fitting(self, trial: TrialSearch) -> Workloads:
         """Draws the workloads to fit a rule on."""
-        drawn = self.around(trial, self.rows(), workloads.QUERIES, half=0)
-        return {name: cases for name, cases in drawn.items() if name != "top-100"}
+        drawer, counts = self.around(trial, self.rows(), half=0), {}
+        for name, recipe in drawer.recipes.items():
+            if name not in (*workloads.FAR, *boosting.NAMES):
+                share = LONG_FITTED if recipe.is_long else FITTED
+                counts[name] = math.ceil(workloads.QUERIES * share)
+        return drawer.draw(counts)
 
-    def fresh(self, trial: TrialSearch) -> Workloads:
-        """Draws the workloads to measure a rule on."""
-        drawn = self.around(trial, self.rows(), workloads.QUERIES, far=True)
-        return drawn | mixed.draw(trial.true_pages, drawn, trial.scorer.vectors.count, self.rng)
+    def fresh(self, trial: TrialSearch) -> Drawer:
+        """Gives the workloads to measure a rule on, which are drawn as far as they are needed."""
+        return self.around(trial, self.rows())
 
-    def around(
-        self, trial: TrialSearch, pool: Rows, queries: int, far: bool = False, half: int = 1
-    ) -> Workloads:
-        """Draws workloads about the first rows of the `pool`, and one `half` of the samples."""
-        oracle, metric, shape = trial.true_pages, trial.metric.name, trial.scorer.vectors.unit.shape
-        drawn = workloads.draw(oracle, pool, shape, self.rng, queries, far, metric)
-        for name, vectors in self.samples.items():
-            own = vectors[half::2][:queries] if len(vectors) > 1 else vectors
-            if asked := [Case(vector=it, metric=metric) for it in own]:
-                drawn |= workloads.from_outside(oracle, name, asked, shape[0], self.rng)
-        return drawn
+    def around(self, trial: TrialSearch, pool: Rows, half: int = 1) -> Drawer:
+        """Gives workloads about the first rows of the `pool`, and one `half` of the samples."""
+        outside = {
+            name: [Case(vector=it) for it in (vectors[half::2] if len(vectors) > 1 else vectors)]
+            for name, vectors in self.samples.items()
+        }
+        scans, shape = TruePages(trial), trial.scorer.vectors.unit.shape
+        drawer = Drawer(scans, pool, shape, self.rng, trial.metric.name, outside, scans)
+        drawer.recipes |= boosting.recipes(drawer.recipes, self.rng)
+        return drawer

@@ -13,6 +13,7 @@ import numpy as np
 from tonari._core.values import Floats
 from tonari_builder.threads import batches, in_threads
 from tonari_builder.training.searching import TrialSearch
+from tonari_builder.training.truth import TruePages
 from tonari_index.format.files import write_array
 from tonari_index.native import kernel
 from tonari_index.native.kernel import Page, Rows
@@ -50,7 +51,7 @@ class TableFiller:
 
     def strictness_for(self, target: float, anchors: Rows) -> float:
         """At which the last few results meet the target, with half its misses to spare."""
-        truths, strictness = self._trial.true_pages(cases := self._cases(anchors)), STRICTER
+        truths, strictness = TruePages(self._trial)(cases := self._cases(anchors)), STRICTER
         # Past the planner's reach, every search is a scan.
         while strictness <= self._trial.planner.reach.strictness:
             found = map(Page, *self.search(anchors, strictness))

@@ -9,15 +9,17 @@ from statistics import fmean, pstdev
 
 import numpy as np
 
+from tonari_builder.threads import in_threads
+from tonari_builder.training import judging
 from tonari_builder.training.drawing import Sampler
 from tonari_builder.training.lists import train
-from tonari_builder.training.searching import TrialSearch, Workloads
+from tonari_builder.training.searching import TrialSearch
 from tonari_builder.training.tuning import Tuned, Tuner
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import ROTATION, Manifest
 from tonari_index.format.reach import DOT_SEARCH, REACH
 from tonari_index.native.kernel import Rows
-from tonari_index.recall import workloads
+from tonari_index.recall import mixed, workloads
 from tonari_index.search.engines.faiss_lists import FaissLists
 from tonari_index.search.metrics import METRICS
 from tonari_index.search.segment import open_segment
@@ -52,17 +54,18 @@ def refill(
     metrics = workloads.metrics_of(goal.metric)
     trials = [TrialSearch(segment.scorer, it, segment.planners[METRICS[it]]) for it in metrics]
     is_sound = partial(_passes_spot_check, sampler, new, goal.recall)
-    recall, fresh = dict(manifest.recall), Workloads()
+    recall = dict(manifest.recall)
     if in_full := in_full or not all(map(is_sound, trials)):
-        # The index's own comes last, and its workloads stay for the table.
-        for trial in reversed(trials):
-            for name, found in trial.measure(fresh := sampler.fresh(trial)).items():
+        for trial in trials:
+            fresh = sampler.fresh(trial)
+            measured = judging.measure(trial, fresh, fresh.measured, goal.recall, each=True)
+            for name, found in measured.items():
                 if found < goal.recall - workloads.SLACK / 2 and not goal.allow_low_recall:
                     return None
                 recall[workloads.named_for(name, trial.metric.name, goal.metric)] = found
     tuned = Tuned(manifest.stop_rule, recall)
     if goal.table_width:
-        tuned = tuner.add_table(tuned, trials[0], fresh or sampler.fresh(trials[0]))
+        tuned = tuner.add_table(tuned, trials[0], sampler.fresh(trials[0]))
     return tuned, in_full
 
 
@@ -70,5 +73,7 @@ def _passes_spot_check(sampler: Sampler, new: Rows, target: float, trial: TrialS
     pool, about_new = sampler.rows(), int(SPOT_QUERIES * SPOT_NEW)
     if len(new):
         pool[:about_new] = sampler.rng.choice(new, about_new)
-    recalls = map(trial.recalls, sampler.around(trial, pool, SPOT_QUERIES).values())
+    fresh = sampler.around(trial, pool)
+    names = [it for it in fresh.measured if it not in (*workloads.FAR, *mixed.NAMES)]
+    recalls = in_threads(trial.recalls, fresh.draw(dict.fromkeys(names, SPOT_QUERIES)).values())
     return all(fmean(it) >= target - SUSPECT * pstdev(it) / math.sqrt(len(it)) for it in recalls)

@@ -8,22 +8,24 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tonari._core.values import MAX_ROWS
-from tonari_builder.threads import batches, in_threads
+from tonari_builder.threads import in_threads
 from tonari_index.format.manifest import StopRule
 from tonari_index.native.kernel import PLANS, Found, Page, Resolved
 from tonari_index.recall.workloads import Case
 from tonari_index.search.engines.engine import Engine
 from tonari_index.search.metrics import METRICS
 from tonari_index.search.planner import Planner
-from tonari_index.search.searcher import LONG_PAGE, KernelQuery, Searcher
+from tonari_index.search.searcher import SCAN_NEEDED, KernelQuery, Searcher
 from tonari_index.search.segment import Segment
 from tonari_index.search.terms import Scorer
 
 Workloads: TypeAlias = dict[str, list[Case]]
 
-CASES_PER_BATCH = 64
-# A matrix product is far cheaper for each query when it has many.
-CASES_PER_SCAN = 250
+
+def page_of(found: Found) -> Page:
+    """A query that is refused, such as one for a row of zeros, has an empty page."""
+    scores, rows = (b"", b"") if found[0] else found[1:3]
+    return Page(np.frombuffer(rows, np.int32), np.frombuffer(scores))
 
 
 class TrialSearch(Searcher):
@@ -54,24 +56,15 @@ class TrialSearch(Searcher):
         return KernelQuery(case.checked(exact), resolved)
 
     def pages(self, queries: Sequence[KernelQuery]) -> list[Page]:
-        """A query that is refused, such as one for a row of zeros, has an empty page."""
-        found = ((b"", b"") if it[0] else it[1:3] for it in self.find_all(queries))
-        return [
-            Page(np.frombuffer(rows, np.int32), np.frombuffer(scores)) for scores, rows in found
-        ]
-
-    def true_pages(self, cases: Sequence[Case]) -> list[Page]:
-        scan = self.exact()
-        # The longest rows seldom settle a long page.
-        queries = [scan.query(it, it.offset + it.topn >= LONG_PAGE) for it in cases]
-        return [
-            page for it in in_threads(scan.pages, batches(queries, CASES_PER_SCAN)) for page in it
-        ]
+        return list(map(page_of, self.find_all(queries)))
 
     def recalls(self, cases: Sequence[Case]) -> list[float]:
-        asked = batches(list(map(self.query, cases)), CASES_PER_BATCH)
-        pages = (page for some in asked for page in self.pages(some))
-        return [it.recall(page.scores.tolist()) for it, page in zip(cases, pages, strict=True)]
+        """Gives each case's recall. No scan is run, since a scan's page is the true one."""
+        found = map(self.without_scanning, cases)
+        return [
+            1.0 if it[0] in SCAN_NEEDED else case.recall(page_of(it).scores.tolist())
+            for case, it in zip(cases, found, strict=True)
+        ]
 
     def measure(self, drawn: Workloads) -> dict[str, float]:
         recalls = in_threads(self.recalls, drawn.values())

@@ -12,17 +12,18 @@ import numpy as np
 
 from tonari._core.checked_query import METRICS
 from tonari.errors import quote
-from tonari_builder.training import boosting, calibrate, precompute
+from tonari_builder.training import boosting, calibrate, judging, precompute
 from tonari_builder.training.calibrate import Calibration
 from tonari_builder.training.drawing import Sampler, Samples
 from tonari_builder.training.lists import train
 from tonari_builder.training.lists.fitting import never_stopping
 from tonari_builder.training.rounding import write_bytes
-from tonari_builder.training.searching import TrialSearch, Workloads
+from tonari_builder.training.searching import TrialSearch
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import ROTATION, Manifest, ShardEntry, StopRule
 from tonari_index.format.reach import NO_REACH, write_dot_search
 from tonari_index.native.kernel import Struct
+from tonari_index.recall.drawing import Drawer
 from tonari_index.recall.workloads import FAR, QUERIES, metrics_of, named_for
 from tonari_index.search.engines.engine import open_engine
 from tonari_index.search.engines.faiss_lists import CODE_FIT, FAISS_INDEX, SPREADS
@@ -116,23 +117,29 @@ class Tuner:
             self.progress("Calibrating", 3 * done, 3 * len(metrics))
             fitting = self.sampler.fitting(untuned)
             self.progress("Calibrating", 3 * done + 1, 3 * len(metrics))
-            fresh = self.sampler.fresh(untuned)
+            names = (fresh := self.sampler.fresh(untuned)).measured
+            # Drawn together, they share their queries' products with the rows.
+            judging.first_look(fresh, (*names, *boosting.NAMES))
             self.progress("Calibrating", 3 * done + 2, 3 * len(metrics))
             result = calibrate.calibrate(untuned, goal.recall, fitting, fresh)
-            results[metric] = boosting.with_boosts(result, fresh, goal.recall, self._rng)
+            results[metric] = boosting.with_boosts(result, fresh, goal.recall)
         tuned, own = _keep(results, goal, self.folder), results[goal.metric]
         return self.flat(tuned) if _fault(own, goal) else self.add_table(tuned, own.trial, fresh)
 
     def flat(self, tuned: Tuned) -> Tuned:
         """Finishes a search that is a scan under the index's own metric."""
         scorer, scan = Scorer(self.vectors, self.numbers), Planner(self.vectors)
-        return self.add_table(tuned, TrialSearch(scorer, self.goal.metric, scan), {})
+        return self.add_table(tuned, TrialSearch(scorer, self.goal.metric, scan), None)
 
-    def add_table(self, tuned: Tuned, trial: TrialSearch, fresh: Workloads) -> Tuned:
-        """Adds one if it was asked for, or if it is of use and takes little time."""
+    def add_table(self, tuned: Tuned, trial: TrialSearch, fresh: Drawer | None) -> Tuned:
+        """Adds one if it was asked for, or if it is of use and takes little time.
+
+        A flat index has no `fresh` queries, since its table is exact.
+        """
         goal, rows, strictness = self.goal, self.live, 1.0
         budget = MAX_TABLE_COST * (time.process_time() - self._began)
-        unasked = OWN_TABLE_WIDTH if goal.may_add_table and _misses_table(trial, fresh) else 0
+        is_missed = goal.may_add_table and fresh and _misses_table(trial, fresh)
+        unasked = OWN_TABLE_WIDTH if is_missed else 0
         if (width := min(goal.table_width or unasked, len(rows) - 1)) <= 0:
             return tuned
         filler = precompute.TableFiller(trial := trial.changed(tries_longest=True), width)
@@ -142,8 +149,9 @@ class Tuner:
         if not goal.table_width and filler.seconds_for(strictness, rows) > budget:
             return tuned
         filler.write(strictness, rows, self.folder, self.progress)
-        recall = _recall_with_table(trial, fresh, open_table(Files(self.folder)))
-        if not recall or goal.allow_low_recall or calibrate.meets(recall, goal.recall):
+        table = open_table(Files(self.folder))
+        recall = _recall_with_table(trial, fresh, table, goal.recall) if fresh else {}
+        if goal.allow_low_recall or judging.meets(recall, goal.recall):
             return replace(tuned, recall=tuned.recall | recall, precomputed=width)
         if goal.table_width:
             raise BuildError(
@@ -174,21 +182,25 @@ class Tuner:
         return None
 
 
-def _misses_table(trial: TrialSearch, fresh: Workloads) -> bool:
+def _misses_table(trial: TrialSearch, fresh: Drawer) -> bool:
     """Whether a query for one key takes long without one."""
-    if not trial.planner.engine or trial.scorer.vectors.unit.size < MIN_VALUES_FOR_TABLE:
+    if trial.scorer.vectors.unit.size < MIN_VALUES_FOR_TABLE:
         return False
     is_settled = partial(trial.exact().is_answered_by, "exact")
-    return fmean(map(is_settled, fresh["plain"])) < MAX_SETTLED_FOR_TABLE
+    plain = judging.first_look(fresh, ["plain"])["plain"]
+    return fmean(map(is_settled, plain)) < MAX_SETTLED_FOR_TABLE
 
 
-def _recall_with_table(trial: TrialSearch, fresh: Workloads, table: Struct) -> dict[str, float]:
+def _recall_with_table(
+    trial: TrialSearch, fresh: Drawer, table: Struct, target: float
+) -> dict[str, float]:
     """Measures again the workloads that it could answer."""
     # With no lists, it gives up at once on a query that the table does not answer.
     only_table = trial.exact().changed(table=table, tries_longest=False)
     is_served = partial(only_table.is_answered_by, "table")
-    served = {name: it for name, it in fresh.items() if name not in FAR and any(map(is_served, it))}
-    return trial.changed(table=table).measure(served)
+    drawn = judging.first_look(fresh, [it for it in fresh.measured if it not in FAR])
+    served = [name for name, cases in drawn.items() if any(map(is_served, cases))]
+    return judging.measure(trial.changed(table=table), fresh, served, target)
 
 
 def with_searches(manifest: Manifest, counts: list[int], searches: list[Tuned]) -> Manifest:

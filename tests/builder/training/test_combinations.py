@@ -1,6 +1,7 @@
 """Recall where options meet: page size, kind, depth, filter, metric, boost and offset."""
 
 import json
+import math
 from dataclasses import replace
 from itertools import product
 
@@ -12,7 +13,7 @@ from harness.combinations import Combinations, below
 from harness.shapes import equal_clusters, shaped, uneven_clusters
 from tests.samples import build_approximate
 from tonari_builder import build
-from tonari_builder.training.searching import TrialSearch
+from tonari_builder.training import judging
 from tonari_index import Index
 from tonari_index.recall.validation import Validation
 from tonari_index.search.engines.engine import Engine
@@ -102,14 +103,16 @@ def test_validate_draws_the_options_together_and_sees_a_search_that_misses(tight
 
 
 def test_the_builder_tightens_a_search_that_misses_only_where_options_meet(tmp_path, monkeypatch):
-    measure = TrialSearch.measure
+    measure, rules = judging.measure, []
 
-    def missing_at_first(trial, drawn):
-        is_loose = trial.engine.rule.late_per_miss > 1 and "mixed-100" in drawn
-        return measure(trial, drawn) | ({"mixed-100": 0.9} if is_loose else {})
+    def missing_at_first(trial, fresh, names, *more, **options):
+        rules.extend([trial.engine.rule] * ("mixed-100" in names))
+        is_first = "mixed-100" in names and len(rules) == 1
+        found = measure(trial, fresh, names, *more, **options)
+        return found | ({"mixed-100": 0.9} if is_first else {})
 
-    monkeypatch.setattr(TrialSearch, "measure", missing_at_first)
+    monkeypatch.setattr(judging, "measure", missing_at_first)
     index, _ = built(tmp_path / "index", shaped("tight", 4_000, 16, 0))
     manifest = json.loads(next(tmp_path.glob("index/versions/*/manifest.json")).read_text())
-    assert manifest["stop_rule"]["late_per_miss"] == 1
+    assert manifest["stop_rule"]["tolerance"] < rules[0].tolerance - math.log(2)
     assert index.info().recall["mixed-100"] >= LEAST

@@ -93,7 +93,7 @@ def test_past_its_reach_a_search_gives_way_to_the_scan(usual):
 
 def test_offsets_that_miss_in_calibration_are_scanned(tmp_path, monkeypatch):
     def hasty_with_offsets(trial, cases, real=TrialSearch.recalls):
-        if cases[0].offset and trial.planner.engine:
+        if all(it.offset for it in cases) and trial.planner.engine:
             trial = trial.under(replace(trial.engine.rule, tolerance=99, late_per_miss=9_999))
         return real(trial, cases)
 

@@ -9,7 +9,7 @@ from tests.index.changes.life import Life
 from tests.index.changes.machine import Machine
 from tests.redis_server import RedisServer
 from tonari_builder import build
-from tonari_builder.training import boosting, calibrate, refill, tuning
+from tonari_builder.training import boosting, judging, refill, tuning
 from tonari_builder.training.lists import train
 from tonari_index.recall import workloads
 
@@ -49,8 +49,8 @@ def test_an_index_with_lists(tmp_path, options):
         mock.patch.multiple(train, MIN_ROWS_PER_LIST=8),
         mock.patch.multiple(refill, SPOT_QUERIES=8),
         mock.patch.object(workloads, "QUERIES", 8),
-        mock.patch.multiple(boosting, QUERIES=2, STRICTNESSES=boosting.STRICTNESSES[-1:]),
-        mock.patch.object(calibrate, "meets", return_value=True),
+        mock.patch.multiple(boosting, STRICTNESSES=boosting.STRICTNESSES[-1:]),
+        mock.patch.object(judging, "meets", return_value=True),
         # At this size the planner would always scan.
         mock.patch.multiple(
             "tonari_index.search.planner", COST_PER_RESULT=0, COST_PER_LIST=0, MAX_RESCORED=100

@@ -1,14 +1,23 @@
 """The short cuts that find many true pages at once change none of them."""
 
+from functools import cache, partial
+from unittest import mock
+
 import numpy as np
 import pytest
 
+from tests.samples import clustered
 from tonari import Query
 from tonari_builder import build
+from tonari_builder.training import boosting, truth
 from tonari_builder.training.drawing import Sampler
 from tonari_builder.training.searching import TrialSearch
 from tonari_index import Index
+from tonari_index.format.units import normalise
+from tonari_index.native.panels import bytes_of
 from tonari_index.search.planner import Planner
+from tonari_index.search.terms import Scorer
+from tonari_index.search.vectors import Vectors
 
 RNG = np.random.default_rng(0)
 # Copies tie across the end of a page, and rows of zeros outscore half of the others.
@@ -37,18 +46,48 @@ def test_long_pages_in_a_batch(index, topn, limit):
         assert page == index.most_similar(**vars(query))
 
 
-def test_each_workload_knows_its_true_page(index):
-    live = np.arange(len(UNIT), dtype=np.int32)
-    scorer = index._backend.snapshot.segments[0].scorer
-    trial = TrialSearch(scorer, "cosine", Planner(scorer.vectors))
-    drawn = Sampler(live, {}, np.random.default_rng(0)).fresh(trial)
-    for name, cases in drawn.items():
-        for case in cases[:20]:
-            query = UNIT[case.positive].sum(0) - UNIT[case.negative].sum(0)
-            query = query if case.vector is None else case.vector
-            left = live if case.allow is None else np.intersect1d(live, case.allow)
-            left = np.setdiff1d(left, [*case.positive, *case.negative, *case.exclude])
-            best = np.sort(UNIT[left] @ query / np.linalg.norm(query))[::-1][case.offset :][
-                : case.topn
-            ]
-            assert (case.size, case.floor) == pytest.approx((len(best), best[-1]), abs=1e-5), name
+def scores_of(case, vectors, numbers):
+    """Gives every row's score in float64, or -inf where the query can never return the row."""
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    rows = vectors if case.metric == "dot" else vectors / np.maximum(lengths, 1e-30)
+    query = rows[case.positive].sum(0) - rows[case.negative].sum(0)
+    query = query / (len(case.positive) + len(case.negative)) if query.any() else case.vector
+    scores = rows @ (query if case.metric == "dot" else query / np.linalg.norm(query))
+    scores += sum(it.weight * numbers(it[0]) for it in case.boost)
+    scores[[*case.positive, *case.negative, *np.flatnonzero(lengths == 0)]] = -np.inf
+    return scores
+
+
+@pytest.mark.parametrize(
+    ("vectors", "metric", "in_bytes"),
+    [
+        (VECTORS, "cosine", False),
+        (clustered(2_501, 61), "cosine", True),
+        (clustered(2_500, 28), "dot", True),
+        # Bytes cannot tell these rows apart.
+        (clustered(2_500, 30) * 0.02 + 1, "cosine", False),
+    ],
+    ids=["copies", "bytes", "dot", "crowded"],
+)
+def test_each_workload_knows_its_true_page(vectors, metric, in_bytes):
+    unit, norms = normalise(vectors)
+    stored = Vectors(unit, norms, None if vectors is VECTORS else bytes_of(unit))
+    numbers = cache(partial(boosting.drawn_attribute, stored))
+    trial = TrialSearch(Scorer(stored, numbers), metric, Planner(stored))
+    live, users = np.flatnonzero(norms).astype(np.int32), {"user": unit[:40] + unit[40:80]}
+    fresh = Sampler(live, users, np.random.default_rng(0)).fresh(trial)
+    with mock.patch.object(truth.kernel, "native", wraps=truth.kernel.native) as native:
+        fresh.draw({"plain": 3, "region": 3, "history": 2})
+    # A workload's later cases are drawn apart from its first.
+    drawn = fresh.draw(dict.fromkeys(fresh.recipes, 12))
+    assert native.multiply_bytes.called == (in_bytes and truth.kernel.SIMD_LEVEL > 0)
+    for name, case in ((name, case) for name, cases in drawn.items() for case in cases):
+        scores = scores_of(case, vectors.astype(np.float64), numbers)
+        if case.depth and not case.boost:
+            assert len(set(case.exclude)) == case.depth, name
+            nearest = scores >= np.sort(scores)[-case.depth] - 1e-6
+            assert nearest[case.exclude].mean() > 0.97 or vectors is VECTORS, name
+        left = np.setdiff1d(live if case.allow is None else case.allow, case.exclude)
+        best = np.sort(scores[left][np.isfinite(scores[left])])[::-1][case.offset :][: case.topn]
+        assert case.size == len(best), name
+        assert not case.size or case.floor == pytest.approx(best[-1], rel=1e-5, abs=1e-5), name

@@ -51,7 +51,8 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
            F(longest), F(codes), F(panels), F(first), F(live_count))
     LAYOUT(Snapshot, F(segments), F(metric), F(segment_count), F(rows), F(dim), F(max_masked),
            F(positions), F(stored_rows), F(stored_positions))
-    LAYOUT(Rough, F(cosines), F(first), F(end), F(earlier), F(earlier_count))
+    LAYOUT(Rough, F(cosines), F(first), F(end), F(earlier), F(earlier_count), F(error), F(scales),
+           F(scores))
     LAYOUT(Trace, F(checks), F(floor), F(enough))
     LAYOUT(Keys, F(text), F(starts), F(buckets), F(alias_rows), F(bucket_mask), F(rows))
     LAYOUT(Entries, F(names), F(latest), F(earlier), F(count))

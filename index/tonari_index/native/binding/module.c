@@ -85,6 +85,20 @@ FUNCTION(score_rows) {
     return Py_NewRef(Py_None);
 }
 
+/* (Vectors, queries, their steps, the first row, the end, room for PANEL_ROWS queries, the cosines) */
+FUNCTION(multiply_bytes) {
+    const Vectors *vectors = PyLong_AsVoidPtr(a[0]);
+    Py_ssize_t bytes;
+    int32_t *queries = values_of(a[1], NULL), *room = values_of(a[5], NULL);
+    float *steps = values_of(a[2], &bytes), *cosines = values_of(a[6], NULL);
+    int32_t first = (int32_t)PyLong_AsLong(a[3]), end = (int32_t)PyLong_AsLong(a[4]);
+    if (PyErr_Occurred()) return NULL;
+    void *thread = PyEval_SaveThread();
+    multiply_bytes(vectors, queries, steps, (int32_t)(bytes / 4), first, end, room, cosines);
+    PyEval_RestoreThread(thread);
+    return Py_NewRef(Py_None);
+}
+
 /* (a metric's name): its address. */
 FUNCTION(metric_named) {
     const char *name = PyUnicode_AsUTF8AndSize(a[0], NULL);
@@ -99,7 +113,7 @@ __attribute__((visibility("default"))) PyObject *PyInit_kernel(void) {
         METHOD(learn_fields), METHOD(layouts), METHOD(metric_named), METHOD(search), METHOD(merge),
         METHOD(query_vectors), METHOD(fill_table), METHOD(find_rows), METHOD(keys_of),
         METHOD(find_starting), METHOD(fill_buckets), METHOD(are_keys), METHOD(without_keys),
-        METHOD(mark_rows), METHOD(score_rows), METHOD(tally), {0},
+        METHOD(mark_rows), METHOD(score_rows), METHOD(tally), METHOD(multiply_bytes), {0},
     };
     static PyModuleDef definition = {{1}, .name = "kernel", .size = -1, .methods = methods};
     PyObject *module = PyModule_Create2(&definition, PYTHON_ABI_VERSION);

@@ -9,11 +9,11 @@ enum {
     /* With many probes, fewer rows at a time stay in the nearest cache for all of them. */
     CHUNK_FOR_MANY = 32,
     /* A scan for a long page scores and drops many rows before it learns how high the page ends. */
-    LONG_PAGE = 1000,
+    LONG_PAGE = 64,
 };
 
-/* A sample tells that sooner. With this many of it on the page, the margin is four s.d. */
-static const double SAMPLED_ON_PAGE = 256, SAMPLE_MARGIN = 1.25;
+/* A sample tells that sooner. It has about so many rows on the page, and a margin of so many s.d. */
+static const double MIN_ON_PAGE = 8, ON_PAGE_PER_ROOT = 2, SAMPLE_MARGIN = 3;
 
 typedef struct {
     const Rough *rough;
@@ -38,6 +38,11 @@ static int32_t next_rows(Search *s, Scan *scan, int32_t wanted, int32_t *rows) {
         /* The last few rows are not worth ruling out. */
         if (bits && left == 64 && is_bounded) {
             if (has_panels) highest_in_panel(s, first / PANEL_ROWS, in_panel), cosines = in_panel;
+            else if (rough && rough->scales) {
+                const float *scales = rough->scales + first;
+                for (int32_t i = 0; i < 64; i++) in_panel[i] = cosines[i] + rough->error * scales[i];
+                cosines = in_panel;
+            }
             bits &= within_reach(s, first, cosines, line);
         }
         for (; bits; bits &= bits - 1) {
@@ -61,31 +66,40 @@ static void run_scan(Search *s, Scan scan) {
     }
 }
 
+INLINED double rough_score(const Search *s, const Rough *rough, int32_t row) {
+    double score = rough->cosines[row] * s->probes->up;
+    if (s->segment->lengths) score *= s->segment->lengths->by_row[row];
+    return s->query->terms.count ? score + bonus_of(s, row) : score;
+}
+
 /* Returns a score that a long page very likely ends above, by an even sample of the rows. */
 static double likely_floor(Search *s, const Scan *scan) {
-    enum { BISECTIONS = 24 };
-    int32_t step = (int32_t)(s->collector.capacity / SAMPLED_ON_PAGE) + 1, count = 0;
-    double *scores = ALLOCATE(s, double, scan->end / step + 1), low = INFINITY, high = -INFINITY;
+    int32_t capacity = s->collector.capacity, count = 0;
+    int32_t step = (int32_t)(capacity / MAX(MIN_ON_PAGE, ON_PAGE_PER_ROOT * sqrt(capacity))) + 1;
+    double on_page = (double)capacity / step;
+    int32_t wanted = (int32_t)(on_page + SAMPLE_MARGIN * sqrt(on_page)) + 1;
+    double *best = ALLOCATE(s, double, wanted);
     for (int64_t row = 0; row < scan->end; row += step) {
+        double score = rough_score(s, scan->rough, (int32_t)row);
+        if (count == wanted && score <= best[count - 1]) continue;
         if (!is_eligible(&s->eligible, (int32_t)row)) continue;
-        double score = scan->rough->cosines[row] * s->probes->up;
-        if (s->segment->lengths) score *= s->segment->lengths->by_row[row];
-        score = scores[count++] = score + bonus_of(s, (int32_t)row);
-        low = MIN(low, score), high = MAX(high, score);
+        int32_t at = (count += count < wanted) - 1;
+        for (; at && best[at - 1] < score; at--) best[at] = best[at - 1];
+        best[at] = score;
     }
-    double wanted = SAMPLE_MARGIN * s->collector.capacity / step;
-    if (count <= wanted) return -INFINITY;
-    for (int32_t i = 0; i < BISECTIONS; i++) {
-        double middle = low / 2 + high / 2;
-        int32_t above = 0;
-        for (int32_t at = 0; at < count; at++) above += scores[at] >= middle;
-        *(above >= wanted ? &low : &high) = middle;
-    }
-    return low;
+    return count == wanted ? best[count - 1] : -INFINITY;
+}
+
+static void write_rough_scores(const Search *given, const Rough *rough) {
+    const Search s = *given;
+    float *restrict scores = rough->scores;
+    for (int32_t row = 0, end = rough->end; row < end; row++)
+        scores[row] = (float)rough_score(&s, rough, row);
 }
 
 void scan_rows(Search *s) {
     const Rough *rough = s->segment->rows ? NULL : s->query->rough;
+    if (rough && rough->scores) return write_rough_scores(s, rough);
     Scan scan = {rough, 0, s->eligible.limit, -INFINITY};
     if (rough) scan.next = rough->first, scan.end = MIN(scan.end, rough->end);
     if (rough && !rough->first && s->collector.capacity >= LONG_PAGE && !s->collector.groups) {

@@ -46,6 +46,7 @@ def never_stopping(target: float) -> StopRule:
 
 def fit(trial: TrialSearch, drawn: Workloads, aim: float) -> StopRule:
     """The `trial` has the rule that never stops."""
+    drawn = {name: it for name, it in drawn.items() if all(case.topn == 10 for case in it)}
     never, traces = trial.engine.rule, in_threads(partial(_trace, trial), drawn.values())
     checks = np.concatenate([trace.reshape(-1, FEATURES + 1) for trace in traces])
     counts = np.concatenate([_standing_for(trace[..., TRACE_HITS]).ravel() for trace in traces])
