@@ -4,11 +4,16 @@ import functools
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, cast
 
+from tonari._core.checked_query import check
+from tonari._core.steps import run
 from tonari._wire.rpc import Backend
+from tonari._wire.rpcs.searches import MOST_SIMILAR
 from tonari.errors import DamagedIndexError, TonariError, UnknownVersionError
 from tonari.keyed_vectors import BlockingKeyedVectors
+from tonari.query import Inputs
+from tonari.result import Result
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.fit import LostLogError
 from tonari_index.changes.log.records import ItemLog
@@ -16,6 +21,7 @@ from tonari_index.dumps.chain import check_log, fits
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import REMEDY, Files, stat_of
 from tonari_index.opening import Following, LocalBackend, open_version
+from tonari_index.search.backend import SnapshotBackend
 from tonari_index.search.engines.engine import check_engine
 from tonari_index.sets import anchored, open_store
 
@@ -85,6 +91,19 @@ class Index(BlockingKeyedVectors):
         searches through FAISS's own API, which is slower than the default.
         """
         return cls(path, sets=sets, engine=engine, follow=follow)
+
+    # Editors must still find the signature that spells out the options.
+    if not TYPE_CHECKING:
+
+        @functools.wraps(BlockingKeyedVectors.most_similar, ["__doc__"])
+        def most_similar(
+            self, positive: Inputs = None, negative: Inputs = None, topn: int = 10, **options: Any
+        ) -> Result:
+            query, backend = check(positive, negative, topn, options), self._backend
+            # A plain index waits for nothing, and steps would be much of a short search's time.
+            if type(backend) is SnapshotBackend and not query.version:
+                return backend.search(query)
+            return run(backend.answer(MOST_SIMILAR, query))
 
     def __repr__(self) -> str:
         return self._description

@@ -49,6 +49,15 @@ are_keys: Callable[[list[Any]], bool] = _join_as_keys
 """Says whether a list needs no conversion. An index puts in its binding's test, which is faster."""
 
 
+def _test_as_vector(value: NDArray[Any]) -> bool:
+    is_laid_out = value.dtype == np.float32 and value.ndim == 1 and value.flags.c_contiguous
+    return is_laid_out and bool(np.isfinite(value).all())
+
+
+is_plain_vector: Callable[[NDArray[Any]], bool] = _test_as_vector
+"""Says whether an array is one run of finite float32 values. An index puts in a faster test."""
+
+
 def as_keys(value: Any, field: str) -> list[str]:
     keys = value if type(value) is list else _as_list(value, field)
     if are_keys(keys):
@@ -63,6 +72,8 @@ def as_terms(value: Any, field: str) -> list[Term]:
         return [(value if value.isascii() else _encodable(value, field), 1.0)]
     if value is None:
         return []
+    if type(value) is np.ndarray and is_plain_vector(value):
+        return [(value, 1.0)]
     if type(value) is list and are_keys(value):
         return [(str.__str__(key), 1.0) for key in value]
     # These come before the abstract types, which are slow to test for.
@@ -80,6 +91,8 @@ def as_terms(value: Any, field: str) -> list[Term]:
 def as_term(value: Any, field: str) -> Term:
     if type(value) is str:
         return value if value.isascii() else _encodable(value, field), 1.0
+    if type(value) is np.ndarray and _is_vector(value):
+        return as_vector(value, field), 1.0
     weight = 1.0
     # JSON gives pairs as lists, but a list of two ints is far more likely two ids.
     two_ids = isinstance(value, list) and all(isinstance(it, Integral) for it in value)
@@ -104,7 +117,7 @@ def as_vector(value: NDArray[Any], field: str) -> Floats:
     else:
         with np.errstate(over="ignore"):
             vector = np.ascontiguousarray(value, np.float32)
-    if not np.isfinite(vector).all():
+    if not is_plain_vector(vector):
         raise InvalidQueryError(f"A vector in {field} holds NaN, or a value too large for float32.")
     return vector
 

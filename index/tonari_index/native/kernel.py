@@ -42,7 +42,7 @@ def load(level: int) -> Any:
 
 SIMD_LEVEL: int = load(0).SIMD_LEVEL
 native: Any = load(SIMD_LEVEL)
-values.are_keys = native.are_keys
+values.are_keys, values.is_plain_vector = native.are_keys, native.is_plain_vector
 BLOCK_ROWS: int = native.BLOCK_ROWS
 PANEL_ROWS: int = native.PANEL_ROWS
 

@@ -83,7 +83,7 @@ class SnapshotBackend:
         return reply
 
     @answers(MOST_SIMILAR)
-    def _search(self, request: CheckedQuery) -> Result:
+    def search(self, request: CheckedQuery) -> Result:
         return self.snapshot.search(request, self._set_bitmaps)
 
     @answers(BATCH_MOST_SIMILAR)

@@ -131,6 +131,18 @@ def test_both_tests_of_a_list_of_keys_agree(keys):
     assert kernel.native.are_keys(keys) == values._join_as_keys(keys)
 
 
+def test_both_tests_of_a_vector_agree():
+    good = np.arange(37, dtype="f4")
+    unaligned = np.frombuffer(b"-" + good.tobytes(), "f4", offset=1)
+    plain = [good, good[:0], unaligned, np.finfo("f4").max * np.ones(9, "f4")]
+    others = [good[::2], good[::-1], good[None], good[0, ...]]
+    others += [good.astype(it) for it in (">f4", "f2", "f8", "i4", "O", "U9", "m8[s]")]
+    others += [np.where(good == at, it, good) for at in (0, 20, 36) for it in (np.nan, -np.inf)]
+    for test in (kernel.native.is_plain_vector, values._test_as_vector):
+        assert all(map(test, plain))
+        assert not any(map(test, others))
+
+
 @pytest.mark.parametrize("spelling", [str, np.str_, Touchy, lambda it: it.replace("_", " ")])
 def test_a_long_list_excludes_from_the_table_however_it_is_spelt(folders, spelling):
     index, slow, left = (

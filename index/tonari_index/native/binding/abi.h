@@ -44,7 +44,8 @@ typedef struct {
     void *slots, *traverse, *clear, *free;
 } PyModuleDef;
 
-enum { METH_FASTCALL = 0x80, PyBUF_SIMPLE = 0, Py_tp_hash = 59, PYTHON_ABI_VERSION = 3 };
+enum { METH_FASTCALL = 0x80, Py_tp_hash = 59, PYTHON_ABI_VERSION = 3 };
+enum { PyBUF_SIMPLE = 0, PyBUF_FORMAT = 4, PyBUF_ND = 8 };
 
 extern PyObject _Py_NoneStruct, _Py_TrueStruct, PyLong_Type, PyTuple_Type, PyUnicode_Type;
 
@@ -58,6 +59,7 @@ PyObject *PyModule_Create2(PyModuleDef *definition, int version);
 int PyModule_AddIntConstant(PyObject *module, const char *name, long value);
 PyObject *PyObject_CallFunction(PyObject *callable, const char *format, ...);
 PyObject *PyObject_GetAttr(PyObject *object, PyObject *name);
+void PyObject_GC_UnTrack(void *object);
 Py_ssize_t PyObject_Size(PyObject *object);
 int PyObject_CheckBuffer(PyObject *object);
 int PyObject_GetBuffer(PyObject *object, Py_buffer *view, int flags);

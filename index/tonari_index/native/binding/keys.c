@@ -55,7 +55,7 @@ int32_t find_few(const KeyMap *keys, PyObject *const *objects, int32_t count, in
     Spelling wanted[KEY_GROUP];
     for (int32_t i = 0; i < count; i++) {
         if (!read_key(objects[i], wanted + i)) return -1;
-        __builtin_prefetch(wanted[i].text);
+        prefetch_key(wanted[i]);
     }
     find_group(keys->table, wanted, count, rows);
     /* Respelling runs Python code, in which another thread could drop the keys that are left. */
@@ -134,6 +134,8 @@ static PyObject *pair_of(PyObject *key, double score) {
     if (!pair) return Py_DecRef(key), Py_DecRef(number), NULL;
     PyTuple_SetItem(pair, 0, key);
     PyTuple_SetItem(pair, 1, number);
+    /* It can be in no cycle. Python would find that out, but only by a collection. */
+    PyObject_GC_UnTrack(pair);
     return pair;
 }
 
@@ -147,20 +149,21 @@ static PyObject *key_of(const KeyMap *keys, int32_t row) {
 }
 
 PyObject *keys_of(const KeyMap *keys, Rows rows, const double *scores) {
+    /* A key waits on memory twice: for where it starts, and then for its text. */
+    enum { TEXTS_AHEAD = 12, STARTS_AHEAD = 24 };
     const Keys *table = keys->table;
     PyObject *list = PyList_New(rows.count);
-    for (int32_t first = 0, end; list && first < rows.count; first = end) {
-        end = first + MIN(rows.count - first, KEY_GROUP);
-        for (int32_t i = first; i < end; i++)
-            __builtin_prefetch(table->starts + MIN(rows.rows[i], table->rows));
-        for (int32_t i = first; i < end; i++)
-            __builtin_prefetch(table->text + table->starts[MIN(rows.rows[i], table->rows)]);
-        for (int32_t i = first; i < end; i++) {
-            PyObject *item = key_of(keys, rows.rows[i]);
-            if (scores) item = pair_of(item, scores[i]);
-            if (!item) return Py_DecRef(list), NULL;
-            PyList_SetItem(list, i, item);
-        }
+    for (int64_t i = -STARTS_AHEAD; list && i < rows.count; i++) {
+        if (i + STARTS_AHEAD < rows.count)
+            prefetch(table->starts + MIN(rows.rows[i + STARTS_AHEAD], table->rows), 16);
+        int64_t next = i + TEXTS_AHEAD;
+        if (next >= 0 && next < rows.count && rows.rows[next] < table->rows)
+            prefetch_key(spelling_of(table, rows.rows[next]));
+        if (i < 0) continue;
+        PyObject *item = key_of(keys, rows.rows[i]);
+        if (scores) item = pair_of(item, scores[i]);
+        if (!item) return Py_DecRef(list), NULL;
+        PyList_SetItem(list, i, item);
     }
     return list;
 }

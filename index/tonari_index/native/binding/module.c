@@ -19,6 +19,22 @@ Rows rows_in(PyObject *array) {
 #define FUNCTION(name) \
     static PyObject *py_##name(PyObject *self, PyObject *const *a, Py_ssize_t count)
 
+/* (an array): whether it is one run of finite float32 values. */
+FUNCTION(is_plain_vector) {
+    Py_buffer view;
+    if (PyObject_GetBuffer(a[0], &view, PyBUF_FORMAT | PyBUF_ND))
+        return PyErr_Clear(), PyBool_FromLong(false);
+    const char *type = view.format + (*view.format == '=' || *view.format == '<');
+    int32_t is_plain = view.ndim == 1 && !strcmp(type, "f");
+    for (Py_ssize_t at = 0, end = is_plain ? view.len : 0; at < end; at += sizeof(float)) {
+        float value;
+        memcpy(&value, (char *)view.buf + at, sizeof value);
+        is_plain &= fabsf(value) <= __FLT_MAX__;
+    }
+    PyBuffer_Release(&view);
+    return PyBool_FromLong(is_plain);
+}
+
 /* (KeyMap, a list of keys, room for their rows): how many were unknown. */
 FUNCTION(find_rows) {
     Rows room = rows_in(a[2]);
@@ -113,7 +129,8 @@ __attribute__((visibility("default"))) PyObject *PyInit_kernel(void) {
         METHOD(learn_fields), METHOD(layouts), METHOD(metric_named), METHOD(search), METHOD(merge),
         METHOD(query_vectors), METHOD(fill_table), METHOD(find_rows), METHOD(keys_of),
         METHOD(find_starting), METHOD(fill_buckets), METHOD(are_keys), METHOD(without_keys),
-        METHOD(mark_rows), METHOD(score_rows), METHOD(tally), METHOD(multiply_bytes), {0},
+        METHOD(mark_rows), METHOD(score_rows), METHOD(tally), METHOD(multiply_bytes),
+        METHOD(is_plain_vector), {0},
     };
     static PyModuleDef definition = {{1}, .name = "kernel", .size = -1, .methods = methods};
     PyObject *module = PyModule_Create2(&definition, PYTHON_ABI_VERSION);

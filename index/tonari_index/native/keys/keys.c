@@ -52,7 +52,7 @@ void find_group(const Keys *keys, const Spelling *wanted, int32_t count, int32_t
         __builtin_prefetch(keys->starts + MAX(bucket_entry(keys->buckets[places[i]]), 0));
     }
     for (int32_t i = 0; i < count; i++)
-        __builtin_prefetch(spelling_of(keys, MAX(bucket_entry(keys->buckets[places[i]]), 0)).text);
+        prefetch_key(spelling_of(keys, MAX(bucket_entry(keys->buckets[places[i]]), 0)));
     for (int32_t i = 0; i < count; i++) rows[i] = find_row(keys, wanted[i], hashes[i], places[i]);
 }
 

@@ -27,6 +27,11 @@ static inline Spelling spelling_of(const Keys *keys, int64_t entry) {
     return (Spelling){keys->text + start, (int64_t)(keys->starts[entry + 1] - start - 1)};
 }
 
+/* Even a short key often lies across two cache lines. */
+static inline void prefetch_key(Spelling key) {
+    __builtin_prefetch(key.text), __builtin_prefetch(key.text + key.size);
+}
+
 void fill_buckets(const Keys *keys, int64_t entries, uint64_t *buckets);
 
 /* Writes the row of each of up to KEY_GROUP keys, or -1. */
