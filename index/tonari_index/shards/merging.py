@@ -41,11 +41,10 @@ def merge_pages(
     # This is one more than the page, in case it ties with the last.
     best = pairs if asked.group_by else pairs[: asked.topn + 1]
     if len(set(map(_SCORE, best))) < len(best):
-        row_of: dict[str, int] = {}
-        for page in pages:
-            rows = np.frombuffer(page._source_rows, "<i8").tolist()
-            row_of.update(zip((key for key, _ in page), rows, strict=False))
-        pairs.sort(key=lambda it: (-it[1], row_of[it[0]]))
+        pairs = list(chain.from_iterable(pages))
+        rows = np.frombuffer(b"".join(it._source_rows for it in pages), "<i8")
+        order = np.lexsort((rows, -np.fromiter(map(_SCORE, pairs), np.float64, len(pairs))))
+        pairs = [pairs[at] for at in order[: len(best)].tolist()]
     shown = {key: row for it in pages for (key, _), row in zip(it, it.attributes, strict=False)}
     if name := asked.group_by:
         # A row that its own shard's cap left out could not have made the whole page either.
