@@ -276,7 +276,7 @@ ROWS = [
 def in_process(index, name, text):
     rpc = RPCS[name]
     call = rpc.read_call(json_format.Parse(text, rpc.request()))
-    reply = rpc.write_reply(run(index._backend.answer(rpc, call)))
+    reply = rpc.response.FromString(rpc.encode(run(index._backend.answer(rpc, call))))
     added_by_a_server = {"all_fields_known": True} | ({"workers": 1} if name == "GetInfo" else {})
     reply.MergeFrom(rpc.response(**added_by_a_server))
     return json_format.MessageToJson(reply)

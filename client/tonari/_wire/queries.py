@@ -14,6 +14,7 @@ from tonari._core.checked_query import STRATEGIES, CheckedQuery, check_terms
 from tonari._core.strict_json import StrictJson
 from tonari._core.values import Floats, Term, as_term
 from tonari._core.where import as_mapping
+from tonari._wire import neighbors
 from tonari.errors import InvalidQueryError, quote
 from tonari.result import Result
 from tonari.v1 import search_pb2 as pb
@@ -224,11 +225,12 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def write_result(result: Result, message: pb.Result) -> None:
-    add = message.neighbors.add
-    for key, score in result:
-        neighbor = add()
-        neighbor.key, neighbor.score = key, score
+def encode_result(result: Result) -> bytes:
+    """Gives the bytes of a `pb.Result`."""
+    message, pairs = pb.Result(), neighbors.encode_pairs(result)
+    if result.attributes or result._similarities or result._reasons:
+        message.MergeFromString(pairs)
+        pairs = b""
     if result.attributes:
         for neighbor, attributes in zip(message.neighbors, result.attributes, strict=True):
             write_attributes(attributes, neighbor.attributes)
@@ -249,30 +251,32 @@ def write_result(result: Result, message: pb.Result) -> None:
         message.missing_shards.extend(result.missing_shards)
         message.unknown.extend(result.unknown)
         message.unknown_filtered = result.unknown_filtered
+    return pairs + message.SerializeToString()
+
+
+def as_first_field(message: bytes) -> bytes:
+    """Gives the bytes of a message that holds this one as its field number 1."""
+    return BytesValue(value=message).SerializeToString()
 
 
 def read_result(message: pb.Result) -> Result:
-    neighbors = message.neighbors[:]
-    if boosted := neighbors and neighbors[0].HasField("similarity"):
-        pairs = [(neighbor.key, neighbor.precise_score) for neighbor in neighbors]
-    else:
-        pairs = [(neighbor.key, neighbor.score) for neighbor in neighbors]
+    pairs, each = neighbors.read_pairs(message), message.neighbors
     result = Result(pairs, message.plan, message.version, (), message.unknown_filtered)
     result.exact = message.exact
-    if boosted:
-        result._similarities = dict(zip(pairs, (it.similarity for it in neighbors), strict=True))
+    if pairs and (first := each[0]).HasField("similarity"):
+        result._similarities = dict(zip(pairs, (it.similarity for it in each[:]), strict=True))
     if message.explained:
-        reasons = (it.because if it.HasField("because") else None for it in neighbors)
+        reasons = (it.because if it.HasField("because") else None for it in each[:])
         result._reasons = dict(zip(pairs, reasons, strict=True))
     if rows := message.rows:
         result._source_rows = rows
     if message.unknown or message.missing_shards:
         result.unknown, result.missing_shards = message.unknown[:], message.missing_shards[:]
-    if neighbors and (names := len(neighbors[0].attributes)):
+    if pairs and (names := len(first.attributes)):
         if caller.get():
             # A router holds its shards' pages together.
-            count_attributes(names * len(neighbors), message.ByteSize())
-        result.attributes = [read_attributes(neighbor.attributes) for neighbor in neighbors]
+            count_attributes(names * len(pairs), message.ByteSize())
+        result.attributes = [read_attributes(neighbor.attributes) for neighbor in each[:]]
     return result
 
 

@@ -16,6 +16,7 @@ from tonari._core import values
 from tonari._core.callers import stop_if_gone
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.values import MAX_ROWS
+from tonari._wire import neighbors
 
 Rows: TypeAlias = NDArray[np.int32]
 Scores: TypeAlias = NDArray[np.floating[Any]]
@@ -43,6 +44,7 @@ def load(level: int) -> Any:
 SIMD_LEVEL: int = load(0).SIMD_LEVEL
 native: Any = load(SIMD_LEVEL)
 values.are_keys, values.is_plain_vector = native.are_keys, native.is_plain_vector
+neighbors.encode_pairs = native.encode_pairs
 BLOCK_ROWS: int = native.BLOCK_ROWS
 PANEL_ROWS: int = native.PANEL_ROWS
 

@@ -50,10 +50,8 @@ class MostSimilar(Rpc[CheckedQuery, Result]):
     def read_call(self, message: pb.MostSimilarRequest) -> CheckedQuery:
         return queries.read_request(message.query)
 
-    def write_reply(self, reply: Result) -> pb.MostSimilarResponse:
-        message = pb.MostSimilarResponse()
-        queries.write_result(reply, message.result)
-        return message
+    def encode(self, reply: Result) -> bytes:
+        return queries.as_first_field(queries.encode_result(reply))
 
     def read_reply(self, message: pb.MostSimilarResponse) -> Result:
         return queries.read_result(message.result)
@@ -113,20 +111,22 @@ class BatchMostSimilar(Rpc[Batch, list[Answer]]):
                 requests.append(error)
         return requests
 
-    def write_reply(self, reply: list[Answer]) -> pb.BatchMostSimilarResponse:
-        message = pb.BatchMostSimilarResponse()
-        for answer in reply:
-            if isinstance(answer, TonariError):
-                status.write_error(answer, message.answers.add().error)
-            else:
-                queries.write_result(answer, message.answers.add().result)
-        return message
+    def encode(self, reply: list[Answer]) -> bytes:
+        return b"".join(queries.as_first_field(_encode_answer(it)) for it in reply)
 
     def read_reply(self, message: pb.BatchMostSimilarResponse) -> list[Answer]:
         return [
             status.read_error(it.error) if it.HasField("error") else queries.read_result(it.result)
             for it in message.answers
         ]
+
+
+def _encode_answer(answer: Answer) -> bytes:
+    if isinstance(answer, Result):
+        return MOST_SIMILAR.encode(answer)
+    message = pb.Answer()
+    status.write_error(answer, message.error)
+    return message.SerializeToString()
 
 
 MOST_SIMILAR, BATCH_MOST_SIMILAR = MostSimilar(), BatchMostSimilar()

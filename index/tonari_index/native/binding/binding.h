@@ -56,6 +56,10 @@ PyFunction py_are_keys;
  * It stops looking once fewer than that number are left. */
 PyFunction py_without_keys;
 
+/* wire.c */
+/* (a list of (key, score) pairs): the bytes of a `Result` that has those neighbours. */
+PyFunction py_encode_pairs;
+
 /* host.c */
 typedef struct {
     Host host;

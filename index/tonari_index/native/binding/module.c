@@ -130,7 +130,7 @@ __attribute__((visibility("default"))) PyObject *PyInit_kernel(void) {
         METHOD(query_vectors), METHOD(fill_table), METHOD(find_rows), METHOD(keys_of),
         METHOD(find_starting), METHOD(fill_buckets), METHOD(are_keys), METHOD(without_keys),
         METHOD(mark_rows), METHOD(score_rows), METHOD(tally), METHOD(multiply_bytes),
-        METHOD(is_plain_vector), {0},
+        METHOD(is_plain_vector), METHOD(encode_pairs), {0},
     };
     static PyModuleDef definition = {{1}, .name = "kernel", .size = -1, .methods = methods};
     PyObject *module = PyModule_Create2(&definition, PYTHON_ABI_VERSION);

@@ -4,6 +4,8 @@ import functools
 import json
 import re
 from codecs import BOM_UTF8
+from collections.abc import Iterable
+from json.encoder import encode_basestring
 from typing import Any, NamedTuple
 
 from google.protobuf import descriptor_pb2, struct_pb2
@@ -12,14 +14,18 @@ from protobuf.wkt import FileDescriptorSet
 
 from tonari._core.cost import FREE
 from tonari._core.strict_json import StrictJson
+from tonari._wire.neighbors import columns_of
 from tonari._wire.queries import MAPPINGS
-from tonari._wire.rpc import RPCS, Rpc
+from tonari._wire.rpc import Rpc
+from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR
 from tonari.errors import InvalidQueryError, LimitError, quote
 from tonari.v1 import search_pb2 as pb
 from tonari_server.admission.lanes import MAX_BYTES_ON_LOOP, Work, lane_for
 
 # A value may be spelt in two bytes, and takes hundreds while it is read.
 BYTES_PER_VALUE = 16
+# A shorter reply seldom has a page that is long enough to be written by columns.
+MIN_PAGE_BYTES = 1_024
 _LONGEST_CAUSE = 200
 _UNKNOWN = re.compile(r"cannot decode (?:\w+\.)*(\w+) from JSON: key: '(.*)' is unknown", re.DOTALL)
 
@@ -42,8 +48,7 @@ class Json:
         self._max_values = max_bytes // BYTES_PER_VALUE
         types: Any = FileDescriptorSet.from_binary(_contract()).to_registry().message
         self._strict = StrictJson("The request")
-        self._requests = {it: types(it.request.DESCRIPTOR.full_name).type for it in RPCS.values()}
-        self._replies = {it: types(it.response.DESCRIPTOR.full_name).type for it in RPCS.values()}
+        self._type = functools.cache(lambda descriptor: types(descriptor.full_name).type)
 
     def decode(self, rpc: Rpc[Any, Any], data: bytes) -> Work:
         if len(data) > MAX_BYTES_ON_LOOP:
@@ -57,8 +62,8 @@ class Json:
             )
         try:
             given = self._strict.read(data.removeprefix(BOM_UTF8).decode())
-            checked = _checked(given, rpc.request.DESCRIPTOR)
-            binary: bytes = message_from_json_value(self._requests[rpc], checked).to_binary()
+            checked = _checked(given, request := rpc.request.DESCRIPTOR)
+            binary: bytes = message_from_json_value(self._type(request), checked).to_binary()
         except InvalidQueryError:
             raise
         except (ValueError, TypeError, OverflowError, RecursionError) as error:
@@ -68,8 +73,49 @@ class Json:
     def encode(self, rpc: Rpc[Any, Any], reply: bytes) -> Work:
         if len(reply) > MAX_BYTES_ON_LOOP:
             yield lane_for(len(reply), FREE, 0)
-        text: str = self._replies[rpc].from_binary(reply).to_json()
+        if len(reply) > MIN_PAGE_BYTES and rpc in (MOST_SIMILAR, BATCH_MOST_SIMILAR):
+            return self._pages(rpc, rpc.response.FromString(reply)).encode()
+        text: str = self._type(rpc.response.DESCRIPTOR).from_binary(reply).to_json()
         return text.encode()
+
+    def _pages(self, rpc: Rpc[Any, Any], reply: Any) -> str:
+        if not rpc.batched:
+            return self._with_page(reply)
+        answers = ",".join(map(self._with_page, reply.answers))
+        reply.ClearField("answers")
+        return _joined(f'"answers":[{answers}]', self._text(reply))
+
+    def _with_page(self, holder: Any) -> str:
+        """Writes a long page by columns, as the library makes an object of each neighbour."""
+        page = holder.result
+        columns = columns_of(page)
+        if columns is None or columns.attributes or columns.similarity or columns.because:
+            return self._text(holder)
+        scores = self._numbers(columns.score)
+        if precise := columns.precise_score[:]:
+            scores = map(',"preciseScore":'.join, zip(scores, map(repr, precise), strict=True))
+        pairs = zip(map(encode_basestring, columns.key[:]), scores, strict=True)
+        each = '{"key":' + '},{"key":'.join(map(',"score":'.join, pairs)) + "}"
+        page.ClearField("neighbors")
+        text = _joined(f'"neighbors":[{each}]', self._text(page))
+        holder.ClearField("result")
+        return _joined(f'"result":{text}', self._text(holder))
+
+    def _numbers(self, floats: Any) -> Iterable[str]:
+        """The library writes a number in a fifth of the time that Python takes."""
+        text: str = self._type(pb.Vector.DESCRIPTOR)(values=floats[:]).to_json()
+        return text[text.index("[") + 1 : text.rindex("]")].split(",")
+
+    def _text(self, message: Any) -> str:
+        text: str = (
+            self._type(message.DESCRIPTOR).from_binary(message.SerializeToString()).to_json()
+        )
+        return text
+
+
+def _joined(field: str, others: str) -> str:
+    """Puts a field first in the text of an object."""
+    return f"{{{field}{',' * (others != '{}')}{others[1:]}"
 
 
 def _explained(rpc: Rpc[Any, Any], error: Exception) -> InvalidQueryError:
