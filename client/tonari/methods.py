@@ -320,12 +320,14 @@ class Methods:
         parts = yield from self._from_one_version(lookups.GET_VECTORS, calls)
         if len(parts) == 1:
             return parts[0]
+        points = [part.points for part in parts if part.points is not None]
         return lookups.Found(
             np.concatenate([part.rows for part in parts]),
             [key for part in parts for key in part.keys],
             np.concatenate([part.unit for part in parts]),
             np.concatenate([part.norms for part in parts]),
             parts[0].version,
+            np.concatenate(points) if points else None,
         )
 
     def _known(self, keys: list[str]) -> Steps[lookups.Found]:

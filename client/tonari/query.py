@@ -61,7 +61,9 @@ class Query:
     """Answer from this index version, or fail."""
     allow_partial: bool = False
     """Through a router, accept an answer from the shards that are up."""
-    metric: Literal["cosine", "dot"] | None = with_flag(None, "If not the index's own.")
+    metric: Literal["cosine", "dot", "euclidean"] | None = with_flag(
+        None, "If not the index's own."
+    )
     user: Key | tuple[Key, float] | None = None
     """One of the index's users, whose vector is one more positive."""
     boost: Boosts | None = None

@@ -279,7 +279,8 @@ class IndexInfo:
     engine: str = "kernel"
     """What runs the approximate search: "kernel", or "faiss" for FAISS's own API."""
     metric: str = "cosine"
-    """What `most_similar` ranks by, unless a query says otherwise: "cosine" or "dot"."""
+    """What `most_similar` ranks by, unless a query says otherwise: "cosine", "dot" or
+    "euclidean"."""
     users: int = 0
     """How many users have a vector."""
     live: bool = False

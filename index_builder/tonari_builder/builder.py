@@ -57,7 +57,7 @@ def build(
     index_dir: str | os.PathLike[str],
     *,
     recall: float = 0.95,
-    metric: Literal["cosine", "dot"] | None = None,
+    metric: Literal["cosine", "dot", "euclidean"] | None = None,
     users: object = None,
     user_keys: KeySource = None,
     sample_queries: object = None,
@@ -176,7 +176,11 @@ def _stage(spec: BuildSpec, folder: Path) -> Manifest:
     """
     spec.progress("Reading", 0, None)
     read = ingest(
-        spec.source, spec.options, folder, lambda rows: spec.progress("Reading", rows, None)
+        spec.source,
+        spec.options,
+        folder,
+        lambda rows: spec.progress("Reading", rows, None),
+        as_given=spec.goal.as_given,
     )
     alias_rows, alias_notes = resolve(read.keys, spec.aliases + read.aliases)
     write_key_table(folder, "keys", read.keys, alias_rows)

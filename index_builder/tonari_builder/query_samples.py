@@ -14,9 +14,11 @@ from tonari_index.format.files import Files
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.layout import SOURCE_ROWS, owner
 from tonari_index.format.manifest import Manifest
+from tonari_index.format.units import NORMS, matrix_file
 from tonari_index.search.inputs import LONGEST, SHORTEST
 from tonari_index.search.keyed import USERS
-from tonari_index.search.vectors import NORMS, VECTORS, read_vectors
+from tonari_index.search.metrics import METRICS
+from tonari_index.search.vectors import read_vectors
 from tonari_sources.errors import SourceError
 from tonari_sources.formats import without_unused_encoding
 from tonari_sources.ingest import Ingested, ingest
@@ -47,29 +49,32 @@ class QuerySources:
 
     def stage(self, manifest: Manifest, places: Sequence[Path]) -> tuple[Manifest, Samples]:
         """Writes the users into the index's folder, or divides them among its shards'."""
-        samples, dimensions = {}, manifest.dimensions
+        samples = {}
         with tempfile.TemporaryDirectory(dir=places[0]) as name:
             folder = Path(name)
             if self.users is not None:
-                read = self._read("--users", self.users, self.user_keys, folder, dimensions)
+                read = self._read("--users", self.users, self.user_keys, folder, manifest)
                 notes = [*manifest.notes, *(f"Users: {it}" for it in read.notes)]
                 manifest = replace(manifest, users=len(read.keys), notes=notes)
                 samples["user"] = _sample(folder)
                 _write_users(read.keys, folder, places)
             if self.sample_queries is not None:
-                self._read("--sample-queries", self.sample_queries, ROW_NUMBERS, folder, dimensions)
+                self._read("--sample-queries", self.sample_queries, ROW_NUMBERS, folder, manifest)
                 samples["vector"] = _sample(folder)
         return manifest, samples
 
     def _read(
-        self, flag: str, source: object, keys: KeySource, folder: Path, dimensions: int
+        self, flag: str, source: object, keys: KeySource, folder: Path, manifest: Manifest
     ) -> Ingested:
+        dimensions, as_given = manifest.dimensions, METRICS[manifest.metric].is_distance
         try:
             if is_implicit(source):
                 source, keys = user_factors(source), ROW_NUMBERS if keys is None else keys
             options = ReadOptions(keys=keys, encoding=self.encoding, drop_invalid=self.drop_invalid)
             options = without_unused_encoding(source, options)
-            read = ingest(source, options, folder, zeros="which stand for no vector")
+            read = ingest(
+                source, options, folder, zeros="which stand for no vector", as_given=as_given
+            )
         except SourceError as error:
             raise SourceError(f"{flag}: {_advised(str(error))}") from error
         if read.dimensions != dimensions:
@@ -101,22 +106,25 @@ def _advised(message: str) -> str:
 
 def _sample(folder: Path) -> Floats:
     vectors = read_vectors(Files(folder))
-    usable = np.flatnonzero((vectors.norms > SHORTEST) & (vectors.norms < LONGEST))
+    usable = np.flatnonzero(
+        (vectors.norms > SHORTEST) & (vectors.norms < LONGEST) | vectors.as_given
+    )
     rows = np.random.default_rng(0).choice(usable, min(SAMPLED, len(usable)), replace=False)
-    return np.asarray(vectors.unit[rows] * vectors.norms[rows, None], np.float32)
+    return vectors.values(rows.astype(np.int32))
 
 
 def _write_users(keys: list[str], staged: Path, places: Sequence[Path]) -> None:
+    vectors = read_vectors(Files(staged))
+    matrix = matrix_file(vectors.as_given)
     if len(places) == 1:
         write_key_table(places[0], f"{USERS}keys", keys)
-        for name in (VECTORS, NORMS):
+        for name in (matrix, NORMS):
             (staged / name).rename(places[0] / (USERS + name))
         return
-    vectors = read_vectors(Files(staged))
     owners = np.fromiter((owner(key, len(places)) for key in keys), np.int32, len(keys))
     for shard, place in enumerate(places):
         rows = np.flatnonzero(owners == shard)
         write_key_table(place, f"{USERS}keys", [keys[row] for row in rows.tolist()])
         np.save(place / (USERS + SOURCE_ROWS), rows)
         np.save(place / (USERS + NORMS), vectors.norms[rows])
-        np.save(place / (USERS + VECTORS), vectors.unit[rows])
+        np.save(place / (USERS + matrix), vectors.matrix[rows])

@@ -16,6 +16,7 @@ from tonari.result import IndexInfo
 from tonari_index.format.attributes import Column, read_attribute, write_attribute
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
+from tonari_index.search.metrics import METRICS
 from tonari_index.search.vectors import read_vectors
 from tonari_sources.errors import SourceError
 from tonari_sources.formats import without_unused_encoding
@@ -47,7 +48,8 @@ def upsert_files(
     table = items and Items(items, about_items, known, _undeclared(info))
     options = without_unused_encoding(source, options) if table else options
     with tempfile.TemporaryDirectory() as name:
-        read = ingest(source, options, folder := Path(name))
+        as_given = METRICS[info.metric].is_distance
+        read = ingest(source, options, folder := Path(name), as_given=as_given)
         write_key_table(folder, "keys", read.keys)
         keys = ItemKeys(Files(folder), "keys")
         joined, notes = table.join(keys) if table else ({}, [])
@@ -65,7 +67,7 @@ def upsert_files(
         vectors = read_vectors(Files(folder))
 
         def write(part: slice) -> None:
-            own = vectors.unit[part] * vectors.norms[part, None]
+            own = vectors.matrix[part] * (1 if as_given else vectors.norms[part, None])
             # The later parts keep to the space of the first.
             build = version or (None if part.start else info.version)
             target.upsert(read.keys[part], own, attributes[part], build, types=declared)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tonari._core.values import MAX_ROWS
 from tonari_index.format.directory import check_local
+from tonari_index.search.metrics import METRICS
 from tonari_sources.errors import SourceError, check_encoding, quoted
 from tonari_sources.reader import ROW_NUMBERS, Chunks, Findings, Reader, ReadJob, ReadOptions
 from tonari_sources.recognition import recognise
@@ -135,7 +136,7 @@ def stated_metric(source: object, options: ReadOptions) -> str | None:
         return None
     if (format := _file_format(path := Path(source), options)) == "parquet":
         stated = marked(parquet_schema(path), METRIC_MARK).values()
-        return next((it for it in stated if it in ("cosine", "dot")), None)
+        return next((it for it in stated if it in METRICS), None)
     return bundles.hdf5_metric(path) if format == "hdf5" else None
 
 

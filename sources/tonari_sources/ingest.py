@@ -1,4 +1,4 @@
-"""Stream a source to disk as unit vectors, keeping only its keys and attributes in memory."""
+"""Stream a source to disk, keeping only its keys and attributes in memory."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tonari._core.items import MAX_KEY_BYTES
 from tonari_index.format.files import WRITTEN_AT_ONCE
-from tonari_index.format.units import normalise
+from tonari_index.format.units import MAX_LENGTH, NORMS, matrix_file, stored_form
 from tonari_sources.errors import SourceError, Tally, quoted
 from tonari_sources.formats import Source, open_source
 from tonari_sources.reader import Chunk, ReadOptions
@@ -42,18 +42,20 @@ def ingest(
     folder: Path,
     progress: Callable[[int], None] = lambda rows: None,
     zeros: str = "which no query returns",
+    as_given: bool = False,
 ) -> Ingested:
     """Write `vectors.npy` (float32 unit rows) and `norms.npy` (float64) into `folder`.
 
     `source` is a `Source`, or what `open_source` takes. A row of zeros stays as it is, with the
     norm 0, and `zeros` ends the note on such rows. After a SourceError the files are not usable.
+    With `as_given`, the rows go unscaled into `points.npy`, and zeros are a row like any other.
     """
     opened = source if isinstance(source, Source) else open_source(source, options)
-    rows = _Intake(opened.name, options.drop_invalid)
+    rows = _Intake(opened.name, options.drop_invalid, as_given)
     with (
         closing(opened.chunks) as chunks,
-        (folder / "vectors.npy").open("wb", WRITTEN_AT_ONCE) as vectors_file,
-        (folder / "norms.npy").open("wb") as norms_file,
+        (folder / matrix_file(as_given)).open("wb", WRITTEN_AT_ONCE) as vectors_file,
+        (folder / NORMS).open("wb") as norms_file,
     ):
         for chunk in chunks:
             vectors, norms = rows.admit(chunk)
@@ -92,8 +94,8 @@ def check_rows(name: str, before: int, chunk: Chunk, drop_invalid: bool) -> None
 class _Intake:
     """Decides which rows enter the index, and keeps account of the others."""
 
-    def __init__(self, name: str, drop_invalid: bool) -> None:
-        self._name, self._drop_invalid = name, drop_invalid
+    def __init__(self, name: str, drop_invalid: bool, as_given: bool = False) -> None:
+        self._name, self._drop_invalid, self._as_given = name, drop_invalid, as_given
         self._invalid, self._repeated, self._zero = Tally(), Tally(), Tally()
         self.keys: dict[str, None] = {}
         self.attributes: dict[str, list[NDArray[Any]]] = defaultdict(list)
@@ -101,7 +103,7 @@ class _Intake:
 
     def admit(self, chunk: Chunk) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
         self.check_keys(chunk.keys)
-        vectors, norms = normalise(chunk.vectors)
+        vectors, norms = stored_form(chunk.vectors, self._as_given)
         keep = np.isfinite(norms)
         if not keep.all():
             self.reject_invalid(chunk.keys, ~keep)
@@ -111,7 +113,14 @@ class _Intake:
                 self._repeated.add([key])
             else:
                 self.keys[key] = None
-        self._zero.add(list(compress(chunk.keys, keep & (norms == 0))))
+        if not self._as_given:
+            self._zero.add(list(compress(chunk.keys, keep & (norms == 0))))
+        elif (too_long := keep & (norms > MAX_LENGTH)).any():
+            key = chunk.keys[int(too_long.argmax())]
+            raise SourceError(
+                f"{self._name}: the vector of {quoted(key)} is longer than {MAX_LENGTH:g}, so its "
+                f"scores would be past float32's range. Scale the vectors."
+            )
         for name, values in chunk.attributes.items():
             self.attributes[name].append(values[keep])
         self.read += len(chunk.keys)

@@ -118,7 +118,7 @@ def test_users_come_from_files_too(tmp_path):
         ({"users": np.ones((2, 4)), "user_keys": "abc"}, SourceError, "--users: .*3 keys"),
         ({"users": np.full((1, 4), np.nan), "user_keys": "a"}, SourceError, "--users: .*'a'"),
         ({"user_keys": "a"}, BuildError, "--users, which was not given"),
-        ({"metric": "ip"}, BuildError, '"cosine" or "dot"'),
+        ({"metric": "ip"}, BuildError, '"cosine", "dot" or "euclidean"'),
     ],
 )
 def test_unusable_users_get_a_message(tmp_path, options, error, message):

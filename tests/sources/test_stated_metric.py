@@ -11,6 +11,7 @@ from tonari_index import Index
 VECTORS = clustered(50, 4)
 DOTS = VECTORS @ VECTORS[0]
 SCORES = {"dot": DOTS, "cosine": DOTS / np.linalg.norm(VECTORS, axis=1)}
+SCORES["euclidean"] = -np.square(VECTORS - VECTORS[0]).sum(axis=1)
 
 
 def nearest(folder, distance, **options):
@@ -22,13 +23,20 @@ def nearest(folder, distance, **options):
 
 @pytest.mark.parametrize(
     ("distance", "metric"),
-    [("angular", "cosine"), ("dot", "dot"), (np.bytes_("IP"), "dot"), (["inner_product"], "dot")],
+    [
+        ("angular", "cosine"),
+        ("dot", "dot"),
+        (np.bytes_("IP"), "dot"),
+        (["inner_product"], "dot"),
+        ("euclidean", "euclidean"),
+        ("L2", "euclidean"),
+    ],
 )
 def test_a_stated_distance_is_the_metric(tmp_path, distance, metric):
     assert nearest(tmp_path, distance) == np.argsort(-SCORES[metric])[:10].tolist()
 
 
-@pytest.mark.parametrize("distance", ["euclidean", "hamming", 2])
+@pytest.mark.parametrize("distance", ["jaccard", "hamming", 2])
 def test_a_distance_that_we_lack_needs_a_metric(tmp_path, distance):
     with pytest.raises(SourceError, match=f"'{distance}'.*--metric"):
         nearest(tmp_path, distance)

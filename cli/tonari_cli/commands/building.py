@@ -22,7 +22,7 @@ def build(
     source: Annotated[Path, Argument(metavar="SOURCE", help="A model, or a file of vectors.")],
     index_dir: IndexDir,
     recall: float = with_flag(0.95, "The recall to calibrate for; 1 is exact."),
-    metric: Literal["cosine", "dot"] | None = with_flag(
+    metric: Literal["cosine", "dot", "euclidean"] | None = with_flag(
         None, "What queries rank by.", show_default="the source's own, or cosine"
     ),
     users: Path | None = with_flag(
@@ -67,7 +67,7 @@ def build(
 def create(
     index_dir: IndexDir,
     dim: Annotated[int, Option(help="How many dimensions a vector has.")],
-    metric: Literal["cosine", "dot"] = with_flag("cosine", "What queries rank by."),
+    metric: Literal["cosine", "dot", "euclidean"] = with_flag("cosine", "What queries rank by."),
     recall: float = with_flag(0.95, "The recall to calibrate for; 1 is exact."),
     sets: str | None = SETS,
     force: bool = with_flag(False, "Replace the index that is there."),

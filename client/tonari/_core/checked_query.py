@@ -28,7 +28,10 @@ class _Reserved(str):
 
 COSMUL = _Reserved("cosmul")
 STRATEGIES = ("mean", "best", COSMUL)
-METRICS = ("cosine", "dot")
+LISTED_METRICS = {"cosine": ("cosine",), "dot": ("dot", "cosine"), "euclidean": ("euclidean",)}
+"""For an index of each metric, these are the ones that its lists serve. It scans for any other.
+The manifest has the stop rule of the last."""
+METRIC_NAMES = '"cosine", "dot" or "euclidean"'
 
 # The nth pick of a varied page is made among the best max(50, 5n), whatever the page's size,
 # so that pages taken by `offset` continue one order.
@@ -148,7 +151,7 @@ class CheckedQuery(NamedTuple):
 
     def _may_scan(self, size: IndexSize) -> bool:
         """Says whether its score is one that the lists are not always of use for."""
-        if self.metric == "dot" and size.metric != "dot":
+        if self.metric and self.metric not in LISTED_METRICS.get(size.metric, ()):
             return True
         is_cold = not (self.positive or self.negative or self.user)
         return bool(self.boost) and (is_cold or self.min_score is not None)
@@ -219,13 +222,15 @@ def _check_strategy(request: CheckedQuery) -> None:
             )
     elif any(it != 1 for it in (*weights, *(weight for _, weight in request.negative))):
         raise InvalidQueryError("cosmul gives such weights no meaning. Pass the keys alone.")
-    elif request.metric == "dot":
-        raise InvalidQueryError('cosmul is a product of cosines, so it takes no metric="dot".')
+    elif request.metric not in ("", "cosine"):
+        raise InvalidQueryError(
+            f'cosmul is a product of cosines, so it takes no metric="{request.metric}".'
+        )
 
 
 def _as_metric(value: object, field: str) -> str:
-    if not isinstance(value, str) or value not in METRICS:
-        raise InvalidQueryError(f'{field} must be "cosine" or "dot", not {quote(value)}.')
+    if not isinstance(value, str) or value not in LISTED_METRICS:
+        raise InvalidQueryError(f"{field} must be {METRIC_NAMES}, not {quote(value)}.")
     return str(value)
 
 

@@ -353,13 +353,14 @@ class GetVectorsRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., keys_only: bool = ..., version: _Optional[str] = ..., users: bool = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class GetVectorsResponse(_message.Message):
-    __slots__ = ("rows", "keys", "unit_vectors", "norms", "dimensions", "version", "all_fields_known")
+    __slots__ = ("rows", "keys", "unit_vectors", "norms", "dimensions", "version", "vectors", "all_fields_known")
     ROWS_FIELD_NUMBER: _ClassVar[int]
     KEYS_FIELD_NUMBER: _ClassVar[int]
     UNIT_VECTORS_FIELD_NUMBER: _ClassVar[int]
     NORMS_FIELD_NUMBER: _ClassVar[int]
     DIMENSIONS_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    VECTORS_FIELD_NUMBER: _ClassVar[int]
     ALL_FIELDS_KNOWN_FIELD_NUMBER: _ClassVar[int]
     rows: _containers.RepeatedScalarFieldContainer[int]
     keys: _containers.RepeatedScalarFieldContainer[str]
@@ -367,8 +368,9 @@ class GetVectorsResponse(_message.Message):
     norms: _containers.RepeatedScalarFieldContainer[float]
     dimensions: int
     version: str
+    vectors: bytes
     all_fields_known: bool
-    def __init__(self, rows: _Optional[_Iterable[int]] = ..., keys: _Optional[_Iterable[str]] = ..., unit_vectors: _Optional[bytes] = ..., norms: _Optional[_Iterable[float]] = ..., dimensions: _Optional[int] = ..., version: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
+    def __init__(self, rows: _Optional[_Iterable[int]] = ..., keys: _Optional[_Iterable[str]] = ..., unit_vectors: _Optional[bytes] = ..., norms: _Optional[_Iterable[float]] = ..., dimensions: _Optional[int] = ..., version: _Optional[str] = ..., vectors: _Optional[bytes] = ..., all_fields_known: bool = ...) -> None: ...
 
 class GetMeanVectorsRequest(_message.Message):
     __slots__ = ("index", "lists", "original_lengths", "version", "at_position", "min_position")

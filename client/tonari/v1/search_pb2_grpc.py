@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class SearchServiceStub(object):
-    """Nearest neighbours by cosine or inner product, minus the items that the caller excludes.
+    """Nearest neighbours by cosine, inner product or distance, less the items that the caller excludes.
 
     A failed call carries a google.rpc.ErrorInfo in the domain "tonari". Its reason, such as
     UNKNOWN_KEY or INVALID_QUERY, is stable; the message is for people.
@@ -171,7 +171,7 @@ class SearchServiceStub(object):
 
 
 class SearchServiceServicer(object):
-    """Nearest neighbours by cosine or inner product, minus the items that the caller excludes.
+    """Nearest neighbours by cosine, inner product or distance, less the items that the caller excludes.
 
     A failed call carries a google.rpc.ErrorInfo in the domain "tonari". Its reason, such as
     UNKNOWN_KEY or INVALID_QUERY, is stable; the message is for people.
@@ -494,7 +494,7 @@ def add_SearchServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class SearchService(object):
-    """Nearest neighbours by cosine or inner product, minus the items that the caller excludes.
+    """Nearest neighbours by cosine, inner product or distance, less the items that the caller excludes.
 
     A failed call carries a google.rpc.ErrorInfo in the domain "tonari". Its reason, such as
     UNKNOWN_KEY or INVALID_QUERY, is stable; the message is for people.

@@ -26,10 +26,9 @@ from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.format.directory import Directory, version_number
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.manifest import Manifest
+from tonari_index.format.units import MAX_LENGTH
 from tonari_index.search.by_filter.rows import passing
-
-LONGEST_BY_DOT = 1e18
-"""One longer vector could put scores past float32's range, and every query would be refused."""
+from tonari_index.search.metrics import METRICS
 
 
 class OtherBuildError(UnknownVersionError):
@@ -103,12 +102,12 @@ class LogWriter:
                 f"The vector of {quote(keys[0])} has {given:,} dimensions, but the index has "
                 f"{own:,}."
             )
-        if self._manifest.metric == "dot":
+        if METRICS[self._manifest.metric].weighs_lengths:
             squares = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
-            if squares.max() > LONGEST_BY_DOT**2:
+            if squares.max() > MAX_LENGTH**2:
                 raise InvalidQueryError(
                     f"The vector of {quote(keys[squares.argmax()])} is longer than "
-                    f"{LONGEST_BY_DOT:g}, so its scores would be past float32's range."
+                    f"{MAX_LENGTH:g}, so its scores would be past float32's range."
                 )
 
     def _prepare(self, change: ItemChange, read: Reader) -> PendingWrite:

@@ -20,7 +20,7 @@ FORMAT_VERSION = 2
 """The format that is written. Format 1 has the same files, and fewer fields in its manifest."""
 ROTATION = "lists.rotation.npy"
 """Where there is one, the lists hold each row's product with this matrix, not the row itself."""
-FEATURES = ("rotation", "dot", "live", "types", "identity", "segments")
+FEATURES = ("rotation", "dot", "live", "types", "identity", "segments", "euclidean")
 """The names in `requires` that this release understands."""
 MANIFEST = "manifest.json"
 LONG_INTEGERS = ".long"
@@ -266,14 +266,14 @@ def features_of(manifest: Manifest) -> list[str]:
     is_live = manifest.live is not None
     used = {
         "rotation": any(name.rpartition("/")[2] == ROTATION for name in manifest.files),
-        "dot": manifest.metric == "dot",
+        manifest.metric: True,
         "live": is_live,
         "identity": bool(manifest.identity),
         "types": is_live or any(name.endswith(f"{LONG_INTEGERS}.npy") for name in manifest.files),
         "segments": bool(manifest.live and manifest.live.segments)
         or any(name.endswith((ORDINALS, TOMBSTONES)) for name in manifest.files),
     }
-    return [it for it in FEATURES if used[it]]
+    return [it for it in FEATURES if used.get(it)]
 
 
 def _what_is_newer(stated: dict[str, Any]) -> str | None:

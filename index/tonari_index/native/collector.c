@@ -225,8 +225,7 @@ void forget_segment(Search *s) {
 }
 
 static const float *vector_of(Search *s, Entry e) {
-    int32_t row = enter_position(s, (int32_t)e);
-    return row_vector(s->segment->vectors, row);
+    return compared_row(s, enter_position(s, (int32_t)e));
 }
 
 /* Maximal marginal relevance: the best first, then whatever best trades score for novelty. */
@@ -234,7 +233,7 @@ static Entry *varied(Search *s, const Entry *pool, int32_t size, int32_t count) 
     double diversity = s->query->collecting.options[DIVERSITY];
     Entry *picks = ALLOCATE(s, Entry, count);
     const float **vectors = ALLOCATE(s, const float *, size);
-    float *nearest = ALLOCATE(s, float, size);
+    double *nearest = ALLOCATE(s, double, size);
     for (int32_t i = 0; i < size; i++) vectors[i] = vector_of(s, pool[i]), nearest[i] = -INFINITY;
     for (int32_t n = 0, pick = 0; n < count; n++) {
         const float *last = vectors[pick];
@@ -242,8 +241,8 @@ static Entry *varied(Search *s, const Entry *pool, int32_t size, int32_t count) 
         double best = -INFINITY;
         for (int32_t i = 0; i < size && n + 1 < count; i++) {
             if (!vectors[i]) continue;
-            float cosine = dot(last, vectors[i], s->snapshot->dim);
-            nearest[i] = MAX(nearest[i], cosine);
+            double likeness = s->snapshot->metric->likeness(last, vectors[i], s->snapshot->dim);
+            nearest[i] = MAX(nearest[i], likeness);
             double worth = (1 - diversity) * entry_score(pool[i]) - diversity * nearest[i];
             if (i < pool_for(n + 2) && worth > best) best = worth, pick = i;
         }

@@ -9,13 +9,15 @@
 
 enum { BYTE_STEP = 32, PANEL_ROWS = 64, BLOCK_ROWS = 32, RANKS = 3 };
 
-/* Unit vectors, and their lengths in the source. A row whose length is 0 is never returned. */
+/* Rows, each with its direction and its length from the centre. One whose length is 0 is never
+ * returned, unless the metric is a distance. */
 typedef struct {
-    const float *unit;
+    const float *values; /* the directions, which are unit vectors; or else the rows `as_given` */
     const double *norms;
-    /* If any: each row in 8 bits, then zeros, then its scale as a float, in whole BYTE_STEPs. */
+    /* If any: each direction in 8 bits, then zeros, then its float scale, in whole BYTE_STEPs. */
     const int8_t *bytes;
-    int32_t rows, dim;
+    const float *centre; /* NULL for the origin */
+    int32_t rows, dim, as_given;
 } Vectors;
 
 /* A number for each row of a segment: its length, or what a score term weighs. Three ranks sum up
@@ -101,6 +103,7 @@ typedef struct {
 typedef struct {
     const int32_t *rows;
     const float *scores;
+    const double *precise_scores; /* in their place, where the metric's are no floats */
     int32_t width;
 } Table;
 
@@ -151,7 +154,13 @@ typedef struct {
     double norm;   /* its length in the source; 1 for a vector that the caller gave */
     double weight; /* below zero for a negative */
     int32_t row;   /* -1 unless it is an item */
+    bool as_given; /* if so, the vector is a row that has its length already */
 } Input;
+
+static inline Input stored_input(const Vectors *vectors, int32_t at, double weight, int32_t row) {
+    const float *vector = vectors->values + (int64_t)at * vectors->dim;
+    return (Input){vector, vectors->norms[at], weight, row, vectors->as_given};
+}
 
 typedef struct {
     const int32_t *rows; /* -1 stands for an unknown key */
@@ -271,13 +280,16 @@ Outcome search(const Snapshot *snapshot, const KernelQuery *query, Page *page);
 /* A router has no segment, and takes only the first and the last step of a search. */
 
 /* Writes what the query searches for: one vector, or one for each input that its strategy keeps
- * apart. Their number is the page's count. */
+ * apart. Their number is the page's count. Under a distance, a snapshot that has segments gives
+ * directions from the first one's centre, and one that has none may give a mean as two vectors. */
 Outcome query_vectors(const Snapshot *snapshot, const KernelQuery *query, float *vectors,
                       Page *page);
-/* Makes a page of rows that have their scores. Only diversity reads their `unit` vectors. */
-Outcome merge(const KernelQuery *query, const Vectors *unit, double *scores, Page *page);
+/* Makes a page of rows that have their scores. Only diversity reads their vectors. */
+Outcome merge(const KernelQuery *query, const Metric *metric, const Vectors *vectors,
+              double *scores, Page *page);
 
 const Metric *metric_named(const char *name);
+bool is_distance(const Metric *metric);
 /* The last is NULL. */
 extern const char *const COLLECTOR_OPTIONS[];
 enum { MAX_COLLECTOR_OPTIONS = 8 };
@@ -286,7 +298,7 @@ int32_t page_room(const Collecting *collecting, int32_t rows);
 
 /* Writes the `width` nearest of each row, or else -1 first where only a scan would find them. */
 Outcome fill_table(const Snapshot *snapshot, Rows asked, double strictness, int32_t width,
-                   Host *host, int32_t *rows, float *scores);
+                   Host *host, int32_t *rows, double *scores);
 void score_rows(const Vectors *vectors, const float *query, Rows rows, float *cosines);
 /* Writes the products of `count` queries with the bytes of the rows from `first` to `end`, times
  * each query's step and each row's scale, into a matrix that has a column for every row. A query

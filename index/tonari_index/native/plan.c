@@ -7,11 +7,21 @@ static const double MIN_LISTED = 1e-15, MAX_LISTED = 1e15;
 
 static bool is_listed(double size) { return size >= MIN_LISTED && size <= MAX_LISTED; }
 
+/* Seen from much further away than this many times their lengths, all rows are equally far. */
+static const double MAX_RADIUS = 1e5;
+
+static bool can_estimate_distance(const Probe *probe, double longest) {
+    bool is_near = probe->radius < MAX_RADIUS * longest;
+    return is_near && is_listed(probe->radius) && is_listed(probe->radius * probe->down);
+}
+
 /* Whether estimates in float32 can stand for the scores. */
 static bool can_estimate(const Search *s) {
     bool can = s->probe_count && s->query->strategy != COSMUL;
     for (int32_t i = 0; i < s->probe_count; i++)
         can &= is_listed(s->probes[i].up) && is_listed(s->probes[i].down);
+    for (int32_t i = 0; by_distance(s) && i < s->probe_count; i++)
+        can &= can_estimate_distance(s->probes + i, s->segment->lengths->largest);
     for (int32_t t = 0; t < s->query->terms.count; t++)
         can &= MAX(fabs(s->query->terms.weights[t]), s->columns[t]->largest) <= MAX_LISTED;
     return can && (!s->segment->lengths || is_listed(s->segment->lengths->largest));
@@ -72,8 +82,10 @@ Plan search_segment(Search *s) {
     bool may_skip = !query->exact && s->collector.capacity;
     if (may_skip && table_serves(s) && kept(s, read_table(s))) return PLAN_TABLE;
     if (!s->probes) query->host->work_begins(query->host), make_probes(s);
+    if (by_distance(s)) aim_at_segment(s);
     check_scores_fit(s);
     if (!s->collector.capacity) return PLAN_EXACT;
+    if (query->trace && by_distance(s) && !can_estimate(s)) return PLAN_EXACT;
     if (query->trace) return trace_lists(s), PLAN_OVERFETCH;
     Outcome declined = DECLINED;
     if (may_skip && can_estimate(s)) {

@@ -41,27 +41,35 @@ int32_t enter_position(Search *s, int32_t position) {
     return position - s->segment->first;
 }
 
-/* Returns which of the query's reasons is most similar to the vector. */
-static int32_t reason_for(Search *s, const float *vector) {
-    const KernelQuery *query = s->query;
-    int32_t reason = 0;
+/* Returns which of the query's reasons is most similar to the row. */
+static int32_t reason_for(Search *s, const Input *reasons, int32_t row) {
+    const Metric *metric = s->snapshot->metric;
+    void *earlier = s->allocations;
+    const float *vector = compared_row(s, row);
+    int32_t reason = 0, count = s->query->reason_count, dim = s->snapshot->dim;
     double highest = -INFINITY;
-    for (int32_t i = 0; i < query->reason_count; i++) {
-        const Input *input = query->reasons + i;
-        double similarity = dot(input->vector, vector, s->snapshot->dim) * input_scale(s, input);
+    for (int32_t i = 0; i < count; i++) {
+        double scale = metric->input_scale(reasons[i].norm);
+        double similarity = metric->likeness(reasons[i].vector, vector, dim) * scale;
         if (similarity > highest) highest = similarity, reason = i;
     }
-    count_work(s, (int64_t)query->reason_count * s->snapshot->dim);
+    release(s, earlier);
+    count_work(s, (int64_t)count * dim);
     return reason;
 }
 
 static void describe_results(Search *s, const uint32_t *positions) {
     const KernelQuery *query = s->query;
+    Input *reasons = query->reason_count ? ALLOCATE(s, Input, query->reason_count) : NULL;
+    for (int32_t i = 0; i < query->reason_count; i++)
+        reasons[i] = as_compared(s, query->reasons[i]);
     for (int32_t i = 0; i < s->page->count; i++) {
         int32_t row = enter_position(s, positions[i]);
-        if (query->terms.count) similarities_of(s, (Rows){&row, 1}, s->page->similarities + i);
-        if (query->reason_count)
-            s->page->reasons[i] = reason_for(s, row_vector(s->segment->vectors, row));
+        if (reasons) s->page->reasons[i] = reason_for(s, reasons, row);
+        if (!query->terms.count) continue;
+        double similarity;
+        true_similarities(s, (Rows){&row, 1}, &similarity);
+        s->page->similarities[i] = (float)similarity;
     }
 }
 
@@ -105,13 +113,21 @@ static void collect_scores(Search *s, void *scores) {
     write_page(s, false);
 }
 
-Outcome merge(const KernelQuery *query, const Vectors *unit, double *scores, Page *page) {
-    const Segment *segment = &(Segment){unit};
-    Snapshot snapshot = {&segment, NULL, 1, unit->rows, unit->dim};
+Outcome merge(const KernelQuery *query, const Metric *metric, const Vectors *vectors,
+              double *scores, Page *page) {
+    const Segment *segment = &(Segment){vectors};
+    Snapshot snapshot = {&segment, metric, 1, vectors->rows, vectors->dim};
     return run(&(Search){&snapshot, query, page}, collect_scores, scores);
 }
 
-static void write_vectors(Search *s, void *vectors) { s->page->count = combine_inputs(s, vectors); }
+static void write_vectors(Search *s, void *vectors) {
+    if (!by_distance(s) || !s->snapshot->segment_count)
+        return (void)(s->page->count = combine_inputs(s, vectors));
+    size_t bytes = sizeof(float) * (size_t)s->snapshot->dim;
+    enter_segment(s, 0), make_probes(s), aim_at_segment(s);
+    for (int32_t *count = &s->page->count; *count < s->probe_count; ++*count)
+        memcpy((char *)vectors + (size_t)*count * bytes, s->probes[*count].vector, bytes);
+}
 
 Outcome query_vectors(const Snapshot *snapshot, const KernelQuery *query, float *vectors,
                       Page *page) {

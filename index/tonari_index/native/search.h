@@ -24,11 +24,14 @@ typedef struct {
 } Rounded;
 
 /* A unit vector to search for. A row's similarity to it is their cosine, times `up` or, below 0,
- * `down`, times any length of the row's. */
+ * `down`, times any length of the row's. Under a distance, it is `down` times minus the square of
+ * the row's distance from `point`, which is `radius` along the vector from the segment's centre. */
 typedef struct {
     const float *vector;
     double up, down;
     Rounded rounded; /* once it is needed */
+    const double *point;
+    double radius;
 } Probe;
 
 /* A row is eligible if it is below `limit`, set in `bitmap` (if any) and not masked. */
@@ -57,6 +60,7 @@ typedef struct {
     Probe *probes; /* NULL until a source needs them */
     int32_t probe_count;
     double highest_up;
+    const Vectors *aimed_at; /* whose centre the probes start from */
     Eligible passing; /* by the snapshot's rows */
     const uint64_t *passing_positions; /* once a segment needs them */
     bool has_searched_lists;           /* which covers every segment that has codes */
@@ -78,8 +82,50 @@ typedef struct {
     jmp_buf exit;
 } Search;
 
+struct Sum;
+
+/* A metric makes probes of a query's inputs, and scores rows by them. The lists and the other
+ * bounds know its two shapes: a cosine times scales and lengths, or else a distance. */
+struct Metric {
+    const char *name;
+    /* If so, it compares vectors as they were given. Otherwise it compares their directions. */
+    bool is_distance;
+    /* Returns what an input in that form is multiplied by. */
+    double (*input_scale)(double norm);
+    /* Writes the vector of a sum of inputs. Returns how many vectors that took. */
+    int32_t (*write_vector)(Search *s, const struct Sum *sum, float *vector);
+    Probe (*make_probe)(Search *s, float *vector, int32_t parts, double weight);
+    /* Writes each row's similarity to the closest probe. */
+    void (*score)(Search *s, Rows rows, double *similarities);
+    /* Returns how alike two vectors in its form are. */
+    double (*likeness)(const float *a, const float *b, int32_t dim);
+};
+
+INLINED bool by_distance(const Search *s) { return s->snapshot->metric->is_distance; }
+
+/* Returns at least the similarity, under a distance, of a row with this cosine and length. The
+ * small numbers allow for the rounding of the radius and of the length, which is never quite 0. */
+INLINED double highest_nearness(const Probe *probe, double cosine, double length) {
+    double radius = probe->radius, least = radius * radius * (1 - 1e-12) - 1e-150;
+    return (length * (2 * radius * cosine - length * (1 - 1e-6)) - least) * probe->down;
+}
+
+/* This is a direction, unless the rows are `as_given`. */
 INLINED const float *row_vector(const Vectors *vectors, int32_t row) {
-    return vectors->unit + (int64_t)row * vectors->dim;
+    return vectors->values + (int64_t)row * vectors->dim;
+}
+
+/* Scattered rows wait on memory, which serves several streams at once much faster than one. So rows
+ * are scored side by side, while as many later ones are asked for, line by line. */
+enum { ROWS_AT_ONCE = 6, SHORT_ROW = 128, PAGES_AHEAD = 18 };
+
+INLINED const float *row_or_last(const Vectors *vectors, Rows rows, int32_t at) {
+    return row_vector(vectors, rows.rows[MIN(at, rows.count - 1)]);
+}
+
+INLINED void prefetch_first(const Vectors *vectors, Rows rows) {
+    for (int32_t r = 0; r < MIN(rows.count, 2 * ROWS_AT_ONCE); r++)
+        prefetch(row_vector(vectors, rows.rows[r]), sizeof(float) * MIN(vectors->dim, SHORT_ROW));
 }
 
 INLINED int32_t snapshot_row(const Segment *segment, int32_t row) {
@@ -112,7 +158,18 @@ int32_t enter_position(Search *s, int32_t position);
 /* Writes the vectors that the query searches for, and returns how many. */
 int32_t combine_inputs(Search *s, float *vectors);
 void make_probes(Search *s);
-double input_scale(const Search *s, const Input *input);
+/* Returns the input in the form that the metric compares. */
+Input as_compared(Search *s, Input input);
+/* Returns the vector of the current segment's row in that form. */
+const float *compared_row(Search *s, int32_t row);
+
+/* scoring/distance.c */
+double nearness(const float *a, const float *b, int32_t dim);
+/* Does as `score_rows` does, for rows that are stored as they were given. */
+void score_points(const Vectors *vectors, const float *query, Rows rows, float *cosines);
+void closest_distances(Search *s, Rows rows, double *similarities);
+/* Gives the probes their directions from the current segment's centre. */
+void aim_at_segment(Search *s);
 
 /* eligible.c */
 Eligible passing_rows(Search *s);
@@ -122,7 +179,8 @@ Eligible as_bitmap(Search *s, Eligible eligible);
 
 /* scoring/scores.c. Rows are the current segment's, and at most MAX_OFFERED at a time. */
 void check_scores_fit(Search *s);
-void similarities_of(Search *s, Rows rows, float *similarities);
+void closest_products(Search *s, Rows rows, double *similarities);
+void true_similarities(Search *s, Rows rows, double *similarities);
 double bonus_of(const Search *s, int32_t row);
 /* Leaves those of the rows that might make the page, and returns how many. */
 int32_t sieve_rows(Search *s, int32_t *rows, int32_t count);

@@ -18,6 +18,7 @@ from tonari_index.native.kernel import Page, Rows
 from tonari_index.recall import mixed, workloads
 from tonari_index.recall.drawing import Drawer
 from tonari_index.recall.workloads import Case
+from tonari_index.search.metrics import METRICS
 
 # An exact scan takes as long whatever is asked, so a few are enough to time.
 TIMED_EXACTLY = 20
@@ -121,7 +122,9 @@ class Validation:
         return [users[at] for at in self._rng.integers(len(users), size=count)]
 
     def _random_rows(self, count: int) -> Rows:
-        """Draws rows at random, but none of zeros, which cannot be asked about."""
+        """Draws rows at random, but none of zeros, which only a distance can be asked about."""
+        if METRICS[self.info.metric].is_distance:
+            return self._rng.integers(len(self._keys), size=count, dtype=np.int32)
         anchors: list[int] = []
         while len(anchors) < count:
             rows = self._rng.integers(len(self._keys), size=count)

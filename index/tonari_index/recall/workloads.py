@@ -9,17 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari._core.boosts import Boost, boosts_as_mapping
-from tonari._core.checked_query import CheckedQuery
+from tonari._core.checked_query import LISTED_METRICS, CheckedQuery
 from tonari._core.values import Floats
 from tonari.query import Query
 from tonari_index.format.reach import FITTED_ROWS, FITTED_SHARE
 from tonari_index.native.kernel import Page, Rows
+from tonari_index.search.metrics import METRICS
 
 QUERIES = 500
 SLACK = 0.01
 """A workload meets a target when its mean recall is no more than this below it."""
-TIE = 1e-6
-"""A result this close to the last true one is as good. Under "dot" it is a share of that."""
 
 DRAWN_FROM = 5_000
 """The least number of random rows to draw from. Means of a few of the same rows are one query."""
@@ -68,8 +67,7 @@ class Case(NamedTuple):
     def answered(self, scores: Sequence[float] | NDArray[np.floating]) -> "Case":
         size = min(len(scores), self.topn)
         last = float(scores[size - 1]) if size else 0.0
-        tie = TIE * abs(last) if self.metric == "dot" else TIE
-        return self._replace(size=size, floor=last - tie)
+        return self._replace(size=size, floor=last - METRICS[self.metric].tie(last))
 
     def recall(self, scores: Iterable[float]) -> float:
         """Measures a page's recall from the true scores of its eligible, distinct rows."""
@@ -129,7 +127,7 @@ class Recipe(NamedTuple):
 
 def metrics_of(own: str) -> tuple[str, ...]:
     """Lists the metrics that an index of this metric is calibrated for, its own first."""
-    return ("dot", "cosine") if own == "dot" else ("cosine",)
+    return LISTED_METRICS[own]
 
 
 def named_for(workload: str, metric: str, own: str) -> str:

@@ -205,8 +205,7 @@ class SnapshotBackend:
         if len(found) > len(rows):
             cursor = self._cursor_after(rows, first)
         if call.with_vectors:
-            unit, norms = self._vectors.take(rows)
-            vectors = (unit * norms[:, None]).astype(np.float32)
+            vectors = self._vectors.values(rows)
         keys, shown = self._keys.keys_of(rows), [] if call.keys_only else self._shown(True, rows)
         where = own.ordinals(rows), cursor, self.version, self.position
         return filters.ListedItems(keys, shown, vectors, *where)

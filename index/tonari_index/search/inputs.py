@@ -47,8 +47,12 @@ class Stored(NamedTuple):
 
     unit: Floats
     norm: float
+    point: Floats | None = None
+    """The source's own values, where those are stored and were asked for."""
 
     def under(self, metric: Metric) -> Floats:
+        if self.point is not None and metric.weighs_lengths:
+            return self.point
         return np.asarray(self.unit * np.float64(self.norm if metric.weighs_lengths else 1), "f4")
 
 
@@ -66,14 +70,19 @@ def error_for(found: Found) -> InvalidQueryError:
 
 
 def without_unknown(
-    query: CheckedQuery, items: Mapping[str, Stored], user: Stored | None, dimensions: int
+    query: CheckedQuery,
+    items: Mapping[str, Stored],
+    user: Stored | None,
+    metric: Metric,
+    dimensions: int,
 ) -> tuple[CheckedQuery, list[str]]:
     """Gives the query without the inputs that it may skip, and their keys, or raises its error.
 
     `items` has the known input keys, and `user` is the query's user, if that is known.
     """
     # A model gives zeros to a user whom it has not seen, so that one is as good as unknown.
-    lost_user = query.user[0] if query.user and not (user and user.norm) else None
+    has_user = user and (user.norm or metric.is_distance)
+    lost_user = query.user[0] if query.user and not has_user else None
     if lost_user is not None and not query.ignore_unknown:
         raise _unknown_user(lost_user, user, SKIP_THEM)
     keys = input_keys(query)
@@ -81,7 +90,7 @@ def without_unknown(
     if unknown and not query.ignore_unknown:
         raise unknown_keys(unknown, SKIP_THEM)
     for key in keys:
-        if key in items and not items[key].norm:
+        if key in items and not (items[key].norm or metric.is_distance):
             raise zero_row(key)
     for value, _ in query.positive + query.negative + list(query.explained_by):
         if not isinstance(value, str) and len(value) != dimensions:
@@ -123,13 +132,17 @@ def as_vectors(
     dimensions: int,
 ) -> tuple[list[Term], list[Term]]:
     """Gives the positive and negative vectors that are searched for. All inputs must be known."""
+
+    def as_input(stored: Stored) -> Any:
+        return stored.under(metric) if metric.is_distance else tuple(stored)
+
     positive, negative = (
-        [(tuple(items[it]) if isinstance(it, str) else it, weight) for it, weight in terms]
+        [(as_input(items[it]) if isinstance(it, str) else it, weight) for it, weight in terms]
         for terms in (query.positive, query.negative)
     )
-    positive += [(tuple(user), query.user[1])] if query.user and user else []
+    positive += [(as_input(user), query.user[1])] if query.user and user else []
     given = CheckedQuery(cast(Any, positive), cast(Any, negative), 0, strategy=query.strategy)
-    room = 1 if query.strategy == "mean" else len(positive) + len(negative)
+    room = 2 if query.strategy == "mean" else len(positive) + len(negative)
     vectors = np.empty((room, dimensions), np.float32)
     found = kernel.native.query_vectors(_no_segments(metric, dimensions), given, vectors)
     if found[0]:
@@ -137,13 +150,13 @@ def as_vectors(
     if query.strategy == "best":
         return [(vectors[at], weight) for at, (_, weight) in enumerate(positive)], []
     terms: list[Term] = [(vectors[at], 1.0) for at in range(found[1])]
-    cut = len(positive) if query.strategy == "cosmul" else 1
+    cut = len(positive) if query.strategy == "cosmul" else len(terms)
     return terms[:cut], terms[cut:]
 
 
 def direction(term: Term, items: Mapping[str, Stored], dimensions: int) -> Floats:
     """Gives the unit vector of one known key, or of a vector."""
-    query, _ = without_unknown(CheckedQuery([term], [], 0), items, None, dimensions)
+    query, _ = without_unknown(CheckedQuery([term], [], 0), items, None, COSINE, dimensions)
     return cast(Floats, as_vectors(query, items, None, COSINE, dimensions)[0][0][0])
 
 

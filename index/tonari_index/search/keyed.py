@@ -74,10 +74,11 @@ class KeyedRows:
     def look_up(self, call: lookups.LookUp, version: str) -> lookups.Found:
         rows, _ = self.keys.find(call.keys)
         known = rows[rows >= 0]
-        unit, norms = self.vectors.take(known[:0] if call.keys_only else known)
+        unit, norms = self.vectors.take(wanted := known[:0] if call.keys_only else known)
+        points = self.vectors.stored(wanted) if self.vectors.as_given else None
         counted = rows.astype(np.int64)
         counted[rows >= 0] = self.numbers(known)
-        return lookups.Found(counted, self.keys.keys_of(known), unit, norms, version)
+        return lookups.Found(counted, self.keys.keys_of(known), unit, norms, version, points)
 
     def list_keys(self, call: lookups.RowRange) -> list[str]:
         ends = map(self.rows_before, (call.start, call.start + call.limit))

@@ -40,8 +40,9 @@ MAX_MASKED = 256
 
 def open_table(files: Files) -> Struct:
     """Opens the precomputed table of each key's nearest neighbours."""
-    rows = files.array(TABLE_ROWS)
-    return Struct("Table", rows=rows, scores=files.array(TABLE_SCORES), width=rows.shape[1])
+    rows, scores = files.array(TABLE_ROWS), files.array(TABLE_SCORES)
+    name = "scores" if scores.itemsize == rows.itemsize else "precise_scores"
+    return Struct("Table", rows=rows, width=rows.shape[1], **{name: scores})
 
 
 @dataclass
@@ -54,7 +55,7 @@ class Planner:
     reach: Reach = NO_REACH
     table: Struct | None = None
     tries_longest: bool = False
-    """If so, the longest rows are searched first, where the metric weighs lengths."""
+    """If so, the longest rows are searched first, where the metric favours them."""
     costs: Struct = field(init=False)
 
     def __post_init__(self) -> None:

@@ -60,9 +60,9 @@ class Searcher:
     ) -> None:
         """`keys` are the other fields of `Searcher` in native/binding/binding.h."""
         self.metric, scorers = metric, [it.scorer for it in segments]
-        self._vectors, lengths = scorers[0].vectors, [None] * len(segments)
+        self._vectors, lengths = scorers[0].vectors.under(metric), [None] * len(segments)
         if metric.weighs_lengths:
-            lengths = covering([it.lengths() for it in scorers], scorers, metric)  # type: ignore[assignment]
+            lengths = covering([it.lengths(metric) for it in scorers], scorers, metric)  # type: ignore[assignment]
         self._structs = [it.struct(metric, own) for it, own in zip(segments, lengths, strict=True)]
         self._columns = functools.lru_cache(2 * MAX_BOOSTS)(
             lambda source: covering([it.column(source, metric) for it in scorers], scorers, metric)
@@ -114,12 +114,12 @@ class Searcher:
             numbers.setdefault(self.direction(it).tobytes(), len(numbers)) for it, _ in queries
         ]
         vectors = np.frombuffer(b"".join(numbers), np.float32).reshape(len(numbers), -1)
-        unit, count = self._vectors.unit, self._vectors.count
+        count = self._vectors.count
         size = count if at_once else min(PRODUCT_BYTES // (4 * len(vectors)) // 64 * 64, count)
         room, found = np.empty((len(vectors), size), np.float32), [(0, None, b"")] * len(queries)
         for first in range(0, count, size):
             end = min(first + size, count)
-            cosines = np.matmul(vectors, unit[first:end].T, out=room[:, : end - first])
+            cosines = self._vectors.cosines(vectors, first, end, room[:, : end - first])
             for at, ((query, resolved), owner) in enumerate(zip(queries, owners, strict=True)):
                 stop_if_gone()
                 if not found[at][0]:

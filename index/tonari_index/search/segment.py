@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import NamedTuple, Self
 
+from tonari._core.checked_query import LISTED_METRICS
 from tonari_index.format import bitmaps
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import Manifest
 from tonari_index.format.reach import Reach, read_dot_search
 from tonari_index.native.kernel import Bitmap, Rows, Struct
 from tonari_index.search.engines.engine import open_engine
-from tonari_index.search.metrics import COSINE, DOT, METRICS, Metric
+from tonari_index.search.metrics import COSINE, DOT, EUCLIDEAN, METRICS, Metric
 from tonari_index.search.planner import Planner, open_table
 from tonari_index.search.terms import Columns, Numbers, Scorer
 from tonari_index.search.vectors import Vectors
@@ -27,6 +28,7 @@ class Segment(NamedTuple):
     """The snapshot's number for each row, where that is not its own."""
     codes: Struct | None = None
     panels: Struct | None = None
+    """The rows in 8 bits. Those of points are from their centre, and serve only a distance."""
     first: int = 0
     """The position of its first row."""
     live_count: int = 0
@@ -43,7 +45,7 @@ class Segment(NamedTuple):
 
     def struct(self, metric: Metric, lengths: Struct | None) -> Struct:
         planner = self.planners[metric]
-        vectors, engine = planner.vectors, planner.engine
+        vectors, engine = planner.vectors.under(metric), planner.engine
         return Struct(
             "Segment",
             vectors=vectors.struct,
@@ -54,9 +56,9 @@ class Segment(NamedTuple):
             lists=engine and engine.lists.structs[metric],
             rule=engine and engine.rule_struct(),
             table=planner.table,
-            longest=vectors.longest() if lengths and planner.tries_longest else None,
+            longest=vectors.longest() if metric.favours_length and planner.tries_longest else None,
             codes=self.codes,
-            panels=self.panels,
+            panels=self.panels if vectors is planner.vectors.under(EUCLIDEAN) else None,
             first=self.first,
             live_count=vectors.count if self.live is None else self.live_count,
         )
@@ -72,7 +74,10 @@ def open_segment(
     """`numbers` gives an attribute's values."""
     rule, target = manifest.stop_rule, manifest.recall_target
     engine = open_engine(engine_name, files, vectors, rule, target) if rule else None
-    planners = {COSINE: Planner(vectors, engine, Reach.read(files, vectors.count))}
+    # With no reach, the lists answer nothing.
+    planners = {COSINE: Planner(vectors, engine), EUCLIDEAN: Planner(vectors.under(EUCLIDEAN))}
+    ruled, reach = METRICS[LISTED_METRICS[manifest.metric][-1]], Reach.read(files, vectors.count)
+    planners[ruled] = Planner(vectors.under(ruled), engine, reach)
     planners[DOT] = Planner(vectors, tries_longest=engine_name == "kernel" or bool(engine))
     # Where lengths differ so much, they rule out most of a scan, which FAISS then cannot beat.
     fitted = read_dot_search(files)

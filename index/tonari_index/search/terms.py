@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tonari._core.boosts import MAX_BOOSTS
 from tonari._core.values import Floats
 from tonari_index.native.kernel import Listing, Rows, Struct
-from tonari_index.search.metrics import COSINE, DOT, Metric
+from tonari_index.search.metrics import COSINE, Metric
 from tonari_index.search.vectors import Vectors
 
 Numbers: TypeAlias = NDArray[np.float64]
@@ -46,7 +46,7 @@ class Scorer:
         self.vectors, self.listing = vectors, listing
         # None of these refers to `self`: a cycle would keep a replaced version's files mapped.
         self.lengths = functools.cache(
-            lambda: _column(vectors.norms, listing, DOT, SHORTEST_LISTED)
+            lambda metric: _column(vectors.under(metric).norms, listing, metric, SHORTEST_LISTED)
         )
         if numbers:
             self.column: Columns = functools.lru_cache(2 * MAX_BOOSTS)(

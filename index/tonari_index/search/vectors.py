@@ -1,51 +1,92 @@
-"""The unit vectors of a version."""
+"""The vectors of a version: unit vectors with their lengths, or the rows as they were given."""
 
 import functools
-from typing import Protocol
+from abc import ABC, abstractmethod
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tonari._core.values import Floats
 from tonari_index.format.files import Files
+from tonari_index.format.units import NORMS, POINTS, VECTORS, directions
 from tonari_index.native import kernel
 from tonari_index.native.kernel import Rows
 from tonari_index.native.panels import longest_rows
+from tonari_index.search.metrics import Metric
 
-VECTORS, NORMS = "vectors.npy", "norms.npy"
 BYTES = "vectors.bytes.npy"
 """If there is one, it has the rows in 8 bits, by which a scan rules most of them out."""
+CENTRE, RADII = "points.centre.npy", "points.radii.npy"
+"""Points may have these: where their directions start from, and how far each lies from there."""
+
+# So many values stay in the cache between their centring and their product.
+VALUES_PER_PRODUCT = 1 << 17
+# The products of a shorter row would vanish in float32.
+SHORT = 1e-25
 
 
-class VectorSource(Protocol):
-    """Gives rows as unit vectors, with their lengths in the source."""
+class VectorSource(ABC):
+    """Gives rows, with their lengths in the source."""
 
     count: int
     dimensions: int
+    as_given = False
+    """Whether it stores the source's own values, and not unit vectors."""
 
-    def take(self, rows: Rows) -> tuple[Floats, NDArray[np.float64]]: ...
+    @abstractmethod
+    def stored(self, rows: Rows) -> Floats: ...
 
+    @abstractmethod
     def lengths(self, rows: Rows) -> NDArray[np.float64]: ...
 
-    def score(self, vector: Floats, rows: Rows) -> Floats: ...
-
-
-class Vectors:
-    """A `VectorSource` in one matrix."""
-
-    def __init__(
-        self, unit: Floats, norms: NDArray[np.float64], in_bytes: NDArray[np.int8] | None = None
-    ) -> None:
-        self.unit, self.norms, self.bytes = unit, norms, in_bytes
-        self.count, self.dimensions = map(int, unit.shape)
-        self.struct = kernel.Struct(
-            "Vectors", unit=unit, norms=norms, bytes=in_bytes, rows=self.count, dim=self.dimensions
-        )
-        # This is no cached property, whose lock a fork could leave held.
-        self.longest = functools.cache(functools.partial(longest_rows, unit, norms))
+    @abstractmethod
+    def score(self, vector: Floats, rows: Rows) -> Floats:
+        """Gives the rows' products with the vector, as if they were of unit length."""
 
     def take(self, rows: Rows) -> tuple[Floats, NDArray[np.float64]]:
-        return self.unit.take(rows, axis=0), self.norms.take(rows)
+        """Gives the rows as unit vectors, and their lengths."""
+        stored, norms = self.stored(rows), self.lengths(rows)
+        return directions(stored, None, norms) if self.as_given else stored, norms
+
+    def values(self, rows: Rows) -> Floats:
+        """Gives the rows as they were in the source."""
+        stored = self.stored(rows)
+        return stored if self.as_given else (stored * self.lengths(rows)[:, None]).astype("f4")
+
+
+class Vectors(VectorSource):
+    """Unit vectors in one matrix."""
+
+    centre: Floats | None = None
+
+    def __init__(
+        self, matrix: Floats, norms: NDArray[np.float64], in_bytes: NDArray[np.int8] | None = None
+    ) -> None:
+        self.matrix, self.norms, self.bytes = matrix, norms, in_bytes
+        self.count, self.dimensions = map(int, matrix.shape)
+        self.unit = (
+            cast(Floats, Directions(matrix, self.centre, norms)) if self.as_given else matrix
+        )
+        self.struct = kernel.Struct(
+            "Vectors",
+            values=matrix,
+            norms=norms,
+            bytes=in_bytes,
+            centre=self.centre,
+            rows=self.count,
+            dim=self.dimensions,
+            as_given=self.as_given,
+        )
+        # This is no cached property, whose lock a fork could leave held.
+        self.longest = functools.cache(functools.partial(longest_rows, self.unit, norms))
+
+    def under(self, metric: Metric) -> "Vectors":
+        """Gives the same rows as that metric searches them."""
+        return self
+
+    def stored(self, rows: Rows) -> Floats:
+        return self.matrix.take(rows, axis=0)
 
     def lengths(self, rows: Rows) -> NDArray[np.float64]:
         return self.norms.take(rows)
@@ -55,7 +96,72 @@ class Vectors:
         kernel.native.score_rows(self.struct, vector, rows, cosines)
         return cosines
 
+    def cosines(self, queries: Floats, first: int, end: int, out: Floats) -> Floats:
+        """Writes the cosines of some unit vectors with a run of rows, for kernel.h's `Rough`."""
+        return np.matmul(queries, self.matrix[first:end].T, out=out)
+
+
+class Points(Vectors):
+    """Rows as they were given. Their `unit` vectors and their `norms` are from the `centre`.
+
+    Far from the origin all directions are alike, so a distance searches the `centred` ones.
+    """
+
+    as_given = True
+
+    def __init__(
+        self,
+        matrix: Floats,
+        norms: NDArray[np.float64],
+        in_bytes: NDArray[np.int8] | None = None,
+        *,
+        centre: Floats | None = None,
+        centred: "Points | None" = None,
+    ) -> None:
+        self.centre, self.centred = centre, centred
+        super().__init__(matrix, norms, in_bytes)
+
+    def under(self, metric: Metric) -> Vectors:
+        return self.centred if self.centred and metric.is_distance else self
+
+    def cosines(self, queries: Floats, first: int, end: int, out: Floats) -> Floats:
+        size = max(VALUES_PER_PRODUCT // self.dimensions, 256)
+        room, norms = np.empty((size, self.dimensions), np.float32), self.norms[first:end]
+        scales = (1 / np.maximum(norms, SHORT)).astype(np.float32)
+        for start in range(0, end - first, size):
+            rows, own = self.matrix[first:end][start : start + size], out[:, start : start + size]
+            if self.centre is not None:
+                rows = np.subtract(rows, self.centre, out=room[: len(rows)])
+            np.matmul(queries, rows.T, out=own)
+            own *= scales[start : start + size]
+        out[:, norms < SHORT] = 1
+        return out
+
+
+class Directions:
+    """Stands for the matrix of some points' unit vectors, and makes the rows that are read."""
+
+    def __init__(self, points: Floats, centre: Floats | None, norms: NDArray[np.float64]) -> None:
+        self._points, self._centre, self._norms = points, centre, norms
+        self.shape, self.size = points.shape, points.size
+
+    def __len__(self) -> int:
+        return len(self._points)
+
+    def __getitem__(self, rows: Any) -> Floats:
+        return directions(self._points[rows], self._centre, self._norms[rows])
+
+    def take(self, rows: Rows, axis: int) -> Floats:
+        return self[rows]
+
 
 def read_vectors(files: Files, prefix: str = "") -> Vectors:
     in_bytes = files.array(prefix + BYTES) if files.has(prefix + BYTES) else None
-    return Vectors(files.array(prefix + VECTORS), files.array(prefix + NORMS), in_bytes)
+    norms = files.array(prefix + NORMS)
+    if not files.has(prefix + POINTS):
+        return Vectors(files.array(prefix + VECTORS), norms, in_bytes)
+    points, centred = files.array(prefix + POINTS), None
+    if files.has(prefix + RADII):
+        radii, centre = files.array(prefix + RADII), files.array(prefix + CENTRE)
+        centred = Points(points, radii, in_bytes, centre=centre)
+    return Points(points, norms, centred=centred)

@@ -86,8 +86,10 @@ class Located:
             self.down[shard] = found
             return
         known = [it for it in zip(asked, found.rows.tolist(), strict=True) if it[1] >= 0]
+        has_vectors = len(found.norms) > 0
         for at, (key, row) in enumerate(known):
-            vector = inputs.Stored(found.unit[at], found.norms[at]) if len(found.norms) else None
+            point = None if found.points is None or not len(found.points) else found.points[at]
+            vector = inputs.Stored(found.unit[at], found.norms[at], point) if has_vectors else None
             self.items[key] = Location(shard, row, found.keys[at], vector)
 
     def found(self, keys: Sequence[str]) -> lookups.Found:
@@ -97,7 +99,9 @@ class Located:
         vectors = [it.vector for it in held if it.vector]
         unit = np.array([it.unit for it in vectors], np.float32).reshape(-1, self.info.dimensions)
         norms = np.array([it.norm for it in vectors])
-        return lookups.Found(rows, [it.key for it in held], unit, norms, self.info.version)
+        given = [it.point for it in vectors if it.point is not None]
+        points = np.array(given) if given else None
+        return lookups.Found(rows, [it.key for it in held], unit, norms, self.info.version, points)
 
     def stored(self, keys: Sequence[str]) -> dict[str, inputs.Stored]:
         """Gives the vector of each key that is known."""

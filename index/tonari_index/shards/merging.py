@@ -12,6 +12,7 @@ from tonari._core.values import Floats
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.native import kernel
+from tonari_index.search.metrics import COSINE, Metric
 
 _SCORE = itemgetter(1)
 
@@ -77,9 +78,15 @@ def collected(
     pairs: list[tuple[str, float]],
     *,
     groups: list[int] | None = None,
-    unit: Floats | None = None,
+    metric: Metric = COSINE,
+    vectors: Floats | None = None,
 ) -> list[int]:
     """Gives the places of the pairs that the query's collector takes, as it does in a segment."""
     scores = np.fromiter(map(_SCORE, pairs), np.float64, len(pairs))
     numbers = None if groups is None else np.array(groups, np.int64)
-    return memoryview(kernel.native.merge(query, scores, numbers, unit)[2]).cast("i").tolist()
+    named = kernel.native.metric_named(metric.name)
+    return (
+        memoryview(kernel.native.merge(query, scores, numbers, named, vectors)[2])
+        .cast("i")
+        .tolist()
+    )

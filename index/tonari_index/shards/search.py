@@ -16,7 +16,7 @@ from tonari.result import Result
 from tonari_index.format.attributes import names_of
 from tonari_index.search import inputs
 from tonari_index.search.backend import distinct_pages
-from tonari_index.search.metrics import metric_of
+from tonari_index.search.metrics import COSINE, metric_of
 from tonari_index.shards.by_filter import ShardedFilters
 from tonari_index.shards.lookups import MAX_BROADCAST_KEYS, Located, answers
 from tonari_index.shards.merging import collected, failure_of, merge_pages
@@ -139,8 +139,10 @@ class Shards(ShardedFilters):
         page = merge_pages(split.shared, replies, self.version, split.broadcast_keys)
         page.unknown = list(split.unknown)
         if request.diversity and page:
-            unit = (yield from self.answer(GET_VECTORS, LookUp([key for key, _ in page]))).unit
-            page[:] = [page[at] for at in collected(request, page, unit=unit)]
+            found = yield from self.answer(GET_VECTORS, LookUp([key for key, _ in page]))
+            metric = metric_of(request, self.info.metric)
+            vectors = found.vectors(norm=not metric.is_distance)
+            page[:] = [page[at] for at in collected(request, page, metric=metric, vectors=vectors)]
         elif request.offset:
             page = page[request.offset :]
         if page._reasons:
@@ -156,7 +158,10 @@ class Shards(ShardedFilters):
         if names and _fetches_attributes_later(request):
             # This is a search, and no look-up, as a shard may go before it under `allow_partial`.
             anything, keys = np.ones(self.info.dimensions, np.float32), [key for key, _ in page]
-            search = CheckedQuery([(anything, 1.0)], [], len(keys), allow=keys, metric="cosine")
+            # Only a distance finds a row of zeros, and only the cosine takes rows of any length.
+            ranked_by = metric_of(request, self.info.metric)
+            metric = (ranked_by if ranked_by.is_distance else COSINE).name
+            search = CheckedQuery([(anything, 1.0)], [], len(keys), allow=keys, metric=metric)
             own = {it: getattr(request, it) for it in ("with_attributes", "allow_partial")}
             found = yield from self._search(search._replace(exact=True, **own))
             values = {key: it for (key, _), it in zip(found, found.attributes, strict=True)}
@@ -205,7 +210,7 @@ class Shards(ShardedFilters):
             user = users.stored([request.user[0]]).get(request.user[0])
         items = located.stored(inputs.input_keys(request))
         metric = metric_of(request, self.info.metric)
-        known, unknown = inputs.without_unknown(request, items, user, self.info.dimensions)
+        known, unknown = inputs.without_unknown(request, items, user, metric, self.info.dimensions)
         positive, negative = inputs.as_vectors(known, items, user, metric, self.info.dimensions)
         liked = known.positive if request.explain else ()
         reasons = [key for key, weight in liked if isinstance(key, str) and weight > 0]

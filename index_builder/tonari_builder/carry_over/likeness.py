@@ -13,6 +13,7 @@ from tonari_index.format.layout import by_owner, folder_name
 from tonari_index.format.manifest import Manifest
 from tonari_index.search.inputs import Stored
 from tonari_index.search.keyed import KeyedRows, read_rows
+from tonari_index.search.metrics import COSINE, Metric
 
 Pairs: TypeAlias = dict[str, tuple[Stored, Stored]]
 """Each key's vector in one build, and in another."""
@@ -24,6 +25,8 @@ LANDMARKS, LANDMARK_DIMENSIONS = 32, 16
 TOLERANCE = 0.015
 # Rounding to float16 moves a unit vector by less than this, however close the items are.
 MIN_DISTANCE = 1e-3
+# Storing a point as a unit vector and a length moves it by less than this share of that.
+POINT_ROUNDING = 3e-7
 
 
 class Likeness(NamedTuple):
@@ -61,13 +64,13 @@ class SourceVectors:
             found |= part.stored(part.keys.keys_of(rows))
         return {key: _as_text(_folded(it)) for key, it in found.items()}
 
-    def like_landmarks(self, landmarks: Mapping[str, str], by_length: bool) -> Likeness:
+    def like_landmarks(self, landmarks: Mapping[str, str], metric: Metric) -> Likeness:
         own = self.stored(landmarks)
         pairs = {key: (_folded(it), _from_text(landmarks[key])) for key, it in own.items()}
-        return _likeness(pairs, by_length)
+        return _likeness(pairs, metric)
 
     def like_items(
-        self, parts: Sequence[KeyedRows], by_length: bool, rewritten: Collection[str]
+        self, parts: Sequence[KeyedRows], metric: Metric, rewritten: Collection[str]
     ) -> Likeness:
         """Compares a sample. The keys `rewritten` since the export count only if they are alike."""
         pairs: Pairs = {}
@@ -79,18 +82,24 @@ class SourceVectors:
                 pairs |= {key: (own[key], it) for key, it in part.stored(list(own)).items()}
                 if len(pairs) >= COMPARED_KEYS * number // len(parts):
                     break
-        return _likeness(pairs, by_length, rewritten)
+        return _likeness(pairs, metric, rewritten)
 
 
-def _likeness(pairs: Pairs, by_length: bool, rewritten: Collection[str] = ()) -> Likeness:
+def _likeness(pairs: Pairs, metric: Metric, rewritten: Collection[str] = ()) -> Likeness:
     # Zeros say nothing of a model, and a placeholder that many items have says it only once.
-    telling = {a.unit.tobytes(): key for key, (a, b) in pairs.items() if a.norm and b.norm}
+    def compared(vector: Stored) -> Floats:
+        return vector.under(metric if metric.is_distance else COSINE)
+
+    telling = {compared(a).tobytes(): key for key, (a, b) in pairs.items() if a.norm and b.norm}
     if not (keys := list(telling.values())):
         return Likeness()
-    new, old = (np.array([pairs[key][side].unit for key in keys]) for side in (0, 1))
+    new, old = (np.array([compared(pairs[key][side]) for key in keys]) for side in (0, 1))
     apart = float(np.median(_distances(new, np.roll(new, 1, axis=0))))
-    is_alike = _distances(new, old) <= max(TOLERANCE * apart, MIN_DISTANCE)
-    if by_length:
+    # Far from the origin, the points of two models differ by a tiny share of their length.
+    rounding = POINT_ROUNDING if metric.is_distance and apart else MIN_DISTANCE
+    least = rounding * np.linalg.norm(new, axis=1)
+    is_alike = _distances(new, old) <= np.maximum(TOLERANCE * apart, least)
+    if metric.favours_length:
         ratios = np.array([pairs[key][0].norm / pairs[key][1].norm for key in keys])
         is_alike &= abs(ratios - 1) <= TOLERANCE
     counts = is_alike | [key not in rewritten for key in keys]

@@ -10,6 +10,7 @@ from tonari_builder.carry_over.kept import KeptBuild
 from tonari_builder.carry_over.likeness import Likeness, SourceVectors
 from tonari_builder.carry_over.logged_keys import LoggedKeys
 from tonari_index.changes.log.fit import LostLogError
+from tonari_index.search.metrics import METRICS
 from tonari_sources.errors import BuildError
 
 # Fewer than this could be alike by chance, where some rows are never trained.
@@ -58,14 +59,16 @@ def compare(source: SourceVectors, kept: KeptBuild, since_export: LoggedKeys) ->
     """Compares with the build's items as they are now, and with what is known of its source."""
     if source.manifest.dimensions != kept.manifest.dimensions:
         return Likeness()
-    by_length = "dot" in (source.manifest.metric, kept.manifest.metric)
+    metrics = [METRICS[it.manifest.metric] for it in (source, kept)]
+    # The one that tells more vectors apart decides.
+    metric = max(metrics, key=lambda it: (it.is_distance, it.weighs_lengths))
     now = Likeness()
     # Building again is the cure for a damaged index.
     with suppress(DamagedIndexError, LostLogError):
         moments = [it.follower.moment() for it in kept.parts]
         rewritten = since_export.of("upsert", max(it.position for it in moments))
-        now = source.like_items([it.snapshot.items for it in moments], by_length, rewritten)
-    built = source.like_landmarks(kept.live.landmarks, by_length)
+        now = source.like_items([it.snapshot.items for it in moments], metric, rewritten)
+    built = source.like_landmarks(kept.live.landmarks, metric)
     is_telling = built.is_same and built.compared >= min(MIN_LANDMARKS, now.compared)
     return built if not now.compared or (is_telling and not now.is_same) else now
 

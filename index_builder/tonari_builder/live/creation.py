@@ -14,7 +14,7 @@ from tonari_builder.spec import new_manifest
 from tonari_builder.training.tuning import Goal, check_goal
 from tonari_index.format.directory import POINTER, Directory
 from tonari_index.format.keys import write_key_table
-from tonari_index.search.vectors import NORMS, VECTORS
+from tonari_index.format.units import NORMS, matrix_file
 from tonari_sources.errors import BuildError
 from tonari_sources.reader import MAX_DIMENSIONS
 
@@ -22,7 +22,7 @@ from tonari_sources.reader import MAX_DIMENSIONS
 def create(
     path: str | os.PathLike[str],
     dim: int,
-    metric: Literal["cosine", "dot"] = "cosine",
+    metric: Literal["cosine", "dot", "euclidean"] = "cosine",
     *,
     recall: float = 0.95,
     sets: str | os.PathLike[str] | None = None,
@@ -42,7 +42,7 @@ def create(
                 f"{directory.path} already holds an index. Name a new folder, or pass --force to "
                 f"replace it by an empty one."
             )
-        np.save(folder / VECTORS, np.empty((0, dim), np.float32))
+        np.save(folder / matrix_file(goal.as_given), np.empty((0, dim), np.float32))
         np.save(folder / NORMS, np.empty(0))
         write_key_table(folder, "keys", [])
         manifest = new_manifest(goal, "upserts", {}, 0, int(dim))

@@ -25,7 +25,7 @@ from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.format.layout import SOURCE_ROWS, folder_name
 from tonari_index.format.manifest import Manifest
-from tonari_index.search.vectors import NORMS, VECTORS
+from tonari_index.format.units import NORMS, matrix_file
 from tonari_sources.errors import SourceError
 from tonari_sources.formats import parts_of
 
@@ -49,7 +49,8 @@ def build_shards(spec: BuildSpec, folder: Path, shards: int, scheduler: str | No
         dimensions = _dimensions(name, pieces)
         # The workers need no aliases, of which there may be millions.
         light = [replace(it, findings=replace(it.findings, aliases=[])) for it in pieces]
-        gather = partial(tasks.gather, work, name, replace(spec.options, keys=None), light)
+        options = replace(spec.options, keys=None)
+        gather = partial(tasks.gather, work, name, options, spec.goal.as_given, light)
         gathered = _run(spec, "Gathering", gather, range(shards), pool)
         for piece in pieces:
             shutil.rmtree(piece.folder)
@@ -62,7 +63,7 @@ def build_shards(spec: BuildSpec, folder: Path, shards: int, scheduler: str | No
     dropped, shards_of = np.sort(np.concatenate([it.dropped for it in gathered])), defaultdict(list)
     for shard, (own, (search, tuned)) in enumerate(zip(gathered, searches, strict=True)):
         made = [path for path in search.iterdir() if not path.is_symlink()]
-        for path in (*made, own.folder / VECTORS, own.folder / NORMS):
+        for path in (*made, own.folder / matrix_file(spec.goal.as_given), own.folder / NORMS):
             path.rename(places[shard] / path.name)
         np.save(places[shard] / SOURCE_ROWS, own.kept - dropped.searchsorted(own.kept))
         for note in (*own.notes, *tuned.notes):

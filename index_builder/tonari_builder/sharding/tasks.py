@@ -19,7 +19,7 @@ from tonari_builder.training.tuning import Goal, Tuned, Tuner
 from tonari_index.format.attributes import Column
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.layout import owner
-from tonari_index.search.vectors import NORMS, VECTORS
+from tonari_index.format.units import NORMS, matrix_file
 from tonari_sources.errors import BuildError
 from tonari_sources.formats import Source, open_source
 from tonari_sources.ingest import check_rows, ingest
@@ -81,7 +81,7 @@ def split(work: Path, options: ReadOptions, shards: int, source: object) -> Piec
 
 
 def gather(
-    work: Path, name: str, options: ReadOptions, pieces: Sequence[Piece], shard: int
+    work: Path, name: str, options: ReadOptions, as_given: bool, pieces: Sequence[Piece], shard: int
 ) -> Gathered:
     """Writes one shard's vectors and keys. A repeated key is in one shard, so it is found here."""
     folder, read_rows = _new_folder(work), []
@@ -100,7 +100,7 @@ def gather(
     source = Source(f"Shard {shard} of {name}", pieces[0].format, chunks(), findings)
     if not any((piece.folder / str(shard)).stat().st_size for piece in pieces):
         raise BuildError(f"{name} has too few rows: shard {shard} gets none. Use fewer --shards.")
-    read = ingest(source, replace(options, limit=None), folder)
+    read = ingest(source, replace(options, limit=None), folder, as_given=as_given)
     kept = read.attributes.pop(_ROW)
     write_key_table(folder, "keys", read.keys)
     dropped = np.setdiff1d(np.concatenate(read_rows), kept, assume_unique=True)
@@ -110,7 +110,7 @@ def gather(
 def make_search(work: Path, goal: Goal, samples: Samples, gathered: Path) -> tuple[Path, Tuned]:
     """The folder holds the shard's search files, and links to its vectors."""
     folder = _new_folder(work)
-    for name in (VECTORS, NORMS):
+    for name in (matrix_file(goal.as_given), NORMS):
         (folder / name).symlink_to(gathered / name)
     with within_quota():
         return folder, Tuner(folder, goal, samples, silently).tune()

@@ -10,13 +10,12 @@ from statistics import fmean
 
 import numpy as np
 
-from tonari._core.values import Floats
 from tonari_builder.threads import batches, in_threads
 from tonari_builder.training.searching import TrialSearch
 from tonari_builder.training.truth import TruePages
 from tonari_index.format.files import write_array
 from tonari_index.native import kernel
-from tonari_index.native.kernel import Page, Rows
+from tonari_index.native.kernel import Page, Rows, Scores
 from tonari_index.recall.workloads import Case
 from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES
 from tonari_sources.progress import Progress
@@ -36,18 +35,19 @@ class TableFiller:
             # `strictness_for` measures these very searches, so the rule's word is enough.
             trial = trial.under(replace(engine.rule, late_per_miss=math.inf))
         self._trial, self._width = trial, width
+        self._score_type = np.dtype(np.float64 if trial.metric.is_distance else np.float32)
 
-    def search(self, asked: Rows, strictness: float) -> tuple[Rows, Floats]:
+    def search(self, asked: Rows, strictness: float) -> tuple[Rows, Scores]:
         """Gives those rows' part of the table."""
         rows = np.empty((len(asked), self._width), np.int32)
-        scores = np.empty(rows.shape, np.float32)
+        scores = np.zeros(rows.shape)
         kernel.native.fill_table(self._trial.struct, asked, strictness, self._width, rows, scores)
         left = np.flatnonzero(rows[:, 0] < 0)
         rows[left], scores[left] = -1, 0
         scans = [self._trial.query(it, exact=True) for it in self._cases(asked[left])]
         for at, page in zip(left, self._trial.pages(scans), strict=True):
             rows[at, : len(page.rows)], scores[at, : len(page.rows)] = page
-        return rows, scores
+        return rows, scores.astype(self._score_type)
 
     def strictness_for(self, target: float, anchors: Rows) -> float:
         """At which the last few results meet the target, with half its misses to spare."""
@@ -80,11 +80,13 @@ class TableFiller:
             for done, some in enumerate(batches(rows, size)):
                 progress("Precomputing neighbours", done * size, len(rows))
                 for found, scores in in_threads(search, batches(some, ROWS_PER_TASK)):
-                    spool.write(np.stack([found, scores.view(np.int32)], axis=1).tobytes())
-            spool.write(np.repeat(np.array([-1, 0], np.int32), width).tobytes())
+                    spool.write(np.hstack([found, scores.view(np.int32)]).tobytes())
+            spool.write(np.full(width, -1, np.int32).tobytes())
+            spool.write(np.zeros(width, self._score_type).tobytes())
             spool.flush()
-            spooled = np.memmap(spool, np.int32, "r", shape=(len(rows) + 1, 2, width))
-            tables = {TABLE_ROWS: spooled[:, 0], TABLE_SCORES: spooled[:, 1].view(np.float32)}
+            spooled = np.memmap(spool, np.int32, "r").reshape(len(rows) + 1, -1)
+            scores = spooled[:, width:].view(self._score_type)
+            tables = {TABLE_ROWS: spooled[:, :width], TABLE_SCORES: scores}
             for name, table in tables.items():
                 write_array(folder / name, count, (table[it] for it in batches(places, size)))
 

@@ -82,7 +82,7 @@ class TruePages:
         def multiply(first: int) -> None:
             end = min(first + size, vectors.count)
             if scales is None:
-                np.matmul(directions, vectors.unit[first:end].T, out=cosines[:, first:end])
+                vectors.cosines(directions, first, end, cosines[:, first:end])
             else:
                 room = np.empty((kernel.PANEL_ROWS, words.shape[1]), np.int16)
                 kernel.native.multiply_bytes(

@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from tonari._core.checked_query import METRICS
+from tonari._core.checked_query import METRIC_NAMES
+from tonari._core.values import Floats
 from tonari.errors import quote
 from tonari_builder.training import boosting, calibrate, judging, precompute
 from tonari_builder.training.calibrate import Calibration
+from tonari_builder.training.centring import prepare_rows
 from tonari_builder.training.drawing import Sampler, Samples
 from tonari_builder.training.lists import train
 from tonari_builder.training.lists.fitting import never_stopping
-from tonari_builder.training.rounding import write_bytes
 from tonari_builder.training.searching import TrialSearch
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import ROTATION, Manifest, ShardEntry, StopRule
@@ -28,10 +29,9 @@ from tonari_index.recall.workloads import FAR, QUERIES, metrics_of, named_for
 from tonari_index.search.engines.engine import open_engine
 from tonari_index.search.engines.faiss_lists import CODE_FIT, FAISS_INDEX, SPREADS
 from tonari_index.search.engines.packed_lists import PACKED
-from tonari_index.search.metrics import COSINE
+from tonari_index.search.metrics import COSINE, METRICS
 from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES, Planner, open_table
 from tonari_index.search.terms import Scorer
-from tonari_index.search.vectors import read_vectors
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress
 
@@ -69,10 +69,15 @@ class Goal:
     """A shard is asked with vectors, which no table answers. A live index would have to fill its
     table again at each compaction."""
 
+    @property
+    def as_given(self) -> bool:
+        """Says whether the index stores the source's own values, and not unit vectors."""
+        return METRICS[self.metric].is_distance
+
 
 def check_goal(recall: Any, metric: Any, precompute: Any) -> None:
     if metric is not None and not (isinstance(metric, str) and metric in METRICS):
-        raise BuildError(f'--metric must be "cosine" or "dot", not {quote(metric)}.')
+        raise BuildError(f"--metric must be {METRIC_NAMES}, not {quote(metric)}.")
     is_number = isinstance(recall, Real) and not isinstance(recall, bool)
     if not is_number or not LOWEST_RECALL <= float(recall) <= 1:
         raise BuildError(f"--recall must be from {LOWEST_RECALL} to 1, not {quote(recall)}.")
@@ -95,11 +100,17 @@ class Tuned:
 class Tuner:
     """Makes the search over the vectors that are staged in a folder."""
 
-    def __init__(self, folder: Path, goal: Goal, samples: Samples, progress: Progress) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        goal: Goal,
+        samples: Samples,
+        progress: Progress,
+        centre: Floats | None = None,
+    ) -> None:
         self.folder, self.goal, self.progress = folder, goal, progress
         self._began, self._rng = time.process_time(), np.random.default_rng(SEED)
-        write_bytes(read_vectors(Files(folder)), folder)
-        self.vectors = read_vectors(Files(folder))
+        self.vectors = prepare_rows(folder, centre)
         self.live = np.flatnonzero(self.vectors.norms).astype(np.int32)
         self.sampler = Sampler(self.live, samples, self._rng)
         self.numbers = partial(boosting.drawn_attribute, self.vectors)
@@ -230,13 +241,13 @@ def _keep(results: dict[str, Calibration], goal: Goal, folder: Path) -> Tuned:
         for name in (FAISS_INDEX, SPREADS, CODE_FIT, ROTATION, *PACKED):
             (folder / name).unlink(missing_ok=True)
         return Tuned(notes=(_scans(faults[goal.metric]),))
-    cosine = results["cosine"].trial
+    *others, stated = metrics_of(goal.metric)
+    ruled = results[stated].trial
     recall: dict[str, float] = {}
-    (NO_REACH if faults["cosine"] else cosine.planner.reach).write(folder)
-    if "dot" in results and not faults["dot"]:
-        dot = results["dot"].trial
-        write_dot_search(folder, dot.engine.rule, dot.planner.reach)
-    notes = [] if cosine.engine.name == "kernel" else [UNFITTED]
+    (NO_REACH if faults[stated] else ruled.planner.reach).write(folder)
+    for trial in (results[it].trial for it in others if not faults[it]):
+        write_dot_search(folder, trial.engine.rule, trial.planner.reach)
+    notes = [] if ruled.engine.name == "kernel" else [UNFITTED]
     for metric, result in results.items():
         if faults[metric]:
             notes.append(_scans(faults[metric], f" by {metric}"))
@@ -244,7 +255,7 @@ def _keep(results: dict[str, Calibration], goal: Goal, folder: Path) -> Tuned:
         recall |= {named_for(name, metric, goal.metric): it for name, it in result.recall.items()}
         if not result.met:
             notes.append(f"Published although {_miss(result)}.")
-    return Tuned(cosine.engine.rule, recall, tuple(notes))
+    return Tuned(ruled.engine.rule, recall, tuple(notes))
 
 
 def _fault(result: Calibration, goal: Goal) -> str:

@@ -13,7 +13,7 @@ from tonari._wire.rpcs.searches import MOST_SIMILAR
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.opening import View
-from tonari_index.recall.workloads import TIE
+from tonari_index.search.metrics import COSINE, metric_of
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
 from tonari_server.observe.recent import RecentCalls
@@ -94,7 +94,8 @@ class RecallGauge:
             samples = deque(maxlen=WINDOW)
             self._samples[backend.name] = backend.version, samples
         # Inner products may be of any size.
-        floor = truth[-1][1] - TIE * min(abs(truth[-1][1]), 1)
+        last, metric = truth[-1][1], metric_of(request, backend.manifest.metric)
+        floor = last - min(metric.tie(last), COSINE.tie(last))
         hits = sum(score >= floor for _, score in result)
         samples.append(min(hits / len(truth), 1))
         self._metrics.recall_sampled(backend.name, sum(samples), len(samples))

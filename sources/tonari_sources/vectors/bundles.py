@@ -25,6 +25,7 @@ from tonari_sources.streams import refusing_damage, unpacked
 _METRICS = {
     **dict.fromkeys(("angular", "cosine", "normalized"), "cosine"),
     **dict.fromkeys(("dot", "dotproduct", "ip", "innerproduct", "mips"), "dot"),
+    **dict.fromkeys(("euclidean", "l2", "sqeuclidean", "squaredeuclidean"), "euclidean"),
 }
 
 
@@ -179,7 +180,7 @@ def hdf5_metric(path: Path) -> str | None:
         return metric
     raise SourceError(
         f"{path.name} says that its distance is {quoted(stated)}, which Tonari lacks. To rank by "
-        "another measure, and so find other neighbours, pass --metric cosine or --metric dot."
+        "another measure, and so find other neighbours, pass --metric cosine, dot or euclidean."
     )
 
 

@@ -119,7 +119,7 @@ def test_bad_input_gets_its_cause(dot, shop):
         ({"boost": {"price": {"sqrt": 1}}}, "It takes a weight"),
         ({"boost": {"price": 1e300}}, "past float32's range"),
         ({"boost": "price"}, "must be a mapping"),
-        ({"metric": "l2"}, 'must be "cosine" or "dot"'),
+        ({"metric": "l2"}, 'must be "cosine", "dot" or "euclidean"'),
         ({"user": ("u1", math.nan)}, "must be a finite number"),
         ({"positive": [("k1", 0)], "strategy": "best"}, "must be above 0"),
         ({"positive": None, "boost": BOOST, "min_score": 0}, "needs an input"),

@@ -46,11 +46,15 @@ class Found(NamedTuple):
     unit: Floats
     norms: NDArray[np.float64]
     version: str
+    points: Floats | None = None
+    """The source's own values, from an index that stores those."""
 
     def unknown(self, asked: Sequence[str]) -> list[str]:
         return [asked[at] for at in np.flatnonzero(self.rows < 0).tolist()]
 
     def vectors(self, norm: bool) -> Floats:
+        if self.points is not None and not norm:
+            return self.points.copy()
         return self.unit.copy() if norm else (self.unit * self.norms[:, None]).astype(np.float32)
 
 
@@ -58,7 +62,7 @@ class GetVectors(Rpc[LookUp, Found]):
     """Finds keys' rows and vectors."""
 
     request, response, writes = pb.GetVectorsRequest, pb.GetVectorsResponse, False
-    reply_fields = "rows", "keys", "unit_vectors", "norms", "version"
+    reply_fields = "rows", "keys", "unit_vectors", "norms", "version", "vectors"
 
     def cost(self, call: LookUp, size: IndexSize) -> Cost:
         return lookup_cost(keys=len(call.keys), vectors=0 if call.keys_only else len(call.keys))
@@ -66,7 +70,10 @@ class GetVectors(Rpc[LookUp, Found]):
     def read_reply(self, message: pb.GetVectorsResponse) -> Found:
         unit = np.frombuffer(message.unit_vectors, "<f4").reshape(-1, message.dimensions)
         rows, norms = np.array(message.rows[:], np.int64), np.array(message.norms[:])
-        return Found(rows, message.keys[:], unit, norms, message.version)
+        points = (
+            np.frombuffer(given, "<f4").reshape(unit.shape) if (given := message.vectors) else None
+        )
+        return Found(rows, message.keys[:], unit, norms, message.version, points)
 
 
 class Average(NamedTuple):

@@ -26,7 +26,7 @@ from tonari_index.format import bitmaps
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.layout import FIRST_NEW_ROW, owner
 from tonari_index.format.manifest import Manifest
-from tonari_index.format.units import normalise
+from tonari_index.format.units import stored_form
 from tonari_index.native.kernel import Rows, native
 from tonari_index.search.planner import Planner
 from tonari_index.search.searcher import Positions
@@ -67,7 +67,8 @@ class Ledger:
         self._skipped, self._misplaced = Counter[str](), list[str]()
         self._misfits: dict[int, Values] = {}
         """For each row, the values last written that this build could not take."""
-        self._new_keys, self._tail = Entries[str](), TailLog(manifest.dimensions)
+        self._new_keys = Entries[str]()
+        self._tail = TailLog(manifest.dimensions, self._stored.items.vectors.as_given)
         self._hashes, self._ordinals = Growing(np.int64), Growing(np.int64)
         self._added, self._deleted, self._changed = Marks(), Marks(), Marks()
         self._alive = Growing(np.uint64)
@@ -152,7 +153,8 @@ class Ledger:
             self._skipped[NO_SUCH_KEY] += int(np.count_nonzero(~was_known))
         elif self._shares_space(change):
             assert change.vectors is not None
-            self._upsert(record, places, rows, *normalise(change.vectors[places]))
+            stored = stored_form(change.vectors[places], self._tail.as_given)
+            self._upsert(record, places, rows, *stored)
         else:
             self._skipped[OTHER_SPACE] += len(rows)
             self._revive(record, places, rows)
@@ -215,14 +217,12 @@ class Ledger:
             last[new >= 0] = self._count + new[new >= 0]
         if len(missing := missing[last >= 0]):
             count, revived = self._count + len(self._new_keys.names), rows[missing]
-            unit, norms = LiveVectors(self.stack, self._tail, record.start, count).take(
-                last[last >= 0]
-            )
-            self._upsert(record, places[missing], revived, unit, norms)
+            old, last = LiveVectors(self.stack, self._tail, record.start, count), last[last >= 0]
+            self._upsert(record, places[missing], revived, old.stored(last), old.lengths(last))
             rows[missing] = revived
 
     def _upsert(
-        self, record: Record, places: Any, rows: Rows, unit: Floats, norms: NDArray[np.float64]
+        self, record: Record, places: Any, rows: Rows, stored: Floats, norms: NDArray[np.float64]
     ) -> None:
         """Fills in the rows of the new keys."""
         change, new = record.change, np.flatnonzero(rows < 0)
@@ -236,7 +236,7 @@ class Ledger:
         self._new_keys.add(keys)
         self._keys = self._keys_now()
         self._added.add(rows[new], record.end)
-        self._tail.add(rows, unit, norms, record.end)
+        self._tail.add(rows, stored, norms, record.end)
 
     def _describe(self, change: ItemChange, places: Any, rows: Rows, known: Any, end: int) -> None:
         assert change.attributes

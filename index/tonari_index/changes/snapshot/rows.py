@@ -15,27 +15,38 @@ from tonari_index.changes.snapshot.sealed import Ordinals
 from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.format import bitmaps
 from tonari_index.format.keys import Keys
+from tonari_index.format.units import centre_of, directions, radii_of
 from tonari_index.native.kernel import PANEL_ROWS, Bitmap, Rows, Struct
 from tonari_index.native.panels import panels_of
 from tonari_index.search.keyed import KeyedRows
-from tonari_index.search.vectors import Vectors
+from tonari_index.search.vectors import Points, Vectors, VectorSource
 
 
 class TailLog:
     """Every vector that was written since the files were."""
 
-    def __init__(self, dimensions: int) -> None:
+    def __init__(self, dimensions: int, as_given: bool) -> None:
+        self.as_given = as_given
         self.of_rows: Entries[int] = Entries()
         self.rows, self.retired = Marks(), Marks()
-        self._unit, self._norms = Growing(np.float32, dimensions), Growing(np.float64)
+        self._matrix, self._norms = Growing(np.float32, dimensions), Growing(np.float64)
+        self._radii = Growing(np.float64)
+        self._centre: Floats | None = None
+        """Points get one when they fill their first panel."""
         self._panels = Growing(np.int8, -(-dimensions // 2), PANEL_ROWS, 2)
         self._scales = Growing(np.float32)
 
-    def add(self, rows: Rows, unit: Floats, norms: NDArray[np.float64], position: int) -> None:
-        self._unit.extend(unit)
+    def add(self, rows: Rows, stored: Floats, norms: NDArray[np.float64], position: int) -> None:
+        self._matrix.extend(stored)
         self._norms.extend(norms)
-        waiting = self._unit.values[len(self._scales.values) :]
-        if len(whole := waiting[: len(waiting) // PANEL_ROWS * PANEL_ROWS]):
+        matrix = self._matrix.values
+        if self.as_given and len(matrix) >= PANEL_ROWS:
+            self._centre = centre_of(matrix) if self._centre is None else self._centre
+            self._radii.extend(radii_of(matrix[len(self._radii.values) :], self._centre))
+        waiting = slice(len(self._scales.values), len(matrix) // PANEL_ROWS * PANEL_ROWS)
+        if len(whole := matrix[waiting]):
+            if self.as_given:
+                whole = directions(whole, self._centre, self._radii.values[waiting])
             values, scales = panels_of(whole)
             self._panels.extend(values)
             self._scales.extend(scales)
@@ -47,11 +58,17 @@ class TailLog:
         self.retired.add(places[places >= 0], position)
 
     def first(self, count: int) -> Vectors:
-        return Vectors(self._unit.values[:count], self._norms.values[:count])
+        matrix, norms = self._matrix.values[:count], self._norms.values[:count]
+        if not self.as_given:
+            return Vectors(matrix, norms)
+        if count < PANEL_ROWS:
+            return Points(matrix, norms)
+        centred = Points(matrix, self._radii.values[:count], centre=self._centre)
+        return Points(matrix, norms, centred=centred)
 
     def panels(self) -> Struct:
         """Gives the vectors in 8 bits, by which a scan rules most of them out."""
-        values, scales, dim = self._panels.values, self._scales.values, self._unit.values.shape[1]
+        values, scales, dim = self._panels.values, self._scales.values, self._matrix.values.shape[1]
         return Struct("Panels", values=values, scales=scales, dim=dim)
 
 
@@ -84,11 +101,11 @@ class LiveKeys(Keys):
         return np.concatenate([found, new[bitmaps.holds(self._alive, new) > 0]])[:limit]
 
 
-class LiveVectors:
-    """A `VectorSource` of each row's latest vector."""
+class LiveVectors(VectorSource):
+    """Gives each row's latest vector."""
 
     def __init__(self, stack: Stack, log: TailLog, position: int, count: int) -> None:
-        self._stack, self._of_rows = stack, log.of_rows
+        self._stack, self._of_rows, self.as_given = stack, log.of_rows, log.as_given
         self.tail_rows = log.rows.at(position)
         self.tail = log.first(len(self.tail_rows))
         self.count, self.dimensions = count, self.tail.dimensions
@@ -104,8 +121,8 @@ class LiveVectors:
         positions[are_new] = self._stack.end + entries
         return positions
 
-    def take(self, rows: Rows) -> tuple[Floats, NDArray[np.float64]]:
-        return self._gathered(rows, lambda it, own: it.unit[own]), self.lengths(rows)
+    def stored(self, rows: Rows) -> Floats:
+        return self._gathered(rows, Vectors.stored)
 
     def lengths(self, rows: Rows) -> NDArray[np.float64]:
         return self._gathered(rows, Vectors.lengths)

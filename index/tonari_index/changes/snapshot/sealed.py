@@ -16,12 +16,13 @@ from tonari_index.format.attributes import Attribute, read_attribute
 from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyTable
 from tonari_index.format.manifest import SegmentEntry
+from tonari_index.format.units import NORMS
 from tonari_index.native.kernel import BLOCK_ROWS, Listing, Rows, Struct
-from tonari_index.search.metrics import COSINE, DOT, Metric
+from tonari_index.search.metrics import METRICS, Metric
 from tonari_index.search.planner import Planner
 from tonari_index.search.segment import Segment
 from tonari_index.search.terms import Lister, Scorer
-from tonari_index.search.vectors import VECTORS, read_vectors
+from tonari_index.search.vectors import read_vectors
 from tonari_index.sets.cache import hashes_of
 
 Ordinals: TypeAlias = NDArray[np.int64]
@@ -70,7 +71,7 @@ class SealedSegment:
         self.ordinals = _ordinals(files, layout.ORDINALS)
         self.keys = keys = KeyTable(files, "keys") if len(self.ordinals) else None
         self.hashes = functools.cache(functools.partial(_hashes, keys))
-        self.segment = _open_segment(files, listing) if files.has(VECTORS) else None
+        self.segment = _open_segment(files, listing) if files.has(NORMS) else None
         self._columns = {
             name: (read_attribute(files, number, kind), files.array(owners))
             for number, (name, kind) in enumerate(entry.attributes.items())
@@ -117,7 +118,7 @@ def _open_segment(files: Files, first: Lister | None) -> Segment:
         starts = files.array(layout.LIST_STARTS)
         codes = Struct("Codes", blocks=files.array(layout.CODES), starts=starts)
         listing = functools.cache(functools.partial(_listing, starts, first))
-    planners = {COSINE: Planner(vectors), DOT: Planner(vectors, tries_longest=True)}
+    planners = dict.fromkeys(METRICS.values(), Planner(vectors, tries_longest=True))
     return Segment(Scorer(vectors, None, listing), planners, codes=codes)
 
 

@@ -34,7 +34,7 @@ static void add(PyObject *list, PyObject *item) {
 /* Returns a list of (struct, its size, field, its offset, its code). */
 PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
     PyObject *list = PyList_New(0);
-    LAYOUT(Vectors, F(unit), F(norms), F(bytes), F(rows), F(dim))
+    LAYOUT(Vectors, F(values), F(norms), F(bytes), F(centre), F(rows), F(dim), F(as_given))
     LAYOUT(Column, F(by_row), F(by_place), F(lowest), F(highest), F(largest))
     LAYOUT(Panels, F(values), F(scales), F(centre), F(count), F(dim))
     LAYOUT(Longest, F(panels), F(rows), F(lengths), F(greatest))
@@ -45,7 +45,7 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
     LAYOUT(Costs, F(lists), F(per_result), F(in_order), F(selected), F(max_rescored),
            F(max_passed_over), F(all_by_faiss), F(max_strictness), F(boosted_strictness),
            F(max_depth))
-    LAYOUT(Table, F(rows), F(scores), F(width))
+    LAYOUT(Table, F(rows), F(scores), F(precise_scores), F(width))
     LAYOUT(Codes, F(blocks), F(starts))
     LAYOUT(Segment, F(vectors), F(costs), F(rows), F(live), F(lengths), F(lists), F(rule), F(table),
            F(longest), F(codes), F(panels), F(first), F(live_count))

@@ -82,8 +82,12 @@ static Input item_input(const Searcher *searcher, int32_t row, double weight) {
         place = position - segment->first;
         Py_DecRef(name);
     }
-    const Vectors *own = segment->vectors;
-    return (Input){own->unit + (int64_t)place * own->dim, own->norms[place], weight, row};
+    return stored_input(segment->vectors, place, weight, row);
+}
+
+/* A vector of zeros has no direction, but it is a point. */
+static void check_usable(Call *c, Input input) {
+    if (!input.norm && !is_distance(c->searcher->snapshot->metric)) fail(c, BAD_INPUT);
 }
 
 /* Reads a row, a vector, or a (unit vector, length) pair. Returns false for a key. */
@@ -113,8 +117,7 @@ static void read_inputs(Call *c, PyObject *terms, int32_t count, double sign, In
         if (find_few(c->searcher->keys, keys, waiting, rows)) fail(c, BAD_INPUT);
         while (waiting-- && !c->outcome) {
             Input *input = inputs + places[waiting];
-            if (!(*input = item_input(c->searcher, rows[waiting], input->weight)).norm)
-                fail(c, BAD_INPUT);
+            check_usable(c, *input = item_input(c->searcher, rows[waiting], input->weight));
         }
         waiting = 0;
     }
@@ -124,10 +127,9 @@ static void read_user(Call *c, PyObject *user, Input *input) {
     const Vectors *users = c->searcher->users;
     PyObject *key = PyTuple_GetItem(user, 0);
     int32_t row;
-    if (!users || find_few(c->searcher->user_keys, &key, 1, &row) || !users->norms[row])
-        return (void)fail(c, BAD_INPUT);
+    if (!users || find_few(c->searcher->user_keys, &key, 1, &row)) return (void)fail(c, BAD_INPUT);
     double weight = PyFloat_AsDouble(PyTuple_GetItem(user, 1));
-    *input = (Input){users->unit + (int64_t)row * users->dim, users->norms[row], weight, -1};
+    check_usable(c, *input = stored_input(users, row, weight, -1));
 }
 
 /* The reasons are the positive keys, or else the vectors that a router gives in their place. */
@@ -299,7 +301,7 @@ PyObject *py_search(PyObject *self, PyObject *const *arguments, Py_ssize_t count
 
 static PyObject *found_count(const Call *c) { return Py_BuildValue("(ii)", FOUND, c->page.count); }
 
-/* (Searcher, CheckedQuery, room for a vector of each input) */
+/* (Searcher, CheckedQuery, room for a vector of each input and one more) */
 PyObject *py_query_vectors(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
     Call c;
     begin(&c, PyLong_AsVoidPtr(arguments[0]), arguments[1]);
@@ -309,16 +311,18 @@ PyObject *py_query_vectors(PyObject *self, PyObject *const *arguments, Py_ssize_
     return end(&c, found_count);
 }
 
-/* (CheckedQuery, scores, groups or None, unit vectors or None) */
+/* (CheckedQuery, scores, groups or None, a Metric, vectors in its form or None) */
 PyObject *py_merge(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
     Call c;
     begin(&c, NULL, arguments[0]);
-    Py_ssize_t score_bytes, unit_bytes;
+    Py_ssize_t score_bytes, bytes;
     double *scores = values_of(arguments[1], &score_bytes);
-    Vectors unit = {values_of(arguments[3], &unit_bytes), .rows = (int32_t)(score_bytes / 8)};
-    unit.dim = (int32_t)(unit_bytes / 4 / MAX(unit.rows, 1)), c.unknown_filtered = 0;
-    read_collecting(&c, arguments[2], unit.rows);
-    if (!c.outcome) c.outcome = merge(&c.query, &unit, scores, &c.page);
+    const Metric *metric = PyLong_AsVoidPtr(arguments[3]);
+    Vectors vectors = {values_of(arguments[4], &bytes), .rows = (int32_t)(score_bytes / 8),
+                       .as_given = is_distance(metric)};
+    vectors.dim = (int32_t)(bytes / 4 / MAX(vectors.rows, 1)), c.unknown_filtered = 0;
+    read_collecting(&c, arguments[2], vectors.rows);
+    if (!c.outcome) c.outcome = merge(&c.query, metric, &vectors, scores, &c.page);
     return end(&c, found_page);
 }
 

@@ -1,7 +1,7 @@
 /* The metrics, and how a query's inputs become the probes that are searched for.
  *
- * Rows are always stored as unit vectors. A metric says how to make a probe. It scores a row, and
- * bounds a list, by the probe's scale and by the column of lengths that it gives each segment. */
+ * A metric says how to make a probe. It scores a row, and bounds a list, by the probe's scale and
+ * by the column of lengths that it gives each segment. */
 
 #include "../search.h"
 
@@ -10,15 +10,11 @@ static const double CANCELLED = 1e-6, ROUNDING = 3e-7;
 /* Past these lengths, a query's inner products are past float32's range. */
 static const double MIN_LENGTH = 1e-37, MAX_LENGTH = 1e38;
 
-struct Metric {
-    const char *name;
-    /* Returns what a stored unit vector is multiplied by, as an input. */
-    double (*input_scale)(double norm);
-    /* Returns what the inputs' weighted sum is divided by. */
-    double (*divisor)(double length, double total_weight);
-    /* Makes that vector a unit one, and returns the scale of its similarities. */
-    double (*normalise)(float *vector, int32_t dim);
-};
+/* A weighted sum of inputs, with the sums of their weights and of their lengths in it. */
+typedef struct Sum {
+    double *values;
+    double weight, length;
+} Sum;
 
 #define SQUARED_LENGTH(name, type)                                                     \
     static double name(const type *vector, int32_t dim) {                              \
@@ -37,28 +33,82 @@ struct Metric {
 SQUARED_LENGTH(squares_of_floats, float)
 SQUARED_LENGTH(squares_of_doubles, double)
 
-static double cosine_scale(double norm) { return 1; }
+static double no_scale(double norm) { return 1; }
 
-/* A unit vector is left as it is, so that a router's shards score as one index would. */
-static double cosine_divisor(double length, double total_weight) {
-    return fabs(length - 1) < ROUNDING ? 1 : length;
-}
+static double own_length(double norm) { return norm; }
 
-static double cosine_normalise(float *vector, int32_t dim) { return 1; }
-
-static double dot_scale(double norm) { return norm; }
-
-static double dot_divisor(double length, double total_weight) { return total_weight; }
-
-static double dot_normalise(float *vector, int32_t dim) {
-    double length = sqrt(squares_of_floats(vector, dim));
-    for (int32_t i = 0; i < dim; i++) vector[i] = (float)(vector[i] / length);
+static double uncancelled_length(Search *s, const Sum *sum) {
+    double length = sqrt(squares_of_doubles(sum->values, s->snapshot->dim));
+    if (!(length > sum->length * CANCELLED) && isfinite(length)) end_search(s, INPUTS_CANCEL);
     return length;
 }
 
+static int32_t write_divided(Search *s, const Sum *sum, double length, double divisor,
+                             float *vector) {
+    s->page->query_length = length / divisor;
+    if (!(length / divisor > MIN_LENGTH && length / divisor < MAX_LENGTH))
+        end_search(s, QUERY_OUT_OF_RANGE);
+    for (int32_t j = 0, dim = s->snapshot->dim; j < dim; j++)
+        vector[j] = (float)(sum->values[j] / divisor);
+    return 1;
+}
+
+/* A unit vector is left as it is, so that a router's shards score as one index would. */
+static int32_t write_unit(Search *s, const Sum *sum, float *vector) {
+    double length = uncancelled_length(s, sum);
+    return write_divided(s, sum, length, fabs(length - 1) < ROUNDING ? 1 : length, vector);
+}
+
+static int32_t write_mean(Search *s, const Sum *sum, float *vector) {
+    return write_divided(s, sum, uncancelled_length(s, sum), sum->weight, vector);
+}
+
+/* Inputs that cancel give the origin, which is a point like any other. Far from there, float32
+ * would move a mean by much beside the distances, so it is written as the mean of two vectors. */
+static int32_t write_point(Search *s, const Sum *sum, float *vector) {
+    int32_t dim = s->snapshot->dim, is_rounded = 0;
+    if (!sum->weight) end_search(s, INPUTS_CANCEL);
+    if (!(sqrt(squares_of_doubles(sum->values, dim)) / sum->weight < MAX_LENGTH))
+        end_search(s, SCORES_OUT_OF_RANGE);
+    double *restrict mean = sum->values, weight = sum->weight;
+    for (int32_t j = 0; j < dim; j++) {
+        vector[j] = (float)(mean[j] /= weight);
+        is_rounded |= vector[j] != mean[j];
+    }
+    if (!is_rounded || s->query->strategy != MEAN) return 1;
+    for (int32_t j = 0; j < dim; j++) {
+        vector[dim + j] = 2 * (float)(mean[j] - vector[j]);
+        vector[j] *= 2;
+    }
+    return 2;
+}
+
+static Probe cosine_probe(Search *s, float *vector, int32_t parts, double weight) {
+    return (Probe){vector, weight, 1 / weight};
+}
+
+static Probe dot_probe(Search *s, float *vector, int32_t parts, double weight) {
+    int32_t dim = s->snapshot->dim;
+    double length = sqrt(squares_of_floats(vector, dim));
+    for (int32_t i = 0; i < dim; i++) vector[i] = (float)(vector[i] / length);
+    return (Probe){vector, length * weight, length / weight};
+}
+
+/* It gets a direction for each segment. */
+static Probe point_probe(Search *s, float *vector, int32_t parts, double weight) {
+    int32_t dim = s->snapshot->dim;
+    double *restrict point = ALLOCATE(s, double, dim);
+    const float *second = vector + (parts - 1) * dim;
+    for (int32_t j = 0; j < dim; j++) point[j] = ((double)vector[j] + second[j]) / 2;
+    return (Probe){NULL, 1 / weight, 1 / weight, .point = point};
+}
+
+static double cosine_of(const float *a, const float *b, int32_t dim) { return dot(a, b, dim); }
+
 static const Metric METRICS[] = {
-    {"cosine", cosine_scale, cosine_divisor, cosine_normalise},
-    {"dot", dot_scale, dot_divisor, dot_normalise},
+    {"cosine", false, no_scale, write_unit, cosine_probe, closest_products, cosine_of},
+    {"dot", false, own_length, write_mean, dot_probe, closest_products, cosine_of},
+    {"euclidean", true, no_scale, write_point, point_probe, closest_distances, nearness},
 };
 
 const Metric *metric_named(const char *name) {
@@ -67,22 +117,33 @@ const Metric *metric_named(const char *name) {
     return metric;
 }
 
-double input_scale(const Search *s, const Input *input) {
-    return s->snapshot->metric->input_scale(input->norm);
+bool is_distance(const Metric *metric) { return metric->is_distance; }
+
+Input as_compared(Search *s, Input input) {
+    if (input.as_given == by_distance(s) || input.norm == 1) return input;
+    int32_t dim = s->snapshot->dim;
+    float *restrict vector = ALLOCATE(s, float, dim);
+    double scale = input.as_given && input.norm ? 1 / input.norm : input.norm;
+    for (int32_t j = 0; j < dim; j++) vector[j] = (float)(input.vector[j] * scale);
+    input.vector = vector;
+    return input;
 }
 
-/* A weighted sum of inputs, with the sums of their weights and of their lengths in it. */
-typedef struct {
-    double *values;
-    double weight, length;
-} Sum;
+const float *compared_row(Search *s, int32_t row) {
+    const Vectors *vectors = s->segment->vectors;
+    if (vectors->as_given == by_distance(s)) return row_vector(vectors, row);
+    return as_compared(s, stored_input(vectors, row, 1, row)).vector;
+}
 
-static void add_input(const Search *s, Sum *sum, const Input *input, double weight) {
+static void add_input(Search *s, Sum *sum, const Input *input, double weight) {
     int32_t dim = s->snapshot->dim;
-    double scale = input_scale(s, input), *restrict values = sum->values;
-    for (int32_t j = 0; j < dim; j++) values[j] += weight * (input->vector[j] * scale);
-    double length = input->row < 0 ? sqrt(squares_of_floats(input->vector, dim)) : 1;
+    void *earlier = s->allocations;
+    const float *vector = as_compared(s, *input).vector;
+    double scale = s->snapshot->metric->input_scale(input->norm), *restrict values = sum->values;
+    for (int32_t j = 0; j < dim; j++) values[j] += weight * (vector[j] * scale);
+    double length = input->row < 0 ? sqrt(squares_of_floats(vector, dim)) : 1;
     sum->weight += fabs(weight), sum->length += fabs(weight) * scale * length;
+    if (s->allocations != earlier) release(s, earlier);
 }
 
 static Sum sum_of(Search *s, const Input *inputs, int32_t count, double largest_weight) {
@@ -94,17 +155,6 @@ static Sum sum_of(Search *s, const Input *inputs, int32_t count, double largest_
         if (i >= 0) add_input(s, &sum, inputs + i, inputs[i].weight / largest_weight);
     }
     return sum;
-}
-
-static void write_vector(Search *s, Sum sum, float *vector) {
-    int32_t dim = s->snapshot->dim;
-    double length = sqrt(squares_of_doubles(sum.values, dim));
-    if (!(length > sum.length * CANCELLED) && isfinite(length)) end_search(s, INPUTS_CANCEL);
-    double divisor = s->snapshot->metric->divisor(length, sum.weight);
-    s->page->query_length = length / divisor;
-    if (!(length / divisor > MIN_LENGTH && length / divisor < MAX_LENGTH))
-        end_search(s, QUERY_OUT_OF_RANGE);
-    for (int32_t j = 0; j < dim; j++) vector[j] = (float)(sum.values[j] / divisor);
 }
 
 /* Only the weights' ratios matter, and huge ones would overflow. */
@@ -119,38 +169,40 @@ static int32_t vector_count(const KernelQuery *query) {
 }
 
 int32_t combine_inputs(Search *s, float *vectors) {
+    const Metric *metric = s->snapshot->metric;
     const Input *inputs = s->query->inputs;
     int32_t count = s->query->input_count, positives = s->query->positives, dim = s->snapshot->dim;
     if (!count) return 0;
     if (s->query->strategy == MEAN) {
-        write_vector(s, sum_of(s, inputs, count, largest_weight(inputs, count, 0)), vectors);
-    } else if (s->query->strategy == COSMUL) {
-        for (int32_t i = 0; i < count; i++, vectors += dim)
-            memcpy(vectors, inputs[i].vector, sizeof(float) * (size_t)dim);
-    } else {
-        /* Each positive is joined with all the negatives. Its own weight is for its scores. */
-        double largest = largest_weight(inputs + positives, count - positives, 1);
-        Sum away = sum_of(s, inputs + positives, count - positives, largest);
-        double *room = ALLOCATE(s, double, dim);
-        for (int32_t i = 0; i < positives; i++, vectors += dim) {
-            Sum own = away;
-            own.values = memcpy(room, away.values, sizeof(double) * (size_t)dim);
-            add_input(s, &own, inputs + i, 1 / largest);
-            write_vector(s, own, vectors);
-        }
+        Sum sum = sum_of(s, inputs, count, largest_weight(inputs, count, 0));
+        return metric->write_vector(s, &sum, vectors);
     }
-    return vector_count(s->query);
+    if (s->query->strategy == COSMUL) {
+        for (int32_t i = 0; i < count; i++, vectors += dim)
+            memcpy(vectors, as_compared(s, inputs[i]).vector, sizeof(float) * (size_t)dim);
+        return count;
+    }
+    /* Each positive is joined with all the negatives. Its own weight is for its scores. */
+    double largest = largest_weight(inputs + positives, count - positives, 1);
+    Sum away = sum_of(s, inputs + positives, count - positives, largest);
+    double *room = ALLOCATE(s, double, dim);
+    for (int32_t i = 0; i < positives; i++, vectors += dim) {
+        Sum own = away;
+        own.values = memcpy(room, away.values, sizeof(double) * (size_t)dim);
+        add_input(s, &own, inputs + i, 1 / largest);
+        metric->write_vector(s, &own, vectors);
+    }
+    return positives;
 }
 
 void make_probes(Search *s) {
     int32_t dim = s->snapshot->dim, count = s->probe_count = vector_count(s->query);
-    float *vectors = ALLOCATE(s, float, (int64_t)count * dim);
-    combine_inputs(s, vectors);
+    float *vectors = ALLOCATE(s, float, ((int64_t)count + by_distance(s)) * dim);
+    int32_t parts = combine_inputs(s, vectors) / MAX(count, 1);
     s->probes = ALLOCATE(s, Probe, count);
     for (int32_t i = 0; i < count; i++, vectors += dim) {
-        double scale = s->snapshot->metric->normalise(vectors, dim);
         double weight = s->query->strategy == BEST ? s->query->inputs[i].weight : 1;
-        s->probes[i] = (Probe){vectors, scale * weight, scale / weight};
-        s->highest_up = MAX(s->highest_up, scale * weight);
+        s->probes[i] = s->snapshot->metric->make_probe(s, vectors, parts, weight);
+        s->highest_up = MAX(s->highest_up, s->probes[i].up);
     }
 }

@@ -2,16 +2,8 @@
 
 #include "../search.h"
 
-/* Scattered rows wait on memory, which serves several streams at once much faster than one. So rows
- * are scored side by side, while as many later ones are asked for, line by line. */
-enum { ROWS_AT_ONCE = 6, SHORT_ROW = 128, PAGES_AHEAD = 18 };
-
 static const double MAX_SCORE = 1e38;
 static const float COSMUL_EPSILON = 1e-6f;
-
-INLINED const float *row_or_last(const Vectors *vectors, Rows rows, int32_t at) {
-    return row_vector(vectors, rows.rows[MIN(at, rows.count - 1)]);
-}
 
 /* Writes what `dot` would give for the first ROWS_AT_ONCE rows, or for all if they are fewer. */
 INLINED void score_side_by_side(const Vectors *vectors, const float *query, Rows rows,
@@ -39,8 +31,8 @@ INLINED void score_side_by_side(const Vectors *vectors, const float *query, Rows
 }
 
 void score_rows(const Vectors *vectors, const float *query, Rows rows, float *cosines) {
-    for (int32_t r = 0; r < MIN(rows.count, 2 * ROWS_AT_ONCE); r++)
-        prefetch(row_vector(vectors, rows.rows[r]), sizeof(float) * MIN(vectors->dim, SHORT_ROW));
+    prefetch_first(vectors, rows);
+    if (vectors->as_given) return score_points(vectors, query, rows, cosines);
     for (; rows.count > 1; rows.count -= ROWS_AT_ONCE) {
         score_side_by_side(vectors, query, rows, cosines);
         if (rows.count <= ROWS_AT_ONCE) return;
@@ -55,7 +47,13 @@ void check_scores_fit(Search *s) {
         highest = MAX(highest, MAX(s->probes[i].up, s->probes[i].down));
     s->scores_by_cosine = highest == 1 && !s->segment->lengths && !s->query->terms.count &&
                           s->query->strategy != COSMUL;
-    if (s->segment->lengths) highest *= s->segment->lengths->largest;
+    if (by_distance(s)) {
+        highest = 0;
+        for (const Probe *probe = s->probes; probe < s->probes + s->probe_count; probe++)
+            highest = fmax(highest, -highest_nearness(probe, -1, s->segment->lengths->largest));
+    } else if (s->segment->lengths) {
+        highest *= s->segment->lengths->largest;
+    }
     for (int32_t t = 0; t < s->query->terms.count; t++)
         highest += fabs(s->query->terms.weights[t]) * s->columns[t]->largest;
     if (!(highest < MAX_SCORE)) end_search(s, SCORES_OUT_OF_RANGE);
@@ -75,7 +73,7 @@ static void true_cosines(const Vectors *vectors, const Probe *probe, Rows rows, 
 }
 
 /* Writes each row's similarity to the closest probe, from the cosines that `measure` gives. */
-static void closest_similarities(Search *s, Measure measure, Rows rows, float *similarities) {
+static void closest_similarities(Search *s, Measure measure, Rows rows, double *similarities) {
     const Vectors *vectors = s->segment->vectors;
     const Column *lengths = s->segment->lengths;
     float cosines[MAX_OFFERED];
@@ -92,9 +90,29 @@ static void closest_similarities(Search *s, Measure measure, Rows rows, float *s
     }
 }
 
+void closest_products(Search *s, Rows rows, double *similarities) {
+    closest_similarities(s, true_cosines, rows, similarities);
+}
+
+/* Writes how near each row could be to the closest probe. Even floats cost less than a distance. */
+static void highest_nearnesses(Search *s, Rows rows, double *highest) {
+    const Vectors *vectors = s->segment->vectors;
+    float cosines[MAX_OFFERED];
+    for (int32_t i = 0; i < rows.count; i++) highest[i] = -INFINITY;
+    for (const Probe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
+        (vectors->bytes ? highest_cosines : true_cosines)(vectors, probe, rows, cosines);
+        for (int32_t i = 0; i < rows.count; i++) {
+            double length = vectors->norms[rows.rows[i]];
+            double own = highest_nearness(probe, cosines[i] + FLOAT_ERROR, length);
+            highest[i] = MAX(highest[i], own);
+        }
+        count_work(s, (int64_t)rows.count * vectors->dim);
+    }
+}
+
 /* This is 3CosMul, as in gensim. */
-static void cosmul_similarities(Search *s, Rows rows, float *toward) {
-    float cosines[MAX_OFFERED], away[MAX_OFFERED];
+static void cosmul_similarities(Search *s, Rows rows, double *similarities) {
+    float cosines[MAX_OFFERED], toward[MAX_OFFERED], away[MAX_OFFERED];
     for (int32_t i = 0; i < rows.count; i++) toward[i] = away[i] = 1;
     for (int32_t p = 0; p < s->probe_count; p++) {
         score_rows(s->segment->vectors, s->probes[p].vector, rows, cosines);
@@ -102,23 +120,25 @@ static void cosmul_similarities(Search *s, Rows rows, float *toward) {
         for (int32_t i = 0; i < rows.count; i++) product[i] *= (1 + cosines[i]) / 2;
         count_work(s, (int64_t)rows.count * s->snapshot->dim);
     }
-    for (int32_t i = 0; i < rows.count; i++) toward[i] /= away[i] + COSMUL_EPSILON;
+    for (int32_t i = 0; i < rows.count; i++)
+        similarities[i] = toward[i] / (away[i] + COSMUL_EPSILON);
 }
 
-void similarities_of(Search *s, Rows rows, float *similarities) {
+void true_similarities(Search *s, Rows rows, double *similarities) {
     if (s->query->strategy == COSMUL) cosmul_similarities(s, rows, similarities);
-    else closest_similarities(s, true_cosines, rows, similarities);
+    else s->snapshot->metric->score(s, rows, similarities);
 }
 
 int32_t sieve_rows(Search *s, int32_t *rows, int32_t count) {
     const Collector *collector = &s->collector;
     double line = collector->kth_score;
     bool has_line = line > -INFINITY || collector->groups;
-    if (!s->segment->vectors->bytes || !has_line || !count || !s->probe_count) return count;
-    if (s->query->strategy == COSMUL) return count;
-    float highest[MAX_OFFERED];
-    round_probes(s);
-    closest_similarities(s, highest_cosines, (Rows){rows, count}, highest);
+    if (!has_line || !count || !s->probe_count || s->query->strategy == COSMUL) return count;
+    double highest[MAX_OFFERED];
+    if (s->segment->vectors->bytes) round_probes(s);
+    else if (!by_distance(s)) return count;
+    if (by_distance(s)) highest_nearnesses(s, (Rows){rows, count}, highest);
+    else closest_similarities(s, highest_cosines, (Rows){rows, count}, highest);
     int32_t left = 0;
     for (int32_t i = 0; i < count; i++) {
         int32_t row = rows[left] = rows[i];
@@ -143,9 +163,9 @@ static int32_t leave_unscored(Search *s, int32_t *rows, int32_t count) {
 }
 
 void offer_rows(Search *s, int32_t *rows, int32_t count) {
-    float similarities[MAX_OFFERED];
+    double similarities[MAX_OFFERED];
     if (s->scored) count = leave_unscored(s, rows, count);
-    similarities_of(s, (Rows){rows, count}, similarities);
+    true_similarities(s, (Rows){rows, count}, similarities);
     /* Without terms, rows that are not similar enough come last, and the page is cut there. */
     double least = s->query->terms.count ? s->query->min_similarity : -INFINITY;
     bool is_cosmul = s->query->strategy == COSMUL;
@@ -153,13 +173,41 @@ void offer_rows(Search *s, int32_t *rows, int32_t count) {
         int32_t row = rows[i];
         double score = similarities[i] + bonus_of(s, row);
         if (score < s->collector.kth_score || !is_eligible(&s->eligible, row)) continue;
-        if ((!similarities[i] || is_cosmul) && !s->segment->vectors->norms[row]) continue;
+        bool may_be_zeros = (!similarities[i] && !by_distance(s)) || is_cosmul;
+        if (may_be_zeros && !s->segment->vectors->norms[row]) continue;
         if (is_cosmul && !isfinite(similarities[i])) end_search(s, COSMUL_OUT_OF_RANGE);
-        s->offered++, s->best_similarity = MAX(s->best_similarity, similarities[i]);
+        s->offered++, s->best_similarity = MAX(s->best_similarity, (float)similarities[i]);
         if (similarities[i] >= least) collect(s, score, row);
         else s->best_refused = MAX(s->best_refused, score);
     }
     settle(&s->collector, false);
+}
+
+/* Writes the highest similarity that each of the 64 rows from `first` could have. */
+INLINED void highest_products(const Search *s, int64_t first, const float *rough, double *most) {
+    double up = s->highest_up, down = rough ? s->probes->down : 0;
+    for (int32_t i = 0; i < 64; i++) {
+        double cosine = rough ? rough[i] + FLOAT_ERROR : HIGHEST_COSINE;
+        most[i] = cosine * (cosine < 0 ? down : up);
+    }
+    if (s->segment->lengths)
+        for (int32_t i = 0; i < 64; i++) most[i] *= s->segment->lengths->by_row[first + i];
+    /* This rounds as a similarity is rounded, which never reverses an order. */
+    for (int32_t i = 0; i < 64; i++) most[i] = (float)most[i];
+}
+
+/* Does the same under a distance. */
+INLINED void nearest_possible(const Search *s, int64_t first, const float *rough, double *most) {
+    const double *lengths = s->segment->lengths->by_row + first;
+    for (int32_t i = 0; i < 64; i++) most[i] = s->probe_count ? -INFINITY : 0;
+    for (int32_t p = 0; p < s->probe_count; p++) {
+        Probe probe = s->probes[p];
+        for (int32_t i = 0; i < 64; i++) {
+            float cosine = rough ? rough[i] + FLOAT_ERROR : HIGHEST_COSINE;
+            double own = highest_nearness(&probe, cosine, lengths[i]);
+            most[i] = MAX(most[i], own);
+        }
+    }
 }
 
 uint64_t within_reach(const Search *s, int64_t first, const float *rough_cosines, double line) {
@@ -168,19 +216,13 @@ uint64_t within_reach(const Search *s, int64_t first, const float *rough_cosines
         float least = (float)line - FLOAT_ERROR;
         for (int32_t i = 0; i < 64; i++) high[i] = rough_cosines[i] >= least;
     } else {
-        double most[64], bonuses[64] = {0}, up = s->highest_up;
-        double down = rough_cosines ? s->probes->down : 0;
-        for (int32_t i = 0; i < 64; i++) {
-            double cosine = rough_cosines ? rough_cosines[i] + FLOAT_ERROR : HIGHEST_COSINE;
-            most[i] = cosine * (cosine < 0 ? down : up);
-        }
-        if (s->segment->lengths)
-            for (int32_t i = 0; i < 64; i++) most[i] *= s->segment->lengths->by_row[first + i];
+        double most[64], bonuses[64] = {0};
+        if (by_distance(s)) nearest_possible(s, first, rough_cosines, most);
+        else highest_products(s, first, rough_cosines, most);
         for (int32_t t = 0; t < s->query->terms.count; t++)
             for (int32_t i = 0; i < 64; i++)
                 bonuses[i] += s->query->terms.weights[t] * s->columns[t]->by_row[first + i];
-        /* This rounds as a similarity is rounded, which never reverses an order. */
-        for (int32_t i = 0; i < 64; i++) high[i] = (float)most[i] + bonuses[i] >= line;
+        for (int32_t i = 0; i < 64; i++) high[i] = most[i] + bonuses[i] >= line;
     }
     uint64_t bits = 0;
     for (int32_t i = 0; i < 64; i += LANES) bits |= (uint64_t)bits_of(*(i32x16 *)(high + i)) << i;

@@ -67,8 +67,10 @@ static void run_scan(Search *s, Scan scan) {
 }
 
 INLINED double rough_score(const Search *s, const Rough *rough, int32_t row) {
-    double score = rough->cosines[row] * s->probes->up;
-    if (s->segment->lengths) score *= s->segment->lengths->by_row[row];
+    double cosine = rough->cosines[row];
+    double length = s->segment->lengths ? s->segment->lengths->by_row[row] : 1;
+    double score = by_distance(s) ? highest_nearness(s->probes, cosine, length)
+                                  : cosine * s->probes->up * length;
     return s->query->terms.count ? score + bonus_of(s, row) : score;
 }
 

@@ -47,7 +47,7 @@ class Lists:
         sizes = np.pad(packed.sizes, (0, spare))
         whole = Listing(packed.ids, starts_of(sizes)[:-1].astype(np.int32), sizes)
         self.listings = {
-            it: _with_fronts(whole) if it.weighs_lengths and not fetch else whole
+            it: _with_fronts(whole) if it.favours_length and not fetch else whole
             for it in METRICS.values()
         }
         self.structs: dict[Metric, Struct] = {}

@@ -22,6 +22,7 @@ from tonari_index.format.keys import write_key_table
 from tonari_index.format.manifest import MANIFEST, Manifest, TrainingDrift
 from tonari_index.native.kernel import Rows
 from tonari_index.search.keyed import USERS
+from tonari_index.search.metrics import METRICS
 
 # Once this share of the rows has come or gone, a spot check of recall is not enough, unless the
 # rows are still as many, as crowded and as near their centroids as they were then, to that share.
@@ -51,8 +52,9 @@ class Folding:
         self.ledger, self.snapshot = ledger, ledger.moment(ledger.mark[0]).snapshot
         self.manifest, self.drift = manifest.of_shard(shard), manifest.live.wear[shard]
         self.first, self.old, self.new = ledger.stack.first.snapshot.items, old, new
+        self._listed = self.first.vectors.under(METRICS[manifest.metric])
 
-    def write(self, tuner_for: Callable[[Path], Tuner]) -> Folded:
+    def write(self, tuner_for: Callable[..., Tuner]) -> Folded:
         items, attributes, manifest = self.snapshot.items, self.snapshot.attributes, self.manifest
         rows = items.all_rows()
         positions = items.vectors.positions(rows)
@@ -72,7 +74,7 @@ class Folding:
         drift = replace(
             self.drift, added=self.drift.added + added, unmeasured=self.drift.unmeasured + moved
         )
-        return Folded(len(rows), aliases, *self._search(tuner_for(self.new), positions, drift))
+        return Folded(len(rows), aliases, *self._search(tuner_for, positions, drift))
 
     def _write_rows(self, rows: Rows) -> int:
         """Returns how many aliases are left."""
@@ -88,8 +90,11 @@ class Folding:
         return len(left)
 
     def _search(
-        self, tuner: Tuner, positions: Rows, drift: TrainingDrift
+        self, tuner_for: Callable[..., Tuner], positions: Rows, drift: TrainingDrift
     ) -> tuple[Tuned, TrainingDrift, bool]:
+        # Trained lists are of use only from their own centre.
+        centre = self._listed.centre if self.manifest.stop_rule else None
+        tuner = tuner_for(self.new, centre=centre)
         count, dimensions = len(positions), self.manifest.dimensions
         if not is_too_small(len(tuner.live), dimensions):
             # Lists were of no use when it was trained, and may be once the rows are as many again.
@@ -97,6 +102,7 @@ class Folding:
                 return tuner.flat(Tuned()), drift, False
             if self.manifest.stop_rule and (refilled := self._refill(tuner, positions, drift)):
                 return *refilled, False
+        tuner = tuner if centre is None else tuner_for(self.new)
         return tuner.tune(), no_drift(count, dimensions), True
 
     def _refill(
@@ -105,8 +111,8 @@ class Folding:
         """Keeps the centroids and the codebook, unless drift or recall says otherwise."""
         encoder, stack, live = Encoder(Files(self.old)), self.ledger.stack, tuner.live
         if not drift.crowding:
-            rows = np.flatnonzero(self.first.vectors.norms).astype(np.int32)
-            crowding, error = _fit(encoder, self.first.vectors.unit, rows, lists_of(stack, rows))
+            rows = np.flatnonzero(self._listed.norms).astype(np.int32)
+            crowding, error = _fit(encoder, self._listed.unit, rows, lists_of(stack, rows))
             drift = replace(drift, crowding=crowding, error=error)
         owners = lists_of(stack, positions)
         unlisted = live[owners[live] < 0]

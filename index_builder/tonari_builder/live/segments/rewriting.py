@@ -9,9 +9,10 @@ from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.changes.snapshot.tail_attributes import GrowingColumn
 from tonari_index.format.attributes import Attributes, Column
 from tonari_index.format.files import write_array
+from tonari_index.format.units import NORMS, matrix_file
 from tonari_index.native.kernel import Rows
 from tonari_index.search.metrics import COSINE
-from tonari_index.search.vectors import NORMS, VECTORS, VectorSource
+from tonari_index.search.vectors import VectorSource
 
 VALUES_PER_STEP = 1 << 22
 ROWS_PER_STEP = 1 << 16
@@ -19,7 +20,8 @@ ROWS_PER_STEP = 1 << 16
 
 def write_vectors(folder: Path, vectors: VectorSource, rows: Rows) -> None:
     size = VALUES_PER_STEP // vectors.dimensions + 1
-    write_array(folder / VECTORS, len(rows), (vectors.take(it)[0] for it in batches(rows, size)))
+    parts = map(vectors.stored, batches(rows, size))
+    write_array(folder / matrix_file(vectors.as_given), len(rows), parts)
     np.save(folder / NORMS, vectors.lengths(rows))
 
 

@@ -7,17 +7,17 @@ import numpy as np
 
 from tonari_builder.live.segments.rewriting import column_of, lists_of, write_vectors
 from tonari_builder.threads import batches
+from tonari_builder.training.centring import prepare_rows
 from tonari_builder.training.lists.encoding import Encoder
-from tonari_builder.training.rounding import write_bytes
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.changes.snapshot.tail_attributes import LiveAttributes
 from tonari_index.changes.snapshot.tombstones import write_last_states
 from tonari_index.format import bitmaps, layout
 from tonari_index.format.attributes import write_attribute
-from tonari_index.format.files import Files, write_array
+from tonari_index.format.files import write_array
 from tonari_index.format.keys import write_key_table
+from tonari_index.format.units import directions, radii_of
 from tonari_index.native.kernel import BLOCK_ROWS, Rows
-from tonari_index.search.vectors import read_vectors
 
 # A whole number of blocks.
 ROWS_PER_STEP = 1 << 13
@@ -70,17 +70,20 @@ class Sealing:
 
     def _write_vectors(self, rows: Rows, encoder: Encoder | None, keeps_lists: bool) -> None:
         vectors, folder = self._items.vectors, self._folder
-        owners = np.full(len(rows), -1, np.int32)
+        owners, centre = np.full(len(rows), -1, np.int32), encoder.centre if encoder else None
         if encoder:
             if keeps_lists and self._earlier:
                 owners = lists_of(self._ledger.stack, vectors.positions(rows))
             for some in batches(np.arange(len(rows)), ROWS_PER_STEP):
-                owners[some] = encoder.assign(vectors.take(rows[some])[0], owners[some])
+                unit = vectors.stored(rows[some])
+                if centre is not None:
+                    unit = directions(unit, centre, radii_of(unit, centre))
+                owners[some] = encoder.assign(unit, owners[some])
             order = np.argsort(owners, kind="stable")
             rows, owners = rows[order], owners[order]
         self._save(layout.VECTOR_OWNERS, rows)
         write_vectors(folder, vectors, rows)
-        write_bytes(stored := read_vectors(Files(folder)), folder)
+        stored = prepare_rows(folder, centre)
         if encoder:
             blocks = map(
                 encoder.blocks, batches(stored.unit, ROWS_PER_STEP), batches(owners, ROWS_PER_STEP)

@@ -32,7 +32,7 @@ def lists_find_last_segment(stack: Stack, manifest: Manifest) -> bool:
     assert last.rows is not None
     is_own, allowed = bitmaps.of_rows(last.rows, stack.count), 1 - manifest.recall_target
     for count in ROUNDS:
-        asked = vectors.unit[rng.integers(vectors.count, size=count)]
+        asked = vectors.values(rng.integers(vectors.count, size=count, dtype=np.int32))
         missed, wanted = np.transpose([_misses(listed, scanned, is_own, it) for it in asked])
         # One miss in all proves nothing, however few of its rows are on these pages.
         excess = missed - allowed * wanted - 1 / count

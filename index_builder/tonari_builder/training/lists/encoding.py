@@ -10,6 +10,7 @@ from tonari_index.format.manifest import ROTATION
 from tonari_index.native.kernel import BLOCK_ROWS, Rows
 from tonari_index.search.engines.faiss_lists import FaissLists, as_blocks
 from tonari_index.search.engines.packed_lists import CACHE_LINE
+from tonari_index.search.vectors import CENTRE
 
 
 class Encoder:
@@ -23,6 +24,8 @@ class Encoder:
             lists.sizes,
         )
         self._rotation = files.array(ROTATION) if files.has(ROTATION) else None
+        self.centre = files.array(CENTRE) if files.has(CENTRE) else None
+        """The lists of points hold their directions from here."""
 
     def assign(self, unit: Floats, known: Rows) -> Rows:
         """Gives each row a list, unless it is `known`. No search visits one that is empty."""

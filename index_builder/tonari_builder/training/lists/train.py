@@ -24,6 +24,7 @@ from tonari_index.search.engines.faiss_lists import (
     subspaces_of,
 )
 from tonari_index.search.engines.packed_lists import pack
+from tonari_index.search.metrics import METRICS
 from tonari_index.search.vectors import Vectors
 from tonari_sources.progress import Progress
 
@@ -114,7 +115,7 @@ def fill(
     index: Any, listed: ListedRows, live: Rows, metric: str, progress: Progress, known: Rows
 ) -> None:
     """Puts the `live` rows into their lists. `known` has a row's list, or -1."""
-    if metric == "dot":
+    if METRICS[metric].weighs_lengths:
         # A search can then leave a list at the first row too short to make the page.
         live = live[np.argsort(-listed.vectors.norms[live], kind="stable")]
     means = _means(index)

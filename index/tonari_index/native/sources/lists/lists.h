@@ -26,6 +26,7 @@ typedef struct {
     const float *bonuses;            /* rounded up; NULL where the score is the cosine */
     const float *shortest, *longest; /* or NULL */
     float up, down;
+    float radius;                    /* the probe's, under a distance; or else 0 */
     float deviation;                 /* the s.d. of a row's cosine, in a list whose spread is 1 */
     int32_t lists;
 } ListBounds;
@@ -127,11 +128,22 @@ INLINED bool may_return(const ListSearch *s, int32_t candidate) {
 
 /* Returns the cosine that a row needs to add `gap` to its bonus, if its length is within these. */
 INLINED float cosine_for(float gap, ListBounds b, float shortest, float longest) {
-    return gap / (gap < 0 ? b.down * shortest : b.up * longest);
+    if (!b.radius) return gap / (gap < 0 ? b.down * shortest : b.up * longest);
+    /* Of the rows near enough, those at the widest angle lie where a tangent meets their ball. */
+    float tangent = b.radius * b.radius + gap * (1 / b.down);
+    float length = sqrtf(MAX(tangent, 0.0f));
+    length = MAX(length, shortest), length = MIN(length, longest);
+    return (tangent + length * length) / (2 * b.radius * length);
 }
+
+/* Under a distance, this is the similarity of a row, or of LANES, with this cosine and length. */
+#define NEARNESS_AT(b, cosine, length) \
+    (((length) * (2 * (b).radius * (cosine) - (length)) - (b).radius * (b).radius) * (b).down)
 
 /* This share of the sum of its terms' sizes is more than float32 can lose of a bonus. */
 static const float BONUS_ROUNDING = 1e-6f;
+/* And this share of the squares in a distance is about what it loses of that. */
+static const float DISTANCE_ROUNDING = 2e-7f;
 
 /* route.c */
 void begin_route(ListSearch *s, Probe *probes);

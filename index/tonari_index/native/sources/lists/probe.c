@@ -151,11 +151,12 @@ void trace_lists(Search *search) {
          * by cosine, and several times so where lengths differ. */
         if (!search->scores_by_cosine && is_too_early(features)) continue;
         for (; seen < s.found.count && hits < topn; seen++) {
-            float bound = s.found.upper_bounds[seen], similarity;
+            float bound = s.found.upper_bounds[seen];
             int32_t row = row_of(&s, seen);
             if (bound != SETTLED && bound < (float)trace->floor) continue;
             if (!is_eligible(&search->eligible, row)) continue;
-            similarities_of(search, (Rows){&row, 1}, &similarity);
+            double similarity;
+            true_similarities(search, (Rows){&row, 1}, &similarity);
             hits += similarity + bonus_of(search, row) >= trace->floor;
         }
         features[TRACE_HITS] = (float)hits;

@@ -60,8 +60,12 @@ static float best_at_centroid(const Lists *lists, const ListProbe *probe) {
     uint32_t best = 0;
     for (int32_t list = 0; list < b.lists; list++) {
         float cosine = probe->scores[list], longest = b.longest ? b.longest[list] : 1;
-        float score = cosine * (cosine < 0 ? b.down : b.up) * longest + b.bonuses[list];
-        best = MAX(best, to_order(score) & -(lists->sizes[list] > 0));
+        float score = cosine * (cosine < 0 ? b.down : b.up) * longest;
+        if (b.radius) {
+            float length = MAX(b.radius * cosine, b.shortest[list]);
+            score = NEARNESS_AT(b, cosine, MIN(length, longest));
+        }
+        best = MAX(best, to_order(score + b.bonuses[list]) & -(lists->sizes[list] > 0));
     }
     return from_order(best);
 }
@@ -86,6 +90,7 @@ void begin_route(ListSearch *s, Probe *probes) {
             vector = turned, rounded = round_vector(search, turned);
         }
         bounds.up = (float)probes[p].up, bounds.down = (float)probes[p].down;
+        bounds.radius = (float)probes[p].radius;
         ListProbe *probe = s->probes + p;
         *probe = (ListProbe){vector, make_tables(search, vector), bounds, scores};
         probe->distances = scores + lists->count;
@@ -140,7 +145,9 @@ static void measure_distances(const Lists *lists, ListProbe *probe, float level,
             float away = (level - scores[list]) / spreads[list];
             distances[list] = distances[list] != INFINITY ? away : INFINITY;
         }
-    /* This is the same call twice, so that each is compiled for its own case. */
+    /* This is the same call three times, so that each is compiled for its own case. */
+    else if (b.longest && b.radius)
+        weigh_distances(b, scores, spreads, level, max_needed, distances);
     else if (b.longest) weigh_distances(b, scores, spreads, level, max_needed, distances);
     else weigh_distances(b, scores, spreads, level, max_needed, distances);
 }

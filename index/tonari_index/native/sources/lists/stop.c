@@ -117,9 +117,10 @@ static bool is_fitted(const ListSearch *s) {
     }
     int32_t position = position_of(s, best);
     const Segment *own = search->snapshot->segments[segment_number(search->snapshot, position)];
-    const float *nearest = row_vector(own->vectors, position - own->first);
-    bool is_row = dot(search->probes->vector, nearest, search->snapshot->dim) > SAME_ROW;
-    return excluded <= SHALLOW || (is_row && search->probe_count == 1);
+    float cosine;
+    score_rows(own->vectors, search->probes->vector, (Rows){&(int32_t){position - own->first}, 1},
+               &cosine);
+    return excluded <= SHALLOW || (cosine > SAME_ROW && search->probe_count == 1);
 }
 
 /* Whether the later half of the scan brought at most the share `max_late` of the page. */
@@ -157,12 +158,11 @@ bool may_stop(ListSearch *s, const float *features) {
 
 int64_t sampled_depth(Search *s) {
     int32_t rows[SAMPLED], all = s->segment->lists->rows, eligible = 0, above = 0;
-    float similarities[SAMPLED];
     double scores[SAMPLED], best = -INFINITY;
     for (int32_t i = 0; i < SAMPLED; i++) rows[i] = (int32_t)((int64_t)i * all / SAMPLED);
-    similarities_of(s, (Rows){rows, SAMPLED}, similarities);
+    true_similarities(s, (Rows){rows, SAMPLED}, scores);
     for (int32_t i = 0; i < SAMPLED; i++) {
-        scores[i] = similarities[i] + bonus_of(s, rows[i]);
+        scores[i] += bonus_of(s, rows[i]);
         if (!is_eligible(&s->eligible, rows[i])) continue;
         if (s->collector.groups && scores[i] < group_score(&s->collector, rows[i])) continue;
         best = MAX(best, scores[i]);

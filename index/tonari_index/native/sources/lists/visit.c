@@ -178,8 +178,15 @@ INLINED void keep_weighed(ListSearch *s, ListBounds b, uint32_t passed, f32x16 c
         bonuses += part;
         slack += __builtin_elementwise_abs(part) * BONUS_ROUNDING;
     }
-    f32x16 estimates = cosines * (cosines < 0 ? down : up) * lengths + bonuses;
-    f32x16 bounds = highest * (highest < 0 ? down : up) * lengths + bonuses + slack;
+    f32x16 estimates, bounds;
+    if (b.radius) {
+        estimates = NEARNESS_AT(b, cosines, lengths), bounds = NEARNESS_AT(b, highest, lengths);
+        slack += (lengths * lengths + b.radius * b.radius) * (b.down * DISTANCE_ROUNDING);
+    } else {
+        estimates = cosines * (cosines < 0 ? down : up) * lengths;
+        bounds = highest * (highest < 0 ? down : up) * lengths;
+    }
+    estimates += bonuses, bounds = bounds + bonuses + slack;
     passed &= bits_of((estimates >= s->to_lead) | (bounds >= kth_score(s)));
     keep(&s->found, passed, estimates, bounds, place + shift);
 }
