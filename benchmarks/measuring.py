@@ -19,9 +19,9 @@ def keep_to_one_core() -> None:
     threadpool_limits(1)
 
 
-def borrowed(index: str | Path, folder: str) -> Path:
+def borrowed(index: str | Path, folder: str | Path, name: str = "") -> Path:
     """Give another directory of the same files, since an index keeps to the first store it uses."""
-    (path := Path(folder, Path(index).resolve().name)).mkdir()
+    (path := Path(folder, name or Path(index).resolve().name)).mkdir()
     (path / "versions").symlink_to(Path(index, "versions").resolve())
     shutil.copyfile(Path(index, "CURRENT"), path / "CURRENT")
     return path

@@ -14,6 +14,7 @@ from benchmarks import shop
 from benchmarks.peers import processes, tables
 from benchmarks.peers.corpus import Corpus, Extras, Users
 from benchmarks.peers.run import Plan, run
+from benchmarks.peers.system import Given, Shape
 from benchmarks.peers.systems import BY_COSINE, BY_DOT, SYSTEMS
 from benchmarks.peers.workloads import WORKLOADS
 
@@ -40,8 +41,17 @@ def parser() -> argparse.ArgumentParser:
     add("--shop", action="store_true", help="add the shop's page, on the attributes of --items")
     add("--cache", type=Path, default=Path(".peers_cache"), help="for indexes and recalls")
     add("--out", type=Path, help="for the tables, JSON and chart (default: CACHE/results)")
-    add("--only", nargs="+", choices=SYSTEMS, help="the systems to run")
+    add("--only", nargs="+", choices=SYSTEMS, help="the systems to run (default: all)")
     add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    add("--index", type=Path, metavar="INDEX_DIR", help="Tonari's index, in place of a new build")
+    add(
+        "--lorann",
+        nargs="+",
+        type=Shape.parse,
+        default=[],
+        metavar="LISTSxDIMENSIONS[xRANK]",
+        help="LoRANN's indexes to sweep, such as 2048x192 (default: four, by the size of the set)",
+    )
     add("--queries", type=int, default=500, help="queries a workload")
     add("--turn", type=float, default=0.3, help="the most seconds a peer is timed in a round")
     add("--chart", action="store_true", help="time more settings, and draw recall against time")
@@ -76,6 +86,7 @@ def main() -> None:
     vectors, keys, users = map(options.pop, ("vectors", "keys", "users"))
     if options["shop"] and (users or not options["items"]):
         sys.exit("--shop needs --items, and ranks by cosine, so it takes no --users.")
+    options["given"] = Given(options.pop("index"), options["boost"], options.pop("lorann"))
     extras = partial(read_extras, users, *map(options.pop, EXTRAS))
     able = BY_DOT if users else BY_COSINE
     options["only"] = options["only"] or able
@@ -86,8 +97,10 @@ def main() -> None:
     plan = Plan(**options)
     if plan.queries < 10 or plan.turn <= 0 or plan.threads < 1:
         sys.exit("--queries must be at least 10, and --turn and --threads above zero.")
+    if plan.given.index and not (plan.given.index / "CURRENT").is_file():
+        sys.exit(f"{plan.given.index} holds no index. Name one that tonari build made.")
     try:
-        corpus = Corpus.load(vectors, keys, extras)
+        corpus = Corpus.load(vectors, keys, extras, plan.cache)
     except KeyError as error:
         sys.exit(f"--items lacks {error}.")
     except (OSError, ValueError) as error:

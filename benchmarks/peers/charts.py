@@ -18,6 +18,7 @@ STYLES = {
     "FAISS HNSW": ("#56b4e9", "s"),
     "hnswlib": ("#cc79a7", "D"),
     "ScaNN": ("#009e73", "^"),
+    "LoRANN": ("#882255", ">"),
     "Qdrant": ("#777777", "<"),
     "SymphonyQG": ("#e69f00", "v"),
 }

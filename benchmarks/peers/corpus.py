@@ -1,7 +1,8 @@
 """Every system is given the same vectors, keys and queries, in these forms."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+import mmap
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,11 @@ from benchmarks import shop
 
 Floats = NDArray[np.float32]
 Rows = NDArray[np.integer]
+
+TOPN = 10
+ROWS_PER_CHUNK = 16_384
+MAX_BYTES_IN_MEMORY = 2**30
+"""A larger corpus is written to the cache once, and mapped."""
 
 
 class PeerQuery(NamedTuple):
@@ -29,6 +35,7 @@ class PeerQuery(NamedTuple):
     """This is the weight of a `log` boost on the corpus's counts."""
     shop: bool = False
     """If true, the query has the options of the shop's page."""
+    topn: int = TOPN
 
 
 class Users(NamedTuple):
@@ -80,7 +87,12 @@ class Corpus:
     """
 
     def __init__(
-        self, name: str, vectors: Floats, keys: Sequence[str], extras: Extras | None = None
+        self,
+        name: str,
+        vectors: Floats,
+        keys: Sequence[str],
+        extras: Extras | None = None,
+        cache: Path | None = None,
     ) -> None:
         users, self.query_vectors, labels, counts, shop_columns = extras or Extras()
         if vectors.ndim != 2 or len(vectors) != len(keys) or len(set(keys)) != len(keys):
@@ -88,11 +100,13 @@ class Corpus:
                 f"Give a matrix and one distinct key for each row: found the shape {vectors.shape} "
                 f"and {len(keys):,} keys, {len(set(keys)):,} of them distinct."
             )
+        if (asked := self.query_vectors) is not None and users is None:
+            # The true pages have cosines, which an answer's scores are held against.
+            self.query_vectors = (asked / np.linalg.norm(asked, axis=1)[:, None]).astype(np.float32)
         norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float32))
         kept = np.flatnonzero(norms > 0)
-        self.name, self.users = name, None
-        self.vectors: Floats = vectors[kept].astype(np.float32, copy=False)
-        self.count, self.dimensions = self.vectors.shape
+        self.name, self.users, self.metric = name, None, "dot" if users else "cosine"
+        self.count, self.dimensions = len(kept), vectors.shape[1]
         self.keys = [keys[row] for row in kept]
         self.row_of = {key: row for row, key in enumerate(self.keys)}
         self._key_array = np.array(self.keys, dtype=object)
@@ -107,23 +121,30 @@ class Corpus:
         self.shop = ShopItems(columns) if columns else None
         digest.update(json.dumps([labels, counts, columns]).encode())
         self._passing: dict[tuple[str, str], Passing] = {}
-        if users is None:
-            self.vectors /= norms[kept, None]
-        elif users.seen.shape != (len(users.vectors), len(vectors)):
-            raise ValueError(f"What users have seen has the wrong shape, {users.seen.shape}.")
-        else:
+        if users is not None:
+            if users.seen.shape != (len(users.vectors), len(vectors)):
+                raise ValueError(f"What users have seen has the wrong shape, {users.seen.shape}.")
             self.users = Users(users.vectors.astype(np.float32), users.seen.tocsr()[:, kept])
             digest.update(self.users.vectors)
             digest.update(self.users.seen.indices)
         self.digest = digest.hexdigest()
+        parts = np.split(kept, range(ROWS_PER_CHUNK, len(kept), ROWS_PER_CHUNK))
+        chunks = (
+            vectors[it].astype(np.float32, copy=False) / (1 if users else norms[it, None])
+            for it in parts
+        )
+        if cache and 4 * self.count * self.dimensions > MAX_BYTES_IN_MEMORY:
+            rows = _mapped(cache / self.digest / "rows", chunks)
+        else:
+            rows = np.concatenate(list(chunks))
+        self.vectors: Floats = rows.reshape(self.count, self.dimensions)
 
     @classmethod
-    def load(cls, vectors: Path, keys: Path, extras: Callable[[list[str]], Extras]) -> "Corpus":
-        """Read a `.npy` file, and a JSON list of keys or one key a line."""
-        text = keys.read_text(encoding="utf-8")
-        names = json.loads(text) if keys.suffix == ".json" else text.removesuffix("\n").split("\n")
-        names = list(map(str, names))
-        return cls(vectors.stem, np.load(vectors, mmap_mode="r"), names, extras(names))
+    def load(
+        cls, vectors: Path, keys: Path, extras: Callable[[list[str]], Extras], cache: Path
+    ) -> "Corpus":
+        names = read_keys(keys)
+        return cls(vectors.stem, np.load(vectors, mmap_mode="r"), names, extras(names), cache)
 
     def passing(self, where: tuple[str, str]) -> Passing:
         if where not in self._passing:
@@ -151,3 +172,24 @@ class Corpus:
         for key in negative:
             total -= self.vectors[self.row_of[key]]
         return total / (len(positive) + len(negative) if self.users else np.sqrt(total @ total))
+
+
+def read_keys(path: Path) -> list[str]:
+    """Read a JSON list of keys, or one key a line."""
+    text = path.read_text(encoding="utf-8")
+    keys = json.loads(text) if path.suffix == ".json" else text.removesuffix("\n").split("\n")
+    return list(map(str, keys))
+
+
+def _mapped(path: Path, chunks: Iterable[Floats]) -> Floats:
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.with_suffix(".part").open("wb") as file:
+            file.writelines(chunks)
+        path.with_suffix(".part").replace(path)
+    with path.open("rb") as file:
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    # As in one of NumPy's own arrays, pages are huge where they can be, and none is left to fault.
+    mapping.madvise(mmap.MADV_HUGEPAGE)
+    np.frombuffer(mapping, np.uint8)[:: mmap.PAGESIZE].max()
+    return np.frombuffer(mapping, np.float32)

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.peers import load, processes, shop_page, sweep, systems, timing
 from benchmarks.peers.corpus import Corpus
 from benchmarks.peers.results import Results
-from benchmarks.peers.system import System
+from benchmarks.peers.system import Given, System
 from benchmarks.peers.workloads import SHOP, Workload, draw_workloads
 
 # A turn of load must outlast a few dozen slow queries, and a few batches.
@@ -31,11 +31,12 @@ class Plan:
     keep_tonari: bool
     prepare: bool
     chart: bool
+    given: Given
 
 
 def run(corpus: Corpus, plan: Plan) -> Results:
     (plan.cache / corpus.digest).mkdir(parents=True, exist_ok=True)
-    competitors = [systems.named(name)(corpus, plan.cache) for name in plan.only]
+    competitors = [systems.named(name)(corpus, plan.cache, plan.given) for name in plan.only]
     results = Results(corpus.name, corpus.count, corpus.dimensions, plan.queries, _machine())
     for system in competitors:
         _say(f"{system.label}: index")

@@ -2,17 +2,18 @@
 
 import json
 import math
-import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import xxhash
 
+from benchmarks.costs import cost_of
 from benchmarks.peers.corpus import Corpus, PeerQuery
 from benchmarks.peers.processes import HOST
 from benchmarks.peers.tap import tapping
@@ -54,11 +55,51 @@ class Build(NamedTuple):
     recipe: str
     cpu_seconds: float
     bytes: int
+    own_bytes: int = 0
+    """This is the peak of the memory that the build took, besides the rows it was given."""
+
+
+class Shape(NamedTuple):
+    """These are the choices in one of LoRANN's indexes."""
+
+    lists: int
+    dimensions: int
+    rank: int = 32
+
+    def __str__(self) -> str:
+        return "x".join(map(str, self))
+
+    @classmethod
+    def parse(cls, text: str) -> "Shape":
+        return cls(*map(int, text.split("x")))
+
+
+class Given(NamedTuple):
+    """A run may settle these in place of the systems."""
+
+    index: Path | None = None
+    """Tonari searches this index, and builds none."""
+    boost: str | None = None
+    """The corpus's counts have this name in that index."""
+    lorann: Sequence[Shape] = ()
+
+
+def built_once(folder: Path, recipe: str, build: Callable[[], None], again: bool = False) -> Build:
+    """Have `build` fill the folder, unless it has done so before."""
+    record = folder / "built.json"
+    if again or not record.exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        # CPU time, a server's too once it has stopped, holds on a busy machine.
+        cost = cost_of(build)
+        size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+        record.write_text(json.dumps([cost.cpu_seconds, size, cost.own_bytes]))
+    return Build(recipe, *json.loads(record.read_text()))
 
 
 def margins(workload: Workload) -> list[int]:
     """List how many candidates to keep past the page. The deeper it lies, the closer the scores."""
-    unit = math.sqrt(TOPN * (TOPN + workload.depth))
+    unit = math.sqrt(TOPN * (workload.topn + workload.depth))
     return [round(unit * times) for times in (32, 16, 8, 4, 2, 1, 0.5)]
 
 
@@ -77,9 +118,10 @@ class System(ABC):
     port: int
     """A server listens on this port, once it is opened."""
 
-    def __init__(self, corpus: Corpus, cache: Path) -> None:
+    def __init__(self, corpus: Corpus, cache: Path, given: Given | None = None) -> None:
         self.corpus = corpus
         self.cache = cache
+        self.given = given or Given()
 
     @abstractmethod
     def recipe(self) -> str:
@@ -155,15 +197,5 @@ class System(ABC):
 
     def built(self, threads: int, keep_stale: bool = False) -> Build:
         """Build the index unless the cache has it."""
-        folder = self.folder
-        record = folder / "built.json"
-        if not record.exists() or (self.stale() and not keep_stale):
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir(parents=True)
-            # CPU time, a server's too once it has stopped, holds on a busy machine.
-            before = sum(os.times()[:4])
-            self.build(threads)
-            seconds = sum(os.times()[:4]) - before
-            size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
-            record.write_text(json.dumps([seconds, size]))
-        return Build(self.recipe(), *json.loads(record.read_text()))
+        again = self.stale() and not keep_stale
+        return built_once(self.folder, self.recipe(), partial(self.build, threads), again)

@@ -19,6 +19,9 @@ def report(results: Results) -> str:
             times(results),
             "## Times as fast as each peer, in process",
             speed_ups(results),
+            "## Single queries, in process",
+            "Each cell has the median and the 99th percentile in milliseconds, and their ratio.",
+            tails(results),
         ]
     if results.loads:
         parts += [
@@ -49,6 +52,19 @@ def _time(point: Point, fastest: bool) -> str:
     text = f"**{text}**" if fastest else text
     shown = point.system in (TONARI, TABLE) or not meets(point)
     return f"{text} ({point.recall:.3f})" if shown else text
+
+
+def tails(results: Results) -> str:
+    systems = list(dict.fromkeys(point.system for point in results.points))
+    rows = []
+    for workload in _workloads(results):
+        cells = {
+            system: f"{_figure(it.median_seconds * 1000)}, {_figure(it.p99_seconds * 1000)} "
+            f"({it.p99_seconds / it.median_seconds:.1f}x)"
+            for system, it in results.best(workload).items()
+        }
+        rows.append([workload, *(cells.get(it, "") for it in systems)])
+    return table(["Workload", *systems], rows)
 
 
 def speed_ups(results: Results) -> str:
@@ -107,10 +123,14 @@ def load_speed_ups(results: Results) -> str:
 
 def builds(results: Results) -> str:
     rows = (
-        [name, build.recipe, f"{build.cpu_seconds:,.0f}", f"{build.bytes / 1e6:,.0f}"]
-        for name, build in results.builds.items()
+        [name, it.recipe, *map(_measured, (it.cpu_seconds, it.own_bytes / 1e6, it.bytes / 1e6))]
+        for name, it in results.builds.items()
     )
-    return table(["System", "Index", "CPU seconds to build", "MB on disk"], rows)
+    return table(["System", "Index", "CPU seconds to build", "Its own MB", "MB on disk"], rows)
+
+
+def _measured(number: float) -> str:
+    return f"{number:,.0f}" if number else ""
 
 
 def settings(results: Results) -> str:

@@ -5,9 +5,10 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.peers import processes
@@ -37,6 +38,9 @@ class Point(NamedTuple):
     seconds: float
     """This is the median over the rounds of the mean time of a query."""
     rounds: list[float]
+    median_seconds: float = 0
+    """This and the 99th percentile are of the single queries of all rounds."""
+    p99_seconds: float = 0
 
 
 @contextmanager
@@ -59,18 +63,20 @@ def time_workload(workload: Workload, choices: dict[System, Choice], turn: float
             for system, choice in choices.items()
             for trial in [_winner(system, choice, workload, RACE_SHARE * turn), *choice.curve]
         ]
-        rounds: list[list[float]] = [[] for _ in cells]
+        rounds: list[list[list[float]]] = [[] for _ in cells]
         for number in range(ROUNDS):
             start = number * len(workload.queries) // ROUNDS
             queries = workload.queries[start:] + workload.queries[:start]
-            for (system, trial, _), means in zip(cells, rounds, strict=True):
+            for (system, trial, _), turns in zip(cells, rounds, strict=True):
                 # Tonari spends longer on a few hard queries, which a small sample could miss.
                 seconds = turn if system.peer else math.inf
-                means.append(_mean_seconds(system, trial, queries, seconds))
-    return [
-        Point(s.label, workload.name, str(t.setting), finalist, t.recall, t.scored, median(m), m)
-        for (s, t, finalist), m in zip(cells, rounds, strict=True)
-    ]
+                turns.append(times_of(system, trial, queries, seconds))
+    points = []
+    for (system, trial, finalist), turns in zip(cells, rounds, strict=True):
+        names, means = (system.label, workload.name, str(trial.setting)), list(map(fmean, turns))
+        times = median(means), means, *np.percentile(np.concatenate(turns), [50, 99]).tolist()
+        points.append(Point(*names, finalist, trial.recall, trial.scored, *times))
+    return points
 
 
 def _winner(system: System, choice: Choice, workload: Workload, turn: float) -> Trial:
@@ -78,23 +84,23 @@ def _winner(system: System, choice: Choice, workload: Workload, turn: float) -> 
     if len(reached) < 2:
         return max(choice.finalists, key=lambda trial: trial.recall)
     # Twice, so that neither the first to run nor a moment's noise decides.
-    races = [[_mean_seconds(system, it, workload.queries, turn) for it in reached] for _ in "ab"]
+    races = [[fmean(times_of(system, it, workload.queries, turn)) for it in reached] for _ in "ab"]
     return min(zip(map(min, *races), reached, strict=True))[1]
 
 
-def _mean_seconds(system: System, trial: Trial, queries: list[PeerQuery], turn: float) -> float:
-    """No query is asked twice in a turn, or its own rows would be found in the cache."""
+def times_of(system: System, trial: Trial, queries: list[PeerQuery], turn: float) -> list[float]:
+    """Time each query. None is asked twice in a turn, or its own rows would be in the cache."""
     spare = max(round(WARM_UP * len(queries)), 1)
     with system.connect(trial.setting) as search:
         _ask(search, queries[-spare:], turn / 2, 1)
         return _ask(search, queries[:-spare], turn, MIN_QUERIES)
 
 
-def _ask(search: Search, queries: list[PeerQuery], seconds: float, least: int) -> float:
-    start = time.perf_counter()
+def _ask(search: Search, queries: list[PeerQuery], seconds: float, least: int) -> list[float]:
+    moments = [time.perf_counter()]
     for asked, query in enumerate(queries, 1):
         search(query)
-        spent = time.perf_counter() - start
-        if spent > seconds and asked % least == 0:
+        moments.append(now := time.perf_counter())
+        if now - moments[0] > seconds and asked % least == 0:
             break
-    return spent / asked
+    return np.diff(moments).tolist()

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import socketserver
 import subprocess
 import sys
@@ -14,11 +15,13 @@ import pytest
 import scipy.sparse
 
 from benchmarks import catalogue, shop
+from benchmarks.costs import cost_of
+from benchmarks.peers import corpus as corpora
 from benchmarks.peers import load, processes, shop_page, sweep, systems, workloads
 from benchmarks.peers.corpus import Corpus, Extras, PeerQuery
 from benchmarks.peers.results import Ratio, Results
 from benchmarks.peers.summary import summary
-from benchmarks.peers.system import Setting
+from benchmarks.peers.system import Given, Setting, Shape
 from benchmarks.peers.systems.faiss_indexes import FaissIvf
 from benchmarks.peers.tap import tapping
 from benchmarks.peers.timing import Point
@@ -176,6 +179,77 @@ def test_a_peer_is_tuned_near_the_target_and_the_sweep_is_cached(tmp_path, monke
     assert sweep.choose(FaissIvf(corpus, tmp_path), workload) == choice
 
 
+@pytest.mark.parametrize("held_out", [False, True])
+def test_a_long_page_is_judged_whole_and_past_its_exclusions(held_out, tmp_path):
+    extras = Extras(query_vectors=clustered()[:10] + 0.5 if held_out else None)
+    corpus = Corpus("clusters", clustered(), names(range(2000)), extras)
+    [workload] = workloads.draw_workloads(corpus, ["page-1000-near-100"], 10, tmp_path)
+    query = workload.queries[0]
+    assert len(query.positive) == (not held_out)
+    order = np.argsort(-(corpus.vectors @ corpus.direction(query)))[len(query.positive) :]
+    assert set(query.exclude) == set(corpus.keys_of(order[:100]))
+    recalls = [workload.recall(0, corpus.keys_of(order[start:])) for start in (0, 100, 350)]
+    assert recalls == [0.9, 1.0, 0.75]
+
+
+def test_a_large_corpus_is_mapped_and_has_the_same_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr(corpora, "MAX_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr(corpora, "ROWS_PER_CHUNK", 300)
+    vectors = clustered()
+    vectors[7] = 0
+    kept = np.delete(vectors, 7, axis=0)
+    for _ in ("written", "found"):
+        corpus = Corpus("clusters", vectors, names(range(2000)), cache=tmp_path)
+        assert not corpus.vectors.flags.writeable
+        assert np.allclose(corpus.vectors, kept / np.linalg.norm(kept, axis=1)[:, None])
+
+
+def test_a_cost_counts_a_childs_own_memory_and_not_a_mapped_file(tmp_path):
+    (tmp_path / "file").write_bytes(bytes(60_000_000))
+    program = (
+        "import mmap, sys, time; file = open(sys.argv[1], 'r+b'); "
+        "mapped = mmap.mmap(file.fileno(), 0); mapped.find(b'x'); "
+        "own = b'x' * 60_000_000; time.sleep(1.5)"
+    )
+    cost = cost_of(lambda: subprocess.run([sys.executable, "-c", program, tmp_path / "file"]))
+    assert 55e6 < cost.own_bytes < 100e6
+
+
+def test_lorann_is_swept_over_its_shapes_and_each_is_built_once(tmp_path):
+    pytest.importorskip("lorann")
+    vectors = clustered() @ np.random.default_rng(0).standard_normal((16, 64), np.float32)
+    corpus = Corpus("clusters", vectors, names(range(2000)))
+    [workload] = workloads.draw_workloads(corpus, ["page-100-near-100"], 30, tmp_path)
+    shapes, kind = [Shape.parse("16x64"), Shape.parse("32x32x16")], systems.named("lorann")
+    first = kind(corpus, tmp_path, Given(lorann=shapes[:1])).built(threads=1)
+    peer = kind(corpus, tmp_path, Given(lorann=shapes))
+    assert peer.built(threads=1)[1:] == first[1:]
+    with peer.opened():
+        assert any(sweep.reaches(it.recall) for it in sweep.choose(peer, workload).finalists)
+        for way in peer.ways(workload):
+            search = peer.searcher(Setting(way.name, corpus.count, way.max_effort))
+            assert workload.recall(0, search(workload.queries[0])) == 1.0
+
+
+@pytest.mark.parametrize(
+    ("words", "header"),
+    [
+        ("rows tiny.npy keys.txt out --vector-queries tiny.npy", "|  | tenth | all | Growth |"),
+        ("dimensions tiny.npy out --count 100", "|  | 16 | 32 | 64 | Growth |"),
+    ],
+)
+def test_growth_is_measured_on_indexes_that_the_command_built(words, header, tmp_path):
+    np.save(tmp_path / "tiny.npy", clustered()[:500])
+    (tmp_path / "keys.txt").write_text("\n".join(names(range(500))))
+    command = [sys.executable, "-m", "benchmarks.building", *words.split(), "--queries", "10"]
+    found = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+    done = subprocess.run(command, cwd=tmp_path, env=found, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith(header)
+    [row] = [it for it in done.stdout.splitlines() if "`page-100`" in it]
+    assert row.count("(1.000)") == header.count("|") - 3
+
+
 @pytest.mark.parametrize("name", ["qdrant", "qdrant-server"])
 def test_each_way_of_asking_qdrant_can_give_the_true_shop_page(name, tmp_path, monkeypatch):
     pytest.importorskip("qdrant_edge")
@@ -261,5 +335,6 @@ def test_one_command_runs_every_workload(tmp_path: Path) -> None:
         for transport in ("grpcio", "native gRPC", "HTTP JSON")
         for name in load.WORKLOADS
     }
+    assert all(0 < it["median_seconds"] <= it["p99_seconds"] for it in results["points"])
     assert done.stdout == (tmp_path / "tiny.md").read_text()
     assert "| Workload | Tonari | gensim | FAISS IVF |" in done.stdout

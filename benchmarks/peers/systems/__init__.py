@@ -12,6 +12,7 @@ SYSTEMS = {
     "faiss-hnsw": "faiss_indexes.FaissHnsw",
     "hnswlib": "hnswlib_graph.Hnswlib",
     "scann": "scann_tree.Scann",
+    "lorann": "lorann_lists.Lorann",
     "symphonyqg": "symphony_graph.SymphonyQg",
     "qdrant": "qdrant_graph.Qdrant",
     "tonari-server": "tonari_rows.Served",
@@ -26,7 +27,7 @@ SYSTEMS = {
     "numpy": "dot_scans.LongestFirst",
 }
 BY_DOT = ["tonari", "implicit", "numpy", "faiss-ivf", "faiss-hnsw", "hnswlib", "scann"]
-BY_DOT += ["symphonyqg", "qdrant"]
+BY_DOT += ["lorann", "symphonyqg", "qdrant"]
 BY_COSINE = [name for name in SYSTEMS if name not in ("implicit", "numpy")]
 
 

@@ -94,8 +94,9 @@ class FaissIvf(Library):
         for code in self.codes:
             spare = [margin * (2 if code != self.codes[-1] else 1) for margin in margins(workload)]
             if is_filtered(workload):
-                ways.append(Way(f"{code} selector", 1, self.lists, [TOPN + n for n in spare]))
-            past = TOPN + workload.depth
+                fetches = [workload.topn + n for n in spare]
+                ways.append(Way(f"{code} selector", 1, self.lists, fetches))
+            past = workload.topn + workload.depth
             ways.append(Way(f"{code} over-fetch", 1, self.lists, [past + n for n in spare]))
         return ways
 
@@ -143,12 +144,12 @@ class FaissHnsw(Library):
         self.index = faiss.read_index(str(self.folder / "graph"))
 
     def index_ways(self, workload: Workload) -> list[Way]:
-        least, most = TOPN + workload.depth // 2, self.corpus.count
-        past = TOPN + workload.depth
+        least, most = workload.topn + workload.depth // 2, self.corpus.count
+        past = workload.topn + workload.depth
         # A longer list of results costs a graph little, so a few lengths are enough.
         fetches = [past + margin for margin in margins(workload)[3::2]]
         overfetch = Way("over-fetch", least, most, fetches)
-        selector = Way("selector", least, most, [_reranked(past)])
+        selector = Way("selector", least, most, [_reranked(workload.topn, past)])
         return [selector, overfetch] if is_filtered(workload) else [overfetch]
 
     def index_searcher(self, setting: Setting) -> Search:
@@ -165,15 +166,15 @@ class FaissHnsw(Library):
             rows = shortlist(direction)
             if query.where or query.boost or query.offset:
                 return page_of(corpus, best_of(corpus, rows, direction, len(rows)), query)
-            keys = survivors(corpus.keys_of(rows), query, _reranked(setting.fetch))
-            return corpus.keys_of(best_of(corpus, corpus.rows(keys), direction))
+            keys = survivors(corpus.keys_of(rows), query, _reranked(query.topn, setting.fetch))
+            return corpus.keys_of(best_of(corpus, corpus.rows(keys), direction, query.topn))
 
         return _selecting(corpus, parameters, shortlist) if setting.way == "selector" else overfetch
 
 
-def _reranked(fetch: int) -> int:
+def _reranked(topn: int, fetch: int) -> int:
     """Eight bits a dimension misorder few rows, but more the deeper the page lies."""
-    return max(3 * TOPN, fetch // 8)
+    return max(topn + 2 * TOPN, topn * 9 // 8, fetch // 8)
 
 
 def _shortlister(index: Any, parameters: Any, fetch: int) -> Callable[[Floats], Rows]:
@@ -204,6 +205,6 @@ def _selecting(corpus: Corpus, parameters: Any, shortlist: Callable[[Floats], Ro
         rows = shortlist(direction)
         # FAISS holds no reference to the selector, so it must live until here.
         del selector
-        return corpus.keys_of(best_of(corpus, rows, direction))
+        return corpus.keys_of(best_of(corpus, rows, direction, query.topn))
 
     return search

@@ -5,7 +5,7 @@ from gensim.models import KeyedVectors
 from benchmarks.peers.corpus import PeerQuery
 from benchmarks.peers.system import Search, Setting, Way
 from benchmarks.peers.systems.library import SCAN_ALL, Library, survivors
-from benchmarks.peers.workloads import TOPN, Workload
+from benchmarks.peers.workloads import Workload
 
 LONG_EXCLUSION = 1_000
 
@@ -38,7 +38,7 @@ class Gensim(Library):
         return self._overfetch
 
     def _overfetch(self, query: PeerQuery) -> list[str]:
-        topn = TOPN + query.offset + len(query.exclude)
+        topn = query.topn + query.offset + len(query.exclude)
         positive = query.positive or [query.vector]
         pairs = self.model.most_similar(positive, query.negative, topn)
         return survivors([key for key, _ in pairs], query)

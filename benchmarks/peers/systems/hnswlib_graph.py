@@ -5,7 +5,7 @@ import hnswlib
 from benchmarks.peers.corpus import PeerQuery
 from benchmarks.peers.system import HNSW_BUILD_EFFORT, HNSW_LINKS, Search, Setting, Way
 from benchmarks.peers.systems.library import Library, fetch_needed, is_filtered, page_of
-from benchmarks.peers.workloads import TOPN, Workload
+from benchmarks.peers.workloads import Workload
 
 
 class Hnswlib(Library):
@@ -28,8 +28,8 @@ class Hnswlib(Library):
 
     def index_ways(self, workload: Workload) -> list[Way]:
         most = self.corpus.count * 3 // 4
-        ways = [Way("over-fetch", TOPN + workload.depth, most)]
-        return [*ways, Way("filter", TOPN, most)] if is_filtered(workload) else ways
+        ways = [Way("over-fetch", workload.topn + workload.depth, most)]
+        return [*ways, Way("filter", workload.topn, most)] if is_filtered(workload) else ways
 
     def index_searcher(self, setting: Setting) -> Search:
         corpus, nearest = self.corpus, self.index.knn_query
@@ -45,10 +45,10 @@ class Hnswlib(Library):
             if query.where:
                 mask = corpus.passing(query.where).mask
                 # It raises rather than give a short page.
-                topn = min(TOPN, len(corpus.passing(query.where).rows))
+                topn = min(query.topn, len(corpus.passing(query.where).rows))
                 return corpus.keys_of(nearest(direction, topn, filter=mask.item)[0][0])
             banned, keys = {*query.positive, *query.negative, *query.exclude}, corpus.keys
-            rows, _ = nearest(direction, TOPN, filter=lambda row: keys[row] not in banned)
+            rows, _ = nearest(direction, query.topn, filter=lambda row: keys[row] not in banned)
             return corpus.keys_of(rows[0])
 
         return filtered if setting.way == "filter" else overfetch

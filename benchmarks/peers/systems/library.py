@@ -2,15 +2,14 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Sequence
-from itertools import islice
+from itertools import filterfalse, islice
 
 import faiss
 import numpy as np
 
 from benchmarks.peers.corpus import Corpus, Floats, PeerQuery, Rows
 from benchmarks.peers.system import Search, Setting, System, Way
-from benchmarks.peers.workloads import TOPN, Workload
+from benchmarks.peers.workloads import Workload
 
 SCAN_ALLOWED = Way("scan the allowed rows", exact=True)
 SCAN_ALL = Way("scan every row", exact=True)
@@ -27,14 +26,19 @@ def fetch_needed(query: PeerQuery, most: int) -> int:
     if query.where or query.boost:
         return most
     banned = len(query.positive) + len(query.negative) + len(query.exclude)
-    return min(TOPN + query.offset + banned, most)
+    return min(query.topn + query.offset + banned, most)
 
 
-def survivors(keys: Sequence[str], query: PeerQuery, limit: int = TOPN) -> list[str]:
-    """A set of the candidates is cheaper than a set, or the rows, of a long exclusion list."""
+def survivors(keys: list[str], query: PeerQuery, limit: int = 0) -> list[str]:
+    """Drop what the query bans, by a set of the shorter list: its keys, or the candidates."""
+    end = query.offset + (limit or query.topn)
+    if len(query.exclude) < len(keys):
+        if not (banned := {*query.positive, *query.negative, *query.exclude}):
+            return keys[query.offset : end]
+        return list(islice(filterfalse(banned.__contains__, keys), query.offset, end))
     left = set(keys)
     left.difference_update(query.positive, query.negative, query.exclude)
-    return list(islice(filter(left.__contains__, keys), query.offset, query.offset + limit))
+    return list(islice(filter(left.__contains__, keys), query.offset, end))
 
 
 def page_of(corpus: Corpus, rows: Rows, query: PeerQuery) -> list[str]:
@@ -64,13 +68,13 @@ def scores_of(corpus: Corpus, rows: Rows, direction: Floats) -> Floats:
     return scores
 
 
-def best_of(corpus: Corpus, rows: Rows, direction: Floats, limit: int = TOPN) -> Rows:
+def best_of(corpus: Corpus, rows: Rows, direction: Floats, limit: int) -> Rows:
     """Pick the best of those rows by their exact scores."""
     return _best(rows, scores_of(corpus, rows, direction), limit)
 
 
 def _best(rows: Rows, scores: Floats, limit: int) -> Rows:
-    if len(rows) > 20 * limit:
+    if len(rows) > limit + 200:
         top = scores.argpartition(-limit)[-limit:]
         rows, scores = rows[top], scores[top]
     return rows[scores.argsort()[: -limit - 1 : -1]]
@@ -108,7 +112,7 @@ class Library(System):
             eligible = np.ones(corpus.count, np.bool_)
             eligible[corpus.rows(query.exclude)] = False
             rows, query = np.flatnonzero(eligible), query._replace(exclude=[])
-        limit = TOPN + len(query.positive)
+        limit = query.topn + len(query.positive)
         best = best_of(corpus, rows, corpus.direction(query), limit)
         return survivors(corpus.keys_of(best), query)
 
@@ -120,7 +124,8 @@ class Library(System):
         if query.boost:
             scores += query.boost * corpus.log_counts
         scores[corpus.rows(query.positive + query.negative + query.exclude)] = -np.inf
-        best = scores.argpartition(-TOPN - query.offset)[-TOPN - query.offset :]
+        end = min(query.topn + query.offset, corpus.count)
+        best = scores.argpartition(-end)[-end:]
         return corpus.keys_of(best[np.argsort(-scores[best])][query.offset :])
 
 

@@ -11,7 +11,7 @@ from benchmarks.peers.corpus import PeerQuery
 from benchmarks.peers.system import HNSW_BUILD_EFFORT, HNSW_LINKS, Search, Setting, Way
 from benchmarks.peers.systems import qdrant_shop
 from benchmarks.peers.systems.library import Library, fetch_needed, is_filtered, page_of
-from benchmarks.peers.workloads import SHOP, TOPN, Workload
+from benchmarks.peers.workloads import SHOP, Workload
 
 POINTS_PER_WRITE = 2_000
 # Qdrant's own default: a filter that leaves fewer kilobytes of vectors is scanned.
@@ -85,9 +85,9 @@ class Qdrant(Library):
         most, ways = self.corpus.count, []
         # Eight bits cannot hold rows whose lengths differ a thousandfold.
         for rows in ("int8", "float32") if self.corpus.users else ("int8",):
-            ways.append(Way(f"{rows} over-fetch", TOPN + workload.depth, most))
+            ways.append(Way(f"{rows} over-fetch", workload.topn + workload.depth, most))
             if is_filtered(workload):
-                ways.append(Way(f"{rows} filter", TOPN, most))
+                ways.append(Way(f"{rows} filter", workload.topn, most))
         return ways
 
     def index_searcher(self, setting: Setting) -> Search:
@@ -117,6 +117,6 @@ class Qdrant(Library):
                 banned = query.positive + query.negative + query.exclude
                 ids = set(map(corpus.row_of.__getitem__, banned))
                 only = qdrant.Filter(must_not=[qdrant.HasIdCondition(ids)])
-            return corpus.keys_of(nearest(query, TOPN, only))
+            return corpus.keys_of(nearest(query, query.topn, only))
 
         return filtered if way == "filter" else overfetch

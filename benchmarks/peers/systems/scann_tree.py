@@ -63,7 +63,8 @@ class Scann(Library):
         self.indexes = {name: load(str(self.folder / name)) for name in self.variants}
 
     def index_ways(self, workload: Workload) -> list[Way]:
-        fetches = [TOPN + workload.depth + 2 * margin for margin in margins(workload)]
+        past = workload.topn + workload.depth
+        fetches = [past + 2 * margin for margin in margins(workload)]
         return [Way(f"over-fetch {it}".strip(), 1, self.leaves, fetches) for it in self.variants]
 
     def index_searcher(self, setting: Setting) -> Search:

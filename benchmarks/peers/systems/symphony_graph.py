@@ -6,7 +6,7 @@ from rabitqlib import SymqgIndex
 from benchmarks.peers.corpus import Floats, PeerQuery
 from benchmarks.peers.system import Search, Setting, Way
 from benchmarks.peers.systems.library import Library, fetch_needed, page_of
-from benchmarks.peers.workloads import TOPN, Workload
+from benchmarks.peers.workloads import Workload
 
 DEGREE, BUILD_EFFORT = 64, 200
 MIN_DIMENSIONS = 64
@@ -33,7 +33,7 @@ class SymphonyQg(Library):
         self.index = SymqgIndex.load(self.folder / "graph")
 
     def index_ways(self, workload: Workload) -> list[Way]:
-        return [Way("over-fetch", TOPN + workload.depth, self.corpus.count)]
+        return [Way("over-fetch", workload.topn + workload.depth, self.corpus.count)]
 
     def index_searcher(self, setting: Setting) -> Search:
         corpus, nearest, effort = self.corpus, self.index.search, setting.effort

@@ -13,10 +13,11 @@ import xxhash
 import tonari_builder
 import tonari_index
 from benchmarks import shop
+from benchmarks.measuring import borrowed
 from benchmarks.peers import processes
 from benchmarks.peers.corpus import PeerQuery
-from benchmarks.peers.system import Search, Setting, System, Way
-from benchmarks.peers.workloads import COUNT, TOPN, Workload
+from benchmarks.peers.system import Build, Search, Setting, System, Way, built_once
+from benchmarks.peers.workloads import COUNT, Workload
 from harness.replay import Script, query_message, tonari_script
 from tonari import Client, TonariError
 from tonari.v1 import search_pb2 as pb
@@ -49,8 +50,24 @@ class InProcess(System):
         return ", ".join(["defaults", *(f"{name}={n}" for name, n in self.options.items())])
 
     @property
+    def borrows(self) -> bool:
+        return bool(self.given.index and not self.options)
+
+    @property
     def folder(self) -> Path:
-        return self.cache / self.corpus.digest / "-".join(["Tonari", *self.options])
+        name = "-".join(["Tonari", *self.options, *["given"] * self.borrows])
+        return self.cache / self.corpus.digest / name
+
+    @property
+    def boosted_by(self) -> str:
+        return (self.borrows and self.given.boost) or COUNT
+
+    def built(self, threads: int, keep_stale: bool = False) -> Build:
+        if not self.borrows:
+            return super().built(threads, keep_stale)
+        link = partial(borrowed, self.given.index, self.folder, "index")
+        built_once(self.folder, "", link, again=True)
+        return Build(f"given, in {self.given.index}", 0, 0)
 
     def stale(self) -> bool:
         stamp = self.folder / "code"
@@ -89,10 +106,11 @@ class InProcess(System):
             target.replace_set(shop.SET_NAME, self.corpus.keys_of(self.corpus.shop.in_set))
 
     def ways(self, workload: Workload) -> list[Way]:
-        return [Way("defaults")]
+        unable = self.borrows and not self.given.boost and workload.queries[0].boost
+        return [] if unable else [Way("defaults")]
 
     def searcher(self, setting: Setting) -> Search:
-        return partial(_search, self.index)
+        return partial(_search, self.index, self.boosted_by)
 
 
 class InProcessWithTable(InProcess):
@@ -135,7 +153,7 @@ class Served(InProcess):
     @contextmanager
     def connect(self, setting: Setting) -> Iterator[Search]:
         with Client(self.address) as client:
-            yield partial(_search, client)
+            yield partial(_search, client, self.boosted_by)
 
     def script(self, setting: Setting, queries: Sequence[PeerQuery]) -> Script:
         messages = [pb.MostSimilarRequest(query=_message(it)) for it in queries]
@@ -162,26 +180,26 @@ class ServedWithTable(ServedOverHttp, InProcessWithTable):
     pass
 
 
-def _search(target: Client | tonari_index.Index, query: PeerQuery) -> list[str]:
-    positive, negative, exclude, allow, user, vector, offset, where, boost, is_shop = query
+def _search(target: Client | tonari_index.Index, counts: str, query: PeerQuery) -> list[str]:
+    positive, negative, exclude, allow, user, vector, offset, where, boost, is_shop, topn = query
     if is_shop:
-        result = target.most_similar(positive, topn=TOPN, exclude=exclude, **shop.PAGE)
+        result = target.most_similar(positive, topn=topn, exclude=exclude, **shop.PAGE)
         return [key for (key, _), _ in zip(result, result.attributes, strict=True)]
     if where:
-        result = target.most_similar(vector, topn=TOPN, where=dict([where]))
+        result = target.most_similar(vector, topn=topn, where=dict([where]))
     elif boost:
-        result = target.most_similar(positive, exclude=exclude, boost={COUNT: {"log": boost}})
+        result = target.most_similar(positive, exclude=exclude, boost={counts: {"log": boost}})
     elif offset:
-        result = target.most_similar(positive, topn=TOPN, offset=offset)
+        result = target.most_similar(positive, topn=topn, offset=offset)
     elif user:
-        result = target.most_similar(user=user, topn=TOPN, exclude=exclude)
+        result = target.most_similar(user=user, topn=topn, exclude=exclude)
     else:
         asked = positive or vector
-        result = target.most_similar(asked, negative, TOPN, exclude=exclude, allow=allow)
+        result = target.most_similar(asked, negative, topn, exclude=exclude, allow=allow)
     return [key for key, _ in result]
 
 
 def _message(query: PeerQuery) -> pb.Query:
     positive, negative, exclude, allow = query[:4]
     options = shop.PAGE if query.shop else {}
-    return query_message(positive, negative, allow, topn=TOPN, exclude=exclude, **options)
+    return query_message(positive, negative, allow, topn=query.topn, exclude=exclude, **options)
