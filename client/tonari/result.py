@@ -76,14 +76,14 @@ class Result(list[tuple[str, float]]):
         unknown: Sequence[str] = (),
         unknown_filtered: int = 0,
     ) -> None:
-        list.__init__(self, pairs)
+        list.extend(self, pairs)
         self.plan = plan
         """"exact", "overfetch", "selector" or "table"."""
         self.exact = plan == "exact"
         """Whether this is known to be the true answer."""
         self.version = version
         """The index version that answered."""
-        self.unknown = list(unknown)
+        self.unknown = [*unknown]
         """The input keys that `ignore_unknown` skipped."""
         self.unknown_filtered = unknown_filtered
         """How many keys of `exclude` and `allow` were unknown."""

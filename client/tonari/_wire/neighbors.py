@@ -1,6 +1,6 @@
 """A page's keys and scores on the wire, with no Python object for each neighbour's message."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
@@ -55,7 +55,11 @@ def columns_of(message: pb.Result) -> Any:
     return columns if are_whole and len(columns.precise_score) in (0, count) else None
 
 
-def read_pairs(message: pb.Result) -> list[tuple[str, float]]:
-    if (columns := columns_of(message)) is None:
-        return [(it.key, it.precise_score or it.score) for it in message.neighbors[:]]
-    return list(zip(columns.key[:], (columns.precise_score or columns.score)[:], strict=True))
+def read_pairs(message: pb.Result) -> tuple[list[tuple[str, float]], Sequence[pb.Neighbor]]:
+    """Gives a page's pairs, and its neighbours, which have the rest."""
+    each: Sequence[pb.Neighbor] = message.neighbors
+    if len(each) < MIN_FOR_COLUMNS or (columns := columns_of(message)) is None:
+        each = each[:]
+        return [(it.key, it.precise_score or it.score) for it in each], each
+    scores = columns.precise_score or columns.score
+    return list(zip(columns.key[:], scores[:], strict=True)), each

@@ -260,7 +260,7 @@ def as_first_field(message: bytes) -> bytes:
 
 
 def read_result(message: pb.Result) -> Result:
-    pairs, each = neighbors.read_pairs(message), message.neighbors
+    pairs, each = neighbors.read_pairs(message)
     result = Result(pairs, message.plan, message.version, (), message.unknown_filtered)
     result.exact = message.exact
     if pairs and (first := each[0]).HasField("similarity"):
