@@ -115,17 +115,43 @@ INLINED const float *row_vector(const Vectors *vectors, int32_t row) {
     return vectors->values + (int64_t)row * vectors->dim;
 }
 
-/* Scattered rows wait on memory, which serves several streams at once much faster than one. So rows
- * are scored side by side, while as many later ones are asked for, line by line. */
-enum { ROWS_AT_ONCE = 6, SHORT_ROW = 128, PAGES_AHEAD = 18 };
+/* Memory serves several streams at once much faster than one, even for rows that lie in order. So
+ * rows are cut into stretches, which are scored side by side. */
+enum { STRETCHES = 6, VALUES_AHEAD = 256, PAGES_AHEAD = 4 };
 
-INLINED const float *row_or_last(const Vectors *vectors, Rows rows, int32_t at) {
+/* A row of each stretch, and a later one to ask memory for, line by line, while that is scored. */
+typedef struct {
+    const float *own[STRETCHES], *later[STRETCHES];
+} Abreast;
+
+INLINED const float *row_or_last(const Vectors *vectors, Rows rows, int64_t at) {
     return row_vector(vectors, rows.rows[MIN(at, rows.count - 1)]);
 }
 
-INLINED void prefetch_first(const Vectors *vectors, Rows rows) {
-    for (int32_t r = 0; r < MIN(rows.count, 2 * ROWS_AT_ONCE); r++)
-        prefetch(row_vector(vectors, rows.rows[r]), sizeof(float) * MIN(vectors->dim, SHORT_ROW));
+INLINED int32_t rows_ahead(const Vectors *vectors) {
+    return MIN(MAX(VALUES_AHEAD / vectors->dim, 1), PAGES_AHEAD);
+}
+
+/* Asks for the start of each stretch, and returns their length. The last ones may be shorter. */
+INLINED int32_t begin_stretches(const Vectors *vectors, Rows rows) {
+    int32_t length = (int32_t)(((int64_t)rows.count + STRETCHES - 1) / STRETCHES);
+    int32_t bytes = (int32_t)sizeof(float) * MIN(vectors->dim, VALUES_AHEAD / 2);
+    for (int32_t first = 0; first < MIN(rows_ahead(vectors), length); first++)
+        for (int64_t at = first; at < rows.count; at += length)
+            prefetch(row_vector(vectors, rows.rows[at]), bytes);
+    return length;
+}
+
+INLINED Abreast rows_abreast(const Vectors *vectors, Rows rows, int32_t first, int32_t length) {
+    Abreast each;
+    for (int64_t r = 0, at = first; r < STRETCHES; r++, at += length) {
+        each.own[r] = row_or_last(vectors, rows, at);
+        each.later[r] = row_or_last(vectors, rows, at + rows_ahead(vectors));
+        /* Touching a row earlier still has its page's address translated in time. */
+        __builtin_prefetch(row_or_last(vectors, rows, at + PAGES_AHEAD));
+        __builtin_prefetch(each.later[r] + vectors->dim - 1);
+    }
+    return each;
 }
 
 INLINED int32_t snapshot_row(const Segment *segment, int32_t row) {

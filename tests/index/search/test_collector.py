@@ -32,7 +32,8 @@ def test_a_page_is_the_start_of_a_stable_sort(spread, cap):
             order.append(row)
     for topn in (1, 10, 24, 25, 100, 257, 1_000, 2_500, count, count + 1):
         query = CheckedQuery([], [], topn, group_size=cap or 1)
-        rows = kernel.native.merge(query, scores, groups if cap else None, None)[2]
+        metric = kernel.native.metric_named("cosine")
+        rows = kernel.native.merge(query, scores, groups if cap else None, metric, None)[2]
         assert np.frombuffer(rows, np.int32).tolist() == order[:topn]
 
 

@@ -21,7 +21,7 @@ INLINED double sum_of_eight(f64x8 sums) {
  * additions is fixed, so equal rows tie exactly. */
 INLINED void measure(const double *point, const float **own, const float **later, int32_t width,
                      int32_t dim, double *squares) {
-    f64x8 sums[ROWS_AT_ONCE] = {0};
+    f64x8 sums[STRETCHES] = {0};
     int32_t i = 0;
     for (; i + 8 <= dim; i += 8)
 #pragma unroll
@@ -43,23 +43,19 @@ static double squared_distance(const double *point, const float *row, int32_t di
     return measure(point, &row, NULL, 1, dim, &square), square;
 }
 
-/* `squares` has room for ROWS_AT_ONCE more than the rows. */
+/* `squares` has room for STRETCHES more than the rows. */
 static void measure_points(const Vectors *vectors, const double *point, Rows rows,
                            double *squares) {
-    int32_t dim = vectors->dim, lead = dim <= SHORT_ROW ? 2 * ROWS_AT_ONCE : ROWS_AT_ONCE, at = 0;
-    prefetch_first(vectors, rows);
-    for (; at + ROWS_AT_ONCE / 2 < rows.count; at += ROWS_AT_ONCE) {
-        const float *own[ROWS_AT_ONCE], *later[ROWS_AT_ONCE];
-        for (int32_t r = 0; r < ROWS_AT_ONCE; r++) {
-            own[r] = row_or_last(vectors, rows, at + r);
-            later[r] = row_or_last(vectors, rows, at + r + lead);
-            __builtin_prefetch(row_or_last(vectors, rows, at + r + PAGES_AHEAD));
-            __builtin_prefetch(later[r] + dim - 1);
-        }
-        measure(point, own, later, ROWS_AT_ONCE, dim, squares + at);
-    }
-    for (; at < rows.count; at++)
+    int32_t dim = vectors->dim, length = begin_stretches(vectors, rows);
+    bool are_few = rows.count <= STRETCHES / 2;
+    for (int32_t at = 0; are_few && at < rows.count; at++)
         squares[at] = squared_distance(point, row_vector(vectors, rows.rows[at]), dim);
+    for (int32_t first = 0; !are_few && first < length; first++) {
+        Abreast each = rows_abreast(vectors, rows, first, length);
+        double own[STRETCHES];
+        measure(point, each.own, each.later, STRETCHES, dim, own);
+        for (int32_t r = 0; r < STRETCHES; r++) squares[first + r * length] = own[r];
+    }
 }
 
 /* On an index of another metric, a row is first given its length back. */
@@ -73,7 +69,7 @@ static void measure_scaled(Search *s, const double *point, Rows rows, double *sq
 
 void closest_distances(Search *s, Rows rows, double *similarities) {
     const Vectors *vectors = s->segment->vectors;
-    double squares[MAX_OFFERED + ROWS_AT_ONCE];
+    double squares[MAX_OFFERED + STRETCHES];
     for (int32_t i = 0; i < rows.count; i++) similarities[i] = s->probe_count ? -INFINITY : 0;
     for (const Probe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
         if (vectors->as_given) measure_points(vectors, probe->point, rows, squares);
@@ -123,7 +119,7 @@ void score_points(const Vectors *vectors, const float *query, Rows rows, float *
     int32_t dim = vectors->dim, bytes = dim * (int32_t)sizeof(float);
     for (int32_t at = 0; at < rows.count; at++) {
         int32_t row = rows.rows[at];
-        if (dim > LANES) prefetch(row_or_last(vectors, rows, at + ROWS_AT_ONCE), bytes);
+        if (dim > LANES) prefetch(row_or_last(vectors, rows, at + STRETCHES), bytes);
         float product = product_from(vectors->centre, row_vector(vectors, row), query, dim);
         double norm = vectors->norms[row];
         cosines[at] = norm < SHORT ? short_cosine(vectors, query, row) : product / (float)norm;

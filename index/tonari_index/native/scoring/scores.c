@@ -5,40 +5,37 @@
 static const double MAX_SCORE = 1e38;
 static const float COSMUL_EPSILON = 1e-6f;
 
-/* Writes what `dot` would give for the first ROWS_AT_ONCE rows, or for all if they are fewer. */
-INLINED void score_side_by_side(const Vectors *vectors, const float *query, Rows rows,
-                                float *cosines) {
-    int32_t dim = vectors->dim, lead = dim <= SHORT_ROW ? 2 * ROWS_AT_ONCE : ROWS_AT_ONCE, i = 0;
-    const float *own[ROWS_AT_ONCE], *later[ROWS_AT_ONCE];
-    f32x16 sums[ROWS_AT_ONCE] = {0};
-    for (int32_t r = 0; r < ROWS_AT_ONCE; r++) {
-        own[r] = row_or_last(vectors, rows, r), later[r] = row_or_last(vectors, rows, r + lead);
-        /* Touching a row earlier still has its page's address translated in time. */
-        __builtin_prefetch(row_or_last(vectors, rows, r + PAGES_AHEAD));
-        __builtin_prefetch(later[r] + dim - 1);
-    }
+/* Writes what `dot` would give for the row at `first` in each stretch. */
+INLINED void score_abreast(const Vectors *vectors, const float *query, Rows rows, int32_t first,
+                           int32_t length, float *cosines) {
+    int32_t dim = vectors->dim, i = 0;
+    Abreast each = rows_abreast(vectors, rows, first, length);
+    f32x16 sums[STRETCHES] = {0};
     for (; i + LANES <= dim; i += LANES)
 #pragma unroll
-        for (int32_t r = 0; r < ROWS_AT_ONCE; r++) {
-            __builtin_prefetch(later[r] + i);
-            sums[r] += *(const f32x16 *)(query + i) * *(const f32x16 *)(own[r] + i);
+        for (int32_t r = 0; r < STRETCHES; r++) {
+            __builtin_prefetch(each.later[r] + i);
+            sums[r] += *(const f32x16 *)(query + i) * *(const f32x16 *)(each.own[r] + i);
         }
 #pragma unroll
-    for (int32_t r = 0; r < ROWS_AT_ONCE; r++) {
-        if (i < dim) __builtin_prefetch(later[r] + i);
-        if (r < rows.count) cosines[r] = finish_dot(sums[r], query, own[r], i, dim);
+    for (int64_t r = 0, at = first; r < STRETCHES; r++, at += length) {
+        if (i < dim) __builtin_prefetch(each.later[r] + i);
+        if (at < rows.count) cosines[at] = finish_dot(sums[r], query, each.own[r], i, dim);
     }
 }
 
 void score_rows(const Vectors *vectors, const float *query, Rows rows, float *cosines) {
-    prefetch_first(vectors, rows);
-    if (vectors->as_given) return score_points(vectors, query, rows, cosines);
-    for (; rows.count > 1; rows.count -= ROWS_AT_ONCE) {
-        score_side_by_side(vectors, query, rows, cosines);
-        if (rows.count <= ROWS_AT_ONCE) return;
-        rows.rows += ROWS_AT_ONCE, cosines += ROWS_AT_ONCE;
+    /* A copy, which no cosine can be written over, stays in registers. */
+    const Vectors own = *vectors;
+    int32_t length = begin_stretches(&own, rows);
+    if (own.as_given) return score_points(vectors, query, rows, cosines);
+    bool is_little = rows.count == 1 || own.dim < LANES;
+    for (int64_t at = 0; is_little && at < rows.count; at++) {
+        __builtin_prefetch(row_or_last(&own, rows, at + STRETCHES * PAGES_AHEAD));
+        cosines[at] = dot(query, row_vector(&own, rows.rows[at]), own.dim);
     }
-    if (rows.count) *cosines = dot(query, row_vector(vectors, *rows.rows), vectors->dim);
+    for (int32_t first = 0; !is_little && first < length; first++)
+        score_abreast(&own, query, rows, first, length, cosines);
 }
 
 void check_scores_fit(Search *s) {
