@@ -124,7 +124,7 @@ class _Intake:
         for name, values in chunk.attributes.items():
             self.attributes[name].append(values[keep])
         self.read += len(chunk.keys)
-        return vectors[keep], norms[keep]
+        return (vectors, norms) if keep.all() else (vectors[keep], norms[keep])
 
     def check_usable(self) -> None:
         if not self.read:

@@ -198,7 +198,7 @@ typedef struct {
     int32_t first, end, earlier_count;
     float error;         /* a cosine may be too low by this, times its row's scale */
     const float *scales; /* NULL where the product was in float32 */
-    float *scores;       /* if any, each row's rough score is written here, and the page is empty */
+    float *scores;       /* if any, each row's rough similarity goes here, and the page is empty */
 } Rough;
 
 enum { TRACE_HITS = FEATURES, TRACE_WIDTH, MAX_CHECKS = 192 };

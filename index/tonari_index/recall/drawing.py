@@ -13,7 +13,7 @@ from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case, Oracle, Recipe, answered, capped
 
 POPULAR_SHARE = 0.02
-HISTORY_SEEDS, HISTORY_NEAREST, HISTORY_EACH, HISTORY_INPUTS = 3, 200, 70, 20
+HISTORY_SEEDS, HISTORY_NEAREST, HISTORY_EACH, HISTORY_INPUTS = 3, 200, 33, 20
 # This workload is not measured. Its cases hold each key's nearest rows, to make other queries of.
 SEEDS, FROM_SEEDS = "seeds", ("history", "analogy")
 OUTSIDE = ("user", "vector")

@@ -86,5 +86,5 @@ def with_boosts(result: Calibration, fresh: Drawer, target: float) -> Calibratio
             stored = {"boosted": min(recall[it] for it in CELLS)}
             stored |= {name: recall[name] for name in mixed.BOOSTED}
             return replace(result, trial=trial, recall=result.recall | stored)
-        missed = [it for it in recall if not judging.meets({it: recall[it]}, aim)]
+        missed = judging.missed(recall, aim)
     return result

@@ -19,8 +19,11 @@ from tonari_index.recall import mixed, workloads
 from tonari_index.recall.drawing import Drawer
 from tonari_index.recall.workloads import Case
 
-# After a miss, the misses are cut by their excess, and by a step that is squared at each attempt.
-ATTEMPTS, FIRST_STEP, MAX_EXCESS = 6, 1.1, 2.0
+ATTEMPTS = 4
+# After a miss, a rule is tightened until it has this share of the misses that are allowed.
+SHARE_OF_MISSES = 0.9
+# The first step cuts them by about this factor, and each later one by a power of the last.
+FIRST_STEP, STEP_GROWTH, MAX_STEPS = 1.15, 1.6, 6
 # Where lengths differ, a few far queries miss whole pages, so a sample that barely passes is luck.
 FAR_MISSES_BY_DOT = 0.6
 TRIED_QUERIES = 32
@@ -55,22 +58,47 @@ def calibrate(
             reach, beyond = _reach(trial, fresh, target)
             trial = trial.changed(reach=reach)
             recall |= beyond | judging.measure(trial, fresh, mixed.NAMES, target)
-        if met := judging.meets(recall, target):
+        if is_last or not (missed := judging.missed(recall, target)):
             break
-        excess = (1 - min(recall.values())) / (1 - target)
-        rule = _tightened(rule, min(excess, MAX_EXCESS) * FIRST_STEP ** (2**attempt))
+        rule = _tightened(trial, [fresh.cases[it] for it in missed], target)
     timed = {it: fresh.cases[it] for it in near}
-    return Calibration(trial, recall, met, _speed_up(trial, timed))
+    return Calibration(trial, recall, judging.meets(recall, target), _speed_up(trial, timed))
 
 
-def _tightened(rule: StopRule, times: float) -> StopRule:
-    """Gives a rule that misses about 1 / `times` as many."""
-    return replace(
-        rule,
-        tolerance=rule.tolerance - math.log(times),
-        margin=rule.margin + math.log(times),
-        late_per_miss=rule.late_per_miss / times,
-    )
+def _tightened(trial: TrialSearch, missed: list[list[Case]], target: float) -> StopRule:
+    """Reads more lists or scores more candidates, by steps, until those workloads would pass.
+
+    Each step is the one that finds more. Only the cases that missed something are asked again.
+    """
+    recalls = map(trial.all_recalls, missed)
+    weak = [
+        [case for case, recall in zip(cases, own, strict=True) if recall < 1]
+        for cases, own in zip(missed, recalls, strict=True)
+    ]
+
+    def misses(rule: StopRule) -> float:
+        found = map(trial.under(rule).all_recalls, weak)
+        return max(
+            (len(it) - sum(it)) / len(cases) for it, cases in zip(found, missed, strict=True)
+        )
+
+    rule, steps = trial.engine.rule, dict.fromkeys((_reading_more, _scoring_more), FIRST_STEP)
+    for _ in range(MAX_STEPS):
+        left = {change: misses(change(rule, times)) for change, times in steps.items()}
+        for change in (it for it in left if left[it] == min(left.values())):
+            rule, steps[change] = change(rule, steps[change]), steps[change] ** STEP_GROWTH
+        if min(left.values()) <= (1 - target) * SHARE_OF_MISSES:
+            break
+    return rule
+
+
+def _reading_more(rule: StopRule, times: float) -> StopRule:
+    tolerance = rule.tolerance - math.log(times)
+    return replace(rule, tolerance=tolerance, late_per_miss=rule.late_per_miss / times)
+
+
+def _scoring_more(rule: StopRule, times: float) -> StopRule:
+    return replace(rule, margin=rule.margin + math.log(times))
 
 
 def _reach(trial: TrialSearch, fresh: Drawer, target: float) -> tuple[Reach, dict[str, float]]:
@@ -82,7 +110,7 @@ def _reach(trial: TrialSearch, fresh: Drawer, target: float) -> tuple[Reach, dic
     missed = {name for name in (*strictness, workloads.NEXT_DEPTH) if _gives_way(trial, far[name])}
     aim = 1 - (1 - target) * (FAR_MISSES_BY_DOT if trial.metric.weighs_lengths else 1)
     recall = judging.measure(trial, fresh, [it for it in far if it not in missed], aim, each=True)
-    missed |= {name for name in recall if not judging.meets({name: recall[name]}, aim)}
+    missed.update(judging.missed(recall, aim))
     if missed - strictness.keys():
         reach = replace(reach, depth=depth)
     if missed & strictness.keys():

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tonari._core.values import MAX_ROWS
-from tonari_builder.threads import in_threads
+from tonari_builder.threads import batches, in_threads
 from tonari_index.format.manifest import StopRule
 from tonari_index.native.kernel import PLANS, Found, Page, Resolved
 from tonari_index.recall.workloads import Case
@@ -20,6 +20,8 @@ from tonari_index.search.segment import Segment
 from tonari_index.search.terms import Scorer
 
 Workloads: TypeAlias = dict[str, list[Case]]
+
+CASES_PER_TASK = 16
 
 
 def page_of(found: Found) -> Page:
@@ -66,9 +68,13 @@ class TrialSearch(Searcher):
             for case, it in zip(cases, found, strict=True)
         ]
 
+    def all_recalls(self, cases: Sequence[Case]) -> list[float]:
+        """Does as `recalls` does, on every core."""
+        found = in_threads(self.recalls, batches(cases, CASES_PER_TASK)) if cases else []
+        return [it for some in found for it in some]
+
     def measure(self, drawn: Workloads) -> dict[str, float]:
-        recalls = in_threads(self.recalls, drawn.values())
-        return {name: round(fmean(it), 4) for name, it in zip(drawn, recalls, strict=True)}
+        return {name: round(fmean(self.all_recalls(it)), 4) for name, it in drawn.items()}
 
     def without_scanning(self, case: Case) -> Found:
         return self.find(*self.query(case, max_scanned=0))

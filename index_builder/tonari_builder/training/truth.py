@@ -19,7 +19,7 @@ T = TypeVar("T")
 # The cosines of at most so many queries are kept at a time, and in at most so many bytes.
 MAX_QUERIES, MAX_BYTES = 96, 400 << 20
 VALUES_PER_TASK, CASES_PER_TASK = 1 << 21, 16
-# A product in 8 bits is three times as fast. But where its error may pass this many s.d. of the
+# A product in 8 bits is twice as fast. But where its error may pass this many s.d. of the
 # cosines, too many rows are left in doubt.
 MAX_ERROR, SAMPLED_ROWS = 0.5, 256
 # A region is sought among the rows above a line that a sample of one row in so many sets.

@@ -44,7 +44,10 @@ OWN_TABLE_WIDTH = 16
 # With fewer values a search is too short for a table to be missed.
 MIN_VALUES_FOR_TABLE = 4_000_000
 # And it may take this many times the processor's time of the rest of the search's making.
-MAX_TABLE_COST = 2.0
+MAX_TABLE_COST = 5.0
+# A table costs a search for each row, and so grows faster than the rest. Past this many values,
+# where it would take minutes, it may take only this share of that.
+LARGE_VALUES, LARGE_SHARE = 1 << 28, 0.05
 # Nor is it missed where the longest rows settle more of the keys' pages than this.
 MAX_SETTLED_FOR_TABLE = 0.9
 SEED = 0
@@ -149,11 +152,15 @@ class Tuner:
         """
         goal, rows, strictness = self.goal, self.live, 1.0
         budget = MAX_TABLE_COST * (time.process_time() - self._began)
+        budget *= LARGE_SHARE if self.vectors.unit.size > LARGE_VALUES else 1
         is_missed = goal.may_add_table and fresh and _misses_table(trial, fresh)
         unasked = OWN_TABLE_WIDTH if is_missed else 0
         if (width := min(goal.table_width or unasked, len(rows) - 1)) <= 0:
             return tuned
         filler = precompute.TableFiller(trial := trial.changed(tries_longest=True), width)
+        # This spares a table that is far too dear its true pages.
+        if not goal.table_width and filler.seconds_for(1, rows, runs=8) > 2 * budget:
+            return tuned
         if engine := trial.planner.engine:
             strictness = filler.strictness_for(goal.recall, self.sampler.rows(QUERIES))
             rows = (listed := engine.listing(COSINE).ids)[listed >= 0]

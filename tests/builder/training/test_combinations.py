@@ -1,8 +1,7 @@
 """Recall where options meet: page size, kind, depth, filter, metric, boost and offset."""
 
 import json
-import math
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import product
 
 import numpy as np
@@ -114,5 +113,7 @@ def test_the_builder_tightens_a_search_that_misses_only_where_options_meet(tmp_p
     monkeypatch.setattr(judging, "measure", missing_at_first)
     index, _ = built(tmp_path / "index", shaped("tight", 4_000, 16, 0))
     manifest = json.loads(next(tmp_path.glob("index/versions/*/manifest.json")).read_text())
-    assert manifest["stop_rule"]["tolerance"] < rules[0].tolerance - math.log(2)
+    first, last = rules
+    assert manifest["stop_rule"] == asdict(last)
+    assert last.tolerance < first.tolerance or last.margin > first.margin
     assert index.info().recall["mixed-100"] >= LEAST

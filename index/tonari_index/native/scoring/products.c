@@ -1,4 +1,4 @@
-/* A matrix product of many queries with the rows' bytes. It is about three times as fast as one in
+/* A matrix product of many queries with the rows' bytes. It is about twice as fast as one in
  * float32, and reads a quarter as much. */
 
 #include "../search.h"

@@ -12,8 +12,8 @@ enum {
     LONG_PAGE = 64,
 };
 
-/* A sample tells that sooner. It has about so many rows on the page, and a margin of so many s.d. */
-static const double MIN_ON_PAGE = 8, ON_PAGE_PER_ROOT = 2, SAMPLE_MARGIN = 3;
+/* A sample tells that sooner. It has a margin of this many s.d. */
+static const double SAMPLE_MARGIN = 3;
 
 typedef struct {
     const Rough *rough;
@@ -66,23 +66,23 @@ static void run_scan(Search *s, Scan scan) {
     }
 }
 
-INLINED double rough_score(const Search *s, const Rough *rough, int32_t row) {
-    double cosine = rough->cosines[row];
-    double length = s->segment->lengths ? s->segment->lengths->by_row[row] : 1;
-    double score = by_distance(s) ? highest_nearness(s->probes, cosine, length)
-                                  : cosine * s->probes->up * length;
-    return s->query->terms.count ? score + bonus_of(s, row) : score;
+INLINED double rough_similarity(Probe probe, bool is_distance, double cosine, double length) {
+    return is_distance ? highest_nearness(&probe, cosine, length) : cosine * probe.up * length;
 }
 
 /* Returns a score that a long page very likely ends above, by an even sample of the rows. */
 static double likely_floor(Search *s, const Scan *scan) {
+    const Column *lengths = s->segment->lengths;
     int32_t capacity = s->collector.capacity, count = 0;
-    int32_t step = (int32_t)(capacity / MAX(MIN_ON_PAGE, ON_PAGE_PER_ROOT * sqrt(capacity))) + 1;
+    /* A larger sample would cost more than its narrower margin saves. */
+    int32_t step = (int32_t)(4 * cbrt(capacity));
     double on_page = (double)capacity / step;
     int32_t wanted = (int32_t)(on_page + SAMPLE_MARGIN * sqrt(on_page)) + 1;
     double *best = ALLOCATE(s, double, wanted);
     for (int64_t row = 0; row < scan->end; row += step) {
-        double score = rough_score(s, scan->rough, (int32_t)row);
+        double score = rough_similarity(*s->probes, by_distance(s), scan->rough->cosines[row],
+                                        lengths ? lengths->by_row[row] : 1);
+        if (s->query->terms.count) score += bonus_of(s, (int32_t)row);
         if (count == wanted && score <= best[count - 1]) continue;
         if (!is_eligible(&s->eligible, (int32_t)row)) continue;
         int32_t at = (count += count < wanted) - 1;
@@ -92,16 +92,18 @@ static double likely_floor(Search *s, const Scan *scan) {
     return count == wanted ? best[count - 1] : -INFINITY;
 }
 
-static void write_rough_scores(const Search *given, const Rough *rough) {
-    const Search s = *given;
-    float *restrict scores = rough->scores;
-    for (int32_t row = 0, end = rough->end; row < end; row++)
-        scores[row] = (float)rough_score(&s, rough, row);
+static void write_rough_scores(const Search *s, Rough rough) {
+    const double *lengths = s->segment->lengths ? s->segment->lengths->by_row : NULL;
+    Probe probe = *s->probes;
+    bool is_distance = by_distance(s);
+    for (int32_t row = 0; row < rough.end; row++)
+        rough.scores[row] = (float)rough_similarity(probe, is_distance, rough.cosines[row],
+                                                    lengths ? lengths[row] : 1);
 }
 
 void scan_rows(Search *s) {
     const Rough *rough = s->segment->rows ? NULL : s->query->rough;
-    if (rough && rough->scores) return write_rough_scores(s, rough);
+    if (rough && rough->scores) return write_rough_scores(s, *rough);
     Scan scan = {rough, 0, s->eligible.limit, -INFINITY};
     if (rough) scan.next = rough->first, scan.end = MIN(scan.end, rough->end);
     if (rough && !rough->first && s->collector.capacity >= LONG_PAGE && !s->collector.groups) {
