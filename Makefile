@@ -6,6 +6,7 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(CONTRACT)
 RELEASE := .releases/$(lastword $(shell cat tests/releases/commits.txt))
 FAULTS := tests/faults/test_faults.py tests/scaling/test_faults.py
 RECALL := $(addprefix tests/builder/training/test_,combinations.py corners.py own_table.py ranked_recall.py recall.py scored_recall.py)
+RECALL += tests/index/euclidean/test_lists.py
 RECALL += tests/builder/test_wikipedia2vec.py tests/index/search/test_filtered_recall.py
 LIVE := tests/index/changes/test_segments.py tests/index/changes/test_compactor.py
 LIVE += tests/builder/backups/test_failures.py

@@ -18,6 +18,12 @@ from tonari._core.values import Floats, as_count, as_key, as_keys, as_number
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.methods import unit
 
+# Each turns a metric's score, which a boost may have moved, into a number from 0 to 1.
+_RELEVANCE: dict[str, Callable[[float], float]] = {
+    "cosine": lambda score: min(max((1 + score) / 2, 0), 1),
+    "euclidean": lambda score: 1 / (1 - min(score, 0)),
+}
+
 
 class TonariVectorStore(VectorStore):
     """Keeps each document's text and metadata as attributes, under its id.
@@ -140,9 +146,9 @@ class TonariVectorStore(VectorStore):
         return [found[at] for at in _varied_picks(relevance, vectors, lambda_mult, k)]
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
-        if self._index.info().metric == "dot":
-            raise InvalidQueryError("An inner product has no bounds, so it gives no relevance.")
-        return lambda cosine: min(max((1 + cosine) / 2, 0), 1)
+        if relevance := _RELEVANCE.get(self._index.info().metric):
+            return relevance
+        raise InvalidQueryError("An inner product has no bounds, so it gives no relevance.")
 
 
 def _as_ids(ids: Any) -> list[str]:

@@ -66,6 +66,11 @@ def ingest(
                 _append(norms_file, norms, len(rows.keys))
             progress(rows.read)
     rows.check_usable()
+    if as_given and (untrained := opened.findings.untrained):
+        raise SourceError(
+            f"The model never trained {untrained:,} of its rows, which a search by distance would "
+            f"return. Save the others as a .npy file, and pass their keys with --keys."
+        )
     keys = list(rows.keys)
     attributes = {name: np.concatenate(parts) for name, parts in rows.attributes.items()}
     if opened.findings.key_attributes:
@@ -76,7 +81,11 @@ def ingest(
         dimensions=dimensions,
         source=opened.name,
         format=opened.format,
-        notes=(*stopped, *opened.findings.notes, *rows.notes(zeros)),
+        notes=(
+            *stopped,
+            *opened.findings.notes,
+            *rows.notes("which lie at the origin" if as_given else zeros),
+        ),
         attributes=attributes,
         aliases=opened.findings.aliases,
     )
@@ -113,9 +122,8 @@ class _Intake:
                 self._repeated.add([key])
             else:
                 self.keys[key] = None
-        if not self._as_given:
-            self._zero.add(list(compress(chunk.keys, keep & (norms == 0))))
-        elif (too_long := keep & (norms > MAX_LENGTH)).any():
+        self._zero.add(list(compress(chunk.keys, keep & (norms == 0))))
+        if self._as_given and (too_long := keep & (norms > MAX_LENGTH)).any():
             key = chunk.keys[int(too_long.argmax())]
             raise SourceError(
                 f"{self._name}: the vector of {quoted(key)} is longer than {MAX_LENGTH:g}, so its "
@@ -129,7 +137,7 @@ class _Intake:
     def check_usable(self) -> None:
         if not self.read:
             raise SourceError(f"{self._name} holds no rows, so there is nothing to index.")
-        if len(self.keys) == self._zero.count:
+        if len(self.keys) == (0 if self._as_given else self._zero.count):
             invalid = ", or holds NaN or infinity" if self._invalid.count else ""
             raise SourceError(
                 f"Every row of {self._name} is all zeros{invalid}, so there is nothing to index. "

@@ -118,6 +118,8 @@ class Findings:
     aliases: list[tuple[str, str]] = field(default_factory=list)
     key_attributes: Callable[[list[str]], dict[str, NDArray[Any]]] | None = None
     """Gives the attributes that follow from the final keys."""
+    untrained: int = 0
+    """How many rows became zeros because the model never trained them."""
 
 
 @dataclass(frozen=True, kw_only=True)

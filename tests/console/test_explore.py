@@ -14,6 +14,7 @@ from tests.console.shop import KEYS, ODD_KEYS, USERS, VECTORS, true_page
 from tests.oracle import keys_of, unit
 from tests.samples import build_uncalibrated
 from tonari import Client
+from tonari_builder import build
 
 
 def test_a_key_is_chosen_from_suggestions_by_keyboard(tab):
@@ -270,3 +271,19 @@ def test_check_marks_what_the_approximate_search_missed(open_tab, tmp_path):
             assert float(row.locator("td").inner_text().split()[0]) == pytest.approx(
                 recall, abs=1e-3
             )
+
+
+def test_the_map_of_points_far_from_the_origin_is_by_distance(open_tab, tmp_path):
+    rows = np.float32(1_000 + np.arange(40)[:, None] * np.ones(3))
+    build(rows, tmp_path / "line", metric="euclidean", row_keys=True)
+    with Server(tmp_path / "line", *HTTP) as server:
+        tab = open_tab(server.url).visit("explore", like="0", metric="euclidean")
+        tab.shows([(str(it), -3 * it**2) for it in range(1, 11)])
+        expect(tab.page.get_by_label("Metric")).to_have_value("euclidean")
+        moves = "all => all.map(it => it.getAttribute('transform'))"
+        points = tab.page.locator(".map g").evaluate_all(moves)
+    # They are drawn from the furthest to the input.
+    places = np.array([it[len("translate(") : -1].split() for it in reversed(points)], float)
+    pairs = np.triu_indices(len(rows), 1)
+    apart = (np.linalg.norm(it[:, None] - it, axis=2)[pairs] for it in (places, rows))
+    assert np.corrcoef(*apart)[0, 1] > 0.5

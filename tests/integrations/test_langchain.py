@@ -298,8 +298,18 @@ async def test_varied_picks_are_langchains(store, embedding):
         assert [it.id for it in await store.amax_marginal_relevance_search("q", *case)] == expected
 
 
-def test_varied_picks_are_by_cosine_under_dot(tmp_path, embedding):
-    create(tmp_path / "documents", 6, "dot")
+def test_relevance_falls_with_the_distance(tmp_path, embedding):
+    create(tmp_path / "documents", 6, "euclidean")
+    store = TonariVectorStore(Index.open(tmp_path / "documents"), embedding)
+    store.add_texts(["a", "b"])
+    square = np.square(np.subtract(*embedding.embed_documents(["a", "b"]))).sum()
+    scores = [it for _, it in store.similarity_search_with_relevance_scores("a")]
+    assert scores == pytest.approx([1, 1 / (1 + square)])
+
+
+@pytest.mark.parametrize("metric", ["dot", "euclidean"])
+def test_varied_picks_are_by_cosine_under_any_metric(tmp_path, embedding, metric):
+    create(tmp_path / "documents", 6, metric)
     store = TonariVectorStore(Index.open(tmp_path / "documents"), embedding)
     texts = store.add_texts(texts := [f"t{n}" for n in range(40)], ids=texts)
     found = store.max_marginal_relevance_search("q", 6, 40)

@@ -63,6 +63,23 @@ def test_a_stored_dot_index_with_users_gives_its_pinned_answers(layout, engine):
     assert plans >= ({"table", "overfetch"} if layout == "plain" else {"exact"})
 
 
+def test_stored_points_give_their_pinned_answers(tmp_path, engine):
+    """The index has lists and a table, a sealed segment, a tail and users."""
+    pinned = json.loads((STORED / "euclidean" / "answers.json").read_text())
+    verify(path := shutil.copytree(STORED / "euclidean" / "plain", tmp_path / "plain"))
+    [manifest] = path.glob("versions/*/manifest.json")
+    assert "euclidean" in json.loads(manifest.read_text())["requires"]
+    with mock.patch.multiple(planner, COST_PER_RESULT=0, COST_PER_LIST=0, MAX_RESCORED=100):
+        index, plans = open_by(path, engine), set()
+        assert index.get_vectors(list(pinned["vectors"])).tolist() == list(
+            pinned["vectors"].values()
+        )
+        for case in pinned["cases"]:
+            assert_same_page(result := index.most_similar(**case["query"]), case["page"])
+            plans.add(result.plan)
+    assert plans >= {"table", "selector", "exact"}
+
+
 def test_stored_packed_lists_and_bytes_give_their_pinned_answers(engine):
     verify(STORED / "packed" / "plain")
     index, plans = open_by(STORED / "packed" / "plain", engine), set()

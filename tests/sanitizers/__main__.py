@@ -35,6 +35,7 @@ LIVE = "tests/index/changes/test_machine.py::test_an_index_with_lists"
 OF_EVERY_BUILD = [
     *(f"tests/index/search/test_{it}.py" for it in ("odd_sizes", "bounds")),
     "tests/index/changes/test_writes.py::test_the_tail_is_scanned_whole",
+    "tests/index/euclidean/test_pages.py::test_clusters_far_apart_at_any_scale",
     STORED,
 ]
 

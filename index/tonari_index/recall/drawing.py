@@ -7,13 +7,18 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from tonari._core.values import Floats
 from tonari_index.format.reach import FITTED_ROWS
+from tonari_index.format.units import centre_of
 from tonari_index.native.kernel import Rows
 from tonari_index.recall import mixed, workloads
 from tonari_index.recall.workloads import Case, Oracle, Recipe, answered, capped
 
 POPULAR_SHARE = 0.02
 HISTORY_SEEDS, HISTORY_NEAREST, HISTORY_EACH, HISTORY_INPUTS = 3, 200, 33, 20
+# Of so many points, one says how far from their centre a random vector lies, times 2 to a power
+# from this range.
+POINTS_SEEN, RADII = 256, (-2, 2)
 # This workload is not measured. Its cases hold each key's nearest rows, to make other queries of.
 SEEDS, FROM_SEEDS = "seeds", ("history", "analogy")
 OUTSIDE = ("user", "vector")
@@ -50,8 +55,13 @@ class Drawer:
         metric: str = "cosine",
         outside: Mapping[str, Sequence[Case]] | None = None,
         shortcuts: Shortcuts | None = None,
+        points: Floats | None = None,
     ) -> None:
-        """The `pool` has random rows, not of zeros, of an index of that `shape`."""
+        """The `pool` has random rows, not of zeros, of an index of that `shape`.
+
+        Under a distance, `points` are a few rows, around which the random vectors are drawn.
+        """
+        self._points, self._centre = points, None if points is None else centre_of(points)
         self._oracle, self._shortcuts, self._metric = oracle, shortcuts, metric
         self._pool, (self._count, self._dimensions), self._rng = pool, shape, rng
         self._outside = {kind: it for kind, it in (outside or {}).items() if it}
@@ -172,8 +182,15 @@ class Drawer:
                 return Case(negative=key)
             case "random-vector":
                 raw = rng.standard_normal(self._dimensions, np.float32)
-                return Case(vector=raw / np.linalg.norm(raw))
+                return Case(vector=self._placed(raw / np.linalg.norm(raw)))
         return self._outside[kind][at % len(self._outside[kind])]
+
+    def _placed(self, unit: Floats) -> Floats:
+        """Near the origin, every vector might be one and the same query to the points."""
+        if self._points is None or self._centre is None:
+            return unit
+        radius = np.linalg.norm(np.float64(self._rng.choice(self._points) - self._centre))
+        return np.asarray(self._centre + unit * radius * 2 ** self._rng.uniform(*RADII), "f4")
 
 
 def _is_filtered(case: Case) -> bool:

@@ -16,7 +16,7 @@ from tonari.query import Query
 from tonari.result import IndexInfo, Result
 from tonari_index.native.kernel import Page, Rows
 from tonari_index.recall import mixed, workloads
-from tonari_index.recall.drawing import Drawer
+from tonari_index.recall.drawing import POINTS_SEEN, Drawer
 from tonari_index.recall.workloads import Case
 from tonari_index.search.metrics import METRICS
 
@@ -60,12 +60,13 @@ class Validation:
     def draw(self, queries: int) -> dict[str, list[Case]]:
         pool = self._random_rows(max(queries, workloads.DRAWN_FROM))
         count, oracle, rng, own = len(self._keys), self._true_pages, self._rng, self.info.metric
-        users = self._random_users(queries)
+        users, some = self._random_users(queries), self._keys[pool[-POINTS_SEEN:]]
+        points = self._target.get_vectors(some) if METRICS[own].is_distance else None
         drawn: dict[str, list[Case]] = {}
         for metric in workloads.metrics_of(own):
             shape = count, self.info.dimensions
             outside = {"user": [Case(user=it) for it in users]}
-            cases = Drawer(oracle, pool, shape, rng, metric, outside).usual(queries)
+            cases = Drawer(oracle, pool, shape, rng, metric, outside, None, points).usual(queries)
             cases |= self._boosted(cases)
             drawn |= {workloads.named_for(name, metric, own): it for name, it in cases.items()}
         return drawn

@@ -4,6 +4,7 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -90,6 +91,7 @@ class FullMerge:
             return not new
         segments = (it.segment for it in latest.ledgers[part].stack.sealed[first:])
         starts = (it.codes.fields["starts"] for it in segments if it and it.codes)
-        return np.array_equal(new.centroids, old.centroids) and not any(
+        pairs: Any = (new.centroids, old.centroids), (new.centre, old.centre)
+        return all(np.array_equal(*it) for it in pairs) and not any(
             np.diff(it)[new.sizes == 0].any() for it in starts
         )

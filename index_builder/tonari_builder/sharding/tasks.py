@@ -96,7 +96,7 @@ def gather(
                     yield replace(chunk, attributes={**chunk.attributes, _ROW: read_rows[-1]})
             before += piece.rows
 
-    findings = Findings(key_attributes=pieces[0].findings.key_attributes)
+    findings = replace(pieces[0].findings, notes=[], aliases=[])
     source = Source(f"Shard {shard} of {name}", pieces[0].format, chunks(), findings)
     if not any((piece.folder / str(shard)).stat().st_size for piece in pieces):
         raise BuildError(f"{name} has too few rows: shard {shard} gets none. Use fewer --shards.")

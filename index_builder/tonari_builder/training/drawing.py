@@ -13,7 +13,7 @@ from tonari_builder.training.searching import TrialSearch, Workloads
 from tonari_builder.training.truth import TruePages
 from tonari_index.native.kernel import Rows
 from tonari_index.recall import workloads
-from tonari_index.recall.drawing import Drawer
+from tonari_index.recall.drawing import POINTS_SEEN, Drawer
 from tonari_index.recall.workloads import Case
 
 Samples: TypeAlias = Mapping[str, Floats]
@@ -53,7 +53,9 @@ class Sampler:
             name: [Case(vector=it) for it in (vectors[half::2] if len(vectors) > 1 else vectors)]
             for name, vectors in self.samples.items()
         }
-        scans, shape = TruePages(trial), trial.scorer.vectors.unit.shape
-        drawer = Drawer(scans, pool, shape, self.rng, trial.metric.name, outside, scans)
+        scans, vectors, metric = TruePages(trial), trial.scorer.vectors, trial.metric
+        points = vectors.values(pool[-POINTS_SEEN:]) if metric.is_distance else None
+        shape = vectors.unit.shape
+        drawer = Drawer(scans, pool, shape, self.rng, metric.name, outside, scans, points)
         drawer.recipes |= boosting.recipes(drawer.recipes, self.rng)
         return drawer

@@ -101,11 +101,11 @@ export class Index {
     return (found.rows ?? []).map((row) => (Number(row) < 0 ? null : known.next().value));
   }
 
-  /** The unit vector of each known key, by its canonical key. */
+  /** The unit vector of each known key, or its point under a distance, by its canonical key. */
   async vectors(keys, users = false) {
     const found = await this.call("GetVectors", { keys, users });
-    const { keys: known = [], unitVectors = "", dimensions: size } = found;
-    const bytes = Uint8Array.from(atob(unitVectors), (it) => it.charCodeAt(0));
+    const { keys: known = [], unitVectors = "", vectors, dimensions: size } = found;
+    const bytes = Uint8Array.from(atob(vectors ?? unitVectors), (it) => it.charCodeAt(0));
     const values = new Float32Array(bytes.buffer);
     return new Map(known.map((key, at) => [key, values.subarray(at * size, (at + 1) * size)]));
   }

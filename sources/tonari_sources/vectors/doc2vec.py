@@ -45,6 +45,7 @@ def zeroing(untrained: NDArray[np.intp], chunks: Chunks, reading: ReadJob) -> Ch
         is_untrained = np.isin(np.arange(start, start := start + len(chunk.keys)), untrained)
         zeroed.add(list(compress(chunk.keys, is_untrained)))
         yield replace(chunk, vectors=np.where(is_untrained[:, None], 0, chunk.vectors))
+    reading.findings.untrained = zeroed.count
     reading.note(*zeroed.notes("Stored zeros for {} that Doc2Vec never trained"))
 
 

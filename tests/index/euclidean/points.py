@@ -24,7 +24,8 @@ def query_of(rows, positive, negative=()):
 
 
 def nearness(rows, query):
-    return -np.square(rows.astype(np.float64) - query).sum(axis=1)
+    apart = rows - np.asarray(query, np.float64)
+    return -np.einsum("ij,ij->i", apart, apart)
 
 
 def ranked(scores, without=()):
@@ -32,9 +33,9 @@ def ranked(scores, without=()):
     return order[~np.isin(order, without)]
 
 
-def assert_page(page, rows, scores, rel=1e-7):
+def assert_page(page, rows, scores):
     assert [int(key) for key, _ in page] == list(rows)
-    assert [score for _, score in page] == pytest.approx(scores[rows].tolist(), rel=rel, abs=0)
+    assert [score for _, score in page] == pytest.approx(scores[rows].tolist(), rel=1e-10, abs=0)
 
 
 def assert_nearest(index, rows, positive, negative=(), topn=10, gone=(), **options):

@@ -41,6 +41,10 @@ def test_an_index_that_starts_empty(tmp_path):
     check(index, rows, gone)
     with pytest.raises(InvalidQueryError, match=r"longer than 1e\+18"):
         index.upsert("long", np.full(20, 1e18))
+    index.delete(index.list_keys())
+    assert compact(path).count == 0
+    index.upsert(range(100), ROWS[:100])
+    check(index, ROWS[:100])
 
 
 def test_the_command_loads_and_exports_the_very_rows(tmp_path):

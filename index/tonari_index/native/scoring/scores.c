@@ -92,15 +92,16 @@ void closest_products(Search *s, Rows rows, double *similarities) {
 }
 
 /* Writes how near each row could be to the closest probe. Even floats cost less than a distance. */
-static void highest_nearnesses(Search *s, Rows rows, double *highest) {
+static void highest_nearnesses(Search *s, Rows rows, double *restrict highest) {
     const Vectors *vectors = s->segment->vectors;
     float cosines[MAX_OFFERED];
     for (int32_t i = 0; i < rows.count; i++) highest[i] = -INFINITY;
     for (const Probe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
         (vectors->bytes ? highest_cosines : true_cosines)(vectors, probe, rows, cosines);
+        const Probe fixed = *probe;
         for (int32_t i = 0; i < rows.count; i++) {
             double length = vectors->norms[rows.rows[i]];
-            double own = highest_nearness(probe, cosines[i] + FLOAT_ERROR, length);
+            double own = highest_nearness(&fixed, cosines[i] + FLOAT_ERROR, length);
             highest[i] = MAX(highest[i], own);
         }
         count_work(s, (int64_t)rows.count * vectors->dim);

@@ -1,4 +1,4 @@
-// Places unit vectors on a plane, so that near ones lie near each other.
+// Places vectors on a plane, so that near ones lie near each other.
 
 const ROUNDS = 150;
 

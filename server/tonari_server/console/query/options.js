@@ -9,6 +9,7 @@ import { boostRule, filterRule } from "./rules.js";
 const FIRST_WEIGHT = 0.02;
 
 const SET_KINDS = ["exclude_set", "allow_set"];
+const METRICS = ["cosine", "dot", "euclidean"];
 const PAGE_SETTINGS = ["topn", "strategy", "metric", "group_by", "group_size", "diversity"];
 /** The parameters that the form stands for. */
 export const OPTIONS = ["filter", "boost", ...SET_KINDS, ...PAGE_SETTINGS];
@@ -111,7 +112,7 @@ export function optionsForm(index, query, onChange) {
     div(
       "pair",
       setting("topn", "Results", "10", number({ min: 1 })),
-      setting("metric", "Metric", index.info.metric, choose(named(["cosine", "dot"]))),
+      setting("metric", "Metric", index.info.metric, choose(named(METRICS))),
       setting("strategy", "Strategy", "mean", choose(named(["mean", "best"]))),
       setting("diversity", "Diversity, 0 to 1", "0", number({ min: 0, max: 1, step: 0.05 })),
       groups.length > 0 && [
