@@ -17,6 +17,7 @@ import pytest
 from gensim.models.doc2vec import Doc2Vec, TaggedDocument
 from safetensors.numpy import save_file
 
+from tonari_builder import build
 from tonari_sources.errors import SourceError
 from tonari_sources.key_files import read_keys
 
@@ -160,7 +161,7 @@ def test_ids_that_became_floats_are_reported(read, refusal, write):
 
 
 @pytest.mark.parametrize("seed", [1, 7])
-def test_doc2vec_rows_that_no_document_had_become_zeros(read, seed):
+def test_doc2vec_rows_that_no_document_had_become_zeros(tmp_path, read, seed):
     documents = [TaggedDocument(["a", "b", "c"] * 200, [it]) for it in (5, 9, "x")]
     model = Doc2Vec(documents, vector_size=16, sample=0, workers=1, seed=seed)
     trained = np.zeros((11, 16))
@@ -170,6 +171,8 @@ def test_doc2vec_rows_that_no_document_had_become_zeros(read, seed):
         assert any("8 rows that Doc2Vec never trained" in note for note in found.notes)
     read(model, limit=6).assert_holds("012345", trained[:6])
     read(model.dv.vectors_for_all([5, 9])).assert_holds("59", model.dv[[5, 9]])
+    with pytest.raises(SourceError, match="never trained 8 of its rows"):
+        build(model, tmp_path / "index", metric="euclidean")
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "feather"])

@@ -91,7 +91,7 @@ void closest_products(Search *s, Rows rows, double *similarities) {
     closest_similarities(s, true_cosines, rows, similarities);
 }
 
-/* Writes how near each row could be to the closest probe. Even floats cost less than a distance. */
+/* Writes how near each row could be to the closest probe. */
 static void highest_nearnesses(Search *s, Rows rows, double *restrict highest) {
     const Vectors *vectors = s->segment->vectors;
     float cosines[MAX_OFFERED];
@@ -132,9 +132,11 @@ int32_t sieve_rows(Search *s, int32_t *rows, int32_t count) {
     double line = collector->kth_score;
     bool has_line = line > -INFINITY || collector->groups;
     if (!has_line || !count || !s->probe_count || s->query->strategy == COSMUL) return count;
+    const Vectors *vectors = s->segment->vectors;
+    /* A unit vector's cosine costs much less than its distance, for which it must be scaled. */
+    if (!vectors->bytes && (!by_distance(s) || vectors->as_given)) return count;
+    if (vectors->bytes) round_probes(s);
     double highest[MAX_OFFERED];
-    if (s->segment->vectors->bytes) round_probes(s);
-    else if (!by_distance(s)) return count;
     if (by_distance(s)) highest_nearnesses(s, (Rows){rows, count}, highest);
     else closest_similarities(s, highest_cosines, (Rows){rows, count}, highest);
     int32_t left = 0;
