@@ -17,7 +17,7 @@ from tonari_index.recall.workloads import Case
 T = TypeVar("T")
 
 # The cosines of at most so many queries are kept at a time, and in at most so many bytes.
-MAX_QUERIES, MAX_BYTES = 96, 400 << 20
+MAX_QUERIES, MAX_BYTES = 96, 256 << 20
 VALUES_PER_TASK, CASES_PER_TASK = 1 << 21, 16
 # A product in 8 bits is twice as fast. But where its error may pass this many s.d. of the
 # cosines, too many rows are left in doubt.
