@@ -23,7 +23,7 @@ from tonari_sources.progress import Progress
 ROWS_PER_TASK, RESULTS_PER_WRITE = 256, 1 << 21
 # A query that excludes nearly all of a key's entries gets the last few, where misses gather.
 TAIL = 10
-STRICTER = 1.5
+STRICTER = 1.25
 TIMED_RUNS, TIMED_ROWS = 64, 32
 
 
@@ -51,7 +51,7 @@ class TableFiller:
 
     def strictness_for(self, target: float, anchors: Rows) -> float:
         """At which the last few results meet the target, with half its misses to spare."""
-        truths, strictness = TruePages(self._trial)(cases := self._cases(anchors)), STRICTER
+        truths, strictness = TruePages(self._trial)(cases := self._cases(anchors)), 1.0
         # Past the planner's reach, every search is a scan.
         while strictness <= self._trial.planner.reach.strictness:
             found = map(Page, *self.search(anchors, strictness))
