@@ -1,7 +1,7 @@
 """Draws queries of each kind, and answers every case that a query is part of at one time."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -67,6 +67,7 @@ class Drawer:
         self._outside = {kind: it for kind, it in (outside or {}).items() if it}
         self._queries: dict[str, list[Case]] = defaultdict(list)
         self.cases: dict[str, list[Case]] = defaultdict(list)
+        self._spent = Counter[str]()
         every = workloads.recipes(self._count, rng) | mixed.recipes(self._count, rng)
         self.recipes = {name: it for name, it in every.items() if self._kinds(it)}
         self.measured = [name for name, it in self.recipes.items() if it.share]
@@ -86,7 +87,8 @@ class Drawer:
             kinds = self._kinds(recipes[name])
             if len(kinds) == 1 and kinds[0] in OUTSIDE:
                 count = min(count, len(self._outside[kinds[0]]))
-            for number in range(len(self.cases[name]), count):
+            spent = self._spent[name]
+            for number in range(spent + len(self.cases[name]), spent + count):
                 query, turn = divmod(number, len(kinds))
                 wanted[kinds[turn]].append(_Wanted(name, number, query))
 
@@ -101,6 +103,11 @@ class Drawer:
         for it, case in sorted(found, key=lambda pair: pair[0].number):
             self.cases[it.name].append(case)
         return {name: self.cases[name][:count] for name, count in counts.items()}
+
+    def take(self, name: str) -> list[Case]:
+        """Removes the cases that a workload has so far. Those that are drawn next are new ones."""
+        self._spent[name] += len(self.cases[name])
+        return self.cases.pop(name)
 
     def _kinds(self, recipe: Recipe) -> list[str]:
         return [it for it in recipe.kinds if it not in OUTSIDE or it in self._outside]

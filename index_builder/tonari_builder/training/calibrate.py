@@ -60,7 +60,8 @@ def calibrate(
             recall |= beyond | judging.measure(trial, fresh, mixed.NAMES, target)
         if is_last or not (missed := judging.missed(recall, target)):
             break
-        rule = _tightened(trial, [fresh.cases[it] for it in missed], target)
+        # Queries that a rule was tightened on are no longer fresh.
+        rule = _tightened(trial, list(map(fresh.take, missed)), target)
     timed = {it: fresh.cases[it] for it in near}
     return Calibration(trial, recall, judging.meets(recall, target), _speed_up(trial, timed))
 

@@ -78,9 +78,11 @@ def test_each_workload_knows_its_true_page(vectors, metric, in_bytes):
     fresh = Sampler(live, users, np.random.default_rng(0)).fresh(trial)
     with mock.patch.object(truth.kernel, "native", wraps=truth.kernel.native) as native:
         fresh.draw({"plain": 3, "region": 3, "history": 2})
+    spent = {it.positive.item() for it in fresh.take("plain")}
     # A workload's later cases are drawn apart from its first.
     drawn = fresh.draw(dict.fromkeys(fresh.recipes, 12))
     assert native.multiply_bytes.called == (in_bytes and truth.kernel.SIMD_LEVEL > 0)
+    assert not spent & {it.positive.item() for it in drawn["plain"]}
     for name, case in ((name, case) for name, cases in drawn.items() for case in cases):
         scores = scores_of(case, vectors.astype(np.float64), numbers)
         if case.depth and not case.boost:
