@@ -22,8 +22,9 @@ from benchmarks.peers.systems.library import Library, fetch_needed, page_of
 from benchmarks.peers.workloads import Workload
 
 MIN_DIMENSIONS, DIMENSIONS_STEP = 64, 32
-# Its scores are rougher than those of product quantisation, so it re-ranks more rows.
-MARGINS = 4
+# Its scores are rougher than those of product quantisation, so it may re-rank many more rows: up
+# to this share of them all, or this many times those that it must return.
+MAX_SPARE_SHARE, MAX_SPARE_TIMES = 0.02, 3
 
 
 class Lorann(Library):
@@ -32,13 +33,15 @@ class Lorann(Library):
 
     @cached_property
     def shapes(self) -> list[Shape]:
-        """Unless told, it tries two numbers of lists with two of dimensions."""
+        """Unless told, it tries its usual shape, and three with more lists or a higher rank."""
         if self.given.lorann:
             return list(self.given.lorann)
         lists = power_of_two_near(2 * math.sqrt(self.corpus.count))
         most = self.corpus.dimensions // DIMENSIONS_STEP * DIMENSIONS_STEP
-        kept = dict.fromkeys(min(it, most) for it in (192, 256))
-        return [Shape(times * lists, dimensions) for dimensions in kept for times in (1, 2)]
+        # The rank must be less than the dimensions.
+        rank = 64 if self.corpus.dimensions > 64 else 32
+        shapes = [(1, 192, 32), (2, 192, 32), (1, 256, rank), (2, 256, rank)]
+        return list(dict.fromkeys(Shape(n * lists, min(d, most), r) for n, d, r in shapes))
 
     def recipe(self) -> str:
         return "8 bits, exact re-rank"
@@ -71,7 +74,10 @@ class Lorann(Library):
 
     def index_ways(self, workload: Workload) -> list[Way]:
         past = workload.topn + workload.depth
-        fetches = [past + MARGINS * margin for margin in margins(workload)]
+        most = max(MAX_SPARE_SHARE * self.corpus.count, MAX_SPARE_TIMES * past)
+        usual = margins(workload)
+        spares = [8 * usual[0], *(4 * it for it in usual)]
+        fetches = [past + it for it in spares if it <= most]
         return [Way(f"{it} over-fetch", 1, it.lists, fetches) for it in self.shapes]
 
     def index_searcher(self, setting: Setting) -> Search:
