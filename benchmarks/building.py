@@ -22,7 +22,7 @@ import numpy as np
 from benchmarks.measuring import print_table
 from benchmarks.peers import processes, sweep, systems, timing
 from benchmarks.peers.corpus import Corpus, Extras, read_keys
-from benchmarks.peers.system import Build, Given, Shape, built_once
+from benchmarks.peers.system import Build, Given, built_once, usual_shapes
 from benchmarks.peers.systems.tonari_rows import COMMAND, InProcess
 from benchmarks.peers.workloads import LONG_PAGES, VECTOR_PAGES, WORKLOADS, draw_workloads
 
@@ -86,7 +86,7 @@ def compare(sources: Sequence[Source], given: argparse.Namespace) -> None:
 
         rows, extras = np.load(source.vectors, mmap_mode="r"), Extras(query_vectors=source.queries)
         corpus = Corpus(source.name, rows, read_keys(source.keys), extras, given.cache)
-        told = Given(folder / "index", lorann=given.lorann)
+        told = Given(folder / "index", lorann=usual_shapes(corpus)[:1])
         for peer in (systems.named(name)(corpus, given.cache, told) for name in given.peers):
             own |= _build_figures(peer.label, peer.built(len(processes.CORES)))
         tonari = InProcess(corpus, given.cache, told)
@@ -135,7 +135,6 @@ def main() -> None:
         add("folder", type=Path, help="for the sets and Tonari's indexes")
         add("--keep-tonari", action="store_true", help="use the indexes that FOLDER already has")
         add("--peers", nargs="+", default=[], choices=["lorann", "scann"], help="to build too")
-        add("--lorann", nargs=1, type=Shape.parse, default=[], metavar="LISTSxDIMENSIONS[xRANK]")
         add("--cache", type=Path, default=Path(".peers_cache"), help="that of benchmarks.peers")
         add("--workloads", nargs="+", choices=WORKLOADS, default=[*VECTOR_PAGES, *LONG_PAGES])
         add("--queries", type=int, default=300, help="queries a workload")

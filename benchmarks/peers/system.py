@@ -74,6 +74,15 @@ class Shape(NamedTuple):
         return cls(*map(int, text.split("x")))
 
 
+def usual_shapes(corpus: Corpus) -> list[Shape]:
+    """List LoRANN's quickest good build, and then three with more lists or a higher rank."""
+    lists = power_of_two_near(2 * math.sqrt(corpus.count))
+    # It keeps a multiple of 32 dimensions, and its rank must be less than those of the rows.
+    most, rank = corpus.dimensions // 32 * 32, 64 if corpus.dimensions > 64 else 32
+    shapes = [(1, 192, 32), (2, 192, 32), (1, 256, rank), (2, 256, rank)]
+    return list(dict.fromkeys(Shape(n * lists, min(d, most), r) for n, d, r in shapes))
+
+
 class Given(NamedTuple):
     """A run may settle these in place of the systems."""
 

@@ -1,7 +1,7 @@
 """Search with LoRANN, in indexes of several shapes. It has no filter, so it over-fetches."""
 
-import math
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,12 @@ from benchmarks.peers.system import (
     Way,
     built_once,
     margins,
-    power_of_two_near,
+    usual_shapes,
 )
 from benchmarks.peers.systems.library import Library, fetch_needed, page_of
 from benchmarks.peers.workloads import Workload
 
-MIN_DIMENSIONS, DIMENSIONS_STEP = 64, 32
+MIN_DIMENSIONS = 64
 # Its scores are rougher than those of product quantisation, so it may re-rank many more rows: up
 # to this share of them all, or this many times those that it must return.
 MAX_SPARE_SHARE, MAX_SPARE_TIMES = 0.02, 3
@@ -31,17 +31,9 @@ class Lorann(Library):
     label = "LoRANN"
     packages = ("lorann",)
 
-    @cached_property
-    def shapes(self) -> list[Shape]:
-        """Unless told, it tries its usual shape, and three with more lists or a higher rank."""
-        if self.given.lorann:
-            return list(self.given.lorann)
-        lists = power_of_two_near(2 * math.sqrt(self.corpus.count))
-        most = self.corpus.dimensions // DIMENSIONS_STEP * DIMENSIONS_STEP
-        # The rank must be less than the dimensions.
-        rank = 64 if self.corpus.dimensions > 64 else 32
-        shapes = [(1, 192, 32), (2, 192, 32), (1, 256, rank), (2, 256, rank)]
-        return list(dict.fromkeys(Shape(n * lists, min(d, most), r) for n, d, r in shapes))
+    @property
+    def shapes(self) -> Sequence[Shape]:
+        return self.given.lorann or usual_shapes(self.corpus)
 
     def recipe(self) -> str:
         return "8 bits, exact re-rank"
