@@ -119,9 +119,15 @@ def build(
         has_files = table or any(isinstance(it, str | os.PathLike) for it in others)
         encoding = options.encoding
         options = without_unused_encoding(source, options) if has_files else options
-        may_add_table = shards == 1 and not publisher.is_live
         ranked_by = metric or stated_metric(source, options) or "cosine"
-        goal = Goal(float(recall), ranked_by, int(precompute), allow_low_recall, may_add_table)
+        goal = Goal(
+            float(recall),
+            ranked_by,
+            int(precompute),
+            allow_low_recall,
+            publisher.is_live,
+            shards > 1,
+        )
         spec = BuildSpec(
             source=source,
             options=options,

@@ -20,7 +20,9 @@ FORMAT_VERSION = 2
 """The format that is written. Format 1 has the same files, and fewer fields in its manifest."""
 ROTATION = "lists.rotation.npy"
 """Where there is one, the lists hold each row's product with this matrix, not the row itself."""
-FEATURES = ("rotation", "dot", "live", "types", "identity", "segments", "euclidean")
+FACTORS = "lists.factors.npy"
+"""Where there is one, it says how the code at each place errs."""
+FEATURES = ("rotation", "dot", "live", "types", "identity", "segments", "euclidean", "factors")
 """The names in `requires` that this release understands."""
 MANIFEST = "manifest.json"
 LONG_INTEGERS = ".long"
@@ -37,6 +39,9 @@ class StopRule:
     margin: float
     late_per_miss: float = 2.0
     """Past what it was fitted on: how many results may come late, for each that may be missed."""
+    per_strictness: float = 1.3
+    longest_page: int = 10
+    """The longest that it was fitted on."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -266,6 +271,7 @@ def features_of(manifest: Manifest) -> list[str]:
     is_live = manifest.live is not None
     used = {
         "rotation": any(name.rpartition("/")[2] == ROTATION for name in manifest.files),
+        "factors": any(name.endswith(FACTORS) for name in manifest.files),
         manifest.metric: True,
         "live": is_live,
         "identity": bool(manifest.identity),

@@ -46,12 +46,25 @@ typedef struct {
     double greatest;
 } Longest;
 
+/* What corrects one row's code, as two floats of 16 bits. The upper stretches it to reach the row
+ * from its centroid. The lower is by how many times the centroid it then overshoots. */
+typedef uint32_t Factors;
+
+/* The directions along which the lists hold the rows. */
+typedef struct {
+    const Panels *directions;
+    const float *centre; /* that of the centroids, among the rows' own dimensions */
+    float dropped_error; /* the rows' mean square along each direction that is left out */
+} Projection;
+
 /* FAISS's inverted lists, end to end in whole blocks, and what the builder measured about them.
- * A row's place is where it lies in that order. There is a list, perhaps empty, for each row of
- * the centroids' panels. With two parts, the first blocks come first, as lists of their own. */
+ * A row may lie in two lists. Each of its places is where it lies in that order. There is a list,
+ * perhaps empty, for each row of the centroids' panels. With two parts, the first blocks come
+ * first, as lists of their own. */
 typedef struct {
     const uint8_t *codes;   /* NULL where FAISS reads them */
     void *faiss;            /* if so, what the host needs to ask it */
+    const Factors *factors; /* if any, by place */
     const int32_t *ids;     /* the row at each place */
     const int32_t *sizes;
     const int32_t *starts;  /* each list's first place */
@@ -59,11 +72,12 @@ typedef struct {
     const float *gains;     /* what makes each list's estimates unbiased */
     const float *noises;    /* each list's error, as a multiple of the usual */
     const float *roundings; /* the scale of each list's centroid */
+    const Projection *projection; /* if any */
     const Panels *centroids;
-    const float *rotation;  /* if any: the lists hold each row's product with it */
+    const int32_t *routed;  /* the dimensions that the centroids have, among the `dim` */
     const float *codebook;  /* [dimension][16] */
     const float *errors;    /* the codes' mean squared error in each dimension */
-    int32_t count, parts, rows, places, subspaces, block_bytes;
+    int32_t count, parts, rows, entries, places, dim, subspaces, block_bytes;
 } Lists;
 
 /* What a search of the lists reads at each check. Stored rules weigh them in this order. */
@@ -77,8 +91,11 @@ enum {
     FEATURE_CONTRAST,      /* how much the centroids' scores differ */
     FEATURE_DISTANCE_BY_CONTRAST, /* the product of those two features */
     FEATURE_DISTANCE_BY_SCANNED,  /* likewise */
-    FEATURE_PAGE_SIZE,     /* the log of the size that rules are fitted on, for any page */
+    FEATURE_PAGE_SIZE,     /* the log of the page's size, up to the longest that was fitted */
     FEATURE_CENTRALITY,    /* 0, rising to 1 for a query that is the mean of all the rows */
+    FEATURE_ABOVE,         /* the log of how many rows, eligible or not, seem to reach the page */
+    FEATURE_LATE_ABOVE,    /* the log share of those found in the scan's later half */
+    FEATURE_MET_ONCE,      /* the log share of those that only one of their two lists has given */
     FEATURES
 };
 
@@ -87,8 +104,10 @@ typedef struct {
     const float *weights;
     const float *least; /* no product is trusted below the least that the fit saw */
     float tolerance;
+    float per_strictness; /* the tolerance falls by this, times the log of the strictness */
     float margin;       /* rescore estimates within this many s.d. of the page */
     float max_late;     /* where no rule is fitted, the share of a page that may be late */
+    int32_t longest_page; /* of those that it was fitted on */
 } StopRule;
 
 /* What the plans cost, in rows scored, and how far the lists reach. search/planner.py gives each
@@ -111,6 +130,7 @@ typedef struct {
  * so a row is its own place, and a list may begin or end in the middle of a block. */
 typedef struct {
     const uint8_t *blocks;
+    const Factors *factors; /* if any */
     const int32_t *starts; /* of each centroid's list, and then the end of the last */
 } Codes;
 
@@ -203,12 +223,13 @@ typedef struct {
 
 enum { TRACE_HITS = FEATURES, TRACE_WIDTH, MAX_CHECKS = 192 };
 
-/* Has the lists searched until they give `enough` hits, which are rows that score `floor`. Each
- * check writes the features, and the hits of a search that stopped there. The page is empty. */
+/* Has the lists searched without a stop rule. Each check writes the features, and how many rows
+ * that score `floor` a search would have found if it stopped there. The page is empty. */
 typedef struct {
     float *checks; /* [MAX_CHECKS][TRACE_WIDTH] */
     double floor;
-    int32_t enough;
+    int32_t wanted, more_checks; /* it ends so many checks after it has found so many, */
+    int32_t max_scanned;         /* or past so many rows */
 } Trace;
 
 /* Asks FAISS for the rows of some lists that are in `bitmap`, and whose codes' products with

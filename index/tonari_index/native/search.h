@@ -216,7 +216,7 @@ void offer_rows(Search *s, int32_t *rows, int32_t count);
 uint64_t within_reach(const Search *s, int64_t first, const float *rough_cosines, double line);
 
 /* scoring/panels.c */
-Rounded round_vector(Search *s, const float *vector);
+Rounded round_vector(Search *s, const float *vector, int32_t dim);
 void round_probes(Search *s);
 void score_panel(const Panels *panels, int32_t panel, Rounded query, float *scores);
 /* Writes the highest cosine that each row could have, by its bytes. */

@@ -12,7 +12,7 @@ from tonari_builder import publish
 from tonari_builder.live.segments.sealing import Sealing
 from tonari_builder.live.segments.trial import lists_find_last_segment
 from tonari_builder.live.survey import with_holders
-from tonari_builder.training.lists.encoding import Encoder
+from tonari_builder.training.lists.encoding import StoredEncoder
 from tonari_index.changes.log.fit import lost
 from tonari_index.changes.log.records import END, ItemLog, Record
 from tonari_index.changes.merge_policy import with_compaction
@@ -20,7 +20,7 @@ from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.format import layout
 from tonari_index.format.files import Fingerprint
-from tonari_index.format.manifest import Live, Manifest, SegmentEntry
+from tonari_index.format.manifest import FACTORS, Live, Manifest, SegmentEntry
 from tonari_index.sets.store import SetStore
 
 # However long the log is, a tail is sealed at this size.
@@ -51,7 +51,9 @@ class OpenBuild:
             a.stack.first is b.stack.first
             for a, b in zip(self.ledgers, previous.ledgers, strict=True)
         )
-        self._encoders: dict[int, Encoder] = previous._encoders if previous and is_same else {}
+        self._encoders: dict[int, StoredEncoder] = (
+            previous._encoders if previous and is_same else {}
+        )
 
     @property
     def position(self) -> int:
@@ -61,9 +63,9 @@ class OpenBuild:
     def tail_bytes(self) -> int:
         return self.ledgers[0].size
 
-    def encoder(self, part: int) -> Encoder | None:
+    def encoder(self, part: int) -> StoredEncoder | None:
         if part not in self._encoders and self.manifest.of_shard(part).stop_rule:
-            self._encoders[part] = Encoder(self.ledgers[part].stack.first.files)
+            self._encoders[part] = StoredEncoder.read(self.ledgers[part].stack.first.files)
         return self._encoders.get(part)
 
     def read(self, log: ItemLog, until: int) -> None:
@@ -154,8 +156,8 @@ class Draft:
         if not (last and last.codes) or lists_find_last_segment(stack, build.manifest):
             return 0
         prefix = layout.prefix_of(build.shards[part], build.live.segments[-1].name)
-        for name in (layout.CODES, layout.LIST_STARTS):
-            (self.folder / prefix / name).unlink()
+        for name in (layout.CODES, layout.LIST_STARTS, FACTORS):
+            (self.folder / prefix / name).unlink(missing_ok=True)
         return last.scorer.vectors.count
 
 

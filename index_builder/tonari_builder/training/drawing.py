@@ -38,10 +38,18 @@ class Sampler:
         """Draws the workloads to fit a rule on."""
         drawer, counts = self.around(trial, self.rows(), half=0), {}
         for name, recipe in drawer.recipes.items():
-            if name not in (*workloads.FAR, *boosting.NAMES):
+            if name in workloads.OFFSETS or name not in (*workloads.FAR, *boosting.NAMES):
                 share = LONG_FITTED if recipe.is_long else FITTED
                 counts[name] = math.ceil(workloads.QUERIES * share)
-        return drawer.draw(counts)
+        return drawer.draw(counts) | {"blend": self._blends(trial, counts["plain"])}
+
+    def _blends(self, trial: TrialSearch, count: int) -> list[Case]:
+        """Draws means of two unrelated rows, whose pages a search may fill from one place."""
+        vectors, cases = trial.scorer.vectors, []
+        for pair in self.rows(2 * count).reshape(count, 2):
+            rows = vectors.values(pair) if trial.metric.weighs_lengths else vectors.take(pair)[0]
+            cases.append(Case(vector=(rows / 2).sum(axis=0), metric=trial.metric.name))
+        return workloads.answered(TruePages(trial), cases)
 
     def fresh(self, trial: TrialSearch) -> Drawer:
         """Gives the workloads to measure a rule on, which are drawn as far as they are needed."""

@@ -12,15 +12,15 @@ import numpy as np
 from tonari_builder.threads import in_threads
 from tonari_builder.training import judging
 from tonari_builder.training.drawing import Sampler
-from tonari_builder.training.lists import train
+from tonari_builder.training.lists.encoding import StoredEncoder
+from tonari_builder.training.lists.filling import write_lists
 from tonari_builder.training.searching import TrialSearch
 from tonari_builder.training.tuning import Tuned, Tuner
 from tonari_index.format.files import Files
-from tonari_index.format.manifest import ROTATION, Manifest
+from tonari_index.format.manifest import Manifest
 from tonari_index.format.reach import DOT_SEARCH, REACH
 from tonari_index.native.kernel import Rows
 from tonari_index.recall import mixed, workloads
-from tonari_index.search.engines.faiss_lists import FaissLists
 from tonari_index.search.metrics import METRICS
 from tonari_index.search.segment import open_segment
 
@@ -41,10 +41,8 @@ def refill(
     goal, folder, live, files = tuner.goal, tuner.folder, tuner.live, Files(old)
     # Unlike a build, each compaction is checked on other queries than the last.
     sampler = replace(tuner.sampler, rng=np.random.default_rng())
-    lists = FaissLists(files)
-    listed = train.ListedRows(tuner.vectors, files.array(ROTATION) if files.has(ROTATION) else None)
-    train.fill(index := train.emptied(lists), listed, live, goal.metric, tuner.progress, owners)
-    train.write(index, listed, listed.take(sampler.rows(train.CODEBOOK_ROWS)), folder)
+    trained = StoredEncoder.read(files), owners[:, None]
+    write_lists(*trained, tuner.vectors, live, METRICS[goal.metric], folder, tuner.progress)
     for name in filter(files.has, (REACH, DOT_SEARCH)):
         shutil.copyfile(old / name, folder / name)
 

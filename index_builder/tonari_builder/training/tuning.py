@@ -18,10 +18,11 @@ from tonari_builder.training.calibrate import Calibration
 from tonari_builder.training.centring import prepare_rows
 from tonari_builder.training.drawing import Sampler, Samples
 from tonari_builder.training.lists import train
+from tonari_builder.training.lists.filling import write_lists
 from tonari_builder.training.lists.fitting import never_stopping
 from tonari_builder.training.searching import TrialSearch
 from tonari_index.format.files import Files
-from tonari_index.format.manifest import ROTATION, Manifest, ShardEntry, StopRule
+from tonari_index.format.manifest import FACTORS, ROTATION, Manifest, ShardEntry, StopRule
 from tonari_index.format.reach import NO_REACH, write_dot_search
 from tonari_index.native.kernel import Struct
 from tonari_index.recall.drawing import Drawer
@@ -68,9 +69,14 @@ class Goal:
     table_width: int
     """At 0, the builder decides."""
     allow_low_recall: bool
-    may_add_table: bool = True
-    """A shard is asked with vectors, which no table answers. A live index would have to fill its
-    table again at each compaction."""
+    is_live: bool = False
+    is_sharded: bool = False
+
+    @property
+    def may_add_table(self) -> bool:
+        """A shard is asked with vectors, which no table answers. A live index would have to fill
+        its table again at each compaction."""
+        return not self.is_live and not self.is_sharded
 
     @property
     def as_given(self) -> bool:
@@ -163,7 +169,8 @@ class Tuner:
             return tuned
         if engine := trial.planner.engine:
             strictness = filler.strictness_for(goal.recall, self.sampler.rows(QUERIES))
-            rows = (listed := engine.listing(COSINE).ids)[listed >= 0]
+            listed = (ids := engine.listing(COSINE).ids)[ids >= 0]
+            rows = listed[np.sort(np.unique(listed, return_index=True)[1])]
         if not goal.table_width and filler.seconds_for(strictness, rows) > budget:
             return tuned
         filler.write(strictness, rows, self.folder, self.progress)
@@ -189,14 +196,14 @@ class Tuner:
         if is_too_small(len(self.live), self.vectors.dimensions):
             return "that is fastest at this size"
         self.progress("Training", 0, None)
-        sample = train.training_rows(self.vectors, self.live, self._rng)
-        if len(sample) < MIN_ROWS // 2:
+        vectors, live, progress = self.vectors, self.live, self.progress
+        sampled = train.training_rows(vectors, live, self._rng)
+        if len(sampled) < MIN_ROWS // 2:
             return "too few of the vectors differ"
-        listed = train.ListedRows(self.vectors, train.rotation_for(sample, self._rng))
-        index = train.train(sample := listed.turned(sample), len(self.live))
-        unknown = np.full(self.vectors.count, -1, np.int32)
-        train.fill(index, listed, self.live, self.goal.metric, self.progress, unknown)
-        train.write(index, listed, sample, self.folder)
+        # A sealed segment has each row in one list, and must be found by the first one's rule.
+        may_spill = not self.goal.is_live
+        trained = train.train(vectors.unit, live, sampled, may_spill, self._rng, progress)
+        write_lists(*trained, vectors, live, METRICS[self.goal.metric], self.folder, progress)
         return None
 
 
@@ -245,7 +252,7 @@ def _keep(results: dict[str, Calibration], goal: Goal, folder: Path) -> Tuned:
     """Writes the search under each metric for which the lists are of use, or else removes them."""
     faults = {metric: _fault(result, goal) for metric, result in results.items()}
     if all(faults.values()):
-        for name in (FAISS_INDEX, SPREADS, CODE_FIT, ROTATION, *PACKED):
+        for name in (FAISS_INDEX, SPREADS, CODE_FIT, ROTATION, FACTORS, *PACKED):
             (folder / name).unlink(missing_ok=True)
         return Tuned(notes=(_scans(faults[goal.metric]),))
     *others, stated = metrics_of(goal.metric)

@@ -165,7 +165,7 @@ def test_a_segment_that_the_lists_would_miss_is_scanned(tmp_path):
     def anywhere(encoder, unit, known):
         return shop.rng.choice(np.flatnonzero(encoder.sizes), len(unit)).astype(np.int32)
 
-    with mock.patch.object(folding.Encoder, "assign", anywhere):
+    with mock.patch.object(folding.StoredEncoder, "assign", anywhere):
         seal(tmp_path)
     assert manifest_of(tmp_path).live.segments[0].unlisted == 3_000
     assert merge_policy.needs_full_merge(manifest_of(tmp_path))

@@ -15,7 +15,7 @@ from tonari_index.format import layout
 from tonari_index.format.attributes import Attribute, read_attribute
 from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyTable
-from tonari_index.format.manifest import SegmentEntry
+from tonari_index.format.manifest import FACTORS, SegmentEntry
 from tonari_index.format.units import NORMS
 from tonari_index.native.kernel import BLOCK_ROWS, Listing, Rows, Struct
 from tonari_index.search.metrics import METRICS, Metric
@@ -116,7 +116,8 @@ def _open_segment(files: Files, first: Lister | None) -> Segment:
     vectors, codes, listing = read_vectors(files), None, None
     if first and files.has(layout.CODES):
         starts = files.array(layout.LIST_STARTS)
-        codes = Struct("Codes", blocks=files.array(layout.CODES), starts=starts)
+        factors = files.array(FACTORS) if files.has(FACTORS) else None
+        codes = Struct("Codes", blocks=files.array(layout.CODES), factors=factors, starts=starts)
         listing = functools.cache(functools.partial(_listing, starts, first))
     planners = dict.fromkeys(METRICS.values(), Planner(vectors, tries_longest=True))
     return Segment(Scorer(vectors, None, listing), planners, codes=codes)

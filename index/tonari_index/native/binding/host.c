@@ -27,7 +27,7 @@ static bool fetch(Host *host, Fetch *asked) {
     const Lists *lists = asked->lists;
     size_t size = sizeof(float) * (size_t)asked->count;
     PyObject *found = PyObject_CallFunction(
-        lists->faiss, "NNNN", bytes_of(asked->vector, sizeof(float) * lists->centroids->dim),
+        lists->faiss, "NNNN", bytes_of(asked->vector, sizeof(float) * lists->dim),
         bytes_of(asked->numbers, size), bytes_of(asked->floors, size),
         bytes_of(asked->bitmap, sizeof(uint64_t) * words_for(asked->rows)));
     if (found) {

@@ -10,7 +10,7 @@
              const float *: "*f4", const double *: "*f8", const int8_t *: "*i1",                  \
              const uint8_t *: "*u1", const int32_t *: "*i4", const uint64_t *: "*u8",             \
              const Segment *const *: "*u8", const Keys *const *: "*u8", PyObject *: "O",          \
-             void *: "O", default: "P")
+             const Factors *: "*u4", void *: "O", default: "P")
 #define F(name) {#name, offsetof(T, name), CODE(((T *)0)->name)}
 #define LAYOUT(type, ...)                                                                         \
     {                                                                                             \
@@ -38,22 +38,24 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
     LAYOUT(Column, F(by_row), F(by_place), F(lowest), F(highest), F(largest))
     LAYOUT(Panels, F(values), F(scales), F(centre), F(count), F(dim))
     LAYOUT(Longest, F(panels), F(rows), F(lengths), F(greatest))
-    LAYOUT(Lists, F(codes), F(faiss), F(ids), F(sizes), F(starts), F(spreads), F(gains), F(noises),
-           F(roundings), F(centroids), F(rotation), F(codebook), F(errors), F(count), F(parts),
-           F(rows), F(places), F(subspaces), F(block_bytes))
-    LAYOUT(StopRule, F(weights), F(least), F(tolerance), F(margin), F(max_late))
+    LAYOUT(Projection, F(directions), F(centre), F(dropped_error))
+    LAYOUT(Lists, F(codes), F(faiss), F(factors), F(ids), F(sizes), F(starts), F(spreads), F(gains),
+           F(noises), F(roundings), F(projection), F(centroids), F(routed), F(codebook), F(errors),
+           F(count), F(parts), F(rows), F(entries), F(places), F(dim), F(subspaces), F(block_bytes))
+    LAYOUT(StopRule, F(weights), F(least), F(tolerance), F(per_strictness), F(margin), F(max_late),
+           F(longest_page))
     LAYOUT(Costs, F(lists), F(per_result), F(in_order), F(selected), F(max_rescored),
            F(max_passed_over), F(all_by_faiss), F(max_strictness), F(boosted_strictness),
            F(max_depth))
     LAYOUT(Table, F(rows), F(scores), F(precise_scores), F(width))
-    LAYOUT(Codes, F(blocks), F(starts))
+    LAYOUT(Codes, F(blocks), F(factors), F(starts))
     LAYOUT(Segment, F(vectors), F(costs), F(rows), F(live), F(lengths), F(lists), F(rule), F(table),
            F(longest), F(codes), F(panels), F(first), F(live_count))
     LAYOUT(Snapshot, F(segments), F(metric), F(segment_count), F(rows), F(dim), F(max_masked),
            F(positions), F(stored_rows), F(stored_positions))
     LAYOUT(Rough, F(cosines), F(first), F(end), F(earlier), F(earlier_count), F(error), F(scales),
            F(scores))
-    LAYOUT(Trace, F(checks), F(floor), F(enough))
+    LAYOUT(Trace, F(checks), F(floor), F(wanted), F(more_checks), F(max_scanned))
     LAYOUT(Keys, F(text), F(starts), F(buckets), F(alias_rows), F(bucket_mask), F(rows))
     LAYOUT(Entries, F(names), F(latest), F(earlier), F(count))
     LAYOUT(KeyMap, F(table), F(respell), F(alive), F(later), F(added), F(first_added))

@@ -11,8 +11,8 @@ static int32_t row_bytes(int32_t dim) {
     return (dim + (int32_t)sizeof(float) + BYTE_STEP - 1) / BYTE_STEP * BYTE_STEP;
 }
 
-Rounded round_vector(Search *s, const float *vector) {
-    int32_t dim = s->snapshot->dim, total = 0;
+Rounded round_vector(Search *s, const float *vector, int32_t dim) {
+    int32_t total = 0;
     uint32_t largest = to_order(1e-20f);
     for (int32_t j = 0; j < dim; j++) largest = MAX(largest, to_order(fabsf(vector[j])));
     /* A value must fit 16 bits, and a sum of products 32. */
@@ -30,7 +30,7 @@ Rounded round_vector(Search *s, const float *vector) {
 void round_probes(Search *s) {
     if (s->probes->rounded.pairs) return;
     for (int32_t i = 0; i < s->probe_count; i++)
-        s->probes[i].rounded = round_vector(s, s->probes[i].vector);
+        s->probes[i].rounded = round_vector(s, s->probes[i].vector, s->snapshot->dim);
 }
 
 /* Multiplies 32 values by as many of a query's, and adds them in twos. */

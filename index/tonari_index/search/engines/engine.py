@@ -5,19 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tonari._core.values import Floats
 from tonari.errors import SettingsError, quote
 from tonari_index.format.files import Files
-from tonari_index.format.manifest import ROTATION, StopRule
-from tonari_index.native.kernel import BLOCK_ROWS, Listing, Struct
+from tonari_index.format.manifest import FACTORS, ROTATION, StopRule
+from tonari_index.native.kernel import BLOCK_ROWS, Listing, Struct, native
+from tonari_index.native.panels import panels_of
 from tonari_index.search.engines.faiss_fetch import FaissFetch
 from tonari_index.search.engines.faiss_lists import (
     CODE_FIT,
     SPREADS,
     FaissLists,
     UnknownLayoutError,
-    subspaces_of,
 )
-from tonari_index.search.engines.packed_lists import PackedLists, pack, starts_of
+from tonari_index.search.engines.packed_lists import PackedLists, pack
 from tonari_index.search.metrics import METRICS, Metric
 from tonari_index.search.vectors import Vectors
 
@@ -30,9 +31,7 @@ FAISS_LATE_PER_MISS = 0.5
 class Lists:
     """The lists' struct for each metric. With `fetch`, FAISS reads their codes."""
 
-    def __init__(
-        self, packed: PackedLists, files: Files, dimensions: int, fetch: FaissFetch | None = None
-    ) -> None:
+    def __init__(self, packed: PackedLists, files: Files, fetch: FaissFetch | None = None) -> None:
         self.count, self.fetch = len(packed.sizes), fetch
         spare = len(packed.scales) - self.count
         centroids = Struct(
@@ -41,11 +40,14 @@ class Lists:
             scales=packed.scales,
             centre=packed.centre,
             count=self.count,
-            dim=dimensions,
+            dim=len(packed.routed),
         )
         fit = np.pad(files.array(SPREADS), [(0, 0), (0, spare)], constant_values=1)
-        sizes = np.pad(packed.sizes, (0, spare))
-        whole = Listing(packed.ids, starts_of(sizes)[:-1].astype(np.int32), sizes)
+        whole, errors = packed.listing, files.array(CODE_FIT)[1]
+        sizes, projection = whole.sizes, _projection(files, packed.centre, errors)
+        self.entries = entries = int(sizes.sum())
+        # Either every row has a second entry, or none has.
+        self.copies = int(np.count_nonzero(whole.ids == whole.ids[0]))
         self.listings = {
             it: _with_fronts(whole) if it.favours_length and not fetch else whole
             for it in METRICS.values()
@@ -64,16 +66,33 @@ class Lists:
                 noises=noises,
                 roundings=roundings,
                 centroids=centroids,
-                rotation=files.array(ROTATION) if files.has(ROTATION) else None,
+                routed=packed.routed,
+                projection=projection,
+                factors=files.array(FACTORS) if files.has(FACTORS) else None,
                 codebook=packed.codebook,
-                errors=files.array(CODE_FIT)[1],
+                errors=errors,
                 count=len(listing.sizes),
                 parts=parts,
-                rows=int(sizes.sum()),
+                rows=entries // self.copies,
+                entries=entries,
+                dim=len(packed.centre),
                 places=len(packed.ids),
-                subspaces=subspaces_of(dimensions),
+                subspaces=len(packed.codebook),
                 block_bytes=packed.codes.shape[1],
             )
+
+
+def _projection(files: Files, centre: Floats, errors: Floats) -> Struct | None:
+    if not files.has(ROTATION):
+        return None
+    count, dimensions = (matrix := files.array(ROTATION)).shape
+    values, scales = panels_of(matrix)
+    return Struct(
+        "Projection",
+        directions=Struct("Panels", values=values, scales=scales, count=count, dim=dimensions),
+        centre=np.einsum("i,ij->j", centre, matrix),
+        dropped_error=errors[count:].sum() / max(dimensions - count, 1),
+    )
 
 
 def _with_fronts(whole: Listing) -> Listing:
@@ -107,11 +126,16 @@ class Engine:
     def rule_struct(self) -> Struct:
         rule = self.rule
         late_per_miss = FAISS_LATE_PER_MISS if self.lists.fetch else rule.late_per_miss
+        # A stored rule may weigh only the first of the features.
+        weights, least = np.zeros((2, native.FEATURES), np.float32)
+        weights[: len(rule.weights)], least[: len(rule.least)] = rule.weights, rule.least
         return Struct(
             "StopRule",
-            weights=np.array(rule.weights, np.float32),
-            least=np.array(rule.least, np.float32),
+            weights=weights,
+            least=least,
+            longest_page=StopRule.longest_page if self.lists.fetch else rule.longest_page,
             tolerance=rule.tolerance,
+            per_strictness=rule.per_strictness,
             margin=rule.margin,
             max_late=late_per_miss * (1 - self.target),
         )
@@ -126,8 +150,8 @@ def open_engine(name: str, files: Files, vectors: Vectors, rule: StopRule, targe
     """Opens the engine that was asked for, or else the one that can run."""
     if name == "kernel":
         try:
-            packed = PackedLists.read(files) or pack(FaissLists(files))
-            return Engine(Lists(packed, files, vectors.dimensions), target, rule)
+            packed = PackedLists.read(files) or pack(FaissLists(files), vectors.count)
+            return Engine(Lists(packed, files), target, rule)
         except UnknownLayoutError as error:
             warnings.warn(
                 f"{error} Searching through FAISS's own API instead, which is slower. Upgrade "
@@ -135,6 +159,6 @@ def open_engine(name: str, files: Files, vectors: Vectors, rule: StopRule, targe
                 RuntimeWarning,
                 stacklevel=1,
             )
-    packed = pack(stored := FaissLists(files), with_codes=False)
-    fetch = FaissFetch(stored, packed.ids, vectors.count)
-    return Engine(Lists(packed, files, vectors.dimensions, fetch), target, rule)
+    packed = pack(stored := FaissLists(files), vectors.count, with_codes=False)
+    fetch = FaissFetch(stored, packed.listing.places().astype(np.int32), vectors.count)
+    return Engine(Lists(packed, files, fetch), target, rule)

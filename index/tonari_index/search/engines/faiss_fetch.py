@@ -4,7 +4,7 @@ import numpy as np
 
 from tonari._core.values import Floats
 from tonari_index.native.kernel import Rows
-from tonari_index.search.engines.faiss_lists import FaissLists, Selector
+from tonari_index.search.engines.faiss_lists import FaissLists, Selector, second_ids_from
 
 # A round first fetches this many rows, and this many times more for as long as that is too few.
 FIRST_FETCHED, DEEPER = 128, 8
@@ -18,18 +18,24 @@ CALLS_FOR_ALL = 10
 class FaissFetch:
     """Answers the kernel's `Fetch`, which native/kernel.h describes. Threads may share one."""
 
-    def __init__(self, lists: FaissLists, ids: Rows, rows: int) -> None:
-        self._lists, self._list_of_row = lists, lists.list_of_each_row(rows)
+    def __init__(self, lists: FaissLists, places: Rows, rows: int) -> None:
+        """`places` are those of the entries, in the lists' order."""
+        self._lists, (ids, sizes) = lists, lists.listing()
+        self._bitmap_bytes = second_ids_from(rows) // 8 if ids.max() >= rows else 0
         self.call_cost = CALL_ROWS + CALL_VALUES / len(lists.code_gains)
-        self.cost_of_all = CALLS_FOR_ALL * self.call_cost + PER_LIST * lists.count + PER_ROW * rows
-        self._place_of_row = np.zeros(rows, np.int32)
-        self._place_of_row[ids[ids >= 0]] = np.flatnonzero(ids >= 0)
+        reading = PER_LIST * lists.count + PER_ROW * len(ids)
+        self.cost_of_all = CALLS_FOR_ALL * self.call_cost + reading
+        self._place_of, self._list_of = np.zeros((2, ids.max() + 1), np.int32)
+        self._place_of[ids], self._list_of[ids] = places, np.arange(lists.count).repeat(sizes)
 
     def __call__(
         self, vector: bytes, numbers: bytes, floors: bytes, bitmap: bytes
     ) -> tuple[Rows, Floats, float]:
         """Gives the rows' places, their products, and what they cost to find."""
-        lists, selector = np.frombuffer(numbers, np.int32).astype(np.int64), Selector(bitmap)
+        lists = np.frombuffer(numbers, np.int32).astype(np.int64)
+        selector = Selector(
+            bitmap.ljust(self._bitmap_bytes, b"\0") * (2 if self._bitmap_bytes else 1)
+        )
         # Codes shrink what they stand for, so the query is stretched to match.
         stretched = np.frombuffer(vector, np.float32) * self._lists.code_gains
         # One more than the lists hold shows that nothing was cut off.
@@ -43,5 +49,5 @@ class FaissFetch:
             cost += self.call_cost + PER_LIST * len(lists) + PER_ROW * held + PER_SORTED * most
             rows, sums = self._lists.best_in(lists, shifts[lists], stretched, selector, most)
             if len(rows) < most or most == held or sums[-1] < 0:
-                return self._place_of_row[rows], sums - shifts[self._list_of_row[rows]], cost
+                return self._place_of[rows], sums - shifts[self._list_of[rows]], cost
             most = min(most * DEEPER, held)

@@ -17,17 +17,15 @@ FAISS_INDEX = "index.faiss"
 SPREADS = "lists.spreads.npy"
 """Three rows, with a column for each list: its spread, its gain, and its noise."""
 CODE_FIT = "lists.fit.npy"
-"""Two rows, with a column for each dimension: the codes' gain, and their mean squared error."""
+"""Two rows, with a column for each dimension: the codes' gain, and their mean squared error.
+A further column has the residuals' mean square in the dimensions that the lists drop."""
 
 CODE_VALUES = 16
-# From here up, two dimensions share a code: half the bytes to scan outweighs the rescoring.
-MIN_DIMENSIONS_TO_PAIR = 32
 
 
-def subspaces_of(dimensions: int) -> int:
-    """Part of the format: the kernel reads packed lists by it."""
-    paired = dimensions >= MIN_DIMENSIONS_TO_PAIR and dimensions % 2 == 0
-    return dimensions // 2 if paired else dimensions
+def second_ids_from(rows: int) -> int:
+    """FAISS knows a row's second entry by its number plus this, so two bitmaps join in a third."""
+    return rows + -rows % 64
 
 
 class UnknownLayoutError(Exception):
@@ -61,36 +59,35 @@ class FaissLists:
         # FAISS pads the subspaces to an even number.
         self.block_bytes = (self.subspaces + self.subspaces % 2) * CODE_VALUES
         self.sizes = np.array(list(map(self._index.get_list_size, range(self.count))), np.int32)
-        self.code_gains = files.array(CODE_FIT)[0]
+        self.code_gains = files.array(CODE_FIT)[0, : self._index.d]
 
     def centroids(self) -> Floats:
         return np.asarray(self._index.quantizer.reconstruct_n(0, self.count))
+
+    def routed(self) -> Rows:
+        """Gives the dimensions in which the centroids lie."""
+        return np.flatnonzero(self.centroids().any(axis=0)).astype(np.int32)
 
     def quantizers(self) -> tuple[Floats, Floats]:
         """Gives the centroids, and the codebook as FAISS lays it out."""
         return self.centroids(), _faiss().vector_to_array(self._index.pq.centroids)
 
     def codebook(self) -> Floats:
-        """Gives what each code stands for, as [dimension, code]."""
+        """Gives what each code stands for, as [subspace, dimension, code]."""
         flat: Floats = _faiss().vector_to_array(self._index.pq.centroids)
         by_subspace = flat.reshape(self.subspaces, CODE_VALUES, -1)
-        return by_subspace.swapaxes(1, 2).reshape(-1, CODE_VALUES)
+        return by_subspace.swapaxes(1, 2)
 
     def listing(self) -> tuple[Rows, Rows]:
-        """Gives the rows in the order that the lists hold them, and each list's size."""
+        """Gives the entries' ids in the order that the lists hold them, and each list's size."""
         read, ids = _faiss().rev_swig_ptr, self._index.invlists.get_ids
         each = [read(ids(at), size) for at, size in enumerate(self.sizes.tolist()) if size]
         return np.concatenate(each, dtype=np.int32), self.sizes
 
-    def list_of_each_row(self, rows: int) -> Rows:
-        owners = np.zeros(rows, np.int32)
-        owners[self.listing()[0]] = np.repeat(np.arange(self.count), self.sizes)
-        return owners
-
     def best_in(
         self, lists: ListNumbers, scores: Floats, query: Floats, selector: Selector, most: int
     ) -> tuple[Rows, Floats]:
-        """Gives the `most` selected rows with the best sums of product and list's score."""
+        """Gives the `most` selected entries with the best sums of product and list's score."""
         faiss = _faiss()
         rows, estimates = np.empty(most, np.int64), np.empty(most, np.float32)
         # These replace the index's own settings, so nprobe is given each time.

@@ -10,7 +10,7 @@ import numpy as np
 from tonari._core.values import Floats
 from tonari_builder.live.segments.rewriting import column_of, lists_of, write_vectors
 from tonari_builder.publish import link
-from tonari_builder.training.lists.encoding import Encoder
+from tonari_builder.training.lists.encoding import StoredEncoder
 from tonari_builder.training.refill import refill
 from tonari_builder.training.tuning import Tuned, Tuner, is_too_small
 from tonari_index.changes.snapshot.ledger import Ledger
@@ -109,7 +109,7 @@ class Folding:
         self, tuner: Tuner, positions: Rows, drift: TrainingDrift
     ) -> tuple[Tuned, TrainingDrift] | None:
         """Keeps the centroids and the codebook, unless drift or recall says otherwise."""
-        encoder, stack, live = Encoder(Files(self.old)), self.ledger.stack, tuner.live
+        encoder, stack, live = StoredEncoder.read(Files(self.old)), self.ledger.stack, tuner.live
         if not drift.crowding:
             rows = np.flatnonzero(self._listed.norms).astype(np.int32)
             crowding, error = _fit(encoder, self._listed.unit, rows, lists_of(stack, rows))
@@ -138,7 +138,7 @@ def no_drift(count: int, dimensions: int) -> TrainingDrift:
     return TrainingDrift(trained=0 if is_too_small(count, dimensions) else count)
 
 
-def _fit(encoder: Encoder, unit: Floats, rows: Rows, owners: Rows) -> tuple[float, float]:
+def _fit(encoder: StoredEncoder, unit: Floats, rows: Rows, owners: Rows) -> tuple[float, float]:
     """Gives the `crowding` and the `error` of a `TrainingDrift`."""
     some = slice(None, None, len(rows) // SAMPLED_ROWS + 1)
     crowding = float(np.square(np.bincount(owners)).sum() / len(rows))

@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tonari._core.values import Floats
 from tonari_builder.live.segments.rewriting import column_of, lists_of, write_vectors
 from tonari_builder.threads import batches
 from tonari_builder.training.centring import prepare_rows
-from tonari_builder.training.lists.encoding import Encoder
+from tonari_builder.training.lists.encoding import StoredEncoder
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.changes.snapshot.tail_attributes import LiveAttributes
 from tonari_index.changes.snapshot.tombstones import write_last_states
@@ -16,6 +18,7 @@ from tonari_index.format import bitmaps, layout
 from tonari_index.format.attributes import write_attribute
 from tonari_index.format.files import write_array
 from tonari_index.format.keys import write_key_table
+from tonari_index.format.manifest import FACTORS
 from tonari_index.format.units import directions, radii_of
 from tonari_index.native.kernel import BLOCK_ROWS, Rows
 
@@ -42,7 +45,7 @@ class Sealing:
         self._layers = [*self._earlier, self._attributes.layer]
         self._first_row = self._layers[0].first_row
 
-    def write(self, encoder: Encoder | None, keeps_lists: bool) -> Sealed:
+    def write(self, encoder: StoredEncoder | None, keeps_lists: bool) -> Sealed:
         """With `keeps_lists`, the encoder's centroids are those of the ledger's own stack."""
         items, layers, folder = self._items, self._layers, self._folder
         folder.mkdir(parents=True)
@@ -68,7 +71,7 @@ class Sealing:
         if len(rows):
             np.save(self._folder / name, self._items.ordinals(rows))
 
-    def _write_vectors(self, rows: Rows, encoder: Encoder | None, keeps_lists: bool) -> None:
+    def _write_vectors(self, rows: Rows, encoder: StoredEncoder | None, keeps_lists: bool) -> None:
         vectors, folder = self._items.vectors, self._folder
         owners, centre = np.full(len(rows), -1, np.int32), encoder.centre if encoder else None
         if encoder:
@@ -85,12 +88,23 @@ class Sealing:
         write_vectors(folder, vectors, rows)
         stored = prepare_rows(folder, centre)
         if encoder:
-            blocks = map(
-                encoder.blocks, batches(stored.unit, ROWS_PER_STEP), batches(owners, ROWS_PER_STEP)
-            )
-            write_array(folder / layout.CODES, -(-len(rows) // BLOCK_ROWS), blocks)
+            self._write_codes(encoder, stored.unit, owners)
             starts = owners.searchsorted(np.arange(len(encoder.sizes) + 1))
             np.save(folder / layout.LIST_STARTS, starts.astype(np.int32))
+
+    def _write_codes(self, encoder: StoredEncoder, unit: Floats, owners: Rows) -> None:
+        factors = []
+
+        def blocks(first: int) -> NDArray[np.uint8]:
+            some = slice(first, first + ROWS_PER_STEP)
+            codes, own = encoder.blocks(unit[some], owners[some])
+            factors.append(own)
+            return codes
+
+        parts = map(blocks, range(0, len(owners), ROWS_PER_STEP))
+        write_array(self._folder / layout.CODES, -(-len(owners) // BLOCK_ROWS), parts)
+        if encoder.gains is None:
+            np.save(self._folder / FACTORS, np.concatenate(factors))
 
     def _write_attributes(self) -> None:
         cleared = self._living([it.cleared for it in self._layers])

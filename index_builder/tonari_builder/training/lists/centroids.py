@@ -14,6 +14,10 @@ ROUGH_ROUNDS, POLISHING_ROUNDS = 8, 5
 NEIGHBOURS = 256
 # So that a block of products is still in the cache when it is read.
 PRODUCTS_PER_BLOCK, MIN_ROWS_PER_BLOCK = 1 << 19, 256
+# A row's second list is for the queries that its first centroid is far from. So it is the nearest
+# to a point that lies beyond the row, this many times as far as the row is from that centroid.
+BEYOND = 2.0
+MAX_KEPT_PRODUCTS = 1 << 25
 
 
 def train(sample: Floats, count: int) -> Floats:
@@ -32,23 +36,45 @@ def train(sample: Floats, count: int) -> Floats:
 
 
 def nearest(rows: Floats, centroids: Floats) -> Rows:
-    """By distance, which makes each centroid its list's mean.
+    return Chooser(centroids, False).lists_of(rows)[:, 0]
+
+
+class Chooser:
+    """Finds the nearest centroids by distance, which makes each one its list's mean.
 
     This is NumPy's work: the BLAS in FAISS's wheel takes many new processors for very old ones.
     """
-    # Far from the origin, float32 could not tell crowded centroids apart.
-    centre = centroids.mean(axis=0)
-    offsets = centroids - centre
-    size = max(PRODUCTS_PER_BLOCK // len(centroids), MIN_ROWS_PER_BLOCK)
-    halves = np.einsum("ij,ij->i", offsets, offsets) / -2
-    weights = np.ascontiguousarray(np.vstack([offsets.T, halves]))
 
-    def of_block(block: Floats) -> Rows:
-        widened = np.ones((len(block), len(weights)), np.float32)
-        np.subtract(block, centre, out=widened[:, :-1])
-        return np.asarray((widened @ weights).argmax(axis=1))
+    def __init__(self, centroids: Floats, with_second: bool) -> None:
+        # Far from the origin, float32 could not tell crowded centroids apart.
+        self._centre, self._with_second = centroids.mean(axis=0), with_second
+        self._offsets = offsets = centroids - self._centre
+        halves = np.vecdot(offsets, offsets) / -2
+        self._weights = np.ascontiguousarray(np.vstack([offsets.T, halves]))
+        fits = with_second and len(centroids) ** 2 <= MAX_KEPT_PRODUCTS
+        self._pulls = self._pulls_of(slice(None)) if fits else None
 
-    return np.concatenate(in_threads(of_block, batches(rows, size)), dtype=np.int32)
+    def lists_of(self, rows: Floats) -> Rows:
+        """Gives each row's nearest list, and its second if those were asked for."""
+        size = max(PRODUCTS_PER_BLOCK // len(self._offsets), MIN_ROWS_PER_BLOCK)
+        return np.concatenate(in_threads(self._of_block, batches(rows, size)), dtype=np.int32)
+
+    def _of_block(self, block: Floats) -> Rows:
+        widened = np.ones((len(block), len(self._weights)), np.float32)
+        np.subtract(block, self._centre, out=widened[:, :-1])
+        first = (nearness := widened @ self._weights).argmax(axis=1)
+        if not self._with_second:
+            return np.asarray(first[:, None])
+        nearness -= self._pulls_of(first) if self._pulls is None else self._pulls[first]
+        nearness[np.arange(len(block)), first] = -np.inf
+        return np.stack([first, nearness.argmax(axis=1)], axis=1)
+
+    def _pulls_of(self, lists: Rows | slice) -> Floats:
+        """Gives what to take from a row's nearness, to have that of the point beyond it."""
+        pulls = self._offsets[lists] @ self._weights[:-1]
+        pulls += self._weights[-1]
+        pulls *= BEYOND / (1 + BEYOND)
+        return np.asarray(pulls)
 
 
 def _moved(sample: Floats, members: list[Rows]) -> Rows:

@@ -1,54 +1,126 @@
-"""Encodes later rows for lists that are already trained."""
+"""Encodes rows for lists that are already trained."""
 
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import faiss
 import numpy as np
 from numpy.typing import NDArray
 
 from tonari._core.values import Floats
-from tonari_builder.training.lists import centroids, train
+from tonari_builder.training.lists import centroids
+from tonari_builder.training.lists.projection import Projection
 from tonari_index.format.files import Files
-from tonari_index.format.manifest import ROTATION
+from tonari_index.format.manifest import FACTORS, ROTATION
 from tonari_index.native.kernel import BLOCK_ROWS, Rows
-from tonari_index.search.engines.faiss_lists import FaissLists, as_blocks
+from tonari_index.search.engines.faiss_lists import CODE_FIT, SPREADS, FaissLists, as_blocks
 from tonari_index.search.engines.packed_lists import CACHE_LINE
 from tonari_index.search.vectors import CENTRE
 
+CODE_BITS = 4
+# A code that points hardly along its residual is stretched no further than if it pointed so well.
+MIN_AGREEMENT, SHORTEST, MAX_STRETCH = 0.05, 1e-12, 8.0
 
+
+class RowFit(NamedTuple):
+    """How well some rows' centroids and codes stand for them."""
+
+    factors: NDArray[np.uint32]
+    """native/kernel.h describes these."""
+    distances: Floats
+    """Their squared distances from their centroids."""
+    noises: Floats
+    """Their codes' squared errors, as multiples of the usual."""
+
+
+Encoded: TypeAlias = tuple[NDArray[np.uint8], RowFit]
+"""The codes are as FAISS has them, two to a byte."""
+
+
+@dataclass(frozen=True)
 class Encoder:
-    """The centroids and the codebook in a first segment's files."""
+    """All that training settles. A code stands for the direction of a row from its centroid."""
 
-    def __init__(self, files: Files) -> None:
+    projection: Projection
+    centroids: Floats
+    codebook: Any
+    """A `ProductQuantizer`."""
+    fit: Floats
+    """The content of `CODE_FIT`."""
+    gains: Floats | None
+    """Where codes stand for whole residuals and have no factors, each list has one of these."""
+
+    def encode(self, listed: Floats, owners: Rows) -> Encoded:
+        """Takes the rows in the lists' dimensions."""
+        residuals = listed - (centres := self.centroids[owners])
+        squares = np.vecdot(residuals, residuals)
+        if self.gains is not None:
+            codes, decoded = self.coded(residuals)
+            errors = decoded * self.gains[owners, None] - residuals
+            noises = np.vecdot(errors, errors) / max(self.fit[1].sum(), SHORTEST)
+            return codes, RowFit(np.zeros(len(codes), np.uint32), squares, noises)
+        lengths = np.maximum(np.sqrt(squares), SHORTEST)
+        codes, decoded = self.coded(residuals / lengths[:, None])
+        dropped = np.maximum(1 - np.vecdot(listed, listed), 0)
+        # A query near the row shares what is dropped of it, too.
+        reach = squares + (dropped if self.fit[1, -1] else 0)
+        stretches = reach / np.maximum(np.vecdot(residuals, decoded), MIN_AGREEMENT * lengths)
+        stretches = np.clip(stretches, SHORTEST, MAX_STRETCH)
+        along = stretches * np.vecdot(centres, decoded) - np.vecdot(centres, residuals)
+        overshoots = along / (np.vecdot(centres, centres) + SHORTEST)
+        factors = np.asarray(_upper_half(stretches) << 16 | _upper_half(overshoots), np.uint32)
+        return codes, RowFit(factors, squares + dropped, np.square(stretches))
+
+    def coded(self, values: Floats) -> tuple[NDArray[np.uint8], Floats]:
+        """Gives the codes, and what they stand for."""
+        decoded = self.codebook.decode(codes := self.codebook.compute_codes(values))
+        decoded *= self.fit[0, : self.codebook.d]
+        return codes, decoded
+
+
+def _upper_half(values: Floats) -> NDArray[np.uint32]:
+    return np.asarray(values.astype(np.float32).view(np.uint32) + 0x8000 >> 16)
+
+
+@dataclass(frozen=True)
+class StoredEncoder(Encoder):
+    """That of a first segment, which encodes later rows too."""
+
+    sizes: Rows
+    centre: Floats | None
+    """The lists of points hold their directions from here."""
+
+    @classmethod
+    def read(cls, files: Files) -> Self:
         lists = FaissLists(files)
-        self._index, self.centroids, self.sizes = (
-            train.emptied(lists),
-            lists.centroids(),
-            lists.sizes,
-        )
-        self._rotation = files.array(ROTATION) if files.has(ROTATION) else None
-        self.centre = files.array(CENTRE) if files.has(CENTRE) else None
-        """The lists of points hold their directions from here."""
+        means, values = lists.quantizers()
+        codebook = faiss.ProductQuantizer(means.shape[1], lists.subspaces, CODE_BITS)
+        faiss.copy_array_to_vector(values, codebook.centroids)
+        matrix, centre = (files.array(it) if files.has(it) else None for it in (ROTATION, CENTRE))
+        routed = lists.routed() if matrix is not None else np.arange(codebook.d, dtype=np.int32)
+        trained = Projection(matrix, routed, lists.subspaces), means, codebook
+        gains = None if files.has(FACTORS) else files.array(SPREADS)[1]
+        return cls(*trained, files.array(CODE_FIT), gains, lists.sizes, centre)
 
     def assign(self, unit: Floats, known: Rows) -> Rows:
         """Gives each row a list, unless it is `known`. No search visits one that is empty."""
         owners, filled = known.copy(), np.flatnonzero(self.sizes).astype(np.int32)
         if (left := (known < 0) | (self.sizes[known] == 0)).any():
-            owners[left] = filled[
-                centroids.nearest(self._turned(unit[left]), self.centroids[filled])
-            ]
+            means = self.centroids[np.ix_(filled, self.projection.routed)]
+            owners[left] = filled[centroids.nearest(self.projection.for_routing(unit[left]), means)]
         return owners
 
-    def blocks(self, unit: Floats, owners: Rows) -> NDArray[np.uint8]:
-        """Gives the rows' codes in the kernel's blocks, the last of which is filled up."""
-        pairs = self._index.pq.compute_codes(self._residuals(unit, owners))
+    def blocks(self, unit: Floats, owners: Rows) -> tuple[NDArray[np.uint8], NDArray[np.uint32]]:
+        """Gives the rows' codes in the kernel's blocks, and their factors. Both are filled up."""
+        pairs, fit = self.encode(self.projection.of(unit), owners)
         codes = np.stack([pairs & 15, pairs >> 4], axis=2).reshape(len(pairs), -1)
-        spare = -codes.shape[1] % (2 * CACHE_LINE // BLOCK_ROWS)
-        return as_blocks(np.pad(codes, [(0, -len(codes) % BLOCK_ROWS), (0, spare)]))
+        rows, spare = (
+            (0, -len(codes) % BLOCK_ROWS),
+            -codes.shape[1] % (2 * CACHE_LINE // BLOCK_ROWS),
+        )
+        return as_blocks(np.pad(codes, [rows, (0, spare)])), np.pad(fit.factors, rows)
 
     def error(self, unit: Floats, owners: Rows) -> float:
         """Gives the rows' mean squared distance from their centroids."""
-        return float(np.square(self._residuals(unit, owners)).sum() / max(len(unit), 1))
-
-    def _residuals(self, unit: Floats, owners: Rows) -> Floats:
-        return np.asarray(self._turned(unit) - self.centroids[owners])
-
-    def _turned(self, unit: Floats) -> Floats:
-        return unit if self._rotation is None else unit @ self._rotation.T
+        distances = self.encode(self.projection.of(unit), owners)[1].distances
+        return float(distances.sum() / max(len(unit), 1))

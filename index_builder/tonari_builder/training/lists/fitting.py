@@ -1,128 +1,181 @@
 """Fits the stop rule to one index.
 
-Searches that never stop record a few features at each check, and the share of the true page still
-missing. A Poisson regression learns the one from the other. Because it predicts each query's own
-misses, one tolerance serves every workload, and the queries that lie between them.
+A Poisson regression first learns, from the features at each check, the share of the true page that
+is still missing. To stop when that is low would serve the hardest workload, and overspend on the
+rest. So the weights are then moved a little, to where the workloads cost least and each still meets
+the target.
 """
 
 import math
 from dataclasses import replace
-from functools import partial
 from statistics import NormalDist
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tonari._core.values import MAX_ROWS
-from tonari_builder.threads import in_threads
+from tonari_builder.training.lists.tracing import STRICTNESS, Array, Traces, trace_all
 from tonari_builder.training.searching import TrialSearch, Workloads
 from tonari_index.format.manifest import StopRule
-from tonari_index.native.kernel import Struct, native
-from tonari_index.recall.workloads import Case
+from tonari_index.native.kernel import native
 
-Array: TypeAlias = NDArray[np.floating]
-
-# A check of a trace holds the stop rule's features, and then the hits.
-FEATURES = TRACE_HITS = int(native.FEATURES)
+LONGEST_PAGE = 1_000
 # The share of the allowed misses that may come from rows whose estimate was too low to rescore.
 MISSES_FROM_NOISE = 1 / 5
-# The fit aims this many standard errors above the target, so that fresh queries meet it too.
-STANDARD_ERRORS = 1.5
+# So that fresh queries meet the target too, the fit aims this many standard errors above it, and
+# at no more than this share of the misses that it allows.
+STANDARD_ERRORS, SHARE_OF_MISSES = 1.5, 0.8
 # The first checks of a search miss most of the page, and say nothing about where to stop.
-MAX_MISSED_IN_FIT = 0.6
-# Most of a trace comes after its page is found. One in this many goes on, and stands for the rest.
-WHOLE_TRACE_EVERY = 5
+MAX_MISSED_IN_FIT, MAX_REGRESSED = 0.6, 40_000
 # Means of very many rows are all nearly one query, so their misses do not average out, and a sample
 # says little about them. They are allowed this many powers of e fewer.
 CAUTION_AT_CENTRE = 3.5
+# A search that outlasts its trace is taken to read this many times as much.
+BEYOND_TRACE = 3.0
+# Apart from reading rows, a search costs about as much as this many for each list.
+ROWS_PER_LIST = 2.0
+# To give the costs a slope, a search is taken to stop anywhere within about this of the tolerance.
+SOFTNESS = 0.12
+# A workload's cost counts 1. Beside that: missing the target, and straying from the regression.
+PENALTY, PENALTY_SOFTNESS, RIDGE = 20.0, 0.04, 0.3
+STEPS, FIRST_STEP, MOMENTUM = 90, 0.12, 0.7
 
 
 def never_stopping(target: float) -> StopRule:
-    """The rule before any fit. It scans every list, so it is slow but safe."""
+    """Gives the rule before any fit. It scans every list, so it is slow but safe."""
     margin = NormalDist().inv_cdf(1 - (1 - target) * MISSES_FROM_NOISE)
-    return StopRule(weights=[0] * FEATURES, least=[0] * FEATURES, tolerance=-1, margin=margin)
+    return StopRule(weights=[], least=[], tolerance=-1, margin=margin, longest_page=LONGEST_PAGE)
 
 
-def fit(trial: TrialSearch, drawn: Workloads, aim: float) -> StopRule:
+def fit(trial: TrialSearch, drawn: Workloads, target: float) -> StopRule:
     """The `trial` has the rule that never stops."""
-    drawn = {name: it for name, it in drawn.items() if all(case.topn == 10 for case in it)}
-    never, traces = trial.engine.rule, in_threads(partial(_trace, trial), drawn.values())
-    checks = np.concatenate([trace.reshape(-1, FEATURES + 1) for trace in traces])
-    counts = np.concatenate([_standing_for(trace[..., TRACE_HITS]).ravel() for trace in traces])
-    kept = checks[:, TRACE_HITS] >= 1 - MAX_MISSED_IN_FIT
-    if not kept.any():
+    traces = trace_all(trial, drawn)
+    return rule_for(traces, trial, target) if traces else trial.engine.rule
+
+
+def rule_for(traces: Traces, trial: TrialSearch, target: float) -> StopRule:
+    never, features = trial.engine.rule, traces.features
+    kept = np.flatnonzero((traces.recall >= 1 - MAX_MISSED_IN_FIT) & (features[:, STRICTNESS] == 0))
+    if not len(kept):
         return never
-    checks = checks[kept].astype(np.float64)
-    weights = _regress(checks[:, :FEATURES], 1 - checks[:, TRACE_HITS], counts[kept])
-    centrality = native.FEATURE_CENTRALITY
+    kept = kept[:: len(kept) // MAX_REGRESSED + 1]
+    weights = _regress(features[kept].astype(np.float64), 1 - traces.recall[kept])
+    weights[STRICTNESS], centrality = never.per_strictness, native.FEATURE_CENTRALITY
+    outcomes = Outcomes(traces, ROWS_PER_LIST * trial.engine.lists.count, target)
+    weights[native.FEATURE_CONSTANT] -= outcomes.loosest(features @ weights)
+    weights = _economise(outcomes, weights)
     weights[centrality] = max(weights[centrality], 0) + CAUTION_AT_CENTRE
-    least = (checks[:, :FEATURES] * weights).min(axis=0)
-    expected = [np.maximum(trace[..., :FEATURES] * weights, least).sum(axis=2) for trace in traces]
-    tolerance = min(
-        _loosest(misses, trace[..., TRACE_HITS], aim)
-        for misses, trace in zip(expected, traces, strict=True)
-        if len(trace)
+    weights[STRICTNESS] = max(weights[STRICTNESS], never.per_strictness)
+    return replace(
+        never,
+        weights=weights[:STRICTNESS].tolist(),
+        least=(features * weights).min(axis=0)[:STRICTNESS].tolist(),
+        tolerance=outcomes.loosest(features @ weights),
+        per_strictness=float(weights[STRICTNESS]),
     )
-    return replace(never, weights=weights.tolist(), least=least.tolist(), tolerance=tolerance)
 
 
-def _trace(trial: TrialSearch, cases: list[Case]) -> Array:
-    """[case, check]: the features, then the recall so far. NaN after a search's last check."""
-    cases = [case for case in cases if case.size]
-    room, traces = np.empty((native.MAX_CHECKS, FEATURES + 1), np.float32), []
-    for at, case in enumerate(cases):
-        query, resolved = trial.query(case)
-        enough = case.size if at % WHOLE_TRACE_EVERY else MAX_ROWS
-        asked = Struct("Trace", checks=room, floor=case.floor, enough=enough)
-        traces.append(room[: trial.find(query, resolved._replace(trace=asked))[4]].copy())
-    longest = max(map(len, traces), default=0)
-    table = np.full((len(cases), longest + 1, FEATURES + 1), np.nan, np.float32)
-    for at, (case, trace) in enumerate(zip(cases, traces, strict=True)):
-        table[at, : len(trace)] = trace
-        table[at, :, TRACE_HITS] /= case.size
-    return table
-
-
-def _standing_for(recall: Array) -> Array:
-    """How many checks each one counts as."""
-    return np.where(np.cumsum(recall >= 1, axis=1) > 1, WHOLE_TRACE_EVERY, 1.0)
-
-
-def _regress(features: Array, missed: Array, counts: Array) -> Array:
+def _regress(features: Array, missed: Array) -> Array:
     """Fits exp(features @ weights) to the share missed, by Newton's method."""
-    ridge = 1e-3 * np.eye(FEATURES)
+    ridge = 1e-3 * np.eye(features.shape[1])
 
     def loss(weights: Array) -> float:
         logs = np.minimum(features @ weights, 50)
-        return float(counts @ (np.exp(logs) - missed * logs) + weights @ ridge @ weights / 2)
+        return float((np.exp(logs) - missed * logs).sum() + weights @ ridge @ weights / 2)
 
-    weights = np.zeros(FEATURES)
-    weights[native.FEATURE_CONSTANT] = math.log(np.average(missed, weights=counts) + 1e-6)
+    weights = np.zeros(features.shape[1])
+    weights[native.FEATURE_CONSTANT] = math.log(missed.mean() + 1e-6)
     for _ in range(25):
-        expected = counts * np.exp(features @ weights)
-        slope = features.T @ (counts * missed - expected) - ridge @ weights
+        expected = np.exp(features @ weights)
+        slope = features.T @ (missed - expected) - ridge @ weights
         step = np.linalg.solve((features.T * expected) @ features + ridge, slope)
         before = loss(weights)
         # A full step can overshoot when the features nearly separate hits from misses.
         while loss(weights + step) > before and np.abs(step).max() > 1e-6:
             step /= 2
         weights += step
-        if np.abs(step).max() < 1e-4:
+        if np.abs(step).max() < 1e-3:
             break
     return weights
 
 
-def _loosest(expected: Array, recall: Array, aim: float) -> float:
-    """The highest tolerance at which one workload's traces reach the aim."""
-    # A search that never stops scans every list; only `measure` sees what it still misses.
-    recall = np.nan_to_num(recall, nan=1)
-    expected = np.nan_to_num(expected, nan=-np.inf)
-    low, high = -30.0, math.log(2 * (1 - aim))
-    for _ in range(20):
-        middle = (low + high) / 2
-        reached = recall[np.arange(len(recall)), (expected <= middle).argmax(axis=1)]
-        error = reached.std() / math.sqrt(len(reached))
-        is_met = reached.mean() - STANDARD_ERRORS * error >= aim
-        low, high = (middle, high) if is_met else (low, middle)
-    return low
+class Outcomes:
+    """What each workload would cost and miss, if searches stopped at the first score below 0."""
+
+    def __init__(self, traces: Traces, fixed_cost: float, target: float) -> None:
+        self.traces, self._allowed = traces, 1 - target
+        self._firsts = firsts = np.flatnonzero(np.diff(traces.trace, prepend=-1))
+        self._lasts = lasts = np.append(firsts[1:], len(traces.trace)) - 1
+        self._counts = np.bincount(traces.workload[firsts])
+        # Squares make a slow query count for more than its time.
+        costs, ends = (
+            np.square(fixed_cost + it) for it in (traces.rows, traces.rows[lasts] * BEYOND_TRACE)
+        )
+        self._dearer, self._gained = np.diff(costs, append=0), np.diff(traces.recall, append=0)
+        self._dearer[lasts], self._gained[lasts] = ends - costs[lasts], 0
+        self._first_costs = self._means(costs[firsts], firsts)
+        self._first_misses = self._means(1 - traces.recall[firsts], firsts)
+
+    def _means(self, values: Array, checks: NDArray[np.int64] | slice = slice(None)) -> Array:
+        return np.asarray(np.bincount(self.traces.workload[checks], values) / self._counts)
+
+    def _lowest_so_far(self, scores: Array) -> tuple[Array, NDArray[np.int64]]:
+        """Gives each check's trace's lowest score until then, and the check that had it."""
+        shifted = scores.clip(-50, 50) - 100 * self.traces.trace
+        is_lowest = shifted == np.minimum.accumulate(shifted)
+        checks = np.maximum.accumulate(np.arange(len(scores)) * is_lowest)
+        return scores[checks], checks
+
+    def _misses(self, goes_on: NDArray[np.bool_]) -> tuple[Array, Array]:
+        """Gives each workload's mean, and what it may be."""
+        stops = np.minimum(self._firsts + np.add.reduceat(goes_on, self._firsts), self._lasts)
+        means = self._means(missed := 1 - self.traces.recall[stops], stops)
+        errors = np.sqrt((self._means(missed**2, stops) - means**2).clip(0) / self._counts)
+        allowed = np.minimum(
+            self._allowed - STANDARD_ERRORS * errors, self._allowed * SHARE_OF_MISSES
+        )
+        # What even a whole trace misses is no reason to read every list.
+        left = self._means(1 - self.traces.recall[self._lasts], self._lasts)
+        return means, np.maximum(allowed, left + self._allowed * MISSES_FROM_NOISE)
+
+    def loosest(self, scores: Array) -> float:
+        """Gives the highest tolerance at which every workload meets the target."""
+        lowest, (low, high) = self._lowest_so_far(scores)[0], (-30.0, 2.0)
+        for _ in range(14):
+            means, allowed = self._misses(lowest > (middle := (low + high) / 2))
+            low, high = (middle, high) if (means <= allowed).all() else (low, middle)
+        return low
+
+    def slope(self, scores: Array) -> Array:
+        """Gives the derivative, by each weight, of the log costs and the penalties for misses."""
+        lowest, checks = self._lowest_so_far(scores)
+        goes_on = (1 + np.tanh(lowest / (2 * SOFTNESS))) / 2
+        costs = self._first_costs + self._means(goes_on * self._dearer)
+        misses = (self._first_misses - self._means(goes_on * self._gained)).clip(1e-9)
+        excess = np.log(misses / self._misses(lowest > 0)[1])
+        pressure = PENALTY * (1 + np.tanh(excess / (2 * PENALTY_SOFTNESS))) / 2
+        per_cost, per_hit = (
+            it[self.traces.workload]
+            for it in np.divide([0.5 / costs, pressure / misses], self._counts)
+        )
+        by_check = (per_cost * self._dearer - per_hit * self._gained) * goes_on * (1 - goes_on)
+        by_score = np.bincount(checks, by_check / SOFTNESS, len(scores)).astype(np.float32)
+        return np.asarray(by_score @ self.traces.features, np.float64)
+
+
+def _economise(outcomes: Outcomes, start: Array) -> Array:
+    """Descends from weights that stop at 0, by steps that change the scores there about equally."""
+    features = outcomes.traces.features
+    near = features[np.argsort(np.abs(features @ start))[: len(features) // 4 + 1]].astype(
+        np.float64
+    )
+    moments = near.T @ near / len(near) + 1e-6 * np.eye(len(start))
+    spread = moments - np.outer(near.mean(axis=0), near.mean(axis=0))
+    weights, velocity = start.copy(), np.zeros(len(start))
+    for step in range(STEPS):
+        slope = outcomes.slope((features @ weights.astype(np.float32)).astype(np.float64))
+        slope += 2 * RIDGE * spread @ (weights - start)
+        direction = np.linalg.solve(moments, slope)
+        direction /= math.sqrt(max(float(direction @ slope), 1e-12))
+        velocity = MOMENTUM * velocity + direction
+        weights -= FIRST_STEP * (1 - step / STEPS) ** 2 * velocity
+    return weights

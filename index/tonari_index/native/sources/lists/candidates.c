@@ -3,28 +3,57 @@
 
 #include "lists.h"
 
-enum { FIRST_ROOM = 2048, ARRAYS = 7 };
+enum { FIRST_ROOM = 2048, ARRAYS = 8 };
 
 void make_room(ListSearch *s, int32_t more) {
     Candidates *c = &s->found;
-    int64_t needed = (int64_t)c->count + more + BLOCK_ROWS + LANES;
+    int64_t needed = (int64_t)c->count + c->repeat_count + more + BLOCK_ROWS + LANES;
     if (needed <= c->room) return;
     if (needed > INT32_MAX) end_search(s->search, OUT_OF_MEMORY);
     int64_t room = MIN(MAX(4 * needed, FIRST_ROOM), INT32_MAX);
     float *all = ALLOCATE(s->search, float, ARRAYS * room);
     Candidates larger = {all, all + room, (void *)(all + 2 * room), (void *)(all + 3 * room),
-                         all + 4 * room, (void *)(all + 5 * room), all + 6 * room,
-                         c->count, (int32_t)room, c->leader_count};
+                         all + 4 * room, (void *)(all + 5 * room), all + 6 * room, all + 7 * room,
+                         c->count, (int32_t)room, c->leader_count, c->repeat_count};
     if (c->room) {
         size_t found = sizeof(float) * (size_t)c->count;
         size_t led = sizeof(float) * (size_t)c->leader_count;
         memcpy(larger.estimates, c->estimates, found);
         memcpy(larger.upper_bounds, c->upper_bounds, found);
-        memcpy(larger.places, c->places, found);
+        memcpy(larger.positions, c->positions, found);
         memcpy(larger.leaders, c->leaders, led);
         memcpy(larger.leading, c->leading, led);
+        memcpy(larger.repeats, c->repeats, sizeof(float) * (size_t)c->repeat_count);
     }
     *c = larger;
+}
+
+/* This has no branch, which the processor would often guess wrongly. */
+static void drop_repeats(ListSearch *s) {
+    Candidates c = s->found;
+    uint64_t *is_met = s->is_met;
+    int32_t first = s->visited, at = c.count = s->judged;
+    while (s->milestones[first - 1].found > s->judged) first--;
+    for (Milestone *next = s->milestones + first; next < s->milestones + s->visited; next++) {
+        for (int32_t end = next->found; at < end; at++) {
+            int32_t row = c.positions[c.count] = c.positions[at];
+            bool is_repeat = holds(is_met, row);
+            is_met[row >> 6] |= 1ull << (row & 63);
+            c.repeats[c.repeat_count] = c.estimates[c.count] = c.estimates[at];
+            c.upper_bounds[c.count] = c.upper_bounds[at];
+            c.count += !is_repeat, c.repeat_count += is_repeat;
+        }
+        next->found = c.count;
+    }
+    s->found = c;
+}
+
+void identify_candidates(ListSearch *s) {
+    const int32_t *ids = s->lists->ids;
+    int32_t *positions = s->found.positions;
+    for (int32_t at = s->judged, end = s->found.count; at < end; at++)
+        positions[at] = positions[at] < 0 ? positions[at] - LATER : ids[positions[at]];
+    if (s->is_met) drop_repeats(s);
 }
 
 INLINED uint32_t at_least(const float *values, int32_t first, int32_t end, float line) {

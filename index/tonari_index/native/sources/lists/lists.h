@@ -17,7 +17,8 @@ typedef struct {
     uint8_t *bytes;
     int32_t block_bytes;
     float offset, step;
-    float noise;         /* the s.d. of an estimate's error */
+    float noise;         /* the s.d. of an estimate's error, for a usual row far from the probe */
+    float rounding;      /* and that of the entries' own rounding */
     float concentration; /* 1 over the number of subspaces that the probe really uses */
 } Tables;
 
@@ -33,7 +34,7 @@ typedef struct {
 
 /* A probe, as the lists see it. */
 typedef struct {
-    const float *vector; /* after any rotation */
+    const float *vector; /* in the lists' dimensions */
     Tables tables;
     ListBounds bounds;
     float *scores;       /* each centroid's score */
@@ -65,12 +66,13 @@ typedef struct {
 typedef struct {
     float *estimates;
     float *upper_bounds; /* how high the true score may be; SETTLED once known, or of no use */
-    int32_t *places;     /* in a later segment, LATER plus the position */
+    int32_t *positions;  /* of those that are not yet judged: the place, or LATER plus that */
     int32_t *leaders;    /* the eligible candidates with the best estimates */
     float *leading;      /* their estimates */
     int32_t *chosen;     /* for whichever step is running */
     float *ranked;       /* likewise */
-    int32_t count, room, leader_count;
+    float *repeats;      /* the estimates of rows that a second list gave again */
+    int32_t count, room, leader_count, repeat_count;
 } Candidates;
 
 #define SETTLED (-INFINITY)
@@ -97,6 +99,7 @@ typedef struct {
     int32_t visited, halfway; /* how many milestones there are, and which is in the middle */
     int32_t max_leaders, judged;
     uint64_t *is_visited;     /* by list */
+    uint64_t *is_met;         /* by row, where one probe may meet a row twice */
     int64_t covered;          /* the rows of those lists, each counted once */
     int64_t scanned, rescored, max_found, next_check;
     float to_lead;            /* the estimate that makes a leader */
@@ -105,15 +108,14 @@ typedef struct {
 
 INLINED float kth_score(const ListSearch *s) { return (float)s->search->collector.kth_score; }
 
-INLINED int32_t position_of(const ListSearch *s, int32_t candidate) {
-    int32_t place = s->found.places[candidate];
-    return place < 0 ? place - LATER : s->lists->ids[place];
+INLINED bool is_later(const ListSearch *s, int32_t position) {
+    return position >= s->search->segment->vectors->rows;
 }
 
 /* Returns the candidate's row in the snapshot. */
 INLINED int32_t row_of(const ListSearch *s, int32_t candidate) {
-    int32_t position = position_of(s, candidate);
-    if (s->found.places[candidate] >= 0) return position;
+    int32_t position = s->found.positions[candidate];
+    if (!is_later(s, position)) return position;
     const Snapshot *snapshot = s->search->snapshot;
     const Segment *segment = snapshot->segments[segment_number(snapshot, position)];
     return segment->rows[position - segment->first];
@@ -122,8 +124,8 @@ INLINED int32_t row_of(const ListSearch *s, int32_t candidate) {
 /* A later segment's dead rows never become candidates. */
 INLINED bool may_return(const ListSearch *s, int32_t candidate) {
     const Search *search = s->search;
-    bool is_later = s->found.places[candidate] < 0;
-    return is_eligible(is_later ? &search->passing : &search->eligible, row_of(s, candidate));
+    bool in_later = is_later(s, s->found.positions[candidate]);
+    return is_eligible(in_later ? &search->passing : &search->eligible, row_of(s, candidate));
 }
 
 /* Returns the cosine that a row needs to add `gap` to its bonus, if its length is within these. */
@@ -156,7 +158,8 @@ float needed_cosine(const ListSearch *s, Visit visit, float level);
 float distance(const ListSearch *s, Visit visit, float level);
 
 /* tables.c */
-Tables make_tables(Search *s, const float *vector);
+/* `centre` is the centroids', in the lists' dimensions. */
+Tables make_tables(Search *s, const float *vector, const float *centre);
 
 /* visit.c */
 void prefetch_stretch(ListSearch *s);
@@ -165,6 +168,8 @@ void visit_list(ListSearch *s);
 
 /* candidates.c */
 void make_room(ListSearch *s, int32_t more);
+/* Gives the candidates that are not yet judged their positions, and drops any row's second. */
+void identify_candidates(ListSearch *s);
 int32_t count_at_least(const float *values, int32_t count, float line);
 /* Lists which of the values from `first` to `end` are at least `line`, and returns how many. */
 int32_t list_at_least(const float *values, int32_t first, int32_t end, float line, int32_t *listed);

@@ -6,6 +6,8 @@
 enum {
     /* The stop rule asks how many of the best LEADERS_PER_RESULT x topn estimates came late. */
     LEADERS_PER_RESULT = 4,
+    /* Where it was fitted on longer pages, it needs only this many beyond the page. */
+    SPARE_LEADERS = 30,
     /* Each probe takes memory for every list, so more than this many are searched in turns. */
     MAX_PROBES = 32,
     /* A candidate costs about as much as this many values of a scattered row. */
@@ -47,7 +49,8 @@ static ListSearch begin(Search *search, Budget budget, Probe *probes, int32_t co
     const Lists *lists = search->segment->lists;
     ListSearch s = {search, lists, stricter(*search->segment->rule, budget.strictness), budget,
                     .probe_count = count, .visited = 1, .to_lead = -INFINITY};
-    double leaders = (double)search->collector.capacity * LEADERS_PER_RESULT;
+    double page = search->collector.capacity, leaders = page * LEADERS_PER_RESULT;
+    if (page <= s.rule.longest_page) leaders = MIN(leaders, page + SPARE_LEADERS);
     if (lists->faiss) leaders = MAX(leaders, round(1 / s.rule.max_late));
     s.max_leaders = (int32_t)MIN(leaders, lists->rows);
     s.next_check = 2 * (int64_t)s.max_leaders;
@@ -59,6 +62,8 @@ static ListSearch begin(Search *search, Budget budget, Probe *probes, int32_t co
     s.milestones = ALLOCATE(search, Milestone, (int64_t)lists->count * count + 1);
     s.milestones[0] = (Milestone){0, 0};
     s.is_visited = ZEROS(search, uint64_t, words_for(lists->count));
+    if (lists->entries > lists->rows && count == 1)
+        s.is_met = ZEROS(search, uint64_t, words_for(search->segment->vectors->rows));
     begin_route(&s, probes);
     return s;
 }
@@ -141,16 +146,16 @@ bool search_lists(Search *s, Budget budget) {
 
 void trace_lists(Search *search) {
     const Trace *trace = search->query->trace;
-    int32_t topn = search->collector.capacity, seen = 0, hits = 0, *checks = &search->page->count;
+    int32_t seen = 0, hits = 0, left = trace->more_checks, *checks = &search->page->count;
     prepare(search);
-    ListSearch s = begin(search, (Budget){INT32_MAX, INFINITY, INT32_MAX, 1}, search->probes, 1);
+    Budget budget = {INT32_MAX, INFINITY, INT32_MAX, search->query->strictness};
+    ListSearch s = begin(search, budget, search->probes, 1);
     float *features = trace->checks;
-    while (*checks < MAX_CHECKS && hits < trace->enough && advance(&s, features) &&
-           replan(&s, features)) {
-        /* No search stops at such a check. Counting it makes the tolerance a little more cautious
-         * by cosine, and several times so where lengths differ. */
-        if (!search->scores_by_cosine && is_too_early(features)) continue;
-        for (; seen < s.found.count && hits < topn; seen++) {
+    while (*checks < MAX_CHECKS && left && s.scanned <= trace->max_scanned &&
+           advance(&s, features) && replan(&s, features)) {
+        /* No search stops at such a check. */
+        if (is_too_early(features)) continue;
+        for (; seen < s.found.count && hits < trace->wanted; seen++) {
             float bound = s.found.upper_bounds[seen];
             int32_t row = row_of(&s, seen);
             if (bound != SETTLED && bound < (float)trace->floor) continue;
@@ -160,6 +165,6 @@ void trace_lists(Search *search) {
             hits += similarity + bonus_of(search, row) >= trace->floor;
         }
         features[TRACE_HITS] = (float)hits;
-        ++*checks, features += TRACE_WIDTH;
+        ++*checks, features += TRACE_WIDTH, left -= hits == trace->wanted;
     }
 }

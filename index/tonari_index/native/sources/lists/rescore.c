@@ -40,9 +40,9 @@ static void merge_repeated_leaders(ListSearch *s) {
     int32_t bits = 33 - __builtin_clz((uint32_t)c->leader_count), count = 0;
     int32_t *buckets = ZEROS(s->search, int32_t, 1ull << bits);
     for (int32_t i = 0; i < c->leader_count; i++) {
-        int32_t place = c->places[c->leaders[i]];
-        uint64_t at = (uint64_t)place * 0x9E3779B97F4A7C15ull >> (64 - bits);
-        while (buckets[at] && c->places[c->leaders[buckets[at] - 1]] != place)
+        int32_t position = c->positions[c->leaders[i]];
+        uint64_t at = (uint64_t)position * 0x9E3779B97F4A7C15ull >> (64 - bits);
+        while (buckets[at] && c->positions[c->leaders[buckets[at] - 1]] != position)
             at = (at + 1) & ((1ull << bits) - 1);
         if (!buckets[at]) {
             c->leaders[count] = c->leaders[i], c->leading[count] = c->leading[i];
@@ -103,7 +103,7 @@ static int32_t rescore(ListSearch *s, int32_t count, float line, bool doubtful) 
         for (; i < count && waiting < RESCORE_CHUNK; i++) {
             int32_t candidate = c->chosen[left] = c->chosen[i];
             bool due = (c->ranked[left] = c->ranked[i]) >= line;
-            rows[waiting] = position_of(s, candidate);
+            rows[waiting] = c->positions[candidate];
             *(due ? c->upper_bounds + candidate : &unused) = SETTLED;
             waiting += due, left += !due;
         }
@@ -131,6 +131,7 @@ static void rescore_leaders(ListSearch *s) {
 
 void choose_leaders(ListSearch *s) {
     Candidates *c = &s->found;
+    identify_candidates(s);
     judge(s, list_at_least(c->estimates, s->judged, c->count, s->to_lead, c->chosen), s->to_lead);
     s->judged = c->count;
     rescore_leaders(s);

@@ -16,13 +16,30 @@ enum { FIRST_FETCHED_LISTS = 16 };
  * these values and the ranks that they go with: an index searched under others loses recall. */
 static const float FEWER_CHANCES[RANKS] = {1.8f, 0.9f, 0};
 
-static void score_centroids(ListSearch *s, ListProbe *probe, Rounded rounded) {
+static void score_panels(const Panels *panels, Rounded rounded, float *scores) {
+    for (int32_t first = 0; first < panels->count; first += PANEL_ROWS)
+        score_panel(panels, first / PANEL_ROWS, rounded, scores + first);
+}
+
+/* Returns the probe in the lists' dimensions. */
+static const float *projected(Search *s, const Probe *probe) {
+    const Projection *projection = s->segment->lists->projection;
+    if (!projection) return probe->vector;
+    float *vector = ALLOCATE(s, float, projection->directions->count + PANEL_ROWS);
+    score_panels(projection->directions, probe->rounded, vector);
+    return vector;
+}
+
+static void score_centroids(ListSearch *s, ListProbe *probe, const float *whole) {
     const Lists *lists = s->lists;
     const Panels *centroids = lists->centroids;
     int32_t dim = centroids->dim, count = lists->count / lists->parts;
-    for (int32_t panel = 0; panel < count / PANEL_ROWS; panel++)
-        score_panel(centroids, panel, rounded, probe->scores + panel * PANEL_ROWS);
-    float base = dot(probe->vector, centroids->centre, dim);
+    float *routed = ALLOCATE(s->search, float, dim);
+    for (int32_t j = 0; j < dim; j++) routed[j] = probe->vector[lists->routed[j]];
+    score_panels(centroids, round_vector(s->search, routed, dim), probe->scores);
+    /* Among crowded rows this is most of a score, so it is not taken from a rounded projection. */
+    const float *centre = lists->projection ? lists->projection->centre : centroids->centre;
+    float base = dot(whole, centre, s->search->snapshot->dim);
     f32x16 squares = 0, best = -INFINITY, *scores = (f32x16 *)probe->scores;
     for (int32_t at = 0; at < count / LANES; at++) {
         squares += scores[at] * scores[at];
@@ -34,7 +51,7 @@ static void score_centroids(ListSearch *s, ListProbe *probe, Rounded rounded) {
     for (int32_t list = 0, all = lists->count; list < all; list++)
         distances[list] = lists->sizes[list] ? 0 : INFINITY;
     probe->contrast = sqrtf(lane_sum(squares) / (float)centroids->count);
-    probe->centrality = base * base / (dot(centroids->centre, centroids->centre, dim) + 1e-20f);
+    probe->centrality = base * base / (dot(centre, centre, s->search->snapshot->dim) + 1e-20f);
     probe->best = highest_lane(best);
 }
 
@@ -73,7 +90,7 @@ static float best_at_centroid(const Lists *lists, const ListProbe *probe) {
 void begin_route(ListSearch *s, Probe *probes) {
     Search *search = s->search;
     const Lists *lists = s->lists;
-    int32_t dim = search->snapshot->dim, visits = lists->count * s->probe_count;
+    int32_t visits = lists->count * s->probe_count;
     ListBounds bounds = bound_lists(search, lists->count);
     float *scores = ALLOCATE(search, float, 2 * visits);
     Visit *room = ALLOCATE(search, Visit, 2 * visits);
@@ -81,20 +98,14 @@ void begin_route(ListSearch *s, Probe *probes) {
                        .at_centroid = -INFINITY};
     s->probes = ALLOCATE(search, ListProbe, s->probe_count);
     for (int32_t p = 0; p < s->probe_count; p++, scores += 2 * lists->count) {
-        const float *vector = probes[p].vector;
-        Rounded rounded = probes[p].rounded;
-        if (lists->rotation) {
-            float *turned = ALLOCATE(search, float, dim);
-            for (int32_t j = 0; j < dim; j++)
-                turned[j] = dot(vector, lists->rotation + (int64_t)j * dim, dim);
-            vector = turned, rounded = round_vector(search, turned);
-        }
+        const float *vector = projected(search, probes + p);
+        Tables tables = make_tables(search, vector, lists->centroids->centre);
         bounds.up = (float)probes[p].up, bounds.down = (float)probes[p].down;
         bounds.radius = (float)probes[p].radius;
         ListProbe *probe = s->probes + p;
-        *probe = (ListProbe){vector, make_tables(search, vector), bounds, scores};
+        *probe = (ListProbe){vector, tables, bounds, scores};
         probe->distances = scores + lists->count;
-        score_centroids(s, probe, rounded);
+        score_centroids(s, probe, probes[p].vector);
         s->route.at_centroid = fmaxf(s->route.at_centroid, best_at_centroid(lists, probe));
     }
 }
@@ -217,7 +228,7 @@ bool next_stretch(ListSearch *s) {
     float nearest = lowest_lane(least);
     if (nearest == INFINITY) return false;
     int64_t first = s->fetched ? FIRST_FETCHED_LISTS : FIRST_STRETCH_LISTS * s->probe_count;
-    int64_t rows = MAX(first * lists->rows / lists->centroids->count,
+    int64_t rows = MAX(first * lists->entries / lists->centroids->count,
                        s->scanned * (s->fetched ? 1 : STRETCH_GROWTH));
     order_stretch(s, nearest, distance_holding(s, rows, nearest, highest_lane(most)));
     prefetch_stretch(s);

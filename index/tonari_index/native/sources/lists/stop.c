@@ -8,11 +8,10 @@ enum { SAMPLED = 512, SAMPLE_AT = 8 };
 /* With at most this many excluded rows above it, a page is found as a plain one is. */
 enum { SHALLOW = 50 };
 
-/* A rule is surest about the shares of misses that it was tuned for, and overshoots far below. */
-static const double TOLERANCE_PER_STRICTNESS = 1.3;
-/* The misses of several probes grow as this power of their number. It is over 1 because the page
- * lies higher for each of them than any page that the rule was fitted on. */
-static const float MISSES_PER_PROBE = 1.1f;
+/* Several probes are searched more strictly, by their number to the first power, over the mean
+ * visits to a list to the second. The first is the greater, because the page lies higher for each
+ * probe than any page that the rule was fitted on. */
+static const float PER_PROBE = 0.85f, PER_REVISIT = 0.77f;
 /* Past this, queries are means of so many rows that they barely differ. A history stays below. */
 static const float CENTRAL = 0.7f;
 /* With more of the leaders found late, a search is still finding its page. */
@@ -33,7 +32,7 @@ StopRule stricter(StopRule rule, double times) {
         double tail = erfc(margin / M_SQRT2);
         margin += (log(tail) - wanted) * tail * exp(margin * margin / 2) * sqrt(M_PI / 2);
     }
-    rule.tolerance -= (float)(TOLERANCE_PER_STRICTNESS * log(times));
+    rule.tolerance -= rule.per_strictness * (float)log(times);
     rule.margin = (float)margin, rule.max_late /= (float)times;
     return rule;
 }
@@ -65,14 +64,26 @@ static int32_t late_leaders(ListSearch *s) {
     return MAX(late, (int32_t)(concentration * concentration * (float)s->max_leaders));
 }
 
+static void read_rows_above(const ListSearch *s, float *features) {
+    const Candidates *c = &s->found;
+    int32_t early = s->milestones[s->halfway].found;
+    float line = kth_score(s), late = count_at_least(c->estimates + early, c->count - early, line);
+    float above = count_at_least(c->estimates, early, line) + late + 0.5f;
+    float repeats = count_at_least(c->repeats, c->repeat_count, line);
+    features[FEATURE_ABOVE] = logf(above + 1);
+    features[FEATURE_LATE_ABOVE] = logf((late + 0.5f) / above);
+    features[FEATURE_MET_ONCE] = logf(MAX(above - repeats, 0.5f) / above);
+}
+
 void read_features(ListSearch *s, float *features) {
-    float share = (float)s->scanned / ((float)s->lists->rows * (float)s->probe_count);
+    float share = (float)s->scanned / ((float)s->lists->entries * (float)s->probe_count);
     float late = ((float)late_leaders(s) + 0.5f) / ((float)s->max_leaders + 0.5f);
     features[FEATURE_CONSTANT] = 1;
     features[FEATURE_LATE_LEADERS] = logf(late);
     features[FEATURE_SCANNED] = logf(share);
     features[FEATURE_UNSCANNED] = logf(1.001f - share);
-    features[FEATURE_PAGE_SIZE] = logf(FITTED_PAGE);
+    features[FEATURE_PAGE_SIZE] = logf(MIN(s->search->collector.capacity, s->rule.longest_page));
+    read_rows_above(s, features);
     read_next_list(s, features);
 }
 
@@ -89,8 +100,8 @@ float excess_misses(const ListSearch *s, const float *features) {
     const StopRule *rule = &s->rule;
     float misses = 0;
     if (s->probe_count > 1)
-        misses = MISSES_PER_PROBE * logf((float)s->probe_count) -
-                 logf((float)s->scanned / (float)s->covered);
+        misses = rule->per_strictness * (PER_PROBE * logf((float)s->probe_count) -
+                                         PER_REVISIT * logf((float)s->scanned / (float)s->covered));
     for (int32_t i = 0; i < FEATURES; i++)
         misses += MAX(rule->weights[i] * features[i], rule->least[i]);
     return misses - rule->tolerance;
@@ -103,10 +114,11 @@ static bool is_remote(const Lists *lists, const ListProbe *probe) {
     return probe->best < REMOTE * (1 - lists->spreads[list] * lists->spreads[list]);
 }
 
-/* Rules are fitted on short pages, and with exclusions only for queries that lie among the rows. */
+/* A rule that was fitted only on short pages saw exclusions only for queries among the rows. */
 static bool is_fitted(const ListSearch *s) {
     const Search *search = s->search;
-    if (search->collector.capacity > FITTED_PAGE) return false;
+    if (search->collector.capacity > s->rule.longest_page) return false;
+    if (s->rule.longest_page > FITTED_PAGE) return true;
     const Candidates *c = &s->found;
     int32_t above = list_at_least(c->estimates, 0, c->count, kth_score(s), c->chosen);
     if (above <= SHALLOW || !is_remote(s->lists, next_probe(s))) return true;
@@ -115,7 +127,7 @@ static bool is_fitted(const ListSearch *s) {
         excluded += search->collector.groups || !may_return(s, c->chosen[i]);
         if (c->estimates[c->chosen[i]] > c->estimates[best]) best = c->chosen[i];
     }
-    int32_t position = position_of(s, best);
+    int32_t position = c->positions[best];
     const Segment *own = search->snapshot->segments[segment_number(search->snapshot, position)];
     float cosine;
     score_rows(own->vectors, search->probes->vector, (Rows){&(int32_t){position - own->first}, 1},

@@ -18,19 +18,46 @@ static Tables round_tables(Search *s, const f32x16 *exact, int32_t subspaces, fl
     return (Tables){bytes, size, offset, step};
 }
 
-Tables make_tables(Search *s, const float *query) {
+/* Returns the s.d. of the codes' error along a unit vector that has these values in the lists'
+ * dimensions, and the square `dropped` outside them. */
+static float noise_along(const Lists *lists, const float *vector, float dropped,
+                         float *concentration) {
+    int32_t width = lists->dim / lists->subspaces;
+    float variance = 0, squares = 0;
+    for (int32_t j = 0; j < lists->dim; j += width) {
+        float part = 0;
+        for (int32_t at = j; at < j + width; at++)
+            part += vector[at] * vector[at] * lists->errors[at];
+        variance += part, squares += part * part;
+    }
+    if (lists->projection) variance += dropped * lists->projection->dropped_error;
+    /* The errors of many subspaces add up to a bell curve. Those of one or two have long tails,
+     * and the best rows for such a query are the very outliers that the codes cut short. */
+    *concentration = variance > 1e-15f ? squares / (variance * variance) : 0;
+    return (1 + LONG_TAILS * *concentration * sqrtf(*concentration)) * sqrtf(variance);
+}
+
+/* A row's factors take out the error along the row itself. What is left lies along the difference
+ * of the probe from the row, in which what all rows share has no part. */
+static float noise_across(Search *s, const float *vector, const float *centre, float dropped) {
+    const Lists *lists = s->segment->lists;
+    int32_t dim = lists->dim;
+    float *across = ALLOCATE(s, float, dim), unused;
+    float shared = dot(vector, centre, dim) / (dot(centre, centre, dim) + 1e-20f);
+    for (int32_t j = 0; j < dim; j++) across[j] = vector[j] - shared * centre[j];
+    float length = sqrtf(dot(across, across, dim) + dropped + 1e-20f);
+    return noise_along(lists, across, dropped, &unused) / length;
+}
+
+Tables make_tables(Search *s, const float *vector, const float *centre) {
     const Lists *lists = s->segment->lists;
     f32x16 *exact = ALLOCATE(s, f32x16, lists->subspaces);
     const f32x16 *codebook = (const f32x16 *)lists->codebook;
-    int32_t subspaces = lists->subspaces, last = s->snapshot->dim / subspaces - 1;
-    float offset = 0, widest = 1e-20f, total = 1e-20f, variance = 0, squares = 0;
-    for (int32_t m = 0, j = 0; m < subspaces; m++, j += last + 1) {
-        /* A subspace has one dimension, or two. */
-        float first = query[j], second = last ? query[j + 1] : 0;
-        f32x16 table = first * codebook[j] + second * codebook[j + last];
-        float part = first * first * lists->errors[j] + second * second * lists->errors[j + last];
-        variance += part;
-        squares += part * part;
+    int32_t subspaces = lists->subspaces, width = lists->dim / subspaces;
+    float offset = 0, widest = 1e-20f, total = 1e-20f;
+    for (int32_t m = 0, j = 0; m < subspaces; m++, j += width) {
+        f32x16 table = vector[j] * codebook[j];
+        for (int32_t at = j + 1; at < j + width; at++) table += vector[at] * codebook[at];
         float low = lowest_lane(table), range = highest_lane(table) - low;
         exact[m] = table - low;
         offset += low;
@@ -40,11 +67,9 @@ Tables make_tables(Search *s, const float *query) {
     /* A row's sum must fit 16 bits, with room for rounding up. */
     float step = MAX(widest / HIGHEST_ENTRY, total / (float)(65535 - subspaces));
     Tables tables = round_tables(s, exact, subspaces, offset, step);
-    /* The errors of many subspaces add up to a bell curve. Those of one or two have long tails,
-     * and the best rows for such a query are the very outliers that the codes cut short. */
-    float concentration = variance > 1e-15f ? squares / (variance * variance) : 0;
-    float tails = 1 + LONG_TAILS * concentration * sqrtf(concentration);
-    variance += step * step * (float)subspaces / 12;
-    tables.noise = tails * sqrtf(variance), tables.concentration = concentration;
+    float dropped = MAX(1 - dot(vector, vector, lists->dim), 0.0f);
+    tables.noise = noise_along(lists, vector, dropped, &tables.concentration);
+    if (lists->factors) tables.noise = fmaxf(tables.noise, noise_across(s, vector, centre, dropped));
+    tables.rounding = step * sqrtf((float)subspaces / 12);
     return tables;
 }

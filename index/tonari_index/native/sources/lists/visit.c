@@ -24,9 +24,12 @@ enum { ADDED_AS_BYTES = 4, CODE_BYTES_AHEAD = 9000 };
 
 /* This is the s.d. of rounding to a whole step. */
 static const float ROUNDING_NOISE = 0.29f;
+/* Factors have 8 bits of precision, so some error is left even where the probe is the row. */
+static const float MIN_SQUARED_SINE = 1e-4f;
 
 typedef VECTOR(uint16_t, WIDTH / 2) Words;
 typedef VECTOR(uint16_t, BLOCK_ROWS) Sums;
+typedef VECTOR(uint32_t, LANES) u32x16;
 
 /* Adds up each one's subspaces, which leaves eight rows' sums of each. */
 INLINED Sums fold(Words a, Words b, Words c, Words d) {
@@ -111,40 +114,81 @@ INLINED void prefetch_columns(const Search *s, int32_t place) {
         prefetch(s->columns[t]->by_place + place, BYTES);
 }
 
+INLINED void prefetch_factors(const Factors *factors, int32_t place) {
+    if (factors) __builtin_prefetch(factors + place), __builtin_prefetch(factors + place + LANES);
+}
+
 void prefetch_stretch(ListSearch *s) {
     const Lists *lists = s->lists;
     for (int32_t at = 0; lists->codes && at < CODE_BYTES_AHEAD; at += lists->block_bytes) {
         int32_t place = place_ahead(lists, &s->route);
         prefetch(block_at(lists, place), lists->block_bytes);
-        prefetch_columns(s->search, place);
+        prefetch_columns(s->search, place), prefetch_factors(lists->factors, place);
     }
 }
 
-/* In one list, a cosine is estimated as base + step * a row's sum, and may be `doubt` higher. */
+/* In one list, a code's product with the probe is offset + step * its sum. A row's cosine is
+ * estimated as that plus the centroid's score, each corrected by any factors. */
 typedef struct {
-    float base, step, doubt;
+    float centroid, offset, step;
+    float doubt, code_doubt; /* how much too low the two parts may be */
+    /* A row is worth keeping if its estimate, with those added, reaches this. */
+    float line;
 } Estimates;
 
-INLINED Estimates estimates_in(const ListSearch *s, Visit visit) {
-    const ListProbe *probe = s->probes + visit.probe;
-    const Tables *tables = &probe->tables;
-    float gain = s->lists->gains[visit.list], noise = tables->noise * s->lists->noises[visit.list];
-    return (Estimates){probe->scores[visit.list] + gain * tables->offset, gain * tables->step,
-                       s->rule.margin * (noise + s->lists->roundings[visit.list] * ROUNDING_NOISE)};
-}
-
-/* Returns the least sum that is worth keeping, in a list whose rows are at most `longest`. That
- * hangs from true scores too: the best estimates are the lucky ones, so their line is too high. */
-INLINED uint16_t least_sum(const ListSearch *s, Visit visit, Estimates e, float longest) {
+/* This is for rows that are at most `longest`. The line hangs from true scores too: the best
+ * estimates are the lucky ones, so theirs is too high. */
+INLINED Estimates estimates_in(const ListSearch *s, Visit visit, float longest, bool has_factors) {
+    const Lists *lists = s->lists;
+    const Tables *tables = &s->probes[visit.probe].tables;
     ListBounds b = s->probes[visit.probe].bounds;
     float to_lead = s->to_lead, for_page = kth_score(s);
     if (b.bonuses) {
         float bonus = b.bonuses[visit.list], shortest = b.longest ? b.shortest[visit.list] : 1;
         to_lead = cosine_for(to_lead - bonus, b, shortest, longest);
         for_page = cosine_for(for_page - bonus, b, shortest, longest);
-        if (for_page > HIGHEST_COSINE) return UINT16_MAX;
     }
-    return as_sum((MIN(to_lead, for_page - e.doubt) - e.base) / e.step);
+    float centroid = s->probes[visit.probe].scores[visit.list], gain = lists->gains[visit.list];
+    /* Factors leave no error along the row or its centroid, so a probe near either sees less. */
+    float near = has_factors ? MAX(for_page, fabsf(centroid)) : 0;
+    float variance = tables->noise * tables->noise * MAX(1 - near * near, MIN_SQUARED_SINE);
+    float code_doubt = s->rule.margin * sqrtf(variance + tables->rounding * tables->rounding);
+    float usual = code_doubt * lists->noises[visit.list];
+    float doubt = s->rule.margin * lists->roundings[visit.list] * ROUNDING_NOISE;
+    float line = MIN(to_lead + usual + doubt, for_page);
+    return (Estimates){centroid, gain * tables->offset, gain * tables->step, doubt,
+                       has_factors ? code_doubt : usual,
+                       b.bonuses && for_page > HIGHEST_COSINE ? INFINITY : line};
+}
+
+INLINED f32x16 stretches(const Factors *factors) { return *(const f32x16 *)factors; }
+
+INLINED f32x16 overshoots(const Factors *factors) {
+    return (f32x16)(*(const u32x16 *)factors << 16);
+}
+
+INLINED f32x16 as_floats(Sums sums, int32_t half) {
+    i32x16 wide = __builtin_convertvector(half ? sums.hi : sums.lo, i32x16);
+    return __builtin_convertvector(wide, f32x16);
+}
+
+/* Returns the least sum with which a row is worth keeping, for no factors or for LANES rows'. */
+#define LEAST_SUM(e, stretch, overshoot)                                                      \
+    ((((e).line - (e).doubt - (e).centroid + (e).centroid * (overshoot)) / (stretch) -        \
+      (e).code_doubt - (e).offset) / (e).step)
+
+/* Returns a bit for each row of the block that is worth keeping. */
+INLINED uint32_t passing(Sums sums, Estimates e, const Factors *factors) {
+    if (!factors) return reaching(sums, as_sum(LEAST_SUM(e, 1, 0)));
+    float per_sum = 1 / e.step, lift = (e.offset + e.code_doubt) * per_sum;
+    float least = (e.line - e.doubt - e.centroid) * per_sum;
+    uint32_t passed = 0;
+    for (int32_t half = 0; half < 2; half++, factors += LANES) {
+        f32x16 highest = (as_floats(sums, half) + lift) * stretches(factors);
+        f32x16 excess = overshoots(factors) * (e.centroid * per_sum);
+        passed |= bits_of(highest - excess >= least) << half * LANES;
+    }
+    return passed;
 }
 
 /* Adds the chosen ones of LANES rows, from the place `first` on. */
@@ -153,24 +197,24 @@ INLINED void keep(Candidates *c, uint32_t chosen, f32x16 estimates, f32x16 bound
     int32_t count = c->count;
     write_chosen(c->estimates + count, (i32x16)estimates, chosen);
     write_chosen(c->upper_bounds + count, (i32x16)bounds, chosen);
-    write_chosen(c->places + count, LANE_NUMBERS + first, chosen);
+    write_chosen(c->positions + count, LANE_NUMBERS + first, chosen);
     c->count = count + __builtin_popcount(chosen);
 #else
     for (; chosen; chosen &= chosen - 1, c->count++) {
         int32_t lane = __builtin_ctz(chosen);
         c->estimates[c->count] = ((float *)&estimates)[lane];
         c->upper_bounds[c->count] = ((float *)&bounds)[lane];
-        c->places[c->count] = first + lane;
+        c->positions[c->count] = first + lane;
     }
 #endif
 }
 
 /* Keeps those of the LANES rows from `place` that `passed`, and whose own scores pass too. */
-INLINED void keep_weighed(ListSearch *s, ListBounds b, uint32_t passed, f32x16 cosines, float doubt,
-                          int32_t place, int32_t shift) {
+INLINED void keep_weighed(ListSearch *s, ListBounds b, uint32_t passed, f32x16 cosines,
+                          f32x16 highest, int32_t place, int32_t shift) {
     const Search *search = s->search;
     const Column *column = search->segment->lengths;
-    f32x16 up = b.up, down = b.down, bonuses = 0, slack = 0, highest = cosines + doubt;
+    f32x16 up = b.up, down = b.down, bonuses = 0, slack = 0;
     f32x16 lengths = column ? *(const f32x16 *)(column->by_place + place) : 1;
     for (int32_t t = 0; t < search->query->terms.count; t++) {
         f32x16 values = *(const f32x16 *)(search->columns[t]->by_place + place);
@@ -193,13 +237,24 @@ INLINED void keep_weighed(ListSearch *s, ListBounds b, uint32_t passed, f32x16 c
 
 /* Makes candidates of the block's rows that `passed`. Each is known by its place plus `shift`. */
 INLINED void keep_block(ListSearch *s, const ListProbe *probe, Estimates e, Sums sums,
-                        uint32_t passed, int32_t place, int32_t shift, bool is_weighed) {
-    for (int32_t first = place; first < place + BLOCK_ROWS; first += LANES, passed >>= LANES) {
-        i32x16 wide = __builtin_convertvector(first == place ? sums.lo : sums.hi, i32x16);
-        f32x16 cosines = e.base + e.step * __builtin_convertvector(wide, f32x16);
-        if (is_weighed) keep_weighed(s, probe->bounds, passed, cosines, e.doubt, first, shift);
-        else keep(&s->found, passed & 0xFFFF, cosines, cosines + e.doubt, first + shift);
+                        const Factors *factors, uint32_t passed, int32_t place, int32_t shift,
+                        bool is_weighed) {
+    for (int32_t half = 0; half < 2; half++, passed >>= LANES, place += LANES) {
+        if (!(passed & 0xFFFF)) continue;
+        f32x16 cosines = e.offset + e.step * as_floats(sums, half), doubts = e.code_doubt;
+        if (factors) {
+            const Factors *own = factors + half * LANES;
+            cosines = cosines * stretches(own) - e.centroid * overshoots(own);
+            doubts *= stretches(own);
+        }
+        cosines += e.centroid, doubts += e.doubt;
+        if (is_weighed) keep_weighed(s, probe->bounds, passed, cosines, cosines + doubts, place, shift);
+        else keep(&s->found, passed & 0xFFFF, cosines, cosines + doubts, place + shift);
     }
+}
+
+INLINED const Factors *factors_at(const Factors *factors, int32_t place) {
+    return factors ? factors + place : NULL;
 }
 
 /* Each caller gives constants for the flags, and so gets a loop of its own. */
@@ -209,23 +264,25 @@ INLINED void scan_list(ListSearch *s, Visit visit, bool is_weighed, bool is_fetc
     const Tables *tables = &probe->tables;
     const Column *lengths = is_weighed ? s->search->segment->lengths : NULL;
     int32_t place = lists->starts[visit.list], end = place + lists->sizes[visit.list];
-    Estimates e = estimates_in(s, visit);
-    uint16_t least = lengths ? 0 : least_sum(s, visit, e, 1);
+    Estimates e = lengths ? (Estimates){0} : estimates_in(s, visit, 1, lists->factors);
     for (; place < end; place += BLOCK_ROWS) {
         int32_t ahead = place_ahead(lists, &s->route);
         /* A list holds its longest rows first. */
-        if (lengths) least = least_sum(s, visit, e, lengths->by_place[place]);
-        if (is_weighed && least == UINT16_MAX) continue;
+        if (lengths) e = estimates_in(s, visit, lengths->by_place[place], lists->factors);
+        if (is_weighed && e.line == INFINITY) continue;
         if (is_weighed) prefetch_columns(s->search, ahead);
+        prefetch_factors(lists->factors, ahead);
+        const Factors *factors = factors_at(lists->factors, place);
         const uint8_t *own = is_fetched ? NULL : block_at(lists, place);
         Sums sums = is_fetched            ? *(const Sums *)(s->fetched + place)
                     : end - place > LANES ? sum_block(tables, own, block_at(lists, ahead), false)
                                           : sum_block(tables, own, block_at(lists, ahead), true);
-        uint32_t passed = reaching(sums, MAX(least, is_fetched)) & first_bits(end - place);
+        uint32_t passed = passing(sums, e, factors) & first_bits(end - place);
+        if (is_fetched) passed &= reaching(sums, 1);
         if (!passed) continue;
         __builtin_prefetch(lists->ids + place);
         __builtin_prefetch(lists->ids + place + LANES);
-        keep_block(s, probe, e, sums, passed, place, 0, is_weighed);
+        keep_block(s, probe, e, sums, factors, passed, place, 0, is_weighed);
     }
 }
 
@@ -240,9 +297,7 @@ static void scan_later_segments(ListSearch *s, Visit visit) {
     Search *search = s->search;
     const ListProbe *probe = s->probes + visit.probe;
     if (visit.list >= s->lists->centroids->count) return;
-    Estimates e = estimates_in(s, visit);
     const float *longest = probe->bounds.longest;
-    uint16_t least = least_sum(s, visit, e, longest ? longest[visit.list] : 1);
     int32_t next = list_ahead(s, 0), after_next = list_ahead(s, 1);
     int64_t size = probe->tables.block_bytes;
     for (int32_t number = 1; number < search->snapshot->segment_count; number++) {
@@ -252,19 +307,23 @@ static void scan_later_segments(ListSearch *s, Visit visit) {
         __builtin_prefetch(codes->starts + after_next);
         int32_t start = codes->starts[visit.list], end = codes->starts[visit.list + 1];
         const uint8_t *next_run = codes->blocks + codes->starts[next] / BLOCK_ROWS * size;
-        if (start == end || least == UINT16_MAX) continue;
+        if (start == end) continue;
+        Estimates e = estimates_in(s, visit, longest ? longest[visit.list] : 1, codes->factors);
+        if (e.line == INFINITY) return enter_segment(search, 0);
+        prefetch_factors(codes->factors, codes->starts[next] / BLOCK_ROWS * BLOCK_ROWS);
         make_room(s, end - start);
         enter_segment(search, number);
         for (int32_t place = start - start % BLOCK_ROWS; place < end; place += BLOCK_ROWS) {
             const uint8_t *block = codes->blocks + place / BLOCK_ROWS * size;
             const uint8_t *ahead = end - place > BLOCK_ROWS ? block + size : next_run;
             Sums sums = sum_block(&probe->tables, block, ahead, false);
-            uint32_t passed = reaching(sums, least) & first_bits(end - place);
+            const Factors *factors = factors_at(codes->factors, place);
+            uint32_t passed = passing(sums, e, factors) & first_bits(end - place);
             if (place < start) passed &= ~first_bits(start - place);
             if (passed && segment->live) passed &= segment->live[place / 64] >> place % 64;
             if (!passed) continue;
             int32_t shift = LATER + segment->first;
-            keep_block(s, probe, e, sums, passed, place, shift, !search->scores_by_cosine);
+            keep_block(s, probe, e, sums, factors, passed, place, shift, !search->scores_by_cosine);
         }
     }
     enter_segment(search, 0);
@@ -281,6 +340,21 @@ static void note_fetched(Fetch *fetch, int32_t place, float product) {
     s->fetched[place] = MAX(as_sum((product - tables->offset) / tables->step + 0.5f), 1);
 }
 
+/* Returns the least sum with which any of the list's rows is worth keeping. */
+static float least_sum(const ListSearch *s, Visit visit) {
+    const Lists *lists = s->lists;
+    const float *longest = s->probes->bounds.longest;
+    Estimates e = estimates_in(s, visit, longest ? longest[visit.list] : 1, lists->factors);
+    if (!lists->factors) return LEAST_SUM(e, 1, 0);
+    f32x16 least = INFINITY;
+    for (int32_t at = 0, size = lists->sizes[visit.list]; at < size; at += LANES) {
+        const Factors *own = lists->factors + lists->starts[visit.list] + at;
+        f32x16 some = LEAST_SUM(e, stretches(own), overshoots(own));
+        least = ((LANE_NUMBERS < size - at) & (some < least)) ? some : least;
+    }
+    return lowest_lane(least);
+}
+
 /* Has FAISS read the stretch for the one probe, and puts the next check at its end. */
 static void fetch_from_faiss(ListSearch *s) {
     Search *search = s->search;
@@ -293,8 +367,7 @@ static void fetch_from_faiss(ListSearch *s) {
         Visit visit = route->visits[i];
         size_t blocks = ((size_t)s->lists->sizes[visit.list] + BLOCK_ROWS - 1) / BLOCK_ROWS;
         memset(s->fetched + s->lists->starts[visit.list], 0, blocks * sizeof(Sums));
-        float longest = probe->bounds.longest ? probe->bounds.longest[visit.list] : 1;
-        uint16_t least = least_sum(s, visit, estimates_in(s, visit), longest);
+        uint16_t least = as_sum(least_sum(s, visit));
         numbers[count] = visit.list;
         floors[count] = least ? probe->tables.offset + probe->tables.step * least : -INFINITY;
         count += least < UINT16_MAX, s->next_check += s->lists->sizes[visit.list];

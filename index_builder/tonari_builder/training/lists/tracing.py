@@ -1,0 +1,76 @@
+"""Records how searches that never stop would have done, had they stopped at each check."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tonari._core.values import MAX_ROWS
+from tonari_builder.threads import in_threads
+from tonari_builder.training.searching import TrialSearch, Workloads
+from tonari_index.native.kernel import Struct, native
+from tonari_index.recall.workloads import Case
+
+Array = NDArray[np.float64]
+
+# A check of a trace holds the stop rule's features, and then the hits.
+TRACE_HITS = int(native.FEATURES)
+STRICTNESS = TRACE_HITS
+"""In `Traces`, the log of the query's strictness follows the kernel's features."""
+# Once its page is whole, a trace goes on until it has read about three times as much.
+MORE_CHECKS = 8
+# A few searches would go on to the last list. After the first ones of a workload, they are cut
+# short at a multiple of what most needed.
+UNCUT, USUAL, CUT_AT = 24, 0.75, 12
+# A workload's traces end once they have read the lists this many times over, or so many rows.
+MAX_READINGS, MIN_READ, MIN_TRACES = 40, 4_000_000, 60
+
+
+class Traces(NamedTuple):
+    """Each array has a row for every check. A trace's checks lie together, in order."""
+
+    features: NDArray[np.float32]
+    recall: Array
+    rows: Array
+    """How many the search had read."""
+    trace: NDArray[np.int64]
+    workload: NDArray[np.int64]
+
+
+def trace_all(trial: TrialSearch, drawn: Workloads) -> Traces | None:
+    """Gives `None` if no search reached a check at which it could stop."""
+    entries = trial.engine.lists.entries
+    if not (each := [*filter(None, in_threads(partial(_trace, trial, entries), drawn.values()))]):
+        return None
+    traces = [trace for workload in each for trace in workload]
+    checks, numbers = np.concatenate(traces), np.arange(len(traces)).repeat([*map(len, traces)])
+    rows = np.exp(checks[:, native.FEATURE_SCANNED], dtype=np.float64) * entries
+    workloads = np.arange(len(each)).repeat([*map(len, each)])[numbers]
+    recall = checks[:, -1].astype(np.float64)
+    return Traces(np.ascontiguousarray(checks[:, :-1]), recall, rows, numbers, workloads)
+
+
+def _trace(trial: TrialSearch, entries: int, cases: list[Case]) -> list[NDArray[np.float32]]:
+    """Gives each search's checks: the features, and then the recall so far."""
+    room = np.empty((native.MAX_CHECKS, TRACE_HITS + 1), np.float32)
+    traces, read, cut = [], [], MAX_ROWS
+    for case in (it for it in cases if it.size):
+        query, resolved = trial.query(case)
+        own = {"floor": case.floor, "wanted": case.offset + case.size, "max_scanned": cut}
+        asked = Struct("Trace", checks=room, more_checks=MORE_CHECKS, **own)
+        found = trial.find(query, resolved._replace(trace=asked))
+        if found[0] or not found[4]:
+            continue
+        trace = np.empty((found[4], TRACE_HITS + 2), np.float32)
+        trace[:, :-1] = room[: found[4]]
+        trace[:, -1] = (trace[:, TRACE_HITS] - case.offset).clip(0) / case.size
+        trace[:, STRICTNESS] = math.log(case.strictness)
+        traces.append(trace)
+        read.append(math.exp(trace[-1, native.FEATURE_SCANNED]) * entries)
+        if len(read) == UNCUT:
+            cut = int(min(CUT_AT * np.quantile(read, USUAL), MAX_ROWS))
+        if len(read) >= MIN_TRACES and sum(read) > max(MAX_READINGS * entries, MIN_READ):
+            break
+    return traces
