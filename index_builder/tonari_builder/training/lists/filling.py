@@ -44,7 +44,7 @@ def write_lists(
     if metric.weighs_lengths:
         # A search can then leave a list at the first row too short to make the page.
         live = live[np.argsort(-vectors.norms[live], kind="stable")]
-    index, copies, fits = _empty_index(encoder), lists.shape[1], []
+    index, copies, fits = _empty_index(encoder), lists.shape[1], list[RowFit]()
 
     def encode(rows: Rows) -> Encoded:
         listed = encoder.projection.of(vectors.unit[rows]).repeat(copies, axis=0)
