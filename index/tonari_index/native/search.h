@@ -208,8 +208,9 @@ void check_scores_fit(Search *s);
 void closest_products(Search *s, Rows rows, double *similarities);
 void true_similarities(Search *s, Rows rows, double *similarities);
 double bonus_of(const Search *s, int32_t row);
-/* Leaves those of the rows that might make the page, and returns how many. */
-int32_t sieve_rows(Search *s, int32_t *rows, int32_t count);
+/* Leaves those of the rows that might make the page, and returns how many. A row's bytes are
+ * taken to err by at most `max_error` of their steps. */
+int32_t sieve_rows(Search *s, int32_t *rows, int32_t count, float max_error);
 /* Gives the collector those of the rows that are eligible, with their true scores. */
 void offer_rows(Search *s, int32_t *rows, int32_t count);
 /* Returns a bit for each of the 64 rows from `first` that might score `line`. */
@@ -220,7 +221,7 @@ Rounded round_vector(Search *s, const float *vector, int32_t dim);
 void round_probes(Search *s);
 void score_panel(const Panels *panels, int32_t panel, Rounded query, float *scores);
 /* Writes the highest cosine that each row could have, by its bytes. */
-void highest_cosines(const Vectors *vectors, const Probe *probe, Rows rows, float *cosines);
+void highest_cosines(const Vectors *vectors, Rounded query, Rows rows, float *cosines);
 /* Does the same for a panel of the segment's rows, and the closest of the probes. */
 void highest_in_panel(Search *s, int32_t panel, float *cosines);
 

@@ -69,9 +69,8 @@ void score_panel(const Panels *panels, int32_t panel, Rounded query, float *scor
             __builtin_convertvector(sums[part], f32x16) * query.step * scales[part];
 }
 
-void highest_cosines(const Vectors *vectors, const Probe *probe, Rows rows, float *cosines) {
+void highest_cosines(const Vectors *vectors, Rounded query, Rows rows, float *cosines) {
     enum { MIN_AHEAD = 3, BYTES_AHEAD = 4096 };
-    Rounded query = probe->rounded;
     int32_t size = row_bytes(vectors->dim), lead = MAX(MIN_AHEAD, BYTES_AHEAD / size);
     for (int32_t i = 0; i < MIN(lead, rows.count); i++)
         prefetch(vectors->bytes + (int64_t)rows.rows[i] * size, size);

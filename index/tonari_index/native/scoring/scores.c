@@ -63,20 +63,23 @@ double bonus_of(const Search *s, int32_t row) {
     return bonus;
 }
 
-typedef void Measure(const Vectors *vectors, const Probe *probe, Rows rows, float *cosines);
-
-static void true_cosines(const Vectors *vectors, const Probe *probe, Rows rows, float *cosines) {
-    score_rows(vectors, probe->vector, rows, cosines);
+/* Writes the rows' true cosines or, given a `max_error`, the highest that their bytes allow. */
+static void measure(const Vectors *vectors, const Probe *probe, Rows rows, float max_error,
+                    float *cosines) {
+    if (!max_error || !vectors->bytes) return score_rows(vectors, probe->vector, rows, cosines);
+    Rounded rounded = probe->rounded;
+    rounded.error = MIN(rounded.error, max_error);
+    highest_cosines(vectors, rounded, rows, cosines);
 }
 
 /* Writes each row's similarity to the closest probe, from the cosines that `measure` gives. */
-static void closest_similarities(Search *s, Measure measure, Rows rows, double *similarities) {
+static void closest_similarities(Search *s, Rows rows, float max_error, double *similarities) {
     const Vectors *vectors = s->segment->vectors;
     const Column *lengths = s->segment->lengths;
     float cosines[MAX_OFFERED];
     for (int32_t i = 0; i < rows.count; i++) similarities[i] = s->probe_count ? -INFINITY : 0;
     for (const Probe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
-        measure(vectors, probe, rows, cosines);
+        measure(vectors, probe, rows, max_error, cosines);
         for (int32_t i = 0; i < rows.count; i++) {
             double scaled = cosines[i] * (cosines[i] < 0 ? probe->down : probe->up);
             /* Adding 0 makes -0 tie with 0. */
@@ -88,16 +91,16 @@ static void closest_similarities(Search *s, Measure measure, Rows rows, double *
 }
 
 void closest_products(Search *s, Rows rows, double *similarities) {
-    closest_similarities(s, true_cosines, rows, similarities);
+    closest_similarities(s, rows, 0, similarities);
 }
 
 /* Writes how near each row could be to the closest probe. */
-static void highest_nearnesses(Search *s, Rows rows, double *restrict highest) {
+static void highest_nearnesses(Search *s, Rows rows, float max_error, double *restrict highest) {
     const Vectors *vectors = s->segment->vectors;
     float cosines[MAX_OFFERED];
     for (int32_t i = 0; i < rows.count; i++) highest[i] = -INFINITY;
     for (const Probe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
-        (vectors->bytes ? highest_cosines : true_cosines)(vectors, probe, rows, cosines);
+        measure(vectors, probe, rows, max_error, cosines);
         const Probe fixed = *probe;
         for (int32_t i = 0; i < rows.count; i++) {
             double length = vectors->norms[rows.rows[i]];
@@ -127,7 +130,7 @@ void true_similarities(Search *s, Rows rows, double *similarities) {
     else s->snapshot->metric->score(s, rows, similarities);
 }
 
-int32_t sieve_rows(Search *s, int32_t *rows, int32_t count) {
+int32_t sieve_rows(Search *s, int32_t *rows, int32_t count, float max_error) {
     const Collector *collector = &s->collector;
     double line = collector->kth_score;
     bool has_line = line > -INFINITY || collector->groups;
@@ -137,8 +140,8 @@ int32_t sieve_rows(Search *s, int32_t *rows, int32_t count) {
     if (!vectors->bytes && (!by_distance(s) || vectors->as_given)) return count;
     if (vectors->bytes) round_probes(s);
     double highest[MAX_OFFERED];
-    if (by_distance(s)) highest_nearnesses(s, (Rows){rows, count}, highest);
-    else closest_similarities(s, highest_cosines, (Rows){rows, count}, highest);
+    if (by_distance(s)) highest_nearnesses(s, (Rows){rows, count}, max_error, highest);
+    else closest_similarities(s, (Rows){rows, count}, max_error, highest);
     int32_t left = 0;
     for (int32_t i = 0; i < count; i++) {
         int32_t row = rows[left] = rows[i];

@@ -62,7 +62,7 @@ static void run_scan(Search *s, Scan scan) {
     }
     for (int32_t wanted = FIRST_CHUNK; scan.next < scan.end; wanted = MIN(2 * wanted, most)) {
         int32_t count = next_rows(s, &scan, wanted, rows);
-        offer_rows(s, rows, scan.rough ? count : sieve_rows(s, rows, count));
+        offer_rows(s, rows, scan.rough ? count : sieve_rows(s, rows, count, INFINITY));
     }
 }
 

@@ -23,7 +23,7 @@ LONGEST_PAGE = 1_000
 MISSES_FROM_NOISE = 1 / 5
 # So that fresh queries meet the target too, the fit aims this many standard errors above it, and
 # at no more than this share of the misses that it allows.
-STANDARD_ERRORS, SHARE_OF_MISSES = 1.5, 0.8
+STANDARD_ERRORS, SHARE_OF_MISSES = 1.25, 0.85
 # The first checks of a search miss most of the page, and say nothing about where to stop.
 MAX_MISSED_IN_FIT, MAX_REGRESSED = 0.6, 40_000
 # Means of very many rows are all nearly one query, so their misses do not average out, and a sample
@@ -33,11 +33,13 @@ CAUTION_AT_CENTRE = 3.5
 BEYOND_TRACE = 3.0
 # Apart from reading rows, a search costs about as much as this many for each list.
 ROWS_PER_LIST = 2.0
+# A workload's cost is the mean of this power of its searches' costs, so that slow ones count more.
+COST_POWER = 4
 # To give the costs a slope, a search is taken to stop anywhere within about this of the tolerance.
 SOFTNESS = 0.12
 # A workload's cost counts 1. Beside that: missing the target, and straying from the regression.
 PENALTY, PENALTY_SOFTNESS, RIDGE = 20.0, 0.04, 0.3
-STEPS, FIRST_STEP, MOMENTUM = 90, 0.12, 0.7
+STEPS, FIRST_STEP, MOMENTUM = 100, 0.1, 0.9
 
 
 def never_stopping(target: float) -> StopRule:
@@ -106,9 +108,9 @@ class Outcomes:
         self._firsts = firsts = np.flatnonzero(np.diff(traces.trace, prepend=-1))
         self._lasts = lasts = np.append(firsts[1:], len(traces.trace)) - 1
         self._counts = np.bincount(traces.workload[firsts])
-        # Squares make a slow query count for more than its time.
         costs, ends = (
-            np.square(fixed_cost + it) for it in (traces.rows, traces.rows[lasts] * BEYOND_TRACE)
+            (fixed_cost + it) ** COST_POWER
+            for it in (traces.rows, traces.rows[lasts] * BEYOND_TRACE)
         )
         self._dearer, self._gained = np.diff(costs, append=0), np.diff(traces.recall, append=0)
         self._dearer[lasts], self._gained[lasts] = ends - costs[lasts], 0
@@ -155,7 +157,7 @@ class Outcomes:
         pressure = PENALTY * (1 + np.tanh(excess / (2 * PENALTY_SOFTNESS))) / 2
         per_cost, per_hit = (
             it[self.traces.workload]
-            for it in np.divide([0.5 / costs, pressure / misses], self._counts)
+            for it in np.divide([1 / (COST_POWER * costs), pressure / misses], self._counts)
         )
         by_check = (per_cost * self._dearer - per_hit * self._gained) * goes_on * (1 - goes_on)
         by_score = np.bincount(checks, by_check / SOFTNESS, len(scores)).astype(np.float32)

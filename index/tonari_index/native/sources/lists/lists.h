@@ -103,10 +103,17 @@ typedef struct {
     int64_t covered;          /* the rows of those lists, each counted once */
     int64_t scanned, rescored, max_found, next_check;
     float to_lead;            /* the estimate that makes a leader */
+    /* Most rows that join a long page are pushed out again. So a search may leave all the true
+     * scores to its end, and until then take the page to end at the `guess`. */
+    bool defers;
+    float guess, least_hoped; /* and a page that ends below the latter may have lost rows */
     bool gives_way, sampled;
 } ListSearch;
 
-INLINED float kth_score(const ListSearch *s) { return (float)s->search->collector.kth_score; }
+/* Returns the page's lowest score so far, or a guess at that. */
+INLINED float kth_score(const ListSearch *s) {
+    return MAX((float)s->search->collector.kth_score, s->guess);
+}
 
 INLINED bool is_later(const ListSearch *s, int32_t position) {
     return position >= s->search->segment->vectors->rows;

@@ -20,6 +20,7 @@ enum {
     /* Filling a bitmap of this many rows costs about as much as one more masked row does. */
     ROWS_PER_MASKED = 8192,
     FEW_MASKED = 16,
+    MIN_DEFERRED = 32,
 };
 
 /* Finer checks stop sooner but cost more; this overshoots by 7% on average. */
@@ -27,6 +28,8 @@ static const float CHECK_GROWTH = 1.15f;
 /* Misses seldom fall faster than the fourth power of the rows scanned. So where the rule expects
  * far too many, the next few checks would all fail, and are passed over. */
 static const float GROWTH_PER_EXCESS = 0.25f, MAX_GROWTH = 2;
+/* A page of 1,000 has two thirds of the margin of a page of 10. */
+static const float NARROWER_PER_LOG = 0.07f;
 /* No list can have overtaken the next one by more than that one has moved, in s.d. of a cosine. */
 static const float STALE = 0.25f;
 
@@ -45,12 +48,23 @@ static void prepare(Search *s) {
     s->best_refused = -INFINITY;
 }
 
-static ListSearch begin(Search *search, Budget budget, Probe *probes, int32_t count) {
+/* Estimates tell where a page ends only if it is long, they are unbiased, and any row may join. */
+static bool can_defer(const Search *s) {
+    bool takes_any = !s->collector.groups && s->query->min_similarity == -INFINITY;
+    return s->collector.capacity >= MIN_DEFERRED && s->segment->lists->factors && takes_any &&
+           s->probe_count == 1;
+}
+
+static ListSearch begin(Search *search, Budget budget, Probe *probes, int32_t count, bool defers) {
     const Lists *lists = search->segment->lists;
     ListSearch s = {search, lists, stricter(*search->segment->rule, budget.strictness), budget,
-                    .probe_count = count, .visited = 1, .to_lead = -INFINITY};
+                    .probe_count = count, .visited = 1, .to_lead = -INFINITY, .defers = defers,
+                    .guess = -INFINITY, .least_hoped = -INFINITY};
     double page = search->collector.capacity, leaders = page * LEADERS_PER_RESULT;
     if (page <= s.rule.longest_page) leaders = MIN(leaders, page + SPARE_LEADERS);
+    /* Few of a long page's rows lie near its end, unless many more are shut out above it. */
+    if (defers && budget.strictness == 1 && lists->rows - search->eligible.estimated_count <= page)
+        s.rule.margin *= 1 - NARROWER_PER_LOG * logf(MIN(page, s.rule.longest_page) / FITTED_PAGE);
     if (lists->faiss) leaders = MAX(leaders, round(1 / s.rule.max_late));
     s.max_leaders = (int32_t)MIN(leaders, lists->rows);
     s.next_check = 2 * (int64_t)s.max_leaders;
@@ -129,16 +143,20 @@ bool search_lists(Search *s, Budget budget) {
     int32_t step = lists->faiss ? 1 : MAX_PROBES;
     /* Each turn may miss its share of what the whole page may. */
     if (!lists->faiss) budget.strictness *= (s->probe_count + step - 1) / step;
-    for (int32_t first = 0; first < s->probe_count; first += step) {
+    bool defers = can_defer(s);
+    for (int32_t first = 0; first < s->probe_count;) {
         void *shared = s->allocations;
-        ListSearch turn = begin(s, budget, s->probes + first, MIN(step, s->probe_count - first));
+        int32_t count = MIN(step, s->probe_count - first);
+        ListSearch turn = begin(s, budget, s->probes + first, count, defers);
         turn.sampled = samples_first;
         bool has_finished = search_probes(&turn);
         release(s, shared);
         if (!has_finished) return false;
-        count_work(s, (turn.scanned + (int64_t)lists->count * turn.probe_count) * s->snapshot->dim);
+        count_work(s, (turn.scanned + (int64_t)lists->count * count) * s->snapshot->dim);
+        settle(&s->collector, true);
+        if (s->collector.kth_score >= turn.least_hoped) first += count;
+        else forget_segment(s), defers = false;
     }
-    settle(&s->collector, true);
     /* No rule says how far to search for rows that are similar enough, only for the best. And only
      * a scan can say that a page is short. */
     return s->best_refused < s->collector.kth_score;
@@ -149,7 +167,7 @@ void trace_lists(Search *search) {
     int32_t seen = 0, hits = 0, left = trace->more_checks, *checks = &search->page->count;
     prepare(search);
     Budget budget = {INT32_MAX, INFINITY, INT32_MAX, search->query->strictness};
-    ListSearch s = begin(search, budget, search->probes, 1);
+    ListSearch s = begin(search, budget, search->probes, 1, can_defer(search));
     float *features = trace->checks;
     while (*checks < MAX_CHECKS && left && s.scanned <= trace->max_scanned &&
            advance(&s, features) && replan(&s, features)) {

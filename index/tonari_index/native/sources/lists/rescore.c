@@ -4,6 +4,12 @@
 
 enum { RESCORE_CHUNK = 256 };
 
+/* The roundings of a row's bytes do not all go the probe's way. This many steps are 8 s.d. of their
+ * sum, and far less than the bound that a scan must allow. */
+static const float LIKELY_BYTE_ERROR = 2.3f;
+/* A guess that is too high narrows every candidate's doubt. It may take this share of that. */
+static const float MAX_OVERGUESSED = 0.3f;
+
 /* Leaves the eligible ones of `count` chosen candidates, and settles the rest. */
 static int32_t sift(ListSearch *s, int32_t count) {
     Candidates *c = &s->found;
@@ -69,7 +75,7 @@ static void judge(ListSearch *s, int32_t count, float line) {
 }
 
 static void offer(Search *s, int32_t *rows, int32_t count, bool doubtful) {
-    if (doubtful) count = sieve_rows(s, rows, count);
+    if (doubtful) count = sieve_rows(s, rows, count, LIKELY_BYTE_ERROR);
     if (count) offer_rows(s, rows, count);
 }
 
@@ -129,11 +135,23 @@ static void rescore_leaders(ListSearch *s) {
     rescore(s, count, kth_score(s), false);
 }
 
+static void guess_page(ListSearch *s) {
+    const Candidates *c = &s->found;
+    int32_t wanted = s->search->collector.capacity, sampled = 0;
+    if (c->leader_count < wanted) return;
+    s->guess = line_of_best(c->leading, c->leader_count, wanted);
+    float doubts = 0;
+    for (int32_t i = 0; i < c->leader_count; i += c->leader_count / LANES + 1, sampled++)
+        doubts += c->upper_bounds[c->leaders[i]] - c->estimates[c->leaders[i]];
+    s->least_hoped = s->guess - MAX_OVERGUESSED * doubts / (float)sampled;
+}
+
 void choose_leaders(ListSearch *s) {
     Candidates *c = &s->found;
     identify_candidates(s);
     judge(s, list_at_least(c->estimates, s->judged, c->count, s->to_lead, c->chosen), s->to_lead);
     s->judged = c->count;
+    if (s->defers) return guess_page(s);
     rescore_leaders(s);
     /* Where a group has filled, the candidates that its rows kept from leading get their turn. */
     if (!s->search->collector.groups) return;
@@ -152,25 +170,26 @@ void choose_leaders(ListSearch *s) {
     }
 }
 
-/* The likeliest go first, as they lift the line for the rest. */
+/* The likeliest go first, as they lift the line for the rest. Each pass gives the candidates more
+ * of the benefit of their doubt. */
 bool rescore_hopeful(ListSearch *s) {
-    enum { PASSES = 3 };
+    static const float BENEFITS[] = {0, 0.15f, 0.3f, 0.5f, 1};
     Candidates *c = &s->found;
     if (!c->count) return true;
     /* A settled candidate reaches no line, not even that of a page which is still empty. */
     float line = MAX(kth_score(s), -__FLT_MAX__);
     int32_t count = sift(s, list_at_least(c->upper_bounds, 0, c->count, line, c->chosen));
     count = leave_uncrowded(s, c->chosen, count, c->upper_bounds);
-    for (int32_t pass = 0; pass < PASSES; pass++) {
-        float benefit = (float)pass / (PASSES - 1);
+    for (size_t pass = 0; pass < sizeof BENEFITS / sizeof *BENEFITS; pass++) {
+        if (!s->defers && pass && BENEFITS[pass] < 0.5f) continue;
         for (int32_t i = 0; i < count; i++) {
             float estimate = c->estimates[c->chosen[i]], bound = c->upper_bounds[c->chosen[i]];
-            c->ranked[i] = bound - (1 - benefit) * (bound - estimate);
+            c->ranked[i] = pass ? bound - (1 - BENEFITS[pass]) * (bound - estimate) : estimate;
         }
         line = kth_score(s);
         if (s->rescored + count_at_least(c->ranked, count, line) > s->budget.max_rescored)
             return false;
-        count = rescore(s, count, line, true);
+        count = rescore(s, count, line, !s->defers || pass);
     }
     return true;
 }
