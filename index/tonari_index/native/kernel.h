@@ -55,7 +55,14 @@ typedef struct {
     const Panels *directions;
     const float *centre; /* that of the centroids, among the rows' own dimensions */
     float dropped_error; /* the rows' mean square along each direction that is left out */
+    float max_dropped;   /* a probe of which a greater square is left out is given the strays */
 } Projection;
+
+/* The rows of which the projection leaves out so much that their codes may not tell of them. */
+typedef struct {
+    const int32_t *rows;
+    int32_t count;
+} Strays;
 
 /* FAISS's inverted lists, end to end in whole blocks, and what the builder measured about them.
  * A row may lie in two lists. Each of its places is where it lies in that order. There is a list,
@@ -73,6 +80,7 @@ typedef struct {
     const float *noises;    /* each list's error, as a multiple of the usual */
     const float *roundings; /* the scale of each list's centroid */
     const Projection *projection; /* if any */
+    const Strays *strays;         /* likewise */
     const Panels *centroids;
     const int32_t *routed;  /* the dimensions that the centroids have, among the `dim` */
     const float *codebook;  /* [dimension][16] */
@@ -131,6 +139,7 @@ typedef struct {
 typedef struct {
     const uint8_t *blocks;
     const Factors *factors; /* if any */
+    const Strays *strays;   /* likewise */
     const int32_t *starts; /* of each centroid's list, and then the end of the last */
 } Codes;
 

@@ -21,6 +21,7 @@ from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.format import layout
 from tonari_index.format.files import Fingerprint
 from tonari_index.format.manifest import FACTORS, Live, Manifest, SegmentEntry
+from tonari_index.search.engines.faiss_lists import STRAYS
 from tonari_index.sets.store import SetStore
 
 # However long the log is, a tail is sealed at this size.
@@ -156,7 +157,7 @@ class Draft:
         if not (last and last.codes) or lists_find_last_segment(stack, build.manifest):
             return 0
         prefix = layout.prefix_of(build.shards[part], build.live.segments[-1].name)
-        for name in (layout.CODES, layout.LIST_STARTS, FACTORS):
+        for name in (layout.CODES, layout.LIST_STARTS, FACTORS, STRAYS):
             (self.folder / prefix / name).unlink(missing_ok=True)
         return last.scorer.vectors.count
 

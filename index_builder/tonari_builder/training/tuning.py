@@ -28,7 +28,7 @@ from tonari_index.native.kernel import Struct
 from tonari_index.recall.drawing import Drawer
 from tonari_index.recall.workloads import FAR, QUERIES, metrics_of, named_for
 from tonari_index.search.engines.engine import open_engine
-from tonari_index.search.engines.faiss_lists import CODE_FIT, FAISS_INDEX, SPREADS
+from tonari_index.search.engines.faiss_lists import CODE_FIT, FAISS_INDEX, SPREADS, STRAYS
 from tonari_index.search.engines.packed_lists import PACKED
 from tonari_index.search.metrics import COSINE, METRICS
 from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES, Planner, open_table
@@ -252,7 +252,7 @@ def _keep(results: dict[str, Calibration], goal: Goal, folder: Path) -> Tuned:
     """Writes the search under each metric for which the lists are of use, or else removes them."""
     faults = {metric: _fault(result, goal) for metric, result in results.items()}
     if all(faults.values()):
-        for name in (FAISS_INDEX, SPREADS, CODE_FIT, ROTATION, FACTORS, *PACKED):
+        for name in (FAISS_INDEX, SPREADS, CODE_FIT, ROTATION, FACTORS, STRAYS, *PACKED):
             (folder / name).unlink(missing_ok=True)
         return Tuned(notes=(_scans(faults[goal.metric]),))
     *others, stated = metrics_of(goal.metric)

@@ -113,19 +113,17 @@ def test_an_offset_is_not_read_from_an_approximate_table(tmp_path):
     assert not missed(index, corners, ("offset 50",))
 
 
-def test_only_vectors_that_gain_by_it_are_rotated(usual, tmp_path):
+def test_one_huge_dimension_does_not_make_a_search_a_scan(usual, tmp_path):
     vectors = shaped("clustered", 30_000, 64, 5)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     vectors[:, 7] = 8 * vectors[:, 7] + 2
     assert build(vectors, tmp_path / "index", keys=names(len(vectors))).kind == "ivf"
     index = Index.open(tmp_path / "index")
     assert not any(index.most_similar(key).exact for key in names(50))
-    for path, expected in (
-        (tmp_path / "index", (2, ["rotation", "identity"])),
-        (usual[0], (2, ["identity"])),
-    ):
+    for path in (tmp_path / "index", usual[0]):
         manifest = json.loads(next(path.glob("versions/*/manifest.json")).read_text())
-        assert (manifest["format_version"], manifest.get("requires")) == expected
+        assert manifest["format_version"] == 2
+        assert manifest["requires"] == ["rotation", "identity", "factors"]
 
 
 def test_few_queries_of_validate_still_draw_on_many_keys(usual):

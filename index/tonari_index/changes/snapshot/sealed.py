@@ -18,6 +18,7 @@ from tonari_index.format.keys import KeyTable
 from tonari_index.format.manifest import FACTORS, SegmentEntry
 from tonari_index.format.units import NORMS
 from tonari_index.native.kernel import BLOCK_ROWS, Listing, Rows, Struct
+from tonari_index.search.engines.engine import strays_in
 from tonari_index.search.metrics import METRICS, Metric
 from tonari_index.search.planner import Planner
 from tonari_index.search.segment import Segment
@@ -115,9 +116,9 @@ def _entries(ascending: Rows, rows: Rows) -> Rows:
 def _open_segment(files: Files, first: Lister | None) -> Segment:
     vectors, codes, listing = read_vectors(files), None, None
     if first and files.has(layout.CODES):
-        starts = files.array(layout.LIST_STARTS)
-        factors = files.array(FACTORS) if files.has(FACTORS) else None
-        codes = Struct("Codes", blocks=files.array(layout.CODES), factors=factors, starts=starts)
+        starts, blocks = files.array(layout.LIST_STARTS), files.array(layout.CODES)
+        factors, strays = files.array(FACTORS) if files.has(FACTORS) else None, strays_in(files)
+        codes = Struct("Codes", blocks=blocks, factors=factors, strays=strays, starts=starts)
         listing = functools.cache(functools.partial(_listing, starts, first))
     planners = dict.fromkeys(METRICS.values(), Planner(vectors, tries_longest=True))
     return Segment(Scorer(vectors, None, listing), planners, codes=codes)

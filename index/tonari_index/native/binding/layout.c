@@ -38,17 +38,19 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
     LAYOUT(Column, F(by_row), F(by_place), F(lowest), F(highest), F(largest))
     LAYOUT(Panels, F(values), F(scales), F(centre), F(count), F(dim))
     LAYOUT(Longest, F(panels), F(rows), F(lengths), F(greatest))
-    LAYOUT(Projection, F(directions), F(centre), F(dropped_error))
+    LAYOUT(Projection, F(directions), F(centre), F(dropped_error), F(max_dropped))
+    LAYOUT(Strays, F(rows), F(count))
     LAYOUT(Lists, F(codes), F(faiss), F(factors), F(ids), F(sizes), F(starts), F(spreads), F(gains),
            F(noises), F(roundings), F(projection), F(centroids), F(routed), F(codebook), F(errors),
-           F(count), F(parts), F(rows), F(entries), F(places), F(dim), F(subspaces), F(block_bytes))
+           F(count), F(parts), F(rows), F(entries), F(places), F(dim), F(subspaces), F(block_bytes),
+           F(strays))
     LAYOUT(StopRule, F(weights), F(least), F(tolerance), F(per_strictness), F(margin), F(max_late),
            F(longest_page))
     LAYOUT(Costs, F(lists), F(per_result), F(in_order), F(selected), F(max_rescored),
            F(max_passed_over), F(all_by_faiss), F(max_strictness), F(boosted_strictness),
            F(max_depth))
     LAYOUT(Table, F(rows), F(scores), F(precise_scores), F(width))
-    LAYOUT(Codes, F(blocks), F(factors), F(starts))
+    LAYOUT(Codes, F(blocks), F(factors), F(strays), F(starts))
     LAYOUT(Segment, F(vectors), F(costs), F(rows), F(live), F(lengths), F(lists), F(rule), F(table),
            F(longest), F(codes), F(panels), F(first), F(live_count))
     LAYOUT(Snapshot, F(segments), F(metric), F(segment_count), F(rows), F(dim), F(max_masked),

@@ -15,6 +15,7 @@ from tonari_index.search.engines.faiss_fetch import FaissFetch
 from tonari_index.search.engines.faiss_lists import (
     CODE_FIT,
     SPREADS,
+    STRAYS,
     FaissLists,
     UnknownLayoutError,
 )
@@ -26,6 +27,8 @@ ENGINES = ("kernel", "faiss")
 # FAISS's search stops after a round that brought hardly any of the best estimates: fewer than this
 # share of the misses that the recall target allows.
 FAISS_LATE_PER_MISS = 0.5
+# A probe is given the strays if the lists drop this many times the usual of it, and this much more.
+STRAY_PROBE = 1.5, 0.01
 
 
 class Lists:
@@ -68,6 +71,7 @@ class Lists:
                 centroids=centroids,
                 routed=packed.routed,
                 projection=projection,
+                strays=strays_in(files),
                 factors=files.array(FACTORS) if files.has(FACTORS) else None,
                 codebook=packed.codebook,
                 errors=errors,
@@ -92,7 +96,14 @@ def _projection(files: Files, centre: Floats, errors: Floats) -> Struct | None:
         directions=Struct("Panels", values=values, scales=scales, count=count, dim=dimensions),
         centre=np.einsum("i,ij->j", centre, matrix),
         dropped_error=errors[count:].sum() / max(dimensions - count, 1),
+        max_dropped=STRAY_PROBE[0] * files.array(CODE_FIT)[0, -1] + STRAY_PROBE[1],
     )
+
+
+def strays_in(files: Files) -> Struct | None:
+    if not files.has(STRAYS):
+        return None
+    return Struct("Strays", rows=(rows := files.array(STRAYS)), count=len(rows))
 
 
 def _with_fronts(whole: Listing) -> Listing:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tonari._core.values import Floats
 from tonari_index.format.files import Files
+from tonari_index.format.manifest import FACTORS, ROTATION
 from tonari_index.native.kernel import BLOCK_ROWS, Rows
 
 ListNumbers: TypeAlias = NDArray[np.int64]
@@ -18,7 +19,9 @@ SPREADS = "lists.spreads.npy"
 """Three rows, with a column for each list: its spread, its gain, and its noise."""
 CODE_FIT = "lists.fit.npy"
 """Two rows, with a column for each dimension: the codes' gain, and their mean squared error.
-A further column has the residuals' mean square in the dimensions that the lists drop."""
+A further column has the mean square that the lists drop of a row, and its share of a residual's."""
+STRAYS = "lists.strays.npy"
+"""The rows of which the lists drop far more than usual, if there are any."""
 
 CODE_VALUES = 16
 
@@ -60,13 +63,15 @@ class FaissLists:
         self.block_bytes = (self.subspaces + self.subspaces % 2) * CODE_VALUES
         self.sizes = np.array(list(map(self._index.get_list_size, range(self.count))), np.int32)
         self.code_gains = files.array(CODE_FIT)[0, : self._index.d]
+        self._is_projected = files.has(ROTATION) and files.has(FACTORS)
 
     def centroids(self) -> Floats:
         return np.asarray(self._index.quantizer.reconstruct_n(0, self.count))
 
     def routed(self) -> Rows:
         """Gives the dimensions in which the centroids lie."""
-        return np.flatnonzero(self.centroids().any(axis=0)).astype(np.int32)
+        are_used = self.centroids().any(axis=0) | (not self._is_projected)
+        return np.flatnonzero(are_used).astype(np.int32)
 
     def quantizers(self) -> tuple[Floats, Floats]:
         """Gives the centroids, and the codebook as FAISS lays it out."""

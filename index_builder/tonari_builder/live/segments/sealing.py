@@ -10,7 +10,7 @@ from tonari._core.values import Floats
 from tonari_builder.live.segments.rewriting import column_of, lists_of, write_vectors
 from tonari_builder.threads import batches
 from tonari_builder.training.centring import prepare_rows
-from tonari_builder.training.lists.encoding import StoredEncoder
+from tonari_builder.training.lists.encoding import RowFit, StoredEncoder, write_strays
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.changes.snapshot.tail_attributes import LiveAttributes
 from tonari_index.changes.snapshot.tombstones import write_last_states
@@ -93,18 +93,20 @@ class Sealing:
             np.save(folder / layout.LIST_STARTS, starts.astype(np.int32))
 
     def _write_codes(self, encoder: StoredEncoder, unit: Floats, owners: Rows) -> None:
-        factors = []
+        fits = []
 
         def blocks(first: int) -> NDArray[np.uint8]:
             some = slice(first, first + ROWS_PER_STEP)
             codes, own = encoder.blocks(unit[some], owners[some])
-            factors.append(own)
+            fits.append(own)
             return codes
 
         parts = map(blocks, range(0, len(owners), ROWS_PER_STEP))
         write_array(self._folder / layout.CODES, -(-len(owners) // BLOCK_ROWS), parts)
         if encoder.gains is None:
-            np.save(self._folder / FACTORS, np.concatenate(factors))
+            fit = RowFit(*map(np.concatenate, zip(*fits, strict=True)))
+            np.save(self._folder / FACTORS, np.pad(fit.factors, (0, -len(owners) % BLOCK_ROWS)))
+            write_strays(self._folder, np.flatnonzero(fit.are_strays).astype(np.int32))
 
     def _write_attributes(self) -> None:
         cleared = self._living([it.cleared for it in self._layers])

@@ -1,6 +1,7 @@
 """Encodes rows for lists that are already trained."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import faiss
@@ -13,13 +14,15 @@ from tonari_builder.training.lists.projection import Projection
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import FACTORS, ROTATION
 from tonari_index.native.kernel import BLOCK_ROWS, Rows
-from tonari_index.search.engines.faiss_lists import CODE_FIT, SPREADS, FaissLists, as_blocks
+from tonari_index.search.engines.faiss_lists import CODE_FIT, SPREADS, STRAYS, FaissLists, as_blocks
 from tonari_index.search.engines.packed_lists import CACHE_LINE
 from tonari_index.search.vectors import CENTRE
 
 CODE_BITS = 4
 # A code that points hardly along its residual is stretched no further than if it pointed so well.
 MIN_AGREEMENT, SHORTEST, MAX_STRETCH = 0.05, 1e-12, 8.0
+# A row is a stray if the lists drop this many times the usual of it, and this much more.
+STRAY_ROW = 2.0, 0.03
 
 
 class RowFit(NamedTuple):
@@ -31,6 +34,7 @@ class RowFit(NamedTuple):
     """Their squared distances from their centroids."""
     noises: Floats
     """Their codes' squared errors, as multiples of the usual."""
+    are_strays: NDArray[np.bool_]
 
 
 Encoded: TypeAlias = tuple[NDArray[np.uint8], RowFit]
@@ -58,7 +62,8 @@ class Encoder:
             codes, decoded = self.coded(residuals)
             errors = decoded * self.gains[owners, None] - residuals
             noises = np.vecdot(errors, errors) / max(self.fit[1].sum(), SHORTEST)
-            return codes, RowFit(np.zeros(len(codes), np.uint32), squares, noises)
+            blank = np.zeros(len(codes), np.uint32)
+            return codes, RowFit(blank, squares, noises, blank.astype(bool))
         lengths = np.maximum(np.sqrt(squares), SHORTEST)
         codes, decoded = self.coded(residuals / lengths[:, None])
         dropped = np.maximum(1 - np.vecdot(listed, listed), 0)
@@ -69,13 +74,19 @@ class Encoder:
         along = stretches * np.vecdot(centres, decoded) - np.vecdot(centres, residuals)
         overshoots = along / (np.vecdot(centres, centres) + SHORTEST)
         factors = np.asarray(_upper_half(stretches) << 16 | _upper_half(overshoots), np.uint32)
-        return codes, RowFit(factors, squares + dropped, np.square(stretches))
+        are_strays = dropped > STRAY_ROW[0] * self.fit[0, -1] + STRAY_ROW[1]
+        return codes, RowFit(factors, squares + dropped, np.square(stretches), are_strays)
 
     def coded(self, values: Floats) -> tuple[NDArray[np.uint8], Floats]:
         """Gives the codes, and what they stand for."""
         decoded = self.codebook.decode(codes := self.codebook.compute_codes(values))
         decoded *= self.fit[0, : self.codebook.d]
         return codes, decoded
+
+
+def write_strays(folder: Path, rows: Rows) -> None:
+    if len(rows):
+        np.save(folder / STRAYS, np.sort(rows))
 
 
 def _upper_half(values: Floats) -> NDArray[np.uint32]:
@@ -97,8 +108,7 @@ class StoredEncoder(Encoder):
         codebook = faiss.ProductQuantizer(means.shape[1], lists.subspaces, CODE_BITS)
         faiss.copy_array_to_vector(values, codebook.centroids)
         matrix, centre = (files.array(it) if files.has(it) else None for it in (ROTATION, CENTRE))
-        routed = lists.routed() if matrix is not None else np.arange(codebook.d, dtype=np.int32)
-        trained = Projection(matrix, routed, lists.subspaces), means, codebook
+        trained = Projection(matrix, lists.routed(), lists.subspaces), means, codebook
         gains = None if files.has(FACTORS) else files.array(SPREADS)[1]
         return cls(*trained, files.array(CODE_FIT), gains, lists.sizes, centre)
 
@@ -110,15 +120,15 @@ class StoredEncoder(Encoder):
             owners[left] = filled[centroids.nearest(self.projection.for_routing(unit[left]), means)]
         return owners
 
-    def blocks(self, unit: Floats, owners: Rows) -> tuple[NDArray[np.uint8], NDArray[np.uint32]]:
-        """Gives the rows' codes in the kernel's blocks, and their factors. Both are filled up."""
+    def blocks(self, unit: Floats, owners: Rows) -> tuple[NDArray[np.uint8], RowFit]:
+        """Gives the rows' codes in the kernel's blocks, which are filled up."""
         pairs, fit = self.encode(self.projection.of(unit), owners)
         codes = np.stack([pairs & 15, pairs >> 4], axis=2).reshape(len(pairs), -1)
         rows, spare = (
             (0, -len(codes) % BLOCK_ROWS),
             -codes.shape[1] % (2 * CACHE_LINE // BLOCK_ROWS),
         )
-        return as_blocks(np.pad(codes, [rows, (0, spare)])), np.pad(fit.factors, rows)
+        return as_blocks(np.pad(codes, [rows, (0, spare)])), fit
 
     def error(self, unit: Floats, owners: Rows) -> float:
         """Gives the rows' mean squared distance from their centroids."""

@@ -9,7 +9,7 @@ import faiss
 import numpy as np
 
 from tonari_builder.threads import batches, in_threads
-from tonari_builder.training.lists.encoding import CODE_BITS, Encoded, Encoder, RowFit
+from tonari_builder.training.lists.encoding import CODE_BITS, Encoded, Encoder, RowFit, write_strays
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import FACTORS, ROTATION
 from tonari_index.native.kernel import BLOCK_ROWS, Listing, Rows
@@ -59,7 +59,9 @@ def write_lists(
         ids = rows[:, None] + np.arange(copies) * second_ids_from(vectors.count)
         index.add_sa_codes(numbered, ids.ravel())
         fits += own
-    _write_fit(encoder, lists[live], RowFit(*map(np.concatenate, zip(*fits, strict=True))), folder)
+    fit = RowFit(*map(np.concatenate, zip(*fits, strict=True)))
+    _write_fit(encoder, lists[live], fit, folder)
+    write_strays(folder, live[fit.are_strays[::copies]])
     with (folder / FAISS_INDEX).open("wb") as file:
         # Through Python, so that a full disk is an OSError.
         writer = faiss.PyCallbackIOWriter(file.write)

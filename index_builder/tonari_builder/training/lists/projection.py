@@ -51,9 +51,10 @@ def choose(unit: Floats, rows: Rows, rng: np.random.Generator) -> Projection:
     if dimensions > MAX_DIMENSIONS:
         width = math.gcd(dimensions, MAX_WIDTH)
         return Projection(None, np.arange(dimensions, dtype=np.int32), dimensions // width)
-    moments, asked = np.zeros((dimensions, dimensions)), unit[rows[:NEAR_PAIRS]]
+    moments = np.zeros((dimensions, dimensions))
+    asked = unit[rows[: min(NEAR_PAIRS, len(rows) // 2)]]
     nearest = np.full(len(asked), -1.0)
-    for start in range(NEAR_PAIRS, len(rows), ROWS_PER_STEP):
+    for start in range(len(asked), len(rows), ROWS_PER_STEP):
         # In float32, what crowded rows share would drown what tells them apart.
         some = unit[rows[start : start + ROWS_PER_STEP]]
         offsets, mean = some - (centre := some.mean(axis=0)), centre.astype(np.float64)

@@ -92,6 +92,6 @@ def _with_codebook(along: Projection, means: Floats, unit: Floats, owners: Rows)
     energy, kept = (np.einsum("ij,ij->j", others, it) for it in (others, decoded))
     gains = np.clip(energy / np.maximum(kept, 1e-30), 1, MAX_GAIN)
     errors = np.square(decoded * gains - others).mean(axis=0)
-    dropped = max(1 - np.vecdot(listed, listed).mean(), 0) / max(squares.mean(), SHORTEST)
-    fit = [[*gains, 1], [*errors, dropped if dimensions < unit.shape[1] else 0]]
+    dropped = max(1 - np.vecdot(listed, listed).mean(), 0) if dimensions < unit.shape[1] else 0
+    fit = [[*gains, dropped], [*errors, dropped / max(squares.mean(), SHORTEST)]]
     return Encoder(along, means, codebook, np.array(fit, np.float32), None)

@@ -56,6 +56,23 @@ void identify_candidates(ListSearch *s) {
     if (s->is_met) drop_repeats(s);
 }
 
+void add_strays(ListSearch *s) {
+    const Snapshot *snapshot = s->search->snapshot;
+    Candidates *c = &s->found;
+    for (int32_t number = 0; number < snapshot->segment_count; number++) {
+        const Segment *segment = snapshot->segments[number];
+        const Strays *strays = number ? NULL : s->lists->strays;
+        if (segment->codes) strays = segment->codes->strays;
+        if (!strays) continue;
+        make_room(s, strays->count);
+        for (const int32_t *row = strays->rows; row < strays->rows + strays->count; row++) {
+            if (number && segment->live && !holds(segment->live, *row)) continue;
+            c->estimates[c->count] = c->upper_bounds[c->count] = __FLT_MAX__;
+            c->positions[c->count++] = segment->first + *row;
+        }
+    }
+}
+
 INLINED uint32_t at_least(const float *values, int32_t first, int32_t end, float line) {
     return bits_of(*(const f32x16 *)(values + first) >= line) & first_bits(end - first);
 }

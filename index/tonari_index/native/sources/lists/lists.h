@@ -20,6 +20,7 @@ typedef struct {
     float noise;         /* the s.d. of an estimate's error, for a usual row far from the probe */
     float rounding;      /* and that of the entries' own rounding */
     float concentration; /* 1 over the number of subspaces that the probe really uses */
+    float dropped;       /* the square of what the projection leaves out of the probe */
 } Tables;
 
 /* What the lengths and the terms do for each list's rows. The arrays are [RANKS][list]. */
@@ -107,7 +108,7 @@ typedef struct {
      * scores to its end, and until then take the page to end at the `guess`. */
     bool defers;
     float guess, least_hoped; /* and a page that ends below the latter may have lost rows */
-    bool gives_way, sampled;
+    bool gives_way, sampled, needs_strays;
 } ListSearch;
 
 /* Returns the page's lowest score so far, or a guess at that. */
@@ -177,6 +178,8 @@ void visit_list(ListSearch *s);
 void make_room(ListSearch *s, int32_t more);
 /* Gives the candidates that are not yet judged their positions, and drops any row's second. */
 void identify_candidates(ListSearch *s);
+/* Makes every stray a candidate that nothing but its true score can rule out. */
+void add_strays(ListSearch *s);
 int32_t count_at_least(const float *values, int32_t count, float line);
 /* Lists which of the values from `first` to `end` are at least `line`, and returns how many. */
 int32_t list_at_least(const float *values, int32_t first, int32_t end, float line, int32_t *listed);

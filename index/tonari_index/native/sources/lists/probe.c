@@ -33,16 +33,18 @@ static const float NARROWER_PER_LOG = 0.07f;
 /* No list can have overtaken the next one by more than that one has moved, in s.d. of a cosine. */
 static const float STALE = 0.25f;
 
+static void expect_repeats(Search *s) {
+    int32_t positions = MAX(s->segment->vectors->rows, s->snapshot->stored_positions);
+    if (!s->scored) s->scored = ZEROS(s, uint64_t, words_for(positions));
+}
+
 /* Makes what every turn of probes shares. */
 static void prepare(Search *s) {
     const Lists *lists = s->segment->lists;
     int64_t masked = s->eligible.masked.count;
     bool bitmap_pays = masked > FEW_MASKED && s->snapshot->rows <= masked * ROWS_PER_MASKED;
     if (bitmap_pays || lists->faiss) s->eligible = as_bitmap(s, s->eligible);
-    if (s->probe_count > 1) {
-        int32_t positions = MAX(s->segment->vectors->rows, s->snapshot->stored_positions);
-        s->scored = ZEROS(s, uint64_t, words_for(positions));
-    }
+    if (s->probe_count > 1) expect_repeats(s);
     widen_collector(&s->collector, MIN(FITTED_PAGE, lists->rows));
     round_probes(s);
     s->best_refused = -INFINITY;
@@ -79,6 +81,9 @@ static ListSearch begin(Search *search, Budget budget, Probe *probes, int32_t co
     if (lists->entries > lists->rows && count == 1)
         s.is_met = ZEROS(search, uint64_t, words_for(search->segment->vectors->rows));
     begin_route(&s, probes);
+    for (int32_t p = 0; lists->projection && p < count; p++)
+        s.needs_strays |= s.probes[p].tables.dropped > lists->projection->max_dropped;
+    if (s.needs_strays) expect_repeats(search);
     return s;
 }
 
@@ -130,6 +135,7 @@ static bool search_probes(ListSearch *s) {
         check_after(s, MIN(MAX(growth, CHECK_GROWTH), MAX_GROWTH));
         if (!can_fetch_more(s)) return false;
     }
+    if (s->needs_strays) add_strays(s);
     return !s->gives_way && rescore_hopeful(s);
 }
 
@@ -151,6 +157,7 @@ bool search_lists(Search *s, Budget budget) {
         turn.sampled = samples_first;
         bool has_finished = search_probes(&turn);
         release(s, shared);
+        if (s->probe_count == 1) s->scored = NULL;
         if (!has_finished) return false;
         count_work(s, (turn.scanned + (int64_t)lists->count * count) * s->snapshot->dim);
         settle(&s->collector, true);

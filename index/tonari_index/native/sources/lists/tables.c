@@ -67,7 +67,7 @@ Tables make_tables(Search *s, const float *vector, const float *centre) {
     /* A row's sum must fit 16 bits, with room for rounding up. */
     float step = MAX(widest / HIGHEST_ENTRY, total / (float)(65535 - subspaces));
     Tables tables = round_tables(s, exact, subspaces, offset, step);
-    float dropped = MAX(1 - dot(vector, vector, lists->dim), 0.0f);
+    float dropped = tables.dropped = MAX(1 - dot(vector, vector, lists->dim), 0.0f);
     tables.noise = noise_along(lists, vector, dropped, &tables.concentration);
     if (lists->factors) tables.noise = fmaxf(tables.noise, noise_across(s, vector, centre, dropped));
     tables.rounding = step * sqrtf((float)subspaces / 12);
