@@ -26,6 +26,7 @@ SHARE_OF_MISSES = 0.9
 FIRST_STEP, STEP_GROWTH, MAX_STEPS = 1.15, 1.6, 6
 # Where lengths differ, a few far queries miss whole pages, so a sample that barely passes is luck.
 FAR_MISSES_BY_DOT = 0.6
+HARDER = 2.0
 TRIED_QUERIES = 32
 # A scan takes about as long whatever is asked, so fewer of those are timed.
 TIMED_QUERIES, TIMED_SCANS = 8, 1
@@ -55,8 +56,7 @@ def calibrate(
         trial, is_last = untuned.under(rule).changed(reach=fitted), attempt + 1 == ATTEMPTS
         recall = judging.measure(trial, fresh, near, target)
         if is_last or judging.meets(recall, target):
-            reach, beyond = _reach(trial, fresh, target)
-            trial = trial.changed(reach=reach)
+            trial, beyond = _with_reach(trial, fresh, target)
             recall |= beyond | judging.measure(trial, fresh, mixed.NAMES, target)
         if is_last or not (missed := judging.missed(recall, target)):
             break
@@ -100,6 +100,18 @@ def _reading_more(rule: StopRule, times: float) -> StopRule:
 
 def _scoring_more(rule: StopRule, times: float) -> StopRule:
     return replace(rule, margin=rule.margin + math.log(times))
+
+
+def _with_reach(
+    trial: TrialSearch, fresh: Drawer, target: float
+) -> tuple[TrialSearch, dict[str, float]]:
+    """Before it leaves every offset to a scan, it tries a rule that takes strictness harder."""
+    rule = trial.engine.rule
+    for each in (trial, trial.under(replace(rule, per_strictness=rule.per_strictness * HARDER))):
+        reach, recall = _reach(each, fresh, target)
+        if reach.strictness > 1:
+            break
+    return each.changed(reach=reach), recall
 
 
 def _reach(trial: TrialSearch, fresh: Drawer, target: float) -> tuple[Reach, dict[str, float]]:
