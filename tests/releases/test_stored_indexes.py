@@ -80,6 +80,16 @@ def test_stored_points_give_their_pinned_answers(tmp_path, engine):
     assert plans >= {"table", "selector", "exact"}
 
 
+def test_stored_factors_give_their_pinned_answers(engine):
+    """Its lists drop dimensions, hold each row twice, and have strays."""
+    verify(path := STORED / "factors" / "plain")
+    with mock.patch.multiple(planner, COST_PER_RESULT=0, COST_PER_LIST=0, MAX_RESCORED=100):
+        index = open_by(path, engine)
+    for case in json.loads((STORED / "factors" / "answers.json").read_text()):
+        assert_same_page(result := index.most_similar(**case["query"]), case["page"])
+        assert not result.exact
+
+
 def test_stored_packed_lists_and_bytes_give_their_pinned_answers(engine):
     verify(STORED / "packed" / "plain")
     index, plans = open_by(STORED / "packed" / "plain", engine), set()

@@ -84,9 +84,12 @@ def test_the_default_target_does_not_pay_for_a_higher_one(built, vectors, tmp_pa
 
 
 def test_faiss_itself_can_search_the_stored_index(built, vectors):
-    index = faiss.read_index(str(next(built.glob("versions/*/index.faiss"))))
+    [folder] = built.glob("versions/*")
+    index = faiss.read_index(str(folder / "index.faiss"))
     index.nprobe = 8
-    estimates, rows = index.search(vectors[:50] / np.linalg.norm(vectors[:50], axis=1)[:, None], 5)
+    unit = vectors[:50] / np.linalg.norm(vectors[:50], axis=1)[:, None]
+    estimates, ids = index.search(unit @ np.load(folder / "lists.rotation.npy").T, 5)
+    rows = ids % (len(vectors) + -len(vectors) % 64)
     assert index.metric_type == faiss.METRIC_INNER_PRODUCT
     assert np.mean([row in found for row, found in enumerate(rows)]) > 0.95
     assert np.median(estimates[:, 0]) == pytest.approx(1, abs=0.15)
