@@ -335,6 +335,10 @@ void score_rows(const Vectors *vectors, const float *query, Rows rows, float *co
  * has 16 bits a value, and the middle two of every four values are swapped. */
 void multiply_bytes(const Vectors *vectors, const int32_t *queries, const float *steps,
                     int32_t count, int32_t first, int32_t end, int32_t *room, float *cosines);
+/* Adds each row's nearest codes to `codes`, which are zeros, two to a byte. Also writes what they
+ * stand for. The codebook is [subspace][width][16]. */
+void choose_codes(const float *codebook, int32_t subspaces, int32_t width, const float *values,
+                  int32_t count, uint8_t *codes, float *decoded);
 void mark_rows(uint64_t *bitmap, Rows rows, bool value);
 /* Which build of the kernel this processor can run: 0 (baseline), 1 (AVX2) or 2 (AVX-512). */
 int32_t simd_level(void);

@@ -122,7 +122,9 @@ def _reach(trial: TrialSearch, fresh: Drawer, target: float) -> tuple[Reach, dic
     trial = trial.changed(reach=(reach := Reach(max(depth, deeper), max(strictness.values()))))
     missed = {name for name in (*strictness, workloads.NEXT_DEPTH) if _gives_way(trial, far[name])}
     aim = 1 - (1 - target) * (FAR_MISSES_BY_DOT if trial.metric.weighs_lengths else 1)
-    recall = judging.measure(trial, fresh, [it for it in far if it not in missed], aim, each=True)
+    # These are the dearest queries, and a wrong miss costs only some reach, so they take fewer.
+    tried = [it for it in far if it not in missed]
+    recall = judging.measure(trial, fresh, tried, aim, each=True, last=1)
     missed.update(judging.missed(recall, aim))
     if missed - strictness.keys():
         reach = replace(reach, depth=depth)

@@ -37,7 +37,12 @@ def first_look(fresh: Drawer, names: Iterable[str]) -> Workloads:
 
 
 def measure(
-    trial: TrialSearch, fresh: Drawer, names: Iterable[str], aim: float, each: bool = False
+    trial: TrialSearch,
+    fresh: Drawer,
+    names: Iterable[str],
+    aim: float,
+    each: bool = False,
+    last: float = LAST_LOOK,
 ) -> dict[str, float]:
     """Gives the workloads' mean recall. One miss ends it, unless `each` is to be settled."""
     first = FIRST_LOOK
@@ -55,7 +60,7 @@ def measure(
             is_met = meets({name: mean}, aim)
             is_clear = mean - doubt >= aim - _slack(aim) if is_met else mean + doubt < aim
             looks[name] *= 2
-            if is_clear or looks[name] > LAST_LOOK:
+            if is_clear or looks[name] > last:
                 del looks[name]
         if not each and any(it not in looks for it in missed(means, aim)):
             break

@@ -60,9 +60,9 @@ class TableFiller:
             strictness *= STRICTER
         return strictness
 
-    def seconds_for(self, strictness: float, rows: Rows, runs: int = TIMED_RUNS) -> float:
+    def seconds_for(self, strictness: float, rows: Rows) -> float:
         """The processor's time that `write` would take, by a few runs of those rows."""
-        starts = np.linspace(0, len(rows), runs, endpoint=False, dtype=np.int64)
+        starts = np.linspace(0, len(rows), TIMED_RUNS, endpoint=False, dtype=np.int64)
         asked = np.concatenate([rows[start : start + TIMED_ROWS] for start in starts])
         before = time.thread_time()
         self.search(asked, strictness)

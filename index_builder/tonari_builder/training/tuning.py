@@ -164,14 +164,19 @@ class Tuner:
         if (width := min(goal.table_width or unasked, len(rows) - 1)) <= 0:
             return tuned
         filler = precompute.TableFiller(trial := trial.changed(tries_longest=True), width)
-        # This spares a table that is far too dear its true pages.
-        if not goal.table_width and filler.seconds_for(1, rows, runs=8) > 2 * budget:
-            return tuned
         if engine := trial.planner.engine:
-            strictness = filler.strictness_for(goal.recall, self.sampler.rows(QUERIES))
             listed = (ids := engine.listing(COSINE).ids)[ids >= 0]
             rows = listed[np.sort(np.unique(listed, return_index=True)[1])]
-        if not goal.table_width and filler.seconds_for(strictness, rows) > budget:
+
+        def is_too_dear() -> bool:
+            return not goal.table_width and filler.seconds_for(strictness, rows) > budget
+
+        # The first trial spares a table that is too dear at any strictness its true pages.
+        if is_too_dear():
+            return tuned
+        if engine:
+            strictness = filler.strictness_for(goal.recall, self.sampler.rows(QUERIES))
+        if strictness > 1 and is_too_dear():
             return tuned
         filler.write(strictness, rows, self.folder, self.progress)
         table = open_table(Files(self.folder))

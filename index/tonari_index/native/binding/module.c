@@ -115,6 +115,21 @@ FUNCTION(multiply_bytes) {
     return Py_NewRef(Py_None);
 }
 
+/* (a codebook, its subspaces, their width, rows of values, their count, zeros for their codes, room
+ * for what those stand for) */
+FUNCTION(choose_codes) {
+    float *codebook = values_of(a[0], NULL), *values = values_of(a[3], NULL);
+    float *decoded = values_of(a[6], NULL);
+    uint8_t *codes = values_of(a[5], NULL);
+    int32_t subspaces = (int32_t)PyLong_AsLong(a[1]), width = (int32_t)PyLong_AsLong(a[2]);
+    int32_t rows = (int32_t)PyLong_AsLong(a[4]);
+    if (PyErr_Occurred()) return NULL;
+    void *thread = PyEval_SaveThread();
+    choose_codes(codebook, subspaces, width, values, rows, codes, decoded);
+    PyEval_RestoreThread(thread);
+    return Py_NewRef(Py_None);
+}
+
 /* (a metric's name): its address. */
 FUNCTION(metric_named) {
     const char *name = PyUnicode_AsUTF8AndSize(a[0], NULL);
@@ -130,6 +145,7 @@ __attribute__((visibility("default"))) PyObject *PyInit_kernel(void) {
         METHOD(query_vectors), METHOD(fill_table), METHOD(find_rows), METHOD(keys_of),
         METHOD(find_starting), METHOD(fill_buckets), METHOD(are_keys), METHOD(without_keys),
         METHOD(mark_rows), METHOD(score_rows), METHOD(tally), METHOD(multiply_bytes),
+        METHOD(choose_codes),
         METHOD(is_plain_vector), METHOD(encode_pairs), {0},
     };
     static PyModuleDef definition = {{1}, .name = "kernel", .size = -1, .methods = methods};

@@ -13,6 +13,7 @@ from tonari_builder.training.lists import centroids
 from tonari_builder.training.lists.projection import Projection
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import FACTORS, ROTATION
+from tonari_index.native import kernel
 from tonari_index.native.kernel import BLOCK_ROWS, Rows
 from tonari_index.search.engines.faiss_lists import CODE_FIT, SPREADS, STRAYS, FaissLists, as_blocks
 from tonari_index.search.engines.packed_lists import CACHE_LINE
@@ -79,7 +80,16 @@ class Encoder:
 
     def coded(self, values: Floats) -> tuple[NDArray[np.uint8], Floats]:
         """Gives the codes, and what they stand for."""
-        decoded = self.codebook.decode(codes := self.codebook.compute_codes(values))
+        subspaces, width, count = self.codebook.M, self.codebook.dsub, len(values)
+        centres = faiss.vector_to_array(self.codebook.centroids).reshape(subspaces, -1, width)
+        codes = np.zeros((count, self.codebook.code_size), np.uint8)
+        values, decoded = (
+            np.ascontiguousarray(values, np.float32),
+            np.empty(values.shape, np.float32),
+        )
+        # FAISS takes several times as long, since it is made for many more codes than 16.
+        by_lane = np.ascontiguousarray(centres.swapaxes(1, 2))
+        kernel.native.choose_codes(by_lane, subspaces, width, values, count, codes, decoded)
         decoded *= self.fit[0, : self.codebook.d]
         return codes, decoded
 
