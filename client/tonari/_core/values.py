@@ -180,7 +180,7 @@ def _is_scored(item: object) -> bool:
 
 def _are_floats(values: Sequence[Any]) -> bool:
     """Ints alone are ids, but JSON may write the 0.0 of a vector as 0."""
-    if not values or type(values[0]) is str:
+    if not values or type(values[0]) in (str, np.ndarray):
         return False
     kinds = set(map(type, values))
     are_numbers = bool not in kinds and all(issubclass(it, Real) for it in kinds)

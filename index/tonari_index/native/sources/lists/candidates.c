@@ -78,10 +78,10 @@ INLINED uint32_t at_least(const float *values, int32_t first, int32_t end, float
 }
 
 int32_t count_at_least(const float *values, int32_t count, float line) {
-    int32_t total = 0;
-    for (int32_t at = 0; at < count; at += LANES)
-        total += __builtin_popcount(at_least(values, at, count, line));
-    return total;
+    i32x16 totals = 0;
+    int32_t at = 0;
+    for (; at + LANES <= count; at += LANES) totals -= *(const f32x16 *)(values + at) >= line;
+    return __builtin_reduce_add(totals) + __builtin_popcount(at_least(values, at, count, line));
 }
 
 int32_t list_at_least(const float *values, int32_t first, int32_t end, float line,

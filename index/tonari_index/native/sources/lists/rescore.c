@@ -12,13 +12,15 @@ static const float MAX_OVERGUESSED = 0.3f;
 
 /* Leaves the eligible ones of `count` chosen candidates, and settles the rest. */
 static int32_t sift(ListSearch *s, int32_t count) {
-    Candidates *c = &s->found;
+    const Candidates c = s->found;
+    const Eligible eligible = s->search->eligible;
+    bool has_later = s->search->snapshot->positions;
     int32_t left = 0;
-    /* This has no branch, which the processor would often guess wrongly. */
+    /* This has no branch that the processor would often guess wrongly. */
     for (int32_t i = 0; i < count; i++) {
-        int32_t candidate = c->chosen[left] = c->chosen[i];
-        bool passes = may_return(s, candidate);
-        *(passes ? c->ranked : c->upper_bounds + candidate) = SETTLED;
+        int32_t candidate = c.chosen[left] = c.chosen[i], position = c.positions[candidate];
+        bool passes = has_later ? may_return(s, candidate) : is_eligible(&eligible, position);
+        *(passes ? c.ranked : c.upper_bounds + candidate) = SETTLED;
         left += passes;
     }
     return left;
@@ -101,18 +103,17 @@ static int32_t offer_later(Search *s, int32_t *positions, int32_t count, bool do
 /* Offers the collector those of `count` chosen candidates whose rank is at least `line`. Returns
  * how many others are left chosen. `doubtful` says that most will fall short. */
 static int32_t rescore(ListSearch *s, int32_t count, float line, bool doubtful) {
-    Candidates *c = &s->found;
+    const Candidates c = s->found;
     int32_t left = 0, rows[RESCORE_CHUNK];
-    float unused;
     for (int32_t i = 0; i < count;) {
         int32_t waiting = 0;
         for (; i < count && waiting < RESCORE_CHUNK; i++) {
-            int32_t candidate = c->chosen[left] = c->chosen[i];
-            bool due = (c->ranked[left] = c->ranked[i]) >= line;
-            rows[waiting] = c->positions[candidate];
-            *(due ? c->upper_bounds + candidate : &unused) = SETTLED;
+            rows[waiting] = c.chosen[left] = c.chosen[i];
+            bool due = (c.ranked[left] = c.ranked[i]) >= line;
             waiting += due, left += !due;
         }
+        for (int32_t at = 0; at < waiting; at++)
+            c.upper_bounds[rows[at]] = SETTLED, rows[at] = c.positions[rows[at]];
         s->rescored += waiting;
         if (s->search->snapshot->positions)
             waiting = offer_later(s->search, rows, waiting, doubtful);

@@ -70,13 +70,14 @@ static ListBounds bound_lists(Search *s, int32_t lists) {
     return bounds;
 }
 
+/* This is the same call three times, so that each is compiled for its own kind of bounds. */
+#define FOR_KIND(b, call) ((b).radius ? call : (b).longest ? call : call)
+
 /* Returns the best score that a row at a centroid could have. */
-static float best_at_centroid(const Lists *lists, const ListProbe *probe) {
-    ListBounds b = probe->bounds;
-    if (!b.bonuses) return probe->best;
+INLINED float best_at_centroid(const Lists *lists, const ListProbe *probe, ListBounds b) {
     uint32_t best = 0;
     for (int32_t list = 0; list < b.lists; list++) {
-        float cosine = probe->scores[list], longest = b.longest ? b.longest[list] : 1;
+        float cosine = probe->scores[list], longest = b.radius || b.longest ? b.longest[list] : 1;
         float score = cosine * (cosine < 0 ? b.down : b.up) * longest;
         if (b.radius) {
             float length = MAX(b.radius * cosine, b.shortest[list]);
@@ -106,14 +107,17 @@ void begin_route(ListSearch *s, Probe *probes) {
         *probe = (ListProbe){vector, tables, bounds, scores};
         probe->distances = scores + lists->count;
         score_centroids(s, probe, probes[p].vector);
-        s->route.at_centroid = fmaxf(s->route.at_centroid, best_at_centroid(lists, probe));
+        float best = probe->best;
+        if (bounds.bonuses) best = FOR_KIND(bounds, best_at_centroid(lists, probe, bounds));
+        s->route.at_centroid = MAX(s->route.at_centroid, best);
     }
 }
 
 /* Returns the cosine at which the list's row of that rank scores `level`. */
 INLINED float needed_at(ListBounds b, int32_t rank, int32_t list, float level) {
     int32_t at = rank * b.lists + list;
-    float shortest = b.longest ? b.shortest[at] : 1, longest = b.longest ? b.longest[at] : 1;
+    bool has_lengths = b.radius || b.longest;
+    float shortest = has_lengths ? b.shortest[at] : 1, longest = has_lengths ? b.longest[at] : 1;
     return cosine_for(level - b.bonuses[at], b, shortest, longest);
 }
 
@@ -156,18 +160,15 @@ static void measure_distances(const Lists *lists, ListProbe *probe, float level,
             float away = (level - scores[list]) / spreads[list];
             distances[list] = distances[list] != INFINITY ? away : INFINITY;
         }
-    /* This is the same call three times, so that each is compiled for its own case. */
-    else if (b.longest && b.radius)
-        weigh_distances(b, scores, spreads, level, max_needed, distances);
-    else if (b.longest) weigh_distances(b, scores, spreads, level, max_needed, distances);
-    else weigh_distances(b, scores, spreads, level, max_needed, distances);
+    else FOR_KIND(b, weigh_distances(b, scores, spreads, level, max_needed, distances));
 }
 
-/* Returns a distance from `low` to `cut` within which the lists left hold about `rows` rows. */
-static float distance_holding(const ListSearch *s, int64_t rows, float low, float cut) {
+/* Returns a distance from `low` to `cut` within which the lists left hold about `rows` rows.
+ * The `middle` is a first guess. */
+static float distance_holding(const ListSearch *s, int64_t rows, float low, float cut,
+                              float middle) {
     const int32_t *sizes = s->lists->sizes, count = s->lists->count;
-    for (int32_t i = 0; i < BISECTIONS && low < cut; i++) {
-        float middle = (low + cut) / 2;
+    for (int32_t i = 0; i < BISECTIONS && low < cut; i++, middle = (low + cut) / 2) {
         int64_t within = 0;
         for (const ListProbe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
             int32_t own = 0;
@@ -194,7 +195,7 @@ static void order_stretch(ListSearch *s, float nearest, float cut) {
         int32_t count = 0;
         for (int32_t first = 0, all = s->lists->count; first < all; first += LANES) {
             uint32_t chosen = bits_of(*(f32x16 *)(distances + first) <= cut);
-            write_chosen(near + count, LANE_NUMBERS + first, chosen);
+            if (chosen) write_chosen(near + count, LANE_NUMBERS + first, chosen);
             count += __builtin_popcount(chosen);
         }
         for (int32_t i = 0; i < count; i++) {
@@ -230,7 +231,9 @@ bool next_stretch(ListSearch *s) {
     int64_t first = s->fetched ? FIRST_FETCHED_LISTS : FIRST_STRETCH_LISTS * s->probe_count;
     int64_t rows = MAX(first * lists->entries / lists->centroids->count,
                        s->scanned * (s->fetched ? 1 : STRETCH_GROWTH));
-    order_stretch(s, nearest, distance_holding(s, rows, nearest, highest_lane(most)));
+    /* Each lane's nearest list is among the nearest few dozen of all. */
+    float farthest = highest_lane(most), guess = MIN(lane_sum(least) / LANES, farthest);
+    order_stretch(s, nearest, distance_holding(s, rows, nearest, farthest, MAX(guess, nearest)));
     prefetch_stretch(s);
     return true;
 }
