@@ -70,8 +70,12 @@ static ListBounds bound_lists(Search *s, int32_t lists) {
     return bounds;
 }
 
-/* This is the same call three times, so that each is compiled for its own kind of bounds. */
-#define FOR_KIND(b, call) ((b).radius ? call : (b).longest ? call : call)
+/* Makes a call that reads the bounds `b`, with what they lack as constants. So a loop in it is
+ * compiled once for each kind of bounds, and does no work for the others. */
+#define FOR_KIND(b, call)                   \
+    ((b).radius    ? (call)                 \
+     : (b).longest ? ((b).radius = 0, call) \
+                   : ((b).radius = 0, (b).longest = NULL, call))
 
 /* Returns the best score that a row at a centroid could have. */
 INLINED float best_at_centroid(const Lists *lists, const ListProbe *probe, ListBounds b) {
