@@ -14,6 +14,7 @@ from tonari_index.native.kernel import Struct, native
 from tonari_index.recall.workloads import Case
 
 Array = NDArray[np.float64]
+Checks = NDArray[np.float32]
 
 # A check of a trace holds the stop rule's features, and then the hits.
 TRACE_HITS = int(native.FEATURES)
@@ -26,6 +27,11 @@ MORE_CHECKS = 8
 UNCUT, USUAL, CUT_AT = 24, 0.75, 12
 # A workload's traces end once they have read the lists this many times over, or so many rows.
 MAX_READINGS, MIN_READ, MIN_TRACES = 40, 4_000_000, 60
+# A high page usually means a finished search, but not in a tight clump that spans several lists.
+# So that no mean hides such rows' misses, the highest pages of these are workloads of their own.
+WITH_HIGHEST, HIGHEST_SHARE = ("plain", "near-100"), 0.06
+# They are too few to judge closely, so their misses count about this many times.
+HIGHEST_CAUTION = 3
 
 
 class Traces(NamedTuple):
@@ -42,7 +48,11 @@ class Traces(NamedTuple):
 def trace_all(trial: TrialSearch, drawn: Workloads) -> Traces | None:
     """Gives `None` if no search reached a check at which it could stop."""
     entries = trial.engine.lists.entries
-    if not (each := [*filter(None, in_threads(partial(_trace, trial, entries), drawn.values()))]):
+    traced = dict(
+        zip(drawn, in_threads(partial(_trace, trial, entries), drawn.values()), strict=True)
+    )
+    highest = (_highest_pages(traced.get(it, [])) for it in WITH_HIGHEST)
+    if not (each := [*filter(None, [*traced.values(), *highest])]):
         return None
     traces = [trace for workload in each for trace in workload]
     checks, numbers = np.concatenate(traces), np.arange(len(traces)).repeat([*map(len, traces)])
@@ -52,7 +62,15 @@ def trace_all(trial: TrialSearch, drawn: Workloads) -> Traces | None:
     return Traces(np.ascontiguousarray(checks[:, :-1]), recall, rows, numbers, workloads)
 
 
-def _trace(trial: TrialSearch, entries: int, cases: list[Case]) -> list[NDArray[np.float32]]:
+def _highest_pages(traces: list[Checks]) -> list[Checks]:
+    ranked = sorted(traces, key=lambda it: -it[-1, native.FEATURE_LOWEST_SCORE])
+    highest = [it.copy() for it in ranked[: int(HIGHEST_SHARE * len(traces))]]
+    for trace in highest:
+        trace[:, -1] **= HIGHEST_CAUTION
+    return highest
+
+
+def _trace(trial: TrialSearch, entries: int, cases: list[Case]) -> list[Checks]:
     """Gives each search's checks: the features, and then the recall so far."""
     room = np.empty((native.MAX_CHECKS, TRACE_HITS + 1), np.float32)
     traces, read, cut = [], [], MAX_ROWS
