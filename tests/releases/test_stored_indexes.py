@@ -14,6 +14,8 @@ import pytest
 from tests.oracle import assert_same_page
 from tests.samples import open_by
 from tonari_builder import compact
+from tonari_builder.live.compaction import seal
+from tonari_builder.training import tuning
 from tonari_index import Index
 from tonari_index.format.manifest import FORMAT_VERSION
 from tonari_index.index import verify
@@ -151,6 +153,25 @@ def test_stored_segments_and_their_tail_give_their_pinned_answers(tmp_path):
             for case in pinned["cases"]:
                 assert_same_page(index.most_similar(**case["query"]), case["page"])
             compact(path)
+
+
+def test_lists_that_were_stored_without_factors_are_sealed_and_merged_so(tmp_path):
+    index = Index.open(path := shutil.copytree(STORED / "segments" / "plain", tmp_path / "plain"))
+    near, rng = index.get_vectors(index.list_keys()[:300], norm=True), np.random.default_rng(0)
+    index.upsert(keys := [f"later {it}" for it in range(300)], rng.normal(near, 0.05))
+    with (
+        mock.patch.multiple(planner, COST_PER_RESULT=0, COST_PER_LIST=0, MAX_RESCORED=100),
+        mock.patch.multiple(tuning, MIN_ROWS=200, MIN_VALUES=0),
+    ):
+        for step in (seal, compact):
+            step(path)
+            assert not list(path.rglob("lists.factors.npy"))
+            index, hits = Index.open(path), []
+            for key in keys:
+                page, true = (index.most_similar(key, topn=3, exact=it) for it in (False, True))
+                assert not page.exact
+                hits += [it in dict(true) for it, _ in page]
+            assert np.mean(hits) >= 0.94
 
 
 def test_a_stored_identity_finds_its_sets_and_log_in_a_shared_store(tmp_path):
