@@ -39,6 +39,7 @@ class StopRule:
     margin: float
     late_per_miss: float = 2.0
     """Past what it was fitted on: how many results may come late, for each that may be missed."""
+    ceiling: list[float] = field(default_factory=list)
     per_strictness: float = 1.3
     longest_page: int = 10
     """The longest that it was fitted on."""

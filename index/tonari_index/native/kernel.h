@@ -107,9 +107,10 @@ enum {
     FEATURES
 };
 
-/* Stop once weights . features, the log of the expected share of misses, is at most `tolerance`. */
+/* Stop once weights . features, which falls with the log of the expected misses, is at most
+ * `tolerance`, and ceiling . features is at most 0. */
 typedef struct {
-    const float *weights;
+    const float *weights, *ceiling;
     const float *least; /* no product is trusted below the least that the fit saw */
     float tolerance;
     float per_strictness; /* the tolerance falls by this, times the log of the strictness */

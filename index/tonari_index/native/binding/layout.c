@@ -44,8 +44,8 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
            F(noises), F(roundings), F(projection), F(centroids), F(routed), F(codebook), F(errors),
            F(count), F(parts), F(rows), F(entries), F(places), F(dim), F(subspaces), F(block_bytes),
            F(strays))
-    LAYOUT(StopRule, F(weights), F(least), F(tolerance), F(per_strictness), F(margin), F(max_late),
-           F(longest_page))
+    LAYOUT(StopRule, F(weights), F(ceiling), F(least), F(tolerance), F(per_strictness), F(margin),
+           F(max_late), F(longest_page))
     LAYOUT(Costs, F(lists), F(per_result), F(in_order), F(selected), F(max_rescored),
            F(max_passed_over), F(all_by_faiss), F(max_strictness), F(boosted_strictness),
            F(max_depth))

@@ -138,12 +138,15 @@ class Engine:
         rule = self.rule
         late_per_miss = FAISS_LATE_PER_MISS if self.lists.fetch else rule.late_per_miss
         # A stored rule may weigh only the first of the features.
-        weights, least = np.zeros((2, native.FEATURES), np.float32)
-        weights[: len(rule.weights)], least[: len(rule.least)] = rule.weights, rule.least
+        weights, least, ceiling = (
+            np.array([*it, *[0] * (native.FEATURES - len(it))], np.float32)
+            for it in (rule.weights, rule.least, rule.ceiling)
+        )
         return Struct(
             "StopRule",
             weights=weights,
             least=least,
+            ceiling=ceiling,
             longest_page=StopRule.longest_page if self.lists.fetch else rule.longest_page,
             tolerance=rule.tolerance,
             per_strictness=rule.per_strictness,

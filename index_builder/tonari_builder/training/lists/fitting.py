@@ -26,6 +26,9 @@ MISSES_FROM_NOISE = 1 / 5
 STANDARD_ERRORS, SHARE_OF_MISSES = 1.25, 0.85
 # The first checks of a search miss most of the page, and say nothing about where to stop.
 MAX_MISSED_IN_FIT, MAX_REGRESSED = 0.6, 40_000
+# A mean can hide a few queries that miss much. So whatever it saves, no search stops while the
+# regression expects it to miss this many times what the target allows.
+MAX_OWN_MISSES = 3.0
 # Means of very many rows are all nearly one query, so their misses do not average out, and a sample
 # says little about them. They are allowed this many powers of e fewer.
 CAUTION_AT_CENTRE = 3.5
@@ -61,6 +64,10 @@ def rule_for(traces: Traces, trial: TrialSearch, target: float) -> StopRule:
         return never
     kept = kept[:: len(kept) // MAX_REGRESSED + 1]
     weights = _regress(features[kept].astype(np.float64), 1 - traces.recall[kept])
+    ceiling = weights[:STRICTNESS].copy()
+    ceiling[native.FEATURE_CONSTANT] -= math.log(MAX_OWN_MISSES * (1 - target))
+    may_stop = (features[:, :STRICTNESS] @ ceiling <= 0) | (np.diff(traces.trace, append=-1) != 0)
+    features = (traces := Traces(*(it[may_stop] for it in traces))).features
     weights[STRICTNESS], centrality = never.per_strictness, native.FEATURE_CENTRALITY
     outcomes = Outcomes(traces, ROWS_PER_LIST * trial.engine.lists.count, target)
     weights[native.FEATURE_CONSTANT] -= outcomes.loosest(features @ weights)
@@ -72,6 +79,7 @@ def rule_for(traces: Traces, trial: TrialSearch, target: float) -> StopRule:
         weights=weights[:STRICTNESS].tolist(),
         least=(features * weights).min(axis=0)[:STRICTNESS].tolist(),
         tolerance=outcomes.loosest(features @ weights),
+        ceiling=ceiling.tolist(),
         per_strictness=float(weights[STRICTNESS]),
     )
 

@@ -163,7 +163,8 @@ bool may_stop(ListSearch *s, const float *features) {
     /* FAISS shows no excluded row, so its search stops by a plainer rule, which needs no fit. */
     if (s->fetched)
         return (float)late_leaders(s) + 1 <= roundf(s->rule.max_late * (float)s->max_leaders);
-    if (excess_misses(s, features) > 0 || is_still_in_reach(s)) return false;
+    if (excess_misses(s, features) > 0 || dot(s->rule.ceiling, features, FEATURES) > 0) return false;
+    if (is_still_in_reach(s)) return false;
     /* Beyond what it was fitted on, a rule's word needs the search's own evidence too. */
     return is_fitted(s) || is_settled(s);
 }
