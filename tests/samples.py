@@ -53,7 +53,7 @@ def build_uncalibrated(source, path, **options):
     with (
         mock.patch.object(workloads, "QUERIES", 50),
         # So few queries cannot choose a strictness.
-        mock.patch.multiple(boosting, SHARE=0.1, STRICTNESSES=boosting.STRICTNESSES[-1:]),
+        mock.patch.multiple(boosting, SHARE=0.1, STRICTNESSES=(4.0,)),
         mock.patch.object(judging, "meets", return_value=True),
     ):
         return build_approximate(source, path, **options)

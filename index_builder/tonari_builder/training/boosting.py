@@ -33,7 +33,7 @@ NAMES = (*CELLS, *mixed.BOOSTED)
 SHARE = 0.5
 # A boost costs most recall where the nearest rows are excluded, as they are for these queries.
 KINDS = ("key", "popular", "user", "vector")
-STRICTNESSES = (1.0, 1.15, 1.4, 1.7, 2.0, 2.8, 4.0)
+STRICTNESSES = (1.0, 1.15, 1.4, 1.7, 2.0, 2.8, 4.0, 8.0, 16.0)
 # A real attribute can follow the rows' directions as no drawn one does, and so miss more.
 SHARE_OF_MISSES = 0.75
 

@@ -49,7 +49,7 @@ def test_an_index_with_lists(tmp_path, options):
         mock.patch.multiple(train, MIN_ROWS_PER_LIST=8),
         mock.patch.multiple(refill, SPOT_QUERIES=8),
         mock.patch.object(workloads, "QUERIES", 8),
-        mock.patch.multiple(boosting, STRICTNESSES=boosting.STRICTNESSES[-1:]),
+        mock.patch.multiple(boosting, STRICTNESSES=(4.0,)),
         mock.patch.object(judging, "meets", return_value=True),
         # At this size the planner would always scan.
         mock.patch.multiple(
