@@ -7,6 +7,8 @@
 enum { SAMPLED = 512, SAMPLE_AT = 8 };
 /* With at most this many excluded rows above it, a page is found as a plain one is. */
 enum { SHALLOW = 50 };
+/* A fit sees few pages this long that lie under this many times their own length of other rows. */
+enum { LONG_PAGE = 50, DEEP = 5 };
 
 /* Several probes are searched more strictly, by their number to the first power, over the mean
  * visits to a list to the second. The first is the greater, because the page lies higher for each
@@ -118,8 +120,12 @@ static bool is_remote(const Lists *lists, const ListProbe *probe) {
 static bool is_fitted(const ListSearch *s) {
     const Search *search = s->search;
     if (search->collector.capacity > s->rule.longest_page) return false;
-    if (s->rule.longest_page > FITTED_PAGE) return true;
     const Candidates *c = &s->found;
+    if (s->rule.longest_page > FITTED_PAGE) {
+        int32_t page = search->collector.capacity;
+        if (page < LONG_PAGE) return true;
+        return count_at_least(c->estimates, c->count, kth_score(s)) <= DEEP * page;
+    }
     int32_t above = list_at_least(c->estimates, 0, c->count, kth_score(s), c->chosen);
     if (above <= SHALLOW || !is_remote(s->lists, next_probe(s))) return true;
     int32_t excluded = 0, best = c->chosen[0];
