@@ -28,7 +28,7 @@ ENGINES = ("kernel", "faiss")
 # share of the misses that the recall target allows.
 FAISS_LATE_PER_MISS = 0.5
 # A probe is given the strays if the lists drop this many times the usual of it, and this much more.
-STRAY_PROBE = 1.5, 0.01
+STRAY_PROBE = 1.5, 0.08
 
 
 class Lists:

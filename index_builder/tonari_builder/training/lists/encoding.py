@@ -23,7 +23,7 @@ CODE_BITS = 4
 # A code that points hardly along its residual is stretched no further than if it pointed so well.
 MIN_AGREEMENT, SHORTEST, MAX_STRETCH = 0.05, 1e-12, 8.0
 # A row is a stray if the lists drop this many times the usual of it, and this much more.
-STRAY_ROW = 2.0, 0.03
+STRAY_ROW = 2.0, 0.12
 
 
 class RowFit(NamedTuple):

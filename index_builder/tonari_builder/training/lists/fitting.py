@@ -21,6 +21,8 @@ from tonari_index.native.kernel import native
 LONGEST_PAGE = 1_000
 # The share of the allowed misses that may come from rows whose estimate was too low to rescore.
 MISSES_FROM_NOISE = 1 / 5
+# However many are lost so, this share is left for the lists that are not read.
+MIN_FOR_LISTS = 0.5
 # So that fresh queries meet the target too, the fit aims this many standard errors above it, and
 # at no more than this share of the misses that it allows.
 STANDARD_ERRORS, SHARE_OF_MISSES = 1.25, 0.85
@@ -42,7 +44,11 @@ COST_POWER = 4
 SOFTNESS = 0.12
 # A workload's cost counts 1. Beside that: missing the target, and straying from the regression.
 PENALTY, PENALTY_SOFTNESS, RIDGE = 20.0, 0.04, 0.3
-STEPS, FIRST_STEP, MOMENTUM = 100, 0.1, 0.9
+# The kernel passes over checks, and would overshoot a score that fell faster than this.
+MAX_FALL = 3.0
+FIRST_STEP, MOMENTUM = 0.1, 0.9
+# A larger index has more to gain from a longer descent, and a longer build to hide it in.
+LISTS_PER_STEP, MIN_STEPS, MAX_STEPS = 16, 80, 400
 
 
 def never_stopping(target: float) -> StopRule:
@@ -71,7 +77,8 @@ def rule_for(traces: Traces, trial: TrialSearch, target: float) -> StopRule:
     weights[STRICTNESS], centrality = never.per_strictness, native.FEATURE_CENTRALITY
     outcomes = Outcomes(traces, ROWS_PER_LIST * trial.engine.lists.count, target)
     weights[native.FEATURE_CONSTANT] -= outcomes.loosest(features @ weights)
-    weights = _economise(outcomes, weights)
+    steps = min(max(trial.engine.lists.count // LISTS_PER_STEP, MIN_STEPS), MAX_STEPS)
+    weights = _economise(outcomes, weights, steps)
     weights[centrality] = max(weights[centrality], 0) + CAUTION_AT_CENTRE
     weights[STRICTNESS] = max(weights[STRICTNESS], never.per_strictness)
     return replace(
@@ -145,7 +152,7 @@ class Outcomes:
         )
         # What even a whole trace misses is no reason to read every list.
         left = self._means(1 - self.traces.recall[self._lasts], self._lasts)
-        return means, np.maximum(allowed, left + self._allowed * MISSES_FROM_NOISE)
+        return means, np.maximum(allowed, left + self._allowed * MIN_FOR_LISTS)
 
     def loosest(self, scores: Array) -> float:
         """Gives the highest tolerance at which every workload meets the target."""
@@ -172,7 +179,7 @@ class Outcomes:
         return np.asarray(by_score @ self.traces.features, np.float64)
 
 
-def _economise(outcomes: Outcomes, start: Array) -> Array:
+def _economise(outcomes: Outcomes, start: Array, steps: int) -> Array:
     """Descends from weights that stop at 0, by steps that change the scores there about equally."""
     features = outcomes.traces.features
     near = features[np.argsort(np.abs(features @ start))[: len(features) // 4 + 1]].astype(
@@ -181,11 +188,18 @@ def _economise(outcomes: Outcomes, start: Array) -> Array:
     moments = near.T @ near / len(near) + 1e-6 * np.eye(len(start))
     spread = moments - np.outer(near.mean(axis=0), near.mean(axis=0))
     weights, velocity = start.copy(), np.zeros(len(start))
-    for step in range(STEPS):
+    for step in range(steps):
         slope = outcomes.slope((features @ weights.astype(np.float32)).astype(np.float64))
         slope += 2 * RIDGE * spread @ (weights - start)
         direction = np.linalg.solve(moments, slope)
         direction /= math.sqrt(max(float(direction @ slope), 1e-12))
         velocity = MOMENTUM * velocity + direction
-        weights -= FIRST_STEP * (1 - step / STEPS) ** 2 * velocity
-    return weights
+        weights -= FIRST_STEP * (1 - step / steps) ** 2 * velocity
+    return weights * min(MAX_FALL / _fall(outcomes.traces, features @ weights), 1)
+
+
+def _fall(traces: Traces, scores: Array) -> float:
+    """Gives how fast the scores fall past 0, as a power of the rows that are read."""
+    crosses = np.flatnonzero((scores[:-1] > 0) & (scores[1:] <= 0) & (np.diff(traces.trace) == 0))
+    falls = -np.diff(scores)[crosses] / np.diff(np.log(traces.rows))[crosses]
+    return float(np.median(falls)) if len(falls) else MAX_FALL

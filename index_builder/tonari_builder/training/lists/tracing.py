@@ -27,11 +27,10 @@ MORE_CHECKS = 8
 UNCUT, USUAL, CUT_AT = 24, 0.75, 12
 # A workload's traces end once they have read the lists this many times over, or so many rows.
 MAX_READINGS, MIN_READ, MIN_TRACES = 40, 4_000_000, 60
-# A high page usually means a finished search, but not in a tight clump that spans several lists.
-# So that no mean hides such rows' misses, the highest pages of these are workloads of their own.
-WITH_HIGHEST, HIGHEST_SHARE = ("plain", "near-100"), 0.06
-# They are too few to judge closely, so their misses count about this many times.
-HIGHEST_CAUTION = 3
+# A mean can hide a kind of query that others ask with more often. So these ranges of a workload's
+# pages, from the lowest, are workloads too. Low pages stand for vectors from elsewhere, and the
+# highest for tight clumps. Those are too few to judge closely, so their misses count several times.
+STRATA = (("plain", 0, 1 / 3, 1), ("plain", 0.94, 1, 3), ("near-100", 0.94, 1, 3))
 
 
 class Traces(NamedTuple):
@@ -48,11 +47,10 @@ class Traces(NamedTuple):
 def trace_all(trial: TrialSearch, drawn: Workloads) -> Traces | None:
     """Gives `None` if no search reached a check at which it could stop."""
     entries = trial.engine.lists.entries
-    traced = dict(
-        zip(drawn, in_threads(partial(_trace, trial, entries), drawn.values()), strict=True)
-    )
-    highest = (_highest_pages(traced.get(it, [])) for it in WITH_HIGHEST)
-    if not (each := [*filter(None, [*traced.values(), *highest])]):
+    each = in_threads(partial(_trace, trial, entries), drawn.values())
+    named = dict(zip(drawn, each, strict=True))
+    each += [_stratum(named.get(name, []), *it) for name, *it in STRATA]
+    if not (each := [*filter(None, each)]):
         return None
     traces = [trace for workload in each for trace in workload]
     checks, numbers = np.concatenate(traces), np.arange(len(traces)).repeat([*map(len, traces)])
@@ -62,12 +60,10 @@ def trace_all(trial: TrialSearch, drawn: Workloads) -> Traces | None:
     return Traces(np.ascontiguousarray(checks[:, :-1]), recall, rows, numbers, workloads)
 
 
-def _highest_pages(traces: list[Checks]) -> list[Checks]:
-    ranked = sorted(traces, key=lambda it: -it[-1, native.FEATURE_LOWEST_SCORE])
-    highest = [it.copy() for it in ranked[: int(HIGHEST_SHARE * len(traces))]]
-    for trace in highest:
-        trace[:, -1] **= HIGHEST_CAUTION
-    return highest
+def _stratum(traces: list[Checks], start: float, end: float, caution: float) -> list[Checks]:
+    ranked = sorted(traces, key=lambda it: it[-1, native.FEATURE_LOWEST_SCORE])
+    some = ranked[int(start * len(ranked)) : int(end * len(ranked))]
+    return [np.hstack([it[:, :-1], it[:, -1:] ** caution]) for it in some]
 
 
 def _trace(trial: TrialSearch, entries: int, cases: list[Case]) -> list[Checks]:

@@ -107,7 +107,8 @@ typedef struct {
     /* Most rows that join a long page are pushed out again. So a search may leave all the true
      * scores to its end, and until then take the page to end at the `guess`. */
     bool defers;
-    float guess, least_hoped; /* and a page that ends below the latter may have lost rows */
+    float guess;
+    int64_t unhoped; /* how many rows made the page that seemed unable to reach the guess */
     bool gives_way, sampled, needs_strays;
 } ListSearch;
 

@@ -21,6 +21,7 @@ enum {
     ROWS_PER_MASKED = 8192,
     FEW_MASKED = 16,
     MIN_DEFERRED = 32,
+    SHUT_OUT_PER_DEFERRED = 2,
 };
 
 /* Finer checks stop sooner but cost more; this overshoots by 7% on average. */
@@ -30,6 +31,8 @@ static const float CHECK_GROWTH = 1.15f;
 static const float GROWTH_PER_EXCESS = 0.25f, MAX_GROWTH = 2;
 /* A page of 1,000 has two thirds of the margin of a page of 10. */
 static const float NARROWER_PER_LOG = 0.07f;
+/* Of the share of a page that may come late, this much may come from below the guess. */
+static const float UNHOPED_PER_LATE = 0.3f;
 /* No list can have overtaken the next one by more than that one has moved, in s.d. of a cosine. */
 static const float STALE = 0.25f;
 
@@ -50,22 +53,25 @@ static void prepare(Search *s) {
     s->best_refused = -INFINITY;
 }
 
-/* Estimates tell where a page ends only if it is long, they are unbiased, and any row may join. */
+/* Unbiased estimates tell where a long page ends. But past many rows that are shut out, the scores
+ * lie so close that the best estimates are merely the luckiest. */
 static bool can_defer(const Search *s) {
+    int64_t page = s->collector.capacity, rows = s->segment->vectors->rows;
+    int64_t shut_out = rows - s->eligible.estimated_count + s->eligible.masked.count;
     bool takes_any = !s->collector.groups && s->query->min_similarity == -INFINITY;
-    return s->collector.capacity >= MIN_DEFERRED && s->segment->lists->factors && takes_any &&
-           s->probe_count == 1;
+    return page >= MIN_DEFERRED && shut_out <= SHUT_OUT_PER_DEFERRED * page && takes_any &&
+           s->segment->lists->factors && s->probe_count == 1;
 }
 
 static ListSearch begin(Search *search, Budget budget, Probe *probes, int32_t count, bool defers) {
     const Lists *lists = search->segment->lists;
     ListSearch s = {search, lists, stricter(*search->segment->rule, budget.strictness), budget,
                     .probe_count = count, .visited = 1, .to_lead = -INFINITY, .defers = defers,
-                    .guess = -INFINITY, .least_hoped = -INFINITY};
+                    .guess = -INFINITY};
     double page = search->collector.capacity, leaders = page * LEADERS_PER_RESULT;
     if (page <= s.rule.longest_page) leaders = MIN(leaders, page + SPARE_LEADERS);
-    /* Few of a long page's rows lie near its end, unless many more are shut out above it. */
-    if (defers && budget.strictness == 1 && lists->rows - search->eligible.estimated_count <= page)
+    /* Few of a long page's rows lie near its end. */
+    if (defers && budget.strictness == 1)
         s.rule.margin *= 1 - NARROWER_PER_LOG * logf(MIN(page, s.rule.longest_page) / FITTED_PAGE);
     if (lists->faiss) leaders = MAX(leaders, round(1 / s.rule.max_late));
     s.max_leaders = (int32_t)MIN(leaders, lists->rows);
@@ -136,7 +142,13 @@ static bool search_probes(ListSearch *s) {
         if (!can_fetch_more(s)) return false;
     }
     if (s->needs_strays) add_strays(s);
-    return !s->gives_way && rescore_hopeful(s);
+    if (s->gives_way || !rescore_hopeful(s)) return false;
+    if (s->search->collector.kth_score >= s->guess) return true;
+    int64_t offered = s->search->offered;
+    s->guess = -INFINITY, s->defers = false;
+    bool has_finished = rescore_hopeful(s);
+    s->unhoped = s->search->offered - offered;
+    return has_finished;
 }
 
 bool search_lists(Search *s, Budget budget) {
@@ -145,11 +157,11 @@ bool search_lists(Search *s, Budget budget) {
     bool is_short = budget.max_rescored * s->snapshot->dim < FEW_VALUES;
     bool samples_first = budget.max_depth < lists->rows && (is_short || lists->faiss);
     if (samples_first && sampled_depth(s) > budget.max_depth) return false;
+    bool defers = can_defer(s);
     prepare(s);
     int32_t step = lists->faiss ? 1 : MAX_PROBES;
     /* Each turn may miss its share of what the whole page may. */
     if (!lists->faiss) budget.strictness *= (s->probe_count + step - 1) / step;
-    bool defers = can_defer(s);
     for (int32_t first = 0; first < s->probe_count;) {
         void *shared = s->allocations;
         int32_t count = MIN(step, s->probe_count - first);
@@ -161,8 +173,10 @@ bool search_lists(Search *s, Budget budget) {
         if (!has_finished) return false;
         count_work(s, (turn.scanned + (int64_t)lists->count * count) * s->snapshot->dim);
         settle(&s->collector, true);
-        if (s->collector.kth_score >= turn.least_hoped) first += count;
-        else forget_segment(s), defers = false;
+        /* Where many such rows did, so would others that never became candidates. */
+        float allowed = 1 + UNHOPED_PER_LATE * turn.rule.max_late * (float)s->collector.capacity;
+        if (turn.unhoped > allowed) forget_segment(s), defers = false;
+        else first += count;
     }
     /* No rule says how far to search for rows that are similar enough, only for the best. And only
      * a scan can say that a page is short. */
@@ -172,9 +186,10 @@ bool search_lists(Search *s, Budget budget) {
 void trace_lists(Search *search) {
     const Trace *trace = search->query->trace;
     int32_t seen = 0, hits = 0, left = trace->more_checks, *checks = &search->page->count;
+    bool defers = can_defer(search);
     prepare(search);
     Budget budget = {INT32_MAX, INFINITY, INT32_MAX, search->query->strictness};
-    ListSearch s = begin(search, budget, search->probes, 1, can_defer(search));
+    ListSearch s = begin(search, budget, search->probes, 1, defers);
     float *features = trace->checks;
     while (*checks < MAX_CHECKS && left && s.scanned <= trace->max_scanned &&
            advance(&s, features) && replan(&s, features)) {

@@ -7,8 +7,6 @@ enum { RESCORE_CHUNK = 256 };
 /* The roundings of a row's bytes do not all go the probe's way. This many steps are 8 s.d. of their
  * sum, and far less than the bound that a scan must allow. */
 static const float LIKELY_BYTE_ERROR = 2.3f;
-/* A guess that is too high narrows every candidate's doubt. It may take this share of that. */
-static const float MAX_OVERGUESSED = 0.3f;
 
 /* Leaves the eligible ones of `count` chosen candidates, and settles the rest. */
 static int32_t sift(ListSearch *s, int32_t count) {
@@ -136,23 +134,15 @@ static void rescore_leaders(ListSearch *s) {
     rescore(s, count, kth_score(s), false);
 }
 
-static void guess_page(ListSearch *s) {
-    const Candidates *c = &s->found;
-    int32_t wanted = s->search->collector.capacity, sampled = 0;
-    if (c->leader_count < wanted) return;
-    s->guess = line_of_best(c->leading, c->leader_count, wanted);
-    float doubts = 0;
-    for (int32_t i = 0; i < c->leader_count; i += c->leader_count / LANES + 1, sampled++)
-        doubts += c->upper_bounds[c->leaders[i]] - c->estimates[c->leaders[i]];
-    s->least_hoped = s->guess - MAX_OVERGUESSED * doubts / (float)sampled;
-}
-
 void choose_leaders(ListSearch *s) {
     Candidates *c = &s->found;
     identify_candidates(s);
     judge(s, list_at_least(c->estimates, s->judged, c->count, s->to_lead, c->chosen), s->to_lead);
     s->judged = c->count;
-    if (s->defers) return guess_page(s);
+    int32_t wanted = s->search->collector.capacity;
+    if (s->defers && c->leader_count >= wanted)
+        s->guess = line_of_best(c->leading, c->leader_count, wanted);
+    if (s->defers) return;
     rescore_leaders(s);
     /* Where a group has filled, the candidates that its rows kept from leading get their turn. */
     if (!s->search->collector.groups) return;
