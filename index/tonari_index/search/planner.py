@@ -15,7 +15,7 @@ TABLE_ROWS, TABLE_SCORES = "table.rows.npy", "table.scores.npy"
 COST_PER_ROW = 1 / 40
 # Centroids are a quarter of a vector's size, and are then put in order.
 COST_PER_LIST = 1
-# Each result has several rivals, which pass through two heaps and are read from far apart.
+# Each result has several rivals, which are ranked and then read from far apart.
 COST_PER_RESULT = 30
 # Those are scattered rows. Rows that lie in one run cost less.
 COST_IN_ORDER = 0.6
