@@ -101,7 +101,7 @@ FUNCTION(score_rows) {
     return Py_NewRef(Py_None);
 }
 
-/* (Vectors, queries, their steps, the first row, the end, room for PANEL_ROWS queries, the cosines) */
+/* (Vectors, queries, their steps, the first row, the end, room for PANEL_ROWS queries, cosines) */
 FUNCTION(multiply_bytes) {
     const Vectors *vectors = PyLong_AsVoidPtr(a[0]);
     Py_ssize_t bytes;

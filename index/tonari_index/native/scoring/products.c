@@ -54,7 +54,8 @@ void multiply_bytes(const Vectors *vectors, const int32_t *queries, const float 
         for (int32_t next = 0; next < count; next += TOGETHER) {
             const int32_t *own[TOGETHER];
             i32x16 sums[TOGETHER] = {0};
-            for (int32_t i = 0; i < TOGETHER; i++) own[i] = queries + MIN(next + i, count - 1) * pairs;
+            for (int32_t i = 0; i < TOGETHER; i++)
+                own[i] = queries + MIN(next + i, count - 1) * pairs;
             for (int64_t j = 0; j < pairs; j++) {
                 i32x16 values = ((const i32x16 *)panel)[j];
 #pragma unroll

@@ -40,7 +40,8 @@ static int32_t next_rows(Search *s, Scan *scan, int32_t wanted, int32_t *rows) {
             if (has_panels) highest_in_panel(s, first / PANEL_ROWS, in_panel), cosines = in_panel;
             else if (rough && rough->scales) {
                 const float *scales = rough->scales + first;
-                for (int32_t i = 0; i < 64; i++) in_panel[i] = cosines[i] + rough->error * scales[i];
+                for (int32_t i = 0; i < 64; i++)
+                    in_panel[i] = cosines[i] + rough->error * scales[i];
                 cosines = in_panel;
             }
             bits &= within_reach(s, first, cosines, line);

@@ -104,11 +104,8 @@ typedef struct {
     int64_t covered;          /* the rows of those lists, each counted once */
     int64_t scanned, rescored, max_found, next_check;
     float to_lead;            /* the estimate that makes a leader */
-    /* Most rows that join a long page are pushed out again. So a search may leave all the true
-     * scores to its end, and until then take the page to end at the `guess`. */
-    bool defers;
-    float guess;
-    int64_t unhoped; /* how many rows made the page that seemed unable to reach the guess */
+    float guess;              /* where the page seems to end, while true scores are deferred */
+    bool defers, guessed_too_high;
     bool gives_way, sampled, needs_strays;
 } ListSearch;
 
@@ -193,6 +190,13 @@ float trim_leaders(Candidates *c, int32_t wanted);
 void choose_leaders(ListSearch *s);
 /* Returns false, before the work is done, if the candidates are too many for the budget. */
 bool rescore_hopeful(ListSearch *s);
+
+/* guess.c */
+bool can_defer(const Search *s);
+void defer(ListSearch *s);
+void guess_page(ListSearch *s);
+/* If the page ended below the guess, does as `rescore_hopeful` for the rest of the candidates. */
+bool rescore_below_guess(ListSearch *s);
 
 /* stop.c */
 StopRule stricter(StopRule rule, double times);

@@ -20,8 +20,6 @@ enum {
     /* Filling a bitmap of this many rows costs about as much as one more masked row does. */
     ROWS_PER_MASKED = 8192,
     FEW_MASKED = 16,
-    MIN_DEFERRED = 32,
-    SHUT_OUT_PER_DEFERRED = 2,
 };
 
 /* Finer checks stop sooner but cost more; this overshoots by 7% on average. */
@@ -29,10 +27,6 @@ static const float CHECK_GROWTH = 1.15f;
 /* Misses seldom fall faster than the fourth power of the rows scanned. So where the rule expects
  * far too many, the next few checks would all fail, and are passed over. */
 static const float GROWTH_PER_EXCESS = 0.25f, MAX_GROWTH = 2;
-/* A page of 1,000 has two thirds of the margin of a page of 10. */
-static const float NARROWER_PER_LOG = 0.07f;
-/* Of the share of a page that may come late, this much may come from below the guess. */
-static const float UNHOPED_PER_LATE = 0.3f;
 /* No list can have overtaken the next one by more than that one has moved, in s.d. of a cosine. */
 static const float STALE = 0.25f;
 
@@ -53,26 +47,13 @@ static void prepare(Search *s) {
     s->best_refused = -INFINITY;
 }
 
-/* Unbiased estimates tell where a long page ends. But past many rows that are shut out, the scores
- * lie so close that the best estimates are merely the luckiest. */
-static bool can_defer(const Search *s) {
-    int64_t page = s->collector.capacity, rows = s->segment->vectors->rows;
-    int64_t shut_out = rows - s->eligible.estimated_count + s->eligible.masked.count;
-    bool takes_any = !s->collector.groups && s->query->min_similarity == -INFINITY;
-    return page >= MIN_DEFERRED && shut_out <= SHUT_OUT_PER_DEFERRED * page && takes_any &&
-           s->segment->lists->factors && s->probe_count == 1;
-}
-
 static ListSearch begin(Search *search, Budget budget, Probe *probes, int32_t count, bool defers) {
     const Lists *lists = search->segment->lists;
     ListSearch s = {search, lists, stricter(*search->segment->rule, budget.strictness), budget,
-                    .probe_count = count, .visited = 1, .to_lead = -INFINITY, .defers = defers,
-                    .guess = -INFINITY};
+                    .probe_count = count, .visited = 1, .to_lead = -INFINITY, .guess = -INFINITY};
+    if (defers) defer(&s);
     double page = search->collector.capacity, leaders = page * LEADERS_PER_RESULT;
     if (page <= s.rule.longest_page) leaders = MIN(leaders, page + SPARE_LEADERS);
-    /* Few of a long page's rows lie near its end. */
-    if (defers && budget.strictness == 1)
-        s.rule.margin *= 1 - NARROWER_PER_LOG * logf(MIN(page, s.rule.longest_page) / FITTED_PAGE);
     if (lists->faiss) leaders = MAX(leaders, round(1 / s.rule.max_late));
     s.max_leaders = (int32_t)MIN(leaders, lists->rows);
     s.next_check = 2 * (int64_t)s.max_leaders;
@@ -142,13 +123,7 @@ static bool search_probes(ListSearch *s) {
         if (!can_fetch_more(s)) return false;
     }
     if (s->needs_strays) add_strays(s);
-    if (s->gives_way || !rescore_hopeful(s)) return false;
-    if (s->search->collector.kth_score >= s->guess) return true;
-    int64_t offered = s->search->offered;
-    s->guess = -INFINITY, s->defers = false;
-    bool has_finished = rescore_hopeful(s);
-    s->unhoped = s->search->offered - offered;
-    return has_finished;
+    return !s->gives_way && rescore_hopeful(s) && rescore_below_guess(s);
 }
 
 bool search_lists(Search *s, Budget budget) {
@@ -173,9 +148,7 @@ bool search_lists(Search *s, Budget budget) {
         if (!has_finished) return false;
         count_work(s, (turn.scanned + (int64_t)lists->count * count) * s->snapshot->dim);
         settle(&s->collector, true);
-        /* Where many such rows did, so would others that never became candidates. */
-        float allowed = 1 + UNHOPED_PER_LATE * turn.rule.max_late * (float)s->collector.capacity;
-        if (turn.unhoped > allowed) forget_segment(s), defers = false;
+        if (turn.guessed_too_high) forget_segment(s), defers = false;
         else first += count;
     }
     /* No rule says how far to search for rows that are similar enough, only for the best. And only

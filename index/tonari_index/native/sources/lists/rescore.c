@@ -139,10 +139,7 @@ void choose_leaders(ListSearch *s) {
     identify_candidates(s);
     judge(s, list_at_least(c->estimates, s->judged, c->count, s->to_lead, c->chosen), s->to_lead);
     s->judged = c->count;
-    int32_t wanted = s->search->collector.capacity;
-    if (s->defers && c->leader_count >= wanted)
-        s->guess = line_of_best(c->leading, c->leader_count, wanted);
-    if (s->defers) return;
+    if (s->defers) return guess_page(s);
     rescore_leaders(s);
     /* Where a group has filled, the candidates that its rows kept from leading get their turn. */
     if (!s->search->collector.groups) return;

@@ -54,7 +54,7 @@ void read_next_list(const ListSearch *s, float *features) {
 }
 
 /* Counts the leaders that are missing, or came from a list that ended in the scan's later half.
- * A list that another probe has read says little of the others, and so does not lengthen the scan. */
+ * A list that another probe has read says little of the others, so it does not lengthen the scan. */
 static int32_t late_leaders(ListSearch *s) {
     while (s->milestones[s->halfway + 1].covered <= s->covered / 2) s->halfway++;
     int32_t early = s->milestones[s->halfway].found, late = s->max_leaders;
@@ -169,8 +169,8 @@ bool may_stop(ListSearch *s, const float *features) {
     /* FAISS shows no excluded row, so its search stops by a plainer rule, which needs no fit. */
     if (s->fetched)
         return (float)late_leaders(s) + 1 <= roundf(s->rule.max_late * (float)s->max_leaders);
-    if (excess_misses(s, features) > 0 || dot(s->rule.ceiling, features, FEATURES) > 0) return false;
-    if (is_still_in_reach(s)) return false;
+    if (dot(s->rule.ceiling, features, FEATURES) > 0) return false;
+    if (excess_misses(s, features) > 0 || is_still_in_reach(s)) return false;
     /* Beyond what it was fitted on, a rule's word needs the search's own evidence too. */
     return is_fitted(s) || is_settled(s);
 }

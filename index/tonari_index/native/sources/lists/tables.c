@@ -69,7 +69,8 @@ Tables make_tables(Search *s, const float *vector, const float *centre) {
     Tables tables = round_tables(s, exact, subspaces, offset, step);
     float dropped = tables.dropped = MAX(1 - dot(vector, vector, lists->dim), 0.0f);
     tables.noise = noise_along(lists, vector, dropped, &tables.concentration);
-    if (lists->factors) tables.noise = fmaxf(tables.noise, noise_across(s, vector, centre, dropped));
+    if (lists->factors)
+        tables.noise = fmaxf(tables.noise, noise_across(s, vector, centre, dropped));
     tables.rounding = step * sqrtf((float)subspaces / 12);
     return tables;
 }

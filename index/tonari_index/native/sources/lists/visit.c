@@ -248,8 +248,9 @@ INLINED void keep_block(ListSearch *s, const ListProbe *probe, Estimates e, Sums
             doubts *= stretches(own);
         }
         cosines += e.centroid, doubts += e.doubt;
-        if (is_weighed) keep_weighed(s, probe->bounds, passed, cosines, cosines + doubts, place, shift);
-        else keep(&s->found, passed & 0xFFFF, cosines, cosines + doubts, place + shift);
+        f32x16 highest = cosines + doubts;
+        if (is_weighed) keep_weighed(s, probe->bounds, passed, cosines, highest, place, shift);
+        else keep(&s->found, passed & 0xFFFF, cosines, highest, place + shift);
     }
 }
 
