@@ -1,8 +1,9 @@
 """The queries that an index is calibrated on."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import cycle, islice
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ from tonari._core.values import Floats
 from tonari_builder.training import boosting
 from tonari_builder.training.searching import TrialSearch, Workloads
 from tonari_builder.training.truth import TruePages
+from tonari_index.format.reach import FITTED_ROWS
 from tonari_index.native.kernel import Rows
 from tonari_index.recall import workloads
 from tonari_index.recall.drawing import POINTS_SEEN, Drawer
@@ -21,6 +23,9 @@ Samples: TypeAlias = Mapping[str, Floats]
 
 # A rule is fitted on these shares of the usual queries, for short pages and for long ones.
 FITTED, LONG_FITTED = 0.8, 0.2
+
+# A made-up vector is a mean of so many rows, or a row with noise of a share of the rows' spread.
+BLENDED, BLURS = (2, 3, 5, 10), (0.1, 0.7)
 
 
 @dataclass(frozen=True)
@@ -36,20 +41,43 @@ class Sampler:
 
     def fitting(self, trial: TrialSearch) -> Workloads:
         """Draws the workloads to fit a rule on."""
+        # These come first, so that their products are gone before the drawer makes its own.
+        made_up = self._made_up(trial, math.ceil(workloads.QUERIES * FITTED))
         drawer, counts = self.around(trial, self.rows(), half=0), {}
         for name, recipe in drawer.recipes.items():
             if name in workloads.OFFSETS or name not in (*workloads.FAR, *boosting.NAMES):
                 share = LONG_FITTED if recipe.is_long else FITTED
                 counts[name] = math.ceil(workloads.QUERIES * share)
-        return drawer.draw(counts) | {"blend": self._blends(trial, counts["plain"])}
+        return drawer.draw(counts) | made_up
 
-    def _blends(self, trial: TrialSearch, count: int) -> list[Case]:
-        """Draws means of two unrelated rows, whose pages a search may fill from one place."""
-        vectors, cases = trial.scorer.vectors, []
-        for pair in self.rows(2 * count).reshape(count, 2):
-            rows = vectors.values(pair) if trial.metric.weighs_lengths else vectors.take(pair)[0]
-            cases.append(Case(vector=(rows / 2).sum(axis=0), metric=trial.metric.name))
-        return workloads.answered(TruePages(trial), cases)
+    def _made_up(self, trial: TrialSearch, count: int) -> Workloads:
+        """Draws vectors such as callers make for themselves, which no key stands for."""
+        vectors, metric, rng = trial.scorer.vectors, trial.metric, self.rng
+
+        def some_rows(count: int) -> Floats:
+            rows = self.rows(count)
+            return vectors.values(rows) if metric.weighs_lengths else vectors.take(rows)[0]
+
+        def pages(asked: Iterable[Floats], *shapes: tuple[int, int]) -> Iterator[list[Case]]:
+            """Gives a workload for each depth and page size."""
+            longest = max(map(sum, shapes))
+            cases = [Case(vector=it, topn=longest, metric=metric.name) for it in asked]
+            found = list(zip(cases, TruePages(trial)(cases), strict=True))
+            for depth, topn in shapes:
+                yield [
+                    it._replace(exclude=rows[:depth], topn=topn).answered(scores[depth:])
+                    for it, (rows, scores) in found
+                ]
+
+        # The rows of a mean are its nearest, and each lies in a list that promises little.
+        means = ((some_rows(it) / it).sum(axis=0) for it in islice(cycle(BLENDED), count))
+        # Noise breaks the ties among rows of few values, which make their keys' pages easy.
+        rows = some_rows(count // 2).astype(np.float64)
+        noise = rng.standard_normal(rows.shape) * rng.uniform(*BLURS, (len(rows), 1))
+        blurred = (rows + noise * np.sqrt(rows.var(axis=0).mean())).astype(np.float32)
+        depths = (workloads.capped(it, vectors.count) for it in (100, FITTED_ROWS))
+        drawn = *pages(means, (0, 10), (0, 3)), *pages(blurred, *((it, 10) for it in depths))
+        return {f"made-up-{at}": it for at, it in enumerate(drawn)}
 
     def fresh(self, trial: TrialSearch) -> Drawer:
         """Gives the workloads to measure a rule on, which are drawn as far as they are needed."""

@@ -30,7 +30,7 @@ STANDARD_ERRORS, SHARE_OF_MISSES = 1.25, 0.85
 MAX_MISSED_IN_FIT, MAX_REGRESSED = 0.6, 40_000
 # A mean can hide a few queries that miss much. So whatever it saves, no search stops while the
 # regression expects it to miss this many times what the target allows.
-MAX_OWN_MISSES = 3.0
+MAX_OWN_MISSES = 2.5
 # Means of very many rows are all nearly one query, so their misses do not average out, and a sample
 # says little about them. They are allowed this many powers of e fewer.
 CAUTION_AT_CENTRE = 3.5
