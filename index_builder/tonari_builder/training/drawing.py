@@ -25,7 +25,7 @@ Samples: TypeAlias = Mapping[str, Floats]
 FITTED, LONG_FITTED = 0.8, 0.2
 
 # A made-up vector is a mean of so many rows, or a row with noise of a share of the rows' spread.
-BLENDED, BLURS = (2, 3, 5, 10), (0.1, 0.7)
+BLENDED, BLURS = (3, 5, 10), (0.1, 0.7)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,10 @@ class Sampler:
         def pages(asked: Iterable[Floats], *shapes: tuple[int, int]) -> Iterator[list[Case]]:
             """Gives a workload for each depth and page size."""
             longest = max(map(sum, shapes))
-            cases = [Case(vector=it, topn=longest, metric=metric.name) for it in asked]
+            cases = [
+                Case(vector=np.asarray(it, np.float32), topn=longest, metric=metric.name)
+                for it in asked
+            ]
             found = list(zip(cases, TruePages(trial)(cases), strict=True))
             for depth, topn in shapes:
                 yield [
@@ -73,10 +76,13 @@ class Sampler:
         means = ((some_rows(it) / it).sum(axis=0) for it in islice(cycle(BLENDED), count))
         # Noise breaks the ties among rows of few values, which make their keys' pages easy.
         rows = some_rows(count // 2).astype(np.float64)
-        noise = rng.standard_normal(rows.shape) * rng.uniform(*BLURS, (len(rows), 1))
-        blurred = (rows + noise * np.sqrt(rows.var(axis=0).mean())).astype(np.float32)
-        depths = (workloads.capped(it, vectors.count) for it in (100, FITTED_ROWS))
-        drawn = *pages(means, (0, 10), (0, 3)), *pages(blurred, *((it, 10) for it in depths))
+        noise = rng.standard_normal(rows.shape) * np.sqrt(rows.var(axis=0).mean())
+        blurred = rows + noise * rng.uniform(*BLURS, (len(rows), 1))
+        near, far = (workloads.capped(it, vectors.count) for it in (100, FITTED_ROWS))
+        drawn = [*pages(means, (0, 10), (0, 3)), *pages(blurred, (near, 10), (far, 10))]
+        if metric.is_distance:
+            # A random vector of length 1 may lie anywhere from amid the rows to far beyond them.
+            drawn += pages(rows.mean(axis=0) + noise, (0, 10), (near, 10), (far, 10))
         return {f"made-up-{at}": it for at, it in enumerate(drawn)}
 
     def fresh(self, trial: TrialSearch) -> Drawer:
