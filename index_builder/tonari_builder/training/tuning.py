@@ -13,6 +13,7 @@ import numpy as np
 from tonari._core.checked_query import METRIC_NAMES
 from tonari._core.values import Floats
 from tonari.errors import quote
+from tonari_builder.threads import give_back_memory
 from tonari_builder.training import boosting, calibrate, judging, precompute
 from tonari_builder.training.calibrate import Calibration
 from tonari_builder.training.centring import prepare_rows
@@ -135,6 +136,7 @@ class Tuner:
         for done, metric in enumerate(reversed(metrics)):
             untuned = TrialSearch(scorer, metric, Planner(self.vectors, engine))
             self.progress("Calibrating", 3 * done, 3 * len(metrics))
+            give_back_memory()
             fitting = self.sampler.fitting(untuned)
             self.progress("Calibrating", 3 * done + 1, 3 * len(metrics))
             names = (fresh := self.sampler.fresh(untuned)).measured
@@ -208,6 +210,7 @@ class Tuner:
         # A sealed segment has each row in one list, and must be found by the first one's rule.
         may_spill = not self.goal.is_live
         trained = train.train(vectors.unit, live, sampled, may_spill, self._rng, progress)
+        give_back_memory()
         write_lists(*trained, vectors, live, METRICS[self.goal.metric], self.folder, progress)
         return None
 

@@ -50,10 +50,8 @@ def train(
     along = projection.choose(unit, sampled, rng)
     sample = _for_routing(along, unit, sampled)
     means = centroids.train(sample, min(list_count(len(live)), len(sample) // MIN_ROWS_PER_LIST))
-    chooser, lists = (
-        centroids.Chooser(means, may_spill),
-        np.empty((len(unit), 1 + may_spill), np.int32),
-    )
+    chooser = centroids.Chooser(means, may_spill)
+    lists = np.empty((len(unit), 1 + may_spill), np.int32)
     for done, rows in enumerate(batches(live, ROWS_PER_STEP)):
         progress("Indexing", done * ROWS_PER_STEP, 2 * len(live))
         lists[rows] = chooser.lists_of(_for_routing(along, unit, rows))
