@@ -40,6 +40,8 @@ class StopRule:
     late_per_miss: float = 2.0
     """Past what it was fitted on: how many results may come late, for each that may be missed."""
     ceiling: list[float] = field(default_factory=list)
+    for_keys: list[list[float]] = field(default_factory=list)
+    """If there are any, these `weights`, `least` and `ceiling` serve a query of keys alone."""
     per_strictness: float = 1.3
     longest_page: int = 10
     """The longest that it was fitted on."""

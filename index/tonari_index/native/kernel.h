@@ -108,7 +108,8 @@ enum {
 };
 
 /* Stop once weights . features, which falls with the log of the expected misses, is at most
- * `tolerance`, and ceiling . features is at most 0. */
+ * `tolerance`, and ceiling . features is at most 0. Each array has a second row, which serves a
+ * query whose inputs are all items. */
 typedef struct {
     const float *weights, *ceiling;
     const float *least; /* no product is trusted below the least that the fit saw */

@@ -45,13 +45,13 @@ class Calibration:
 
 
 def calibrate(
-    untuned: TrialSearch, target: float, fitting: Workloads, fresh: Drawer
+    untuned: TrialSearch, target: float, fitting: Workloads, fresh: Drawer, takes_keys: bool
 ) -> Calibration:
     """Only the kernel has a rule to fit. Where it cannot run, only the margin is settled."""
     rule, fitted = untuned.engine.rule, Reach.fitted(untuned.scorer.vectors.count)
     near = [it for it in fresh.measured if it not in (*workloads.FAR, *mixed.NAMES)]
     if untuned.engine.name == "kernel":
-        rule = fit(untuned, fitting, target)
+        rule = fit(untuned, fitting, target, takes_keys)
     for attempt in range(ATTEMPTS):
         trial, is_last = untuned.under(rule).changed(reach=fitted), attempt + 1 == ATTEMPTS
         recall = judging.measure(trial, fresh, near, target)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tonari._core.values import Floats
 from tonari_builder.training import boosting
+from tonari_builder.training.lists.tracing import MEANS
 from tonari_builder.training.searching import TrialSearch, Workloads
 from tonari_builder.training.truth import TruePages
 from tonari_index.format.reach import FITTED_ROWS
@@ -79,11 +80,12 @@ class Sampler:
         noise = rng.standard_normal(rows.shape) * np.sqrt(rows.var(axis=0).mean())
         blurred = rows + noise * rng.uniform(*BLURS, (len(rows), 1))
         near, far = (workloads.capped(it, vectors.count) for it in (100, FITTED_ROWS))
-        drawn = [*pages(means, (0, 10), (0, 3)), *pages(blurred, (near, 10), (far, 10))]
+        drawn = list(pages(blurred, (near, 10), (far, 10)))
         if metric.is_distance:
             # A random vector of length 1 may lie anywhere from amid the rows to far beyond them.
             drawn += pages(rows.mean(axis=0) + noise, (0, 10), (near, 10), (far, 10))
-        return {f"made-up-{at}": it for at, it in enumerate(drawn)}
+        named = {f"noisy-{at}": it for at, it in enumerate(drawn)}
+        return named | dict(zip(MEANS, pages(means, (0, 10), (0, 3)), strict=True))
 
     def fresh(self, trial: TrialSearch) -> Drawer:
         """Gives the workloads to measure a rule on, which are drawn as far as they are needed."""

@@ -143,7 +143,7 @@ class Tuner:
             # Drawn together, they share their queries' products with the rows.
             judging.first_look(fresh, (*names, *boosting.NAMES))
             self.progress("Calibrating", 3 * done + 2, 3 * len(metrics))
-            result = calibrate.calibrate(untuned, goal.recall, fitting, fresh)
+            result = calibrate.calibrate(untuned, goal.recall, fitting, fresh, not goal.is_sharded)
             results[metric] = boosting.with_boosts(result, fresh, goal.recall)
         tuned, own = _keep(results, goal, self.folder), results[goal.metric]
         return self.flat(tuned) if _fault(own, goal) else self.add_table(tuned, own.trial, fresh)

@@ -138,9 +138,10 @@ class Engine:
         rule = self.rule
         late_per_miss = FAISS_LATE_PER_MISS if self.lists.fetch else rule.late_per_miss
         # A stored rule may weigh only the first of the features.
+        usual = rule.weights, rule.least, rule.ceiling
         weights, least, ceiling = (
-            np.array([*it, *[0] * (native.FEATURES - len(it))], np.float32)
-            for it in (rule.weights, rule.least, rule.ceiling)
+            np.array([[*it, *[0] * (native.FEATURES - len(it))] for it in both], np.float32)
+            for both in zip(usual, rule.for_keys or usual, strict=True)
         )
         return Struct(
             "StopRule",

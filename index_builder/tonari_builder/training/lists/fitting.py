@@ -57,10 +57,20 @@ def never_stopping(target: float) -> StopRule:
     return StopRule(weights=[], least=[], tolerance=-1, margin=margin, longest_page=LONGEST_PAGE)
 
 
-def fit(trial: TrialSearch, drawn: Workloads, target: float) -> StopRule:
-    """The `trial` has the rule that never stops."""
-    traces = trace_all(trial, drawn)
-    return rule_for(traces, trial, target) if traces else trial.engine.rule
+def fit(trial: TrialSearch, drawn: Workloads, target: float, takes_keys: bool) -> StopRule:
+    """The `trial` has the rule that never stops. A shard is only ever asked with vectors."""
+    if not (traces := trace_all(trial, drawn)):
+        return trial.engine.rule
+    rule = rule_for(traces, trial, target)
+    own = rule_for(traces.only(traces.is_like_keys), trial, target) if takes_keys else None
+    if not own or not own.weights:
+        return rule
+    # The two share a tolerance, so that one change makes both stricter.
+    for values in (own.weights, own.least):
+        values[native.FEATURE_CONSTANT] += rule.tolerance - own.tolerance
+    per_strictness = max(rule.per_strictness, own.per_strictness)
+    for_keys = [own.weights, own.least, own.ceiling]
+    return replace(rule, for_keys=for_keys, per_strictness=per_strictness)
 
 
 def rule_for(traces: Traces, trial: TrialSearch, target: float) -> StopRule:
@@ -73,7 +83,7 @@ def rule_for(traces: Traces, trial: TrialSearch, target: float) -> StopRule:
     ceiling = weights[:STRICTNESS].copy()
     ceiling[native.FEATURE_CONSTANT] -= math.log(MAX_OWN_MISSES * (1 - target))
     may_stop = (features[:, :STRICTNESS] @ ceiling <= 0) | (np.diff(traces.trace, append=-1) != 0)
-    features = (traces := Traces(*(it[may_stop] for it in traces))).features
+    features = (traces := traces.only(may_stop)).features
     weights[STRICTNESS], centrality = never.per_strictness, native.FEATURE_CENTRALITY
     outcomes = Outcomes(traces, ROWS_PER_LIST * trial.engine.lists.count, target)
     weights[native.FEATURE_CONSTANT] -= outcomes.loosest(features @ weights)

@@ -30,7 +30,15 @@ MAX_READINGS, MIN_READ, MIN_TRACES = 40, 4_000_000, 60
 # A mean can hide a kind of query that others ask with more often. So these ranges of a workload's
 # pages, from the lowest, are workloads too. Low pages stand for vectors from elsewhere, and the
 # highest for tight clumps. Those are too few to judge closely, so their misses count several times.
-STRATA = (("plain", 0, 1 / 3, 1), ("plain", 0.94, 1, 3), ("near-100", 0.94, 1, 3))
+STRATA = {
+    "outside": ("plain", 0, 1 / 3, 1),
+    "low": ("plain", 0, 1 / 3, 0.7),
+    "high": ("plain", 0.94, 1, 3),
+    "high-near-100": ("near-100", 0.94, 1, 3),
+}
+MEANS = "means-10", "means-3"
+# No query of keys is like these. It lies among the rows, and never returns its own inputs.
+ONLY_VECTORS = *MEANS, "outside"
 
 
 class Traces(NamedTuple):
@@ -42,6 +50,11 @@ class Traces(NamedTuple):
     """How many the search had read."""
     trace: NDArray[np.int64]
     workload: NDArray[np.int64]
+    is_like_keys: NDArray[np.bool_]
+
+    def only(self, checks: NDArray[np.bool_]) -> "Traces":
+        some = Traces._make(it[checks] for it in self)
+        return some._replace(workload=np.unique(some.workload, return_inverse=True)[1])
 
 
 def trace_all(trial: TrialSearch, drawn: Workloads) -> Traces | None:
@@ -49,15 +62,17 @@ def trace_all(trial: TrialSearch, drawn: Workloads) -> Traces | None:
     entries = trial.engine.lists.entries
     each = in_threads(partial(_trace, trial, entries), drawn.values())
     named = dict(zip(drawn, each, strict=True))
-    each += [_stratum(named.get(name, []), *it) for name, *it in STRATA]
-    if not (each := [*filter(None, each)]):
+    named |= {name: _stratum(named.get(of, []), *it) for name, (of, *it) in STRATA.items()}
+    if not (each := [*filter(None, named.values())]):
         return None
     traces = [trace for workload in each for trace in workload]
     checks, numbers = np.concatenate(traces), np.arange(len(traces)).repeat([*map(len, traces)])
     rows = np.exp(checks[:, native.FEATURE_SCANNED], dtype=np.float64) * entries
     workloads = np.arange(len(each)).repeat([*map(len, each)])[numbers]
     recall = checks[:, -1].astype(np.float64)
-    return Traces(np.ascontiguousarray(checks[:, :-1]), recall, rows, numbers, workloads)
+    is_like_keys = np.array([name not in ONLY_VECTORS for name in named if named[name]])[workloads]
+    features = np.ascontiguousarray(checks[:, :-1])
+    return Traces(features, recall, rows, numbers, workloads, is_like_keys)
 
 
 def _stratum(traces: list[Checks], start: float, end: float, caution: float) -> list[Checks]:

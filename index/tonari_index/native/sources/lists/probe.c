@@ -47,11 +47,19 @@ static void prepare(Search *s) {
     s->best_refused = -INFINITY;
 }
 
+static bool asks_by_keys(const KernelQuery *query) {
+    bool are_keys = true;
+    for (int32_t i = 0; i < query->input_count; i++) are_keys &= query->inputs[i].row >= 0;
+    return are_keys;
+}
+
 static ListSearch begin(Search *search, Budget budget, Probe *probes, int32_t count, bool defers) {
     const Lists *lists = search->segment->lists;
     ListSearch s = {search, lists, stricter(*search->segment->rule, budget.strictness), budget,
                     .probe_count = count, .visited = 1, .to_lead = -INFINITY, .guess = -INFINITY};
     if (defers) defer(&s);
+    if (asks_by_keys(search->query))
+        s.rule.weights += FEATURES, s.rule.least += FEATURES, s.rule.ceiling += FEATURES;
     double page = search->collector.capacity, leaders = page * LEADERS_PER_RESULT;
     if (page <= s.rule.longest_page) leaders = MIN(leaders, page + SPARE_LEADERS);
     if (lists->faiss) leaders = MAX(leaders, round(1 / s.rule.max_late));
