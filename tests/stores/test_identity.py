@@ -9,8 +9,18 @@ from unittest import mock
 import pytest
 
 import tonari_builder
+from harness.programs import wait_for
 from tests.redis_server import FORGETFUL, RedisServer
-from tests.stores.shops import KEYS, VECTORS, command, gone, publish_copy, run_cure, shop
+from tests.stores.shops import (
+    KEYS,
+    VECTORS,
+    command,
+    gone,
+    gone_if_answered,
+    publish_copy,
+    run_cure,
+    shop,
+)
 from tonari import SetStoreError, SettingsError, TonariError
 from tonari_builder import compact
 from tonari_index import Index
@@ -150,6 +160,12 @@ def test_a_copy_under_another_name_must_be_forked_before_it_is_changed(tmp_path,
         assert gone(Index.open(path, sets=store)) == {"k1"}
 
 
+def gone_by_polls(index):
+    """A reader of Redis learns of a move at its next poll."""
+    wait_for(lambda: gone_if_answered(index) is None, seconds=5)
+    return gone(index)
+
+
 @pytest.mark.parametrize("live", [True, False])
 def test_an_index_moves_from_store_to_store_and_leaves_no_way_back(tmp_path, redis, live):
     path, places = shop(tmp_path / "shop", live), [redis.url, tmp_path / "file.db", redis.url]
@@ -165,10 +181,8 @@ def test_an_index_moves_from_store_to_store_and_leaves_no_way_back(tmp_path, red
         index = Index.open(path, sets=new)
         assert index.get_set("seen") == seen
         assert gone(index) == set(seen * live)
-        for use in [lambda it: it.update_set("seen", "k9")] + [
-            gone,
-            lambda it: it.delete("k9"),
-        ] * live:
+        uses = [lambda it: it.update_set("seen", "k9"), lambda it: it.delete("k9"), gone_by_polls]
+        for use in uses[: 3 if live else 1]:
             with pytest.raises(SetStoreError):
                 use(left)
         if old != path / "sets.sqlite":
