@@ -41,7 +41,7 @@ OF_EVERY_BUILD = [
 
 # Neither changes any answer.
 FAULTS = {
-    "heap-buffer-overflow": "volatile float past = vectors->unit[vectors->rows * vectors->dim];",
+    "heap-buffer-overflow": "volatile float past = vectors->values[vectors->rows * vectors->dim];",
     "signed integer overflow": "volatile int32_t most = INT32_MAX; most += vectors->dim;",
 }
 
