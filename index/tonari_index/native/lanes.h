@@ -26,6 +26,9 @@ typedef VECTOR(float, 8) f32x8;
 typedef VECTOR(float, 16) f32x16;
 typedef VECTOR(double, 8) f64x8;
 typedef VECTOR(int32_t, 16) i32x16;
+typedef VECTOR(int16_t, 32) i16x32;
+typedef VECTOR(int32_t, 8) i32x8;
+typedef VECTOR(int32_t, 32) i32x32;
 typedef bool Flags __attribute__((ext_vector_type(LANES)));
 
 static const i32x16 LANE_NUMBERS = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -60,6 +63,22 @@ INLINED void write_chosen(void *to, i32x16 values, uint32_t chosen) {
 #else
     for (char *at = to; chosen; chosen &= chosen - 1, at += sizeof(int32_t))
         memcpy(at, (int32_t *)&values + __builtin_ctz(chosen), sizeof(int32_t));
+#endif
+}
+
+/* Each lane has two values of 16 bits. This multiplies those of the two, and adds them. */
+INLINED i32x16 pair_products(i32x16 values, i32x16 pairs) {
+#if defined(__AVX512BW__)
+    return (i32x16)_mm512_madd_epi16((__m512i)values, (__m512i)pairs);
+#elif defined(__AVX2__)
+    i32x16 sums;
+    sums.lo = (i32x8)_mm256_madd_epi16((__m256i)values.lo, (__m256i)pairs.lo);
+    sums.hi = (i32x8)_mm256_madd_epi16((__m256i)values.hi, (__m256i)pairs.hi);
+    return sums;
+#else
+    i32x32 each = __builtin_convertvector((i16x32)values, i32x32) *
+                  __builtin_convertvector((i16x32)pairs, i32x32);
+    return each.even + each.odd;
 #endif
 }
 

@@ -154,6 +154,11 @@ INLINED Abreast rows_abreast(const Vectors *vectors, Rows rows, int32_t first, i
     return each;
 }
 
+/* Returns the size of a row in `Vectors.bytes`. */
+INLINED int32_t row_bytes(int32_t dim) {
+    return (dim + (int32_t)sizeof(float) + BYTE_STEP - 1) / BYTE_STEP * BYTE_STEP;
+}
+
 INLINED int32_t snapshot_row(const Segment *segment, int32_t row) {
     return segment->rows ? segment->rows[row] : row;
 }

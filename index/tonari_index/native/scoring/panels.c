@@ -3,13 +3,6 @@
 #include "../search.h"
 
 typedef VECTOR(int8_t, 32) i8x32;
-typedef VECTOR(int16_t, 32) i16x32;
-typedef VECTOR(int32_t, 8) i32x8;
-typedef VECTOR(int32_t, 32) i32x32;
-
-static int32_t row_bytes(int32_t dim) {
-    return (dim + (int32_t)sizeof(float) + BYTE_STEP - 1) / BYTE_STEP * BYTE_STEP;
-}
 
 Rounded round_vector(Search *s, const float *vector, int32_t dim) {
     int32_t total = 0;
@@ -35,19 +28,7 @@ void round_probes(Search *s) {
 
 /* Multiplies 32 values by as many of a query's, and adds them in twos. */
 INLINED i32x16 products(const int8_t *values, i32x16 pairs) {
-    i16x32 wide = __builtin_convertvector(*(const i8x32 *)values, i16x32);
-#if defined(__AVX512BW__)
-    return (i32x16)_mm512_madd_epi16((__m512i)wide, (__m512i)pairs);
-#elif defined(__AVX2__)
-    i32x16 sums;
-    sums.lo = (i32x8)_mm256_madd_epi16((__m256i)wide.lo, (__m256i)pairs.lo);
-    sums.hi = (i32x8)_mm256_madd_epi16((__m256i)wide.hi, (__m256i)pairs.hi);
-    return sums;
-#else
-    i32x32 each = __builtin_convertvector(wide, i32x32) *
-                  __builtin_convertvector((i16x32)pairs, i32x32);
-    return each.even + each.odd;
-#endif
+    return pair_products((i32x16)__builtin_convertvector(*(const i8x32 *)values, i16x32), pairs);
 }
 
 /* Writes the scores of one panel's rows, less the centre's score. Each row has a lane of its own,

@@ -3,35 +3,15 @@
 
 #include "../search.h"
 
-typedef VECTOR(int16_t, 32) i16x32;
 typedef VECTOR(uint16_t, 32) u16x32;
-typedef VECTOR(int32_t, 8) i32x8;
-typedef VECTOR(int32_t, 32) i32x32;
 
 /* With the rows' values, the sums of this many queries fill AVX2's registers. */
 enum { TOGETHER = 6 };
 
-/* Multiplies each lane's two values by the two in `pair`, and adds them. */
-INLINED i32x16 pair_products(i32x16 values, int32_t pair) {
-    i32x16 pairs = pair;
-#if defined(__AVX512BW__)
-    return (i32x16)_mm512_madd_epi16((__m512i)values, (__m512i)pairs);
-#elif defined(__AVX2__)
-    i32x16 sums;
-    sums.lo = (i32x8)_mm256_madd_epi16((__m256i)values.lo, (__m256i)pairs.lo);
-    sums.hi = (i32x8)_mm256_madd_epi16((__m256i)values.hi, (__m256i)pairs.hi);
-    return sums;
-#else
-    i32x32 each = __builtin_convertvector((i16x32)values, i32x32) *
-                  __builtin_convertvector((i16x32)pairs, i32x32);
-    return each.even + each.odd;
-#endif
-}
-
 /* Gives each of up to LANES rows a lane of the panel, in 16 bits a value. Returns their scales. */
 static f32x16 fill_panel(const Vectors *vectors, int32_t first, int32_t count, int32_t *panel) {
     int32_t quads = (vectors->dim + 3) / 4;
-    int64_t size = (vectors->dim + (int32_t)sizeof(float) + BYTE_STEP - 1) / BYTE_STEP * BYTE_STEP;
+    int64_t size = row_bytes(vectors->dim);
     float scales[LANES];
     for (int32_t lane = 0; lane < LANES; lane++) {
         const int8_t *row = vectors->bytes + (first + MIN(lane, count - 1)) * size;
