@@ -1,9 +1,11 @@
 """Run shard servers behind a router, as real processes."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from harness.programs import Server
+from tonari.errors import SettingsError
+from tonari_server.process import ports
 
 
 class Replica:
@@ -13,13 +15,22 @@ class Replica:
         self._arguments, self._options = arguments, options
         self.server = Server(*arguments, **options)
         self.address = self.server.address
+        self._holder = ExitStack()
 
     def kill(self):
         self.server.process.kill()
         self.server.process.wait()
+        # Otherwise the system may give the port to another test before this one is back.
+        address = ports.parse(self.address.rpartition("/")[2], "--listen")
+        with suppress(SettingsError):  # A worker may outlive its supervisor for a moment.
+            self._holder.enter_context(ports.claimed(address, False, "--listen"))
 
     def start(self):
         self.server = Server(*self._arguments, listen=self.address, **self._options)
+
+    def close(self):
+        self.kill()
+        self._holder.close()
 
 
 @contextmanager
@@ -28,7 +39,7 @@ def replicas(*commands, **options):
     with ThreadPoolExecutor() as pool, ExitStack() as stack:
         starting = [pool.submit(Replica, *arguments, **options) for arguments in commands]
         for started in (it.result() for it in starting if not it.exception()):
-            stack.callback(started.kill)
+            stack.callback(started.close)
         yield [it.result() for it in starting]
 
 

@@ -3,6 +3,7 @@
 import errno
 import ipaddress
 import socket
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -52,7 +53,7 @@ def cannot_listen(address: Address | str, error: OSError, option: str) -> Settin
 
 @contextmanager
 def claimed(address: Address, shared: bool, option: str) -> Iterator[Address]:
-    """Holds the port, which is chosen now if it is 0.
+    """Holds the port, which is chosen now if it is 0, so that nothing takes it while indexes open.
 
     Workers share a port by SO_REUSEPORT, and so would a second server, without a word. Binding
     without that option first fails if anything listens there.
@@ -68,6 +69,7 @@ def claimed(address: Address, shared: bool, option: str) -> Iterator[Address]:
             # From here only our workers can bind: a second server's first step now fails.
             holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
             holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 0)
-        else:
+        elif sys.platform != "linux":
+            # Only Linux lets the worker bind beside a holder that does not listen.
             holder.close()
         yield address

@@ -18,6 +18,7 @@ from tonari._core.steps import run_async
 from tonari._wire.rpcs.lookups import GET_INFO
 from tonari.v1 import search_pb2 as pb
 from tonari_builder import build
+from tonari_server.process import ports
 
 
 def test_a_taken_port_is_refused(index):
@@ -25,6 +26,15 @@ def test_a_taken_port_is_refused(index):
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         assert f"{address} is already in use" in refusal("serve", index, "--listen", address)
         assert "--metrics" in refusal("serve", index, "--listen", 0, "--metrics", address)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_chosen_port_is_held_until_the_worker_listens(shared):
+    with ports.claimed(ports.Address("127.0.0.1", 0), shared, "--listen") as address:
+        with socket.socket() as other, pytest.raises(OSError, match="in use"):
+            other.bind(address)
+        with socket.create_server(address, reuse_port=shared):
+            socket.create_connection(address).close()
 
 
 @pytest.mark.parametrize(
