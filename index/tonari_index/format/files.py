@@ -139,6 +139,9 @@ class Files:
             # `numpy.save` says nothing if the disk fills during its last block.
             raise OSError(f"{name} was cut short") from None
 
+    def optional(self, name: str) -> NDArray[Any] | None:
+        return self.array(name) if self.has(name) else None
+
 
 def _map(path: Path) -> memoryview:
     """Maps a file. The mapping holds no descriptor, and ends with the last array in it."""

@@ -102,5 +102,5 @@ def key_structs(keys: Keys, users: StoredRows | None) -> dict[str, Struct]:
 def read_rows(files: Files, prefix: str = "") -> StoredRows:
     keys = (KeyTable if prefix else ItemKeys)(files, f"{prefix}keys")
     in_source = prefix + SOURCE_ROWS
-    source_rows = files.array(in_source) if files.has(in_source) else None
+    source_rows = files.optional(in_source)
     return StoredRows(keys, read_vectors(files, prefix), source_rows)

@@ -156,8 +156,7 @@ class Directions:
 
 
 def read_vectors(files: Files, prefix: str = "") -> Vectors:
-    in_bytes = files.array(prefix + BYTES) if files.has(prefix + BYTES) else None
-    norms = files.array(prefix + NORMS)
+    in_bytes, norms = files.optional(prefix + BYTES), files.array(prefix + NORMS)
     if not files.has(prefix + POINTS):
         return Vectors(files.array(prefix + VECTORS), norms, in_bytes)
     points, centred = files.array(prefix + POINTS), None

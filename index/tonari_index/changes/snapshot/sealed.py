@@ -117,7 +117,7 @@ def _open_segment(files: Files, first: Lister | None) -> Segment:
     vectors, codes, listing = read_vectors(files), None, None
     if first and files.has(layout.CODES):
         starts, blocks = files.array(layout.LIST_STARTS), files.array(layout.CODES)
-        factors, strays = files.array(FACTORS) if files.has(FACTORS) else None, strays_in(files)
+        factors, strays = files.optional(FACTORS), strays_in(files)
         codes = Struct("Codes", blocks=blocks, factors=factors, strays=strays, starts=starts)
         listing = functools.cache(functools.partial(_listing, starts, first))
     planners = dict.fromkeys(METRICS.values(), Planner(vectors, tries_longest=True))

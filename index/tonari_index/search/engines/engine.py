@@ -72,7 +72,7 @@ class Lists:
                 routed=packed.routed,
                 projection=projection,
                 strays=strays_in(files),
-                factors=files.array(FACTORS) if files.has(FACTORS) else None,
+                factors=files.optional(FACTORS),
                 codebook=packed.codebook,
                 errors=errors,
                 count=len(listing.sizes),

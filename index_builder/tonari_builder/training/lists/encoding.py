@@ -117,7 +117,7 @@ class StoredEncoder(Encoder):
         means, values = lists.quantizers()
         codebook = faiss.ProductQuantizer(means.shape[1], lists.subspaces, CODE_BITS)
         faiss.copy_array_to_vector(values, codebook.centroids)
-        matrix, centre = (files.array(it) if files.has(it) else None for it in (ROTATION, CENTRE))
+        matrix, centre = files.optional(ROTATION), files.optional(CENTRE)
         trained = Projection(matrix, lists.routed(), lists.subspaces), means, codebook
         gains = None if files.has(FACTORS) else files.array(SPREADS)[1]
         return cls(*trained, files.array(CODE_FIT), gains, lists.sizes, centre)
