@@ -121,12 +121,12 @@ def build(
         options = without_unused_encoding(source, options) if has_files else options
         ranked_by = metric or stated_metric(source, options) or "cosine"
         goal = Goal(
-            float(recall),
-            ranked_by,
-            int(precompute),
-            allow_low_recall,
-            publisher.is_live,
-            shards > 1,
+            recall=float(recall),
+            metric=ranked_by,
+            table_width=int(precompute),
+            allow_low_recall=allow_low_recall,
+            is_live=publisher.is_live,
+            is_sharded=shards > 1,
         )
         spec = BuildSpec(
             source=source,

@@ -86,10 +86,10 @@ class SourceVectors:
 
 
 def _likeness(pairs: Pairs, metric: Metric, rewritten: Collection[str] = ()) -> Likeness:
-    # Zeros say nothing of a model, and a placeholder that many items have says it only once.
     def compared(vector: Stored) -> Floats:
         return vector.under(metric if metric.is_distance else COSINE)
 
+    # Zeros say nothing of a model, and a placeholder that many items have says it only once.
     telling = {compared(a).tobytes(): key for key, (a, b) in pairs.items() if a.norm and b.norm}
     if not (keys := list(telling.values())):
         return Likeness()

@@ -35,10 +35,8 @@ def create(
     check_goal(recall, metric, 0)
     if not isinstance(dim, Integral) or isinstance(dim, bool) or not 1 <= dim <= MAX_DIMENSIONS:
         raise BuildError(f"--dim must be from 1 to {MAX_DIMENSIONS:,}, not {quote(dim)}.")
-    directory, goal = (
-        Directory(path),
-        Goal(float(recall), metric or "cosine", 0, False, is_live=True),
-    )
+    directory = Directory(path)
+    goal = Goal(recall=float(recall), metric=metric or "cosine", is_live=True)
     with publish.staging(directory) as folder:
         if (directory.path / POINTER).exists() and not force:
             raise BuildError(

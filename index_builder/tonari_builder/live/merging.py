@@ -39,12 +39,12 @@ class FullMerge:
             self.draft.folder,
         )
         goal = Goal(
-            manifest.recall_target,
-            manifest.metric,
-            live.precompute,
-            live.allow_low_recall,
-            True,
-            bool(manifest.shards),
+            recall=manifest.recall_target,
+            metric=manifest.metric,
+            table_width=live.precompute,
+            allow_low_recall=live.allow_low_recall,
+            is_live=True,
+            is_sharded=bool(manifest.shards),
         )
         tuner, parts = partial(Tuner, goal=goal, samples=read_samples(old), progress=progress), []
         for number, (ledger, shard) in enumerate(

@@ -61,15 +61,15 @@ UNFITTED = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Goal:
     """The search that was asked for."""
 
     recall: float
     metric: str
-    table_width: int
+    table_width: int = 0
     """At 0, the builder decides."""
-    allow_low_recall: bool
+    allow_low_recall: bool = False
     is_live: bool = False
     is_sharded: bool = False
 
