@@ -19,7 +19,7 @@ from tonari_builder.sharding.coordinator import build_shards
 from tonari_builder.spec import BuildSpec
 from tonari_builder.threads import within_quota
 from tonari_builder.training.tuning import Goal, Tuner, check_goal, with_searches
-from tonari_index.format.attributes import write_attributes
+from tonari_index.format.attributes.columns import write_attributes
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table

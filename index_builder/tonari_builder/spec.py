@@ -14,7 +14,7 @@ from tonari_builder.losses import LossGuard
 from tonari_builder.query_samples import QuerySources, write_samples
 from tonari_builder.training.drawing import Samples
 from tonari_builder.training.tuning import Goal
-from tonari_index.format.attributes import Column
+from tonari_index.format.attributes.columns import Column
 from tonari_index.format.keys import KeyLookup
 from tonari_index.format.manifest import Manifest
 from tonari_sources.items import Items

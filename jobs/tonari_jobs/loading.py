@@ -13,7 +13,7 @@ from tonari._core.items import ItemChange, Values, as_value, check_distinct
 from tonari.errors import TonariError, quote_some, unknown_keys
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.result import IndexInfo
-from tonari_index.format.attributes import Column, read_attribute, write_attribute
+from tonari_index.format.attributes.columns import Column, read_attribute, write_attribute
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.search.metrics import METRICS

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tonari._core.attribute_types import NUMERIC, is_long_integer
 from tonari._core.items import DECLARABLE, LARGEST_INTEGER
 from tonari.errors import quote, quote_some
-from tonari_index.format.attributes import Column
+from tonari_index.format.attributes.columns import Column
 from tonari_index.format.keys import KeyLookup
 from tonari_index.native.kernel import Rows
 from tonari_sources.errors import NoColumnError, SourceError, naming_items_encoding

@@ -15,7 +15,7 @@ from harness.programs import Server, refusal, tonari
 from tonari import Client, InvalidQueryError
 from tonari_builder import SourceError, build
 from tonari_index import Index
-from tonari_index.format import attributes
+from tonari_index.format.attributes.columns import Attribute
 
 KEYS = ["007", "7", "NA", "1e5", "bare"]
 VECTORS = np.random.default_rng(0).standard_normal((5, 4)).astype(np.float32)
@@ -197,9 +197,9 @@ def test_a_cached_filter_does_not_excuse_a_wrong_type(client):
 
 
 def test_a_condition_that_repeats_is_not_evaluated_again(shop):
-    index, real = Index.open(shop), attributes.Attribute.passes
+    index, real = Index.open(shop), Attribute.passes
     brands = {"brand": ["NA", *map(str, range(5_000))]}
-    with mock.patch.object(attributes.Attribute, "passes", autospec=True, side_effect=real) as spy:
+    with mock.patch.object(Attribute, "passes", autospec=True, side_effect=real) as spy:
         for where in (brands, brands, brands | {"new": False}, {"new": False}):
             assert list(dict(index.most_similar(ANY, where=where))) == ["7"]
     assert spy.call_count == 2

@@ -24,8 +24,8 @@ from tonari._wire.rpcs.searches import (
 from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET, SetChange, SetListing
 from tonari.errors import InvalidQueryError, TonariError, quote, unknown_keys, unknown_version
 from tonari.result import IndexInfo, Result
-from tonari_index.format.attributes import is_labelled
-from tonari_index.format.conditions import type_of
+from tonari_index.format.attributes.columns import is_labelled
+from tonari_index.format.attributes.conditions import type_of
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.manifest import Manifest, listed_types
 from tonari_index.native.kernel import Rows

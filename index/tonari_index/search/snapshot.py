@@ -14,7 +14,7 @@ from tonari._wire.rpc import Answer
 from tonari.errors import TonariError, UnknownSetError
 from tonari.result import Result
 from tonari_index.format import bitmaps
-from tonari_index.format.attributes import Attributes, read_attributes
+from tonari_index.format.attributes.table import Attributes, read_attributes
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import Manifest
 from tonari_index.native import kernel

@@ -16,8 +16,8 @@ from tonari._wire.rpcs import browsing, filters
 from tonari._wire.rpcs.filters import Faceting, Facets, ItemCount, ItemListing, ListedItems, Value
 from tonari._wire.rpcs.items import Written
 from tonari.errors import OverloadedError
-from tonari_index.format.attributes import is_labelled
-from tonari_index.format.conditions import type_of
+from tonari_index.format.attributes.columns import is_labelled
+from tonari_index.format.attributes.conditions import type_of
 from tonari_index.search.by_filter.facets import as_shown, comparable, ranked
 from tonari_index.shards.lookups import ShardedLookups, answers
 

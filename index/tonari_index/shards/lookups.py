@@ -23,7 +23,7 @@ from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET
 from tonari.errors import OverloadedError, TonariError, unknown_keys, unknown_version
 from tonari.result import IndexInfo
 from tonari_index.changes.writes import canonical
-from tonari_index.format.attributes import names_of
+from tonari_index.format.attributes.table import names_of
 from tonari_index.format.layout import FIRST_NEW_ROW, by_owner, owner
 from tonari_index.format.manifest import listed_types
 from tonari_index.search import inputs

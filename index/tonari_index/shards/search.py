@@ -13,7 +13,7 @@ from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch, DistinctBatch
 from tonari.errors import TonariError
 from tonari.result import Result
-from tonari_index.format.attributes import names_of
+from tonari_index.format.attributes.table import names_of
 from tonari_index.search import inputs
 from tonari_index.search.backend import distinct_pages
 from tonari_index.search.metrics import COSINE, metric_of

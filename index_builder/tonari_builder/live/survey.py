@@ -9,7 +9,7 @@ import numpy as np
 from tonari._core.attribute_types import from_parts
 from tonari_index.changes.snapshot.attributes import LayeredAttributes
 from tonari_index.changes.snapshot.sealed import first_layer
-from tonari_index.format.attributes import Attributes, read_attributes
+from tonari_index.format.attributes.table import Attributes, read_attributes
 from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyTable
 from tonari_index.format.layout import prefix_of, read_ordinals

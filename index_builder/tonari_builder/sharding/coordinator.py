@@ -20,7 +20,7 @@ from tonari_builder.sharding.tasks import Gathered, Piece
 from tonari_builder.spec import BuildSpec
 from tonari_builder.training.tuning import with_searches
 from tonari_cluster.executors import executor
-from tonari_index.format.attributes import write_attributes
+from tonari_index.format.attributes.columns import write_attributes
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.format.layout import SOURCE_ROWS, folder_name

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari_builder.aliases import Pair, resolve
-from tonari_index.format.attributes import Column
+from tonari_index.format.attributes.columns import Column
 from tonari_index.format.keys import ItemKeys
 from tonari_index.native.kernel import Rows
 

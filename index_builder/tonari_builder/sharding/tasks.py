@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tonari_builder.threads import within_quota
 from tonari_builder.training.drawing import Samples
 from tonari_builder.training.tuning import Goal, Tuned, Tuner
-from tonari_index.format.attributes import Column
+from tonari_index.format.attributes.columns import Column
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.layout import owner
 from tonari_index.format.units import NORMS, matrix_file

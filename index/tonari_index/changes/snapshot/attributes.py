@@ -11,8 +11,9 @@ from tonari._core.attribute_types import AttributeTypes
 from tonari._core.where import Condition
 from tonari_index.changes.snapshot.sealed import NO_ROWS, Layer, LayerValues
 from tonari_index.format import bitmaps
-from tonari_index.format.attributes import Attribute, Attributes, Mask, Part
-from tonari_index.format.conditions import passes_missing
+from tonari_index.format.attributes.columns import Attribute, Mask
+from tonari_index.format.attributes.conditions import passes_missing
+from tonari_index.format.attributes.table import Attributes, Part
 from tonari_index.native.kernel import Bitmap, Rows, native
 from tonari_index.search.terms import Numbers
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tonari_index.changes.snapshot.tombstones import read_last_states
 from tonari_index.format import layout
-from tonari_index.format.attributes import Attribute, read_attribute
+from tonari_index.format.attributes.columns import Attribute, read_attribute
 from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyTable
 from tonari_index.format.manifest import FACTORS, SegmentEntry

@@ -13,15 +13,10 @@ from tonari_index.changes.snapshot.attributes import LayeredAttributes
 from tonari_index.changes.snapshot.entries import Entries, Growing, Marks, Strings
 from tonari_index.changes.snapshot.sealed import Layer, LayerValues
 from tonari_index.changes.snapshot.stack import Stack
-from tonari_index.format.attributes import (
-    CACHED_FILTER_BYTES,
-    Attribute,
-    Column,
-    group_cache,
-    is_labelled,
-)
+from tonari_index.format.attributes.columns import Attribute, Column, is_labelled
+from tonari_index.format.attributes.conditions import Instants, type_of
+from tonari_index.format.attributes.table import CACHED_FILTER_BYTES, group_cache
 from tonari_index.format.bitmap_cache import BitmapCache
-from tonari_index.format.conditions import Instants, type_of
 from tonari_index.native.kernel import Bitmap, Rows, Struct
 from tonari_index.search.metrics import Metric
 from tonari_index.search.segment import Segment

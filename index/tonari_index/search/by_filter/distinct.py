@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tonari_index.format.attributes import Attribute, Labels, Mask, tally
+from tonari_index.format.attributes.columns import Attribute, Labels, Mask, tally
 from tonari_index.native.kernel import Rows
 
 

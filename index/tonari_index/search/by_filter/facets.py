@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from tonari._core.attribute_types import NUMERIC, is_long_integer
 from tonari._core.items import LARGEST_INTEGER
 from tonari._wire.rpcs.filters import Faceting, Value
-from tonari_index.format.attributes import Attributes, Mask
-from tonari_index.format.conditions import OPERAND, type_of
+from tonari_index.format.attributes.columns import Mask
+from tonari_index.format.attributes.conditions import OPERAND, type_of
+from tonari_index.format.attributes.table import Attributes
 from tonari_index.search.by_filter.distinct import counts_in
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tonari._core.where import Where
 from tonari_index.format import bitmaps
-from tonari_index.format.attributes import Mask
+from tonari_index.format.attributes.columns import Mask
 from tonari_index.native.kernel import Rows
 from tonari_index.search.snapshot import AnySnapshot
 

@@ -16,7 +16,7 @@ from tonari_builder.training.tuning import Tuned, Tuner, is_too_small
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.changes.snapshot.tombstones import write_last_states
 from tonari_index.format import bitmaps, layout
-from tonari_index.format.attributes import write_attribute
+from tonari_index.format.attributes.columns import write_attribute
 from tonari_index.format.files import Files
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.manifest import MANIFEST, Manifest, TrainingDrift

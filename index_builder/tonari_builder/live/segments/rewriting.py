@@ -7,7 +7,8 @@ import numpy as np
 from tonari_builder.threads import batches
 from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.changes.snapshot.tail_attributes import GrowingColumn
-from tonari_index.format.attributes import Attributes, Column
+from tonari_index.format.attributes.columns import Column
+from tonari_index.format.attributes.table import Attributes
 from tonari_index.format.files import write_array
 from tonari_index.format.units import NORMS, matrix_file
 from tonari_index.native.kernel import Rows

@@ -1,0 +1,1 @@
+"""Items' attributes, and the conditions on them."""
