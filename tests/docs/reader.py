@@ -8,6 +8,7 @@ import os
 import re
 import runpy
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
@@ -16,6 +17,7 @@ from pathlib import Path
 from harness.programs import wait_for
 from tests.docs.pages import blocks
 
+DEFAULT_PORT = 50051
 # A reader gives each server a terminal of its own. A block's servers replace all earlier ones.
 SERVERS_GO_ON = r"""
 tonari() {
@@ -49,8 +51,17 @@ def uses_ports(page):
     return any(re.search(r"\btonari (serve|route)\b", it.code) for it in blocks(page))
 
 
+def default_port_is_free():
+    """The system gives this port out too, so an earlier test may hold it for a minute yet."""
+    with suppress(OSError), socket.create_server(("127.0.0.1", DEFAULT_PORT)):
+        return True
+    return False
+
+
 def follow(page, notes):
     """In the current folder. Returns the Python names, and what the shell printed."""
+    if uses_ports(page):
+        wait_for(default_port_is_free, seconds=180)
     running = notes / "running"
     running.touch()
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"

@@ -1,9 +1,11 @@
 """Every `sh` and `python` block of the manual runs as it is written."""
 
+import re
+
 import pytest
 
 from tests.docs.pages import PAGES, blocks, name_of
-from tests.docs.reader import uses_ports
+from tests.docs.reader import DEFAULT_PORT, uses_ports
 
 # test_first_pages.py runs these, and checks their results too.
 FIRST_PAGES = ("README.md", "docs/tutorial.md")
@@ -22,3 +24,9 @@ def test_the_code_of_a_page_runs(read, page):
     names, printed = read(page)
     assert printed or "__builtins__" in names
     assert "Traceback" not in printed
+
+
+def test_no_page_chooses_a_port_that_outgoing_connections_are_given():
+    code = "\n".join(it.code for page in PAGES for it in blocks(page))
+    ports = {int(it) for it in re.findall(r"(?:127\.0\.0\.1:|--listen |--http )(\d+)\b", code)}
+    assert {it for it in ports if it >= 32768} == {DEFAULT_PORT}

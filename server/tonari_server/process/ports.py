@@ -46,7 +46,9 @@ def parse(text: str, option: str) -> Address:
 def cannot_listen(address: Address | str, error: OSError, option: str) -> SettingsError:
     if error.errno == errno.EADDRINUSE:
         return SettingsError(
-            f"{address} is already in use. Stop what listens there, or choose another {option}."
+            f"{address} is already in use. Stop what listens there, or choose another {option}. "
+            "If nothing listens, an outgoing connection has the port, until a minute after it "
+            "ends: choose one below 32768, which such connections are not given."
         )
     return SettingsError(f"Cannot listen on {address}: {error.strerror}. Change {option}.")
 

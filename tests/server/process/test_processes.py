@@ -16,6 +16,7 @@ from tests.samples import clustered, names
 from tonari import AsyncClient, Client
 from tonari._core.steps import run_async
 from tonari._wire.rpcs.lookups import GET_INFO
+from tonari.errors import SettingsError
 from tonari.v1 import search_pb2 as pb
 from tonari_builder import build
 from tonari_server.process import ports
@@ -26,6 +27,16 @@ def test_a_taken_port_is_refused(index):
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         assert f"{address} is already in use" in refusal("serve", index, "--listen", address)
         assert "--metrics" in refusal("serve", index, "--listen", 0, "--metrics", address)
+
+
+def test_a_port_that_a_connection_holds_is_refused_with_that_cause():
+    with (
+        socket.create_server(("127.0.0.1", 0)) as other,
+        socket.create_connection(other.getsockname()) as outgoing,
+        pytest.raises(SettingsError, match="an outgoing connection has the port"),
+        ports.claimed(ports.Address(*outgoing.getsockname()), False, "--listen"),
+    ):
+        pass
 
 
 @pytest.mark.parametrize("shared", [False, True])
