@@ -59,6 +59,11 @@ def build_uncalibrated(source, path, **options):
         return build_approximate(source, path, **options)
 
 
+def lists_at_no_cost():
+    """Indexes that are opened within it search their lists, though a scan would be faster."""
+    return mock.patch.multiple(planner, COST_PER_RESULT=0, COST_PER_LIST=0, MAX_RESCORED=100)
+
+
 def faiss_at_no_cost():
     """Indexes that are opened within it search through FAISS, though a scan would be faster."""
     return mock.patch.multiple(

@@ -16,8 +16,9 @@ from pathlib import Path
 
 from harness.programs import wait_for
 from tests.docs.pages import blocks
+from tonari.client import DEFAULT_ADDRESS
 
-DEFAULT_PORT = 50051
+DEFAULT_PORT = int(DEFAULT_ADDRESS.rpartition(":")[2])
 # A reader gives each server a terminal of its own. A block's servers replace all earlier ones.
 SERVERS_GO_ON = r"""
 tonari() {

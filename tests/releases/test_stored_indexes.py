@@ -12,14 +12,13 @@ import numpy as np
 import pytest
 
 from tests.oracle import assert_same_page
-from tests.samples import open_by
+from tests.samples import lists_at_no_cost, open_by
 from tonari_builder import compact
 from tonari_builder.live.compaction import seal
 from tonari_builder.training import tuning
 from tonari_index import Index
 from tonari_index.format.manifest import FORMAT_VERSION
 from tonari_index.index import verify
-from tonari_index.search import planner
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -71,7 +70,7 @@ def test_stored_points_give_their_pinned_answers(tmp_path, engine):
     verify(path := shutil.copytree(STORED / "euclidean" / "plain", tmp_path / "plain"))
     [manifest] = path.glob("versions/*/manifest.json")
     assert "euclidean" in json.loads(manifest.read_text())["requires"]
-    with mock.patch.multiple(planner, COST_PER_RESULT=0, COST_PER_LIST=0, MAX_RESCORED=100):
+    with lists_at_no_cost():
         index, plans = open_by(path, engine), set()
         assert index.get_vectors(list(pinned["vectors"])).tolist() == list(
             pinned["vectors"].values()
@@ -85,7 +84,7 @@ def test_stored_points_give_their_pinned_answers(tmp_path, engine):
 def test_stored_factors_give_their_pinned_answers(engine):
     """Its lists drop dimensions, hold each row twice, and have strays."""
     verify(path := STORED / "factors" / "plain")
-    with mock.patch.multiple(planner, COST_PER_RESULT=0, COST_PER_LIST=0, MAX_RESCORED=100):
+    with lists_at_no_cost():
         index = open_by(path, engine)
     for case in json.loads((STORED / "factors" / "answers.json").read_text()):
         assert_same_page(result := index.most_similar(**case["query"]), case["page"])
@@ -142,7 +141,7 @@ def test_types_change_in_a_live_index_that_was_stored_before_they_could(tmp_path
 def test_stored_segments_and_their_tail_give_their_pinned_answers(tmp_path):
     pinned = json.loads((STORED / "segments" / "answers.json").read_text())
     verify(path := shutil.copytree(STORED / "segments" / "plain", tmp_path / "plain"))
-    with mock.patch.multiple(planner, COST_PER_RESULT=0, COST_PER_LIST=0, MAX_RESCORED=100):
+    with lists_at_no_cost():
         assert Index.open(path).most_similar("n7", topn=3).plan == "selector"
         for _ in range(2):
             index = Index.open(path)
@@ -160,7 +159,7 @@ def test_lists_that_were_stored_without_factors_are_sealed_and_merged_so(tmp_pat
     near, rng = index.get_vectors(index.list_keys()[:300], norm=True), np.random.default_rng(0)
     index.upsert(keys := [f"later {it}" for it in range(300)], rng.normal(near, 0.05))
     with (
-        mock.patch.multiple(planner, COST_PER_RESULT=0, COST_PER_LIST=0, MAX_RESCORED=100),
+        lists_at_no_cost(),
         mock.patch.multiple(tuning, MIN_ROWS=200, MIN_VALUES=0),
     ):
         for step in (seal, compact):

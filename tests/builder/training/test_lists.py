@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.samples import build_uncalibrated, clustered, open_by
+from tests.samples import build_uncalibrated, clustered, lists_at_no_cost, open_by
 from tonari_builder import compact
 from tonari_builder.live.compaction import seal
 from tonari_builder.training.lists import projection, train
 from tonari_index import Index
 from tonari_index.changes import compactor
-from tonari_index.search import planner
 
 ENGINES = ("kernel", "faiss")
 ROWS, RARE, LEAST = 8_000, 24, 0.94
@@ -22,7 +21,7 @@ ROWS, RARE, LEAST = 8_000, 24, 0.94
 def _lists_cost_nothing():
     """At these sizes the planner would scan, and a scan passes whatever the lists did."""
     with (
-        mock.patch.multiple(planner, COST_PER_RESULT=0, COST_PER_LIST=0, MAX_RESCORED=100),
+        lists_at_no_cost(),
         mock.patch.object(compactor.Compactor, "poll"),
     ):
         yield

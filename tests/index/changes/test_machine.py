@@ -8,6 +8,7 @@ import pytest
 from tests.index.changes.life import Life
 from tests.index.changes.machine import Machine
 from tests.redis_server import RedisServer
+from tests.samples import lists_at_no_cost
 from tonari_builder import build
 from tonari_builder.training import boosting, judging, refill, tuning
 from tonari_builder.training.lists import train
@@ -52,9 +53,7 @@ def test_an_index_with_lists(tmp_path, options):
         mock.patch.multiple(boosting, STRICTNESSES=(4.0,)),
         mock.patch.object(judging, "meets", return_value=True),
         # At this size the planner would always scan.
-        mock.patch.multiple(
-            "tonari_index.search.planner", COST_PER_RESULT=0, COST_PER_LIST=0, MAX_RESCORED=100
-        ),
+        lists_at_no_cost(),
     ):
         Machine(tmp_path, 7, builder=with_lists, **options).run(40)
 
