@@ -31,7 +31,7 @@ CELLS: dict[str, Cell] = {str(it): it for it in product(SHAPES, POWERS)}
 NAMES = (*CELLS, *mixed.BOOSTED)
 # Each is measured on this share of the usual queries.
 SHARE = 0.5
-# A boost costs most recall where the nearest rows are excluded, as they are for these queries.
+# A boost usually costs most recall where the nearest rows are excluded, as for these queries.
 KINDS = ("key", "popular", "user", "vector")
 STRICTNESSES = (1.0, 1.15, 1.4, 1.7, 2.0, 2.8, 4.0, 8.0, 16.0)
 # A real attribute can follow the rows' directions as no drawn one does, and so miss more.

@@ -6,7 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.samples import build_uncalibrated, clustered, lists_at_no_cost, open_by
+from tests.samples import (
+    build_approximate,
+    build_uncalibrated,
+    clustered,
+    lists_at_no_cost,
+    open_by,
+)
 from tonari_builder import compact
 from tonari_builder.live.compaction import seal
 from tonari_builder.training.lists import projection, train
@@ -154,3 +160,20 @@ def test_tight_clumps_are_found_past_an_exclusion(tmp_path):
     build_uncalibrated(unit, tmp_path, row_keys=True)
     for index in (open_by(tmp_path, it) for it in ENGINES):
         assert recall(index, unit, range(0, ROWS, 80), excluded=100) >= LEAST
+
+
+def test_a_boost_on_a_rare_flag_does_not_hide_the_nearest_of_the_other_rows(tmp_path):
+    """Most lists that such a search reads are read for one flagged row each."""
+    rng, rows, dimensions = np.random.default_rng(0), 30_000, 128
+    unit = as_unit(clustered(rows // 4, dimensions, spread=1.2))[rng.integers(rows // 4, size=rows)]
+    unit = as_unit(unit + rng.uniform(0.3, 1, (rows, 1)) * as_unit(rng.normal(size=unit.shape)))
+    flags = rng.random(rows) < 0.01
+    items = pd.DataFrame({"key": np.arange(rows).astype(str), "promoted": flags})
+    build_approximate(unit, tmp_path, row_keys=True, items=items)
+    index, hits = Index.open(tmp_path), []
+    for row, scores in enumerate(unit[:400] @ unit.T + 0.6 * flags):
+        scores[row] = -np.inf
+        page = index.most_similar(str(row), boost={"promoted": 0.6})
+        assert not page.exact
+        hits += [str(it) in dict(page) for it in np.argpartition(-scores, 10)[:10] if not flags[it]]
+    assert np.mean(hits) >= LEAST

@@ -157,6 +157,8 @@ static const float DISTANCE_ROUNDING = 2e-7f;
 void begin_route(ListSearch *s, Probe *probes);
 /* Plans the next stretch. Returns false if no list is left that could add to the page. */
 bool next_stretch(ListSearch *s);
+/* Does the same for a short stretch, as if no row had more than the usual bonus of its list. */
+bool unfavoured_stretch(ListSearch *s);
 /* Gives the rest of the stretch back to the lists that are left. */
 void abandon_stretch(ListSearch *s);
 /* Returns the cosine at which a plain list would be as likely as this one to score `level`. */

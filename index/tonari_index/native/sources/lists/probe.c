@@ -122,6 +122,14 @@ static bool advance(ListSearch *s, float *features) {
     }
 }
 
+/* Lists that were read for one favoured row count as reading to the rule, which may then stop
+ * before the probe's own neighbourhood has had its share. */
+static void read_unfavoured(ListSearch *s) {
+    if (s->gives_way || s->fetched || !unfavoured_stretch(s)) return;
+    while (s->route.next < s->route.length) visit_list(s);
+    choose_leaders(s);
+}
+
 static bool search_probes(ListSearch *s) {
     float features[FEATURES];
     while (advance(s, features)) {
@@ -130,6 +138,7 @@ static bool search_probes(ListSearch *s) {
         check_after(s, MIN(MAX(growth, CHECK_GROWTH), MAX_GROWTH));
         if (!can_fetch_more(s)) return false;
     }
+    if (s->search->query->terms.count) read_unfavoured(s);
     if (s->needs_strays) add_strays(s);
     return !s->gives_way && rescore_hopeful(s) && rescore_below_guess(s);
 }

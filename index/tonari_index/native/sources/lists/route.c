@@ -10,6 +10,8 @@
 enum { BISECTIONS = 16, BUCKETS = 128, FIRST_STRETCH_LISTS = 4, STRETCH_GROWTH = 6 };
 /* FAISS reads a stretch in one call, and each doubles what has been read. */
 enum { FIRST_FETCHED_LISTS = 16 };
+/* What a boosted search overlooks lies in its nearest few lists, so a short stretch finds it. */
+enum { SCANNED_PER_UNFAVOURED = 16 };
 
 /* A few favoured rows have fewer chances than a whole list. On a bell curve, they are as likely to
  * hold a result as a list that needs about this many s.d. more. Stored rules were fitted under
@@ -155,11 +157,13 @@ INLINED void weigh_distances(ListBounds b, const float *scores, const float *spr
 }
 
 /* If a page already reaches `level`, the lists that cannot are dropped. */
-static void measure_distances(const Lists *lists, ListProbe *probe, float level, bool reached) {
+static void measure_distances(const Lists *lists, ListProbe *probe, const float *bonuses,
+                              float level, bool reached) {
     const float *scores = probe->scores, *spreads = lists->spreads;
     float *restrict distances = probe->distances, max_needed = reached ? HIGHEST_COSINE : INFINITY;
     ListBounds b = probe->bounds;
-    if (!b.bonuses)
+    b.bonuses = bonuses;
+    if (!bonuses)
         for (int32_t list = 0, count = lists->count; list < count; list++) {
             float away = (level - scores[list]) / spreads[list];
             distances[list] = distances[list] != INFINITY ? away : INFINITY;
@@ -214,7 +218,8 @@ static void order_stretch(ListSearch *s, float nearest, float cut) {
     route->length = length;
 }
 
-bool next_stretch(ListSearch *s) {
+/* Plans a stretch of about so many rows, as if the lists had these bonuses. */
+static bool plan_stretch(ListSearch *s, const float *bonuses, int64_t rows) {
     Route *route = &s->route;
     const Lists *lists = s->lists;
     bool reached = kth_score(s) > -INFINITY;
@@ -222,7 +227,7 @@ bool next_stretch(ListSearch *s) {
     route->length = route->next = route->ahead_visit = route->ahead_row = 0;
     f32x16 least = INFINITY, most = -INFINITY;
     for (ListProbe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
-        measure_distances(lists, probe, route->planned_for, reached);
+        measure_distances(lists, probe, bonuses, route->planned_for, reached);
         for (int32_t first = 0; first < lists->count; first += LANES) {
             f32x16 some = *(f32x16 *)(probe->distances + first);
             f32x16 left = some != INFINITY ? some : -INFINITY;
@@ -232,14 +237,28 @@ bool next_stretch(ListSearch *s) {
     }
     float nearest = lowest_lane(least);
     if (nearest == INFINITY) return false;
-    int64_t first = s->fetched ? FIRST_FETCHED_LISTS : FIRST_STRETCH_LISTS * s->probe_count;
-    int64_t rows = MAX(first * lists->entries / lists->centroids->count,
-                       s->scanned * (s->fetched ? 1 : STRETCH_GROWTH));
     /* Each lane's nearest list is among the nearest few dozen of all. */
     float farthest = highest_lane(most), guess = MIN(lane_sum(least) / LANES, farthest);
     order_stretch(s, nearest, distance_holding(s, rows, nearest, farthest, MAX(guess, nearest)));
     prefetch_stretch(s);
     return true;
+}
+
+bool next_stretch(ListSearch *s) {
+    int64_t first = s->fetched ? FIRST_FETCHED_LISTS : FIRST_STRETCH_LISTS * s->probe_count;
+    int64_t rows = MAX(first * s->lists->entries / s->lists->centroids->count,
+                       s->scanned * (s->fetched ? 1 : STRETCH_GROWTH));
+    return plan_stretch(s, s->probes->bounds.bonuses, rows);
+}
+
+bool unfavoured_stretch(ListSearch *s) {
+    int32_t lists = s->lists->count;
+    const float *usual = s->probes->bounds.bonuses + (RANKS - 1) * lists;
+    float *bonuses = ALLOCATE(s->search, float, RANKS * lists);
+    for (int32_t rank = 0; rank < RANKS; rank++)
+        memcpy(bonuses + rank * lists, usual, sizeof(float) * (size_t)lists);
+    abandon_stretch(s);
+    return plan_stretch(s, bonuses, s->scanned / SCANNED_PER_UNFAVOURED + 1);
 }
 
 void abandon_stretch(ListSearch *s) {
