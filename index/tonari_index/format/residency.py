@@ -1,0 +1,143 @@
+"""The bound on an index's memory, and which of its files stay on disk to keep within it."""
+
+import math
+import re
+from collections.abc import Mapping
+from numbers import Real
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from tonari.errors import SettingsError, quote, quote_some
+from tonari_index.format.files import Fingerprint
+from tonari_index.format.layout import files_in, prefix_of
+from tonari_index.machine import memory_limit
+
+Size: TypeAlias = int | float | str
+"""A number of bytes, or text such as "400MB" or "1.5 GiB"."""
+Listed: TypeAlias = Mapping[str, Fingerprint]
+"""Some files of a version, by their names in its manifest."""
+
+# The rest is for the processes themselves, and for the pages that are read from disk.
+DEFAULT_SHARE = 0.75
+# A file on disk costs a descriptor, and a system call for each read.
+MIN_ON_DISK = 64 << 10
+
+# The files that may stay on disk. An earlier pattern has the first claim on memory.
+_OPTIONAL = (
+    re.compile(
+        r"(attribute-\d+(\.long)?(\.labels\.(text|starts|slots)|\.starts)?"
+        r"|users\.(vectors|points|vectors\.bytes)|table\.(rows|scores))\.npy"
+    ),
+    re.compile(r"vectors\.bytes\.npy"),
+    re.compile(r"(vectors|points)\.npy"),
+)
+_FAISS_LISTS, _PACKED_LISTS = "index.faiss", "lists.packed.codes.npy"
+_SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?))?b?", re.ASCII | re.IGNORECASE)
+
+
+def parse_size(size: Size, name: str = "memory") -> int:
+    """Gives bytes. MB and M are powers of 1,000, and MiB and Mi of 1,024, as in Kubernetes."""
+    count = 0.0
+    if isinstance(size, str) and (parts := _SIZE.fullmatch(size.strip())):
+        power = "kmgt".index(parts[2].lower()) + 1 if parts[2] else 0
+        count = float(parts[1]) * (1_024 if parts[3] else 1_000) ** power
+    elif isinstance(size, Real) and not isinstance(size, bool):
+        count = float(min(size, 2**63))
+    if not 1 <= count < 2**63:
+        raise SettingsError(
+            f"{name} takes a size such as 400MB, 3GB or 1.5GiB, or a number of bytes, "
+            f"not {quote(size)}."
+        )
+    return round(count)
+
+
+def format_size(size: int) -> str:
+    """Rounds up to three digits, so that `parse_size` gives back at least as much."""
+    step = 10 ** max(len(str(size)) - 3, 0)
+    size = math.ceil(size / step) * step
+    power = min((len(str(size)) - 1) // 3, 4)
+    return f"{size / 1_000**power:g}{('B', 'kB', 'MB', 'GB', 'TB')[power]}"
+
+
+def memory_bound(memory: Size | None) -> int:
+    """Gives the bound that was asked for or, by default, what the machine or its cgroup allows."""
+    return int(memory_limit() * DEFAULT_SHARE) if memory is None else parse_size(memory)
+
+
+def may_stay_on_disk(name: str, size: int) -> bool:
+    return _claim(name, size) is not None
+
+
+def _claim(name: str, size: int) -> int | None:
+    """Gives a file's turn for memory, or `None` if it must be there."""
+    own = name.rpartition("/")[2]
+    turns = (at for at, it in enumerate(_OPTIONAL) if size >= MIN_ON_DISK and it.fullmatch(own))
+    return next(turns, None)
+
+
+def files_read(files: Listed, shard: int | None = None, engine: str = "kernel") -> Listed:
+    """Picks the files that a reader opens, of one shard or of all."""
+
+    def is_spare(name: str) -> bool:
+        is_packed = name.removesuffix(_FAISS_LISTS) + _PACKED_LISTS in files
+        return engine == "kernel" and name.endswith(_FAISS_LISTS) and is_packed
+
+    prefix = prefix_of(shard)
+    return {
+        name: it for name, it in files.items() if name.startswith(prefix) and not is_spare(name)
+    }
+
+
+class Placement(NamedTuple):
+    """The files that a reader opens, and those of them that it leaves on disk."""
+
+    files: Listed
+    on_disk: frozenset[str] = frozenset()
+
+    def part(
+        self, folder: Path, shard: int | None, segment: str = ""
+    ) -> tuple[Path, dict[str, Fingerprint], frozenset[str]]:
+        """Gives the arguments of one segment's `Files`. `folder` is the version's."""
+        place, own = files_in(folder, self.files, shard, segment)
+        prefix = prefix_of(shard, segment)
+        return place, own, frozenset(it for it in own if prefix + it in self.on_disk)
+
+
+class Budget:
+    """The memory that one index has, or that a server's indexes share.
+
+    A placement depends only on the files' sizes. So all workers make the same one, and share the
+    pages that they map.
+    """
+
+    def __init__(self, memory: Size | None = None) -> None:
+        self._size, self._is_given = memory_bound(memory), memory is not None
+        self._held: Mapping[str, Listed] = {}
+
+    def hold(self, index: str, files: Listed) -> None:
+        """Counts these files in the other indexes' placements, in place of any earlier ones."""
+        self._held = {**self._held, index: files}
+
+    def place(self, index: str, files: Listed) -> Placement:
+        """Refuses a bound that was given and is too small. The default one is overrun instead."""
+        every, least, optional = {**self._held, index: files}, 0, []
+        for owner, own in every.items():
+            for name, it in own.items():
+                if (turn := _claim(name, it["size"])) is None:
+                    least += it["size"]
+                else:
+                    optional.append((turn, it["size"], owner, name))
+        if self._is_given and least > self._size:
+            raise SettingsError(
+                f"{format_size(self._size)} of memory is too little for {quote_some(sorted(every))}"
+                f": the codes and keys must stay in memory, and take {format_size(least)}. Give "
+                f"--memory (memory=) at least that, or spread shards over more machines."
+            )
+        room, on_disk = self._size - least, set()
+        # Of one kind the smallest go first, so that small indexes and segments stay whole.
+        for _, size, owner, name in sorted(optional):
+            if size <= room:
+                room -= size
+            elif owner == index:
+                on_disk.add(name)
+        return Placement(files, frozenset(on_disk))
