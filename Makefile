@@ -16,9 +16,10 @@ LIVE += tests/builder/test_failed_writes.py tests/builder/backups/test_moments.p
 LIVE += tests/stores tests/index/euclidean/test_writes.py
 EXAMPLES := tests/examples benchmarks/tests tests/docs/test_first_pages.py
 CONSOLE := tests/console
+BUCKETS := tests/buckets
 MANUAL := tests/docs/test_blocks.py
 RELEASED_CLIENT := tests/releases/test_released_client.py
-SLOW := $(RECALL) $(CONSOLE) $(LIVE) $(EXAMPLES)
+SLOW := $(RECALL) $(CONSOLE) $(BUCKETS) $(LIVE) $(EXAMPLES)
 APART := $(SLOW) $(FAULTS) $(MANUAL) $(RELEASED_CLIENT)
 # Two test processes fill two cores, and idle threads of BLAS and OpenMP would spin on them.
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
@@ -27,7 +28,7 @@ PYTEST := $(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile
 # The tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test recall live examples console slow manual faults
+.PHONY: demo test recall live examples console buckets slow manual faults
 .PHONY: lint stubs reference releases surface sanitize
 
 demo: .venv/base
@@ -49,7 +50,11 @@ examples: .venv/dev
 console: .venv/dev
 	$(PYTEST) $(CONSOLE)
 
-# The four above in one run, longest first, so that no core waits for the end of each.
+# It needs SeaweedFS.
+buckets: .venv/dev
+	$(PYTEST) $(BUCKETS)
+
+# The five above in one run, longest first, so that no core waits for the end of each.
 slow: .venv/dev
 	$(PYTEST) --no-loadscope-reorder $(SLOW)
 
