@@ -22,7 +22,19 @@ ROTATION = "lists.rotation.npy"
 """Where there is one, the lists hold each row's product with this matrix, not the row itself."""
 FACTORS = "lists.factors.npy"
 """Where there is one, it says how the code at each place errs."""
-FEATURES = ("rotation", "dot", "live", "types", "identity", "segments", "euclidean", "factors")
+CENTROIDS = "lists.centroids.npy"
+"""Where there is one, the lists are stored only as the kernel reads them."""
+FEATURES = (
+    "rotation",
+    "dot",
+    "live",
+    "types",
+    "identity",
+    "segments",
+    "euclidean",
+    "factors",
+    "packed",
+)
 """The names in `requires` that this release understands."""
 MANIFEST = "manifest.json"
 LONG_INTEGERS = ".long"
@@ -275,6 +287,7 @@ def features_of(manifest: Manifest) -> list[str]:
     used = {
         "rotation": any(name.rpartition("/")[2] == ROTATION for name in manifest.files),
         "factors": any(name.endswith(FACTORS) for name in manifest.files),
+        "packed": any(name.endswith(CENTROIDS) for name in manifest.files),
         manifest.metric: True,
         "live": is_live,
         "identity": bool(manifest.identity),

@@ -21,7 +21,7 @@ from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.format import layout
 from tonari_index.format.files import Fingerprint
 from tonari_index.format.manifest import FACTORS, Live, Manifest, SegmentEntry
-from tonari_index.search.engines.faiss_lists import STRAYS
+from tonari_index.search.engines.packed_lists import STRAYS
 from tonari_index.sets.store import SetStore
 
 # However long the log is, a tail is sealed at this size.

@@ -23,14 +23,12 @@ from tonari_builder.training.lists.filling import write_lists
 from tonari_builder.training.lists.fitting import never_stopping
 from tonari_builder.training.searching import TrialSearch
 from tonari_index.format.files import Files
-from tonari_index.format.manifest import FACTORS, ROTATION, Manifest, ShardEntry, StopRule
+from tonari_index.format.manifest import Manifest, ShardEntry, StopRule
 from tonari_index.format.reach import NO_REACH, write_dot_search
 from tonari_index.native.kernel import Struct
 from tonari_index.recall.drawing import Drawer
 from tonari_index.recall.workloads import FAR, QUERIES, metrics_of, named_for
 from tonari_index.search.engines.engine import open_engine
-from tonari_index.search.engines.faiss_lists import CODE_FIT, FAISS_INDEX, SPREADS, STRAYS
-from tonari_index.search.engines.packed_lists import PACKED
 from tonari_index.search.metrics import COSINE, METRICS
 from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES, Planner, open_table
 from tonari_index.search.terms import Scorer
@@ -55,10 +53,6 @@ MAX_SETTLED_FOR_TABLE = 0.9
 SEED = 0
 LOWEST_RECALL = 0.5
 MAX_PRECOMPUTED = 2_000
-UNFITTED = (
-    "The kernel could not read this FAISS's lists, so recall was measured through FAISS's own API. "
-    "Where the kernel can read them it scans every list, until the index is built again there."
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -195,7 +189,7 @@ class Tuner:
         return tuned
 
     def _train(self) -> str | None:
-        """Writes the FAISS index, or returns why there is no use in one."""
+        """Writes the lists, or returns why there is no use in them."""
         if self.goal.recall == 1:
             return "the recall target is 1"
         if self.vectors.dimensions < train.MIN_DIMENSIONS:
@@ -253,15 +247,15 @@ def is_too_small(rows: int, dimensions: int) -> bool:
 
 
 def is_about_search(note: str) -> bool:
-    return any(it in note for it in (" is an exact scan: ", "Published although ", UNFITTED))
+    return any(it in note for it in (" is an exact scan: ", "Published although "))
 
 
 def _keep(results: dict[str, Calibration], goal: Goal, folder: Path) -> Tuned:
     """Writes the search under each metric for which the lists are of use, or else removes them."""
     faults = {metric: _fault(result, goal) for metric, result in results.items()}
     if all(faults.values()):
-        for name in (FAISS_INDEX, SPREADS, CODE_FIT, ROTATION, FACTORS, STRAYS, *PACKED):
-            (folder / name).unlink(missing_ok=True)
+        for path in list(folder.glob("lists.*")):
+            path.unlink()
         return Tuned(notes=(_scans(faults[goal.metric]),))
     *others, stated = metrics_of(goal.metric)
     ruled = results[stated].trial
@@ -269,7 +263,7 @@ def _keep(results: dict[str, Calibration], goal: Goal, folder: Path) -> Tuned:
     (NO_REACH if faults[stated] else ruled.planner.reach).write(folder)
     for trial in (results[it].trial for it in others if not faults[it]):
         write_dot_search(folder, trial.engine.rule, trial.planner.reach)
-    notes = [] if ruled.engine.name == "kernel" else [UNFITTED]
+    notes = []
     for metric, result in results.items():
         if faults[metric]:
             notes.append(_scans(faults[metric], f" by {metric}"))

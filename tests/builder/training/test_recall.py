@@ -6,6 +6,7 @@ import faiss
 import numpy as np
 import pytest
 
+from tests.docs.pages import ROOT, blocks
 from tests.samples import build_approximate, clustered, names, open_by
 from tonari import Query
 from tonari_builder import build
@@ -83,13 +84,14 @@ def test_the_default_target_does_not_pay_for_a_higher_one(built, vectors, tmp_pa
     assert recall(open_by(tmp_path / "high", "faiss"), vectors, 100) >= 0.985
 
 
-def test_faiss_itself_can_search_the_stored_index(built, vectors):
+def test_faiss_itself_can_search_the_stored_lists_as_the_manual_says(built, vectors):
     [folder] = built.glob("versions/*")
-    index = faiss.read_index(str(folder / "index.faiss"))
+    [recipe] = (it for it in blocks(ROOT / "docs/internals/index-format.md") if "faiss" in it.code)
+    exec(recipe.code, defined := {})
+    index = defined["faiss_index"](folder)
     index.nprobe = 8
     unit = vectors[:50] / np.linalg.norm(vectors[:50], axis=1)[:, None]
-    estimates, ids = index.search(unit @ np.load(folder / "lists.rotation.npy").T, 5)
-    rows = ids % (len(vectors) + -len(vectors) % 64)
+    estimates, rows = index.search(unit @ np.load(folder / "lists.rotation.npy").T, 5)
     assert index.metric_type == faiss.METRIC_INNER_PRODUCT
     assert np.mean([row in found for row, found in enumerate(rows)]) > 0.95
     assert np.median(estimates[:, 0]) == pytest.approx(1, abs=0.15)
@@ -176,7 +178,7 @@ def test_a_search_that_misses_its_target_is_published_only_on_request(tmp_path, 
     ):
         build_approximate(vectors, tmp_path / "safe", **options)
     assert recall(Index.open(tmp_path / "safe"), vectors, 100) == 1
-    assert not list(tmp_path.glob("safe/versions/*/index.faiss"))
+    assert not list(tmp_path.glob("safe/versions/*/lists.*"))
     info = build_approximate(vectors, tmp_path / "low", allow_low_recall=True, **options)
     assert "although" in info.notes[0]
     assert min(info.recall.values()) < 0.94

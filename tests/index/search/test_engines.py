@@ -13,8 +13,10 @@ from tests.index.search import shop
 from tests.oracle import keys_of
 from tests.samples import build_approximate, clustered, faiss_at_no_cost, names
 from tonari import Client, Query, SettingsError
-from tonari_builder.training.lists import train
+from tonari_builder import publish
 from tonari_index import Index
+from tonari_index.format.directory import Directory
+from tonari_index.format.files import Files
 from tonari_index.search.engines import faiss_lists
 from tonari_index.search.engines.packed_lists import PackedLists
 
@@ -80,7 +82,7 @@ def test_a_row_with_the_lowest_possible_estimate_still_fills_the_page(tmp_path, 
 def in_blocks_of_64(monkeypatch):
     """A layout that FAISS really has, and that the kernel cannot read."""
     real = faiss.IndexIVFPQFastScan
-    monkeypatch.setattr(train.faiss, "IndexIVFPQFastScan", lambda index, _: real(index, 64))
+    monkeypatch.setattr(faiss, "IndexIVFPQFastScan", lambda index, _: real(index, 64))
 
 
 def in_another_order(monkeypatch):
@@ -92,28 +94,49 @@ def under_other_names(monkeypatch):
     monkeypatch.delattr(faiss.BlockInvertedLists, "n_per_block")
 
 
+def store_as_faiss_does(source, path):
+    """Copies an index, with its lists only in FAISS's own file, as format 1 has them."""
+    old, new = Directory(source), Directory(path)
+    manifest, files = old.manifest(name := old.history()[0]), Files(old.folder(name))
+    lists = faiss_lists.FaissLists.unpack(PackedLists.read(files), files, manifest.count)
+    packed = "lists.packed.", "lists.centroids.", "lists.codebook."
+    with publish.staging(new) as folder:
+        kept = [old.folder(name) / it for it in manifest.files if not it.startswith(packed)]
+        publish.link(kept, folder)
+        faiss.write_index(lists._index, str(folder / "index.faiss"))
+        publish.publish(new, folder, manifest, 1)
+
+
 @pytest.mark.parametrize("disguise", [in_another_order, under_other_names])
 def test_faiss_takes_over_where_the_layout_is_unknown(
-    indexes, through_faiss, monkeypatch, disguise
+    indexes, through_faiss, monkeypatch, disguise, tmp_path
 ):
+    store_as_faiss_does(indexes / "shop", tmp_path / "index")
+    assert Index.open(tmp_path / "index").info().engine == "kernel"
     disguise(monkeypatch)
-    assert Index.open(indexes / "shop").info().engine == "kernel"
-    # As in an index of format 1, which has only FAISS's file.
-    monkeypatch.setattr(PackedLists, "read", lambda files: None)
     with pytest.warns(RuntimeWarning, match="Searching through FAISS's own API"):
-        index = Index.open(indexes / "shop")
+        index = Index.open(tmp_path / "index")
     assert index.info().engine == "faiss"
     assert_answers_well(index)
 
 
-def test_an_index_is_built_and_served_in_a_layout_that_the_kernel_cannot_read(
-    tmp_path, through_faiss
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("engine", ["kernel", "faiss"])
+def test_packed_lists_do_not_depend_on_the_layout_of_faiss(
+    indexes, through_faiss, monkeypatch, engine
+):
+    in_blocks_of_64(monkeypatch)
+    index = Index.open(indexes / "shop", engine=engine)
+    assert index.info().engine == engine
+    assert_answers_well(index)
+
+
+def test_an_index_is_served_in_a_layout_that_the_kernel_cannot_read(
+    indexes, tmp_path, through_faiss
 ):
     with pytest.MonkeyPatch.context() as monkeypatch:
         in_blocks_of_64(monkeypatch)
-        with pytest.warns(RuntimeWarning, match="kernel cannot read"):
-            info = build_approximate(shop.VECTORS, tmp_path / "index", keys=shop.KEYS)
-    assert any("measured through FAISS" in it for it in info.notes)
+        store_as_faiss_does(indexes / "shop", tmp_path / "index")
     with Server(tmp_path / "index", "--log-json") as server, Client(server.address) as client:
         assert client.info().engine == "faiss"
         # At FAISS's real costs, so small an index is scanned.

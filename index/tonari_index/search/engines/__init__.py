@@ -1,1 +1,1 @@
-"""FAISS's inverted lists, whose codes are read by the kernel or through FAISS's own API."""
+"""The inverted lists, whose codes are read by the kernel or through FAISS's own API."""

@@ -12,14 +12,8 @@ from tonari_index.format.manifest import FACTORS, ROTATION, StopRule
 from tonari_index.native.kernel import BLOCK_ROWS, Listing, Struct, native
 from tonari_index.native.panels import panels_of
 from tonari_index.search.engines.faiss_fetch import FaissFetch
-from tonari_index.search.engines.faiss_lists import (
-    CODE_FIT,
-    SPREADS,
-    STRAYS,
-    FaissLists,
-    UnknownLayoutError,
-)
-from tonari_index.search.engines.packed_lists import PackedLists, pack
+from tonari_index.search.engines.faiss_lists import FAISS_INDEX, FaissLists, UnknownLayoutError
+from tonari_index.search.engines.packed_lists import CODE_FIT, SPREADS, STRAYS, PackedLists
 from tonari_index.search.metrics import METRICS, Metric
 from tonari_index.search.vectors import Vectors
 
@@ -165,7 +159,7 @@ def open_engine(name: str, files: Files, vectors: Vectors, rule: StopRule, targe
     """Opens the engine that was asked for, or else the one that can run."""
     if name == "kernel":
         try:
-            packed = PackedLists.read(files) or pack(FaissLists(files), vectors.count)
+            packed = PackedLists.read(files) or FaissLists.read(files).pack(vectors.count)
             return Engine(Lists(packed, files), target, rule)
         except UnknownLayoutError as error:
             warnings.warn(
@@ -174,6 +168,9 @@ def open_engine(name: str, files: Files, vectors: Vectors, rule: StopRule, targe
                 RuntimeWarning,
                 stacklevel=1,
             )
-    packed = pack(stored := FaissLists(files), vectors.count, with_codes=False)
-    fetch = FaissFetch(stored, packed.listing.places().astype(np.int32), vectors.count)
+    if not files.has(FAISS_INDEX) and (only := PackedLists.read(files)):
+        packed, lists = only, FaissLists.unpack(only, files, vectors.count)
+    else:
+        packed = (lists := FaissLists.read(files)).pack(vectors.count, with_codes=False)
+    fetch = FaissFetch(lists, packed.listing.places().astype(np.int32), vectors.count)
     return Engine(Lists(packed, files, fetch), target, rule)

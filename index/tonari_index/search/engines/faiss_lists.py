@@ -1,8 +1,7 @@
-"""FAISS's inverted lists, and what the builder measured of them. FAISS's pointers stay in here."""
+"""The lists as a FAISS index. FAISS's pointers stay in here."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,19 +10,27 @@ from tonari._core.values import Floats
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import FACTORS, ROTATION
 from tonari_index.native.kernel import BLOCK_ROWS, Rows
+from tonari_index.search.engines.blocks import (
+    CACHE_LINE,
+    CODE_BITS,
+    CODE_VALUES,
+    Codes,
+    as_blocks,
+    block_bytes,
+)
+from tonari_index.search.engines.packed_lists import (
+    CODE_FIT,
+    SIZES,
+    PackedLists,
+    listing_of,
+    starts_of,
+)
+from tonari_index.search.engines.quantizers import Quantizers
 
 ListNumbers: TypeAlias = NDArray[np.int64]
 
 FAISS_INDEX = "index.faiss"
-SPREADS = "lists.spreads.npy"
-"""Three rows, with a column for each list: its spread, its gain, and its noise."""
-CODE_FIT = "lists.fit.npy"
-"""Two rows, with a column for each dimension: the codes' gain, and their mean squared error.
-A further column has the mean square that the lists drop of a row, and its share of a residual's."""
-STRAYS = "lists.strays.npy"
-"""The rows of which the lists drop far more than usual, if there are any."""
-
-CODE_VALUES = 16
+"""A version without the feature "packed" stores its lists in this file, and perhaps packed too."""
 
 
 def second_ids_from(rows: int) -> int:
@@ -51,37 +58,51 @@ class Selector:
 
 
 class FaissLists:
-    """The stored `IndexIVFPQFastScan`. Only `blocks` depends on FAISS's private layout."""
+    """An `IndexIVFPQFastScan`. Only `_blocks` depends on FAISS's private layout."""
 
-    def __init__(self, files: Files) -> None:
-        faiss = _faiss()
+    def __init__(self, index: Any, files: Files) -> None:
         # The lists' memory belongs to this object.
-        self._index = faiss.read_index(faiss.PyCallbackIOReader(files.mapped(FAISS_INDEX).read))
-        self.count: int = self._index.nlist
-        self.subspaces: int = self._index.pq.M
-        # FAISS pads the subspaces to an even number.
-        self.block_bytes = (self.subspaces + self.subspaces % 2) * CODE_VALUES
-        self.sizes = np.array(list(map(self._index.get_list_size, range(self.count))), np.int32)
-        self.code_gains = files.array(CODE_FIT)[0, : self._index.d]
-        self._is_projected = files.has(ROTATION) and files.has(FACTORS)
+        self._index, self._files = index, files
+        self.count: int = index.nlist
+        self.sizes = np.array(list(map(index.get_list_size, range(self.count))), np.int32)
+        self.code_gains = files.array(CODE_FIT)[0, : index.d]
 
-    def centroids(self) -> Floats:
-        return np.asarray(self._index.quantizer.reconstruct_n(0, self.count))
+    @classmethod
+    def read(cls, files: Files) -> Self:
+        reader = _faiss().PyCallbackIOReader(files.mapped(FAISS_INDEX).read)
+        return cls(_faiss().read_index(reader), files)
 
-    def routed(self) -> Rows:
-        """Gives the dimensions in which the centroids lie."""
-        are_used = self.centroids().any(axis=0) | (not self._is_projected)
-        return np.flatnonzero(are_used).astype(np.int32)
+    @classmethod
+    def unpack(cls, packed: PackedLists, files: Files, rows: int) -> Self:
+        """Gives FAISS the codes by row, so that it may lay them out as it likes."""
+        faiss, trained = _faiss(), Quantizers.read(files)
+        count, dimensions = trained.centroids.shape
+        quantizer = faiss.IndexFlatIP(dimensions)
+        quantizer.add(trained.centroids)
+        # Unlike the kind that is searched, this one can be given codes.
+        shape = dimensions, count, len(trained.codebook), CODE_BITS
+        plain = faiss.IndexIVFPQ(quantizer, *shape, faiss.METRIC_INNER_PRODUCT)
+        faiss.copy_array_to_vector(trained.codebook.ravel(), plain.pq.centroids)
+        plain.is_trained, one_place = True, np.empty(rows + 1, np.int32)
+        one_place[packed.ids] = np.arange(len(packed.ids), dtype=np.int32)
+        for places, lists, codes in packed.entries():
+            own = packed.ids[places].astype(np.int64)
+            ids = own + (one_place[own] != places) * second_ids_from(rows)
+            # FAISS takes each code behind the number of its list.
+            numbers = lists.astype("<i8")[:, None].view(np.uint8)[:, : plain.coarse_code_size()]
+            plain.add_sa_codes(np.hstack([numbers, codes]), ids)
+        index = faiss.IndexIVFPQFastScan(plain, BLOCK_ROWS)
+        plain.reset()
+        # It points into both.
+        index.referenced_objects = [quantizer, plain]
+        return cls(index, files)
 
-    def quantizers(self) -> tuple[Floats, Floats]:
-        """Gives the centroids, and the codebook as FAISS lays it out."""
-        return self.centroids(), _faiss().vector_to_array(self._index.pq.centroids)
-
-    def codebook(self) -> Floats:
-        """Gives what each code stands for, as [subspace, dimension, code]."""
-        flat: Floats = _faiss().vector_to_array(self._index.pq.centroids)
-        by_subspace = flat.reshape(self.subspaces, CODE_VALUES, -1)
-        return by_subspace.swapaxes(1, 2)
+    def quantizers(self) -> Quantizers:
+        centroids = np.asarray(self._index.quantizer.reconstruct_n(0, self.count))
+        values: Floats = _faiss().vector_to_array(self._index.pq.centroids)
+        is_projected = self._files.has(ROTATION) and self._files.has(FACTORS)
+        routed = np.flatnonzero(centroids.any(axis=0) | (not is_projected)).astype(np.int32)
+        return Quantizers(centroids, values.reshape(self._index.pq.M, CODE_VALUES, -1), routed)
 
     def listing(self) -> tuple[Rows, Rows]:
         """Gives the entries' ids in the order that the lists hold them, and each list's size."""
@@ -105,9 +126,17 @@ class FaissLists:
         found = rows >= 0
         return rows[found].astype(np.int32), estimates[found]
 
-    def blocks(self) -> Iterator[tuple[int, NDArray[np.uint8]]]:
-        """Gives each list that has rows, and its blocks of codes where they lie."""
-        faiss = _faiss()
+    def pack(self, rows: int, with_codes: bool = True) -> PackedLists:
+        """Raises `UnknownLayoutError` if the kernel could not read the codes."""
+        ids = np.full(starts_of(self.sizes)[-1], -1, np.int32)
+        ids[listing_of(ids, self.sizes).places()] = self.listing()[0] % second_ids_from(rows)
+        codes = self._blocks() if with_codes else _aligned(0, self._index.pq.code_size)
+        return PackedLists.of(
+            self.quantizers(), self._files.array(CODE_FIT), codes, ids, self.sizes
+        )
+
+    def _blocks(self) -> Codes:
+        faiss, starts = _faiss(), starts_of(self.sizes) // BLOCK_ROWS
         try:
             stored = faiss.downcast_InvertedLists(self._index.invlists)
             is_known, read = self._is_packed_as_known(stored), stored.get_codes
@@ -119,32 +148,40 @@ class FaissLists:
                 f"FAISS {faiss.__version__} packs its codes in a way that Tonari's kernel cannot "
                 f"read."
             )
+        blocks = _aligned(starts[-1], self._index.pq.code_size)
         for at in np.flatnonzero(self.sizes).tolist():
-            count = -(-self.sizes.item(at) // BLOCK_ROWS)
-            yield at, faiss.rev_swig_ptr(read(at), count * self.block_bytes).reshape(count, -1)
+            own = blocks[starts[at] : starts[at + 1], : stored.block_size]
+            own[:] = faiss.rev_swig_ptr(read(at), own.size).reshape(own.shape)
+        return blocks
 
     def _is_packed_as_known(self, stored: Any) -> bool:
         """Blocks of the right size could still be in another order, so FAISS unpacks one."""
-        block, expected = _sample_block(self.subspaces)
-        if (stored.n_per_block, stored.block_size) != (BLOCK_ROWS, block.size):
+        block, expected = _sample_block(self._index.pq.M)
+        if (stored.n_per_block, stored.block_size) != (BLOCK_ROWS, expected.size):
             return False
         pointer, codes = _faiss().swig_ptr, np.zeros_like(expected)
         self._index.get_CodePacker().unpack_all(pointer(block), pointer(codes))
         return np.array_equal(codes, expected)
 
 
-def as_blocks(codes: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """Packs a code for each row and subspace, as visit.c describes a block."""
-    places = np.arange(BLOCK_ROWS // 2)
-    rows, by_block = places // 2 + 8 * (places % 2), codes.reshape(-1, BLOCK_ROWS, codes.shape[1])
-    packed = by_block[:, rows] | by_block[:, rows + BLOCK_ROWS // 2] << 4
-    return np.ascontiguousarray(packed.swapaxes(1, 2)).reshape(len(packed), -1)
+def quantizers_in(files: Files) -> tuple[Quantizers, Rows]:
+    """Also gives the lists' sizes."""
+    if files.has(FAISS_INDEX):
+        return (lists := FaissLists.read(files)).quantizers(), lists.sizes
+    return Quantizers.read(files), files.array(SIZES)
+
+
+def _aligned(count: int, code_size: int) -> Codes:
+    """Gives so many blocks of zeros, each in cache lines of its own."""
+    width = block_bytes(code_size)
+    room = np.zeros(count * width + CACHE_LINE, np.uint8)
+    return room[-room.ctypes.data % CACHE_LINE :][: count * width].reshape(count, width)
 
 
 @functools.cache
-def _sample_block(subspaces: int) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
-    """Gives random codes twice: as visit.c describes a block, and by row, two to a byte."""
-    shape = subspaces + subspaces % 2, BLOCK_ROWS
-    codes = np.random.default_rng(0).integers(CODE_VALUES, size=shape, dtype=np.uint8)
-    codes[subspaces:] = 0
-    return as_blocks(codes.T), np.ascontiguousarray((codes[::2] | codes[1::2] << 4).T)
+def _sample_block(subspaces: int) -> tuple[Codes, Codes]:
+    """Gives random codes twice: as visit.c describes a block, and by row."""
+    shape = BLOCK_ROWS, -(-subspaces // 2)
+    codes = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    codes[:, subspaces // 2 :] %= CODE_VALUES
+    return as_blocks(codes), codes

@@ -1,9 +1,6 @@
-"""FAISS's lists as the kernel reads them: plain arrays, which workers map and share.
+"""The lists as they are stored, and as the kernel reads them: plain arrays that workers share."""
 
-A version that lacks these files is packed from `index.faiss`, in memory, each time it is opened.
-"""
-
-from pathlib import Path
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,15 +10,25 @@ from tonari._core.values import Floats
 from tonari_index.format.files import Files
 from tonari_index.native.kernel import BLOCK_ROWS, Listing, Rows
 from tonari_index.native.panels import panels_of
-from tonari_index.search.engines.faiss_lists import CODE_VALUES, FaissLists, second_ids_from
+from tonari_index.search.engines.blocks import CODE_VALUES, Codes, as_rows
+from tonari_index.search.engines.quantizers import Quantizers
 
-CACHE_LINE, PAIRED_FROM = 64, 32
+SPREADS = "lists.spreads.npy"
+"""Three rows, with a column for each list: its spread, its gain, and its noise."""
+CODE_FIT = "lists.fit.npy"
+"""Two rows, with a column for each dimension: the codes' gain, and their mean squared error.
+A further column has the mean square that the lists drop of a row, and its share of a residual's."""
+STRAYS = "lists.strays.npy"
+"""The rows of which the lists drop far more than usual, if there are any."""
+
+PAIRED_FROM = 32
+BLOCKS_PER_STEP = 256
 
 
 class PackedLists(NamedTuple):
     """native/kernel.h describes the layout."""
 
-    codes: NDArray[np.uint8]
+    codes: Codes
     ids: Rows
     """This is -1 where a list does not fill its last block."""
     sizes: Rows
@@ -33,6 +40,7 @@ class PackedLists(NamedTuple):
 
     @classmethod
     def read(cls, files: Files) -> Self | None:
+        """Gives `None` for a version that has only FAISS's own file."""
         if not files.has(PACKED[0]):
             return None
         if files.has(PACKED[-1]):
@@ -43,38 +51,33 @@ class PackedLists(NamedTuple):
         by_subspace, routed = codebook.reshape(-1, width, CODE_VALUES), np.arange(len(codebook))
         return cls._make([codes, ids, sizes, by_subspace, *centroids, routed.astype(np.int32)])
 
+    @classmethod
+    def of(cls, trained: Quantizers, fit: Floats, codes: Codes, ids: Rows, sizes: Rows) -> Self:
+        """`fit` is the content of `CODE_FIT`."""
+        gains = fit[0, : trained.centroids.shape[1]].reshape(len(trained.codebook), -1, 1)
+        codebook = np.ascontiguousarray(trained.codebook.swapaxes(1, 2) * gains)
+        # Taking their mean out first keeps crowded centroids apart.
+        centre = trained.centroids.mean(axis=0)
+        panels = panels_of((trained.centroids - centre)[:, trained.routed])
+        return cls(codes, ids, sizes, codebook, *panels, centre, trained.routed)
+
     @property
     def listing(self) -> Listing:
         """It has a list, perhaps empty, for each row of the centroids' panels."""
-        sizes = np.pad(self.sizes, (0, len(self.scales) - len(self.sizes)))
-        return Listing(self.ids, starts_of(sizes)[:-1].astype(np.int32), sizes)
+        return listing_of(self.ids, np.pad(self.sizes, (0, len(self.scales) - len(self.sizes))))
 
-    def write(self, folder: Path) -> None:
-        for name, array in zip(PACKED, self, strict=True):
-            np.save(folder / name, np.asarray(array))
+    def entries(self) -> Iterator[tuple[NDArray[np.intp], NDArray[np.intp], Codes]]:
+        """Gives the entries' places, their lists and their codes by row, a few at a time."""
+        starts, code_size = starts_of(self.sizes), -(-len(self.codebook) // 2)
+        for block in range(0, len(self.codes), BLOCKS_PER_STEP):
+            codes = as_rows(self.codes[block : block + BLOCKS_PER_STEP], code_size)
+            first = block * BLOCK_ROWS
+            own = np.flatnonzero(self.ids[first : first + len(codes)] >= 0)
+            yield first + own, starts.searchsorted(first + own, "right") - 1, codes[own]
 
 
 PACKED = tuple(f"lists.packed.{it}.npy" for it in PackedLists._fields)
-
-
-def pack(lists: FaissLists, rows: int, with_codes: bool = True) -> PackedLists:
-    """Raises `UnknownLayoutError` if the kernel could not read their codes."""
-    entries, sizes = lists.listing()
-    starts = starts_of(sizes)
-    ids = np.full(starts[-1], -1, np.int32)
-    ids[Listing(ids, starts[:-1].astype(np.int32), sizes).places()] = entries % second_ids_from(
-        rows
-    )
-    block_count = len(ids) // BLOCK_ROWS if with_codes else 0
-    codes = _aligned(block_count, lists.block_bytes + -lists.block_bytes % CACHE_LINE)
-    for at, blocks in lists.blocks() if with_codes else ():
-        codes[starts[at] // BLOCK_ROWS :][: len(blocks), : lists.block_bytes] = blocks
-    gains = lists.code_gains.reshape(lists.subspaces, -1, 1)
-    codebook = np.ascontiguousarray(lists.codebook() * gains)
-    # Taking their mean out first keeps crowded centroids apart.
-    centre, routed = (centroids := lists.centroids()).mean(axis=0), lists.routed()
-    panels = panels_of((centroids - centre)[:, routed])
-    return PackedLists(codes, ids, sizes, codebook, *panels, centre, routed)
+CODES, IDS, SIZES = PACKED[:3]
 
 
 def starts_of(sizes: Rows) -> NDArray[np.int64]:
@@ -82,6 +85,5 @@ def starts_of(sizes: Rows) -> NDArray[np.int64]:
     return np.concatenate([[0], np.cumsum(sizes + -sizes % BLOCK_ROWS, dtype=np.int64)])
 
 
-def _aligned(count: int, width: int) -> NDArray[np.uint8]:
-    room = np.zeros(count * width + CACHE_LINE, np.uint8)
-    return room[-room.ctypes.data % CACHE_LINE :][: count * width].reshape(count, width)
+def listing_of(ids: Rows, sizes: Rows) -> Listing:
+    return Listing(ids, starts_of(sizes)[:-1].astype(np.int32), sizes)

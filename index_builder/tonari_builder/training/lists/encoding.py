@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self, TypeAlias
 
-import faiss
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,12 +13,13 @@ from tonari_builder.training.lists.projection import Projection
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import FACTORS, ROTATION
 from tonari_index.native import kernel
-from tonari_index.native.kernel import BLOCK_ROWS, Rows
-from tonari_index.search.engines.faiss_lists import CODE_FIT, SPREADS, STRAYS, FaissLists, as_blocks
-from tonari_index.search.engines.packed_lists import CACHE_LINE
+from tonari_index.native.kernel import Rows
+from tonari_index.search.engines.blocks import Codes, as_blocks
+from tonari_index.search.engines.faiss_lists import quantizers_in
+from tonari_index.search.engines.packed_lists import CODE_FIT, SPREADS, STRAYS
+from tonari_index.search.engines.quantizers import Quantizers
 from tonari_index.search.vectors import CENTRE
 
-CODE_BITS = 4
 # A code that points hardly along its residual is stretched no further than if it pointed so well.
 MIN_AGREEMENT, SHORTEST, MAX_STRETCH = 0.05, 1e-12, 8.0
 # A row is a stray if the lists drop this many times the usual of it, and this much more.
@@ -38,7 +38,7 @@ class RowFit(NamedTuple):
     are_strays: NDArray[np.bool_]
 
 
-Encoded: TypeAlias = tuple[NDArray[np.uint8], RowFit]
+Encoded: TypeAlias = tuple[Codes, RowFit]
 """The codes are as FAISS has them, two to a byte."""
 
 
@@ -48,12 +48,16 @@ class Encoder:
 
     projection: Projection
     centroids: Floats
-    codebook: Any
-    """A `ProductQuantizer`."""
+    codebook: Floats
+    """It is laid out as [subspace, code, dimension]."""
     fit: Floats
     """The content of `CODE_FIT`."""
     gains: Floats | None
     """Where codes stand for whole residuals and have no factors, each list has one of these."""
+
+    @property
+    def quantizers(self) -> Quantizers:
+        return Quantizers(self.centroids, self.codebook, self.projection.routed)
 
     def encode(self, listed: Floats, owners: Rows) -> Encoded:
         """Takes the rows in the lists' dimensions."""
@@ -78,19 +82,18 @@ class Encoder:
         are_strays = dropped > STRAY_ROW[0] * self.fit[0, -1] + STRAY_ROW[1]
         return codes, RowFit(factors, squares + dropped, np.square(stretches), are_strays)
 
-    def coded(self, values: Floats) -> tuple[NDArray[np.uint8], Floats]:
+    def coded(self, values: Floats) -> tuple[Codes, Floats]:
         """Gives the codes, and what they stand for."""
-        subspaces, width, count = self.codebook.M, self.codebook.dsub, len(values)
-        centres = faiss.vector_to_array(self.codebook.centroids).reshape(subspaces, -1, width)
-        codes = np.zeros((count, self.codebook.code_size), np.uint8)
+        (subspaces, _, width), count = self.codebook.shape, len(values)
+        codes = np.zeros((count, -(-subspaces // 2)), np.uint8)
         values, decoded = (
             np.ascontiguousarray(values, np.float32),
             np.empty(values.shape, np.float32),
         )
         # FAISS takes several times as long, since it is made for many more codes than 16.
-        by_lane = np.ascontiguousarray(centres.swapaxes(1, 2))
+        by_lane = np.ascontiguousarray(self.codebook.swapaxes(1, 2))
         kernel.native.choose_codes(by_lane, subspaces, width, values, count, codes, decoded)
-        decoded *= self.fit[0, : self.codebook.d]
+        decoded *= self.fit[0, : subspaces * width]
         return codes, decoded
 
 
@@ -113,14 +116,11 @@ class StoredEncoder(Encoder):
 
     @classmethod
     def read(cls, files: Files) -> Self:
-        lists = FaissLists(files)
-        means, values = lists.quantizers()
-        codebook = faiss.ProductQuantizer(means.shape[1], lists.subspaces, CODE_BITS)
-        faiss.copy_array_to_vector(values, codebook.centroids)
+        (means, codebook, routed), sizes = quantizers_in(files)
         matrix, centre = files.optional(ROTATION), files.optional(CENTRE)
-        trained = Projection(matrix, lists.routed(), lists.subspaces), means, codebook
+        trained = Projection(matrix, routed, len(codebook)), means, codebook
         gains = None if files.has(FACTORS) else files.array(SPREADS)[1]
-        return cls(*trained, files.array(CODE_FIT), gains, lists.sizes, centre)
+        return cls(*trained, files.array(CODE_FIT), gains, sizes, centre)
 
     def assign(self, unit: Floats, known: Rows) -> Rows:
         """Gives each row a list, unless it is `known`. No search visits one that is empty."""
@@ -130,15 +130,10 @@ class StoredEncoder(Encoder):
             owners[left] = filled[centroids.nearest(self.projection.for_routing(unit[left]), means)]
         return owners
 
-    def blocks(self, unit: Floats, owners: Rows) -> tuple[NDArray[np.uint8], RowFit]:
+    def blocks(self, unit: Floats, owners: Rows) -> tuple[Codes, RowFit]:
         """Gives the rows' codes in the kernel's blocks, which are filled up."""
-        pairs, fit = self.encode(self.projection.of(unit), owners)
-        codes = np.stack([pairs & 15, pairs >> 4], axis=2).reshape(len(pairs), -1)
-        rows, spare = (
-            (0, -len(codes) % BLOCK_ROWS),
-            -codes.shape[1] % (2 * CACHE_LINE // BLOCK_ROWS),
-        )
-        return as_blocks(np.pad(codes, [rows, (0, spare)])), fit
+        codes, fit = self.encode(self.projection.of(unit), owners)
+        return as_blocks(codes), fit
 
     def error(self, unit: Floats, owners: Rows) -> float:
         """Gives the rows' mean squared distance from their centroids."""

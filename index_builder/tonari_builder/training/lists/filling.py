@@ -1,27 +1,30 @@
-"""Puts the rows into FAISS's lists, and writes those with what was measured about them."""
+"""Puts the rows into the lists, and writes those with what was measured about them.
+
+Each entry is given its place first. So the rows are read once, in their own order, and of what
+comes of them only the codes and their factors are held.
+"""
 
 import math
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-import faiss
 import numpy as np
 
 from tonari_builder.threads import batches, in_threads
-from tonari_builder.training.lists.encoding import CODE_BITS, Encoded, Encoder, RowFit, write_strays
-from tonari_index.format.files import Files
+from tonari_builder.training.lists.encoding import Encoder, RowFit, write_strays
+from tonari_index.format.files import write_array
 from tonari_index.format.manifest import FACTORS, ROTATION
-from tonari_index.native.kernel import BLOCK_ROWS, Listing, Rows
-from tonari_index.search.engines.faiss_lists import (
+from tonari_index.native.kernel import BLOCK_ROWS, Rows
+from tonari_index.search.engines.blocks import as_blocks
+from tonari_index.search.engines.packed_lists import (
+    BLOCKS_PER_STEP,
     CODE_FIT,
-    FAISS_INDEX,
+    CODES,
+    IDS,
+    PACKED,
     SPREADS,
-    FaissLists,
-    UnknownLayoutError,
-    second_ids_from,
+    PackedLists,
+    starts_of,
 )
-from tonari_index.search.engines.packed_lists import pack, starts_of
 from tonari_index.search.metrics import Metric
 from tonari_index.search.vectors import Vectors
 from tonari_sources.progress import Progress
@@ -44,65 +47,92 @@ def write_lists(
     if metric.weighs_lengths:
         # A search can then leave a list at the first row too short to make the page.
         live = live[np.argsort(-vectors.norms[live], kind="stable")]
-    index, copies, fits = _empty_index(encoder), lists.shape[1], list[RowFit]()
-
-    def encode(rows: Rows) -> Encoded:
-        listed = encoder.projection.of(vectors.unit[rows]).repeat(copies, axis=0)
-        return encoder.encode(listed, lists[rows].ravel())
-
-    for done, rows in enumerate(batches(live, ROWS_PER_STEP)):
-        progress("Indexing", len(live) + done * ROWS_PER_STEP, 2 * len(live))
-        codes, own = zip(*in_threads(encode, batches(rows, ROWS_PER_TASK)), strict=True)
-        # FAISS takes each code behind the number of its list.
-        numbers = lists[rows].reshape(-1, 1).astype("<i8").view(np.uint8)
-        numbered = np.hstack([numbers[:, : index.coarse_code_size()], np.concatenate(codes)])
-        ids = rows[:, None] + np.arange(copies) * second_ids_from(vectors.count)
-        index.add_sa_codes(numbered, ids.ravel())
-        fits += own
-    fit = RowFit(*map(np.concatenate, zip(*fits, strict=True)))
-    _write_fit(encoder, lists[live], fit, folder)
-    write_strays(folder, live[fit.are_strays[::copies]])
-    with (folder / FAISS_INDEX).open("wb") as file:
-        # Through Python, so that a full disk is an OSError.
-        writer = faiss.PyCallbackIOWriter(file.write)
-        faiss.write_index(faiss.IndexIVFPQFastScan(index, BLOCK_ROWS), writer)
-    index.reset()
-    # Whoever opens the index is warned of that.
-    with suppress(UnknownLayoutError):
-        pack(FaissLists(Files(folder)), vectors.count).write(folder)
-
-
-def _empty_index(encoder: Encoder) -> Any:
-    """Gives an `IndexIVFPQ`. Unlike the kind that is stored, it can be given codes."""
-    count, dimensions = encoder.centroids.shape
-    # It ranks its centroids by inner product, so that FAISS can search it too.
-    quantizer = faiss.IndexFlatIP(dimensions)
-    quantizer.add(encoder.centroids)
-    shape = dimensions, count, encoder.projection.subspaces, CODE_BITS
-    index = faiss.IndexIVFPQ(quantizer, *shape, faiss.METRIC_INNER_PRODUCT)
-    index.pq, index.is_trained = encoder.codebook, True
-    return index
-
-
-def _write_fit(encoder: Encoder, lists: Rows, fit: RowFit, folder: Path) -> None:
-    """The `fit` is of each entry, in the order of the rows' `lists`."""
-    count, owners = len(encoder.centroids), lists.ravel()
-
-    def mean_in_lists(owners: Rows, values: Any) -> Any:
-        return np.bincount(owners, values, count) / np.bincount(owners, minlength=count).clip(1)
-
-    squares = mean_in_lists(lists[:, 0], fit.distances[:: lists.shape[1]])
-    spreads = np.maximum(np.sqrt(squares), max(MIN_SPREAD * math.sqrt(squares.mean()), 1e-6))
-    gains = np.ones(count) if encoder.gains is None else encoder.gains
-    in_lists = [spreads, gains, np.sqrt(mean_in_lists(owners, fit.noises))]
-    np.save(folder / SPREADS, np.array(in_lists, np.float32))
+    trained, sizes = encoder.quantizers, np.zeros(len(encoder.centroids), np.int32)
+    for rows in batches(live, ROWS_PER_STEP):
+        sizes += np.bincount(lists[rows].ravel(), minlength=len(sizes))
+    places = _write_ids(lists, live, sizes, folder)
+    _write_codes(encoder, lists, places, sizes, vectors, folder, progress)
+    nothing = np.empty(0, np.uint8), np.empty(0, np.int32)
+    packed = PackedLists.of(trained, encoder.fit, *nothing, sizes)
+    for name, array in zip(PACKED, packed, strict=True):
+        if name not in (CODES, IDS):
+            np.save(folder / name, np.asarray(array))
+    trained.write(folder)
     np.save(folder / CODE_FIT, encoder.fit)
     if encoder.projection.matrix is not None:
         np.save(folder / ROTATION, encoder.projection.matrix)
-    if encoder.gains is not None:
-        return
-    starts = starts_of(sizes := np.bincount(owners, minlength=count).astype(np.int32))
-    by_place = np.zeros(starts[-1], np.uint32)
-    places = Listing(owners, starts[:-1].astype(np.int32), sizes).places()
-    by_place[places] = fit.factors[np.argsort(owners, kind="stable")]
-    np.save(folder / FACTORS, by_place)
+
+
+def _write_ids(lists: Rows, live: Rows, sizes: Rows, folder: Path) -> Rows:
+    """Fills each list in the order of `live`. Gives each row's places, or -1 if it has none."""
+    free = starts_of(sizes)
+    ids, places = np.full(free[-1], -1, np.int32), np.full(lists.shape, -1, np.int32)
+    for rows in batches(live, ROWS_PER_STEP):
+        owners = lists[rows].ravel()
+        counts, own = np.bincount(owners, minlength=len(free)), np.empty(len(owners), np.int32)
+        shifts = free - (counts.cumsum() - counts)
+        own[np.argsort(owners, kind="stable")] = np.arange(len(owners)) + shifts.repeat(counts)
+        places[rows], ids[own] = own.reshape(len(rows), -1), rows.repeat(lists.shape[1])
+        free += counts
+    np.save(folder / IDS, ids)
+    return places
+
+
+def _write_codes(
+    encoder: Encoder,
+    lists: Rows,
+    places: Rows,
+    sizes: Rows,
+    vectors: Vectors,
+    folder: Path,
+    progress: Progress,
+) -> None:
+    room, (count, copies) = int(starts_of(sizes)[-1]), lists.shape
+    codes = np.zeros((room, encoder.quantizers.code_size), np.uint8)
+    factors, measured = np.zeros(room, np.uint32), _Measurements(sizes)
+
+    def encode(first: int) -> tuple[Rows, RowFit]:
+        some = slice(first, first + ROWS_PER_TASK)
+        own = np.flatnonzero(places[some, 0] >= 0).astype(np.int32)
+        listed = encoder.projection.of(vectors.unit[some])[own].repeat(copies, axis=0)
+        at = places[rows := first + own].ravel()
+        codes[at], fit = encoder.encode(listed, lists[rows].ravel())
+        factors[at] = fit.factors
+        return rows, fit
+
+    for start in range(0, count, ROWS_PER_STEP):
+        progress("Indexing", count + start, 2 * count)
+        tasks = range(start, min(start + ROWS_PER_STEP, count), ROWS_PER_TASK)
+        parts, fits = zip(*in_threads(encode, tasks), strict=True)
+        rows = np.concatenate(parts)
+        measured.add(rows, lists[rows], RowFit(*map(np.concatenate, zip(*fits, strict=True))))
+    blocks = map(as_blocks, batches(codes, BLOCKS_PER_STEP * BLOCK_ROWS))
+    write_array(folder / CODES, room // BLOCK_ROWS, blocks)
+    if encoder.gains is None:
+        np.save(folder / FACTORS, factors)
+    measured.write(encoder, folder)
+
+
+class _Measurements:
+    """Sums up, for each list, how well its centroid and its codes stand for its rows."""
+
+    def __init__(self, sizes: Rows) -> None:
+        self._sizes, self._strays = sizes, list[Rows]()
+        # A list's spread is that of the rows to which it is the nearest.
+        self._nearest, self._distances, self._noises = np.zeros((3, len(sizes)))
+
+    def add(self, rows: Rows, lists: Rows, fit: RowFit) -> None:
+        """The `fit` is of each entry, in the order of the rows' `lists`."""
+        count, copies = len(self._sizes), lists.shape[1]
+        self._nearest += np.bincount(lists[:, 0], minlength=count)
+        self._distances += np.bincount(lists[:, 0], fit.distances[::copies], count)
+        self._noises += np.bincount(lists.ravel(), fit.noises, count)
+        self._strays.append(rows[fit.are_strays[::copies]])
+
+    def write(self, encoder: Encoder, folder: Path) -> None:
+        squares = self._distances / self._nearest.clip(1)
+        spreads = np.maximum(np.sqrt(squares), max(MIN_SPREAD * math.sqrt(squares.mean()), 1e-6))
+        gains = np.ones(len(spreads)) if encoder.gains is None else encoder.gains
+        noises = np.sqrt(self._noises / self._sizes.clip(1))
+        np.save(folder / SPREADS, np.array([spreads, gains, noises], np.float32))
+        write_strays(folder, np.concatenate(self._strays))

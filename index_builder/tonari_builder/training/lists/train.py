@@ -8,9 +8,10 @@ import numpy as np
 from tonari._core.values import Floats
 from tonari_builder.threads import batches, in_threads
 from tonari_builder.training.lists import centroids, projection, spilling
-from tonari_builder.training.lists.encoding import CODE_BITS, SHORTEST, Encoder
+from tonari_builder.training.lists.encoding import SHORTEST, Encoder
 from tonari_builder.training.lists.projection import Projection
 from tonari_index.native.kernel import Rows
+from tonari_index.search.engines.blocks import CODE_BITS, CODE_VALUES
 from tonari_index.search.vectors import Vectors
 from tonari_sources.progress import Progress
 
@@ -92,4 +93,5 @@ def _with_codebook(along: Projection, means: Floats, unit: Floats, owners: Rows)
     errors = np.square(decoded * gains - others).mean(axis=0)
     dropped = max(1 - np.vecdot(listed, listed).mean(), 0) if dimensions < unit.shape[1] else 0
     fit = [[*gains, dropped], [*errors, dropped / max(squares.mean(), SHORTEST)]]
-    return Encoder(along, means, codebook, np.array(fit, np.float32), None)
+    values = faiss.vector_to_array(codebook.centroids).reshape(along.subspaces, CODE_VALUES, -1)
+    return Encoder(along, means, values, np.array(fit, np.float32), None)
