@@ -291,6 +291,8 @@ class IndexInfo:
     """How many changes its log has had, sealed or not."""
     declared_types: dict[str, str] = field(default_factory=dict)
     """In a live index: the types that `--types` has declared, which later writes are held to."""
+    on_disk: bool = False
+    """Whether some of it does not fit in `memory`, and is read from disk as it is needed."""
 
     def _repr_html_(self) -> str:
         rows = [it for it in vars(self).items() if it[0] != "notes"]

@@ -20,6 +20,7 @@ from tonari_index.changes.log.records import ItemLog
 from tonari_index.dumps.chain import check_log, fits
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import REMEDY, Files, stat_of
+from tonari_index.format.residency import Budget, Size, parse_size
 from tonari_index.opening import Following, LocalBackend, open_version
 from tonari_index.search.backend import SnapshotBackend
 from tonari_index.search.engines.engine import check_engine
@@ -38,16 +39,20 @@ class _Origin(NamedTuple):
     sets: str | None
     engine: str
     follow: bool = False
+    memory: int | None = None
 
     def open(self) -> LocalBackend | Following:
         directory = Directory(self.path)
-        store = open_store(directory, self.sets)
-        opener = functools.partial(open_version, directory, sets=store, engine=self.engine)
+        store, budget = open_store(directory, self.sets), Budget(self.memory)
+        opener = functools.partial(
+            open_version, directory, sets=store, engine=self.engine, budget=budget
+        )
 
         def first(stored_as: str) -> LocalBackend | Following:
             opened = opener(stored_as)
             if opened.manifest.live or self.follow:
-                return Following(directory, (stored_as, opened), opener, self.follow, self.sets)
+                held = stored_as, opened
+                return Following(directory, held, opener, self.follow, self.sets, budget)
             return opened
 
         return directory.with_version(self.version, first)
@@ -67,10 +72,12 @@ class Index(BlockingKeyedVectors):
         sets: str | os.PathLike[str] | None = None,
         engine: str = "kernel",
         follow: bool = False,
+        memory: Size | None = None,
     ) -> None:
         """The same as `Index.open`."""
         check_engine(engine)
-        origin = _Origin(Directory(path).path, "", anchored(sets), engine, follow)
+        bound = None if memory is None else parse_size(memory)
+        origin = _Origin(Directory(path).path, "", anchored(sets), engine, follow, bound)
         self._backend = opened = origin.open()
         self._origin: _Origin | None = origin if follow else origin._replace(version=opened.version)
         which = "following its builds" if follow else f"version {opened.version}"
@@ -84,13 +91,17 @@ class Index(BlockingKeyedVectors):
         sets: str | os.PathLike[str] | None = None,
         engine: str = "kernel",
         follow: bool = False,
+        memory: Size | None = None,
     ) -> Self:
         """Opens the directory's current version, and keeps to it or, with `follow`, to the latest.
 
         `sets` says where the named key sets are kept, if not beside the index. `engine="faiss"`
         searches through FAISS's own API, which is slower than the default.
+
+        `memory`, such as "500MB", is how much of the index may stay in memory. The rest is read
+        from disk as it is needed. By default it is 3/4 of what the machine or its cgroup allows.
         """
-        return cls(path, sets=sets, engine=engine, follow=follow)
+        return cls(path, sets=sets, engine=engine, follow=follow, memory=memory)
 
     # Editors must still find the signature that spells out the options.
     if not TYPE_CHECKING:
@@ -152,7 +163,7 @@ _CLOSED = cast(Backend, _Unusable(TonariError, "This index is closed."))
 
 @functools.lru_cache(MAX_REOPENED)
 def _reopen(origin: _Origin) -> Backend:
-    """A pool unpickles an index for each task, and opening one reads every file."""
+    """A pool unpickles an index for each task, and opening one reads its files."""
     directory, version = Directory(origin.path), origin.version
     try:
         return origin.open()

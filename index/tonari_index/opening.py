@@ -21,7 +21,7 @@ from tonari_index.changes.log.note import checked_head
 from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.format.directory import POINTER, Directory
 from tonari_index.format.files import Files, FileState, stat_of
-from tonari_index.format.layout import files_in
+from tonari_index.format.residency import Budget, files_read
 from tonari_index.search.backend import SnapshotBackend
 from tonari_index.search.snapshot import open_snapshot
 from tonari_index.sets.cache import SetBitmaps
@@ -46,8 +46,9 @@ def open_version(
     shard: int | None = None,
     engine: str = "kernel",
     previous: LocalBackend | None = None,
+    budget: Budget | None = None,
 ) -> LocalBackend:
-    """Opens all of a version, or one shard. Every file is checked before any is parsed.
+    """Opens all of a version, or one shard. What stays in memory is checked before it is parsed.
 
     A live one takes over whichever segments of the `previous` are still the same files.
     """
@@ -64,16 +65,17 @@ def open_version(
         raise SettingsError(f"There is no shard {shard}: version {version} of {name} has {has}.")
     is_all = shard is None and count > 0
     numbers = range(count) if is_all else [shard]
+    placement = (budget or Budget()).place(name, files_read(manifest.files, shard, engine))
     if manifest.live:
         same = live_parts(previous) if previous and previous.version == version else []
         parts = []
         for number, earlier in zip_longest(numbers, (it.stack for it in same)):
-            stack = Stack.open(folder, manifest, version, number, sets, engine, earlier)
+            stack = Stack.open(folder, manifest, version, number, sets, engine, earlier, placement)
             parts.append(LiveBackend(directory, manifest, stack, sets, number))
         return LiveShards(parts) if is_all else parts[0]
     views = []
     for number in numbers:
-        files = Files(*files_in(folder, manifest.files, number))
+        files = Files(*placement.part(folder, number))
         own = open_snapshot(version, manifest.of_shard(number or 0), files, engine)
         views.append(SnapshotBackend(name, manifest, own, sets, SetBitmaps(sets, own.items.keys)))
     return LocalShards(views) if is_all else views[0]
@@ -120,6 +122,7 @@ class Following:
         opener: Callable[..., LocalBackend],
         follows_builds: bool,
         sets: str | None,
+        budget: Budget,
     ) -> None:
         self._directory, self._opener, self._follows = directory, opener, follows_builds
         self._stored_as, self._current = first
@@ -128,7 +131,10 @@ class Following:
         self._pointer = str(directory.path / POINTER)
         self._seen: FileState | None = None
         self._retry_at, self._process, self._lock = 0.0, os.getpid(), threading.Lock()
-        self.name, self._compactor = directory.name, Compactor(directory, sets, _warn)
+        self.name, self._compactor = (
+            directory.name,
+            Compactor(directory, sets, _warn, budget=budget),
+        )
         self.close = weakref.finalize(self, self._compactor.finish)
         """Waits for any compaction that its writes began. So does the program's exit."""
 

@@ -86,6 +86,8 @@ class Settings:
     workers: int = serving_flag(1, "Processes; one a core.", min=1, max=256)
     sets: str | None = None
     engine: str = "kernel"
+    memory: str | None = None
+    """The bound for all the indexes together. Workers share what they hold of them."""
     compact: bool = True
     """Whether it may seal and merge the segments of its live indexes."""
     grace: float = serving_flag(

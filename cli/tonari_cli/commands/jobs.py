@@ -15,7 +15,14 @@ from tonari.query import with_flag
 from tonari_cli.commands.building import IndexDir
 from tonari_cli.options.boosts import as_typed, every_boost
 from tonari_cli.options.query_options import EXPLAIN, QueryOptions
-from tonari_cli.options.targets import ENGINE_HELP, AsJson, EngineName, EngineOption, Target
+from tonari_cli.options.targets import (
+    ENGINE_HELP,
+    MEMORY_HELP,
+    AsJson,
+    EngineName,
+    EngineOption,
+    Target,
+)
 from tonari_cli.output.printing import as_text, print_json, print_table, progress_bars, remark
 
 if TYPE_CHECKING:
@@ -60,6 +67,7 @@ def bulk(
     ),
     scheduler: str | None = _running(None, "A Dask cluster that sees the same files.", "ADDRESS"),
     engine: EngineName = with_flag("kernel", ENGINE_HELP),
+    memory: str | None = _running(None, MEMORY_HELP.format("the index"), "SIZE", variable=True),
 ) -> None:
     """Write recommendations for every key, or for each user without what that user has had."""
     from tonari_index import Index
@@ -73,10 +81,14 @@ def bulk(
     table = columns.table(histories, options.encoding) if histories else None
     # As a job scheduler stops a job. Leaving by an exception removes the unfinished file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    keywords = options.keywords(cache(lambda: Index.open(index_dir, sets=sets, engine=engine)))
+    keywords = options.keywords(
+        cache(lambda: Index.open(index_dir, sets=sets, engine=engine, memory=memory))
+    )
     with progress_bars() as progress:
         job = Job(keywords | {"explain": explain}, table, as_users, progress, remark)
-        summary = run.bulk(job, index_dir, output, sets=sets, engine=engine, scheduler=scheduler)
+        summary = run.bulk(
+            job, index_dir, output, sets=sets, engine=engine, scheduler=scheduler, memory=memory
+        )
     job.sum_up()
     if summary.unknown:
         examples = quote_some(summary.unknown_examples)

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument
 
 from tonari import SettingsError
-from tonari_cli.options.targets import ENGINE_HELP, EngineName, read_tokens
+from tonari_cli.options.targets import ENGINE_HELP, MEMORY_HELP, EngineName, read_tokens
 from tonari_server import settings
 from tonari_server.settings import Route, Settings, access_flag, serving_flag, watching_flag
 
@@ -53,6 +53,7 @@ def serve(
         None, "With --shard: refuse any other number of shards.", min=2
     ),
     engine: EngineName = serving_flag("kernel", ENGINE_HELP),
+    memory: str | None = serving_flag(None, MEMORY_HELP.format("all the indexes"), "SIZE"),
     compact: bool = serving_flag(
         True,
         "Seal and merge the segments of live indexes, which writes to their directories.",
@@ -67,7 +68,8 @@ def serve(
         raise SettingsError("--shards needs --shard, which says which of them to serve.")
     os.environ.update(settings.ONE_THREAD)
     given = replace(serving.declared, indexes=index_dirs, shard=shard, shards=shards, sets=sets)
-    serving.start(replace(given, engine=engine, compact=compact, recall_cpu=recall_cpu))
+    given = replace(given, engine=engine, memory=memory, compact=compact, recall_cpu=recall_cpu)
+    serving.start(given)
 
 
 def route(

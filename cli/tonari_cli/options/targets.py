@@ -23,6 +23,7 @@ _ADDRESS = re.compile(r"(\[[^\]]+\]|[^/:,]+):\d+|(?i:https?)://.*")
 EngineName = Literal["kernel", "faiss"]
 ENGINE_HELP = "What searches the lists. faiss is FAISS's own API, and slower."
 EngineOption = Annotated[EngineName | None, Option(help=ENGINE_HELP, show_default="kernel")]
+MEMORY_HELP = "How much of {} may stay in memory, as in 4GB. The rest is read from disk."
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Encoding = Annotated[str | None, Option(help="Of that file, if not UTF-8.")]
 
@@ -47,6 +48,7 @@ class Target:
     cert: Path | None = _reach(None, "This end's certificate, for mutual TLS.")
     cert_key: Path | None = _reach(None, "That certificate's key.")
     sets: str | None = _reach(None, "Where a directory's key sets are, if not beside it.")
+    memory: str | None = _reach(None, MEMORY_HELP.format("a directory"), "SIZE")
 
     @property
     def is_server(self) -> bool:
@@ -57,7 +59,9 @@ class Target:
         if not self.is_server:
             from tonari_index import Index
 
-            return Index.open(self.target, sets=self.sets, engine=engine or "kernel")
+            return Index.open(
+                self.target, sets=self.sets, engine=engine or "kernel", memory=self.memory
+            )
         token = next(iter(read_tokens(self.token_file, "TONARI_TOKEN")), None)
         files = Tls(self.ca, self.cert, self.cert_key)
         tls = self.tls if files == Tls() else files

@@ -52,6 +52,7 @@ def print_info(info: IndexInfo) -> None:
         "live": info.live and f"{info.changes:,} changes to seal",
         "search": search,
         "engine": info.kind != "flat" and info.engine,
+        "on disk": info.on_disk and "what does not fit in --memory",
         "precomputed": info.precomputed and f"{info.precomputed:,} neighbours a key",
     }
     rows = [(name, value) for name, value in facts.items() if value]

@@ -254,7 +254,7 @@ class GetInfoRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class IndexInfo(_message.Message):
-    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine", "metric", "users", "live", "changes", "position", "declared_types")
+    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine", "metric", "users", "live", "changes", "position", "declared_types", "on_disk")
     class RecallEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -297,6 +297,7 @@ class IndexInfo(_message.Message):
     CHANGES_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     DECLARED_TYPES_FIELD_NUMBER: _ClassVar[int]
+    ON_DISK_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     created: str
@@ -318,7 +319,8 @@ class IndexInfo(_message.Message):
     changes: int
     position: int
     declared_types: _containers.ScalarMap[str, str]
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ..., metric: _Optional[str] = ..., users: _Optional[int] = ..., live: bool = ..., changes: _Optional[int] = ..., position: _Optional[int] = ..., declared_types: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    on_disk: bool
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ..., metric: _Optional[str] = ..., users: _Optional[int] = ..., live: bool = ..., changes: _Optional[int] = ..., position: _Optional[int] = ..., declared_types: _Optional[_Mapping[str, str]] = ..., on_disk: bool = ...) -> None: ...
 
 class GetInfoResponse(_message.Message):
     __slots__ = ("info", "workers", "worker", "http_port", "all_fields_known")

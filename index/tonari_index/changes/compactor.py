@@ -16,6 +16,7 @@ from tonari_index.changes.backend import LiveBackend
 from tonari_index.changes.locks import is_locked, try_lock
 from tonari_index.changes.log.records import END
 from tonari_index.format.directory import Directory
+from tonari_index.format.residency import Budget
 
 LOCK, WANTED = ".compaction.lock", ".compaction.wanted"
 """A directory's one compactor holds the first. Whoever waits for its turn holds the second."""
@@ -42,9 +43,10 @@ class Compactor:
         sets: str | None,
         report: Callable[[str], None],
         may_run: bool = True,
+        budget: Budget | None = None,
     ) -> None:
         self._directory, self._sets, self._report = directory, sets, report
-        self._may_run, self._has_warned = may_run, False
+        self._may_run, self._has_warned, self._budget = may_run, False, budget
         self._look_at, self._retry_at, self._retry_in = 0.0, 0.0, FIRST_RETRY
         self._process: subprocess.Popen[bytes] | None = None
         self._owner, self._lock = os.getpid(), threading.Lock()
@@ -141,7 +143,9 @@ class Compactor:
             )
         assert process.stdin
         # By pipe, since a URL may hold a password. The process ends with the pipe.
-        process.stdin.write(json.dumps([str(self._directory.path), self._sets]).encode() + b"\n")
+        memory = self._budget and self._budget.share(self._directory.name)
+        orders = [str(self._directory.path), self._sets, memory]
+        process.stdin.write(json.dumps(orders).encode() + b"\n")
 
     def _collect(self, process: subprocess.Popen[bytes], last_word: bytes = b"") -> None:
         assert process.stdin

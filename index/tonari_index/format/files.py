@@ -104,10 +104,15 @@ class MappedFile:
 class Files:
     """Mappings outlive their files, so pruning a version does not harm a process that uses it."""
 
-    def __init__(self, folder: Path, expected: Mapping[str, Fingerprint] | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        expected: Mapping[str, Fingerprint] | None = None,
+        on_disk: Iterable[str] = (),
+    ) -> None:
         """Without `expected`, as in a build, files are mapped unchecked when first asked for."""
         self._folder, self._unchecked = folder, expected is None
-        self._expected = dict(expected or {})
+        self._expected, self.on_disk = dict(expected or {}), frozenset(on_disk)
         self._states = {name: stat_of(folder / name) for name in self._expected}
         # All are mapped before any is read, since a compaction may soon remove their folder.
         self._maps = {
@@ -116,10 +121,13 @@ class Files:
         for name, it in self._expected.items():
             _check(folder / name, self._maps[name], it)
 
-    def are_still(self, folder: Path, expected: Mapping[str, Fingerprint]) -> bool:
+    def are_still(
+        self, folder: Path, expected: Mapping[str, Fingerprint], on_disk: Iterable[str] = ()
+    ) -> bool:
         """Says whether that folder has links to these very files, which need no second check."""
         states = self._states.items()
-        return expected == self._expected and all(stat_of(f"{folder}/{a}") == b for a, b in states)
+        is_alike = expected == self._expected and self.on_disk == frozenset(on_disk)
+        return is_alike and all(stat_of(f"{folder}/{a}") == b for a, b in states)
 
     def has(self, name: str) -> bool:
         return name in self._maps or (self._unchecked and (self._folder / name).exists())

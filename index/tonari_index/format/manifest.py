@@ -247,7 +247,9 @@ class Manifest:
         new = replace(self, identity=identity, built_as=self.version_in(folder))
         return replace(new, requires=features_of(new))
 
-    def info(self, name: str, version: str, engine: str = IndexInfo.engine) -> IndexInfo:
+    def info(
+        self, name: str, version: str, engine: str = IndexInfo.engine, on_disk: bool = False
+    ) -> IndexInfo:
         live = self.live or Live()
         vacant = [name for name, keys in live.holders.items() if not keys]
         return IndexInfo(
@@ -271,6 +273,7 @@ class Manifest:
             live=self.live is not None,
             position=live.position,
             declared_types=dict(sorted(live.declared_types.items())),
+            on_disk=on_disk,
         )
 
 

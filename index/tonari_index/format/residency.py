@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
@@ -70,9 +71,10 @@ def may_stay_on_disk(name: str, size: int) -> bool:
 
 def _claim(name: str, size: int) -> int | None:
     """Gives a file's turn for memory, or `None` if it must be there."""
+    if size < MIN_ON_DISK:
+        return None
     own = name.rpartition("/")[2]
-    turns = (at for at, it in enumerate(_OPTIONAL) if size >= MIN_ON_DISK and it.fullmatch(own))
-    return next(turns, None)
+    return next((at for at, it in enumerate(_OPTIONAL) if it.fullmatch(own)), None)
 
 
 def files_read(files: Listed, shard: int | None = None, engine: str = "kernel") -> Listed:
@@ -110,34 +112,61 @@ class Budget:
     pages that they map.
     """
 
-    def __init__(self, memory: Size | None = None) -> None:
-        self._size, self._is_given = memory_bound(memory), memory is not None
-        self._held: Mapping[str, Listed] = {}
+    def __init__(self, memory: Size | None = None, *, may_overrun: bool = False) -> None:
+        """A bound that is too small for the codes is refused, unless it is the default one."""
+        self._size, self._refuses = memory_bound(memory), memory is not None and not may_overrun
+        self._held: dict[str, Listed] = {}
+        self._on_disk: Mapping[str, frozenset[str]] = {}
+        self._lock = threading.Lock()
 
     def hold(self, index: str, files: Listed) -> None:
         """Counts these files in the other indexes' placements, in place of any earlier ones."""
-        self._held = {**self._held, index: files}
+        with self._lock:
+            self._held = self._held | {index: files}
+            self._on_disk = _left_on_disk(self._held, self._size)
+
+    def allows(self, index: str, placement: Placement) -> bool:
+        """Says whether what an index holds still fits, since another may have grown."""
+        return self._on_disk[index] <= placement.on_disk
+
+    def share(self, index: str) -> int:
+        """Gives what the other indexes leave to this one."""
+        # Copies, since another thread may replace them.
+        held, on_disk = self._held, self._on_disk
+        taken = sum(
+            it["size"]
+            for other, files in held.items()
+            for name, it in files.items()
+            if other != index and name not in on_disk.get(other, ())
+        )
+        return max(self._size - taken, 1)
 
     def place(self, index: str, files: Listed) -> Placement:
-        """Refuses a bound that was given and is too small. The default one is overrun instead."""
-        every, least, optional = {**self._held, index: files}, 0, []
-        for owner, own in every.items():
-            for name, it in own.items():
-                if (turn := _claim(name, it["size"])) is None:
-                    least += it["size"]
-                else:
-                    optional.append((turn, it["size"], owner, name))
-        if self._is_given and least > self._size:
+        every = self._held | {index: files}
+        if self._refuses and (least := _least(every)) > self._size:
             raise SettingsError(
                 f"{format_size(self._size)} of memory is too little for {quote_some(sorted(every))}"
                 f": the codes and keys must stay in memory, and take {format_size(least)}. Give "
                 f"--memory (memory=) at least that, or spread shards over more machines."
             )
-        room, on_disk = self._size - least, set()
-        # Of one kind the smallest go first, so that small indexes and segments stay whole.
-        for _, size, owner, name in sorted(optional):
-            if size <= room:
-                room -= size
-            elif owner == index:
-                on_disk.add(name)
-        return Placement(files, frozenset(on_disk))
+        return Placement(files, _left_on_disk(every, self._size)[index])
+
+
+def _sizes(indexes: Mapping[str, Listed]) -> Iterator[tuple[int, str, str]]:
+    return ((it["size"], index, name) for index, own in indexes.items() for name, it in own.items())
+
+
+def _least(indexes: Mapping[str, Listed]) -> int:
+    return sum(size for size, _, name in _sizes(indexes) if not may_stay_on_disk(name, size))
+
+
+def _left_on_disk(indexes: Mapping[str, Listed], bound: int) -> dict[str, frozenset[str]]:
+    room, left = bound - _least(indexes), {index: set[str]() for index in indexes}
+    claims = ((_claim(name, size), size, index, name) for size, index, name in _sizes(indexes))
+    # Of one kind the smallest go first, so that small indexes and segments stay whole.
+    for _, size, index, name in sorted(it for it in claims if it[0] is not None):
+        if size <= room:
+            room -= size
+        else:
+            left[index].add(name)
+    return {index: frozenset(names) for index, names in left.items()}

@@ -63,7 +63,7 @@ class SnapshotBackend:
     ) -> None:
         """`manifest` describes the whole index. A snapshot has a `position` in the log."""
         self.name, self.version, self.position = name, snapshot.version, position
-        self.manifest, self.snapshot = manifest, snapshot
+        self.manifest, self.snapshot, self.on_disk = manifest, snapshot, snapshot.on_disk
         self._keys, self._vectors = snapshot.items.keys, snapshot.items.vectors
         self._sets, self._set_bitmaps = store, sets
 
@@ -97,7 +97,7 @@ class SnapshotBackend:
 
     @answers(lookups.GET_INFO)
     def _info(self, call: None) -> IndexInfo:
-        info = self.manifest.info(self.name, self.version, self.snapshot.engine)
+        info = self.manifest.info(self.name, self.version, self.snapshot.engine, self.on_disk)
         if self.position is None:
             return info
         # A shard knows only its own items, and the router adds those up.

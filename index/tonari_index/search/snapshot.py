@@ -45,6 +45,8 @@ class Snapshot(Generic[K]):
     users: StoredRows | None
     attributes: Attributes
     segments: Sequence[Segment]
+    on_disk: bool = False
+    """Whether a call may have to wait for the disk."""
     tail: Struct | None = None
     """This gives a row's place in the last segment, if its vector was written since the files."""
     positions: Positions = field(default_factory=Positions)
@@ -192,5 +194,6 @@ def open_snapshot(version: str, manifest: Manifest, files: Files, engine: str) -
         users=users,
         attributes=attributes,
         segments=[segment],
+        on_disk=bool(files.on_disk),
         long_exclusions=LongExclusions(segment, own, items.keys, users) if is_plain else None,
     )

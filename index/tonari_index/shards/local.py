@@ -22,7 +22,9 @@ class LocalShards(Shards):
     def __init__(self, views: Sequence[SnapshotBackend], live: "LiveShards | None" = None) -> None:
         """A live index's views are all at one position."""
         info: IndexInfo = run(views[0].answer(GET_INFO, None))
-        super().__init__(replace(info, engine=engine_of(it.snapshot.engine for it in views)))
+        engine = engine_of(it.snapshot.engine for it in views)
+        self.on_disk = any(it.on_disk for it in views)
+        super().__init__(replace(info, engine=engine, on_disk=self.on_disk))
         self._shards, self._live, self.manifest = views, live, views[0].manifest
 
     def view(self, at: int | None = None, least: int = 0) -> Self:

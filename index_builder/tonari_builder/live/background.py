@@ -47,7 +47,7 @@ def _listen(should_finish: threading.Event) -> None:
 
 
 def _main() -> None:
-    path, sets = json.loads(io.FileIO(0, closefd=False).readline())
+    path, sets, _ = json.loads(io.FileIO(0, closefd=False).readline())
     threading.Thread(target=_listen, args=[asked := threading.Event()], daemon=True).start()
     # Only the cause of a failure goes to the parent, who reads nothing before the end.
     report = os.dup(1)

@@ -56,7 +56,14 @@ class Summary:
 
 
 def bulk(
-    job: Job, index_dir: Path, output: Path, *, sets: str | None, engine: str, scheduler: str | None
+    job: Job,
+    index_dir: Path,
+    output: Path,
+    *,
+    sets: str | None,
+    engine: str,
+    scheduler: str | None,
+    memory: str | None = None,
 ) -> Summary:
     histories, progress = job.histories, job.progress
     check_local(output)
@@ -64,8 +71,9 @@ def bulk(
         raise SettingsError(f"The output would replace the histories, {output}. Name another file.")
     # Workers may start in another folder.
     sets = anchored(sets)
-    info = (index := Index.open(index_dir, sets=sets, engine=engine)).info()
-    plan = Plan(str(index_dir.absolute()), sets, engine, job.template(index, info), job.as_users)
+    info = (index := Index.open(index_dir, sets=sets, engine=engine, memory=memory)).info()
+    template = job.template(index, info)
+    plan = Plan(str(index_dir.absolute()), sets, engine, template, job.as_users, memory)
     job.check_exclusions(index, plan.template)
     summary, directory = Summary(info.version), Directory(index_dir)
 

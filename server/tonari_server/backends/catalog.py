@@ -29,7 +29,8 @@ from tonari.errors import (
 from tonari_index.changes.compactor import Compactor
 from tonari_index.format.directory import VERSION_NAME, Directory
 from tonari_index.format.files import Stamps, damaged
-from tonari_index.format.layout import folder_name
+from tonari_index.format.manifest import Manifest
+from tonari_index.format.residency import Budget, Listed, Placement, files_read
 from tonari_index.opening import LocalBackend, is_lost, live_parts, open_version, succeeding
 from tonari_index.sets import open_store, unadopted
 from tonari_index.sets.store import SetStore
@@ -60,12 +61,15 @@ class OpenVersion(NamedTuple):
     limiter: Limiter
     stored_as: str
     """The name of its folder."""
+    placement: Placement
 
 
 class ServedIndex:
     """One directory: its current version, and those replaced that are still open."""
 
-    def __init__(self, path: str, settings: Settings, metrics: Metrics, alarm: WriteAlarm) -> None:
+    def __init__(
+        self, path: str, settings: Settings, metrics: Metrics, alarm: WriteAlarm, budget: Budget
+    ) -> None:
         self._directory, self._settings, self._metrics = Directory(path), settings, metrics
         self.name, self.path = self._directory.name, str(self._directory.path)
         self._sets = open_store(self._directory, settings.sets)
@@ -73,15 +77,18 @@ class ServedIndex:
         self._failure, self._retry_at, self._retry_in = "", 0.0, FIRST_RETRY
         self._failed_version = self._log_fault = ""
         earlier, self.shards = (settings.held or {}).get(self.name, ("", settings.shards or 0))
-        self._alarm = alarm
+        self._alarm, self._budget = alarm, budget
         # For as long as anything reads a version: a long call may outlast its retirement.
         self._stamps: tuple[tuple[weakref.ref[LocalBackend], Stamps], ...] = ()
         self._lock = threading.Lock()
         if self._sets.binding.is_beside:
             self._sets.binding.serve()
         self._replaced: list[tuple[OpenVersion, float]] = []
-        self.compactor = Compactor(self._directory, settings.sets, log.error, settings.compact)
+        self.compactor = Compactor(
+            self._directory, settings.sets, log.error, settings.compact, budget
+        )
         self.current = self._first(earlier)
+        budget.hold(self.name, self.current.placement.files)
         self._announce()
         # By a connection that then closes, since a server may never be asked for a set.
         _claim(store := open_store(self._directory, settings.sets, self._sets.binding.identity))
@@ -151,7 +158,8 @@ class ServedIndex:
             self._replaced = [it for it in self._replaced if it[1] > now]
             try:
                 name = self._directory.history()[0]
-                if name == self.current.stored_as and not is_lost(self.current.backend):
+                fits = self._budget.allows(self.name, self.current.placement)
+                if name == self.current.stored_as and fits and not is_lost(self.current.backend):
                     self._failure = ""
                 elif name != self._failed_version or now >= self._retry_at:
                     sound = (it for it, _ in self._retired.values() if not is_lost(it.backend))
@@ -213,14 +221,21 @@ class ServedIndex:
                 f"Version {version} has {count or 'no'} shards, not {self.shards}. Roll it back; "
                 f"or start a server for each shard, and a new router, and then stop these."
             )
-        own = "" if shard is None else f"{folder_name(shard)}/"
-        paths = [folder / name for name in manifest.files if name.startswith(own)]
+        placement = self._budget.place(self.name, _files_of(manifest, self._settings))
+        paths = [folder / name for name in placement.files]
         for parent in {it.parent for it in paths}:
             self._alarm.watch(parent)
         # Taken before the check, so that no write can fall between the two.
         stamps = Stamps(paths)
         opener = partial(
-            open_version, self._directory, version, self._sets, shard, engine, previous
+            open_version,
+            self._directory,
+            version,
+            self._sets,
+            shard,
+            engine,
+            previous,
+            self._budget,
         )
         backend = succeeding(previous, opener) if previous else opener()
         if previous and not manifest.live:
@@ -229,7 +244,7 @@ class ServedIndex:
             raise damaged(path, "is being written to")
         self._stamps = (*(it for it in self._stamps if it[0]()), (weakref.ref(backend), stamps))
         self.shards, flat = len(manifest.shards), not manifest.recall
-        # The check has read every file; a few searches do the same for the code and its caches.
+        # The check has warmed the files; a few searches do the same for the code and its caches.
         is_warm = flat or (previous and previous.version == backend.version)
         for vector in np.eye(
             1 if is_warm else WARMING_QUERIES, manifest.dimensions, dtype=np.float32
@@ -239,7 +254,7 @@ class ServedIndex:
                 run(backend.answer(MOST_SIMILAR, CheckedQuery([(vector + 1, 1.0)], [], 10)))
         shape = manifest.most_rows, manifest.dimensions
         size = IndexSize(*shape, flat, len(manifest.kinds), manifest.metric)
-        return OpenVersion(backend, Limiter(self._settings.limits, size), version)
+        return OpenVersion(backend, Limiter(self._settings.limits, size), version, placement)
 
     def _switch(self, new: OpenVersion) -> None:
         old, was_lost = self.current.backend.version, is_lost(self.current.backend)
@@ -248,6 +263,7 @@ class ServedIndex:
         elif self._settings.shard is not None:
             self._replaced = [*self._replaced, (self.current, time.monotonic() + PINNED_SECONDS)]
         self.current, self._failure, self._failed_version = new, "", ""
+        self._budget.hold(self.name, new.placement.files)
         if old == new.backend.version:
             if was_lost:
                 log.info("Found the place of %s in its log again.", self.name)
@@ -285,7 +301,13 @@ class Catalog:
                 f"An index is named after its directory, and two are called {quote_some(twice)}. "
                 f"Rename one, or serve it through a link with another name."
             )
-        served = [ServedIndex(path, settings, metrics, alarm) for path in settings.indexes]
+        budget = Budget(settings.memory)
+        for directory in map(Directory, settings.indexes):
+            # The first to open leaves room for the rest. One that cannot be read says so then.
+            with suppress(TonariError):
+                manifest = directory.with_current(directory.manifest)
+                budget.hold(directory.name, _files_of(manifest, settings))
+        served = [ServedIndex(path, settings, metrics, alarm, budget) for path in settings.indexes]
         self.served = {it.name: it for it in served}
         self._shard = settings.shard
         self._by_name = self.served | ({"": served[0]} if len(served) == 1 else {})
@@ -323,6 +345,10 @@ class Catalog:
     def stop_compacting(self) -> None:
         for served in self.served.values():
             served.compactor.stop()
+
+
+def _files_of(manifest: Manifest, settings: Settings) -> Listed:
+    return files_read(manifest.files, settings.shard, settings.engine)
 
 
 def _claim(store: SetStore) -> None:

@@ -207,13 +207,15 @@ class Upstream:
         if not up:
             return
         served = {info.version: self._open(info) for infos in up for info in infos}
-        # A shard server may come back with another engine, and the same version.
+        # A shard server may come back with another engine or bound, and the same version.
         engine = engine_of(info.engine for infos in up for info in infos)
+        on_disk = {info.version for infos in up for info in infos if info.on_disk}
         for info in (info for infos in up for info in infos):
             # A compaction changes what a live version says of itself.
             known = served[info.version].info
             latest = replace(info, name=known.name, aliases=known.aliases) if info.live else known
-            served[info.version].describe(replace(latest, engine=engine))
+            latest = replace(latest, engine=engine, on_disk=info.version in on_disk)
+            served[info.version].describe(latest)
         earlier = [it for it in self._seen.items() if it[0] not in served]
         self._seen = dict(earlier[-MAX_RETIRED:]) | served
         if common := set(served).intersection(*({it.version for it in infos} for infos in up)):

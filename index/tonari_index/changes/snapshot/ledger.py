@@ -293,6 +293,7 @@ class Ledger:
             items=LiveRows(keys, vectors, source_rows, alive, stack, layer.deleted, ordinals),  # type: ignore[arg-type]
             attributes=attributes,
             segments=segments,
+            on_disk=stack.on_disk,
             long_exclusions=stored.long_exclusions if is_as_built else None,
             tail=self._tail.of_rows.first(tail.count),
             positions=Positions(stack.positions, stack.count, stack.end),

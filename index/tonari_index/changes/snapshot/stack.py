@@ -18,8 +18,9 @@ from tonari_index.changes.snapshot.sealed import Layer, Ordinals, SealedSegment,
 from tonari_index.format import bitmaps
 from tonari_index.format.bitmap_cache import BitmapCache
 from tonari_index.format.files import Files
-from tonari_index.format.layout import files_in, read_ordinals
+from tonari_index.format.layout import read_ordinals
 from tonari_index.format.manifest import Manifest
+from tonari_index.format.residency import Placement
 from tonari_index.native.kernel import Bitmap, Rows
 from tonari_index.search.metrics import COSINE
 from tonari_index.search.segment import Segment
@@ -46,6 +47,7 @@ class Stack:
         live = manifest.live
         assert live
         self.first, self.sealed, self.first_count = first, sealed, first.snapshot.items.count
+        self.on_disk = any(it.files.on_disk for it in sealed) or first.snapshot.on_disk
         self.first_ordinals = read_ordinals(first.files)
         self.new_ordinals = np.concatenate([np.empty(0, np.int64), *(it.ordinals for it in sealed)])
         self.count = self.first_count + len(self.new_ordinals)
@@ -75,19 +77,23 @@ class Stack:
         store: SetStore,
         engine: str = "kernel",
         previous: "Stack | None" = None,
+        placement: Placement | None = None,
     ) -> Self:
-        """Takes over from the `previous` stack whichever segments are still the same files."""
+        """Takes over from the `previous` stack whichever segments are still the same files.
+
+        Without a `placement`, all of them are in memory.
+        """
         assert manifest.live
-        place, expected = files_in(folder, manifest.files, shard)
-        if previous and previous.first.files.are_still(place, expected):
+        part = functools.partial((placement or Placement(manifest.files)).part, folder, shard)
+        if previous and previous.first.files.are_still(*part()):
             first, kept = previous.first, {it.entry.name: it for it in previous.sealed}
         else:
-            files, kept, previous = Files(place, expected), {}, None
+            files, kept, previous = Files(*part()), {}, None
             snapshot = open_snapshot(version, manifest.of_shard(shard or 0), files, engine)
             first = First(files, snapshot, SetBitmaps(store, snapshot.items.keys, is_live=True))
         sealed, listing = [], first.snapshot.segments[0].scorer.listing
         for entry in manifest.live.segments:
-            own, found = files_in(folder, manifest.files, shard, entry.name), kept.get(entry.name)
+            own, found = part(entry.name), kept.get(entry.name)
             is_same = found and found.entry == entry and found.files.are_still(*own)
             sealed.append(
                 found if found and is_same else SealedSegment(Files(*own), entry, listing)
