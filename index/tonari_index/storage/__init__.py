@@ -1,0 +1,1 @@
+"""Object storage: addresses, and the reads and writes that a bucket takes."""
