@@ -9,13 +9,13 @@ from tonari._core.callers import Caller, caller
 from tonari._core.steps import Steps
 from tonari._wire.rpc import Rpc
 from tonari._wire.rpcs.lookups import GET_INFO
-from tonari.errors import TonariError
+from tonari.errors import DamagedIndexError, TonariError
 from tonari.v1 import search_pb2 as pb
 from tonari_server.admission.access import Tokens
 from tonari_server.admission.lanes import Lanes, Work
 from tonari_server.admission.uploads import Uploads
 from tonari_server.observe.health import Health
-from tonari_server.observe.logs import log
+from tonari_server.observe.logs import log, log_damage
 from tonari_server.observe.metrics import Metrics
 from tonari_server.observe.recent import RecentCalls
 from tonari_server.settings import Settings
@@ -146,6 +146,8 @@ def _why_abandoned(call: Arrival) -> str:
 
 
 def _for_the_caller(rpc: Rpc[Any, Any], failure: Exception) -> TonariError:
+    if isinstance(failure, DamagedIndexError):
+        log_damage(str(failure))
     if isinstance(failure, TonariError):
         # A new one, since a traceback would keep the request's frames alive until a collection.
         return type(failure)(str(failure))

@@ -4,10 +4,12 @@ Handing a call to a thread costs about as much as a quick search, so quick calls
 loop. Anything else waits in a lane, a thread with a bounded queue, which leaves the loop free to
 accept, refuse and answer health checks. Long calls go a step at a time, and so take turns.
 
-The store of key sets can hang, so the calls that must wait for it have lanes of their own.
+The store of key sets can hang, so the calls that must wait for it have lanes of their own. So can
+a disk: each index that is on one has a lane of each kind to itself, and never runs on the loop.
 """
 
 import asyncio
+import functools
 import math
 import time
 from collections.abc import Callable, Generator
@@ -15,7 +17,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
 
 from tonari._core.callers import Caller, caller
-from tonari._core.cost import Cost
+from tonari._core.cost import Cost, IndexSize
 from tonari._core.steps import Steps
 from tonari.errors import OverloadedError
 from tonari_server.settings import Limits
@@ -38,6 +40,10 @@ MAX_BYTES_IN_SHORT = 1 << 20
 MAX_QUICK, MAX_SHORT, MAX_IN_STEP = 5e6, 5e7, 1e9
 # With fewer, the time goes to the Python around each key and result, not to multiplying.
 MIN_DIMENSIONS = 64
+# So many short calls on one index may wait for its disk at once.
+THREADS_ON_DISK = 4
+# On disk, a call is long only if it is this many usual searches, however large the index is.
+SHORT_SEARCHES_ON_DISK = 4
 
 # If quick calls turn out to average more than this, they go to the short lane until that falls.
 MAX_SECONDS_ON_LOOP = 0.0015
@@ -67,18 +73,33 @@ def lane_for(size: int, cost: Cost, dimensions: int) -> str:
     return SHORT if values > MAX_QUICK or size > MAX_BYTES_ON_LOOP else QUICK
 
 
+def lane_on_disk(size: int, cost: Cost, index: IndexSize) -> str:
+    """Does the same for an index on disk, where no usual search must wait behind a scan."""
+    if not index.flat and 0 < cost.work <= SHORT_SEARCHES_ON_DISK * index.usual_search:
+        cost = cost._replace(work=1)
+    lane = lane_for(size, cost, index.dimensions)
+    return SHORT if lane == QUICK else lane
+
+
+def own_lane(kind: str, index: str) -> str:
+    """Names the lane of that kind which only one index uses."""
+    return f"{kind}/{index}"
+
+
 def is_quick(cost: Cost, dimensions: int) -> bool:
     """Says whether the call would run on the loop, but for its sets."""
     return 0 < cost.work * max(dimensions, MIN_DIMENSIONS) <= MAX_QUICK
 
 
 class _Lane:
-    """One thread, the calls that wait for it, and how long they have lately taken."""
+    """A thread or a few, the calls that wait for them, and how long those have lately taken."""
 
     def __init__(self, name: str) -> None:
-        self.thread = ThreadPoolExecutor(1, name)
-        self.calls = self.bytes = 0
-        self.running, self.steps = False, 0
+        self.kind, _, index = name.partition("/")
+        self.width = THREADS_ON_DISK if index and self.kind in (SHORT, SHORT_WITH_SETS) else 1
+        self.threads = ThreadPoolExecutor(self.width, name)
+        self.calls = self.bytes = self.steps = 0
+        self.running: set[Work] = set()
         self.step_seconds, self.steps_per_call = 0.0, 1.0
 
     def leave(self, size: int, steps: int) -> None:
@@ -92,8 +113,7 @@ class Lanes:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        names = SHORT, LONG, WRITES, SHORT_WITH_SETS, LONG_WITH_SETS, LOADS
-        self._lanes = {name: _Lane(name) for name in names}
+        self._lane_called = functools.cache(_Lane)
         self._quick_seconds = 0.0
         self.loop_has_room = True
         """Whether quick calls have lately been quick."""
@@ -107,14 +127,14 @@ class Lanes:
                 if step == QUICK and self.loop_has_room:
                     step = self.run_timed(advance, work)
                     continue
-                wanted, patience = self._lanes[SHORT if step == QUICK else step], None
+                wanted, patience = self._lane_called(SHORT if step == QUICK else step), None
                 if wanted is not lane:
                     patience = self._admit(wanted, size)
                     if lane:
                         lane.leave(size, steps)
                     lane, steps = wanted, 0
                     lane.calls, lane.bytes = lane.calls + 1, lane.bytes + size
-                task = wanted.thread.submit(self._in_lane, wanted, work, step, caller.get())
+                task = wanted.threads.submit(self._in_lane, wanted, work, step, caller.get())
                 step = yield _outcome(task, patience)
                 steps += 1
         finally:
@@ -142,27 +162,29 @@ class Lanes:
 
     def _in_lane(self, lane: _Lane, work: Work, step: str, waiting: Caller | None) -> str | bytes:
         caller.set(waiting)
-        start, lane.running = time.monotonic(), True
+        lane.running.add(work)
+        start = time.monotonic()
         try:
             return self.run_timed(advance, work) if step == QUICK else advance(work)
         finally:
-            lane.running, lane.steps = False, lane.steps + 1
+            lane.running.remove(work)
+            lane.steps += 1
             weight = max(1 / lane.steps, SMOOTHING)
             lane.step_seconds += weight * (time.monotonic() - start - lane.step_seconds)
 
     def _admit(self, lane: _Lane, size: int) -> float | None:
-        """Returns how long the call may wait for its first turn; `None` if the lane is idle."""
-        if not lane.calls and not lane.running:
+        """Returns how long the call may wait for its first turn; `None` if a thread is idle."""
+        if lane.calls < lane.width and len(lane.running) < lane.width:
             return None
         limits = self._limits
         # Most of the calls behind a load want that same set, and will take no time once it is in.
-        is_loads = lane is self._lanes[LOADS]
+        is_loads = lane.kind == LOADS
         max_wait = max(limits.max_wait, LOAD_WAIT_SECONDS) if is_loads else limits.max_wait
         patience = min(max_wait, seconds_left() * MAX_OF_DEADLINE)
         if lane.calls >= limits.max_queued:
             raise overloaded(f"{lane.calls:,} calls are waiting (--max-queued)")
         steps = lane.calls * (lane.steps_per_call if lane.calls >= MIN_SHARING else 1)
-        if (wait := steps * lane.step_seconds) > patience and not is_loads:
+        if (wait := steps * lane.step_seconds / lane.width) > patience and not is_loads:
             raise overloaded(f"the call would wait about {wait:.2g} s {_WAIT_LIMITS}")
         if lane.bytes + size > QUEUED_MESSAGES * limits.max_message_mb << 20:
             raise overloaded(

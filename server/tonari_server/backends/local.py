@@ -8,9 +8,10 @@ from tonari._core.checked_query import CheckedQuery
 from tonari._core.cost import FREE, Cost
 from tonari._core.steps import Steps, run
 from tonari._wire.rpc import Rpc
+from tonari._wire.rpcs.lookups import GET_INFO
 from tonari.errors import TonariError, UnavailableError
 from tonari.result import Result
-from tonari_index.changes.backend import write_to_latest
+from tonari_index.changes.backend import LiveBackend, write_to_latest
 from tonari_index.changes.log.fit import LostLogError
 from tonari_index.opening import View, live_parts
 from tonari_index.sets.cache import reading_at_most
@@ -86,7 +87,7 @@ class LocalAnswerer:
                         yield lane
                     reply = _answer(served, backend, rpc, step)
             except LongReadError:
-                yield lanes.LOADS
+                yield _lane_of(served, lanes.LOADS)
                 reply = run(backend.answer(rpc, step))
             replies.append(self._encode(rpc, admitted, step, reply))
         return b"".join(replies)
@@ -108,21 +109,30 @@ class LocalAnswerer:
                 yield (read_in := wanted)
         call = rpc.read_call(message)
         if not (opened := served.if_open(version := rpc.version(call))):
-            yield lanes.LONG
+            yield _lane_of(served, lanes.LONG)
             opened = _catch_up(rpc, served, version)
         call, cost = opened.limiter.admit(rpc, call)
+        dimensions = opened.limiter.size.dimensions
+        if on_disk := opened.placement.on_disk and _may_read_files(rpc, opened):
+            kind = lanes.WRITES if rpc.writes else lanes.lane_on_disk(size, cost, limiter.size)
+            lane = lanes.own_lane(kind, served.name)
+        else:
+            lane = lanes.WRITES if rpc.writes else lanes.lane_for(size, cost, dimensions)
         if opened.backend.manifest.live:
             least = message.min_position
             at = message.at_position if message.HasField("at_position") else None
             opened = opened if at is None else served.reaching(opened, at)
             followers = (it.follower for it in live_parts(opened.backend))
             if any(it.needs_remote_read(max(at or 0, least)) for it in followers):
-                yield (read_in := lanes.SHORT_WITH_SETS)
+                yield (read_in := _lane_of(served, lanes.SHORT_WITH_SETS))
+            elif on_disk and lane != read_in and size <= lanes.MAX_BYTES_IN_SHORT:
+                # To apply a change may be to read a stored row.
+                yield (read_in := lane)
             # All of a call's steps see one snapshot.
             try:
                 backend = opened.backend.view(at, least)
             except LostLogError:
-                yield (read_in := lanes.LOADS)
+                yield (read_in := _lane_of(served, lanes.LOADS))
                 with _as_outage():
                     backend = (opened := served.regain(version)).backend.view(at, least)
             if least and any(it.follower.may_lack(least) for it in live_parts(opened.backend)):
@@ -132,8 +142,6 @@ class LocalAnswerer:
                 )
         else:
             backend = opened.backend.view()
-        dimensions = opened.limiter.size.dimensions
-        lane = lanes.WRITES if rpc.writes else lanes.lane_for(size, cost, dimensions)
         return _Admitted(served, backend, call, cost, dimensions, lane, lane == read_in)
 
     def _encode(self, rpc: Rpc[Any, Any], admitted: _Admitted, call: Any, reply: Any) -> bytes:
@@ -146,6 +154,16 @@ class LocalAnswerer:
                 if is_current and isinstance(request, CheckedQuery) and isinstance(answer, Result):
                     self._gauge.offer(backend, request, answer)
         return rpc.encode(reply)
+
+
+def _may_read_files(rpc: Rpc[Any, Any], opened: OpenVersion) -> bool:
+    """A description is a router's health check, and a shard's reads none of its files."""
+    is_shard = opened.backend.manifest.shards and isinstance(opened.backend, LiveBackend)
+    return rpc is not GET_INFO or bool(opened.backend.manifest.live and not is_shard)
+
+
+def _lane_of(served: ServedIndex, kind: str) -> str:
+    return lanes.own_lane(kind, served.name) if served.current.placement.on_disk else kind
 
 
 def _answer(served: ServedIndex, backend: View, rpc: Rpc[Any, Any], call: Any) -> Any:

@@ -12,6 +12,7 @@ from tonari._wire.rpc import C, R, Rpc
 from tonari._wire.rpcs.lookups import GET_INFO
 from tonari.errors import (
     AuthenticationError,
+    DamagedIndexError,
     DeadlineExceededError,
     InvalidQueryError,
     OverloadedError,
@@ -31,7 +32,13 @@ INFO_SECONDS = 2.0
 TRIES_OF_A_NAME = 16
 
 # Another replica may do better after these. If all fail, the earliest here says most.
-_WORTH_ANOTHER = [TonariError, UnknownVersionError, UnavailableError, UnknownIndexError]
+_WORTH_ANOTHER = [
+    DamagedIndexError,
+    TonariError,
+    UnknownVersionError,
+    UnavailableError,
+    UnknownIndexError,
+]
 # After these, the same server is asked again by the address that the router was given.
 _FAULTS_OF_A_SHORTCUT = (UnavailableError, UnknownIndexError, AuthenticationError, TonariError)
 

@@ -1,5 +1,6 @@
 """Log lines on standard error, as text or JSON. Nothing in a message can break out of its line."""
 
+import functools
 import json
 import logging
 from datetime import UTC, datetime
@@ -22,6 +23,12 @@ class _Formatter(logging.Formatter):
             return json.dumps(fields | {"message": message})
         shown = "".join(it if it.isprintable() else repr(it)[1:-1] for it in message)
         return f"{time} {record.levelname.lower()} [{record.process}] {shown}"
+
+
+@functools.lru_cache(64)
+def log_damage(fault: str) -> None:
+    """Logs each fault once, however many calls meet it."""
+    log.error("%s", fault)
 
 
 def start_logging(as_json: bool) -> None:

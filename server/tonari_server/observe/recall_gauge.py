@@ -14,6 +14,7 @@ from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.opening import View
 from tonari_index.search.metrics import COSINE, metric_of
+from tonari_server.observe.disk_samples import DiskSamples, exactly
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
 from tonari_server.observe.recent import RecentCalls
@@ -39,7 +40,12 @@ class RecallGauge:
     """
 
     def __init__(
-        self, cpu_share: float, metrics: Metrics, recent: RecentCalls, indexes: Sequence[str]
+        self,
+        cpu_share: float,
+        metrics: Metrics,
+        recent: RecentCalls,
+        indexes: Sequence[str],
+        workers: int = 1,
     ) -> None:
         self._share = cpu_share if metrics.enabled else min(cpu_share, CONSOLE_SHARE)
         self._metrics, self._recent, self._indexes = metrics, recent, indexes
@@ -47,6 +53,8 @@ class RecallGauge:
         """Whether answers must be reported, to the metrics and to `offer`."""
         self._waiting: queue.SimpleQueue[tuple[View, CheckedQuery, Result]] = queue.SimpleQueue()
         self._samples: dict[str, tuple[str, deque[float]]] = {}
+        # The workers share the disk.
+        self._on_disk = DiskSamples(self._share / workers, self._judge)
         # Counts down to the next sample, and on below zero while that one is in hand.
         self._countdown = 0
         if cpu_share > 0:
@@ -55,11 +63,16 @@ class RecallGauge:
 
     def offer(self, backend: View, request: CheckedQuery, result: Result) -> None:
         # A varied page is not the best by score, so scores cannot judge it.
-        if not request.exact and not request.diversity:
-            self._countdown = left = self._countdown - 1
-            if left == 0:
-                self.is_listening = self._metrics.enabled
-                self._waiting.put((backend, request, result))
+        if request.exact or request.diversity:
+            return
+        if backend.on_disk and backend.manifest.recall:
+            if self._share and (self._metrics.enabled or self._recent.watched.is_set()):
+                self._on_disk.offer(backend, request, result)
+            return
+        self._countdown = left = self._countdown - 1
+        if left == 0:
+            self.is_listening = self._metrics.enabled
+            self._waiting.put((backend, request, result))
 
     def _run(self) -> None:
         missed = 0.0
@@ -75,7 +88,8 @@ class RecallGauge:
     def _timed(self, backend: View, request: CheckedQuery, result: Result) -> float:
         start = time.thread_time()
         try:
-            self._sample(backend, request, result)
+            truth = result if result.exact else run(backend.answer(MOST_SIMILAR, exactly(request)))
+            self._judge(backend, request, result, truth)
         except TonariError:
             # A set that it named has since been deleted.
             pass
@@ -83,9 +97,7 @@ class RecallGauge:
             log.exception("The live recall gauge failed on a query.")
         return time.thread_time() - start + WAKING_SECONDS
 
-    def _sample(self, backend: View, request: CheckedQuery, result: Result) -> None:
-        exactly = request._replace(exact=True, with_attributes=(), explain=False)
-        truth = result if result.exact else run(backend.answer(MOST_SIMILAR, exactly))
+    def _judge(self, backend: View, request: CheckedQuery, result: Result, truth: Result) -> None:
         if not truth:
             return
         version, samples = self._samples.get(backend.name, ("", deque()))

@@ -63,7 +63,8 @@ def work(
     if settings.route:
         answerer = Router(settings.limits, settings.route, metrics)
     else:
-        gauge = RecallGauge(settings.recall_cpu, metrics, recent, list(catalog.served))
+        names = list(catalog.served)
+        gauge = RecallGauge(settings.recall_cpu, metrics, recent, names, settings.workers)
         answerer = LocalAnswerer(settings.limits, catalog, metrics, gauge)
     source = answerer if isinstance(answerer, Router) else catalog
     about = AboutServer(source, recent)
