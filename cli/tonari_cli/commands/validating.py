@@ -31,12 +31,8 @@ def validate(
     if report:
         _check_writable(report)
     with progress_bars() as progress:
-        progress("Finding the true answers", 0, None)
         validation = Validation(target.open(engine), seed)
-        workloads, measured = validation.draw(queries), []
-        for done, (name, cases) in enumerate(workloads.items()):
-            progress("Measuring", done, len(workloads))
-            measured.append(validation.measure(name, cases))
+        measured = validation.measure_all(queries, progress)
     info, passed = validation.info, all(it.passed for it in measured)
     verdict = _verdict(info.recall_target, measured)
     if as_json:

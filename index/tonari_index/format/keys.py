@@ -1,7 +1,7 @@
 """A table of distinct strings, in mapped files: keys and their aliases, or attribute values."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Protocol
@@ -78,7 +78,7 @@ class KeyTable(Keys):
 
 
 def write_key_table(
-    folder: Path, name: str, keys: Sequence[str], aliases: dict[str, int] | None = None
+    folder: Path, name: str, keys: Iterable[str], aliases: dict[str, int] | None = None
 ) -> None:
     """`aliases` gives the row of each further string."""
     aliases = aliases or {}
