@@ -19,7 +19,7 @@ from tonari_index.changes.log.fit import LostLogError
 from tonari_index.changes.log.records import ItemLog
 from tonari_index.dumps.chain import check_log, fits
 from tonari_index.format.directory import Directory
-from tonari_index.format.files import REMEDY, Files, stat_of
+from tonari_index.format.files import REMEDY, check_file, stat_of
 from tonari_index.format.residency import Budget, Size, parse_size
 from tonari_index.opening import Following, LocalBackend, open_version
 from tonari_index.search.backend import SnapshotBackend
@@ -207,7 +207,7 @@ def verify(
         for name, expected in manifest.files.items():
             # Compactions link most files anew, and may come faster than all can be read.
             if (file := (stat_of(folder / name), expected["xxh3"])) not in whole:
-                Files(folder, {name: expected})
+                check_file(folder / name, expected)
                 whole.add(file)
         records = 0 if manifest.live else None
         return Verified(manifest.version_in(stored_as), len(manifest.files) + 1, records)

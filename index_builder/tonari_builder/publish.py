@@ -17,8 +17,18 @@ from tonari_index.changes.compactor import LOCK, WANTED
 from tonari_index.changes.locks import await_lock
 from tonari_index.changes.log.note import NOTE
 from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Directory, version_number
-from tonari_index.format.files import Files, Fingerprint, fingerprint
+from tonari_index.format.files import (
+    DIFFERS,
+    SUMS,
+    Files,
+    Fingerprint,
+    damaged,
+    fingerprint,
+    write_sums,
+)
 from tonari_index.format.manifest import Manifest, features_of
+from tonari_index.format.residency import may_stay_on_disk
+from tonari_index.search.vectors import BYTES
 from tonari_index.sets import SETS_FILE
 from tonari_index.sets.identity import STORE_NOTE
 from tonari_sources.errors import BuildError
@@ -96,17 +106,31 @@ def store(
 
 
 def fingerprints(folder: Path, known: Mapping[str, Fingerprint]) -> dict[str, Fingerprint]:
-    """Reads the folder's files, but for those that are `known`."""
+    """Reads the folder's files, but for those that are `known`, and writes the sums they lack."""
     names = sorted(
         f"{place}/{it}".removeprefix(f"{folder}/")
         for place, _, own in os.walk(folder)
         for it in own
     )
+    found: dict[str, Fingerprint] = {}
     for name in names:
+        path, sums = folder / name, name + SUMS
         if name.endswith(".npy") and name not in known:
             # This refuses an array that was cut short.
             Files(folder).array(name)
-    return {it: known.get(it) or fingerprint(folder / it) for it in names}
+        if name.endswith(SUMS):
+            # They are listed with their file, and are of no use without it.
+            if name not in found:
+                path.unlink()
+        elif name.endswith(BYTES) or not may_stay_on_disk(name, path.stat().st_size):
+            found[name] = known.get(name) or fingerprint(path)
+        elif name in known and sums in known and (folder / sums).exists():
+            found |= {name: known[name], sums: known[sums]}
+        else:
+            found |= {name: write_sums(path), sums: fingerprint(folder / sums)}
+            if found[name] != known.get(name, found[name]):
+                raise damaged(path, DIFFERS)
+    return found
 
 
 def link(paths: Iterable[Path], folder: Path) -> None:

@@ -1,11 +1,12 @@
-"""The files of one version, mapped into memory and checked before anything parses them."""
+"""The files of one version, in memory or left on disk, and checked before anything parses them."""
 
-import hashlib
+import functools
 import mmap
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NoReturn, TypedDict
 
 import cffi
 import numpy as np
@@ -13,10 +14,16 @@ import xxhash
 from numpy.typing import NDArray
 
 from tonari.errors import DamagedIndexError
+from tonari_index.format.on_disk import Descriptor, DiskArray, Sums, read_through
+from tonari_index.native import kernel
 
 REMEDY = "Copy the index again, rebuild it, or run `tonari rollback`."
 # Linux caches a file in large pages if it is written in large parts.
 WRITTEN_AT_ONCE = 32 << 20
+
+SUMS = ".sums"
+"""With this added to its name, a file has the checksums of another's blocks."""
+DIFFERS = "is damaged: its checksum differs from the one published"
 
 # Python's mmap keeps a descriptor open for each mapping, and an index may have thousands of files.
 _ffi: Any = cffi.FFI()
@@ -40,9 +47,23 @@ def damaged(path: Path, fault: str) -> DamagedIndexError:
 
 
 def fingerprint(path: Path) -> Fingerprint:
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, xxhash.xxh3_64)
-    return {"size": path.stat().st_size, "xxh3": digest.hexdigest()}
+    return {"size": path.stat().st_size, "xxh3": read_through(Descriptor.of(path), False)[0]}
+
+
+def write_sums(path: Path) -> Fingerprint:
+    """Writes the sums of a file's blocks beside it. Returns that file's fingerprint."""
+    digest, sums = read_through(Descriptor.of(path))
+    # Sums that lie there may be linked to another version's.
+    (own := Path(f"{path}{SUMS}")).unlink(missing_ok=True)
+    own.write_bytes(sums.tobytes())
+    return {"size": path.stat().st_size, "xxh3": digest}
+
+
+def check_file(path: Path, expected: Fingerprint) -> None:
+    """Reads a published file through, in little memory."""
+    with _reading(path):
+        if read_through(_opened(path, expected["size"]), False)[0] != expected["xxh3"]:
+            raise damaged(path, DIFFERS)
 
 
 def write_array(path: Path, count: int, parts: Iterable[NDArray[Any]]) -> None:
@@ -102,24 +123,32 @@ class MappedFile:
 
 
 class Files:
-    """Mappings outlive their files, so pruning a version does not harm a process that uses it."""
+    """It outlives its files, so pruning a version does not harm a process that uses it."""
 
     def __init__(
         self,
         folder: Path,
         expected: Mapping[str, Fingerprint] | None = None,
-        on_disk: Iterable[str] = (),
+        on_disk: Collection[str] = (),
     ) -> None:
-        """Without `expected`, as in a build, files are mapped unchecked when first asked for."""
-        self._folder, self._unchecked = folder, expected is None
-        self._expected, self.on_disk = dict(expected or {}), frozenset(on_disk)
+        """Without `expected`, as in a build, files are opened unchecked when first asked for.
+
+        Those that stay `on_disk` are neither read nor checked until they are asked for.
+        """
+        self._folder, self._unchecked, self.on_disk = folder, expected is None, frozenset(on_disk)
+        self._expected = dict(expected or {})
         self._states = {name: stat_of(folder / name) for name in self._expected}
-        # All are mapped before any is read, since a compaction may soon remove their folder.
-        self._maps = {
-            name: mapped(folder / name, it["size"]) for name, it in self._expected.items()
-        }
+        self._maps: dict[str, memoryview] = {}
+        self._descriptors: dict[str, Descriptor] = {}
+        self._disk_arrays: dict[str, DiskArray] = {}
+        # All are opened before any is read, since a compaction may soon remove their folder.
         for name, it in self._expected.items():
-            _check(folder / name, self._maps[name], it)
+            if name in self.on_disk:
+                self._descriptors[name] = _opened(folder / name, it["size"])
+            else:
+                self._maps[name] = mapped(folder / name, it["size"])
+        for name, data in self._maps.items():
+            _check(folder / name, data, self._expected[name])
 
     def are_still(
         self, folder: Path, expected: Mapping[str, Fingerprint], on_disk: Iterable[str] = ()
@@ -130,12 +159,25 @@ class Files:
         return is_alike and all(stat_of(f"{folder}/{a}") == b for a, b in states)
 
     def has(self, name: str) -> bool:
-        return name in self._maps or (self._unchecked and (self._folder / name).exists())
+        return name in self._expected or (self._unchecked and (self._folder / name).exists())
 
     def mapped(self, name: str) -> MappedFile:
+        """Brings the whole file into memory, even if it was to stay on disk."""
         if name not in self._maps:
-            self._maps[name] = _map(self._folder / name)
+            data = _map(self._descriptor(name))
+            if name in self._expected:
+                _check(self._folder / name, data, self._expected[name])
+            self._maps[name] = data
         return MappedFile(self._maps[name])
+
+    def rows(self, name: str) -> NDArray[Any] | DiskArray:
+        """Gives an array of which a few rows at a time are wanted, so that it may stay on disk."""
+        if name not in self.on_disk:
+            return self.array(name)
+        if name not in self._disk_arrays:
+            fail = functools.partial(_fail_to_read, self._folder / name)
+            self._disk_arrays[name] = DiskArray(self._descriptor(name), self._sums(name), fail)
+        return self._disk_arrays[name]
 
     def array(self, name: str) -> NDArray[Any]:
         try:
@@ -150,15 +192,29 @@ class Files:
     def optional(self, name: str) -> NDArray[Any] | None:
         return self.array(name) if self.has(name) else None
 
+    def _descriptor(self, name: str) -> Descriptor:
+        is_open = name in self._descriptors
+        return self._descriptors[name] if is_open else Descriptor.of(self._folder / name)
 
-def _map(path: Path) -> memoryview:
+    def _sums(self, name: str) -> Sums | None:
+        if name not in self._expected:
+            return None
+        if name + SUMS in self._expected:
+            return np.frombuffer(self.mapped(name + SUMS).unread, np.uint32)
+        with _reading(path := self._folder / name):
+            digest, sums = read_through(self._descriptor(name))
+        if digest != self._expected[name]["xxh3"]:
+            raise damaged(path, DIFFERS)
+        return sums
+
+
+def _map(file: Descriptor) -> memoryview:
     """Maps a file. The mapping holds no descriptor, and ends with the last array in it."""
-    with path.open("rb") as file:
-        if not (size := os.fstat(file.fileno()).st_size):
-            raise ValueError(f"{path} is empty")
-        start = _libc.mmap(_ffi.NULL, size, mmap.PROT_READ, mmap.MAP_SHARED, file.fileno(), 0)
-        if start == _MAP_FAILED:
-            raise OSError(_ffi.errno, os.strerror(_ffi.errno), str(path))
+    if not (size := file.size):
+        raise ValueError("The file is empty")
+    start = _libc.mmap(_ffi.NULL, size, mmap.PROT_READ, mmap.MAP_SHARED, file, 0)
+    if start == _MAP_FAILED:
+        raise OSError(_ffi.errno, os.strerror(_ffi.errno))
     unmap = _libc.munmap
     owner = _ffi.gc(start, lambda it: unmap(it, size))
     # A search reads rows from all over a file, and large pages save it up to a fifth of its time.
@@ -169,10 +225,28 @@ def _map(path: Path) -> memoryview:
 
 def mapped(path: Path, size: int | None = None) -> memoryview:
     """Maps a published file, and checks its size if that is given, but not its checksum."""
+    with _reading(path):
+        return _map(_opened(path, size))
+
+
+def _opened(path: Path, size: int | None) -> Descriptor:
+    with _reading(path):
+        file = Descriptor.of(path)
+    if size not in (None, file.size):
+        raise damaged(path, f"has {file.size:,} bytes, not the {size:,} published")
+    return file
+
+
+def _fail_to_read(path: Path, error: int) -> NoReturn:
+    if error == kernel.native.FILE_DAMAGED:
+        raise damaged(path, DIFFERS)
+    raise DamagedIndexError(f"Cannot read {path}: {os.strerror(error)}.")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        if size not in (None, found := path.stat().st_size):
-            raise damaged(path, f"has {found:,} bytes, not the {size:,} published")
-        return _map(path)
+        yield
     except FileNotFoundError:
         raise damaged(path, "is missing") from None
     except ValueError:
@@ -187,4 +261,4 @@ def _check(path: Path, data: memoryview, expected: Fingerprint) -> None:
     # Unlike the one-call form, this lets other threads run, so a server answers meanwhile.
     digest.update(data)
     if digest.hexdigest() != expected["xxh3"]:
-        raise damaged(path, "is damaged: its checksum differs from the one published")
+        raise damaged(path, DIFFERS)

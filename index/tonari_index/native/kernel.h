@@ -5,9 +5,18 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
-enum { BYTE_STEP = 32, PANEL_ROWS = 64, BLOCK_ROWS = 32, RANKS = 3 };
+enum { BYTE_STEP = 32, PANEL_ROWS = 64, BLOCK_ROWS = 32, RANKS = 3, DISK_BLOCK = 4096 };
+
+/* A file of rows that is not in memory. */
+typedef struct {
+    const uint32_t *sums; /* if any: the CRC-32C of each DISK_BLOCK */
+    void *fail;           /* what the host needs to report an error */
+    int64_t start, size;  /* where the first row lies, and where the file ends */
+    int32_t descriptor, row_bytes;
+} OnDisk;
 
 /* Rows, each with its direction and its length from the centre. One whose length is 0 is never
  * returned, unless the metric is a distance. */
@@ -18,6 +27,7 @@ typedef struct {
     const int8_t *bytes;
     const float *centre; /* NULL for the origin */
     int32_t rows, dim, as_given;
+    const OnDisk *on_disk; /* if any, it stands for the `values` */
 } Vectors;
 
 /* A number for each row of a segment: its length, or what a score term weighs. Three ranks sum up
@@ -125,6 +135,7 @@ typedef struct {
 typedef struct {
     double lists, per_result, in_order, selected, max_rescored, max_passed_over, all_by_faiss;
     double max_strictness, boosted_strictness;
+    double read, sweep, read_per_result; /* `read` is 0 unless a sweep may replace a scan */
     int32_t max_depth;
 } Costs;
 
@@ -133,6 +144,7 @@ typedef struct {
     const int32_t *rows;
     const float *scores;
     const double *precise_scores; /* in their place, where the metric's are no floats */
+    const OnDisk *rows_on_disk, *scores_on_disk; /* if any, they stand for those */
     int32_t width;
 } Table;
 
@@ -181,16 +193,18 @@ static inline int32_t segment_number(const Snapshot *snapshot, int32_t position)
 }
 
 typedef struct {
-    const float *vector;
+    const float *vector; /* NULL while it is on disk */
     double norm;   /* its length in the source; 1 for a vector that the caller gave */
     double weight; /* below zero for a negative */
     int32_t row;   /* -1 unless it is an item */
     bool as_given; /* if so, the vector is a row that has its length already */
+    const Vectors *stored; /* if any: where it lies, */
+    int32_t at;            /* and as which row */
 } Input;
 
 static inline Input stored_input(const Vectors *vectors, int32_t at, double weight, int32_t row) {
-    const float *vector = vectors->values + (int64_t)at * vectors->dim;
-    return (Input){vector, vectors->norms[at], weight, row, vectors->as_given};
+    const float *vector = vectors->on_disk ? NULL : vectors->values + (int64_t)at * vectors->dim;
+    return (Input){vector, vectors->norms[at], weight, row, vectors->as_given, vectors, at};
 }
 
 typedef struct {
@@ -260,6 +274,7 @@ typedef struct Host {
     void (*work_begins)(struct Host *host); /* before anything longer than a look-up */
     bool (*is_wanted)(struct Host *host);   /* every few milliseconds of a long search */
     bool (*fetch)(struct Host *host, Fetch *fetch);
+    void (*cannot_read)(struct Host *host, const OnDisk *file, int32_t error);
 } Host;
 
 typedef enum { MEAN, BEST, COSMUL } Strategy;
@@ -275,7 +290,7 @@ typedef struct {
     double min_similarity;
     double strictness;    /* the search may miss only 1 / this of its usual share */
     bool exact;
-    int32_t max_scanned;  /* it declines rather than scan more rows of the files */
+    int32_t max_scanned;  /* it declines rather than scan more rows, or sweep if it is 0 */
     const Rough *rough;   /* if any */
     const Trace *trace;   /* likewise */
     Host *host;
@@ -341,6 +356,12 @@ void multiply_bytes(const Vectors *vectors, const int32_t *queries, const float 
  * stand for. The codebook is [subspace][width][16]. */
 void choose_codes(const float *codebook, int32_t subspaces, int32_t width, const float *values,
                   int32_t count, uint8_t *codes, float *decoded);
+/* These return 0, an `errno`, or FILE_DAMAGED. What is read `in_passing` is not kept in the cache.
+ * Blocks are whole, but for the file's last. */
+enum { FILE_DAMAGED = -1 };
+int32_t read_rows(const OnDisk *file, Rows rows, bool in_passing, uint8_t *to);
+int32_t read_blocks(const OnDisk *file, int64_t from, int64_t size, bool in_passing, uint8_t *to);
+void sum_blocks(const uint8_t *bytes, int64_t size, uint32_t *sums);
 void mark_rows(uint64_t *bitmap, Rows rows, bool value);
 /* Which build of the kernel this processor can run: 0 (baseline), 1 (AVX2) or 2 (AVX-512). */
 int32_t simd_level(void);

@@ -7,6 +7,9 @@ static const double MIN_LISTED = 1e-15, MAX_LISTED = 1e15;
 
 static bool is_listed(double size) { return size >= MIN_LISTED && size <= MAX_LISTED; }
 
+/* A sweep is for the queries that are hardest on the codes, so it has a wider margin. */
+static const double SWEEP_STRICTNESS = 3;
+
 /* Seen from much further away than this many times their lengths, all rows are equally far. */
 static const double MAX_RADIUS = 1e5;
 
@@ -34,8 +37,24 @@ static bool table_serves(const Search *s) {
     if (!s->segment->table || (s->segment->lists && query->strictness != 1)) return false;
     if (query->input_count != 1 || query->terms.count || query->strategy == COSMUL) return false;
     bool keeps_scores = query->strategy == MEAN ? input->weight > 0 : input->weight == 1;
-    return keeps_scores && input->row >= 0 && input->row < s->segment->vectors->rows &&
-           input->vector == row_vector(s->segment->vectors, input->row);
+    return keeps_scores && input->stored == s->segment->vectors && input->at == input->row;
+}
+
+/* The rows that the lists hold, in every segment. */
+typedef struct {
+    int32_t all, eligible, ineligible;
+} Listed;
+
+static Listed listed_rows(const Search *s) {
+    int32_t eligible = s->eligible.estimated_count;
+    Listed listed = {s->segment->live_count, eligible, s->segment->vectors->rows - eligible};
+    for (int32_t number = 1; number < s->snapshot->segment_count; number++) {
+        const Segment *later = s->snapshot->segments[number];
+        int64_t living = later->codes ? later->live_count : 0;
+        int32_t passing = (int32_t)(living * s->passing.estimated_count / s->snapshot->rows);
+        listed.all += living, listed.eligible += passing, listed.ineligible += living - passing;
+    }
+    return listed;
 }
 
 /* Returns false where a scan is cheaper, or the lists were not seen to keep their recall. */
@@ -44,23 +63,17 @@ static bool budget_for_lists(const Search *s, Budget *budget) {
     const KernelQuery *query = s->query;
     double strictness = query->strictness;
     if (!s->segment->lists || strictness > costs->max_strictness) return false;
-    int32_t rows = s->segment->vectors->rows, eligible = s->eligible.estimated_count;
-    int32_t ineligible = rows - eligible, listed = s->segment->live_count;
-    for (int32_t number = 1; number < s->snapshot->segment_count; number++) {
-        const Segment *later = s->snapshot->segments[number];
-        int64_t living = later->codes ? later->live_count : 0;
-        int32_t passing = (int32_t)(living * s->passing.estimated_count / s->snapshot->rows);
-        eligible += passing, ineligible += living - passing, listed += living;
-    }
+    Listed listed = listed_rows(s);
+    int32_t rows = s->segment->vectors->rows, eligible = listed.eligible;
     /* The rule knows lists as full as the first segment's. Fuller ones hide more rows, but also
      * lift the page, which the rule does see. */
-    if (listed > rows) strictness *= sqrt((double)listed / rows);
+    if (listed.all > rows) strictness *= sqrt((double)listed.all / rows);
     if (query->terms.count && !(strictness *= costs->boosted_strictness)) return false;
     double scan = eligible * (s->eligible.bitmap ? costs->selected : costs->in_order);
     if (scan <= costs->lists + s->collector.capacity * costs->per_result) return false;
     /* So few exclusions cannot put the page past the reach, however crowded the rows are. But a
      * full group, or a least similarity, may shut out any number of rows. */
-    bool is_shallow = ineligible <= costs->max_depth && !s->collector.groups &&
+    bool is_shallow = listed.ineligible <= costs->max_depth && !s->collector.groups &&
                       !(query->terms.count && query->min_similarity > -INFINITY);
     int32_t depth = (int32_t)MIN(costs->max_depth, eligible * costs->max_passed_over);
     /* Where FAISS could read every list for the price of a scan, giving way never pays. */
@@ -68,6 +81,15 @@ static bool budget_for_lists(const Search *s, Budget *budget) {
     *budget = (Budget){(int64_t)(eligible * costs->max_rescored), for_faiss,
                        is_shallow ? rows : depth, strictness};
     return true;
+}
+
+/* Returns false where the rows are in memory, or so few that a sweep would spare little reading. */
+static bool budget_for_sweep(const Search *s, Budget *budget) {
+    const Costs *costs = s->segment->costs;
+    double strictness = s->query->strictness * SWEEP_STRICTNESS;
+    *budget = (Budget){INT32_MAX, INFINITY, INT32_MAX, strictness, .sweeps = true};
+    double spared = listed_rows(s).eligible - s->collector.capacity * costs->read_per_result;
+    return s->query->max_scanned && spared * costs->read > costs->sweep;
 }
 
 /* Returns whether the source gave the page. If not, what it found is dropped. */
@@ -98,6 +120,8 @@ Plan search_segment(Search *s) {
             if ((s->has_searched_lists = kept(s, search_lists(s, budget)))) return plan;
             declined = GAVE_WAY;
         }
+        if (budget_for_sweep(s, &budget) && (s->has_searched_lists = search_lists(s, budget)))
+            return plan;
     }
     /* The caller may have a matrix product for a long scan, but only for one vector's cosines. */
     bool may_share = !s->segment->rows && s->probe_count == 1 && query->strategy != COSMUL;

@@ -75,6 +75,7 @@ typedef struct {
     bool scores_by_cosine; /* alone: with no length, weight or term */
     uint64_t *scored;      /* where a source may offer a row twice, the positions it has offered */
     double best_refused;   /* the highest score of a row that was not similar enough */
+    bool is_passing_through; /* its rows on disk, too many of them to keep in the cache */
 
     void *allocations;
     int64_t unpolled_work;
@@ -185,6 +186,21 @@ void enter_segment(Search *s, int32_t number);
 /* Makes the segment with this position current, and returns the position's row in it. */
 int32_t enter_position(Search *s, int32_t position);
 
+/* Some rows, and vectors in memory that have them under those numbers. */
+typedef struct {
+    const Vectors *vectors;
+    Rows rows;
+} AtHand;
+
+/* disk.c */
+void announce_rows(const OnDisk *file, Rows rows);
+const void *rows_from_disk(Search *s, const OnDisk *file, Rows rows);
+AtHand vectors_from_disk(Search *s, const Vectors *stored, Rows rows);
+
+INLINED AtHand at_hand(Search *s, const Vectors *vectors, Rows rows) {
+    return vectors->on_disk ? vectors_from_disk(s, vectors, rows) : (AtHand){vectors, rows};
+}
+
 /* scoring/metric.c */
 /* Writes the vectors that the query searches for, and returns how many. */
 int32_t combine_inputs(Search *s, float *vectors);
@@ -257,6 +273,7 @@ typedef struct {
     double for_faiss;
     int32_t max_depth;
     double strictness;
+    bool sweeps; /* if so, it reads every code, and has no other limit */
 } Budget;
 bool search_lists(Search *s, Budget budget);
 void trace_lists(Search *s);

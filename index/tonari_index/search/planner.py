@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from tonari_index.format.files import Files
+from tonari_index.format.on_disk import DiskArray
 from tonari_index.format.reach import NO_REACH, Reach
 from tonari_index.native.kernel import Struct
 from tonari_index.search.engines.engine import Engine
@@ -22,6 +23,14 @@ COST_IN_ORDER = 0.6
 # So do those that can be ruled out by their bytes.
 COST_BY_BYTES = 0.45
 
+# A sweep of all the codes stands in for a scan of rows on disk, unless those are few.
+# A row from a fast disk takes this long, among many that were asked for at once.
+COST_PER_READ = 100
+# Under a narrow filter, a sweep does little more for an entry than to look it up.
+COST_PER_SWEPT = 1 / 100
+# It then reads about this many rows for each result.
+READ_PER_RESULT = 4
+
 # A row read at random costs about three in a scan. Past this share of the eligible rows, the
 # candidates lie too close together for the codes to tell apart, and the search gives way.
 MAX_RESCORED = 1 / 3
@@ -40,9 +49,14 @@ MAX_MASKED = 256
 
 def open_table(files: Files) -> Struct:
     """Opens the precomputed table of each key's nearest neighbours."""
-    rows, scores = files.array(TABLE_ROWS), files.array(TABLE_SCORES)
-    name = "scores" if scores.itemsize == rows.itemsize else "precise_scores"
-    return Struct("Table", rows=rows, width=rows.shape[1], **{name: scores})
+    rows, scores = files.rows(TABLE_ROWS), files.rows(TABLE_SCORES)
+    fields: dict[str, object] = {"width": rows.shape[1]}
+    for name, it in (("rows", rows), ("scores", scores)):
+        if isinstance(it, DiskArray):
+            fields[f"{name}_on_disk"] = it.struct
+        else:
+            fields["precise_scores" if it.dtype == "f8" else name] = it
+    return Struct("Table", **fields)
 
 
 @dataclass
@@ -56,6 +70,8 @@ class Planner:
     table: Struct | None = None
     tries_longest: bool = False
     """If so, the longest rows are searched first, where the metric favours them."""
+    sweeps: bool = False
+    """If so, the engine's codes stand in for a scan."""
     costs: Struct = field(init=False)
 
     def __post_init__(self) -> None:
@@ -73,5 +89,8 @@ class Planner:
             all_by_faiss=faiss.cost_of_all if faiss else 0,
             max_strictness=self.reach.strictness,
             boosted_strictness=self.reach.boosted,
+            read=COST_PER_READ if self.sweeps else 0,
+            sweep=engine.lists.entries * COST_PER_SWEPT if engine else 0,
+            read_per_result=READ_PER_RESULT,
             max_depth=min(int(self.reach.depth * DEPTH_OVERSTATED), 2**31 - 1),
         )

@@ -18,7 +18,7 @@ from tonari_index.search.segment import Segment
 from tonari_index.search.terms import covering
 
 # A matrix product reads the vectors once for many queries, but its scores need room.
-PRODUCT_BYTES = 96 << 20
+PRODUCT_BYTES, PRODUCT_BYTES_ON_DISK = 96 << 20, 8 << 20
 # Below this many queries, or this share of the rows, scanning for each is faster.
 MIN_IN_PRODUCT, MIN_SHARE_IN_PRODUCT = 4, 0.1
 MAX_IN_PRODUCT = 256
@@ -79,6 +79,10 @@ class Searcher:
         )
         self.struct = Struct("Searcher", snapshot=snapshot, **keys)
 
+    @property
+    def _room(self) -> int:
+        return PRODUCT_BYTES_ON_DISK if self._vectors.on_disk else PRODUCT_BYTES
+
     def terms(self, boosts: Sequence[Boost]) -> list[tuple[float | Struct, ...]]:
         return [(boost.weight, *self._columns(boost[:-1])) for boost in boosts]
 
@@ -95,7 +99,7 @@ class Searcher:
         left = [at for at, it in enumerate(found) if it[0] in SCAN_NEEDED]
         long = [at for at in left if queries[at].checked.depth >= LONG_PAGE]
         short = [at for at in left if queries[at].checked.depth < LONG_PAGE]
-        whole = max(PRODUCT_BYTES // (4 * self._vectors.count + 1), 2 * MIN_IN_PRODUCT)
+        whole = max(self._room // (4 * self._vectors.count + 1), 2 * MIN_IN_PRODUCT)
         for group in (*_groups(long, whole), *_groups(short, MAX_IN_PRODUCT)):
             scanned = self._scan_together([queries[at] for at in group], group[0] in long)
             for at, page in zip(group, scanned, strict=True):
@@ -115,7 +119,7 @@ class Searcher:
         ]
         vectors = np.frombuffer(b"".join(numbers), np.float32).reshape(len(numbers), -1)
         count = self._vectors.count
-        size = count if at_once else min(PRODUCT_BYTES // (4 * len(vectors)) // 64 * 64, count)
+        size = count if at_once else min(self._room // (4 * len(vectors)) // 64 * 64, count)
         room, found = np.empty((len(vectors), size), np.float32), [(0, None, b"")] * len(queries)
         for first in range(0, count, size):
             end = min(first + size, count)

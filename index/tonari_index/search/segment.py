@@ -83,7 +83,16 @@ def open_segment(
     fitted = read_dot_search(files)
     if engine and fitted and not (engine.lists.fetch and vectors.longest()):
         planners[DOT] = replace(planners[DOT], engine=engine.under(fitted[0]), reach=fitted[1])
+    for metric, planner in planners.items():
+        if engine and vectors.on_disk and _has_codes_for(vectors, metric, ruled):
+            planners[metric] = replace(planner, engine=planner.engine or engine, sweeps=True)
     if manifest.precomputed:
         own = METRICS[manifest.metric]
         planners[own] = replace(planners[own], table=open_table(files))
     return Segment(Scorer(vectors, numbers, engine.listing if engine else None), planners)
+
+
+def _has_codes_for(vectors: Vectors, metric: Metric, ruled: Metric) -> bool:
+    """Codes stand for directions from one centre. A row of zeros has none, but is still a point."""
+    own = vectors.under(metric)
+    return own is vectors.under(ruled) and (not metric.is_distance or bool(own.norms.all()))

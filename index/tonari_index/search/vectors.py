@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tonari._core.values import Floats
 from tonari_index.format.files import Files
+from tonari_index.format.on_disk import DiskArray
 from tonari_index.format.units import NORMS, POINTS, VECTORS, directions
 from tonari_index.native import kernel
 from tonari_index.native.kernel import Rows
@@ -22,6 +23,8 @@ CENTRE, RADII = "points.centre.npy", "points.radii.npy"
 
 # So many values stay in the cache between their centring and their product.
 VALUES_PER_PRODUCT = 1 << 17
+# So many are read from disk at a time.
+VALUES_PER_READ = 1 << 20
 # The products of a shorter row would vanish in float32.
 SHORT = 1e-25
 
@@ -61,23 +64,19 @@ class Vectors(VectorSource):
     centre: Floats | None = None
 
     def __init__(
-        self, matrix: Floats, norms: NDArray[np.float64], in_bytes: NDArray[np.int8] | None = None
+        self,
+        matrix: Floats | DiskArray,
+        norms: NDArray[np.float64],
+        in_bytes: NDArray[np.int8] | None = None,
     ) -> None:
-        self.matrix, self.norms, self.bytes = matrix, norms, in_bytes
+        self.matrix, self.norms, self.bytes = cast(Floats, matrix), norms, in_bytes
+        self.on_disk = isinstance(matrix, DiskArray)
+        """If so, the `matrix` and the `unit` vectors give only rows and runs of rows."""
         self.count, self.dimensions = map(int, matrix.shape)
-        self.unit = (
-            cast(Floats, Directions(matrix, self.centre, norms)) if self.as_given else matrix
-        )
-        self.struct = kernel.Struct(
-            "Vectors",
-            values=matrix,
-            norms=norms,
-            bytes=in_bytes,
-            centre=self.centre,
-            rows=self.count,
-            dim=self.dimensions,
-            as_given=self.as_given,
-        )
+        self.unit = self.matrix
+        if self.as_given:
+            self.unit = cast(Floats, Directions(self.matrix, self.centre, norms))
+        self.struct = self._struct_of(matrix, norms, in_bytes)
         # This is no cached property, whose lock a fork could leave held.
         self.longest = functools.cache(functools.partial(longest_rows, self.unit, norms))
 
@@ -93,12 +92,47 @@ class Vectors(VectorSource):
 
     def score(self, vector: Floats, rows: Rows) -> Floats:
         cosines = np.empty(len(rows), np.float32)
-        kernel.native.score_rows(self.struct, vector, rows, cosines)
+        if not self.on_disk:
+            kernel.native.score_rows(self.struct, vector, rows, cosines)
+            return cosines
+        for part in self._parts(0, len(rows)):
+            read = self._struct_of(self.stored(rows[part]), self.lengths(rows[part]))
+            numbers = np.arange(part.stop - part.start, dtype=np.int32)
+            kernel.native.score_rows(read, vector, numbers, cosines[part])
         return cosines
 
     def cosines(self, queries: Floats, first: int, end: int, out: Floats) -> Floats:
         """Writes the cosines of some unit vectors with a run of rows, for kernel.h's `Rough`."""
-        return np.matmul(queries, self.matrix[first:end].T, out=out)
+        for part in self._parts(first, end) if self.on_disk else [slice(first, end)]:
+            own = out[:, part.start - first : part.stop - first]
+            self._multiply(queries, self.matrix[part], self.norms[part], own)
+        return out
+
+    def _multiply(
+        self, queries: Floats, rows: Floats, norms: NDArray[np.float64], out: Floats
+    ) -> None:
+        np.matmul(queries, rows.T, out=out)
+
+    def _parts(self, first: int, end: int) -> list[slice]:
+        size = VALUES_PER_READ // self.dimensions + 1
+        return [slice(at, min(at + size, end)) for at in range(first, end, size)]
+
+    def _struct_of(
+        self,
+        matrix: Floats | DiskArray,
+        norms: NDArray[np.float64],
+        in_bytes: NDArray[np.int8] | None = None,
+    ) -> kernel.Struct:
+        return kernel.Struct(
+            "Vectors",
+            **({"on_disk": matrix.struct} if isinstance(matrix, DiskArray) else {"values": matrix}),
+            norms=norms,
+            bytes=in_bytes,
+            centre=self.centre,
+            rows=len(matrix),
+            dim=self.dimensions,
+            as_given=self.as_given,
+        )
 
 
 class Points(Vectors):
@@ -111,7 +145,7 @@ class Points(Vectors):
 
     def __init__(
         self,
-        matrix: Floats,
+        matrix: Floats | DiskArray,
         norms: NDArray[np.float64],
         in_bytes: NDArray[np.int8] | None = None,
         *,
@@ -124,18 +158,19 @@ class Points(Vectors):
     def under(self, metric: Metric) -> Vectors:
         return self.centred if self.centred and metric.is_distance else self
 
-    def cosines(self, queries: Floats, first: int, end: int, out: Floats) -> Floats:
+    def _multiply(
+        self, queries: Floats, rows: Floats, norms: NDArray[np.float64], out: Floats
+    ) -> None:
         size = max(VALUES_PER_PRODUCT // self.dimensions, 256)
-        room, norms = np.empty((size, self.dimensions), np.float32), self.norms[first:end]
+        room = np.empty((size, self.dimensions), np.float32)
         scales = (1 / np.maximum(norms, SHORT)).astype(np.float32)
-        for start in range(0, end - first, size):
-            rows, own = self.matrix[first:end][start : start + size], out[:, start : start + size]
+        for start in range(0, len(rows), size):
+            some, own = rows[start : start + size], out[:, start : start + size]
             if self.centre is not None:
-                rows = np.subtract(rows, self.centre, out=room[: len(rows)])
-            np.matmul(queries, rows.T, out=own)
+                some = np.subtract(some, self.centre, out=room[: len(some)])
+            np.matmul(queries, some.T, out=own)
             own *= scales[start : start + size]
         out[:, norms < SHORT] = 1
-        return out
 
 
 class Directions:
@@ -156,10 +191,12 @@ class Directions:
 
 
 def read_vectors(files: Files, prefix: str = "") -> Vectors:
-    in_bytes, norms = files.optional(prefix + BYTES), files.array(prefix + NORMS)
+    # On disk, a row's bytes would cost as many reads as the row that they are to spare.
+    in_bytes = None if prefix + BYTES in files.on_disk else files.optional(prefix + BYTES)
+    norms = files.array(prefix + NORMS)
     if not files.has(prefix + POINTS):
-        return Vectors(files.array(prefix + VECTORS), norms, in_bytes)
-    points, centred = files.array(prefix + POINTS), None
+        return Vectors(files.rows(prefix + VECTORS), norms, in_bytes)
+    points, centred = files.rows(prefix + POINTS), None
     if files.has(prefix + RADII):
         radii, centre = files.array(prefix + RADII), files.array(prefix + CENTRE)
         centred = Points(points, radii, in_bytes, centre=centre)

@@ -41,6 +41,12 @@ static bool fetch(Host *host, Fetch *asked) {
     return found;
 }
 
+/* The file's `fail` raises the error. */
+static void cannot_read(Host *host, const OnDisk *file, int32_t error) {
+    take_gil_back((PythonHost *)host);
+    Py_DecRef(PyObject_CallFunction(file->fail, "i", error));
+}
+
 PythonHost python_host(PyObject *stop_if_gone) {
-    return (PythonHost){{work_begins, is_wanted, fetch}, stop_if_gone};
+    return (PythonHost){{work_begins, is_wanted, fetch, cannot_read}, stop_if_gone};
 }

@@ -6,8 +6,8 @@
 
 /* A number has the code of Python's `struct`, and an array has its NumPy type after a star. */
 #define CODE(field)                                                                               \
-    _Generic((field), int32_t: "i", uint64_t: "Q", float: "f", double: "d", float *: "*f4",       \
-             const float *: "*f4", const double *: "*f8", const int8_t *: "*i1",                  \
+    _Generic((field), int32_t: "i", int64_t: "q", uint64_t: "Q", float: "f", double: "d",         \
+             float *: "*f4", const float *: "*f4", const double *: "*f8", const int8_t *: "*i1",  \
              const uint8_t *: "*u1", const int32_t *: "*i4", const uint64_t *: "*u8",             \
              const Segment *const *: "*u8", const Keys *const *: "*u8", PyObject *: "O",          \
              const Factors *: "*u4", void *: "O", default: "P")
@@ -34,7 +34,9 @@ static void add(PyObject *list, PyObject *item) {
 /* Returns a list of (struct, its size, field, its offset, its code). */
 PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t count) {
     PyObject *list = PyList_New(0);
-    LAYOUT(Vectors, F(values), F(norms), F(bytes), F(centre), F(rows), F(dim), F(as_given))
+    LAYOUT(OnDisk, F(sums), F(fail), F(start), F(size), F(descriptor), F(row_bytes))
+    LAYOUT(Vectors, F(values), F(norms), F(bytes), F(centre), F(rows), F(dim), F(as_given),
+           F(on_disk))
     LAYOUT(Column, F(by_row), F(by_place), F(lowest), F(highest), F(largest))
     LAYOUT(Panels, F(values), F(scales), F(centre), F(count), F(dim))
     LAYOUT(Longest, F(panels), F(rows), F(lengths), F(greatest))
@@ -48,8 +50,9 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
            F(max_late), F(longest_page))
     LAYOUT(Costs, F(lists), F(per_result), F(in_order), F(selected), F(max_rescored),
            F(max_passed_over), F(all_by_faiss), F(max_strictness), F(boosted_strictness),
-           F(max_depth))
-    LAYOUT(Table, F(rows), F(scores), F(precise_scores), F(width))
+           F(read), F(sweep), F(read_per_result), F(max_depth))
+    LAYOUT(Table, F(rows), F(scores), F(precise_scores), F(rows_on_disk), F(scores_on_disk),
+           F(width))
     LAYOUT(Codes, F(blocks), F(factors), F(strays), F(starts))
     LAYOUT(Segment, F(vectors), F(costs), F(rows), F(live), F(lengths), F(lists), F(rule), F(table),
            F(longest), F(codes), F(panels), F(first), F(live_count))

@@ -130,6 +130,42 @@ FUNCTION(choose_codes) {
     return Py_NewRef(Py_None);
 }
 
+/* (OnDisk, rows, room for them): 0, or the error. */
+FUNCTION(read_rows) {
+    const OnDisk *file = PyLong_AsVoidPtr(a[0]);
+    Rows rows = rows_in(a[1]);
+    uint8_t *room = values_of(a[2], NULL);
+    if (PyErr_Occurred()) return NULL;
+    void *thread = PyEval_SaveThread();
+    int32_t error = read_rows(file, rows, false, room);
+    PyEval_RestoreThread(thread);
+    return PyLong_FromLong(error);
+}
+
+/* (OnDisk, where a block begins, room for it and later ones, whether in passing): likewise. */
+FUNCTION(read_blocks) {
+    const OnDisk *file = PyLong_AsVoidPtr(a[0]);
+    Py_ssize_t from = PyLong_AsLong(a[1]), size;
+    uint8_t *room = values_of(a[2], &size);
+    if (PyErr_Occurred()) return NULL;
+    void *thread = PyEval_SaveThread();
+    int32_t error = read_blocks(file, from, size, a[3] == Py_True, room);
+    PyEval_RestoreThread(thread);
+    return PyLong_FromLong(error);
+}
+
+/* (bytes, room for the checksum of each of their blocks) */
+FUNCTION(sum_blocks) {
+    Py_ssize_t size;
+    const uint8_t *bytes = values_of(a[0], &size);
+    uint32_t *sums = values_of(a[1], NULL);
+    if (PyErr_Occurred()) return NULL;
+    void *thread = PyEval_SaveThread();
+    sum_blocks(bytes, size, sums);
+    PyEval_RestoreThread(thread);
+    return Py_NewRef(Py_None);
+}
+
 /* (a metric's name): its address. */
 FUNCTION(metric_named) {
     const char *name = PyUnicode_AsUTF8AndSize(a[0], NULL);
@@ -145,18 +181,18 @@ __attribute__((visibility("default"))) PyObject *PyInit_kernel(void) {
         METHOD(query_vectors), METHOD(fill_table), METHOD(find_rows), METHOD(keys_of),
         METHOD(find_starting), METHOD(fill_buckets), METHOD(are_keys), METHOD(without_keys),
         METHOD(mark_rows), METHOD(score_rows), METHOD(tally), METHOD(multiply_bytes),
-        METHOD(choose_codes),
+        METHOD(choose_codes), METHOD(read_rows), METHOD(read_blocks), METHOD(sum_blocks),
         METHOD(is_plain_vector), METHOD(encode_pairs), {0},
     };
     static PyModuleDef definition = {{1}, .name = "kernel", .size = -1, .methods = methods};
     PyObject *module = PyModule_Create2(&definition, PYTHON_ABI_VERSION);
     if (!module) return NULL;
     PyModule_AddIntConstant(module, "SIMD_LEVEL", simd_level());
-    CONSTANT(BLOCK_ROWS), CONSTANT(BYTE_STEP), CONSTANT(PANEL_ROWS);
+    CONSTANT(BLOCK_ROWS), CONSTANT(BYTE_STEP), CONSTANT(PANEL_ROWS), CONSTANT(DISK_BLOCK);
     CONSTANT(FEATURES), CONSTANT(FEATURE_CONSTANT), CONSTANT(FEATURE_CENTRALITY);
     CONSTANT(FEATURE_SCANNED), CONSTANT(FEATURE_LOWEST_SCORE);
     CONSTANT(MAX_CHECKS), CONSTANT(DECLINED), CONSTANT(GAVE_WAY), CONSTANT(BAD_INPUT);
     CONSTANT(INPUTS_CANCEL), CONSTANT(QUERY_OUT_OF_RANGE), CONSTANT(SCORES_OUT_OF_RANGE);
-    CONSTANT(COSMUL_OUT_OF_RANGE);
+    CONSTANT(COSMUL_OUT_OF_RANGE), CONSTANT(FILE_DAMAGED);
     return module;
 }

@@ -165,7 +165,7 @@ static void read_all_inputs(Call *c) {
 }
 
 /* `keys` is a list of keys, or an array of rows. Returns how many were unknown. */
-static int32_t read_rows(Call *c, PyObject *keys, int32_t count, int32_t *rows) {
+static int32_t rows_of_keys(Call *c, PyObject *keys, int32_t count, int32_t *rows) {
     if (!count || c->outcome) return 0;
     if (PyObject_CheckBuffer(keys))
         return memcpy(rows, rows_in(keys).rows, sizeof(int32_t) * (size_t)count), 0;
@@ -189,8 +189,9 @@ static void read_filter(Call *c) {
     int32_t *rows = take(c, sizeof(int32_t), (int64_t)allowed + own + more + c->query.input_count);
     if (c->outcome) return;
     int32_t *excluded = rows + allowed, count = own + more;
-    c->unknown_filtered = read_rows(c, allow, allowed, rows) + read_rows(c, exclude, own, excluded);
-    read_rows(c, unwanted, more, excluded + own);
+    c->unknown_filtered =
+        rows_of_keys(c, allow, allowed, rows) + rows_of_keys(c, exclude, own, excluded);
+    rows_of_keys(c, unwanted, more, excluded + own);
     for (int32_t i = 0; i < c->query.input_count; i++)
         count += (excluded[count] = c->query.inputs[i].row) >= 0;
     Filter *filter = &c->query.filter;

@@ -59,10 +59,11 @@ static void measure_points(const Vectors *vectors, const double *point, Rows row
 }
 
 /* On an index of another metric, a row is first given its length back. */
-static void measure_scaled(Search *s, const double *point, Rows rows, double *squares) {
+static void measure_scaled(Search *s, const double *point, AtHand held, double *squares) {
     void *earlier = s->allocations;
-    for (int32_t at = 0; at < rows.count; at++) {
-        squares[at] = squared_distance(point, compared_row(s, rows.rows[at]), s->snapshot->dim);
+    for (int32_t at = 0; at < held.rows.count; at++) {
+        Input row = as_compared(s, stored_input(held.vectors, held.rows.rows[at], 1, -1));
+        squares[at] = squared_distance(point, row.vector, s->snapshot->dim);
         release(s, earlier);
     }
 }
@@ -70,10 +71,11 @@ static void measure_scaled(Search *s, const double *point, Rows rows, double *sq
 void closest_distances(Search *s, Rows rows, double *similarities) {
     const Vectors *vectors = s->segment->vectors;
     double squares[MAX_OFFERED + STRETCHES];
-    for (int32_t i = 0; i < rows.count; i++) similarities[i] = s->probe_count ? -INFINITY : 0;
+    for (int32_t i = 0; i < rows.count; i++) similarities[i] = -INFINITY;
+    AtHand held = at_hand(s, vectors, rows);
     for (const Probe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
-        if (vectors->as_given) measure_points(vectors, probe->point, rows, squares);
-        else measure_scaled(s, probe->point, rows, squares);
+        if (vectors->as_given) measure_points(held.vectors, probe->point, held.rows, squares);
+        else measure_scaled(s, probe->point, held, squares);
         /* Unlike a minus sign, this gives no -0. */
         for (int32_t i = 0; i < rows.count; i++)
             similarities[i] = MAX(similarities[i], 0 - squares[i] * probe->down);

@@ -120,6 +120,7 @@ const Metric *metric_named(const char *name) {
 bool is_distance(const Metric *metric) { return metric->is_distance; }
 
 Input as_compared(Search *s, Input input) {
+    if (!input.vector) input.vector = rows_from_disk(s, input.stored->on_disk, (Rows){&input.at, 1});
     if (input.as_given == by_distance(s) || input.norm == 1) return input;
     int32_t dim = s->snapshot->dim;
     float *restrict vector = ALLOCATE(s, float, dim);
@@ -131,7 +132,7 @@ Input as_compared(Search *s, Input input) {
 
 const float *compared_row(Search *s, int32_t row) {
     const Vectors *vectors = s->segment->vectors;
-    if (vectors->as_given == by_distance(s)) return row_vector(vectors, row);
+    if (vectors->as_given == by_distance(s) && !vectors->on_disk) return row_vector(vectors, row);
     return as_compared(s, stored_input(vectors, row, 1, row)).vector;
 }
 
@@ -150,7 +151,7 @@ static Sum sum_of(Search *s, const Input *inputs, int32_t count, double largest_
     enum { INPUTS_AHEAD = 4 };
     Sum sum = {ZEROS(s, double, s->snapshot->dim)};
     for (int32_t i = -INPUTS_AHEAD; i < count && largest_weight; i++) {
-        if (i + INPUTS_AHEAD < count)
+        if (i + INPUTS_AHEAD < count && inputs[i + INPUTS_AHEAD].vector)
             prefetch(inputs[i + INPUTS_AHEAD].vector, s->snapshot->dim * (int32_t)sizeof(float));
         if (i >= 0) add_input(s, &sum, inputs + i, inputs[i].weight / largest_weight);
     }
@@ -173,6 +174,11 @@ int32_t combine_inputs(Search *s, float *vectors) {
     const Input *inputs = s->query->inputs;
     int32_t count = s->query->input_count, positives = s->query->positives, dim = s->snapshot->dim;
     if (!count) return 0;
+    for (const Input *it = inputs; count > 1 && it < inputs + count; it++) {
+        if (it->vector) continue;
+        s->query->host->work_begins(s->query->host);
+        announce_rows(it->stored->on_disk, (Rows){&it->at, 1});
+    }
     if (s->query->strategy == MEAN) {
         Sum sum = sum_of(s, inputs, count, largest_weight(inputs, count, 0));
         return metric->write_vector(s, &sum, vectors);

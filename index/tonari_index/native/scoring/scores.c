@@ -64,12 +64,12 @@ double bonus_of(const Search *s, int32_t row) {
 }
 
 /* Writes the rows' true cosines or, given a `max_error`, the highest that their bytes allow. */
-static void measure(const Vectors *vectors, const Probe *probe, Rows rows, float max_error,
-                    float *cosines) {
-    if (!max_error || !vectors->bytes) return score_rows(vectors, probe->vector, rows, cosines);
+static void measure(AtHand own, const Probe *probe, float max_error, float *cosines) {
+    if (!max_error || !own.vectors->bytes)
+        return score_rows(own.vectors, probe->vector, own.rows, cosines);
     Rounded rounded = probe->rounded;
     rounded.error = MIN(rounded.error, max_error);
-    highest_cosines(vectors, rounded, rows, cosines);
+    highest_cosines(own.vectors, rounded, own.rows, cosines);
 }
 
 /* Writes each row's similarity to the closest probe, from the cosines that `measure` gives. */
@@ -77,9 +77,10 @@ static void closest_similarities(Search *s, Rows rows, float max_error, double *
     const Vectors *vectors = s->segment->vectors;
     const Column *lengths = s->segment->lengths;
     float cosines[MAX_OFFERED];
-    for (int32_t i = 0; i < rows.count; i++) similarities[i] = s->probe_count ? -INFINITY : 0;
+    for (int32_t i = 0; i < rows.count; i++) similarities[i] = -INFINITY;
+    AtHand held = max_error ? (AtHand){vectors, rows} : at_hand(s, vectors, rows);
     for (const Probe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
-        measure(vectors, probe, rows, max_error, cosines);
+        measure(held, probe, max_error, cosines);
         for (int32_t i = 0; i < rows.count; i++) {
             double scaled = cosines[i] * (cosines[i] < 0 ? probe->down : probe->up);
             /* Adding 0 makes -0 tie with 0. */
@@ -100,7 +101,7 @@ static void highest_nearnesses(Search *s, Rows rows, float max_error, double *re
     float cosines[MAX_OFFERED];
     for (int32_t i = 0; i < rows.count; i++) highest[i] = -INFINITY;
     for (const Probe *probe = s->probes; probe < s->probes + s->probe_count; probe++) {
-        measure(vectors, probe, rows, max_error, cosines);
+        measure((AtHand){vectors, rows}, probe, max_error, cosines);
         const Probe fixed = *probe;
         for (int32_t i = 0; i < rows.count; i++) {
             double length = vectors->norms[rows.rows[i]];
@@ -115,8 +116,9 @@ static void highest_nearnesses(Search *s, Rows rows, float max_error, double *re
 static void cosmul_similarities(Search *s, Rows rows, double *similarities) {
     float cosines[MAX_OFFERED], toward[MAX_OFFERED], away[MAX_OFFERED];
     for (int32_t i = 0; i < rows.count; i++) toward[i] = away[i] = 1;
+    AtHand held = at_hand(s, s->segment->vectors, rows);
     for (int32_t p = 0; p < s->probe_count; p++) {
-        score_rows(s->segment->vectors, s->probes[p].vector, rows, cosines);
+        score_rows(held.vectors, s->probes[p].vector, held.rows, cosines);
         float *product = p < s->query->positives ? toward : away;
         for (int32_t i = 0; i < rows.count; i++) product[i] *= (1 + cosines[i]) / 2;
         count_work(s, (int64_t)rows.count * s->snapshot->dim);
@@ -126,8 +128,11 @@ static void cosmul_similarities(Search *s, Rows rows, double *similarities) {
 }
 
 void true_similarities(Search *s, Rows rows, double *similarities) {
+    void *earlier = s->allocations;
     if (s->query->strategy == COSMUL) cosmul_similarities(s, rows, similarities);
-    else s->snapshot->metric->score(s, rows, similarities);
+    else if (s->probe_count) s->snapshot->metric->score(s, rows, similarities);
+    else memset(similarities, 0, sizeof(double) * (size_t)rows.count);
+    if (s->allocations != earlier) release(s, earlier);
 }
 
 int32_t sieve_rows(Search *s, int32_t *rows, int32_t count, float max_error) {
@@ -137,7 +142,7 @@ int32_t sieve_rows(Search *s, int32_t *rows, int32_t count, float max_error) {
     if (!has_line || !count || !s->probe_count || s->query->strategy == COSMUL) return count;
     const Vectors *vectors = s->segment->vectors;
     /* A unit vector's cosine costs much less than its distance, for which it must be scaled. */
-    if (!vectors->bytes && (!by_distance(s) || vectors->as_given)) return count;
+    if (!vectors->bytes && (!by_distance(s) || vectors->as_given || vectors->on_disk)) return count;
     if (vectors->bytes) round_probes(s);
     double highest[MAX_OFFERED];
     if (by_distance(s)) highest_nearnesses(s, (Rows){rows, count}, max_error, highest);

@@ -15,6 +15,9 @@ enum {
 /* A sample tells that sooner. It has a margin of this many s.d. */
 static const double SAMPLE_MARGIN = 3;
 
+/* A scan of more bytes than this leaves none of them in the cache. */
+static const int64_t MAX_CACHED = 16 << 20;
+
 typedef struct {
     const Rough *rough;
     int64_t next, end;
@@ -55,7 +58,8 @@ static int32_t next_rows(Search *s, Scan *scan, int32_t wanted, int32_t *rows) {
 }
 
 static void run_scan(Search *s, Scan scan) {
-    int32_t rows[MAX_OFFERED], most = s->probe_count > 1 ? CHUNK_FOR_MANY : CHUNK;
+    int32_t rows[MAX_OFFERED], most = CHUNK;
+    if (s->probe_count > 1 && !s->segment->vectors->on_disk) most = CHUNK_FOR_MANY;
     for (int32_t at = 0, count; scan.rough && at < scan.rough->earlier_count; at += count) {
         count = MIN(scan.rough->earlier_count - at, CHUNK);
         memcpy(rows, scan.rough->earlier + at, sizeof(int32_t) * (size_t)count);
@@ -115,5 +119,9 @@ void scan_rows(Search *s) {
         if (s->collector.kth_score >= hopeful.floor) return;
         forget_segment(s);
     }
+    const OnDisk *file = s->segment->vectors->on_disk;
+    s->is_passing_through =
+        file && !rough && (int64_t)s->eligible.estimated_count * file->row_bytes > MAX_CACHED;
     run_scan(s, scan);
+    s->is_passing_through = false;
 }

@@ -2,15 +2,28 @@
 
 #include "../search.h"
 
+/* Returns a table whose first row is the one that was asked for. */
+static Table entries_of(Search *s, const Table *whole, int32_t row) {
+    Table own = *whole;
+    int64_t first = (int64_t)row * own.width;
+    const OnDisk *rows = own.rows_on_disk, *scores = own.scores_on_disk;
+    own.rows = rows ? rows_from_disk(s, rows, (Rows){&row, 1}) : own.rows + first;
+    if (scores && scores->row_bytes == own.width * (int32_t)sizeof(float))
+        own.scores = rows_from_disk(s, scores, (Rows){&row, 1});
+    else if (scores) own.precise_scores = rows_from_disk(s, scores, (Rows){&row, 1});
+    else if (own.scores) own.scores += first;
+    else own.precise_scores += first;
+    return own;
+}
+
 bool read_table(Search *s) {
-    const Table *table = s->segment->table;
+    Table own = entries_of(s, s->segment->table, s->query->inputs->row);
     Collector *collector = &s->collector;
-    int64_t first = (int64_t)s->query->inputs->row * table->width;
     double last = INFINITY;
-    for (int64_t at = first; at < first + table->width && table->rows[at] >= 0; at++) {
-        double score = table->scores ? table->scores[at] : table->precise_scores[at];
+    for (int32_t at = 0; at < own.width && own.rows[at] >= 0; at++) {
+        double score = own.scores ? own.scores[at] : own.precise_scores[at];
         if (score < collector->kth_score) break;
-        if (is_eligible(&s->eligible, table->rows[at])) collect(s, score, table->rows[at]);
+        if (is_eligible(&s->eligible, own.rows[at])) collect(s, score, own.rows[at]);
         last = score;
     }
     settle(collector, true);

@@ -1,4 +1,4 @@
-"""Codes by row, two to a byte, and the blocks that native/sources/lists/visit.c describes."""
+"""Codes by row, two to a byte, and the blocks that native/sources/lists/blocks.h describes."""
 
 from typing import TypeAlias
 

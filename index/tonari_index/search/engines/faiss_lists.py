@@ -39,7 +39,7 @@ def second_ids_from(rows: int) -> int:
 
 
 class UnknownLayoutError(Exception):
-    """FAISS does not keep its codes as native/sources/lists/visit.c reads them."""
+    """FAISS does not keep its codes as native/sources/lists/blocks.h reads them."""
 
 
 def _faiss() -> Any:
@@ -180,7 +180,7 @@ def _aligned(count: int, code_size: int) -> Codes:
 
 @functools.cache
 def _sample_block(subspaces: int) -> tuple[Codes, Codes]:
-    """Gives random codes twice: as visit.c describes a block, and by row."""
+    """Gives random codes twice: as blocks.h describes a block, and by row."""
     shape = BLOCK_ROWS, -(-subspaces // 2)
     codes = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     codes[:, subspaces // 2 :] %= CODE_VALUES

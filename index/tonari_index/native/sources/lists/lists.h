@@ -188,7 +188,13 @@ float line_of_best(const float *values, int32_t count, int32_t wanted);
 /* Leaves the best `wanted` leaders. Returns the estimate that a new one needs. */
 float trim_leaders(Candidates *c, int32_t wanted);
 
+/* sweep.c */
+void sweep(ListSearch *s);
+
 /* rescore.c */
+/* Offers the collector those of `count` chosen candidates whose rank is at least `line`. Returns
+ * how many others are left chosen. `doubtful` says that most will fall short. */
+int32_t rescore(ListSearch *s, int32_t count, float line, bool doubtful);
 void choose_leaders(ListSearch *s);
 /* Returns false, before the work is done, if the candidates are too many for the budget. */
 bool rescore_hopeful(ListSearch *s);

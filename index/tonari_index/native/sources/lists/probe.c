@@ -36,12 +36,12 @@ static void expect_repeats(Search *s) {
 }
 
 /* Makes what every turn of probes shares. */
-static void prepare(Search *s) {
+static void prepare(Search *s, bool sweeps) {
     const Lists *lists = s->segment->lists;
     int64_t masked = s->eligible.masked.count;
     bool bitmap_pays = masked > FEW_MASKED && s->snapshot->rows <= masked * ROWS_PER_MASKED;
-    if (bitmap_pays || lists->faiss) s->eligible = as_bitmap(s, s->eligible);
-    if (s->probe_count > 1) expect_repeats(s);
+    if (bitmap_pays || lists->faiss || sweeps) s->eligible = as_bitmap(s, s->eligible);
+    if (s->probe_count > 1 || sweeps) expect_repeats(s);
     widen_collector(&s->collector, MIN(FITTED_PAGE, lists->rows));
     round_probes(s);
     s->best_refused = -INFINITY;
@@ -132,6 +132,7 @@ static void read_unfavoured(ListSearch *s) {
 
 static bool search_probes(ListSearch *s) {
     float features[FEATURES];
+    if (s->budget.sweeps) return sweep(s), true;
     while (advance(s, features)) {
         if (may_stop(s, features) && (!replan(s, features) || may_stop(s, features))) break;
         float growth = 1 + GROWTH_PER_EXCESS * excess_misses(s, features);
@@ -149,8 +150,8 @@ bool search_lists(Search *s, Budget budget) {
     bool is_short = budget.max_rescored * s->snapshot->dim < FEW_VALUES;
     bool samples_first = budget.max_depth < lists->rows && (is_short || lists->faiss);
     if (samples_first && sampled_depth(s) > budget.max_depth) return false;
-    bool defers = can_defer(s);
-    prepare(s);
+    bool defers = !budget.sweeps && can_defer(s);
+    prepare(s, budget.sweeps);
     int32_t step = lists->faiss ? 1 : MAX_PROBES;
     /* Each turn may miss its share of what the whole page may. */
     if (!lists->faiss) budget.strictness *= (s->probe_count + step - 1) / step;
@@ -169,15 +170,15 @@ bool search_lists(Search *s, Budget budget) {
         else first += count;
     }
     /* No rule says how far to search for rows that are similar enough, only for the best. And only
-     * a scan can say that a page is short. */
-    return s->best_refused < s->collector.kth_score;
+     * a scan or a sweep can say that a page is short. */
+    return budget.sweeps || s->best_refused < s->collector.kth_score;
 }
 
 void trace_lists(Search *search) {
     const Trace *trace = search->query->trace;
     int32_t seen = 0, hits = 0, left = trace->more_checks, *checks = &search->page->count;
     bool defers = can_defer(search);
-    prepare(search);
+    prepare(search, false);
     Budget budget = {INT32_MAX, INFINITY, INT32_MAX, search->query->strictness};
     ListSearch s = begin(search, budget, search->probes, 1, defers);
     float *features = trace->checks;

@@ -98,9 +98,7 @@ static int32_t offer_later(Search *s, int32_t *positions, int32_t count, bool do
     return count;
 }
 
-/* Offers the collector those of `count` chosen candidates whose rank is at least `line`. Returns
- * how many others are left chosen. `doubtful` says that most will fall short. */
-static int32_t rescore(ListSearch *s, int32_t count, float line, bool doubtful) {
+int32_t rescore(ListSearch *s, int32_t count, float line, bool doubtful) {
     const Candidates c = s->found;
     int32_t left = 0, rows[RESCORE_CHUNK];
     for (int32_t i = 0; i < count;) {

@@ -118,7 +118,7 @@ static bool is_remote(const Lists *lists, const ListProbe *probe) {
 
 /* A rule that was fitted only on short pages saw exclusions only for queries among the rows. */
 static bool is_fitted(const ListSearch *s) {
-    const Search *search = s->search;
+    Search *search = s->search;
     if (search->collector.capacity > s->rule.longest_page) return false;
     const Candidates *c = &s->found;
     if (s->rule.longest_page > FITTED_PAGE) {
@@ -133,12 +133,14 @@ static bool is_fitted(const ListSearch *s) {
         excluded += search->collector.groups || !may_return(s, c->chosen[i]);
         if (c->estimates[c->chosen[i]] > c->estimates[best]) best = c->chosen[i];
     }
+    if (excluded <= SHALLOW) return true;
     int32_t position = c->positions[best];
     const Segment *own = search->snapshot->segments[segment_number(search->snapshot, position)];
     float cosine;
-    score_rows(own->vectors, search->probes->vector, (Rows){&(int32_t){position - own->first}, 1},
-               &cosine);
-    return excluded <= SHALLOW || (cosine > SAME_ROW && search->probe_count == 1);
+    int32_t row = position - own->first;
+    AtHand held = at_hand(search, own->vectors, (Rows){&row, 1});
+    score_rows(held.vectors, search->probes->vector, held.rows, &cosine);
+    return cosine > SAME_ROW && search->probe_count == 1;
 }
 
 /* Whether the later half of the scan brought at most the share `max_late` of the page. */
@@ -176,6 +178,8 @@ bool may_stop(ListSearch *s, const float *features) {
 }
 
 int64_t sampled_depth(Search *s) {
+    /* On disk a sample costs more than it can save, and the estimates show the depth soon enough. */
+    if (s->segment->vectors->on_disk && !s->segment->lists->faiss) return 0;
     int32_t rows[SAMPLED], all = s->segment->lists->rows, eligible = 0, above = 0;
     double scores[SAMPLED], best = -INFINITY;
     for (int32_t i = 0; i < SAMPLED; i++) rows[i] = (int32_t)((int64_t)i * all / SAMPLED);

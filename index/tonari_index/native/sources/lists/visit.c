@@ -1,95 +1,15 @@
-/* Visiting a list: estimating its rows' scores from FAISS's 4-bit fast-scan codes.
- *
- * A block holds 32 rows, 16 bytes for each subspace, and zeros up to a whole cache line. Byte j
- * has the code of row j/2 + 8*(j%2) in its low half, and that of the row 16 later in its high
- * half. One byte shuffle looks a whole register of codes up in the query's tables. */
+/* Visiting a list: estimating its rows' scores from their codes. */
 
-#include "lists.h"
+#include "blocks.h"
 
-#if defined(__AVX512BW__)
-#define WIDTH 64
-#define SHUFFLE(table, codes) _mm512_shuffle_epi8((__m512i)(table), (__m512i)(codes))
-#elif defined(__AVX2__)
-#define WIDTH 32
-#define SHUFFLE(table, codes) _mm256_shuffle_epi8((__m256i)(table), (__m256i)(codes))
-#elif defined(__SSSE3__)
-#define WIDTH 16
-#define SHUFFLE(table, codes) _mm_shuffle_epi8((__m128i)(table), (__m128i)(codes))
-#else
-#define WIDTH 16
-#define SHUFFLE(table, codes) vqtbl1q_u8((uint8x16_t)(table), (uint8x16_t)(codes))
-#endif
-
-enum { ADDED_AS_BYTES = 4, CODE_BYTES_AHEAD = 9000 };
+enum { CODE_BYTES_AHEAD = 9000 };
 
 /* This is the s.d. of rounding to a whole step. */
 static const float ROUNDING_NOISE = 0.29f;
 /* Factors have 8 bits of precision, so some error is left even where the probe is the row. */
 static const float MIN_SQUARED_SINE = 1e-4f;
 
-typedef VECTOR(uint16_t, WIDTH / 2) Words;
-typedef VECTOR(uint16_t, BLOCK_ROWS) Sums;
 typedef VECTOR(uint32_t, LANES) u32x16;
-
-/* Adds up each one's subspaces, which leaves eight rows' sums of each. */
-INLINED Sums fold(Words a, Words b, Words c, Words d) {
-#if WIDTH == 64
-#define PICK(x, y, order) ((Words)_mm512_shuffle_i64x2((__m512i)(x), (__m512i)(y), order))
-    Words first = PICK(a, b, 0x44) + PICK(a, b, 0xEE), second = PICK(c, d, 0x44) + PICK(c, d, 0xEE);
-    return PICK(first, second, 0x88) + PICK(first, second, 0xDD);
-#else
-    union {
-        VECTOR(uint16_t, 8) parts[4];
-        Sums whole;
-#if WIDTH == 32
-    } sums = {{a.lo + a.hi, b.lo + b.hi, c.lo + c.hi, d.lo + d.hi}};
-#else
-    } sums = {{a, b, c, d}};
-#endif
-    return sums.whole;
-#endif
-}
-
-/* Each word adds two rows' bytes at once. `odd` has the odd row's share, to be taken out. */
-typedef struct {
-    Words low, low_odd, high, high_odd;
-} Totals;
-
-INLINED void add_registers(Totals *totals, const uint8_t *tables, const uint8_t *block,
-                           const uint8_t *ahead, int32_t count, bool is_half) {
-    Words low = 0, high = 0;
-    for (int32_t at = 0; at < count * WIDTH; at += WIDTH) {
-        if (at % CACHE_LINE == 0) __builtin_prefetch(ahead + at);
-        Words codes = *(const Words *)(block + at), table = *(const Words *)(tables + at);
-        low += (Words)SHUFFLE(table, codes & 0x0F0F);
-        if (!is_half) high += (Words)SHUFFLE(table, codes >> 4 & 0x0F0F);
-    }
-    totals->low += low;
-    totals->low_odd += low >> 8;
-    totals->high += high;
-    totals->high_odd += high >> 8;
-}
-
-/* Returns the sums of the 32 rows, or the first 16, and prefetches the block at `ahead`. */
-INLINED Sums sum_block(const Tables *tables, const uint8_t *block, const uint8_t *ahead,
-                       bool is_half) {
-    Totals t = {0};
-    int32_t size = tables->block_bytes, at = 0;
-    for (; at + ADDED_AS_BYTES * WIDTH <= size; at += ADDED_AS_BYTES * WIDTH)
-        add_registers(&t, tables->bytes + at, block + at, ahead + at, ADDED_AS_BYTES, is_half);
-    for (; at < size; at += CACHE_LINE)
-        add_registers(&t, tables->bytes + at, block + at, ahead + at, CACHE_LINE / WIDTH, is_half);
-    return fold(t.low - (t.low_odd << 8), t.low_odd, t.high - (t.high_odd << 8), t.high_odd);
-}
-
-/* Returns a bit for each row whose sum is at least `least`. */
-INLINED uint32_t reaching(Sums sums, uint16_t least) {
-    typedef bool Rows __attribute__((ext_vector_type(BLOCK_ROWS)));
-    Rows flags = __builtin_convertvector(sums >= least, Rows);
-    uint32_t bits;
-    memcpy(&bits, &flags, sizeof bits);
-    return bits;
-}
 
 INLINED uint16_t as_sum(float sum) { return (uint16_t)MIN(MAX(sum, 0.0f), 65535.0f); }
 
@@ -258,8 +178,15 @@ INLINED const Factors *factors_at(const Factors *factors, int32_t place) {
     return factors ? factors + place : NULL;
 }
 
+/* Returns a bit for each of the block's rows that is in the bitmap. Unfilled places have any. */
+INLINED uint32_t in_bitmap(const int32_t *ids, const uint64_t *bitmap) {
+    uint32_t bits = 0;
+    for (int32_t i = 0; i < BLOCK_ROWS; i++) bits |= (uint32_t)holds(bitmap, MAX(ids[i], 0)) << i;
+    return bits;
+}
+
 /* Each caller gives constants for the flags, and so gets a loop of its own. */
-INLINED void scan_list(ListSearch *s, Visit visit, bool is_weighed, bool is_fetched) {
+INLINED void scan_list(ListSearch *s, Visit visit, bool is_weighed, bool is_fetched, bool sweeps) {
     const Lists *lists = s->lists;
     const ListProbe *probe = s->probes + visit.probe;
     const Tables *tables = &probe->tables;
@@ -268,6 +195,11 @@ INLINED void scan_list(ListSearch *s, Visit visit, bool is_weighed, bool is_fetc
     Estimates e = lengths ? (Estimates){0} : estimates_in(s, visit, 1, lists->factors);
     for (; place < end; place += BLOCK_ROWS) {
         int32_t ahead = place_ahead(lists, &s->route);
+        uint32_t wanted = first_bits(end - place);
+        if (sweeps) {
+            prefetch(lists->ids + ahead, sizeof(int32_t) * BLOCK_ROWS);
+            if (!(wanted &= in_bitmap(lists->ids + place, s->search->eligible.bitmap))) continue;
+        }
         /* A list holds its longest rows first. */
         if (lengths) e = estimates_in(s, visit, lengths->by_place[place], lists->factors);
         if (is_weighed && e.line == INFINITY) continue;
@@ -278,7 +210,7 @@ INLINED void scan_list(ListSearch *s, Visit visit, bool is_weighed, bool is_fetc
         Sums sums = is_fetched            ? *(const Sums *)(s->fetched + place)
                     : end - place > LANES ? sum_block(tables, own, block_at(lists, ahead), false)
                                           : sum_block(tables, own, block_at(lists, ahead), true);
-        uint32_t passed = passing(sums, e, factors) & first_bits(end - place);
+        uint32_t passed = passing(sums, e, factors) & wanted;
         if (is_fetched) passed &= reaching(sums, 1);
         if (!passed) continue;
         __builtin_prefetch(lists->ids + place);
@@ -386,9 +318,10 @@ void visit_list(ListSearch *s) {
     int32_t next = s->route.visits[MIN(s->route.next, s->route.length - 1)].list;
     __builtin_prefetch(s->lists->gains + next), __builtin_prefetch(s->lists->noises + next);
     make_room(s, s->lists->sizes[visit.list]);
-    if (s->fetched) scan_list(s, visit, true, true);
-    else if (s->search->scores_by_cosine) scan_list(s, visit, false, false);
-    else scan_list(s, visit, true, false);
+    if (s->fetched) scan_list(s, visit, true, true, false);
+    else if (s->budget.sweeps) scan_list(s, visit, true, false, true);
+    else if (s->search->scores_by_cosine) scan_list(s, visit, false, false, false);
+    else scan_list(s, visit, true, false, false);
     if (s->search->snapshot->positions) scan_later_segments(s, visit);
     s->scanned += s->lists->sizes[visit.list];
     if (!holds(s->is_visited, visit.list)) s->covered += s->lists->sizes[visit.list];

@@ -1,0 +1,99 @@
+"""Arrays that stay on disk. Their rows are read when asked for, and checked block by block."""
+
+import io
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn, Self, TypeAlias
+
+import numpy as np
+import xxhash
+from numpy.typing import ArrayLike, NDArray
+
+from tonari_index.native import kernel
+
+Sums: TypeAlias = NDArray[np.uint32]
+"""The CRC-32C of each block of a file."""
+
+BLOCK: int = kernel.native.DISK_BLOCK
+# A run of this many bytes is part of a pass through the file, and is not worth caching.
+PASSING = 1 << 20
+
+
+class Descriptor(int):
+    """An open file, which is closed once nothing refers to it."""
+
+    size: int
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        own = cls(os.open(path, os.O_RDONLY))
+        own.size = os.fstat(own).st_size
+        return own
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self)
+
+
+def read_through(file: Descriptor, with_sums: bool = True) -> tuple[str, Sums]:
+    """Gives a whole file's checksum, and those of its blocks."""
+    digest, sums = xxhash.xxh3_64(), np.zeros(-(-file.size // BLOCK) if with_sums else 0, np.uint32)
+    for start in range(0, file.size, PASSING):
+        digest.update(part := os.pread(file, min(PASSING, file.size - start), start))
+        if with_sums:
+            kernel.native.sum_blocks(part, sums[start // BLOCK :])
+    return digest.hexdigest(), sums
+
+
+class DiskArray:
+    """Stands for the array in a `.npy` file, and gives copies of its rows. Threads may share it."""
+
+    def __init__(
+        self, file: Descriptor, sums: Sums | None, fail: Callable[[int], NoReturn]
+    ) -> None:
+        """`fail` is given the error of kernel.h's `read_rows`."""
+        self._fail, self._file_size = fail, file.size
+        fields = {"sums": sums, "fail": fail, "size": file.size, "descriptor": file}
+        self.struct = kernel.Struct("OnDisk", **fields)
+        header = io.BytesIO(self._bytes(0, min(BLOCK, file.size)).tobytes())
+        np.lib.format.read_magic(header)
+        self.shape, _, self.dtype = np.lib.format.read_array_header_1_0(header)
+        self.ndim, self.size = len(self.shape), math.prod(self.shape)
+        self._start, self._width = header.tell(), math.prod(self.shape[1:]) * self.dtype.itemsize
+        self.struct = kernel.Struct("OnDisk", start=self._start, row_bytes=self._width, **fields)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("An array on disk gives only the rows that are asked for.")
+
+    def __getitem__(self, rows: slice | ArrayLike) -> NDArray[Any]:
+        if not isinstance(rows, slice):
+            return self.take(rows)
+        first, end, step = rows.indices(len(self))
+        if step != 1:
+            return self.take(np.arange(first, end, step))
+        count = max(end - first, 0)
+        run = self._bytes(self._start + first * self._width, count * self._width)
+        return run.view(self.dtype).reshape(count, *self.shape[1:])
+
+    def take(self, rows: ArrayLike, axis: int = 0) -> NDArray[Any]:
+        asked = np.asarray(rows)
+        if axis or (asked.size and asked.dtype.kind not in "iu"):
+            raise TypeError("An array on disk gives rows by their numbers.")
+        if asked.size and not -len(self) <= asked.min() <= asked.max() < len(self):
+            raise IndexError(f"The array has only {len(self):,} rows.")
+        numbers = np.where(asked < 0, asked + np.int64(len(self)), asked).astype(np.int32).ravel()
+        found = np.empty((*asked.shape, *self.shape[1:]), self.dtype)
+        if error := kernel.native.read_rows(self.struct, numbers, found.reshape(-1).view("u1")):
+            self._fail(error)
+        return np.asarray(found) if found.ndim else found[()]
+
+    def _bytes(self, start: int, size: int) -> NDArray[np.uint8]:
+        first, end = start - start % BLOCK, start + size + -(start + size) % BLOCK
+        blocks = np.empty(min(end, self._file_size) - first if size else 0, np.uint8)
+        if error := kernel.native.read_blocks(self.struct, first, blocks, size >= PASSING):
+            self._fail(error)
+        return blocks[start - first :][:size]
