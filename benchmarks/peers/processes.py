@@ -7,7 +7,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,22 @@ def pinned(cores: Sequence[int]) -> Iterator[None]:
         yield
     finally:
         os.sched_setaffinity(0, before)
+
+
+@contextmanager
+def all_pinned(cores: Sequence[int]) -> Iterator[None]:
+    """Pin every thread of this process, and so a library's pools of threads too."""
+
+    def pin(to: Sequence[int]) -> None:
+        for thread in Path("/proc/self/task").iterdir():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), to)
+
+    pin(cores)
+    try:
+        yield
+    finally:
+        pin(CORES)
 
 
 def free_port() -> int:

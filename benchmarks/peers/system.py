@@ -91,6 +91,10 @@ class Given(NamedTuple):
     boost: str | None = None
     """The corpus's counts have this name in that index."""
     lorann: Sequence[Shape] = ()
+    memory: int | None = None
+    """A system that can leave its rows on disk keeps this many bytes of its index in memory."""
+    lazy: bool = False
+    """If so, a system that can leaves each part of its index unread until a query needs it."""
 
 
 def built_once(folder: Path, recipe: str, build: Callable[[], None], again: bool = False) -> Build:
@@ -121,6 +125,8 @@ class System(ABC):
     packages: ClassVar[tuple[str, ...]]
     """These distributions' versions are reported, and an upgrade of one rebuilds the index."""
     served: ClassVar[bool] = False
+    has_threads: ClassVar[bool] = False
+    """If so, a search in process does its work in threads other than the caller's."""
     batches: ClassVar[bool] = False
     peer: ClassVar[bool] = True
     answers_shop: ClassVar[bool] = False

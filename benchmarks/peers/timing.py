@@ -49,7 +49,7 @@ def quiet(cores: Sequence[int]) -> Iterator[None]:
     gc.collect()
     gc.freeze()
     try:
-        with processes.pinned(cores), threadpool_limits(1):
+        with processes.all_pinned(cores), threadpool_limits(1):
             yield
     finally:
         gc.unfreeze()

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Callable
 from statistics import fmean, median
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ class Trials:
         queries = self.workload.queries[:count]
         known = self.known.setdefault(str(setting), [])
         if len(known) < len(queries):
-            clock = time.perf_counter if self.system.served else time.thread_time
+            clock = self._clock()
             with self.system.connect(setting) as search:
                 for at in range(len(known), len(queries)):
                     start = clock()
@@ -45,3 +46,8 @@ class Trials:
                 self.path.with_suffix(".part").replace(self.path)
         recalls, costs = zip(*known[:count], strict=True)
         return Trial(setting, fmean(recalls), len(queries), median(costs))
+
+    def _clock(self) -> Callable[[], float]:
+        if self.system.served:
+            return time.perf_counter
+        return time.process_time if self.system.has_threads else time.thread_time

@@ -15,6 +15,7 @@ SYSTEMS = {
     "lorann": "lorann_lists.Lorann",
     "symphonyqg": "symphony_graph.SymphonyQg",
     "qdrant": "qdrant_graph.Qdrant",
+    "lancedb": "lance_table.LanceDb",
     "tonari-server": "tonari_rows.Served",
     "tonari-native": "tonari_rows.ServedNatively",
     "tonari-http": "tonari_rows.ServedOverHttp",

@@ -46,13 +46,16 @@ def page_of(corpus: Corpus, rows: Rows, query: PeerQuery) -> list[str]:
     if query.where:
         rows = rows[corpus.passing(query.where).mask[rows]]
     if query.boost:
-        rows = np.union1d(
-            rows.astype(np.int64), _most_boosted(corpus)[: BOOSTED_PER_FETCHED * len(rows)]
-        )
+        rows = with_most_boosted(corpus, rows)
         scores = scores_of(corpus, rows, corpus.direction(query))
         scores += query.boost * corpus.log_counts[rows]
         rows = _best(rows, scores, fetch_needed(query._replace(boost=0), len(rows)))
     return survivors(corpus.keys_of(rows), query)
+
+
+def with_most_boosted(corpus: Corpus, rows: Rows) -> Rows:
+    most = _most_boosted(corpus)[: BOOSTED_PER_FETCHED * len(rows)]
+    return np.union1d(rows.astype(np.int64), most)
 
 
 @functools.cache
