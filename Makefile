@@ -4,6 +4,7 @@ KERNEL := hatch_build.py $(shell find index/tonari_index/native -name "*.[ch]")
 CONTRACT := proto/tonari/v1/search.proto
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(CONTRACT)
 RELEASE := .releases/$(lastword $(shell cat tests/releases/commits.txt))
+PEERS := benchmarks/peers/requirements.txt
 FAULTS := tests/faults/test_faults.py tests/scaling/test_faults.py
 RECALL := $(addprefix tests/builder/training/test_,combinations.py corners.py own_table.py ranked_recall.py recall.py scored_recall.py)
 RECALL += tests/index/euclidean/test_lists.py tests/builder/training/test_lists.py
@@ -29,7 +30,7 @@ PYTEST := $(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test recall live examples console buckets slow manual faults
-.PHONY: lint stubs reference releases surface sanitize
+.PHONY: lint stubs reference releases surface sanitize disk
 
 demo: .venv/base
 	$(BIN)/tonari demo
@@ -96,6 +97,11 @@ surface: $(RELEASE)
 
 sanitize: .venv/dev
 	$(ONE_THREAD) $(BIN)/python -m tests.sanitizers
+
+# For example: make disk ARGS="wide.npy wide.keys.json --memory 400MB"
+disk: .venv/dev
+	$(BIN)/uv pip install --quiet --python $(BIN)/python pylance --constraint $(PEERS)
+	$(BIN)/python -m benchmarks.disk $(ARGS)
 
 .releases/%: | .venv/dev
 	$(BIN)/pip install --quiet --no-deps --target $@ "git+file://$(CURDIR)@$$(git rev-parse $*)"

@@ -164,7 +164,7 @@ class Corpus:
     def direction(self, query: PeerQuery) -> Floats:
         """Make the query vector: of unit length by cosine, and the inputs' mean by "dot"."""
         positive, negative = query.positive, query.negative
-        if not positive:
+        if not (positive or negative):
             return self.users.vectors[int(query.user)] if query.user else query.vector
         if len(positive) == 1 and not negative:
             return self.vectors[self.row_of[positive[0]]]

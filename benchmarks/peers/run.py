@@ -37,9 +37,9 @@ class Plan:
 def run(corpus: Corpus, plan: Plan) -> Results:
     (plan.cache / corpus.digest).mkdir(parents=True, exist_ok=True)
     competitors = [systems.named(name)(corpus, plan.cache, plan.given) for name in plan.only]
-    results = Results(corpus.name, corpus.count, corpus.dimensions, plan.queries, _machine())
+    results = Results(corpus.name, corpus.count, corpus.dimensions, plan.queries, machine())
     for system in competitors:
-        _say(f"{system.label}: index")
+        say(f"{system.label}: index")
         with threadpool_limits(plan.threads):
             results.builds[system.label] = system.built(plan.threads, plan.keep_tonari)
         results.versions |= system.versions()
@@ -51,7 +51,7 @@ def run(corpus: Corpus, plan: Plan) -> Results:
     with ExitStack() as stack:
         for workload, choices in _swept(stack, libraries, workloads, plan.chart):
             if not plan.prepare:
-                _say(f"Timing {workload.name} in process")
+                say(f"Timing {workload.name} in process")
                 results.points += timing.time_workload(workload, choices, plan.turn)
 
     servers = [system for system in competitors if system.served]
@@ -59,7 +59,7 @@ def run(corpus: Corpus, plan: Plan) -> Results:
     with ExitStack() as stack:
         for workload, choices in _swept(stack, servers, loaded, False):
             if not plan.prepare:
-                _say(f"Timing {workload.name} over loopback")
+                say(f"Timing {workload.name} over loopback")
                 results.loads += load.load_workload(workload, choices, LOAD_TURN * plan.turn)
     return results
 
@@ -79,11 +79,11 @@ def _swept(
             for system in (it for it in competitors if it.answers(workload)):
                 choices[system] = sweep.choose(system, workload, chart)
                 best = choices[system].finalists[0]
-                _say(f"{system.label}, {workload.name}: recall {best.recall:.3f} ({best.setting})")
+                say(f"{system.label}, {workload.name}: recall {best.recall:.3f} ({best.setting})")
     return swept
 
 
-def _machine() -> str:
+def machine() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
@@ -94,5 +94,5 @@ def _machine() -> str:
     )
 
 
-def _say(message: str) -> None:
+def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)

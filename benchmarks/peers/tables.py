@@ -48,7 +48,7 @@ def times(results: Results) -> str:
 
 
 def _time(point: Point, fastest: bool) -> str:
-    text = _figure(point.seconds * 1000)
+    text = figure(point.seconds * 1000)
     text = f"**{text}**" if fastest else text
     shown = point.system in (TONARI, TABLE) or not meets(point)
     return f"{text} ({point.recall:.3f})" if shown else text
@@ -59,7 +59,7 @@ def tails(results: Results) -> str:
     rows = []
     for workload in _workloads(results):
         cells = {
-            system: f"{_figure(it.median_seconds * 1000)}, {_figure(it.p99_seconds * 1000)} "
+            system: f"{figure(it.median_seconds * 1000)}, {figure(it.p99_seconds * 1000)} "
             f"({it.p99_seconds / it.median_seconds:.1f}x)"
             for system, it in results.best(workload).items()
         }
@@ -98,12 +98,12 @@ def loads(results: Results) -> str:
             load.workload,
             load.system,
             f"{load.recall:.3f}",
-            _figure(load.per_second),
+            figure(load.per_second),
             f"{load.generator_busy:.0%}",
-            _figure(load.batched_per_second) if load.batched_per_second else "",
+            figure(load.batched_per_second) if load.batched_per_second else "",
             f"{load.arrivals_per_second:,.0f}",
-            _figure(load.median_seconds * 1000),
-            _figure(load.p99_seconds * 1000),
+            figure(load.median_seconds * 1000),
+            figure(load.p99_seconds * 1000),
         ]
         for load in results.loads
     )
@@ -147,10 +147,10 @@ def _workloads(results: Results) -> list[str]:
 
 
 def times_of(ratio: Ratio) -> str:
-    return f"{_figure(ratio.times)}x"
+    return f"{figure(ratio.times)}x"
 
 
-def _figure(number: float) -> str:
+def figure(number: float) -> str:
     """Show two or three digits, since more would be noise."""
     decimals = 0 if number >= 20 else 1 if number >= 2 else 2 if number >= 0.2 else 3
     return f"{number:,.{decimals}f}"

@@ -165,10 +165,14 @@ def _filtered(
     return _answered(corpus, cases), wheres
 
 
+def _drawer(corpus: Corpus, count: int, rng: np.random.Generator) -> Drawer:
+    pool = rng.permutation(corpus.count)[: max(count, calibration.DRAWN_FROM)].astype(np.int32)
+    return Drawer(partial(true_pages, corpus), pool, corpus.vectors.shape, rng, corpus.metric)
+
+
 def _drawn(corpus: Corpus, count: int) -> Drawn:
     rng, scan, wheres = np.random.default_rng(SEED), partial(true_pages, corpus), []
-    pool = rng.permutation(corpus.count)[: max(count, calibration.DRAWN_FROM)].astype(np.int32)
-    drawer = Drawer(scan, pool, corpus.vectors.shape, rng, corpus.metric)
+    drawer = _drawer(corpus, count, rng)
     recipes = {name: it for name, it in drawer.recipes.items() if name in WORKLOADS}
     drawn = drawer.draw({name: math.ceil(count * (it.share or 1)) for name, it in recipes.items()})
     if corpus.users:
@@ -180,6 +184,13 @@ def _drawn(corpus: Corpus, count: int) -> Drawn:
     if corpus.query_vectors is not None and corpus.labels:
         drawn["vector-where"], wheres = _filtered(corpus, _by_vector(corpus, count), rng)
     return {name: drawn[name] for name in WORKLOADS if name in drawn}, wheres
+
+
+def _others(corpus: Corpus, count: int) -> Drawn:
+    rng = np.random.default_rng(SEED)
+    drawer = _drawer(corpus, count, rng)
+    shares = {it: drawer.recipes[it].share for it in drawer.measured if it not in WORKLOADS}
+    return drawer.draw({name: math.ceil(count * it) for name, it in shares.items()}), []
 
 
 def _by_vector(corpus: Corpus, count: int) -> list[Case]:
@@ -227,3 +238,9 @@ def draw_workloads(corpus: Corpus, names: Sequence[str], count: int, cache: Path
         for name in names
         if name in drawn
     ]
+
+
+def draw_others(corpus: Corpus, count: int, cache: Path) -> list[Workload]:
+    """Draw the workloads that a build is calibrated on, and that no peer is asked."""
+    drawn, _ = _cached(_others, corpus, count, cache)
+    return [workload_of(name, corpus, cases) for name, cases in drawn.items()]

@@ -110,12 +110,20 @@ class InProcess(System):
         return [] if unable else [Way("defaults")]
 
     def searcher(self, setting: Setting) -> Search:
-        return partial(_search, self.index, self.boosted_by)
+        return partial(ask, self.index, self.boosted_by)
 
 
 class InProcessWithTable(InProcess):
     label = "Tonari with table"
     options: ClassVar[dict[str, int]] = {"precompute": 128}
+
+
+class OnDisk(InProcess):
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """It is closed afterwards, since pages that are still mapped cannot be evicted."""
+        with tonari_index.Index.open(self.folder / "index", memory=self.given.memory) as self.index:
+            yield
 
 
 class Served(InProcess):
@@ -153,7 +161,7 @@ class Served(InProcess):
     @contextmanager
     def connect(self, setting: Setting) -> Iterator[Search]:
         with Client(self.address) as client:
-            yield partial(_search, client, self.boosted_by)
+            yield partial(ask, client, self.boosted_by)
 
     def script(self, setting: Setting, queries: Sequence[PeerQuery]) -> Script:
         messages = [pb.MostSimilarRequest(query=_message(it)) for it in queries]
@@ -180,7 +188,7 @@ class ServedWithTable(ServedOverHttp, InProcessWithTable):
     pass
 
 
-def _search(target: Client | tonari_index.Index, counts: str, query: PeerQuery) -> list[str]:
+def ask(target: Client | tonari_index.Index, counts: str, query: PeerQuery) -> list[str]:
     positive, negative, exclude, allow, user, vector, offset, where, boost, is_shop, topn = query
     if is_shop:
         result = target.most_similar(positive, topn=topn, exclude=exclude, **shop.PAGE)
@@ -190,7 +198,8 @@ def _search(target: Client | tonari_index.Index, counts: str, query: PeerQuery) 
     elif boost:
         result = target.most_similar(positive, exclude=exclude, boost={counts: {"log": boost}})
     elif offset:
-        result = target.most_similar(positive, topn=topn, offset=offset)
+        options = {"exclude": exclude, "allow": allow, "offset": offset}
+        result = target.most_similar(positive or vector, negative, topn, **options)
     elif user:
         result = target.most_similar(user=user, topn=topn, exclude=exclude)
     else:

@@ -1,0 +1,1 @@
+"""Measure an index whose rows stay on disk, beside LanceDB."""
