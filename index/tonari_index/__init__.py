@@ -1,5 +1,6 @@
-"""The index directory's format, and search over it. Only `Index` is public."""
+"""The index directory's format, and search over it. The names below are public."""
 
 from tonari_index.index import Index
+from tonari_index.storage.faults import BucketError
 
-__all__ = ["Index"]
+__all__ = ["BucketError", "Index"]

@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, cast
 
 from tonari._core.checked_query import check
@@ -14,6 +13,8 @@ from tonari.errors import DamagedIndexError, TonariError, UnknownVersionError
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.query import Inputs
 from tonari.result import Result
+from tonari_index.buckets import BucketDirectory, anchored_place, directory_at
+from tonari_index.buckets.cache import cache_root
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.fit import LostLogError
 from tonari_index.changes.log.records import ItemLog
@@ -21,7 +22,7 @@ from tonari_index.dumps.chain import check_log, fits
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import REMEDY, check_file, stat_of
 from tonari_index.format.residency import Budget, Size, parse_size
-from tonari_index.opening import Following, LocalBackend, open_version
+from tonari_index.opening import Following, LocalBackend, open_version, warn
 from tonari_index.search.backend import SnapshotBackend
 from tonari_index.search.engines.engine import check_engine
 from tonari_index.sets import anchored, open_store
@@ -33,16 +34,17 @@ MAX_REOPENED = 4
 class _Origin(NamedTuple):
     """All that another process needs to open the same version in the same way."""
 
-    path: Path
+    place: str
     version: str
     """Empty for the current one."""
     sets: str | None
     engine: str
     follow: bool = False
     memory: int | None = None
+    cache: str | None = None
 
     def open(self) -> LocalBackend | Following:
-        directory = Directory(self.path)
+        directory = directory_at(self.place, self.cache, warn)
         store, budget = open_store(directory, self.sets), Budget(self.memory)
         opener = functools.partial(
             open_version, directory, sets=store, engine=self.engine, budget=budget
@@ -50,6 +52,7 @@ class _Origin(NamedTuple):
 
         def first(stored_as: str) -> LocalBackend | Following:
             opened = opener(stored_as)
+            directory.remember(stored_as)
             if opened.manifest.live or self.follow:
                 held = stored_as, opened
                 return Following(directory, held, opener, self.follow, self.sets, budget)
@@ -73,11 +76,13 @@ class Index(BlockingKeyedVectors):
         engine: str = "kernel",
         follow: bool = False,
         memory: Size | None = None,
+        cache: str | os.PathLike[str] | None = None,
     ) -> None:
         """The same as `Index.open`."""
         check_engine(engine)
         bound = None if memory is None else parse_size(memory)
-        origin = _Origin(Directory(path).path, "", anchored(sets), engine, follow, bound)
+        root = None if cache is None else str(cache_root(cache))
+        origin = _Origin(anchored_place(path), "", anchored(sets), engine, follow, bound, root)
         self._backend = opened = origin.open()
         self._origin: _Origin | None = origin if follow else origin._replace(version=opened.version)
         which = "following its builds" if follow else f"version {opened.version}"
@@ -92,6 +97,7 @@ class Index(BlockingKeyedVectors):
         engine: str = "kernel",
         follow: bool = False,
         memory: Size | None = None,
+        cache: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Opens the directory's current version, and keeps to it or, with `follow`, to the latest.
 
@@ -100,8 +106,11 @@ class Index(BlockingKeyedVectors):
 
         `memory`, such as "500MB", is how much of the index may stay in memory. The rest is read
         from disk as it is needed. By default it is 3/4 of what the machine or its cgroup allows.
+
+        `path` may be an address in a bucket. Its files are then kept in the folder `cache`, which
+        by default is `TONARI_CACHE`, or else `~/.cache/tonari`.
         """
-        return cls(path, sets=sets, engine=engine, follow=follow, memory=memory)
+        return cls(path, sets=sets, engine=engine, follow=follow, memory=memory, cache=cache)
 
     # Editors must still find the signature that spells out the options.
     if not TYPE_CHECKING:
@@ -164,14 +173,14 @@ _CLOSED = cast(Backend, _Unusable(TonariError, "This index is closed."))
 @functools.lru_cache(MAX_REOPENED)
 def _reopen(origin: _Origin) -> Backend:
     """A pool unpickles an index for each task, and opening one reads its files."""
-    directory, version = Directory(origin.path), origin.version
     try:
         return origin.open()
     except DamagedIndexError:
+        directory, version = directory_at(origin.place, origin.cache), origin.version
         if not version or directory.stored_as(version) in directory.history():
             raise
     raise UnknownVersionError(
-        f"This index was pickled at version {version}, which {directory.path} no longer keeps. "
+        f"This index was pickled at version {version}, which {directory} no longer keeps. "
         f"Open the current one with Index.open."
     )
 
@@ -184,27 +193,31 @@ class Verified(NamedTuple):
     records: int | None
     """How many the log has, if the index is live."""
     notes: Sequence[str] = ()
-    """What is wrong with the log for earlier versions."""
+    """What was wrong with a cache, or is with the log for earlier versions."""
 
 
 def verify(
     path: str | os.PathLike[str],
     version: str | None = None,
     sets: str | os.PathLike[str] | None = None,
+    cache: str | os.PathLike[str] | None = None,
 ) -> Verified:
     """Checks a version's files, by default the current one's, and a live index's log.
 
     The log must fit that version. If none is named, it is tried on every version that is kept.
+    In a bucket it reads the objects themselves, and rids the cache of any damaged copies.
     """
-    directory, whole = Directory(path), set[object]()
+    directory, whole = directory_at(path, cache), set[object]()
     if version is not None and directory.stored_as(version) not in (kept := directory.history()):
         names = (directory.manifest(it).version_in(it) for it in kept)
-        raise UnknownVersionError(f"{directory.path} keeps only the versions {', '.join(names)}.")
+        raise UnknownVersionError(f"{directory} keeps only the versions {', '.join(names)}.")
 
     def check_files(stored_as: str) -> Verified:
         manifest, folder = directory.manifest(stored_as), directory.folder(stored_as)
+        if isinstance(directory, BucketDirectory):
+            directory.check_objects(stored_as)
         # One at a time, since many shards have more files than a process may map.
-        for name, expected in manifest.files.items():
+        for name, expected in () if directory.is_remote else manifest.files.items():
             # Compactions link most files anew, and may come faster than all can be read.
             if (file := (stat_of(folder / name), expected["xxh3"])) not in whole:
                 check_file(folder / name, expected)
@@ -213,12 +226,17 @@ def verify(
         return Verified(manifest.version_in(stored_as), len(manifest.files) + 1, records)
 
     verified = directory.with_version(version or "", check_files)
+    if isinstance(directory, BucketDirectory):
+        removed = (
+            f"{it} was damaged, and is to be fetched again." for it in directory.cache.scrub()
+        )
+        verified = verified._replace(notes=list(removed))
     if verified.records is None:
         return verified
     log = open_log(open_store(directory, sets))
     while (notes := _check_fits(directory, version, log)) is None:
         pass
-    return verified._replace(records=check_log(log), notes=notes)
+    return verified._replace(records=check_log(log), notes=[*verified.notes, *notes])
 
 
 def _check_fits(directory: Directory, version: str | None, log: ItemLog) -> list[str] | None:
@@ -226,7 +244,7 @@ def _check_fits(directory: Directory, version: str | None, log: ItemLog) -> list
     checked, *earlier = [directory.stored_as(version)] if version else directory.history()
     if not fits(directory, checked, log):
         if version and directory.stored_as(version) == checked:
-            raise UnknownVersionError(f"{directory.path} no longer keeps version {version}.")
+            raise UnknownVersionError(f"{directory} no longer keeps version {version}.")
         return None
     notes = []
     for name in earlier:

@@ -13,14 +13,15 @@ from typing import TypeAlias
 from tonari._core.steps import Steps, done, run
 from tonari._wire.rpc import C, R, Rpc
 from tonari.errors import SettingsError, TonariError
+from tonari_index.buckets.watching import Watcher
 from tonari_index.changes.backend import LiveBackend, write_to_latest
 from tonari_index.changes.compactor import Compactor
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.fit import LostLogError, check_fit
 from tonari_index.changes.log.note import checked_head
 from tonari_index.changes.snapshot.stack import Stack
-from tonari_index.format.directory import POINTER, Directory
-from tonari_index.format.files import Files, FileState, stat_of
+from tonari_index.format.directory import Directory
+from tonari_index.format.files import Files
 from tonari_index.format.residency import Budget, files_read
 from tonari_index.search.backend import SnapshotBackend
 from tonari_index.search.snapshot import open_snapshot
@@ -53,8 +54,7 @@ def open_version(
     A live one takes over whichever segments of the `previous` are still the same files.
     """
     name, manifest = directory.name, directory.manifest(stored_as)
-    version, folder = manifest.version_in(stored_as), directory.folder(stored_as)
-    count = len(manifest.shards)
+    version, count = manifest.version_in(stored_as), len(manifest.shards)
     if manifest.live and not (previous and live_parts(previous) and not is_lost(previous)):
         # Before the files are read, since this is tried again and again while the log is lost.
         sets.check_durable()
@@ -66,6 +66,7 @@ def open_version(
     is_all = shard is None and count > 0
     numbers = range(count) if is_all else [shard]
     placement = (budget or Budget()).place(name, files_read(manifest.files, shard, engine))
+    folder = directory.fetch(stored_as, shard)
     if manifest.live:
         same = live_parts(previous) if previous and previous.version == version else []
         parts = []
@@ -108,7 +109,7 @@ def each_part(directory: Directory, stored_as: str, sets: SetStore) -> Iterator[
         yield open_version(directory, stored_as, sets, shard)
 
 
-def _warn(message: str) -> None:
+def warn(message: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=1)
 
 
@@ -128,12 +129,13 @@ class Following:
         self._stored_as, self._current = first
         self._previous: LocalBackend | None = None
         self._previous_until = 0.0
-        self._pointer = str(directory.path / POINTER)
-        self._seen: FileState | None = None
+        self._seen: object = None
+        self._watcher = Watcher(directory, build="" if follows_builds else self._stored_as)
+        self._fault = ""
         self._retry_at, self._process, self._lock = 0.0, os.getpid(), threading.Lock()
         self.name, self._compactor = (
             directory.name,
-            Compactor(directory, sets, _warn, budget=budget),
+            Compactor(directory, sets, warn, budget=budget),
         )
         self.close = weakref.finalize(self, self._compactor.finish)
         """Waits for any compaction that its writes began. So does the program's exit."""
@@ -174,7 +176,9 @@ class Following:
         """Says whether it moved on. While one thread opens new files, others use the old ones."""
         if self._previous and time.monotonic() > self._previous_until:
             self._previous = None
-        before, state = self._current, stat_of(self._pointer)
+        if self._directory.is_remote:
+            self._watch_bucket(waits)
+        before, state = self._current, self._directory.state()
         is_settled = not state or state == self._seen or time.monotonic() < self._retry_at
         if is_settled and not (waits and is_lost(before)):
             return False
@@ -188,10 +192,16 @@ class Following:
                 if is_lost(self._current):
                     raise
                 self._retry_at = time.monotonic() + RETRY_SECONDS
-                _warn(f"{self.name} stays as it was. {error}")
+                warn(f"{self.name} stays as it was. {error}")
             finally:
                 self._lock.release()
         return self._current is not before
+
+    def _watch_bucket(self, waits: bool) -> None:
+        (self._watcher.catch_up if waits else self._watcher.start)()
+        said, self._fault = self._fault, self._watcher.fault
+        if self._fault not in ("", said):
+            warn(f"{self.name} stays as it was. {self._fault}")
 
     def _move_to(self, stored_as: str) -> None:
         # A version that the directory no longer keeps stays open, as it is.

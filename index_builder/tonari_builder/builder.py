@@ -19,8 +19,8 @@ from tonari_builder.sharding.coordinator import build_shards
 from tonari_builder.spec import BuildSpec
 from tonari_builder.threads import within_quota
 from tonari_builder.training.tuning import Goal, Tuner, check_goal, with_searches
+from tonari_index.buckets import directory_at
 from tonari_index.format.attributes.columns import write_attributes
-from tonari_index.format.directory import Directory
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.format.manifest import Manifest
@@ -78,6 +78,7 @@ def build(
     drop_changes: bool = False,
     replay_since: str | datetime | None = None,
     same_space: bool = False,
+    cache: str | os.PathLike[str] | None = None,
     progress: Progress = silently,
     **reading: Unpack[Reading],
 ) -> IndexInfo:
@@ -93,7 +94,7 @@ def build(
     if not isinstance(keep, Integral) or int(keep) < 1:
         raise BuildError(f"--keep must be 1 or more, not {quote(keep)}.")
     _check_sharding(shards, scheduler, precompute)
-    options, directory = ReadOptions(**reading), Directory(index_dir)
+    options, directory = ReadOptions(**reading), directory_at(index_dir, cache)
     about_items = ItemOptions(items_key, items_encoding, items_columns, types)
     about_items = about_items.checked(options.encoding, items is not None, aliases is not None)
     publisher = Publisher(

@@ -42,7 +42,7 @@ class LossGuard:
             return
         if losses:
             raise BuildError(
-                f"This build would replace the current version of {self.directory.path} by one "
+                f"This build would replace the current version of {self.directory} by one "
                 f"{'; '.join(losses)}. Build into another folder, or pass --force to replace it."
             )
 

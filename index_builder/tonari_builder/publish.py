@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
@@ -13,6 +13,8 @@ from typing import BinaryIO
 from filelock import FileLock, Timeout
 
 from tonari.errors import TonariError, quote_some
+from tonari_builder import uploading
+from tonari_index.buckets import BucketDirectory
 from tonari_index.changes.compactor import LOCK, WANTED
 from tonari_index.changes.locks import await_lock
 from tonari_index.changes.log.note import NOTE
@@ -49,9 +51,13 @@ _HARMLESS = {VERSIONS, POINTER, NOTE, STORE_NOTE, *_OWN_FILES, *FOREIGN_FILES}
 _OURS = re.compile(rf"{VERSION_NAME.pattern}|{re.escape(STAGING)}")
 
 
+def staging(directory: Directory) -> AbstractContextManager[Path]:
+    """Yields an empty folder for the next version, while no other build can run in its place."""
+    return _in_cache(directory) if isinstance(directory, BucketDirectory) else _on_disk(directory)
+
+
 @contextmanager
-def staging(directory: Directory) -> Iterator[Path]:
-    """Yields an empty folder for the next version, while no other build can run."""
+def _on_disk(directory: Directory) -> Iterator[Path]:
     path, folder = directory.path, directory.folder(STAGING)
     with disk_errors(directory, "build in"):
         _refuse_other_contents(directory)
@@ -59,9 +65,9 @@ def staging(directory: Directory) -> Iterator[Path]:
         folder.parent.mkdir(parents=True, exist_ok=True)
         with _only_build(directory):
             # What a killed build left goes first, since the disk may be full of it.
-            _clear(directory, _stored(directory))
+            _clear(directory, directory.stored())
             folder.mkdir()
-            stored = _stored(directory)
+            stored, directory.began_at = directory.stored(), directory.turn()
             try:
                 yield folder
             finally:
@@ -71,14 +77,45 @@ def staging(directory: Directory) -> Iterator[Path]:
 
 
 @contextmanager
+def _in_cache(directory: BucketDirectory) -> Iterator[Path]:
+    """Builds on other machines may run too, and all but the first to end are refused."""
+    folder = directory.folder(STAGING)
+    directory.cache.make()
+    with disk_errors(directory, "build in"), _only_build(directory):
+        shutil.rmtree(folder, ignore_errors=True)
+        directory.tidy(is_builder=True)
+        folder.mkdir()
+        directory.began_at = directory.turn()
+        try:
+            uploading.prepare(directory)
+            yield folder
+        except (OSError, TonariError):
+            # Whatever else went wrong may have come of that, as when the winner clears up.
+            with suppress(TonariError):
+                directory.look(is_patient=False)
+            refuse_if_overtaken(directory)
+            raise
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            uploading.clear(directory, is_builder=True)
+
+
+def refuse_if_overtaken(directory: Directory) -> None:
+    """A build that landed over a rollback would undo it, and no one would know."""
+    if None not in (turns := {directory.began_at, directory.turn()}) and len(turns) > 1:
+        raise uploading.overtaken(directory) from None
+
+
+@contextmanager
 def disk_errors(directory: Directory, work: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         # NumPy reports a short write with no error number.
         cause = error.strerror or f"{error}; perhaps the disk is full"
+        place = f"{directory}, cached in {root}" if (root := directory.cache_root) else directory
         raise BuildError(
-            f"Cannot {work} {directory.path}: {cause}. Any earlier version is as it was."
+            f"Cannot {work} {place}: {cause}. Any earlier version is as it was."
         ) from None
 
 
@@ -101,7 +138,9 @@ def store(
     known: Mapping[str, Fingerprint] = MappingProxyType({}),
 ) -> str:
     """Makes the staged folder whole and durable. A compaction is numbered `like` its build."""
-    number = version_number(like) or max(map(version_number, _stored(directory)), default=0) + 1
+    latest = max(map(version_number, directory.stored()), default=0)
+    number = uploading.next_turn(directory) if directory.is_remote else latest + 1
+    number = version_number(like) or number
     return _name(directory, folder, f"{number}-{_finish(folder, manifest, known)}")
 
 
@@ -162,14 +201,31 @@ def _name(directory: Directory, folder: Path, version: str) -> str:
 @contextmanager
 def pointing(directory: Directory, name: str, keep: int) -> Iterator[None]:
     """Makes a stored version the current one, unless what is done within fails."""
+    uploaded = uploading.upload(directory, [name]) if isinstance(directory, BucketDirectory) else {}
     with FileLock(directory.path / POINTER_LOCK):
+        directory.look()
+        refuse_if_overtaken(directory)
         yield
-        point_to(directory, [name, *_history(directory)][:keep])
+        if isinstance(directory, BucketDirectory):
+            uploading.take_turn(directory, lambda history: [name, *history][:keep], uploaded)
+        else:
+            point_to(directory, [name, *_history(directory)][:keep])
+
+
+def point_back(directory: Directory) -> None:
+    """Drops the current version from the history. The caller holds the pointer's lock."""
+    if isinstance(directory, BucketDirectory):
+        uploading.take_turn(directory, lambda history: history[1:], {})
+    else:
+        point_to(directory, directory.history()[1:])
 
 
 def substitute(directory: Directory, old: str, folder: Path, manifest: Manifest) -> None:
     """A compaction is no new model, so it takes the very place of the files that it replaces."""
     new = f"{version_number(old)}-{_finish(folder, manifest, manifest.files)}"
+    if isinstance(directory, BucketDirectory):
+        uploading.substitute(directory, old, new, folder)
+        return
     with FileLock(directory.path / POINTER_LOCK):
         if old not in (history := directory.history()):
             return
@@ -180,8 +236,11 @@ def substitute(directory: Directory, old: str, folder: Path, manifest: Manifest)
 
 def clear_replaced(directory: Directory) -> None:
     """Removes the folders that a killed compactor left, which have a kept version's number."""
+    if isinstance(directory, BucketDirectory):
+        uploading.clear(directory)
+        return
     with FileLock(directory.path / POINTER_LOCK):
-        kept, stored = directory.history(), _stored(directory)
+        kept, stored = directory.history(), directory.stored()
     for name in set(stored) - set(kept):
         if version_number(name) in map(version_number, kept):
             shutil.rmtree(directory.folder(name), ignore_errors=True)
@@ -195,7 +254,7 @@ def _only_build(directory: Directory) -> Iterator[None]:
             held.enter_context(FileLock(directory.path / BUILD_LOCK).acquire(blocking=False))
         except Timeout:
             raise BuildError(
-                f"Another build is writing to {directory.path}. Wait for it to finish."
+                f"Another build is writing to {directory}. Wait for it to finish."
             ) from None
         yield
 
@@ -227,11 +286,6 @@ def _history(directory: Directory) -> list[str]:
         return []
 
 
-def _stored(directory: Directory) -> list[str]:
-    folders = directory.path.glob(f"{VERSIONS}/*")
-    return [it.name for it in folders if VERSION_NAME.fullmatch(it.name)]
-
-
 def _clear(directory: Directory, otherwise: list[str]) -> None:
     """Removes all but the versions that the pointer lists or, if it cannot be read, `otherwise`."""
     # A compactor names its folder, and points to it, within the lock.
@@ -252,6 +306,10 @@ def _remove_if_empty(directory: Directory) -> None:
 
 
 def point_to(directory: Directory, history: list[str], draft: str = NEW_POINTER) -> None:
+    """For a bucket, the versions must be new ones, in folders that were made while `staging`."""
+    if isinstance(directory, BucketDirectory):
+        uploading.take_turn(directory, lambda _: history, uploading.upload(directory, history))
+        return
     pointer = directory.path / draft
     pointer.write_text("".join(f"{version}\n" for version in history))
     sync(pointer)

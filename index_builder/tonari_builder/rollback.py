@@ -12,6 +12,7 @@ from tonari_builder import publish
 from tonari_builder.carry_over.kept import KeptBuild, kept_builds
 from tonari_builder.live import handover
 from tonari_builder.live.upgrade import join_spaces, upgrade
+from tonari_index.buckets import directory_at
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import NOTE, checked_head
 from tonari_index.format.directory import Directory
@@ -32,6 +33,7 @@ def rollback(
     report: Callable[[str], None] = lambda note: None,
     force: bool = False,
     same_space: bool = False,
+    cache: str | os.PathLike[str] | None = None,
 ) -> str:
     """Returns to the version before the current one, once it is known to be whole.
 
@@ -39,7 +41,7 @@ def rollback(
     Without `force`, it is refused if it cannot take the value that an item was last given. With
     `same_space`, it takes the upserts even if the builder found that the models differ.
     """
-    directory = Directory(path)
+    directory = directory_at(path, cache)
     directory.history()
     log = open_log(open_store(directory, sets))
     try:
@@ -47,9 +49,9 @@ def rollback(
         if same_space:
             join_spaces(directory, log.store)
         with ExitStack() as settling, FileLock(directory.path / publish.POINTER_LOCK):
-            current, *earlier = directory.history()
+            directory.began_at, (current, *earlier) = directory.turn(), directory.history()
             if not earlier:
-                raise BuildError(f"{directory.path} holds no earlier version to return to.")
+                raise BuildError(f"{directory} holds no earlier version to return to.")
             manifest, built_at = directory.manifest(earlier[0]), _built_at(directory, current)
             version, taking = manifest.version_in(earlier[0]), None
             if is_logged := manifest.live or built_at is not None:
@@ -60,6 +62,8 @@ def rollback(
                 # Opening it checks its files.
                 deque(each_part(directory, earlier[0], log.store), 0)
             if is_logged:
+                directory.look()
+                publish.refuse_if_overtaken(directory)
                 settling.callback(handover.settle_log, directory, log)
                 if not handover.declare(directory, log, version, None if taking else built_at):
                     raise BuildError(
@@ -68,12 +72,13 @@ def rollback(
                     )
             if taking:
                 taking.finish(log)
-            publish.point_to(directory, earlier)
+            publish.point_back(directory)
     except DamagedIndexError as error:
         fault = str(error).removesuffix(f" {REMEDY}")
         raise DamagedIndexError(f"Cannot roll back. {fault} Build the index again.") from None
     except OSError as error:
-        raise BuildError(f"Cannot write to {directory.path}: {error.strerror}.") from None
+        raise BuildError(f"Cannot write to {directory}: {error.strerror}.") from None
+    directory.remember(earlier[0])
     for note in taking.notes if taking else ():
         report(note)
     return version
@@ -91,4 +96,4 @@ def _built_at(directory: Directory, name: str) -> int | None:
     """Returns `None` unless the version is live. One that is being left may be damaged."""
     with suppress(TonariError):
         return live.built_at if (live := directory.manifest(name).live) else None
-    return 0 if (directory.path / NOTE).exists() else None
+    return 0 if directory.note(NOTE) is not None else None

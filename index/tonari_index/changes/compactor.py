@@ -144,7 +144,7 @@ class Compactor:
         assert process.stdin
         # By pipe, since a URL may hold a password. The process ends with the pipe.
         memory = self._budget and self._budget.share(self._directory.name)
-        orders = [str(self._directory.path), self._sets, memory]
+        orders = [str(self._directory), self._sets, memory, self._directory.cache_root]
         process.stdin.write(json.dumps(orders).encode() + b"\n")
 
     def _collect(self, process: subprocess.Popen[bytes], last_word: bytes = b"") -> None:

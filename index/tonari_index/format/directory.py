@@ -2,7 +2,9 @@
 
 import os
 import re
+import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,7 +15,7 @@ from tonari.errors import (
     TonariError,
     UnknownIndexError,
 )
-from tonari_index.format.files import damaged
+from tonari_index.format.files import damaged, stat_of
 from tonari_index.format.manifest import Manifest
 
 T = TypeVar("T")
@@ -38,16 +40,79 @@ def check_local(path: str | os.PathLike[str], error: type[TonariError] = Setting
 
 
 class Directory:
-    """The folder that holds an index's versions."""
+    """The folder that holds an index's versions. As text, it is the place that a user knows."""
+
+    is_remote = False
+    """Whether it is in a bucket. Its `path` is then a folder in the cache at `cache_root`."""
+    cache_root: str | None = None
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         check_local(path)
         # Not resolved: a link keeps its own name, and is followed afresh at each swap.
         self.path = Path(os.path.abspath(path))  # noqa: PTH100
-        self.name = self.path.name
+        self.name, self._pointer = self.path.name, str(self.path / POINTER)
+        self.began_at: int | None = None
+        """The `turn` at which this process began a build or a rollback."""
+
+    def __str__(self) -> str:
+        return str(self.path)
 
     def folder(self, version: str) -> Path:
         return self.path / VERSIONS / version
+
+    def fetch(self, version: str, shard: int | None = None) -> Path:
+        """Gives a version's folder, once its files or one shard's are on this machine."""
+        return self.folder(version)
+
+    def look(self) -> None:
+        """Learns of other machines' changes, where those do not show by themselves."""
+
+    def remember(self, version: str) -> None:
+        """Is told that a version was opened whole, which a cache is then to keep."""
+
+    def last_fetched(self) -> str:
+        """Names the version that a cache keeps so, if there is one."""
+        return ""
+
+    def is_published(self) -> bool:
+        return (self.path / POINTER).exists()
+
+    def stored(self) -> list[str]:
+        """Lists the versions that are there, whether or not the pointer names them."""
+        folders = self.path.glob(f"{VERSIONS}/*")
+        return [it.name for it in folders if VERSION_NAME.fullmatch(it.name)]
+
+    def state(self) -> object:
+        """Gives something that changes with the history, and costs little."""
+        return stat_of(self._pointer)
+
+    def turn(self) -> int | None:
+        """Gives a number that a build or a rollback changes, and a compaction does not."""
+        with suppress(TonariError):
+            return version_number(self.history()[0])
+        return None
+
+    def note(self, name: str) -> str | None:
+        """Reads one of the small texts that are kept beside the versions. Raises `OSError`."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return (self.path / name).read_text("utf-8", "replace")
+        return None
+
+    def write_note(self, name: str, text: str, is_first: bool = False) -> None:
+        """Of several that each write the first, only one succeeds. Raises `OSError`."""
+        path, new = self.path / name, self.path / f".{name}.{secrets.token_hex(16)}"
+        try:
+            with new.open("x", encoding="utf-8", errors="replace") as file:
+                print(text, end="", file=file, flush=True)
+                os.fsync(file.fileno())
+            if is_first:
+                # Some file systems have no links.
+                with suppress(OSError):
+                    path.hardlink_to(new)
+            if not is_first or not path.exists():
+                new.replace(path)
+        finally:
+            new.unlink(missing_ok=True)
 
     def history(self) -> list[str]:
         """Lists the current version, then those that `rollback` would return to."""

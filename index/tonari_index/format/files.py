@@ -42,7 +42,7 @@ class Fingerprint(TypedDict):
     xxh3: str
 
 
-def damaged(path: Path, fault: str) -> DamagedIndexError:
+def damaged(path: Path | str, fault: str) -> DamagedIndexError:
     return DamagedIndexError(f"{path} {fault}. {REMEDY}")
 
 

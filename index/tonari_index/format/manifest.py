@@ -197,13 +197,17 @@ class Manifest:
     def read(cls, folder: Path, checksum: str) -> "Manifest":
         path = folder / MANIFEST
         try:
-            text = path.read_bytes()
-            stated = json.loads(text)
-            newer = _what_is_newer(stated)
+            return cls.parse(path.read_bytes(), checksum, path)
         except FileNotFoundError:
             raise damaged(path, "is missing") from None
         except OSError as error:
             raise DamagedIndexError(f"Cannot read {path}: {error.strerror}.") from None
+
+    @classmethod
+    def parse(cls, text: bytes, checksum: str, path: Path | str) -> "Manifest":
+        try:
+            stated = json.loads(text)
+            newer = _what_is_newer(stated)
         except (ValueError, LookupError, TypeError):
             raise damaged(path, "is damaged: it is not a manifest") from None
         intact = xxhash.xxh3_64_hexdigest(text) == checksum

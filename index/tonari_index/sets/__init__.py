@@ -44,7 +44,7 @@ def unadopted(store: SetStore, location: str | os.PathLike[str] | None) -> str |
         if not named.mark() and not store.sizes(first) and named.sizes(first):
             return (
                 f"{store.place} has key sets under the name {quote(name)}, from a directory that "
-                f"had no identity. If {binding.directory.path} replaces that one, take them over "
+                f"had no identity. If {binding.directory} replaces that one, take them over "
                 f"and restart: `{binding.command('adopt', shlex.quote(name))}`"
             )
     return None

@@ -59,6 +59,7 @@ class Binding:
     def check_read(self, may_wait: bool = True) -> bool:
         """Says whether reading may go on, which it may not if the store has to be asked first."""
         if time.monotonic() >= self._trusted_until:
+            self.refuse_cache()
             if self._place and not may_wait:
                 return False
             note = self.check()
@@ -69,7 +70,16 @@ class Binding:
             self._trusted_until = time.monotonic() + TRUSTED_SECONDS
         return True
 
+    def refuse_cache(self) -> None:
+        """Refuses the file beside a cached copy, which no other machine sees and any may remove."""
+        if self.is_beside and self.directory.is_remote:
+            raise OtherStoreError(
+                f"{self.directory} is in a bucket, and so needs --sets (sets=) for key sets and "
+                f"live changes: a Redis or, on one machine, an SQLite file."
+            )
+
     def check_write(self) -> None:
+        self.refuse_cache()
         if self._claimed != (self.refuse_copy(),):
             self.claim()
 
@@ -77,7 +87,7 @@ class Binding:
         """Does what `check` does, and refuses a copy that would take itself for another index."""
         if (note := self.check()) and (original := self._original(note)):
             raise OtherStoreError(
-                f"{self.directory.path} is a copy of {original}, and a change would reach both. "
+                f"{self.directory} is a copy of {original}, and a change would reach both. "
                 f"Write to that one, or make this one independent: `{self.command('fork')}`"
             )
         return note
@@ -89,7 +99,7 @@ class Binding:
         if self._accepted != (note,):
             if note and not is_ours and self._place and self._was_replaced(note):
                 raise OtherStoreError(
-                    f"{self.directory.path} now holds another index than the one that was opened. "
+                    f"{self.directory} now holds another index than the one that was opened. "
                     f"Open it again, or restart its server."
                 )
             self._refuse_other_store(note if is_ours else None)
@@ -129,6 +139,7 @@ class Binding:
 
     def rebind(self) -> None:
         """Makes this the index's store, whichever it had. Raises `OSError`."""
+        self.refuse_cache()
         note, mark, known_as = read_store_note(self.directory), self._store.mark(), self._place
         is_read_only = not os.access(self.directory.path, os.W_OK)
         if self._store.is_remote and mark and not mark.startswith((MOVED, ARRIVING)):
@@ -154,21 +165,19 @@ class Binding:
             fcntl.flock(descriptor, fcntl.LOCK_SH)
 
     def refuse_if_served(self) -> None:
-        if self._place and self._is_served():
+        if self._place and not self.directory.is_remote and self._is_served():
             raise OtherStoreError(
-                f"A server keeps the key sets of {self.directory.path} beside it, and would never "
+                f"A server keeps the key sets of {self.directory} beside it, and would never "
                 f"look in {self._place}. Leave out --sets, or stop that server."
             )
 
     def command(self, action: str, *more: str) -> str:
         """Spells a command of `tonari store` for this directory and store."""
         sets = ["--sets", self._store.argument] if self._place else []
-        return " ".join(
-            ["tonari store", action, shlex.quote(str(self.directory.path)), *sets, *more]
-        )
+        return " ".join(["tonari store", action, shlex.quote(str(self.directory)), *sets, *more])
 
     def _note(self, store: str) -> StoreNote:
-        return StoreNote(self.identity, store, str(self.directory.path))
+        return StoreNote(self.identity, store, str(self.directory))
 
     def _record(self, note: StoreNote | None) -> None:
         known_as = self._place
@@ -202,7 +211,7 @@ class Binding:
             return
         if mark and mark == note.store and not self._is_copy_of(note):
             return
-        beside = str(self.directory.path / SETS_FILE)
+        beside = f"{self.directory}/{SETS_FILE}"
         cure = f"Pass --sets {note.store}" if note.store else "Leave out --sets and TONARI_SETS"
         raise OtherStoreError(
             f"The key sets and changes of {self.directory.name} are kept in "

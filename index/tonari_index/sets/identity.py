@@ -1,7 +1,6 @@
 """Which index a directory holds, and the file in it that names that index's store."""
 
 import json
-import os
 import re
 import secrets
 from contextlib import suppress
@@ -9,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tonari.errors import DamagedIndexError, TonariError
-from tonari_index.format.directory import POINTER, VERSIONS, Directory
+from tonari_index.buckets import directory_at, name_of
+from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
 
 STORE_NOTE = "STORE"
@@ -50,10 +50,10 @@ def identity_of(directory: Directory) -> str:
         return directory.name if is_other else note.identity
     if manifest:
         return manifest.identity or directory.name
-    for path in sorted(directory.path.glob(f"{VERSIONS}/[0-9]*")):
+    for name in sorted(directory.stored()):
         with suppress(TonariError):
-            return directory.manifest(path.name).identity or directory.name
-    return directory.name if (directory.path / POINTER).exists() else new_identity()
+            return directory.manifest(name).identity or directory.name
+    return directory.name if directory.is_published() else new_identity()
 
 
 def current_manifest(directory: Directory) -> Manifest | None:
@@ -65,21 +65,23 @@ def current_manifest(directory: Directory) -> Manifest | None:
 
 def original_of(directory: Directory, note: StoreNote) -> str | None:
     """Finds the directory that this one is a copy of under another name, if it is still there."""
-    original = Directory(note.directory)
+    if name_of(note.directory) == directory.name:
+        return None
     with suppress(OSError, TonariError):
-        if original.name != directory.name and not original.path.samefile(directory.path):
+        original = directory_at(note.directory, directory.cache_root)
+        if original.is_remote or directory.is_remote or not original.path.samefile(directory.path):
             theirs = read_store_note(original)
             return note.directory if theirs and theirs.identity == note.identity else None
     return None
 
 
 def read_store_note(directory: Directory) -> StoreNote | None:
-    path = directory.path / STORE_NOTE
+    path = f"{directory}/{STORE_NOTE}"
     try:
-        stated = json.loads(path.read_bytes())
+        if (text := directory.note(STORE_NOTE)) is None:
+            return None
+        stated = json.loads(text)
         return StoreNote(*(str(stated[it]) for it in StoreNote._fields))
-    except (FileNotFoundError, NotADirectoryError):
-        return None
     except OSError as error:
         raise DamagedIndexError(f"Cannot read {path}: {error.strerror}.") from None
     except (ValueError, LookupError, TypeError):
@@ -90,16 +92,4 @@ def read_store_note(directory: Directory) -> StoreNote | None:
 
 def write_store_note(directory: Directory, note: StoreNote, is_first: bool = False) -> None:
     """Of several that each write the first note, only one succeeds. Raises `OSError`."""
-    path, new = directory.path / STORE_NOTE, directory.path / f".{STORE_NOTE}.{new_identity()}"
-    try:
-        with new.open("x") as file:
-            print(json.dumps(note._asdict()), file=file, flush=True)
-            os.fsync(file.fileno())
-        if is_first:
-            # Some file systems have no links.
-            with suppress(OSError):
-                path.hardlink_to(new)
-        if not is_first or not path.exists():
-            new.replace(path)
-    finally:
-        new.unlink(missing_ok=True)
+    directory.write_note(STORE_NOTE, json.dumps(note._asdict()) + "\n", is_first)

@@ -72,7 +72,8 @@ class SqliteStore:
         return new
 
     def check_durable(self) -> None:
-        """Every commit is synced."""
+        """Every commit is synced, so only a file in a cache is refused."""
+        self.binding.refuse_cache()
 
     def change(self, change: SetChange) -> int:
         self.binding.check_write()

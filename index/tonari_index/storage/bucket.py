@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -112,3 +112,15 @@ class Bucket:
             # Google and Azure stop at the first of those.
             for name in names if len(names) > 1 else ():
                 self.delete([name])
+
+
+def for_each_file(transfer: Callable[[str], None], sizes: Mapping[str, int]) -> None:
+    """Transfers small files a few at once, and then large ones singly, as those go in parts."""
+    pool = ThreadPoolExecutor(PARTS_AT_ONCE)
+    try:
+        deque(pool.map(transfer, [name for name, it in sizes.items() if it <= PART_BYTES]), 0)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    for name, size in sizes.items():
+        if size > PART_BYTES:
+            transfer(name)

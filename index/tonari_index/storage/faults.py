@@ -21,6 +21,10 @@ class BucketError(TonariError):
     code, reason = "UNAVAILABLE", "UNAVAILABLE"
 
 
+class BucketAwayError(BucketError):
+    """The bucket is out of reach or failing, which may pass."""
+
+
 class MissingObjectError(BucketError):
     """The bucket answers, and has no such object."""
 
@@ -53,7 +57,9 @@ def explained(error: Exception, address: str, verb: str) -> BucketError:
     if "without LOCATION" in text or code == "AuthorizationHeaderMalformed":
         return BucketError(f"{start}: the bucket is in another region. Set AWS_REGION.")
     if status:
-        return BucketError(f"{start}: the service answered {said}.")
+        may_pass = status >= "500" or status in ("408", "429")
+        fault = BucketAwayError if may_pass else BucketError
+        return fault(f"{start}: the service answered {said}.")
     if "BadScheme" in text:
         variable = variables.partition("_")[0] + "_ALLOW_HTTP"
         return BucketError(f"{start}: its endpoint is plain HTTP, which needs {variable}=true.")
@@ -61,7 +67,7 @@ def explained(error: Exception, address: str, verb: str) -> BucketError:
         host = _found(r"https?://(?:[^/\s]*@)?([^/\s?]+)", text) or "the bucket"
         causes = r"(?i)(connection refused|timed ?out|dns error|certificate)"
         cause = _found(causes, text).lower() or "the connection failed"
-        return BucketError(f"{start}: {host} is out of reach ({cause}).")
+        return BucketAwayError(f"{start}: {host} is out of reach ({cause}).")
     return BucketError(f"{start}: {_without_secrets(text)}.")
 
 

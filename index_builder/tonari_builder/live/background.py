@@ -6,9 +6,11 @@ import os
 import sys
 import threading
 import time
+from contextlib import suppress
 
-from tonari_builder import threads
+from tonari_builder import threads, uploading
 from tonari_builder.live.compaction import POLL_SECONDS, Compaction, compacting
+from tonari_index.buckets import directory_at
 from tonari_index.changes.compactor import WANTED
 from tonari_index.changes.locks import is_locked
 from tonari_index.format.directory import Directory
@@ -24,6 +26,17 @@ SWITCH_SECONDS = 0.0002
 
 
 def run(directory: Directory, sets: str | None, should_finish: threading.Event) -> None:
+    def waits() -> bool:
+        is_wanted = is_locked(directory.path / WANTED)
+        return not is_wanted and not should_finish.wait(uploading.LOOK_SECONDS)
+
+    # In a bucket, one machine compacts for all. The others stand by, and fetch what it writes.
+    with suppress(uploading.LostLeaseError), uploading.leased(directory, waits) as has_lease:
+        if has_lease:
+            _compact(directory, sets, should_finish)
+
+
+def _compact(directory: Directory, sets: str | None, should_finish: threading.Event) -> None:
     with compacting(directory):
         compaction = Compaction(directory, open_store(directory, sets), silently)
         busy_at = time.monotonic()
@@ -47,7 +60,7 @@ def _listen(should_finish: threading.Event) -> None:
 
 
 def _main() -> None:
-    path, sets, _ = json.loads(io.FileIO(0, closefd=False).readline())
+    path, sets, _, cache = json.loads(io.FileIO(0, closefd=False).readline())
     threading.Thread(target=_listen, args=[asked := threading.Event()], daemon=True).start()
     # Only the cause of a failure goes to the parent, who reads nothing before the end.
     report = os.dup(1)
@@ -56,7 +69,7 @@ def _main() -> None:
     threads.leave_a_core()
     sys.setswitchinterval(SWITCH_SECONDS)
     try:
-        run(Directory(path), sets, asked)
+        run(directory_at(path, cache), sets, asked)
     except Exception as error:
         os.write(report, (str(error) or repr(error)).encode(errors="replace")[:4_096])
         sys.exit(1)

@@ -13,12 +13,13 @@ from threadpoolctl import threadpool_limits
 
 from tonari.errors import DamagedIndexError
 from tonari.result import IndexInfo
-from tonari_builder import publish
+from tonari_builder import publish, uploading
 from tonari_builder.live.drafts import Draft, OpenBuild
 from tonari_builder.live.handover import settle_log
 from tonari_builder.live.merging import FullMerge
 from tonari_builder.live.upgrade import upgrade
 from tonari_builder.threads import within_quota
+from tonari_index.buckets import directory_at
 from tonari_index.changes import merge_policy as policy
 from tonari_index.changes.compactor import LOCK, WANTED
 from tonari_index.changes.locks import await_lock, try_lock
@@ -43,13 +44,14 @@ def compact(
     path: str | os.PathLike[str],
     *,
     sets: str | os.PathLike[str] | None = None,
+    cache: str | os.PathLike[str] | None = None,
     progress: Progress = silently,
 ) -> IndexInfo:
     """Merges a live index's segments and changes into one segment. On failure nothing is lost.
 
     `sets` says where the key sets, and so the changes, are kept, if not beside the index.
     """
-    with _in_turn(path, sets, progress) as compaction:
+    with _in_turn(directory_at(path, cache), sets, progress) as compaction:
         compaction.seal(everything=True)
         compaction.merge(everything=True)
         compaction.trim(is_idle=True)
@@ -58,7 +60,7 @@ def compact(
 
 def seal(path: str | os.PathLike[str], *, sets: str | os.PathLike[str] | None = None) -> None:
     """Seals the tail however short it is, and leaves the first segment as it is."""
-    with _in_turn(path, sets, silently) as compaction:
+    with _in_turn(directory_at(path), sets, silently) as compaction:
         compaction.seal(everything=True)
 
 
@@ -76,12 +78,11 @@ def catch_up(directory: Directory, name: str, store: SetStore) -> str:
 
 @contextmanager
 def _in_turn(
-    path: str | os.PathLike[str], sets: str | os.PathLike[str] | None, progress: Progress
+    directory: Directory, sets: str | os.PathLike[str] | None, progress: Progress
 ) -> Iterator["Compaction"]:
-    directory = Directory(path)
     if not directory.with_current(directory.manifest).live:
-        raise BuildError(f"{directory.path} is not live, so it has no changes to compact.")
-    with compacting(directory), awaiting_turn(directory):
+        raise BuildError(f"{directory} is not live, so it has no changes to compact.")
+    with compacting(directory), awaiting_turn(directory), uploading.leased(directory):
         yield Compaction(directory, open_store(directory, sets), progress)
 
 
@@ -149,6 +150,7 @@ class Compaction:
         if not (unheld := try_lock(self._directory.path / publish.LOG_LOCK)):
             return True
         with unheld, self._lock:
+            self._directory.look()
             head, kept = checked_head(self._directory, self._log), self._kept()
             if not (head.id and kept):
                 return True
@@ -282,7 +284,7 @@ def _opened(
     directory: Directory, name: str, store: SetStore, previous: OpenBuild | None = None
 ) -> OpenBuild:
     manifest = directory.manifest(name)
-    return OpenBuild(directory.folder(name), manifest, manifest.version_in(name), store, previous)
+    return OpenBuild(directory.fetch(name), manifest, manifest.version_in(name), store, previous)
 
 
 def _sealed(build: OpenBuild, draft: Draft, frozen: int, is_current: bool) -> OpenBuild:

@@ -12,7 +12,7 @@ from tonari_builder import publish
 from tonari_builder.live.replay import Publisher
 from tonari_builder.spec import new_manifest
 from tonari_builder.training.tuning import Goal, check_goal
-from tonari_index.format.directory import POINTER, Directory
+from tonari_index.buckets import directory_at
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.units import NORMS, matrix_file
 from tonari_sources.errors import BuildError
@@ -27,6 +27,7 @@ def create(
     recall: float = 0.95,
     sets: str | os.PathLike[str] | None = None,
     force: bool = False,
+    cache: str | os.PathLike[str] | None = None,
 ) -> IndexInfo:
     """Makes an empty live index for vectors of `dim` dimensions, in a folder that holds none.
 
@@ -35,12 +36,12 @@ def create(
     check_goal(recall, metric, 0)
     if not isinstance(dim, Integral) or isinstance(dim, bool) or not 1 <= dim <= MAX_DIMENSIONS:
         raise BuildError(f"--dim must be from 1 to {MAX_DIMENSIONS:,}, not {quote(dim)}.")
-    directory = Directory(path)
+    directory = directory_at(path, cache)
     goal = Goal(recall=float(recall), metric=metric or "cosine", is_live=True)
     with publish.staging(directory) as folder:
-        if (directory.path / POINTER).exists() and not force:
+        if directory.is_published() and not force:
             raise BuildError(
-                f"{directory.path} already holds an index. Name a new folder, or pass --force to "
+                f"{directory} already holds an index. Name a new folder, or pass --force to "
                 f"replace it by an empty one."
             )
         np.save(folder / matrix_file(goal.as_given), np.empty((0, dim), np.float32))

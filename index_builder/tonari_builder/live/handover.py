@@ -1,19 +1,25 @@
 """Handing a live index's log over to another build, in a replay or a rollback."""
 
+import time
 from collections import Counter
 from contextlib import suppress
 
 from filelock import FileLock
 
 from tonari.errors import TonariError
+from tonari_builder import uploading
 from tonari_builder.carry_over.attributes import MissingAttributes
 from tonari_builder.carry_over.kept import KeptBuild
 from tonari_builder.publish import DECLARED, POINTER_LOCK
+from tonari_index.buckets import BucketDirectory
 from tonari_index.changes.log.note import write_note
 from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.changes.snapshot.ledger import OTHER_SHARD, OTHER_TYPE
 from tonari_index.format.directory import Directory, version_number
 from tonari_sources.errors import BuildError
+
+# Another machine that has told the log of a version is given so long to publish it.
+HANDOVER_SECONDS, LOOK_SECONDS = 5.0, 0.1
 
 
 def declare(directory: Directory, log: ItemLog, version: str, limit: int | None) -> Head | None:
@@ -29,16 +35,39 @@ def declare(directory: Directory, log: ItemLog, version: str, limit: int | None)
 def settle_log(directory: Directory, log: ItemLog) -> None:
     """Tells the log of the current version, if a handover was cut short or the store set back."""
     with suppress(OSError, TonariError), FileLock(directory.path / POINTER_LOCK):
-        name, declared = directory.history()[0], log.read(END)[0].version
-        current = directory.manifest(name).version_in(name)
-        if declared in ("", current):
+        if isinstance(directory, BucketDirectory):
+            _settle_across_machines(directory, log)
+        elif astray := _astray(directory, log):
+            declared, current = astray
+            # Otherwise this is a copy of the directory, which has yet to be given that version.
+            if version_number(declared) < version_number(current) or _is_own(directory, declared):
+                log.declare(current)
+
+
+def _settle_across_machines(directory: BucketDirectory, log: ItemLog) -> None:
+    """No lock says whether that handover still goes on, so it is first made to fail."""
+    deadlines: dict[object, float] = {}
+    while True:
+        directory.look()
+        turn = directory.turn()
+        if not (astray := _astray(directory, log)):
             return
-        # Otherwise this is a copy of the directory, which has yet to be given that version.
-        if (
-            version_number(declared) < version_number(current)
-            or declared in (directory.path / DECLARED).read_text().split()
-        ):
-            log.declare(current)
+        deadline = deadlines.setdefault((turn, astray), time.monotonic() + HANDOVER_SECONDS)
+        if time.monotonic() < deadline and not _is_own(directory, astray[0]):
+            time.sleep(LOOK_SECONDS)
+        elif uploading.forestall(directory, turn):
+            log.declare(astray[1])
+
+
+def _astray(directory: Directory, log: ItemLog) -> tuple[str, str] | None:
+    """Gives the version that the log was told of and the current one, if they differ."""
+    name, declared = directory.history()[0], log.read(END)[0].version
+    current = directory.manifest(name).version_in(name)
+    return None if declared in ("", current) else (declared, current)
+
+
+def _is_own(directory: Directory, version: str) -> bool:
+    return (path := directory.path / DECLARED).exists() and version in path.read_text().split()
 
 
 class Handover:

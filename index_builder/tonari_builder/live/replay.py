@@ -62,13 +62,11 @@ class Publisher:
             raise BuildError("Give --drop-changes or --replay-since, but not both.")
         self._before = _current(directory)
         if same_space and self._since is None and not self._before:
-            raise BuildError(
-                f"--same-space needs --replay-since, or a live index in {directory.path}."
-            )
-        self.is_live = bool(live or self._before or (directory.path / NOTE).exists())
+            raise BuildError(f"--same-space needs --replay-since, or a live index in {directory}.")
+        self.is_live = bool(live or self._before or directory.note(NOTE) is not None)
         self._sets, self._store = sets, store_for_build(directory, sets, self.is_live)
         if not self.is_live and self._since is not None:
-            raise BuildError(f"{directory.path} is not live, so it has no changes to replay.")
+            raise BuildError(f"{directory} is not live, so it has no changes to replay.")
         self._log, self._held = open_log(self._store), ExitStack()
 
     def __enter__(self) -> Self:
@@ -96,7 +94,8 @@ class Publisher:
         declared: Mapping[str, str] | None = None,
     ) -> IndexInfo:
         """`declared` are the types that the build was given, which a live index remembers."""
-        directory = self._directory
+        (directory := self._directory).look()
+        publish.refuse_if_overtaken(directory)
         # Again, since another first build may have given the directory its identity meanwhile.
         self._store = store_for_build(directory, self._sets, self.is_live)
         self._log, manifest = open_log(self._store), claimed_for_build(manifest, self._store)
@@ -219,7 +218,7 @@ class Publisher:
 
     def _changed(self) -> BuildError:
         return BuildError(
-            f"The items of {self._directory.path} have been changed since its last build, and the "
+            f"The items of {self._directory} have been changed since its last build, and the "
             f"source may lack those changes. Pass --replay-since TIME, with the time at which the "
             f"source was exported, or --drop-changes."
         )

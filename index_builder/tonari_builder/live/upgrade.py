@@ -78,7 +78,7 @@ def _linked(build: KeptBuild) -> Iterator[Path]:
         try:
             # No seal removes the files meanwhile.
             with FileLock(directory.path / publish.POINTER_LOCK):
-                folder = directory.folder(build.name)
+                folder = directory.fetch(build.name)
                 opened = OpenBuild(folder, build.manifest, build.version, build.store)
                 draft = Draft(directory.folder(UPGRADING))
                 draft.keep(opened, ["", *(it.name for it in build.live.segments)])

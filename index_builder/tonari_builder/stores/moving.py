@@ -9,6 +9,7 @@ from tonari.errors import SetStoreError, TonariError
 from tonari_builder import publish
 from tonari_builder.live.compaction import awaiting_turn
 from tonari_builder.stores.recovering import Location
+from tonari_index.buckets import directory_at
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.fit import RETIRED, check_fit
 from tonari_index.changes.log.note import checked_head, retire
@@ -29,7 +30,7 @@ def move(path: Location, to: Location, *, sets: Location | None = None) -> list[
 
     Whatever still uses the old store is refused from then on. If cut short, it may be run again.
     """
-    directory = Directory(path)
+    directory = directory_at(path)
     directory.history()
     old, new = open_store(directory, sets), open_store(directory, to)
     if old.place == new.place:
@@ -66,7 +67,7 @@ def fork(path: Location, *, sets: Location | None = None, to: Location | None = 
     It starts with the original's key sets and changes, which are read from `sets` and kept in `to`
     or, by default, in the same store. The original is not touched.
     """
-    directory = Directory(path)
+    directory = directory_at(path)
     directory.history()
     old, identity = open_store(directory, sets), new_identity()
     new = open_store(directory, sets if to is None else to, identity)
@@ -81,8 +82,8 @@ def fork(path: Location, *, sets: Location | None = None, to: Location | None = 
                 _copy(dump, target)
         with FileLock(directory.path / publish.POINTER_LOCK):
             if directory.history() != history:
-                raise BuildError(f"{directory.path} was rolled back meanwhile. Try again.")
-            kept = [it for it in history if directory.folder(it).exists()]
+                raise BuildError(f"{directory} was rolled back meanwhile. Try again.")
+            kept = [it for it in history if it in directory.stored()]
             publish.point_to(directory, [_renamed(directory, it, staged, identity) for it in kept])
         new.binding.rebind()
     return [f"{directory.name} is now an index of its own, in {new.place}."]
@@ -146,10 +147,10 @@ def _copy_log(dump: Dump, target: Dumper, position: int | None) -> Head:
 
 def _renamed(directory: Directory, name: str, staged: Path, identity: str) -> str:
     """Stores a version again under another identity, and gives its new folder's name."""
-    manifest = directory.manifest(name)
+    manifest, folder = directory.manifest(name), directory.fetch(name)
     for file in manifest.files:
         (staged / file).parent.mkdir(parents=True, exist_ok=True)
-        publish.link([directory.folder(name) / file], (staged / file).parent)
+        publish.link([folder / file], (staged / file).parent)
     checksum = manifest.identified(identity, name).write(staged)
     new = f"{version_number(name)}-{checksum}"
     for path in (*staged.rglob("*"), staged):

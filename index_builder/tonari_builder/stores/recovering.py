@@ -7,6 +7,7 @@ from contextlib import suppress
 from tonari._wire.rpcs.sets import SetListing
 from tonari.errors import SetStoreError, quote
 from tonari_builder import publish
+from tonari_index.buckets import directory_at
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.fit import RETIRED, continues, lost, missing
 from tonari_index.changes.log.mending import SETTLING_SECONDS, extend, remains, trail_of_files
@@ -29,7 +30,7 @@ def recover(path: Location, *, sets: Location | None = None, force: bool = False
     A live index goes on from its files, with whatever the store and running workers still have of
     later changes. `force` also gives up a log that is in good order, but does not fit the files.
     """
-    directory = Directory(path)
+    directory = directory_at(path)
     files, log = trail_of_files(directory), open_log(store := open_store(directory, sets))
     with publish.disk_errors(directory, "write to"):
         if not files:
@@ -65,9 +66,9 @@ def adopt(path: Location, identity: str, *, sets: Location) -> list[str]:
 
     That is the identity of a directory which this one replaces, or its name if it had none.
     """
-    directory = Directory(path)
+    directory = directory_at(path)
     if trail_of_files(directory):
-        raise BuildError(f"{directory.path} is live, and so belongs with its own log.")
+        raise BuildError(f"{directory} is live, and so belongs with its own log.")
     unheld = open_store(Directory(os.devnull), sets, identity)
     if not (count := len(unheld.sizes(SetListing("", None)))):
         raise SetStoreError(

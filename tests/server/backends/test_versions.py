@@ -79,15 +79,17 @@ def test_only_the_stated_number_of_versions_is_kept(index):
         rollback(index)
 
 
-def test_a_rollback_does_not_wait_for_a_build(index):
+def test_a_rollback_does_not_wait_for_a_build_and_is_not_undone_by_it(index):
     first, second, rolled_back = Index.open(index).info().version, rebuild(index, 1), []
 
     def progress(stage, *_):
         if stage == "Publishing":
             rolled_back.append(rollback(index))
 
-    third = rebuild(index, 2, progress=progress)
-    assert rolled_back == [first]
+    with pytest.raises(BuildError, match="a rollback has changed"):
+        rebuild(index, 2, progress=progress)
+    assert rolled_back == Directory(index).history() == [first]
+    third = rebuild(index, 2)
     assert Directory(index).history() == [third, first]
     assert not (index / "versions" / second).exists()
 

@@ -27,10 +27,8 @@ class LogNote(NamedTuple):
 
 
 def read_note(directory: Directory) -> LogNote:
-    with suppress(FileNotFoundError):
-        id, _, place = (directory.path / NOTE).read_text("utf-8", "replace").strip().partition(" ")
-        return LogNote(id, place)
-    return LogNote("", "")
+    id, _, place = (directory.note(NOTE) or "").strip().partition(" ")
+    return LogNote(id, place)
 
 
 def log_id(directory: Directory, manifest: Manifest | None) -> str:

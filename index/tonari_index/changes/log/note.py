@@ -28,12 +28,10 @@ __all__ = ["NOTE", "checked_head", "identified", "note_log", "retire", "started"
 
 def write_note(directory: Directory, log: ItemLog, head: Head) -> None:
     """Records which log the index uses. A directory that is read-only goes without."""
-    path, new = directory.path / NOTE, directory.path / f".{NOTE}.{os.getpid()}"
     with suppress(OSError):
         id = head.id or ("" if log.store.binding.is_beside else ELSEWHERE)
         if id and read_note(directory).id in ("", ELSEWHERE):
-            new.write_text(f"{id} {log.place}\n", "utf-8", "replace")
-            new.replace(path)
+            directory.write_note(NOTE, f"{id} {log.place}\n")
 
 
 def checked_head(directory: Directory, log: ItemLog, manifest: Manifest | None = None) -> Head:
