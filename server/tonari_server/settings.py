@@ -88,6 +88,8 @@ class Settings:
     engine: str = "kernel"
     memory: str | None = None
     """The bound for all the indexes together. Workers share what they hold of them."""
+    cache: str | None = None
+    """Where it keeps the files of indexes that are in a bucket."""
     compact: bool = True
     """Whether it may seal and merge the segments of its live indexes."""
     grace: float = serving_flag(

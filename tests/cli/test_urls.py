@@ -37,17 +37,11 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "command",
     [
-        "build v.npy s3://bucket/new --row-keys",
         "build s3://bucket/v.npy new --row-keys",
         "build v.npy new --keys s3://bucket/keys.txt",
         "build v.npy new --row-keys --items s3://bucket/table",
         "build v.npy new --row-keys --users s3://bucket/v.npy",
-        "create s3://bucket/new --dim 4",
         "create new --dim 4 --sets s3:/bucket/sets.sqlite",
-        "compact s3://bucket/shop",
-        "verify s3://bucket/shop",
-        "rollback s3://bucket/shop",
-        "query s3://bucket/shop 1",
         "query shop 1 --exclude-file s3://bucket/keys.txt",
         "sets add shop seen 1 --sets s3:/bucket/sets.sqlite",
         "bulk shop s3://bucket/out.csv",
@@ -62,7 +56,7 @@ def test_commands(folder, command):
 
 
 def test_a_server(folder):
-    assert "is a URL" in refusal("serve", "s3://bucket/new", "--listen", "127.0.0.1:0")
+    assert "is a URL" in refusal("serve", "hdfs://bucket/new", "--listen", "127.0.0.1:0")
 
 
 def test_every_scheme_as_text_or_as_a_path(folder):
@@ -74,7 +68,7 @@ def test_every_scheme_as_text_or_as_a_path(folder):
                 Index.open,
                 lambda it: Index.open("shop", sets=Path(it)),
             ):
-                with pytest.raises(TonariError, match="is a URL") as caught:
+                with pytest.raises(TonariError, match=r"is a URL|with no password") as caught:
                     use(url)
                 assert "secret" not in str(caught.value)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from tonari.query import with_flag
-from tonari_cli.commands.building import SETS, IndexDir
+from tonari_cli.commands.building import CACHE, SETS, IndexDir
 from tonari_cli.output.printing import as_text, print_table, progress_bars, remark
 
 if TYPE_CHECKING:
@@ -40,19 +40,21 @@ def restore(
 
 
 def verify(
-    index_dir: Annotated[Path, Argument(metavar="INDEX_DIR", help="An index, or a backup.")],
+    index_dir: Annotated[str, Argument(metavar="INDEX_DIR", help="An index, or a backup.")],
     version: str | None = with_flag(None, "A kept version, not the current one."),
     sets: str | None = SETS,
+    cache: str | None = CACHE,
 ) -> None:
     """Check every file of a version against its checksum, and a live index's log."""
     from tonari_builder.backups.restoring import is_backup, verify_backup
     from tonari_index.index import verify
+    from tonari_index.storage.address import is_address
 
-    if is_backup(index_dir):
+    if not is_address(index_dir) and is_backup(index_dir):
         info = verify_backup(index_dir)
         print(f"The backup of {info.taken} in {as_text(index_dir)} is whole.")
         return
-    checked, files, records, notes = verify(index_dir, version, sets)
+    checked, files, records, notes = verify(index_dir, version, sets, cache)
     for note in notes:
         remark(note)
     log = "" if records is None else f", and {records:,} records of the log"

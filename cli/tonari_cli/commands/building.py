@@ -7,10 +7,14 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from tonari.query import with_flag
+from tonari_cli.options.targets import CACHE_HELP
 from tonari_cli.output.printing import as_text, print_info, progress_bars, remark
 from tonari_sources.reader import ItemOptions, ReadOptions
 
-IndexDir = Annotated[Path, Argument(metavar="INDEX_DIR", help="The index's directory.")]
+IndexDir = Annotated[
+    str, Argument(metavar="INDEX_DIR", help="The index's directory, or its address in a bucket.")
+]
+CACHE = with_flag(None, CACHE_HELP, "DIR", variable=True)
 _live = partial(with_flag, panel="Live indexes")
 SETS = _live(None, "Where the key sets and changes are, if not beside it.", variable=True)
 SAME_SPACE = _live(False, "The model is the same, whatever the vectors suggest.")
@@ -53,6 +57,7 @@ def build(
         None, "Replay the changes made since the source's export.", "TIME"
     ),
     same_space: bool = SAME_SPACE,
+    cache: str | None = CACHE,
 ) -> None:
     """Build an index, and publish it as the directory's current version."""
     options = dict(locals())
@@ -71,19 +76,24 @@ def create(
     recall: float = with_flag(0.95, "The recall to calibrate for; 1 is exact."),
     sets: str | None = SETS,
     force: bool = with_flag(False, "Replace the index that is there."),
+    cache: str | None = CACHE,
 ) -> None:
     """Make an empty live index, which grows by upserts."""
     import tonari_builder
 
-    print_info(tonari_builder.create(index_dir, dim, metric, recall=recall, sets=sets, force=force))
+    print_info(
+        tonari_builder.create(
+            index_dir, dim, metric, recall=recall, sets=sets, force=force, cache=cache
+        )
+    )
 
 
-def compact(index_dir: IndexDir, sets: str | None = SETS) -> None:
+def compact(index_dir: IndexDir, sets: str | None = SETS, cache: str | None = CACHE) -> None:
     """Merge a live index's segments and changes into one segment. Running servers follow."""
     import tonari_builder
 
     with progress_bars() as progress:
-        info = tonari_builder.compact(index_dir, sets=sets, progress=progress)
+        info = tonari_builder.compact(index_dir, sets=sets, cache=cache, progress=progress)
     print_info(info)
 
 
@@ -92,9 +102,10 @@ def rollback(
     sets: str | None = SETS,
     force: bool = with_flag(False, "Even if items lose values of another type, written since."),
     same_space: bool = SAME_SPACE,
+    cache: str | None = CACHE,
 ) -> None:
     """Return to the previous version. Running servers follow."""
     from tonari_builder.rollback import rollback
 
-    version = rollback(index_dir, sets, remark, force, same_space)
+    version = rollback(index_dir, sets, remark, force, same_space, cache)
     print(f"{as_text(index_dir)} is back at version {version}.")

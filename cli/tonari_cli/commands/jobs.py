@@ -87,7 +87,13 @@ def bulk(
     with progress_bars() as progress:
         job = Job(keywords | {"explain": explain}, table, as_users, progress, remark)
         summary = run.bulk(
-            job, index_dir, output, sets=sets, engine=engine, scheduler=scheduler, memory=memory
+            job,
+            Path(index_dir),
+            output,
+            sets=sets,
+            engine=engine,
+            scheduler=scheduler,
+            memory=memory,
         )
     job.sum_up()
     if summary.unknown:

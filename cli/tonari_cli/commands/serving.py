@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument
 
 from tonari import SettingsError
-from tonari_cli.options.targets import ENGINE_HELP, MEMORY_HELP, EngineName, read_tokens
+from tonari_cli.options.targets import CACHE_HELP, ENGINE_HELP, MEMORY_HELP, EngineName, read_tokens
 from tonari_server import settings
 from tonari_server.settings import Route, Settings, access_flag, serving_flag, watching_flag
 
@@ -54,6 +54,7 @@ def serve(
     ),
     engine: EngineName = serving_flag("kernel", ENGINE_HELP),
     memory: str | None = serving_flag(None, MEMORY_HELP.format("all the indexes"), "SIZE"),
+    cache: str | None = serving_flag(None, CACHE_HELP, "DIR"),
     compact: bool = serving_flag(
         True,
         "Seal and merge the segments of live indexes, which writes to their directories.",
@@ -69,7 +70,7 @@ def serve(
     os.environ.update(settings.ONE_THREAD)
     given = replace(serving.declared, indexes=index_dirs, shard=shard, shards=shards, sets=sets)
     given = replace(given, engine=engine, memory=memory, compact=compact, recall_cpu=recall_cpu)
-    serving.start(given)
+    serving.start(replace(given, cache=cache))
 
 
 def route(

@@ -22,6 +22,7 @@ _ADDRESS = re.compile(r"(\[[^\]]+\]|[^/:,]+):\d+|(?i:https?)://.*")
 
 EngineName = Literal["kernel", "faiss"]
 ENGINE_HELP = "What searches the lists. faiss is FAISS's own API, and slower."
+CACHE_HELP = "Where a bucket's files are kept. By default, ~/.cache/tonari."
 EngineOption = Annotated[EngineName | None, Option(help=ENGINE_HELP, show_default="kernel")]
 MEMORY_HELP = "How much of {} may stay in memory, as in 4GB. The rest is read from disk."
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -37,7 +38,8 @@ class Target:
     target: Annotated[
         str,
         Argument(
-            metavar="TARGET", help="An index directory, or [http[s]://]HOST:PORT[,REPLICA...]."
+            metavar="TARGET",
+            help="An index directory or address, or [http[s]://]HOST:PORT[,REPLICA...].",
         ),
     ]
     index: str | None = _reach(None, "Which of a server's indexes.")
@@ -49,6 +51,7 @@ class Target:
     cert_key: Path | None = _reach(None, "That certificate's key.")
     sets: str | None = _reach(None, "Where a directory's key sets are, if not beside it.")
     memory: str | None = _reach(None, MEMORY_HELP.format("a directory"), "SIZE")
+    cache: str | None = _reach(None, CACHE_HELP, "DIR")
 
     @property
     def is_server(self) -> bool:
@@ -59,8 +62,9 @@ class Target:
         if not self.is_server:
             from tonari_index import Index
 
+            engine = engine or "kernel"
             return Index.open(
-                self.target, sets=self.sets, engine=engine or "kernel", memory=self.memory
+                self.target, sets=self.sets, engine=engine, memory=self.memory, cache=self.cache
             )
         token = next(iter(read_tokens(self.token_file, "TONARI_TOKEN")), None)
         files = Tls(self.ca, self.cert, self.cert_key)

@@ -26,6 +26,8 @@ from tonari.errors import (
     quote_some,
     unknown_version,
 )
+from tonari_index.buckets import directory_at, name_of
+from tonari_index.buckets.watching import Watcher
 from tonari_index.changes.compactor import Compactor
 from tonari_index.format.directory import VERSION_NAME, Directory
 from tonari_index.format.files import Stamps, damaged
@@ -68,14 +70,19 @@ class ServedIndex:
     """One directory: its current version, and those replaced that are still open."""
 
     def __init__(
-        self, path: str, settings: Settings, metrics: Metrics, alarm: WriteAlarm, budget: Budget
+        self,
+        directory: Directory,
+        settings: Settings,
+        metrics: Metrics,
+        alarm: WriteAlarm,
+        budget: Budget,
     ) -> None:
-        self._directory, self._settings, self._metrics = Directory(path), settings, metrics
-        self.name, self.path = self._directory.name, str(self._directory.path)
+        self._directory, self._settings, self._metrics = directory, settings, metrics
+        self.name, self.path = directory.name, str(directory)
         self._sets = open_store(self._directory, settings.sets)
         self._retired: dict[str, tuple[OpenVersion, float]] = {}
         self._failure, self._retry_at, self._retry_in = "", 0.0, FIRST_RETRY
-        self._failed_version = self._log_fault = ""
+        self._failed_version = self._log_fault = self._bucket_fault = ""
         earlier, self.shards = (settings.held or {}).get(self.name, ("", settings.shards or 0))
         self._alarm, self._budget = alarm, budget
         # For as long as anything reads a version: a long call may outlast its retirement.
@@ -87,7 +94,10 @@ class ServedIndex:
         self.compactor = Compactor(
             self._directory, settings.sets, log.error, settings.compact, budget
         )
-        self.current = self._first(earlier)
+        self.current = self._first(earlier or directory.last_fetched())
+        directory.remember(self.current.stored_as)
+        self._watcher = Watcher(directory, settings.shard)
+        self._watcher.start()
         budget.hold(self.name, self.current.placement.files)
         self._announce()
         # By a connection that then closes, since a server may never be asked for a set.
@@ -149,8 +159,13 @@ class ServedIndex:
             return opened
         raise unknown_version(version, self.name, self.current.backend.version)
 
-    def refresh(self) -> bool:
-        """Returns whether it moved to other files, or found its place in the log again."""
+    def refresh(self, waits: bool = True) -> bool:
+        """Returns whether it moved to other files, or found its place in the log again.
+
+        If it `waits`, it asks a bucket at once, and waits for any files that have to be fetched.
+        """
+        if waits:
+            self._watcher.catch_up()
         before: LocalBackend | None = self.current.backend
         with self._lock:
             now, name = time.monotonic(), ""
@@ -170,10 +185,19 @@ class ServedIndex:
             except Exception as error:
                 self._failed(name, error)
             self._keep_up()
+            self._report_bucket()
         has_moved, before = self.current.backend is not before, None
         if has_moved and self.current.backend.manifest.live:
             _give_back_memory()
         return has_moved
+
+    def _report_bucket(self) -> None:
+        said, self._bucket_fault = self._bucket_fault, (fault := self._watcher.fault)
+        if fault and fault not in (said, self._failure):
+            self._metrics.swap_failed(self.name)
+            log.error("%s stays at %s. %s", self.name, self.current.backend.version, fault)
+        elif said and not fault:
+            log.info("%s follows its bucket again.", self.name)
 
     def _keep_up(self) -> None:
         """Reads the log ahead of queries, so that none has much to read, however few come."""
@@ -215,13 +239,14 @@ class ServedIndex:
     def _open(self, version: str, previous: LocalBackend | None = None) -> OpenVersion:
         """Opens and warms a version, given the name of its folder."""
         shard, engine = self._settings.shard, self._settings.engine
-        manifest, folder = self._directory.manifest(version), self._directory.folder(version)
+        manifest = self._directory.manifest(version)
         if shard is not None and self.shards not in (0, count := len(manifest.shards)):
             raise SettingsError(
                 f"Version {version} has {count or 'no'} shards, not {self.shards}. Roll it back; "
                 f"or start a server for each shard, and a new router, and then stop these."
             )
         placement = self._budget.place(self.name, _files_of(manifest, self._settings))
+        folder = self._directory.fetch(version, shard)
         paths = [folder / name for name in placement.files]
         for parent in {it.parent for it in paths}:
             self._alarm.watch(parent)
@@ -295,19 +320,20 @@ class Catalog:
     """The served indexes, by the names that callers give."""
 
     def __init__(self, settings: Settings, metrics: Metrics, alarm: WriteAlarm) -> None:
-        names = [Directory(path).name for path in settings.indexes]
+        names = list(map(name_of, settings.indexes))
         if twice := sorted({name for name in names if names.count(name) > 1}):
             raise SettingsError(
                 f"An index is named after its directory, and two are called {quote_some(twice)}. "
                 f"Rename one, or serve it through a link with another name."
             )
         budget = Budget(settings.memory)
-        for directory in map(Directory, settings.indexes):
+        directories = [directory_at(it, settings.cache, log.warning) for it in settings.indexes]
+        for directory in directories:
             # The first to open leaves room for the rest. One that cannot be read says so then.
             with suppress(TonariError):
                 manifest = directory.with_current(directory.manifest)
                 budget.hold(directory.name, _files_of(manifest, settings))
-        served = [ServedIndex(path, settings, metrics, alarm, budget) for path in settings.indexes]
+        served = [ServedIndex(it, settings, metrics, alarm, budget) for it in directories]
         self.served = {it.name: it for it in served}
         self._shard = settings.shard
         self._by_name = self.served | ({"": served[0]} if len(served) == 1 else {})
@@ -340,7 +366,7 @@ class Catalog:
 
     def refresh(self) -> None:
         for served in self.served.values():
-            served.refresh()
+            served.refresh(waits=False)
 
     def stop_compacting(self) -> None:
         for served in self.served.values():

@@ -10,7 +10,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from tonari.errors import SettingsError, TonariError
-from tonari_index.format.directory import Directory
+from tonari_index.buckets import name_of
 from tonari_server.admission import access
 from tonari_server.admission.origins import Origins
 from tonari_server.observe.logs import log, start_logging
@@ -50,7 +50,7 @@ def _announce(settings: Settings) -> None:
         scheme = "https" if settings.access.tls_cert else "http"
         log.info("The console is at %s://%s/", scheme, settings.http)
         log.info("HTTP at %s://%s", scheme, settings.http)
-    names = ", ".join(Directory(path).name for path in settings.indexes)
+    names = ", ".join(map(name_of, settings.indexes))
     if settings.route:
         names = f"a router of {len(settings.route.shards)} shards"
     log.info("Serving %s on %s", names, settings.listen)

@@ -19,6 +19,7 @@ from tonari import AsyncClient, Client, PermissionDeniedError, SetStoreError
 from tonari_builder import build, create
 from tonari_builder.live.compaction import seal
 from tonari_index import Index
+from tonari_index.format.directory import Directory
 from tonari_index.format.residency import Budget
 from tonari_server.backends.catalog import ServedIndex
 from tonari_server.settings import Settings
@@ -178,7 +179,7 @@ def test_the_commands(tmp_path):
 
 def test_a_shard_still_answers_for_a_position_that_a_seal_has_just_passed(tmp_path):
     build(clustered(40, 4), path := tmp_path / "shop", keys=names(40), shards=2, live=True)
-    served = ServedIndex(str(path), Settings(shard=0), mock.Mock(), mock.Mock(), Budget())
+    served = ServedIndex(Directory(path), Settings(shard=0), mock.Mock(), mock.Mock(), Budget())
     before = served.current.backend.view().snapshot.items.count
     Index.open(path).delete(names(40))
     seal(path)
