@@ -25,6 +25,8 @@ Columns: TypeAlias = Callable[[Source, Metric], Struct]
 MAX_LISTED, SHORTEST_LISTED = 1e15, 1e-22
 RANKS = (0, 1 / 16, 1 / 4)
 """These say how far into a list's sorted values each of kernel.h's ranks lies."""
+# Laying out a column takes ten times its own size, so that is done a part at a time.
+PLACES_PER_STEP = 1 << 18
 
 
 def column_values(source: Source, values: Numbers) -> Numbers:
@@ -114,7 +116,9 @@ def _column(
 ) -> Struct:
     listed = listing(metric) if listing else Listing(*np.empty((3, 0), np.int32))
     by_place = np.empty(len(listed.ids), np.float32)
-    np.clip(by_row[listed.ids], least, MAX_LISTED, out=by_place, casting="same_kind")
+    for first in range(0, len(by_place), PLACES_PER_STEP):
+        part = slice(first, first + PLACES_PER_STEP)
+        by_place[part] = by_row[listed.ids[part]].clip(least, MAX_LISTED)
     return _struct(by_row, by_place, *_ranks(by_place, listed))
 
 
@@ -137,10 +141,19 @@ def _places_of(listing: Lister | None, count: int) -> Rows:
 
 def _ranks(by_place: Floats, listed: Listing) -> tuple[Floats, Floats]:
     """Gives those lists' `lowest` and `highest`."""
+    cuts = np.flatnonzero(np.diff(listed.sizes.cumsum() // PLACES_PER_STEP)) + 1
+    parts = zip(np.split(listed.starts, cuts), np.split(listed.sizes, cuts), strict=True)
+    lowest, highest = np.dstack(
+        [_ranks_at_once(by_place, Listing(listed.ids, *it)) for it in parts]
+    )
+    return lowest, highest
+
+
+def _ranks_at_once(by_place: Floats, listed: Listing) -> Floats:
     sizes, places = listed.sizes, listed.places()
     lists, ends, filled = len(sizes), sizes.cumsum(), np.flatnonzero(sizes)
     rising, ends, sizes = _sorted_within(by_place[places], sizes), ends[filled], sizes[filled]
     inward = (np.outer(RANKS, sizes)).astype(np.int64)
-    lowest, highest = np.ones((2, len(RANKS), lists), np.float32)
+    lowest, highest = ranks = np.ones((2, len(RANKS), lists), np.float32)
     lowest[:, filled], highest[:, filled] = rising[ends - sizes + inward], rising[ends - 1 - inward]
-    return lowest, highest
+    return ranks
