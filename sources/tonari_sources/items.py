@@ -36,6 +36,8 @@ from tonari_sources.tables.text_batches import json_rows
 
 _PANDAS_INDEX = "__index_level_0__"
 _SAMPLE_LABELS = 1_000
+# As Python strings, keys take several times the memory that they do in the table.
+_KEYS_PER_STEP = 65_536
 # Text that may be meant as another type, how much of a column must be so, and that type.
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _LOOK_ALIKES = (
@@ -186,19 +188,29 @@ class Items:
 
     def rows_for(self, keys: KeyLookup) -> NDArray[np.int64]:
         """The row that `join` uses for each key, or -1."""
-        return _first_items(names := self.keys(), keys.find(names)[0], keys)
+        return _matched(self._key_column(), keys)[1]
 
     def keys(self) -> list[str]:
-        return list(self._table[self._key].fill_null("").to_pylist())
+        return list(self._key_column().to_pylist())
+
+    def _key_column(self) -> Any:
+        return self._table[self._key].fill_null("")
+
+    @property
+    def nbytes(self) -> int:
+        return int(self._table.nbytes)
+
+    def close(self) -> None:
+        """Frees the table's memory. Only `declared` is of use afterwards."""
+        self._table, self._long = self._table.schema.empty_table(), {}
+        pa.default_memory_pool().release_unused()
 
     def join(self, keys: KeyLookup) -> tuple[dict[str, Column], list[str]]:
         """Returns the table's columns in the order of `keys`, and notes on what was left out."""
-        names = self.keys()
-        rows, _ = keys.find(names)
-        item_of = _first_items(names, rows, keys)
+        rows, item_of = _matched(names := self._key_column(), keys)
         if (item_of < 0).all():
             raise SourceError(
-                f"No key of {self.name} ({quote_some(names, 3)}) is among the vectors' "
+                f"No key of {self.name} ({quote_some(self.keys(), 3)}) is among the vectors' "
                 f"({quote_some(keys.keys_of(np.arange(min(keys.count, 3), dtype=np.int32)))}). "
                 f"{' '.join(['Name the key column with --items-key.', *self._notes])}"
             )
@@ -206,12 +218,12 @@ class Items:
         notes = [*dict.fromkeys(self._notes)] + [
             f"{what} ({len(some):,}): {quote_some(some, 3)}."
             for what, some in (
-                ("Items with no vector", [names[at] for at in np.flatnonzero(rows < 0)]),
+                ("Items with no vector", names.filter(rows < 0).to_pylist()),
                 (
                     "Vectors with no item",
                     keys.keys_of(np.flatnonzero(item_of < 0).astype(np.int32)),
                 ),
-                ("Items listed again, whose first row was kept", [names[at] for at in repeated]),
+                ("Items listed again, whose first row was kept", names.take(repeated).to_pylist()),
             )
             if some
         ]
@@ -224,9 +236,9 @@ class Items:
         for name, column in kept.items():
             # No query can name an infinity, and JSON cannot show one.
             if (infinite := np.isinf(column.values)).any():
+                place = self._place(name, names[int(item_of[infinite.argmax()])].as_py())
                 raise SourceError(
-                    f"{self._place(name, names[item_of[infinite.argmax()]])}: a number must be "
-                    f"finite. Give a large number instead, or no value."
+                    f"{place}: a number must be finite. Give a large number instead, or no value."
                 )
         for name in kept.keys() & self._long.keys():
             kept[name] = replace(kept[name], long=_column(self._long[name].take(taken)))
@@ -294,15 +306,18 @@ def _index_names(
     return names
 
 
-def _first_items(names: list[str], rows: Rows, keys: KeyLookup) -> NDArray[np.int64]:
-    """Gives each key the first item listed under it, or else under an alias, or else -1."""
-    items = np.flatnonzero(rows >= 0)
-    by_alias = [names[at] != key for at, key in zip(items, keys.keys_of(rows[items]), strict=True)]
-    items = items[np.argsort(by_alias, kind="stable")]
-    matched, firsts = np.unique(rows[items], return_index=True)
-    item_of = np.full(keys.count, -1)
-    item_of[matched] = items[firsts]
-    return item_of
+def _matched(names: Any, keys: KeyLookup) -> tuple[Rows, NDArray[np.int64]]:
+    """Gives each item its row, and each key its first item, or an alias's first, or else -1."""
+    count = len(names)
+    rows, best = np.empty(count, np.int32), np.full(keys.count, 2 * count)
+    for first in range(0, count, _KEYS_PER_STEP):
+        some = names[first : first + _KEYS_PER_STEP].to_pylist()
+        rows[first : first + len(some)] = own = keys.find(some)[0]
+        found = np.flatnonzero(own >= 0)
+        spelt = zip(found.tolist(), keys.keys_of(own[found]), strict=True)
+        by_alias = np.array([some[at] != key for at, key in spelt], bool)
+        np.minimum.at(best, own[found], first + found + count * by_alias)
+    return rows, np.where(best < 2 * count, best % count, -1)
 
 
 def _doubts(name: str, column: Column) -> Iterator[str]:
