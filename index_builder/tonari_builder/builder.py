@@ -24,6 +24,7 @@ from tonari_index.format.attributes.columns import write_attributes
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.format.manifest import Manifest
+from tonari_index.format.residency import Size, parse_size
 from tonari_sources.errors import BuildError
 from tonari_sources.formats import stated_metric, without_unused_encoding
 from tonari_sources.ingest import ingest
@@ -68,6 +69,7 @@ def build(
     types: Types = None,
     aliases: Aliases | None = None,
     precompute: int = 0,
+    memory: Size | None = None,
     shards: int = 1,
     scheduler: str | None = None,
     keep: int = publish.KEPT_VERSIONS,
@@ -89,11 +91,14 @@ def build(
 
     Without `force`, it is refused if the current version would lose its metric, its users, its
     aliases, an attribute of its source's, or over half of its items.
+
+    `memory`, such as "3GB", bounds what the build holds at once. Rows that do not fit stay on disk.
     """
     check_goal(recall, metric, precompute)
     if not isinstance(keep, Integral) or int(keep) < 1:
         raise BuildError(f"--keep must be 1 or more, not {quote(keep)}.")
     _check_sharding(shards, scheduler, precompute)
+    memory = None if memory is None else parse_size(memory)
     options, directory = ReadOptions(**reading), directory_at(index_dir, cache)
     about_items = ItemOptions(items_key, items_encoding, items_columns, types)
     about_items = about_items.checked(options.encoding, items is not None, aliases is not None)
@@ -128,6 +133,7 @@ def build(
             allow_low_recall=allow_low_recall,
             is_live=publisher.is_live,
             is_sharded=shards > 1,
+            memory=memory,
         )
         spec = BuildSpec(
             source=source,
@@ -177,10 +183,7 @@ def _build_whole(spec: BuildSpec, folder: Path) -> Manifest:
 
 
 def _stage(spec: BuildSpec, folder: Path) -> Manifest:
-    """Writes the vectors, keys and attributes. Returns a flat index's manifest for them.
-
-    The keys are Python strings only in here, so their memory is free again before training.
-    """
+    """Writes the vectors, keys and attributes. Returns a flat index's manifest for them."""
     spec.progress("Reading", 0, None)
     read = ingest(
         spec.source,
@@ -188,13 +191,17 @@ def _stage(spec: BuildSpec, folder: Path) -> Manifest:
         folder,
         lambda rows: spec.progress("Reading", rows, None),
         as_given=spec.goal.as_given,
+        check=spec.needs().check,
     )
     alias_rows, alias_notes = resolve(read.keys, spec.aliases + read.aliases)
     write_key_table(folder, "keys", read.keys, alias_rows)
+    manifest = spec.manifest(read.source, read.format, len(read.keys), read.dimensions)
+    # As Python strings, the keys take several times the memory of their table.
+    read.keys.clear()
     columns = source_columns(read.attributes)
     joined, item_notes = spec.join_items(ItemKeys(Files(folder), "keys"), columns)
     return replace(
-        spec.manifest(read.source, read.format, len(read.keys), read.dimensions),
+        manifest,
         attributes=write_attributes(folder, columns | joined),
         aliases=len(alias_rows),
         notes=[*read.notes, *alias_notes, *item_notes],

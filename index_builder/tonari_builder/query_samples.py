@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from tonari._core.values import Floats
+from tonari_builder.paging import ROW_FILES
+from tonari_builder.threads import batches
 from tonari_builder.training.drawing import Samples
-from tonari_index.format.files import Files
+from tonari_index.format.files import Files, write_array
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.layout import SOURCE_ROWS, owner
 from tonari_index.format.manifest import Manifest
@@ -27,6 +29,7 @@ from tonari_sources.vectors.implicit_models import is_implicit, user_factors
 
 # Of each kind: half to fit a rule on, and half to measure it.
 SAMPLED = 1_000
+ROWS_PER_WRITE = 4_096
 SAMPLES = "samples.{}.npy"
 """A live index keeps its samples in these files, to measure its compactions by."""
 _ADVICE = {
@@ -105,7 +108,7 @@ def _advised(message: str) -> str:
 
 
 def _sample(folder: Path) -> Floats:
-    vectors = read_vectors(Files(folder))
+    vectors = read_vectors(Files(folder, None, ROW_FILES))
     usable = np.flatnonzero(
         (vectors.norms > SHORTEST) & (vectors.norms < LONGEST) | vectors.as_given
     )
@@ -114,7 +117,7 @@ def _sample(folder: Path) -> Floats:
 
 
 def _write_users(keys: list[str], staged: Path, places: Sequence[Path]) -> None:
-    vectors = read_vectors(Files(staged))
+    vectors = read_vectors(Files(staged, None, ROW_FILES))
     matrix = matrix_file(vectors.as_given)
     if len(places) == 1:
         write_key_table(places[0], f"{USERS}keys", keys)
@@ -127,4 +130,5 @@ def _write_users(keys: list[str], staged: Path, places: Sequence[Path]) -> None:
         write_key_table(place, f"{USERS}keys", [keys[row] for row in rows.tolist()])
         np.save(place / (USERS + SOURCE_ROWS), rows)
         np.save(place / (USERS + NORMS), vectors.norms[rows])
-        np.save(place / (USERS + matrix), vectors.matrix[rows])
+        parts = map(vectors.stored, batches(rows.astype(np.int32), ROWS_PER_WRITE))
+        write_array(place / (USERS + matrix), len(rows), parts)

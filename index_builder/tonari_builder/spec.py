@@ -12,6 +12,7 @@ from tonari.errors import quote_some
 from tonari_builder.aliases import Pair
 from tonari_builder.losses import LossGuard
 from tonari_builder.query_samples import QuerySources, write_samples
+from tonari_builder.training.allowance import Needs
 from tonari_builder.training.drawing import Samples
 from tonari_builder.training.tuning import Goal
 from tonari_index.format.attributes.columns import Column
@@ -38,11 +39,17 @@ class BuildSpec:
     guard: LossGuard
     progress: Progress
 
+    def needs(self) -> Needs:
+        item_bytes = self.items.nbytes if self.items else 0
+        return Needs(self.goal.memory, self.goal.metric, item_bytes, len(self.aliases))
+
     def join_items(
         self, keys: KeyLookup, own: Collection[str]
     ) -> tuple[dict[str, Column], list[str]]:
         """`own` names the attributes that the source had."""
         columns, notes = self.items.join(keys) if self.items else ({}, [])
+        if self.items:
+            self.items.close()
         notes = [*dict.fromkeys(self.notes), *notes]
         if replaced := [name for name in columns if name in own]:
             notes.append(f"The items' {quote_some(replaced)} replaced the source's own.")

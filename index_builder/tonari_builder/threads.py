@@ -53,8 +53,12 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def thread_count() -> int:
+    return max(min(core_count() - _spare_cores, MAX_THREADS), 1)
+
+
 def in_threads(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    if (count := min(core_count() - _spare_cores, MAX_THREADS)) <= 1 and _spare_cores:
+    if (count := thread_count()) == 1 and _spare_cores:
         return list(map(work, items))
     with _blas().limit(limits=1), ThreadPoolExecutor(count) as pool:
         return list(pool.map(work, items))

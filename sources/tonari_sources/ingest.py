@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,17 @@ class Ingested:
     """Each pairs an alias with its target. A target need not be among the keys."""
 
 
+class Extent(NamedTuple):
+    """How large a source is, as far as is known while it is read."""
+
+    rows: int
+    is_whole: bool
+    """If not, the `rows` are only those that have been read."""
+    dimensions: int
+    key_bytes: float
+    """The mean length of the keys so far."""
+
+
 def ingest(
     source: object,
     options: ReadOptions,
@@ -43,12 +54,14 @@ def ingest(
     progress: Callable[[int], None] = lambda rows: None,
     zeros: str = "which no query returns",
     as_given: bool = False,
+    check: Callable[[Extent], None] = lambda read: None,
 ) -> Ingested:
     """Write `vectors.npy` (float32 unit rows) and `norms.npy` (float64) into `folder`.
 
     `source` is a `Source`, or what `open_source` takes. A row of zeros stays as it is, with the
     norm 0, and `zeros` ends the note on such rows. After a SourceError the files are not usable.
     With `as_given`, the rows go unscaled into `points.npy`, and zeros are a row like any other.
+    `check` is called after each chunk, and may refuse a source that is too large.
     """
     opened = source if isinstance(source, Source) else open_source(source, options)
     rows = _Intake(opened.name, options.drop_invalid, as_given)
@@ -64,6 +77,8 @@ def ingest(
                 dimensions = vectors.shape[1]
                 _append(vectors_file, vectors, len(rows.keys))
                 _append(norms_file, norms, len(rows.keys))
+                total, key_bytes = opened.findings.rows, rows.key_bytes / rows.read
+                check(Extent(total or rows.read, bool(total), dimensions, key_bytes))
             progress(rows.read)
     rows.check_usable()
     if as_given and (untrained := opened.findings.untrained):
@@ -108,7 +123,7 @@ class _Intake:
         self._invalid, self._repeated, self._zero = Tally(), Tally(), Tally()
         self.keys: dict[str, None] = {}
         self.attributes: dict[str, list[NDArray[Any]]] = defaultdict(list)
-        self.read = 0
+        self.read = self.key_bytes = 0
 
     def admit(self, chunk: Chunk) -> tuple[NDArray[np.float32], NDArray[np.float64]]:
         self.check_keys(chunk.keys)
@@ -132,6 +147,7 @@ class _Intake:
         for name, values in chunk.attributes.items():
             self.attributes[name].append(values[keep])
         self.read += len(chunk.keys)
+        self.key_bytes += len("".join(chunk.keys).encode())
         return (vectors, norms) if keep.all() else (vectors[keep], norms[keep])
 
     def check_usable(self) -> None:

@@ -120,6 +120,8 @@ class Findings:
     """Gives the attributes that follow from the final keys."""
     untrained: int = 0
     """How many rows became zeros because the model never trained them."""
+    rows: int | None = None
+    """How many rows are to be read, where the source says so before them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +135,9 @@ class ReadJob(ReadOptions):
         self.findings.notes += sentences
 
     def rows_to_read(self, rows: int) -> int:
-        return min(rows, self.limit or rows)
+        """Takes the source's word for its rows, and gives how many of them are wanted."""
+        self.findings.rows = min(rows, self.limit or rows)
+        return self.findings.rows
 
 
 Chunks = Generator[Chunk, None, None]

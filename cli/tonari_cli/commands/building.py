@@ -39,6 +39,12 @@ def build(
     items: Path | None = with_flag(None, "Attributes to join: CSV, Parquet, Arrow or JSON Lines."),
     aliases: Path | None = with_flag(None, "A table with the columns alias and key."),
     precompute: int = with_flag(0, "Store each key's K nearest. At 0 the builder decides.", "K"),
+    memory: str | None = with_flag(
+        None,
+        "The most that it may hold, such as 3GB. Rows that do not fit stay on disk.",
+        "SIZE",
+        show_default="3/4 of the machine's or cgroup's",
+    ),
     shards: int = with_flag(1, "Divide the index, for several machines to serve."),
     scheduler: str | None = with_flag(None, "Build the shards on this Dask cluster.", "ADDRESS"),
     keep: int = with_flag(3, "How many versions to keep, this one included."),

@@ -192,6 +192,11 @@ class Files:
     def optional(self, name: str) -> NDArray[Any] | None:
         return self.array(name) if self.has(name) else None
 
+    def release(self) -> None:
+        """Takes the mapped pages out of this process's memory. They return when they are read."""
+        for data in list(self._maps.values()):
+            _libc.madvise(_ffi.from_buffer(data), len(data), mmap.MADV_DONTNEED)
+
     def _descriptor(self, name: str) -> Descriptor:
         is_open = name in self._descriptors
         return self._descriptors[name] if is_open else Descriptor.of(self._folder / name)

@@ -53,7 +53,7 @@ def normalise(matrix: NDArray[Any]) -> tuple[NDArray[np.float32], NDArray[np.flo
 
 def centre_of(points: Floats) -> Floats:
     """Gives a point amid the rows. A few stray ones, such as zeros, do not draw it away."""
-    some = points[:: len(points) // CENTRE_ROWS + 1]
+    some = points[np.arange(0, len(points), len(points) // CENTRE_ROWS + 1)]
     radii = radii_of(some, np.median(some, axis=0))
     usual = some[radii <= OUTLYING * np.median(radii)]
     return np.asarray(usual.mean(axis=0, dtype=np.float64), np.float32)

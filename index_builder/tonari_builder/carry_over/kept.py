@@ -9,6 +9,7 @@ from tonari.errors import DamagedIndexError, TonariError
 from tonari_index.changes.backend import LiveBackend
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Live, Manifest
+from tonari_index.format.residency import Budget
 from tonari_index.opening import live_parts, open_version
 from tonari_index.sets.store import SetStore
 
@@ -41,7 +42,9 @@ class KeptBuild:
         """This is the index, or each of its shards, following the log."""
 
         def opened(name: str) -> list[LiveBackend]:
-            return live_parts(open_version(self.directory, name, self.store))
+            # Few of its rows are read, so all that can stay on disk does.
+            least = Budget(1, may_overrun=True)
+            return live_parts(open_version(self.directory, name, self.store, budget=least))
 
         with suppress(DamagedIndexError):
             return opened(self.name)

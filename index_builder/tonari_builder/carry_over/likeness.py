@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tonari._core.values import Floats
+from tonari_builder.paging import ROW_FILES
 from tonari_index.format.files import Files
 from tonari_index.format.layout import by_owner, folder_name
 from tonari_index.format.manifest import Manifest
@@ -47,7 +48,7 @@ class SourceVectors:
     def __init__(self, folder: Path, manifest: Manifest) -> None:
         self.manifest = manifest
         self.folders = [folder / folder_name(it) for it in range(len(manifest.shards))] or [folder]
-        self.parts = [read_rows(Files(it)) for it in self.folders]
+        self.parts = [read_rows(Files(it, None, ROW_FILES)) for it in self.folders]
 
     def stored(self, keys: Iterable[str]) -> dict[str, Stored]:
         found: dict[str, Stored] = {}

@@ -28,6 +28,7 @@ from tonari_index.format.manifest import Manifest
 from tonari_index.format.units import NORMS, matrix_file
 from tonari_sources.errors import SourceError
 from tonari_sources.formats import parts_of
+from tonari_sources.ingest import Extent
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -47,6 +48,7 @@ def build_shards(spec: BuildSpec, folder: Path, shards: int, scheduler: str | No
         pieces = _run(spec, "Splitting", split, parts, pool if len(parts) > 1 else None)
         name = Path(str(spec.source)).absolute().name if is_file else pieces[0].name
         dimensions = _dimensions(name, pieces)
+        goal = replace(spec.goal, memory=_shard_memory(spec, pieces, dimensions, pool is None))
         # The workers need no aliases, of which there may be millions.
         light = [replace(it, findings=replace(it.findings, aliases=[])) for it in pieces]
         options = replace(spec.options, keys=None)
@@ -58,7 +60,7 @@ def build_shards(spec: BuildSpec, folder: Path, shards: int, scheduler: str | No
         manifest = spec.manifest(name, pieces[0].format, sum(counts), dimensions)
         manifest = _join(spec, places, gathered, pieces, manifest)
         manifest, samples = spec.stage_queries(manifest, folder, places)
-        make_search = partial(tasks.make_search, work, spec.goal, samples)
+        make_search = partial(tasks.make_search, work, goal, samples)
         searches = _run(spec, "Building shards", make_search, [it.folder for it in gathered], pool)
     dropped, shards_of = np.sort(np.concatenate([it.dropped for it in gathered])), defaultdict(list)
     for shard, (own, (search, tuned)) in enumerate(zip(gathered, searches, strict=True)):
@@ -96,6 +98,15 @@ def _dimensions(name: str, pieces: Sequence[Piece]) -> int:
         listed = ", ".join(f"{size:,} in {part}" for size, part in list(sizes.items())[:3])
         raise SourceError(f"The parts of {name} differ in their dimensions: {listed}.")
     return next(iter(sizes))
+
+
+def _shard_memory(
+    spec: BuildSpec, pieces: Sequence[Piece], dimensions: int, is_here: bool
+) -> int | None:
+    rows = sum(it.rows for it in pieces)
+    whole = Extent(rows, True, dimensions, sum(it.key_bytes for it in pieces) / rows)
+    largest = int(np.sum([it.rows_by_shard for it in pieces], axis=0).max())
+    return spec.needs().for_each_shard(whole, largest, spec.options.keys is not None, is_here)
 
 
 def _join(

@@ -41,6 +41,8 @@ class Piece:
     name: str
     format: str
     findings: Findings
+    rows_by_shard: list[int]
+    key_bytes: int
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def _new_folder(work: Path) -> Path:
 
 def split(work: Path, options: ReadOptions, shards: int, source: object) -> Piece:
     folder, opened = _new_folder(work), open_source(source, options)
-    rows = dimensions = 0
+    rows, dimensions, key_bytes, counts = 0, 0, 0, [0] * shards
     with ExitStack() as stack:
         # These pickles pass between this build's own tasks, and are gone before it is published.
         files = [stack.enter_context((folder / str(it)).open("wb")) for it in range(shards)]
@@ -76,8 +78,11 @@ def split(work: Path, options: ReadOptions, shards: int, source: object) -> Piec
                 keys = [chunk.keys[at] for at in own.tolist()]
                 part = Chunk(keys, chunk.vectors[own], attributes | {_ROW: own + rows})
                 pickle.dump(part, files[shard], pickle.HIGHEST_PROTOCOL)
+                counts[shard] += len(own)
+            key_bytes += len("".join(chunk.keys).encode())
             rows, dimensions = rows + len(chunk.keys), chunk.vectors.shape[1]
-    return Piece(folder, rows, dimensions, opened.name, opened.format, opened.findings)
+    about = opened.name, opened.format, opened.findings
+    return Piece(folder, rows, dimensions, *about, counts, key_bytes)
 
 
 def gather(

@@ -63,7 +63,9 @@ def calibrate(
         # Queries that a rule was tightened on are no longer fresh.
         rule = _tightened(trial, list(map(fresh.take, missed)), target)
     timed = {it: fresh.cases[it] for it in near}
-    return Calibration(trial, recall, judging.meets(recall, target), _speed_up(trial, timed))
+    # A scan of rows that did not fit in memory is no rival, and would take long to time.
+    speed_up = math.inf if trial.scorer.vectors.on_disk else _speed_up(trial, timed)
+    return Calibration(trial, recall, judging.meets(recall, target), speed_up)
 
 
 def _tightened(trial: TrialSearch, missed: list[list[Case]], target: float) -> StopRule:

@@ -1,7 +1,7 @@
 """The queries that an index is calibrated on."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import TypeAlias
@@ -36,6 +36,7 @@ class Sampler:
     live: Rows
     samples: Samples
     rng: np.random.Generator
+    oracle_for: Callable[[TrialSearch], TruePages] = TruePages
 
     def rows(self, count: int = workloads.DRAWN_FROM) -> Rows:
         return self.rng.choice(self.live, count)
@@ -66,7 +67,7 @@ class Sampler:
                 Case(vector=np.asarray(it, np.float32), topn=longest, metric=metric.name)
                 for it in asked
             ]
-            found = list(zip(cases, TruePages(trial)(cases), strict=True))
+            found = list(zip(cases, self.oracle_for(trial)(cases), strict=True))
             for depth, topn in shapes:
                 yield [
                     it._replace(exclude=rows[:depth], topn=topn).answered(scores[depth:])
@@ -97,7 +98,7 @@ class Sampler:
             name: [Case(vector=it) for it in (vectors[half::2] if len(vectors) > 1 else vectors)]
             for name, vectors in self.samples.items()
         }
-        scans, vectors, metric = TruePages(trial), trial.scorer.vectors, trial.metric
+        scans, vectors, metric = self.oracle_for(trial), trial.scorer.vectors, trial.metric
         points = vectors.values(pool[-POINTS_SEEN:]) if metric.is_distance else None
         shape = vectors.unit.shape
         drawer = Drawer(scans, pool, shape, self.rng, metric.name, outside, scans, points)

@@ -3,6 +3,7 @@
 import math
 import tempfile
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -49,9 +50,9 @@ class TableFiller:
             rows[at, : len(page.rows)], scores[at, : len(page.rows)] = page
         return rows, scores.astype(self._score_type)
 
-    def strictness_for(self, target: float, anchors: Rows) -> float:
+    def strictness_for(self, target: float, anchors: Rows, oracle: TruePages) -> float:
         """At which the last few results meet the target, with half its misses to spare."""
-        truths, strictness = TruePages(self._trial)(cases := self._cases(anchors)), 1.0
+        truths, strictness = oracle(cases := self._cases(anchors)), 1.0
         # Past the planner's reach, every search is a scan.
         while strictness <= self._trial.planner.reach.strictness:
             found = map(Page, *self.search(anchors, strictness))
@@ -89,6 +90,34 @@ class TableFiller:
             tables = {TABLE_ROWS: spooled[:, :width], TABLE_SCORES: scores}
             for name, table in tables.items():
                 write_array(folder / name, count, (table[it] for it in batches(places, size)))
+
+    def write_in_order(
+        self, strictness: float, live: Rows, folder: Path, progress: Progress
+    ) -> None:
+        """Is slower than `write`, but never has more than a part of the table in memory."""
+        count, width = self._trial.scorer.vectors.count, self._width
+        size, search = RESULTS_PER_WRITE // width, partial(self.search, strictness=strictness)
+        firsts = range(0, count, size)
+
+        def found_rows() -> Iterator[Rows]:
+            for first, some in zip(
+                firsts, np.split(live, live.searchsorted(firsts[1:])), strict=True
+            ):
+                progress("Precomputing neighbours", first, count)
+                rows = np.full((min(size, count - first), width), -1, np.int32)
+                scores = np.zeros(rows.shape, self._score_type)
+                tasks = batches(some, ROWS_PER_TASK)
+                for asked, found in zip(tasks, in_threads(search, tasks), strict=True):
+                    rows[asked - first], scores[asked - first] = found
+                spool.write(scores.data)
+                yield rows
+
+        with tempfile.TemporaryFile(dir=folder) as spool:
+            write_array(folder / TABLE_ROWS, count, found_rows())
+            spool.seek(0)
+            parts = (spool.read(size * width * self._score_type.itemsize) for _ in firsts)
+            scores = (np.frombuffer(it, self._score_type).reshape(-1, width) for it in parts)
+            write_array(folder / TABLE_SCORES, count, scores)
 
     def _cases(self, rows: Rows) -> list[Case]:
         metric = self._trial.metric.name

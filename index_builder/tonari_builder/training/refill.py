@@ -48,7 +48,7 @@ def refill(
 
     tuner.progress("Measuring recall", 0, None)
     plain = replace(manifest, precomputed=0)
-    segment = open_segment(plain, Files(folder), tuner.vectors, tuner.numbers, "kernel")
+    segment = open_segment(plain, tuner.files, tuner.vectors, tuner.numbers, "kernel")
     metrics = workloads.metrics_of(goal.metric)
     trials = [TrialSearch(segment.scorer, it, segment.planners[METRICS[it]]) for it in metrics]
     is_sound = partial(_passes_spot_check, sampler, new, goal.recall)

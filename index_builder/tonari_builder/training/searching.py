@@ -55,7 +55,8 @@ class TrialSearch(Searcher):
 
     def query(self, case: Case, exact: bool = False, max_scanned: int = MAX_ROWS) -> KernelQuery:
         resolved = Resolved(terms=self.terms(case.boost), max_scanned=max_scanned)
-        return KernelQuery(case.checked(exact), resolved)
+        # A long exclusion may lie on disk until it is asked for.
+        return KernelQuery(case._replace(exclude=np.asarray(case.exclude)).checked(exact), resolved)
 
     def pages(self, queries: Sequence[KernelQuery]) -> list[Page]:
         return list(map(page_of, self.find_all(queries)))

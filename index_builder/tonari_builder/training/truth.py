@@ -7,7 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from tonari._core.values import Floats
-from tonari_builder.threads import batches, in_threads
+from tonari_builder.paging import Paging
+from tonari_builder.threads import batches, give_back_memory, in_threads
+from tonari_builder.training.centring import listed_rows
 from tonari_builder.training.searching import TrialSearch, page_of
 from tonari_index.native import kernel
 from tonari_index.native.kernel import Page, Rows, Struct
@@ -30,12 +32,16 @@ class TruePages:
     """An oracle for a `Drawer`. The kernel's exact scan makes each page, and the product only
     spares it the rows that cannot be on the page."""
 
-    def __init__(self, trial: TrialSearch) -> None:
-        self._scan, self._vectors = trial.exact(), trial.scorer.vectors
-        count, in_bytes = self._vectors.count, self._vectors.bytes
+    def __init__(self, trial: TrialSearch, paging: Paging | None = None) -> None:
+        self._scan, self._vectors, self._paging = trial.exact(), trial.scorer.vectors, paging
+        self._mapped = listed_rows(paging.mapped) if paging else self._vectors
+        at_once = paging.products if paging else MAX_BYTES // (4 * self._vectors.count) + 1
+        self._at_once, self._scales = min(at_once, MAX_QUERIES), None
         # The other builds of the kernel have no instruction that beats BLAS.
-        self._scales = scales_of(in_bytes) if in_bytes is not None and kernel.SIMD_LEVEL else None
-        self._room = np.empty((min(MAX_BYTES // (4 * count) + 1, MAX_QUERIES), count), np.float32)
+        if (in_bytes := self._mapped.bytes) is not None and kernel.SIMD_LEVEL:
+            parts = self._pass(lambda first, end: scales_of(in_bytes[first:end]))
+            self._scales = np.concatenate(parts)
+        self._room: Floats | None = None
         self._roughs: dict[Hashable, Struct] = {}
 
     def __call__(self, cases: Sequence[Case]) -> list[Page]:
@@ -45,12 +51,18 @@ class TruePages:
         return [page for run in runs for page in _for_each(self._page, run)]
 
     def prepared(self, queries: Sequence[Case]) -> Iterator[range]:
-        runs = math.ceil(len(queries) / len(self._room))
+        if self._paging:
+            self._paging.searched.release()
+            give_back_memory()
+        runs = math.ceil(len(queries) / self._at_once)
         for at in range(runs):
             run = range(at * len(queries) // runs, (at + 1) * len(queries) // runs)
             self._multiply(queries[run.start : run.stop])
             yield run
         self._roughs = {}
+        if self._paging:
+            self._room = None
+            give_back_memory()
 
     def regions(self, cases: Sequence[Case]) -> list[Rows]:
         return _for_each(self._region, cases)
@@ -71,16 +83,18 @@ class TruePages:
         below = max(len(sample) - 1 - int(case.depth * SAMPLE_MARGIN / SAMPLE_STEP), 0)
         rows = np.flatnonzero(scores >= np.partition(sample, below)[below])
         rows = rows if len(rows) >= case.depth else np.arange(count)
-        return rows[np.argpartition(scores[rows], -case.depth)[-case.depth :]].astype(np.int32)
+        nearest = rows[np.argpartition(scores[rows], -case.depth)[-case.depth :]].astype(np.int32)
+        return self._paging.spooled(nearest) if self._paging else nearest
 
     def _multiply(self, queries: Sequence[Case]) -> None:
-        vectors, cosines = self._vectors, self._room[: len(queries)]
+        if self._room is None:
+            self._room = np.empty((self._at_once, self._vectors.count), np.float32)
+        vectors, cosines = self._mapped, self._room[: len(queries)]
         directions = np.stack([self._scan.direction(it.checked()) for it in queries])
         words, steps, errors = words_of(directions)
         scales = self._scales if self._bytes_tell(directions, errors) else None
 
-        def multiply(first: int) -> None:
-            end = min(first + size, vectors.count)
+        def multiply(first: int, end: int) -> None:
             if scales is None:
                 vectors.cosines(directions, first, end, cosines[:, first:end])
             else:
@@ -89,14 +103,26 @@ class TruePages:
                     vectors.struct, words, steps, first, end, room, cosines
                 )
 
-        size = (VALUES_PER_TASK // vectors.dimensions // kernel.PANEL_ROWS + 1) * kernel.PANEL_ROWS
-        in_threads(multiply, range(0, vectors.count, size))
+        self._pass(multiply)
         self._roughs = {
             _query_of(query): Struct(
                 "Rough", cosines=own, end=vectors.count, error=error, scales=scales
             )
             for query, own, error in zip(queries, cosines, errors.tolist(), strict=True)
         }
+
+    def _pass(self, work: Callable[[int, int], T]) -> list[T]:
+        """Works on each run of the mapped rows."""
+        count, dimensions = self._vectors.count, self._vectors.dimensions
+        size = (VALUES_PER_TASK // dimensions // kernel.PANEL_ROWS + 1) * kernel.PANEL_ROWS
+
+        def on_run(first: int) -> T:
+            done = work(first, min(first + size, count))
+            if self._paging:
+                self._paging.mapped.release()
+            return done
+
+        return in_threads(on_run, range(0, count, size))
 
     def _bytes_tell(self, directions: Floats, errors: Floats) -> bool:
         if self._scales is None:

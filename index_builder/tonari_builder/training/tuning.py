@@ -10,21 +10,26 @@ from typing import Any
 
 import numpy as np
 
+from tonari._core.boosts import Boost
 from tonari._core.checked_query import METRIC_NAMES
 from tonari._core.values import Floats
 from tonari.errors import quote
+from tonari_builder.paging import ROW_FILES, Paging
 from tonari_builder.threads import give_back_memory
 from tonari_builder.training import boosting, calibrate, judging, precompute
+from tonari_builder.training.allowance import Allowance
 from tonari_builder.training.calibrate import Calibration
-from tonari_builder.training.centring import prepare_rows
+from tonari_builder.training.centring import listed_rows, prepare_rows
 from tonari_builder.training.drawing import Sampler, Samples
 from tonari_builder.training.lists import train
 from tonari_builder.training.lists.filling import write_lists
 from tonari_builder.training.lists.fitting import never_stopping
 from tonari_builder.training.searching import TrialSearch
+from tonari_builder.training.truth import TruePages
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import Manifest, ShardEntry, StopRule
 from tonari_index.format.reach import NO_REACH, write_dot_search
+from tonari_index.format.residency import Size
 from tonari_index.native.kernel import Struct
 from tonari_index.recall.drawing import Drawer
 from tonari_index.recall.workloads import FAR, QUERIES, metrics_of, named_for
@@ -32,6 +37,7 @@ from tonari_index.search.engines.engine import open_engine
 from tonari_index.search.metrics import COSINE, METRICS
 from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES, Planner, open_table
 from tonari_index.search.terms import Scorer
+from tonari_index.search.vectors import read_vectors
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress
 
@@ -66,6 +72,8 @@ class Goal:
     allow_low_recall: bool = False
     is_live: bool = False
     is_sharded: bool = False
+    memory: Size | None = None
+    """The bound on the process that makes it. By default, that is its own machine's."""
 
     @property
     def may_add_table(self) -> bool:
@@ -114,22 +122,34 @@ class Tuner:
     ) -> None:
         self.folder, self.goal, self.progress = folder, goal, progress
         self._began, self._rng = time.process_time(), np.random.default_rng(SEED)
-        self.vectors = prepare_rows(folder, centre)
+        staged = read_vectors(Files(folder))
+        self._allowance = Allowance.of(goal.memory, staged.count, staged.dimensions, goal.metric)
+        self._is_paged = not self._allowance.holds_rows(goal.table_width or OWN_TABLE_WIDTH)
+        on_disk = ROW_FILES if self._is_paged else frozenset()
+        prepare_rows(folder, centre, on_disk)
+        self.files = Files(folder, None, on_disk)
+        """A search that is to be measured opens its lists from these."""
+        self.vectors = listed_rows(self.files)
         self.live = np.flatnonzero(self.vectors.norms).astype(np.int32)
         self.sampler = Sampler(self.live, samples, self._rng)
+        if self._is_paged:
+            oracle_for = partial(_paged_oracle, folder, self.files, self._allowance)
+            self.sampler = replace(self.sampler, oracle_for=oracle_for)
         self.numbers = partial(boosting.drawn_attribute, self.vectors)
 
     def tune(self) -> Tuned:
         if reason := self._train():
             return self.flat(Tuned(notes=(_scans(reason),)))
         goal, never = self.goal, never_stopping(self.goal.recall)
-        engine = open_engine("kernel", Files(self.folder), self.vectors, never, goal.recall)
+        engine = open_engine("kernel", self.files, self.vectors, never, goal.recall)
         scorer, results = Scorer(self.vectors, self.numbers, engine.listing), {}
         metrics = metrics_of(goal.metric)
         # The index's own comes last, and its workloads stay for the table.
         for done, metric in enumerate(reversed(metrics)):
             untuned = TrialSearch(scorer, metric, Planner(self.vectors, engine))
             self.progress("Calibrating", 3 * done, 3 * len(metrics))
+            # Left to their first use, the columns would be made by every thread at once.
+            untuned.terms([Boost(it, False, 1) for it in boosting.SHAPES])
             give_back_memory()
             fitting = self.sampler.fitting(untuned)
             self.progress("Calibrating", 3 * done + 1, 3 * len(metrics))
@@ -155,12 +175,13 @@ class Tuner:
         goal, rows, strictness = self.goal, self.live, 1.0
         budget = MAX_TABLE_COST * (time.process_time() - self._began)
         budget *= LARGE_SHARE if self.vectors.unit.size > LARGE_VALUES else 1
-        is_missed = goal.may_add_table and fresh and _misses_table(trial, fresh)
+        may_add = goal.may_add_table and not self._is_paged
+        is_missed = may_add and fresh and _misses_table(trial, fresh)
         unasked = OWN_TABLE_WIDTH if is_missed else 0
         if (width := min(goal.table_width or unasked, len(rows) - 1)) <= 0:
             return tuned
         filler = precompute.TableFiller(trial := trial.changed(tries_longest=True), width)
-        if engine := trial.planner.engine:
+        if (engine := trial.planner.engine) and not self._is_paged:
             listed = (ids := engine.listing(COSINE).ids)[ids >= 0]
             rows = listed[np.sort(np.unique(listed, return_index=True)[1])]
 
@@ -171,11 +192,13 @@ class Tuner:
         if is_too_dear():
             return tuned
         if engine:
-            strictness = filler.strictness_for(goal.recall, self.sampler.rows(QUERIES))
+            anchors = self.sampler.rows(QUERIES)
+            strictness = filler.strictness_for(goal.recall, anchors, self.sampler.oracle_for(trial))
         if strictness > 1 and is_too_dear():
             return tuned
-        filler.write(strictness, rows, self.folder, self.progress)
-        table = open_table(Files(self.folder))
+        write = filler.write_in_order if self._is_paged else filler.write
+        write(strictness, rows, self.folder, self.progress)
+        table = open_table(self.files)
         recall = _recall_with_table(trial, fresh, table, goal.recall) if fresh else {}
         if goal.allow_low_recall or judging.meets(recall, goal.recall):
             return replace(tuned, recall=tuned.recall | recall, precomputed=width)
@@ -202,11 +225,20 @@ class Tuner:
         if len(sampled) < MIN_ROWS // 2:
             return "too few of the vectors differ"
         # A sealed segment has each row in one list, and must be found by the first one's rule.
-        may_spill = not self.goal.is_live
-        trained = train.train(vectors.unit, live, sampled, may_spill, self._rng, progress)
+        may_spill = not self.goal.is_live and self._allowance.holds_second_lists
+        room = self._allowance.for_sample
+        give_back_memory()
+        trained = train.train(vectors.unit, live, sampled, may_spill, self._rng, progress, room)
         give_back_memory()
         write_lists(*trained, vectors, live, METRICS[self.goal.metric], self.folder, progress)
         return None
+
+
+def _paged_oracle(
+    folder: Path, files: Files, allowance: Allowance, trial: TrialSearch
+) -> TruePages:
+    copies = trial.planner.engine.lists.copies if trial.planner.engine else 1
+    return TruePages(trial, Paging(folder, files, allowance.products(copies)))
 
 
 def _misses_table(trial: TrialSearch, fresh: Drawer) -> bool:

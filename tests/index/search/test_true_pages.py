@@ -9,15 +9,17 @@ import pytest
 from tests.samples import clustered
 from tonari import Query
 from tonari_builder import build
+from tonari_builder.paging import ROW_FILES, Paging
 from tonari_builder.training import boosting, truth
 from tonari_builder.training.drawing import Sampler
 from tonari_builder.training.searching import TrialSearch
 from tonari_index import Index
-from tonari_index.format.units import normalise
+from tonari_index.format.files import Files
+from tonari_index.format.units import NORMS, matrix_file, normalise
 from tonari_index.native.panels import bytes_of
 from tonari_index.search.planner import Planner
 from tonari_index.search.terms import Scorer
-from tonari_index.search.vectors import Vectors
+from tonari_index.search.vectors import BYTES, read_vectors
 
 RNG = np.random.default_rng(0)
 # Copies tie across the end of a page, and rows of zeros outscore half of the others.
@@ -69,13 +71,19 @@ def scores_of(case, vectors, numbers):
     ],
     ids=["copies", "bytes", "dot", "crowded"],
 )
-def test_each_workload_knows_its_true_page(vectors, metric, in_bytes):
+@pytest.mark.parametrize("on_disk", [frozenset(), ROW_FILES], ids=["in-memory", "paged"])
+def test_each_workload_knows_its_true_page(tmp_path, vectors, metric, in_bytes, on_disk):
     unit, norms = normalise(vectors)
-    stored = Vectors(unit, norms, None if vectors is VECTORS else bytes_of(unit))
+    np.save(tmp_path / matrix_file(False), unit)
+    np.save(tmp_path / NORMS, norms)
+    if vectors is not VECTORS:
+        np.save(tmp_path / BYTES, bytes_of(unit))
+    stored = read_vectors(files := Files(tmp_path, None, on_disk))
+    oracle_for = partial(truth.TruePages, paging=Paging(tmp_path, files, 5) if on_disk else None)
     numbers = cache(partial(boosting.drawn_attribute, stored))
     trial = TrialSearch(Scorer(stored, numbers), metric, Planner(stored))
     live, users = np.flatnonzero(norms).astype(np.int32), {"user": unit[:40] + unit[40:80]}
-    fresh = Sampler(live, users, np.random.default_rng(0)).fresh(trial)
+    fresh = Sampler(live, users, np.random.default_rng(0), oracle_for).fresh(trial)
     with mock.patch.object(truth.kernel, "native", wraps=truth.kernel.native) as native:
         fresh.draw({"plain": 3, "region": 3, "history": 2})
     spent = {it.positive.item() for it in fresh.take("plain")}
@@ -84,6 +92,7 @@ def test_each_workload_knows_its_true_page(vectors, metric, in_bytes):
     assert native.multiply_bytes.called == (in_bytes and truth.kernel.SIMD_LEVEL > 0)
     assert not spent & {it.positive.item() for it in drawn["plain"]}
     for name, case in ((name, case) for name, cases in drawn.items() for case in cases):
+        case = case._replace(exclude=np.asarray(case.exclude))
         scores = scores_of(case, vectors.astype(np.float64), numbers)
         if case.depth and not case.boost:
             assert len(set(case.exclude)) == case.depth, name

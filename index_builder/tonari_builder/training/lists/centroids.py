@@ -45,13 +45,14 @@ class Chooser:
     This is NumPy's work: the BLAS in FAISS's wheel takes many new processors for very old ones.
     """
 
-    def __init__(self, centroids: Floats, with_second: bool) -> None:
+    def __init__(self, centroids: Floats, with_second: bool, room: float = math.inf) -> None:
+        """It keeps the centroids' products with each other if those fit in `room` bytes."""
         # Far from the origin, float32 could not tell crowded centroids apart.
         self._centre, self._with_second = centroids.mean(axis=0), with_second
         self._offsets = offsets = centroids - self._centre
         halves = np.vecdot(offsets, offsets) / -2
         self._weights = np.ascontiguousarray(np.vstack([offsets.T, halves]))
-        fits = with_second and len(centroids) ** 2 <= MAX_KEPT_PRODUCTS
+        fits = with_second and len(centroids) ** 2 <= min(MAX_KEPT_PRODUCTS, room / 4)
         self._pulls = self._pulls_of(slice(None)) if fits else None
 
     def lists_of(self, rows: Floats) -> Rows:

@@ -80,6 +80,19 @@ def choose(unit: Floats, rows: Rows, rng: np.random.Generator) -> Projection:
     return Projection(matrix[order], np.flatnonzero(order < routed).astype(np.int32), subspaces)
 
 
+def max_code_bytes(dimensions: int) -> int:
+    """Gives the longest code that `choose` could settle on, whatever the rows are like."""
+    if dimensions > MAX_DIMENSIONS:
+        return dimensions // math.gcd(dimensions, MAX_WIDTH) // 2 + 1
+    subspaces = max(min(dimensions / 2, SUBSPACES), dimensions / MAX_WIDTH, MIN_DIMENSIONS_TO_PAIR)
+    return math.ceil(subspaces / SUBSPACES_PER_LINE) * SUBSPACES_PER_LINE // 2
+
+
+def bytes_to_choose(dimensions: int) -> int:
+    """Finding the axes takes about five square matrices of float64."""
+    return 0 if dimensions > MAX_DIMENSIONS else 5 * 8 * dimensions**2
+
+
 def _needed(energies: Floats, among_near: float, of_scores: float, of_near: float) -> int:
     """Counts the axes to keep. One adds its energy's square to the variance of the scores."""
     left, squares = (np.cumsum(it[::-1])[::-1] for it in (energies, np.square(energies)))

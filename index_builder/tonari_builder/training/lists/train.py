@@ -6,7 +6,7 @@ import faiss
 import numpy as np
 
 from tonari._core.values import Floats
-from tonari_builder.threads import batches, in_threads
+from tonari_builder.threads import batches, in_threads, thread_count
 from tonari_builder.training.lists import centroids, projection, spilling
 from tonari_builder.training.lists.encoding import SHORTEST, Encoder
 from tonari_builder.training.lists.projection import Projection
@@ -39,6 +39,11 @@ def list_count(rows: int) -> int:
     return min(int(LISTS_PER_ROOT * math.sqrt(rows)), rows // MIN_ROWS_PER_LIST)
 
 
+def bytes_per_sampled(width: int) -> int:
+    """A sampled row has its values, its place in a few orders, and each thread's scores."""
+    return 4 * width + 32 + thread_count() * (4 * spilling.QUERIES_PER_TASK + 8)
+
+
 def train(
     unit: Floats,
     live: Rows,
@@ -46,19 +51,27 @@ def train(
     may_spill: bool,
     rng: np.random.Generator,
     progress: Progress,
+    room: float = math.inf,
 ) -> tuple[Encoder, Rows]:
-    """Trains on the `sampled` rows, and gives each `live` row its lists."""
+    """Trains on those `sampled` rows that fit in `room` bytes. Gives each `live` row its lists."""
     along = projection.choose(unit, sampled, rng)
+    per_row = bytes_per_sampled(len(along.routed))
+    sampled = sampled[: int(min(len(sampled), room / per_row))]
     sample = _for_routing(along, unit, sampled)
     means = centroids.train(sample, min(list_count(len(live)), len(sample) // MIN_ROWS_PER_LIST))
-    chooser = centroids.Chooser(means, may_spill)
-    lists = np.empty((len(unit), 1 + may_spill), np.int32)
+    chooser = centroids.Chooser(means, may_spill, room - len(sampled) * per_row)
+    own = chooser.lists_of(sample)
+    # The sample settles this, so that no other row is given a second list in vain.
+    if may_spill and not spilling.pays(sample, own, means):
+        chooser, own = centroids.Chooser(means, False), own[:, :1]
+    del sample
+    lists = np.full((len(unit), own.shape[1]), -1, np.int32)
+    lists[sampled] = own
     for done, rows in enumerate(batches(live, ROWS_PER_STEP)):
         progress("Indexing", done * ROWS_PER_STEP, 2 * len(live))
-        lists[rows] = chooser.lists_of(_for_routing(along, unit, rows))
-    if may_spill and not spilling.pays(sample, lists[sampled], means):
-        lists = lists[:, :1]
-    del sample, chooser
+        if len(rows := rows[lists[rows, 0] < 0]):
+            lists[rows] = chooser.lists_of(_for_routing(along, unit, rows))
+    del chooser
     whole = np.zeros((len(means), len(along.of(unit[:1])[0])), np.float32)
     whole[:, along.routed] = means
     rows = sampled[: 2 * CODEBOOK_ROWS // lists.shape[1]]
