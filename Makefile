@@ -6,7 +6,7 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto $(CONTRACT)
 RELEASE := .releases/$(lastword $(shell cat tests/releases/commits.txt))
 PEERS := benchmarks/peers/requirements.txt
 FAULTS := tests/faults/test_faults.py tests/scaling/test_faults.py
-RECALL := $(addprefix tests/builder/training/test_,combinations.py corners.py own_table.py ranked_recall.py recall.py scored_recall.py)
+RECALL := $(addprefix tests/builder/training/test_,combinations.py corners.py own_table.py paged.py ranked_recall.py recall.py scored_recall.py)
 RECALL += tests/index/euclidean/test_lists.py tests/builder/training/test_lists.py
 RECALL += tests/builder/test_wikipedia2vec.py tests/index/search/test_filtered_recall.py
 LIVE := tests/index/changes/test_segments.py tests/index/changes/test_compactor.py
@@ -30,7 +30,7 @@ PYTEST := $(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test recall live examples console buckets slow manual faults
-.PHONY: lint stubs reference releases surface sanitize disk
+.PHONY: lint stubs reference releases surface sanitize disk large
 
 demo: .venv/base
 	$(BIN)/tonari demo
@@ -94,6 +94,11 @@ releases: .venv/dev $(RELEASE)
 surface: $(RELEASE)
 	PYTHONPATH=$< $(BIN)/python tests/releases/surface.py > tests/releases/surface.json
 	git show $(notdir $<):proto/tonari/v1/search.proto | grep -v '^ *//' > tests/releases/proto/tonari/v1/search.proto
+
+# Ten million rows, built and served within 3 GB. It needs 26 GB of disk, in FOLDER.
+FOLDER ?= .large
+large: .venv/dev
+	$(BIN)/python -m benchmarks.large $(FOLDER)
 
 sanitize: .venv/dev
 	$(ONE_THREAD) $(BIN)/python -m tests.sanitizers

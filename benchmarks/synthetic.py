@@ -17,6 +17,10 @@ NOISE = 0.1
 """This is the expected length of the noise. The rows that are summed have length 1."""
 ROWS_PER_CHUNK = 50_000
 
+TOPICS, ROWS_PER_STORY, ANGLES = 300, 100, 24
+SHARES = {"mean": 0.1, "topic": 0.2, "story": 0.25, "angles": 0.25, "noise": 0.2}
+"""These are the parts of a clustered row, with their shares of its squared length."""
+
 
 def synthetic_rows(base: np.ndarray, count: int, seed: int = 0) -> Iterator[np.ndarray]:
     """Yield `count` rows, in float32 chunks. Rows of zeros in `base` are left out."""
@@ -42,6 +46,33 @@ def synthetic_rows(base: np.ndarray, count: int, seed: int = 0) -> Iterator[np.n
         for part, weight in zip(parts, weights.T, strict=True):
             rows += weight[:, None] * unit[part]
         yield rows
+
+
+def clustered_rows(dimensions: int, count: int, more: int, seed: int = 0) -> Iterator[np.ndarray]:
+    """Yield `more` rows to ask with, and then `count` in chunks. They need no real ones.
+
+    Like embedded texts, they share a mean, and fall into topics and stories of very unequal sizes.
+    Each topic varies along a few angles of its own, and the n-th axis has a variance of about 1/n.
+    """
+    rng, stories = np.random.default_rng(seed), count // ROWS_PER_STORY + 1
+    spectrum = 1 / (np.arange(dimensions, dtype=np.float32) + 8)
+    axes = np.linalg.qr(rng.standard_normal((dimensions, dimensions), np.float32)).Q
+
+    def drawn(part: str, *shape: int) -> np.ndarray:
+        spread = np.sqrt(SHARES[part] * spectrum / spectrum.sum())
+        return rng.standard_normal((*shape, dimensions), np.float32) * spread
+
+    popularity, sizes = 1 / (np.arange(TOPICS) + 10), rng.lognormal(0, 1.2, stories)
+    topic_of = rng.choice(TOPICS, stories, p=popularity / popularity.sum())
+    centres = drawn("mean") + drawn("topic", TOPICS)[topic_of] + drawn("story", stories)
+    angles = drawn("angles", TOPICS, ANGLES) / ANGLES**0.5
+    for size in (more, *np.diff([*range(0, count, ROWS_PER_CHUNK), count])):
+        own = rng.choice(stories, size, p=sizes / sizes.sum())
+        rows, topics = centres[own] + drawn("noise", size), topic_of[own]
+        for topic in np.unique(topics):
+            some = np.flatnonzero(topics == topic)
+            rows[some] += rng.standard_normal((len(some), ANGLES), np.float32) @ angles[topic]
+        yield rows @ axes
 
 
 def write_npy(path: Path, base: np.ndarray, count: int, seed: int = 0) -> None:
