@@ -10,6 +10,7 @@ import pytest
 from tonari_builder import build
 from tonari_builder.training import rounding, tuning
 from tonari_index import Index
+from tonari_index.format import residency
 from tonari_index.search import planner
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
@@ -69,6 +70,14 @@ def faiss_at_no_cost():
     return mock.patch.multiple(
         planner, FAISS_CALLS_PER_SCAN=0, FAISS_PER_RESULT=1, MAX_RESCORED=1e3
     )
+
+
+def open_on_disk(path, **options):
+    """Leaves on disk all that may stay there, however small."""
+    with mock.patch.multiple(residency, memory_limit=lambda: 1, MIN_ON_DISK=0):
+        index = Index.open(path, **options)
+    assert index.info().on_disk
+    return index
 
 
 def open_by(path, engine):

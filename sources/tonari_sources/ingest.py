@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from tonari._core.items import MAX_KEY_BYTES
 from tonari_index.format.files import WRITTEN_AT_ONCE
+from tonari_index.format.on_disk import npy_header
 from tonari_index.format.units import MAX_LENGTH, NORMS, matrix_file, stored_form
 from tonari_sources.errors import SourceError, Tally, quoted
 from tonari_sources.formats import Source, open_source
@@ -189,9 +190,8 @@ class _Intake:
 
 
 def _append(file: IO[bytes], rows: NDArray[Any], total: int) -> None:
-    """Add rows to a `.npy` file. NumPy pads its header so that the row count can grow in place."""
-    header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (total, *rows.shape[1:])}
+    """Add rows to a `.npy` file. `total` counts them with the earlier ones."""
     file.seek(0)
-    np.lib.format.write_array_header_1_0(file, header)
+    file.write(npy_header(rows.dtype, (total, *rows.shape[1:])))
     file.seek(0, 2)
     file.write(rows.data)

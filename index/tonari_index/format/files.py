@@ -14,7 +14,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from tonari.errors import DamagedIndexError
-from tonari_index.format.on_disk import Descriptor, DiskArray, Sums, read_through
+from tonari_index.format.on_disk import Descriptor, DiskArray, Sums, npy_header, read_through
 from tonari_index.native import kernel
 
 REMEDY = "Copy the index again, rebuild it, or run `tonari rollback`."
@@ -72,9 +72,7 @@ def write_array(path: Path, count: int, parts: Iterable[NDArray[Any]]) -> None:
     with path.open("wb", WRITTEN_AT_ONCE) as file:
         for part in parts:
             if not file.tell():
-                shape = count, part.shape[1]
-                header = {"descr": part.dtype.str, "fortran_order": False, "shape": shape}
-                np.lib.format.write_array_header_1_0(file, header)
+                file.write(npy_header(part.dtype, (count, part.shape[1])))
             file.write(part.tobytes())
 
 

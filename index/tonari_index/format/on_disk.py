@@ -19,6 +19,8 @@ Sums: TypeAlias = NDArray[np.uint32]
 BLOCK: int = kernel.native.DISK_BLOCK
 # A run of this many bytes is part of a pass through the file, and is not worth caching.
 PASSING = 1 << 20
+# Rows of a multiple of this many bytes lie across fewer blocks if the first one begins a block.
+ALIGNED_ROWS = 512
 
 
 class Descriptor(int):
@@ -34,6 +36,17 @@ class Descriptor(int):
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
         close(self)
+
+
+def npy_header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    """Its length does not depend on the number of rows, so that it can be written again."""
+    header = io.BytesIO()
+    fields = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
+    if math.prod(shape[1:]) * dtype.itemsize % ALIGNED_ROWS:
+        return header.getvalue()
+    magic, text = header.getvalue()[:8], header.getvalue()[10:-1].ljust(BLOCK - 11) + b"\n"
+    return magic + len(text).to_bytes(2, "little") + text
 
 
 def read_through(file: Descriptor, with_sums: bool = True) -> tuple[str, Sums]:

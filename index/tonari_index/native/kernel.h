@@ -83,6 +83,7 @@ typedef struct {
     void *faiss;            /* if so, what the host needs to ask it */
     const Factors *factors; /* if any, by place */
     const int32_t *ids;     /* the row at each place */
+    const int32_t *twins;   /* if any: [row][2], each row's two places */
     const int32_t *sizes;
     const int32_t *starts;  /* each list's first place */
     const float *spreads;   /* how far each list's rows lie from its centroid */

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.index.euclidean.points import assert_page, nearness, points, query_of, ranked
-from tests.samples import open_by
+from tests.samples import open_by, open_on_disk
 from tonari_builder import compact, create
 from tonari_builder.live.compaction import seal
 from tonari_builder.training import tuning
@@ -91,6 +91,11 @@ def test_it_holds_under_a_boost_and_through_faiss(path):
     boosted = {"bonus": 3 * SALES, "boost": {"sales": 3}}
     assert recall(Index.open(path), INPUTS["key"], **boosted) >= 0.94
     assert recall(open_by(path, "faiss"), INPUTS["key"], 100) >= 0.94
+
+
+@pytest.mark.parametrize("depth", [0, 100, COUNT // 3])
+def test_it_holds_on_disk_and_past_the_reach_by_a_sweep_of_every_segment(path, depth):
+    assert recall(open_on_disk(path), INPUTS["analogy"], depth) >= 0.94
 
 
 def test_the_lists_hold_rows_of_zeros_and_serve_the_best_of_several_inputs(path):

@@ -1,11 +1,13 @@
 """Recall under `where` and key sets, and the plan that each kind of query takes."""
 
 import json
+import sys
 
 import numpy as np
+import psutil
 import pytest
 
-from tests.samples import build_approximate, clustered, names, open_by
+from tests.samples import build_approximate, clustered, names, open_by, open_on_disk
 from tonari_index import Index
 
 ROWS, QUERIES, SECTIONS = 20_000, 150, 20
@@ -94,6 +96,42 @@ def test_recall_holds_under_a_filter(index, kind):
     assert np.mean(hits) >= 0.94
     # A scan would pass whatever the lists did.
     assert plans.count("selector") >= 0.9 * QUERIES
+
+
+def bytes_read():
+    return psutil.Process().io_counters().read_chars
+
+
+def beyond_the_lists(kind, scores):
+    """Gives options for which the rows would be scanned if they were in memory, and the scores."""
+    order = np.argsort(-scores)
+    if kind == "a narrow filter":
+        return {"where": {"price": {"lt": 2}}}, np.where(PRICE < 2, scores, -np.inf)
+    if kind == "a deep exclusion":
+        scores[order[: ROWS // 3]] = -np.inf
+        return {"exclude": KEYS[order[: ROWS // 3]].tolist()}, scores
+    return {"offset": 2_000}, scores
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts the bytes that are read")
+@pytest.mark.parametrize("kind", ["a narrow filter", "a deep exclusion", "a far offset"])
+def test_on_disk_the_codes_stand_in_for_a_scan(built, kind):
+    in_memory, index, hits, read = Index.open(built), open_on_disk(built), [], 0
+    for row in np.random.default_rng(4).choice(ROWS, 40, replace=False):
+        options, scores = beyond_the_lists(
+            kind, np.where(KEYS[row] == KEYS, -np.inf, UNIT @ UNIT[row])
+        )
+        assert in_memory.most_similar(KEYS[row], **options).exact
+        before = bytes_read()
+        page = index.most_similar(KEYS[row], **options)
+        read += bytes_read() - before
+        assert not page.exact
+        truth = np.argsort(-scores)[options.get("offset", 0) :][:10]
+        hits += [key in dict(page) for key in KEYS[truth]]
+    assert np.mean(hits) >= 0.95
+    print(kind, read / 40, np.mean(hits))
+    # Here a block holds 21 rows, so the thousands that an offset skips lie in nearly every one.
+    assert kind == "a far offset" or read / 40 < VECTORS.nbytes / 5
 
 
 SOME = KEYS[1_000:].tolist()

@@ -45,7 +45,7 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
     LAYOUT(Lists, F(codes), F(faiss), F(factors), F(ids), F(sizes), F(starts), F(spreads), F(gains),
            F(noises), F(roundings), F(projection), F(centroids), F(routed), F(codebook), F(errors),
            F(count), F(parts), F(rows), F(entries), F(places), F(dim), F(subspaces), F(block_bytes),
-           F(strays))
+           F(strays), F(twins))
     LAYOUT(StopRule, F(weights), F(ceiling), F(least), F(tolerance), F(per_strictness), F(margin),
            F(max_late), F(longest_page))
     LAYOUT(Costs, F(lists), F(per_result), F(in_order), F(selected), F(max_rescored),

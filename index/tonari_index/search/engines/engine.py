@@ -13,7 +13,7 @@ from tonari_index.native.kernel import BLOCK_ROWS, Listing, Struct, native
 from tonari_index.native.panels import panels_of
 from tonari_index.search.engines.faiss_fetch import FaissFetch
 from tonari_index.search.engines.faiss_lists import FAISS_INDEX, FaissLists, UnknownLayoutError
-from tonari_index.search.engines.packed_lists import CODE_FIT, SPREADS, STRAYS, PackedLists
+from tonari_index.search.engines.packed_lists import CODE_FIT, SPREADS, STRAYS, TWINS, PackedLists
 from tonari_index.search.metrics import METRICS, Metric
 from tonari_index.search.vectors import Vectors
 
@@ -67,6 +67,7 @@ class Lists:
                 projection=projection,
                 strays=strays_in(files),
                 factors=files.optional(FACTORS),
+                twins=None if fetch else files.optional(TWINS),
                 codebook=packed.codebook,
                 errors=errors,
                 count=len(listing.sizes),

@@ -20,6 +20,8 @@ CODE_FIT = "lists.fit.npy"
 A further column has the mean square that the lists drop of a row, and its share of a residual's."""
 STRAYS = "lists.strays.npy"
 """The rows of which the lists drop far more than usual, if there are any."""
+TWINS = "lists.twins.npy"
+"""If rows lie in two lists: each row's two places."""
 
 PAIRED_FROM = 32
 BLOCKS_PER_STEP = 256

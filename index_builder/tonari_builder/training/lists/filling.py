@@ -22,6 +22,7 @@ from tonari_index.search.engines.packed_lists import (
     IDS,
     PACKED,
     SPREADS,
+    TWINS,
     PackedLists,
     starts_of,
 )
@@ -75,6 +76,8 @@ def _write_ids(lists: Rows, live: Rows, sizes: Rows, folder: Path) -> Rows:
         places[rows], ids[own] = own.reshape(len(rows), -1), rows.repeat(lists.shape[1])
         free += counts
     np.save(folder / IDS, ids)
+    if lists.shape[1] > 1:
+        np.save(folder / TWINS, places)
     return places
 
 

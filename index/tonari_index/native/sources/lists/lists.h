@@ -96,6 +96,7 @@ typedef struct {
     Candidates found;
     uint16_t *fetched;        /* by place: the sums that FAISS gave, or else 0 */
     double last_fetch_cost;
+    const uint32_t *swept;    /* by block: a bit for each entry that a sweep estimates */
     Milestone *milestones;
     int32_t visited, halfway; /* how many milestones there are, and which is in the middle */
     int32_t max_leaders, judged;
@@ -173,6 +174,16 @@ Tables make_tables(Search *s, const float *vector, const float *centre);
 void prefetch_stretch(ListSearch *s);
 /* Makes the next visit. A row becomes a candidate if it could lead, or could make the page. */
 void visit_list(ListSearch *s);
+/* What one code says of a row's score, and how much too low that may be. */
+typedef struct {
+    float score, doubt;
+} Estimate;
+/* Estimates the list's entry at that place, for the first probe. It needs room for a candidate. */
+Estimate estimate_entry(ListSearch *s, int32_t list, int32_t place);
+
+/* twins.c */
+/* Leaves those of the candidates that could still make the page, by both of their codes. */
+int32_t sieve_by_twins(ListSearch *s, int32_t *candidates, int32_t count);
 
 /* candidates.c */
 void make_room(ListSearch *s, int32_t more);

@@ -108,9 +108,10 @@ int32_t rescore(ListSearch *s, int32_t count, float line, bool doubtful) {
             bool due = (c.ranked[left] = c.ranked[i]) >= line;
             waiting += due, left += !due;
         }
-        for (int32_t at = 0; at < waiting; at++)
-            c.upper_bounds[rows[at]] = SETTLED, rows[at] = c.positions[rows[at]];
+        for (int32_t at = 0; at < waiting; at++) c.upper_bounds[rows[at]] = SETTLED;
         s->rescored += waiting;
+        waiting = sieve_by_twins(s, rows, waiting);
+        for (int32_t at = 0; at < waiting; at++) rows[at] = c.positions[rows[at]];
         if (s->search->snapshot->positions)
             waiting = offer_later(s->search, rows, waiting, doubtful);
         offer(s->search, rows, waiting, doubtful);

@@ -3,6 +3,8 @@
 
 #include "lists.h"
 
+#include <stdlib.h>
+
 enum {
     /* The later the reading, the fewer rows are read in vain. But candidates take memory. */
     MOST_WAITING = 1 << 15,
@@ -38,19 +40,56 @@ static int32_t drop_hopeless(ListSearch *s) {
     return s->judged = c->count = left;
 }
 
+static int by_value(const void *a, const void *b) {
+    int64_t first = *(const int64_t *)a, second = *(const int64_t *)b;
+    return (first > second) - (first < second);
+}
+
+/* Reads the `wanted` best, in the file's order so that neighbours share a read. Returns how many. */
+static int32_t read_best(ListSearch *s, int64_t wanted, bool doubtful) {
+    Candidates *c = &s->found;
+    void *earlier = s->search->allocations;
+    float line = line_of_best(c->estimates, c->count, (int32_t)MIN(wanted, c->count));
+    int32_t count = list_at_least(c->estimates, 0, c->count, line, c->chosen);
+    int64_t *pairs = ALLOCATE(s->search, int64_t, count);
+    for (int32_t i = 0; i < count; i++)
+        pairs[i] = (int64_t)c->positions[c->chosen[i]] << 32 | c->chosen[i];
+    qsort(pairs, (size_t)count, sizeof *pairs, by_value);
+    for (int32_t i = 0; i < count; i++) c->chosen[i] = (int32_t)pairs[i], c->ranked[i] = 0;
+    release(s->search, earlier);
+    rescore(s, count, 0, doubtful);
+    settle(&s->search->collector, true);
+    return count;
+}
+
 /* Reads the likeliest first, as they lift the page above the rest, until few enough are left. */
 static void read_candidates(ListSearch *s, int64_t spared) {
-    Candidates *c = &s->found;
     identify_candidates(s);
-    int64_t wanted = s->search->collector.capacity;
-    for (int64_t read = 0; drop_hopeless(s) > spared; wanted = MAX(read / 2, FEWEST_READ)) {
-        float line = line_of_best(c->estimates, c->count, (int32_t)MIN(wanted, c->count));
-        int32_t count = list_at_least(c->estimates, 0, c->count, line, c->chosen);
-        memset(c->ranked, 0, sizeof(float) * (size_t)count);
-        rescore(s, count, 0, read > 0);
-        settle(&s->search->collector, true);
-        read += count;
+    int64_t wanted = s->search->collector.capacity, read = 0;
+    for (int32_t left = drop_hopeless(s); left > spared;) {
+        int32_t count = read_best(s, wanted, read > 0), unread = left - count;
+        read += count, left = drop_hopeless(s);
+        /* Once a round rules out fewer than it reads, the rest are best read in one. */
+        bool has_settled = kth_score(s) > -INFINITY && unread - left < count;
+        wanted = has_settled ? left - spared : MAX(read / 2, FEWEST_READ);
     }
+}
+
+/* Marks the eligible rows' entries. Where a row's second code is at hand, its first is enough. */
+static const uint32_t *swept_entries(Search *search, const Lists *lists) {
+    uint32_t *swept = ZEROS(search, uint32_t, lists->places / BLOCK_ROWS);
+    const uint64_t *bitmap = search->eligible.bitmap;
+    for (int32_t place = 0; !lists->twins && place < lists->places; place++) {
+        uint32_t is_eligible = holds(bitmap, MAX(lists->ids[place], 0));
+        swept[place / BLOCK_ROWS] |= is_eligible << place % BLOCK_ROWS;
+    }
+    for (int64_t first = 0; lists->twins && first < search->eligible.limit; first += 64)
+        for (uint64_t bits = bitmap[first / 64]; bits; bits &= bits - 1) {
+            int64_t row = first + __builtin_ctzll(bits);
+            int32_t place = row < search->eligible.limit ? lists->twins[2 * row] : -1;
+            if (place >= 0) swept[place / BLOCK_ROWS] |= 1u << place % BLOCK_ROWS;
+        }
+    return swept;
 }
 
 void sweep(ListSearch *s) {
@@ -58,6 +97,7 @@ void sweep(ListSearch *s) {
     int64_t most = MOST_WAITING + (int64_t)search->collector.capacity * WAITING_PER_RESULT;
     /* Leaders and repeats are there for the stop rule. */
     s->to_lead = INFINITY, s->is_met = NULL;
+    s->swept = swept_entries(search, s->lists);
     while (s->route.next < s->route.length || next_stretch(s)) {
         visit_list(s);
         if (s->found.count > most) read_candidates(s, most / 2);

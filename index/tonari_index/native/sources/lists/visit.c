@@ -2,7 +2,7 @@
 
 #include "blocks.h"
 
-enum { CODE_BYTES_AHEAD = 9000 };
+enum { CODE_BYTES_AHEAD = 9000, SWEPT_AHEAD = 8 };
 
 /* This is the s.d. of rounding to a whole step. */
 static const float ROUNDING_NOISE = 0.29f;
@@ -178,11 +178,12 @@ INLINED const Factors *factors_at(const Factors *factors, int32_t place) {
     return factors ? factors + place : NULL;
 }
 
-/* Returns a bit for each of the block's rows that is in the bitmap. Unfilled places have any. */
-INLINED uint32_t in_bitmap(const int32_t *ids, const uint64_t *bitmap) {
-    uint32_t bits = 0;
-    for (int32_t i = 0; i < BLOCK_ROWS; i++) bits |= (uint32_t)holds(bitmap, MAX(ids[i], 0)) << i;
-    return bits;
+/* Returns the first place of a block that a sweep will soon read, or else this one's. */
+INLINED int32_t next_swept(const ListSearch *s, int32_t place) {
+    int32_t end = MIN(place + SWEPT_AHEAD * BLOCK_ROWS, s->lists->places);
+    for (int32_t next = place + BLOCK_ROWS; next < end; next += BLOCK_ROWS)
+        if (s->swept[next / BLOCK_ROWS]) return next;
+    return place;
 }
 
 /* Each caller gives constants for the flags, and so gets a loop of its own. */
@@ -196,10 +197,8 @@ INLINED void scan_list(ListSearch *s, Visit visit, bool is_weighed, bool is_fetc
     for (; place < end; place += BLOCK_ROWS) {
         int32_t ahead = place_ahead(lists, &s->route);
         uint32_t wanted = first_bits(end - place);
-        if (sweeps) {
-            prefetch(lists->ids + ahead, sizeof(int32_t) * BLOCK_ROWS);
-            if (!(wanted &= in_bitmap(lists->ids + place, s->search->eligible.bitmap))) continue;
-        }
+        if (sweeps && !(wanted &= s->swept[place / BLOCK_ROWS])) continue;
+        if (sweeps) ahead = next_swept(s, place);
         /* A list holds its longest rows first. */
         if (lengths) e = estimates_in(s, visit, lengths->by_place[place], lists->factors);
         if (is_weighed && e.line == INFINITY) continue;
@@ -217,6 +216,23 @@ INLINED void scan_list(ListSearch *s, Visit visit, bool is_weighed, bool is_fetc
         __builtin_prefetch(lists->ids + place + LANES);
         keep_block(s, probe, e, sums, factors, passed, place, 0, is_weighed);
     }
+}
+
+Estimate estimate_entry(ListSearch *s, int32_t list, int32_t place) {
+    const Lists *lists = s->lists;
+    const Column *lengths = s->search->segment->lengths;
+    int32_t lane = place % BLOCK_ROWS, first = place - lane, at = s->found.count;
+    float length = lengths ? lengths->by_place[place] : 1;
+    Estimates e = estimates_in(s, (Visit){list}, length, lists->factors);
+    const uint8_t *block = block_at(lists, first);
+    Sums sums = sum_block(&s->probes->tables, block, block, false);
+    /* The entry is made a candidate whatever it scores, and is then taken back. */
+    float to_lead = s->to_lead;
+    s->to_lead = -INFINITY;
+    keep_block(s, s->probes, e, sums, factors_at(lists->factors, first), 1u << lane, first, 0,
+               !s->search->scores_by_cosine);
+    s->to_lead = to_lead, s->found.count = at;
+    return (Estimate){s->found.estimates[at], s->found.upper_bounds[at] - s->found.estimates[at]};
 }
 
 /* Returns the list at this many visits from the next, or the nearest one that later rows join. */
