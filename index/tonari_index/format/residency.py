@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 from tonari.errors import SettingsError, quote, quote_some
 from tonari_index.format.files import Fingerprint
 from tonari_index.format.layout import files_in, prefix_of
+from tonari_index.format.manifest import CENTROIDS
 from tonari_index.machine import memory_limit
 
 Size: TypeAlias = int | float | str
@@ -32,7 +33,7 @@ _OPTIONAL = (
     re.compile(r"vectors\.bytes\.npy"),
     re.compile(r"(vectors|points)\.npy"),
 )
-_FAISS_LISTS, _PACKED_LISTS = "index.faiss", "lists.packed.codes.npy"
+_ONLY_FOR_FAISS, _PACKED_LISTS = ("index.faiss", CENTROIDS), "lists.packed.codes.npy"
 _SIZE = re.compile(r"(\d+(?:\.\d*)?|\.\d+) *(?:([kmgt])(i?))?b?", re.ASCII | re.IGNORECASE)
 
 
@@ -81,8 +82,9 @@ def files_read(files: Listed, shard: int | None = None, engine: str = "kernel") 
     """Picks the files that a reader opens, of one shard or of all."""
 
     def is_spare(name: str) -> bool:
-        is_packed = name.removesuffix(_FAISS_LISTS) + _PACKED_LISTS in files
-        return engine == "kernel" and name.endswith(_FAISS_LISTS) and is_packed
+        own = name.rpartition("/")[2]
+        is_packed = name.removesuffix(own) + _PACKED_LISTS in files
+        return engine == "kernel" and own in _ONLY_FOR_FAISS and is_packed
 
     prefix = prefix_of(shard)
     return {
