@@ -66,7 +66,7 @@ class DiskArray:
         self, file: Descriptor, sums: Sums | None, fail: Callable[[int], NoReturn]
     ) -> None:
         """`fail` is given the error of kernel.h's `read_rows`."""
-        self._fail, self._file_size = fail, file.size
+        self._fail, self._file = fail, file
         fields = {"sums": sums, "fail": fail, "size": file.size, "descriptor": file}
         self.struct = kernel.Struct("OnDisk", **fields)
         header = io.BytesIO(self._bytes(0, min(BLOCK, file.size)).tobytes())
@@ -104,9 +104,25 @@ class DiskArray:
             self._fail(error)
         return np.asarray(found) if found.ndim else found[()]
 
+    def runs(self, starts: NDArray[np.int64], ends: NDArray[np.int64]) -> list[NDArray[Any]]:
+        """Gives runs of rows, which ascend and do not overlap. Close ones share a read."""
+        if not len(starts):
+            return []
+        breaks = np.flatnonzero((starts[1:] - ends[:-1]) * self._width > BLOCK) + 1
+        groups = list(zip(np.split(starts, breaks), np.split(ends, breaks), strict=True))
+        for firsts, lasts in groups if hasattr(os, "posix_fadvise") else ():
+            start, size = int(firsts[0]) * self._width, int(lasts[-1] - firsts[0]) * self._width
+            # A size of 0 would stand for the rest of the file.
+            os.posix_fadvise(self._file, self._start + start, size or 1, os.POSIX_FADV_WILLNEED)
+        found: list[NDArray[Any]] = []
+        for firsts, lasts in groups:
+            read = self[(first := int(firsts[0])) : int(lasts[-1])]
+            found += map(read.__getitem__, map(slice, firsts - first, lasts - first))
+        return found
+
     def _bytes(self, start: int, size: int) -> NDArray[np.uint8]:
         first, end = start - start % BLOCK, start + size + -(start + size) % BLOCK
-        blocks = np.empty(min(end, self._file_size) - first if size else 0, np.uint8)
+        blocks = np.empty(min(end, self._file.size) - first if size else 0, np.uint8)
         if error := kernel.native.read_blocks(self.struct, first, blocks, size >= PASSING):
             self._fail(error)
         return blocks[start - first :][:size]

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from tonari_index.changes.snapshot.tombstones import read_last_states
 from tonari_index.format import layout
-from tonari_index.format.attributes.columns import Attribute, read_attribute
+from tonari_index.format.attributes.by_row import open_attribute
+from tonari_index.format.attributes.columns import Attribute
 from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyTable
 from tonari_index.format.manifest import FACTORS, SegmentEntry
@@ -74,7 +75,7 @@ class SealedSegment:
         self.hashes = functools.cache(functools.partial(_hashes, keys))
         self.segment = _open_segment(files, listing) if files.has(NORMS) else None
         self._columns = {
-            name: (read_attribute(files, number, kind), files.array(owners))
+            name: (open_attribute(files, number, kind), files.array(owners))
             for number, (name, kind) in enumerate(entry.attributes.items())
             if files.has(owners := layout.ATTRIBUTE_OWNERS.format(number))
         }

@@ -46,6 +46,10 @@ class Column:
     """For numbers, this has the digits of each integer that `values` holds only roughly."""
 
 
+def file_stem(number: int) -> str:
+    return f"attribute-{number}"
+
+
 def write_attributes(folder: Path, columns: Mapping[str, Column]) -> dict[str, str]:
     """Returns the types, for the manifest."""
     for number, column in enumerate(columns.values()):
@@ -54,7 +58,7 @@ def write_attributes(folder: Path, columns: Mapping[str, Column]) -> dict[str, s
 
 
 def write_attribute(folder: Path, number: int, column: Column, suffix: str = "") -> None:
-    name = f"attribute-{number}{suffix}"
+    name = file_stem(number) + suffix
     np.save(folder / f"{name}.npy", column.values)
     if is_labelled(column.type):
         write_key_table(folder, f"{name}.labels", column.labels)
@@ -101,6 +105,9 @@ class Attribute:
 
     @functools.cached_property
     def has_long_integers(self) -> bool:
+        return self.find_long_integers()
+
+    def find_long_integers(self) -> bool:
         """Text is judged by its first labels. If those are all integers, a later one is long."""
         if self.labels is None:
             return self.long is not None
@@ -145,24 +152,24 @@ class Attribute:
         places = self.labels.find(list(set(operands)))[0]
         if self._starts is None and len(places) <= MAX_COMPARED:
             each = (self.values == it for it in places[places >= 0])
-            return functools.reduce(operator.ior, each, np.zeros(self._row_count, np.bool_))
+            return functools.reduce(operator.ior, each, np.zeros(self.row_count, np.bool_))
         # The spare last place is where -1 lands: for unknown labels, then for missing values.
         wanted = np.zeros(self.labels.count + 1, np.bool_)
         wanted[places], wanted[-1] = True, False
         if self._starts is None:
             return wanted.take(self.values)
         tags, owners = self.tags if test == "all" else (self.values, self._owners)
-        return tally(owners, tags, wanted, self._row_count) >= (len(places) if test == "all" else 1)
+        return tally(owners, tags, wanted, self.row_count) >= (len(places) if test == "all" else 1)
 
     @property
-    def _row_count(self) -> int:
+    def row_count(self) -> int:
         return len(self.values) if self._starts is None else len(self._starts) - 1
 
     @functools.cached_property
     def _owners(self) -> Rows:
         """This is the row of each tag."""
         assert self._starts is not None
-        return np.arange(self._row_count, dtype=np.int32).repeat(np.diff(self._starts))
+        return np.arange(self.row_count, dtype=np.int32).repeat(np.diff(self._starts))
 
     @functools.cached_property
     def tags(self) -> tuple[Rows, Rows]:
@@ -195,9 +202,13 @@ class Attribute:
         return np.append(numbers.astype(np.int64), -1).take(self.values)
 
     def has_value(self) -> NDArray[np.bool_]:
+        return self.has_value_in(0, self.row_count)
+
+    def has_value_in(self, start: int, end: int) -> NDArray[np.bool_]:
         if self._starts is not None:
-            return np.diff(self._starts) > 0
-        return ~np.isnan(self.values) if self.labels is None else self.values >= 0
+            return np.diff(self._starts[start : end + 1]) > 0
+        values = self.values[start:end]
+        return ~np.isnan(values) if self.labels is None else values >= 0
 
     def of_rows(self, rows: Rows) -> list[Any]:
         if self.labels is None:
@@ -208,9 +219,9 @@ class Attribute:
             pairs = zip(found, self.long.of_rows(rows), strict=True)
             return [_long_integer(digits) if digits else it for it, digits in pairs]
         if self._starts is not None:
-            sizes = self._starts[rows + 1] - self._starts[rows]
+            sizes = self._starts[rows + 1] - (firsts := self._starts[rows])
             count_attributes(total := int(sizes.sum()))
-            shifts = np.repeat(self._starts[rows] - (sizes.cumsum() - sizes), sizes)
+            shifts = np.repeat(firsts - (sizes.cumsum() - sizes), sizes)
             tags = _texts(self.labels, self.values[np.arange(total) + shifts])
             return [list(islice(tags, size)) for size in sizes.tolist()]
         places = self.values[rows]
@@ -237,7 +248,7 @@ def _texts(labels: Labels, places: Rows) -> Iterator[str]:
 
 
 def read_attribute(files: Files, number: int, kind: str, suffix: str = "") -> Attribute:
-    name = f"attribute-{number}{suffix}"
+    name = file_stem(number) + suffix
     labels = KeyTable(files, f"{name}.labels") if is_labelled(kind) else None
     starts = files.array(f"{name}.starts.npy") if kind == "tags" else None
     has_long = files.has(f"{name}{LONG_INTEGERS}.npy")

@@ -12,7 +12,8 @@ from tonari._core.callers import count_attributes
 from tonari._core.where import ORDERINGS, Combination, Condition, Where
 from tonari.errors import InvalidQueryError, quote
 from tonari_index.format import bitmaps
-from tonari_index.format.attributes.columns import Attribute, Mask, is_labelled, read_attribute
+from tonari_index.format.attributes.by_row import open_attribute
+from tonari_index.format.attributes.columns import Attribute, Mask, is_labelled
 from tonari_index.format.attributes.conditions import (
     checked,
     digest_of,
@@ -178,7 +179,7 @@ class Attributes:
 
 def read_attributes(files: Files, types: Mapping[str, str], count: int) -> Attributes:
     numbered = enumerate(types.items())
-    columns = {name: read_attribute(files, number, kind) for number, (name, kind) in numbered}
+    columns = {name: open_attribute(files, number, kind) for number, (name, kind) in numbered}
     return Attributes(types, columns, count)
 
 
