@@ -10,14 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from tonari._core.checked_query import CheckedQuery
 from tonari._core.cost import IndexSize
-from tonari._core.steps import run
-from tonari._wire.rpcs.searches import MOST_SIMILAR
 from tonari.errors import (
-    InvalidQueryError,
     SettingsError,
     TonariError,
     UnavailableError,
@@ -38,6 +32,7 @@ from tonari_index.sets import open_store, unadopted
 from tonari_index.sets.store import SetStore
 from tonari_server.admission.limits import Limiter
 from tonari_server.backends.overwrites import WriteAlarm
+from tonari_server.backends.warming import warm
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
 from tonari_server.settings import Held, Settings
@@ -45,7 +40,6 @@ from tonari_server.settings import Held, Settings
 WATCH_EVERY = 0.2
 # A version that failed its check may have been half copied, so it is tried again now and then.
 FIRST_RETRY, LAST_RETRY = 1.0, 60.0
-WARMING_QUERIES = 8
 # Each open version takes memory, however fast they are published.
 MAX_RETIRED = 8
 # A router's calls for one query come within this time of the position that it chose for them.
@@ -269,14 +263,8 @@ class ServedIndex:
             raise damaged(path, "is being written to")
         self._stamps = (*(it for it in self._stamps if it[0]()), (weakref.ref(backend), stamps))
         self.shards, flat = len(manifest.shards), not manifest.recall
-        # The check has warmed the files; a few searches do the same for the code and its caches.
         is_warm = flat or (previous and previous.version == backend.version)
-        for vector in np.eye(
-            1 if is_warm else WARMING_QUERIES, manifest.dimensions, dtype=np.float32
-        ):
-            # Very long vectors may refuse this query, and still take others.
-            with suppress(InvalidQueryError):
-                run(backend.answer(MOST_SIMILAR, CheckedQuery([(vector + 1, 1.0)], [], 10)))
+        warm(backend, briefly=bool(is_warm), on_disk=bool(placement.on_disk))
         shape = manifest.most_rows, manifest.dimensions
         size = IndexSize(*shape, flat, len(manifest.kinds), manifest.metric)
         return OpenVersion(backend, Limiter(self._settings.limits, size), version, placement)
