@@ -80,6 +80,11 @@ def open_on_disk(path, **options):
     return index
 
 
+def short_of_memory():
+    """Within it, the default bound is overrun by anything, so all that can stays on disk."""
+    return mock.patch.object(residency, "memory_limit", return_value=2)
+
+
 def open_by(path, engine):
     with faiss_at_no_cost() if engine == "faiss" else nullcontext():
         return Index.open(path, engine=engine)

@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 from filelock import FileLock
 
@@ -16,7 +17,9 @@ from tonari_index.buckets import directory_at
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import NOTE, checked_head
 from tonari_index.format.directory import Directory
-from tonari_index.format.files import REMEDY
+from tonari_index.format.files import REMEDY, check_file
+from tonari_index.format.manifest import Manifest
+from tonari_index.format.residency import may_stay_on_disk
 from tonari_index.opening import each_part
 from tonari_index.sets import open_store
 from tonari_sources.errors import BuildError
@@ -59,8 +62,8 @@ def rollback(
             if manifest.live:
                 taking = _handover(KeptBuild(directory, log.store, earlier[0], manifest), force)
             else:
-                # Opening it checks its files.
                 deque(each_part(directory, earlier[0], log.store), 0)
+            _check_the_rest(directory.fetch(earlier[0]), manifest)
             if is_logged:
                 directory.look()
                 publish.refuse_if_overtaken(directory)
@@ -82,6 +85,13 @@ def rollback(
     for note in taking.notes if taking else ():
         report(note)
     return version
+
+
+def _check_the_rest(folder: Path, manifest: Manifest) -> None:
+    """Opening a version checks only the files that stay in memory."""
+    for name, it in manifest.files.items():
+        if may_stay_on_disk(name, it["size"]):
+            check_file(folder / name, it)
 
 
 def _handover(coming: KeptBuild, force: bool) -> handover.Handover:

@@ -49,9 +49,10 @@ def assert_pinned(index, folder):
     assert found["oldest first"].items() >= pinned["oldest first"].items()
 
 
-def test_it_gives_its_pinned_answers_before_and_after_this_release_writes(stored, folder):
+def test_it_gives_its_pinned_answers_before_and_after_this_release_writes(stored, folder, on_disk):
     path, sets = stored
     assert_pinned(index := Index.open(path, sets=sets), folder)
+    assert index.info().on_disk == on_disk
     index.update_set("seen", add="k20", ttl=600)
     index.update_set("seen", remove="k20")
     assert_pinned(index, folder)

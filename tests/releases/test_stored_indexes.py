@@ -13,6 +13,7 @@ import pytest
 
 from tests.oracle import assert_same_page
 from tests.samples import lists_at_no_cost, open_by
+from tonari import DamagedIndexError
 from tonari_builder import compact
 from tonari_builder.live.compaction import seal
 from tonari_builder.training import tuning
@@ -22,6 +23,8 @@ from tonari_index.index import verify
 
 STORED = Path(__file__).parents[1] / "stored"
 
+pytestmark = pytest.mark.usefixtures("on_disk")
+
 
 @pytest.fixture(params=["kernel", "faiss"])
 def engine(request):
@@ -30,12 +33,12 @@ def engine(request):
 
 @pytest.mark.parametrize("layout", ["plain", "sharded"])
 @pytest.mark.parametrize("format_version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_index_gives_its_pinned_answers(format_version, layout, engine):
+def test_a_stored_index_gives_its_pinned_answers(format_version, layout, engine, on_disk):
     folder = STORED / f"format-{format_version}"
     pinned = json.loads((folder / "answers.json").read_text(encoding="utf-8"))
     verify(folder / layout)
     index, plans = open_by(folder / layout, engine), set()
-    assert index.list_keys() == pinned["keys"]
+    assert (index.list_keys(), index.info().on_disk) == (pinned["keys"], on_disk)
     assert index.resolve(list(pinned["aliases"])) == list(pinned["aliases"].values())
     assert index.get_vector("k1").tolist() == pytest.approx(pinned["vector of k1"])
     for case in pinned["cases"]:
@@ -100,8 +103,51 @@ def test_stored_packed_lists_and_bytes_give_their_pinned_answers(engine):
     assert plans == {"table", "overfetch", "exact"}
 
 
+def test_lists_stored_once_and_sums_give_their_pinned_answers(engine, on_disk):
+    verify(path := STORED / "sums" / "plain")
+    with lists_at_no_cost():
+        index, plans = open_by(path, engine), set()
+    assert index.info().on_disk == on_disk
+    for case in json.loads((STORED / "sums" / "answers.json").read_text()):
+        for exact in (True, False):
+            result = index.most_similar(**case["query"], exact=exact, with_attributes=True)
+            assert_same_page(result, case["page"])
+            assert result.attributes == case["attributes"]
+            plans.add(result.plan)
+    assert plans > {"exact"}
+
+
+@pytest.mark.parametrize("on_disk", [False])
+def test_stored_sums_are_the_crc_32c_of_each_block():
+    def crc(block):
+        value = 0xFFFF_FFFF
+        for byte in block:
+            value ^= byte
+            for _ in range(8):
+                value = value >> 1 ^ value % 2 * 0x82F6_3B78
+        return value ^ 0xFFFF_FFFF
+
+    assert crc(b"123456789") == 0xE306_9283
+    [path] = STORED.glob("sums/plain/versions/*/vectors.npy")
+    data = path.read_bytes()
+    expected = [crc(data[at : at + 4_096]) for at in range(0, len(data), 4_096)]
+    assert np.fromfile(f"{path}.sums", "<u4").tolist() == expected
+
+
+@pytest.mark.parametrize("on_disk", [False])
+def test_rows_that_were_stored_without_sums_are_checked_at_opening_and_stay_on_disk(tmp_path):
+    path = shutil.copytree(STORED / "page-discount" / "plain", tmp_path / "plain")
+    [rows] = path.glob("versions/*/vectors.npy")
+    index = Index.open(path, memory="300kB")
+    assert index.info().on_disk
+    np.testing.assert_allclose(index.get_vectors(index.list_keys(), norm=True), np.load(rows))
+    rows.write_bytes(rows.read_bytes()[:-4] + b"1234")
+    with pytest.raises(DamagedIndexError, match=r"vectors\.npy is damaged"):
+        Index.open(path, memory="300kB")
+
+
 @pytest.mark.parametrize("layout", ["plain", "sharded"])
-def test_a_stored_live_index_has_its_compacted_and_its_logged_changes(tmp_path, layout):
+def test_a_stored_live_index_has_its_compacted_and_its_logged_changes(tmp_path, layout, on_disk):
     pinned = json.loads((STORED / "live" / "answers.json").read_text(encoding="utf-8"))
     verify(path := shutil.copytree(STORED / "live" / layout, tmp_path / layout))
     for changes in (pinned["changes"], 0):
@@ -113,6 +159,7 @@ def test_a_stored_live_index_has_its_compacted_and_its_logged_changes(tmp_path, 
         for key, page in pinned["pages"].items():
             assert_same_page(index.most_similar(key, topn=5, exclude_sets="seen"), page)
         compact(path)
+    assert any(path.rglob("vectors.npy.sums")) == on_disk
 
 
 @pytest.mark.parametrize("layout", ["plain", "sharded"])
@@ -181,6 +228,7 @@ def test_a_stored_identity_finds_its_sets_and_log_in_a_shared_store(tmp_path):
         assert [index.info().version, index.list_keys(), index.get_set("seen")] == pinned
 
 
+@pytest.mark.parametrize("on_disk", [False])
 def test_an_index_of_format_1_is_trusted_only_as_far_as_it_was_fitted():
     index = Index.open(STORED / "format-1" / "plain")
     plans = [index.most_similar("k1", topn=1, offset=it).plan for it in (1, 11)]

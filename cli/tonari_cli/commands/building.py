@@ -18,6 +18,12 @@ CACHE = with_flag(None, CACHE_HELP, "DIR", variable=True)
 _live = partial(with_flag, panel="Live indexes")
 SETS = _live(None, "Where the key sets and changes are, if not beside it.", variable=True)
 SAME_SPACE = _live(False, "The model is the same, whatever the vectors suggest.")
+MEMORY = with_flag(
+    None,
+    "The most that it may hold, such as 3GB. Rows that do not fit stay on disk.",
+    "SIZE",
+    show_default="3/4 of the machine's or cgroup's",
+)
 
 
 def build(
@@ -39,12 +45,7 @@ def build(
     items: Path | None = with_flag(None, "Attributes to join: CSV, Parquet, Arrow or JSON Lines."),
     aliases: Path | None = with_flag(None, "A table with the columns alias and key."),
     precompute: int = with_flag(0, "Store each key's K nearest. At 0 the builder decides.", "K"),
-    memory: str | None = with_flag(
-        None,
-        "The most that it may hold, such as 3GB. Rows that do not fit stay on disk.",
-        "SIZE",
-        show_default="3/4 of the machine's or cgroup's",
-    ),
+    memory: str | None = MEMORY,
     shards: int = with_flag(1, "Divide the index, for several machines to serve."),
     scheduler: str | None = with_flag(None, "Build the shards on this Dask cluster.", "ADDRESS"),
     keep: int = with_flag(3, "How many versions to keep, this one included."),
@@ -94,12 +95,25 @@ def create(
     )
 
 
-def compact(index_dir: IndexDir, sets: str | None = SETS, cache: str | None = CACHE) -> None:
-    """Merge a live index's segments and changes into one segment. Running servers follow."""
+def compact(
+    index_dir: IndexDir,
+    sets: str | None = SETS,
+    full: bool | None = with_flag(
+        None,
+        "Merge all, which writes every row again, and not only what a server would.",
+        negatable=True,
+        show_default="full, except in a bucket",
+    ),
+    memory: str | None = MEMORY,
+    cache: str | None = CACHE,
+) -> None:
+    """Merge a live index's changes into its files. Running servers follow."""
     import tonari_builder
 
     with progress_bars() as progress:
-        info = tonari_builder.compact(index_dir, sets=sets, cache=cache, progress=progress)
+        info = tonari_builder.compact(
+            index_dir, sets=sets, full=full, memory=memory, cache=cache, progress=progress
+        )
     print_info(info)
 
 

@@ -195,6 +195,11 @@ class Files:
         for data in list(self._maps.values()):
             _libc.madvise(_ffi.from_buffer(data), len(data), mmap.MADV_DONTNEED)
 
+    def check_again(self) -> None:
+        """Checks the mapped files, whose pages may have been read from disk again since."""
+        for name in self._maps.keys() & self._expected.keys():
+            _check(self._folder / name, self._maps[name], self._expected[name])
+
     def _descriptor(self, name: str) -> Descriptor:
         is_open = name in self._descriptors
         return self._descriptors[name] if is_open else Descriptor.of(self._folder / name)

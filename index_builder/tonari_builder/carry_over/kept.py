@@ -44,7 +44,10 @@ class KeptBuild:
         def opened(name: str) -> list[LiveBackend]:
             # Few of its rows are read, so all that can stay on disk does.
             least = Budget(1, may_overrun=True)
-            return live_parts(open_version(self.directory, name, self.store, budget=least))
+            parts = live_parts(open_version(self.directory, name, self.store, budget=least))
+            for part in parts:
+                part.stack.first.files.release()
+            return parts
 
         with suppress(DamagedIndexError):
             return opened(self.name)

@@ -25,7 +25,12 @@ NICENESS = 5
 SWITCH_SECONDS = 0.0002
 
 
-def run(directory: Directory, sets: str | None, should_finish: threading.Event) -> None:
+def run(
+    directory: Directory,
+    sets: str | None,
+    should_finish: threading.Event,
+    memory: int | None = None,
+) -> None:
     def waits() -> bool:
         is_wanted = is_locked(directory.path / WANTED)
         return not is_wanted and not should_finish.wait(uploading.LOOK_SECONDS)
@@ -33,12 +38,14 @@ def run(directory: Directory, sets: str | None, should_finish: threading.Event) 
     # In a bucket, one machine compacts for all. The others stand by, and fetch what it writes.
     with suppress(uploading.LostLeaseError), uploading.leased(directory, waits) as has_lease:
         if has_lease:
-            _compact(directory, sets, should_finish)
+            _compact(directory, sets, should_finish, memory)
 
 
-def _compact(directory: Directory, sets: str | None, should_finish: threading.Event) -> None:
+def _compact(
+    directory: Directory, sets: str | None, should_finish: threading.Event, memory: int | None
+) -> None:
     with compacting(directory):
-        compaction = Compaction(directory, open_store(directory, sets), silently)
+        compaction = Compaction(directory, open_store(directory, sets), silently, memory)
         busy_at = time.monotonic()
         while not is_locked(directory.path / WANTED):
             is_last = should_finish.is_set()
@@ -60,7 +67,7 @@ def _listen(should_finish: threading.Event) -> None:
 
 
 def _main() -> None:
-    path, sets, _, cache = json.loads(io.FileIO(0, closefd=False).readline())
+    path, sets, memory, cache = json.loads(io.FileIO(0, closefd=False).readline())
     threading.Thread(target=_listen, args=[asked := threading.Event()], daemon=True).start()
     # Only the cause of a failure goes to the parent, who reads nothing before the end.
     report = os.dup(1)
@@ -69,7 +76,7 @@ def _main() -> None:
     threads.leave_a_core()
     sys.setswitchinterval(SWITCH_SECONDS)
     try:
-        run(directory_at(path, cache), sets, asked)
+        run(directory_at(path, cache), sets, asked, memory)
     except Exception as error:
         os.write(report, (str(error) or repr(error)).encode(errors="replace")[:4_096])
         sys.exit(1)

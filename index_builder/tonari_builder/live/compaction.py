@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import BinaryIO
 
 from threadpoolctl import threadpool_limits
@@ -16,7 +17,7 @@ from tonari.result import IndexInfo
 from tonari_builder import publish, uploading
 from tonari_builder.live.drafts import Draft, OpenBuild
 from tonari_builder.live.handover import settle_log
-from tonari_builder.live.merging import FullMerge
+from tonari_builder.live.merging import FullMerge, check_memory
 from tonari_builder.live.upgrade import upgrade
 from tonari_builder.threads import within_quota
 from tonari_index.buckets import directory_at
@@ -29,6 +30,7 @@ from tonari_index.changes.log.note import checked_head, identified, note_log
 from tonari_index.changes.log.records import END, Head
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
+from tonari_index.format.residency import Size, memory_bound
 from tonari_index.sets import open_store
 from tonari_index.sets.store import SetStore
 from tonari_sources.errors import BuildError
@@ -44,16 +46,23 @@ def compact(
     path: str | os.PathLike[str],
     *,
     sets: str | os.PathLike[str] | None = None,
+    full: bool | None = None,
+    memory: Size | None = None,
     cache: str | os.PathLike[str] | None = None,
     progress: Progress = silently,
 ) -> IndexInfo:
-    """Merges a live index's segments and changes into one segment. On failure nothing is lost.
+    """Merges a live index's changes into its files. On failure nothing is lost.
 
     `sets` says where the key sets, and so the changes, are kept, if not beside the index.
+
+    A `full` one leaves one segment, and so writes every row again. That is the default except in a
+    bucket, from which every server would have to fetch them. Otherwise it seals the changes, and
+    merges only what a server would. `memory`, such as "3GB", bounds what it holds at once.
     """
-    with _in_turn(directory_at(path, cache), sets, progress) as compaction:
+    directory = directory_at(path, cache)
+    with _in_turn(directory, sets, progress, memory) as compaction:
         compaction.seal(everything=True)
-        compaction.merge(everything=True)
+        compaction.merge(everything=not directory.is_remote if full is None else full)
         compaction.trim(is_idle=True)
         return compaction.info()
 
@@ -64,26 +73,30 @@ def seal(path: str | os.PathLike[str], *, sets: str | os.PathLike[str] | None = 
         compaction.seal(everything=True)
 
 
-def catch_up(directory: Directory, name: str, store: SetStore) -> str:
+def catch_up(directory: Directory, name: str, store: SetStore, memory: int) -> str:
     """Seals a stored version that is not published, up to the log's head. Gives its new folder."""
-    log, build = open_log(store), _opened(directory, name, store)
+    log, build = open_log(store), _opened(directory, name, store, memory)
     until = checked_head(directory, log).position
     while build.live.position < until:
         build.read(log, until)
         new = _sealed(build, Draft(directory.folder(publish.STAGING)), 0, is_current=False)
         name = publish.store(directory, new.folder, new.manifest, name, new.manifest.files)
-        build = _opened(directory, name, store, new)
+        build = _opened(directory, name, store, memory, new)
     return name
 
 
 @contextmanager
 def _in_turn(
-    directory: Directory, sets: str | os.PathLike[str] | None, progress: Progress
+    directory: Directory,
+    sets: str | os.PathLike[str] | None,
+    progress: Progress,
+    memory: Size | None = None,
 ) -> Iterator["Compaction"]:
-    if not directory.with_current(directory.manifest).live:
+    if not (manifest := directory.with_current(directory.manifest)).live:
         raise BuildError(f"{directory} is not live, so it has no changes to compact.")
+    check_memory(manifest, memory)
     with compacting(directory), awaiting_turn(directory), uploading.leased(directory):
-        yield Compaction(directory, open_store(directory, sets), progress)
+        yield Compaction(directory, open_store(directory, sets), progress, memory)
 
 
 def awaiting_turn(directory: Directory) -> BinaryIO:
@@ -102,8 +115,11 @@ def compacting(directory: Directory) -> Iterator[None]:
 class Compaction:
     """The work of whoever holds a directory's lock of compaction, on each live build it keeps."""
 
-    def __init__(self, directory: Directory, store: SetStore, progress: Progress) -> None:
+    def __init__(
+        self, directory: Directory, store: SetStore, progress: Progress, memory: Size | None = None
+    ) -> None:
         self._directory, self._store, self._progress = directory, store, progress
+        self._memory = memory_bound(memory)
         self._log, self._builds = open_log(store), dict[str, OpenBuild]()
         self._manifests: dict[str, Manifest] = {}
         self._merge: FullMerge | None = None
@@ -118,7 +134,10 @@ class Compaction:
 
     def info(self) -> IndexInfo:
         version, (_, manifest) = next(iter(self._kept().items()))
-        return manifest.info(self._directory.name, version)
+        info = manifest.info(self._directory.name, version)
+        # A manifest counts only the rows of the first segment.
+        count = self._open(version).count if policy.has_waste(manifest) else info.count
+        return replace(info, count=count)
 
     def seal(self, everything: bool = False) -> bool:
         """Seals the tails that are due, or all of the current one. Says whether there were any."""
@@ -183,18 +202,24 @@ class Compaction:
                     return self._kept()
         self._manifests = manifests
         kept = {it.version_in(name): (name, it) for name, it in manifests.items() if it.live}
-        self._builds = {version: it for version, it in self._builds.items() if version in kept}
+        # An earlier build is seldom worked on, and is not worth its memory in between.
+        latest = next(iter(kept), "")
+        self._builds = {version: it for version, it in self._builds.items() if version == latest}
         return kept if manifests[current].live else {}
 
     def _is_current(self, version: str) -> bool:
         return version == next(iter(self._kept()), "")
 
-    def _open(self, version: str) -> OpenBuild:
+    def _stored(self, version: str) -> tuple[str, Manifest]:
         if version not in (kept := self._kept()):
             raise DamagedIndexError(f"Version {version} is no longer kept.")
-        name, build = kept[version][0], self._builds.get(version)
+        return kept[version]
+
+    def _open(self, version: str) -> OpenBuild:
+        name, build = self._stored(version)[0], self._builds.get(version)
         if not build or build.folder.name != name:
-            build = self._builds[version] = _opened(self._directory, name, self._store, build)
+            build = _opened(self._directory, name, self._store, self._memory, build)
+            self._builds[version] = build
         return build
 
     @contextmanager
@@ -211,30 +236,33 @@ class Compaction:
 
     def _seal(self, version: str, head: Head, until: int) -> bool:
         """Seals a build once if it is due, and for as long as its files end before `until`."""
-        has_sealed = False
+        has_sealed, until = False, min(until, head.position)
         with self._working_on(version):
-            while head.id and (found := self._kept().get(version)):
-                manifest, is_current = found[1], self._is_current(version)
-                assert manifest.live
-                if manifest.live.position >= (head.position if not has_sealed else until):
-                    break
-                is_due = manifest.live.position < until
-                if not (
-                    is_current or is_due or policy.needs_seal(manifest, head.position, 0, False)
-                ):
-                    break
-                (build := self._open(version)).read(self._log, head.position)
-                is_due |= not is_current or policy.needs_seal(
-                    manifest, build.position, build.tail_bytes
-                )
-                if not is_due:
-                    break
-                merge = self._merge
-                frozen = merge.frozen if merge and merge.build.version == version else 0
-                draft = Draft(self._directory.folder(SEALING))
-                self._publish(build, _sealed(build, draft, frozen, is_current))
+            while self._ends_before(version, until) or (
+                not has_sealed and self._is_due(version, head)
+            ):
+                self._seal_once(version, head)
                 has_sealed = True
         return has_sealed
+
+    def _ends_before(self, version: str, position: int) -> bool:
+        found = self._kept().get(version)
+        return bool(found and found[1].live and found[1].live.position < position)
+
+    def _is_due(self, version: str, head: Head) -> bool:
+        """Only the current build's tail is read to tell, since only its size matters to workers."""
+        if not self._ends_before(version, head.position):
+            return False
+        if not self._is_current(version):
+            return policy.needs_seal(self._stored(version)[1], head.position, is_current=False)
+        (build := self._open(version)).read(self._log, head.position)
+        return policy.needs_seal(build.manifest, build.position, build.tail_bytes)
+
+    def _seal_once(self, version: str, head: Head) -> None:
+        (build := self._open(version)).read(self._log, head.position)
+        merge, draft = self._merge, Draft(self._directory.folder(SEALING))
+        frozen = merge.frozen if merge and merge.build.version == version else 0
+        self._publish(build, _sealed(build, draft, frozen, self._is_current(version)))
 
     def _merge_all(self, version: str) -> None:
         folder, stopped = self._directory.folder(MERGING), threading.Event()
@@ -281,10 +309,11 @@ class Compaction:
 
 
 def _opened(
-    directory: Directory, name: str, store: SetStore, previous: OpenBuild | None = None
+    directory: Directory, name: str, store: SetStore, memory: int, previous: OpenBuild | None = None
 ) -> OpenBuild:
     manifest = directory.manifest(name)
-    return OpenBuild(directory.fetch(name), manifest, manifest.version_in(name), store, previous)
+    version = manifest.version_in(name)
+    return OpenBuild(directory.fetch(name), manifest, version, store, memory, previous)
 
 
 def _sealed(build: OpenBuild, draft: Draft, frozen: int, is_current: bool) -> OpenBuild:

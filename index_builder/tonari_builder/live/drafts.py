@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,17 +15,22 @@ from tonari_builder.live.survey import with_holders
 from tonari_builder.training.lists.encoding import StoredEncoder
 from tonari_index.changes.log.fit import lost
 from tonari_index.changes.log.records import END, ItemLog, Record
-from tonari_index.changes.merge_policy import with_compaction
+from tonari_index.changes.merge_policy import MAX_TAIL_BYTES, with_compaction
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.format import layout
 from tonari_index.format.files import Fingerprint
 from tonari_index.format.manifest import FACTORS, Live, Manifest, SegmentEntry
+from tonari_index.format.residency import Budget
 from tonari_index.search.engines.packed_lists import STRAYS
 from tonari_index.sets.store import SetStore
 
 # However long the log is, a tail is sealed at this size.
 MAX_READ, MAX_READ_BYTES = 100_000, 64 << 20
+# Or at this share of the bound, since a tail is held several times over while it is sealed.
+READ_SHARE = 1 / 16
+# An open build may map this share of the bound. Its successor needs as much, and the work the rest.
+MAPPED_SHARE = 1 / 6
 
 
 class OpenBuild:
@@ -37,17 +42,25 @@ class OpenBuild:
         manifest: Manifest,
         version: str,
         store: SetStore,
+        memory: int,
         previous: "OpenBuild | None" = None,
     ) -> None:
+        """`memory` is the bound on the process, in bytes."""
         assert manifest.live
         self.folder, self.manifest, self.live = folder, manifest, manifest.live
-        self.version, self.store = version, store
+        self.version, self.store, self.memory = version, store, memory
         self.shards: list[int | None] = [*range(len(manifest.shards))] or [None]
         earlier = [it.stack for it in previous.ledgers] if previous else [None] * len(self.shards)
-        self.ledgers: list[Ledger] = [
-            Ledger(Stack.open(folder, manifest, version, it, store, previous=own), manifest, it)
-            for it, own in zip(self.shards, earlier, strict=True)
-        ]
+        budget = Budget(max(memory * MAPPED_SHARE, 1), may_overrun=True)
+        placement = budget.place(version, manifest.files)
+        self.ledgers: list[Ledger] = []
+        self._is_paged = bool(placement.on_disk)
+        if previous:
+            previous.release()
+        for shard, own in zip(self.shards, earlier, strict=True):
+            stack = Stack.open(folder, manifest, version, shard, store, "kernel", own, placement)
+            self.ledgers.append(Ledger(stack, manifest, shard))
+            self.release()
         is_same = previous and all(
             a.stack.first is b.stack.first
             for a, b in zip(self.ledgers, previous.ledgers, strict=True)
@@ -64,6 +77,21 @@ class OpenBuild:
     def tail_bytes(self) -> int:
         return self.ledgers[0].size
 
+    @property
+    def count(self) -> int:
+        """This counts the items in the files."""
+        return sum(it.stack.count - len(it.stack.holes) for it in self.ledgers)
+
+    def reopened(self, folder: Path, manifest: Manifest) -> "OpenBuild":
+        """Opens files of the same build with no tail, and takes over those that are the same."""
+        return OpenBuild(folder, manifest, self.version, self.store, self.memory, self)
+
+    def release(self) -> None:
+        """Lets go of the mapped pages, if memory is so short that some files stay on disk."""
+        for ledger in self.ledgers if self._is_paged else ():
+            for files in ledger.stack.files:
+                files.release()
+
     def encoder(self, part: int) -> StoredEncoder | None:
         if part not in self._encoders and self.manifest.of_shard(part).stop_rule:
             self._encoders[part] = StoredEncoder.read(self.ledgers[part].stack.first.files)
@@ -72,7 +100,8 @@ class OpenBuild:
     def read(self, log: ItemLog, until: int) -> None:
         """Adds the log's records to the tail, up to that position or for as long as it is short."""
         until = min(until, self.live.position + MAX_READ)
-        while self.position < until and self.tail_bytes < MAX_READ_BYTES:
+        limit = min(max(self.memory * READ_SHARE, MAX_TAIL_BYTES), MAX_READ_BYTES)
+        while self.position < until and self.tail_bytes < limit:
             records = list(map(Record.decode, log.read(self.position)[1]))
             if not records or records[0][:2] != self.ledgers[0].mark:
                 raise lost(log, log.read(END)[0], self.position)
@@ -89,21 +118,27 @@ class Draft:
         folder.mkdir(parents=True)
         self.folder, self._files = folder, dict[str, Fingerprint]()
 
-    def keep(self, build: OpenBuild, segments: Iterable[str]) -> None:
-        """Links those segments' files. The first segment's name is empty."""
-        later, wanted = {it.name for it in build.live.segments}, set(segments)
-        for name, it in build.manifest.files.items():
-            place = name.rpartition("/")[0]
-            if (own if (own := place.rpartition("/")[2]) in later else "") in wanted:
-                (self.folder / place).mkdir(parents=True, exist_ok=True)
-                publish.link([build.folder / name], self.folder / place)
-                self._files[name] = it
+    def keep(self, build: OpenBuild, segments: Iterable[str] | None = None) -> None:
+        """Links the files of those segments, or of all. The first segment's name is empty."""
+        later, files = {it.name for it in build.live.segments}, build.manifest.files
+        wanted = {"", *later} if segments is None else set(segments)
+
+        def segment_of(name: str) -> str:
+            return own if (own := name.rpartition("/")[0].rpartition("/")[2]) in later else ""
+
+        self.link(build.folder, {it: files[it] for it in files if segment_of(it) in wanted})
+
+    def link(self, folder: Path, files: Mapping[str, Fingerprint]) -> None:
+        """They keep their fingerprints, so that damage which nothing has read yet still shows."""
+        for name in files.keys() - self._files.keys():
+            (place := (self.folder / name).parent).mkdir(parents=True, exist_ok=True)
+            publish.link([folder / name], place)
+        self._files = self._files | dict(files)
 
     def opened(self, manifest: Manifest, like: OpenBuild) -> OpenBuild:
         """Opens the files as they are now, which `manifest` describes but for their checksums."""
         self._files = publish.fingerprints(self.folder, self._files)
-        manifest = replace(manifest, files=self._files)
-        return OpenBuild(self.folder, manifest, like.version, like.store, like)
+        return like.reopened(self.folder, replace(manifest, files=self._files))
 
     def seal(self, source: OpenBuild, first: int, onto: OpenBuild, is_current: bool) -> OpenBuild:
         """Writes the source's tail, with its later segments from `first` on, as one segment.
@@ -124,6 +159,8 @@ class Draft:
             encoder, own = onto.encoder(part), source.encoder(part)
             keeps_lists = bool(encoder and own and np.array_equal(encoder.centroids, own.centroids))
             parts.append(Sealing(ledger, first, place).write(encoder, keeps_lists))
+            for files in ledger.stack.files[first + 1 :]:
+                files.check_again()
         entry = replace(
             entry,
             retyped=parts[0].retyped,

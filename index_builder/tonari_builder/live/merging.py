@@ -1,7 +1,11 @@
 """Merging all of a build's segments into one, while later ones go on being sealed."""
 
+import math
 import time
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,13 +13,35 @@ from typing import Any
 import numpy as np
 
 from tonari_builder.live.drafts import Draft, OpenBuild, after
-from tonari_builder.live.segments.folding import Folding
-from tonari_builder.publish import link
+from tonari_builder.live.segments.folding import Folded, Folding
 from tonari_builder.query_samples import SAMPLES, read_samples
+from tonari_builder.threads import give_back_memory
+from tonari_builder.training.allowance import Needs
 from tonari_builder.training.tuning import Goal, Tuner, is_about_search, with_searches
 from tonari_index.changes.snapshot.ledger import Ledger
-from tonari_index.format.layout import prefix_of
+from tonari_index.format.files import check_file
+from tonari_index.format.layout import files_in, prefix_of
+from tonari_index.format.manifest import Manifest
+from tonari_index.format.residency import Size
+from tonari_sources.ingest import Extent
 from tonari_sources.progress import Progress
+
+# Making the search has this share of the bound. The rest is for the old rows' places, and seals.
+SEARCH_SHARE = 0.75
+
+
+def check_memory(manifest: Manifest, memory: Size | None) -> None:
+    """Refuses a bound that would be too small to build one shard, with its largest attribute."""
+    assert manifest.live
+    sizes = Counter[str]()
+    for name, it in manifest.files.items():
+        sizes[name.partition(".")[0]] += it["size"]
+    item_bytes = max((it for name, it in sizes.items() if "attribute-" in name), default=0)
+    text = sum(it["size"] for name, it in manifest.files.items() if name.endswith("keys.text.npy"))
+    count = manifest.count + sum(it.vectors for it in manifest.live.segments)
+    rows = math.ceil(count / max(len(manifest.shards), 1))
+    extent = Extent(rows, True, manifest.dimensions, text / max(count, 1))
+    Needs(memory, manifest.metric, item_bytes, aliases=0).check(extent)
 
 
 class FullMerge:
@@ -32,12 +58,7 @@ class FullMerge:
 
     def write(self, progress: Progress) -> OpenBuild:
         """Writes the new first segment."""
-        manifest, live, old, new = (
-            self.build.manifest,
-            self.build.live,
-            self._old.folder,
-            self.draft.folder,
-        )
+        manifest, live, old = self.build.manifest, self.build.live, self._old.folder
         goal = Goal(
             recall=manifest.recall_target,
             metric=manifest.metric,
@@ -45,15 +66,14 @@ class FullMerge:
             allow_low_recall=live.allow_low_recall,
             is_live=True,
             is_sharded=bool(manifest.shards),
+            memory=max(int(self.build.memory * SEARCH_SHARE), 1),
         )
-        tuner, parts = partial(Tuner, goal=goal, samples=read_samples(old), progress=progress), []
-        for number, (ledger, shard) in enumerate(
-            zip(self._ledgers, self.build.shards, strict=True)
-        ):
-            progress("Writing", number, len(manifest.shards) or None)
-            (new / (own := prefix_of(shard))).mkdir(exist_ok=True)
-            parts.append(Folding(ledger, manifest, number, old / own, new / own).write(tuner))
-        link((it for it in old.glob(SAMPLES.format("*")) if not (new / it.name).exists()), new)
+        samples = {n: it for n, it in manifest.files.items() if fnmatch(n, SAMPLES.format("*"))}
+        for name, expected in samples.items():
+            check_file(old / name, expected)
+        tuner = partial(Tuner, goal=goal, samples=read_samples(old), progress=progress)
+        parts = [self._fold(it, tuner, progress) for it in range(len(self._ledgers))]
+        self.draft.link(old, samples)
         notes = manifest.notes
         if any(it.is_retrained for it in parts):
             about_search = dict.fromkeys(note for it in parts for note in it.tuned.notes)
@@ -69,9 +89,23 @@ class FullMerge:
         manifest = with_searches(manifest, [it.items for it in parts], [it.tuned for it in parts])
         return self.draft.opened(manifest, self.build)
 
+    def _fold(self, number: int, tuner: Callable[..., Tuner], progress: Progress) -> Folded:
+        manifest, shard, old = self.build.manifest, self.build.shards[number], self._old.folder
+        progress("Writing", number, len(manifest.shards) or None)
+        self.build.release()
+        (new := self.draft.folder / (prefix := prefix_of(shard))).mkdir(exist_ok=True)
+        folded = Folding(self._ledgers[number], manifest, number, new).write(tuner)
+        give_back_memory()
+        # What was read from disk was checked then, but not what was read through a mapping.
+        for files in self._ledgers[number].stack.files:
+            files.check_again()
+        own = files_in(old, manifest.files, shard)[1]
+        self.draft.link(old, {prefix + name: it for name, it in own.items() if folded.keeps(name)})
+        return folded
+
     def pinned(self, latest: OpenBuild) -> OpenBuild:
         """Opens the build from links of its own, which no later seal removes."""
-        self._pinned.keep(latest, ["", *(it.name for it in latest.live.segments)])
+        self._pinned.keep(latest)
         return self._pinned.opened(latest.manifest, latest)
 
     def carry_over(self, merged: OpenBuild, latest: OpenBuild, is_current: bool) -> OpenBuild:
@@ -82,7 +116,7 @@ class FullMerge:
         first = len(latest.live.segments) - len(later)
         if not all(self._suits(merged, latest, first, part) for part in range(len(latest.shards))):
             # With no tail, so that the draft ends where one of the build's segments does.
-            source = OpenBuild(latest.folder, latest.manifest, latest.version, latest.store, latest)
+            source = latest.reopened(latest.folder, latest.manifest)
             return self.draft.seal(source, first, merged, is_current)
         self.draft.keep(latest, [it.name for it in later])
         live = replace(after(merged.live, latest.live), segments=[*merged.live.segments, *later])

@@ -31,6 +31,7 @@ from tonari_index.changes.log.stamps import time_of
 from tonari_index.changes.merge_policy import MAX_TAIL, with_compaction
 from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Live, Manifest
+from tonari_index.format.residency import memory_bound
 from tonari_sources.errors import BuildError
 
 # A longer replay is compacted before anyone has to follow it.
@@ -110,7 +111,7 @@ class Publisher:
         assert manifest.live
         manifest = replace(manifest, live=(live := surveyed(manifest.live, manifest, folder)))
         version = publish.store(directory, folder, identified(manifest, self._log, head))
-        coming = self._caught_up(version)
+        coming = self._caught_up(version, memory_bound(goal.memory))
         leaving = next(iter(kept_builds(directory, self._store)), None)
         taking = handover.Handover(coming, leaving, live.position, _REFUSAL)
         try:
@@ -161,14 +162,14 @@ class Publisher:
             manifest, live=live, notes=notes, aliases=manifest.aliases - left_out.aliases
         )
 
-    def _caught_up(self, name: str) -> KeptBuild:
+    def _caught_up(self, name: str, memory: int) -> KeptBuild:
         """Seals a long replay, so that no worker has to follow it."""
         directory, store = self._directory, self._store
         build = KeptBuild(directory, store, name, directory.manifest(name))
         for _ in range(MAX_CATCH_UPS):
             if self._head().position - build.live.position <= MAX_REPLAYED:
                 break
-            name = catch_up(directory, build.name, store)
+            name = catch_up(directory, build.name, store, memory)
             build = KeptBuild(directory, store, name, directory.manifest(name))
         return build
 

@@ -79,9 +79,9 @@ def _linked(build: KeptBuild) -> Iterator[Path]:
             # No seal removes the files meanwhile.
             with FileLock(directory.path / publish.POINTER_LOCK):
                 folder = directory.fetch(build.name)
-                opened = OpenBuild(folder, build.manifest, build.version, build.store)
+                opened = OpenBuild(folder, build.manifest, build.version, build.store, memory=1)
                 draft = Draft(directory.folder(UPGRADING))
-                draft.keep(opened, ["", *(it.name for it in build.live.segments)])
+                draft.keep(opened)
             yield draft.folder
         finally:
             shutil.rmtree(directory.folder(UPGRADING), ignore_errors=True)

@@ -1,10 +1,8 @@
 """Puts changed rows into lists that are already trained, and measures that recall still holds."""
 
 import math
-import shutil
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from statistics import fmean, pstdev
 
 import numpy as np
@@ -31,20 +29,20 @@ SUSPECT = 2.0
 
 
 def refill(
-    tuner: Tuner, old: Path, manifest: Manifest, owners: Rows, new: Rows, in_full: bool
+    tuner: Tuner, old: Files, manifest: Manifest, owners: Rows, new: Rows, in_full: bool
 ) -> tuple[Tuned, bool] | None:
     """Also returns whether recall was measured in full. `None` if it fell short.
 
     `old` and `manifest` are those of the earlier index, or of one shard. `owners` has each row's
     list, and `new` are the rows that are likeliest to be missed.
     """
-    goal, folder, live, files = tuner.goal, tuner.folder, tuner.live, Files(old)
+    goal, folder, live = tuner.goal, tuner.folder, tuner.live
     # Unlike a build, each compaction is checked on other queries than the last.
     sampler = replace(tuner.sampler, rng=np.random.default_rng())
-    trained = StoredEncoder.read(files), owners[:, None]
+    trained = StoredEncoder.read(old), owners[:, None]
     write_lists(*trained, tuner.vectors, live, METRICS[goal.metric], folder, tuner.progress)
-    for name in filter(files.has, (REACH, DOT_SEARCH)):
-        shutil.copyfile(old / name, folder / name)
+    for name in filter(old.has, (REACH, DOT_SEARCH)):
+        (folder / name).write_bytes(old.mapped(name).read())
 
     tuner.progress("Measuring recall", 0, None)
     plain = replace(manifest, precomputed=0)

@@ -1,6 +1,7 @@
 """Sealed segments give the pages that one index would, and stay few."""
 
 import threading
+from contextlib import nullcontext
 from statistics import fmean
 from unittest import mock
 
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 
 from tests.oracle import Oracle, assert_same_page, keys_of
-from tests.samples import build_approximate, clustered, names, open_by
+from tests.samples import build_approximate, clustered, names, open_by, short_of_memory
 from tonari import Query
 from tonari_builder import compact, create
 from tonari_builder.live.compaction import seal
@@ -158,22 +159,26 @@ def test_rows_unlike_the_trained_ones_keep_their_recall_and_call_for_training(tm
     assert recall_of(shop.index, oracle, queries) >= 0.94
 
 
-def test_a_segment_that_the_lists_would_miss_is_scanned(tmp_path):
+@pytest.mark.parametrize("memory", [nullcontext, short_of_memory])
+def test_a_segment_that_the_lists_would_miss_is_scanned(tmp_path, memory):
     shop = Shop(tmp_path, 12_000)
     shop.upsert(keys := [f"astray {it}" for it in range(3_000)])
 
     def anywhere(encoder, unit, known):
         return shop.rng.choice(np.flatnonzero(encoder.sizes), len(unit)).astype(np.int32)
 
-    with mock.patch.object(folding.StoredEncoder, "assign", anywhere):
+    with mock.patch.object(folding.StoredEncoder, "assign", anywhere), memory():
         seal(tmp_path)
     assert manifest_of(tmp_path).live.segments[0].unlisted == 3_000
     assert merge_policy.needs_full_merge(manifest_of(tmp_path))
     assert recall_of(shop.index, shop.oracle(), [Query([it]) for it in keys[:60]]) >= 0.94
 
 
-@pytest.mark.parametrize("retrains", [False, True])
-def test_seals_go_on_during_a_merge_and_are_carried_over(tmp_path, monkeypatch, retrains):
+@pytest.mark.parametrize(
+    ("retrains", "memory"),
+    [(False, nullcontext), (False, short_of_memory), (True, short_of_memory)],
+)
+def test_seals_go_on_during_a_merge_and_are_carried_over(tmp_path, monkeypatch, retrains, memory):
     shop, real, sealed = Shop(tmp_path, 6_000), folding.Folding.write, threading.Event()
     monkeypatch.setattr(merge_policy, "MAX_TAIL", 1)
     monkeypatch.setattr(folding, "MAX_CROWDING", 0 if retrains else 2)
@@ -187,7 +192,7 @@ def test_seals_go_on_during_a_merge_and_are_carried_over(tmp_path, monkeypatch, 
 
     shop.churn(300)
     monkeypatch.setattr(folding.Folding, "write", write)
-    with mock.patch.multiple(tuning, MIN_ROWS=200, MIN_VALUES=0, MIN_SPEED_UP=0):
+    with mock.patch.multiple(tuning, MIN_ROWS=200, MIN_VALUES=0, MIN_SPEED_UP=0), memory():
         assert compact(tmp_path).count == 6_150
     live = manifest_of(tmp_path).live
     assert (live.segments[0].start, live.segments[-1].end) == (1_050, 1_050 + 3 * 525)

@@ -47,6 +47,7 @@ class Stack:
         live = manifest.live
         assert live
         self.first, self.sealed, self.first_count = first, sealed, first.snapshot.items.count
+        self.files = [first.files, *(it.files for it in sealed)]
         self.on_disk = any(it.files.on_disk for it in sealed) or first.snapshot.on_disk
         self.first_ordinals = read_ordinals(first.files)
         self.new_ordinals = np.concatenate([np.empty(0, np.int64), *(it.ordinals for it in sealed)])

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tonari._core.values import Floats
-from tonari_builder.live.segments.rewriting import column_of, lists_of, write_vectors
-from tonari_builder.publish import link
+from tonari_builder.live.segments.rewriting import column_of, lists_of, write_keys, write_vectors
+from tonari_builder.threads import give_back_memory
 from tonari_builder.training.lists.encoding import StoredEncoder
 from tonari_builder.training.refill import refill
 from tonari_builder.training.tuning import Tuned, Tuner, is_too_small
@@ -17,9 +17,7 @@ from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.changes.snapshot.tombstones import write_last_states
 from tonari_index.format import bitmaps, layout
 from tonari_index.format.attributes.columns import write_attribute
-from tonari_index.format.files import Files
-from tonari_index.format.keys import write_key_table
-from tonari_index.format.manifest import MANIFEST, Manifest, TrainingDrift
+from tonari_index.format.manifest import Manifest, TrainingDrift
 from tonari_index.native.kernel import Rows
 from tonari_index.search.keyed import USERS
 from tonari_index.search.metrics import METRICS
@@ -33,25 +31,31 @@ SAMPLED_ROWS = 4_096
 
 
 class Folded(NamedTuple):
-    """What the manifest is to say of the new files."""
+    """What the manifest is to say of the new files, and which of the old ones stay."""
 
     items: int
     aliases: int
     tuned: Tuned
     drift: TrainingDrift
     is_retrained: bool = False
+    has_same_rows: bool = False
+
+    def keeps(self, name: str) -> bool:
+        """Says whether a file of the old first segment belongs in the new one as it is."""
+        if self.has_same_rows:
+            return not name.startswith(("attribute-", layout.TOMBSTONES))
+        return name.startswith(USERS)
 
 
 class Folding:
-    """The way from a ledger with no tail, whose first segment's files are in `old`, to `new`."""
+    """The way from a ledger with no tail to the files that have to be written anew."""
 
-    def __init__(
-        self, ledger: Ledger, manifest: Manifest, shard: int, old: Path, new: Path
-    ) -> None:
+    def __init__(self, ledger: Ledger, manifest: Manifest, shard: int, new: Path) -> None:
         assert manifest.live
         self.ledger, self.snapshot = ledger, ledger.moment(ledger.mark[0]).snapshot
         self.manifest, self.drift = manifest.of_shard(shard), manifest.live.wear[shard]
-        self.first, self.old, self.new = ledger.stack.first.snapshot.items, old, new
+        self.first = ledger.stack.first.snapshot.items
+        self.old, self.new = ledger.stack.first.files, new
         self._listed = self.first.vectors.under(METRICS[manifest.metric])
 
     def write(self, tuner_for: Callable[..., Tuner]) -> Folded:
@@ -62,14 +66,11 @@ class Folding:
         for number, name in enumerate(attributes.types):
             write_attribute(self.new, number, column_of(attributes, name, rows))
         write_last_states(self.new, dict.fromkeys(self.ledger.deleted_keys(), True))
-        files = [it for it in self.old.iterdir() if it.is_file() and it.name != MANIFEST]
         added = int(np.count_nonzero(positions >= manifest.count))
         if len(rows) == manifest.count and not added:
-            rewritten = "attribute-", layout.TOMBSTONES
-            link((it for it in files if not it.name.startswith(rewritten)), self.new)
             tuned = Tuned(manifest.stop_rule, manifest.recall, (), manifest.precomputed)
-            return Folded(len(rows), len(self.first.keys.aliases()), tuned, self.drift)
-        link((it for it in files if it.name.startswith(USERS)), self.new)
+            aliases = len(self.first.keys.aliases())
+            return Folded(len(rows), aliases, tuned, self.drift, has_same_rows=True)
         aliases, moved = self._write_rows(rows), added + manifest.count - (len(rows) - added)
         drift = replace(
             self.drift, added=self.drift.added + added, unmeasured=self.drift.unmeasured + moved
@@ -86,7 +87,7 @@ class Folding:
         targets = np.fromiter(aliases.values(), np.int32, len(aliases))
         alive, places = bitmaps.holds(items.alive, targets), rows.searchsorted(targets).tolist()
         left = {it: place for it, place, stays in zip(aliases, places, alive, strict=True) if stays}
-        write_key_table(self.new, "keys", items.keys.keys_of(rows), left)
+        write_keys(self.new, items.keys, rows, left)
         return len(left)
 
     def _search(
@@ -94,6 +95,7 @@ class Folding:
     ) -> tuple[Tuned, TrainingDrift, bool]:
         # Trained lists are of use only from their own centre.
         centre = self._listed.centre if self.manifest.stop_rule else None
+        self._let_go()
         tuner = tuner_for(self.new, centre=centre)
         count, dimensions = len(positions), self.manifest.dimensions
         if not is_too_small(len(tuner.live), dimensions):
@@ -109,7 +111,7 @@ class Folding:
         self, tuner: Tuner, positions: Rows, drift: TrainingDrift
     ) -> tuple[Tuned, TrainingDrift] | None:
         """Keeps the centroids and the codebook, unless drift or recall says otherwise."""
-        encoder, stack, live = StoredEncoder.read(Files(self.old)), self.ledger.stack, tuner.live
+        encoder, stack, live = StoredEncoder.read(self.old), self.ledger.stack, tuner.live
         if not drift.crowding:
             rows = np.flatnonzero(self._listed.norms).astype(np.int32)
             crowding, error = _fit(encoder, self._listed.unit, rows, lists_of(stack, rows))
@@ -127,11 +129,17 @@ class Folding:
         has_moved = not np.allclose(fit, then, MAX_UNMEASURED, 0)
         in_full = has_moved and drift.unmeasured > MAX_UNMEASURED * len(positions)
         doubtful = unlisted if len(unlisted) else new
+        self._let_go()
         if found := refill(tuner, self.old, self.manifest, owners, doubtful, in_full):
             return found[0], replace(drift, unmeasured=0, measured=fit) if found[1] else drift
         for path in set(self.new.iterdir()) - staged:
             path.unlink()
         return None
+
+    def _let_go(self) -> None:
+        for files in self.ledger.stack.files:
+            files.release()
+        give_back_memory()
 
 
 def no_drift(count: int, dimensions: int) -> TrainingDrift:

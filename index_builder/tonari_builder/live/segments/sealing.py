@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari._core.values import Floats
-from tonari_builder.live.segments.rewriting import column_of, lists_of, write_vectors
+from tonari_builder.live.segments.rewriting import column_of, lists_of, write_keys, write_vectors
+from tonari_builder.paging import ROW_FILES
 from tonari_builder.threads import batches
 from tonari_builder.training.centring import prepare_rows
 from tonari_builder.training.lists.encoding import RowFit, StoredEncoder, write_strays
@@ -17,13 +18,12 @@ from tonari_index.changes.snapshot.tombstones import write_last_states
 from tonari_index.format import bitmaps, layout
 from tonari_index.format.attributes.columns import write_attribute
 from tonari_index.format.files import write_array
-from tonari_index.format.keys import write_key_table
 from tonari_index.format.manifest import FACTORS
 from tonari_index.format.units import directions, radii_of
 from tonari_index.native.kernel import BLOCK_ROWS, Rows
 
 # A whole number of blocks.
-ROWS_PER_STEP = 1 << 13
+ROWS_PER_STEP = 1 << 11
 
 
 class Sealed(NamedTuple):
@@ -50,7 +50,7 @@ class Sealing:
         items, layers, folder = self._items, self._layers, self._folder
         folder.mkdir(parents=True)
         if len(new := items.rows_in(self._first_row, items.vectors.count)):
-            write_key_table(folder, "keys", items.keys.keys_of(new))
+            write_keys(folder, items.keys, new)
         self._save(layout.ORDINALS, new)
         deleted = np.unique(np.concatenate([it.deleted for it in layers]))
         self._save(layout.DELETED, deleted := deleted[deleted < self._first_row])
@@ -86,7 +86,7 @@ class Sealing:
             rows, owners = rows[order], owners[order]
         self._save(layout.VECTOR_OWNERS, rows)
         write_vectors(folder, vectors, rows)
-        stored = prepare_rows(folder, centre)
+        stored = prepare_rows(folder, centre, ROW_FILES)
         if encoder:
             self._write_codes(encoder, stored.unit, owners)
             starts = owners.searchsorted(np.arange(len(encoder.sizes) + 1))
