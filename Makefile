@@ -29,7 +29,7 @@ PYTEST := $(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadfile
 # The tests start many processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test recall live examples console buckets slow manual faults
+.PHONY: demo test recall live examples console buckets soak slow manual faults
 .PHONY: lint stubs reference releases surface sanitize disk large
 
 demo: .venv/base
@@ -58,6 +58,10 @@ buckets: .venv/dev
 # The five above in one run, longest first, so that no core waits for the end of each.
 slow: .venv/dev
 	$(PYTEST) --no-loadscope-reorder $(SLOW)
+
+# Two servers follow 50 builds and rollbacks in a bucket. `make buckets` runs it with 6.
+soak: .venv/dev
+	SWAPS=50 $(ONE_THREAD) $(BIN)/pytest -s $(BUCKETS)/test_servers.py -k two_servers_follow
 
 manual: .venv/dev
 	$(ONE_THREAD) $(BIN)/pytest -n 2 --dist loadgroup $(MANUAL)

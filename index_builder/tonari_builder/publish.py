@@ -8,12 +8,11 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import BinaryIO
 
 from filelock import FileLock, Timeout
 
 from tonari.errors import TonariError, quote_some
-from tonari_builder import uploading
+from tonari_builder import leases, uploading
 from tonari_index.buckets import BucketDirectory
 from tonari_index.changes.compactor import LOCK, WANTED
 from tonari_index.changes.locks import await_lock
@@ -119,9 +118,12 @@ def disk_errors(directory: Directory, work: str) -> Iterator[None]:
         ) from None
 
 
-def holding_log(directory: Directory) -> BinaryIO:
+def holding_log(directory: Directory) -> ExitStack:
     """Gives a context in which no compactor of this directory trims the log."""
-    return await_lock(directory.path / LOG_LOCK, is_shared=True)
+    with ExitStack() as held:
+        held.enter_context(await_lock(directory.path / LOG_LOCK, is_shared=True))
+        held.enter_context(leases.holding_log(directory))
+        return held.pop_all()
 
 
 def publish(directory: Directory, folder: Path, manifest: Manifest, keep: int) -> str:

@@ -9,11 +9,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from tonari.errors import DamagedIndexError, TonariError
-from tonari_builder import publish
+from tonari_builder import publish, uploading
 from tonari_builder.carry_over.kept import KeptBuild, kept_builds
 from tonari_builder.live import handover
 from tonari_builder.live.upgrade import join_spaces, upgrade
-from tonari_index.buckets import directory_at
+from tonari_index.buckets import BucketDirectory, directory_at
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import NOTE, checked_head
 from tonari_index.format.directory import Directory
@@ -59,11 +59,15 @@ def rollback(
             version, taking = manifest.version_in(earlier[0]), None
             if is_logged := manifest.live or built_at is not None:
                 checked_head(directory, log)
+            if isinstance(directory, BucketDirectory):
+                # A good copy in this machine's cache says nothing of what the servers will fetch.
+                directory.check_objects(earlier[0])
+            else:
+                _check_the_rest(directory.folder(earlier[0]), manifest)
             if manifest.live:
                 taking = _handover(KeptBuild(directory, log.store, earlier[0], manifest), force)
-            else:
+            elif not directory.is_remote:
                 deque(each_part(directory, earlier[0], log.store), 0)
-            _check_the_rest(directory.fetch(earlier[0]), manifest)
             if is_logged:
                 directory.look()
                 publish.refuse_if_overtaken(directory)
@@ -81,7 +85,8 @@ def rollback(
         raise DamagedIndexError(f"Cannot roll back. {fault} Build the index again.") from None
     except OSError as error:
         raise BuildError(f"Cannot write to {directory}: {error.strerror}.") from None
-    directory.remember(earlier[0])
+    if isinstance(directory, BucketDirectory):
+        uploading.clear(directory)
     for note in taking.notes if taking else ():
         report(note)
     return version

@@ -1,18 +1,15 @@
 """Changing an index in a bucket: its files first, and then the pointer, by a conditional write."""
 
 import secrets
-import socket
-import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-import xxhash
-
 from tonari.errors import TonariError, quote_some
+from tonari_builder import leases
 from tonari_index.buckets import BucketDirectory
 from tonari_index.buckets.pointer import FILES, WORK, Pointer, content_name
 from tonari_index.format.directory import POINTER, Directory, version_number
@@ -21,13 +18,6 @@ from tonari_index.format.manifest import MANIFEST, Manifest
 from tonari_index.storage.bucket import ABSENT, for_each_file
 from tonari_index.storage.faults import ConflictError
 from tonari_sources.errors import BuildError
-
-# Only the waste of two compactors at once rests on clocks. One alone can publish.
-LEASE_SECONDS, RENEWED_AFTER, LOOK_SECONDS = 30.0, 10.0, 1.0
-
-
-class LostLeaseError(BuildError):
-    """Another compactor has taken over."""
 
 
 def overtaken(directory: Directory) -> BuildError:
@@ -113,8 +103,7 @@ def substitute(directory: BucketDirectory, old: str, new: str, folder: Path) -> 
     """Puts a compaction in the place of the files that it replaces, if those are still kept."""
 
     def replaced(before: Pointer) -> Pointer | None:
-        if directory.lease not in ("", before.compactor):
-            raise LostLeaseError(f"Another compaction of {directory} has taken over from this one.")
+        leases.check_sole_compactor(directory, before)
         if old not in before.history:
             return None
         others = {name: it for name, it in before.objects.items() if name != old}
@@ -146,52 +135,6 @@ def clear(directory: BucketDirectory, is_builder: bool = False) -> None:
         directory.bucket.delete([f"{FILES}/{it}" for it in garbage])
     except TonariError as error:
         warnings.warn(f"Old files may be left. {error}", RuntimeWarning, stacklevel=1)
-
-
-@contextmanager
-def leased(directory: Directory, waits: Callable[[], bool] | None = None) -> Iterator[bool]:
-    """Makes this the one compactor of all machines, and keeps the directory up to date meanwhile.
-
-    It takes over from any other, unless it `waits`. If that gives up, this yields `False`.
-    """
-    if not isinstance(directory, BucketDirectory):
-        yield True
-        return
-    # Whoever had it here has ended, since this holds the cache's lock of compaction.
-    here = xxhash.xxh3_64_hexdigest(f"{socket.gethostname()} {directory.path}".encode())
-    token, ended = f"{here}.{secrets.token_hex(8)}", threading.Event()
-
-    def taken(old: Pointer) -> Pointer | None:
-        if waits and old.leased_until > time.time() and not old.compactor.startswith(here):
-            return None
-        return replace(old, compactor=token, leased_until=time.time() + LEASE_SECONDS)
-
-    def renewed(old: Pointer) -> Pointer | None:
-        is_due = time.time() > old.leased_until - LEASE_SECONDS + RENEWED_AFTER
-        return taken(old) if is_due and old.compactor == token else None
-
-    def released(old: Pointer) -> Pointer | None:
-        return replace(old, compactor="", leased_until=0) if old.compactor == token else None
-
-    def keep() -> None:
-        while not ended.wait(LOOK_SECONDS):
-            with suppress(TonariError):
-                directory.change(renewed, is_patient=False)
-
-    while not directory.change(taken):
-        if not (waits and waits()):
-            yield False
-            return
-    directory.lease = token
-    (keeper := threading.Thread(target=keep, name="lease", daemon=True)).start()
-    try:
-        yield True
-    finally:
-        ended.set()
-        keeper.join()
-        directory.lease = ""
-        with suppress(TonariError):
-            directory.change(released, is_patient=False)
 
 
 def _upload(

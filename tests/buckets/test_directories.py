@@ -157,6 +157,14 @@ def test_a_damaged_object_is_named_and_a_build_cures_it(s3, bucket, tmp_path, ha
     assert fresh_page(bucket) == true_page(1)
 
 
+def test_a_rollback_checks_the_objects_and_not_its_own_copies(s3, bucket):
+    first, second = build_model(bucket, 1), build_model(bucket, 2)
+    s3.store(bucket).put(object_of(s3, bucket, first, "vectors.npy"), b"short")
+    with pytest.raises(DamagedIndexError, match=r"Cannot roll back.*has 5 bytes"):
+        rollback(bucket)
+    assert pointer(s3, bucket)["history"] == [second, first]
+
+
 @pytest.mark.parametrize("file", ["vectors.npy", "manifest.json"])
 def test_a_damaged_copy_is_fetched_again(bucket, cache, file):
     build_model(bucket, 1)

@@ -12,7 +12,7 @@ import xxhash
 from filelock import FileLock
 
 from tonari.errors import SettingsError, TonariError
-from tonari_index.buckets.pointer import Pointer, content_name
+from tonari_index.buckets.pointer import Pointer, content_name, file_of
 from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, check_local
 from tonari_index.format.files import Fingerprint, fingerprint, stat_of
 from tonari_index.format.manifest import MANIFEST, Manifest
@@ -20,7 +20,7 @@ from tonari_index.format.residency import Listed, format_size
 from tonari_index.storage.bucket import for_each_file
 
 VARIABLE = "TONARI_CACHE"
-_LOCK, _ARRIVING = ".cache.lock", ".arriving"
+_LOCK, _ARRIVING, _SPARE = ".cache.lock", ".arriving", ".spare"
 # With other values of these, an address means another bucket.
 _SERVICES = {
     "s3": "AWS_ENDPOINT(_URL(_S3)?)?",
@@ -79,11 +79,23 @@ class Cache:
     def save(self, pointer: Pointer) -> None:
         self._receive("pointer", [pointer.encoded()]).replace(self.path / POINTER)
 
-    def keep_only(self, versions: Collection[str], found: Iterable[str]) -> None:
-        """Removes the others that were `found`, but for the one that a restart would serve."""
-        spared = {*versions, *(self.saved() or Pointer()).history[:1]}
-        for name in set(found) - spared:
+    def keep_only(
+        self, versions: Collection[str], found: Iterable[str], contents: Collection[str] = ()
+    ) -> None:
+        """Removes the others that were `found`, but for the one that a restart would serve.
+
+        Their files that have these `contents` are put by. Otherwise a version that is compacted
+        faster than it is fetched would be fetched whole again and again.
+        """
+        going = set(found) - {*versions, *(self.saved() or Pointer()).history[:1]}
+        for path, file in self._files(going):
+            if content_name(file) in contents and path.exists():
+                _link(path, self.path / _SPARE / content_name(file))
+        for name in going:
             shutil.rmtree(self.folder(name), ignore_errors=True)
+        for path in self._spares():
+            if path.name not in contents:
+                path.unlink()
 
     def lacking(self, version: str, files: Listed) -> Listed:
         folder = self.folder(version)
@@ -130,7 +142,7 @@ class Cache:
         """Removes the files that were damaged after they came, and names them."""
         removed, found = [], dict[object, Fingerprint]()
         with self.locked():
-            for path, expected in self._files():
+            for path, expected in self._all_files():
                 if state := stat_of(path):
                     found[state] = found.get(state) or fingerprint(path)
                     if content_name(found[state]) != content_name(expected):
@@ -138,14 +150,20 @@ class Cache:
                         removed.append(path)
         return removed
 
-    def _files(self) -> Iterator[tuple[Path, Fingerprint]]:
-        for version in self.versions():
+    def _spares(self) -> list[Path]:
+        return list(self.path.glob(f"{_SPARE}/*-[0-9]*"))
+
+    def _all_files(self) -> list[tuple[Path, Fingerprint]]:
+        return [*((it, file_of(it.name)) for it in self._spares()), *self._files(self.versions())]
+
+    def _files(self, versions: Iterable[str]) -> Iterator[tuple[Path, Fingerprint]]:
+        for version in versions:
             with suppress(TonariError):
                 manifest = Manifest.read(self.folder(version), version.partition("-")[2])
                 yield from ((self.folder(version) / a, b) for a, b in manifest.files.items())
 
     def _by_content(self) -> Mapping[str, Path]:
-        found = ((path, it, stat_of(path)) for path, it in self._files())
+        found = ((path, it, stat_of(path)) for path, it in self._all_files())
         return {content_name(it): path for path, it, own in found if own and own.size == it["size"]}
 
     def _make_room(self, version: str, size: int, spared: Collection[str]) -> None:

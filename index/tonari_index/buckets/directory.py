@@ -19,7 +19,7 @@ from tonari.errors import (
     UnknownIndexError,
 )
 from tonari_index.buckets.cache import Cache
-from tonari_index.buckets.pointer import FILES, Pointer, content_name
+from tonari_index.buckets.pointer import COMPACTOR, FILES, Pointer, content_name, file_of
 from tonari_index.format.directory import POINTER, Directory, version_number
 from tonari_index.format.files import REMEDY, Fingerprint
 from tonari_index.format.layout import prefix_of
@@ -83,6 +83,9 @@ class BucketDirectory(Directory):
 
     def is_published(self) -> bool:
         return bool(self.pointer.history)
+
+    def is_leased(self) -> bool:
+        return bool(self.pointer.holders(COMPACTOR))
 
     def stored(self) -> list[str]:
         return list(self.pointer.objects)
@@ -228,14 +231,15 @@ class BucketDirectory(Directory):
             if pointer.history[:1] == [whole] and pointer != self.cache.saved():
                 self.cache.save(pointer)
             spared = [] if is_builder else self._being_built(pointer)
-            self.cache.keep_only([*pointer.objects, *spared], found)
+            contents = {it for version in pointer.history for it in pointer.by_content(version)}
+            self.cache.keep_only([whole, *pointer.objects, *spared], found, contents)
 
     def _being_built(self, pointer: Pointer) -> list[str]:
         return [it for it in self.cache.versions() if version_number(it) == pointer.turn + 1]
 
     def _files_of(self, version: str, pointer: Pointer) -> dict[str, Fingerprint]:
         manifest = self._manifests.get(version) or self._read_manifest(version, pointer)
-        own = {MANIFEST: _manifest_file(version, pointer)} if version in pointer.objects else {}
+        own = {MANIFEST: file_of(pointer.objects[version][0])} if version in pointer.objects else {}
         return own | manifest.files
 
     def _read_manifest(self, version: str, pointer: Pointer) -> Manifest:
@@ -246,7 +250,7 @@ class BucketDirectory(Directory):
         except TonariError:
             if version not in pointer.objects:
                 raise self._gone(version) from None
-            parts = self._checked(version, MANIFEST, _manifest_file(version, pointer), pointer)
+            parts = self._checked(version, MANIFEST, file_of(pointer.objects[version][0]), pointer)
             place = f"The manifest of version {version} of {self}"
             manifest = Manifest.parse(b"".join(parts), checksum, place)
             if was_here:
@@ -281,8 +285,3 @@ class BucketDirectory(Directory):
 
     def _gone(self, version: str) -> DamagedObjectError:
         return DamagedObjectError(f"{self} no longer keeps the version {version}.")
-
-
-def _manifest_file(version: str, pointer: Pointer) -> Fingerprint:
-    size = int(pointer.objects[version][0].rpartition("-")[2])
-    return {"size": size, "xxh3": version.partition("-")[2]}

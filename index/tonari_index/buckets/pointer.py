@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from dataclasses import dataclass, field
 
 import xxhash
@@ -15,6 +16,8 @@ LAYOUT_VERSION = 1
 FILES = "files"
 WORK = "work"
 """A cluster's scratch files lie here, and are the cluster's to remove."""
+COMPACTOR, LOG = "compactor", "log"
+"""The name of a lease starts with its kind."""
 _OBJECT = re.compile(r"(?P<origin>[0-9]+(-[0-9a-f]{16})?)/[0-9a-f]{16}-[0-9]+")
 
 
@@ -35,9 +38,8 @@ class Pointer:
     """Every write raises this."""
     notes: dict[str, str] = field(default_factory=dict)
     """The texts that a directory on disk has in small files of these names."""
-    compactor: str = ""
-    """Who alone may compact the index. Another may take over from `leased_until` on."""
-    leased_until: float = 0.0
+    leases: dict[str, float] = field(default_factory=dict)
+    """Who compacts the index or needs its log as it is, each with the time at which that lapses."""
 
     def encoded(self) -> bytes:
         line = json.dumps({"format_version": LAYOUT_VERSION} | vars(self)).encode()
@@ -68,6 +70,10 @@ class Pointer:
             raise DamagedIndexError(f"{place} is damaged: it names what is not a version.")
         return pointer
 
+    def holders(self, kind: str) -> list[str]:
+        """Names the leases of that kind which have not lapsed."""
+        return [it for it, end in self.leases.items() if it.startswith(kind) and end > time.time()]
+
     def by_content(self, version: str) -> dict[str, str]:
         return {it.partition("/")[2]: it for it in self.objects.get(version, ())}
 
@@ -84,6 +90,12 @@ class Pointer:
 
         ours = filter(None, map(_OBJECT.fullmatch, names))
         return [it[0] for it in ours if it[0] not in kept and is_past(it["origin"])]
+
+
+def file_of(name: str) -> Fingerprint:
+    """Reads an object's checksum and size from its name."""
+    checksum, _, size = name.rpartition("/")[2].partition("-")
+    return {"size": int(size), "xxh3": checksum}
 
 
 def content_name(file: Fingerprint) -> str:

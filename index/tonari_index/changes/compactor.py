@@ -80,7 +80,7 @@ class Compactor:
                 return
             self.poll(now)
             # Asked first, since a compactor publishes before it lets go.
-            is_running = self._is_running()
+            is_running = self._is_running() or self._directory.is_leased()
             if refresh():
                 continue
             if self._directory.stored_as(now[0].version) != self._directory.history()[0]:

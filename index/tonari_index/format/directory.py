@@ -77,6 +77,10 @@ class Directory:
     def is_published(self) -> bool:
         return (self.path / POINTER).exists()
 
+    def is_leased(self) -> bool:
+        """Says whether some machine compacts it, where no file's lock would show that."""
+        return False
+
     def stored(self) -> list[str]:
         """Lists the versions that are there, whether or not the pointer names them."""
         folders = self.path.glob(f"{VERSIONS}/*")

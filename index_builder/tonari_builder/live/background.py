@@ -8,7 +8,7 @@ import threading
 import time
 from contextlib import suppress
 
-from tonari_builder import threads, uploading
+from tonari_builder import leases, threads
 from tonari_builder.live.compaction import POLL_SECONDS, Compaction, compacting
 from tonari_index.buckets import directory_at
 from tonari_index.changes.compactor import WANTED
@@ -33,10 +33,10 @@ def run(
 ) -> None:
     def waits() -> bool:
         is_wanted = is_locked(directory.path / WANTED)
-        return not is_wanted and not should_finish.wait(uploading.LOOK_SECONDS)
+        return not is_wanted and not should_finish.wait(leases.LOOK_SECONDS)
 
     # In a bucket, one machine compacts for all. The others stand by, and fetch what it writes.
-    with suppress(uploading.LostLeaseError), uploading.leased(directory, waits) as has_lease:
+    with suppress(leases.LostLeaseError), leases.sole_compactor(directory, waits) as has_lease:
         if has_lease:
             _compact(directory, sets, should_finish, memory)
 

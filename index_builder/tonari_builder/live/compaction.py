@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from tonari.errors import DamagedIndexError
 from tonari.result import IndexInfo
-from tonari_builder import publish, uploading
+from tonari_builder import leases, publish
 from tonari_builder.live.drafts import Draft, OpenBuild
 from tonari_builder.live.handover import settle_log
 from tonari_builder.live.merging import FullMerge, check_memory
@@ -95,7 +95,7 @@ def _in_turn(
     if not (manifest := directory.with_current(directory.manifest)).live:
         raise BuildError(f"{directory} is not live, so it has no changes to compact.")
     check_memory(manifest, memory)
-    with compacting(directory), awaiting_turn(directory), uploading.leased(directory):
+    with compacting(directory), awaiting_turn(directory), leases.sole_compactor(directory):
         yield Compaction(directory, open_store(directory, sets), progress, memory)
 
 
@@ -170,6 +170,7 @@ class Compaction:
             return True
         with unheld, self._lock:
             self._directory.look()
+            turn = self._directory.turn()
             head, kept = checked_head(self._directory, self._log), self._kept()
             if not (head.id and kept):
                 return True
@@ -183,6 +184,8 @@ class Compaction:
             # A rollback must find all that its build lacks still in the log.
             for version in kept:
                 self._seal(version, head, line)
+            if not leases.may_trim(self._directory, turn):
+                return True
             return self._log.trim(line, lazily=not is_idle) and is_final
 
     def _head(self) -> Head:

@@ -85,9 +85,9 @@ class ServedIndex:
         if self._sets.binding.is_beside:
             self._sets.binding.serve()
         self._replaced: list[tuple[OpenVersion, float]] = []
-        self.compactor = Compactor(
-            self._directory, settings.sets, log.error, settings.compact, budget
-        )
+        # A compactor fetches every shard, so in a bucket only the first shard's servers run one.
+        compacts = settings.compact and not (directory.is_remote and settings.shard)
+        self.compactor = Compactor(directory, settings.sets, log.error, compacts, budget)
         self.current = self._first(earlier or directory.last_fetched())
         directory.remember(self.current.stored_as)
         self._watcher = Watcher(directory, settings.shard)
