@@ -12,13 +12,14 @@ import numpy as np
 from tonari._core.values import MAX_ROWS
 from tonari_index.format.directory import check_local
 from tonari_index.search.metrics import METRICS
+from tonari_index.storage.address import is_address
 from tonari_sources.errors import SourceError, check_encoding, quoted
 from tonari_sources.reader import ROW_NUMBERS, Chunks, Findings, Reader, ReadJob, ReadOptions
 from tonari_sources.recognition import recognise
 from tonari_sources.streams import names_in_zip, read_head
 from tonari_sources.tables.columnar import is_frame, parquet_schema, separable_parts
 from tonari_sources.tables.columns import METRIC_MARK, marked
-from tonari_sources.tables.folders import folder_format
+from tonari_sources.tables.folders import folder_format, format_in_bucket, is_folder
 from tonari_sources.tables.json_object import read_json_object
 from tonari_sources.tables.reading import Table, open_table
 from tonari_sources.tables.vector_tables import table_chunks
@@ -114,11 +115,13 @@ def open_source(source: object, options: ReadOptions) -> Source:
 
 def parts_of(source: object, options: ReadOptions) -> Sequence[object]:
     """Sources that can be read apart, and whose rows in turn are this one's."""
-    if not isinstance(source, str | PathLike) or not Path(source).is_dir():
+    if not isinstance(source, str | PathLike) or not is_folder(path := Path(source)):
         return [source]
-    if options.limit or options.gives_keys or _file_format(Path(source), options) != "parquet":
+    if options.limit or options.gives_keys or _file_format(path, options) != "parquet":
         return [source]
-    return separable_parts(Path(source).absolute(), options.key_column) or [source]
+    # A worker may start in another folder.
+    path = path if is_address(path) else path.absolute()
+    return separable_parts(path, options.key_column) or [source]
 
 
 def without_unused_encoding(source: object, options: ReadOptions) -> ReadOptions:
@@ -149,6 +152,8 @@ def _is_matrix(frame: object, options: ReadOptions) -> bool:
 
 def _file_format(path: Path, options: ReadOptions) -> str:
     _check_values(options)
+    if is_address(path):
+        return format_in_bucket(path, options.format)
     check_local(path, SourceError)
     if path.is_dir():
         if options.format in (None, "parquet", "arrow"):

@@ -16,6 +16,7 @@ from pathlib import Path, PurePath
 from typing import IO, Any
 
 from tonari_index.format.directory import check_local
+from tonari_index.storage.address import is_address
 from tonari_sources.errors import EncodingError, SourceError, check_encoding, quoted
 from tonari_sources.reader import MAX_LINE
 
@@ -83,7 +84,8 @@ def refusing_damage(path: Path, expected: str, *errors: type[Exception]) -> Iter
         raise
     except errors as error:
         # It may be missing, or a Git LFS pointer.
-        read_head(path)
+        if not is_address(path):
+            read_head(path)
         raise SourceError(
             f"{path.name} is truncated or damaged, or not {expected}: "
             f"{quoted(str(error) or error)}. Copy it again, or check --format."
@@ -107,7 +109,7 @@ def names_in_zip(path: Path) -> list[str]:
     """Lists the members of a zip file. Anything but a sound one has none."""
     # Opening a pipe would wait for its writer.
     with suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
-        if path.is_file():
+        if not is_address(path) and path.is_file():
             with zipfile.ZipFile(path) as archive:
                 return archive.namelist()
     return []

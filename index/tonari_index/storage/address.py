@@ -14,6 +14,11 @@ def is_address(place: object) -> bool:
     return isinstance(place, str | os.PathLike) and bool(_START.match(str(os.fspath(place))))
 
 
+def shown(place: str | os.PathLike[str]) -> str:
+    """Gives a path or an address as a message should have it."""
+    return spelled(place) if is_address(place) else os.fspath(place)
+
+
 def spelled(address: str | os.PathLike[str]) -> str:
     """Gives an address's one spelling: `s3://bucket/path`, with no slash at its end."""
     start = _START.match(text := os.fspath(address))

@@ -32,6 +32,12 @@ class Bucket:
         """A bucket that does not exist passes for a missing object here, unlike in a read."""
         return forks.call(self._requests.head, name)
 
+    def is_object(self) -> bool:
+        """Says whether the address is that of a file. An empty object may only mark a folder."""
+        with suppress(MissingObjectError):
+            return self.address.count("/") > 2 and self.info().size > 0
+        return False
+
     def listing(self, folder: str = "") -> list[ObjectInfo]:
         """Lists every object in a folder, at any depth, by name."""
         return sorted(forks.call(self._requests.listing, folder))
@@ -61,6 +67,10 @@ class Bucket:
                     yield asked.popleft().result()
             while asked:
                 yield asked.popleft().result()
+
+    def download(self, name: str, path: Path) -> None:
+        with path.open("wb") as file:
+            file.writelines(self.parts(name))
 
     def write(self, name: str, data: bytes, if_tag: str | None = None) -> str:
         """Writes a small object, and gives its new tag.

@@ -1,14 +1,19 @@
 """Record batches from tables that have types of their own: Parquet, Arrow and DataFrames."""
 
 import mmap
+import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tonari_index.storage.address import is_address
+from tonari_index.storage.bucket import Bucket
+from tonari_index.storage.object_file import ObjectFile
 from tonari_sources.errors import SourceError, quoted
 from tonari_sources.npy import release
 from tonari_sources.reader import CHUNK_VALUES
@@ -20,9 +25,14 @@ from tonari_sources.tables.columns import (
     check_width,
     with_plain_types,
 )
-from tonari_sources.tables.folders import TablePart, parts_in
+from tonari_sources.tables.folders import TablePart, is_folder, parts_in
 
 MAX_ROW_BYTES = 2**26
+# What is read of each column at once, from a disk and from a bucket.
+BUFFER, BUCKET_BUFFER = 2**16, 2**22
+# A wider object would take too many requests, or too much memory.
+MAX_STREAMED_COLUMNS = 16
+SCHEMAS_AT_ONCE = 8
 
 
 def is_frame(source: object) -> bool:
@@ -57,7 +67,7 @@ def columnar_batches(
 def parquet_schema(path: Path) -> Any:
     """Gives an empty schema for a folder or a damaged file. Reading that says what is wrong."""
     try:
-        schema = pq.read_schema(path)
+        schema = pa.schema([]) if is_folder(path) else _schema(path)
         # A damaged name fails only once it is read.
         return schema if schema.names else pa.schema([])
     except (pa.ArrowException, OSError, ValueError):
@@ -70,11 +80,19 @@ def separable_parts(folder: Path, key_column: str | None) -> list[Path]:
     if key_column and any(part.values for part in parts):
         return []
     try:
-        is_uniform = len({tuple(pq.read_schema(it.path).names) for it in parts}) == 1
+        with ThreadPoolExecutor(SCHEMAS_AT_ONCE) as pool:
+            is_uniform = len(set(pool.map(lambda it: tuple(_schema(it.path).names), parts))) == 1
     except (pa.ArrowException, OSError, ValueError):
         # Reading the parts in turn then says which is at fault.
         return []
     return [part.path for part in parts] if is_uniform else []
+
+
+def _schema(path: Path) -> Any:
+    if not is_address(path):
+        return pq.read_schema(path)
+    with ObjectFile(path) as file:
+        return pq.read_schema(file)
 
 
 def _in_memory(table: Any) -> Batches:
@@ -90,13 +108,37 @@ def _in_files(path: Path, format: str, texts: Sequence[str]) -> Batches:
 
 
 def _parquet(part: TablePart) -> Batches:
-    if is_compressed(part.path):
-        raise SourceError(f"{part.path.name} is Parquet inside an archive. Unpack it first.")
     # These settings stream a row group, which can be the whole file, a page at a time.
-    with pq.ParquetFile(part.path, buffer_size=2**16, pre_buffer=False) as file:
+    with (
+        _readable(part.path) as (source, buffer),
+        pq.ParquetFile(source, buffer_size=buffer, pre_buffer=False) as file,
+    ):
         batches = file.iter_batches(_batch_rows(file, part.path), use_threads=False)
         index = _range_index(file.schema_arrow, file.metadata.num_rows)
         yield from _completed(batches, index, part.values)
+
+
+@contextmanager
+def _readable(path: Path) -> Iterator[tuple[Path | ObjectFile, int]]:
+    """Yields what pyarrow is to read, and how much of a column it should ask for at once."""
+    if not is_address(path):
+        if is_compressed(path):
+            raise SourceError(f"{path.name} is Parquet inside an archive. Unpack it first.")
+        yield path, BUFFER
+        return
+    with ObjectFile(path) as file:
+        if pq.read_metadata(file).num_columns <= MAX_STREAMED_COLUMNS:
+            yield file, BUCKET_BUFFER
+            return
+    with tempfile.NamedTemporaryFile(prefix="tonari-") as copy:
+        try:
+            Bucket(path).download("", Path(copy.name))
+        except OSError as error:
+            raise SourceError(
+                f"Cannot copy {path.name} to {tempfile.gettempdir()}: {error.strerror}. Name "
+                f"another folder by TMPDIR."
+            ) from None
+        yield Path(copy.name), BUFFER
 
 
 def _batch_rows(file: Any, part: Path) -> int:

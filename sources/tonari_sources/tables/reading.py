@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tonari_index.storage.address import is_address
 from tonari_sources.errors import Note, SourceError, quoted, silently
 from tonari_sources.reader import SAMPLED_KEYS, note_float_ids
 from tonari_sources.recognition import table_format
@@ -17,7 +18,7 @@ from tonari_sources.tables.columnar import as_arrow, columnar_batches, is_frame,
 from tonari_sources.tables.columns import as_text, check_distinct, find_column, loose_name
 from tonari_sources.tables.csv_files import Layout, find_layout, named_layout
 from tonari_sources.tables.csv_values import convert, settle_kinds, trimmed
-from tonari_sources.tables.folders import folder_format
+from tonari_sources.tables.folders import folder_format, format_in_bucket
 from tonari_sources.tables.text_batches import csv_batches, is_json_list, jsonl_batches
 
 
@@ -59,13 +60,9 @@ def open_table(
         table = Table(as_arrow(source, name), name, "table")
     elif isinstance(source, str | PathLike):
         path = Path(source)
-        format = (
-            folder_format(path) if path.is_dir() else table_format(path, read_head(path), encoding)
-        )
-        format = "jsonl" if path.is_file() and is_json_list(path, encoding) else format
         names = columns.split(",") if isinstance(columns, str) else columns
         names = None if names is None else [str(name).strip() for name in names]
-        table = Table(path, path.name, format or "csv", encoding, names)
+        table = Table(path, path.name, _format_of(path, encoding), encoding, names)
     else:
         raise SourceError(
             f"Cannot read a table from a {type(source).__name__}. "
@@ -74,6 +71,15 @@ def open_table(
     if columns is not None and table.format != "csv":
         raise SourceError(f"{table.name} names its own columns. Leave out the names for them.")
     return table
+
+
+def _format_of(path: Path, encoding: str | None) -> str:
+    if is_address(path):
+        return format_in_bucket(path)
+    if path.is_dir():
+        return folder_format(path)
+    format = table_format(path, read_head(path), encoding)
+    return "jsonl" if is_json_list(path, encoding) else format or "csv"
 
 
 def read_table(
