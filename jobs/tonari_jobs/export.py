@@ -14,13 +14,12 @@ from tonari._core.where import Where
 from tonari._wire.rpc import Backend
 from tonari._wire.rpcs import filters, lookups
 from tonari._wire.rpcs.filters import ItemListing, ListedItems
-from tonari.errors import LimitError, SettingsError, TonariError, quote
+from tonari.errors import LimitError, TonariError, quote
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.result import IndexInfo
 from tonari_index import Index
-from tonari_index.format.directory import check_local
 from tonari_index.format.layout import FIRST_NEW_ROW
-from tonari_jobs.output import whole_file
+from tonari_jobs.output import check_output, whole_file
 from tonari_sources.progress import Progress, silently
 from tonari_sources.reader import batched
 from tonari_sources.tables.columns import DECLARED_MARK, METRIC_MARK, ROLE_MARK, TYPE_MARK
@@ -50,9 +49,7 @@ def export(
     progress: Progress = silently,
 ) -> tuple[int, list[str]]:
     """Returns how many items it wrote, and notes. After an error, `path` is as it was."""
-    if path.suffix.lower() != ".parquet":
-        raise SettingsError(f"The file's name must end in .parquet: {path}.")
-    check_local(path, SettingsError)
+    check_output(path, ".parquet")
     tests = filters.as_where(where)
     for _ in range(TRIES):
         # A directory's snapshot can be held for as long as it takes, and a server's cannot.

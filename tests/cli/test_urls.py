@@ -37,21 +37,21 @@ def folder(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "command",
     [
-        "build s3://bucket/v.npy new --row-keys",
+        "build hdfs://bucket/v.npy new --row-keys",
         "build v.npy new --keys s3://bucket/keys.txt",
-        "build v.npy new --row-keys --items s3://bucket/table",
-        "build v.npy new --row-keys --users s3://bucket/v.npy",
+        "build v.npy new --row-keys --items hdfs://bucket/table",
+        "build v.npy new --row-keys --users hdfs://bucket/v.npy",
         "create new --dim 4 --sets s3:/bucket/sets.sqlite",
         "query shop 1 --exclude-file s3://bucket/keys.txt",
         "sets add shop seen 1 --sets s3:/bucket/sets.sqlite",
-        "bulk shop s3://bucket/out.csv",
-        "bulk shop out.csv --histories s3://bucket/table",
+        "bulk shop hdfs://bucket/out.csv",
+        "bulk shop out.csv --histories hdfs://bucket/table",
         "bulk shop out.csv --sets s3:/bucket/sets.sqlite",
         "validate shop --queries 1 --report s3://bucket/report.html",
     ],
 )
 def test_commands(folder, command):
-    with pytest.raises(TonariError, match=r"s3://\.\.\. is a URL.*local"):
+    with pytest.raises(TonariError, match=r"(s3|hdfs)://\.\.\. is a URL.*local"):
         CliRunner().invoke(app, command.split(), catch_exceptions=False)
 
 

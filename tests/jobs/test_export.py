@@ -180,4 +180,4 @@ def test_the_commands(tmp_path):
     assert done.stdout == "Exported 10 items.\n"
     assert tonari("build", file, tmp_path / "copy", "--items", file).returncode == 0
     assert Index.open(tmp_path / "copy").facets("brand") == {"b": 10}
-    assert "URL" in refusal("export", path, "s3://bucket/b.parquet")
+    assert "URL" in refusal("export", path, "hdfs://bucket/b.parquet")

@@ -3,9 +3,9 @@
 import signal
 import sys
 from dataclasses import asdict, astuple, dataclass, replace
-from functools import cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -16,6 +16,7 @@ from tonari_cli.commands.building import IndexDir
 from tonari_cli.options.boosts import as_typed, every_boost
 from tonari_cli.options.query_options import EXPLAIN, QueryOptions
 from tonari_cli.options.targets import (
+    CACHE_HELP,
     ENGINE_HELP,
     MEMORY_HELP,
     AsJson,
@@ -65,12 +66,14 @@ def bulk(
     sets: str | None = _running(
         None, "Where the key sets are, if not beside the index.", variable=True
     ),
-    scheduler: str | None = _running(None, "A Dask cluster that sees the same files.", "ADDRESS"),
+    scheduler: str | None = _running(None, "A Dask cluster that can reach the index.", "ADDRESS"),
     engine: EngineName = with_flag("kernel", ENGINE_HELP),
     memory: str | None = _running(None, MEMORY_HELP.format("the index"), "SIZE", variable=True),
+    cache: str | None = _running(None, CACHE_HELP, "DIR", variable=True),
 ) -> None:
     """Write recommendations for every key, or for each user without what that user has had."""
     from tonari_index import Index
+    from tonari_index.storage.address import shown
     from tonari_jobs.asking import Job
     from tonari_jobs.bulk import run
 
@@ -81,27 +84,18 @@ def bulk(
     table = columns.table(histories, options.encoding) if histories else None
     # As a job scheduler stops a job. Leaving by an exception removes the unfinished file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    keywords = options.keywords(
-        cache(lambda: Index.open(index_dir, sets=sets, engine=engine, memory=memory))
-    )
+    opening: dict[str, Any] = {"sets": sets, "engine": engine, "memory": memory, "cache": cache}
+    keywords = options.keywords(lru_cache(lambda: Index.open(index_dir, **opening)))
     with progress_bars() as progress:
         job = Job(keywords | {"explain": explain}, table, as_users, progress, remark)
-        summary = run.bulk(
-            job,
-            Path(index_dir),
-            output,
-            sets=sets,
-            engine=engine,
-            scheduler=scheduler,
-            memory=memory,
-        )
+        summary = run.bulk(job, index_dir, output, scheduler=scheduler, **opening)
     job.sum_up()
     if summary.unknown:
         examples = quote_some(summary.unknown_examples)
         remark(f"Keys in histories that the index lacks: {summary.unknown:,}, such as {examples}.")
     whose = "Users" if histories or as_users else "Keys"
     print(
-        f"Wrote {as_text(output)} from version {summary.version}. "
+        f"Wrote {as_text(shown(output))} from version {summary.version}. "
         f"{whose}: {summary.answered:,}. Rows: {summary.rows:,}."
     )
 

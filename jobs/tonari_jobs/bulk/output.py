@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from tonari.errors import SettingsError
 from tonari_jobs.output import whole_file
 from tonari_sources.reader import batched
 
@@ -23,8 +22,6 @@ _NEEDS_APOSTROPHE = r"^([\s\p{Z}]*[-=+@－＝＋＠]|['\t\r\n])"
 
 def write_output(path: Path, schema: Any, batches: Iterable[Any]) -> None:
     """Writes record batches as they come. After an error, `path` is as it was."""
-    if path.suffix.lower() not in _WRITERS:
-        raise SettingsError(f"The output's name must end in .parquet, .csv or .jsonl: {path}.")
     with whole_file(path) as file:
         _WRITERS[path.suffix.lower()](file, schema, batches)
 
@@ -59,3 +56,4 @@ def _as_json(column: Any) -> list[str]:
 
 
 _WRITERS = {".parquet": _parquet, ".csv": _csv, ".jsonl": _jsonl}
+SUFFIXES = tuple(_WRITERS)

@@ -16,13 +16,15 @@ from tonari.result import IndexInfo
 from tonari_cluster.cores import core_count
 from tonari_cluster.executors import executor
 from tonari_index import Index
-from tonari_index.format.directory import Directory, check_local
+from tonari_index.buckets import anchored_place, directory_at
 from tonari_index.format.files import Stamps
 from tonari_index.sets import anchored
+from tonari_index.storage.address import is_address, shown
 from tonari_jobs.asking import Job
-from tonari_jobs.bulk.output import write_output
+from tonari_jobs.bulk.output import SUFFIXES, write_output
 from tonari_jobs.bulk.tasks import Done, Plan, run_task
 from tonari_jobs.histories import Histories, History, read_histories
+from tonari_jobs.output import check_output
 from tonari_sources.reader import batched
 
 Portion: TypeAlias = range | list[History]
@@ -57,25 +59,30 @@ class Summary:
 
 def bulk(
     job: Job,
-    index_dir: Path,
+    index_dir: str,
     output: Path,
     *,
     sets: str | None,
     engine: str,
     scheduler: str | None,
     memory: str | None = None,
+    cache: str | None = None,
 ) -> Summary:
     histories, progress = job.histories, job.progress
-    check_local(output)
-    if histories and output.exists() and histories.path.resolve() == output.resolve():
-        raise SettingsError(f"The output would replace the histories, {output}. Name another file.")
+    check_output(output, *SUFFIXES)
+    if histories and _is_same(histories.path, output):
+        raise SettingsError(
+            f"The output would replace the histories, {shown(output)}. Name another file."
+        )
     # Workers may start in another folder.
-    sets = anchored(sets)
-    info = (index := Index.open(index_dir, sets=sets, engine=engine, memory=memory)).info()
-    template = job.template(index, info)
-    plan = Plan(str(index_dir.absolute()), sets, engine, template, job.as_users, memory)
+    sets, index_dir = anchored(sets), anchored_place(index_dir)
+    index = Index.open(index_dir, sets=sets, engine=engine, memory=memory, cache=cache)
+    template, directory = job.template(index, info := index.info()), directory_at(index_dir, cache)
+    # A cluster's machines each know where their own cache is.
+    theirs = None if scheduler else directory.cache_root
+    plan = Plan(index_dir, sets, engine, template, job.as_users, memory, theirs)
     job.check_exclusions(index, plan.template)
-    summary, directory = Summary(info.version), Directory(index_dir)
+    summary = Summary(info.version)
 
     def batches() -> Generator[Any, None, None]:
         nonlocal index
@@ -99,11 +106,17 @@ def bulk(
                 _report_unknown_users(table, output, job)
             if not summary.answered:
                 cause = "every row was skipped" if job.skipped else "there are no histories"
-                raise TonariError(f"Nothing was written to {output}: {cause}.")
+                raise TonariError(f"Nothing was written to {shown(output)}: {cause}.")
 
     with closing(batches()) as rows:
         write_output(output, plan.schema, rows)
     return summary
+
+
+def _is_same(histories: Path, output: Path) -> bool:
+    if is_address(output):
+        return shown(histories) == shown(output)
+    return output.exists() and histories.resolve() == output.resolve()
 
 
 def _portions(
@@ -142,9 +155,8 @@ def _report_unknown_users(table: Histories, output: Path, job: Job) -> None:
     total, such = len(examples) + sum(1 for _ in unknown), f", such as {quote_some(examples)}"
     if total == table.users:
         cause = f"the index has none of the histories' users{such}"
-        raise TonariError(
-            f"Nothing was written to {output}: {cause if total else 'there are no histories'}."
-        )
+        cause = cause if total else "there are no histories"
+        raise TonariError(f"Nothing was written to {shown(output)}: {cause}.")
     if total:
         job.report(f"Users in histories that the index lacks, with no page: {total:,}{such}.")
 

@@ -33,6 +33,7 @@ class Plan(NamedTuple):
     as_users: bool
     memory: str | None = None
     """The tasks on one machine share what they hold of the index, so each has the whole bound."""
+    cache: str | None = None
 
     @property
     def schema(self) -> Any:
@@ -60,7 +61,8 @@ class Done(NamedTuple):
 
 def run_task(plan: Plan, piece: range | list[History]) -> Done:
     """`piece` is a range of the index's rows, or some histories."""
-    index = _opened(plan.index_dir, plan.sets, plan.engine, plan.memory, plan.template.version)
+    opening = plan.index_dir, plan.sets, plan.engine, plan.memory, plan.cache
+    index = _opened(*opening, plan.template.version)
     if isinstance(piece, range):
         piece = [History(key, (key,)) for key in index.list_keys(piece.start, len(piece))]
     columns, failures, unknown = defaultdict[str, list[Any]](list), list[str](), list[str]()
@@ -84,10 +86,15 @@ def run_task(plan: Plan, piece: range | list[History]) -> Done:
 
 @functools.lru_cache(1)
 def _opened(
-    index_dir: str, sets: str | None, engine: str, memory: str | None, version: str
+    index_dir: str,
+    sets: str | None,
+    engine: str,
+    memory: str | None,
+    cache: str | None,
+    version: str,
 ) -> Index:
     """Opens the index once in each worker, and again only for another job."""
-    index = Index.open(index_dir, sets=sets, engine=engine, memory=memory)
+    index = Index.open(index_dir, sets=sets, engine=engine, memory=memory, cache=cache)
     if index.info().version != version:
         raise TonariError(f"{index_dir} changed version while the job was starting. Run it again.")
     # There is a worker for each core already.
