@@ -1,6 +1,5 @@
 """The commands that back up, restore and verify an index."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
@@ -15,27 +14,33 @@ if TYPE_CHECKING:
 
 def backup(
     index_dir: IndexDir,
-    dest: Annotated[Path, Argument(metavar="DEST", help="A new folder, or its last backup.")],
+    dest: Annotated[
+        str, Argument(metavar="DEST", help="A new folder or address, or its last backup.")
+    ],
     sets: str | None = SETS,
+    cache: str | None = CACHE,
 ) -> None:
     """Copy an index with its key sets and changes, as of one moment. It may be in use."""
     import tonari_builder
 
     with progress_bars() as progress:
-        info = tonari_builder.backup(index_dir, dest, sets=sets, progress=progress)
+        info = tonari_builder.backup(index_dir, dest, sets=sets, cache=cache, progress=progress)
     _print(info)
 
 
 def restore(
-    source: Annotated[Path, Argument(metavar="SOURCE", help="The folder of a backup.")],
-    index_dir: Annotated[Path, Argument(metavar="INDEX_DIR", help="A new or empty folder.")],
+    source: Annotated[str, Argument(metavar="SOURCE", help="The folder or address of a backup.")],
+    index_dir: Annotated[
+        str, Argument(metavar="INDEX_DIR", help="A new or empty folder or address.")
+    ],
     sets: str | None = SETS,
+    cache: str | None = CACHE,
 ) -> None:
     """Make a new index from a backup."""
     import tonari_builder
 
     with progress_bars() as progress:
-        info = tonari_builder.restore(source, index_dir, sets=sets, progress=progress)
+        info = tonari_builder.restore(source, index_dir, sets=sets, cache=cache, progress=progress)
     _print(info)
 
 
@@ -48,9 +53,8 @@ def verify(
     """Check every file of a version against its checksum, and a live index's log."""
     from tonari_builder.backups.restoring import is_backup, verify_backup
     from tonari_index.index import verify
-    from tonari_index.storage.address import is_address
 
-    if not is_address(index_dir) and is_backup(index_dir):
+    if is_backup(index_dir):
         info = verify_backup(index_dir)
         print(f"The backup of {info.taken} in {as_text(index_dir)} is whole.")
         return

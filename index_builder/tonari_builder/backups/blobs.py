@@ -6,7 +6,7 @@ from typing import TypeVar
 import xxhash
 
 from tonari.errors import DamagedIndexError
-from tonari_builder.backups.folder import BackupFolder
+from tonari_builder.backups.folder import BackupPlace
 from tonari_index.format.files import Fingerprint
 
 Bytes = TypeVar("Bytes", bytes, memoryview)
@@ -38,7 +38,7 @@ def checked(parts: Iterable[Bytes], name: str, fault: Callable[[], Exception]) -
 class Blobs:
     """The files of one backup, checked whenever they are read."""
 
-    def __init__(self, folder: BackupFolder) -> None:
+    def __init__(self, folder: BackupPlace) -> None:
         self.folder, self._whole = folder, set[str]()
         self.copied = 0
         """How many bytes have been written."""

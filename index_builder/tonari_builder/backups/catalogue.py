@@ -9,7 +9,7 @@ import xxhash
 
 from tonari.errors import DamagedIndexError, NewerFormatError, quote
 from tonari_builder.backups.blobs import Blobs, blob_name, size_of
-from tonari_builder.backups.folder import CATALOGUE, BackupFolder
+from tonari_builder.backups.folder import CATALOGUE, BackupPlace
 from tonari_index.changes.log.records import Head
 from tonari_index.format.directory import VERSION_NAME
 from tonari_index.format.manifest import MANIFEST, known_fields
@@ -67,13 +67,13 @@ class Catalogue:
     log: list[LogPiece]
     sets: list[SetsLayer]
 
-    def write(self, folder: BackupFolder) -> int:
-        """Returns how many bytes that took."""
-        folder.write(CATALOGUE, [data := self._encoded()])
+    def commit(self, blobs: Blobs) -> int:
+        """Puts this backup in the place of any earlier one. Returns how many bytes it wrote."""
+        blobs.folder.commit(data := self._encoded(), self.needed(blobs))
         return len(data)
 
     @classmethod
-    def read(cls, folder: BackupFolder) -> "Catalogue | None":
+    def read(cls, folder: BackupPlace) -> "Catalogue | None":
         try:
             text, _, checksum = b"".join(folder.read(CATALOGUE)).rstrip().rpartition(b"\n")
         except FileNotFoundError:

@@ -8,14 +8,20 @@ from contextlib import contextmanager, suppress
 from filelock import FileLock, Timeout
 
 from tonari.errors import TonariError, quote_some
-from tonari_builder.publish import BUILD_LOCK, FOREIGN_FILES, sync
+from tonari_builder.publish import BUILD_LOCK, FOREIGN_FILES, staging, sync
+from tonari_index.buckets import BucketDirectory
+from tonari_index.buckets.pointer import WORK
 from tonari_index.changes.log.note import NOTE
 from tonari_index.dumps import open_dumper
 from tonari_index.format.directory import POINTER, RESTORING, VERSIONS, Directory
-from tonari_index.sets import SETS_FILE
-from tonari_index.sets.identity import STORE_NOTE, read_store_note
+from tonari_index.sets import SETS_FILE, open_store
+from tonari_index.sets.identity import STORE_NOTE, identity_of, read_store_note
 from tonari_index.sets.store import SetStore
+from tonari_index.storage.faults import BucketAwayError
 from tonari_sources.errors import BuildError
+
+_UNFINISHED = f"{WORK}/restoring"
+"""Here a bucket has an empty object for each identity that a restore has begun to store under."""
 
 
 @contextmanager
@@ -40,6 +46,44 @@ def new_index(directory: Directory, store: SetStore) -> Iterator[None]:
                 raise
     except OSError as error:
         raise BuildError(f"Cannot restore to {path}: {error.strerror}.") from None
+
+
+@contextmanager
+def new_index_in_bucket(
+    directory: BucketDirectory,
+    store: SetStore,
+    sets: str | os.PathLike[str] | None,
+    needs_store: bool,
+) -> Iterator[None]:
+    """Does the same for an address. Of several restores at once, all but one are refused."""
+    if needs_store:
+        store.binding.refuse_cache()
+    bucket, own = directory.bucket, store.binding.identity
+
+    def clear(identities: set[str]) -> None:
+        for identity in identities - {identity_of(directory) if directory.is_published() else ""}:
+            open_dumper(open_store(directory, sets, identity)).clear()
+        bucket.delete([f"{_UNFINISHED}/{it}" for it in identities])
+
+    with staging(directory):
+        if not needs_store:
+            yield
+            return
+        bucket.write(f"{_UNFINISHED}/{own}", b"")
+        try:
+            store.binding.rebind()
+            yield
+        except BucketAwayError:
+            # The pointer may still be on its way. The next restore clears up.
+            raise
+        except BaseException:
+            with suppress(OSError, TonariError):
+                directory.look(is_patient=False)
+                clear({own})
+            raise
+        # Only now is it certain that no other will be published.
+        with suppress(TonariError):
+            clear({it.name.rpartition("/")[2] for it in bucket.listing(_UNFINISHED)})
 
 
 def unfinished_identity(directory: Directory) -> str | None:

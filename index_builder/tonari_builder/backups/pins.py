@@ -26,7 +26,7 @@ class Pins:
 
     def take(self) -> None:
         """Holds the versions that are kept now. A new try maps only the files that are new."""
-        while not self._try(self._directory.history()):
+        while not self._try(self._history()):
             pass
 
     @property
@@ -44,6 +44,7 @@ class Pins:
         A build or a rollback changes that. A compaction does only if the log is trimmed after it.
         """
         directory, (name, manifest) = self._directory, self.current
+        directory.look()
         current = directory.with_current(lambda it: directory.manifest(it).version_in(it))
         if current != manifest.version_in(name):
             return False
@@ -52,6 +53,8 @@ class Pins:
                 if not fits(directory, it, log, held):
                     return False
             except LostLogError as error:
+                if it not in self._history():
+                    return False
                 if it == name:
                     raise
                 self.leave_out(it, error)
@@ -75,13 +78,17 @@ class Pins:
         fault = str(error).removesuffix(f" {REMEDY}")
         self.notes.append(f"The earlier version {name} is left out. {fault}")
 
+    def _history(self) -> list[str]:
+        self._directory.look()
+        return self._directory.history()
+
     def _try(self, history: list[str]) -> bool:
         self.manifests, self.notes = {}, []
         for name in history:
             try:
                 self.manifests[name] = self._hold(name)
             except DamagedIndexError as error:
-                if name not in self._directory.history():
+                if name not in self._history():
                     return False
                 if name == history[0]:
                     raise
@@ -89,7 +96,7 @@ class Pins:
         return True
 
     def _hold(self, name: str) -> Manifest:
-        folder, manifest = self._directory.folder(name), self._directory.manifest(name)
+        manifest, folder = self._directory.manifest(name), self._directory.fetch(name)
         data = mapped(folder / MANIFEST)
         blob = self.manifest_blobs[name] = f"{name.partition('-')[2]}-{len(data)}"
         self._mapped[blob] = folder / MANIFEST, data

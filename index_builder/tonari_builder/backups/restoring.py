@@ -9,10 +9,11 @@ from tonari.errors import DamagedIndexError, UnknownIndexError
 from tonari_builder import publish
 from tonari_builder.backups.blobs import Blobs
 from tonari_builder.backups.catalogue import BackupInfo, Catalogue
-from tonari_builder.backups.folder import CATALOGUE, BackupFolder, is_of_a_backup
+from tonari_builder.backups.folder import CATALOGUE, backup_at, is_of_a_backup
 from tonari_builder.backups.log_pieces import entries_in
-from tonari_builder.backups.new_index import new_index, unfinished_identity
+from tonari_builder.backups.new_index import new_index, new_index_in_bucket, unfinished_identity
 from tonari_builder.backups.set_layers import Layers
+from tonari_index.buckets import BucketDirectory, directory_at
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import write_note
 from tonari_index.dumps import open_dumper
@@ -32,24 +33,32 @@ def restore(
     path: str | os.PathLike[str],
     *,
     sets: str | os.PathLike[str] | None = None,
+    cache: str | os.PathLike[str] | None = None,
     progress: Progress = silently,
 ) -> BackupInfo:
     """Makes a new index at `path` from the backup in `source`. On failure nothing is left.
 
     Its key sets and changes go to `sets`, or beside it, and are never shared with the original.
+    Either may be in a bucket. An index for one is put together in the folder `cache`.
     """
-    directory = Directory(path)
 
     def restore_from(blobs: Blobs, catalogue: Catalogue) -> BackupInfo:
-        info = catalogue.info(blobs, None, [])
+        info, directory = catalogue.info(blobs, None, []), directory_at(path, cache)
+        if directory.is_remote and directory.is_published():
+            raise BuildError(f"{directory} already holds an index. Restore to a new address.")
         store = open_store(directory, sets, unfinished_identity(directory) or new_identity())
         if catalogue.head.id:
             store.check_durable()
-        with new_index(directory, store):
+        if isinstance(directory, BucketDirectory):
+            needs_store = bool(sets is not None or catalogue.sets or catalogue.head.id)
+            making = new_index_in_bucket(directory, store, sets, needs_store)
+        else:
+            making = new_index(directory, store)
+        with making:
             _write_files(blobs, catalogue, directory, progress)
             history = [_adopt(directory, it, store.binding.identity) for it in catalogue.versions]
-            for path in (*(versions := directory.path / VERSIONS).rglob("*"), versions):
-                publish.sync(path)
+            for written in (*(versions := directory.path / VERSIONS).rglob("*"), versions):
+                publish.sync(written)
             progress("Loading the key sets and changes", 0, None)
             load_sets(open_dumper(store), Layers(blobs, catalogue.sets).rest())
             _load_log(blobs, catalogue, store)
@@ -63,7 +72,7 @@ def restore(
 def is_backup(source: str | os.PathLike[str]) -> bool:
     """Says whether a folder holds a backup, or part of one."""
     with suppress(OSError):
-        return any(map(is_of_a_backup, BackupFolder(source).names()))
+        return any(map(is_of_a_backup, backup_at(source).names()))
     return False
 
 
@@ -80,7 +89,7 @@ def verify_backup(source: str | os.PathLike[str]) -> BackupInfo:
 
 def _with_backup(source: str | os.PathLike[str], use: Callable[[Blobs, Catalogue], T]) -> T:
     """Uses a backup, starting again if a later one replaces it meanwhile."""
-    blobs = Blobs(BackupFolder(source))
+    blobs = Blobs(backup_at(source))
     while True:
         catalogue = _catalogue_in(blobs)
         try:
@@ -110,6 +119,8 @@ def _write_files(
     for done, (name, blob) in enumerate(files.items()):
         progress("Copying the files", done, len(files))
         (versions / name).parent.mkdir(parents=True, exist_ok=True)
+        # In a cache, a file that is there may be linked to another that is in use.
+        (versions / name).unlink(missing_ok=True)
         with (versions / name).open("wb") as file:
             file.writelines(blobs.parts(blob))
 

@@ -4,24 +4,25 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from tonari.errors import DamagedIndexError, SetStoreError, quote_some
 from tonari_builder.backups.blobs import Blobs, size_of
 from tonari_builder.backups.catalogue import BackupInfo, Catalogue, LogPiece
-from tonari_builder.backups.folder import BLOB_NAME, BackupFolder, is_of_a_backup
+from tonari_builder.backups.folder import BackupFolder, backup_at, is_of_a_backup
 from tonari_builder.backups.log_pieces import save_log
 from tonari_builder.backups.pins import Pins
 from tonari_builder.backups.set_layers import save_sets
 from tonari_builder.publish import LOG_LOCK, holding_log
+from tonari_index.buckets import BucketDirectory, directory_at
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.fit import continues
 from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.dumps import open_dumper
 from tonari_index.dumps.chain import BrokenChainError
 from tonari_index.dumps.dump import Dump, unexpired
-from tonari_index.format.directory import Directory
 from tonari_index.sets import open_store
 from tonari_index.sets.identity import is_name
 from tonari_index.sets.store import SetStore
@@ -34,15 +35,21 @@ def backup(
     dest: str | os.PathLike[str],
     *,
     sets: str | os.PathLike[str] | None = None,
+    cache: str | os.PathLike[str] | None = None,
     progress: Progress = silently,
 ) -> BackupInfo:
     """Copies an index's kept versions, key sets and log of changes to `dest`, as of one moment.
 
     The index may be in use. If `dest` holds an earlier backup of it, only what is new is copied,
     and what is no longer needed is removed. On failure the earlier backup stays as it was.
+
+    Either may be in a bucket. An index that is there is read by way of the folder `cache`.
     """
-    directory, blobs = Directory(path), Blobs(BackupFolder(dest))
+    blobs, directory = Blobs(backup_at(dest)), directory_at(path, cache)
     directory.history()
+    if isinstance(directory, BucketDirectory):
+        directory.tidy()
+        directory.cache.scrub()
     store, pins = open_store(directory, sets), Pins(directory)
     store.binding.check()
     with _replacing(blobs, store) as earlier:
@@ -62,7 +69,7 @@ def backup(
         name, manifest = pins.current
         catalogue = Catalogue(
             identity=store.binding.identity,
-            path=str(directory.path),
+            path=str(directory),
             taken=datetime.fromtimestamp(now, UTC).isoformat(timespec="seconds"),
             version=manifest.version_in(name),
             versions={it: pins.manifest_blobs[it] for it in pins.manifests},
@@ -70,9 +77,9 @@ def backup(
             log=pieces,
             sets=layers,
         )
-        copied = blobs.copied + catalogue.write(blobs.folder)
-        _keep_only(blobs, catalogue)
-        return catalogue.info(blobs, copied, pins.notes)
+        # First, since a later backup may remove the files that this is read from.
+        info = catalogue.info(blobs, 0, pins.notes)
+        return replace(info, copied=blobs.copied + catalogue.commit(blobs))
 
 
 def _log_kept(store: SetStore) -> AbstractContextManager[object]:
@@ -141,7 +148,10 @@ def _save_files(blobs: Blobs, pins: Pins, progress: Progress) -> None:
 
 @contextmanager
 def _replacing(blobs: Blobs, store: SetStore) -> Iterator[Catalogue | None]:
-    """Yields the backup that is there, if any. What a failure leaves beside it is removed."""
+    """Yields the backup that is there, if any. What a failure leaves beside it is removed.
+
+    In a bucket that is left to the next backup, since a rival may be counting on the same files.
+    """
     folder = blobs.folder
     try:
         if others := [it for it in folder.names() if not is_of_a_backup(it)]:
@@ -160,8 +170,8 @@ def _replacing(blobs: Blobs, store: SetStore) -> Iterator[Catalogue | None]:
                 yield earlier
             except BaseException:
                 with suppress(OSError, DamagedIndexError):
-                    if Catalogue.read(folder) == earlier:
-                        _keep_only(blobs, earlier)
+                    if isinstance(folder, BackupFolder) and Catalogue.read(folder) == earlier:
+                        folder.keep_only(earlier.needed(blobs) if earlier else ())
                 raise
     except OSError as error:
         raise BuildError(
@@ -172,14 +182,7 @@ def _replacing(blobs: Blobs, store: SetStore) -> Iterator[Catalogue | None]:
 def _is_backup_of(catalogue: Catalogue, store: SetStore) -> bool:
     if catalogue.identity != (identity := store.binding.identity):
         return False
-    if not is_name(identity) or catalogue.path == str(store.binding.directory.path):
+    if not is_name(identity) or catalogue.path == str(store.binding.directory):
         return True
     # A directory that was stored without an identity goes by its name, which others may share.
     return "" != catalogue.head.id == open_log(store).read(END)[0].id
-
-
-def _keep_only(blobs: Blobs, catalogue: Catalogue | None) -> None:
-    needed = catalogue.needed(blobs) if catalogue else set()
-    for name in filter(BLOB_NAME.fullmatch, blobs.folder.names()):
-        if name not in needed:
-            blobs.folder.remove(name)

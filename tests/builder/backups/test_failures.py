@@ -105,7 +105,7 @@ def test_places_that_hold_something_else_are_refused(tmp_path, shop):
         (backup, path, path, BuildError, "not a backup"),
         (backup, other, dest, BuildError, "the backup of another index"),
         (backup, dest, tmp_path / "new", UnknownIndexError, "holds no index"),
-        (backup, path, "s3://bucket/shop", SettingsError, "is a URL"),
+        (backup, path, "hdfs://bucket/shop", SettingsError, "is a URL"),
         (restore, dest, path, BuildError, "already holds an index"),
         (restore, dest, notes, BuildError, "holds 'a.txt'"),
         (restore, dest, notes / "a.txt", BuildError, "is a file"),
