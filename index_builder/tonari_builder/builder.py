@@ -155,7 +155,7 @@ def build(
         )
         with publish.staging(directory) as folder, within_quota():
             if shards > 1:
-                manifest = build_shards(spec, folder, int(shards), scheduler)
+                manifest = build_shards(spec, directory, folder, int(shards), scheduler)
             else:
                 manifest = _build_whole(spec, folder)
             progress("Publishing", 0, None)

@@ -1,5 +1,6 @@
 """Changing an index in a bucket: its files first, and then the pointer, by a conditional write."""
 
+import re
 import secrets
 import time
 import warnings
@@ -133,8 +134,16 @@ def clear(directory: BucketDirectory, is_builder: bool = False) -> None:
         names = [it.name.removeprefix(f"{FILES}/") for it in directory.bucket.listing(FILES)]
         garbage = directory.peek().pointer.garbage(names)
         directory.bucket.delete([f"{FILES}/{it}" for it in garbage])
+        if is_builder:
+            _clear_work(directory)
     except TonariError as error:
         warnings.warn(f"Old files may be left. {error}", RuntimeWarning, stacklevel=1)
+
+
+def _clear_work(directory: BucketDirectory) -> None:
+    """Removes what the clusters of killed builds left, once those builds' turns are past."""
+    found = (re.fullmatch(rf"{WORK}/([0-9]+)/.+", it.name) for it in directory.bucket.listing(WORK))
+    directory.bucket.delete([it[0] for it in found if it and int(it[1]) <= directory.turn()])
 
 
 def _upload(

@@ -1,8 +1,6 @@
 """Hands out the tasks of a sharded build, and assembles what they wrote into one version."""
 
 import os
-import shutil
-import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, as_completed
@@ -16,11 +14,13 @@ from typing import TypeVar
 import numpy as np
 
 from tonari_builder.sharding import joins, tasks
+from tonari_builder.sharding.exchange import Exchange, exchange_for
 from tonari_builder.sharding.tasks import Gathered, Piece
 from tonari_builder.spec import BuildSpec
 from tonari_builder.training.tuning import with_searches
 from tonari_cluster.executors import executor
 from tonari_index.format.attributes.columns import write_attributes
+from tonari_index.format.directory import Directory
 from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.format.layout import SOURCE_ROWS, folder_name
@@ -34,9 +34,16 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def build_shards(spec: BuildSpec, folder: Path, shards: int, scheduler: str | None) -> Manifest:
-    # Named afresh, so that workers left running by a failed build cannot write into this one.
-    work = Path(tempfile.mkdtemp(prefix="work-", dir=folder))
+def build_shards(
+    spec: BuildSpec, directory: Directory, folder: Path, shards: int, scheduler: str | None
+) -> Manifest:
+    with exchange_for(directory, folder, scheduler is not None) as work:
+        return _build(spec, work, folder, shards, scheduler)
+
+
+def _build(
+    spec: BuildSpec, work: Exchange, folder: Path, shards: int, scheduler: str | None
+) -> Manifest:
     is_file, parts = isinstance(spec.source, str | os.PathLike), parts_of(spec.source, spec.options)
     places = [folder / folder_name(shard) for shard in range(shards)]
     for place in places:
@@ -55,22 +62,22 @@ def build_shards(spec: BuildSpec, folder: Path, shards: int, scheduler: str | No
         gather = partial(tasks.gather, work, name, options, spec.goal.as_given, light)
         gathered = _run(spec, "Gathering", gather, range(shards), pool)
         for piece in pieces:
-            shutil.rmtree(piece.folder)
+            work.discard(piece.parcel)
+        for place, own in zip(places, gathered, strict=True):
+            work.take(own.parcel, [it for it in own.parcel.sizes if it.startswith("keys.")], place)
         counts = [len(it.kept) for it in gathered]
         manifest = spec.manifest(name, pieces[0].format, sum(counts), dimensions)
         manifest = _join(spec, places, gathered, pieces, manifest)
         manifest, samples = spec.stage_queries(manifest, folder, places)
         make_search = partial(tasks.make_search, work, goal, samples)
-        searches = _run(spec, "Building shards", make_search, [it.folder for it in gathered], pool)
+        searches = _run(spec, "Building shards", make_search, [it.parcel for it in gathered], pool)
     dropped, shards_of = np.sort(np.concatenate([it.dropped for it in gathered])), defaultdict(list)
     for shard, (own, (search, tuned)) in enumerate(zip(gathered, searches, strict=True)):
-        made = [path for path in search.iterdir() if not path.is_symlink()]
-        for path in (*made, own.folder / matrix_file(spec.goal.as_given), own.folder / NORMS):
-            path.rename(places[shard] / path.name)
+        work.take(search, search.sizes, places[shard])
+        work.take(own.parcel, (matrix_file(spec.goal.as_given), NORMS), places[shard])
         np.save(places[shard] / SOURCE_ROWS, own.kept - dropped.searchsorted(own.kept))
         for note in (*own.notes, *tuned.notes):
             shards_of[note].append(str(shard))
-    shutil.rmtree(work)
     notes = [f"Shard {', '.join(some)}: {note}" for note, some in shards_of.items()]
     manifest = replace(manifest, notes=[*manifest.notes, *notes])
     return with_searches(manifest, counts, [tuned for _, tuned in searches])
@@ -116,17 +123,17 @@ def _join(
     pieces: list[Piece],
     manifest: Manifest,
 ) -> Manifest:
-    """Writes each shard's keys, with their aliases, and its attributes."""
-    tables = [ItemKeys(Files(it.folder), "keys") for it in gathered]
+    """Adds the aliases to each shard's keys, and writes its attributes."""
+    tables = [ItemKeys(Files(place), "keys") for place in places]
     pairs = spec.aliases + [pair for piece in pieces for pair in piece.findings.aliases]
     aliases, notes = joins.aliases_by_shard(joins.AllKeys(tables), pairs)
-    for place, own, table, names in zip(places, gathered, tables, aliases, strict=True):
+    for place, table, names in zip(places, tables, aliases, strict=True):
         if names:
             spelt = table.keys_of(np.arange(table.count, dtype=np.int32))
+            # They are mapped, and so must not be written over.
+            for path in list(place.glob("keys.*")):
+                path.unlink()
             write_key_table(place, "keys", spelt, names)
-        else:
-            for path in own.folder.glob("keys.*"):
-                path.rename(place / path.name)
     keys = joins.AllKeys([ItemKeys(Files(place), "keys") for place in places])
     joined, more_notes = spec.join_items(keys, gathered[0].columns)
     for place, own, (start, end) in zip(places, gathered, pairwise(keys.starts), strict=True):

@@ -1,10 +1,9 @@
 """The steps of a sharded build that any worker can run.
 
-Each writes to a new folder and returns it, so that running one twice, even at once, does no harm.
+Each sends on a new parcel of files, so that running one twice, even at once, does no harm.
 """
 
 import pickle
-import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tonari_builder.sharding.exchange import Exchange, Parcel
 from tonari_builder.threads import within_quota
 from tonari_builder.training.drawing import Samples
 from tonari_builder.training.tuning import Goal, Tuned, Tuner
@@ -35,7 +35,7 @@ _ROW = " row"
 class Piece:
     """A source, or one part of it, split by shard."""
 
-    folder: Path
+    parcel: Parcel
     rows: int
     dimensions: int
     name: str
@@ -47,9 +47,9 @@ class Piece:
 
 @dataclass(frozen=True)
 class Gathered:
-    """One shard's vectors and keys, staged in a folder."""
+    """One shard's vectors and keys."""
 
-    folder: Path
+    parcel: Parcel
     kept: NDArray[np.int64]
     """For each of its rows, how many were read before it, dropped or not."""
     dropped: NDArray[np.int64]
@@ -57,16 +57,10 @@ class Gathered:
     notes: tuple[str, ...]
 
 
-def _new_folder(work: Path) -> Path:
-    if not work.is_dir():
-        raise BuildError(f"A worker cannot see {work}. All must share the index's file system.")
-    return Path(tempfile.mkdtemp(dir=work))
-
-
-def split(work: Path, options: ReadOptions, shards: int, source: object) -> Piece:
-    folder, opened = _new_folder(work), open_source(source, options)
+def split(work: Exchange, options: ReadOptions, shards: int, source: object) -> Piece:
     rows, dimensions, key_bytes, counts = 0, 0, 0, [0] * shards
-    with ExitStack() as stack:
+    with work.scratch() as folder, ExitStack() as stack:
+        opened = open_source(source, options)
         # These pickles pass between this build's own tasks, and are gone before it is published.
         files = [stack.enter_context((folder / str(it)).open("wb")) for it in range(shards)]
         for chunk in stack.enter_context(closing(opened.chunks)):
@@ -81,41 +75,54 @@ def split(work: Path, options: ReadOptions, shards: int, source: object) -> Piec
                 counts[shard] += len(own)
             key_bytes += len("".join(chunk.keys).encode())
             rows, dimensions = rows + len(chunk.keys), chunk.vectors.shape[1]
+        stack.close()
+        parcel = work.send(folder)
     about = opened.name, opened.format, opened.findings
-    return Piece(folder, rows, dimensions, *about, counts, key_bytes)
+    return Piece(parcel, rows, dimensions, *about, counts, key_bytes)
 
 
 def gather(
-    work: Path, name: str, options: ReadOptions, as_given: bool, pieces: Sequence[Piece], shard: int
+    work: Exchange,
+    name: str,
+    options: ReadOptions,
+    as_given: bool,
+    pieces: Sequence[Piece],
+    shard: int,
 ) -> Gathered:
     """Writes one shard's vectors and keys. A repeated key is in one shard, so it is found here."""
-    folder, read_rows = _new_folder(work), []
+    read_rows = []
 
-    def chunks() -> Chunks:
-        before = 0
+    def chunks(folder: Path) -> Chunks:
+        before, path = 0, folder / str(shard)
         for piece in pieces:
-            with (piece.folder / str(shard)).open("rb") as file:
+            work.borrow(piece.parcel, [path.name], folder)
+            with path.open("rb") as file:
                 while file.peek(1):
                     chunk: Chunk = pickle.load(file)
                     read_rows.append(chunk.attributes[_ROW] + before)
                     yield replace(chunk, attributes={**chunk.attributes, _ROW: read_rows[-1]})
+            path.unlink()
             before += piece.rows
 
+    rows = sum(piece.rows_by_shard[shard] for piece in pieces)
     findings = replace(pieces[0].findings, notes=[], aliases=[])
-    source = Source(f"Shard {shard} of {name}", pieces[0].format, chunks(), findings)
-    if not any((piece.folder / str(shard)).stat().st_size for piece in pieces):
+    if not rows:
         raise BuildError(f"{name} has too few rows: shard {shard} gets none. Use fewer --shards.")
-    read = ingest(source, replace(options, limit=None), folder, as_given=as_given)
+    with work.scratch() as folder:
+        source = Source(f"Shard {shard} of {name}", pieces[0].format, chunks(folder), findings)
+        read = ingest(source, replace(options, limit=None), folder, as_given=as_given)
+        write_key_table(folder, "keys", read.keys)
+        parcel = work.send(folder)
     kept = read.attributes.pop(_ROW)
-    write_key_table(folder, "keys", read.keys)
     dropped = np.setdiff1d(np.concatenate(read_rows), kept, assume_unique=True)
-    return Gathered(folder, kept, dropped, source_columns(read.attributes), read.notes)
+    return Gathered(parcel, kept, dropped, source_columns(read.attributes), read.notes)
 
 
-def make_search(work: Path, goal: Goal, samples: Samples, gathered: Path) -> tuple[Path, Tuned]:
-    """The folder holds the shard's search files, and links to its vectors."""
-    folder = _new_folder(work)
-    for name in (matrix_file(goal.as_given), NORMS):
-        (folder / name).symlink_to(gathered / name)
-    with within_quota():
-        return folder, Tuner(folder, goal, samples, silently).tune()
+def make_search(
+    work: Exchange, goal: Goal, samples: Samples, gathered: Parcel
+) -> tuple[Parcel, Tuned]:
+    """Makes the files that search a shard's vectors."""
+    with work.scratch() as folder, within_quota():
+        work.borrow(gathered, vectors := (matrix_file(goal.as_given), NORMS), folder)
+        tuned = Tuner(folder, goal, samples, silently).tune()
+        return work.send(folder, but=vectors), tuned
