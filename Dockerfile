@@ -6,7 +6,9 @@ RUN /opt/tonari/bin/pip install --no-cache-dir "/source[all]"
 
 FROM python:3.12-slim
 COPY --from=build /opt/tonari /opt/tonari
-ENV PATH=/opt/tonari/bin:$PATH
+# The user has no home, where an index from a bucket would otherwise be kept.
+RUN install -d -o 10001 -g 10001 /cache
+ENV PATH=/opt/tonari/bin:$PATH TONARI_CACHE=/cache
 USER 10001:10001
 EXPOSE 50051
 ENTRYPOINT ["tonari"]

@@ -32,15 +32,22 @@ spec:
       automountServiceAccountToken: false
       # Longer than --grace.
       terminationGracePeriodSeconds: 40
-      securityContext: {runAsNonRoot: true}
+      # The image's group, so that it may write to the cache.
+      securityContext: {runAsNonRoot: true, fsGroup: 10001}
       containers:
         - name: tonari
           image: localhost/tonari:0.1.0
           args:
             - serve
-            - /indexes/shop
+            - s3://my-bucket/indexes/shop
+            - --cache=/cache
+            # The workers share this much of the index, and read the rest from the cache.
+            - --memory=1GB
             - --listen=0.0.0.0:50051
             - --workers=2
+          # The cloud's usual variables, such as AWS_ACCESS_KEY_ID.
+          envFrom:
+            - secretRef: {name: tonari-bucket}
           env:
             - name: TONARI_READ_TOKEN
               valueFrom:
@@ -53,11 +60,11 @@ spec:
                 secretKeyRef: {name: tonari, key: redis-url}
           ports:
             - {name: grpc, containerPort: 50051}
-          # A server listens only once it has checked every file.
+          # A server listens only once it has fetched and opened the index: here within an hour.
           startupProbe:
             grpc: {port: 50051}
             periodSeconds: 2
-            failureThreshold: 300
+            failureThreshold: 1800
           readinessProbe:
             grpc: {port: 50051}
             periodSeconds: 2
@@ -66,15 +73,18 @@ spec:
             grpc: {port: 50051, service: liveness}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: "2", memory: 2Gi}
+            requests: {cpu: "2", memory: 2Gi, ephemeral-storage: 40Gi}
+            # --memory, and room for the workers themselves.
+            limits: {memory: 2Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
           volumeMounts:
-            - {name: indexes, mountPath: /indexes, readOnly: true}
+            - {name: cache, mountPath: /cache}
       volumes:
-        - name: indexes
-          persistentVolumeClaim: {claimName: tonari-indexes, readOnly: true}
+        # Room for two versions. It outlasts a restart of the container, but not the pod.
+        - name: cache
+          emptyDir: {sizeLimit: 40Gi}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -34,18 +34,25 @@ spec:
       automountServiceAccountToken: false
       # Longer than --grace.
       terminationGracePeriodSeconds: 40
-      securityContext: {runAsNonRoot: true}
+      # The image's group, so that it may write to the cache.
+      securityContext: {runAsNonRoot: true, fsGroup: 10001}
       containers:
         - name: tonari
           image: localhost/tonari:0.1.0
           args:
             - serve
-            - /indexes/shop
+            - s3://my-bucket/indexes/shop
+            - --cache=/cache
+            # The workers share this much of the index, and read the rest from the cache.
+            - --memory=6GB
             - --shards=4
             - --listen=0.0.0.0:50051
             # Routers find this port by themselves, and call it for far less.
             - --http=0.0.0.0:8080
             - --workers=2
+          # The cloud's usual variables, such as AWS_ACCESS_KEY_ID.
+          envFrom:
+            - secretRef: {name: tonari-bucket}
           env:
             - name: TONARI_SHARD
               valueFrom:
@@ -60,11 +67,11 @@ spec:
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: http, containerPort: 8080}
-          # A server listens only once it has checked every file.
+          # A server listens only once it has fetched and opened the index: here within an hour.
           startupProbe:
             grpc: {port: 50051}
             periodSeconds: 2
-            failureThreshold: 300
+            failureThreshold: 1800
           readinessProbe:
             grpc: {port: 50051}
             periodSeconds: 2
@@ -74,14 +81,20 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: "2", memory: 8Gi}
+            # --memory, and room for the workers themselves.
+            limits: {memory: 8Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
           volumeMounts:
-            - {name: indexes, mountPath: /indexes, readOnly: true}
-      volumes:
-        - name: indexes
-          persistentVolumeClaim: {claimName: tonari-indexes, readOnly: true}
+            - {name: cache, mountPath: /cache}
+  volumeClaimTemplates:
+    # Room for two versions of a shard. Queries read it, so choose a storage class of SSDs.
+    - metadata: {name: cache}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 160Gi}
 ---
 apiVersion: apps/v1
 kind: StatefulSet
@@ -103,18 +116,25 @@ spec:
       automountServiceAccountToken: false
       # Longer than --grace.
       terminationGracePeriodSeconds: 40
-      securityContext: {runAsNonRoot: true}
+      # The image's group, so that it may write to the cache.
+      securityContext: {runAsNonRoot: true, fsGroup: 10001}
       containers:
         - name: tonari
           image: localhost/tonari:0.1.0
           args:
             - serve
-            - /indexes/shop
+            - s3://my-bucket/indexes/shop
+            - --cache=/cache
+            # The workers share this much of the index, and read the rest from the cache.
+            - --memory=6GB
             - --shards=4
             - --listen=0.0.0.0:50051
             # Routers find this port by themselves, and call it for far less.
             - --http=0.0.0.0:8080
             - --workers=2
+          # The cloud's usual variables, such as AWS_ACCESS_KEY_ID.
+          envFrom:
+            - secretRef: {name: tonari-bucket}
           env:
             - name: TONARI_SHARD
               valueFrom:
@@ -129,11 +149,11 @@ spec:
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: http, containerPort: 8080}
-          # A server listens only once it has checked every file.
+          # A server listens only once it has fetched and opened the index: here within an hour.
           startupProbe:
             grpc: {port: 50051}
             periodSeconds: 2
-            failureThreshold: 300
+            failureThreshold: 1800
           readinessProbe:
             grpc: {port: 50051}
             periodSeconds: 2
@@ -143,14 +163,20 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: "2", memory: 8Gi}
+            # --memory, and room for the workers themselves.
+            limits: {memory: 8Gi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
           volumeMounts:
-            - {name: indexes, mountPath: /indexes, readOnly: true}
-      volumes:
-        - name: indexes
-          persistentVolumeClaim: {claimName: tonari-indexes, readOnly: true}
+            - {name: cache, mountPath: /cache}
+  volumeClaimTemplates:
+    # Room for two versions of a shard. Queries read it, so choose a storage class of SSDs.
+    - metadata: {name: cache}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: {storage: 160Gi}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

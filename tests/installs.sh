@@ -28,6 +28,10 @@ wheel/bin/tonari demo
 wheel/bin/tonari proto | diff - source/proto/tonari/v1/search.proto
 if wheel/bin/tonari serve index --grpc-stack native 2>native.log; then exit 1; fi
 grep -F '".[native]"' native.log
+# Should the extra be there after all, it must have nowhere to go but loopback.
+if AWS_ACCESS_KEY_ID=none AWS_SECRET_ACCESS_KEY=none AWS_ENDPOINT_URL=http://127.0.0.1:1 \
+    wheel/bin/tonari build s3://bucket/items.parquet index 2>buckets.log; then exit 1; fi
+grep -F '".[buckets]"' buckets.log
 
 client/bin/pip install --quiet "git+file://$checkout#subdirectory=client"
 if client/bin/pip list | grep -i -e faiss -e gensim; then exit 1; fi

@@ -1,5 +1,6 @@
 """The Kubernetes manifests fit its schemas, each other and the command."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -9,14 +10,18 @@ import typer
 import yaml
 
 from tonari_cli.main import app
+from tonari_index.format.residency import parse_size
+from tonari_index.storage.address import is_address
 
 ROOT = Path(__file__).parents[1]
+SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text())
 OBJECTS = {
     f"{it['kind']}/{it['metadata']['name']}": it
     for path in sorted(ROOT.glob("deploy/*.yaml"))
     for it in yaml.safe_load_all(path.read_text())
 }
 WORKLOADS = [name for name, it in OBJECTS.items() if "template" in it["spec"]]
+SERVERS = [name for name in WORKLOADS if "router" not in name]
 # The first in which a pod's label with its index is stable.
 KUBERNETES = "1.32"
 
@@ -53,6 +58,22 @@ def test_a_workload_runs_real_options_and_is_reached_where_it_listens(name, monk
     assert str(options["workers"]) == container["resources"]["requests"]["cpu"]
 
 
+@pytest.mark.parametrize("name", SERVERS)
+def test_a_server_reads_a_bucket_into_a_cache_of_its_own_within_its_memory(name, monkeypatch):
+    (container, options), pod = parsed(name, monkeypatch), pod_of(name)["spec"]
+    assert [is_address(it) for it in options["index_dirs"]] == [True]
+    assert [list(it) for it in container["envFrom"]] == [["secretRef"]]
+    assert [it["name"] for it in container["env"] if "value" in it] == []
+    (mount,) = container["volumeMounts"]
+    assert mount == {"name": mount["name"], "mountPath": options["cache"]}
+    claims = OBJECTS[name]["spec"].get("volumeClaimTemplates", [])
+    own = [it["name"] for it in pod.get("volumes", []) if "emptyDir" in it]
+    assert own + [it["metadata"]["name"] for it in claims] == [mount["name"]]
+    assert f":{pod['securityContext']['fsGroup']}\n" in (ROOT / "Dockerfile").read_text()
+    limit = int(container["resources"]["limits"]["memory"].removesuffix("Gi")) << 30
+    assert parse_size(options["memory"]) <= 0.75 * limit
+
+
 def test_the_router_names_every_shard_server_in_order(monkeypatch):
     copies = [it for it in OBJECTS.values() if it["kind"] == "StatefulSet"]
     (count,) = {it["spec"]["replicas"] for it in copies}
@@ -73,8 +94,13 @@ def test_dead_shards_or_a_lost_log_make_a_pod_unready_but_do_not_restart_it(name
 
 
 def test_the_image_is_given_every_package():
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
-    packages = settings["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    packages = SETTINGS["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
     lines = (ROOT / ".dockerignore").read_text().splitlines()
-    for needed in (*packages, settings["project"]["readme"], "pyproject.toml", "hatch_build.py"):
+    for needed in (*packages, SETTINGS["project"]["readme"], "pyproject.toml", "hatch_build.py"):
         assert f"!{Path(needed).parts[0]}" in lines
+
+
+def test_the_image_has_the_extras_that_the_manifests_need():
+    extras = SETTINGS["project"]["optional-dependencies"]
+    assert '"/source[all]"' in (ROOT / "Dockerfile").read_text()
+    assert {"buckets", "redis"} <= set(re.findall(r"\w+", extras["all"][0]))
