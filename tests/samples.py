@@ -5,6 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import psutil
 import pytest
 
 from tonari_builder import build
@@ -70,6 +71,11 @@ def faiss_at_no_cost():
     return mock.patch.multiple(
         planner, FAISS_CALLS_PER_SCAN=0, FAISS_PER_RESULT=1, MAX_RESCORED=1e3
     )
+
+
+def bytes_read():
+    """Counts what this process has asked the system for, whether it was cached or not."""
+    return psutil.Process().io_counters().read_chars
 
 
 def open_on_disk(path, **options):

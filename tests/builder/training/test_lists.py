@@ -1,5 +1,6 @@
 """The lists' dimensions, second entries and strays, judged by plain NumPy."""
 
+import sys
 from unittest import mock
 
 import numpy as np
@@ -9,9 +10,11 @@ import pytest
 from tests.samples import (
     build_approximate,
     build_uncalibrated,
+    bytes_read,
     clustered,
     lists_at_no_cost,
     open_by,
+    open_on_disk,
 )
 from tonari_builder import compact
 from tonari_builder.live.compaction import seal
@@ -98,6 +101,18 @@ def test_rows_join_a_second_list_only_where_that_pays(spilled):
 def test_a_row_in_two_lists_comes_once(spilled, engine, topn, queries, inputs):
     asked = np.arange(queries * inputs).reshape(queries, inputs)
     assert recall(open_by(spilled[0], engine), spilled[1], asked, topn) >= LEAST
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts the bytes that are read")
+def test_on_disk_a_second_code_spares_reads(spilled):
+    def cost():
+        index, before = open_on_disk(spilled[0]), bytes_read()
+        assert recall(index, spilled[1], range(100), excluded=100) >= LEAST
+        return bytes_read() - before
+
+    with mock.patch("tonari_index.search.engines.engine.TWINS", "absent"):
+        by_one_code = cost()
+    assert cost() < 0.8 * by_one_code
 
 
 @pytest.mark.parametrize("engine", ENGINES)

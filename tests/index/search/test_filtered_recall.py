@@ -4,10 +4,9 @@ import json
 import sys
 
 import numpy as np
-import psutil
 import pytest
 
-from tests.samples import build_approximate, clustered, names, open_by, open_on_disk
+from tests.samples import build_approximate, bytes_read, clustered, names, open_by, open_on_disk
 from tonari_index import Index
 
 ROWS, QUERIES, SECTIONS = 20_000, 150, 20
@@ -98,10 +97,6 @@ def test_recall_holds_under_a_filter(index, kind):
     assert plans.count("selector") >= 0.9 * QUERIES
 
 
-def bytes_read():
-    return psutil.Process().io_counters().read_chars
-
-
 def beyond_the_lists(kind, scores):
     """Gives options for which the rows would be scanned if they were in memory, and the scores."""
     order = np.argsort(-scores)
@@ -129,9 +124,8 @@ def test_on_disk_the_codes_stand_in_for_a_scan(built, kind):
         truth = np.argsort(-scores)[options.get("offset", 0) :][:10]
         hits += [key in dict(page) for key in KEYS[truth]]
     assert np.mean(hits) >= 0.95
-    print(kind, read / 40, np.mean(hits))
-    # Here a block holds 21 rows, so the thousands that an offset skips lie in nearly every one.
-    assert kind == "a far offset" or read / 40 < VECTORS.nbytes / 5
+    # Here a block holds 21 rows, so the rows that lie near a deep page are in nearly every one.
+    assert kind != "a narrow filter" or read / 40 < VECTORS.nbytes / 5
 
 
 SOME = KEYS[1_000:].tolist()

@@ -45,7 +45,7 @@ static int by_value(const void *a, const void *b) {
     return (first > second) - (first < second);
 }
 
-/* Reads the `wanted` best, in the file's order so that neighbours share a read. Returns how many. */
+/* Reads the `wanted` best, and counts them. In the file's order, neighbours share a read. */
 static int32_t read_best(ListSearch *s, int64_t wanted, bool doubtful) {
     Candidates *c = &s->found;
     void *earlier = s->search->allocations;
