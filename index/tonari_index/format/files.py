@@ -14,7 +14,14 @@ import xxhash
 from numpy.typing import NDArray
 
 from tonari.errors import DamagedIndexError
-from tonari_index.format.on_disk import Descriptor, DiskArray, Sums, npy_header, read_through
+from tonari_index.format.on_disk import (
+    Descriptor,
+    DiskArray,
+    Sums,
+    npy_header,
+    read_through,
+    read_whole,
+)
 from tonari_index.native import kernel
 
 REMEDY = "Copy the index again, rebuild it, or run `tonari rollback`."
@@ -137,6 +144,7 @@ class Files:
         self._expected = dict(expected or {})
         self._states = {name: stat_of(folder / name) for name in self._expected}
         self._maps: dict[str, memoryview] = {}
+        self._copies: dict[str, memoryview] = {}
         self._descriptors: dict[str, Descriptor] = {}
         self._disk_arrays: dict[str, DiskArray] = {}
         # All are opened before any is read, since a compaction may soon remove their folder.
@@ -161,11 +169,10 @@ class Files:
 
     def mapped(self, name: str) -> MappedFile:
         """Brings the whole file into memory, even if it was to stay on disk."""
+        if name in self._descriptors:
+            return MappedFile(self._copy_of(name))
         if name not in self._maps:
-            data = _map(self._descriptor(name))
-            if name in self._expected:
-                _check(self._folder / name, data, self._expected[name])
-            self._maps[name] = data
+            self._maps[name] = _map(self._descriptor(name))
         return MappedFile(self._maps[name])
 
     def rows(self, name: str) -> NDArray[Any] | DiskArray:
@@ -199,6 +206,16 @@ class Files:
         """Checks the mapped files, whose pages may have been read from disk again since."""
         for name in self._maps.keys() & self._expected.keys():
             _check(self._folder / name, self._maps[name], self._expected[name])
+
+    def _copy_of(self, name: str) -> memoryview:
+        """Where memory is short, a mapping's pages would be dropped and read again unchecked."""
+        if name not in self._copies:
+            file, path = self._descriptors[name], self._folder / name
+            with _reading(path):
+                data = read_whole(file)
+            _check(path, data, self._expected[name])
+            self._copies[name] = data
+        return self._copies[name]
 
     def _descriptor(self, name: str) -> Descriptor:
         is_open = name in self._descriptors

@@ -59,6 +59,14 @@ def read_through(file: Descriptor, with_sums: bool = True) -> tuple[str, Sums]:
     return digest.hexdigest(), sums
 
 
+def read_whole(file: Descriptor) -> memoryview:
+    """Whatever a file has lost of its end is given as zeros."""
+    data = np.zeros(file.size, np.uint8).data
+    for start in range(0, file.size, PASSING):
+        os.preadv(file, [data[start : start + PASSING]], start)
+    return data.toreadonly()
+
+
 class DiskArray:
     """Stands for the array in a `.npy` file, and gives copies of its rows. Threads may share it."""
 

@@ -78,10 +78,12 @@ def open_segment(
     planners = {COSINE: Planner(vectors, engine), EUCLIDEAN: Planner(vectors.under(EUCLIDEAN))}
     ruled, reach = METRICS[LISTED_METRICS[manifest.metric][-1]], Reach.read(files, vectors.count)
     planners[ruled] = Planner(vectors.under(ruled), engine, reach)
-    planners[DOT] = Planner(vectors, tries_longest=engine_name == "kernel" or bool(engine))
+    # On disk the codes do without the longest rows, which opening would have to read.
+    tries_longest = not vectors.on_disk if engine else engine_name == "kernel"
+    planners[DOT] = Planner(vectors, tries_longest=tries_longest)
     # Where lengths differ so much, they rule out most of a scan, which FAISS then cannot beat.
     fitted = read_dot_search(files)
-    if engine and fitted and not (engine.lists.fetch and vectors.longest()):
+    if engine and fitted and not (engine.lists.fetch and tries_longest and vectors.longest()):
         planners[DOT] = replace(planners[DOT], engine=engine.under(fitted[0]), reach=fitted[1])
     for metric, planner in planners.items():
         if engine and vectors.on_disk and _has_codes_for(vectors, metric, ruled):

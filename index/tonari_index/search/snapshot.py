@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Generic, TypeAlias, TypeVar
 
@@ -11,7 +12,7 @@ from tonari._core.callers import caller
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.values import MAX_ROWS
 from tonari._wire.rpc import Answer
-from tonari.errors import TonariError, UnknownSetError
+from tonari.errors import DamagedIndexError, TonariError, UnknownSetError
 from tonari.result import Result
 from tonari_index.format import bitmaps
 from tonari_index.format.attributes.table import Attributes, read_attributes
@@ -94,9 +95,13 @@ class Snapshot(Generic[K]):
                 except TonariError as error:
                     answers[at] = error.with_traceback(None)
             for searcher, own in ready.items():
-                for at, found in zip(own, searcher.find_all(list(own.values())), strict=True):
+                found = {}
+                # Not every query need meet the damage, so each is then searched alone.
+                with suppress(DamagedIndexError):
+                    found = dict(zip(own, searcher.find_all(list(own.values())), strict=True))
+                for at, it in own.items():
                     try:
-                        answers[at] = self._page(*own[at], found)
+                        answers[at] = self._page(*it, found.get(at) or searcher.find(*it))
                     except TonariError as error:
                         answers[at] = error.with_traceback(None)
         return [answers[at] for at in range(len(queries))]

@@ -136,7 +136,7 @@ class Needs:
         if not read.is_whole:
             further = format_size(needed(read.rows + 1_000_000) - need)
             what = f"the first {what}, and each further million up to {further}"
-        raise _too_little(bound, what, "divide the rows among --shards")
+        raise _too_little(bound, what, "build the index with --shards")
 
     def for_each_shard(
         self, whole: Extent, largest: int, lists_keys: bool, is_here: bool
@@ -175,8 +175,8 @@ def _shape(read: Extent) -> str:
 
 def _too_little(bound: int, what: str, otherwise: str) -> BuildError:
     return BuildError(
-        f"{format_size(bound)} of memory is too little for this build: {what}. Give --memory "
-        f"(memory=) at least that, or {otherwise}."
+        f"{format_size(bound)} of memory is too little: {what}. Give --memory (memory=) at least "
+        f"that, or {otherwise}."
     )
 
 

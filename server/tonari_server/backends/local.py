@@ -9,7 +9,7 @@ from tonari._core.cost import FREE, Cost
 from tonari._core.steps import Steps, run
 from tonari._wire.rpc import Rpc
 from tonari._wire.rpcs.lookups import GET_INFO
-from tonari.errors import TonariError, UnavailableError
+from tonari.errors import DamagedIndexError, TonariError, UnavailableError
 from tonari.result import Result
 from tonari_index.changes.backend import LiveBackend, write_to_latest
 from tonari_index.changes.log.fit import LostLogError
@@ -20,6 +20,7 @@ from tonari_server.admission import lanes
 from tonari_server.admission.limits import parse
 from tonari_server.backends.catalog import Catalog, OpenVersion, ServedIndex
 from tonari_server.backends.scans import SharedScans, answer_unless_long_read
+from tonari_server.observe.logs import log_damage
 from tonari_server.observe.metrics import Metrics
 from tonari_server.observe.recall_gauge import RecallGauge
 from tonari_server.settings import Limits
@@ -146,6 +147,9 @@ class LocalAnswerer:
 
     def _encode(self, rpc: Rpc[Any, Any], admitted: _Admitted, call: Any, reply: Any) -> bytes:
         """Gives a step's reply as bytes, once the metrics and the gauge have seen its pages."""
+        for answer in reply if rpc.batched else ():
+            if isinstance(answer, DamagedIndexError):
+                log_damage(str(answer))
         if self._gauge.is_listening:
             served, backend = admitted.served, admitted.backend
             for request, answer in rpc.pages(call, reply):

@@ -167,9 +167,10 @@ class ReplicaGroup:
 
 
 def _failure(rpc: Rpc[Any, Any], reply: Any) -> TonariError | None:
-    """Finds a reply's error. A batch for a missing version succeeds, and its queries fail."""
+    """Finds a reply's error. A batch succeeds, and its queries fail, even by the server's fault."""
     if isinstance(reply, TonariError):
         return reply
     if not rpc.batched:
         return None
-    return next((it for it in reply if isinstance(it, UnknownVersionError)), None)
+    faults = UnknownVersionError, DamagedIndexError
+    return next((it for it in reply if isinstance(it, faults)), None)

@@ -89,13 +89,13 @@ class DiskSamples:
         try:
             truths = run(backend.answer(BATCH_MOST_SIMILAR, [exactly(it) for it, _ in answered]))
             for (request, result), truth in zip(answered, truths, strict=True):
+                if isinstance(truth, DamagedIndexError):
+                    log_damage(str(truth))
                 # Or else a set that it named has since been deleted.
-                if isinstance(truth, Result):
+                elif isinstance(truth, Result):
                     self._judge(backend, request, result, truth)
         except CallerGoneError:
             pass
-        except DamagedIndexError as error:
-            log_damage(str(error))
         except Exception:
             log.exception("The live recall gauge failed on some queries.")
         pacer.rest()

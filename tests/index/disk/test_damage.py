@@ -1,9 +1,12 @@
 """A flipped bit in a row on disk fails the calls that need the row, and no others."""
 
+import shutil
+
 import numpy as np
 import pytest
 
 from tests.index.disk.test_arrays import flip
+from tests.oracle import keys_of
 from tests.samples import build_uncalibrated, clustered, lists_at_no_cost, names, open_on_disk
 from tonari import DamagedIndexError, Query
 from tonari_index.index import verify
@@ -55,3 +58,24 @@ def test_no_score_is_made_from_a_damaged_row(path, monkeypatch, call):
     finally:
         flip(file, at)
     assert CALLS[call](index)
+
+
+def test_in_a_batch_only_the_queries_that_need_the_row_fail(path, tmp_path):
+    shutil.copytree(path, spoilt := tmp_path / "index")
+    (file,) = (*spoilt.rglob("vectors.npy"), *spoilt.rglob("points.npy"))
+    flip(file, file.stat().st_size - (ROWS - HURT) * VECTORS[0].nbytes)
+    spared, index = Query("k5", allow=KEYS[:50]), open_on_disk(spoilt)
+    queries = [spared, Query(KEYS[HURT]), *(Query(it, exact=True) for it in KEYS[:5]), spared]
+    first, *failed, last = index.most_similar_batch(queries, return_exceptions=True)
+    assert first == last == open_on_disk(path).most_similar("k5", allow=KEYS[:50])
+    assert set(map(type, failed)) == {DamagedIndexError}
+
+
+def test_opening_reads_none_of_the_longest_rows(tmp_path):
+    lengths = np.random.default_rng(0).pareto(1.0, (ROWS, 1)) + 1
+    lengths[HURT] = 1e4
+    build_uncalibrated(rows := VECTORS * lengths, tmp_path / "index", keys=KEYS, metric="dot")
+    (file,) = tmp_path.rglob("vectors.npy")
+    flip(file, file.stat().st_size - (ROWS - HURT) * VECTORS[0].nbytes)
+    page = open_on_disk(tmp_path / "index").most_similar([rows[5]], allow=KEYS[:50], topn=3)
+    assert keys_of(page) == [KEYS[it] for it in np.argsort(-rows[:50] @ rows[5])[:3]]

@@ -18,7 +18,7 @@ from tonari import DamagedIndexError, SettingsError
 from tonari_builder import build, compact
 from tonari_cli.main import app
 from tonari_index import Index
-from tonari_index.format import residency
+from tonari_index.format import files, residency
 from tonari_index.format.attributes import by_row
 from tonari_index.format.directory import Directory
 
@@ -57,15 +57,21 @@ def build_shop(path, **options):
 
 def least(path):
     """Gives the bound that leaves room for nothing that may stay on disk."""
-    files = Directory(path).with_current(Directory(path).manifest).files.items()
-    return sum(it["size"] for name, it in files if not residency.may_stay_on_disk(name, it["size"]))
+    own = Directory(path).with_current(Directory(path).manifest).files.items()
+    return sum(it["size"] for name, it in own if not residency.may_stay_on_disk(name, it["size"]))
 
 
-def loaded(path):
-    """Names the mapped files that could have stayed on disk."""
-    lines = Path("/proc/self/maps").read_text().splitlines()
-    mapped = {it.split()[5].rpartition("/")[2] for it in lines if f"{path}/" in it}
-    return {it for it in mapped if residency.may_stay_on_disk(it, 1)}
+@pytest.fixture
+def loaded(monkeypatch):
+    """The names of the files that are read whole, though they were to stay on disk."""
+    found, read_whole = set(), files.read_whole
+
+    def noting(file):
+        found.add(Path(f"/proc/self/fd/{int(file)}").readlink().name)
+        return read_whole(file)
+
+    monkeypatch.setattr(files, "read_whole", noting)
+    return found
 
 
 def best(scores, among=range(600), topn=10):
@@ -91,7 +97,7 @@ def test_the_least_bound_is_the_one_that_the_refusal_names(shop):
         assert (small.info().on_disk, large.info().on_disk) == (True, False)
 
 
-def test_showing_loads_nothing(shop, index):
+def test_showing_loads_nothing(loaded, index):
     page = index.most_similar("k3", with_attributes=True)
     assert keys_of(page) == best(UNIT @ UNIT[3], set(range(600)) - {3})
     assert page.attributes == [ITEMS[int(key[1:])] for key in keys_of(page)]
@@ -105,13 +111,13 @@ def test_showing_loads_nothing(shop, index):
     page = index.most_similar(["k1", "k2"], explain=True, diversity=0.5)
     rows = [int(key[1:]) for key in keys_of(page)]
     assert page.because == [KEYS[1 + it] for it in (UNIT[rows] @ UNIT[1:3].T).argmax(axis=1)]
-    assert not loaded(shop)
+    assert not loaded
 
 
-def test_a_filter_loads_only_its_own_attribute(shop, index):
+def test_a_filter_loads_only_its_own_attribute(loaded, index):
     page = index.most_similar([UNIT[0]], where={"kind": "kind 2"}, with_attributes=True)
     assert keys_of(page) == best(UNIT @ UNIT[0], range(2, 600, 5))
-    assert {it.partition(".")[0] for it in loaded(shop)} == {"attribute-1"}
+    assert {it.partition(".")[0] for it in loaded} == {"attribute-1"}
 
 
 def test_filters_facets_groups_and_boosts(index):
@@ -181,3 +187,13 @@ def test_a_flipped_bit_in_what_is_shown_is_an_error(tmp_path, name):
         if "attribute" in name:
             with pytest.raises(DamagedIndexError, match=name):
                 index.count({"name": "any"})
+
+
+@pytest.mark.parametrize("harm", [lambda data: bytes(len(data)), lambda data: b""])
+def test_an_attribute_that_was_loaded_outlasts_damage_to_its_files(tmp_path, harm):
+    shop = build_shop(tmp_path / "shop")
+    with Index.open(shop, memory=least(shop)) as index:
+        assert index.count({"kind": "kind 1", "price": {"lt": 5}}) == 3
+        for file in shop.rglob("attribute-[12].*npy"):
+            file.write_bytes(harm(file.read_bytes()))
+        assert index.count({"kind": "kind 2", "price": {"lt": 10}}) == 7

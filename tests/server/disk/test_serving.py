@@ -113,6 +113,8 @@ def test_a_router_passes_damage_on_unless_a_replica_is_whole(tmp_path):
         # A vector needs no look-up, so the replicas take turns at the search itself.
         pages = [client.most_similar([UNIT[0]], exclude=["k0"]) for _ in range(4)]
         assert list(map(keys_of, pages)) == [NEAREST] * 4
+        batches = [client.most_similar_batch([Query([UNIT[0]], exclude=["k0"])]) for _ in range(4)]
+        assert [keys_of(page) for [page] in batches] == [NEAREST] * 4
         assert "is damaged" in damaged.server.log
         second.kill()
         with pytest.raises(DamagedIndexError, match=r"Shard 1 .*vectors\.npy is damaged"):

@@ -121,7 +121,8 @@ def _open_segment(files: Files, first: Lister | None) -> Segment:
         factors, strays = files.optional(FACTORS), strays_in(files)
         codes = Struct("Codes", blocks=blocks, factors=factors, strays=strays, starts=starts)
         listing = functools.cache(functools.partial(_listing, starts, first))
-    planners = dict.fromkeys(METRICS.values(), Planner(vectors, tries_longest=True))
+    planner = Planner(vectors, tries_longest=not (codes and vectors.on_disk))
+    planners = dict.fromkeys(METRICS.values(), planner)
     return Segment(Scorer(vectors, None, listing), planners, codes=codes)
 
 
