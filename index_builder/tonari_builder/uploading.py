@@ -1,6 +1,5 @@
 """Changing an index in a bucket: its files first, and then the pointer, by a conditional write."""
 
-import re
 import secrets
 import time
 import warnings
@@ -12,8 +11,8 @@ from pathlib import Path
 from tonari.errors import TonariError, quote_some
 from tonari_builder import leases
 from tonari_index.buckets import BucketDirectory
-from tonari_index.buckets.pointer import FILES, WORK, Pointer, content_name
-from tonari_index.format.directory import POINTER, Directory, version_number
+from tonari_index.buckets.pointer import FILES, SCRATCH, WORK, Pointer, content_name, is_own
+from tonari_index.format.directory import Directory, version_number
 from tonari_index.format.files import fingerprint
 from tonari_index.format.manifest import MANIFEST, Manifest
 from tonari_index.storage.bucket import ABSENT, for_each_file
@@ -32,8 +31,8 @@ def prepare(directory: BucketDirectory) -> None:
     """Refuses at once a place where the build would be refused at its end, or not be safe."""
     bucket = directory.bucket
     if not directory.is_published():
-        tops = {it.name.partition("/")[0] for it in bucket.listing() if it.size}
-        if others := sorted(tops - {FILES, WORK, POINTER}):
+        foreign = (it.name for it in bucket.listing() if it.size and not is_own(it.name))
+        if others := sorted({it.partition("/")[0] for it in foreign}):
             raise BuildError(
                 f"{directory} is not an index, and holds {quote_some(others)}. Name a new address."
             )
@@ -142,8 +141,8 @@ def clear(directory: BucketDirectory, is_builder: bool = False) -> None:
 
 def _clear_work(directory: BucketDirectory) -> None:
     """Removes what the clusters of killed builds left, once those builds' turns are past."""
-    found = (re.fullmatch(rf"{WORK}/([0-9]+)/.+", it.name) for it in directory.bucket.listing(WORK))
-    directory.bucket.delete([it[0] for it in found if it and int(it[1]) <= directory.turn()])
+    found = (SCRATCH.fullmatch(it.name) for it in directory.bucket.listing(WORK))
+    directory.bucket.delete([it[0] for it in found if it and int(it["turn"]) <= directory.turn()])
 
 
 def _upload(

@@ -86,10 +86,11 @@ def test_a_changed_parcel_is_not_opened_and_what_is_left_goes_later(s3, bucket, 
         build_model(bucket, 2, shards=2, scheduler=scheduler, progress=change)
     assert fresh_page(bucket) == true_page(1)
     # As a killed build leaves it, and as one that began later would have it.
-    for turn in (2, 3):
-        s3.store(bucket).put(f"work/{turn}/0123/4567/0", b"rows")
+    left = [f"work/{turn}/{'01' * 8}/{'ab' * 8}/0" for turn in (2, 3)]
+    for name in left:
+        s3.store(bucket).put(name, b"rows")
     build_model(bucket, 2)
-    assert strays(s3, bucket) == ["work/3/0123/4567/0"]
+    assert strays(s3, bucket) == left[1:]
 
 
 def test_bulk_on_workers_that_each_fetch_the_index(

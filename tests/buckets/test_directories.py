@@ -60,7 +60,8 @@ def test_the_commands_take_an_address(s3, bucket, tmp_path, cache):
         assert (done := tonari(*command, *own)).returncode == 0, done.stderr
     assert f"Version {first} of {bucket} is whole" in done.stdout
     assert cached(cache) == [first]
-    assert first in cached(tmp_path / "own")
+    # A rollback reads the objects, and keeps no copy of them.
+    assert [it.partition("-")[0] for it in cached(tmp_path / "own")] == ["2"]
     assert "no bucket missing" in refusal("info", "s3://missing/shop")
     stored = [it.read_bytes() for it in tmp_path.rglob("*") if it.is_file()]
     stored += [bytes(s3.store(bucket).get(it).bytes()) for it in s3.objects(bucket)]
@@ -68,19 +69,18 @@ def test_the_commands_take_an_address(s3, bucket, tmp_path, cache):
 
 
 def test_old_versions_leave_the_bucket_and_the_cache(s3, bucket, cache, tmp_path):
-    s3.store(bucket).put("work/job/part", b"1")
     versions = []
     for seed in range(4):
         versions.append(build_model(bucket, seed, keep=2))
         assert page(Index.open(bucket, cache=tmp_path / "reader")) == true_page(seed)
         assert cached(cache) == cached(tmp_path / "reader") == versions[-2:]
-        assert strays(s3, bucket) == ["work/job/part"]
+        assert not strays(s3, bucket)
     assert rollback(bucket, cache=tmp_path / "other") == versions[2]
     assert fresh_page(bucket) == true_page(2)
     with pytest.raises(BuildError, match=f"{bucket} holds no earlier version"):
         rollback(bucket)
     build_model(bucket, 4, keep=1)
-    assert strays(s3, bucket) == ["work/job/part"]
+    assert not strays(s3, bucket)
 
 
 def test_a_reader_fetches_only_what_it_lacks(s3, bucket, tmp_path):
@@ -220,6 +220,17 @@ def test_a_wrong_place_is_refused_before_the_work(s3, bucket, tmp_path, monkeypa
     with pytest.raises(BucketError, match="access is denied"):
         build_model(f"{bucket}/new", 1, progress=unwanted)
     assert list(s3.objects(bucket)) == ["photos/cat.jpg"]
+
+
+@pytest.mark.parametrize("name", ["work/1/notes.txt", "files/1/notes.txt"])
+def test_a_build_deletes_none_of_the_users_own_objects(s3, bucket, name):
+    s3.store(bucket).put(name, b"mine")
+    with pytest.raises(BuildError, match="is not an index"):
+        build_model(bucket, 1)
+    build_model(shop := f"{bucket}/shop", 1)
+    s3.store(shop).put(name, b"mine")
+    build_model(shop, 2)
+    assert {name, f"shop/{name}"} <= set(s3.objects(bucket))
 
 
 def test_a_pointer_that_cannot_be_read_is_never_built_over(s3, bucket, tmp_path):

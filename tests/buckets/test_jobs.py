@@ -53,6 +53,13 @@ def test_bulk_in_several_processes_keeps_to_its_cache(
     assert not (tmp_path / "s3:").exists()
 
 
+def test_bulk_runs_from_its_cache_while_the_bucket_is_away(s3, shop):
+    run("bulk", f" {shop} ", "first.csv")
+    with s3.away(), pytest.warns(RuntimeWarning, match="opened from the cache"):
+        run("bulk", shop, "second.csv")
+    assert pd.read_csv("second.csv").equals(pd.read_csv("first.csv"))
+
+
 def test_a_failed_job_leaves_the_earlier_output(s3, bucket, shop, histories, tmp_path):
     command = "bulk", shop, f"{bucket}/out/a.parquet", "--topn", 5, "--histories"
     run(*command, histories(["k0"]))

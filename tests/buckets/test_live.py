@@ -11,15 +11,16 @@ import pytest
 
 from harness.fleet import replicas, route
 from harness.programs import wait_for
-from tests.buckets.models import ROWS, build_model, object_of, pointer, strays, vectors
+from tests.buckets.models import ROWS, build_model, cached, object_of, pointer, strays, vectors
 from tests.faults.load import Load
 from tests.samples import build_uncalibrated, clustered, names
-from tonari import Client, SetStoreError
+from tonari import Client, SetStoreError, TonariError
 from tonari_builder import BuildError, compact, create, leases, stores
 from tonari_builder.live.compaction import seal
 from tonari_builder.rollback import rollback
 from tonari_index import Index
 from tonari_index.buckets import directory_at
+from tonari_index.buckets.directory import TRUSTED_SECONDS
 from tonari_index.changes import merge_policy
 from tonari_index.index import verify
 
@@ -71,7 +72,7 @@ def test_two_servers_take_writes_through_seals_a_build_and_a_rollback(
 
 
 def test_only_the_first_shards_server_fetches_all_to_compact(bucket, redis_url, tmp_path):
-    build_model(bucket, 1, live=True, sets=redis_url, shards=2)
+    first = build_model(bucket, 1, live=True, sets=redis_url, shards=2)
     commands = ([bucket, "--shard", it, "--cache", tmp_path / it] for it in "01")
     with (
         replicas(*commands, env={"TONARI_SETS": redis_url}) as shards,
@@ -79,7 +80,7 @@ def test_only_the_first_shards_server_fetches_all_to_compact(bucket, redis_url, 
         Client(router.address) as client,
     ):
         client.upsert([f"many-{it}" for it in range(4_500)], clustered(4_500, 8))
-        wait_for(lambda: list((tmp_path / "1").rglob("segment-*")), 120)
+        wait_for(lambda: first not in cached(tmp_path / "1"), 120)
         assert client.count() == ROWS + 4_500
     assert {it.name for it in (tmp_path / "1").rglob("shard-*")} == {"shard-1"}
 
@@ -176,6 +177,34 @@ def test_a_lease_is_renewed_while_it_is_held_and_lapses_if_not(s3, bucket, tmp_p
     monkeypatch.setattr(time, "time", lambda: now() + leases.LEASE_SECONDS + 1)
     with leases.sole_compactor(other, waits=lambda: False) as has_lease:
         assert has_lease
+
+
+@pytest.mark.filterwarnings("ignore:.* stays as it was")
+@pytest.mark.parametrize("follow", [False, True])
+def test_an_index_that_is_deleted_takes_no_more_writes(s3, bucket, sets, tmp_path, follow):
+    build_model(bucket, 1, live=True, sets=sets)
+    index = Index.open(bucket, sets=sets, follow=follow)
+    index.upsert("early", ONE)
+    s3.store(bucket).delete(list(s3.objects(bucket)))
+    time.sleep(TRUSTED_SECONDS)
+    with pytest.raises(SetStoreError, match="has been deleted"):
+        index.upsert("late", ONE)
+    build_model(bucket, 2, live=True, sets=sets, cache=tmp_path / "builder")
+    time.sleep(TRUSTED_SECONDS)
+    for write in (lambda: index.upsert("late", ONE), lambda: index.replace_set("seen", ["k1"])):
+        with pytest.raises(SetStoreError, match="now holds another index"):
+            write()
+
+
+@pytest.mark.filterwarnings("ignore:.* stays as it was")
+def test_a_writer_that_is_cut_off_from_a_build_says_why(s3, bucket, sets, tmp_path):
+    build_model(bucket, 1, live=True, sets=sets)
+    index = Index.open(bucket, sets=sets)
+    with s3.away():
+        index.upsert("early", ONE)
+    build_model(bucket, 1, sets=sets, cache=tmp_path / "builder", replay_since=datetime.now(UTC))
+    with s3.away(), pytest.raises(TonariError, match=r"has replaced it\. .* out of reach"):
+        index.delete("k1")
 
 
 def test_sets_and_changes_need_a_store_and_may_move_to_another(bucket, sets, tmp_path):

@@ -19,7 +19,7 @@ from tonari_index.storage.faults import BucketError, ConflictError, MissingObjec
 
 
 def test_an_address_has_one_spelling():
-    for given in ("s3://b/x/y", "S3://b/x//y/", Path("s3://b/x/y")):
+    for given in ("s3://b/x/y", "S3://b/x//y/", " s3://b/x/y \r\n", Path("s3://b/x/y")):
         assert is_address(given)
         assert spelled(given) == "s3://b/x/y"
     assert not any(map(is_address, ["s3", "./s3://b", "http://b", None]))
@@ -89,6 +89,8 @@ def test_conditions_hold(bucket):
     [
         ({"AWS_SECRET_ACCESS_KEY": "hush"}, "credentials were refused .SignatureDoesNotMatch"),
         ({"AWS_ACCESS_KEY_ID": "hush"}, "credentials were refused .InvalidAccessKeyId"),
+        ({"AWS_ACCESS_KEY_ID": "hush\n"}, "AWS_ACCESS_KEY_ID holds a line break"),
+        ({"AWS_SESSION_TOKEN": "hush\r"}, "AWS_SESSION_TOKEN holds a line break"),
         ({"AWS_ALLOW_HTTP": "false"}, "needs AWS_ALLOW_HTTP=true"),
     ],
 )

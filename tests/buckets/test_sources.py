@@ -146,6 +146,7 @@ def test_what_cannot_be_read_is_named(s3, bucket, put, tmp_path):
         ("texts/a.csv", {}, "a.csv is not Parquet. Only Parquet is read from a bucket"),
         ("a.parquet", {"format": "csv"}, "Only Parquet is read from a bucket"),
         ("texts", {}, "texts is a folder with no .parquet files"),
+        ("*.parquet", {}, "Name the folder, with no pattern"),
         ("a.par", {}, f"There is no file or folder {bucket}/a.par"),
     ):
         with pytest.raises(SourceError, match=cause):

@@ -1,5 +1,6 @@
 """An index directory in a bucket, as one process sees it."""
 
+import copy
 import errno
 import os
 import time
@@ -34,6 +35,11 @@ from tonari_index.storage.faults import (
 
 T = TypeVar("T")
 
+# A write trusts the last look for less time than it takes to delete an index and build another.
+TRUSTED_SECONDS = 0.1
+# Writes go on while the bucket is away, and do not each wait to find that out.
+AWAY_SECONDS = 30.0
+
 
 class DamagedObjectError(DamagedIndexError):
     """The damage is in the bucket, and not in the cache."""
@@ -62,6 +68,7 @@ class BucketDirectory(Directory):
         self.lease = ""
         """The name under which this process compacts the index, while it does."""
         self._seen, self._seen_at = Sighting(Pointer(), ABSENT, 0.0), 0.0
+        self._latest, self._trusted_until, self._was_published = self._seen, 0.0, False
         self._manifests: dict[str, Manifest] = {}
 
     def __str__(self) -> str:
@@ -164,8 +171,20 @@ class BucketDirectory(Directory):
         except BucketAwayError as error:
             if not saved:
                 raise
-            self._seen = Sighting(saved, ABSENT, 0.0)
+            self._seen, self._was_published = Sighting(saved, ABSENT, 0.0), True
             if_away(f"{self.name} is opened from the cache, and may be out of date. {error}")
+
+    def as_it_is_now(self) -> "BucketDirectory | None":
+        if not self._was_published:
+            return None
+        if time.monotonic() > self._trusted_until:
+            with suppress(TonariError):
+                self.peek(is_patient=False)
+        latest = max(self._seen, self._latest, key=lambda it: it.asked_at)
+        if latest.pointer == self.pointer and self.is_published():
+            return None
+        (now := copy.copy(self))._seen = latest
+        return now
 
     def remember(self, version: str) -> None:
         if self._seen.tag:
@@ -177,6 +196,16 @@ class BucketDirectory(Directory):
 
     def peek(self, is_patient: bool = True) -> Sighting:
         """Reads the pointer and its manifests, and goes on answering from the earlier one."""
+        try:
+            found = self._read_pointer(is_patient)
+        except TonariError as error:
+            self.fault, self._trusted_until = str(error), time.monotonic() + AWAY_SECONDS
+            raise
+        self._latest = max(self._latest, found, key=lambda it: it.asked_at)
+        self.fault, self._trusted_until = "", found.asked_at + TRUSTED_SECONDS
+        return found
+
+    def _read_pointer(self, is_patient: bool) -> Sighting:
         bucket, seen = self.bucket if is_patient else self._hasty, self._seen
         asked_at = time.monotonic()
         try:
@@ -194,7 +223,7 @@ class BucketDirectory(Directory):
                 self._read_manifest(version, pointer)
             except (DamagedIndexError, NewerFormatError):
                 if bucket.info(POINTER).tag != info.tag:
-                    return self.peek(is_patient)
+                    return self._read_pointer(is_patient)
         return Sighting(pointer, info.tag, asked_at)
 
     def adopt(self, new: Sighting) -> None:
@@ -203,8 +232,10 @@ class BucketDirectory(Directory):
             kept = {*self.pointer.objects, *new.pointer.objects}
             self._seen, self._seen_at = new, time.monotonic()
             self._manifests = {a: b for a, b in self._manifests.copy().items() if a in kept}
-        if new.pointer.history and not self.path.exists():
-            self.cache.make()
+        if new.pointer.history:
+            self._was_published = True
+            if not self.path.exists():
+                self.cache.make()
 
     def change(self, edit: Callable[[Pointer], Pointer | None], is_patient: bool = True) -> bool:
         """Writes what `edit` makes of the latest pointer, and says whether it made anything.

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import xxhash
 
 from tonari.errors import DamagedIndexError, NewerFormatError, UnknownIndexError
-from tonari_index.format.directory import VERSION_NAME
+from tonari_index.format.directory import POINTER, VERSION_NAME
 from tonari_index.format.files import Fingerprint
 from tonari_index.format.manifest import known_fields
 
@@ -19,6 +19,7 @@ WORK = "work"
 COMPACTOR, LOG = "compactor", "log"
 """The name of a lease starts with its kind."""
 _OBJECT = re.compile(r"(?P<origin>[0-9]+(-[0-9a-f]{16})?)/[0-9a-f]{16}-[0-9]+")
+SCRATCH = re.compile(rf"{WORK}/(?P<turn>[0-9]+)/[0-9a-f]{{16}}/[0-9a-f]{{16}}/[^/]+")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +91,14 @@ class Pointer:
 
         ours = filter(None, map(_OBJECT.fullmatch, names))
         return [it[0] for it in ours if it[0] not in kept and is_past(it["origin"])]
+
+
+def is_own(name: str) -> bool:
+    """Says whether a build can have written the object of that name, from the address on."""
+    top, _, rest = name.partition("/")
+    return name == POINTER or bool(
+        _OBJECT.fullmatch(rest) if top == FILES else SCRATCH.fullmatch(name)
+    )
 
 
 def file_of(name: str) -> Fingerprint:

@@ -190,8 +190,11 @@ class LogWriter:
             if version_number(current) == version_number(self._version):
                 return
             head = head._replace(version=current)
+        cure = self._directory.fault or (
+            "Write to that one. If a build or a rollback was cut short, or the store was set "
+            "back, `tonari compact` puts this right."
+        )
         raise OtherBuildError(
             f"Version {self._version} of {quote(self._directory.name)} takes no more writes, "
-            f"since {head.version} has replaced it. Write to that one. If a build or a rollback "
-            f"was cut short, or the store was set back, `tonari compact` puts this right."
+            f"since {head.version} has replaced it. {cure}"
         )

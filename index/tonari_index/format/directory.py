@@ -26,7 +26,7 @@ RESTORING = ".restoring"
 """Marks a folder that a restore has not finished."""
 VERSION_NAME = re.compile(r"(?P<number>[0-9]+)-(?P<checksum>[0-9a-f]{16})")
 # A Path leaves one slash of the two, or none at the end.
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.:-]*):(?:/|$)")
+_SCHEME = re.compile(r"\s*([A-Za-z][A-Za-z0-9+.:-]*):(?:/|$)")
 
 
 def check_local(path: str | os.PathLike[str], error: type[TonariError] = SettingsError) -> None:
@@ -45,6 +45,8 @@ class Directory:
     is_remote = False
     """Whether it is in a bucket. Its `path` is then a folder in the cache at `cache_root`."""
     cache_root: str | None = None
+    fault = ""
+    """Why the last look at its bucket failed, if it did."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         check_local(path)
@@ -66,6 +68,10 @@ class Directory:
 
     def look(self) -> None:
         """Learns of other machines' changes, where those do not show by themselves."""
+
+    def as_it_is_now(self) -> "Directory | None":
+        """Gives the published directory with the changes that it has yet to follow, if any."""
+        return None
 
     def remember(self, version: str) -> None:
         """Is told that a version was opened whole, which a cache is then to keep."""

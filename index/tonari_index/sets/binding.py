@@ -80,6 +80,11 @@ class Binding:
 
     def check_write(self) -> None:
         self.refuse_cache()
+        if now := self.directory.as_it_is_now():
+            if not now.is_published():
+                raise OtherStoreError(f"{now} has been deleted, and so takes no more writes.")
+            if identity_of(now) != self.identity:
+                raise self._replaced()
         if self._claimed != (self.refuse_copy(),):
             self.claim()
 
@@ -98,10 +103,7 @@ class Binding:
         is_ours = note is not None and note.identity == self.identity
         if self._accepted != (note,):
             if note and not is_ours and self._place and self._was_replaced(note):
-                raise OtherStoreError(
-                    f"{self.directory} now holds another index than the one that was opened. "
-                    f"Open it again, or restart its server."
-                )
+                raise self._replaced()
             self._refuse_other_store(note if is_ours else None)
             self._accepted = (note,)
         return note if is_ours else None
@@ -199,6 +201,12 @@ class Binding:
                 write_store_note(self.directory, new, is_first=True)
             elif found.identity != self.identity and not (is_link or self._was_replaced(found)):
                 write_store_note(self.directory, new)
+
+    def _replaced(self) -> OtherStoreError:
+        return OtherStoreError(
+            f"{self.directory} now holds another index than the one that was opened. Open it "
+            f"again, or restart its server."
+        )
 
     def _was_replaced(self, note: StoreNote) -> bool:
         """Says whether another identity in the note is the directory's, and not a leftover."""

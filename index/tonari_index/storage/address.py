@@ -6,7 +6,7 @@ import re
 from tonari.errors import SettingsError
 
 # A Path leaves one slash of the two, or none at the end.
-_START = re.compile(r"(s3|gs|az):(?:/+|$)", re.IGNORECASE)
+_START = re.compile(r"\s*(s3|gs|az):(?:/+|$)", re.IGNORECASE)
 _BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 
 
@@ -21,7 +21,7 @@ def shown(place: str | os.PathLike[str]) -> str:
 
 def spelled(address: str | os.PathLike[str]) -> str:
     """Gives an address's one spelling: `s3://bucket/path`, with no slash at its end."""
-    start = _START.match(text := os.fspath(address))
+    start = _START.match(text := os.fspath(address).strip())
     assert start
     scheme, (bucket, *path) = start[1].lower(), text[start.end() :].split("/")
     is_plain = not re.search(r"[?\x00-\x1f\x7f]", text) and not {".", ".."} & set(path)

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tonari.errors import SettingsError
-from tonari_index.storage.faults import explained
+from tonari_index.storage.faults import BucketError, explained
 
 if TYPE_CHECKING:
     from obstore import GetOptions, ObjectMeta, PutMode
@@ -25,6 +26,8 @@ _CLIENT_OPTIONS = {
     *("allow_http", "allow_invalid_certificates", "connect_timeout", "timeout"),
     *("proxy_url", "proxy_ca_certificate", "proxy_excludes"),
 }
+# These go into a header, and obstore panics if one cannot.
+_SENT = re.compile(r".*(KEY_ID|ACCESS_KEY|ACCOUNT_(NAME|KEY)|TOKEN|REGION|ENDPOINT(_URL)?)")
 
 
 class ObjectInfo(NamedTuple):
@@ -103,6 +106,9 @@ class Requests(NamedTuple):
 def _connect(root: str, is_patient: bool, settings: tuple[tuple[str, str], ...]) -> "ObjectStore":
     from obstore.store import from_url
 
+    for name, value in settings:
+        if _SENT.fullmatch(name) and not value.isprintable():
+            raise BucketError(f"{name} holds a line break or another control character. Remove it.")
     retries, seconds = PATIENT if is_patient else BRIEF
     # Any options that are given displace all those that obstore would read from the environment.
     own = {name.removeprefix(_PREFIXES[root[:2]]).lower(): it for name, it in settings}

@@ -77,7 +77,9 @@ def bulk(
     # Workers may start in another folder.
     sets, index_dir = anchored(sets), anchored_place(index_dir)
     index = Index.open(index_dir, sets=sets, engine=engine, memory=memory, cache=cache)
-    template, directory = job.template(index, info := index.info()), directory_at(index_dir, cache)
+    template = job.template(index, info := index.info())
+    # Opening has already warned of a bucket that is away.
+    directory = directory_at(index_dir, cache, if_away=lambda _: None)
     # A cluster's machines each know where their own cache is.
     theirs = None if scheduler else directory.cache_root
     plan = Plan(index_dir, sets, engine, template, job.as_users, memory, theirs)

@@ -190,7 +190,7 @@ class ServedIndex:
         if fault and fault not in (said, self._failure):
             self._metrics.swap_failed(self.name)
             log.error("%s stays at %s. %s", self.name, self.current.backend.version, fault)
-        elif said and not fault:
+        elif said and not fault and not self._failure:
             log.info("%s follows its bucket again.", self.name)
 
     def _keep_up(self) -> None:

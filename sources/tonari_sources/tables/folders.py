@@ -96,7 +96,8 @@ def _parts_in_bucket(path: Path, texts: Sequence[str]) -> list[TablePart]:
     if (bucket := Bucket(path)).is_object():
         return [TablePart(path, {})]
     if not (sizes := {it.name: it.size for it in bucket.listing() if it.name}):
-        raise SourceError(f"There is no file or folder {bucket.address}. Check the address.")
+        cure = "Name the folder, with no pattern" if "*" in bucket.address else "Check the address"
+        raise SourceError(f"There is no file or folder {bucket.address}. {cure}.")
     if log := {a: size for a, size in sizes.items() if size and a.startswith(f"{_DELTA_LOG}/")}:
         # Given a copy of the log, deltalake needs no way of its own into the bucket.
         with tempfile.TemporaryDirectory(prefix="tonari-") as copy:
