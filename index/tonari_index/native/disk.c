@@ -7,9 +7,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <unistd.h>
+#ifndef __APPLE__
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <unistd.h>
+#endif
 
 enum {
     /* Linux fetches no more than this for one announcement. */
