@@ -1,5 +1,6 @@
 """What this process may use of its machine, as its cgroups limit it."""
 
+import ctypes
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +15,12 @@ def memory_limit() -> int:
             with suppress(OSError, ValueError):
                 limits.append(int((cgroup / name).read_text()))
     return min(limits)
+
+
+def give_back_memory() -> None:
+    """glibc keeps what each thread has freed, so one step's peak would add to the next one's."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def cgroups(controller: str) -> list[Path]:

@@ -1,9 +1,8 @@
 """Work on every core. The kernel and BLAS release the GIL, so threads are enough."""
 
-import ctypes
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -34,12 +33,6 @@ def within_quota() -> Iterator[None]:
     over = [it["filepath"] for it in pools.info() if it["num_threads"] > cores]
     with pools.select(filepath=over).limit(limits=cores):
         yield
-
-
-def give_back_memory() -> None:
-    """glibc keeps what each thread has freed, so one step's peak would add to the next one's."""
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def batches(items: S, size: int) -> list[S]:

@@ -15,7 +15,6 @@ import numpy as np
 from tonari_builder.live.drafts import Draft, OpenBuild, after
 from tonari_builder.live.segments.folding import Folded, Folding
 from tonari_builder.query_samples import SAMPLES, read_samples
-from tonari_builder.threads import give_back_memory
 from tonari_builder.training.allowance import Needs
 from tonari_builder.training.tuning import Goal, Tuner, is_about_search, with_searches
 from tonari_index.changes.snapshot.ledger import Ledger
@@ -23,6 +22,7 @@ from tonari_index.format.files import check_file
 from tonari_index.format.layout import files_in, prefix_of
 from tonari_index.format.manifest import Manifest
 from tonari_index.format.residency import Size
+from tonari_index.machine import give_back_memory
 from tonari_sources.ingest import Extent
 from tonari_sources.progress import Progress
 

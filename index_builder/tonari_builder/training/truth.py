@@ -8,9 +8,10 @@ import numpy as np
 
 from tonari._core.values import Floats
 from tonari_builder.paging import Paging
-from tonari_builder.threads import batches, give_back_memory, in_threads
+from tonari_builder.threads import batches, in_threads
 from tonari_builder.training.centring import listed_rows
 from tonari_builder.training.searching import TrialSearch, page_of
+from tonari_index.machine import give_back_memory
 from tonari_index.native import kernel
 from tonari_index.native.kernel import Page, Rows, Struct
 from tonari_index.native.panels import scales_of, words_of

@@ -15,7 +15,6 @@ from tonari._core.checked_query import METRIC_NAMES
 from tonari._core.values import Floats
 from tonari.errors import quote
 from tonari_builder.paging import ROW_FILES, Paging
-from tonari_builder.threads import give_back_memory
 from tonari_builder.training import boosting, calibrate, judging, precompute
 from tonari_builder.training.allowance import Allowance
 from tonari_builder.training.calibrate import Calibration
@@ -30,6 +29,7 @@ from tonari_index.format.files import Files
 from tonari_index.format.manifest import Manifest, ShardEntry, StopRule
 from tonari_index.format.reach import NO_REACH, write_dot_search
 from tonari_index.format.residency import Size
+from tonari_index.machine import give_back_memory
 from tonari_index.native.kernel import Struct
 from tonari_index.recall.drawing import Drawer
 from tonari_index.recall.workloads import FAR, QUERIES, metrics_of, named_for

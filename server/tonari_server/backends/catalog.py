@@ -27,6 +27,7 @@ from tonari_index.format.directory import VERSION_NAME, Directory
 from tonari_index.format.files import Stamps, damaged
 from tonari_index.format.manifest import Manifest
 from tonari_index.format.residency import Budget, Listed, Placement, files_read
+from tonari_index.machine import give_back_memory
 from tonari_index.opening import LocalBackend, is_lost, live_parts, open_version, succeeding
 from tonari_index.sets import open_store, unadopted
 from tonari_index.sets.store import SetStore
@@ -378,7 +379,7 @@ def _give_back_memory() -> None:
     with suppress(AttributeError):
         for setting in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
             _libc.mallopt(setting, KEPT_FREE_BYTES)
-        _libc.malloc_trim(0)
+    give_back_memory()
 
 
 def shard_name(index: str, shard: int, shards: int) -> str:

@@ -9,7 +9,6 @@ import numpy as np
 
 from tonari._core.values import Floats
 from tonari_builder.live.segments.rewriting import column_of, lists_of, write_keys, write_vectors
-from tonari_builder.threads import give_back_memory
 from tonari_builder.training.lists.encoding import StoredEncoder
 from tonari_builder.training.refill import refill
 from tonari_builder.training.tuning import Tuned, Tuner, is_too_small
@@ -18,6 +17,7 @@ from tonari_index.changes.snapshot.tombstones import write_last_states
 from tonari_index.format import bitmaps, layout
 from tonari_index.format.attributes.columns import write_attribute
 from tonari_index.format.manifest import Manifest, TrainingDrift
+from tonari_index.machine import give_back_memory
 from tonari_index.native.kernel import Rows
 from tonari_index.search.keyed import USERS
 from tonari_index.search.metrics import METRICS
