@@ -95,6 +95,8 @@ class ServedIndex:
         self._watcher.start()
         budget.hold(self.name, self.current.placement.files)
         self._announce()
+        if self.current.placement.on_disk:
+            _give_back_memory()
         # By a connection that then closes, since a server may never be asked for a set.
         _claim(store := open_store(self._directory, settings.sets, self._sets.binding.identity))
         if advice := unadopted(store, settings.sets):
@@ -182,7 +184,7 @@ class ServedIndex:
             self._keep_up()
             self._report_bucket()
         has_moved, before = self.current.backend is not before, None
-        if has_moved and self.current.backend.manifest.live:
+        if has_moved and (self.current.backend.manifest.live or self.current.placement.on_disk):
             _give_back_memory()
         return has_moved
 
@@ -375,7 +377,7 @@ def _claim(store: SetStore) -> None:
 
 
 def _give_back_memory() -> None:
-    """glibc keeps what each thread has freed, which under writes comes to several tails."""
+    """glibc keeps what each thread has freed, which comes to several tails or large requests."""
     with suppress(AttributeError):
         for setting in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
             _libc.mallopt(setting, KEPT_FREE_BYTES)
