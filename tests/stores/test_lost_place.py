@@ -109,7 +109,7 @@ def test_a_writer_remembers_what_the_store_lost_the_moment_it_had_taken_it(path,
 def test_nothing_is_forgotten_if_the_store_is_set_back_while_new_files_are_opened(path, store):
     index, setting_back = Index.open(path, sets=store), ExitStack()
     index.delete("k1")
-    with mock.patch("tonari_index.opening.stat_of", return_value=None):
+    with mock.patch("tonari_index.format.directory.stat_of", return_value=None):
         compact(path, sets=store)
         setting_back.enter_context(set_back(store))
         index.delete("k2")

@@ -123,7 +123,7 @@ def test_one_huge_dimension_does_not_make_a_search_a_scan(usual, tmp_path):
     for path in (tmp_path / "index", usual[0]):
         manifest = json.loads(next(path.glob("versions/*/manifest.json")).read_text())
         assert manifest["format_version"] == 2
-        assert manifest["requires"] == ["rotation", "identity", "factors"]
+        assert manifest["requires"] == ["rotation", "identity", "factors", "packed"]
 
 
 def test_few_queries_of_validate_still_draw_on_many_keys(usual):

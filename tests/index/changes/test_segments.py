@@ -193,7 +193,8 @@ def test_seals_go_on_during_a_merge_and_are_carried_over(tmp_path, monkeypatch, 
     shop.churn(300)
     monkeypatch.setattr(folding.Folding, "write", write)
     with mock.patch.multiple(tuning, MIN_ROWS=200, MIN_VALUES=0, MIN_SPEED_UP=0), memory():
-        assert compact(tmp_path).count == 6_150
+        assert compact(tmp_path).count == len(shop.vectors) == 6_150 + 3 * 75
+    assert manifest_of(tmp_path).count == 6_150
     live = manifest_of(tmp_path).live
     assert (live.segments[0].start, live.segments[-1].end) == (1_050, 1_050 + 3 * 525)
     assert live.wear[0].trained == (6_150 if retrains else 6_000)
