@@ -19,7 +19,7 @@ from tonari_index.changes.log.note import NOTE, checked_head
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import REMEDY, check_file
 from tonari_index.format.manifest import Manifest
-from tonari_index.format.residency import may_stay_on_disk
+from tonari_index.format.residency import files_read, may_stay_on_disk
 from tonari_index.opening import each_part
 from tonari_index.sets import open_store
 from tonari_sources.errors import BuildError
@@ -94,8 +94,9 @@ def rollback(
 
 def _check_the_rest(folder: Path, manifest: Manifest) -> None:
     """Opening a version checks only the files that stay in memory."""
+    opened = files_read(manifest.files)
     for name, it in manifest.files.items():
-        if may_stay_on_disk(name, it["size"]):
+        if name not in opened or may_stay_on_disk(name, it["size"]):
             check_file(folder / name, it)
 
 

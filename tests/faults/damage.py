@@ -1,10 +1,12 @@
 """Indexes with a flipped bit, or a truncated, missing or swapped file."""
 
 from collections import Counter
+from functools import partial
 
 from tests.faults.indexes import with_everything
 from tonari import TonariError
 from tonari_index import Index
+from tonari_index.format.manifest import CENTROIDS
 from tonari_index.index import verify
 
 
@@ -44,7 +46,9 @@ def run(folder, rng, full):
         file.unlink()
         if damage := DAMAGE[kind]:
             file.write_bytes(damage(originals[file], originals.values(), rng))
-        for check in (verify, Index.open):
+        # The kernel has no use for these, and so does not open them.
+        engine = "faiss" if file.name == CENTROIDS else "kernel"
+        for check in (verify, partial(Index.open, engine=engine)):
             message = _refusal(check, path)
             assert str(file) in message, f"{file.name} was {kind}. {message}"
         file.write_bytes(originals[file])

@@ -9,6 +9,7 @@ from tests.index.disk.test_arrays import flip
 from tests.oracle import keys_of
 from tests.samples import build_uncalibrated, clustered, lists_at_no_cost, names, open_on_disk
 from tonari import DamagedIndexError, Query
+from tonari_builder.rollback import rollback
 from tonari_index.index import verify
 from tonari_index.search import planner
 
@@ -79,3 +80,12 @@ def test_opening_reads_none_of_the_longest_rows(tmp_path):
     flip(file, file.stat().st_size - (ROWS - HURT) * VECTORS[0].nbytes)
     page = open_on_disk(tmp_path / "index").most_similar([rows[5]], allow=KEYS[:50], topn=3)
     assert keys_of(page) == [KEYS[it] for it in np.argsort(-rows[:50] @ rows[5])[:3]]
+
+
+def test_a_rollback_checks_a_file_that_opening_passes_over(tmp_path):
+    build_uncalibrated(VECTORS, path := tmp_path / "index", keys=KEYS)
+    (file,) = path.rglob("lists.centroids.npy")
+    build_uncalibrated(VECTORS[::-1], path, keys=KEYS)
+    flip(file, file.stat().st_size - 1)
+    with pytest.raises(DamagedIndexError, match=f"Cannot roll back.*{file.name}"):
+        rollback(path)
