@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from tonari.errors import SettingsError, TonariError
 from tonari_index.buckets.pointer import Pointer, content_name, file_of
-from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, check_local
+from tonari_index.format.directory import POINTER, VERSIONS, Directory, check_local
 from tonari_index.format.files import Fingerprint, fingerprint, stat_of
 from tonari_index.format.manifest import MANIFEST, Manifest
 from tonari_index.format.residency import Listed, format_size
@@ -54,8 +54,7 @@ class Cache:
         return self.path / VERSIONS / version
 
     def versions(self) -> list[str]:
-        folders = self.path.glob(f"{VERSIONS}/*")
-        return [it.name for it in folders if VERSION_NAME.fullmatch(it.name)]
+        return Directory(self.path).stored()
 
     def make(self) -> None:
         with self._faults():
