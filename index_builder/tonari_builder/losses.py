@@ -50,8 +50,10 @@ class LossGuard:
         old = self.directory.manifest(name)
         if new.metric != old.metric:
             yield f"with the metric {new.metric}, not {old.metric} (--metric)"
-        if old.users and not new.users:
+        if old.users and not (new.users or new.histories):
             yield "without its users (--users)"
+        if old.histories and not new.histories:
+            yield "without its users' histories (tonari train)"
         if old.aliases and not new.aliases:
             yield "without its aliases (--aliases)"
         # An index that `create` made had no source, and it alone has no settings.

@@ -2,23 +2,25 @@
 
 import re
 import tempfile
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tonari._core.values import Floats
 from tonari_builder.paging import ROW_FILES
 from tonari_builder.threads import batches
 from tonari_builder.training.drawing import Samples
 from tonari_index.format.files import Files, write_array
+from tonari_index.format.histories import UserHistories, write_histories
 from tonari_index.format.keys import write_key_table
-from tonari_index.format.layout import SOURCE_ROWS, owner
+from tonari_index.format.layout import SOURCE_ROWS, USERS, owner
 from tonari_index.format.manifest import Manifest
 from tonari_index.format.units import NORMS, matrix_file
 from tonari_index.search.inputs import LONGEST, SHORTEST
-from tonari_index.search.keyed import USERS
 from tonari_index.search.metrics import METRICS
 from tonari_index.search.vectors import read_vectors
 from tonari_sources.errors import SourceError
@@ -55,11 +57,16 @@ class QuerySources:
         samples = {}
         with tempfile.TemporaryDirectory(dir=places[0]) as name:
             folder = Path(name)
-            if self.users is not None:
+            if isinstance(self.users, UserHistories):
+                _write_histories(self.users, places)
+                count, recipe = len(self.users.users), self.users.recipe
+                manifest = replace(manifest, histories=count, recipe=recipe)
+            elif self.users is not None:
                 read = self._read("--users", self.users, self.user_keys, folder, manifest)
                 notes = [*manifest.notes, *(f"Users: {it}" for it in read.notes)]
-                manifest = replace(manifest, users=len(read.keys), notes=notes)
                 samples["user"] = _sample(folder)
+                usual = samples["user"].mean(0, np.float64).tolist() if len(samples["user"]) else []
+                manifest = replace(manifest, users=len(read.keys), usual_user=usual, notes=notes)
                 _write_users(read.keys, folder, places)
             if self.sample_queries is not None:
                 self._read("--sample-queries", self.sample_queries, ROW_NUMBERS, folder, manifest)
@@ -116,6 +123,23 @@ def _sample(folder: Path) -> Floats:
     return vectors.values(rows.astype(np.int32))
 
 
+def _owners(users: Sequence[str], shards: int) -> NDArray[np.int32]:
+    return np.fromiter((owner(user, shards) for user in users), np.int32, len(users))
+
+
+def _write_histories(histories: UserHistories, places: Sequence[Path]) -> None:
+    if histories.times is not None:
+        # A file in local time may seem to reach past now, and what is recorded next must follow it.
+        histories = replace(histories, times=histories.times.clip(max=int(time.time())))
+    if len(places) == 1:
+        write_histories(places[0], histories)
+        return
+    owners = _owners(histories.users, len(places))
+    numbered = replace(histories, source_rows=np.arange(len(owners)))
+    for shard, place in enumerate(places):
+        write_histories(place, numbered.only(owners == shard))
+
+
 def _write_users(keys: list[str], staged: Path, places: Sequence[Path]) -> None:
     vectors = read_vectors(Files(staged, None, ROW_FILES))
     matrix = matrix_file(vectors.as_given)
@@ -124,7 +148,7 @@ def _write_users(keys: list[str], staged: Path, places: Sequence[Path]) -> None:
         for name in (matrix, NORMS):
             (staged / name).rename(places[0] / (USERS + name))
         return
-    owners = np.fromiter((owner(key, len(places)) for key in keys), np.int32, len(keys))
+    owners = _owners(keys, len(places))
     for shard, place in enumerate(places):
         rows = np.flatnonzero(owners == shard)
         write_key_table(place, f"{USERS}keys", [keys[row] for row in rows.tolist()])

@@ -17,6 +17,8 @@ SOURCE_ROWS = "source_rows.npy"
 """A shard has this file, with the source row of each of its rows. Those are their ordinals."""
 ORDINALS = "ordinals.npy"
 """Any other segment may have this one, with its keys' ordinals. Without it they count from 0."""
+USERS = "users."
+"""Starts the names of the users' files. Those of their vectors are otherwise the items'."""
 
 # The other files of a sealed segment, any of which it may lack.
 VECTOR_OWNERS, ATTRIBUTE_OWNERS = "vectors.owners.npy", "attribute-{}.owners.npy"

@@ -13,6 +13,7 @@ from tonari.errors import DamagedIndexError, NewerFormatError, quote_some
 from tonari.result import IndexInfo
 from tonari_index.format.files import Fingerprint, damaged
 from tonari_index.format.layout import ORDINALS, TOMBSTONES
+from tonari_index.format.recipe import Recipe
 
 T = TypeVar("T")
 
@@ -34,6 +35,7 @@ FEATURES = (
     "euclidean",
     "factors",
     "packed",
+    "histories",
 )
 """The names in `requires` that this release understands."""
 MANIFEST = "manifest.json"
@@ -179,6 +181,12 @@ class Manifest:
     """The features without which a reader would misread this version."""
     metric: str = "cosine"
     users: int = 0
+    """How many users have a vector."""
+    histories: int = 0
+    """How many users have a history."""
+    recipe: Recipe = field(default_factory=Recipe)
+    usual_user: list[float] = field(default_factory=list)
+    """The mean of the users' vectors, which stands for a user of whom nothing is known."""
     live: Live | None = None
     identity: str = ""
     """The name under which a shared store files the index. Without one, it is the folder's."""
@@ -225,6 +233,7 @@ class Manifest:
             live["wear"] = [known_fields(TrainingDrift, it) for it in live.get("wear", ())]
             live["segments"] = [known_fields(SegmentEntry, it) for it in live.get("segments", ())]
             stated["live"] = known_fields(Live, live)
+        stated["recipe"] = known_fields(Recipe, stated.get("recipe", {}))
         return known_fields(cls, stated)
 
     @property
@@ -273,7 +282,7 @@ class Manifest:
             notes=list(self.notes),
             engine=engine,
             metric=self.metric,
-            users=self.users,
+            users=self.users or self.histories,
             live=self.live is not None,
             position=live.position,
             declared_types=dict(sorted(live.declared_types.items())),
@@ -297,6 +306,7 @@ def features_of(manifest: Manifest) -> list[str]:
         "packed": any(name.endswith(CENTROIDS) for name in manifest.files),
         manifest.metric: True,
         "live": is_live,
+        "histories": manifest.histories > 0,
         "identity": bool(manifest.identity),
         "types": is_live or any(name.endswith(f"{LONG_INTEGERS}.npy") for name in manifest.files),
         "segments": bool(manifest.live and manifest.live.segments)

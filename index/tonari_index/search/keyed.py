@@ -14,9 +14,6 @@ from tonari_index.native.kernel import Bitmap, Rows, Struct
 from tonari_index.search.inputs import Stored
 from tonari_index.search.vectors import Vectors, VectorSource, read_vectors
 
-USERS = "users."
-"""Starts the names of the users' files, which are otherwise those of the items'."""
-
 
 @dataclass
 class KeyedRows:

@@ -17,11 +17,12 @@ from tonari.result import Result
 from tonari_index.format import bitmaps
 from tonari_index.format.attributes.table import Attributes, read_attributes
 from tonari_index.format.files import Files
+from tonari_index.format.layout import USERS
 from tonari_index.format.manifest import Manifest
 from tonari_index.native import kernel
 from tonari_index.native.kernel import PLANS, Found, Resolved, Struct
 from tonari_index.search import inputs
-from tonari_index.search.keyed import USERS, KeyedRows, StoredRows, key_structs, read_rows
+from tonari_index.search.keyed import KeyedRows, StoredRows, key_structs, read_rows
 from tonari_index.search.long_exclusions import MIN_FOR_TABLE, LongExclusions
 from tonari_index.search.metrics import COSINE, METRICS, Metric, metric_of
 from tonari_index.search.searcher import KernelQuery, Positions, Searcher

@@ -19,7 +19,6 @@ from tonari_index.format.attributes.columns import write_attribute
 from tonari_index.format.manifest import Manifest, TrainingDrift
 from tonari_index.machine import give_back_memory
 from tonari_index.native.kernel import Rows
-from tonari_index.search.keyed import USERS
 from tonari_index.search.metrics import METRICS
 
 # Once this share of the rows has come or gone, a spot check of recall is not enough, unless the
@@ -44,7 +43,7 @@ class Folded(NamedTuple):
         """Says whether a file of the old first segment belongs in the new one as it is."""
         if self.has_same_rows:
             return not name.startswith(("attribute-", layout.TOMBSTONES))
-        return name.startswith(USERS)
+        return name.startswith(layout.USERS)
 
 
 class Folding:
