@@ -82,6 +82,8 @@ class CheckedQuery(NamedTuple):
     optional_exclude_sets: tuple[str, ...] = ()
     explained_by: Sequence[Term] = ()
     """A router gives the vectors of the positive keys, and each reason is then a place in these."""
+    keep_inputs: bool = False
+    """The positive keys may be returned. Set by Tonari, never by a user."""
 
     @property
     def has_names(self) -> bool:
@@ -96,6 +98,11 @@ class CheckedQuery(NamedTuple):
             or self.group_by
             or self.restrict_vocab
         )
+
+    @property
+    def is_unranked(self) -> bool:
+        """Says whether every score is 0, so that the page is the first eligible rows."""
+        return not (self.positive or self.negative or self.user or self.boost)
 
     @property
     def overall_strictness(self) -> float:
@@ -170,7 +177,11 @@ def check(positive: Any, negative: Any, topn: Any, options: Mapping[str, Any]) -
 
 
 def check_terms(
-    positive: list[Term], negative: list[Term], topn: int, options: Mapping[str, Any]
+    positive: list[Term],
+    negative: list[Term],
+    topn: int,
+    options: Mapping[str, Any],
+    may_be_unranked: bool = False,
 ) -> CheckedQuery:
     """Does as `check` does, for inputs that have had their checks."""
     # Keywords would take three times as long, which a look-up in the table would feel.
@@ -182,13 +193,13 @@ def check_terms(
             fields[_PLACES[name]] = _CHECKS[name](value, name)
     query = tuple.__new__(CheckedQuery, fields)
     if options or not positive:
-        _check_together(query, options)
+        _check_together(query, options, may_be_unranked)
     return query
 
 
-def _check_together(request: CheckedQuery, given: Mapping[str, Any]) -> None:
+def _check_together(request: CheckedQuery, given: Mapping[str, Any], may_be_unranked: bool) -> None:
     if not (request.positive or request.negative or request.user):
-        if not request.boost:
+        if not (request.boost or may_be_unranked):
             raise InvalidQueryError(
                 "The query has no input. Pass a key or a vector in positive, a user, or a boost."
             )

@@ -89,6 +89,8 @@ def write_request(request: CheckedQuery, message: pb.Query) -> None:
     for term in request.negative:
         write_term(term, message.negative.add())
     message.topn = request.topn
+    if not request.positive and request.is_unranked:
+        message.unranked = True
     if (options := request[_FIRST_OPTION:]) != _DEFAULTS:
         for name, default, value in zip(_OPTIONS, _DEFAULTS, options, strict=True):
             if value is not default and value != default:
@@ -155,17 +157,20 @@ def read_request(message: pb.Query) -> CheckedQuery:
         if "user" not in fields:
             raise InvalidQueryError("user_weight needs a user.")
         fields["user"] = fields["user"], fields.pop("user_weight")
-    # These two are a router's, and no options of a `Query`.
+    # These are Tonari's own, and no options of a `Query`.
     strictness, explained_by = fields.pop("strictness", 1.0), fields.pop("explained_by", ())
-    request = check_terms(positive, negative, topn, fields)
-    if strictness == 1 and not explained_by:
+    keep_inputs, unranked = fields.pop("keep_inputs", False), fields.pop("unranked", False)
+    request = check_terms(positive, negative, topn, fields, unranked)
+    if strictness == 1 and not (explained_by or keep_inputs):
         return request
     if not 1 <= strictness < math.inf:
         raise InvalidQueryError(f"strictness must be 1 or more, not {strictness:g}.")
     reasons = _read_terms(explained_by, "explained_by")
     if any(isinstance(value, str) for value, _ in reasons):
         raise InvalidQueryError("explained_by takes vectors. Give keys in positive.")
-    return request._replace(strictness=strictness, explained_by=reasons or ())
+    return request._replace(
+        strictness=strictness, explained_by=reasons or (), keep_inputs=keep_inputs
+    )
 
 
 def read_mapping(message: Any, name: str) -> dict[str, Any] | None:

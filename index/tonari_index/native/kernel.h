@@ -291,6 +291,7 @@ typedef struct {
     double min_similarity;
     double strictness;    /* the search may miss only 1 / this of its usual share */
     bool exact;
+    bool keeps_inputs;    /* the filter may pass the items among the positives */
     int32_t max_scanned;  /* it declines rather than scan more rows, or sweep if it is 0 */
     const Rough *rough;   /* if any */
     const Trace *trace;   /* likewise */

@@ -36,6 +36,8 @@ static bool table_serves(const Search *s) {
     const Input *input = query->inputs;
     if (!s->segment->table || (s->segment->lists && query->strictness != 1)) return false;
     if (query->input_count != 1 || query->terms.count || query->strategy == COSMUL) return false;
+    /* A row is not among its own neighbours. */
+    if (query->keeps_inputs) return false;
     bool keeps_scores = query->strategy == MEAN ? input->weight > 0 : input->weight == 1;
     return keeps_scores && input->stored == s->segment->vectors && input->at == input->row;
 }

@@ -60,6 +60,11 @@ def input_keys(query: CheckedQuery) -> list[str]:
     return [value for value, _ in query.positive + query.negative if isinstance(value, str)]
 
 
+def unwanted_inputs(query: CheckedQuery) -> list[str]:
+    """Gives the input keys that are never returned."""
+    return input_keys(query._replace(positive=[]) if query.keep_inputs else query)
+
+
 def no_users() -> InvalidQueryError:
     return InvalidQueryError("This index has no users. Build it with --users and --user-keys.")
 

@@ -160,9 +160,9 @@ class Snapshot(Generic[K]):
         user = self.users and query.user and self.users.stored([query.user[0]]).get(query.user[0])
         known = self.items.stored(inputs.input_keys(query))
         metric, dimensions = metric_of(query, self.metric), self.items.vectors.dimensions
-        query, unknown = inputs.without_unknown(query, known, user or None, metric, dimensions)
         # A negative input that was dropped with the positives is still never returned.
-        resolved = resolved._replace(unwanted=[*resolved.unwanted, *known])
+        resolved = resolved._replace(unwanted=[*resolved.unwanted, *inputs.unwanted_inputs(query)])
+        query, unknown = inputs.without_unknown(query, known, user or None, metric, dimensions)
         found = self._searcher_for(query).find(query, resolved)
         if found[0]:
             raise inputs.error_for(found)

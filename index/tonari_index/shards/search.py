@@ -185,7 +185,7 @@ class Shards(ShardedFilters):
             shared, unknown, reasons = self._for_shards(request, located, users)
         except TonariError as error:
             return error.with_traceback(None)
-        own_keys = [key for key in inputs.input_keys(request) if key in located.items]
+        own_keys = [key for key in inputs.unwanted_inputs(request) if key in located.items]
         parts = [shared] * len(self._shard_numbers)
         if self._broadcasts_filters(request):
             for shard, keys in located.by_shard(own_keys).items():
@@ -224,6 +224,7 @@ class Shards(ShardedFilters):
             positive=positive,
             negative=negative,
             user=None,
+            keep_inputs=False,
             metric=metric.name,
             version=self.version,
             topn=request.depth,

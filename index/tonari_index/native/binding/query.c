@@ -7,11 +7,11 @@
 /* These are the fields of a `CheckedQuery` that are read, beside the collectors' options. */
 static const char *const FIELD_NAMES[] = {
     "positive", "negative", "user", "explain", "explained_by", "strategy", "exclude",
-    "allow", "topn", "offset", "min_score", "exact",
+    "allow", "topn", "offset", "min_score", "exact", "keep_inputs",
 };
 enum {
     POSITIVE, NEGATIVE, USER, EXPLAIN, EXPLAINED_BY, STRATEGY, EXCLUDE,
-    ALLOW, TOPN, OFFSET, MIN_SCORE, EXACT, FIELDS
+    ALLOW, TOPN, OFFSET, MIN_SCORE, EXACT, KEEP_INPUTS, FIELDS
 };
 /* These are the fields of kernel.py's `Resolved`, in order. */
 enum { REQUIRED, FORBIDDEN, UNWANTED, LIMIT, TERMS, GROUPS, MAX_SCANNED, ROUGH, TRACE };
@@ -181,7 +181,7 @@ static const uint64_t **read_bitmaps(Call *c, int32_t name, int32_t *count) {
     return bitmaps;
 }
 
-/* The inputs are never returned either. Only the query's own keys are counted if unknown. */
+/* The inputs are excluded too, but for kept ones. Only the query's own keys count as unknown. */
 static void read_filter(Call *c) {
     PyObject *exclude = field(c, EXCLUDE), *allow = field(c, ALLOW);
     PyObject *unwanted = PyTuple_GetItem(c->resolved, UNWANTED);
@@ -192,7 +192,8 @@ static void read_filter(Call *c) {
     c->unknown_filtered =
         rows_of_keys(c, allow, allowed, rows) + rows_of_keys(c, exclude, own, excluded);
     rows_of_keys(c, unwanted, more, excluded + own);
-    for (int32_t i = 0; i < c->query.input_count; i++)
+    c->query.keeps_inputs = field(c, KEEP_INPUTS) == Py_True;
+    for (int32_t i = c->query.keeps_inputs ? c->query.positives : 0; i < c->query.input_count; i++)
         count += (excluded[count] = c->query.inputs[i].row) >= 0;
     Filter *filter = &c->query.filter;
     *filter = (Filter){.limit = whole(PyTuple_GetItem(c->resolved, LIMIT)),

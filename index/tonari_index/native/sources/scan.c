@@ -68,6 +68,9 @@ static void run_scan(Search *s, Scan scan) {
     for (int32_t wanted = FIRST_CHUNK; scan.next < scan.end; wanted = MIN(2 * wanted, most)) {
         int32_t count = next_rows(s, &scan, wanted, rows);
         offer_rows(s, rows, scan.rough ? count : sieve_rows(s, rows, count, INFINITY));
+        /* Where every score is 0, the first rows to fill the page keep it. */
+        bool is_unranked = !s->probe_count && !s->query->terms.count && !s->segment->rows;
+        if (is_unranked && s->collector.kth_score == 0) return;
     }
 }
 

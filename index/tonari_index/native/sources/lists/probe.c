@@ -48,7 +48,7 @@ static void prepare(Search *s, bool sweeps) {
 }
 
 static bool asks_by_keys(const KernelQuery *query) {
-    bool are_keys = true;
+    bool are_keys = !query->keeps_inputs;
     for (int32_t i = 0; i < query->input_count; i++) are_keys &= query->inputs[i].row >= 0;
     return are_keys;
 }
