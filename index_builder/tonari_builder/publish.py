@@ -31,7 +31,7 @@ from tonari_index.format.manifest import Manifest, features_of
 from tonari_index.format.residency import may_stay_on_disk
 from tonari_index.search.vectors import BYTES
 from tonari_index.sets import SETS_FILE
-from tonari_index.sets.identity import STORE_NOTE
+from tonari_index.sets.identity import FORGETS_NOTE, STORE_NOTE
 from tonari_sources.errors import BuildError
 
 KEPT_VERSIONS = 3
@@ -46,7 +46,7 @@ LOG_LOCK = ".log.lock"
 # What a directory may hold before its first version: our own leavings, and a file system's.
 _OWN_FILES = (NEW_POINTER, DECLARED, POINTER_LOCK, BUILD_LOCK, LOG_LOCK, LOCK, WANTED)
 FOREIGN_FILES = ("lost+found", ".DS_Store", ".gitkeep")
-_HARMLESS = {VERSIONS, POINTER, NOTE, STORE_NOTE, *_OWN_FILES, *FOREIGN_FILES}
+_HARMLESS = {VERSIONS, POINTER, NOTE, STORE_NOTE, FORGETS_NOTE, *_OWN_FILES, *FOREIGN_FILES}
 _OURS = re.compile(rf"{VERSION_NAME.pattern}|{re.escape(STAGING)}")
 
 

@@ -1,8 +1,9 @@
 -- Dumps of an index in Redis. Everyone waits for a script, so no step reads or loads much.
 --
--- A dump has a queue of what it has yet to read: [NAME] for a whole set, or [NAME, KEYS]. While the
--- queue exists, each change to a set adds to it. So when it runs out, all that has been read is as
--- it is at that moment. Its first element has been read already, and only keeps the list in being.
+-- A dump has a queue of what it has yet to read: [NAME] for a whole set, [NAME, KEYS], or
+-- [DIGEST, "user"]. While the queue exists, each change to a set or a user adds to it. So when it
+-- runs out, all that has been read is as it is at that moment. Its first element has been read
+-- already, and only keeps the list in being.
 
 local heads, dues, queues, queue, log_head, entries, times = unpack(KEYS)
 local action, prefix, seconds = ARGV[1], ARGV[2], ARGV[3]
@@ -84,20 +85,27 @@ elseif action == "scan" then
     local found = redis.call("SSCAN", own("keys", given[3]), given[1], "COUNT", given[2])
     return { found[1], states(given[3], found[2]) }
 elseif action == "read" then
-    local max_keys, found, spent = tonumber(given[1]), {}, 0
+    local max_keys, found, users, spent = tonumber(given[1]), {}, {}, 0
     while spent < max_keys do
         local wanted = redis.call("LINDEX", queue, 1)
         if not wanted then break end
         redis.call("LPOP", queue)
         local name, keys = unpack(cjson.decode(wanted))
-        local kind, size = "some", redis.call("SCARD", own("keys", name))
-        if not keys then
-            kind = size > max_keys and "large" or "whole"
-            keys = kind == "whole" and redis.call("SMEMBERS", own("keys", name)) or {}
+        if keys == "user" then
+            local history = redis.call("HGET", prefix .. ":histories", name) or ""
+            local forgets = redis.call("HGET", prefix .. ":forgotten", name) or 0
+            users[#users + 1], spent = { name, history, forgets }, spent + 1 + #history / 1000
+        else
+            local kind, size = "some", redis.call("SCARD", own("keys", name))
+            if not keys then
+                kind = size > max_keys and "large" or "whole"
+                keys = kind == "whole" and redis.call("SMEMBERS", own("keys", name)) or {}
+            end
+            local head = redis.call("HGET", heads, name) or ""
+            found[#found + 1], spent = { kind, name, head, states(name, keys) }, spent + #keys + 1
         end
-        local head = redis.call("HGET", heads, name) or ""
-        found[#found + 1], spent = { kind, name, head, states(name, keys) }, spent + #keys + 1
     end
-    return { found, redis.call("LLEN", queue) - 1, redis.call("HMGET", log_head, unpack(given, 2)) }
+    local head = redis.call("HMGET", log_head, unpack(given, 2))
+    return { found, users, redis.call("LLEN", queue) - 1, head }
 end
 return true

@@ -58,11 +58,21 @@ class RedisDumper:
                     pieces, size = [], 0
         self._add_pieces(pieces)
 
+    def add_histories(self, histories: dict[str, bytes]) -> None:
+        pairs = chain.from_iterable(histories.items())
+        self.store.run_on_users("add histories", *pairs, writes=True)
+
+    def add_marks(self, marks: dict[str, int]) -> None:
+        self.store.run_on_users("add marks", *chain.from_iterable(marks.items()), writes=True)
+
     def add_entries(self, entries: list[LogEntry]) -> None:
         self.run("add entries", *chain.from_iterable(entries), writes=True)
 
     def set_head(self, head: Head) -> None:
         self.run("set head", *chain.from_iterable(head._asdict().items()), writes=True)
+
+    def erase_histories(self) -> None:
+        self.store.run_on_users("erase", writes=True)
 
     def clear(self) -> None:
         pattern, cursor = starting(f"{self.store.prefix}:"), None
@@ -94,11 +104,15 @@ class RedisDump:
         self._pieces: dict[str, list[bytes]] = defaultdict(list)
         self._store.has_sets()
         self._scan("queue sets")
+        self._histories = dict(self._store.scan_users("histories"))
+        self._marks = self._store.marks()
 
     def freeze(self) -> Head:
         max_keys, waiting = KEYS_PER_STEP, math.inf
         while True:
-            found, left, head = self._dumper.run("read", max_keys, *Head._fields)
+            found, users, left, head = self._dumper.run("read", max_keys, *Head._fields)
+            for user, history, forgets in users:
+                self._histories[user.decode()], self._marks[user.decode()] = history, int(forgets)
             if not (large := self._take(found)) and not left:
                 return as_head(head)
             # Writers that keep ahead are made to wait longer, so that the queue does run out.
@@ -120,6 +134,14 @@ class RedisDump:
                 name, self._heads[name], len(held), any(it for _, it in members)
             )
             yield name, members
+
+    def histories(self) -> Iterator[tuple[str, bytes]]:
+        return (it for it in sorted(self._histories.items()) if it[1])
+
+    def marks(self) -> dict[str, int]:
+        # This raises an error if either hash has been evicted since it was scanned.
+        self._store.run_on_users("marks", "")
+        return {user: forgets for user, forgets in self._marks.items() if forgets}
 
     def entries(self, position: int) -> list[LogEntry]:
         found = self._dumper.run("entries", position, BYTES_PER_READ)

@@ -12,6 +12,13 @@ from tonari_index.dumps.dump import LogEntry, Members
 from tonari_index.format.files import FileState, stat_of
 from tonari_index.sets.sqlite import SqliteStore, add_set
 from tonari_index.sets.sqlite_file import SqliteFile
+from tonari_index.sets.sqlite_histories import (
+    add_histories,
+    add_marks,
+    clear_histories,
+    histories_in,
+    marks_in,
+)
 
 _HOLDS = "the key sets and changes"
 
@@ -47,11 +54,18 @@ class SqliteDump:
         for set_id, name in self._rows(query, self._owner):
             found = sorted(self._rows(f"SELECT {columns} WHERE set_id = ?", set_id))
             yield name, [(key, expires) for _, key, expires in found]
-        if self._unguarded not in (None, stat_of(self._path)):
-            raise SetStoreError(
-                f"{self._path} was changed while it was being read. Back up again, as a user who "
-                f"may write there."
-            )
+        self._check_unchanged()
+
+    def histories(self) -> Iterator[tuple[str, bytes]]:
+        with self._file.explaining():
+            yield from histories_in(self._db, self._owner) if self._db else ()
+        self._check_unchanged()
+
+    def marks(self) -> dict[str, int]:
+        with self._file.explaining():
+            marks = marks_in(self._db, self._owner) if self._db else {}
+        self._check_unchanged()
+        return marks
 
     def entries(self, position: int) -> list[LogEntry]:
         assert self._db
@@ -69,6 +83,13 @@ class SqliteDump:
     def close(self) -> None:
         if self._db:
             self._db.close()
+
+    def _check_unchanged(self) -> None:
+        if self._unguarded not in (None, stat_of(self._path)):
+            raise SetStoreError(
+                f"{self._path} was changed while it was being read. Back up again, as a user who "
+                f"may write there."
+            )
 
     def _rows(self, query: str, *parameters: object) -> list[Any]:
         with self._file.explaining():
@@ -91,6 +112,14 @@ class SqliteDumper:
             for name, members in sets:
                 add_set(db, self._owner, name, members)
 
+    def add_histories(self, histories: dict[str, bytes]) -> None:
+        with self._file.writing() as db:
+            add_histories(db, self._owner, histories)
+
+    def add_marks(self, marks: dict[str, int]) -> None:
+        with self._file.writing() as db:
+            add_marks(db, self._owner, marks)
+
     def add_entries(self, entries: list[LogEntry]) -> None:
         with self._file.writing() as db:
             rows = ((self._owner, *it) for it in entries)
@@ -100,10 +129,16 @@ class SqliteDumper:
         with self._file.writing() as db:
             SqliteLog(self._store).write_head(db, head)
 
+    def erase_histories(self) -> None:
+        with self._file.writing() as db:
+            clear_histories(db, self._owner)
+        self._file.erase_log()
+
     def clear(self) -> None:
         if not self._store.path.exists():
             return
         with self._file.writing() as db:
+            clear_histories(db, self._owner)
             own = "SELECT id FROM sets WHERE owner = ?"
             for table in ("members", "ages", "log"):
                 db.execute(f"DELETE FROM {table} WHERE set_id IN ({own})", (self._owner,))

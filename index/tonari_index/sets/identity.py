@@ -13,6 +13,10 @@ from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
 
 STORE_NOTE = "STORE"
+FORGETS_NOTE = "FORGETS"
+"""This one says how many requests to forget a user the store has had, at least."""
+# A release that knows nothing of forgotten users finds no note under this name, and opens nothing.
+_GUARDED = "Users were forgotten, so upgrade Tonari rather than delete this file"
 
 
 class StoreNote(NamedTuple):
@@ -81,10 +85,11 @@ def read_store_note(directory: Directory) -> StoreNote | None:
         if (text := directory.note(STORE_NOTE)) is None:
             return None
         stated = json.loads(text)
+        stated = stated.get(_GUARDED, stated)
         return StoreNote(*(str(stated[it]) for it in StoreNote._fields))
     except OSError as error:
         raise DamagedIndexError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, LookupError, TypeError):
+    except (ValueError, LookupError, TypeError, AttributeError):
         raise DamagedIndexError(
             f"{path} is damaged. Delete it, and give the next command the index's --sets."
         ) from None
@@ -92,4 +97,26 @@ def read_store_note(directory: Directory) -> StoreNote | None:
 
 def write_store_note(directory: Directory, note: StoreNote, is_first: bool = False) -> None:
     """Of several that each write the first note, only one succeeds. Raises `OSError`."""
-    directory.write_note(STORE_NOTE, json.dumps(note._asdict()) + "\n", is_first)
+    stated = {_GUARDED: note._asdict()} if read_forgets(directory) else note._asdict()
+    directory.write_note(STORE_NOTE, json.dumps(stated) + "\n", is_first)
+
+
+def read_forgets(directory: Directory) -> int:
+    path = f"{directory}/{FORGETS_NOTE}"
+    try:
+        text = directory.note(FORGETS_NOTE)
+        return 0 if text is None else int(text)
+    except OSError as error:
+        raise DamagedIndexError(f"Cannot read {path}: {error.strerror}.") from None
+    except ValueError:
+        raise DamagedIndexError(f"{path} is damaged. Delete it.") from None
+
+
+def write_forgets(directory: Directory, count: int) -> None:
+    """Notes the store's count of forgets. A directory that is read-only goes without."""
+    with suppress(OSError):
+        directory.write_note(FORGETS_NOTE, f"{count}\n")
+        if _GUARDED not in (directory.note(STORE_NOTE) or "") and (
+            note := read_store_note(directory)
+        ):
+            write_store_note(directory, note)

@@ -156,7 +156,8 @@ if action == "stage" then
     return { "done", added }
 end
 
-local place = redis.call("GET", mark) or ""
+-- The mark of a store with histories starts with the GUARD of redis_histories.py.
+local place = (redis.call("GET", mark) or ""):gsub("^moved to a later format.-: ", "")
 if place:match("^moved to ") then return { "moved", place } end
 
 local may_create, staged_size = given[1] == "1", tonumber(given[2])

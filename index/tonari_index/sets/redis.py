@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tonari._wire.rpcs.sets import SetChange, SetListing
 from tonari.errors import NewerFormatError, SetStoreError, TonariError, UnknownSetError, quote
-from tonari_index.sets.binding import Binding
+from tonari_index.sets.redis_histories import EVICTION, GUARD, RedisHistories
 from tonari_index.sets.redis_link import RedisLink
 from tonari_index.sets.store import (
     AT_ONCE,
@@ -38,7 +38,6 @@ STAGED_SECONDS = 120
 MAX_PIECES_SEARCHED = 200
 
 _SCRIPT = Path(__file__).with_name("redis.lua").read_text()
-_EVICTION = "run Redis with maxmemory-policy noeviction"
 
 
 class _Read(NamedTuple):
@@ -63,22 +62,22 @@ class _Read(NamedTuple):
         return Delta(self.revision, False, added, [key for key, joined in events if not joined])
 
 
-class RedisStore:
+class RedisStore(RedisHistories):
     """A `SetStore` in Redis, for replicas on several machines."""
 
     is_remote = True
-    binding: Binding
 
     def __init__(self, url: str, owner: str) -> None:
         self.url, self._link = url, RedisLink(url, _SCRIPT, "the key sets")
         self.prefix = f"tonari:{{{owner}}}"
         self._heads = f"{self.prefix}:sets"
         self.place, self.argument = self._link.place, self._link.argument
+        super().__init__(url, self.prefix)
 
     def mark(self, new: str | None = None) -> str:
         if new is None:
-            return self._link.ask("get", f"{self.prefix}:store") or ""
-        self._link.ask("set", f"{self.prefix}:store", new)
+            return str(self._link.ask("get", f"{self.prefix}:store") or "").removeprefix(GUARD)
+        self.run_on_users("mark", new)
         return new
 
     def check_durable(self) -> None:
@@ -109,7 +108,7 @@ class RedisStore:
         if self._has_keys() and not self._link.ask("exists", self._heads):
             raise SetStoreError(
                 f"The list of the sets in {self._link.place} was evicted, or deleted by "
-                f"another program. Replace each set, and {_EVICTION}."
+                f"another program. Replace each set, and {EVICTION}."
             )
         return False
 
@@ -227,14 +226,14 @@ class RedisStore:
         if reply[0] == "interrupted":
             raise SetStoreError(
                 f"{self._link.place} lost some new keys of the set {quote(name)} before all were "
-                f"sent, so the set is unchanged. Try again, and {_EVICTION}."
+                f"sent, so the set is unchanged. Try again, and {EVICTION}."
             )
         return reply
 
     def _lost(self, name: str) -> SetStoreError:
         return SetStoreError(
             f"Part of the set {quote(name)} in {self._link.place} was evicted, or changed by "
-            f"another program. Replace the set, and {_EVICTION}."
+            f"another program. Replace the set, and {EVICTION}."
         )
 
     def _newer(self) -> NewerFormatError:

@@ -85,7 +85,7 @@ class RedisLink:
         found = "has neither" if is_durable is False else "will not say, by INFO, whether it has"
         raise SetStoreError(
             f"{self.place} {found} an append-only file {'nor' if is_durable is False else 'or'} a "
-            f"replica, so a restart could lose writes and bring deleted items back. Run it with "
+            f"replica, so a restart could lose writes and undo deletions. Run it with "
             f"`appendonly yes`, or accept that by ending its URL in ?durable=no."
         )
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from tonari._wire.rpcs.sets import SetChange, SetListing
 from tonari.errors import SetStoreError
-from tonari_index.sets.binding import Binding
 from tonari_index.sets.sqlite_file import SqliteFile, has_all_tables
+from tonari_index.sets.sqlite_histories import MARKS_TABLE, SqliteHistories
 from tonari_index.sets.store import (
     AT_ONCE,
     LOGGED_CHANGES,
@@ -48,14 +48,13 @@ class _Set(NamedTuple):
     size: int
 
 
-class SqliteStore:
+class SqliteStore(SqliteHistories):
     """A `SetStore` in one SQLite file, for the processes of one machine.
 
     A reader never writes, so it passes over expired keys, and the next changes clear them out.
     """
 
     is_remote = False
-    binding: Binding
 
     def __init__(self, path: Path, owner: str) -> None:
         self.path, self.owner, self._file = path, owner, SqliteFile(path)
@@ -67,7 +66,7 @@ class SqliteStore:
         if new is None:
             return self._file.read(self._mark) or ""
         with self._file.writing() as db:
-            db.execute("CREATE TABLE IF NOT EXISTS marks (owner TEXT PRIMARY KEY, mark BLOB)")
+            db.execute(MARKS_TABLE)
             db.execute("REPLACE INTO marks VALUES (?, ?)", (self.owner, os.fsencode(new)))
         return new
 

@@ -17,6 +17,8 @@ T = TypeVar("T")
 APPLICATION_ID = int.from_bytes(b"Tnri")
 SCHEMA_VERSION = 2
 """A file of format 1 may lack every table after `log`. Its first writer adds them."""
+WITH_HISTORIES = 3
+"""A file takes this format with its first history or forgotten user."""
 BUSY_SECONDS = 20.0
 # A file that changed this lately could change again and keep its time.
 SETTLED_SECONDS = 2.0
@@ -57,8 +59,6 @@ CREATE TABLE IF NOT EXISTS item_writes (
     owner TEXT NOT NULL, id TEXT NOT NULL, time REAL NOT NULL, items INTEGER NOT NULL,
     position INTEGER NOT NULL, UNIQUE (owner, id));
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {SCHEMA_VERSION};
-COMMIT;
 """
 _FORMAT = """
 SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)
@@ -130,6 +130,10 @@ class SqliteFile:
                 # Only a script is run to its end, and it commits first.
                 db.executescript(f"PRAGMA incremental_vacuum({PAGES_PER_VACUUM});")
             time.sleep(PAUSE_SECONDS)
+        return self.erase_log()
+
+    def erase_log(self) -> bool:
+        """Empties the write-ahead log, which has pages as they were, unless others keep it busy."""
         return any(self._empty_log() for _ in range(TRIES_TO_EMPTY_LOG))
 
     def _empty_log(self) -> bool:
@@ -193,6 +197,10 @@ class SqliteFile:
             if write and version < SCHEMA_VERSION:
                 _start_logging(opened.db)
                 opened.db.executescript(_SCHEMA)
+                # Another writer may have gone further meanwhile.
+                if self._schema_version(opened.db) < SCHEMA_VERSION:
+                    opened.db.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+                opened.db.commit()
             unless_kept.pop_all()
         return opened._replace(writes=write)
 
@@ -223,7 +231,7 @@ class SqliteFile:
         [(application, version, tables)] = db.execute(_FORMAT).fetchall()
         if tables and application != APPLICATION_ID:
             raise self._unusable("it is another program's database")
-        if version > SCHEMA_VERSION:
+        if version > WITH_HISTORIES:
             raise NewerFormatError(f"A later Tonari wrote {self._path}. Upgrade Tonari.")
         return int(version) if tables else 0
 

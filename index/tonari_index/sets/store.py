@@ -1,4 +1,4 @@
-"""What a store of key sets offers."""
+"""What a store of key sets and histories offers."""
 
 import math
 import secrets
@@ -8,6 +8,8 @@ from typing import NamedTuple, Protocol
 from tonari._wire.rpcs.sets import SetChange, SetListing
 from tonari.errors import UnknownSetError, quote
 from tonari_index.sets.binding import Binding, Marked
+from tonari_index.sets.histories import LongReadError as LongReadError
+from tonari_index.sets.histories import Recorded
 
 LOGGED_CHANGES = 20_000
 """A reader that is further behind than this many keys reads the whole set again."""
@@ -40,10 +42,6 @@ class Delta(NamedTuple):
     """Keys that this revision still holds, though their time is up."""
 
 
-class LongReadError(Exception):
-    """A set has more keys than the reader has time for just now. No caller ever sees this."""
-
-
 class SetStore(Marked, Protocol):
     """Each method raises `SetStoreError` if the store cannot be used. Threads may share one."""
 
@@ -66,6 +64,22 @@ class SetStore(Marked, Protocol):
         Raises `LongReadError` instead of reading a whole set of more than `max_keys` keys, or
         of waiting where that is `AT_ONCE`.
         """
+
+    # `Histories` describes the rest.
+
+    def record(self, events: Sequence[tuple[str, Sequence[str]]]) -> None: ...
+
+    def recorded(self, user: str, may_wait: bool = True) -> Recorded: ...
+
+    def forget(self, user: str) -> None: ...
+
+    def forgotten(self, users: Sequence[str]) -> list[bool]: ...
+
+    def marks(self, among: list[str] | None = None) -> dict[str, int]: ...
+
+    def check_forgets(self) -> int: ...
+
+    def accept_losses(self) -> int: ...
 
 
 def new_stamp() -> str:

@@ -1,4 +1,4 @@
-"""Copying an index's key sets and log: to another store, or for a copy of the index."""
+"""Copying what an index has in its store: to another store, or for a copy of the index."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +16,7 @@ from tonari_index.changes.log.note import checked_head, retire
 from tonari_index.changes.log.records import BYTES_PER_READ, END, Head
 from tonari_index.dumps import open_dumper
 from tonari_index.dumps.chain import chained
-from tonari_index.dumps.dump import Dump, Dumper, load_sets
+from tonari_index.dumps.dump import Dump, Dumper, has_users, load_sets, load_users
 from tonari_index.format.directory import Directory, version_number
 from tonari_index.sets import open_store
 from tonari_index.sets.binding import ARRIVING, MOVED
@@ -26,7 +26,7 @@ from tonari_sources.errors import BuildError
 
 
 def move(path: Location, to: Location, *, sets: Location | None = None) -> list[str]:
-    """Moves an index's key sets and log from `sets` to the store `to`, and returns notes.
+    """Moves an index's key sets, histories and log from `sets` to `to`, and returns notes.
 
     Whatever still uses the old store is refused from then on. If cut short, it may be run again.
     """
@@ -47,7 +47,7 @@ def move(path: Location, to: Location, *, sets: Location | None = None) -> list[
             old.mark(before)
             raise _same_store(directory, old)
         try:
-            # From here on the old store takes no change to a set.
+            # From here on the old store takes no change to a set or a history.
             old.mark(MOVED + new.place)
             if old_log.read(END)[0].id != RETIRED:
                 _move_contents(old, new)
@@ -57,6 +57,8 @@ def move(path: Location, to: Location, *, sets: Location | None = None) -> list[
                     old.mark(before)
             raise
         new.binding.rebind()
+        # No later `forget` would reach them there.
+        open_dumper(old).erase_histories()
     cure = "without --sets" if new.binding.is_beside else f"with --sets {new.place}"
     return [f"{directory.name} has moved to {new.place}. Restart its servers {cure}."]
 
@@ -64,8 +66,8 @@ def move(path: Location, to: Location, *, sets: Location | None = None) -> list[
 def fork(path: Location, *, sets: Location | None = None, to: Location | None = None) -> list[str]:
     """Makes a copy of a directory an index of its own, and returns notes.
 
-    It starts with the original's key sets and changes, which are read from `sets` and kept in `to`
-    or, by default, in the same store. The original is not touched.
+    It starts with the original's key sets, histories and changes, which are read from `sets` and
+    kept in `to` or, by default, in the same store. The original is not touched.
     """
     directory = directory_at(path)
     directory.history()
@@ -101,6 +103,8 @@ def _check(directory: Directory, old: SetStore, new: SetStore) -> None:
             check_fit(directory, manifest, log)
 
     directory.with_current(check_version)
+    if old.check_forgets():
+        new.check_durable()
 
 
 def _refuse_occupied(store: SetStore) -> None:
@@ -109,7 +113,7 @@ def _refuse_occupied(store: SetStore) -> None:
     with open_dumper(store).dumping() as dump:
         if (head := dump.freeze()).id == RETIRED:
             head = Head()
-        if head.position or next(dump.sets(), None):
+        if head.position or next(dump.sets(), None) or has_users(dump):
             raise BuildError(
                 f"{store.place} already holds key sets or changes under this index's identity. "
                 f"Name another store or, if this directory is a copy, use `tonari store fork`."
@@ -129,6 +133,7 @@ def _move_contents(old: SetStore, new: SetStore) -> None:
 def _copy(dump: Dump, target: Dumper) -> Head:
     head = _copy_log(dump, target, None)
     load_sets(target, dump.sets())
+    load_users(target, dump.histories(), dump.marks())
     return head
 
 

@@ -14,11 +14,13 @@ from tonari_index.changes.log.mending import SETTLING_SECONDS, extend, remains, 
 from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.changes.log.stamps import time_of
 from tonari_index.changes.log.trail import Trail
+from tonari_index.dumps import open_dumper
 from tonari_index.dumps.chain import BrokenChainError, check_log
+from tonari_index.dumps.dump import has_users
 from tonari_index.format.directory import Directory
 from tonari_index.sets import open_store
 from tonari_index.sets.identity import read_store_note
-from tonari_index.sets.store import new_stamp
+from tonari_index.sets.store import SetStore, new_stamp
 from tonari_sources.errors import BuildError
 
 Location = str | os.PathLike[str]
@@ -30,8 +32,12 @@ def recover(path: Location, *, sets: Location | None = None, force: bool = False
     A live index goes on from its files, with whatever the store and running workers still have of
     later changes. `force` also gives up a log that is in good order, but does not fit the files.
     """
-    directory = directory_at(path)
-    files, log = trail_of_files(directory), open_log(store := open_store(directory, sets))
+    store = open_store(directory := directory_at(path), sets)
+    return [*_recover_log(directory, store, force), *_accept_losses(store)]
+
+
+def _recover_log(directory: Directory, store: SetStore, force: bool) -> list[str]:
+    files, log = trail_of_files(directory), open_log(store)
     with publish.disk_errors(directory, "write to"):
         if not files:
             store.binding.rebind()
@@ -62,7 +68,7 @@ def recover(path: Location, *, sets: Location | None = None, force: bool = False
 
 
 def adopt(path: Location, identity: str, *, sets: Location) -> list[str]:
-    """Gives a directory that is not live the key sets that a store files under `identity`.
+    """Gives a directory that is not live the sets and histories that are filed under `identity`.
 
     That is the identity of a directory which this one replaces, or its name if it had none.
     """
@@ -70,15 +76,28 @@ def adopt(path: Location, identity: str, *, sets: Location) -> list[str]:
     if trail_of_files(directory):
         raise BuildError(f"{directory} is live, and so belongs with its own log.")
     unheld = open_store(Directory(os.devnull), sets, identity)
-    if not (count := len(unheld.sizes(SetListing("", None)))):
+    if not (count := len(unheld.sizes(SetListing("", None)))) and not _has_users(unheld):
         raise SetStoreError(
-            f"{unheld.place} has no key sets under {quote(identity)}. The file STORE in the "
-            f"earlier directory gives its identity; without that file, it is the folder's name."
+            f"{unheld.place} has no key sets under {quote(identity)}. The file STORE "
+            f"in the earlier directory gives its identity; without that file, it is the folder's "
+            f"name."
         )
     store = open_store(directory, sets, identity)
     with publish.disk_errors(directory, "write to"):
         store.binding.rebind()
-    return [f"Key sets that {directory.name} now has: {count:,}."]
+    return [f"Key sets that {directory.name} now has: {count:,}.", *_accept_losses(store)]
+
+
+def _has_users(store: SetStore) -> bool:
+    with open_dumper(store).dumping() as dump:
+        dump.freeze()
+        return has_users(dump)
+
+
+def _accept_losses(store: SetStore) -> list[str]:
+    if lost := store.accept_losses():
+        return [f"Requests to forget a user that are lost: {lost:,}. Make them again."]
+    return []
 
 
 def _salvaged(log: ItemLog, files: Trail) -> Trail:
