@@ -18,9 +18,9 @@ from tonari.errors import quote, quote_some
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.result import IndexInfo
 from tonari_index.search.inputs import no_users
-from tonari_jobs.events import HistoryTable
 from tonari_jobs.histories import Histories, History
 from tonari_sources.errors import Note
+from tonari_sources.events.table import EventTable
 from tonari_sources.progress import Progress
 
 MAX_REPORTED = 20
@@ -32,7 +32,7 @@ class Job:
 
     options: Mapping[str, Any]
     """They are keywords of `most_similar`."""
-    histories: HistoryTable | None
+    histories: EventTable | None
     as_users: bool
     progress: Progress
     report: Note
@@ -72,9 +72,13 @@ class Job:
         self, index: BlockingKeyedVectors, table: Histories, warn: bool = True
     ) -> None:
         """A history that is spelt otherwise than the index would exclude nothing."""
-        table.check_spelling("key", partial(_known, index, False), "the index")
-        if self.as_users:
-            table.check_spelling("user", partial(_known, index, True), "the index")
+
+        def knows_user(names: list[str]) -> list[bool]:
+            stored = _known(index, True, names) if self.as_users else [False] * len(names)
+            return [has or it.lstrip("-").isdigit() for it, has in zip(names, stored, strict=True)]
+
+        table.respell("key", partial(_known, index, False))
+        table.respell("user", knows_user)
         if self.as_users and warn:
             self._warn_if_unknown(index, table.keys(), "of the histories")
 

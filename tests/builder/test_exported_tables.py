@@ -100,12 +100,10 @@ def test_a_delta_table_is_as_it_stands(built, tmp_path):
     np.testing.assert_allclose(index.get_vectors(K), V, rtol=1e-6)
 
 
-def test_float_ids_in_any_table(built, tmp_path):
+def test_float_ids_in_any_table(built):
     with pytest.raises(SourceError, match=r"'0.0'.*Int64"):
         built(items="key,x\n0.0,1\n1.0,2\n")
     assert "Int64" in notes(built(aliases="alias,key\na,0.0\nb,1.0\n"))
-    (tmp_path / "h.csv").write_text("user,key\nu,0.0\nu,1.0\n")
-    assert "Int64" in tonari("bulk", "shop", "out.csv", "--histories", "h.csv").stderr
 
 
 def test_exclusions_that_match_nothing(built, tmp_path):

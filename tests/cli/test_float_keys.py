@@ -1,6 +1,9 @@
 """pandas writes the id 2 as `2.0` once its column has a gap. Such a key would exclude nothing."""
 
+import json
+
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -20,7 +23,7 @@ def run(tmp_path, monkeypatch):
     users = {"users": np.ones((1, 4)), "user_keys": ["7"]}
     build(clustered(len(KEYS), 4), "shop", keys=KEYS, live=True, **users)
     Index.open("shop").replace_set("seen", ["2"])
-    (tmp_path / "later.csv").write_text("user,key\n7,4\n")
+    (tmp_path / "later.csv").write_text("user,key,quantity\n7.0,4.0,1\n7.0,9,-1\n")
 
     def run(command, text):
         (tmp_path / "file.csv").write_text(text)
@@ -48,18 +51,16 @@ def test_in_a_key_file(run, command):
     assert (index.list_keys(), index.get_set("seen")) == (KEYS, ["2"])
 
 
-@pytest.mark.parametrize(
-    ("command", "row"),
-    [
-        ("bulk shop out.csv", "7,2.0"),
-        ("bulk shop out.csv --as-users", "7.0,2"),
-        ("evaluate shop --held-out later.csv", "7,2.0"),
-        ("evaluate shop --held-out later.csv", "7.0,2"),
-    ],
-)
-def test_in_histories(run, command, row):
-    with pytest.raises(TonariError, match=r"file.csv, line 3: '..0' is written as a float"):
-        run(f"{command} --histories file.csv", f"user,key\n7,1\n{row}\n")
+@pytest.mark.parametrize("row", ["7,2.0", "7.0,2"])
+@pytest.mark.parametrize("option", ["", "--as-users"])
+def test_histories_are_read_as_the_index_spells_them(run, option, row):
+    text = f"user,key\n7,1\n7,3.0\n{row}\n"
+    run(f"bulk shop out.csv --histories file.csv {option}", text)
+    page = pd.read_csv("out.csv", dtype=str)
+    assert sorted(zip(page["query"], page["key"], strict=True)) == [("7", "3"), ("7", "4")]
+    command = f"evaluate shop --histories file.csv --held-out later.csv --json {option}"
+    scores = json.loads(run(command, text))
+    assert (scores["cold_starts"], scores["tonari"]["recall"]) == (0, 1)
 
 
 def test_a_key_that_is_really_spelt_so_is_taken(run):

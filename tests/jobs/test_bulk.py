@@ -206,7 +206,7 @@ def test_only_the_first_skips_are_listed(bulk):
     [
         ("h.csv", "17,k1,k2", "line 9: 3 cells"),
         ("h.csv", "17;k1", "line 9: .* ends before the column 'key'"),
-        ("h.jsonl", '{"user": "17", "key": 85123.0}', "line 8: key holds the float 85123.0"),
+        ("h.jsonl", '{"user": "17", "key": 85123.5}', "line 8: key holds the float 85123.5"),
         ("h.jsonl", '{"user": "17", "key": "k', "line 8: not valid JSON"),
         ("h.jsonl", '{"user": "17", "item": "k1"}', "line 8: .* has 'item' instead"),
     ],
@@ -232,7 +232,7 @@ def test_a_row_that_cannot_be_read_is_refused(bulk, tmp_path, name, row, message
         (["o.csv"], "user,key\n1,85123.0\n", TonariError, "every row was skipped"),
         (["o.csv"], CLEAN + '1,"k1\n2,k2\n', SourceError, "line 9: not valid CSV"),
         (["o.csv"], CLEAN.encode("cp932", "replace"), SourceError, "--encoding"),
-        (["o.csv"], pd.DataFrame({"user": [1, None], "key": "k1"}), SourceError, "text or ints"),
+        (["o.csv"], pd.DataFrame({"user": [1.5, None], "key": "k1"}), SourceError, "text or ints"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
 )
@@ -285,8 +285,9 @@ def test_a_boost_and_reasons_add_their_columns(bulk, name):
         ("W;user;key\r\n0,5;a;k1\r\n1;a;k2\r\n0;a;k3\r\n", "h.csv"),
         ('{"user": "a", "key": ["k1", "k2", "k3"], "w": [0.5, 1, 0]}', "h.jsonl"),
         (pd.DataFrame({"user": "a", "key": ["k1", "k2", "k3"], "w": [0.5, 1, 0]}), ""),
+        ("user_id,sku,w,Qty\na,k1,0.5,2\na,k2,1,1\na,k3,1,-1\na,k2,-3,1\n", "h.csv"),
     ],
-    ids=["csv", "decimal-comma", "jsonl", "parquet"],
+    ids=["csv", "decimal-comma", "jsonl", "parquet", "a-return"],
 )
 def test_weights_in_histories(bulk, histories, name):
     options = "--weight-column", "w", "--strategy", "best", "--topn", 100
@@ -298,7 +299,7 @@ def test_weights_in_histories(bulk, histories, name):
 
 @pytest.mark.parametrize(
     ("cell", "message"),
-    [("", "line 3: 'w' has no number"), ("-1", "line 3: 'w' holds -1"), ("inf", "holds 'inf'")],
+    [("", "line 3: 'w' has no number"), ("many", "holds 'many'"), ("inf", "holds 'inf'")],
 )
 def test_an_unusable_weight_fails_the_job(bulk, cell, message):
     with pytest.raises(SourceError, match=message):

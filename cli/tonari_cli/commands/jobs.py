@@ -28,7 +28,7 @@ from tonari_cli.output.printing import as_text, print_json, print_table, progres
 
 if TYPE_CHECKING:
     from tonari_jobs.evaluation.run import Evaluation
-    from tonari_jobs.events import HistoryTable
+    from tonari_sources.events.table import EventTable
 
 _running = partial(with_flag, panel="Running")
 _required = partial(Option, rich_help_panel="Histories")
@@ -39,19 +39,25 @@ _histories = partial(with_flag, panel="Histories")
 class HistoryColumns:
     """The names of the columns, where they are not the usual ones."""
 
-    user_column: str | None = _histories(None, "The users, if not 'user'.")
-    key_column: str | None = _histories(None, "The keys, if not 'key'.")
+    user_column: str | None = _histories(None, "The users, if not a usual name.")
+    key_column: str | None = _histories(None, "The keys, if not a usual name.")
     weight_column: str | None = _histories(
         None, "Each key's strength in the query; 0 only excludes it."
     )
     history_columns: str | None = _histories(None, "Names for a table with no header.", "A,B,...")
 
-    def table(self, path: Path, encoding: str | None) -> "HistoryTable":
-        from tonari_jobs.events import HistoryTable
+    def table(self, path: Path, encoding: str | None, timed: bool = False) -> "EventTable":
+        from tonari_sources.events.table import EventTable
 
-        names = self.user_column or "user", self.key_column or "key"
-        return HistoryTable(
-            path, *names, encoding, self.weight_column, self.history_columns, remark
+        return EventTable(
+            source=path,
+            user_column=self.user_column,
+            key_column=self.key_column,
+            weight_column=self.weight_column,
+            timed=timed,
+            header=self.history_columns,
+            encoding=encoding,
+            note=remark,
         )
 
 
@@ -120,7 +126,7 @@ def evaluate(
     boosts, index = every_boost(options.boost or ()), target.open(engine)
     keywords = replace(options, boost=None).keywords(lambda: index)
     earlier = columns.table(histories, options.encoding)
-    later = replace(earlier, path=held_out, weight_column=None)
+    later = replace(earlier, source=held_out, weight_column=None)
     with progress_bars() as progress:
         job = Job(keywords, earlier, as_users, progress, remark)
         evaluation = run.evaluate(job, index, later, boosts)

@@ -70,7 +70,7 @@ def bulk(
 ) -> Summary:
     histories, progress = job.histories, job.progress
     check_output(output, *SUFFIXES)
-    if histories and _is_same(histories.path, output):
+    if histories and _is_same(histories.source, output):
         raise SettingsError(
             f"The output would replace the histories, {shown(output)}. Name another file."
         )

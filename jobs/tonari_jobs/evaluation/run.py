@@ -13,8 +13,8 @@ from tonari.result import Result
 from tonari_jobs.asking import Job, why_skipped
 from tonari_jobs.evaluation.measures import Measures, measure
 from tonari_jobs.evaluation.trials import Trial, Trials, popular_pages
-from tonari_jobs.events import HistoryTable
 from tonari_jobs.histories import History, read_histories
+from tonari_sources.events.table import EventTable
 
 EXAMPLES = 3
 
@@ -46,7 +46,7 @@ class Evaluation:
 
 
 def evaluate(
-    job: Job, target: BlockingKeyedVectors, held_out: HistoryTable, boosts: Sequence[dict[str, Any]]
+    job: Job, target: BlockingKeyedVectors, held_out: EventTable, boosts: Sequence[dict[str, Any]]
 ) -> Evaluation:
     """Each of `boosts`, even if empty, is tried."""
     assert job.histories
@@ -58,11 +58,9 @@ def evaluate(
         raise InvalidQueryError("There is nothing to score on pages of 0. Raise --topn.")
     job.progress("Reading the histories", 0, None)
     read = partial(read_histories, skip=job.skip)
-    with read(job.histories) as earlier, read(held_out) as later:
+    with read(job.histories) as earlier, read(held_out, counted_only=True) as later:
         job.check_histories(target, earlier)
         job.check_histories(target, later, warn=False)
-        earlier.check_spelling("user", later.has, held_out.path.name)
-        later.check_spelling("user", earlier.has, job.histories.path.name)
         trials = Trials(target, earlier, later)
         _check_scorable(trials, held_out)
         fetcher = _PageFetcher(job, target, info.version)
@@ -131,13 +129,13 @@ class _PageFetcher:
         return []
 
 
-def _check_scorable(trials: Trials, held_out: HistoryTable) -> None:
+def _check_scorable(trials: Trials, held_out: EventTable) -> None:
     if not trials.users:
         cause = "only repeats the histories" if trials.repeats else "holds no events"
-        raise TonariError(f"There is nothing to score: {held_out.path.name} {cause}.")
+        raise TonariError(f"There is nothing to score: {held_out.file.name} {cause}.")
     if trials.unknown == trials.events:
         raise TonariError(
-            f"There is nothing to score: the index has none of the keys of {held_out.path.name}, "
+            f"There is nothing to score: the index has none of the keys of {held_out.file.name}, "
             f"such as {quote_some(sorted(next(trials.steps())[0].wanted)[:EXAMPLES])}."
         )
 

@@ -21,7 +21,7 @@ Row = tuple[int, list[str]]
 _DELIMITERS = "\t;,|"
 _SAMPLE_LINES = 100
 # MovieLens parts its cells with two colons, and the csv module takes only one character.
-_COLONS, _STAND_IN = "::", "\x1f"
+COLONS, STAND_IN = "::", "\x1f"
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def named_layout(path: Path, encoding: str | None, names: Sequence[str]) -> Layo
     lines = _sample(path, encoding)
     widths = {
         mark: Counter(len(cells) for _, cells in _sample_rows(lines, mark)).most_common(1)
-        for mark in (*_DELIMITERS, _COLONS, " ")
+        for mark in (*_DELIMITERS, COLONS, " ")
     }
     fits = {mark: it[0] for mark, it in widths.items() if it and it[0][0] >= len(names)}
     if not fits:
@@ -100,7 +100,7 @@ def named_layout(path: Path, encoding: str | None, names: Sequence[str]) -> Layo
     def merit(mark: str) -> tuple[int, ...]:
         width, rows = fits[mark]
         # The other marks also occur inside text.
-        return mark != " ", rows, mark in ("\t", _COLONS), width == len(names)
+        return mark != " ", rows, mark in ("\t", COLONS), width == len(names)
 
     mark = max(fits, key=merit)
     columns = [*names, *[""] * (fits[mark][0] - len(names))]
@@ -161,11 +161,11 @@ def _rows(lines: Iterable[str], delimiter: str, name: str, **dialect: Any) -> It
             size += len(line)
             if size > MAX_LINE:
                 raise csv.Error(f"the row is longer than the limit of {MAX_LINE:,} characters")
-            yield line.replace(_COLONS, _STAND_IN) if delimiter == _COLONS else line
+            yield line.replace(COLONS, STAND_IN) if delimiter == COLONS else line
 
     # The limit is global to the process, and its default is too low for a vector in one cell.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    reader = csv.reader(bounded(), delimiter=delimiter.replace(_COLONS, _STAND_IN), **dialect)
+    reader = csv.reader(bounded(), delimiter=delimiter.replace(COLONS, STAND_IN), **dialect)
     start = 1
     try:
         for cells in reader:

@@ -4,25 +4,24 @@ import csv
 import re
 import warnings
 from collections.abc import Callable, Mapping
-from datetime import UTC, date, datetime, time
+from datetime import date, time
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from dateutil import parser
 
 from tonari._core.items import DECLARABLE, DECLARABLE_IN_WORDS
 from tonari_sources.errors import SourceError, quoted, silently
 from tonari_sources.reader import NUMBER, Types
 from tonari_sources.tables.columns import is_list, is_numeric
 from tonari_sources.tables.csv_values import CURRENCY, convert, list_of_tags, present, settle_kinds
+from tonari_sources.tables.dates import is_day_first, read_date
 
 TRUE = "true", "t", "yes", "y", "on", "1", "1.0"
 FALSE = "false", "f", "no", "n", "off", "0", "0.0"
 _CURRENCY_CODE = r"^\s*[A-Z]{3}[\s\x{a0}]*([-\d.,].*)$|^(.*\d)[\s\x{a0}]*[A-Z]{3}\s*$"
-_ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d")
-_DAY_AND_MONTH = re.compile(r"(\d\d?)[-./ ](\d\d?)[-./ ](\d+)")
+_DATE_FORMS = "--types NAME=date:%d/%m/%Y or date:%m/%d/%y"
 
 
 def read_types(types: Types) -> dict[str, str]:
@@ -75,7 +74,7 @@ def as_declared(values: Any, declared: str, column: str, source: str, delimiter:
         read = partial(_tags, detail or _separator(labels, place) or ",", place)
         wanted, target = "a list of tags", pa.list_(pa.string())
     else:
-        read = partial(_date, detail, not detail and _is_day_first(labels, place))
+        read = partial(_date, detail, not detail and is_day_first(labels, place, _DATE_FORMS))
         wanted = "a date, with its day, month and year. Give its form as date:FORMAT"
         target = pa.string()
     results = []
@@ -143,36 +142,7 @@ def _tags(separator: str, place: str, text: str) -> list[str]:
     return [tag.strip() for tag in text.split(separator)]
 
 
-def _is_day_first(labels: list[str], place: str) -> bool:
-    found = [it for label in labels if (it := _DAY_AND_MONTH.match(label))]
-    day_first, month_first = (any(int(it[n]) > 12 for it in found) for n in (1, 2))
-    is_settled = day_first != month_first
-    for it in found:
-        if len(it[3]) != 4 or not (is_settled or int(it[1]) == int(it[2])):
-            raise SourceError(
-                f"{place}: {quoted(it.string)} could be more than one date. Give its form, as in "
-                "--types NAME=date:%d/%m/%Y or date:%m/%d/%y."
-            )
-    return day_first
-
-
 def _date(form: str, day_first: bool, text: str) -> str:
-    if form:
-        try:
-            if form == "%s":
-                moment = datetime.fromtimestamp(float(text), UTC)
-            else:
-                moment = datetime.strptime(text, form)
-        except ValueError:
-            # As the index gives dates back, and as a later file may therefore have them.
-            if not _ISO_DAY.match(text):
-                raise
-            moment = datetime.fromisoformat(text)
-    else:
-        day_first = day_first and bool(_DAY_AND_MONTH.match(text))
-        # A part that the text lacks would come from the default.
-        [moment] = {
-            parser.parse(text, default=datetime(n, n, n), dayfirst=day_first) for n in (1, 3)
-        }
+    moment = read_date(text, form, day_first)
     is_day = moment.time() == time() and moment.tzinfo is None
     return date.isoformat(moment) if is_day else moment.isoformat(" ")

@@ -10,7 +10,8 @@ from deltalake import DeltaTable, TableFeatures, write_deltalake
 from harness import formats
 from harness.formats import as_table, sample
 from tonari_builder import SourceError, build
-from tonari_jobs.events import HistoryTable, read_events
+from tonari_sources.events.log import read_log
+from tonari_sources.events.table import EventTable
 
 K, V = sample(6, 4)
 SIGNS = {
@@ -36,7 +37,7 @@ def test_a_table_whose_log_is_not_read_is_refused(tmp_path, kind):
             lambda it: build(it, index, key_column="key"),
             lambda it: build(it, index, shards=2),
             lambda it: build(V, index, keys=K, items=it),
-            lambda it: list(read_events(HistoryTable(it), print)),
+            lambda it: read_log(EventTable(source=it)),
         ):
             with pytest.raises(SourceError, match=f"{kind} table .*Export its current rows"):
                 use(folder)
