@@ -1,0 +1,1 @@
+"""Learns item vectors, and the recipe that serves them, from a log of events."""
