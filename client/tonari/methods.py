@@ -14,10 +14,10 @@ from tonari._core.steps import Steps, operation
 from tonari._core.values import Floats, as_count, as_flag, as_keys, as_name, as_names
 from tonari._wire.key_mismatch import if_none_is_known
 from tonari._wire.rpc import Backend, R, Rpc
-from tonari._wire.rpcs import browsing, filters, items, lookups, sets
+from tonari._wire.rpcs import browsing, filters, items, lookups, sets, users
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, DistinctBatch
 from tonari.errors import InvalidQueryError, TonariError, quote, unknown_keys
-from tonari.query import Inputs, Keys, Members, Names, Query
+from tonari.query import Inputs, Key, Keys, Members, Names, Query
 from tonari.result import IndexInfo, ItemPage, MeanVectors, Result
 
 T = TypeVar("T")
@@ -76,6 +76,42 @@ class Methods:
             if isinstance(answer, TonariError) and not return_exceptions:
                 raise answer
         return answers
+
+    @operation
+    def recommend(
+        self,
+        user: Key | None = None,
+        topn: int = 10,
+        *,
+        recent: Keys | None = None,
+        repeat: bool = False,
+        **options: Any,
+    ) -> Steps[Result]:
+        """The page for a user, from their history and any stored vector. Later events count more.
+
+        `recent` is more keys, oldest first, as for a visitor with no account. The history is
+        excluded unless `repeat`. An unknown user or key is only listed in `Result.unknown`, and
+        with nothing known the page is the popular one. See `Query` for the options. A `boost`
+        replaces the trained one.
+        """
+        call = users.check_recommendation(user, topn, recent, repeat, options)
+        return self._backend.answer(users.RECOMMEND, call)
+
+    @operation
+    def record(self, user: Key, keys: Keys) -> Steps[None]:
+        """Adds events to a user's history, oldest first and durably, for every worker to see."""
+        return self._backend.answer(users.RECORD_EVENTS, users.check_events(user, keys))
+
+    @operation
+    def get_history(self, user: Key) -> Steps[list[str]]:
+        """A user's keys, oldest first. A key stands once, at its latest event."""
+        call = users.HistoryOf(users.check_user(user))
+        return (yield from self._backend.answer(users.GET_HISTORY, call)).keys
+
+    @operation
+    def forget(self, user: Key) -> Steps[None]:
+        """Erases a user's history and vector from every answer and every later backup, for good."""
+        return self._backend.answer(users.FORGET_USER, users.Forgetting(users.check_user(user)))
 
     @operation
     def info(self) -> Steps[IndexInfo]:
@@ -169,13 +205,11 @@ class Methods:
                 return parts
             call = call._replace(cursor=part.cursor, version=part.version, position=part.position)
 
-    def _list_keys(
-        self, start: int, left: int, version: str, users: bool = False
-    ) -> Steps[list[str]]:
+    def _list_keys(self, start: int, left: int, version: str) -> Steps[list[str]]:
         keys: list[str] = []
         tries = iter(range(1, TRIES_AT_ONE_MOMENT))
         while asked := min(left - len(keys), KEYS_PER_CALL):
-            call = lookups.RowRange(start + len(keys), asked, version, users)
+            call = lookups.RowRange(start + len(keys), asked, version)
             more, version, position, cursor = yield from self._backend.answer(
                 lookups.LIST_KEYS, call
             )

@@ -60,6 +60,8 @@ class Result(list[tuple[str, float]]):
     __slots__ = ("__dict__", "__weakref__", "_count_unknown")
     # Only in a shard's page: each pair's source row, as little-endian int64, to settle ties by.
     _source_rows = b""
+    # Only in a server's recommendation: the plain query that it stood for, for the recall gauge.
+    _query: Any = None
     # By pair, for a boosted and an explained page. Copies share them, so they are never changed.
     _similarities: Mapping[Any, float] = MappingProxyType({})
     _reasons: Mapping[Any, str | None] = MappingProxyType({})
@@ -293,6 +295,8 @@ class IndexInfo:
     """In a live index: the types that `--types` has declared, which later writes are held to."""
     on_disk: bool = False
     """Whether some of it does not fit in `memory`, and is read from disk as it is needed."""
+    histories: int = 0
+    """How many users `train` built it with."""
 
     def _repr_html_(self) -> str:
         rows = [it for it in vars(self).items() if it[0] != "notes"]

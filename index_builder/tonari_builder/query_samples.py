@@ -31,6 +31,8 @@ from tonari_sources.vectors.implicit_models import is_implicit, user_factors
 
 # Of each kind: half to fit a rule on, and half to measure it.
 SAMPLED = 1_000
+# The mean of fewer users would show too much of one who is forgotten.
+MIN_FOR_MEAN = 20
 ROWS_PER_WRITE = 4_096
 SAMPLES = "samples.{}.npy"
 """A live index keeps its samples in these files, to measure its compactions by."""
@@ -65,7 +67,8 @@ class QuerySources:
                 read = self._read("--users", self.users, self.user_keys, folder, manifest)
                 notes = [*manifest.notes, *(f"Users: {it}" for it in read.notes)]
                 samples["user"] = _sample(folder)
-                usual = samples["user"].mean(0, np.float64).tolist() if len(samples["user"]) else []
+                is_crowd = len(samples["user"]) >= MIN_FOR_MEAN
+                usual = samples["user"].mean(0, np.float64).tolist() if is_crowd else []
                 manifest = replace(manifest, users=len(read.keys), usual_user=usual, notes=notes)
                 _write_users(read.keys, folder, places)
             if self.sample_queries is not None:

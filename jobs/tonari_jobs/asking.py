@@ -51,7 +51,7 @@ class Job:
     def template(self, index: BlockingKeyedVectors, info: IndexInfo, **more: Any) -> CheckedQuery:
         """Tries the options once, so that a mistake in them fails the job, and not each row."""
         if self.as_users and not info.users:
-            raise no_users()
+            raise no_users(info.histories > 0)
         if self.as_users and self.histories and self.histories.weight_column:
             raise SettingsError(
                 "With --as-users a history is only excluded, so it takes no weights."

@@ -23,10 +23,13 @@ def statements(kind):
 
 
 def spell_out_options(arguments):
-    """Puts the keyword-only fields of `Query` in place of `**options`."""
+    """Puts the other fields of `Query` in place of `**options`."""
     arguments.kwarg = None
     fields = [it for it in statements(Query) if isinstance(it, ast.AnnAssign)]
-    for option in fields[[it.target.id for it in fields].index("_") + 1 :]:
+    named = {it.arg for it in arguments.args}
+    for option in fields[: (cut := [it.target.id for it in fields].index("_"))] + fields[cut + 1 :]:
+        if option.target.id in named:
+            continue
         arguments.kwonlyargs.append(ast.arg(option.target.id, option.annotation))
         arguments.kw_defaults.append(ast.Constant(getattr(Query, option.target.id)))
 
@@ -34,7 +37,7 @@ def spell_out_options(arguments):
 def operations():
     for it in statements(methods.Methods) + statements(keyed_vectors.KeyedVectorsMethods):
         if list(map(ast.unparse, getattr(it, "decorator_list", ()))) == ["operation"]:
-            if it.name == "most_similar":
+            if it.name in ("most_similar", "recommend"):
                 spell_out_options(it.args)
             it.decorator_list, it.returns = [], it.returns.slice
             it.body = [ast.Expr(ast.Constant(ast.get_docstring(it)))]

@@ -269,6 +269,16 @@ ROWS = [
         '{"before": ["2", "4611686018427387904"]}',
         Holding(counts=["2", "5"], position="5"),
     ),
+    ("RecordEvents", '{"user": "u1", "keys": ["rug", "sofa", "kettle"]}', {}),
+    ("GetHistory", '{"user": "u1"}', {"keys": ["rug", "sofa", "kettle"]}),
+    ("ForgetUser", '{"user": "u1"}', {}),
+    ("RecordEvents", '{"user": "u1", "keys": ["kettle"]}', {}),
+    (
+        "Recommend",
+        '{"user": "u1", "recent": ["sofa"], "query": {"topn": 2, "exclude": ["mug"], "boost": {}}}',
+        {"result": page(hit("pot", 0.96), hit("lamp", 0.28), unknown=["sofa"])},
+    ),
+    ("Recommend", '{"query": {"topn": 1}}', {"result": page({"key": "kettle"})}),
     ("DeleteMatching", '{"where": {"price": {"gt": 25}}}', {"count": "2", "position": "7"}),
 ]
 
@@ -277,8 +287,8 @@ def in_process(index, name, text):
     rpc = RPCS[name]
     call = rpc.read_call(json_format.Parse(text, rpc.request()))
     reply = rpc.response.FromString(rpc.encode(run(index._backend.answer(rpc, call))))
-    added_by_a_server = {"all_fields_known": True} | ({"workers": 1} if name == "GetInfo" else {})
-    reply.MergeFrom(rpc.response(**added_by_a_server))
+    if name == "GetInfo":
+        reply.workers = 1
     return json_format.MessageToJson(reply)
 
 
@@ -323,5 +333,6 @@ def test_every_row_gets_its_answer(tmp_path, door):
             if door == "process" and RPCS[name] in AboutServer.rpcs:
                 continue
             reply = json.loads(call(name, request).replace(version, "V").replace(space, "S"))
-            assert reply.pop("allFieldsKnown") is True
+            if door != "process" and hasattr(RPCS[name].response, "ALL_FIELDS_KNOWN_FIELD_NUMBER"):
+                assert reply.pop("allFieldsKnown") is True
             assert expected == reply, f"{name} {request}"

@@ -45,13 +45,17 @@ def query(
         allow_partial=allow_partial,
         with_attributes=True,
     )
-    (_print_as_json if as_json else _print_as_table)(result, bool(options.boost))
+    print_page(result, bool(options.boost), as_json)
 
 
 def info(target: Target, as_json: AsJson = False) -> None:
     """Describe an index: its version, size, attributes and measured recall."""
     described = target.open().info()
     print_json(asdict(described)) if as_json else print_info(described)
+
+
+def print_page(result: Result, boosted: bool, as_json: bool) -> None:
+    (_print_as_json if as_json else _print_as_table)(result, boosted)
 
 
 def _weights(texts: Iterable[str], keys: list[str]) -> dict[str, float]:

@@ -46,6 +46,7 @@ def print_info(info: IndexInfo) -> None:
         "vectors": f"{info.count:,} x {info.dimensions:,}",
         "metric": info.metric != "cosine" and info.metric,
         "users": info.users and f"{info.users:,}",
+        "histories": info.histories and f"{info.histories:,}",
         "aliases": info.aliases and f"{info.aliases:,}",
         "attributes": ", ".join(f"{name} ({kind})" for name, kind in info.attributes.items()),
         "shards": info.shards > 1 and info.shards,

@@ -121,6 +121,11 @@ class CheckedQuery(NamedTuple):
     def key_count(self) -> int:
         return len(self.positive) + len(self.negative) + len(self.exclude) + len(self.allow or ())
 
+    @property
+    def _has_user(self) -> bool:
+        """Only the store knows whether a user has been forgotten."""
+        return bool(self.user and self.user[0])
+
     def cost(self, size: IndexSize) -> Cost:
         inputs = len(self.positive) + len(self.negative) + (self.user is not None)
         reasons = len(self.explained_by) or inputs
@@ -154,7 +159,7 @@ class CheckedQuery(NamedTuple):
         if shown := self.with_attributes:
             names = size.attributes if shown is True else len(shown)
             work += fetched * names * WORK_PER_ATTRIBUTE
-        return Cost(work, keys - inputs, max(inputs, reasons), results, sets > 0)
+        return Cost(work, keys - inputs, max(inputs, reasons), results, sets > 0 or self._has_user)
 
     def _may_scan(self, size: IndexSize) -> bool:
         """Says whether its score is one that the lists are not always of use for."""

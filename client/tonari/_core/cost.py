@@ -53,6 +53,10 @@ def pass_over(size: IndexSize) -> int:
     return size.rows * DIMENSIONS_PER_READ // max(size.dimensions, DIMENSIONS_PER_READ)
 
 
-def lookup_cost(*, keys: int = 0, vectors: int = 0, scanned: int = 0) -> Cost:
-    """Gives the cost of finding `keys`, returning `vectors` and scoring `scanned` rows."""
-    return Cost(scanned + keys * WORK_PER_KEY + vectors * WORK_PER_RESULT, keys, vectors=vectors)
+def lookup_cost(*, keys: int = 0, vectors: int = 0, scanned: int = 0, users: bool = False) -> Cost:
+    """Gives the cost of finding `keys`, returning `vectors` and scoring `scanned` rows.
+
+    For `users`, it must also ask the store which of them are forgotten.
+    """
+    work = scanned + keys * WORK_PER_KEY + vectors * WORK_PER_RESULT
+    return Cost(work, keys, reads_sets=users, vectors=vectors)

@@ -45,6 +45,49 @@ class Blocking:
 
         The first error is raised; with `return_exceptions`, each takes its query's place. With
         `distinct`, each page also excludes the pages before it."""
+    def recommend(
+        self,
+        user: Key | None = None,
+        topn: int = 10,
+        *,
+        recent: Keys | None = None,
+        repeat: bool = False,
+        positive: Inputs = None,
+        negative: Inputs = None,
+        exclude: Members | None = None,
+        allow: Members | None = None,
+        exact: bool = False,
+        ignore_unknown: bool = False,
+        restrict_vocab: int | None = None,
+        min_score: float | None = None,
+        where: Mapping[str, Any] | None = None,
+        with_attributes: Names | bool = None,
+        exclude_sets: Names = None,
+        allow_sets: Names = None,
+        strategy: Literal["mean", "best"] = "mean",
+        group_by: str | None = None,
+        group_size: int | None = None,
+        diversity: float = 0.0,
+        offset: int = 0,
+        version: str | None = None,
+        allow_partial: bool = False,
+        metric: Literal["cosine", "dot", "euclidean"] | None = None,
+        boost: Boosts | None = None,
+        explain: bool = False,
+        optional_exclude_sets: Names = None,
+    ) -> Result:
+        """The page for a user, from their history and any stored vector. Later events count more.
+
+        `recent` is more keys, oldest first, as for a visitor with no account. The history is
+        excluded unless `repeat`. An unknown user or key is only listed in `Result.unknown`, and
+        with nothing known the page is the popular one. See `Query` for the options. A `boost`
+        replaces the trained one."""
+    def record(self, user: Key, keys: Keys) -> None:
+        """Adds events to a user's history, oldest first and durably, for every worker to see."""
+    def get_history(self, user: Key) -> list[str]:
+        """A user's keys, oldest first. A key stands once, at its latest event."""
+    def forget(self, user: Key) -> None:
+        """Erases a user's history and vector from every answer and every later backup, for good."""
     def info(self) -> IndexInfo:
         """Describes the version of the index that answers now."""
     def get_vectors(self, keys: Keys, norm: bool = False) -> Floats:
@@ -212,6 +255,49 @@ class Awaiting:
 
         The first error is raised; with `return_exceptions`, each takes its query's place. With
         `distinct`, each page also excludes the pages before it."""
+    async def recommend(
+        self,
+        user: Key | None = None,
+        topn: int = 10,
+        *,
+        recent: Keys | None = None,
+        repeat: bool = False,
+        positive: Inputs = None,
+        negative: Inputs = None,
+        exclude: Members | None = None,
+        allow: Members | None = None,
+        exact: bool = False,
+        ignore_unknown: bool = False,
+        restrict_vocab: int | None = None,
+        min_score: float | None = None,
+        where: Mapping[str, Any] | None = None,
+        with_attributes: Names | bool = None,
+        exclude_sets: Names = None,
+        allow_sets: Names = None,
+        strategy: Literal["mean", "best"] = "mean",
+        group_by: str | None = None,
+        group_size: int | None = None,
+        diversity: float = 0.0,
+        offset: int = 0,
+        version: str | None = None,
+        allow_partial: bool = False,
+        metric: Literal["cosine", "dot", "euclidean"] | None = None,
+        boost: Boosts | None = None,
+        explain: bool = False,
+        optional_exclude_sets: Names = None,
+    ) -> Result:
+        """The page for a user, from their history and any stored vector. Later events count more.
+
+        `recent` is more keys, oldest first, as for a visitor with no account. The history is
+        excluded unless `repeat`. An unknown user or key is only listed in `Result.unknown`, and
+        with nothing known the page is the popular one. See `Query` for the options. A `boost`
+        replaces the trained one."""
+    async def record(self, user: Key, keys: Keys) -> None:
+        """Adds events to a user's history, oldest first and durably, for every worker to see."""
+    async def get_history(self, user: Key) -> list[str]:
+        """A user's keys, oldest first. A key stands once, at its latest event."""
+    async def forget(self, user: Key) -> None:
+        """Erases a user's history and vector from every answer and every later backup, for good."""
     async def info(self) -> IndexInfo:
         """Describes the version of the index that answers now."""
     async def get_vectors(self, keys: Keys, norm: bool = False) -> Floats:

@@ -258,6 +258,94 @@ class BatchMostSimilarResponse(_message.Message):
     all_fields_known: bool
     def __init__(self, answers: _Optional[_Iterable[_Union[Answer, _Mapping]]] = ..., all_fields_known: bool = ...) -> None: ...
 
+class RecommendRequest(_message.Message):
+    __slots__ = ("index", "query", "user", "recent", "repeat", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    QUERY_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    RECENT_FIELD_NUMBER: _ClassVar[int]
+    REPEAT_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    query: Query
+    user: str
+    recent: _containers.RepeatedScalarFieldContainer[str]
+    repeat: bool
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., query: _Optional[_Union[Query, _Mapping]] = ..., user: _Optional[str] = ..., recent: _Optional[_Iterable[str]] = ..., repeat: bool = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class RecommendResponse(_message.Message):
+    __slots__ = ("result",)
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    result: Result
+    def __init__(self, result: _Optional[_Union[Result, _Mapping]] = ...) -> None: ...
+
+class RecordEventsRequest(_message.Message):
+    __slots__ = ("index", "user", "keys", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    user: str
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., user: _Optional[str] = ..., keys: _Optional[_Iterable[str]] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class RecordEventsResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetHistoryRequest(_message.Message):
+    __slots__ = ("index", "user", "with_model", "version", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    WITH_MODEL_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    user: str
+    with_model: bool
+    version: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., user: _Optional[str] = ..., with_model: bool = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class GetHistoryResponse(_message.Message):
+    __slots__ = ("keys", "weights", "fresh", "vector_length", "model")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    FRESH_FIELD_NUMBER: _ClassVar[int]
+    VECTOR_LENGTH_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    weights: _containers.RepeatedScalarFieldContainer[float]
+    fresh: int
+    vector_length: float
+    model: str
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., weights: _Optional[_Iterable[float]] = ..., fresh: _Optional[int] = ..., vector_length: _Optional[float] = ..., model: _Optional[str] = ...) -> None: ...
+
+class ForgetUserRequest(_message.Message):
+    __slots__ = ("index", "user", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    USER_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    user: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., user: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class ForgetUserResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class GetInfoRequest(_message.Message):
     __slots__ = ("index", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]
@@ -269,7 +357,7 @@ class GetInfoRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class IndexInfo(_message.Message):
-    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine", "metric", "users", "live", "changes", "position", "declared_types", "on_disk")
+    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine", "metric", "users", "live", "changes", "position", "declared_types", "on_disk", "histories")
     class RecallEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -313,6 +401,7 @@ class IndexInfo(_message.Message):
     POSITION_FIELD_NUMBER: _ClassVar[int]
     DECLARED_TYPES_FIELD_NUMBER: _ClassVar[int]
     ON_DISK_FIELD_NUMBER: _ClassVar[int]
+    HISTORIES_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     created: str
@@ -335,7 +424,8 @@ class IndexInfo(_message.Message):
     position: int
     declared_types: _containers.ScalarMap[str, str]
     on_disk: bool
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ..., metric: _Optional[str] = ..., users: _Optional[int] = ..., live: bool = ..., changes: _Optional[int] = ..., position: _Optional[int] = ..., declared_types: _Optional[_Mapping[str, str]] = ..., on_disk: bool = ...) -> None: ...
+    histories: int
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ..., metric: _Optional[str] = ..., users: _Optional[int] = ..., live: bool = ..., changes: _Optional[int] = ..., position: _Optional[int] = ..., declared_types: _Optional[_Mapping[str, str]] = ..., on_disk: bool = ..., histories: _Optional[int] = ...) -> None: ...
 
 class GetInfoResponse(_message.Message):
     __slots__ = ("info", "workers", "worker", "http_port", "all_fields_known")

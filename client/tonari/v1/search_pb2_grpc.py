@@ -53,6 +53,26 @@ class SearchServiceStub(object):
                 request_serializer=tonari_dot_v1_dot_search__pb2.BatchMostSimilarRequest.SerializeToString,
                 response_deserializer=tonari_dot_v1_dot_search__pb2.BatchMostSimilarResponse.FromString,
                 _registered_method=True)
+        self.Recommend = channel.unary_unary(
+                '/tonari.v1.SearchService/Recommend',
+                request_serializer=tonari_dot_v1_dot_search__pb2.RecommendRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.RecommendResponse.FromString,
+                _registered_method=True)
+        self.RecordEvents = channel.unary_unary(
+                '/tonari.v1.SearchService/RecordEvents',
+                request_serializer=tonari_dot_v1_dot_search__pb2.RecordEventsRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.RecordEventsResponse.FromString,
+                _registered_method=True)
+        self.GetHistory = channel.unary_unary(
+                '/tonari.v1.SearchService/GetHistory',
+                request_serializer=tonari_dot_v1_dot_search__pb2.GetHistoryRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.GetHistoryResponse.FromString,
+                _registered_method=True)
+        self.ForgetUser = channel.unary_unary(
+                '/tonari.v1.SearchService/ForgetUser',
+                request_serializer=tonari_dot_v1_dot_search__pb2.ForgetUserRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.ForgetUserResponse.FromString,
+                _registered_method=True)
         self.GetInfo = channel.unary_unary(
                 '/tonari.v1.SearchService/GetInfo',
                 request_serializer=tonari_dot_v1_dot_search__pb2.GetInfoRequest.SerializeToString,
@@ -191,6 +211,34 @@ class SearchServiceServicer(object):
 
     def BatchMostSimilar(self, request, context):
         """Answers many queries, in order, from one index version. One bad query fails alone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Recommend(self, request, context):
+        """Gives the page for a user or a visitor. With nothing known of them, it is the popular one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RecordEvents(self, request, context):
+        """Adds events to a user's history, durably. The next Recommend on any worker reflects them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetHistory(self, request, context):
+        """Gives a user's history.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForgetUser(self, request, context):
+        """Erases a user's history and vector from every answer and every later backup, for good.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -369,6 +417,26 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.BatchMostSimilar,
                     request_deserializer=tonari_dot_v1_dot_search__pb2.BatchMostSimilarRequest.FromString,
                     response_serializer=tonari_dot_v1_dot_search__pb2.BatchMostSimilarResponse.SerializeToString,
+            ),
+            'Recommend': grpc.unary_unary_rpc_method_handler(
+                    servicer.Recommend,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.RecommendRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.RecommendResponse.SerializeToString,
+            ),
+            'RecordEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordEvents,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.RecordEventsRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.RecordEventsResponse.SerializeToString,
+            ),
+            'GetHistory': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetHistory,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.GetHistoryRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.GetHistoryResponse.SerializeToString,
+            ),
+            'ForgetUser': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForgetUser,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.ForgetUserRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.ForgetUserResponse.SerializeToString,
             ),
             'GetInfo': grpc.unary_unary_rpc_method_handler(
                     servicer.GetInfo,
@@ -549,6 +617,114 @@ class SearchService(object):
             '/tonari.v1.SearchService/BatchMostSimilar',
             tonari_dot_v1_dot_search__pb2.BatchMostSimilarRequest.SerializeToString,
             tonari_dot_v1_dot_search__pb2.BatchMostSimilarResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Recommend(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/Recommend',
+            tonari_dot_v1_dot_search__pb2.RecommendRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.RecommendResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RecordEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/RecordEvents',
+            tonari_dot_v1_dot_search__pb2.RecordEventsRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.RecordEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetHistory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/GetHistory',
+            tonari_dot_v1_dot_search__pb2.GetHistoryRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.GetHistoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ForgetUser(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/ForgetUser',
+            tonari_dot_v1_dot_search__pb2.ForgetUserRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.ForgetUserResponse.FromString,
             options,
             channel_credentials,
             insecure,

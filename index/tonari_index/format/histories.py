@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,3 +74,32 @@ def read_histories(files: Files) -> UserHistories:
         weights=files.optional(f"{HISTORIES}weights.npy"),
         source_rows=files.optional(HISTORIES + SOURCE_ROWS),
     )
+
+
+class StoredHistories:
+    """Reads one user's history at a time, from files that may stay on disk."""
+
+    def __init__(self, files: Files) -> None:
+        self.users, self._keys = (KeyTable(files, HISTORIES + it) for it in ("users", "keys"))
+        self.source_rows = files.optional(HISTORIES + SOURCE_ROWS)
+        self._starts = files.array(f"{HISTORIES}starts.npy")
+        self._items = files.rows(f"{HISTORIES}items.npy")
+        names = f"{HISTORIES}times.npy", f"{HISTORIES}weights.npy"
+        self._times, self._weights = (files.rows(it) if files.has(it) else None for it in names)
+
+    def of(self, user: str) -> tuple[list[str], NDArray[Any] | None, NDArray[Any] | None]:
+        """Gives the user's keys, and any times and weights. An unknown user has no keys."""
+        [row] = self.users.find([user])[0].tolist()
+        own = slice(*self._starts[row : row + 2].tolist()) if row >= 0 else slice(0, 0)
+        return (
+            self._keys.keys_of(self._items[own]),
+            None if self._times is None else self._times[own],
+            None if self._weights is None else self._weights[own],
+        )
+
+    def users_between(self, start: int, end: int) -> list[str]:
+        """Lists the users with these numbers, which all shards share."""
+        if self.source_rows is not None:
+            start, end = self.source_rows.searchsorted([start, end]).tolist()
+        ends = min(start, self.users.count), min(end, self.users.count)
+        return self.users.keys_of(np.arange(*ends, dtype=np.int32))

@@ -28,7 +28,8 @@ MIN_ON_DISK = 64 << 10
 _OPTIONAL = (
     re.compile(
         r"(attribute-\d+(\.long)?(\.labels\.(text|starts|slots)|\.starts)?"
-        r"|users\.(vectors|points|vectors\.bytes)|table\.(rows|scores))\.npy"
+        r"|users\.(vectors|points|vectors\.bytes|history\.(items|times|weights))"
+        r"|table\.(rows|scores))\.npy"
     ),
     re.compile(r"vectors\.bytes\.npy"),
     re.compile(r"(vectors|points)\.npy"),

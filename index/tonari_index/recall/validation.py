@@ -26,6 +26,7 @@ from tonari_index.recall import mixed, workloads
 from tonari_index.recall.drawing import POINTS_SEEN, Drawer
 from tonari_index.recall.workloads import Case
 from tonari_index.search.metrics import METRICS
+from tonari_index.search.users import listed_users
 
 # An exact scan takes as long whatever is asked, so a few are enough to time.
 TIMED_EXACTLY, TIMED_ON_DISK = 20, 1
@@ -161,9 +162,9 @@ class Validation:
             write_key_table(Path(folder), "keys", keys)
             return KeyTable(Files(Path(folder)), "keys")
 
-    def _listed(self, count: int, users: bool = False) -> Iterator[str]:
+    def _listed(self, count: int) -> Iterator[str]:
         for start in range(0, count, KEYS_PER_PAGE):
-            yield from run(self._target._list_keys(start, KEYS_PER_PAGE, self.info.version, users))
+            yield from run(self._target._list_keys(start, KEYS_PER_PAGE, self.info.version))
 
     def _keys_of(self, rows: NDArray[np.integer[Any]]) -> list[str]:
         return self._keys.keys_of(np.ascontiguousarray(rows, np.int32))
@@ -198,9 +199,9 @@ class Validation:
         if not self.info.users:
             return []
         rows = self._rng.integers(self.info.users, size=count).tolist()
-        wanted, listed = set(rows), enumerate(self._listed(self.info.users, users=True))
+        wanted, listed = set(rows), enumerate(listed_users(self._target._backend, self.info))
         users = {row: key for row, key in listed if row in wanted}
-        return [users[it] for it in rows]
+        return [users[it] for it in rows if it in users]
 
     def _random_rows(self, count: int) -> Rows:
         """Draws rows at random, but none of zeros, which only a distance can be asked about."""

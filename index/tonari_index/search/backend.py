@@ -13,7 +13,7 @@ from tonari._core.steps import Steps, run
 from tonari._core.values import Floats, Term
 from tonari._wire.cursors import read_cursor, write_cursor
 from tonari._wire.rpc import Answer, Backend, C, R, Rpc
-from tonari._wire.rpcs import browsing, filters, items, lookups
+from tonari._wire.rpcs import browsing, filters, items, lookups, users
 from tonari._wire.rpcs.searches import (
     BATCH_MOST_SIMILAR,
     MOST_SIMILAR,
@@ -32,8 +32,9 @@ from tonari_index.native.kernel import Rows
 from tonari_index.search import inputs
 from tonari_index.search.by_filter.facets import facets
 from tonari_index.search.by_filter.rows import first_rows, passing
-from tonari_index.search.keyed import KeyedRows
+from tonari_index.search.recommending import Model, personal_query, with_recent
 from tonari_index.search.snapshot import AnySnapshot
+from tonari_index.search.users import Users
 from tonari_index.sets.cache import KeySets
 from tonari_index.sets.store import SetStore
 
@@ -66,6 +67,8 @@ class SnapshotBackend:
         self.manifest, self.snapshot, self.on_disk = manifest, snapshot, snapshot.on_disk
         self._keys, self._vectors = snapshot.items.keys, snapshot.items.vectors
         self._sets, self._set_bitmaps = store, sets
+        self._users = Users(manifest, snapshot.users, snapshot.histories, store)
+        self._model = Model(manifest.metric, manifest.recipe, manifest.usual_user)
 
     @property
     def changes(self) -> int:
@@ -84,16 +87,42 @@ class SnapshotBackend:
 
     @answers(MOST_SIMILAR)
     def search(self, request: CheckedQuery) -> Result:
+        if request.user and self._users.is_forgotten(request.user[0]):
+            return self.snapshot.search_without_user(request, self._set_bitmaps)
         return self.snapshot.search(request, self._set_bitmaps)
 
     @answers(BATCH_MOST_SIMILAR)
     def _search_batch(self, queries: Batch) -> list[Answer]:
         if isinstance(queries, DistinctBatch):
             return run(distinct_pages(self, queries))
-        checked = [self._if_of_this_version(it) for it in queries]
+        checked = [self._unless_apart(it) for it in queries]
         asked = [it for it in checked if isinstance(it, CheckedQuery)]
         found = iter(self.snapshot.search_all(asked, self._set_bitmaps))
         return [next(found) if isinstance(it, CheckedQuery) else it for it in checked]
+
+    @answers(users.RECOMMEND)
+    def _recommend(self, call: users.Recommendation) -> Result:
+        history = with_recent(self._users.history(call.user), call.recent)
+        rows, unknown = self._keys.find(history.keys)
+        lengths = self._vectors.lengths(rows[rows >= 0] if unknown else rows)
+        has_aliases = self.manifest.aliases > 0
+        personal = personal_query(call, history, self._model, rows, lengths, has_aliases)
+        return personal.finish(self.snapshot.search(personal.query, self._set_bitmaps))
+
+    @answers(users.GET_HISTORY)
+    def _history(self, call: users.HistoryOf) -> users.History:
+        history = self._users.history(call.user)
+        if call.with_model:
+            return history._replace(model=self._model.as_json())
+        return users.History(history.keys)
+
+    @answers(users.RECORD_EVENTS)
+    def _record(self, call: users.Events) -> None:
+        self._sets.record([call])
+
+    @answers(users.FORGET_USER)
+    def _forget(self, call: users.Forgetting) -> None:
+        self._sets.forget(call.user)
 
     @answers(lookups.GET_INFO)
     def _info(self, call: None) -> IndexInfo:
@@ -141,7 +170,7 @@ class SnapshotBackend:
 
     @answers(lookups.GET_VECTORS)
     def _look_up(self, call: lookups.LookUp) -> lookups.Found:
-        return self._rows_of(call.users).look_up(call, self.version)
+        return (self._users if call.users else self.snapshot.items).look_up(call, self.version)
 
     @answers(lookups.GET_MEAN_VECTORS)
     def _average(self, call: lookups.Average) -> lookups.Means:
@@ -180,7 +209,7 @@ class SnapshotBackend:
 
     @answers(lookups.LIST_KEYS)
     def _list_keys(self, call: lookups.RowRange) -> lookups.Listed:
-        keys, cursor = self._rows_of(call.users).list_keys(call), ""
+        keys, cursor = (self._users if call.users else self.snapshot.items).list_keys(call), ""
         if self.position is not None and not call.users and len(keys) == call.limit > 0:
             cursor = self._cursor_after(self._known(keys[-1:]))
         return lookups.Listed(keys, self.version, self.position, cursor)
@@ -212,9 +241,10 @@ class SnapshotBackend:
 
     @answers(browsing.FIND_KEYS)
     def _find_keys(self, call: browsing.KeyPrefix) -> list[str]:
-        keys = self._rows_of(call.users).keys
-        stored = call.prefix if call.users else stored_spelling(call.prefix)
-        return keys.keys_of(keys.starting((call.prefix, stored), call.limit))
+        if call.users:
+            return self._users.starting(call.prefix, call.limit)
+        spellings = call.prefix, stored_spelling(call.prefix)
+        return self._keys.keys_of(self._keys.starting(spellings, call.limit))
 
     @answers(browsing.SUMMARISE_ATTRIBUTE)
     def _summarise(self, call: browsing.Summarise) -> browsing.ValueSummary:
@@ -244,14 +274,16 @@ class SnapshotBackend:
         ordinal = int(self.snapshot.items.ordinals(rows[-1:])[0]) + 1 if len(rows) else first
         return write_cursor(self.name, self.version, ordinal)
 
-    def _rows_of(self, users: bool) -> KeyedRows:
-        if rows := self.snapshot.users if users else self.snapshot.items:
-            return rows
-        raise inputs.no_users()
-
-    def _if_of_this_version(self, query: CheckedQuery | TonariError) -> CheckedQuery | TonariError:
-        if isinstance(query, CheckedQuery) and query.version not in ("", self.version):
-            return unknown_version(query.version, self.name, self.version)
+    def _unless_apart(self, query: CheckedQuery | TonariError) -> CheckedQuery | Answer:
+        """Answers a query of a batch that cannot be searched with the rest."""
+        if isinstance(query, TonariError):
+            return query
+        try:
+            self._check_version(query.version)
+            if query.user and self._users.is_forgotten(query.user[0]):
+                return self.snapshot.search_without_user(query, self._set_bitmaps)
+        except TonariError as error:
+            return error.with_traceback(None)
         return query
 
     def _check_version(self, asked: str) -> None:

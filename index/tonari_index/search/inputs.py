@@ -65,7 +65,12 @@ def unwanted_inputs(query: CheckedQuery) -> list[str]:
     return input_keys(query._replace(positive=[]) if query.keep_inputs else query)
 
 
-def no_users() -> InvalidQueryError:
+def no_users(has_histories: bool = False) -> InvalidQueryError:
+    if has_histories:
+        return InvalidQueryError(
+            "This index has its users' histories, and no vectors for them. Call recommend, or on "
+            "the command line use `tonari recommend` or --recommend."
+        )
     return InvalidQueryError("This index has no users. Build it with --users and --user-keys.")
 
 

@@ -17,6 +17,7 @@ from tonari.result import Result
 from tonari_index.format import bitmaps
 from tonari_index.format.attributes.table import Attributes, read_attributes
 from tonari_index.format.files import Files
+from tonari_index.format.histories import StoredHistories
 from tonari_index.format.layout import USERS
 from tonari_index.format.manifest import Manifest
 from tonari_index.native import kernel
@@ -45,6 +46,7 @@ class Snapshot(Generic[K]):
     engine: str
     items: K
     users: StoredRows | None
+    histories: StoredHistories | None
     attributes: Attributes
     segments: Sequence[Segment]
     on_disk: bool = False
@@ -70,6 +72,11 @@ class Snapshot(Generic[K]):
         searcher = self._searcher_for(query)
         resolved = self._resolve(query, sets, searcher) if query.has_names else _NO_NAMES
         return self._page(query, resolved, kernel.native.search(searcher.struct, query, resolved))
+
+    def search_without_user(self, query: CheckedQuery, sets: KeySets) -> Result:
+        """Answers as if the query's user were unknown."""
+        resolved = self._resolve(query, sets, self._searcher_for(query))
+        return self._without_unknown(query, resolved, None)
 
     def _past_long_exclusion(self, query: CheckedQuery) -> Result | None:
         is_bare = query == CheckedQuery(*query[:4], offset=query.offset, user=query.user)
@@ -156,13 +163,18 @@ class Snapshot(Generic[K]):
         if found[0] != kernel.native.BAD_INPUT:
             raise inputs.error_for(found)
         if query.user and not self.users:
-            raise inputs.no_users()
+            raise inputs.no_users(self.histories is not None)
         user = self.users and query.user and self.users.stored([query.user[0]]).get(query.user[0])
+        return self._without_unknown(query, resolved, user or None)
+
+    def _without_unknown(
+        self, query: CheckedQuery, resolved: Resolved, user: inputs.Stored | None
+    ) -> Result:
         known = self.items.stored(inputs.input_keys(query))
         metric, dimensions = metric_of(query, self.metric), self.items.vectors.dimensions
         # A negative input that was dropped with the positives is still never returned.
         resolved = resolved._replace(unwanted=[*resolved.unwanted, *inputs.unwanted_inputs(query)])
-        query, unknown = inputs.without_unknown(query, known, user or None, metric, dimensions)
+        query, unknown = inputs.without_unknown(query, known, user, metric, dimensions)
         found = self._searcher_for(query).find(query, resolved)
         if found[0]:
             raise inputs.error_for(found)
@@ -198,6 +210,7 @@ def open_snapshot(version: str, manifest: Manifest, files: Files, engine: str) -
         engine=running.name if running else engine,
         items=items,
         users=users,
+        histories=StoredHistories(files) if manifest.histories else None,
         attributes=attributes,
         segments=[segment],
         on_disk=bool(files.on_disk),

@@ -15,7 +15,7 @@ from tonari_index.format.entities import stored_spellings
 from tonari_index.format.keys import KeyLookup
 from tonari_index.native import kernel
 from tonari_index.native.kernel import Bitmap, Rows
-from tonari_index.sets.store import SMALL_SET, Delta, Revision, SetStore
+from tonari_index.sets.store import AT_ONCE, SMALL_SET, Delta, Revision, SetStore
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -34,6 +34,11 @@ def reading_at_most(keys: float, work: Callable[P, T], *given: P.args, **named: 
         return work(*given, **named)
     finally:
         _keys_left.reset(token)
+
+
+def may_wait() -> bool:
+    """Says whether the work in hand may wait for the store."""
+    return _keys_left.get() != AT_ONCE
 
 
 class KeySets(Protocol):

@@ -316,8 +316,8 @@ class ShardedLookups(ABC):
 
         `broadcast` asks them all at once, for a call that must wait for every shard anyway.
         """
-        if users and not self.info.users:
-            raise inputs.no_users()
+        if users and not (self.info.users or (keys_only and self.info.histories)):
+            raise inputs.no_users(self.info.histories > 0)
         info = self._info_of_users if users else self.info
         located, left = Located(info), list(dict.fromkeys(keys))
 

@@ -17,9 +17,9 @@ from tonari_index.format.attributes.table import names_of
 from tonari_index.search import inputs
 from tonari_index.search.backend import distinct_pages
 from tonari_index.search.metrics import COSINE, metric_of
-from tonari_index.shards.by_filter import ShardedFilters
 from tonari_index.shards.lookups import MAX_BROADCAST_KEYS, Located, answers
 from tonari_index.shards.merging import collected, failure_of, merge_pages
+from tonari_index.shards.users import ShardedUsers
 
 # Each shard sends a whole page, so most of a longer one's attributes would be thrown away. They
 # are fetched for the final rows alone.
@@ -41,13 +41,13 @@ class _Split(NamedTuple):
     """How many keys of its filters every shard was given."""
 
 
-class Shards(ShardedFilters):
+class Shards(ShardedUsers):
     """A `Backend` over shards, which answers as one index would."""
 
     @answers(MOST_SIMILAR)
-    def _search(self, request: CheckedQuery) -> Steps[Result]:
+    def _search(self, request: CheckedQuery, located: Located | None = None) -> Steps[Result]:
         pages = self._kept if request.with_attributes or request.group_by else self._merged
-        (answer,) = yield from pages([request], is_single=True)
+        (answer,) = yield from pages([request], True, located)
         if isinstance(answer, TonariError):
             raise answer
         return answer
@@ -67,14 +67,18 @@ class Shards(ShardedFilters):
                 found.append(next(pages))
         return found
 
-    def _kept(self, requests: Sequence[CheckedQuery], is_single: bool) -> Steps[list[Answer]]:
+    def _kept(
+        self, requests: Sequence[CheckedQuery], is_single: bool, located: Located | None = None
+    ) -> Steps[list[Answer]]:
         """Of the attributes that the shards send, only those on the pages count against a limit."""
         with keeping() as kept:
-            pages = yield from self._merged(requests, is_single)
+            pages = yield from self._merged(requests, is_single, located)
             kept += (row for it in pages if isinstance(it, Result) for row in it.attributes)
         return pages
 
-    def _merged(self, requests: Sequence[CheckedQuery], is_single: bool) -> Steps[list[Answer]]:
+    def _merged(
+        self, requests: Sequence[CheckedQuery], is_single: bool, located: Located | None = None
+    ) -> Steps[list[Answer]]:
         """However many requests there are, each step is one call to each shard.
 
         One that `is_single` goes by the cheaper RPC, and its error may be raised.
@@ -83,7 +87,9 @@ class Shards(ShardedFilters):
         for request in requests:
             allow_partial |= request.allow_partial
             inputs_of += inputs.input_keys(request)
-        located = yield from self._locate(inputs_of, False, allow_partial, broadcast=True)
+        located = located or (
+            yield from self._locate(inputs_of, False, allow_partial, broadcast=True)
+        )
         if self.info.aliases:
             long = [it for it in requests if not self._broadcasts_filters(it)]
             keys = [key for it in long for key in (*it.exclude, *(it.allow or ()))]
@@ -206,7 +212,7 @@ class Shards(ShardedFilters):
         user = None
         if request.user:
             if users is None:
-                raise inputs.no_users()
+                raise inputs.no_users(self.info.histories > 0)
             user = users.stored([request.user[0]]).get(request.user[0])
         items = located.stored(inputs.input_keys(request))
         metric = metric_of(request, self.info.metric)

@@ -6,11 +6,10 @@ from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, count, islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from tonari._core.steps import run
 from tonari.errors import DamagedIndexError, SettingsError, TonariError, quote_some
 from tonari.result import IndexInfo
 from tonari_cluster.cores import core_count
@@ -18,6 +17,7 @@ from tonari_cluster.executors import executor
 from tonari_index import Index
 from tonari_index.buckets import anchored_place, directory_at
 from tonari_index.format.files import Stamps
+from tonari_index.search.users import listed_users
 from tonari_index.sets import anchored
 from tonari_index.storage.address import is_address, shown
 from tonari_jobs.asking import Job
@@ -131,7 +131,7 @@ def _portions(
         return batched(histories, KEYS_PER_TASK, lambda it: len(it.keys) + topn, QUERIES_PER_TASK)
 
     if plan.as_users:
-        return info.users, divided(map(table.claim, _users(index)))
+        return info.users, divided(map(table.claim, listed_users(index._backend, info)))
     if has_histories:
         return table.users, divided(table)
     if info.live:
@@ -140,14 +140,6 @@ def _portions(
         return len(keys), divided(History(it, (it,)) for it in keys)
     rows, size = range(info.count), max(min(KEYS_PER_TASK // (topn + 1), QUERIES_PER_TASK), 1)
     return info.count, (rows[start : start + size] for start in rows[::size])
-
-
-def _users(index: Index) -> Iterator[str]:
-    for start in count(0, KEYS_PER_TASK):
-        keys = run(index._list_keys(start, KEYS_PER_TASK, "", users=True))
-        yield from keys
-        if len(keys) < KEYS_PER_TASK:
-            return
 
 
 def _report_unknown_users(table: Histories, output: Path, job: Job) -> None:

@@ -33,6 +33,7 @@ from tonari_index.sets import open_store, unadopted
 from tonari_index.sets.store import SetStore
 from tonari_server.admission.limits import Limiter
 from tonari_server.backends.overwrites import WriteAlarm
+from tonari_server.backends.recording import Recorder
 from tonari_server.backends.warming import warm
 from tonari_server.observe.logs import log
 from tonari_server.observe.metrics import Metrics
@@ -75,6 +76,7 @@ class ServedIndex:
         self._directory, self._settings, self._metrics = directory, settings, metrics
         self.name, self.path = directory.name, str(directory)
         self._sets = open_store(self._directory, settings.sets)
+        self.recorder = Recorder(self._sets)
         self._retired: dict[str, tuple[OpenVersion, float]] = {}
         self._failure, self._retry_at, self._retry_in = "", 0.0, FIRST_RETRY
         self._failed_version = self._log_fault = self._bucket_fault = ""

@@ -9,6 +9,7 @@ from tonari._core.cost import FREE, Cost
 from tonari._core.steps import Steps, run
 from tonari._wire.rpc import Rpc
 from tonari._wire.rpcs.lookups import GET_INFO
+from tonari._wire.rpcs.users import RECORD_EVENTS
 from tonari.errors import DamagedIndexError, TonariError, UnavailableError
 from tonari.result import Result
 from tonari_index.changes.backend import LiveBackend, write_to_latest
@@ -50,6 +51,8 @@ class LocalAnswerer:
 
     def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> bytes | Steps[bytes]:
         admitted = None
+        if rpc is RECORD_EVENTS and len(data) <= lanes.MAX_BYTES_ON_LOOP:
+            return self._record(data)
         if len(data) <= lanes.MAX_BYTES_ON_LOOP and not rpc.batched:
             # Most calls are quick, and for them the steps in a lane would be a tenth of the cost.
             outcome = lanes.advance(self._admit(rpc, data))
@@ -57,6 +60,15 @@ class LocalAnswerer:
         if admitted and (reply := self._at_once(rpc, admitted)) is not None:
             return self._encode(rpc, admitted, admitted.call, reply)
         return self._lanes.run(self._work(rpc, data, admitted), len(data))
+
+    def _record(self, data: bytes) -> Steps[bytes]:
+        """Events need only the store, and wait for its next commit instead of for a lane."""
+        served = self._catalog.find((message := parse(RECORD_EVENTS, data)).index)
+        limiter = served.current.limiter
+        limiter.admit_unread(RECORD_EVENTS, message, data)
+        events, _ = limiter.admit(RECORD_EVENTS, RECORD_EVENTS.read_call(message))
+        yield served.recorder.add(events)
+        return b""
 
     def _at_once(self, rpc: Rpc[Any, Any], admitted: _Admitted) -> Any:
         """Gives the reply, or `None` if the call has to wait for a lane."""

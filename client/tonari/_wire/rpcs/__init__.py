@@ -1,5 +1,5 @@
 """Every RPC's declaration. Importing any of them declares them all."""
 
-from tonari._wire.rpcs import browsing, filters, items, lookups, searches, servers, sets
+from tonari._wire.rpcs import browsing, filters, items, lookups, searches, servers, sets, users
 
-__all__ = ["browsing", "filters", "items", "lookups", "searches", "servers", "sets"]
+__all__ = ["browsing", "filters", "items", "lookups", "searches", "servers", "sets", "users"]

@@ -33,7 +33,9 @@ class FindKeys(Rpc[KeyPrefix, list[str]]):
     reply_fields = ("keys",)
 
     def cost(self, call: KeyPrefix, size: IndexSize) -> Cost:
-        return lookup_cost(keys=min(call.limit, size.rows), scanned=pass_over(size))
+        return lookup_cost(
+            keys=min(call.limit, size.rows), scanned=pass_over(size), users=call.users
+        )
 
 
 class ValueSummary(NamedTuple):

@@ -65,7 +65,8 @@ class GetVectors(Rpc[LookUp, Found]):
     reply_fields = "rows", "keys", "unit_vectors", "norms", "version", "vectors"
 
     def cost(self, call: LookUp, size: IndexSize) -> Cost:
-        return lookup_cost(keys=len(call.keys), vectors=0 if call.keys_only else len(call.keys))
+        vectors = 0 if call.keys_only else len(call.keys)
+        return lookup_cost(keys=len(call.keys), vectors=vectors, users=call.users)
 
     def read_reply(self, message: pb.GetVectorsResponse) -> Found:
         unit = np.frombuffer(message.unit_vectors, "<f4").reshape(-1, message.dimensions)
@@ -218,7 +219,7 @@ class ListKeys(Rpc[RowRange, Listed]):
     request, response, writes = pb.ListKeysRequest, pb.ListKeysResponse, False
 
     def cost(self, call: RowRange, size: IndexSize) -> Cost:
-        return lookup_cost(keys=min(call.limit, size.rows))
+        return lookup_cost(keys=min(call.limit, size.rows), users=call.users)
 
     def write_call(self, call: RowRange, message: pb.ListKeysRequest) -> None:
         message.start, message.limit, message.version, message.users, position = call

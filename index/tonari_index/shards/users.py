@@ -1,0 +1,55 @@
+"""The calls about a user, which the shard that holds that user answers."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from tonari._core.checked_query import CheckedQuery
+from tonari._core.steps import Steps
+from tonari._wire.rpcs import users
+from tonari.result import Result
+from tonari_index.format.layout import owner
+from tonari_index.search.inputs import input_keys
+from tonari_index.search.recommending import personal_query, read_model, with_recent
+from tonari_index.shards.by_filter import ShardedFilters
+from tonari_index.shards.lookups import Located, answers
+
+
+class ShardedUsers(ShardedFilters):
+    """The shards share one store, but only a user's own has their history and vector."""
+
+    @abstractmethod
+    def _search(self, request: CheckedQuery, located: Located | None = None) -> Steps[Result]:
+        """`located` has its inputs, if they have been looked up."""
+
+    @answers(users.RECOMMEND)
+    def _recommend(self, call: users.Recommendation) -> Steps[Result]:
+        may_miss, asked = call.query.allow_partial, users.HistoryOf(call.user, True, self.version)
+        if call.user:
+            history = yield from self._history(asked)
+        else:
+            history = yield from self._ask_any(users.GET_HISTORY, asked, 0, may_miss)
+        history = with_recent(history, call.recent)
+        keys = [*history.keys, *input_keys(call.query)]
+        located = yield from self._locate(keys, False, may_miss, broadcast=True)
+        known = located.items if may_miss else located.known(history.keys)
+        found = [known.get(key) for key in history.keys]
+        # A live index's rows are each shard's own.
+        rows = np.array([it.row * self.info.shards + it.shard if it else -1 for it in found], int)
+        lengths = np.array([it.vector.norm for it in found if it and it.vector])
+        model, has_aliases = read_model(history.model), self.info.aliases > 0
+        personal = personal_query(call, history, model, rows, lengths, has_aliases)
+        return personal.finish((yield from self._search(personal.query, located)))
+
+    @answers(users.GET_HISTORY)
+    def _history(self, call: users.HistoryOf) -> Steps[users.History]:
+        own = {owner(call.user, self.info.shards): call}
+        return (yield from self._ask_each(users.GET_HISTORY, own))[0]
+
+    @answers(users.RECORD_EVENTS)
+    def _record(self, call: users.Events) -> Steps[None]:
+        return self._ask_any(users.RECORD_EVENTS, call, owner(call.user, self.info.shards))
+
+    @answers(users.FORGET_USER)
+    def _forget(self, call: users.Forgetting) -> Steps[None]:
+        return self._ask_any(users.FORGET_USER, call, owner(call.user, self.info.shards))
