@@ -275,7 +275,7 @@ ROWS = [
     ("RecordEvents", '{"user": "u1", "keys": ["kettle"]}', {}),
     (
         "Recommend",
-        '{"user": "u1", "recent": ["sofa"], "query": {"topn": 2, "exclude": ["mug"], "boost": {}}}',
+        '{"user": "u1", "recent": ["sofa"], "query": {"topn": 2, "exclude": ["mug"]}}',
         {"result": page(hit("pot", 0.96), hit("lamp", 0.28), unknown=["sofa"])},
     ),
     ("Recommend", '{"query": {"topn": 1}}', {"result": page({"key": "kettle"})}),

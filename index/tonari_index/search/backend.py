@@ -32,7 +32,7 @@ from tonari_index.native.kernel import Rows
 from tonari_index.search import inputs
 from tonari_index.search.by_filter.facets import facets
 from tonari_index.search.by_filter.rows import first_rows, passing
-from tonari_index.search.recommending import Model, personal_query, with_recent
+from tonari_index.search.recommending import Model, PersonalQuery
 from tonari_index.search.snapshot import AnySnapshot
 from tonari_index.search.users import Users
 from tonari_index.sets.cache import KeySets
@@ -102,12 +102,11 @@ class SnapshotBackend:
 
     @answers(users.RECOMMEND)
     def _recommend(self, call: users.Recommendation) -> Result:
-        history = with_recent(self._users.history(call.user), call.recent)
-        rows, unknown = self._keys.find(history.keys)
+        personal = PersonalQuery(call, self._users.history(call.user), self._model)
+        rows, unknown = self._keys.find(personal.keys)
         lengths = self._vectors.lengths(rows[rows >= 0] if unknown else rows)
-        has_aliases = self.manifest.aliases > 0
-        personal = personal_query(call, history, self._model, rows, lengths, has_aliases)
-        return personal.finish(self.snapshot.search(personal.query, self._set_bitmaps))
+        query = personal.query(rows, lengths, self.manifest.aliases > 0)
+        return personal.finish(self.snapshot.search(query, self._set_bitmaps))
 
     @answers(users.GET_HISTORY)
     def _history(self, call: users.HistoryOf) -> users.History:

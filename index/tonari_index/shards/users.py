@@ -10,7 +10,7 @@ from tonari._wire.rpcs import users
 from tonari.result import Result
 from tonari_index.format.layout import owner
 from tonari_index.search.inputs import input_keys
-from tonari_index.search.recommending import personal_query, read_model, with_recent
+from tonari_index.search.recommending import PersonalQuery, read_model
 from tonari_index.shards.by_filter import ShardedFilters
 from tonari_index.shards.lookups import Located, answers
 
@@ -29,17 +29,16 @@ class ShardedUsers(ShardedFilters):
             history = yield from self._history(asked)
         else:
             history = yield from self._ask_any(users.GET_HISTORY, asked, 0, may_miss)
-        history = with_recent(history, call.recent)
-        keys = [*history.keys, *input_keys(call.query)]
+        personal = PersonalQuery(call, history, read_model(history.model))
+        keys = [*personal.keys, *input_keys(call.query)]
         located = yield from self._locate(keys, False, may_miss, broadcast=True)
-        known = located.items if may_miss else located.known(history.keys)
-        found = [known.get(key) for key in history.keys]
+        known = located.items if may_miss else located.known(personal.keys)
+        found = [known.get(key) for key in personal.keys]
         # A live index's rows are each shard's own.
         rows = np.array([it.row * self.info.shards + it.shard if it else -1 for it in found], int)
         lengths = np.array([it.vector.norm for it in found if it and it.vector])
-        model, has_aliases = read_model(history.model), self.info.aliases > 0
-        personal = personal_query(call, history, model, rows, lengths, has_aliases)
-        return personal.finish((yield from self._search(personal.query, located)))
+        query = personal.query(rows, lengths, self.info.aliases > 0)
+        return personal.finish((yield from self._search(query, located)))
 
     @answers(users.GET_HISTORY)
     def _history(self, call: users.HistoryOf) -> Steps[users.History]:

@@ -18,7 +18,8 @@ from tonari._core.boosts import boosts_as_mapping
 from tonari._core.steps import run
 from tonari._wire.rpcs.browsing import FIND_KEYS, KeyPrefix
 from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
-from tonari_builder import build, rollback
+from tonari_builder import build
+from tonari_builder.rollback import rollback
 from tonari_index import Index
 from tonari_index.format.histories import UserHistories
 from tonari_index.format.recipe import Recipe
