@@ -45,7 +45,10 @@ class Shards(ShardedUsers):
     """A `Backend` over shards, which answers as one index would."""
 
     @answers(MOST_SIMILAR)
-    def _search(self, request: CheckedQuery, located: Located | None = None) -> Steps[Result]:
+    def _search(self, request: CheckedQuery) -> Steps[Result]:
+        return self._one_page(request, None)
+
+    def _one_page(self, request: CheckedQuery, located: Located | None) -> Steps[Result]:
         pages = self._kept if request.with_attributes or request.group_by else self._merged
         (answer,) = yield from pages([request], True, located)
         if isinstance(answer, TonariError):

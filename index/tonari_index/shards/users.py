@@ -19,7 +19,7 @@ class ShardedUsers(ShardedFilters):
     """The shards share one store, but only a user's own has their history and vector."""
 
     @abstractmethod
-    def _search(self, request: CheckedQuery, located: Located | None = None) -> Steps[Result]:
+    def _one_page(self, request: CheckedQuery, located: Located | None) -> Steps[Result]:
         """`located` has its inputs, if they have been looked up."""
 
     @answers(users.RECOMMEND)
@@ -38,7 +38,7 @@ class ShardedUsers(ShardedFilters):
         rows = np.array([it.row * self.info.shards + it.shard if it else -1 for it in found], int)
         lengths = np.array([it.vector.norm for it in found if it and it.vector])
         query = personal.query(rows, lengths, self.info.aliases > 0)
-        return personal.finish((yield from self._search(query, located)))
+        return personal.finish((yield from self._one_page(query, located)))
 
     @answers(users.GET_HISTORY)
     def _history(self, call: users.HistoryOf) -> Steps[users.History]:
