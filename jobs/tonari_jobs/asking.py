@@ -12,11 +12,14 @@ from tonari import InvalidQueryError, SettingsError, TonariError, UnknownKeyErro
 from tonari._core.checked_query import CheckedQuery, check
 from tonari._core.steps import run
 from tonari._wire.key_mismatch import if_none_is_known
+from tonari._wire.rpc import Answer, Backend
 from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
-from tonari._wire.rpcs.searches import MOST_SIMILAR
+from tonari._wire.rpcs.searches import MOST_SIMILAR, excluding
+from tonari._wire.rpcs.users import GET_HISTORY, RECOMMEND, HistoryOf, Recommendation
 from tonari.errors import quote, quote_some
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.result import IndexInfo
+from tonari_index.format.recipe import MAX_INPUTS
 from tonari_index.search.inputs import no_users
 from tonari_jobs.histories import Histories, History
 from tonari_sources.errors import Note
@@ -36,6 +39,8 @@ class Job:
     as_users: bool
     progress: Progress
     report: Note
+    recommends: bool = False
+    """Whether it asks as `recommend` does."""
     skipped: int = 0
 
     def skip(self, reason: str) -> None:
@@ -50,6 +55,11 @@ class Job:
 
     def template(self, index: BlockingKeyedVectors, info: IndexInfo, **more: Any) -> CheckedQuery:
         """Tries the options once, so that a mistake in them fails the job, and not each row."""
+        if self.recommends and (self.as_users or (self.histories and self.histories.weight_column)):
+            raise SettingsError(
+                "--recommend weighs each user's vector and events itself, so it takes neither "
+                "--as-users nor --weight-column."
+            )
         if self.as_users and not info.users:
             raise no_users(info.histories > 0)
         if self.as_users and self.histories and self.histories.weight_column:
@@ -102,6 +112,20 @@ def request_for(template: CheckedQuery, history: History, as_user: bool) -> Chec
     user = (history.user, 1.0) if as_user else None
     exclude = [*template.exclude, *excluded]
     return template._replace(positive=[*positive], user=user, exclude=exclude)
+
+
+def recommended(backend: Backend, template: CheckedQuery, history: History) -> Answer:
+    """Asks as `recommend` does. The keys that the index's own history lacks are `recent`."""
+    try:
+        had = run(backend.answer(GET_HISTORY, HistoryOf(history.user))).keys if history.keys else []
+        (positive, returned), held = history.inputs(as_user=False), set(had)
+        recent = [key for key, _ in positive if key not in held]
+        query = template._replace(user=(history.user, 1.0))
+        query = excluding(query, [*returned, *recent[:-MAX_INPUTS]])
+        call = Recommendation(query, recent[-MAX_INPUTS:], has_boost=bool(template.boost))
+        return run(backend.answer(RECOMMEND, call))
+    except TonariError as error:
+        return error.with_traceback(None)
 
 
 def why_skipped(history: History, as_user: bool, error: TonariError) -> str:

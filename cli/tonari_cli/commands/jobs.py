@@ -68,6 +68,7 @@ def bulk(
     output: Annotated[Path, Argument(metavar="OUTPUT", help="A .parquet, .csv or .jsonl file.")],
     histories: Path | None = _histories(None, "A table of users and their keys, to recommend for."),
     as_users: bool = _histories(False, "A page for each of the index's users, by its vector."),
+    recommend: bool = _histories(False, "A page for each user, as `tonari recommend` gives it."),
     explain: bool = EXPLAIN,
     sets: str | None = _running(
         None, "Where the key sets are, if not beside the index.", variable=True
@@ -87,19 +88,19 @@ def bulk(
         raise SettingsError(
             "--history-columns, --user-column, --key-column and --weight-column need --histories."
         )
-    table = columns.table(histories, options.encoding) if histories else None
+    table = columns.table(histories, options.encoding, recommend) if histories else None
     # As a job scheduler stops a job. Leaving by an exception removes the unfinished file.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     opening: dict[str, Any] = {"sets": sets, "engine": engine, "memory": memory, "cache": cache}
     keywords = options.keywords(lru_cache(lambda: Index.open(index_dir, **opening)))
     with progress_bars() as progress:
-        job = Job(keywords | {"explain": explain}, table, as_users, progress, remark)
+        job = Job(keywords | {"explain": explain}, table, as_users, progress, remark, recommend)
         summary = run.bulk(job, index_dir, output, scheduler=scheduler, **opening)
     job.sum_up()
     if summary.unknown:
         examples = quote_some(summary.unknown_examples)
         remark(f"Keys in histories that the index lacks: {summary.unknown:,}, such as {examples}.")
-    whose = "Users" if histories or as_users else "Keys"
+    whose = "Users" if histories or as_users or recommend else "Keys"
     print(
         f"Wrote {as_text(shown(output))} from version {summary.version}. "
         f"{whose}: {summary.answered:,}. Rows: {summary.rows:,}."
@@ -113,6 +114,7 @@ def evaluate(
     histories: Annotated[Path, _required(help="What users had before. It is excluded.")],
     held_out: Annotated[Path, _required(help="What they had later, in the same form.")],
     as_users: bool = _histories(False, "Ask with each user's vector, not the history."),
+    recommend: bool = _histories(False, "Ask as `tonari recommend` does."),
     engine: EngineOption = None,
     as_json: AsJson = False,
 ) -> None:
@@ -125,10 +127,10 @@ def evaluate(
 
     boosts, index = every_boost(options.boost or ()), target.open(engine)
     keywords = replace(options, boost=None).keywords(lambda: index)
-    earlier = columns.table(histories, options.encoding)
-    later = replace(earlier, source=held_out, weight_column=None)
+    earlier = columns.table(histories, options.encoding, recommend)
+    later = replace(earlier, source=held_out, weight_column=None, timed=False)
     with progress_bars() as progress:
-        job = Job(keywords, earlier, as_users, progress, remark)
+        job = Job(keywords, earlier, as_users, progress, remark, recommend)
         evaluation = run.evaluate(job, index, later, boosts)
     job.sum_up()
     for note in evaluation.notes:

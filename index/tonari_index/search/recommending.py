@@ -14,14 +14,12 @@ from tonari._core.checked_query import MIN_WEIGHT, CheckedQuery
 from tonari._wire.rpcs.users import History, Recommendation
 from tonari.result import Result
 from tonari_index.format.manifest import known_fields
-from tonari_index.format.recipe import Recipe
+from tonari_index.format.recipe import MAX_INPUTS, Recipe
 from tonari_index.search.metrics import metric_of
 from tonari_index.search.users import with_weights
 
 Lengths: TypeAlias = NDArray[np.float64]
 
-MAX_INPUTS = 1_000
-"""The earlier keys of a longer history are only excluded."""
 # A stored vector sums up a whole history, yet one new event must still move the page.
 EVENTS_PER_VECTOR = 3.0
 

@@ -82,7 +82,7 @@ def bulk(
     directory = directory_at(index_dir, cache, if_away=lambda _: None)
     # A cluster's machines each know where their own cache is.
     theirs = None if scheduler else directory.cache_root
-    plan = Plan(index_dir, sets, engine, template, job.as_users, memory, theirs)
+    plan = Plan(index_dir, sets, engine, template, job.as_users, memory, theirs, job.recommends)
     job.check_exclusions(index, plan.template)
     summary = Summary(info.version)
 
@@ -134,6 +134,10 @@ def _portions(
         return info.users, divided(map(table.claim, listed_users(index._backend, info)))
     if has_histories:
         return table.users, divided(table)
+    if plan.recommends:
+        if not (total := info.users or info.histories):
+            raise SettingsError("This index was built with no users. Name them with --histories.")
+        return total, divided(map(History, listed_users(index._backend, info)))
     if info.live:
         # A deletion during the job would move the rows from under the tasks.
         keys = index.list_keys()

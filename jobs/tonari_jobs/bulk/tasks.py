@@ -14,7 +14,7 @@ from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index import Index
-from tonari_jobs.asking import request_for, why_skipped
+from tonari_jobs.asking import recommended, request_for, why_skipped
 from tonari_jobs.histories import History
 from tonari_sources.reader import batched
 
@@ -34,13 +34,18 @@ class Plan(NamedTuple):
     memory: str | None = None
     """The tasks on one machine share what they hold of the index, so each has the whole bound."""
     cache: str | None = None
+    recommends: bool = False
+
+    @property
+    def is_boosted(self) -> bool:
+        return self.recommends or bool(self.template.boost)
 
     @property
     def schema(self) -> Any:
         columns = {"query": pa.string(), "rank": pa.int32(), "key": pa.string()}
         # A large boost would leave float32 no digits for the similarity.
-        columns["score"] = pa.float64() if self.template.boost else pa.float32()
-        if self.template.boost:
+        columns["score"] = pa.float64() if self.is_boosted else pa.float32()
+        if self.is_boosted:
             columns["similarity"] = pa.float32()
         if self.template.explain:
             columns["because"] = pa.string()
@@ -67,8 +72,11 @@ def run_task(plan: Plan, piece: range | list[History]) -> Done:
         piece = [History(key, (key,)) for key in index.list_keys(piece.start, len(piece))]
     columns, failures, unknown = defaultdict[str, list[Any]](list), list[str](), list[str]()
     for step in batched(piece, QUERIES_PER_STEP):
-        requests = [request_for(plan.template, it, plan.as_users) for it in step]
-        answers = run(index._backend.answer(BATCH_MOST_SIMILAR, requests))
+        if plan.recommends:
+            answers = [recommended(index._backend, plan.template, it) for it in step]
+        else:
+            requests = [request_for(plan.template, it, plan.as_users) for it in step]
+            answers = run(index._backend.answer(BATCH_MOST_SIMILAR, requests))
         for history, page in zip(step, answers, strict=True):
             if not isinstance(page, Result):
                 failures.append(why_skipped(history, plan.as_users, page))
@@ -77,9 +85,10 @@ def run_task(plan: Plan, piece: range | list[History]) -> Done:
             columns["rank"] += range(1, len(page) + 1)
             columns["key"] += map(itemgetter(0), page)
             columns["score"] += map(itemgetter(1), page)
-            columns["similarity"] += page.similarities if plan.template.boost else ()
+            columns["similarity"] += page.similarities if plan.is_boosted else ()
             columns["because"] += page.because
-            unknown += () if plan.as_users else page.unknown
+            is_of_user = plan.as_users or plan.recommends
+            unknown += (it for it in page.unknown if not (is_of_user and it == history.user))
     rows = pa.record_batch([columns[name] for name in plan.schema.names], schema=plan.schema)
     return Done(rows, len(piece), failures, unknown)
 

@@ -9,8 +9,8 @@ from tonari._core.checked_query import CheckedQuery
 from tonari.errors import InvalidQueryError, TonariError, UnknownKeyError, quote_some
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.query import Query
-from tonari.result import Result
-from tonari_jobs.asking import Job, why_skipped
+from tonari.result import IndexInfo, Result
+from tonari_jobs.asking import Job, recommended, why_skipped
 from tonari_jobs.evaluation.measures import Measures, measure
 from tonari_jobs.evaluation.trials import Trial, Trials, popular_pages
 from tonari_jobs.histories import History, read_histories
@@ -63,7 +63,7 @@ def evaluate(
         job.check_histories(target, later, warn=False)
         trials = Trials(target, earlier, later)
         _check_scorable(trials, held_out)
-        fetcher = _PageFetcher(job, target, info.version)
+        fetcher = _PageFetcher(job, target, info)
         total, done = trials.users * (len(boosts) + 2), 0
 
         def scored(pages: Callable[[list[Trial]], Iterator[list[str]]]) -> Iterator[Any]:
@@ -90,23 +90,39 @@ def evaluate(
             exact=exact,
             popularity=measure(baseline, topn, info.count),
             compared=compared,
-            notes=list(_notes(trials, list(fetcher.cold), job.as_users, template)),
+            notes=list(_notes(trials, fetcher, job, template)),
         )
 
 
 class _PageFetcher:
     """Gets users' pages from the index, and remembers who had none of their own."""
 
-    def __init__(self, job: Job, target: BlockingKeyedVectors, version: str) -> None:
-        self._job, self._target, self._version = job, target, version
+    def __init__(self, job: Job, target: BlockingKeyedVectors, info: IndexInfo) -> None:
+        self._job, self._target, self._info = job, target, info
+        self.trained_on: dict[str, None] = {}
+        """The users whose history in the index already has all their held-out keys."""
         self._failed: set[str] = set()
         self.cold: dict[str, None] = {}
 
     def pages(self, step: list[Trial], **own: Any) -> Iterator[list[str]]:
-        options = {**self._job.options, **own, "version": self._version, "ignore_unknown": True}
+        if self._job.recommends:
+            template = self._job.template(self._target, self._info, **own)
+            return (self._recommended(template, it) for it in step)
+        version = self._info.version
+        options = {**self._job.options, **own, "version": version, "ignore_unknown": True}
         queries = [self._query(it.history, **options) for it in step]
         answers = self._target.most_similar_batch(queries, return_exceptions=True)
         return map(self._page, (it.history for it in step), queries, answers)
+
+    def _recommended(self, template: CheckedQuery, trial: Trial) -> list[str]:
+        user = trial.history.user
+        if isinstance(page := recommended(self._target._backend, template, trial.history), Result):
+            if user in page.unknown and set(trial.history.keys) <= set(page.unknown):
+                self.cold[user] = None
+            if trial.wanted <= set(self._target.get_history(user)):
+                self.trained_on[user] = None
+            return [key for key, _ in page]
+        raise page
 
     def _query(self, history: History, exclude: list[str], **options: Any) -> Query:
         positive, excluded = history.inputs(self._job.as_users)
@@ -141,12 +157,19 @@ def _check_scorable(trials: Trials, held_out: EventTable) -> None:
 
 
 def _notes(
-    trials: Trials, cold: list[str], as_users: bool, template: CheckedQuery
+    trials: Trials, fetcher: _PageFetcher, job: Job, template: CheckedQuery
 ) -> Iterator[str]:
-    if cold:
-        lack = "no vector in the index" if as_users else "no history that the index knows"
+    if fetcher.trained_on:
+        yield (
+            f"Users whose held-out keys are all in the index's own history of them, so that no "
+            f"page holds one: {len(fetcher.trained_on):,}. Train on the earlier events alone."
+        )
+    if cold := list(fetcher.cold):
+        lack = "no vector in the index" if job.as_users else "no history that the index knows"
         page = "the boost alone ranks their pages"
-        if not template.boost or template.min_score is not None:
+        if job.recommends:
+            page = "they get the popular page"
+        elif not template.boost or template.min_score is not None:
             page = f"with {'--min-score' if template.boost else 'no boost'}, they get no page"
         yield (
             f"Users with {lack}: {len(cold):,}, such as {quote_some(cold[:EXAMPLES])}. "

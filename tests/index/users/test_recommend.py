@@ -223,3 +223,28 @@ def test_the_commands(tmp_path):
     assert tonari("forget", path, "ann").stdout == "Forgot ann.\n"
     assert Index.open(path).get_history("ann") == []
     assert "tonari recommend" in refusal("query", path, "--user", "bob")
+
+
+def test_bulk_and_evaluate_ask_as_recommend_does(tmp_path):
+    path, output = build_trained(tmp_path / "shop"), tmp_path / "pages.jsonl"
+    Index.open(path).forget("bob")
+
+    def pages(*more):
+        assert tonari("bulk", path, output, "--recommend", *more).returncode == 0
+        rows = pd.read_json(output, lines=True).groupby("query", sort=False)
+        return {user: list(zip(it.key, it.score, strict=True)) for user, it in rows}
+
+    own = pages()
+    assert list(own) == [it for it in HAD if it != "bob"]
+    assert_same(own["ann"], true_page(keys_at(5, 3, 9)))
+    events = {"user": ["ann"] * 3 + ["new"], "key": keys_at(1, 2, 5, 4), "time": [9, 8, 1, 1]}
+    pd.DataFrame(events).to_csv(earlier := tmp_path / "earlier.csv", index=False)
+    given = pages("--histories", earlier)
+    assert_same(given["ann"], true_page(keys_at(5, 3, 9, 2, 1), fresh=2))
+    assert_same(given["new"], true_page(keys_at(4), fresh=1))
+    wanted = {"user": ["ann", "u20", "cold"], "key": [given["ann"][2][0], KEYS[20], "gone"]}
+    pd.DataFrame(wanted).to_csv(later := tmp_path / "later.csv", index=False)
+    tables = "--histories", earlier, "--held-out", later
+    found = json.loads(tonari("evaluate", path, "--recommend", *tables, "--json").stdout)
+    assert (found["tonari"]["ndcg"], found["cold_starts"]) == (pytest.approx(0.5 / 3), 1)
+    assert "Train on the earlier events alone" in found["notes"][0]
