@@ -21,6 +21,7 @@ from tonari_cli.commands import (
     serving,
     sets,
     stores,
+    training,
     users,
     validating,
 )
@@ -57,7 +58,7 @@ def _group(*commands: Callable[..., None], **options: Any) -> typer.Typer:
 
 
 app = _group(
-    *(demo.demo, building.build, building.create, serving.serve, serving.route),
+    *(demo.demo, training.train, building.build, building.create, serving.serve, serving.route),
     *(users.recommend, users.record, users.history, users.forget),
     *(querying.query, querying.info, validating.validate, jobs.evaluate, jobs.bulk, items.export),
     *(building.compact, backups.verify, building.rollback, backups.backup, backups.restore),

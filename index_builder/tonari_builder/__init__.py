@@ -6,6 +6,7 @@ from tonari_builder.backups.saving import backup
 from tonari_builder.builder import build
 from tonari_builder.live.compaction import compact
 from tonari_builder.live.creation import create
+from tonari_builder.recommender.train import train
 from tonari_sources.errors import BuildError, SourceError
 
 __all__ = [
@@ -17,4 +18,5 @@ __all__ = [
     "compact",
     "create",
     "restore",
+    "train",
 ]

@@ -16,7 +16,7 @@ from tonari_builder.live.replay import Publisher
 from tonari_builder.losses import LossGuard, with_source_noted
 from tonari_builder.query_samples import QuerySources
 from tonari_builder.sharding.coordinator import build_shards
-from tonari_builder.spec import BuildSpec
+from tonari_builder.spec import BuildSpec, Trainer
 from tonari_builder.threads import within_quota
 from tonari_builder.training.tuning import Goal, Tuner, check_goal, with_searches
 from tonari_index.buckets import directory_at
@@ -154,6 +154,7 @@ def build(
             progress=progress,
         )
         with publish.staging(directory) as folder, within_quota():
+            spec = source.trained(spec) if isinstance(source, Trainer) else spec
             if shards > 1:
                 manifest = build_shards(spec, directory, folder, int(shards), scheduler)
             else:

@@ -1,5 +1,6 @@
 """What a build was asked for, whether it makes one index or shards."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -68,6 +69,14 @@ class BuildSpec:
     def manifest(self, source: str, format: str, count: int, dimensions: int) -> Manifest:
         settings = {name: it for name, it in vars(self.options).items() if name != "keys" and it}
         return new_manifest(self.goal, source, settings | {"format": format}, count, dimensions)
+
+
+class Trainer(ABC):
+    """A source that takes long to make, and so waits until the build has passed its checks."""
+
+    @abstractmethod
+    def trained(self, spec: BuildSpec) -> BuildSpec:
+        """Puts the vectors, and the users and queries that go with them, into the spec."""
 
 
 def new_manifest(

@@ -82,7 +82,12 @@ class Source:
 
 
 def open_source(source: object, options: ReadOptions) -> Source:
-    """`source` is a path, a model of gensim or implicit, a table, or a 2-D array."""
+    """`source` is a path, a model of gensim or implicit, a table, or a 2-D array.
+
+    One that is already open is given back.
+    """
+    if isinstance(source, Source):
+        return source
 
     def opened(name: str, format: str, reader: Reader, given: object, in_messages: str) -> Source:
         reading = ReadJob(**vars(options), name=in_messages)

@@ -16,7 +16,7 @@ from tonari_index.format.files import WRITTEN_AT_ONCE
 from tonari_index.format.on_disk import npy_header
 from tonari_index.format.units import MAX_LENGTH, NORMS, matrix_file, stored_form
 from tonari_sources.errors import SourceError, Tally, quoted
-from tonari_sources.formats import Source, open_source
+from tonari_sources.formats import open_source
 from tonari_sources.reader import Chunk, ReadOptions
 
 
@@ -59,12 +59,12 @@ def ingest(
 ) -> Ingested:
     """Write `vectors.npy` (float32 unit rows) and `norms.npy` (float64) into `folder`.
 
-    `source` is a `Source`, or what `open_source` takes. A row of zeros stays as it is, with the
+    `source` is what `open_source` takes. A row of zeros stays as it is, with the
     norm 0, and `zeros` ends the note on such rows. After a SourceError the files are not usable.
     With `as_given`, the rows go unscaled into `points.npy`, and zeros are a row like any other.
     `check` is called after each chunk, and may refuse a source that is too large.
     """
-    opened = source if isinstance(source, Source) else open_source(source, options)
+    opened = open_source(source, options)
     rows = _Intake(opened.name, options.drop_invalid, as_given)
     with (
         closing(opened.chunks) as chunks,

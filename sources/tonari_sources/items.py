@@ -193,6 +193,10 @@ class Items:
     def keys(self) -> list[str]:
         return list(self._key_column().to_pylist())
 
+    @property
+    def attributes(self) -> list[str]:
+        return [it for it in self._table.column_names if it != self._key]
+
     def _key_column(self) -> Any:
         return self._table[self._key].fill_null("")
 
@@ -227,7 +231,7 @@ class Items:
             )
             if some
         ]
-        own = [it for it in self._table.column_names if it != self._key]
+        own = self.attributes
         if not with_role(self._source.schema, "key"):
             own = [it for it in own if not UNNAMED.fullmatch(it)]
         table = self._table.select(own).take(taken := pa.array(item_of, mask=item_of < 0))

@@ -178,7 +178,7 @@ def test_ids_that_are_really_decimals_stay(read):
 def test_doubtful_users_and_keys_are_noted(read):
     users = np.concatenate([np.arange(1_000), np.zeros(200, int)])
     read(pd.DataFrame({"user": users, "key": "a|b"}))
-    assert "user '0' has 17% of the events" in read.notes
+    assert "One user has 17% of the events" in read.notes
     assert "look like lists, such as 'a|b'" in read.notes
 
 

@@ -1,5 +1,6 @@
 """The commands that make and change an index's directory."""
 
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
@@ -26,12 +27,40 @@ MEMORY = with_flag(
 )
 
 
+@dataclass(frozen=True)
+class BuildOptions:
+    """The options that `build` and `train` share."""
+
+    recall: float = with_flag(0.95, "The recall to calibrate for; 1 is exact.")
+    items: Path | None = with_flag(None, "Attributes to join: CSV, Parquet, Arrow or JSON Lines.")
+    aliases: Path | None = with_flag(None, "A table with the columns alias and key.")
+    memory: str | None = MEMORY
+    shards: int = with_flag(1, "Divide the index, for several machines to serve.")
+    scheduler: str | None = with_flag(None, "Build the shards on this Dask cluster.", "ADDRESS")
+    keep: int = with_flag(3, "How many versions to keep, this one included.")
+    force: bool = with_flag(
+        False,
+        "Replace the current version even if it loses its metric, users, aliases, an "
+        "attribute, or over half of its items.",
+    )
+    allow_low_recall: bool = with_flag(
+        False, "If the approximate search misses the target, keep it in place of an exact scan."
+    )
+    live: bool = _live(False, "Take writes to the items. It stays so.")
+    sets: str | None = SETS
+    drop_changes: bool = _live(False, "Leave behind all changes, deletions too.")
+    replay_since: str | None = _live(
+        None, "Replay the changes made since the source's export.", "TIME"
+    )
+    cache: str | None = CACHE
+
+
 def build(
+    building: BuildOptions,
     reading: ReadOptions,
     about_items: ItemOptions,
     source: Annotated[Path, Argument(metavar="SOURCE", help="A model, or a file of vectors.")],
     index_dir: IndexDir,
-    recall: float = with_flag(0.95, "The recall to calibrate for; 1 is exact."),
     metric: Literal["cosine", "dot", "euclidean"] | None = with_flag(
         None, "What queries rank by.", show_default="the source's own, or cosine"
     ),
@@ -42,33 +71,13 @@ def build(
     sample_queries: Path | None = with_flag(
         None, "Vectors like those that will be asked with, to calibrate on."
     ),
-    items: Path | None = with_flag(None, "Attributes to join: CSV, Parquet, Arrow or JSON Lines."),
-    aliases: Path | None = with_flag(None, "A table with the columns alias and key."),
     precompute: int = with_flag(0, "Store each key's K nearest. At 0 the builder decides.", "K"),
-    memory: str | None = MEMORY,
-    shards: int = with_flag(1, "Divide the index, for several machines to serve."),
-    scheduler: str | None = with_flag(None, "Build the shards on this Dask cluster.", "ADDRESS"),
-    keep: int = with_flag(3, "How many versions to keep, this one included."),
-    force: bool = with_flag(
-        False,
-        "Replace the current version even if it loses its metric, users, aliases, an "
-        "attribute, or over half of its items.",
-    ),
-    allow_low_recall: bool = with_flag(
-        False, "If the approximate search misses the target, keep it in place of an exact scan."
-    ),
-    live: bool = _live(False, "Take writes to the items. It stays so."),
-    sets: str | None = SETS,
-    drop_changes: bool = _live(False, "Leave behind all changes, deletions too."),
-    replay_since: str | None = _live(
-        None, "Replay the changes made since the source's export.", "TIME"
-    ),
     same_space: bool = SAME_SPACE,
-    cache: str | None = CACHE,
 ) -> None:
     """Build an index, and publish it as the directory's current version."""
     options = dict(locals())
-    options |= vars(options.pop("reading")) | vars(options.pop("about_items"))
+    for group in ("building", "reading", "about_items"):
+        options |= vars(options.pop(group))
     import tonari_builder
 
     with progress_bars() as progress:

@@ -61,7 +61,7 @@ def whole_ids(ids: Any, place: str, note: Note) -> Any:
             f"{place}: {quoted(rounded.as_py())} is an id that was rounded, as a spreadsheet does "
             f"to a long number, so it may stand for several. Export the ids again, as text."
         )
-    if not len(floats := like(r"\d+\.0+")) or len(like(r"\d+\.\d*[1-9]\d*")):
+    if not len(like(r"\d+\.0+")) or len(like(r"\d+\.\d*[1-9]\d*")):
         return ids
-    note(f"{place}: ids such as {quoted(floats[0].as_py())} were read as whole numbers.")
+    note(f"{place}: ids that end in .0 were read as whole numbers.")
     return pc.replace_substring_regex(ids, r"^(-?\d+)\.0+$", r"\1")

@@ -119,10 +119,11 @@ def _renumbered(names: list[str], numbers: NDArray[np.int32]) -> tuple[list[str]
 
 
 def _note_doubts(log: EventLog, note: Note) -> None:
+    """An index keeps its notes, so they name no user, who may later be forgotten."""
     counts = np.bincount(log.user)
     if len(counts) >= _CROWD and (share := counts.max() / len(log.user)) > 0.1:
         note(
-            f"The user {quoted(log.users[counts.argmax()])} has {share:.0%} of the events. If that "
+            f"One user has {share:.0%} of the events. If that "
             f"stands for guests, leave those cells empty."
         )
     parts = [re.split("[|;,]", it) for it in log.keys[:_SAMPLED_KEYS]]
