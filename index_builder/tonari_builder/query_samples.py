@@ -22,7 +22,7 @@ from tonari_index.format.manifest import Manifest
 from tonari_index.format.units import NORMS, matrix_file
 from tonari_index.search.inputs import LONGEST, SHORTEST
 from tonari_index.search.metrics import METRICS
-from tonari_index.search.vectors import read_vectors
+from tonari_index.search.vectors import Vectors, read_vectors
 from tonari_sources.errors import SourceError
 from tonari_sources.formats import without_unused_encoding
 from tonari_sources.ingest import Ingested, ingest
@@ -36,6 +36,8 @@ MIN_FOR_MEAN = 20
 ROWS_PER_WRITE = 4_096
 SAMPLES = "samples.{}.npy"
 """A live index keeps its samples in these files, to measure its compactions by."""
+USERS_NOTE = "Users: "
+"""Starts each of a manifest's notes on the source of its users."""
 _ADVICE = {
     "--keys": "--user-keys",
     "Name the vectors' with --array": "Save one of them in a file of its own",
@@ -65,7 +67,7 @@ class QuerySources:
                 manifest = replace(manifest, histories=count, recipe=recipe)
             elif self.users is not None:
                 read = self._read("--users", self.users, self.user_keys, folder, manifest)
-                notes = [*manifest.notes, *(f"Users: {it}" for it in read.notes)]
+                notes = [*manifest.notes, *(USERS_NOTE + it for it in read.notes)]
                 samples["user"] = _sample(folder)
                 is_crowd = len(samples["user"]) >= MIN_FOR_MEAN
                 usual = samples["user"].mean(0, np.float64).tolist() if is_crowd else []
@@ -117,11 +119,14 @@ def _advised(message: str) -> str:
     return message
 
 
+def usable_rows(vectors: Vectors) -> NDArray[np.bool_]:
+    """Marks the rows that a query could be made of."""
+    return (vectors.norms > SHORTEST) & (vectors.norms < LONGEST) | vectors.as_given
+
+
 def _sample(folder: Path) -> Floats:
     vectors = read_vectors(Files(folder, None, ROW_FILES))
-    usable = np.flatnonzero(
-        (vectors.norms > SHORTEST) & (vectors.norms < LONGEST) | vectors.as_given
-    )
+    usable = np.flatnonzero(usable_rows(vectors))
     rows = np.random.default_rng(0).choice(usable, min(SAMPLED, len(usable)), replace=False)
     return vectors.values(rows.astype(np.int32))
 

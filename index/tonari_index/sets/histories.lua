@@ -29,7 +29,9 @@ elseif action == "mend" or action == "erase" then
 end
 
 -- Redis may evict any key when it is short of memory.
-if held == 1 or (held == 0 and is_guarded) then return { "lost" } end
+local is_lost = held == 1 or (held == 0 and is_guarded)
+-- A restore reads what is left of the marks.
+if is_lost and action ~= "scan marks" then return { "lost" } end
 
 if action == "add histories" or action == "add marks" then
     begin()

@@ -87,6 +87,8 @@ class Histories(ABC):
         if not self.check_forgets():
             return [False] * len(users)
         marked = self.marks([*map(digest_of, users)] if len(users) <= MAX_ASKED_ABOUT else None)
+        # Redis may have lost some while they were being read.
+        self.check_forgets()
         return [digest_of(it) in marked for it in users]
 
     def check_forgets(self) -> int:

@@ -14,7 +14,8 @@ from tonari_index.changes.log.records import Head
 from tonari_index.format.directory import VERSION_NAME
 from tonari_index.format.manifest import MANIFEST, known_fields
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""A backup with no histories and no forgotten users is written in format 1."""
 
 
 class LogPiece(NamedTuple):
@@ -66,6 +67,10 @@ class Catalogue:
     head: Head
     log: list[LogPiece]
     sets: list[SetsLayer]
+    users: list[str] = field(default_factory=list)
+    """The blobs with recorded events and forgotten users."""
+    forgets: int = 0
+    """How many requests to forget a user the store had had."""
 
     def commit(self, blobs: Blobs) -> int:
         """Puts this backup in the place of any earlier one. Returns how many bytes it wrote."""
@@ -107,7 +112,7 @@ class Catalogue:
 
     def needed(self, blobs: Blobs) -> set[str]:
         others = (it.blob for part in (self.log, self.sets) for it in part)
-        return {*self.files(blobs).values(), *others}
+        return {*self.files(blobs).values(), *others, *self.users}
 
     def info(self, blobs: Blobs, copied: int | None, notes: list[str]) -> BackupInfo:
         """With `None` as `copied`, all of it was."""
@@ -116,6 +121,9 @@ class Catalogue:
         return BackupInfo(self.version, self.head.position, self.taken, size, copied, notes)
 
     def _encoded(self) -> bytes:
-        stated = {"format_version": FORMAT_VERSION} | asdict(self) | {"head": self.head._asdict()}
+        version = FORMAT_VERSION if self.users else 1
+        stated = {"format_version": version} | asdict(self) | {"head": self.head._asdict()}
+        if not self.users:
+            del stated["users"], stated["forgets"]
         text = json.dumps(stated).encode()
         return b"%s\n%s\n" % (text, xxhash.xxh3_64_hexdigest(text).encode())

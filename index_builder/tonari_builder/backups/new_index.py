@@ -15,7 +15,7 @@ from tonari_index.changes.log.note import NOTE
 from tonari_index.dumps import open_dumper
 from tonari_index.format.directory import POINTER, RESTORING, VERSIONS, Directory
 from tonari_index.sets import SETS_FILE, open_store
-from tonari_index.sets.identity import STORE_NOTE, identity_of, read_store_note
+from tonari_index.sets.identity import FORGETS_NOTE, STORE_NOTE, identity_of, read_store_note
 from tonari_index.sets.store import SetStore
 from tonari_index.storage.faults import BucketAwayError
 from tonari_sources.errors import BuildError
@@ -135,7 +135,7 @@ def _undo(directory: Directory, store: SetStore) -> None:
         (path / POINTER).replace(path / RESTORING)
     # First, since the store may need room on this disk to remove anything.
     shutil.rmtree(path / VERSIONS, ignore_errors=True)
-    for name in (NOTE, SETS_FILE, f"{SETS_FILE}-wal", f"{SETS_FILE}-shm"):
+    for name in (NOTE, FORGETS_NOTE, SETS_FILE, f"{SETS_FILE}-wal", f"{SETS_FILE}-shm"):
         (path / name).unlink(missing_ok=True)
     if (path / STORE_NOTE).exists():
         open_dumper(store).clear()

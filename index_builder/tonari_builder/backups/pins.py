@@ -1,6 +1,7 @@
 """Holding on to an index's files, though compactions and builds delete their folders."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tonari.errors import DamagedIndexError, TonariError
@@ -8,9 +9,23 @@ from tonari_builder.backups.blobs import blob_name, checked
 from tonari_index.changes.log.fit import LostLogError, log_id
 from tonari_index.changes.log.records import Head, ItemLog
 from tonari_index.dumps.chain import fits
-from tonari_index.format.directory import Directory
-from tonari_index.format.files import REMEDY, WRITTEN_AT_ONCE, damaged, mapped
+from tonari_index.format.directory import Directory, version_number
+from tonari_index.format.files import REMEDY, WRITTEN_AT_ONCE, Files, MappedFile, damaged, mapped
 from tonari_index.format.manifest import MANIFEST, Manifest
+
+
+class _PinnedFiles(Files):
+    """The files of a version or a shard, whose folder may be gone."""
+
+    def __init__(self, names: Collection[str], read: Callable[[str], memoryview]) -> None:
+        super().__init__(Path(), {})
+        self._names, self._read = names, read
+
+    def has(self, name: str) -> bool:
+        return name in self._names
+
+    def mapped(self, name: str) -> MappedFile:
+        return MappedFile(self._read(name))
 
 
 class Pins:
@@ -72,6 +87,36 @@ class Pins:
         fault = "is damaged: its checksum differs from the one published"
         return checked(parts, blob, lambda: damaged(path, fault))
 
+    def files(self, name: str, prefix: str) -> Files:
+        """Gives those of a version whose names start so. Each is checked as it is asked for."""
+        listed = self.manifests[name].files
+
+        def read(file: str) -> memoryview:
+            for _ in self.parts(blob := blob_name(listed[prefix + file])):
+                pass
+            return self._mapped[blob][1]
+
+        return _PinnedFiles(
+            {it.removeprefix(prefix) for it in listed if it.startswith(prefix)}, read
+        )
+
+    def substitute(self, name: str, manifest: Manifest, folder: Path) -> None:
+        """Holds another version in the place of one. Any files of its own are in `folder`."""
+        new = f"{version_number(name)}-{manifest.write(folder)}"
+        self._map(new, manifest, folder)
+        held = self.manifests | {name: manifest}
+        self.manifests = {new if it == name else it: held[it] for it in held}
+
+    @contextmanager
+    def unless_damaged(self, name: str) -> Iterator[None]:
+        """Leaves out a version that proves damaged within, unless it is the current one."""
+        try:
+            yield
+        except DamagedIndexError as error:
+            if name == self.current[0]:
+                raise
+            self.leave_out(name, error)
+
     def leave_out(self, name: str, error: TonariError) -> None:
         """An earlier version's faults must not keep the current one from being backed up."""
         self.manifests.pop(name, None)
@@ -96,11 +141,14 @@ class Pins:
         return True
 
     def _hold(self, name: str) -> Manifest:
-        manifest, folder = self._directory.manifest(name), self._directory.fetch(name)
+        manifest = self._directory.manifest(name)
+        self._map(name, manifest, self._directory.fetch(name))
+        return manifest
+
+    def _map(self, name: str, manifest: Manifest, folder: Path) -> None:
         data = mapped(folder / MANIFEST)
         blob = self.manifest_blobs[name] = f"{name.partition('-')[2]}-{len(data)}"
         self._mapped[blob] = folder / MANIFEST, data
         for file, expected in manifest.files.items():
             if (blob := blob_name(expected)) not in self._mapped:
                 self._mapped[blob] = folder / file, mapped(folder / file, expected["size"])
-        return manifest

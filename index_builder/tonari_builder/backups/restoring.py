@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
 from tonari.errors import DamagedIndexError, UnknownIndexError
@@ -13,6 +14,7 @@ from tonari_builder.backups.folder import CATALOGUE, backup_at, is_of_a_backup
 from tonari_builder.backups.log_pieces import entries_in
 from tonari_builder.backups.new_index import new_index, new_index_in_bucket, unfinished_identity
 from tonari_builder.backups.set_layers import Layers
+from tonari_builder.backups.user_pieces import load_pieces
 from tonari_index.buckets import BucketDirectory, directory_at
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import write_note
@@ -38,7 +40,9 @@ def restore(
 ) -> BackupInfo:
     """Makes a new index at `path` from the backup in `source`. On failure nothing is left.
 
-    Its key sets and changes go to `sets`, or beside it, and are never shared with the original.
+    Its key sets, histories and changes go to `sets`, or beside it, and are never shared with the
+    original. If `sets` is the original's store, the users forgotten since the backup stay so.
+
     Either may be in a bucket. An index for one is put together in the folder `cache`.
     """
 
@@ -47,10 +51,12 @@ def restore(
         if directory.is_remote and directory.is_published():
             raise BuildError(f"{directory} already holds an index. Restore to a new address.")
         store = open_store(directory, sets, unfinished_identity(directory) or new_identity())
-        if catalogue.head.id:
+        marks = _original_marks(store, sets, catalogue)
+        is_changed = bool(catalogue.head.id or catalogue.users or marks)
+        if is_changed:
             store.check_durable()
         if isinstance(directory, BucketDirectory):
-            needs_store = bool(sets is not None or catalogue.sets or catalogue.head.id)
+            needs_store = bool(sets is not None or catalogue.sets or is_changed)
             making = new_index_in_bucket(directory, store, sets, needs_store)
         else:
             making = new_index(directory, store)
@@ -61,6 +67,11 @@ def restore(
                 publish.sync(written)
             progress("Loading the key sets and changes", 0, None)
             load_sets(open_dumper(store), Layers(blobs, catalogue.sets).rest())
+            if since := load_pieces(open_dumper(store), blobs, catalogue.users, marks):
+                note = f"Users who were forgotten after the backup, and stay so: {since:,}."
+                info = replace(info, notes=[note])
+            if catalogue.users or marks:
+                store.accept_losses()
             _load_log(blobs, catalogue, store)
             # The mark of an unfinished restore becomes the pointer, so there are never both.
             publish.point_to(directory, history, RESTORING)
@@ -110,6 +121,15 @@ def _catalogue_in(blobs: Blobs) -> Catalogue:
     raise UnknownIndexError(
         f"{blobs.folder} holds no backup. Name the folder that was given to `tonari backup`."
     )
+
+
+def _original_marks(
+    store: SetStore, sets: str | os.PathLike[str] | None, catalogue: Catalogue
+) -> dict[str, int]:
+    """Finds the users whom the backed-up index has forgotten by now, if it shares the store."""
+    if store.binding.is_beside:
+        return {}
+    return open_store(Directory(os.devnull), sets, catalogue.identity).marks()
 
 
 def _write_files(

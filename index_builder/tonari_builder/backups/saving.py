@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -12,9 +12,11 @@ from tonari.errors import DamagedIndexError, SetStoreError, quote_some
 from tonari_builder.backups.blobs import Blobs, size_of
 from tonari_builder.backups.catalogue import BackupInfo, Catalogue, LogPiece
 from tonari_builder.backups.folder import BackupFolder, backup_at, is_of_a_backup
+from tonari_builder.backups.forgetting import leave_out_users
 from tonari_builder.backups.log_pieces import save_log
 from tonari_builder.backups.pins import Pins
 from tonari_builder.backups.set_layers import save_sets
+from tonari_builder.backups.user_pieces import save_users
 from tonari_builder.publish import LOG_LOCK, holding_log
 from tonari_index.buckets import BucketDirectory, directory_at
 from tonari_index.changes.log import open_log
@@ -38,7 +40,9 @@ def backup(
     cache: str | os.PathLike[str] | None = None,
     progress: Progress = silently,
 ) -> BackupInfo:
-    """Copies an index's kept versions, key sets and log of changes to `dest`, as of one moment.
+    """Copies an index's kept versions, key sets, histories and log to `dest`, as of one moment.
+
+    Nothing of a forgotten user is copied, other than the mark that keeps them forgotten.
 
     The index may be in use. If `dest` holds an earlier backup of it, only what is new is copied,
     and what is no longer needed is removed. On failure the earlier backup stays as it was.
@@ -55,6 +59,7 @@ def backup(
     with _replacing(blobs, store) as earlier:
         if earlier:
             _refuse_lost_changes(earlier.head, open_log(store), blobs)
+        forgets = max(store.check_forgets(), earlier.forgets if earlier else 0)
         progress("Copying the key sets and changes", 0, None)
         with _log_kept(store), open_dumper(store).dumping() as dump:
             pieces = earlier.log if earlier else []
@@ -63,9 +68,12 @@ def backup(
             size = size_of(*files, *(it.blob for it in pieces))
             found = unexpired(dump.sets(), now)
             layers = save_sets(blobs, found, earlier.sets if earlier else [], size)
-        if earlier and earlier.sets and not layers:
+            users = save_users(blobs, dump.histories(), marks := dump.marks())
+        if sum(marks.values()) < forgets:
+            raise _lost_forgets(store, blobs)
+        if earlier and (earlier.sets or earlier.users) and not (layers or users):
             _refuse_lost_sets(store, blobs)
-        _save_files(blobs, pins, progress)
+        _save_files(blobs, pins, marks, progress)
         name, manifest = pins.current
         catalogue = Catalogue(
             identity=store.binding.identity,
@@ -76,6 +84,8 @@ def backup(
             head=head,
             log=pieces,
             sets=layers,
+            users=users,
+            forgets=sum(marks.values()),
         )
         # First, since a later backup may remove the files that this is read from.
         info = catalogue.info(blobs, 0, pins.notes)
@@ -124,26 +134,34 @@ def _refuse_lost_changes(saved: Head, log: ItemLog, blobs: Blobs) -> None:
         )
 
 
+def _lost_forgets(store: SetStore, blobs: Blobs) -> SetStoreError:
+    return SetStoreError(
+        f"{store.place} has lost requests to forget a user, so a backup to {blobs.folder} would "
+        f"bring those users back. Restore the backup there, or forget them again and back up to a "
+        f"new folder."
+    )
+
+
 def _refuse_lost_sets(store: SetStore, blobs: Blobs) -> None:
     """Deleting every set leaves a trace of the index in its store. Losing the store does not."""
     if not (Path(store.place).exists() if store.binding.is_beside else store.mark()):
         raise SetStoreError(
-            f"The backup in {blobs.folder} has key sets, and {store.place} has no trace of them, "
-            f"so they may be lost. Check --sets, restore that backup, or back up to a new folder."
+            f"The backup in {blobs.folder} has key sets or histories, and {store.place} has no "
+            f"trace of them, so they may be lost. Check --sets, restore that backup, or back up to "
+            f"a new folder."
         )
 
 
-def _save_files(blobs: Blobs, pins: Pins, progress: Progress) -> None:
+def _save_files(blobs: Blobs, pins: Pins, forgotten: Collection[str], progress: Progress) -> None:
+    for name in list(pins.manifests):
+        with pins.unless_damaged(name):
+            leave_out_users(pins, name, forgotten)
     total, done = sum(len(pins.blobs_of(it)) for it in pins.manifests), 0
     for name in list(pins.manifests):
-        try:
+        with pins.unless_damaged(name):
             for blob in pins.blobs_of(name):
                 progress("Copying the files", done := done + 1, total)
                 blobs.add(blob, pins.parts(blob))
-        except DamagedIndexError as error:
-            if name == pins.current[0]:
-                raise
-            pins.leave_out(name, error)
 
 
 @contextmanager
