@@ -10,6 +10,7 @@ from tests.faults import (
     access,
     builds,
     damage,
+    events,
     flood,
     gauge,
     greed,
@@ -38,6 +39,7 @@ FAULTS = {
     "many-sets": key_sets.many,
     "large-sets": key_sets.large,
     "hung-sets": key_sets.hung,
+    "killed-records": events.run_kills,
     "long-queries": greed.long_queries,
     "attributes": greed.attributes,
 }

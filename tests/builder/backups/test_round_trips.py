@@ -4,14 +4,13 @@ import json
 import random
 import shutil
 import time
-import zlib
 from datetime import UTC, datetime
 from unittest import mock
 
 import pytest
 
 from harness.programs import refusal, tonari, wait_for
-from tests.builder.backups.contents import STORED, files_in, held_by
+from tests.builder.backups.contents import STORED, files_in, held_by, text_in
 from tests.samples import clustered, names
 from tonari import SetStoreError, UnknownSetError
 from tonari_builder import backup, build, compact, restore
@@ -30,13 +29,6 @@ def expiries(path, sets=None):
     with open_dumper(open_store(Directory(path), sets)).dumping() as dump:
         dump.freeze()
         return dict(dict(dump.sets())["seen"])
-
-
-def text_in(backup_folder):
-    found = b""
-    for data in files_in(backup_folder).values():
-        found += zlib.decompress(data) if data.startswith(b"\x78\x9c") else data
-    return found
 
 
 @pytest.mark.parametrize(
