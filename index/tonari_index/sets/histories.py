@@ -68,7 +68,7 @@ class Histories(ABC):
         needed = self._seen_forgets
         history, is_forgotten, forgets = self._history(digest_of(user), may_wait)
         if forgets != needed:
-            self._check_forgets(forgets, needed)
+            self.refuse_lost_forgets(forgets, needed)
         return decoded(history, is_forgotten) if history else Recorded([], (), is_forgotten)
 
     def forget(self, user: str) -> None:
@@ -96,8 +96,20 @@ class Histories(ABC):
         self._is_checked_until = 0.0
         self._check_read(may_wait=True)
         needed = self._seen_forgets
-        self._check_forgets(forgets := self._history("", may_wait=True)[2], needed)
+        self.refuse_lost_forgets(forgets := self._history("", may_wait=True)[2], needed)
         return forgets
+
+    def refuse_lost_forgets(self, forgets: int, needed: int) -> None:
+        """Compares the store's count with one that it was known to have before that was read."""
+        if forgets < needed:
+            self._is_checked_until = 0.0
+            raise SetStoreError(
+                f"{self.place} has lost {needed - forgets:,} of the {needed:,} requests to forget "
+                f"a user of {self.binding.directory.name}, so a forgotten user could be shown. "
+                f"Put that store back, or run `{self.binding.command('recover')}`, restart the "
+                f"servers and forget those users again."
+            )
+        self._seen_forgets = max(self._seen_forgets, forgets)
 
     def accept_losses(self) -> int:
         """Goes on with what the store has now, and says how many forgets are known to be lost."""
@@ -144,17 +156,6 @@ class Histories(ABC):
         is_reset = binding.is_beside or noted < self._noted_forgets
         self._seen_forgets = noted if is_reset else max(noted, self._seen_forgets)
         self._noted_forgets, self._is_checked_until = noted, time.monotonic() + TRUSTED_SECONDS
-
-    def _check_forgets(self, forgets: int, needed: int) -> None:
-        if forgets < needed:
-            self._is_checked_until = 0.0
-            raise SetStoreError(
-                f"{self.place} has lost {needed - forgets:,} of the {needed:,} requests to forget "
-                f"a user of {self.binding.directory.name}, so a forgotten user could be shown. "
-                f"Put that store back, or run `{self.binding.command('recover')}`, restart the "
-                f"servers and forget those users again."
-            )
-        self._seen_forgets = max(self._seen_forgets, forgets)
 
 
 def digest_of(user: str) -> str:

@@ -35,6 +35,14 @@ class SetsLayer(NamedTuple):
     time: float
 
 
+class UserPieces(NamedTuple):
+    """The files with recorded events and forgotten users. Neither count ever falls in a store."""
+
+    blobs: tuple[str, ...] = ()
+    users: int = 0
+    forgets: int = 0
+
+
 @dataclass(frozen=True)
 class BackupInfo:
     """What a backup holds."""
@@ -67,10 +75,7 @@ class Catalogue:
     head: Head
     log: list[LogPiece]
     sets: list[SetsLayer]
-    users: list[str] = field(default_factory=list)
-    """The blobs with recorded events and forgotten users."""
-    forgets: int = 0
-    """How many requests to forget a user the store had had."""
+    histories: UserPieces = field(default_factory=UserPieces)
 
     def commit(self, blobs: Blobs) -> int:
         """Puts this backup in the place of any earlier one. Returns how many bytes it wrote."""
@@ -97,6 +102,8 @@ class Catalogue:
         stated["head"] = Head(**stated["head"])
         stated["log"] = [LogPiece(*it) for it in stated["log"]]
         stated["sets"] = [SetsLayer(*it) for it in stated["sets"]]
+        blobs, *counts = stated.get("histories", UserPieces())
+        stated["histories"] = UserPieces(tuple(blobs), *counts)
         return known_fields(cls, stated)
 
     def files(self, blobs: Blobs) -> dict[str, str]:
@@ -112,7 +119,7 @@ class Catalogue:
 
     def needed(self, blobs: Blobs) -> set[str]:
         others = (it.blob for part in (self.log, self.sets) for it in part)
-        return {*self.files(blobs).values(), *others, *self.users}
+        return {*self.files(blobs).values(), *others, *self.histories.blobs}
 
     def info(self, blobs: Blobs, copied: int | None, notes: list[str]) -> BackupInfo:
         """With `None` as `copied`, all of it was."""
@@ -121,9 +128,7 @@ class Catalogue:
         return BackupInfo(self.version, self.head.position, self.taken, size, copied, notes)
 
     def _encoded(self) -> bytes:
-        version = FORMAT_VERSION if self.users else 1
+        version = FORMAT_VERSION if self.histories.users else 1
         stated = {"format_version": version} | asdict(self) | {"head": self.head._asdict()}
-        if not self.users:
-            del stated["users"], stated["forgets"]
         text = json.dumps(stated).encode()
         return b"%s\n%s\n" % (text, xxhash.xxh3_64_hexdigest(text).encode())

@@ -52,7 +52,7 @@ def restore(
             raise BuildError(f"{directory} already holds an index. Restore to a new address.")
         store = open_store(directory, sets, unfinished_identity(directory) or new_identity())
         marks = _original_marks(store, sets, catalogue)
-        is_changed = bool(catalogue.head.id or catalogue.users or marks)
+        is_changed = bool(catalogue.head.id or catalogue.histories.users or marks)
         if is_changed:
             store.check_durable()
         if isinstance(directory, BucketDirectory):
@@ -67,10 +67,10 @@ def restore(
                 publish.sync(written)
             progress("Loading the key sets and changes", 0, None)
             load_sets(open_dumper(store), Layers(blobs, catalogue.sets).rest())
-            if since := load_pieces(open_dumper(store), blobs, catalogue.users, marks):
+            if since := load_pieces(open_dumper(store), blobs, catalogue.histories, marks):
                 note = f"Users who were forgotten after the backup, and stay so: {since:,}."
                 info = replace(info, notes=[note])
-            if catalogue.users or marks:
+            if catalogue.histories.users or marks:
                 store.accept_losses()
             _load_log(blobs, catalogue, store)
             # The mark of an unfinished restore becomes the pointer, so there are never both.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tonari.errors import DamagedIndexError, SetStoreError, quote_some
 from tonari_builder.backups.blobs import Blobs, size_of
-from tonari_builder.backups.catalogue import BackupInfo, Catalogue, LogPiece
+from tonari_builder.backups.catalogue import BackupInfo, Catalogue, LogPiece, UserPieces
 from tonari_builder.backups.folder import BackupFolder, backup_at, is_of_a_backup
 from tonari_builder.backups.forgetting import leave_out_users
 from tonari_builder.backups.log_pieces import save_log
@@ -26,7 +26,7 @@ from tonari_index.dumps import open_dumper
 from tonari_index.dumps.chain import BrokenChainError
 from tonari_index.dumps.dump import Dump, unexpired
 from tonari_index.sets import open_store
-from tonari_index.sets.identity import is_name
+from tonari_index.sets.identity import is_name, read_forgets
 from tonari_index.sets.store import SetStore
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress, silently
@@ -59,7 +59,8 @@ def backup(
     with _replacing(blobs, store) as earlier:
         if earlier:
             _refuse_lost_changes(earlier.head, open_log(store), blobs)
-        forgets = max(store.check_forgets(), earlier.forgets if earlier else 0)
+        # First, since the store's count is never behind the directory's.
+        forgets = read_forgets(directory)
         progress("Copying the key sets and changes", 0, None)
         with _log_kept(store), open_dumper(store).dumping() as dump:
             pieces = earlier.log if earlier else []
@@ -69,9 +70,10 @@ def backup(
             found = unexpired(dump.sets(), now)
             layers = save_sets(blobs, found, earlier.sets if earlier else [], size)
             users = save_users(blobs, dump.histories(), marks := dump.marks())
-        if sum(marks.values()) < forgets:
-            raise _lost_forgets(store, blobs)
-        if earlier and (earlier.sets or earlier.users) and not (layers or users):
+        store.refuse_lost_forgets(users.forgets, forgets)
+        if earlier:
+            _refuse_lost_users(earlier.histories, users, store, blobs)
+        if earlier and earlier.sets and not layers:
             _refuse_lost_sets(store, blobs)
         _save_files(blobs, pins, marks, progress)
         name, manifest = pins.current
@@ -84,8 +86,7 @@ def backup(
             head=head,
             log=pieces,
             sets=layers,
-            users=users,
-            forgets=sum(marks.values()),
+            histories=users,
         )
         # First, since a later backup may remove the files that this is read from.
         info = catalogue.info(blobs, 0, pins.notes)
@@ -134,21 +135,20 @@ def _refuse_lost_changes(saved: Head, log: ItemLog, blobs: Blobs) -> None:
         )
 
 
-def _lost_forgets(store: SetStore, blobs: Blobs) -> SetStoreError:
-    return SetStoreError(
-        f"{store.place} has lost requests to forget a user, so a backup to {blobs.folder} would "
-        f"bring those users back. Restore the backup there, or forget them again and back up to a "
-        f"new folder."
-    )
+def _refuse_lost_users(saved: UserPieces, now: UserPieces, store: SetStore, blobs: Blobs) -> None:
+    if now.users < saved.users or now.forgets < saved.forgets:
+        raise SetStoreError(
+            f"{store.place} has lost histories, or requests to forget a user, that the backup in "
+            f"{blobs.folder} has. Restore that backup, or back up to a new folder."
+        )
 
 
 def _refuse_lost_sets(store: SetStore, blobs: Blobs) -> None:
     """Deleting every set leaves a trace of the index in its store. Losing the store does not."""
     if not (Path(store.place).exists() if store.binding.is_beside else store.mark()):
         raise SetStoreError(
-            f"The backup in {blobs.folder} has key sets or histories, and {store.place} has no "
-            f"trace of them, so they may be lost. Check --sets, restore that backup, or back up to "
-            f"a new folder."
+            f"The backup in {blobs.folder} has key sets, and {store.place} has no trace of them, "
+            f"so they may be lost. Check --sets, restore that backup, or back up to a new folder."
         )
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from tonari_builder.backups.blobs import Blobs
+from tonari_builder.backups.catalogue import UserPieces
 from tonari_index.dumps.dump import Dumper, load_users
 
 PIECE_BYTES = 256 << 10
@@ -19,24 +20,26 @@ _FRAME = struct.Struct("<16sII")
 
 def save_users(
     blobs: Blobs, histories: Iterator[tuple[str, bytes]], marks: dict[str, int]
-) -> list[str]:
+) -> UserPieces:
     """Stores the pieces that the backup lacks, and names them all."""
-    pieces, piece = [], bytearray()
+    pieces, piece, users = [], bytearray(), 0
     merged = heapq.merge(histories, ((it, b"") for it in sorted(marks)))
     for user, found in groupby(merged, lambda it: it[0]):
-        history = b"".join(it for _, it in found)
+        history, users = b"".join(it for _, it in found), users + 1
         piece += _FRAME.pack(bytes.fromhex(user), marks.get(user, 0), len(history)) + history
         # Each user alone decides whether a piece ends there, so a change leaves the others alike.
         if int(user[-8:], 16) % PIECE_BYTES < _FRAME.size + len(history):
             pieces.append(blobs.add_bytes(zlib.compress(piece, 1)))
             piece.clear()
-    return [*pieces, blobs.add_bytes(zlib.compress(piece, 1))] if piece else pieces
+    if piece:
+        pieces.append(blobs.add_bytes(zlib.compress(piece, 1)))
+    return UserPieces(tuple(pieces), users, sum(marks.values()))
 
 
-def load_pieces(dumper: Dumper, blobs: Blobs, pieces: list[str], known: dict[str, int]) -> int:
+def load_pieces(dumper: Dumper, blobs: Blobs, saved: UserPieces, known: dict[str, int]) -> int:
     """Loads the users, but forgets those whose `known` marks are later. Says how many those are."""
     later = dict(known)
-    for piece in pieces:
+    for piece in saved.blobs:
         histories, marks = [], {}
         for user, forgets, history in _users_in(zlib.decompress(blobs.read(piece))):
             if later.get(user, 0) > forgets:

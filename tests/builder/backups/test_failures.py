@@ -136,10 +136,10 @@ def test_only_one_backup_or_restore_writes_to_a_place_at_a_time(tmp_path, shop):
 
 def test_a_newer_format_is_neither_read_nor_replaced(tmp_path, shop):
     backup(path := shop(), dest := tmp_path / "backup")
-    restate(dest, format_version=2)
+    restate(dest, format_version=3)
     before = files_in(dest)
     for call in (lambda: backup(path, dest), lambda: restore(dest, tmp_path / "copy")):
-        with pytest.raises(NewerFormatError, match=r"has format 2.*Upgrade"):
+        with pytest.raises(NewerFormatError, match=r"has format 3.*Upgrade"):
             call()
     assert files_in(dest) == before
     assert not (tmp_path / "copy").exists()

@@ -223,6 +223,16 @@ def test_a_store_that_lost_a_forget_does_not_replace_a_backup_that_has_it(tmp_pa
     assert GONE.encode() not in text_in(tmp_path / "backup")
 
 
+def test_nor_does_one_that_lost_its_histories(tmp_path, redis):
+    (index := Index.open(path := build_shop(tmp_path / "shop"), sets=redis.url)).record("a", "k1")
+    index.record("b", "k1")
+    backup(path, tmp_path / "backup", sets=redis.url)
+    redis.client.flushall()
+    index.record("c", "k1")
+    with pytest.raises(SetStoreError, match="has lost histories"):
+        backup(path, tmp_path / "backup", sets=redis.url)
+
+
 def test_moves_forks_and_adoptions_carry_the_users(tmp_path, redis):
     index, shared = Index.open(path := build_shop(tmp_path / "shop")), tmp_path / "shared.sqlite"
     index.record(USERS[0], ["k30", "an event"])
