@@ -78,6 +78,7 @@ def run(folder, rng, full, transport):
             assert set(writer.values()) == {"OK", "INVALID_ARGUMENT"}, writer
             reader = _statuses(trusted, f"bearer {READ}")
             writes = "UpdateSet", "UpsertItems", "UpdateAttributes", "DeleteItems", "DeleteMatching"
+            writes += "RecordEvents", "ForgetUser"
             assert reader == writer | dict.fromkeys(writes, "PERMISSION_DENIED"), reader
             assert probes.health(trusted) == "SERVING"
             sets = probes.method(trusted, "ListSets")(
