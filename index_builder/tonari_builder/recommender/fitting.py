@@ -25,9 +25,10 @@ MAX_CELLS = 100_000_000
 MAX_PRODUCTS = 1_000_000_000
 # Every log may have vectors this long, if they fit.
 USUAL_SIZE = 256
-# One try scores about this many items in all, unless that would leave too few users.
+# One try scores about this many items in all, unless that would leave too few cases.
 SCORES_PER_TRY = 100_000_000
-MIN_JUDGED = 300
+MIN_CASES, MAX_CASES = 600, 8_000
+MAX_DRAWS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,22 +131,18 @@ def _tune(
 ) -> ModelTrial:
     holdout, tries = hold_out(log, clock), count(1)
     learner, known = Learner(holdout.earlier, rank), holdout.earlier.users_per_item > 0
-    # A user makes about two cases.
-    affordable = max(SCORES_PER_TRY // (2 * len(known)), MIN_JUDGED)
-    choosers = min(len(holdout.later) * 2 // 3, affordable)
-    judge = PageJudge(holdout.cases(slice(choosers), with_visitors=True), known)
+    affordable = min(max(SCORES_PER_TRY // len(known), MIN_CASES), MAX_CASES)
+    # A user makes one case, and two more for each draw.
+    choosers = min(len(holdout.later) * 2 // 3, affordable // 3)
+    draws = min((affordable // choosers - 1) // 2, MAX_DRAWS)
+    judge = PageJudge(holdout.cases(slice(choosers), draws, with_visitors=True), known)
     settings = choose(learner, judge, rank, is_cheap, lambda: progress("Tuning", next(tries), None))
 
-    cases = holdout.cases(slice(choosers, choosers + 3 * affordable), with_visitors=False)
-    judge, popularity = PageJudge(cases, known), learner.popularity(settings)
-    users = np.unique([it.user for it in cases], return_inverse=True)[1]
-    ours, popular = (
-        np.bincount(users, it) / np.bincount(users)
-        for it in (
-            judge.ndcg(learner.vectors(settings), popularity, [settings.recipe()])[0],
-            judge.ndcg_of_popularity(popularity),
-        )
-    )
+    others = slice(choosers, choosers + affordable)
+    judge = PageJudge(holdout.cases(others, draws, with_visitors=False), known)
+    popularity = learner.popularity(settings)
+    ours = judge.ndcg(learner.vectors(settings), popularity, [settings.recipe()])[0]
+    popular = judge.ndcg_of_popularity(popularity)
     return ModelTrial(
         ndcg=float(ours.mean()),
         popularity_ndcg=float(popular.mean()),

@@ -28,6 +28,8 @@ class PageCase(NamedTuple):
     fresh: int
     """How many of the history's last items came after the cut."""
     wanted: NDArray[np.int32]
+    share: float = 1.0
+    """Its weight among the user's cases."""
 
 
 @dataclass(frozen=True)
@@ -38,33 +40,42 @@ class Holdout:
     later: list[tuple[int, NDArray[np.int32]]]
     """A sample of users in random order, each with their distinct items after the cut."""
 
-    def cases(self, users: slice, *, with_visitors: bool) -> list[PageCase]:
-        """Asks for each user at the cut, and again after some more events.
+    def cases(self, users: slice, draws: int, *, with_visitors: bool) -> list[PageCase]:
+        """Asks for each user at the cut, and `draws` times after some more events.
 
-        With `with_visitors`, some are also asked for by those events alone, as if they had no
+        With `with_visitors`, each is also asked for by a few later events alone, as if they had no
         account. Otherwise a log of long histories would say nothing of short ones.
         """
-        cases = []
+        cases, random = [], np.random.default_rng(0)
         for user, later in self.later[users]:
             items, weights = self.earlier.of(user)
             is_new = ~np.isin(later, items)
             if len(items):
                 cases.append(PageCase(user, items, weights, 0, later[is_new]))
-            if most := min(int(np.flatnonzero(is_new)[-1]), MAX_FRESH):
-                random = np.random.default_rng(user)
-                count = int((most + 1) ** random.random())
-                # A server passes over the keys that its index lacks.
-                fresh = later[:count][self.earlier.users_per_item[later[:count]] > 0]
-                ones = np.ones(len(fresh), np.float32)
-                wanted, is_kept = later[count:][is_new[count:]], ~np.isin(items, fresh)
-                # A key that is had again keeps its weight.
-                own = dict(zip(items[~is_kept].tolist(), weights[~is_kept].tolist(), strict=True))
-                last = np.array([own.get(it, 1) for it in fresh.tolist()], np.float32)
-                history = np.append(items[is_kept], fresh), np.append(weights[is_kept], last)
-                cases.append(PageCase(user, *history, len(fresh), wanted))
-                if with_visitors and len(items) and random.random() < 0.5:
-                    cases.append(PageCase(user, fresh, ones, len(fresh), wanted))
+            for count in _counts(int(np.flatnonzero(is_new)[-1]), draws, random):
+                wanted = later[count:][is_new[count:]]
+                history = self._after(items, weights, later[:count])
+                cases.append(PageCase(user, *history, wanted, 1 / draws))
+            for count in _counts(len(later) - 1, draws * with_visitors, random):
+                end = random.integers(count, len(later))
+                history = self._after(items[:0], weights[:0], later[end - count : end])
+                cases.append(PageCase(user, *history, later[end:], 1 / draws))
         return cases
+
+    def _after(
+        self, items: NDArray[np.int32], weights: Floats, fresh: NDArray[np.int32]
+    ) -> tuple[NDArray[np.int32], Floats, int]:
+        """As in a server, unknown keys are passed over, and a key had again keeps its weight."""
+        history = dict(zip(items.tolist(), weights.tolist(), strict=True))
+        fresh = fresh[self.earlier.users_per_item[fresh] > 0]
+        for item in fresh.tolist():
+            history[item] = history.pop(item, 1.0)
+        return np.fromiter(history, np.int32), np.fromiter(history.values(), np.float32), len(fresh)
+
+
+def _counts(most: int, draws: int, random: np.random.Generator) -> list[int]:
+    """Draws numbers of fresh events, of which the small are the likelier."""
+    return [int((min(most, MAX_FRESH) + 1) ** it) for it in random.random(draws) if most]
 
 
 def hold_out(log: EventLog, clock: NDArray[np.int32] | None) -> Holdout:

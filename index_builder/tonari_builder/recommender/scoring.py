@@ -45,14 +45,15 @@ class PageJudge:
         self._cases, self._known = cases, known
         self._had = _rows([it.history for it in cases], len(known))
         self._wanted = _rows([it.wanted for it in cases], len(known))
-        self._ideal: NDArray[np.float64] = DISCOUNTS.cumsum()[
-            [min(len(it.wanted), TOPN) - 1 for it in cases]
-        ]
+        ideal = DISCOUNTS.cumsum()[[min(len(it.wanted), TOPN) - 1 for it in cases]]
+        self._users = np.unique([it.user for it in cases], return_inverse=True)[1]
+        shares = np.array([it.share for it in cases])
+        self._scales = shares / np.bincount(self._users, shares)[self._users] / ideal
 
     def ndcg(
         self, vectors: Floats, popularity: NDArray[np.float64], recipes: Sequence[Recipe]
     ) -> NDArray[np.float64]:
-        """Gives a row for each recipe, and a column for each case. Only their boosts may differ."""
+        """Gives a row for each recipe, and a column for each user. Only their boosts may differ."""
         mixed = mixtures(self._cases, recipes[0], len(vectors))
         queries, totals = queries_of(mixed, vectors), mixed.sum(axis=1).tolist()
         boosts = np.array([[it.boost(total)[0].weight for total in totals] for it in recipes], "f4")
@@ -78,7 +79,8 @@ class PageJudge:
                 found.append(hits @ DISCOUNTS)
             return found
 
-        return np.hstack(in_threads(gains, range(0, len(queries), step))) / self._ideal
+        rows = np.hstack(in_threads(gains, range(0, len(queries), step)))
+        return np.array([self._by_user(it) for it in rows])
 
     def ndcg_of_popularity(self, popularity: NDArray[np.float64]) -> NDArray[np.float64]:
         ranked = np.argsort(-popularity, kind="stable")[: np.count_nonzero(self._known)]
@@ -87,7 +89,11 @@ class PageJudge:
             had, wanted = set(case.history.tolist()), set(case.wanted.tolist())
             page = [it for it in ranked[: len(had) + TOPN].tolist() if it not in had][:TOPN]
             gains.append(sum(DISCOUNTS[rank] for rank, it in enumerate(page) if it in wanted))
-        return np.asarray(gains / self._ideal)
+        return self._by_user(np.array(gains))
+
+    def _by_user(self, gains: NDArray[np.float64]) -> NDArray[np.float64]:
+        """One user's cases are alike, so only users may be counted as independent."""
+        return np.asarray(np.bincount(self._users, gains * self._scales))
 
 
 def _rows(

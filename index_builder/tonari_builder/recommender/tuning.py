@@ -17,15 +17,20 @@ from tonari_index.format.recipe import Recipe
 ATTRIBUTE = "popularity"
 ROUNDS = 2
 # A setting changes only for a gain of this many standard errors, so that noise leaves it be.
-EVIDENCE = 1.0
+EVIDENCE = 2.0
+# Twice the dimensions take twice the memory and time, so they must gain this share.
+PRICE_OF_SIZE = 0.01
 SIZES = (8, 16, 32, 64, 128, 256, 512)
-BOOSTS = (2.0**-14, *(2.0**it for it in range(-9, 5)))
+BOOSTS = (2.0**-16, 2.0**-12, *(2.0 ** (it / 2) for it in range(-18, 9)))
 HALF_LIVES = (math.inf, 0.3, 0.1, 0.03, 0.01, 0.003)
+# A half-life of fewer events than this would count mostly noise.
+MIN_HALF_LIFE = 1_000
 CHOICES: dict[str, Sequence[float]] = {
     "levelling": (0.0, 0.25, 0.5, 0.75, 0.9),
-    "decay": (0.02, 0.25, 0.5, 1.0, 1.5, 2.0, 3.0),
-    "fresh_weight": (1.0, 2.0, 4.0, 8.0, 16.0),
-    "strength": (0.05, 0.25, 1.0, 4.0),
+    "decay": (0.01, 0.1, 0.25, 0.5, 1.0, 1.5, 2.0),
+    "fresh_weight": (1.0, 2.0, 4.0, 8.0, 16.0, 32.0),
+    "fresh_decay": (0.25, 0.5, 1.0, 2.0, 4.0),
+    "strength": (0.03, 0.1, 0.3, 1.0, 3.0, 10.0),
     "shrink": (0.0, 0.25, 0.5, 0.75, 1.0),
     "popularity_power": (0.25, 0.5, 1.0, 2.0),
 }
@@ -40,7 +45,7 @@ COSTLY_CHOICES: dict[str, Sequence[float]] = {
 class ModelSettings:
     """Everything that is chosen. The search starts from the defaults."""
 
-    size: int = 128
+    size: int
     """The vectors' dimensions."""
     strength: float = 1.0
     """The ridge penalty, as a multiple of a leading eigenvalue."""
@@ -50,20 +55,22 @@ class ModelSettings:
     """Each item's column is divided by this power of its sum of squares."""
     half_life: float = math.inf
     """In training, an event's weight halves with every such share of the log that follows it."""
-    popularity_half_life: float = math.inf
+    popularity_half_life: float = 0.03
     """The same, for counting an item's users."""
-    popularity_power: float = 1.0
+    popularity_power: float = 0.5
     """The attribute holds this power of that count."""
     boost: float = 0.25
     """This is the recipe's `popularity`, and the rest are its fields of the same names."""
-    shrink: float = 0.25
-    decay: float = 0.5
-    fresh_weight: float = 2.0
+    shrink: float = 0.75
+    decay: float = 0.1
+    fresh_weight: float = 4.0
+    fresh_decay: float = 1.0
 
     def recipe(self) -> Recipe:
         return Recipe(
             decay=self.decay,
             fresh_weight=self.fresh_weight,
+            fresh_decay=self.fresh_decay,
             attribute=ATTRIBUTE,
             popularity=self.boost,
             shrink=self.shrink,
@@ -74,23 +81,23 @@ class Learner:
     """Makes the model for any settings from one set of interactions, and keeps what is slow."""
 
     def __init__(self, data: Interactions, rank: int) -> None:
-        self._data, self._rank = data, rank
+        self.data, self._rank = data, rank
         self._spectra: dict[tuple[float, float], Spectrum] = {}
         self._counts: dict[float, NDArray[np.float64]] = {}
 
     def vectors(self, settings: ModelSettings) -> Floats:
         if (key := (settings.damping, settings.half_life)) not in self._spectra:
-            self._spectra[key] = decompose(self._data, self._rank, *key)
+            self._spectra[key] = decompose(self.data, self._rank, *key)
         return self._spectra[key].vectors(settings.size, settings.strength, settings.levelling)
 
     def popularity(self, settings: ModelSettings) -> NDArray[np.float64]:
         if (key := settings.popularity_half_life) not in self._counts:
-            self._counts[key] = self._data.popularity(key)
+            self._counts[key] = self.data.popularity(key)
         return self._counts[key] ** settings.popularity_power
 
 
 class _Tried(NamedTuple):
-    """Settings, and the NDCG of each case under them."""
+    """Settings, and the NDCG of each user under them."""
 
     settings: ModelSettings
     ndcg: NDArray[np.float64]
@@ -100,13 +107,14 @@ def choose(
     learner: Learner, judge: PageJudge, max_size: int, is_cheap: bool, on_try: Callable[[], None]
 ) -> ModelSettings:
     """Climbs along each setting in turn. With `is_cheap`, it may decompose several times."""
-    start = ModelSettings(size=min(ModelSettings.size, max_size))
-    counted = [replace(start, popularity_half_life=it) for it in HALF_LIVES]
+    half_lives = [it for it in HALF_LIVES if it * len(learner.data.items) >= MIN_HALF_LIFE]
+    usual = max(ModelSettings.popularity_half_life, half_lives[-1])
+    counted = [ModelSettings(size=max_size, popularity_half_life=it) for it in half_lives]
     tried = [_Tried(it, judge.ndcg_of_popularity(learner.popularity(it))) for it in counted]
-    start = _preferred(tried[0], tried).settings
+    start = _preferred(tried[half_lives.index(usual)], tried).settings
     measured: dict[ModelSettings, _Tried] = {}
 
-    def measure(settings: ModelSettings, reach: int = 1) -> _Tried:
+    def measure(settings: ModelSettings, reach: int = 2) -> _Tried:
         """Every other setting moves the scale of the scores, so each gets its own best boost."""
         if (key := replace(settings, boost=0)) not in measured:
             on_try()
@@ -116,6 +124,7 @@ def choose(
             ]
             vectors, popularity = learner.vectors(settings), learner.popularity(settings)
             rows = judge.ndcg(vectors, popularity, [it.recipe() for it in near])
+            rows /= (1 + PRICE_OF_SIZE) ** math.log2(settings.size)
             best = max(map(_Tried, near, rows), key=lambda it: _rank(it, settings.boost))
             measured[key] = best
         return measured[key]
