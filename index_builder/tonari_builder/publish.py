@@ -18,6 +18,7 @@ from tonari_index.changes.compactor import LOCK, WANTED
 from tonari_index.changes.locks import await_lock
 from tonari_index.changes.log.note import NOTE
 from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Directory, version_number
+from tonari_index.format.directory import POINTER_LOCK as POINTER_LOCK
 from tonari_index.format.files import (
     DIFFERS,
     SUMS,
@@ -38,8 +39,8 @@ KEPT_VERSIONS = 3
 NEW_POINTER, STAGING = ".CURRENT.new", ".building"
 DECLARED = ".declared"
 """Lists the versions that a live index's log was told of from this directory."""
-# A build holds the first throughout and the second only for moments, so a rollback need not wait.
-BUILD_LOCK, POINTER_LOCK = ".lock", ".CURRENT.lock"
+# A build holds this throughout, and the pointer's only for moments, so a rollback need not wait.
+BUILD_LOCK = ".lock"
 LOG_LOCK = ".log.lock"
 """Whoever needs the log as it is shares this lock, and a compactor trims only without them."""
 
@@ -313,7 +314,7 @@ def point_to(directory: Directory, history: list[str], draft: str = NEW_POINTER)
         uploading.take_turn(directory, lambda _: history, uploading.upload(directory, history))
         return
     pointer = directory.path / draft
-    pointer.write_text("".join(f"{version}\n" for version in history))
+    pointer.write_text("".join(f"{version}\n" for version in history) + directory.pointer_ending())
     sync(pointer)
     pointer.replace(directory.path / POINTER)
     sync(directory.path)

@@ -13,6 +13,7 @@ from tests.builder.backups.contents import held_by
 from tests.samples import clustered, names
 from tonari import DamagedIndexError, TonariError, UnknownIndexError
 from tonari_builder import BuildError, backup, build, compact, restore
+from tonari_builder.backups.folder import backup_at
 from tonari_builder.backups.restoring import verify_backup
 from tonari_builder.rollback import rollback
 from tonari_cli.main import app
@@ -59,6 +60,28 @@ def killed_at(s3, step, function, *arguments, **options):
 def _call(variables, function, arguments, options):
     os.environ.update(variables)
     function(*arguments, **options)
+
+
+def test_a_forgotten_user_leaves_a_backup_in_a_bucket(s3, bucket, redis_url):
+    shop, saved, again = (f"{bucket}/{it}" for it in ("shop", "saved", "again"))
+    users = {"users": clustered(2, 4), "user_keys": ["ann-1", "bob-2"]}
+    build(clustered(20, 4), shop, keys=names(20), metric="dot", **users)
+    # With no store, nobody can have been forgotten.
+    assert len(Index.open(shop).most_similar(user="ann-1")) == 10
+    (index := Index.open(shop, sets=redis_url)).record("bob-2", "k1")
+    backup(shop, saved, sets=redis_url)
+    index.forget("ann-1")
+    backup(shop, saved, sets=redis_url)
+    place = backup_at(saved)
+    data = b"".join(part for name in place.names() for part in place.read(name))
+    assert (b"ann-1" in data, b"bob-2" in data) == (False, True)
+    with pytest.raises(TonariError, match="needs --sets"):
+        restore(saved, again)
+    restore(saved, again, sets=redis_url)
+    assert Index.open(again, sets=redis_url).get_history("bob-2") == ["k1"]
+    for it in (shop, again):
+        with pytest.raises(TonariError, match="--sets"):
+            Index.open(it).most_similar(user="ann-1" if it == shop else "bob-2")
 
 
 def test_from_a_bucket_to_a_bucket_and_to_a_disk(s3, bucket, redis_url, tmp_path):

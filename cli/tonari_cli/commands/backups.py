@@ -20,7 +20,7 @@ def backup(
     sets: str | None = SETS,
     cache: str | None = CACHE,
 ) -> None:
-    """Copy an index with its key sets and changes, as of one moment. It may be in use."""
+    """Copy an index with its sets, histories and changes, as of one moment. It may be in use."""
     import tonari_builder
 
     with progress_bars() as progress:

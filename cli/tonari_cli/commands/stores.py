@@ -16,7 +16,7 @@ def move(
     to: Annotated[str, Option(help="The new store, as for --sets.", envvar="TONARI_TO")],
     sets: str | None = SETS,
 ) -> None:
-    """Move an index's key sets and log of changes to another store."""
+    """Move an index's key sets, histories and log of changes to another store."""
     from tonari_builder import stores
 
     _say(stores.move(index_dir, to, sets=sets))
@@ -27,7 +27,7 @@ def fork(
     sets: str | None = SETS,
     to: str | None = with_flag(None, "The copy's store, if not the same one.", variable=True),
 ) -> None:
-    """Make a copy of a directory an index of its own, with its own key sets and changes."""
+    """Make a copy of a directory an index of its own, with its own sets, histories and changes."""
     from tonari_builder import stores
 
     _say(stores.fork(index_dir, sets=sets, to=to))
@@ -51,7 +51,7 @@ def adopt(
     ],
     sets: Annotated[str, Option(help="The store.", envvar="TONARI_SETS")],
 ) -> None:
-    """Take over the key sets of a directory that this one replaces."""
+    """Take over the key sets and histories of a directory that this one replaces."""
     from tonari_builder import stores
 
     _say(stores.adopt(index_dir, identity, sets=sets))

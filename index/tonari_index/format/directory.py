@@ -21,6 +21,10 @@ from tonari_index.format.manifest import Manifest
 T = TypeVar("T")
 
 POINTER = "CURRENT"
+POINTER_LOCK = ".CURRENT.lock"
+"""Whoever replaces the pointer holds this, for moments only."""
+HAS_HISTORIES = "The store has users' histories, which need a later Tonari."
+"""The pointer may end with this line, which the releases that lack histories refuse."""
 VERSIONS = "versions"
 RESTORING = ".restoring"
 """Marks a folder that a restore has not finished."""
@@ -128,7 +132,7 @@ class Directory:
         """Lists the current version, then those that `rollback` would return to."""
         pointer = self.path / POINTER
         try:
-            versions = pointer.read_text("latin-1").split("\n")
+            versions = pointer.read_text("latin-1").removesuffix(f"{HAS_HISTORIES}\n").split("\n")
         except (FileNotFoundError, NotADirectoryError):
             if (self.path / RESTORING).exists():
                 raise UnknownIndexError(
@@ -148,6 +152,13 @@ class Directory:
         if versions.pop() or not versions or not all(map(VERSION_NAME.fullmatch, versions)):
             raise DamagedIndexError(f"{pointer} is damaged. Copy the index again, or rebuild it.")
         return versions
+
+    def pointer_ending(self) -> str:
+        """Gives what follows the history in the pointer, which a new pointer is to keep."""
+        ending = f"{HAS_HISTORIES}\n"
+        with suppress(OSError):
+            return ending * (self.note(POINTER) or "").endswith(ending)
+        return ""
 
     def last_change(self) -> float:
         """Says when a version was last published or rolled back, in seconds since the epoch."""

@@ -3,39 +3,32 @@
 -- Two hashes, from a user's digest to their history, and to how often they were forgotten. Each has
 -- the field ALL, so that it exists for as long as the other does. In the second, it is the sum.
 local histories, forgotten = KEYS[1], KEYS[2]
--- The store's mark, and the queues of the backups that are reading it. dumps/redis.lua has those.
-local mark, queues = KEYS[3], KEYS[4]
-local action, guard = ARGV[1], ARGV[2]
-local ALL, KEY_END = "all", "\255"
+-- Their format, the store's mark, and the queues of the backups that dumps/redis.lua describes.
+local format, mark, queues = KEYS[3], KEYS[4], KEYS[5]
+local action = ARGV[1]
+local FORMAT, ALL, KEY_END = "1", "all", "\255"
 
-local place = redis.call("GET", mark) or ""
-local is_guarded = place:sub(1, #guard) == guard
-if is_guarded then place = place:sub(#guard + 1) end
-local held = redis.call("EXISTS", histories, forgotten)
+if (redis.call("GET", format) or FORMAT) ~= FORMAT then return { "newer" } end
+local held = redis.call("EXISTS", histories, forgotten, format)
 
 local function begin()
     redis.call("HSETNX", histories, ALL, "")
     redis.call("HSETNX", forgotten, ALL, 0)
-    if not is_guarded then redis.call("SET", mark, guard .. place) end
+    redis.call("SETNX", format, FORMAT)
 end
 
-if action == "mark" then
-    redis.call("SET", mark, ((is_guarded or held > 0) and guard or "") .. ARGV[3])
-    return { "done" }
-elseif action == "mend" or action == "erase" then
+if action == "mend" or action == "erase" then
     if action == "erase" then redis.call("UNLINK", histories) end
-    if is_guarded or held > 0 then begin() end
+    if held > 0 then begin() end
     return { "done" }
 end
 
--- Redis may evict any key when it is short of memory.
-local is_lost = held == 1 or (held == 0 and is_guarded)
--- A restore reads what is left of the marks.
-if is_lost and action ~= "scan marks" then return { "lost" } end
+-- Redis may evict any key when it is short of memory. A restore reads what is left of the marks.
+if held > 0 and held < 3 and action ~= "scan marks" then return { "lost" } end
 
 if action == "add histories" or action == "add marks" then
     begin()
-    for at = 3, #ARGV, 2 do
+    for at = 2, #ARGV, 2 do
         if action == "add histories" then
             redis.call("HSET", histories, ARGV[at], ARGV[at + 1])
         else
@@ -46,33 +39,37 @@ if action == "add histories" or action == "add marks" then
     return { "done" }
 elseif action == "scan histories" or action == "scan marks" then
     local key = action == "scan marks" and forgotten or histories
-    return { "done", unpack(redis.call("HSCAN", key, ARGV[3], "COUNT", ARGV[4])) }
+    return { "done", unpack(redis.call("HSCAN", key, ARGV[2], "COUNT", ARGV[3])) }
 elseif action == "marks" then
-    return { "done", redis.call("HMGET", forgotten, unpack(ARGV, 3)) }
+    return { "done", redis.call("HMGET", forgotten, unpack(ARGV, 2)) }
 end
 
+local place = redis.call("GET", mark) or ""
 if place:match("^moved to ") or place:match("^moving from ") then return { "moved", place } end
 
 if action == "read" then
-    local forgets = redis.call("HMGET", forgotten, ARGV[3], ALL)
-    return { "done", redis.call("HGET", histories, ARGV[3]) or "", forgets[1] or 0, forgets[2] or 0 }
+    local forgets = redis.call("HMGET", forgotten, ARGV[2], ALL)
+    local history = redis.call("HGET", histories, ARGV[2])
+    return { "done", history or "", forgets[1] or 0, forgets[2] or 0 }
 end
 
 local waiting = redis.call("SMEMBERS", queues)
 local function touch(user)
-    for _, queue in ipairs(waiting) do redis.call("RPUSHX", queue, cjson.encode({ user, "user" })) end
+    for _, queue in ipairs(waiting) do
+        redis.call("RPUSHX", queue, cjson.encode({ user, "user" }))
+    end
 end
 
 if action == "forget" then
     -- Redis holds only a script's first write to maxmemory, and never an HDEL.
-    redis.call("HDEL", histories, ARGV[3])
+    redis.call("HDEL", histories, ARGV[2])
     begin()
-    redis.call("HINCRBY", forgotten, ARGV[3], 1)
-    touch(ARGV[3])
+    redis.call("HINCRBY", forgotten, ARGV[2], 1)
+    touch(ARGV[2])
     return { "done", redis.call("HINCRBY", forgotten, ALL, 1) }
 end
 
-local time, max_keys = redis.call("TIME"), tonumber(ARGV[3])
+local time, max_keys = redis.call("TIME"), tonumber(ARGV[2])
 
 -- `added` is distinct keys, each followed by KEY_END.
 local function extended(history, added)
@@ -97,7 +94,7 @@ end
 
 -- Its write is the first, and so is refused by a Redis that is full.
 begin()
-for at = 4, #ARGV, 2 do
+for at = 3, #ARGV, 2 do
     local history = redis.call("HGET", histories, ARGV[at]) or "\0\0\0\0\255"
     redis.call("HSET", histories, ARGV[at], extended(history, ARGV[at + 1]))
     touch(ARGV[at])

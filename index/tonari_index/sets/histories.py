@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tonari.errors import SetStoreError
 from tonari_index.sets.binding import TRUSTED_SECONDS, Binding
-from tonari_index.sets.identity import read_forgets, write_forgets
+from tonari_index.sets.identity import read_forgets, shut_out_earlier_releases, write_forgets
 
 MAX_RECORDED = 1_000
 """A user's recorded history keeps this many of the latest keys."""
@@ -51,11 +51,11 @@ class Histories(ABC):
     binding: Binding
     place: str
     _noted_forgets, _seen_forgets, _is_checked_until = 0, 0, 0.0
+    _has_written = False
 
     def record(self, events: Sequence[tuple[str, Sequence[str]]]) -> None:
         """Adds keys to users' histories, in one durable step. A user may come more than once."""
-        self.binding.check_write()
-        self.check_durable()
+        self._check_write(is_shut=self._has_written)
         by_user: dict[str, list[str]] = {}
         for user, keys in events:
             by_user.setdefault(user, []).extend(keys)
@@ -73,13 +73,12 @@ class Histories(ABC):
 
     def forget(self, user: str) -> None:
         """Erases a user's events, and marks the user for good. Later events begin a new history."""
-        self.binding.check_write()
-        self.check_durable()
+        self._check_write(is_shut=False)
         # Otherwise later forgets would make up the count of lost ones.
         self.check_forgets()
         forgets = self._forget(digest_of(user))
         self._seen_forgets = max(self._seen_forgets, forgets)
-        if forgets >= read_forgets(self.binding.directory):
+        if forgets > read_forgets(self.binding.directory):
             write_forgets(self.binding.directory, forgets)
 
     def forgotten(self, users: Sequence[str]) -> list[bool]:
@@ -141,6 +140,13 @@ class Histories(ABC):
 
     def _mend(self) -> None:  # noqa: B027
         """Makes usable what is left, in a store that can lose a part."""
+
+    def _check_write(self, is_shut: bool) -> None:
+        self.binding.check_write()
+        self.check_durable()
+        if not is_shut:
+            shut_out_earlier_releases(self.binding.directory)
+            self._has_written = True
 
     def _check_read(self, may_wait: bool) -> None:
         if time.monotonic() < self._is_checked_until:

@@ -7,16 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from filelock import FileLock
+
 from tonari.errors import DamagedIndexError, TonariError
 from tonari_index.buckets import directory_at, name_of
-from tonari_index.format.directory import Directory
+from tonari_index.format.directory import HAS_HISTORIES, POINTER, POINTER_LOCK, Directory
 from tonari_index.format.manifest import Manifest
 
 STORE_NOTE = "STORE"
 FORGETS_NOTE = "FORGETS"
 """This one says how many requests to forget a user the store has had, at least."""
-# A release that knows nothing of forgotten users finds no note under this name, and opens nothing.
-_GUARDED = "Users were forgotten, so upgrade Tonari rather than delete this file"
 
 
 class StoreNote(NamedTuple):
@@ -85,11 +85,10 @@ def read_store_note(directory: Directory) -> StoreNote | None:
         if (text := directory.note(STORE_NOTE)) is None:
             return None
         stated = json.loads(text)
-        stated = stated.get(_GUARDED, stated)
         return StoreNote(*(str(stated[it]) for it in StoreNote._fields))
     except OSError as error:
         raise DamagedIndexError(f"Cannot read {path}: {error.strerror}.") from None
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError):
         raise DamagedIndexError(
             f"{path} is damaged. Delete it, and give the next command the index's --sets."
         ) from None
@@ -97,8 +96,20 @@ def read_store_note(directory: Directory) -> StoreNote | None:
 
 def write_store_note(directory: Directory, note: StoreNote, is_first: bool = False) -> None:
     """Of several that each write the first note, only one succeeds. Raises `OSError`."""
-    stated = {_GUARDED: note._asdict()} if read_forgets(directory) else note._asdict()
-    directory.write_note(STORE_NOTE, json.dumps(stated) + "\n", is_first)
+    directory.write_note(STORE_NOTE, json.dumps(note._asdict()) + "\n", is_first)
+
+
+def shut_out_earlier_releases(directory: Directory) -> None:
+    """Keeps releases that would show a forgotten user from opening a directory that they wrote.
+
+    They refuse a version that has an identity anyway. A directory that is read-only goes without.
+    """
+    with suppress(OSError, TonariError):
+        is_theirs = not all(directory.manifest(it).identity for it in directory.history())
+        if is_theirs and not directory.is_remote and not directory.pointer_ending():
+            with FileLock(directory.path / POINTER_LOCK):
+                lines = [*directory.history(), HAS_HISTORIES]
+                directory.write_note(POINTER, "".join(f"{it}\n" for it in lines))
 
 
 def read_forgets(directory: Directory) -> int:
@@ -116,7 +127,3 @@ def write_forgets(directory: Directory, count: int) -> None:
     """Notes the store's count of forgets. A directory that is read-only goes without."""
     with suppress(OSError):
         directory.write_note(FORGETS_NOTE, f"{count}\n")
-        if _GUARDED not in (directory.note(STORE_NOTE) or "") and (
-            note := read_store_note(directory)
-        ):
-            write_store_note(directory, note)

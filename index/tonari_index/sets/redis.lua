@@ -156,8 +156,7 @@ if action == "stage" then
     return { "done", added }
 end
 
--- The mark of a store with histories starts with the GUARD of redis_histories.py.
-local place = (redis.call("GET", mark) or ""):gsub("^moved to a later format.-: ", "")
+local place = redis.call("GET", mark) or ""
 if place:match("^moved to ") then return { "moved", place } end
 
 local may_create, staged_size = given[1] == "1", tonumber(given[2])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tonari._wire.rpcs.sets import SetChange, SetListing
 from tonari.errors import NewerFormatError, SetStoreError, TonariError, UnknownSetError, quote
-from tonari_index.sets.redis_histories import EVICTION, GUARD, RedisHistories
+from tonari_index.sets.redis_histories import EVICTION, RedisHistories
 from tonari_index.sets.redis_link import RedisLink
 from tonari_index.sets.store import (
     AT_ONCE,
@@ -76,8 +76,8 @@ class RedisStore(RedisHistories):
 
     def mark(self, new: str | None = None) -> str:
         if new is None:
-            return str(self._link.ask("get", f"{self.prefix}:store") or "").removeprefix(GUARD)
-        self.run_on_users("mark", new)
+            return self._link.ask("get", f"{self.prefix}:store") or ""
+        self._link.ask("set", f"{self.prefix}:store", new)
         return new
 
     def check_durable(self) -> None:

@@ -5,13 +5,10 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from tonari.errors import SetStoreError
-from tonari_index.sets.binding import MOVED
+from tonari.errors import NewerFormatError, SetStoreError
 from tonari_index.sets.histories import KEY_END, MAX_RECORDED, Histories, LongReadError
 from tonari_index.sets.redis_link import RedisLink
 
-GUARD = f"{MOVED}a later format, with users' histories. Upgrade Tonari, and stay with: "
-"""Starts the mark of a store that has histories, so that a release without them refuses it."""
 EVICTION = "run Redis with maxmemory-policy noeviction"
 # A piece keeps Redis for a few milliseconds.
 USERS_PER_PIECE = 200
@@ -25,7 +22,8 @@ class RedisHistories(Histories):
 
     def __init__(self, url: str, prefix: str) -> None:
         self._histories_link = RedisLink(url, _SCRIPT, "the key sets and histories", is_text=False)
-        self._own = [f"{prefix}:{it}" for it in ("histories", "forgotten", "store", "dumps")]
+        own = "histories", "forgotten", "histories-format", "store", "dumps"
+        self._own = [f"{prefix}:{it}" for it in own]
 
     def marks(self, among: list[str] | None = None) -> dict[str, int]:
         if among is None:
@@ -42,9 +40,13 @@ class RedisHistories(Histories):
             yield from ((user.decode(), it) for user, it in pairs if user != _ALL)
 
     def run_on_users(self, action: str, *arguments: object, writes: bool = False) -> Any:
-        outcome, *reply = self._histories_link.run(self._own, [action, GUARD, *arguments], writes)
+        outcome, *reply = self._histories_link.run(self._own, [action, *arguments], writes)
         if outcome == b"moved":
             self.binding.refuse_mark(reply[0].decode())
+        if outcome == b"newer":
+            raise NewerFormatError(
+                f"A later Tonari wrote the histories in {self.place}. Upgrade Tonari."
+            )
         if outcome == b"lost":
             raise SetStoreError(
                 f"The histories or the forgotten users in {self.place} were evicted, or deleted by "

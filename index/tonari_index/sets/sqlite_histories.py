@@ -10,6 +10,7 @@ Each statement and each row gives up the GIL, so one statement serves many users
 import json
 import sqlite3
 import time
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
@@ -21,8 +22,8 @@ from tonari_index.sets.histories import Histories, LongReadError, extended, unpa
 from tonari_index.sets.sqlite_file import WITH_HISTORIES, SqliteFile
 
 USERS_PER_STATEMENT = 128
-# A slot is twice as large as its first history, within these bounds.
-MIN_SLOT_BYTES, MAX_SPARE_BYTES = 128, 4_096
+# Each size of slot is twice the last, and fills whole pages, or a share of one, with its header.
+SLOT_BYTES = 115, 240, 495, 1_005, 2_025, *((4_092 << it) - 42 for it in range(20))
 
 MARKS_TABLE = "CREATE TABLE IF NOT EXISTS marks (owner TEXT PRIMARY KEY, mark BLOB)"
 _SCHEMA = (
@@ -201,7 +202,7 @@ def _write(
     moved: dict[str, bytes] = {}
     for user, (slot, old) in slots.items():
         if len(history := histories[user]) > len(old):
-            size = max(len(history) + min(len(history), MAX_SPARE_BYTES), MIN_SLOT_BYTES)
+            size = SLOT_BYTES[bisect_left(SLOT_BYTES, len(history))]
             moved[user], history = history.ljust(size, b"\0"), b""
         if slot:
             written[slot] = history.ljust(len(old), b"\0")

@@ -254,7 +254,7 @@ def test_moves_forks_and_adoptions_carry_the_users(tmp_path, redis):
     old = identity(path)
     shutil.rmtree(path)
     command("store", "adopt", build_shop(path), old, "--sets", shared)
-    assert users_in(path, shared, USERS) == held
+    assert [*map(Index.open(path, sets=shared).get_history, USERS)] == [held[it][0] for it in USERS]
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "redis", "backup"])
@@ -269,4 +269,4 @@ def test_stored_histories_give_their_pinned_answers(tmp_path, place, kind):
     elif kind == "backup":
         restore(STORED / "backup-2" / "shop", path)
     pinned = json.loads((folder / "answers.json").read_text())
-    assert users_in(path, sets, pinned) == pinned
+    assert {it: Index.open(path, sets=sets).get_history(it) for it in pinned} == pinned

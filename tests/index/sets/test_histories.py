@@ -8,12 +8,14 @@ from contextlib import closing
 
 import pytest
 
-from tests.index.sets.shop import build_shop, identity
+from tests.index.sets.shop import build_shop, identity, without_identity
 from tests.redis_server import FORGETFUL, RedisServer
 from tests.stores.shops import run_cure, set_back
-from tonari import SetStoreError
+from tonari import NewerFormatError, SetStoreError
 from tonari._wire.rpcs.sets import SetChange
-from tonari_index.format.directory import Directory
+from tonari_builder.rollback import rollback
+from tonari_index import Index
+from tonari_index.format.directory import VERSION_NAME, Directory
 from tonari_index.sets import open_store
 from tonari_index.sets.histories import MAX_RECORDED
 from tonari_index.sets.store import LongReadError
@@ -124,6 +126,28 @@ def test_only_histories_raise_the_format_of_a_file(shop):
     opened(shop).record([("ann", ["k1"])])
     opened(shop).change(SetChange("seen", "update", ["k2"]))
     assert (store.recorded("ann", may_wait=False).keys, version()) == (["k1"], 3)
+
+
+def test_the_releases_without_histories_are_shut_out_of_a_directory_that_they_wrote(shop):
+    def is_open_to_them(path):
+        """They take a pointer that has only versions, and no manifest that has an identity."""
+        return all(map(VERSION_NAME.fullmatch, (path / "CURRENT").read_text().splitlines()))
+
+    opened(shop).forget("ann")
+    assert is_open_to_them(shop)
+    old = without_identity(build_shop(shop.with_name("old")))
+    assert is_open_to_them(old)
+    opened(old).record([("ann", ["k1"])])
+    for step in (Index.open, build_shop, rollback):
+        step(old)
+        assert not is_open_to_them(old)
+    assert Index.open(old).get_history("ann") == ["k1"]
+
+
+def test_a_later_format_in_redis_is_refused(shop, redis):
+    redis.client.set(f"tonari:{{{identity(shop)}}}:histories-format", 2)
+    with pytest.raises(NewerFormatError, match="Upgrade"):
+        opened(shop, redis.url).recorded("ann")
 
 
 def test_a_reader_that_may_not_wait_does_not_ask_redis(shop, redis):
