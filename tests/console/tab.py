@@ -1,9 +1,15 @@
 """A browser's tab on the console."""
 
+import json
+import os
 import re
+import subprocess
+import sys
 from urllib.parse import urlencode
 
 from playwright.sync_api import expect
+
+CLIPBOARD = ["clipboard-read", "clipboard-write"]
 
 
 class Tab:
@@ -51,6 +57,22 @@ class Tab:
 
     def says(self, text):
         expect(self.page.locator("main")).to_contain_text(text)
+
+    def keys_by_code(self):
+        """Copies the query as Python and as curl, and gives the keys that each of them prints."""
+
+        def run(language, *command):
+            self.click(f"Copy as {language}")
+            expect(self.page.locator("pre")).to_contain_text(language.replace("Python", "import"))
+            self.says("Copied.")
+            code = self.page.evaluate("navigator.clipboard.readText()")
+            variables = os.environ | {"PYTHONUTF8": "1", "no_proxy": "*"}
+            return subprocess.check_output([*command, "-c", code], env=variables, text=True)
+
+        return [
+            [key for key, _ in eval(run("Python", sys.executable))],
+            [it["key"] for it in json.loads(run("curl", "sh"))["result"]["neighbors"]],
+        ]
 
     def shows(self, pairs, table="Results"):
         """The table has these keys and scores, in this order."""

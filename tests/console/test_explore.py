@@ -1,16 +1,12 @@
 """Explore and Check. Each page that is shown is compared with plain NumPy's."""
 
-import json
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from harness.programs import HTTP, Server
 from tests.console.shop import KEYS, ODD_KEYS, USERS, VECTORS, true_page
+from tests.console.tab import CLIPBOARD
 from tests.oracle import keys_of, unit
 from tests.samples import build_uncalibrated
 from tonari import Client
@@ -160,23 +156,15 @@ def test_a_user(tab):
     tab.click("u3", "option")
     tab.shows(true_page([USERS["u3"]]))
     expect(tab.page.locator(".map text.like")).to_have_text("User u3")
+    # In such a link, a liked key counts as much as the user's vector.
+    tab.visit("explore", user="u3", like="k9").shows(true_page([unit(USERS["u3"]), "k9"]))
 
 
 def test_the_query_is_copied_as_code_that_gives_the_same_page(open_tab, server):
-    tab = open_tab(server.url, permissions=["clipboard-read", "clipboard-write"])
+    tab = open_tab(server.url, permissions=CLIPBOARD)
     tab.visit("explore", like=ODD_KEYS[2:], exclude="<script>", filter='["new","is",false]')
     expected = keys_of(true_page(ODD_KEYS[2:], exclude=["<script>"], where={"new": False}))
-
-    def run(language, *command):
-        tab.click(f"Copy as {language}")
-        expect(tab.page.locator("pre")).to_contain_text(language.replace("Python", "import"))
-        tab.says("Copied.")
-        code = tab.page.evaluate("navigator.clipboard.readText()")
-        variables = os.environ | {"PYTHONUTF8": "1", "no_proxy": "*"}
-        return subprocess.check_output([*command, "-c", code], env=variables, text=True)
-
-    assert keys_of(eval(run("Python", sys.executable))) == expected
-    assert [it["key"] for it in json.loads(run("curl", "sh"))["result"]["neighbors"]] == expected
+    assert tab.keys_by_code() == [expected] * 2
 
 
 def test_the_map_marks_each_kind_and_keeps_near_items_near(tab):

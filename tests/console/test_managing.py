@@ -124,6 +124,11 @@ def test_tokens(open_tab, path):
         tab.click("Copy as curl")
         tab.says("$TONARI_TOKEN")
         assert "secret" not in tab.page.content()
+        tab.enter("User", "u1")
+        tab.says("History of u1")
+        expect(
+            tab.page.get_by_role("button", name=re.compile("Record|Forget the user"))
+        ).to_have_count(0)
         writing = tab.page.get_by_role("button", name=re.compile("Save|Delete|Add|Remove|Create"))
         for screen, parameters in {"sets": {"name": "sold-out"}, "items": {"key": "k1"}}.items():
             tab.visit(screen, **parameters).says("Explore")

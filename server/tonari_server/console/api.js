@@ -63,7 +63,7 @@ export class Index {
 
   /** What a screen's controls are made from. A rebuild can change it while the screen is open. */
   get shape() {
-    return JSON.stringify([[...this.types], this.info.metric, this.info.live, !this.info.users]);
+    return JSON.stringify([[...this.types], this.info.metric, this.info.live]);
   }
 
   async call(rpc, request = {}) {
@@ -73,16 +73,22 @@ export class Index {
     return reply;
   }
 
-  async search(query) {
+  /** `rpc` is MostSimilar or Recommend. */
+  async search([rpc, request]) {
     const start = performance.now();
-    const { result } = await this.call("MostSimilar", { query });
+    const { result } = await this.call(rpc, request);
     const items = (result.neighbors ?? []).map((it) => ({
       ...it,
       key: it.key ?? "",
       score: it.preciseScore ?? it.score ?? 0,
       attributes: readAttributes(it.attributes),
     }));
-    return { ...result, items, milliseconds: roundTrip(start) };
+    return { ...result, items, milliseconds: roundTrip(rpc, start) };
+  }
+
+  /** A user's keys, oldest first. */
+  async history(user) {
+    return (await this.call("GetHistory", { user })).keys ?? [];
   }
 
   async findKeys(prefix, limit, users = false) {
@@ -129,8 +135,8 @@ export class Index {
 performance.addEventListener("resourcetimingbufferfull", () => performance.clearResourceTimings());
 
 /** The browser's own timing leaves out what the page was busy with meanwhile. */
-function roundTrip(start) {
-  const entries = performance.getEntriesByName(urlOf("MostSimilar"));
+function roundTrip(rpc, start) {
+  const entries = performance.getEntriesByName(urlOf(rpc));
   const entry = entries.find((it) => it.startTime >= start);
   return entry ? entry.responseEnd - entry.requestStart : performance.now() - start;
 }

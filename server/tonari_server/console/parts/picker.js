@@ -106,13 +106,19 @@ export function picker(index, { id, label, users = false }, actions) {
     action(key);
   }
 
-  const none = h("p", { class: "none" }, "Nothing starts so. Check the spelling and the case.");
-  const buttons = actions.map(([name], at) => h("button", { class: at ? null : "primary" }, name));
+  const advice = users
+    ? "No user of the build starts so. A newer one can still be typed in full."
+    : "Nothing starts so. Check the spelling and the case.";
+  const none = h("p", { class: "none" }, advice);
+  const buttons = actions.map(([name], at) =>
+    h("button", { id: `${id}-${name.split(" ")[0]}`, class: at ? null : "primary" }, name),
+  );
   // The box must keep the focus, or the list would close before the click lands.
   list.addEventListener("mousedown", (event) => event.preventDefault());
   close();
   const submit = ({ submitter }) => {
-    const key = picked ?? input.value;
+    // Any user is valid, so a stray space would make another one in silence.
+    const key = picked ?? (users ? input.value.trim() : input.value);
     if (key) choose(key, actions[Math.max(buttons.indexOf(submitter), 0)][1]);
     else input.focus();
   };

@@ -3,7 +3,7 @@
 import { base, token, urlOf } from "../api.js";
 import { button } from "../parts/controls.js";
 import { announce, div, h, panel, put } from "../parts/dom.js";
-import { messageOf } from "./query.js";
+import { requestOf } from "./query.js";
 
 function literal(value) {
   if (Array.isArray(value)) return `[${value.map(literal).join(", ")}]`;
@@ -21,24 +21,27 @@ const shellWord = (word) => `'${word.replaceAll("'", "'\\''")}'`;
 const LANGUAGES = {
   Python(name, options) {
     const secret = token.get() ? ', token=os.environ["TONARI_TOKEN"]' : "";
+    const method = requestOf(options)[0] === "Recommend" ? "recommend" : "most_similar";
     return [
       `${secret && "import os\n\n"}from tonari import Client\n`,
       `with Client(${literal(base.slice(0, -1))}, ${literal(name)}${secret}) as client:`,
-      "    page = client.most_similar(",
+      `    page = client.${method}(`,
       ...Object.entries(options).map(([option, value]) => `        ${option}=${literal(value)},`),
       "    )",
       "print(page)",
     ].join("\n");
   },
-  curl: (name, options) =>
-    [
-      `curl ${shellWord(urlOf("MostSimilar"))}`,
+  curl(name, options) {
+    const [rpc, request] = requestOf(options);
+    return [
+      `curl ${shellWord(urlOf(rpc))}`,
       "-H 'content-type: application/json'",
       token.get() && '-H "authorization: Bearer $TONARI_TOKEN"',
-      `-d ${shellWord(JSON.stringify({ index: name, query: messageOf(options) }))}`,
+      `-d ${shellWord(JSON.stringify({ index: name, ...request }))}`,
     ]
       .filter(Boolean)
-      .join(" \\\n  "),
+      .join(" \\\n  ");
+  },
 };
 
 export function codePanel(index, options) {

@@ -6,11 +6,15 @@ import { picker } from "../parts/picker.js";
 import { load } from "../parts/states.js";
 import { text } from "../parts/words.js";
 import { OPTIONS, optionsForm } from "./options.js";
-import { ROLES, changed, goingTo, isAsked, withKey } from "./query.js";
+import { ROLES, changed, goingTo, isAsked, pinsOf, withKey, withPin } from "./query.js";
+import { userWrites } from "./writes.js";
 
 const EXAMPLES = 8;
 
-/** `answer` makes what is shown for a query. `below` is shown whatever is asked. */
+/**
+ * `answer` makes what is shown for a query, and gets `userWrites` too if the token may write.
+ * `below` is shown whatever is asked.
+ */
 export function queryScreen(index, answer, below) {
   const now = () => current().params;
   const adding = (role) => (key) => go(withKey(now(), role, key));
@@ -26,7 +30,8 @@ export function queryScreen(index, answer, below) {
   );
   const spelling = (pairs) =>
     JSON.stringify(OPTIONS.map((it) => new URLSearchParams(pairs).getAll(it)));
-  let inForm;
+  let inForm, asked;
+  const writes = index.mayWrite && userWrites(index, () => element.isConnected && show(asked));
 
   function onOptions(pairs) {
     inForm = spelling(pairs);
@@ -38,28 +43,43 @@ export function queryScreen(index, answer, below) {
   }
 
   function update(query) {
-    const titles = new Map();
-    const chipsOf = ([role, label]) =>
-      query.getAll(role).map((key) => {
-        const without = changed(query, (copy) => copy.delete(role, key));
-        const title = small();
-        if (role !== "user") titles.set(key, title);
-        const remove = link(without, "×", { "aria-label": `Remove ${key}` });
-        const words = h("span", {}, small(label), " ", text(key), " ", title);
-        return h("li", { class: role }, words, remove);
+    asked = query;
+    const titles = [];
+    const chip = (name, label, key, value = key) => {
+      const without = changed(query, (copy) => copy.delete(name, value));
+      const title = small();
+      if (name !== "user") titles.push([key, title]);
+      const remove = link(without, "×", {
+        "aria-label": `${name === "pin" ? "Unpin" : "Remove"} ${key}`,
       });
-    put(chips, Object.entries({ user: "User", ...ROLES }).map(chipsOf));
+      const words = h("span", {}, small(label), " ", text(key), " ", title);
+      return h("li", { class: name }, words, remove);
+    };
+    const chipsOf = ([role, label]) => query.getAll(role).map((key) => chip(role, label, key));
+    put(
+      chips,
+      Object.entries({ user: "User", ...ROLES }).map(chipsOf),
+      pinsOf(query).map((it) => chip("pin", `Pinned at ${it.rank}`, it.key, it.spelling)),
+    );
     chips.hidden = !chips.children.length;
     // If this fails, so does the page, which says why.
-    index.titles([...titles.keys()]).then(
-      (found) => found.forEach((title, key) => put(titles.get(key), title)),
+    index.titles(titles.map(([key]) => key)).then(
+      (found) => titles.forEach(([key, title]) => put(title, found.get(key))),
       () => {},
     );
+    if (writes) {
+      keyPicker.querySelector("#key-Record").hidden = !query.get("user");
+      writes.tidy();
+    }
+    show(query);
+  }
+
+  function show(query) {
     load(results, "the page", () => {
       // A form that made the change is left as it is, since the user may still be in it.
       if (inForm !== spelling(query)) put(controls, optionsForm(index, query, onOptions));
       inForm = spelling(query);
-      return isAsked(query) ? answer(query) : invitation(index, query);
+      return isAsked(query) ? answer(query, writes) : invitation(index, query);
     });
   }
 
@@ -68,14 +88,17 @@ export function queryScreen(index, answer, below) {
     ["Like", adding("like")],
     ["Unlike", adding("unlike")],
     ["Exclude", adding("exclude")],
+    ["Pin", (key) => go(withPin(now(), key))],
+    ...(writes ? [["Record", (key) => writes.record(now().get("user"), key)]] : []),
   ]);
-  const userPicker =
-    index.info.users &&
-    picker(index, { id: "user", label: "User", users: true }, [["Recommend", starting("user")]]);
+  const userPicker = picker(index, { id: "user", label: "User", users: true }, [
+    ["Recommend", starting("user")],
+  ]);
   const element = div(
     "stack",
     div("panel", div("pickers", keyPicker, userPicker), chips),
     div("with-side", options, div("stack", results, below)),
+    writes.element,
   );
   return { element, update };
 }
@@ -88,12 +111,13 @@ async function invitation(index, query) {
   const titles = await index.titles(keys);
   const example = (role, key) => link(withKey(query, role, key), text(key));
   const liked = keys.map((key) => [example("like", key), " ", small(titles.get(key))]);
-  const userKeys = index.info.users ? await index.findKeys("", EXAMPLES, true) : [];
+  const hasUsers = index.info.users || index.info.histories;
+  const userKeys = hasUsers ? await index.findKeys("", EXAMPLES, true) : [];
   const users = userKeys.map((key) => example("user", key));
   return panel(
     "Start with a key",
     hint("Type a key above to see its neighbours, or choose one of these."),
     listOf(liked, "examples"),
-    index.info.users && [hint("Or a user:"), listOf(users, "examples")],
+    users.length > 0 && [hint("Or a user:"), listOf(users, "examples")],
   );
 }

@@ -5,11 +5,13 @@ import { div, h, hint, put, small, svg } from "../parts/dom.js";
 import { text } from "../parts/words.js";
 import { keyActions, keyLink } from "./actions.js";
 import { layOut } from "./layout.js";
-import { messageOf } from "./query.js";
+import { requestOf } from "./query.js";
 
 const NEIGHBOURS = 60;
 // Of each list of keys. The time of a layout grows with the square of the points.
 const MAX_OF_A_KIND = 50;
+// More of a history would leave no room for the page's labels.
+const MAX_OF_HISTORY = 5;
 const MARGIN = 22,
   LINE = 15,
   LONGEST_LABEL = 26;
@@ -24,22 +26,24 @@ const KINDS = {
 };
 
 async function pointsOf(index, options, page) {
-  const { positive = [], negative = [], exclude = [], user, strategy, metric } = options;
-  const { where, exclude_sets, allow_sets, boost } = options;
-  const hasInputs = positive.length + negative.length > 0 || user !== undefined;
-  const ranking = { strategy, metric, boost: hasInputs ? undefined : boost };
-  const inputs = { positive, negative, user, ...ranking };
+  const { positive = [], negative = [], exclude = [], user, recent, repeat } = options;
+  const { strategy, metric, where, exclude_sets, allow_sets, boost, now } = options;
+  const hasInputs = positive.length + negative.length > 0 || user !== undefined || recent;
+  const ranking = { strategy, metric, ...(hasInputs ? {} : { boost, now }) };
+  const inputs = { positive, negative, user, recent, repeat, ...ranking };
   const keysFor = async (more) =>
-    (await index.search(messageOf({ ...inputs, ...more }))).items.map((it) => it.key);
+    (await index.search(requestOf({ ...inputs, ...more }))).items.map((it) => it.key);
   // A server may allow fewer results than the map would like, but it has just allowed the page.
   const near = await keysFor({ topn: NEIGHBOURS }).catch(() => keysFor({ topn: options.topn }));
   const filters = { allow: near, exclude, where, exclude_sets, allow_sets };
   const eligible = new Set(await keysFor({ ...filters, topn: near.length }));
   const some = (keys) => keys.slice(0, MAX_OF_A_KIND);
+  const latest = page.history.slice(-MAX_OF_HISTORY);
+  // With `repeat`, an input may be on the page, and is then drawn with its rank.
   const lists = [
-    ["like", some(positive)],
-    ["unlike", some(negative)],
     ["page", some(page.items).map((it) => it.key)],
+    ["like", some([...positive, ...(recent ?? []), ...latest])],
+    ["unlike", some(negative)],
     ["excluded", [...some(exclude), ...near.filter((it) => !eligible.has(it))]],
     ["near", near],
   ];
@@ -53,9 +57,11 @@ async function pointsOf(index, options, page) {
   );
   const titles = await index.titles([...points.keys()]);
   const items = [...points.values()].map((it) => ({ ...it, label: titles.get(it.key) ?? it.key }));
-  if (user === undefined) return items;
+  const order = Object.keys(KINDS);
+  items.sort((a, b) => order.indexOf(a.kind) - order.indexOf(b.kind));
+  if (!user || !index.info.users) return items;
   const [vector] = (await index.vectors([user], true)).values();
-  return [{ kind: "like", label: `User ${user}`, vector }, ...items];
+  return vector ? [{ kind: "like", label: `User ${user}`, vector }, ...items] : items;
 }
 
 /** A box is its left, top, width and height. */

@@ -1,18 +1,17 @@
-// The form of a query's options: filters, boosts, sets, and how the page is shaped.
+// The form of a query's options: filters, boosts, pins, sets, and how the page is shaped.
 
 import { button, field, form, named, select } from "../parts/controls.js";
 import { div, h, hint } from "../parts/dom.js";
 import { loading } from "../parts/states.js";
-import { rules } from "./query.js";
-import { boostRule, filterRule } from "./rules.js";
-
-const FIRST_WEIGHT = 0.02;
+import { boostRule, firstBoost } from "./boosts.js";
+import { pinsOf, rules } from "./query.js";
+import { filterRule, isBlank, pinRule } from "./rules.js";
 
 const SET_KINDS = ["exclude_set", "allow_set"];
 const METRICS = ["cosine", "dot", "euclidean"];
 const PAGE_SETTINGS = ["topn", "strategy", "metric", "group_by", "group_size", "diversity"];
 /** The parameters that the form stands for. */
-export const OPTIONS = ["filter", "boost", ...SET_KINDS, ...PAGE_SETTINGS];
+export const OPTIONS = ["filter", "boost", "now", "pin", ...SET_KINDS, ...PAGE_SETTINGS];
 
 /** `onChange` gets those parameters, as pairs. */
 export function optionsForm(index, query, onChange) {
@@ -25,23 +24,37 @@ export function optionsForm(index, query, onChange) {
   function report() {
     const filled = made.filter((it) => it.read()).map((it) => [it.kind, JSON.stringify(it.read())]);
     const set = [...settings]
-      .filter(([, [control, usual]]) => ![usual, ""].includes(control.value))
+      .filter(([, [control, usual]]) => control.value !== usual && !isBlank(control))
       .map(([name, [control]]) => [name, control.value]);
     onChange([...filled, ...sets, ...set]);
   }
 
-  function ruleList(kind, title, names, make, first) {
+  /** `refocus` moves the focus once the rule has been removed. */
+  function ruleElement(make, name, given, refocus) {
+    const rule = make(index, name, given, () => {
+      made.splice(made.indexOf(rule), 1);
+      rule.element.remove();
+      refocus();
+      report();
+    });
+    made.push(rule);
+    return rule.element;
+  }
+
+  function pinList() {
+    const heading = h("h3", { tabindex: -1 }, "Pins");
+    const pin = ({ key, rank }) => ruleElement(pinRule, key, [key, rank], () => heading.focus());
+    return [
+      heading,
+      pinsOf(query).map(pin),
+      hint("To add one, press Pin on a result, or after typing a key."),
+    ];
+  }
+
+  function ruleList(kind, title, make, first) {
+    const names = attributes();
     const list = h("div");
-    const add = (name, given) => {
-      const rule = make(index, name, given, () => {
-        made.splice(made.indexOf(rule), 1);
-        rule.element.remove();
-        adder.focus();
-        report();
-      });
-      made.push(rule);
-      list.append(rule.element);
-    };
+    const add = (name, given) => list.append(ruleElement(make, name, given, () => adder.focus()));
     // Arrow keys change a closed list's value, so choosing an attribute does not yet add it.
     const choice = select(named(names), null, {
       "aria-label": `Attribute for a new ${kind}`,
@@ -90,14 +103,16 @@ export function optionsForm(index, query, onChange) {
   const number = (limits) => (value) => h("input", { type: "number", value, ...limits });
   const choose = (choices) => (value) => select(choices, value);
   const groups = attributes("text", "integer", "number", "boolean");
-  const usualForm = (name) => (index.types.get(name) === "boolean" ? "linear" : "log");
-  const firstBoost = (name) => [name, usualForm(name), FIRST_WEIGHT];
+  // A link may hold a time, which a date box would drop.
+  const date = (value) => h("input", { type: /^(\d{4}-\d\d-\d\d)?$/.test(value) && "date", value });
   // The server judges the values, and says what is wrong with one.
   return form(
     report,
     { onchange: report, novalidate: true },
-    ruleList("filter", "Filters", attributes(), filterRule, () => undefined),
-    ruleList("boost", "Boosts", attributes("integer", "number", "boolean"), boostRule, firstBoost),
+    ruleList("filter", "Filters", filterRule, () => undefined),
+    ruleList("boost", "Boosts", boostRule, (name) => firstBoost(index, name)),
+    div("present", setting("now", "Count ages as of (today if blank)", "", date)),
+    pinList(),
     h("h3", {}, "Key sets"),
     loading("the sets", async () => {
       const names = Object.keys(await index.setSizes()).sort();

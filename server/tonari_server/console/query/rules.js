@@ -1,4 +1,4 @@
-// The controls of one filter or one boost, made to suit its attribute.
+// The controls of one filter, made to suit its attribute, or of one pin.
 
 import { booleanChoices, button, select } from "../parts/controls.js";
 import { div, h, small } from "../parts/dom.js";
@@ -22,21 +22,28 @@ const OPERATORS = {
   integer: NUMERIC,
   number: NUMERIC,
 };
-const FORMS = [
-  ["log", "ln(1 + value) times"],
-  ["linear", "value times"],
-];
 
 let lists = 0;
 
-const rangeOf = ({ lowest, highest }) =>
+export function suggestionsOf(values) {
+  const options = values.map((it) => h("option", { value: it.value }, count(it.count)));
+  return h("datalist", { id: `values-${++lists}` }, options);
+}
+
+export const areDates = (values = []) =>
+  values.length > 0 && values.every((it) => /^\d{4}-\d\d-\d\d/.test(it.value));
+
+/** While a year is being typed, a date box reports 0002, 0020 and 0202. */
+export const isBlank = ({ type, value }) => value === "" || (type === "date" && value < "1");
+
+export const rangeOf = ({ lowest, highest }) =>
   lowest !== undefined && `From ${spelt(lowest)} to ${spelt(highest)}`;
 
 /**
- * `read` gives [attribute, operator, value], or nothing while the value is blank.
+ * `read` gives the rule as the URL holds it, or nothing while the value is blank.
  * `given` is one such, from the URL, and it stands until the user changes the controls.
  */
-function rule(kind, name, given, onRemove, build) {
+export function rule(kind, name, given, onRemove, build) {
   let read = () => given;
   const body = loading(`the values of ${name}`, async () => {
     const [controls, reader] = await build();
@@ -55,9 +62,8 @@ export const filterRule = (index, name, given, onRemove) =>
     const summary = await index.call("SummariseAttribute", { name });
     const { values = [] } = summary;
     const isNumeric = OPERATORS[type] === NUMERIC;
-    const isDate = values.length > 0 && values.every((it) => /^\d{4}-\d\d-\d\d/.test(it.value));
     const [, chosen, value] = given ?? [];
-    const choices = isDate && type === "text" ? DATES : OPERATORS[type];
+    const choices = areDates(values) && type === "text" ? DATES : OPERATORS[type];
     // A link may hold a test that the list does not offer.
     const other = chosen && !choices.some(([it]) => it === chosen) ? [[chosen, chosen]] : [];
     const selected = chosen === "exists" && !value ? "missing" : chosen;
@@ -67,8 +73,7 @@ export const filterRule = (index, name, given, onRemove) =>
     });
     const labelled = { "aria-label": `Value of ${name}` };
     const shown = chosen === "exists" ? "" : String(value ?? "");
-    const suggestions = values.map((it) => h("option", { value: it.value }, count(it.count)));
-    const list = h("datalist", { id: `values-${++lists}` }, suggestions);
+    const list = suggestionsOf(values);
     const input =
       type === "boolean"
         ? select(booleanChoices("choose"), shown, labelled)
@@ -90,8 +95,7 @@ export const filterRule = (index, name, given, onRemove) =>
 
     function read() {
       if (input.hidden) return [name, "exists", operator.value === "exists"];
-      // While a year is being typed, a date box reports 0002, 0020 and 0202.
-      if (input.value === "" || (choices === DATES && input.value < "1")) return undefined;
+      if (isBlank(input)) return undefined;
       const parse = isNumeric ? Number : type === "boolean" ? JSON.parse : String;
       return [name, operator.value, parse(input.value)];
     }
@@ -100,12 +104,11 @@ export const filterRule = (index, name, given, onRemove) =>
     return [[div("pair", operator, input), list, about], read];
   });
 
-export const boostRule = (index, name, given, onRemove) =>
-  rule("boost", name, given, onRemove, async () => {
-    const summary = await index.call("SummariseAttribute", { name });
-    const form = select(FORMS, given[1], { "aria-label": `Form of the boost ${name}` });
-    const labelled = { "aria-label": `Weight of ${name}` };
-    const weight = h("input", { type: "number", step: "any", value: given[2], ...labelled });
-    const read = () => (weight.value === "" ? undefined : [name, form.value, Number(weight.value)]);
-    return [[div("pair", form, weight), small(rangeOf(summary))], read];
+export const pinRule = (index, key, given, onRemove) =>
+  rule("pin", key, given, onRemove, async () => {
+    const title = (await index.titles([key])).get(key);
+    const labelled = { "aria-label": `Rank of ${key}` };
+    const rank = h("input", { type: "number", min: 1, value: given[1], ...labelled });
+    const read = () => (rank.value === "" ? undefined : [key, Number(rank.value)]);
+    return [[h("label", { class: "pair" }, "At rank", rank), title && small(text(title))], read];
   });

@@ -4,16 +4,16 @@ import { announce, badge, div, h, hint, panel, small, table } from "../parts/dom
 import { short } from "../parts/words.js";
 import { keyLink } from "../query/actions.js";
 import { queryScreen } from "../query/frame.js";
-import { messageOf, optionsOf } from "../query/query.js";
+import { optionsOf, requestOf } from "../query/query.js";
 
 export const check = (index) =>
   queryScreen(index, (query) => comparison(index, query), measured(index.info));
 
 async function comparison(index, query) {
   const options = optionsOf(query);
-  const asked = { ...messageOf(options), with_attributes: index.title && [index.title] };
-  const usual = await index.search(asked);
-  const exact = await index.search({ ...asked, exact: true, version: usual.version });
+  const asked = { ...options, with_attributes: index.title && [index.title] };
+  const usual = await index.search(requestOf(asked));
+  const exact = await index.search(requestOf({ ...asked, exact: true, version: usual.version }));
   const side = (title, page, other, word) => {
     const others = new Set(other.items.map((it) => it.key));
     const rows = page.items.map(({ key, score, attributes }, at) => {

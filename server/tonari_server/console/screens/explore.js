@@ -1,13 +1,26 @@
-// Explore: ask a query, and see its page and its map.
+// Explore: ask a query, and see its page, its map and any user's history.
 
-import { announce, h, hint, link, panel, paragraph, small, table } from "../parts/dom.js";
+import {
+  announce,
+  badge,
+  div,
+  h,
+  hint,
+  link,
+  panel,
+  paragraph,
+  small,
+  table,
+} from "../parts/dom.js";
 import { loading } from "../parts/states.js";
 import { plural, short, spelt, text } from "../parts/words.js";
 import { keyActions, keyLink } from "../query/actions.js";
 import { codePanel } from "../query/code.js";
 import { queryScreen } from "../query/frame.js";
+import { historyPanel } from "../query/history.js";
 import { map } from "../query/map.js";
-import { changed, messageOf, optionsOf } from "../query/query.js";
+import { changed, isPersonal, optionsOf, requestOf } from "../query/query.js";
+import { remarks } from "../query/remarks.js";
 
 const PLANS = {
   exact: "Every eligible item was scored.",
@@ -18,10 +31,23 @@ const PLANS = {
 const PANEL_PADDING = 34;
 
 export function explore(index) {
-  const screen = queryScreen(index, async (query) => {
+  const screen = queryScreen(index, async (query, writes) => {
     const options = optionsOf(query);
-    const explain = (options.positive?.length ?? 0) + ("user" in options) > 1;
-    const page = await index.search({ ...messageOf(options), explain, with_all_attributes: true });
+    const { user, positive = [], pin } = options;
+    const explain = isPersonal(query) || positive.length > 1;
+    // They are shown together or not at all, so a history is never beside another user's page.
+    const [found, history, pinned] = await Promise.all([
+      index.search(requestOf({ ...options, explain, with_all_attributes: true })),
+      user ? index.history(user) : [],
+      pin ? index.resolve(Object.keys(pin)) : [],
+    ]);
+    const reasons = [...new Set(found.items.flatMap((it) => it.because ?? []))];
+    const [titles, beside] = await Promise.all([
+      index.titles(reasons),
+      isPersonal(query) && historyPanel(index, query, options, history, writes.forget),
+    ]);
+    const page = { ...found, history, pinned, titles };
+    const record = user && writes && ((key) => writes.record(user, key));
     const summary = `${plural(page.items.length, "result")} in ${short(page.milliseconds)} ms`;
     announce(summary);
     const room = screen.element.querySelector(".with-side > .stack").clientWidth;
@@ -30,15 +56,15 @@ export function explore(index) {
       ? "There are no more results. Go to the previous page."
       : "No item is eligible. Remove a filter, a set or an exclusion.";
     const drawing = loading("the map", () => map(index, query, options, page, width));
+    const listed = panel(
+      "Results",
+      hint(`${summary}, there and back. Plan: `, h("b", {}, page.plan), ". ", PLANS[page.plan]),
+      remarks(index, query, options, page),
+      page.items.length ? results(index, query, options, page, record) : paragraph(whyEmpty),
+      paging(query, options, page),
+    );
     return [
-      panel(
-        "Results",
-        hint(`${summary}, there and back. Plan: `, h("b", {}, page.plan), ". ", PLANS[page.plan]),
-        page.unknownFiltered &&
-          hint(`The index lacks ${plural(page.unknownFiltered, "excluded key")}.`),
-        page.items.length ? results(index, query, options, page) : paragraph(whyEmpty),
-        paging(query, options, page),
-      ),
+      beside ? div("personal", beside, listed) : listed,
       panel("Map", drawing),
       codePanel(index, options),
     ];
@@ -46,7 +72,15 @@ export function explore(index) {
   return screen;
 }
 
-function results(index, query, { boost, offset = 0 }, { items, explained }) {
+/** The screen Items has every digit. */
+function rounded(value) {
+  if (typeof value !== "number") return value;
+  return Number(Math.abs(value) < 1 ? value.toPrecision(4) : value.toFixed(4));
+}
+
+function results(index, query, { offset = 0 }, { items, pinned, titles }, record) {
+  const boost = items.some((it) => "similarity" in it);
+  const explained = items.some((it) => "because" in it);
   const names = [...index.types.keys()].filter((it) => it !== index.title);
   const number = (value = 0) => value.toFixed(4);
   const cell = (label, content, kind = "detail") =>
@@ -56,12 +90,23 @@ function results(index, query, { boost, offset = 0 }, { items, explained }) {
       "tr",
       {},
       h("td", { class: "place" }, offset + at + 1),
-      h("th", { scope: "row" }, keyLink(query, item.key), small(item.attributes.get(index.title))),
+      h(
+        "th",
+        { scope: "row" },
+        keyLink(query, item.key),
+        pinned.includes(item.key) && [" ", badge("pinned")],
+        small(item.attributes.get(index.title)),
+      ),
       h("td", { class: "score" }, number(item.score)),
       boost && cell("Similarity", number(item.similarity)),
-      explained && cell("Because of", text(item.because)),
-      names.map((name) => cell(name, text(spelt(item.attributes.get(name))))),
-      h("td", { class: "does" }, keyActions(query, item.key, at + 1)),
+      explained &&
+        cell(
+          "Because of",
+          [text(item.because), " ", small(titles.get(item.because))],
+          "detail reason",
+        ),
+      names.map((name) => cell(name, text(spelt(rounded(item.attributes.get(name)))))),
+      h("td", { class: "does" }, keyActions(query, item.key, at + 1, record)),
     ),
   );
   const details = [boost && "Similarity", explained && "Because of", ...names];
