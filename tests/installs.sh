@@ -25,6 +25,9 @@ git clone --quiet "$checkout" source
 wheel/bin/pip wheel --quiet --no-deps --wheel-dir dist ./source
 wheel/bin/pip install --quiet dist/tonari-*.whl
 wheel/bin/tonari demo
+seq 400 | awk 'BEGIN {print "user,key,time"} {print $1 % 30 "," $1 % 23 ",2026-01-01"}' >orders.csv
+wheel/bin/tonari train orders.csv shop
+wheel/bin/tonari recommend shop 7
 wheel/bin/tonari proto | diff - source/proto/tonari/v1/search.proto
 if wheel/bin/tonari serve index --grpc-stack native 2>native.log; then exit 1; fi
 grep -F '".[native]"' native.log

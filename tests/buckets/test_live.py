@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from harness.fleet import replicas, route
@@ -15,7 +16,7 @@ from tests.buckets.models import ROWS, build_model, cached, object_of, pointer, 
 from tests.faults.load import Load
 from tests.samples import build_uncalibrated, clustered, names
 from tonari import Client, SetStoreError, TonariError
-from tonari_builder import BuildError, compact, create, leases, stores
+from tonari_builder import BuildError, compact, create, leases, stores, train
 from tonari_builder.live.compaction import seal
 from tonari_builder.rollback import rollback
 from tonari_index import Index
@@ -236,3 +237,13 @@ def test_a_copy_of_the_objects_becomes_an_index_of_its_own(s3, bucket, sets, tmp
     Index.open(trial, sets=sets).delete("k2")
     sizes = [len(Index.open(it, sets=sets, cache=tmp_path / "reader")) for it in (shop, trial)]
     assert sizes == [ROWS - 1, ROWS - 2]
+
+
+def test_training_twice_leaves_out_whoever_was_forgotten_between(bucket, sets):
+    events = pd.DataFrame({"user": np.arange(400) % 30, "key": np.arange(400) % 23})
+    train(events, shop := f"{bucket}/shop", sets=sets, live=True)
+    Index.open(shop, sets=sets).forget(7)
+    with pytest.raises(TonariError, match="--sets"):
+        train(events, shop)
+    assert train(events, shop, sets=sets).histories == 29
+    assert len(Index.open(shop, sets=sets).recommend(8, 5)) == 5

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from tonari import TonariError
 from tonari_builder import BuildError, build, train
-from tonari_builder.recommender import train as training
+from tonari_builder.recommender import trainer
 from tonari_cli.main import app
 from tonari_index import Index
 
@@ -120,7 +120,7 @@ def test_the_items_own_popularity_stays_and_aliases_count_as_their_keys():
 )
 def test_a_mistake_is_refused_before_the_events_are_read(monkeypatch, folder, options, message):
     build(np.eye(3), "other", keys=["a", "b", "c"])
-    monkeypatch.delattr(training, "read_log")
+    monkeypatch.delattr(trainer, "read_log")
     with pytest.raises(TonariError, match=message):
         train(ORDERS, folder, **options)
 
@@ -130,6 +130,14 @@ def test_refusals_that_need_the_events(tmp_path):
         train(ORDERS[:20], "shop")
     with pytest.raises(BuildError, match=r"No key of the DataFrame \('A0'.* is among"):
         train(ORDERS, "shop", items=PRODUCTS.assign(sku=PRODUCTS.sku.str.upper()))
+    with pytest.raises(BuildError, match="1MB of memory is too little"):
+        train(
+            ORDERS[:20].set_axis(range(3), axis=1),
+            "shop",
+            user_column=0,
+            key_column=1,
+            memory="1MB",
+        )
     with pytest.raises(TypeError, match="'metric'"):
         train(ORDERS, "shop", metric="cosine")
     assert not list(tmp_path.iterdir())

@@ -76,6 +76,7 @@ def spelt(spell):
         "%Y%m%d%H%M%S",
         lambda it: it.astimezone(TOKYO).isoformat(),
         lambda it: it.astimezone(TOKYO).strftime("%a %b %d %Y %H:%M:%S GMT+0900 (Japan Time)"),
+        lambda it: round(it.timestamp() / 86_400 + 25_569, 6),
         lambda it: int(it.timestamp()),
         lambda it: it.timestamp() * 1000,
         lambda it: int(it.timestamp()) * 10**9,

@@ -44,16 +44,22 @@ class HistoryColumns:
     weight_column: str | None = _histories(
         None, "Each key's strength in the query; 0 only excludes it."
     )
+    time_column: str | None = _histories(None, "With --recommend, the times, if not a usual name.")
+    time_format: str | None = _histories(None, "Their form, such as %d/%m/%y, if it is ambiguous.")
     history_columns: str | None = _histories(None, "Names for a table with no header.", "A,B,...")
 
     def table(self, path: Path, encoding: str | None, timed: bool = False) -> "EventTable":
         from tonari_sources.events.table import EventTable
 
+        if not timed and (self.time_column or self.time_format):
+            raise SettingsError("--time-column and --time-format need --recommend.")
         return EventTable(
             source=path,
             user_column=self.user_column,
             key_column=self.key_column,
             weight_column=self.weight_column,
+            time_column=self.time_column,
+            time_format=self.time_format,
             timed=timed,
             header=self.history_columns,
             encoding=encoding,
@@ -86,7 +92,7 @@ def bulk(
 
     if not histories and any(vars(columns).values()):
         raise SettingsError(
-            "--history-columns, --user-column, --key-column and --weight-column need --histories."
+            "The options that name columns, such as --user-column, need --histories."
         )
     table = columns.table(histories, options.encoding, recommend) if histories else None
     # As a job scheduler stops a job. Leaving by an exception removes the unfinished file.

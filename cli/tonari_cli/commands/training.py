@@ -33,10 +33,11 @@ def train(
     """Train a recommender on events, and publish it as the directory's current version."""
     options = dict(locals())
     options |= vars(options.pop("building")) | vars(options.pop("about_items"))
-    from tonari_builder.recommender.train import VERDICT, train
+    import tonari_builder
+    from tonari_builder.recommender.trainer import VERDICT
 
     with progress_bars() as progress:
-        info = train(**options, progress=progress)
+        info = tonari_builder.train(**options, progress=progress)
     verdict = next(it for it in info.notes if it.startswith(VERDICT))
     # `tonari info` lists every workload.
     recall = {"the hardest workload": min(info.recall.values())} if info.recall else {}

@@ -50,7 +50,9 @@ def find_space(
             names += kept.space_names
             notes.append(f"In the same space as version {kept.version}: {why}.")
         elif is_latest:
-            cure = _IF_THE_SAME if own == other else ""
+            # Training always makes another model.
+            is_trained = source.manifest.histories > 0
+            cure = _IF_THE_SAME if own == other and not is_trained else ""
             notes.append(f"In another space than version {kept.version}: {why}.{cure}")
     return Space(list(dict.fromkeys(names)) or [secrets.token_hex(8)], notes)
 

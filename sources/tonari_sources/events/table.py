@@ -116,7 +116,7 @@ class EventTable:
             ) from None
         weight = self.weight_column and chosen("weight", self.weight_column)
         time = chosen("time", self.time_column) if self.timed else None
-        if self.time_format and not time:
+        if self.timed and self.time_format and not time:
             raise SourceError(f"--time-format needs a column of {name}. Name it by --time-column.")
         days = (it for it in names if it != time and loose_name(it).endswith("date"))
         stem = time and loose_name(time).removesuffix("time")

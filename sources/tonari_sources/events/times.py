@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -19,12 +19,15 @@ from tonari_sources.tables.columns import is_numeric, is_text
 from tonari_sources.tables.csv_values import present
 from tonari_sources.tables.dates import DAY_AND_MONTH, is_day_first, read_date
 
-Seconds = NDArray[np.float64]
+Seconds: TypeAlias = NDArray[np.float64]
+Kind: TypeAlias = Literal["text", "compact", "epoch", "serial", "order"]
 
 # An index keeps a time in 32 bits. Any other, such as 0001-01-01 or 9999-12-31, stands for none.
 LAST_SECOND = 2**32 - 1
 # Smaller numbers would be times before 1973, and are rather days, weeks or steps.
 _LEAST_EPOCH = 1e8
+# A spreadsheet counts days from 1900. These are its numbers for 1970, 1990 and 2050.
+_SERIAL_EPOCH, _FIRST_SERIAL, _LAST_SERIAL = 25_569, 32_874, 54_789
 _FORMS = "--time-format '%d/%m/%Y %H:%M' or '%m/%d/%y'"
 _CLOCK = (
     r"(?is)^(?P<day>|.*?\D)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
@@ -40,7 +43,7 @@ class TimeReader:
 
     def __init__(self, table: EventTable) -> None:
         self._table, self._place = table, f"{table.file.name}, column {quoted(table.columns.time)}"
-        self.kind: Literal["text", "compact", "epoch", "order"] | None = None
+        self.kind: Kind | None = None
         """The first values settle it. Numbers of the kind `order` only put the events in order."""
         self._midnights: dict[str, float] = {}
 
@@ -89,6 +92,8 @@ class TimeReader:
             return self._spelt(values.cast(pa.string()))
         if (numbers := _numbers(values)) is None:
             numbers = self._each(present(values), lambda it: float(it.replace(",", ".")))
+        if self.kind == "serial":
+            return np.round((numbers - _SERIAL_EPOCH) * 86_400)
         # Each of seconds, milliseconds, microseconds and nanoseconds has a range of its own.
         steps = np.searchsorted([1e11, 1e14, 1e17], numbers, "right") * (self.kind == "epoch")
         return np.asarray(numbers / 1000.0**steps)
@@ -146,15 +151,17 @@ def _cleaned(values: Any) -> Any:
     return present(values) if is_text(values.type) else pc.if_else(pc.is_nan(values), None, values)
 
 
-def _kind(values: Any) -> Literal["text", "compact", "epoch", "order"]:
+def _kind(values: Any) -> Kind:
     text = values.cast(pa.string())
     if pc.match_substring_regex(text, _COMPACT).false_count == 0:
         return "compact"
     numbers = text.filter(pc.match_substring_regex(text, r"(?i)^-?\d+([.,]\d+)?(e\+?\d+)?$"))
     if 2 * len(numbers) <= len(text):
         return "text"
-    largest = pc.max(pc.replace_substring(numbers, ",", ".").cast(pa.float64())).as_py()
-    return "epoch" if largest >= _LEAST_EPOCH else "order"
+    numbers = np.asarray(pc.replace_substring(numbers, ",", ".").cast(pa.float64()))
+    if numbers.min() >= _FIRST_SERIAL and numbers.max() < _LAST_SERIAL:
+        return "serial"
+    return "epoch" if numbers.max() >= _LEAST_EPOCH else "order"
 
 
 def _numbers(values: Any) -> Seconds | None:
