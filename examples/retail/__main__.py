@@ -1,118 +1,73 @@
-"""Train item2vec, choose a query on two months of sales, and judge it on the months after."""
+"""Compare `tonari train` with models of gensim and implicit, on what customers bought later."""
 
-from datetime import datetime
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import pandas as pd
+from examples.retail.models import build_als, build_item2vec
+from examples.retail.sales import SPLIT, InputError, catalogue, read_sales, split
+from tonari import TonariError
+from tonari_builder import train
+from tonari_cli.output.printing import print_table, remark
 
-from examples.retail import commands, item2vec
-from examples.retail.customers import (
-    OVERFETCH,
-    STRATEGIES,
-    TOPN,
-    Customer,
-    returning_customers,
-    short_pages,
-    write_events,
-)
-from examples.retail.sales import SPLIT, catalogue, read_sales, split
-from tonari import Client
-from tonari_builder import build
-from tonari_cli.output.printing import as_text, print_table, remark
-
-VALIDATION = datetime(2011, 8, 1)
-WEIGHTS = "0.01,0.02,0.05,0.1,0.2,0.5"
-# gensim puts the commonest products first, so this is the way to favour them with no boost.
-BEST_SELLERS = "--restrict-vocab", "1000"
-
-
-class Period(NamedTuple):
-    """An index of what was known at the period's start, and who came back during it."""
-
-    folder: Path
-    products: pd.DataFrame
-    customers: list[Customer]
-
-    def evaluate(self, *options: str) -> Any:
-        return commands.evaluate(self.folder, "--weight-column", "weight", *options)
-
-
-def prepare(earlier: pd.DataFrame, later: pd.DataFrame, folder: Path) -> Period:
-    model, products = item2vec.train(earlier), catalogue(earlier)
-    customers = returning_customers(earlier, later, set(model.wv.index_to_key))
-    folder.mkdir()
-    products.to_csv(folder / "items.csv")
-    write_events(customers, folder / "histories.csv", folder / "held-out.csv")
-    info = build(model, folder / "shop", items=folder / "items.csv")
-    print(
-        f"{earlier['invoice'].nunique():,} baskets to {earlier['time'].max():%Y-%m-%d}, "
-        f"{info.count:,} products with a vector, {len(customers):,} returning customers."
-    )
-    return Period(folder, products, customers)
-
-
-def choose(period: Period) -> tuple[str, float]:
-    """The strategy and the boost's weight with the best NDCG."""
-    boost = "--boost", f"sold=log:{WEIGHTS}"
-    tried = {it: period.evaluate("--strategy", it, *boost) for it in STRATEGIES}
-    print("\nNDCG in the validation period, by the weight of ln(1 + sold)\n")
-    rows = [
-        (name, *(f"{it['tonari']['ndcg']:.4f}" for it in report["compared"]))
-        for name, report in tried.items()
-    ]
-    print_table([("", *WEIGHTS.split(",")), *rows])
-    print()
-    strategy = max(tried, key=lambda it: tried[it]["tonari"]["ndcg"])
-    return strategy, tried[strategy]["boost"]["sold"]["log"]
-
-
-def report(period: Period, strategy: str, weight: float) -> None:
-    unboosted = [("--strategy", it, *more) for more in ((), BEST_SELLERS) for it in STRATEGIES]
-    chosen = "--strategy", strategy, "--boost", f"sold=log:{weight:g}"
-    rows = {" ".join(it): period.evaluate(*it)["tonari"] for it in unboosted}
-    rows["The boost alone"] = period.evaluate("--boost", "sold=1e9")["tonari"]
-    ours = period.evaluate(*chosen)
-    rows = {"Most popular": ours["popularity"], **rows, " ".join(chosen): ours["tonari"]}
-    print(f"\nPages of {TOPN} in the later period\n")
-    commands.print_measures(rows | {"The same, with --exact": ours["exact"]})
+# Each model's index, and how it is asked. A cosine knows nothing of sales, so it needs a boost.
+MODELS = {
+    "tonari train": "trained --recommend",
+    "ALS": "als --as-users",
+    "item2vec": "item2vec --recommend --strategy best --boost sold=log:0.1",
+}
 
 
 def run(data: Path, folder: Path) -> None:
     remark("Reading the sales...")
     earlier, later = split(read_sales(data), SPLIT)
-    remark("Choosing a query...")
-    strategy, weight = choose(prepare(*split(earlier, VALIDATION), folder / "validation"))
-    remark("Judging it on the later period...")
-    period = prepare(earlier, later, folder / "later")
-    report(period, strategy, weight)
-    with (
-        commands.serving(period.folder / "shop") as address,
-        Client(address, timeout=120) as client,
-    ):
-        show_page(client, period, strategy=strategy, boost={"sold": {"log": weight}})
-        short = short_pages(client, period.customers)
-    print("\nShort pages\n")
-    rows = [(rule, *(f"{share:.1%}" for share in shares)) for rule, shares in short.items()]
-    print_table([("", f"Fetch {OVERFETCH * TOPN}, then filter", "Tonari"), *rows])
+    catalogue(earlier).to_csv(products := folder / "products.csv")
+    earlier.to_csv(folder / "earlier.csv", index=False)
+    later[later["customer"].isin(earlier["customer"])].to_csv(folder / "later.csv", index=False)
+
+    remark("Training...")
+    train(folder / "earlier.csv", folder / "trained", items=products)
+    build_als(earlier, folder / "als", products)
+    build_item2vec(earlier, folder / "item2vec", products)
+
+    remark("Evaluating...")
+    reports = {name: evaluate(folder, how) for name, how in MODELS.items()}
+    first = reports["tonari train"]
+    rows = {name: it["tonari"] for name, it in reports.items()}
+    cells = [
+        (name, f"{it['hit_rate']:.1%}", f"{it['ndcg']:.4f}", f"{it['coverage']:.1%}")
+        for name, it in (rows | {"Most popular": first["popularity"]}).items()
+    ]
+    print(f"Pages of {first['topn']} for {first['users']:,} customers who came back\n")
+    print_table([("", "hit rate", "NDCG", "coverage"), *cells])
 
 
-def show_page(client: Client, period: Period, **options: Any) -> None:
-    customer, names = period.customers[0], period.products["name"]
-    page = client.most_similar(
-        customer.recent,
-        topn=TOPN,
-        exclude=customer.bought,
-        explain=True,
-        with_attributes=["name", "price"],
-        **options,
-    )
-    print("\n" + as_text(f"The page of customer {customer.name}:") + "\n")
-    print_table(
-        (key, f"{score:.3f}", f"£{item['price']:.2f}", item["name"], f"like {names[reason]}")
-        for (key, score), item, reason in zip(page, page.attributes, page.because, strict=True)
-    )
+def evaluate(folder: Path, how: str) -> Any:
+    arguments = f"evaluate {how} --histories earlier.csv --held-out later.csv --json".split()
+    # These settings are meant for other indexes.
+    variables = {name: it for name, it in os.environ.items() if not name.startswith("TONARI_")}
+    command = [sys.executable, "-m", "tonari_cli", *arguments]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, env=variables)
+    if done.returncode:
+        raise TonariError(f"tonari evaluate failed. {done.stderr}")
+    return json.loads(done.stdout)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m examples.retail", description=__doc__)
+    parser.add_argument("data", type=Path, help="a CSV file, or a folder or tar archive of them")
+    data = parser.parse_args().data
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            run(data, Path(folder))
+    except (InputError, TonariError, OSError) as error:
+        sys.exit(f"Error: {error}")
 
 
 if __name__ == "__main__":
-    commands.main("examples.retail", __doc__, run)
+    main()

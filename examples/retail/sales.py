@@ -65,12 +65,6 @@ def catalogue(sales: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def purchases(sales: pd.DataFrame) -> dict[str, list[str]]:
-    """Each known customer's distinct products, the latest last."""
-    latest = sales.dropna(subset="customer").drop_duplicates(["customer", "key"], keep="last")
-    return {str(customer): list(keys) for customer, keys in latest.groupby("customer")["key"]}
-
-
 def _read(file: Path | IO[bytes], name: str) -> pd.DataFrame:
     try:
         lines = pd.read_csv(file, usecols=list(COLUMNS), dtype=str).rename(columns=COLUMNS)

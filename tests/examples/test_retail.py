@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 
 from examples.retail import __main__ as retail
-from examples.retail import als, commands
-from examples.retail.sales import COLUMNS, purchases, read_sales
+from examples.retail.sales import COLUMNS, read_sales
 
 AISLES, WIDTH = 6, 12
 
@@ -38,24 +37,14 @@ def data(tmp_path_factory):
     return folder
 
 
-def test_the_example_finds_what_customers_come_back_for(data, tmp_path, capsys):
+def test_each_model_finds_what_customers_come_back_for(data, tmp_path, capsys):
     retail.run(data, tmp_path)
     out = capsys.readouterr().out
-    assert out.startswith("361 baskets to 2011-07-01, 72 products with a vector, 72 returning")
-    assert "433 baskets to 2011-09-01" in out
-    assert re.search(r"customer 0:\n\n10000A .* £1.00  Item 10000a  like Item 100", out)
+    assert out.startswith("Pages of 10 for 72 customers")
+    hit_rates = dict(re.findall(r"(?m)^(.+?) +([\d.]+)% ", out))
     # All are equally popular, so that page starts with the first aisle: it suits that aisle only.
-    assert re.search(r"Most popular +16.7% .*\n--strategy mean +100.0% ", out)
-    assert re.search(r"--boost sold=log:\S+ +100.0% .*\nThe same, with --exact +100.0% ", out)
-    # The first aisle's customers have one cheap product left, whoever does the filtering.
-    assert re.search(r"not bought +0.0% +0.0%\nmean: not bought, under £2 +[\d.]+% +16.7%", out)
-
-
-def test_the_als_example_finds_it_too(data, tmp_path, capsys):
-    als.run(data, tmp_path)
-    out = capsys.readouterr().out
-    assert out.startswith("The page of customer 0:\n\n10000A ")
-    assert re.search(r"Most popular +16.7% .*\n.*\nBy inner product +100.0% ", out)
+    assert hit_rates.pop("Most popular") == "16.7"
+    assert list(hit_rates.values()) == ["100.0"] * 3
 
 
 def test_an_archive_reads_as_its_folder_does(data, tmp_path):
@@ -63,7 +52,9 @@ def test_an_archive_reads_as_its_folder_does(data, tmp_path):
         archive.add(data, "retail")
     sales = read_sales(tmp_path / "retail.tar.gz")
     assert sales.equals(read_sales(data))
-    assert sorted(purchases(sales)["0"]) == [f"100{place:02}A" for place in range(WIDTH)]
+    assert sorted(set(sales["key"][sales["customer"] == "0"])) == [
+        f"100{place:02}A" for place in range(WIDTH)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -77,4 +68,4 @@ def test_unusable_data_gets_a_message(tmp_path, monkeypatch, row, message):
     (tmp_path / "sales.csv").write_text(f"{','.join(COLUMNS)}\n{row}\n")
     monkeypatch.setattr(sys, "argv", ["retail", str(tmp_path / "sales.csv")])
     with pytest.raises(SystemExit, match=message):
-        commands.main("examples.retail", None, retail.run)
+        retail.main()
