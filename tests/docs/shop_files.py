@@ -44,6 +44,14 @@ def write_history(path, seed=0):
     pd.DataFrame(events).to_csv(path, index=False)
 
 
+def write_orders():
+    """`orders.csv` has enough events to train on, and `items.csv` describes their keys."""
+    write_shop()
+    rng = np.random.default_rng(0)
+    events = {"user": np.repeat(USERS, 12), "key": rng.choice(ITEMS[:80], 12 * len(USERS))}
+    pd.DataFrame(events).to_csv("orders.csv", index=False)
+
+
 def word2vec(keys):
     from gensim.models import Word2Vec
 

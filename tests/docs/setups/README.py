@@ -1,6 +1,5 @@
-from tests.docs.shop_files import ITEMS, word2vec, write_shop
+from tests.docs.shop_files import write_orders
 
 
 def prepare(stack):
-    write_shop()
-    word2vec(ITEMS).save("item2vec.model")
+    write_orders()

@@ -1,0 +1,5 @@
+from tests.docs.shop_files import write_orders
+
+
+def prepare(stack):
+    write_orders()
