@@ -2,7 +2,7 @@
 
 import operator
 from collections import Counter
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 
@@ -51,7 +51,11 @@ class Oracle:
     def scores(self, query):
         scores = self.similarities(query)
         for name, weight in (query.boost or {}).items():
-            values = np.array([self.value(row, name) or 0 for row in range(len(scores))], float)
+            values = [self.value(row, name) for row in range(len(scores))]
+            if isinstance(weight, dict) and "log" not in weight:
+                scores = scores + np.array([_by_rule(it, weight, query.now) for it in values])
+                continue
+            values = np.array([it or 0 for it in values], float)
             if isinstance(weight, dict):
                 weight, values = weight["log"], np.log(1 + values.clip(0))
             scores = scores + weight * values
@@ -85,12 +89,24 @@ class Oracle:
         if query.min_score is not None:
             similarities = self.similarities(query)
             rows = [row for row in rows if similarities[row] >= query.min_score]
+        pinned = self.pinned(query, rows)
+        rows = [row for row in rows if row not in pinned]
         if query.group_by:
-            rows = list(self._capped(rows, query.group_by, query.group_size or 1))
+            rows = list(self._capped(rows, query.group_by, query.group_size or 1, pinned))
         end = query.offset + query.topn
         if query.diversity:
             rows = self._varied(rows, scores, query.diversity, end)
+        for row, rank in pinned.items():
+            rows.insert(rank - 1, row)
         return [(self.keys[row], scores[row]) for row in rows[query.offset : end]]
+
+    def pinned(self, query, eligible):
+        """Gives each pinned row's rank, in order."""
+        ranks = {}
+        for key, rank in sorted((query.pin or {}).items(), key=lambda it: it[1]):
+            if self.row.get(key) in eligible:
+                ranks.setdefault(self.row[key], rank)
+        return ranks
 
     def value(self, row, name):
         return self.items.get(self.keys[row], {}).get(name)
@@ -105,8 +121,8 @@ class Oracle:
             return np.asarray(self.users[value], np.float64), weight
         return rows[self.row[value]] if isinstance(value, str) else value, weight
 
-    def _capped(self, rows, name, size):
-        seen = Counter()
+    def _capped(self, rows, name, size, pinned):
+        seen = Counter(self.value(row, name) for row in pinned)
         for row in rows:
             seen[self.value(row, name)] += 1
             if self.value(row, name) is None or seen[self.value(row, name)] <= size:
@@ -119,6 +135,18 @@ class Oracle:
             likeness = np.einsum("ik,jk->ij", self.unit[pool], self.unit[picked]).max(axis=1)
             picked.append(pool[np.argmax((1 - diversity) * scores[pool] - diversity * likeness)])
         return picked
+
+
+def _by_rule(value, rule, now):
+    if value is None:
+        return 0.0
+    if "values" in rule:
+        held = value if isinstance(value, list) else [value]
+        return sum(weight for it, weight in sorted(rule["values"].items()) if it in held)
+    now = datetime.fromtimestamp(now, UTC) if isinstance(now, float) else _comparable(now)
+    unit = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}[rule["half_life"][-1]]
+    half_life = timedelta(**{unit: float(rule["half_life"][:-1])})
+    return rule["recent"] * 0.5 ** max((now - _comparable(value)) / half_life, 0)
 
 
 def meets(item, where):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import date
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -16,7 +17,8 @@ Members: TypeAlias = Key | Iterable[Key | tuple[Key, float] | list[tuple[str, fl
 Input: TypeAlias = Key | NDArray[np.floating[Any]] | list[float]
 Inputs: TypeAlias = Input | Iterable[Input | tuple[Input, float]] | None
 Names: TypeAlias = str | Iterable[str] | None
-Boosts: TypeAlias = Mapping[str, float | Mapping[str, float]]
+Boosts: TypeAlias = Mapping[str, float | Mapping[str, Any]]
+Time: TypeAlias = date | np.datetime64 | str | float
 
 
 def with_flag(default: T, text: str, metavar: str | None = None, **more: object) -> T:
@@ -67,11 +69,18 @@ class Query:
     user: Key | tuple[Key, float] | None = None
     """One of the index's users, whose vector is one more positive."""
     boost: Boosts | None = None
-    """What attributes add to the score, such as `{"count": {"log": 0.05}, "new": 0.1}`."""
+    """What attributes add to the score, such as `{"count": {"log": 0.05}, "new": 0.1}`.
+
+    A date takes `{"recent": 0.1, "half_life": "7d"}`, and text or tags `{"values": {"mug": 0.2}}`.
+    """
     explain: bool = False
     """Fill `Result.because`."""
     optional_exclude_sets: Names = None
     """Like `exclude_sets`, but a set that does not exist is empty."""
+    pin: Mapping[Any, int] | None = None
+    """Keys, and the ranks at which to put them, from 1."""
+    now: Time | None = None
+    """The present, for a `recent` boost: a date, a time, ISO text or seconds since 1970."""
 
     def __post_init__(self) -> None:
         # A generator would be empty the second time, and the query would then exclude nothing.

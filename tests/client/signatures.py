@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from tonari._core.values import Floats
-from tonari.query import Boosts, Input, Inputs, Key, Keys, Members, Names, Query
+from tonari.query import Boosts, Input, Inputs, Key, Keys, Members, Names, Query, Time
 from tonari.result import IndexInfo, ItemPage, MeanVectors, Result
 """
 

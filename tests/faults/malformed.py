@@ -93,7 +93,9 @@ def _fill(message, rng):
                 value.fields["price"].Clear()
         elif field.name == "boost":
             weight = rng.choice([_test(rng), *[rng.choice(NUMBERS)] * 3])
-            value.update({rng.choice(ATTRIBUTES): rng.choice([weight, {"log": weight}])})
+            recent = {"recent": weight, "half_life": rng.choice(["1d", _test(rng)])}
+            forms = [weight, {"log": weight}, recent, {"values": {"c1": weight}}]
+            value.update({rng.choice(ATTRIBUTES): rng.choice(forms)})
         elif field.message_type and field.message_type.GetOptions().map_entry:
             name = rng.choice([*ATTRIBUTES, "", "other"])
             if field.message_type.fields_by_name["value"].message_type:

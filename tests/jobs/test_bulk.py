@@ -267,6 +267,11 @@ def test_as_users_writes_a_page_for_each_user_less_their_history(bulk, tmp_path,
         bulk("o.csv", "--as-users", index="dot", histories="user,key\n18,k1\n")
 
 
+def test_a_pin_is_on_each_page_but_its_own(bulk):
+    rows = bulk("out.csv", "--pin", "k2=1", "--topn", 1, histories="user,key\na,k1\nb,k2\n").rows
+    assert [row[2] == "k2" for row in rows] == [True, False]
+
+
 @pytest.mark.parametrize("name", ["out.parquet", "out.jsonl"])
 def test_a_boost_and_reasons_add_their_columns(bulk, name):
     options = "--boost", "price=1e7", "--explain", "--topn", 1

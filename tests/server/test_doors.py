@@ -101,11 +101,12 @@ ROWS = [
         "MostSimilar",
         """{"query": {"positive": [{"vector": {"values": [1, 0]}, "weight": 2}],
                       "allow": {"keys": ["mug", "mat"]}, "boost": {"price": 0.1},
+                      "now": "2026-01-31", "pin": {"kettle": 1, "mat": 2},
                       "strategy": "STRATEGY_MEAN"}}""",
         {
             "result": page(
-                hit("mat", 1.8, similarity=approx(0.6), preciseScore=approx(1.8)),
                 hit("mug", 1.3, similarity=approx(0.8), preciseScore=approx(1.3)),
+                hit("mat", 1.8, similarity=approx(0.6), preciseScore=approx(1.8)),
             )
         },
     ),

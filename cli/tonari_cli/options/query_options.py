@@ -1,12 +1,14 @@
 """The options that say what a page may hold, which `query`, `bulk` and `evaluate` share."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from tonari import InvalidQueryError, Query
+from tonari._core.strict_json import StrictJson
 from tonari.errors import quote, quote_some
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.query import with_flag
@@ -35,6 +37,10 @@ class QueryOptions:
     allow_set: Several = with_flag(None, "A key set that results must be in.")
     where: Several = WHERE
     boost: Several = with_flag(None, f"Adds an attribute to the score: {BOOST_FORMS}.")
+    now: str | None = with_flag(
+        None, "The present, for a recent boost: an ISO date or time, or seconds since 1970.", "TIME"
+    )
+    pin: Several = with_flag(None, "Puts a key at a rank, from 1.", "KEY=RANK")
 
     def keywords(self, index: Callable[[], BlockingKeyedVectors]) -> dict[str, Any]:
         """Gives `most_similar`'s keywords. `index` is called only to check keys or types."""
@@ -52,7 +58,32 @@ class QueryOptions:
             "allow_sets": self.allow_set,
             "where": where_for(index(), self.where) if self.where else None,
             "boost": one_boost(self.boost or ()),
+            "now": _read_now(self.now),
+            "pin": _read_pins(self.pin or ()),
         }
+
+
+def _read_now(text: str | None) -> str | float | None:
+    """Eight digits are an ISO date, as 20260131 is."""
+    is_number = text and re.fullmatch(r"(?![0-9]{8}$)-?[0-9]+(\.[0-9]*)?", text)
+    return float(text) if text and is_number else text
+
+
+def _read_pins(texts: Iterable[str]) -> dict[str, Any] | None:
+    pins: dict[str, Any] = {}
+    for text in texts:
+        if parts := re.fullmatch(r"(.*)=\s*(-?[0-9]{1,18})\s*", text, re.DOTALL):
+            own = {parts[1]: int(parts[2])}
+        elif text.lstrip().startswith("{"):
+            own = {**StrictJson("--pin").read(text)}
+        else:
+            raise InvalidQueryError(
+                f"Cannot read --pin {quote(text)}. It takes KEY=RANK, such as 85123A=1."
+            )
+        if twice := sorted(pins.keys() & own.keys()):
+            raise InvalidQueryError(f"--pin names {quote_some(twice)} twice. Give it one rank.")
+        pins |= own
+    return pins or None
 
 
 def where_for(index: BlockingKeyedVectors, texts: Several) -> dict[str, Any] | None:

@@ -1,12 +1,14 @@
 """A query after its checks: the one form that the index, the wire and the router work with."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tonari._core.boosts import Boost, as_boosts
+from tonari._core.boosts import Boost, as_boosts, as_now
 from tonari._core.cost import WORK_PER_ATTRIBUTE, WORK_PER_KEY, WORK_PER_RESULT, Cost, IndexSize
 from tonari._core.values import (
     MAX_ROWS,
+    Pins,
     Term,
     as_count,
     as_flag,
@@ -14,6 +16,7 @@ from tonari._core.values import (
     as_name,
     as_names,
     as_number,
+    as_pins,
     as_term,
     as_terms,
 )
@@ -45,6 +48,8 @@ GROUPED_DEPTH = 4
 ATTRIBUTE_SHARE = 1 / 20
 # So many under $and, $or and $not are taken to be cached, as the others are.
 USUAL_CONDITIONS = 8
+# Finding the rows of this many favoured values costs at most about as much as a search.
+VALUES_PER_SEARCH = 16
 # With "best" a weight multiplies or divides a score, which must still fit float32.
 MIN_WEIGHT, MAX_WEIGHT = 1e-30, 1e30
 
@@ -84,6 +89,9 @@ class CheckedQuery(NamedTuple):
     """A router gives the vectors of the positive keys, and each reason is then a place in these."""
     keep_inputs: bool = False
     """The positive keys may be returned. Set by Tonari, never by a user."""
+    pin: Pins = ()
+    now: float | None = None
+    """This is in seconds since 1970. A query that has a boost for recency has it too."""
 
     @property
     def has_names(self) -> bool:
@@ -119,7 +127,8 @@ class CheckedQuery(NamedTuple):
 
     @property
     def key_count(self) -> int:
-        return len(self.positive) + len(self.negative) + len(self.exclude) + len(self.allow or ())
+        filtered = len(self.exclude) + len(self.allow or ()) + len(self.pin)
+        return len(self.positive) + len(self.negative) + filtered
 
     @property
     def _has_user(self) -> bool:
@@ -135,7 +144,8 @@ class CheckedQuery(NamedTuple):
         if self.boost or self.metric:
             if self._may_scan(size):
                 search = size.rows
-            search += len(self.boost) * size.usual_search
+            favoured = sum(len(it.values or ()) for it in self.boost)
+            search += (len(self.boost) + favoured / VALUES_PER_SEARCH) * size.usual_search
         if self.offset or self.diversity or self.strictness > 1:
             search = min(search * self.overall_strictness**0.5, size.rows)
         if self.diversity:
@@ -199,6 +209,10 @@ def check_terms(
     query = tuple.__new__(CheckedQuery, fields)
     if options or not positive:
         _check_together(query, options, may_be_unranked)
+        if query.boost and query.now is None and any(it.half_life for it in query.boost):
+            # It is settled here, so that every shard, retry and task of a job has the same.
+            fields[_PLACES["now"]] = time.time()
+            return tuple.__new__(CheckedQuery, fields)
     return query
 
 
@@ -296,4 +310,6 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "boost": as_boosts,
     "explain": as_flag,
     "optional_exclude_sets": as_names,
+    "pin": as_pins,
+    "now": as_now,
 }

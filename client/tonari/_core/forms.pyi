@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from tonari._core.values import Floats
-from tonari.query import Boosts, Input, Inputs, Key, Keys, Members, Names, Query
+from tonari.query import Boosts, Input, Inputs, Key, Keys, Members, Names, Query, Time
 from tonari.result import IndexInfo, ItemPage, MeanVectors, Result
 
 class Blocking:
@@ -36,6 +36,8 @@ class Blocking:
         boost: Boosts | None = None,
         explain: bool = False,
         optional_exclude_sets: Names = None,
+        pin: Mapping[Any, int] | None = None,
+        now: Time | None = None,
     ) -> Result:
         """The `topn` eligible items most similar to the inputs. See `Query` for the options."""
     def most_similar_batch(
@@ -75,6 +77,8 @@ class Blocking:
         boost: Boosts | None = None,
         explain: bool = False,
         optional_exclude_sets: Names = None,
+        pin: Mapping[Any, int] | None = None,
+        now: Time | None = None,
     ) -> Result:
         """The page for a user, from their history and any stored vector. Later events count more.
 
@@ -246,6 +250,8 @@ class Awaiting:
         boost: Boosts | None = None,
         explain: bool = False,
         optional_exclude_sets: Names = None,
+        pin: Mapping[Any, int] | None = None,
+        now: Time | None = None,
     ) -> Result:
         """The `topn` eligible items most similar to the inputs. See `Query` for the options."""
     async def most_similar_batch(
@@ -285,6 +291,8 @@ class Awaiting:
         boost: Boosts | None = None,
         explain: bool = False,
         optional_exclude_sets: Names = None,
+        pin: Mapping[Any, int] | None = None,
+        now: Time | None = None,
     ) -> Result:
         """The page for a user, from their history and any stored vector. Later events count more.
 

@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tonari.errors import InvalidQueryError, quote
+from tonari.errors import InvalidQueryError, LimitError, quote
 
 Floats: TypeAlias = NDArray[np.float32]
 Term: TypeAlias = tuple[str | Floats, float]
 """A key or a raw vector, and its weight."""
+Pins: TypeAlias = tuple[tuple[int, str], ...]
+"""Ranks from 1, ascending, each with its key."""
 
 MAX_ROWS = 2**31 - 1
+MAX_PINS = 1_000
 # Elsewhere a pair's number may be meant as a weight, which must not be dropped in silence.
 _TAKE_PAGES = ("exclude", "allow", "add", "remove")
 _SCORES = (float, np.floating)
@@ -163,6 +167,34 @@ def as_name(value: object, field: str) -> str:
 def as_names(value: object, field: str) -> tuple[str, ...]:
     names = value if type(value) is list else _as_list(value, field)
     return tuple({as_name(name, field): None for name in names})
+
+
+def as_pins(pin: object, field: str = "pin") -> Pins:
+    if not isinstance(pin, Mapping):
+        raise InvalidQueryError(
+            f'{field} must map keys to ranks, as in {{"85123A": 1}}, not {quote(pin)}.'
+        )
+    if len(pin) > MAX_PINS:
+        raise LimitError(f"{field} has {len(pin):,} keys, and the limit is {MAX_PINS:,}.")
+    pins = sorted((_rank(key, rank), as_key(key, field)) for key, rank in pin.items())
+    for (rank, key), (next_rank, other) in pairwise(pins):
+        if rank == next_rank:
+            raise InvalidQueryError(
+                f"{field} puts both {quote(key)} and {quote(other)} at rank {rank}. Give each key "
+                f"a rank of its own."
+            )
+    # An int and its digits are one key, which has its first rank.
+    first = {key: rank for rank, key in reversed(pins)}
+    return tuple(it for it in pins if first[it[1]] == it[0])
+
+
+def _rank(key: object, rank: object) -> int:
+    if isinstance(rank, Integral) and not isinstance(rank, bool) and 1 <= int(rank) <= MAX_ROWS:
+        return int(rank)
+    raise InvalidQueryError(
+        f"pin gives {quote(key)} the rank {quote(rank)}. A rank is a whole number from 1, which is "
+        f"the top, to {MAX_ROWS:,}."
+    )
 
 
 def _keys_in(item: Any) -> list[Any]:

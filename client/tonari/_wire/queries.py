@@ -105,6 +105,10 @@ def _write_option(name: str, value: Any, message: pb.Query) -> None:
         message.where.update(as_mapping(value))
     elif name == "boost":
         message.boost.update(boosts_as_mapping(value))
+    elif name == "pin":
+        message.pin.update({key: rank for rank, key in value})
+    elif name == "now":
+        message.now.number_value = value
     elif name == "user":
         message.user = value[0]
         if value[1] != 1:
@@ -223,9 +227,17 @@ def may_have_lost_fields() -> bool:
     return waiting is not None and "grpc-node" in waiting.header("user-agent")
 
 
+def _read_now(message: Any) -> Any:
+    if (kind := message.WhichOneof("kind")) in ("number_value", "string_value", "null_value"):
+        return None if kind == "null_value" else getattr(message, kind)
+    raise InvalidQueryError("now must hold ISO text, or a number of seconds since 1970.")
+
+
 _READERS: dict[str, Callable[[Any], Any]] = {
     "exclude": read_keys,
     "allow": lambda allowed: read_keys(allowed.keys),
+    "pin": dict,
+    "now": _read_now,
     "strategy": lambda number: dict(enumerate(STRATEGIES, 1)).get(number, number),
 }
 

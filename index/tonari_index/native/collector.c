@@ -1,5 +1,5 @@
 /* The collectors, which take scored rows and make a page: the top N, the top N under a cap for each
- * group, and a varied choice among either. */
+ * group, and a varied choice among either. Pinned rows are then put in at their ranks. */
 
 #include "search.h"
 
@@ -121,7 +121,7 @@ typedef struct Groups {
 } Groups;
 
 /* At most half of the buckets are in use. */
-static int32_t bits_for(int32_t groups) { return 65 - __builtin_clzll((uint64_t)groups + 1); }
+static int32_t bits_for(int64_t groups) { return 65 - __builtin_clzll((uint64_t)groups + 1); }
 
 static Bucket *bucket_of(const Groups *groups, int64_t group) {
     uint64_t at = (uint64_t)group * 0x9E3779B97F4A7C15ull >> (64 - groups->bucket_bits);
@@ -135,11 +135,29 @@ double group_score(const Collector *collector, int32_t row) {
     return bucket->size ? bucket->lowest : -INFINITY;
 }
 
+typedef struct Pinned {
+    Entry entry;
+    int32_t rank;
+} Pinned;
+
+/* A pinned row takes a place in its group, whatever it scores, and stays even if there is none. */
+static void seat_pinned(const Collector *c) {
+    const Groups *groups = c->groups;
+    for (int32_t i = 0; i < c->pinned_count; i++) {
+        int64_t group = groups->of_rows[entry_row(c->pinned[i].entry)];
+        if (group == -1) continue;
+        Bucket *bucket = bucket_of(groups, group);
+        int32_t size = MIN(bucket->size + 1, groups->cap);
+        *bucket = (Bucket){group, size, size == groups->cap ? INFINITY : -INFINITY};
+    }
+}
+
 /* Makes the page of those of the first `count` entries that their groups have room for. */
 static void apply_cap(Collector *c, int32_t count) {
     Groups *groups = c->groups;
-    groups->bucket_bits = bits_for(MIN(count, c->capacity));
+    groups->bucket_bits = bits_for(MIN(count, c->capacity) + c->pinned_count);
     memset(groups->buckets, 0, sizeof(Bucket) << groups->bucket_bits);
+    seat_pinned(c);
     c->size = 0;
     for (int32_t i = 0; i < count && c->size < c->capacity; i++) {
         Entry e = c->entries[i];
@@ -186,6 +204,12 @@ void collect(Search *s, double score, int32_t row) {
     add_entry(&s->collector, entry(score, snapshot_row(s->segment, row), s->segment->first + row));
 }
 
+void collect_pinned(Search *s, double score, Pin pin) {
+    Collector *c = &s->collector;
+    if (!c->pinned) c->pinned = ALLOCATE(s, Pinned, s->query->collecting.pin_count);
+    c->pinned[c->pinned_count++] = (Pinned){entry(score, pin.row, pin.position), pin.rank};
+}
+
 static int64_t pool_for(int64_t picks) { return MAX(MIN_POOL, POOL_PER_PICK * picks); }
 
 int32_t page_room(const Collecting *collecting, int32_t rows) {
@@ -197,8 +221,9 @@ void begin_collecting(Search *s, int32_t rows) {
     const Collecting *collecting = &s->query->collecting;
     int32_t capacity = page_room(collecting, rows), room = MAX(capacity, FITTED_PAGE);
     Groups *groups = collecting->groups ? ALLOCATE(s, Groups, 1) : NULL;
+    int32_t bucket_bits = bits_for((int64_t)room + collecting->pin_count);
     if (groups)
-        *groups = (Groups){collecting->groups, ALLOCATE(s, Bucket, 1ull << bits_for(room)),
+        *groups = (Groups){collecting->groups, ALLOCATE(s, Bucket, 1ull << bucket_bits),
                            .cap = (int32_t)collecting->options[GROUP_SIZE]};
     int32_t max_waiting = MIN(room, INT32_MAX - room);
     /* The page has room behind it for as many as may wait. */
@@ -251,6 +276,17 @@ static Entry *varied(Search *s, const Entry *pool, int32_t size, int32_t count) 
     return picks;
 }
 
+/* Returns the first `count` of the ranking. Where the other rows run out, the pinned close up. */
+static Entry *with_pinned(Search *s, const Entry *others, int32_t size, int32_t count) {
+    const Collector *c = &s->collector;
+    Entry *all = ALLOCATE(s, Entry, count);
+    for (int32_t at = 0, placed = 0; at < count; at++) {
+        bool is_due = placed < c->pinned_count && c->pinned[placed].rank == at + 1;
+        all[at] = is_due || at - placed == size ? c->pinned[placed++].entry : others[at - placed];
+    }
+    return all;
+}
+
 uint32_t *write_page(Search *s, bool is_partial) {
     const Collecting *collecting = &s->query->collecting;
     Collector *c = &s->collector;
@@ -260,10 +296,12 @@ uint32_t *write_page(Search *s, bool is_partial) {
     double least = s->query->terms.count ? -INFINITY : s->query->min_similarity;
     while (end && entry_score(entries[end - 1]) < least) end--;
     if (!is_partial) {
-        int32_t size = end;
-        end = (int32_t)MIN(size, (int64_t)collecting->offset + collecting->topn);
+        int64_t wanted = collecting->topn ? (int64_t)collecting->offset + collecting->topn : 0;
+        int32_t size = end, others = (int32_t)MIN(size, wanted);
+        end = (int32_t)MIN((int64_t)size + c->pinned_count, wanted);
         first = MIN(collecting->offset, end);
-        if (collecting->options[DIVERSITY]) entries = varied(s, entries, size, end);
+        if (collecting->options[DIVERSITY]) entries = varied(s, entries, size, others);
+        if (c->pinned_count) entries = with_pinned(s, entries, others, end);
     }
     Page *page = s->page;
     uint32_t *positions = ALLOCATE(s, uint32_t, end - first);

@@ -8,6 +8,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "scoring/terms.h"
+
 enum { BYTE_STEP = 32, PANEL_ROWS = 64, BLOCK_ROWS = 32, RANKS = 3, DISK_BLOCK = 4096 };
 
 /* A file of rows that is not in memory. */
@@ -29,16 +31,6 @@ typedef struct {
     int32_t rows, dim, as_given;
     const OnDisk *on_disk; /* if any, it stands for the `values` */
 } Vectors;
-
-/* A number for each row of a segment: its length, or what a score term weighs. Three ranks sum up
- * each list: its most extreme row, and those a 16th and a quarter of the way in. The first
- * segment's ranks, and its `largest`, also cover the rows that later ones add to its lists. */
-typedef struct {
-    const double *by_row;
-    const float *by_place;         /* in the lists' order */
-    const float *lowest, *highest; /* [RANKS][list], from either end */
-    double largest;                /* of any row, whatever its sign */
-} Column;
 
 /* Rows in 8 bits, less any `centre` and over their scales. `values` is
  * [panel][pair of dimensions][PANEL_ROWS][2]. The last panel is filled up with zeros. */
@@ -221,18 +213,18 @@ typedef struct {
     Rows excluded, allowed;
 } Filter;
 
-/* Each score term adds its weight times its column to a row's similarity. */
+/* A row that is to have this rank, from 1, if it may be returned at all. */
 typedef struct {
-    const double *weights;
-    const Column **columns; /* [segment][term] */
-    int32_t count;
-} Terms;
+    int32_t rank, row, position;
+} Pin;
 
 /* How scored rows become a page. */
 typedef struct {
     int32_t topn, offset;
     const int64_t *groups; /* if any: each row's, or -1 */
     const double *options; /* in the order of COLLECTOR_OPTIONS */
+    const Pin *pins;       /* by ascending rank */
+    int32_t pin_count;
 } Collecting;
 
 /* The query's cosines with the first segment's rows from `first`, a multiple of 64, to `end`, from

@@ -98,7 +98,7 @@ class Resolved(NamedTuple):
     """More keys to exclude, which are not counted if they are unknown."""
     limit: int = MAX_ROWS
     terms: Sequence[tuple[Any, ...]] = ()
-    """Each is a score term's weight, and then its column in each segment."""
+    """Each is a `Boost`, and then its column in each segment."""
     groups: NDArray[np.int64] | None = None
     max_scanned: int = MAX_ROWS
     rough: Struct | None = None

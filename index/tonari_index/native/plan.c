@@ -25,8 +25,11 @@ static bool can_estimate(const Search *s) {
         can &= is_listed(s->probes[i].up) && is_listed(s->probes[i].down);
     for (int32_t i = 0; by_distance(s) && i < s->probe_count; i++)
         can &= can_estimate_distance(s->probes + i, s->segment->lengths->largest);
-    for (int32_t t = 0; t < s->query->terms.count; t++)
-        can &= MAX(fabs(s->query->terms.weights[t]), s->columns[t]->largest) <= MAX_LISTED;
+    for (int32_t t = 0; t < s->query->terms.count; t++) {
+        const Term *term = s->query->terms.each + t;
+        can &= fabs(term->weight) <= MAX_LISTED;
+        can &= term->kind != BY_NUMBER || s->columns[t].numbers->largest <= MAX_LISTED;
+    }
     return can && (!s->segment->lengths || is_listed(s->segment->lengths->largest));
 }
 
@@ -105,9 +108,7 @@ Plan search_segment(Search *s) {
     /* `exact` is there to check the other plans, so it takes no short cut at all. */
     bool may_skip = !query->exact && s->collector.capacity;
     if (may_skip && table_serves(s) && kept(s, read_table(s))) return PLAN_TABLE;
-    if (!s->probes) query->host->work_begins(query->host), make_probes(s);
-    if (by_distance(s)) aim_at_segment(s);
-    check_scores_fit(s);
+    prepare_scores(s);
     if (!s->collector.capacity) return PLAN_EXACT;
     if (query->trace && by_distance(s) && !can_estimate(s)) return PLAN_EXACT;
     if (query->trace) return trace_lists(s), PLAN_OVERFETCH;

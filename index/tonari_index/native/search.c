@@ -80,6 +80,7 @@ static void search_segments(Search *s, void *unused) {
     bool is_partial = query->rough && query->rough->end < snapshot->segments[0]->vectors->rows;
     s->passing = passing_rows(s);
     begin_collecting(s, snapshot->rows);
+    if (query->collecting.pin_count) collect_pins(s);
     for (int32_t number = 0; number < (is_partial ? 1 : snapshot->segment_count); number++) {
         enter_segment(s, number);
         if (s->segment->codes && s->has_searched_lists) continue;
@@ -109,7 +110,14 @@ Outcome search(const Snapshot *snapshot, const KernelQuery *query, Page *page) {
 static void collect_scores(Search *s, void *scores) {
     enter_segment(s, 0);
     begin_collecting(s, s->snapshot->rows);
-    for (int32_t row = 0; row < s->snapshot->rows; row++) collect(s, ((double *)scores)[row], row);
+    const Collecting *collecting = &s->query->collecting;
+    bool *is_pinned = ZEROS(s, bool, s->snapshot->rows);
+    for (int32_t i = 0; i < collecting->pin_count; i++) {
+        Pin pin = collecting->pins[i];
+        collect_pinned(s, ((double *)scores)[pin.row], pin), is_pinned[pin.row] = true;
+    }
+    for (int32_t row = 0; row < s->snapshot->rows; row++)
+        if (!is_pinned[row]) collect(s, ((double *)scores)[row], row);
     write_page(s, false);
 }
 

@@ -51,6 +51,8 @@ typedef struct {
     int32_t size, capacity, waiting, max_waiting;
     double kth_score;      /* what a newcomer must reach: -INFINITY until it is full */
     struct Groups *groups; /* NULL unless some rows must reach more than that */
+    struct Pinned *pinned; /* the rows that have ranks of their own, and are not in the page */
+    int32_t pinned_count;
 } Collector;
 
 typedef struct {
@@ -70,7 +72,7 @@ typedef struct {
 
     /* These are of the segment that is being searched. */
     const Segment *segment;
-    const Column **columns; /* one for each term */
+    const TermColumn *columns; /* one for each term */
     Eligible eligible;
     bool scores_by_cosine; /* alone: with no length, weight or term */
     uint64_t *scored;      /* where a source may offer a row twice, the positions it has offered */
@@ -225,10 +227,10 @@ Eligible eligible_in_segment(Search *s);
 Eligible as_bitmap(Search *s, Eligible eligible);
 
 /* scoring/scores.c. Rows are the current segment's, and at most MAX_OFFERED at a time. */
-void check_scores_fit(Search *s);
+/* Makes the probes ready to score them. */
+void prepare_scores(Search *s);
 void closest_products(Search *s, Rows rows, double *similarities);
 void true_similarities(Search *s, Rows rows, double *similarities);
-double bonus_of(const Search *s, int32_t row);
 /* Leaves those of the rows that might make the page, and returns how many. A row's bytes are
  * taken to err by at most `max_error` of their steps. */
 int32_t sieve_rows(Search *s, int32_t *rows, int32_t count, float max_error);
@@ -236,6 +238,33 @@ int32_t sieve_rows(Search *s, int32_t *rows, int32_t count, float max_error);
 void offer_rows(Search *s, int32_t *rows, int32_t count);
 /* Returns a bit for each of the 64 rows from `first` that might score `line`. */
 uint64_t within_reach(const Search *s, int64_t first, const float *rough_cosines, double line);
+
+/* scoring/terms.c */
+double bonus_of(const Search *s, int32_t row);
+void prefetch_bonuses(const Search *s, Rows rows);
+/* Returns the most that this term could add to a row, or take from it. */
+double largest_bonus(const Search *s, int32_t t);
+/* Writes at least the bonus of each of the 64 rows from `first`. */
+void highest_bonuses(const Search *s, int64_t first, double *bonuses);
+
+/* `freshness` errs by less than this share, but gives 0 for anything below the least. */
+static const float FRESHNESS_ERROR = 1e-5f, LEAST_FRESHNESS = 0x1p-63f;
+
+/* Returns about the share of its weight that the term gives each of LANES dates. */
+INLINED f32x16 freshness(const Term *term, const double *dates) {
+    /* Adding this rounds a float to a whole number, which is then in its low bits. */
+    const float ROUNDER = 0x1.8p23f;
+    f64x16 half_lives = (*(const f64x16 *)dates - term->now) * term->rate;
+    f32x16 power = __builtin_convertvector(half_lives, f32x16);
+    i32x16 counts = power > -64;
+    power = (f32x16)((i32x16)power & counts & (power < 0));
+    f32x16 whole = power + ROUNDER, x = (power - (whole - ROUNDER)) * 0.69314718f;
+    f32x16 rest = 1 + x * (1 + x * (0.5f + x * (1 / 6.0f + x * (1 / 24.0f + x * (1 / 120.0f)))));
+    return (f32x16)(((u32x16)rest + ((u32x16)whole << 23)) & (u32x16)counts);
+}
+
+/* pins.c */
+void collect_pins(Search *s);
 
 /* scoring/panels.c */
 Rounded round_vector(Search *s, const float *vector, int32_t dim);
@@ -249,6 +278,8 @@ void highest_in_panel(Search *s, int32_t panel, float *cosines);
 /* collector.c */
 void begin_collecting(Search *s, int32_t rows);
 void collect(Search *s, double score, int32_t row);
+/* Pins come before any other row, and by ascending rank. */
+void collect_pinned(Search *s, double score, Pin pin);
 /* Brings `kth_score` and the groups' scores nearly up to date, or `fully`. Without groups,
  * `kth_score` is then behind by under a 256th of the page. */
 void settle(Collector *collector, bool fully);

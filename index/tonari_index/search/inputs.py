@@ -60,6 +60,11 @@ def input_keys(query: CheckedQuery) -> list[str]:
     return [value for value, _ in query.positive + query.negative if isinstance(value, str)]
 
 
+def located_keys(query: CheckedQuery) -> list[str]:
+    """Gives the keys that a router must look up before it asks its shards for pages."""
+    return [*input_keys(query), *(key for _, key in query.pin)]
+
+
 def unwanted_inputs(query: CheckedQuery) -> list[str]:
     """Gives the input keys that are never returned."""
     return input_keys(query._replace(positive=[]) if query.keep_inputs else query)

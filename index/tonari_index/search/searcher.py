@@ -1,7 +1,7 @@
 """The kernel's view of some segments under one metric, and the scans that a batch shares."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,8 @@ from tonari_index.native.kernel import Found, Resolved, Rows, Struct
 from tonari_index.search import planner
 from tonari_index.search.metrics import Metric
 from tonari_index.search.segment import Segment
-from tonari_index.search.terms import covering
+from tonari_index.search.terms.scorer import covering
+from tonari_index.search.terms.values import Source
 
 # A matrix product reads the vectors once for many queries, but its scores need room.
 PRODUCT_BYTES, PRODUCT_BYTES_ON_DISK = 96 << 20, 8 << 20
@@ -57,16 +58,23 @@ class Searcher:
         keys: Mapping[str, Struct | None],
         metric: Metric,
         positions: Positions = _NO_POSITIONS,
+        check: Callable[[Source], None] = lambda source: None,
     ) -> None:
-        """`keys` are the other fields of `Searcher` in native/binding/binding.h."""
+        """`keys` are the other fields of `Searcher` in native/binding/binding.h.
+
+        `check` refuses what a score term cannot read.
+        """
         self.metric, scorers = metric, [it.scorer for it in segments]
         self._vectors, lengths = scorers[0].vectors.under(metric), [None] * len(segments)
         if metric.weighs_lengths:
             lengths = covering([it.lengths(metric) for it in scorers], scorers, metric)  # type: ignore[assignment]
         self._structs = [it.struct(metric, own) for it, own in zip(segments, lengths, strict=True)]
-        self._columns = functools.lru_cache(2 * MAX_BOOSTS)(
-            lambda source: covering([it.column(source, metric) for it in scorers], scorers, metric)
-        )
+
+        def columns(source: Source) -> list[Struct]:
+            check(source)
+            return covering([it.column(source, metric) for it in scorers], scorers, metric)
+
+        self._columns = functools.lru_cache(2 * MAX_BOOSTS)(columns)
         snapshot = Struct(
             "Snapshot",
             segments=np.array(self._structs, np.uint64),
@@ -83,8 +91,8 @@ class Searcher:
     def _room(self) -> int:
         return PRODUCT_BYTES_ON_DISK if self._vectors.on_disk else PRODUCT_BYTES
 
-    def terms(self, boosts: Sequence[Boost]) -> list[tuple[float | Struct, ...]]:
-        return [(boost.weight, *self._columns(boost[:-1])) for boost in boosts]
+    def terms(self, boosts: Sequence[Boost]) -> list[tuple[Boost | Struct, ...]]:
+        return [(boost, *self._columns(boost.source)) for boost in boosts]
 
     def find(self, query: CheckedQuery, resolved: Resolved) -> Found:
         found: Found = kernel.native.search(self.struct, query, resolved)

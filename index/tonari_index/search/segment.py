@@ -13,7 +13,8 @@ from tonari_index.native.kernel import Bitmap, Rows, Struct
 from tonari_index.search.engines.engine import open_engine
 from tonari_index.search.metrics import COSINE, DOT, EUCLIDEAN, METRICS, Metric
 from tonari_index.search.planner import Planner, open_table
-from tonari_index.search.terms import Columns, Numbers, Scorer
+from tonari_index.search.terms.scorer import Columns, Scorer
+from tonari_index.search.terms.values import Source, Values
 from tonari_index.search.vectors import Vectors
 
 
@@ -68,10 +69,10 @@ def open_segment(
     manifest: Manifest,
     files: Files,
     vectors: Vectors,
-    numbers: Callable[[str], Numbers],
+    values: Callable[[Source], Values],
     engine_name: str,
 ) -> Segment:
-    """`numbers` gives an attribute's values."""
+    """`values` gives what a score term reads of every row."""
     rule, target = manifest.stop_rule, manifest.recall_target
     engine = open_engine(engine_name, files, vectors, rule, target) if rule else None
     # With no reach, the lists answer nothing.
@@ -91,7 +92,7 @@ def open_segment(
     if manifest.precomputed:
         own = METRICS[manifest.metric]
         planners[own] = replace(planners[own], table=open_table(files))
-    return Segment(Scorer(vectors, numbers, engine.listing if engine else None), planners)
+    return Segment(Scorer(vectors, values, engine.listing if engine else None), planners)
 
 
 def _has_codes_for(vectors: Vectors, metric: Metric, ruled: Metric) -> bool:

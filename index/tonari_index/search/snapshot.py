@@ -28,6 +28,7 @@ from tonari_index.search.long_exclusions import MIN_FOR_TABLE, LongExclusions
 from tonari_index.search.metrics import COSINE, METRICS, Metric, metric_of
 from tonari_index.search.searcher import KernelQuery, Positions, Searcher
 from tonari_index.search.segment import Segment, open_segment
+from tonari_index.search.terms.values import Source, Values, check_source, read_values
 from tonari_index.sets.cache import KeySets
 
 K = TypeVar("K", bound=KeyedRows, covariant=True)
@@ -61,7 +62,12 @@ class Snapshot(Generic[K]):
         self._is_flat = not self.segments[0].planners[COSINE].engine
         keys = key_structs(self.items.keys, self.users) | {"tail": self.tail}
         make = functools.partial(
-            Searcher, self.segments, self.items.vectors.count, keys, positions=self.positions
+            Searcher,
+            self.segments,
+            self.items.vectors.count,
+            keys,
+            positions=self.positions,
+            check=functools.partial(check_source, self.attributes),
         )
         self.searcher = functools.cache(make)
         self._usual = self.searcher(METRICS[self.metric])
@@ -201,7 +207,11 @@ StoredSnapshot: TypeAlias = Snapshot[StoredRows]
 def open_snapshot(version: str, manifest: Manifest, files: Files, engine: str) -> StoredSnapshot:
     items, users = read_rows(files), read_rows(files, USERS) if manifest.users else None
     attributes = read_attributes(files, manifest.attributes, items.vectors.count)
-    segment = open_segment(manifest, files, items.vectors, attributes.numbers, engine)
+
+    def values(source: Source) -> Values:
+        return read_values(attributes, np.arange(items.vectors.count, dtype=np.int32), source)
+
+    segment = open_segment(manifest, files, items.vectors, values, engine)
     running = segment.planners[COSINE].engine
     own, is_plain = METRICS[manifest.metric], not (items.keys.has_aliases or manifest.shards)
     return Snapshot(

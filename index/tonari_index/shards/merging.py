@@ -40,17 +40,19 @@ def merge_pages(
     pages = [it for it in replies.values() if isinstance(it, Result)]
     pairs = sorted(chain.from_iterable(pages), key=_SCORE, reverse=True)
     # This is one more than the page, in case it ties with the last.
-    best = pairs if asked.group_by else pairs[: asked.topn + 1]
+    best = pairs if asked.group_by or asked.pin else pairs[: asked.topn + 1]
     if len(set(map(_SCORE, best))) < len(best):
         pairs = list(chain.from_iterable(pages))
         rows = np.frombuffer(b"".join(it._source_rows for it in pages), "<i8")
         order = np.lexsort((rows, -np.fromiter(map(_SCORE, pairs), np.float64, len(pairs))))
         pairs = [pairs[at] for at in order[: len(best)].tolist()]
     shown = {key: row for it in pages for (key, _), row in zip(it, it.attributes, strict=False)}
+    groups = None
     if name := asked.group_by:
         # A row that its own shard's cap left out could not have made the whole page either.
         numbers: dict[Any, int] = {None: -1}
         groups = [numbers.setdefault(shown[key][name], len(numbers)) for key, _ in pairs]
+    if asked.group_by or asked.pin:
         pairs = [pairs[at] for at in collected(asked, pairs, groups=groups)]
     del pairs[asked.topn :]
     # All but the shard that holds such a key count it as unknown.
@@ -84,6 +86,10 @@ def collected(
     """Gives the places of the pairs that the query's collector takes, as it does in a segment."""
     scores = np.fromiter(map(_SCORE, pairs), np.float64, len(pairs))
     numbers = None if groups is None else np.array(groups, np.int64)
+    if query.pin:
+        places = {key: at for at, (key, _) in enumerate(pairs)}
+        pins: Any = tuple((rank, places[key]) for rank, key in query.pin if key in places)
+        query = query._replace(pin=pins)
     named = kernel.native.metric_named(metric.name)
     return (
         memoryview(kernel.native.merge(query, scores, numbers, named, vectors)[2])

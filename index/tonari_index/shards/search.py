@@ -8,6 +8,7 @@ import numpy as np
 from tonari._core.callers import keeping
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.steps import Steps
+from tonari._core.values import MAX_ROWS, Pins
 from tonari._wire.rpc import Answer
 from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch, DistinctBatch
@@ -89,7 +90,7 @@ class Shards(ShardedUsers):
         allow_partial, inputs_of = False, []
         for request in requests:
             allow_partial |= request.allow_partial
-            inputs_of += inputs.input_keys(request)
+            inputs_of += inputs.located_keys(request)
         located = located or (
             yield from self._locate(inputs_of, False, allow_partial, broadcast=True)
         )
@@ -152,6 +153,8 @@ class Shards(ShardedUsers):
             metric = metric_of(request, self.info.metric)
             vectors = found.vectors(norm=not metric.is_distance)
             page[:] = [page[at] for at in collected(request, page, metric=metric, vectors=vectors)]
+        elif request.pin and page:
+            page[:] = [page[at] for at in collected(request, page)]
         elif request.offset:
             page = page[request.offset :]
         if page._reasons:
@@ -189,6 +192,8 @@ class Shards(ShardedUsers):
     def _split(
         self, request: CheckedQuery, located: Located, users: Located | None
     ) -> _Split | TonariError:
+        if request.pin:
+            request = request._replace(pin=_by_own_keys(request.pin, located))
         try:
             self._check_version(request.version)
             shared, unknown, reasons = self._for_shards(request, located, users)
@@ -236,7 +241,9 @@ class Shards(ShardedUsers):
             keep_inputs=False,
             metric=metric.name,
             version=self.version,
-            topn=request.depth,
+            # A shard's pins come first, and another's may each take a place in one of its groups.
+            pin=tuple(enumerate((key for _, key in request.pin), 1)),
+            topn=request.depth and min(request.depth + len(request.pin), MAX_ROWS),
             offset=0,
             diversity=0.0,
             strictness=1.0 if request.exact else request.overall_strictness,
@@ -244,6 +251,12 @@ class Shards(ShardedUsers):
             explained_by=[(items[key].under(metric), 1.0) for key in reasons] or (),
         )
         return shared, unknown, reasons
+
+
+def _by_own_keys(pins: Pins, located: Located) -> Pins:
+    """Spells the known pins as pages do. An item that is named twice has its first rank."""
+    ranks = {located.items[key].key: rank for rank, key in pins[::-1] if key in located.items}
+    return tuple(sorted((rank, key) for key, rank in ranks.items()))
 
 
 def _fetches_attributes_later(request: CheckedQuery) -> bool:

@@ -9,7 +9,7 @@ from tonari._core.steps import Steps
 from tonari._wire.rpcs import users
 from tonari.result import Result
 from tonari_index.format.layout import owner
-from tonari_index.search.inputs import input_keys
+from tonari_index.search.inputs import located_keys
 from tonari_index.search.recommending import PersonalQuery, read_model
 from tonari_index.shards.by_filter import ShardedFilters
 from tonari_index.shards.lookups import Located, answers
@@ -30,7 +30,7 @@ class ShardedUsers(ShardedFilters):
         else:
             history = yield from self._ask_any(users.GET_HISTORY, asked, 0, may_miss)
         personal = PersonalQuery(call, history, read_model(history.model))
-        keys = [*personal.keys, *input_keys(call.query)]
+        keys = [*personal.keys, *located_keys(call.query)]
         located = yield from self._locate(keys, False, may_miss, broadcast=True)
         known = located.items if may_miss else located.known(personal.keys)
         found = [known.get(key) for key in personal.keys]

@@ -18,7 +18,8 @@ from tonari_builder.training.calibrate import Calibration
 from tonari_index.recall import mixed
 from tonari_index.recall.drawing import Drawer
 from tonari_index.recall.workloads import Case, Recipe
-from tonari_index.search.terms import MAX_LISTED, Numbers
+from tonari_index.search.terms.scorer import MAX_LISTED
+from tonari_index.search.terms.values import Numbers, Source
 from tonari_index.search.vectors import Vectors
 
 SHAPES = ("long-tailed", "even", "rare", "regional")
@@ -38,9 +39,9 @@ STRICTNESSES = (1.0, 1.15, 1.4, 1.7, 2.0, 2.8, 4.0, 8.0, 16.0)
 SHARE_OF_MISSES = 0.75
 
 
-def drawn_attribute(vectors: Vectors, shape: str) -> Numbers:
-    """One of `SHAPES`, with values of about 1."""
-    rng, rows = np.random.default_rng(0), (vectors.count,)
+def drawn_attribute(vectors: Vectors, source: Source) -> Numbers:
+    """Gives values of about 1, for the one of `SHAPES` that the source names."""
+    rng, rows, shape = np.random.default_rng(0), (vectors.count,), source[0]
     if shape == "long-tailed":
         return rng.exponential(0.25, rows)
     if shape == "even":

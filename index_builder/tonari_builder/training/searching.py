@@ -17,7 +17,7 @@ from tonari_index.search.metrics import METRICS
 from tonari_index.search.planner import Planner
 from tonari_index.search.searcher import SCAN_NEEDED, KernelQuery, Searcher
 from tonari_index.search.segment import Segment
-from tonari_index.search.terms import Scorer
+from tonari_index.search.terms.scorer import Scorer
 
 Workloads: TypeAlias = dict[str, list[Case]]
 

@@ -36,7 +36,7 @@ from tonari_index.recall.workloads import FAR, QUERIES, metrics_of, named_for
 from tonari_index.search.engines.engine import open_engine
 from tonari_index.search.metrics import COSINE, METRICS
 from tonari_index.search.planner import TABLE_ROWS, TABLE_SCORES, Planner, open_table
-from tonari_index.search.terms import Scorer
+from tonari_index.search.terms.scorer import Scorer
 from tonari_index.search.vectors import read_vectors
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress

@@ -62,8 +62,8 @@ class RecallGauge:
             threading.Thread(target=self._run, name="recall", daemon=True).start()
 
     def offer(self, backend: View, request: CheckedQuery, result: Result) -> None:
-        # A varied page is not the best by score, so scores cannot judge it.
-        if request.exact or request.diversity:
+        # A varied or pinned page is not the best by score, so scores cannot judge it.
+        if request.exact or request.diversity or request.pin:
             return
         if backend.on_disk and backend.manifest.recall:
             if self._share and (self._metrics.enabled or self._recent.watched.is_set()):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from datetime import date, datetime
 
 import numpy as np
 import pytest
@@ -34,6 +35,9 @@ WHERE = {
     "new": [True, False],
     "tags": ["gift", ["red", "large"], {"not": ["red"]}],
 }
+VALUES = {"brand": ["b0", "b1", "b2", "b3", "none"], "tags": ["gift", "red", "large", "none"]}
+BOOSTED = ["price", "stock", "new", "added", *VALUES]
+NOWS = [date(2026, 1, 3), "2026-01-05T09:00:02+09:00", 1_767_700_000.25, datetime(2027, 1, 1)]
 
 
 @st.composite
@@ -90,7 +94,27 @@ def queries(draw, ranked=False, oracle=None):
         options["group_size"] = draw(st.integers(1, 3))
     if not (query.positive or query.user):
         options.pop("min_score", None)
+    if (ranked or oracle) and rng.random() < 0.4:
+        options["pin"] = pins(rng, near)
     return replace(query, **options)
+
+
+def pins(rng, near):
+    """They are the nearest keys, which include the inputs, and aliases, unknown and any others."""
+    keys = [*near[:6], *near[-5:], "k1", ZEROS[0], *(KEYS[it] for it in rng.choice(ROWS, 8))]
+    ranks = [*range(1, 14), 30, 40, ROWS - 1, ROWS + 7]
+    count = rng.integers(1, 8)
+    chosen = (rng.choice(len(it), count, replace=False) for it in (keys, ranks))
+    return {keys[key]: ranks[rank] for key, rank in zip(*chosen, strict=True)}
+
+
+def rule(name, weight, rng):
+    if name == "added":
+        return {"recent": weight, "half_life": str(rng.choice(["1s", "90m", "12.5h", "2d"]))}
+    if name in VALUES:
+        values = rng.choice(VALUES[name], rng.integers(1, 5), replace=False).tolist()
+        return {"values": {it: weight * rng.choice([1, 1, 0.3, -1]) for it in values}}
+    return {"log": weight} if rng.random() < 0.5 else weight
 
 
 def scored(query, oracle, rng):
@@ -102,10 +126,10 @@ def scored(query, oracle, rng):
         user = str(rng.choice(list(USERS)))
         options["user"] = (user, rng.uniform(0.2, 3)) if rng.random() < 0.3 else user
     if rng.random() < 0.6:
-        names = rng.choice(["price", "stock", "new"], rng.integers(1, 4), replace=False).tolist()
-        weights = (rng.choice([1, 1, -1]) * 10 ** rng.uniform(-4, 2) for _ in names)
-        each = ({"log": it} if rng.random() < 0.5 else it for it in weights)
-        options["boost"] = dict(zip(names, each, strict=True))
+        names = rng.choice(BOOSTED, rng.integers(1, 4), replace=False).tolist()
+        weights = {it: rng.choice([1, 1, -1]) * 10 ** rng.uniform(-4, 2) for it in names}
+        options["boost"] = {name: rule(name, it, rng) for name, it in weights.items()}
+        options["now"] = NOWS[rng.integers(len(NOWS))]
     if options.keys() & {"user", "boost"} and rng.random() < 0.3:
         options |= {"positive": [], "negative": []}
     return replace(query, **options)
@@ -126,11 +150,16 @@ def assert_keeps_promise(result, query, oracle=ORACLE):
         assert len(result) == len(expected), "a short page"
     else:
         assert all(score >= query.min_score for score in result.similarities)
+    pinned = oracle.pinned(query, range(ROWS))
+    if len(result) == len(expected):
+        for (key, _), (wanted, _) in zip(result, expected, strict=True):
+            assert key == wanted or not {oracle.row[key], oracle.row[wanted]} & set(pinned), "a pin"
     if query.group_by:
         sizes = Counter(oracle.value(row, query.group_by) for row in rows)
-        assert all(size <= query.group_size for group, size in sizes.items() if group is not None)
+        free = {oracle.value(row, query.group_by) for row in rows if row not in pinned} - {None}
+        assert all(sizes[group] <= query.group_size for group in free)
     if not query.diversity:
-        order = [(-score, row) for (_, score), row in zip(result, rows, strict=True)]
+        order = [(-it, row) for (_, it), row in zip(result, rows, strict=True) if row not in pinned]
         assert order == sorted(order)
     if result.exact and query.diversity:
         assert_same_page(result, expected)
@@ -171,12 +200,28 @@ def test_each_plan_keeps_the_promise(indexes, monkeypatch, plan, ranked, engine)
     assert plans[plan] >= 5, plans
 
 
+RULES = [
+    {"price": {"log": 0.05}},
+    {"added": {"recent": 0.1, "half_life": "1d"}},
+    {"brand": {"values": {"b1": 0.1, "b2": -0.1}}, "tags": {"values": {"red": 0.1, "gift": 0.05}}},
+]
+KINDS = [
+    (name, Query(**{"positive": ["k3"], "now": NOWS[0]} | options))
+    for options in (
+        {"pin": {"old-1": 2}},
+        {"positive": [("k3", 2), "k4"], "strategy": "best"},
+        *({"boost": it, "pin": {"old-1": 2}} for it in RULES),
+    )
+    for name in ("dot", "table")
+]
+
+
 @pytest.mark.parametrize("plan", ["exact", "overfetch", "selector", "table"])
 @pytest.mark.parametrize("engine", ["kernel", "faiss"])
 def test_each_plan_keeps_it_under_any_metric_boost_and_weights(indexes, monkeypatch, plan, engine):
     force(plan, monkeypatch)
     opened = {name: Index.open(indexes / name, engine=engine) for name in ("dot", "table")}
-    oracles, seen = {"dot": DOT_ORACLE, "table": ORACLE}, Counter()
+    oracles, plans = {"dot": DOT_ORACLE, "table": ORACLE}, Counter()
 
     @settings(max_examples=150)
     @given(st.sampled_from(["dot", "dot", "table"]), st.booleans(), st.data())
@@ -187,13 +232,15 @@ def test_each_plan_keeps_it_under_any_metric_boost_and_weights(indexes, monkeypa
             query = replace(query, positive=one, negative=None, user=None, boost=None)
         result = opened[name].most_similar(**vars(query))
         assert_keeps_promise(result, query, oracles[name])
-        if result.plan == plan:
-            seen[query.metric or oracles[name].metric, bool(query.boost)] += 1
-            weighed = any(isinstance(it, tuple) for it in query.positive)
-            seen["weights"] += weighed and query.strategy == "best"
+        plans[result.plan] += 1
 
     check()
-    assert sum(count >= 2 for count in seen.values()) == (2 if plan == "table" else 5), seen
+    assert plans[plan], plans
+    # Whatever was drawn, each kind of query must meet the plan.
+    for name, query in KINDS[: 2 if plan == "table" else None]:
+        result = opened[name].most_similar(**vars(query))
+        assert_keeps_promise(result, query, oracles[name])
+        assert result.plan == plan or (result.plan == "table" and not query.boost), query
 
 
 @pytest.mark.parametrize("name", ["shop", "table"])
@@ -217,8 +264,8 @@ def test_a_batch_gives_what_single_calls_give(reach, name):
 @pytest.mark.parametrize("level", range(kernel.SIMD_LEVEL))
 def test_every_build_of_the_kernel_gives_the_same_answers(indexes, monkeypatch, level, name):
     force("overfetch", monkeypatch)
-    options = [{}, {"exact": True}, {"boost": {"price": {"log": 0.1}}}]
-    batch = [Query(key, topn=41, **it) for key in INPUT_KEYS[:100] for it in options]
+    options = [{}, {"exact": True}, *({"boost": it, "now": NOWS[0]} for it in RULES)]
+    batch = [Query(key, topn=41, **it) for key in INPUT_KEYS[:60] for it in options]
     expected = Index.open(indexes / name).most_similar_batch(batch)
     assert [it.plan for it in expected[:3]] == ["overfetch", "exact", "overfetch"]
     kernel.use(level)

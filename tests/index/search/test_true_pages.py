@@ -18,7 +18,7 @@ from tonari_index.format.files import Files
 from tonari_index.format.units import NORMS, matrix_file, normalise
 from tonari_index.native.panels import bytes_of
 from tonari_index.search.planner import Planner
-from tonari_index.search.terms import Scorer
+from tonari_index.search.terms.scorer import Scorer
 from tonari_index.search.vectors import BYTES, read_vectors
 
 RNG = np.random.default_rng(0)
@@ -55,7 +55,7 @@ def scores_of(case, vectors, numbers):
     query = rows[case.positive].sum(0) - rows[case.negative].sum(0)
     query = query / (len(case.positive) + len(case.negative)) if query.any() else case.vector
     scores = rows @ (query if case.metric == "dot" else query / np.linalg.norm(query))
-    scores += sum(it.weight * numbers(it[0]) for it in case.boost)
+    scores += sum(it.weight * numbers(it.source) for it in case.boost)
     scores[[*case.positive, *case.negative, *np.flatnonzero(lengths == 0)]] = -np.inf
     return scores
 

@@ -15,7 +15,6 @@ from tonari_index.format.attributes.columns import Attribute, Mask
 from tonari_index.format.attributes.conditions import passes_missing
 from tonari_index.format.attributes.table import Attributes, Part
 from tonari_index.native.kernel import Bitmap, Rows, native
-from tonari_index.search.terms import Numbers
 
 
 class _LatestValues(NamedTuple):
@@ -73,13 +72,6 @@ class LayeredAttributes(Attributes):
             for at, it in zip(places.tolist(), column.as_kind(kind).of_rows(entries), strict=True):
                 values[at] = it
         return values
-
-    def numbers_of(self, rows: Rows, name: str) -> Numbers:
-        """Gives each row's value, or NaN, for a boost."""
-        numbers = np.full(len(rows), np.nan)
-        for column, places, entries in self.parts(name, rows) if self._boosts(name) else ():
-            numbers[places] = column.values[entries]
-        return numbers
 
     def holder_count(self, name: str) -> int:
         if name not in self._holder_counts:

@@ -32,7 +32,8 @@ from tonari_index.search.planner import Planner
 from tonari_index.search.searcher import Positions
 from tonari_index.search.segment import Segment
 from tonari_index.search.snapshot import Snapshot
-from tonari_index.search.terms import Scorer
+from tonari_index.search.terms.scorer import Scorer
+from tonari_index.search.terms.values import read_values
 from tonari_index.sets.cache import hashes_of
 
 LiveSnapshot: TypeAlias = Snapshot[LiveRows]
@@ -281,7 +282,7 @@ class Ledger:
             it.among(current).with_columns(partial(attributes.column, it)) for it in stack.segments
         ]
         if (tail := vectors.tail).count:
-            scorer = Scorer(tail, partial(attributes.numbers_of, vectors.tail_rows))
+            scorer = Scorer(tail, partial(read_values, attributes, vectors.tail_rows))
             scans = dict.fromkeys(segments[0].planners, Planner(tail))
             living = bitmaps.without(self._tail.retired.at(position), tail.count)
             own = Segment(scorer, scans, rows=vectors.tail_rows).among(living)

@@ -23,7 +23,7 @@ from tonari_index.search.engines.engine import strays_in
 from tonari_index.search.metrics import METRICS, Metric
 from tonari_index.search.planner import Planner
 from tonari_index.search.segment import Segment
-from tonari_index.search.terms import Lister, Scorer
+from tonari_index.search.terms.scorer import Lister, Scorer
 from tonari_index.search.vectors import read_vectors
 from tonari_index.sets.cache import hashes_of
 

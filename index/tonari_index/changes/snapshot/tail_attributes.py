@@ -14,20 +14,20 @@ from tonari_index.changes.snapshot.entries import Entries, Growing, Marks, Strin
 from tonari_index.changes.snapshot.sealed import Layer, LayerValues
 from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.format.attributes.columns import Attribute, Column, is_labelled
-from tonari_index.format.attributes.conditions import Instants, type_of
+from tonari_index.format.attributes.conditions import LabelCache, type_of
 from tonari_index.format.attributes.table import CACHED_FILTER_BYTES, group_cache
 from tonari_index.format.bitmap_cache import BitmapCache
 from tonari_index.native.kernel import Bitmap, Rows, Struct
 from tonari_index.search.metrics import Metric
 from tonari_index.search.segment import Segment
-from tonari_index.search.terms import Source, column_values
+from tonari_index.search.terms.values import Source, can_read, read_values
 
 
 class GrowingColumn:
     """Values of one type, laid out as a `Column` is."""
 
     def __init__(self, kind: str) -> None:
-        self.kind, self._labels, self._instants = kind, Entries[str](), Instants()
+        self.kind, self._labels, self._cache = kind, Entries[str](), LabelCache()
         self._values = Growing(np.int32 if is_labelled(kind) else np.float64)
         self._starts = Growing(np.int64)
         self._starts.extend([0])
@@ -58,7 +58,7 @@ class GrowingColumn:
         labels = Strings(self._labels, len(self._labels.names)) if is_labelled(self.kind) else None
         values = self._values.values[: count if starts is None else starts[-1]]
         long = self._long.first(count) if self._long else None
-        return Attribute(self.kind, values, labels, starts, self._instants, long)
+        return Attribute(self.kind, values, labels, starts, self._cache, long)
 
     def whole(self) -> Column:
         starts = self._starts.values if self.kind == "tags" else None
@@ -189,20 +189,20 @@ class LiveAttributes(LayeredAttributes):
     def column(self, segment: Segment, source: Source, metric: Metric) -> Struct:
         """Gives a stored segment's column for a score term. It goes on from the last snapshot's."""
         scorer, cleared = segment.scorer, self.layer.cleared
-        if not self._boosts(name := source[0]):
-            return scorer.blank_column(metric)
-        log, state = self._logs[name], (source, metric, segment.first)
+        if not can_read(self, source):
+            return scorer.blank_column(source, metric)
+        log, state = self._logs[source[0]], (source, metric, segment.first)
         written = log.rows.at(self._position)
         values, clears, column = log.columns.get(state, (0, 0, None))
         is_latest = values <= len(written) and clears <= len(cleared)
         if column is None or not is_latest:
             values = clears = 0
-            column = scorer.blank_column(metric) if log.since else scorer.column(source, metric)
+            column = (scorer.blank_column if log.since else scorer.column)(source, metric)
         rows = np.concatenate([written[values:], cleared[clears:]])
         rows = rows[rows < self._stack.count]
         own = self._stack.positions_of(rows) - segment.first
         if (is_here := (own >= 0) & (own < scorer.vectors.count)).any():
-            changed = column_values(source, self.numbers_of(rows[is_here], name))
+            changed = read_values(self, rows[is_here], source)
             column = scorer.changed_column(column, own[is_here], changed, metric)
         if is_latest:
             log.columns[state] = len(written), len(cleared), column

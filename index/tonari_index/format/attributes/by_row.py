@@ -15,7 +15,7 @@ from tonari_index.format.attributes.columns import (
     is_labelled,
     read_attribute,
 )
-from tonari_index.format.attributes.conditions import Instants
+from tonari_index.format.attributes.conditions import LabelCache
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import LONG_INTEGERS
 from tonari_index.format.on_disk import DiskArray
@@ -58,7 +58,7 @@ class AttributeOnDisk(Attribute):
     """Answers from `by_row` what a page or a description needs, and all else from the `whole`."""
 
     def __init__(self, by_row: Attribute, whole: Callable[[], Attribute]) -> None:
-        self.type, self._instants = by_row.type, by_row._instants
+        self.type, self._cache = by_row.type, by_row._cache
         self._by_row, self._whole = by_row, functools.cache(whole)
         # These are no cached properties, whose one lock a slow disk would hold against all indexes.
         self._holders = functools.cache(lambda: sum(map(np.count_nonzero, _held(by_row))))
@@ -119,4 +119,4 @@ def _by_row(files: Files, name: str, kind: str) -> Attribute:
     values: Any = files.rows(f"{name}.npy")
     has_long = files.has(f"{name}{LONG_INTEGERS}.npy")
     long = _by_row(files, name + LONG_INTEGERS, "text") if has_long else None
-    return Attribute(kind, values, labels, starts, Instants(), long)
+    return Attribute(kind, values, labels, starts, LabelCache(), long)

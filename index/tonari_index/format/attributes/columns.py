@@ -16,7 +16,7 @@ from tonari._core.callers import caller, count_attributes
 from tonari._core.where import ORDERINGS, instant
 from tonari_index.format.attributes.conditions import (
     OPERAND,
-    Instants,
+    LabelCache,
 )
 from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyLookup, KeyTable, write_key_table
@@ -87,17 +87,17 @@ class Attribute:
         values: NDArray[Any],
         labels: Labels | None,
         starts: NDArray[np.int64] | None,
-        instants: Instants,
+        cache: LabelCache,
         long: "Attribute | None" = None,
     ) -> None:
         self.type, self.values, self.labels, self._starts = kind, values, labels, starts
-        self._instants, self.long = instants, long
+        self._cache, self.long = cache, long
 
     def as_kind(self, kind: str) -> "Attribute":
         """Gives the same values, in a type that may have widened."""
         if kind == self.type:
             return self
-        return Attribute(kind, self.values, self.labels, self._starts, self._instants, self.long)
+        return Attribute(kind, self.values, self.labels, self._starts, self._cache, self.long)
 
     @functools.cached_property
     def holder_count(self) -> int:
@@ -116,17 +116,40 @@ class Attribute:
         return any(map(is_long_integer, first)) or (has_more and all(map(spells_integer, first)))
 
     def has_dates(self) -> bool:
-        return bool(self.labels and np.isfinite(self._instants.of(self.labels)).any())
+        return bool(self.labels and np.isfinite(self._cache.instants(self.labels)).any())
 
     def has_unreadable_dates(self) -> bool:
-        return bool(self.labels and np.isinf(self._instants.of(self.labels)).any())
+        return bool(self.labels and np.isinf(self._cache.instants(self.labels)).any())
 
     def unreadable_dates(self, rows: Mask) -> list[str]:
         """The first of these rows' texts that may be a date in another spelling, if one may."""
         if self.labels is None:
             return []
-        places, odd = self.values[rows], np.append(np.isinf(self._instants.of(self.labels)), False)
+        places, odd = (
+            self.values[rows],
+            np.append(np.isinf(self._cache.instants(self.labels)), False),
+        )
         return self.labels.keys_of(places[odd[places]][:1])
+
+    def dates(self, rows: Rows) -> NDArray[np.float64]:
+        """Gives each row's text in microseconds since 1970, which only a date makes finite."""
+        dates, places = np.full(len(rows), np.nan), self.values[rows]
+        if self.labels:
+            dates[places >= 0] = self._cache.instants(self.labels)[places[places >= 0]]
+        return dates
+
+    def hashed_labels(self, rows: Rows) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+        """Says which of the rows has each text or tag, and gives its hash. None has one twice."""
+        assert self.labels is not None
+        if self._starts is None:
+            owners = np.flatnonzero((places := self.values[rows]) >= 0)
+            return owners, self._cache.hashes(self.labels)[places[owners]]
+        sizes = self._starts[rows + 1] - (firsts := self._starts[rows])
+        owners = np.arange(len(rows)).repeat(sizes)
+        places = self.values[np.arange(len(owners)) + (firsts - (sizes.cumsum() - sizes))[owners]]
+        pairs = np.sort(owners << 32 | places)
+        pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+        return pairs >> 32, self._cache.hashes(self.labels)[pairs.astype(np.int32)]
 
     def first_labels(self) -> list[str]:
         if self.labels is None:
@@ -147,7 +170,7 @@ class Attribute:
             digits = tuple(it for it in operands if type(it) is str)
             return np.where(self.long.has_value(), self.long.passes("in", digits), found)
         if test in ORDERINGS:
-            fits = _ORDERING[test](self._instants.of(self.labels), instant(operands[0]))
+            fits = _ORDERING[test](self._cache.instants(self.labels), instant(operands[0]))
             return np.append(fits, False).take(self.values)
         places = self.labels.find(list(set(operands)))[0]
         if self._starts is None and len(places) <= MAX_COMPARED:
@@ -253,4 +276,4 @@ def read_attribute(files: Files, number: int, kind: str, suffix: str = "") -> At
     starts = files.array(f"{name}.starts.npy") if kind == "tags" else None
     has_long = files.has(f"{name}{LONG_INTEGERS}.npy")
     long = read_attribute(files, number, "text", LONG_INTEGERS) if has_long else None
-    return Attribute(kind, files.array(f"{name}.npy"), labels, starts, Instants(), long)
+    return Attribute(kind, files.array(f"{name}.npy"), labels, starts, LabelCache(), long)

@@ -3,8 +3,8 @@
 import hashlib
 import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,20 +31,30 @@ class Tested(Protocol):
     def first_labels(self) -> list[str]: ...
 
 
-class Instants:
-    """The time that each of an attribute's labels stands for, worked out on first use."""
+class LabelCache:
+    """What each of an attribute's labels stands for, worked out on first use.
+
+    A later call may have more labels.
+    """
 
     def __init__(self) -> None:
-        self._known = np.empty(0)
+        self._known: dict[Callable[[str], Any], NDArray[Any]] = {
+            _instant_of: np.empty(0),
+            hash: np.empty(0, np.int64),
+        }
 
-    def of(self, labels: KeyLookup) -> NDArray[np.float64]:
-        """NaN for a label that is no date, and infinity for one that may be, but is not ISO.
+    def instants(self, labels: KeyLookup) -> NDArray[np.float64]:
+        """NaN for a label that is no date, and infinity for one that may be, but is not ISO."""
+        return self._each(_instant_of, labels)
 
-        A later call may have more labels.
-        """
-        if len(known := self._known) < labels.count:
+    def hashes(self, labels: KeyLookup) -> NDArray[np.int64]:
+        return self._each(hash, labels)
+
+    def _each(self, read: Callable[[str], Any], labels: KeyLookup) -> NDArray[Any]:
+        if len(known := self._known[read]) < labels.count:
             new = labels.keys_of(np.arange(len(known), labels.count, dtype=np.int32))
-            self._known = known = np.concatenate([known, list(map(_instant_of, new))])
+            known = np.concatenate([known, np.fromiter(map(read, new), known.dtype, len(new))])
+            self._known[read] = known
         return known[: labels.count]
 
 
@@ -55,7 +65,7 @@ def _instant_of(label: str) -> float:
 
 def unreadable_date(name: str, value: str) -> InvalidQueryError:
     return InvalidQueryError(
-        f"{quote(name)} holds {quote(value)}, which is no ISO date, so a bound cannot place it. "
+        f"{quote(name)} holds {quote(value)}, which is no ISO date, so its time is unknown. "
         f"Correct or clear such values, or read their table with --types {quote(f'{name}=date')}, "
         f"in a build or in `tonari items update`."
     )

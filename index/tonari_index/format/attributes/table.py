@@ -13,11 +13,10 @@ from tonari._core.where import ORDERINGS, Combination, Condition, Where
 from tonari.errors import InvalidQueryError, quote
 from tonari_index.format import bitmaps
 from tonari_index.format.attributes.by_row import open_attribute
-from tonari_index.format.attributes.columns import Attribute, Mask, is_labelled
+from tonari_index.format.attributes.columns import Attribute, Mask
 from tonari_index.format.attributes.conditions import (
     checked,
     digest_of,
-    listing,
     passes_missing,
     type_of,
     unreadable_date,
@@ -80,10 +79,6 @@ class Attributes:
     def _groups(self, name: str) -> NDArray[np.int64]:
         return self.columns[name].groups()
 
-    def numbers(self, name: str) -> NDArray[np.float64]:
-        """Gives each row's value, or NaN, for a boost."""
-        return self.columns[name].values if self._boosts(name) else np.full(self._count, np.nan)
-
     def is_vacant(self, name: str) -> bool:
         """Says whether no row has a value."""
         return not self.holder_count(name)
@@ -103,15 +98,6 @@ class Attributes:
     def vacant(self, names: Iterable[str], ignoring: Rows | None = None) -> list[str]:
         """`ignoring` are the rows whose values a write to a live index is about to replace."""
         return [name for name in names if name in self.types and self.is_vacant(name)]
-
-    def _boosts(self, name: str) -> bool:
-        """Says whether it holds numbers. A vacant one may be boosted whatever it once held."""
-        if is_labelled(kind := type_of(self.types, name)) and not self.is_vacant(name):
-            raise InvalidQueryError(
-                f"A boost takes a number or a boolean, and {quote(name)} is of type {kind}. "
-                f"{listing(self.types)}"
-            )
-        return not is_labelled(kind)
 
     def names(self, wanted: tuple[str, ...] | bool) -> list[str]:
         return names_of(self.types, wanted)
@@ -138,18 +124,24 @@ class Attributes:
         """Conditions are cached singly, since most filters differ in only one."""
         state = digest_of(condition), self._state_of_values(condition.attribute)
         if (bitmap := self.cached.get(state)) is None:
-            try:
-                fitted = checked(self.types, condition, self._columns_of(condition.attribute))
-            except InvalidQueryError:
-                # Of several shards, any that has a value raises the error.
-                if not self.is_vacant(condition.attribute):
-                    raise
+            if not (fitted := self.check(condition)):
                 return bitmaps.of_mask(np.full(self._count, passes_missing(condition)))
-            if fitted.operator in ORDERINGS and self.types[fitted.attribute] == "text":
-                self._check_dates(fitted.attribute)
             bitmap = self._tested(fitted)
         self.cached.use(state, bitmap)
         return bitmap
+
+    def check(self, condition: Condition) -> Condition | None:
+        """Gives it operands of the attribute's type, or `None` if that differs but has no value."""
+        try:
+            fitted = checked(self.types, condition, self._columns_of(condition.attribute))
+        except InvalidQueryError:
+            # Of several shards, any that has a value raises the error.
+            if not self.is_vacant(condition.attribute):
+                raise
+            return None
+        if fitted.operator in ORDERINGS and self.types[fitted.attribute] == "text":
+            self._check_dates(fitted.attribute)
+        return fitted
 
     def _check_dates(self, name: str) -> None:
         """Only the values that items have now count, so that correcting one is a cure."""

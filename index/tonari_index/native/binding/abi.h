@@ -60,6 +60,7 @@ int PyModule_AddIntConstant(PyObject *module, const char *name, long value);
 PyObject *PyObject_CallFunction(PyObject *callable, const char *format, ...);
 PyObject *PyObject_GetAttr(PyObject *object, PyObject *name);
 void PyObject_GC_UnTrack(void *object);
+Py_ssize_t PyObject_Hash(PyObject *object);
 Py_ssize_t PyObject_Size(PyObject *object);
 int PyObject_CheckBuffer(PyObject *object);
 int PyObject_GetBuffer(PyObject *object, Py_buffer *view, int flags);

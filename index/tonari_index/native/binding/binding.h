@@ -56,6 +56,10 @@ PyFunction py_are_keys;
  * It stops looking once fewer than that number are left. */
 PyFunction py_without_keys;
 
+/* terms.c. Each of the `given` is a `Boost`, and then its column in each segment. */
+size_t room_for_terms(PyObject *given, int32_t segments);
+Terms terms_in(PyObject *given, int32_t segments, PyObject *now, void *room);
+
 /* wire.c */
 /* (a list of (key, score) pairs): the bytes of a `Result` that has those neighbours. */
 PyFunction py_encode_pairs;

@@ -9,6 +9,7 @@
     _Generic((field), int32_t: "i", int64_t: "q", uint64_t: "Q", float: "f", double: "d",         \
              float *: "*f4", const float *: "*f4", const double *: "*f8", const int8_t *: "*i1",  \
              const uint8_t *: "*u1", const int32_t *: "*i4", const uint64_t *: "*u8",             \
+             const int64_t *: "*i8",                                                              \
              const Segment *const *: "*u8", const Keys *const *: "*u8", PyObject *: "O",          \
              const Factors *: "*u4", void *: "O", default: "P")
 #define F(name) {#name, offsetof(T, name), CODE(((T *)0)->name)}
@@ -38,6 +39,9 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
     LAYOUT(Vectors, F(values), F(norms), F(bytes), F(centre), F(rows), F(dim), F(as_given),
            F(on_disk))
     LAYOUT(Column, F(by_row), F(by_place), F(lowest), F(highest), F(largest))
+    LAYOUT(Dates, F(by_row), F(by_place), F(lowest), F(highest))
+    LAYOUT(Labels, F(labels), F(starts), F(distinct), F(first_runs), F(run_lists), F(run_starts),
+           F(places), F(below), F(rows), F(changed), F(row_count), F(distinct_count))
     LAYOUT(Panels, F(values), F(scales), F(centre), F(count), F(dim))
     LAYOUT(Longest, F(panels), F(rows), F(lengths), F(greatest))
     LAYOUT(Projection, F(directions), F(centre), F(dropped_error), F(max_dropped))

@@ -7,11 +7,11 @@
 /* These are the fields of a `CheckedQuery` that are read, beside the collectors' options. */
 static const char *const FIELD_NAMES[] = {
     "positive", "negative", "user", "explain", "explained_by", "strategy", "exclude",
-    "allow", "topn", "offset", "min_score", "exact", "keep_inputs",
+    "allow", "topn", "offset", "min_score", "exact", "keep_inputs", "pin", "now",
 };
 enum {
     POSITIVE, NEGATIVE, USER, EXPLAIN, EXPLAINED_BY, STRATEGY, EXCLUDE,
-    ALLOW, TOPN, OFFSET, MIN_SCORE, EXACT, KEEP_INPUTS, FIELDS
+    ALLOW, TOPN, OFFSET, MIN_SCORE, EXACT, KEEP_INPUTS, PIN, NOW, FIELDS
 };
 /* These are the fields of kernel.py's `Resolved`, in order. */
 enum { REQUIRED, FORBIDDEN, UNWANTED, LIMIT, TERMS, GROUPS, MAX_SCANNED, ROUGH, TRACE };
@@ -69,20 +69,21 @@ static void *take(Call *c, size_t size, int64_t count) {
 }
 
 /* A row's vector is in the first segment, unless it was written since. */
-static Input item_input(const Searcher *searcher, int32_t row, double weight) {
+static int32_t position_of(const Searcher *searcher, int32_t row) {
     const Snapshot *snapshot = searcher->snapshot;
-    const Segment *segment = *snapshot->segments;
-    int32_t place = row;
-    if (row >= segment->vectors->rows || (segment->live && !holds(segment->live, row))) {
-        PyObject *name = PyLong_FromLong(row);
-        int32_t entry = find_entry(searcher->tail, name);
-        int32_t position = snapshot->stored_positions + entry;
-        if (entry < 0) position = snapshot->positions[row];
-        segment = snapshot->segments[segment_number(snapshot, position)];
-        place = position - segment->first;
-        Py_DecRef(name);
-    }
-    return stored_input(segment->vectors, place, weight, row);
+    const Segment *first = *snapshot->segments;
+    if (row < first->vectors->rows && (!first->live || holds(first->live, row))) return row;
+    PyObject *name = PyLong_FromLong(row);
+    int32_t entry = find_entry(searcher->tail, name);
+    Py_DecRef(name);
+    return entry < 0 ? snapshot->positions[row] : snapshot->stored_positions + entry;
+}
+
+static Input item_input(const Searcher *searcher, int32_t row, double weight) {
+    int32_t position = position_of(searcher, row);
+    const Snapshot *snapshot = searcher->snapshot;
+    const Segment *segment = snapshot->segments[segment_number(snapshot, position)];
+    return stored_input(segment->vectors, position - segment->first, weight, row);
 }
 
 /* A vector of zeros has no direction, but it is a point. */
@@ -203,20 +204,27 @@ static void read_filter(Call *c) {
     filter->forbidden = read_bitmaps(c, FORBIDDEN, &filter->forbidden_count);
 }
 
-/* Each term is its weight, and then its column in each segment. */
 static void read_terms(Call *c) {
     PyObject *given = PyTuple_GetItem(c->resolved, TERMS);
-    int32_t count = size_of(given), segments = c->searcher->snapshot->segment_count;
-    if (!count) return;
-    double *weights = take(c, sizeof(double), count);
-    const Column **columns = take(c, sizeof(Column *), (int64_t)count * segments);
-    for (int32_t t = 0; t < count && !c->outcome; t++) {
-        PyObject *term = PyList_GetItem(given, t);
-        weights[t] = PyFloat_AsDouble(PyTuple_GetItem(term, 0));
-        for (int32_t number = 0; number < segments; number++)
-            columns[number * count + t] = PyLong_AsVoidPtr(PyTuple_GetItem(term, 1 + number));
+    if (!size_of(given)) return;
+    int32_t segments = c->searcher->snapshot->segment_count;
+    void *room = take(c, 1, (int64_t)room_for_terms(given, segments));
+    if (room) c->query.terms = terms_in(given, segments, field(c, NOW), room);
+}
+
+/* Each pin is a rank and a key or, for a merge, a row. An unknown key is left out. */
+static void read_pins(Call *c) {
+    PyObject *given = field(c, PIN);
+    int32_t count = size_of(given), *known = &c->query.collecting.pin_count;
+    Pin *pins = count ? take(c, sizeof(Pin), count) : NULL;
+    for (int32_t i = 0, row; i < count && !c->outcome; i++) {
+        PyObject *pin = PyTuple_GetItem(given, i), *key = PyTuple_GetItem(pin, 1);
+        if (!c->searcher) row = whole(key);
+        else if (find_few(c->searcher->keys, &key, 1, &row)) continue;
+        int32_t position = c->searcher ? position_of(c->searcher, row) : row;
+        pins[(*known)++] = (Pin){whole(PyTuple_GetItem(pin, 0)), row, position};
     }
-    c->query.terms = (Terms){weights, columns, count};
+    c->query.collecting.pins = pins;
 }
 
 /* Also makes room for a page of up to `rows`. */
@@ -225,6 +233,7 @@ static void read_collecting(Call *c, PyObject *groups, int32_t rows) {
         c->options[i] = PyFloat_AsDouble(field(c, FIELDS + i));
     c->query.collecting = (Collecting){whole(field(c, TOPN)), whole(field(c, OFFSET)),
                                        values_of(groups, NULL), c->options};
+    read_pins(c);
     int64_t room = page_room(&c->query.collecting, rows);
     double *scores = take(c, sizeof(double) + 3 * sizeof(int32_t), room);
     int32_t *rest = scores ? (int32_t *)(scores + room) : NULL;

@@ -38,7 +38,7 @@ void score_rows(const Vectors *vectors, const float *query, Rows rows, float *co
         score_abreast(&own, query, rows, first, length, cosines);
 }
 
-void check_scores_fit(Search *s) {
+static void check_scores_fit(Search *s) {
     double highest = 0;
     for (int32_t i = 0; i < s->probe_count; i++)
         highest = MAX(highest, MAX(s->probes[i].up, s->probes[i].down));
@@ -51,16 +51,14 @@ void check_scores_fit(Search *s) {
     } else if (s->segment->lengths) {
         highest *= s->segment->lengths->largest;
     }
-    for (int32_t t = 0; t < s->query->terms.count; t++)
-        highest += fabs(s->query->terms.weights[t]) * s->columns[t]->largest;
+    for (int32_t t = 0; t < s->query->terms.count; t++) highest += largest_bonus(s, t);
     if (!(highest < MAX_SCORE)) end_search(s, SCORES_OUT_OF_RANGE);
 }
 
-double bonus_of(const Search *s, int32_t row) {
-    double bonus = 0;
-    for (int32_t t = 0; t < s->query->terms.count; t++)
-        bonus += s->query->terms.weights[t] * s->columns[t]->by_row[row];
-    return bonus;
+void prepare_scores(Search *s) {
+    if (!s->probes) s->query->host->work_begins(s->query->host), make_probes(s);
+    if (by_distance(s)) aim_at_segment(s);
+    check_scores_fit(s);
 }
 
 /* Writes the rows' true cosines or, given a `max_error`, the highest that their bytes allow. */
@@ -145,12 +143,14 @@ int32_t sieve_rows(Search *s, int32_t *rows, int32_t count, float max_error) {
     if (!vectors->bytes && (!by_distance(s) || vectors->as_given || vectors->on_disk)) return count;
     if (vectors->bytes) round_probes(s);
     double highest[MAX_OFFERED];
+    bool has_terms = s->query->terms.count;
+    if (has_terms) prefetch_bonuses(s, (Rows){rows, count});
     if (by_distance(s)) highest_nearnesses(s, (Rows){rows, count}, max_error, highest);
     else closest_similarities(s, (Rows){rows, count}, max_error, highest);
     int32_t left = 0;
     for (int32_t i = 0; i < count; i++) {
         int32_t row = rows[left] = rows[i];
-        double score = highest[i] + bonus_of(s, row);
+        double score = highest[i] + (has_terms ? bonus_of(s, row) : 0);
         bool passes = score >= line;
         if (collector->groups && passes)
             passes = score >= group_score(collector, snapshot_row(s->segment, row));
@@ -173,13 +173,15 @@ static int32_t leave_unscored(Search *s, int32_t *rows, int32_t count) {
 void offer_rows(Search *s, int32_t *rows, int32_t count) {
     double similarities[MAX_OFFERED];
     if (s->scored) count = leave_unscored(s, rows, count);
+    bool has_terms = s->query->terms.count;
+    if (has_terms) prefetch_bonuses(s, (Rows){rows, count});
     true_similarities(s, (Rows){rows, count}, similarities);
     /* Without terms, rows that are not similar enough come last, and the page is cut there. */
-    double least = s->query->terms.count ? s->query->min_similarity : -INFINITY;
+    double least = has_terms ? s->query->min_similarity : -INFINITY;
     bool is_cosmul = s->query->strategy == COSMUL;
     for (int32_t i = 0; i < count; i++) {
         int32_t row = rows[i];
-        double score = similarities[i] + bonus_of(s, row);
+        double score = similarities[i] + (has_terms ? bonus_of(s, row) : 0);
         if (score < s->collector.kth_score || !is_eligible(&s->eligible, row)) continue;
         bool may_be_zeros = (!similarities[i] && !by_distance(s)) || is_cosmul;
         if (may_be_zeros && !s->segment->vectors->norms[row]) continue;
@@ -224,12 +226,10 @@ uint64_t within_reach(const Search *s, int64_t first, const float *rough_cosines
         float least = (float)line - FLOAT_ERROR;
         for (int32_t i = 0; i < 64; i++) high[i] = rough_cosines[i] >= least;
     } else {
-        double most[64], bonuses[64] = {0};
+        double most[64], bonuses[64];
         if (by_distance(s)) nearest_possible(s, first, rough_cosines, most);
         else highest_products(s, first, rough_cosines, most);
-        for (int32_t t = 0; t < s->query->terms.count; t++)
-            for (int32_t i = 0; i < 64; i++)
-                bonuses[i] += s->query->terms.weights[t] * s->columns[t]->by_row[first + i];
+        highest_bonuses(s, first, bonuses);
         for (int32_t i = 0; i < 64; i++) high[i] = most[i] + bonuses[i] >= line;
     }
     uint64_t bits = 0;

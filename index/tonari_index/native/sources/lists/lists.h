@@ -85,6 +85,23 @@ typedef struct {
     int32_t found;
 } Milestone;
 
+/* The places in one list that have a favoured label, and the list's next such run. */
+typedef struct FavouredRun {
+    const Labels *top, *layer;
+    struct FavouredRun *next;
+    int32_t run;
+    float weight;
+} FavouredRun;
+
+typedef struct {
+    FavouredRun **first_runs; /* [segment][list]; NULL unless a term has labels */
+    float slack;              /* what float32 may lose of a place's sum */
+    /* If the list that is being read has any: the labels' sum at each place from `first` on. */
+    bool are_any;
+    float *bonuses;
+    int32_t first, room;
+} FavouredPlaces;
+
 typedef struct {
     Search *search;
     const Lists *lists;
@@ -94,6 +111,7 @@ typedef struct {
     int32_t probe_count;
     Route route;
     Candidates found;
+    FavouredPlaces favoured;
     uint16_t *fetched;        /* by place: the sums that FAISS gave, or else 0 */
     double last_fetch_cost;
     const uint32_t *swept;    /* by block: a bit for each entry that a sweep estimates */
@@ -165,6 +183,12 @@ void abandon_stretch(ListSearch *s);
 /* Returns the cosine at which a plain list would be as likely as this one to score `level`. */
 float needed_cosine(const ListSearch *s, Visit visit, float level);
 float distance(const ListSearch *s, Visit visit, float level);
+
+/* bonuses.c */
+/* Returns what the terms add, [RANKS][list], and finds the favoured runs. */
+const float *bonuses_at_ranks(ListSearch *s);
+/* Works out what the labels add in one segment's part of a list, which has those places. */
+void weigh_places(ListSearch *s, int32_t segment, int32_t list, int32_t start, int32_t end);
 
 /* tables.c */
 /* `centre` is the centroids', in the lists' dimensions. */

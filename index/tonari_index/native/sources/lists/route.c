@@ -57,17 +57,12 @@ static void score_centroids(ListSearch *s, ListProbe *probe, const float *whole)
     probe->best = highest_lane(best);
 }
 
-static ListBounds bound_lists(Search *s, int32_t lists) {
-    if (s->scores_by_cosine) return (ListBounds){.up = 1, .down = 1};
-    float *restrict bonuses = ZEROS(s, float, RANKS * lists);
-    for (int32_t t = 0; t < s->query->terms.count; t++) {
-        float weight = (float)s->query->terms.weights[t];
-        const float *ends = weight > 0 ? s->columns[t]->highest : s->columns[t]->lowest;
-        for (int32_t at = 0; at < RANKS * lists; at++)
-            bonuses[at] += weight * ends[at] + fabsf(weight * ends[at]) * BONUS_ROUNDING;
-    }
-    const Column *lengths = s->segment->lengths;
-    ListBounds bounds = {bonuses, .deviation = 1 / sqrtf((float)s->snapshot->dim), .lists = lists};
+static ListBounds bound_lists(ListSearch *s) {
+    const Search *search = s->search;
+    if (search->scores_by_cosine) return (ListBounds){.up = 1, .down = 1};
+    const Column *lengths = search->segment->lengths;
+    ListBounds bounds = {bonuses_at_ranks(s), .deviation = 1 / sqrtf((float)search->snapshot->dim),
+                         .lists = s->lists->count};
     if (lengths) bounds.shortest = lengths->lowest, bounds.longest = lengths->highest;
     return bounds;
 }
@@ -98,7 +93,7 @@ void begin_route(ListSearch *s, Probe *probes) {
     Search *search = s->search;
     const Lists *lists = s->lists;
     int32_t visits = lists->count * s->probe_count;
-    ListBounds bounds = bound_lists(search, lists->count);
+    ListBounds bounds = bound_lists(s);
     float *scores = ALLOCATE(search, float, 2 * visits);
     Visit *room = ALLOCATE(search, Visit, 2 * visits);
     s->route = (Route){room, room + visits, ALLOCATE(search, int32_t, lists->count + LANES),

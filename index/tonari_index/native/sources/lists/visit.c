@@ -9,8 +9,6 @@ static const float ROUNDING_NOISE = 0.29f;
 /* Factors have 8 bits of precision, so some error is left even where the probe is the row. */
 static const float MIN_SQUARED_SINE = 1e-4f;
 
-typedef VECTOR(uint32_t, LANES) u32x16;
-
 INLINED uint16_t as_sum(float sum) { return (uint16_t)MIN(MAX(sum, 0.0f), 65535.0f); }
 
 INLINED const uint8_t *block_at(const Lists *lists, int32_t place) {
@@ -30,8 +28,11 @@ INLINED int32_t place_ahead(const Lists *lists, Route *route) {
 INLINED void prefetch_columns(const Search *s, int32_t place) {
     enum { BYTES = sizeof(float) * BLOCK_ROWS };
     if (s->segment->lengths) prefetch(s->segment->lengths->by_place + place, BYTES);
-    for (int32_t t = 0; t < s->query->terms.count; t++)
-        prefetch(s->columns[t]->by_place + place, BYTES);
+    for (int32_t t = 0; t < s->query->terms.count; t++) {
+        TermKind kind = s->query->terms.each[t].kind;
+        if (kind == BY_NUMBER) prefetch(s->columns[t].numbers->by_place + place, BYTES);
+        if (kind == BY_DATE) prefetch(s->columns[t].dates->by_place + place, 2 * BYTES);
+    }
 }
 
 INLINED void prefetch_factors(const Factors *factors, int32_t place) {
@@ -137,10 +138,19 @@ INLINED void keep_weighed(ListSearch *s, ListBounds b, uint32_t passed, f32x16 c
     f32x16 up = b.up, down = b.down, bonuses = 0, slack = 0;
     f32x16 lengths = column ? *(const f32x16 *)(column->by_place + place) : 1;
     for (int32_t t = 0; t < search->query->terms.count; t++) {
-        f32x16 values = *(const f32x16 *)(search->columns[t]->by_place + place);
-        f32x16 part = (float)search->query->terms.weights[t] * values;
+        const Term *term = search->query->terms.each + t;
+        if (term->kind == BY_LABEL) continue;
+        bool is_date = term->kind == BY_DATE;
+        f32x16 values = is_date ? freshness(term, search->columns[t].dates->by_place + place)
+                                : *(const f32x16 *)(search->columns[t].numbers->by_place + place);
+        f32x16 part = (float)term->weight * values;
         bonuses += part;
-        slack += __builtin_elementwise_abs(part) * BONUS_ROUNDING;
+        slack += __builtin_elementwise_abs(part) * (is_date ? FRESHNESS_ERROR : BONUS_ROUNDING);
+    }
+    if (s->favoured.are_any) {
+        f32x16 part = *(const f32x16 *)(s->favoured.bonuses + (place - s->favoured.first));
+        bonuses += part;
+        slack += __builtin_elementwise_abs(part) * BONUS_ROUNDING + s->favoured.slack;
     }
     f32x16 estimates, bounds;
     if (b.radius) {
@@ -194,6 +204,7 @@ INLINED void scan_list(ListSearch *s, Visit visit, bool is_weighed, bool is_fetc
     const Column *lengths = is_weighed ? s->search->segment->lengths : NULL;
     int32_t place = lists->starts[visit.list], end = place + lists->sizes[visit.list];
     Estimates e = lengths ? (Estimates){0} : estimates_in(s, visit, 1, lists->factors);
+    if (is_weighed && s->favoured.first_runs) weigh_places(s, 0, visit.list, place, end);
     for (; place < end; place += BLOCK_ROWS) {
         int32_t ahead = place_ahead(lists, &s->route);
         uint32_t wanted = first_bits(end - place);
@@ -224,6 +235,8 @@ Estimate estimate_entry(ListSearch *s, int32_t list, int32_t place) {
     int32_t lane = place % BLOCK_ROWS, first = place - lane, at = s->found.count;
     float length = lengths ? lengths->by_place[place] : 1;
     Estimates e = estimates_in(s, (Visit){list}, length, lists->factors);
+    int32_t start = lists->starts[list];
+    if (s->favoured.first_runs) weigh_places(s, 0, list, start, start + lists->sizes[list]);
     const uint8_t *block = block_at(lists, first);
     Sums sums = sum_block(&s->probes->tables, block, block, false);
     /* The entry is made a candidate whatever it scores, and is then taken back. */
@@ -262,6 +275,7 @@ static void scan_later_segments(ListSearch *s, Visit visit) {
         prefetch_factors(codes->factors, codes->starts[next] / BLOCK_ROWS * BLOCK_ROWS);
         make_room(s, end - start);
         enter_segment(search, number);
+        if (s->favoured.first_runs) weigh_places(s, number, visit.list, start, end);
         for (int32_t place = start - start % BLOCK_ROWS; place < end; place += BLOCK_ROWS) {
             const uint8_t *block = codes->blocks + place / BLOCK_ROWS * size;
             const uint8_t *ahead = end - place > BLOCK_ROWS ? block + size : next_run;

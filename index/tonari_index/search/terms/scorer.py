@@ -1,38 +1,29 @@
-"""Score terms. Each adds its weight times a column of numbers to the rows' similarities."""
+"""The columns that score terms read, laid out for the kernel. None depends on a query's weights."""
 
 import copy
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tonari._core.boosts import MAX_BOOSTS
-from tonari._core.values import Floats
-from tonari_index.native.kernel import Listing, Rows, Struct
+from tonari_index.native.kernel import Listing, Rows, Scores, Struct
 from tonari_index.search.metrics import COSINE, Metric
+from tonari_index.search.terms.labels import Labelled, Places, changed_labels, labels_column
+from tonari_index.search.terms.values import Numbers, Source, Values, no_values
 from tonari_index.search.vectors import Vectors
 
-Numbers: TypeAlias = NDArray[np.float64]
 Lister: TypeAlias = Callable[[Metric], Listing]
 """Gives the lists as they are searched under a metric."""
-Source: TypeAlias = tuple[Any, ...]
-"""A `Boost` without its weight: an attribute's name, and then what is made of its values."""
 Columns: TypeAlias = Callable[[Source, Metric], Struct]
 
 # The lists estimate in float32. Within these bounds no product of theirs overflows or vanishes.
 MAX_LISTED, SHORTEST_LISTED = 1e15, 1e-22
 RANKS = (0, 1 / 16, 1 / 4)
-"""These say how far into a list's sorted values each of kernel.h's ranks lies."""
+"""These say how far into a list's sorted values each of terms.h's ranks lies."""
 # Laying out a column takes ten times its own size, so that is done a part at a time.
 PLACES_PER_STEP = 1 << 18
-
-
-def column_values(source: Source, values: Numbers) -> Numbers:
-    """Makes a term's numbers from its attribute's, in which NaN is a missing value."""
-    _, log = source
-    return np.log1p(np.fmax(values, 0)) if log else np.where(np.isnan(values), 0, values)
 
 
 class Scorer:
@@ -41,57 +32,62 @@ class Scorer:
     def __init__(
         self,
         vectors: Vectors,
-        numbers: Callable[[str], Numbers] | None,
+        values: Callable[[Source], Values] | None,
         listing: Lister | None = None,
     ) -> None:
-        """`numbers` gives an attribute's values, unless `with_columns` is to replace that."""
+        """`values` gives what a term reads of every row, unless `with_columns` replaces it."""
         self.vectors, self.listing = vectors, listing
         # None of these refers to `self`: a cycle would keep a replaced version's files mapped.
         self.lengths = functools.cache(
             lambda metric: _column(vectors.under(metric).norms, listing, metric, SHORTEST_LISTED)
         )
-        if numbers:
+        of_rows = functools.cache(lambda: _places_of(listing, vectors.count))
+
+        def places(metric: Metric) -> Places | None:
+            return Places(of_rows(), listing(metric)) if listing else None
+
+        def column_of(source: Source, values: Values, metric: Metric) -> Struct:
+            if isinstance(values, Labelled):
+                return labels_column(values, places(metric))
+            return _column(values, listing, metric, are_dates=source[1] == "dates")
+
+        self._places, self.column_of = places, column_of
+        if values:
             self.column: Columns = functools.lru_cache(2 * MAX_BOOSTS)(
-                lambda source, metric: _column(
-                    column_values(source, numbers(source[0])), listing, metric
-                )
+                lambda source, metric: column_of(source, values(source), metric)
             )
-        self._places = functools.cache(lambda: _places_of(listing, vectors.count))
 
     def with_columns(self, column: Columns) -> "Scorer":
         other = copy.copy(self)
         other.column = functools.lru_cache(2 * MAX_BOOSTS)(column)
         return other
 
-    def column_of(self, values: Numbers, metric: Metric) -> Struct:
-        return _column(values, self.listing, metric)
+    def blank_column(self, source: Source, metric: Metric) -> Struct:
+        return self.column_of(source, no_values(self.vectors.count, source), metric)
 
-    def blank_column(self, metric: Metric) -> Struct:
-        return self.column_of(np.zeros(self.vectors.count), metric)
-
-    def changed_column(self, column: Struct, rows: Rows, values: Numbers, metric: Metric) -> Struct:
+    def changed_column(self, column: Struct, rows: Rows, values: Values, metric: Metric) -> Struct:
         """Gives rows new values, of which a row's last counts. Only their lists are sorted anew."""
+        if isinstance(values, Labelled):
+            return changed_labels(column, rows, values, self._places(metric))
         names = "by_row", "by_place", "lowest", "highest"
         by_row, by_place, lowest, highest = (column.fields[it].copy() for it in names)
         by_row[rows] = values
-        if self.listing:
-            ids, starts, sizes = self.listing(metric)
-            rows = rows[self._places()[rows] >= 0]
-            places = self._places()[rows]
-            by_place[places] = by_row[rows].clip(-MAX_LISTED, MAX_LISTED)
-            filled = np.flatnonzero(sizes)
-            filled = filled[np.argsort(starts[filled])]
-            some = filled[np.unique(starts[filled].searchsorted(places, "right") - 1)]
+        if places := self._places(metric):
+            ids, starts, sizes = places.listing
+            own = (own := places.of_rows[rows])[own >= 0]
+            by_place[own] = _as_listed(by_row[ids[own]], by_place)
+            some = np.unique(places.lists_of(own))
             touched = Listing(ids, starts[some], sizes[some])
             lowest[:, some], highest[:, some] = _ranks(by_place, touched)
         return _struct(by_row, by_place, lowest, highest)
 
 
 def covering(columns: Sequence[Struct], scorers: Sequence[Scorer], metric: Metric) -> list[Struct]:
-    """Widens the first segment's column, to bound the rows that the others add to its lists."""
+    """Widens the first segment's ranks, to bound the rows that the others add to its lists."""
     listings = [it.listing and it.listing(metric) for it in scorers]
     later = [(it.fields, own) for it, own in zip(columns[1:], listings[1:], strict=True) if own]
-    if not later or not listings[0]:
+    # Labels have no ranks until a query weighs them.
+    if not later or not listings[0] or "labels" in columns[0].fields:
         return list(columns)
     first = {name: it for name, it in columns[0].fields.items() if name != "memory"}
     # A few rows move a list's extremes, but not the ranks that lie further in than they reach.
@@ -100,46 +96,64 @@ def covering(columns: Sequence[Struct], scorers: Sequence[Scorer], metric: Metri
         counts = listing.sizes > depths
         for name, extreme in (("lowest", np.minimum), ("highest", np.maximum)):
             first[name] = np.where(counts, extreme(first[name], fields[name]), first[name])
-        first["largest"] = max(first["largest"], fields["largest"])
-    return [Struct("Column", **first), *columns[1:]]
+        if "largest" in first:
+            first["largest"] = max(first["largest"], fields["largest"])
+    return [Struct("Column" if "largest" in first else "Dates", **first), *columns[1:]]
 
 
-def _struct(by_row: Numbers, by_place: Floats, lowest: Floats, highest: Floats) -> Struct:
-    largest = max(by_row.max(initial=0), -by_row.min(initial=0))
-    return Struct(
-        "Column", by_row=by_row, by_place=by_place, lowest=lowest, highest=highest, largest=largest
-    )
+def _are_dates(by_place: Scores) -> bool:
+    return by_place.dtype == np.float64
+
+
+def _as_listed(values: Numbers, by_place: Scores, least: float = -MAX_LISTED) -> Numbers:
+    return values if _are_dates(by_place) else values.clip(least, MAX_LISTED)
+
+
+def _struct(by_row: Numbers, by_place: Scores, lowest: Scores, highest: Scores) -> Struct:
+    fields = {"by_row": by_row, "by_place": by_place, "lowest": lowest, "highest": highest}
+    if _are_dates(by_place):
+        return Struct("Dates", **fields)
+    return Struct("Column", **fields, largest=max(by_row.max(initial=0), -by_row.min(initial=0)))
 
 
 def _column(
-    by_row: Numbers, listing: Lister | None, metric: Metric, least: float = -MAX_LISTED
+    by_row: Numbers,
+    listing: Lister | None,
+    metric: Metric,
+    least: float = -MAX_LISTED,
+    are_dates: bool = False,
 ) -> Struct:
     listed = listing(metric) if listing else Listing(*np.empty((3, 0), np.int32))
-    by_place = np.empty(len(listed.ids), np.float32)
+    by_place: Scores = np.empty(len(listed.ids), np.float64 if are_dates else np.float32)
     for first in range(0, len(by_place), PLACES_PER_STEP):
         part = slice(first, first + PLACES_PER_STEP)
-        by_place[part] = by_row[listed.ids[part]].clip(least, MAX_LISTED)
+        by_place[part] = _as_listed(by_row[listed.ids[part]], by_place, least)
     return _struct(by_row, by_place, *_ranks(by_place, listed))
 
 
-def _sorted_within(values: Floats, sizes: Rows) -> Floats:
+def _sorted_within(values: Scores, sizes: Rows) -> Scores:
     """Sorts each list's values. One sort of integers is ten times as fast as `lexsort`."""
+    owners = np.repeat(np.arange(len(sizes), dtype=np.int64) << 32, sizes)
+    if _are_dates(values):
+        order = np.argsort(values)
+        return values[order[np.sort(owners[order] + np.arange(len(order))) - owners]]
     # Below zero a float's bits sort backwards. Flipping them again undoes this.
     bits = values.view(np.int32)
-    owners = np.repeat(np.arange(len(sizes), dtype=np.int64) << 32, sizes)
     bits = (np.sort(owners + (bits ^ (bits >> 31 & 0x7FFFFFFF))) - owners).astype(np.int32)
     return np.asarray(bits ^ (bits >> 31 & 0x7FFFFFFF)).view(np.float32)
 
 
 def _places_of(listing: Lister | None, count: int) -> Rows:
-    """Gives each row's place, or -1 for one that is in no list."""
+    """Gives each row's two places. It has -1 for each list fewer that it lies in."""
     ids = listing(COSINE).ids if listing else np.empty(0, np.int32)
-    places = np.full(count, -1, np.int32)
-    places[ids[ids >= 0]] = np.flatnonzero(ids >= 0)
+    places, filled = np.full((count, 2), -1, np.int32), np.flatnonzero(ids >= 0)
+    places[ids[filled], 0] = filled
+    others = filled[places[ids[filled], 0] != filled]
+    places[ids[others], 1] = others
     return places
 
 
-def _ranks(by_place: Floats, listed: Listing) -> tuple[Floats, Floats]:
+def _ranks(by_place: Scores, listed: Listing) -> tuple[Scores, Scores]:
     """Gives those lists' `lowest` and `highest`."""
     cuts = np.flatnonzero(np.diff(listed.sizes.cumsum() // PLACES_PER_STEP)) + 1
     parts = zip(np.split(listed.starts, cuts), np.split(listed.sizes, cuts), strict=True)
@@ -149,11 +163,11 @@ def _ranks(by_place: Floats, listed: Listing) -> tuple[Floats, Floats]:
     return lowest, highest
 
 
-def _ranks_at_once(by_place: Floats, listed: Listing) -> Floats:
+def _ranks_at_once(by_place: Scores, listed: Listing) -> Scores:
     sizes, places = listed.sizes, listed.places()
     lists, ends, filled = len(sizes), sizes.cumsum(), np.flatnonzero(sizes)
     rising, ends, sizes = _sorted_within(by_place[places], sizes), ends[filled], sizes[filled]
     inward = (np.outer(RANKS, sizes)).astype(np.int64)
-    lowest, highest = ranks = np.ones((2, len(RANKS), lists), np.float32)
+    lowest, highest = ranks = np.ones((2, len(RANKS), lists), by_place.dtype)
     lowest[:, filled], highest[:, filled] = rising[ends - sizes + inward], rising[ends - 1 - inward]
     return ranks
