@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from tonari._core.values import Floats
-from tonari_builder.recommender.holdout import PageCase, hold_out
+from tonari_builder.recommender.holdout import Holdout, PageCase, hold_out
 from tonari_builder.recommender.interactions import Interactions, clock_of, merge_repeats
 from tonari_builder.recommender.scoring import PageJudge, mixtures, queries_of
 from tonari_builder.recommender.tuning import SIZES, Learner, ModelSettings, choose, standard_error
@@ -76,7 +76,7 @@ def fit(log: EventLog, progress: Progress = silently) -> FittedModel:
     rank = _max_size(data)
     # The work is shared out in fixed pieces, whose sums do not depend on BLAS's threads.
     with threadpool_limits(1, "blas"):
-        trial = _tune(log, clock, rank, _is_cheap(data, rank), progress)
+        trial = _tune(hold_out(log, clock, data), rank, _is_cheap(data, rank), progress)
         progress("Training", 0, None)
         learner, recipe = Learner(data, rank), trial.settings.recipe()
         vectors = learner.vectors(trial.settings)
@@ -126,10 +126,8 @@ def _max_size(data: Interactions) -> int:
     return max(sizes, default=SIZES[0])
 
 
-def _tune(
-    log: EventLog, clock: NDArray[np.int32] | None, rank: int, is_cheap: bool, progress: Progress
-) -> ModelTrial:
-    holdout, tries = hold_out(log, clock), count(1)
+def _tune(holdout: Holdout, rank: int, is_cheap: bool, progress: Progress) -> ModelTrial:
+    tries = count(1)
     learner, known = Learner(holdout.earlier, rank), holdout.earlier.users_per_item > 0
     affordable = min(max(SCORES_PER_TRY // len(known), MIN_CASES), MAX_CASES)
     # A user makes one case, and two more for each draw.

@@ -1,8 +1,9 @@
 """Holds out the latest events, and makes from them the pages that would have been asked for."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +12,12 @@ from tonari._core.values import Floats
 from tonari_builder.recommender.interactions import Interactions, merge_repeats
 from tonari_sources.events.log import EventLog
 
+Users: TypeAlias = NDArray[np.intp]
+
 LATEST_OF_ALL = 0.15
 LATEST_OF_A_USER = 0.25
+# A page is for what comes next, and a quarter of a long history would reach far past that.
+MAX_OF_A_USER = 10
 # If a cut in time leaves fewer users to judge by, each user's own events are cut.
 ENOUGH_USERS = 300
 MAX_USERS = 6_000
@@ -78,22 +83,24 @@ def _counts(most: int, draws: int, random: np.random.Generator) -> list[int]:
     return [int((min(most, MAX_FRESH) + 1) ** it) for it in random.random(draws) if most]
 
 
-def hold_out(log: EventLog, clock: NDArray[np.int32] | None) -> Holdout:
+def hold_out(log: EventLog, clock: NDArray[np.int32] | None, whole: Interactions) -> Holdout:
     """Cuts the log at one moment if it can, since only that shows how tastes move on."""
-    in_time = None if clock is None else _cut_in_time(log, clock)
+    # It takes one item to ask with, and another to be judged by.
+    users = np.random.default_rng(0).permutation(np.flatnonzero(np.diff(whole.starts) > 1))
+    in_time = None if clock is None else _cut_in_time(log, clock, users)
     if in_time and len(in_time.later) >= ENOUGH_USERS:
         return in_time
-    by_user = _cut_each_user(log, clock)
+    by_user = _cut_each_user(log, clock, users)
     return in_time if in_time and 2 * len(in_time.later) >= len(by_user.later) else by_user
 
 
-def _cut_in_time(log: EventLog, clock: NDArray[np.int32]) -> Holdout | None:
+def _cut_in_time(log: EventLog, clock: NDArray[np.int32], users: Users) -> Holdout | None:
     cut = int(clock[int(len(clock) * (1 - LATEST_OF_ALL))])
     if cut < len(clock) / 2:
         return None
     earlier = merge_repeats(log, clock, np.arange(cut))
-    later = []
-    for user, events in _sample(log, np.arange(cut, len(clock)), 3 * MAX_USERS):
+    users, later = users[np.isin(users, log.user[cut:], kind="table")], []
+    for user, events in _events_of(log, users[: 3 * MAX_USERS], cut):
         items, had = _distinct(log.item[events]), earlier.of(user)[0]
         new = np.setdiff1d(items if len(had) else items[1:], had, assume_unique=True)
         if earlier.users_per_item[new].any():
@@ -103,33 +110,24 @@ def _cut_in_time(log: EventLog, clock: NDArray[np.int32]) -> Holdout | None:
     return Holdout(earlier, later)
 
 
-def _cut_each_user(log: EventLog, clock: NDArray[np.int32] | None) -> Holdout:
+def _cut_each_user(log: EventLog, clock: NDArray[np.int32] | None, users: Users) -> Holdout:
     is_earlier, later = np.ones(len(log.user), bool), []
-    sample = _sample(log, np.arange(len(log.user)), 3 * MAX_USERS)
-    usable = [(user, events) for user, events in sample if np.ptp(log.item[events])]
     # Some are left whole, or a log of pairs would have nothing left to learn from.
-    for user, events in usable[: min(len(usable) * 3 // 4, MAX_USERS)]:
+    for user, events in _events_of(log, users[: min(len(users) * 3 // 4, MAX_USERS)], 0):
         firsts = np.sort(np.unique(log.item[events], return_index=True)[1])
-        held = events[firsts[int(len(firsts) * (1 - LATEST_OF_A_USER))] :]
+        held = events[firsts[-min(math.ceil(len(firsts) * LATEST_OF_A_USER), MAX_OF_A_USER)] :]
         is_earlier[held] = False
         later.append((user, _distinct(log.item[held])))
     return Holdout(merge_repeats(log, clock, np.flatnonzero(is_earlier)), later)
 
 
-def _sample(
-    log: EventLog, events: NDArray[np.intp], count: int
-) -> Iterator[tuple[int, NDArray[np.intp]]]:
-    """Yields users at random, each with their share of the events."""
-    sizes = np.bincount(log.user[events], minlength=len(log.users))
-    random = np.random.default_rng(0)
-    # A lone event makes a case only for a user who has others.
-    users = np.flatnonzero((sizes > 0) & (np.bincount(log.user, minlength=len(sizes)) > 1))
-    users = random.permutation(users)[:count]
-    events = events[np.isin(log.user[events], users, kind="table")]
+def _events_of(log: EventLog, users: Users, first: int) -> Iterator[tuple[int, NDArray[np.intp]]]:
+    """Yields each user with the positions of their events, from the position `first` on."""
+    events = first + np.flatnonzero(np.isin(log.user[first:], users, kind="table"))
     events = events[log.user[events].argsort(kind="stable")]
-    starts = np.searchsorted(log.user[events], users)
-    for user, start in zip(users.tolist(), starts.tolist(), strict=True):
-        yield user, events[start : start + sizes[user]]
+    starts, ends = np.searchsorted(log.user[events], [users, users + 1])
+    for user, start, end in zip(users.tolist(), starts, ends, strict=True):
+        yield user, events[start:end]
 
 
 def _distinct(items: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -31,7 +31,7 @@ CHOICES: dict[str, Sequence[float]] = {
     "fresh_weight": (1.0, 2.0, 4.0, 8.0, 16.0, 32.0),
     "fresh_decay": (0.25, 0.5, 1.0, 2.0, 4.0),
     "strength": (0.03, 0.1, 0.3, 1.0, 3.0, 10.0),
-    "shrink": (0.0, 0.25, 0.5, 0.75, 1.0),
+    "shrink": (0.0, 0.25, 0.5, 0.75, 1.0, 1.25),
     "popularity_power": (0.25, 0.5, 1.0, 2.0),
 }
 # Each of these takes a decomposition of its own.
@@ -61,10 +61,10 @@ class ModelSettings:
     """The attribute holds this power of that count."""
     boost: float = 0.25
     """This is the recipe's `popularity`, and the rest are its fields of the same names."""
-    shrink: float = 0.75
+    shrink: float = 1.0
     decay: float = 0.1
     fresh_weight: float = 4.0
-    fresh_decay: float = 1.0
+    fresh_decay: float = 2.0
 
     def recipe(self) -> Recipe:
         return Recipe(
