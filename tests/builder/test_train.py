@@ -69,8 +69,10 @@ def test_from_an_export_to_a_page():
     popularity = [it["popularity"] for it in index.list_items().values()]
     assert popularity == sorted(popularity, reverse=True)
     assert keys(index.recommend(None, 61)) == index.list_keys()
-    # An item with no event is on no usual page, but a filter finds it.
+    # An item with no event is on no usual page, but each rule finds it.
     assert keys(index.recommend(0, where={"shelf": "n"})) == ["new"]
+    assert keys(index.recommend(0, pin={"new": 2}))[1] == "new"
+    assert keys(index.recommend(0, boost={"shelf": {"values": {"n": 9}}}))[0] == "new"
 
 
 def test_a_model_that_does_not_beat_popularity_says_so():

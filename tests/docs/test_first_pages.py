@@ -2,29 +2,29 @@
 
 import re
 
-import numpy as np
-
 from tests.docs.pages import ROOT
 from tests.oracle import keys_of
 
 
 def test_the_readme(read):
     names, printed = read(ROOT / "README.md")
-    assert len(names["page"]) == 10
-    assert not set(keys_of(names["page"])) & {*names["bought"], "85123A", "71053"}
+    assert len(names["page"]) == len(names["similar"]) == 10
+    assert not set(keys_of(names["page"])) & {"85123A", "71053"}
     assert "Traceback" not in printed
 
 
 def test_the_tutorial(read):
     names, printed = read(ROOT / "docs" / "tutorial.md")
-    model, bought, products = names["model"], names["bought"], names["products"].set_index("key")
-    products = products.loc[bought.columns]
-    products["score"] = model.item_factors @ model.user_factors[bought.index.get_loc("u7")]
-    products = products.drop(names["seen"])
-    assert keys_of(names["page"]) == list(products.nlargest(5, "score").index)
-    products = products.drop(names["page"][0][0]).query("price < 30")
-    assert keys_of(names["cheap"]) == list(products.nlargest(5, "score").index)
-    products["score"] += 0.05 * np.log1p(products["sold"])
-    assert keys_of(names["boosted"]) == list(products.nlargest(5, "score").index)
-    hit_rates = dict(re.findall(r"(?m)^(tonari|popularity) +([\d.]+)", printed))
-    assert float(hit_rates["tonari"]) > float(hit_rates["popularity"])
+    assert re.search(r"(?m)^NDCG at 10 .* for the most popular items.$", printed)
+    page, later, visitor, ruled = (
+        keys_of(names[it]) for it in ("page", "later", "visitor", "ruled")
+    )
+    had = set(names["orders"].query("user == 'u7'")["key"])
+    assert not had & {*page, *later, *ruled}
+    books = [sum(key.startswith("books") for key in it) for it in (page, later)]
+    assert books[0] < books[1]
+    assert sum(key.startswith("tea") for key in visitor) >= 3
+    prices = names["products"].set_index("key")["price"]
+    assert (ruled[0], len(ruled)) == ("tea-3", 5)
+    assert (prices[ruled] < 30).all()
+    assert later[0] not in ruled
