@@ -6,7 +6,8 @@ from axe_playwright_python.sync_playwright import Axe
 from harness.programs import HTTP, Server
 
 QUERY = {"like": ["k0", "地球"], "unlike": "k9", "exclude": "<script>", "topn": 3}
-QUERY |= {"filter": '["price","lte",30]', "boost": '["sold","log",0.02]'}
+QUERY |= {"filter": '["price","lte",30]', "user": "u1", "recent": "k3", "pin": '["k7",2]'}
+QUERY["boost"] = ['["sold","log",0.02]', '["added","recent",1,"7d"]', '["tags","values",{"red":1}]']
 SCREENS = {
     "explore": (QUERY, "The map as a list"),
     "check": (QUERY, "As served"),

@@ -91,3 +91,40 @@ def test_events_are_recorded_and_a_user_is_forgotten(tab, client):
     tab.says("Forgot new")
     tab.shows(popular)
     assert client.get_history("new") == []
+    # Users and items are often both numbered from 1.
+    tab.visit("explore", user="k1", recent=["k1", "absent"]).says("The index lacks absent.")
+    tab.says("Nothing is known of the user k1, so only the added keys count")
+
+
+def test_the_rules_are_in_the_address_and_in_the_code(open_tab, server):
+    tab = open_tab(server.url, permissions=CLIPBOARD).visit("explore", like="k50")
+    for name in ("added", "brand", "tags"):
+        tab.box("Attribute for a new boost").select_option(name)
+        tab.click("Add boost")
+    tab.enter("Weight of added", 0.3)
+    tab.enter("Half-life of added", 0)
+    tab.allow_failed_calls("400")
+    tab.says("must be a positive number")
+    tab.enter("Half-life of added", 36)
+    tab.box("Unit of the half-life of added").select_option(label="hours")
+    tab.box("Count ages as of (today if blank)").fill("2026-01-20")
+    tab.enter("Favoured value 1 of brand", "<i>Zeta</i> ")
+    tab.enter("Favoured value 2 of brand", "凧")
+    tab.enter("Weight 2 of brand", -0.2)
+    tab.enter("Favoured value 1 of tags", "gift")
+    boost = {"added": {"recent": 0.3, "half_life": "36h"}, "tags": {"values": {"gift": 0.1}}}
+    boost["brand"] = {"values": {"<i>Zeta</i>": 0.1, "凧": -0.2}}
+    rules = {"boost": boost, "now": "2026-01-20"}
+    tab.shows(page := shop.true_page(["k50"], **rules))
+
+    tab.click(f"Pin {page[7][0]}", "link")
+    tab.box("Key").fill(odd := ODD_KEYS[4])
+    tab.click("Pin")
+    for rank, words in ((1, "a rank of its own"), (2.5, "A rank is a place"), (4, "Pinned at 4")):
+        tab.enter(f"Rank of {odd}", rank)
+        tab.says(words)
+    tab.page.reload()
+    tab.shows(page := shop.true_page(["k50"], pin={page[7][0]: 1, odd: 4}, **rules))
+    assert tab.keys_by_code() == [keys_of(page)] * 2
+    tab.click(f"Exclude {odd}", "link")
+    tab.says(f"Pinned, but passed over: {odd}")

@@ -92,6 +92,7 @@ export class Index {
   }
 
   async findKeys(prefix, limit, users = false) {
+    if (users && !this.info.users && !this.info.histories) return [];
     return (await this.call("FindKeys", { prefix, limit, users })).keys ?? [];
   }
 

@@ -111,8 +111,7 @@ async function invitation(index, query) {
   const titles = await index.titles(keys);
   const example = (role, key) => link(withKey(query, role, key), text(key));
   const liked = keys.map((key) => [example("like", key), " ", small(titles.get(key))]);
-  const hasUsers = index.info.users || index.info.histories;
-  const userKeys = hasUsers ? await index.findKeys("", EXAMPLES, true) : [];
+  const userKeys = await index.findKeys("", EXAMPLES, true);
   const users = userKeys.map((key) => example("user", key));
   return panel(
     "Start with a key",

@@ -52,7 +52,8 @@ async function pointsOf(index, options, page) {
   lists.forEach(([kind], at) =>
     [...found[at]].forEach(([key, vector], place) => {
       const rank = kind === "page" ? (options.offset ?? 0) + place + 1 : undefined;
-      if (!points.has(key)) points.set(key, { kind, key, vector, rank });
+      if (!points.has(key))
+        points.set(key, { kind, key, vector, rank, isPast: latest.includes(key) });
     }),
   );
   const titles = await index.titles([...points.keys()]);
@@ -96,11 +97,11 @@ function placeLabels(points, width, height) {
     for (const left of [x - w / 2, x, x - w]) spots.push([left, y - gap - LINE], [left, y + gap]);
     const boxes = spots.map((it) => [...it, w, LINE]);
     const free = boxes.filter(clearOf(taken));
-    // The page matters more than a dot that its label may hide, and an input always has a label.
+    // The page matters more than a dot that its label may hide. A chosen input always has a label.
     const box =
       free.find(clearOf(dots)) ??
-      (point.kind === "page" ? free[0] : undefined) ??
-      (point.kind.endsWith("like") && (free[0] ?? boxes[x < width / 2 ? 0 : 1]));
+      (point.kind === "page" || point.isPast ? free[0] : undefined) ??
+      (point.kind.endsWith("like") && !point.isPast && (free[0] ?? boxes[x < width / 2 ? 0 : 1]));
     if (!box) continue;
     taken.push(box);
     point.caption = svg("text", { class: point.kind, x: box[0], y: box[1] + 11.5 }, words);

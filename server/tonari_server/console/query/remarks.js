@@ -23,8 +23,7 @@ export function remarks(index, query, options, page) {
   ];
 }
 
-function onUnknown({ user, recent = [], positive = [], negative = [] }, { unknown = [], history }) {
-  const lacked = [...recent, ...positive, ...negative].filter((it) => unknown.includes(it));
+function onUnknown({ user, recent = [], positive = [] }, { unknown = [], history, lacked }) {
   // A user and an item may have the same key, and `unknown` lists both.
   const times = (keys) => keys.filter((it) => it === user).length;
   const isStranger = !history.length && times(unknown) > times(lacked);

@@ -29,7 +29,8 @@ export function userWrites(index, reload) {
       // The server takes any key, but one event cannot be taken back, so a typing slip is refused.
       const [key] = await index.resolve([asked]);
       if (key === null) {
-        throw new CallError("not_found", `Nothing was recorded: the index has no key “${asked}”.`);
+        const message = `Nothing was recorded: the index has no key “${asked}”.`;
+        throw new CallError("not_found", message, "UNKNOWN_KEY");
       }
       await index.call("RecordEvents", { user, keys: [key] });
       return ["Recorded ", text(key), " for ", text(user), "."];

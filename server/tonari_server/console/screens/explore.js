@@ -33,20 +33,23 @@ const PANEL_PADDING = 34;
 export function explore(index) {
   const screen = queryScreen(index, async (query, writes) => {
     const options = optionsOf(query);
-    const { user, positive = [], pin } = options;
+    const { user, recent = [], positive = [], negative = [], pin } = options;
+    const inputs = [...recent, ...positive, ...negative];
     const explain = isPersonal(query) || positive.length > 1;
     // They are shown together or not at all, so a history is never beside another user's page.
-    const [found, history, pinned] = await Promise.all([
+    const [found, history, pinned, resolved] = await Promise.all([
       index.search(requestOf({ ...options, explain, with_all_attributes: true })),
       user ? index.history(user) : [],
       pin ? index.resolve(Object.keys(pin)) : [],
+      isPersonal(query) && inputs.length ? index.resolve(inputs) : [],
     ]);
     const reasons = [...new Set(found.items.flatMap((it) => it.because ?? []))];
     const [titles, beside] = await Promise.all([
       index.titles(reasons),
       isPersonal(query) && historyPanel(index, query, options, history, writes.forget),
     ]);
-    const page = { ...found, history, pinned, titles };
+    const lacked = inputs.filter((_, at) => resolved[at] === null);
+    const page = { ...found, history, pinned, lacked, titles };
     const record = user && writes && ((key) => writes.record(user, key));
     const summary = `${plural(page.items.length, "result")} in ${short(page.milliseconds)} ms`;
     announce(summary);
