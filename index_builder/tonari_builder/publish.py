@@ -17,8 +17,14 @@ from tonari_index.buckets import BucketDirectory
 from tonari_index.changes.compactor import LOCK, WANTED
 from tonari_index.changes.locks import await_lock
 from tonari_index.changes.log.note import NOTE
-from tonari_index.format.directory import POINTER, VERSION_NAME, VERSIONS, Directory, version_number
-from tonari_index.format.directory import POINTER_LOCK as POINTER_LOCK
+from tonari_index.format.directory import (
+    POINTER,
+    POINTER_LOCK,
+    VERSION_NAME,
+    VERSIONS,
+    Directory,
+    version_number,
+)
 from tonari_index.format.files import (
     DIFFERS,
     SUMS,

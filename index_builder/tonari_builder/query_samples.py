@@ -15,11 +15,11 @@ from tonari_builder.paging import ROW_FILES
 from tonari_builder.threads import batches
 from tonari_builder.training.drawing import Samples
 from tonari_index.format.files import Files, write_array
-from tonari_index.format.histories import UserHistories, write_histories
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.layout import SOURCE_ROWS, USERS, owner
 from tonari_index.format.manifest import Manifest
 from tonari_index.format.units import NORMS, matrix_file
+from tonari_index.format.users.histories import UserHistories, write_histories
 from tonari_index.search.inputs import LONGEST, SHORTEST
 from tonari_index.search.metrics import METRICS
 from tonari_index.search.vectors import Vectors, read_vectors

@@ -16,7 +16,7 @@ from tonari_builder.live.upgrade import join_spaces, upgrade
 from tonari_index.buckets import BucketDirectory, directory_at
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import NOTE, checked_head
-from tonari_index.format.directory import Directory
+from tonari_index.format.directory import POINTER_LOCK, Directory
 from tonari_index.format.files import REMEDY, check_file
 from tonari_index.format.manifest import Manifest
 from tonari_index.format.residency import files_read, may_stay_on_disk
@@ -51,7 +51,7 @@ def rollback(
         upgrade(directory, log.store)
         if same_space:
             join_spaces(directory, log.store)
-        with ExitStack() as settling, FileLock(directory.path / publish.POINTER_LOCK):
+        with ExitStack() as settling, FileLock(directory.path / POINTER_LOCK):
             directory.began_at, (current, *earlier) = directory.turn(), directory.history()
             if not earlier:
                 raise BuildError(f"{directory} holds no earlier version to return to.")

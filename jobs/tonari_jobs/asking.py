@@ -19,7 +19,7 @@ from tonari._wire.rpcs.users import GET_HISTORY, RECOMMEND, HistoryOf, Recommend
 from tonari.errors import quote, quote_some
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.result import IndexInfo
-from tonari_index.format.recipe import MAX_INPUTS
+from tonari_index.format.users.recipe import MAX_INPUTS
 from tonari_index.search.inputs import no_users
 from tonari_jobs.histories import Histories, History
 from tonari_sources.errors import Note

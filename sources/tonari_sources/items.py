@@ -29,7 +29,7 @@ from tonari_sources.tables.columns import (
     marked,
     with_role,
 )
-from tonari_sources.tables.csv_values import spell_tags
+from tonari_sources.tables.csv.values import spell_tags
 from tonari_sources.tables.declared_types import FALSE, TRUE, as_declared, in_full, read_types
 from tonari_sources.tables.reading import Table, open_table, read_table
 from tonari_sources.tables.text_batches import json_rows

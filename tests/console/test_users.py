@@ -10,8 +10,8 @@ from tests.console.tab import CLIPBOARD
 from tests.oracle import keys_of
 from tonari import Client
 from tonari_builder import build
-from tonari_index.format.histories import UserHistories
-from tonari_index.format.recipe import Recipe
+from tonari_index.format.users.histories import UserHistories
+from tonari_index.format.users.recipe import Recipe
 
 ANN = "<i>ann's</i>"
 HAD = {ANN: [*range(100, 160), 0, 3], "bob": [700, 701]}

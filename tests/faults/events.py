@@ -12,7 +12,7 @@ from tonari._wire.remote import Remote
 from tonari._wire.rpcs import users
 from tonari_builder import build
 from tonari_index import Index
-from tonari_index.sets.histories import MAX_RECORDED
+from tonari_index.sets.histories.recorded import MAX_RECORDED
 
 CALLERS = 8
 

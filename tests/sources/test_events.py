@@ -14,7 +14,7 @@ from tonari_sources.errors import SourceError
 from tonari_sources.events import ids
 from tonari_sources.events.log import read_log
 from tonari_sources.events.table import EventTable
-from tonari_sources.tables import csv_blocks
+from tonari_sources.tables.csv import blocks
 
 START = datetime(2010, 12, 1, 0, 26, tzinfo=UTC)
 # The first days could be months, so only a later block shows which they are.
@@ -30,7 +30,7 @@ TOKYO = timezone(timedelta(hours=9))
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
-    monkeypatch.setattr(csv_blocks, "BLOCK_CHARACTERS", 500)
+    monkeypatch.setattr(blocks, "BLOCK_CHARACTERS", 500)
     monkeypatch.setattr(ids, "NAMES_AT_ONCE", 8)
 
     def read(source, name="e.csv", **options):

@@ -10,15 +10,15 @@ from tonari_index.changes.log.records import BYTES_PER_READ, Head
 from tonari_index.changes.log.sqlite import SqliteLog
 from tonari_index.dumps.dump import LogEntry, Members
 from tonari_index.format.files import FileState, stat_of
-from tonari_index.sets.sqlite import SqliteStore, add_set
-from tonari_index.sets.sqlite_file import SqliteFile
-from tonari_index.sets.sqlite_histories import (
+from tonari_index.sets.histories.sqlite import (
     add_histories,
     add_marks,
     clear_histories,
     histories_in,
     marks_in,
 )
+from tonari_index.sets.sqlite import SqliteStore, add_set
+from tonari_index.sets.sqlite_file import SqliteFile
 
 _HOLDS = "the key sets and changes"
 

@@ -13,7 +13,7 @@ from tonari.errors import DamagedIndexError, NewerFormatError, quote_some
 from tonari.result import IndexInfo
 from tonari_index.format.files import Fingerprint, damaged
 from tonari_index.format.layout import ORDINALS, TOMBSTONES
-from tonari_index.format.recipe import Recipe
+from tonari_index.format.users.recipe import Recipe
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from tonari_index.format.reach import FITTED_ROWS
 from tonari_index.format.units import centre_of
 from tonari_index.native.kernel import Rows
 from tonari_index.recall import mixed, workloads
-from tonari_index.recall.workloads import Case, Oracle, Recipe, answered, capped
+from tonari_index.recall.workloads import Case, Oracle, WorkloadRecipe, answered, capped
 
 POPULAR_SHARE = 0.02
 HISTORY_SEEDS, HISTORY_NEAREST, HISTORY_EACH, HISTORY_INPUTS = 3, 200, 33, 20
@@ -73,7 +73,7 @@ class Drawer:
         self.measured = [name for name, it in self.recipes.items() if it.share]
         """These are the workloads whose recall is stored and validated."""
         depth = capped(HISTORY_NEAREST, self._count)
-        self._seeds = Recipe(("key",), lambda case, _: case._replace(depth=depth))
+        self._seeds = WorkloadRecipe(("key",), lambda case, _: case._replace(depth=depth))
 
     def usual(self, queries: int) -> dict[str, list[Case]]:
         """Draws the measured workloads, each with its share of that many queries."""
@@ -109,11 +109,11 @@ class Drawer:
         self._spent[name] += len(self.cases[name])
         return self.cases.pop(name)
 
-    def _kinds(self, recipe: Recipe) -> list[str]:
+    def _kinds(self, recipe: WorkloadRecipe) -> list[str]:
         return [it for it in recipe.kinds if it not in OUTSIDE or it in self._outside]
 
     def _of_kind(
-        self, kind: str, wanted: list[_Wanted], recipes: Mapping[str, Recipe]
+        self, kind: str, wanted: list[_Wanted], recipes: Mapping[str, WorkloadRecipe]
     ) -> list[tuple[_Wanted, Case]]:
         by_query: dict[int, list[_Wanted]] = defaultdict(list)
         for it in wanted:

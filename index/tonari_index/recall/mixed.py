@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from tonari_index.format.reach import FITTED_ROWS, FITTED_SHARE
-from tonari_index.recall.workloads import RANDOM_SETS, Case, Recipe, capped, random_sets
+from tonari_index.recall.workloads import RANDOM_SETS, Case, WorkloadRecipe, capped, random_sets
 
 # A search goes differently for a query that lies among the rows, and for one far from them all.
 KINDS = {
@@ -26,7 +26,7 @@ MAX_ALLOWED = 50_000
 PAGES_PASSED, MAX_OFFSET = (1, 2, 5, 10), 1_000
 
 
-def recipes(count: int, rng: np.random.Generator) -> dict[str, Recipe]:
+def recipes(count: int, rng: np.random.Generator) -> dict[str, WorkloadRecipe]:
     """Gives the workloads in `NAMES`, for an index of `count` rows."""
     depths = [capped(it, count) for it in (0, 100, FITTED_ROWS, count * FITTED_SHARE)]
     filters = random_sets(count, lambda: min(int(rng.uniform(0.1, 0.6) * count), MAX_ALLOWED), rng)
@@ -44,7 +44,9 @@ def recipes(count: int, rng: np.random.Generator) -> dict[str, Recipe]:
         )
 
     return {
-        f"{group}-{most}": Recipe(kinds, partial(varied, least, most), share, is_long=least > 1)
+        f"{group}-{most}": WorkloadRecipe(
+            kinds, partial(varied, least, most), share, is_long=least > 1
+        )
         for group, kinds in KINDS.items()
         for (least, most), share in PAGES.items()
     }

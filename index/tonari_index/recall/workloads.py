@@ -110,7 +110,7 @@ Oracle: TypeAlias = Callable[[Sequence[Case]], Sequence[Page]]
 """Gives the true page of each case, past its offset."""
 
 
-class Recipe(NamedTuple):
+class WorkloadRecipe(NamedTuple):
     """Says how a workload's cases are made from queries, which other workloads share."""
 
     kinds: tuple[str, ...]
@@ -134,20 +134,26 @@ def named_for(workload: str, metric: str, own: str) -> str:
     return workload if metric == own else f"{workload} ({metric})"
 
 
-def recipes(count: int, rng: np.random.Generator) -> dict[str, Recipe]:
+def recipes(count: int, rng: np.random.Generator) -> dict[str, WorkloadRecipe]:
     """Gives the workloads that vary one thing at a time, for an index of `count` rows."""
 
-    def plain(kind: str, share: float = 1, depth: float = 0, topn: int = 10) -> Recipe:
+    def plain(kind: str, share: float = 1, depth: float = 0, topn: int = 10) -> WorkloadRecipe:
         rows, is_long = capped(depth, count), topn > 10
-        return Recipe((kind,), lambda case, _: case._replace(depth=rows, topn=topn), share, is_long)
+        return WorkloadRecipe(
+            (kind,), lambda case, _: case._replace(depth=rows, topn=topn), share, is_long
+        )
 
-    def offset(rows: int) -> Recipe:
+    def offset(rows: int) -> WorkloadRecipe:
         passed = capped(rows, count)
-        return Recipe(("key",), lambda case, _: case._replace(offset=passed), is_long=rows > 10)
+        return WorkloadRecipe(
+            ("key",), lambda case, _: case._replace(offset=passed), is_long=rows > 10
+        )
 
-    def at_random(field: str, size: int) -> Recipe:
+    def at_random(field: str, size: int) -> WorkloadRecipe:
         sets: Any = random_sets(count, lambda: size, rng)
-        return Recipe(("key",), lambda case, at: case._replace(**{field: sets(at % RANDOM_SETS)}))
+        return WorkloadRecipe(
+            ("key",), lambda case, at: case._replace(**{field: sets(at % RANDOM_SETS)})
+        )
 
     def deep(case: Case, at: int) -> Case:
         return case._replace(depth=min(int(count * DEEP_SHARES[at % len(DEEP_SHARES)]), DEEPEST))
@@ -173,7 +179,7 @@ def recipes(count: int, rng: np.random.Generator) -> dict[str, Recipe]:
         **{f"{it}-near-100": plain(it, depth=100) for it in ("popular", "user", "vector")},
         **{name: offset(rows) for name, rows in OFFSETS.items()},
         NEXT_DEPTH: plain("key", depth=count * NEXT_SHARE),
-        "deep": Recipe(("deep",) * len(DEEP_SHARES), deep, DEEP_QUERIES, is_long=True),
+        "deep": WorkloadRecipe(("deep",) * len(DEEP_SHARES), deep, DEEP_QUERIES, is_long=True),
     }
 
 

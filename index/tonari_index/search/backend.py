@@ -109,14 +109,14 @@ class SnapshotBackend:
         return personal.finish(self.snapshot.search(query, self._set_bitmaps))
 
     @answers(users.GET_HISTORY)
-    def _history(self, call: users.HistoryOf) -> users.History:
+    def _history(self, call: users.HistoryOf) -> users.KnownUser:
         history = self._users.history(call.user)
         if call.with_model:
             return history._replace(model=self._model.as_json())
-        return users.History(history.keys)
+        return users.KnownUser(history.keys)
 
     @answers(users.RECORD_EVENTS)
-    def _record(self, call: users.Events) -> None:
+    def _record(self, call: users.UserEvents) -> None:
         self._sets.record([call])
 
     @answers(users.FORGET_USER)

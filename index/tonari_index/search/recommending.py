@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from tonari._core.callers import caller
 from tonari._core.checked_query import MIN_WEIGHT, CheckedQuery
-from tonari._wire.rpcs.users import History, Recommendation
+from tonari._wire.rpcs.users import KnownUser, Recommendation
 from tonari.result import Result
 from tonari_index.format.manifest import known_fields
-from tonari_index.format.recipe import MAX_INPUTS, Recipe
+from tonari_index.format.users.recipe import MAX_INPUTS, Recipe
 from tonari_index.search.metrics import metric_of
 from tonari_index.search.users import with_weights
 
@@ -44,7 +44,7 @@ def read_model(text: str) -> Model:
 class PersonalQuery:
     """Makes the plain query for one call, once its `keys` have been looked up."""
 
-    def __init__(self, call: Recommendation, history: History, model: Model) -> None:
+    def __init__(self, call: Recommendation, history: KnownUser, model: Model) -> None:
         self._call, self._model, self._vector_length = call, model, history.vector_length
         self._metric = metric_of(call.query, model.metric)
         is_unknown = call.user and not history.keys and history.vector_length is None

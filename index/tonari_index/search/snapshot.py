@@ -17,9 +17,9 @@ from tonari.result import Result
 from tonari_index.format import bitmaps
 from tonari_index.format.attributes.table import Attributes, read_attributes
 from tonari_index.format.files import Files
-from tonari_index.format.histories import StoredHistories
 from tonari_index.format.layout import USERS
 from tonari_index.format.manifest import Manifest
+from tonari_index.format.users.histories import StoredHistories
 from tonari_index.native import kernel
 from tonari_index.native.kernel import PLANS, Found, Resolved, Struct
 from tonari_index.search import inputs

@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from tonari._core.steps import run
 from tonari._wire.rpc import Backend
 from tonari._wire.rpcs import lookups
-from tonari._wire.rpcs.users import History
+from tonari._wire.rpcs.users import KnownUser
 from tonari.result import IndexInfo
-from tonari_index.format.histories import StoredHistories
 from tonari_index.format.manifest import Manifest
+from tonari_index.format.users.histories import StoredHistories
 from tonari_index.search import inputs
 from tonari_index.search.keyed import StoredRows
 from tonari_index.search.metrics import METRICS
 from tonari_index.sets.cache import may_wait
-from tonari_index.sets.histories import Recorded
+from tonari_index.sets.histories.recorded import Recorded
 from tonari_index.sets.store import LongReadError, SetStore
 
 USERS_PER_CALL = 50_000
@@ -44,15 +44,15 @@ class Users:
         has_vector = self._vectors is not None and self._vectors.keys.find([user])[0][0] >= 0
         return bool(has_vector) and self._store.recorded(user, may_wait()).is_forgotten
 
-    def history(self, user: str) -> History:
+    def history(self, user: str) -> KnownUser:
         if not user:
-            return History([])
+            return KnownUser([])
         recorded = self._store.recorded(user, may_wait())
         if recorded.is_forgotten or not self._histories:
             length = None if recorded.is_forgotten else self._vector_length(user)
-            return History(recorded.keys, (), self._fresh(recorded), length)
+            return KnownUser(recorded.keys, (), self._fresh(recorded), length)
         keys, times, weights = self._histories.of(user)
-        built = History(keys, () if weights is None else weights.tolist())
+        built = KnownUser(keys, () if weights is None else weights.tolist())
         if not recorded.keys:
             return built
         fresh = self._fresh(recorded)
@@ -138,11 +138,11 @@ def _in_order(
     return [every[at] for at in order.tolist()]
 
 
-def with_weights(history: History, keys: Sequence[str], fresh: int) -> History:
+def with_weights(history: KnownUser, keys: Sequence[str], fresh: int) -> KnownUser:
     """Gives the history of these keys, each at its last place, and with any weight that it had."""
     distinct = list(dict.fromkeys(reversed(keys)))[::-1]
     weights: Sequence[float] = ()
     if history.weights:
         weight_of = dict(zip(history.keys, history.weights, strict=True))
         weights = list(map(weight_of.get, distinct, repeat(1.0)))
-    return History(distinct, weights, fresh, history.vector_length, history.model)
+    return KnownUser(distinct, weights, fresh, history.vector_length, history.model)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tonari._wire.rpcs.sets import SetChange, SetListing
 from tonari.errors import NewerFormatError, SetStoreError, TonariError, UnknownSetError, quote
-from tonari_index.sets.redis_histories import EVICTION, RedisHistories
+from tonari_index.sets.histories.redis import EVICTION, RedisHistories
 from tonari_index.sets.redis_link import RedisLink
 from tonari_index.sets.store import (
     AT_ONCE,

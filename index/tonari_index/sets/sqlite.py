@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from tonari._wire.rpcs.sets import SetChange, SetListing
 from tonari.errors import SetStoreError
+from tonari_index.sets.histories.sqlite import MARKS_TABLE, SqliteHistories
 from tonari_index.sets.sqlite_file import SqliteFile, has_all_tables
-from tonari_index.sets.sqlite_histories import MARKS_TABLE, SqliteHistories
 from tonari_index.sets.store import (
     AT_ONCE,
     LOGGED_CHANGES,

@@ -8,8 +8,8 @@ from typing import NamedTuple, Protocol
 from tonari._wire.rpcs.sets import SetChange, SetListing
 from tonari.errors import UnknownSetError, quote
 from tonari_index.sets.binding import Binding, Marked
-from tonari_index.sets.histories import LongReadError as LongReadError
-from tonari_index.sets.histories import Recorded
+from tonari_index.sets.histories.recorded import LongReadError as LongReadError
+from tonari_index.sets.histories.recorded import Recorded
 
 LOGGED_CHANGES = 20_000
 """A reader that is further behind than this many keys reads the whole set again."""
@@ -65,7 +65,7 @@ class SetStore(Marked, Protocol):
         of waiting where that is `AT_ONCE`.
         """
 
-    # `Histories` describes the rest.
+    # `HistoryStore` describes the rest.
 
     def record(self, events: Sequence[tuple[str, Sequence[str]]]) -> None: ...
 

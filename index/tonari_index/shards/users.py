@@ -41,12 +41,12 @@ class ShardedUsers(ShardedFilters):
         return personal.finish((yield from self._one_page(query, located)))
 
     @answers(users.GET_HISTORY)
-    def _history(self, call: users.HistoryOf) -> Steps[users.History]:
+    def _history(self, call: users.HistoryOf) -> Steps[users.KnownUser]:
         own = {owner(call.user, self.info.shards): call}
         return (yield from self._ask_each(users.GET_HISTORY, own))[0]
 
     @answers(users.RECORD_EVENTS)
-    def _record(self, call: users.Events) -> Steps[None]:
+    def _record(self, call: users.UserEvents) -> Steps[None]:
         return self._ask_any(users.RECORD_EVENTS, call, owner(call.user, self.info.shards))
 
     @answers(users.FORGET_USER)

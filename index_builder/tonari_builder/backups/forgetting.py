@@ -15,15 +15,15 @@ from tonari_builder.publish import fingerprints
 from tonari_builder.query_samples import ROWS_PER_WRITE, SAMPLES, USERS_NOTE, usable_rows
 from tonari_builder.threads import batches
 from tonari_index.format.files import Files, write_array
-from tonari_index.format.histories import HISTORIES, read_histories, write_histories
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.layout import SOURCE_ROWS, USERS, prefix_of
 from tonari_index.format.manifest import features_of
 from tonari_index.format.units import NORMS, matrix_file
+from tonari_index.format.users.histories import HISTORIES, read_histories, write_histories
 from tonari_index.native.kernel import Rows
 from tonari_index.search.keyed import StoredRows, read_rows
 from tonari_index.search.vectors import Vectors
-from tonari_index.sets.histories import digest_of
+from tonari_index.sets.histories.recorded import digest_of
 from tonari_sources.errors import BuildError
 
 Mask = NDArray[np.bool_]

@@ -10,12 +10,12 @@ from tonari.errors import TonariError
 from tonari_builder import uploading
 from tonari_builder.carry_over.attributes import MissingAttributes
 from tonari_builder.carry_over.kept import KeptBuild
-from tonari_builder.publish import DECLARED, POINTER_LOCK
+from tonari_builder.publish import DECLARED
 from tonari_index.buckets import BucketDirectory
 from tonari_index.changes.log.note import write_note
 from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.changes.snapshot.ledger import OTHER_SHARD, OTHER_TYPE
-from tonari_index.format.directory import Directory, version_number
+from tonari_index.format.directory import POINTER_LOCK, Directory, version_number
 from tonari_sources.errors import BuildError
 
 # Another machine that has told the log of a version is given so long to publish it.

@@ -22,7 +22,7 @@ from tonari_index.changes.log import open_log
 from tonari_index.changes.log.note import checked_head, identified
 from tonari_index.changes.log.records import END, Head, ItemLog
 from tonari_index.changes.snapshot.tombstones import write_tombstones
-from tonari_index.format.directory import Directory
+from tonari_index.format.directory import POINTER_LOCK, Directory
 from tonari_index.format.layout import by_owner
 from tonari_index.sets.store import SetStore
 from tonari_sources.errors import BuildError
@@ -77,7 +77,7 @@ def _linked(build: KeptBuild) -> Iterator[Path]:
     with FileLock(directory.path / UPGRADE_LOCK):
         try:
             # No seal removes the files meanwhile.
-            with FileLock(directory.path / publish.POINTER_LOCK):
+            with FileLock(directory.path / POINTER_LOCK):
                 folder = directory.fetch(build.name)
                 opened = OpenBuild(folder, build.manifest, build.version, build.store, memory=1)
                 draft = Draft(directory.folder(UPGRADING))

@@ -12,8 +12,8 @@ from tonari_builder.recommender.holdout import Holdout, PageCase, hold_out
 from tonari_builder.recommender.interactions import Interactions, clock_of, merge_repeats
 from tonari_builder.recommender.scoring import PageJudge, mixtures, queries_of
 from tonari_builder.recommender.tuning import SIZES, Learner, ModelSettings, choose, standard_error
-from tonari_index.format.histories import UserHistories
-from tonari_index.format.recipe import Recipe
+from tonari_index.format.users.histories import UserHistories
+from tonari_index.format.users.recipe import Recipe
 from tonari_sources.errors import BuildError, counted
 from tonari_sources.events.log import EventLog
 from tonari_sources.progress import Progress, silently

@@ -10,7 +10,7 @@ from scipy import sparse
 from tonari._core.values import Floats
 from tonari_builder.recommender.holdout import PageCase
 from tonari_builder.threads import in_threads
-from tonari_index.format.recipe import MAX_INPUTS, Recipe
+from tonari_index.format.users.recipe import MAX_INPUTS, Recipe
 
 T = TypeVar("T", bound=np.generic)
 

@@ -12,7 +12,7 @@ from tonari._core.values import Floats
 from tonari_builder.recommender.factors import Spectrum, decompose
 from tonari_builder.recommender.interactions import Interactions
 from tonari_builder.recommender.scoring import PageJudge
-from tonari_index.format.recipe import Recipe
+from tonari_index.format.users.recipe import Recipe
 
 ATTRIBUTE = "popularity"
 ROUNDS = 2

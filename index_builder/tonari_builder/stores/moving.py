@@ -17,7 +17,7 @@ from tonari_index.changes.log.records import BYTES_PER_READ, END, Head
 from tonari_index.dumps import open_dumper
 from tonari_index.dumps.chain import chained
 from tonari_index.dumps.dump import Dump, Dumper, has_users, load_sets, load_users
-from tonari_index.format.directory import Directory, version_number
+from tonari_index.format.directory import POINTER_LOCK, Directory, version_number
 from tonari_index.sets import open_store
 from tonari_index.sets.binding import ARRIVING, MOVED
 from tonari_index.sets.identity import new_identity
@@ -82,7 +82,7 @@ def fork(path: Location, *, sets: Location | None = None, to: Location | None = 
             (target := open_dumper(new)).clear()
             with open_dumper(old).dumping() as dump:
                 _copy(dump, target)
-        with FileLock(directory.path / publish.POINTER_LOCK):
+        with FileLock(directory.path / POINTER_LOCK):
             if directory.history() != history:
                 raise BuildError(f"{directory} was rolled back meanwhile. Try again.")
             kept = [it for it in history if it in directory.stored()]

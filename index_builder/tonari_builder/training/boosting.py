@@ -17,7 +17,7 @@ from tonari_builder.training import judging
 from tonari_builder.training.calibrate import Calibration
 from tonari_index.recall import mixed
 from tonari_index.recall.drawing import Drawer
-from tonari_index.recall.workloads import Case, Recipe
+from tonari_index.recall.workloads import Case, WorkloadRecipe
 from tonari_index.search.terms.scorer import MAX_LISTED
 from tonari_index.search.terms.values import Numbers, Source
 from tonari_index.search.vectors import Vectors
@@ -53,7 +53,9 @@ def drawn_attribute(vectors: Vectors, source: Source) -> Numbers:
     return np.asarray(np.sin((places - places.mean()) / (places.std() or 1)), np.float64)
 
 
-def recipes(plain: Mapping[str, Recipe], rng: np.random.Generator) -> dict[str, Recipe]:
+def recipes(
+    plain: Mapping[str, WorkloadRecipe], rng: np.random.Generator
+) -> dict[str, WorkloadRecipe]:
     """Gives the boosted workloads, which are made from the `plain` ones."""
 
     def boosted(cells: Sequence[Cell], case: Case) -> Case:
@@ -65,12 +67,12 @@ def recipes(plain: Mapping[str, Recipe], rng: np.random.Generator) -> dict[str, 
         return plain[sources[int(rng.integers(len(sources)))]].vary(case, at)
 
     drawn = {
-        name: Recipe(KINDS, plain["near-100"].vary, SHARE, then=partial(boosted, [cell]))
+        name: WorkloadRecipe(KINDS, plain["near-100"].vary, SHARE, then=partial(boosted, [cell]))
         for name, cell in CELLS.items()
     }
     for name, sources in mixed.BOOSTED.items():
         vary, then = partial(any_page, sources), partial(boosted, list(CELLS.values()))
-        drawn[name] = Recipe(plain[sources[0]].kinds, vary, SHARE, then=then)
+        drawn[name] = WorkloadRecipe(plain[sources[0]].kinds, vary, SHARE, then=then)
     return drawn
 
 

@@ -3,7 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-from tonari._wire.rpcs.users import Events
+from tonari._wire.rpcs.users import UserEvents
 from tonari_index.sets.store import SetStore
 from tonari_server.admission.lanes import MAX_PENDING, overloaded
 
@@ -17,10 +17,10 @@ class Recorder:
     def __init__(self, store: SetStore) -> None:
         # The store can hang, and must then hold up no other index's.
         self._store, self._thread = store, ThreadPoolExecutor(1, "events")
-        self._waiting: list[tuple[Events, asyncio.Future[None]]] = []
+        self._waiting: list[tuple[UserEvents, asyncio.Future[None]]] = []
         self._writing: asyncio.Task[None] | None = None
 
-    def add(self, events: Events) -> asyncio.Future[None]:
+    def add(self, events: UserEvents) -> asyncio.Future[None]:
         """Gives a future that is done once the events are durable."""
         if len(self._waiting) >= MAX_PENDING:
             raise overloaded(f"{MAX_PENDING:,} calls are waiting to record events")

@@ -16,9 +16,9 @@ from tonari_sources.events.table import EventTable
 from tonari_sources.reader import batched
 from tonari_sources.tables.columnar import columnar_batches
 from tonari_sources.tables.columns import as_text, find_column, is_list
-from tonari_sources.tables.csv_blocks import ROWS_PER_BLOCK, csv_blocks
-from tonari_sources.tables.csv_files import Layout
-from tonari_sources.tables.csv_values import list_of_tags, spell_tags, trimmed
+from tonari_sources.tables.csv.blocks import ROWS_PER_BLOCK, csv_blocks
+from tonari_sources.tables.csv.files import Layout
+from tonari_sources.tables.csv.values import list_of_tags, spell_tags, trimmed
 from tonari_sources.tables.text_batches import json_rows
 
 

@@ -16,7 +16,7 @@ from tonari_sources.errors import SourceError, quoted
 from tonari_sources.events.cells import Cells, marks, read_cells
 from tonari_sources.events.table import EventTable
 from tonari_sources.tables.columns import is_numeric, is_text
-from tonari_sources.tables.csv_values import present
+from tonari_sources.tables.csv.values import present
 from tonari_sources.tables.dates import DAY_AND_MONTH, is_day_first, read_date
 
 Seconds: TypeAlias = NDArray[np.float64]

@@ -13,7 +13,7 @@ from tonari_sources.errors import SourceError, quoted
 from tonari_sources.events.cells import Cells, csv_layout, marks, read_cells
 from tonari_sources.events.table import EventTable
 from tonari_sources.tables.columns import is_numeric, is_text
-from tonari_sources.tables.csv_values import convert, settle_kinds
+from tonari_sources.tables.csv.values import convert, settle_kinds
 
 # Spreadsheets may write minus two as (2), and SAP writes 2-.
 _NOT_POSITIVE = r"^\s*([-−–]\s*[\d.,].*|\([\d.,]+\)|[\d.,]+-|0[0.,]*)\s*$"

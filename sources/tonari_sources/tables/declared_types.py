@@ -15,7 +15,7 @@ from tonari._core.items import DECLARABLE, DECLARABLE_IN_WORDS
 from tonari_sources.errors import SourceError, quoted, silently
 from tonari_sources.reader import NUMBER, Types
 from tonari_sources.tables.columns import is_list, is_numeric
-from tonari_sources.tables.csv_values import CURRENCY, convert, list_of_tags, present, settle_kinds
+from tonari_sources.tables.csv.values import CURRENCY, convert, list_of_tags, present, settle_kinds
 from tonari_sources.tables.dates import is_day_first, read_date
 
 TRUE = "true", "t", "yes", "y", "on", "1", "1.0"

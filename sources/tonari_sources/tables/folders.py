@@ -16,7 +16,7 @@ from tonari_index.storage.bucket import Bucket, for_each_file
 from tonari_index.storage.faults import BucketAwayError, BucketError
 from tonari_sources.errors import SourceError, listed, quoted, require, silently
 from tonari_sources.streams import open_text
-from tonari_sources.tables.csv_values import convert, settle_kinds
+from tonari_sources.tables.csv.values import convert, settle_kinds
 
 _SUFFIXES = {"parquet": (".parquet", ".parq", ".pq"), "arrow": (".arrow", ".feather", ".ipc")}
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"

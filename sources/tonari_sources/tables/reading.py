@@ -16,8 +16,8 @@ from tonari_sources.recognition import table_format
 from tonari_sources.streams import read_head
 from tonari_sources.tables.columnar import as_arrow, columnar_batches, is_frame, parquet_schema
 from tonari_sources.tables.columns import as_text, check_distinct, find_column, loose_name
-from tonari_sources.tables.csv_files import Layout, find_layout, named_layout
-from tonari_sources.tables.csv_values import convert, settle_kinds, trimmed
+from tonari_sources.tables.csv.files import Layout, find_layout, named_layout
+from tonari_sources.tables.csv.values import convert, settle_kinds, trimmed
 from tonari_sources.tables.folders import folder_format, format_in_bucket
 from tonari_sources.tables.text_batches import csv_batches, is_json_list, jsonl_batches
 

@@ -16,7 +16,7 @@ from tonari_sources.errors import Note, SourceError, quoted, silently
 from tonari_sources.reader import CHUNK_VALUES, MAX_LINE, WHOLE_NUMBER, batched
 from tonari_sources.streams import open_text, parse_json, read_head, read_lines
 from tonari_sources.tables.columns import Batches, check_width, loose_name
-from tonari_sources.tables.csv_files import Layout, data_rows
+from tonari_sources.tables.csv.files import Layout, data_rows
 
 _BATCH_CHARACTERS = 4 * MAX_LINE
 _NO_COLUMN = (pa.ArrowException, ValueError, OverflowError, RecursionError)

@@ -21,10 +21,11 @@ from tonari_index import Index
 from tonari_index.dumps import redis as redis_dumps
 from tonari_index.format import residency
 from tonari_index.format.directory import Directory
-from tonari_index.format.histories import UserHistories
+from tonari_index.format.users.histories import UserHistories
 from tonari_index.index import verify
 from tonari_index.search.users import listed_users
-from tonari_index.sets import open_store, redis_histories
+from tonari_index.sets import open_store
+from tonari_index.sets.histories import redis as redis_histories
 
 USERS = [f"user-{it}-" for it in range(9)]
 GONE = USERS[1]

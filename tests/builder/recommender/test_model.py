@@ -15,8 +15,8 @@ from tonari_builder.recommender.interactions import clock_of, merge_repeats
 from tonari_builder.recommender.scoring import PageJudge
 from tonari_builder.recommender.tuning import CHOICES, Learner, ModelSettings
 from tonari_index import Index
-from tonari_index.format.histories import UserHistories
-from tonari_index.format.recipe import Recipe
+from tonari_index.format.users.histories import UserHistories
+from tonari_index.format.users.recipe import Recipe
 from tonari_sources.errors import BuildError
 from tonari_sources.events.log import EventLog
 

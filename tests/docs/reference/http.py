@@ -36,7 +36,8 @@ def contract():
 
 def link(full_name):
     name = full_name.rpartition(".")[2]
-    return "a JSON object" if name == "Struct" else f"[{name}](#{name.lower()})"
+    plain = {"Struct": "a JSON object", "Value": "a string or a number"}
+    return plain.get(name) or f"[{name}](#{name.lower()})"
 
 
 def type_of(field, message):

@@ -17,7 +17,7 @@ from tonari_builder.rollback import rollback
 from tonari_index import Index
 from tonari_index.format.directory import VERSION_NAME, Directory
 from tonari_index.sets import open_store
-from tonari_index.sets.histories import MAX_RECORDED
+from tonari_index.sets.histories.recorded import MAX_RECORDED
 from tonari_index.sets.store import LongReadError
 
 ODD = ["", " ", "\0", "a\0b", "ÿ", "隣", "%d", '"]', "\n", "\U0010ffff", "long" * 3_000]

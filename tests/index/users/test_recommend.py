@@ -21,8 +21,8 @@ from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
 from tonari_builder import build
 from tonari_builder.rollback import rollback
 from tonari_index import Index
-from tonari_index.format.histories import UserHistories
-from tonari_index.format.recipe import Recipe
+from tonari_index.format.users.histories import UserHistories
+from tonari_index.format.users.recipe import Recipe
 from tonari_index.search.users import listed_users
 
 KEYS, VECTORS = names(1_200), clustered(1_200, 8)

@@ -102,15 +102,15 @@ def check_user(user: object) -> str:
     return key
 
 
-class Events(NamedTuple):
+class UserEvents(NamedTuple):
     """Keys that a user has just had, oldest first."""
 
     user: str
     keys: Sequence[str]
 
 
-def check_events(user: object, keys: object) -> Events:
-    events = Events(check_user(user), as_keys(keys, "keys"))
+def check_events(user: object, keys: object) -> UserEvents:
+    events = UserEvents(check_user(user), as_keys(keys, "keys"))
     for key in events.keys:
         if not 0 < len(key) <= LONGEST_RECORDED_KEY:
             raise InvalidQueryError(
@@ -131,15 +131,15 @@ class _WriteOfUser(Rpc[C, None]):
         pass
 
 
-class RecordEvents(_WriteOfUser[Events]):
+class RecordEvents(_WriteOfUser[UserEvents]):
     """Adds events to a user's history."""
 
     request, response = pb.RecordEventsRequest, pb.RecordEventsResponse
 
-    def cost(self, call: Events, size: IndexSize) -> Cost:
+    def cost(self, call: UserEvents, size: IndexSize) -> Cost:
         return lookup_cost(keys=len(call.keys))
 
-    def read_call(self, message: pb.RecordEventsRequest) -> Events:
+    def read_call(self, message: pb.RecordEventsRequest) -> UserEvents:
         return check_events(message.user, queries.read_keys(message.keys))
 
 
@@ -170,7 +170,7 @@ class HistoryOf(NamedTuple):
     version: str = ""
 
 
-class History(NamedTuple):
+class KnownUser(NamedTuple):
     """What an index knows of a user."""
 
     keys: list[str]
@@ -184,7 +184,7 @@ class History(NamedTuple):
     """The JSON of what all the index's recommendations share."""
 
 
-class GetHistory(Rpc[HistoryOf, History]):
+class GetHistory(Rpc[HistoryOf, KnownUser]):
     """Gives a user's keys, oldest first."""
 
     request, response, writes = pb.GetHistoryRequest, pb.GetHistoryResponse, False

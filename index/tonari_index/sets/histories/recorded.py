@@ -41,7 +41,7 @@ class Recorded(NamedTuple):
     """Whether the user's built history and stored vector are to be hidden."""
 
 
-class Histories(ABC):
+class HistoryStore(ABC):
     """The histories in a store, filed under the digests of the users' names.
 
     A store counts its forgets, and so does the directory. If the store has the fewer, it has lost
@@ -169,7 +169,7 @@ def digest_of(user: str) -> str:
 
 
 def extended(history: bytes | None, keys: list[bytes], now: float) -> bytes:
-    """Puts distinct keys at the end of a stored history. histories.lua does the same in Redis."""
+    """Puts distinct keys at the end of a stored history. redis.lua does the same in Redis."""
     history = history or _NO_EVENTS
     times, text = _parts(history)
     if times:

@@ -18,7 +18,7 @@ from itertools import accumulate, chain
 from typing import Any
 
 from tonari.errors import SetStoreError
-from tonari_index.sets.histories import Histories, LongReadError, extended, unpadded
+from tonari_index.sets.histories.recorded import LongReadError, extended, unpadded
 from tonari_index.sets.sqlite_file import WITH_HISTORIES, SqliteFile
 
 USERS_PER_STATEMENT = 128
@@ -59,7 +59,7 @@ WHERE id IN (SELECT slot FROM histories WHERE {})
 _NOTHING = None, False, 0
 
 
-class SqliteHistories(Histories):
+class SqliteHistories(HistoryStore):
     """The part of `SqliteStore` that keeps histories."""
 
     owner: str

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyTable, write_key_table
 from tonari_index.format.layout import SOURCE_ROWS, USERS
-from tonari_index.format.recipe import Recipe
+from tonari_index.format.users.recipe import Recipe
 
 HISTORIES = f"{USERS}history."
 """Starts the names of their files."""

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from tonari.errors import NewerFormatError, SetStoreError
-from tonari_index.sets.histories import KEY_END, MAX_RECORDED, Histories, LongReadError
+from tonari_index.sets.histories.recorded import KEY_END, MAX_RECORDED, LongReadError
 from tonari_index.sets.redis_link import RedisLink
 
 EVICTION = "run Redis with maxmemory-policy noeviction"
 # A piece keeps Redis for a few milliseconds.
 USERS_PER_PIECE = 200
 
-_SCRIPT = Path(__file__).with_name("histories.lua").read_text()
+_SCRIPT = Path(__file__).with_name("redis.lua").read_text()
 _ALL = b"all"
 
 
-class RedisHistories(Histories):
+class RedisHistories(HistoryStore):
     """The part of `RedisStore` that keeps histories."""
 
     def __init__(self, url: str, prefix: str) -> None:

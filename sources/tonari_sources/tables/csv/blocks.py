@@ -12,7 +12,7 @@ from pyarrow import csv
 
 from tonari_sources.reader import MAX_LINE, batched
 from tonari_sources.streams import open_text
-from tonari_sources.tables.csv_files import COLONS, STAND_IN, Layout, data_rows
+from tonari_sources.tables.csv.files import COLONS, STAND_IN, Layout, data_rows
 
 Block: TypeAlias = tuple[NDArray[np.int64], list[Any]]
 """The lines on which some rows start, and the text of each column that was asked for."""

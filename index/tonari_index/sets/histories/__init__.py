@@ -1,0 +1,1 @@
+"""Recorded events and forgotten users, in each kind of store."""

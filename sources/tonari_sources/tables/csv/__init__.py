@@ -1,0 +1,1 @@
+"""Tables in CSV: their layout, their cells, and the types of their columns."""
