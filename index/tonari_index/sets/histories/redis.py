@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tonari.errors import NewerFormatError, SetStoreError
-from tonari_index.sets.histories.recorded import KEY_END, MAX_RECORDED, LongReadError
+from tonari_index.sets.histories.recorded import KEY_END, MAX_RECORDED, HistoryStore, LongReadError
 from tonari_index.sets.redis_link import RedisLink
 
 EVICTION = "run Redis with maxmemory-policy noeviction"

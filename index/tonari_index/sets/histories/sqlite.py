@@ -18,7 +18,7 @@ from itertools import accumulate, chain
 from typing import Any
 
 from tonari.errors import SetStoreError
-from tonari_index.sets.histories.recorded import LongReadError, extended, unpadded
+from tonari_index.sets.histories.recorded import HistoryStore, LongReadError, extended, unpadded
 from tonari_index.sets.sqlite_file import WITH_HISTORIES, SqliteFile
 
 USERS_PER_STATEMENT = 128
