@@ -8,6 +8,7 @@ taking turns. Those search the lists, as a boosted query must, and do not read t
 """
 
 import argparse
+import re
 import sys
 import tempfile
 import time
@@ -29,7 +30,7 @@ from tonari_sources.key_files import read_keys
 Rule = tuple[dict[str, Any], Callable[[], Any]]
 """These are a query's options, and what works out each row's bonus under them."""
 
-TOPN, TIE, ROUNDS = 10, 1e-6, 5
+TOPN, TIE, ROUNDS = 10, 1e-6, 3
 NOW, DAY = 1_800_000_000, 86_400
 HALF_LIVES = {"1h": DAY / 24, "7d": 7 * DAY, "90d": 90 * DAY}
 VALUES = {"category": 20, "aisle": 200, "region": 200, "brand": 10_000, "tags": 1_000}
@@ -63,7 +64,7 @@ def build_with(columns: dict[str, Any], vectors: Any, keys: list[str], index: Pa
 class Trial:
     """Some keys, and their true similarities to every row."""
 
-    def __init__(self, index: Index, vectors: Any, queries: int) -> None:
+    def __init__(self, index: Index, vectors: Any, queries: int, excluded: int) -> None:
         self.index, self.keys, self.columns = index, index.list_keys(), attributes(vectors)
         self.row, self.rng = {key: at for at, key in enumerate(self.keys)}, np.random.default_rng(3)
         norms = np.linalg.norm(vectors, axis=1)
@@ -72,6 +73,11 @@ class Trial:
         self.similarities = unit[self.asked] @ unit.T
         self.similarities[:, norms == 0] = -np.inf
         self.similarities[np.arange(queries), self.asked] = -np.inf
+        self.excluded = [
+            np.argpartition(-it, excluded)[:excluded].copy() for it in self.similarities
+        ]
+        for similarities, rows in zip(self.similarities, self.excluded, strict=True):
+            similarities[rows] = -np.inf
 
     def recency(self, name: str, half_life: str, weight: float, row: int) -> Rule:
         now = NOW + self.rng.uniform(0, 600)
@@ -107,7 +113,11 @@ class Trial:
         """Returns the recall under the rule, its time, and that of a bare search."""
         rules = [rule_for(row) for row in self.asked]
         # With its key twice, a bare query is a search, and no look-up in the table.
-        bare = [{"positive": [self.keys[row]] * 2} for row in self.asked]
+        bare = [
+            {"positive": [self.keys[row]] * 2}
+            | ({"exclude": [self.keys[it] for it in rows]} if len(rows) else {})
+            for row, rows in zip(self.asked, self.excluded, strict=True)
+        ]
         ruled = [it | options for it, (options, _) in zip(bare, rules, strict=True)]
         hits = 0
         for similarities, query, (_, bonus) in zip(self.similarities, ruled, rules, strict=True):
@@ -131,8 +141,9 @@ def main() -> None:
     parser.add_argument("--engine", default="kernel")
     parser.add_argument("--memory")
     parser.add_argument("--queries", type=int, default=200)
+    parser.add_argument("--excluded", type=int, default=0, help="How many of the nearest rows.")
     parser.add_argument("--weights", type=float, nargs="+", default=[0.05, 0.1, 0.2, 1, -0.2])
-    parser.add_argument("--only", default="", help="Only the rules whose names hold this text.")
+    parser.add_argument("--only", default="", help="Only the rules whose names match this pattern.")
     given = parser.parse_args()
     vectors, recalls = np.load(given.vectors), []
     if not given.index.exists():
@@ -146,14 +157,14 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = borrowed(given.index, folder)
         index = Index.open(path, engine=given.engine, memory=given.memory)
-        trial = Trial(index, vectors, given.queries)
+        trial = Trial(index, vectors, given.queries, given.excluded)
         keep_to_one_core()
         recall, _, bare = trial.measure(lambda row: ({}, lambda: 0))
         print(f"Bare: {recall:.3f} in {bare * 1e6:.0f} us. Two pins: {cell(trial.pinning)}.\n")
         rows = (
             [name, *(cell(partial(rule_for, it)) for it in given.weights)]
             for name, rule_for in trial.cases()
-            if given.only in name
+            if re.search(given.only, name)
         )
         print_table(["Rule", *(f"Weight {it:g}" for it in given.weights)], rows)
         sys.exit(int(min(recalls) < index.info().recall_target - SLACK))

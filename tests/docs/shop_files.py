@@ -28,6 +28,7 @@ def write_shop():
         "price": rows % 40 + 0.99,
         "sold": rows * 7 % 100,
         "new": rows % 10 == 0,
+        "added": np.datetime64("2011-01-01") + rows % 330,
     }
     pd.DataFrame(columns).to_csv("items.csv", index=False)
 

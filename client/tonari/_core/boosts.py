@@ -1,5 +1,6 @@
 """The `boost` and `now` of a query, checked for form. The index checks names and types."""
 
+import functools
 import math
 import re
 from collections.abc import Iterable, Mapping
@@ -17,6 +18,8 @@ MAX_BOOSTS = 32
 # The kernel has room for this many, as its MAX_FAVOURED.
 MAX_VALUES = 1_000
 BOOST_EXAMPLE = '{"count": {"log": 0.05}, "new": 0.1}'
+# No duration takes more characters.
+MAX_DURATION = 64
 SECONDS_IN = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
 
 _DURATION = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*([smhd])\s*", re.ASCII)
@@ -112,10 +115,16 @@ def _weight(name: str, weight: object) -> float:
     return as_number(weight, f"The weight of {quote(name)} in boost")
 
 
+@functools.lru_cache(MAX_BOOSTS)
+def _seconds_in(duration: str) -> float:
+    parts = _DURATION.fullmatch(duration)
+    return float(parts[1]) * SECONDS_IN[parts[2]] if parts else 0.0
+
+
 def _half_life(attribute: str, given: object) -> float:
     seconds = 0.0
-    if isinstance(given, str) and (parts := _DURATION.fullmatch(given)):
-        seconds = float(parts[1]) * SECONDS_IN[parts[2]]
+    if isinstance(given, str) and len(given) <= MAX_DURATION:
+        seconds = _seconds_in(given)
     elif isinstance(given, timedelta):
         seconds = given.total_seconds()
     if not 0 < seconds < math.inf:
@@ -133,7 +142,10 @@ def _values(attribute: str, given: Mapping[Any, Any]) -> tuple[tuple[str, float]
         )
     weights: dict[str, float] = {}
     for value, weight in given.items():
-        if (label := as_key(value, "values in boost")) in weights:
+        label = value if type(value) is str and value.isascii() else as_key(value, "A boost")
+        if label in weights:
             raise InvalidQueryError(f"boost gives {quote(attribute)} {quote(label)} twice.")
         weights[label] = _weight(label, weight)
-    return tuple(sorted([it for it in weights.items() if it[1]], key=lambda it: (-it[1], it[0])))
+    if len(weights) > 1:
+        weights = dict(sorted(weights.items(), key=lambda it: (-it[1], it[0])))
+    return tuple(weights.items())

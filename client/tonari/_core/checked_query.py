@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from tonari._core.boosts import Boost, as_boosts, as_now
@@ -180,6 +181,7 @@ class CheckedQuery(NamedTuple):
 
 
 _DEFAULTS = tuple(CheckedQuery._field_defaults.values())
+_HALF_LIFE = attrgetter("half_life")
 _PLACES = {name: at for at, name in enumerate(CheckedQuery._fields)}
 
 
@@ -209,7 +211,7 @@ def check_terms(
     query = tuple.__new__(CheckedQuery, fields)
     if options or not positive:
         _check_together(query, options, may_be_unranked)
-        if query.boost and query.now is None and any(it.half_life for it in query.boost):
+        if query.boost and query.now is None and any(map(_HALF_LIFE, query.boost)):
             # It is settled here, so that every shard, retry and task of a job has the same.
             fields[_PLACES["now"]] = time.time()
             return tuple.__new__(CheckedQuery, fields)

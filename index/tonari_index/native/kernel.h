@@ -129,7 +129,7 @@ typedef struct {
     double lists, per_result, in_order, selected, max_rescored, max_passed_over, all_by_faiss;
     double max_strictness, boosted_strictness;
     double read, sweep, read_per_result; /* `read` is 0 unless a sweep may replace a scan */
-    int32_t max_depth;
+    int32_t max_depth, max_favoured;
 } Costs;
 
 /* Each row's `width` nearest, best first; -1 where it has fewer. */

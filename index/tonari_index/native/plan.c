@@ -63,7 +63,7 @@ static Listed listed_rows(const Search *s) {
 }
 
 /* Returns false where a scan is cheaper, or the lists were not seen to keep their recall. */
-static bool budget_for_lists(const Search *s, Budget *budget) {
+static bool budget_for_lists(Search *s, Budget *budget) {
     const Costs *costs = s->segment->costs;
     const KernelQuery *query = s->query;
     double strictness = query->strictness;
@@ -73,7 +73,9 @@ static bool budget_for_lists(const Search *s, Budget *budget) {
     /* The rule knows lists as full as the first segment's. Fuller ones hide more rows, but also
      * lift the page, which the rule does see. */
     if (listed.all > rows) strictness *= sqrt((double)listed.all / rows);
-    if (query->terms.count && !(strictness *= costs->boosted_strictness)) return false;
+    bool scores_favoured = query->terms.count && are_few_favoured(s);
+    if (query->terms.count && !scores_favoured && !(strictness *= costs->boosted_strictness))
+        return false;
     double scan = eligible * (s->eligible.bitmap ? costs->selected : costs->in_order);
     if (scan <= costs->lists + s->collector.capacity * costs->per_result) return false;
     /* So few exclusions cannot put the page past the reach, however crowded the rows are. But a
@@ -84,7 +86,7 @@ static bool budget_for_lists(const Search *s, Budget *budget) {
     /* Where FAISS could read every list for the price of a scan, giving way never pays. */
     double for_faiss = costs->all_by_faiss <= scan ? INFINITY : scan * costs->max_rescored;
     *budget = (Budget){(int64_t)(eligible * costs->max_rescored), for_faiss,
-                       is_shallow ? rows : depth, strictness};
+                       is_shallow ? rows : depth, strictness, .scores_favoured = scores_favoured};
     return true;
 }
 

@@ -74,7 +74,8 @@ typedef struct {
     const Segment *segment;
     const TermColumn *columns; /* one for each term */
     Eligible eligible;
-    bool scores_by_cosine; /* alone: with no length, weight or term */
+    bool is_cosine;        /* the similarity is, with no length or weight */
+    bool scores_by_cosine; /* and no term adds to it */
     uint64_t *scored;      /* where a source may offer a row twice, the positions it has offered */
     double best_refused;   /* the highest score of a row that was not similar enough */
     bool is_passing_through; /* its rows on disk, too many of them to keep in the cache */
@@ -247,6 +248,10 @@ double largest_bonus(const Search *s, int32_t t);
 /* Writes at least the bonus of each of the 64 rows from `first`. */
 void highest_bonuses(const Search *s, int64_t first, double *bonuses);
 
+INLINED bool demotes(const Term *term) {
+    return term->count ? term->favoured[term->count - 1].weight < 0 : term->weight < 0;
+}
+
 /* `freshness` errs by less than this share, but gives 0 for anything below the least. */
 static const float FRESHNESS_ERROR = 1e-5f, LEAST_FRESHNESS = 0x1p-63f;
 
@@ -305,7 +310,10 @@ typedef struct {
     int32_t max_depth;
     double strictness;
     bool sweeps; /* if so, it reads every code, and has no other limit */
+    bool scores_favoured; /* if so, it passes over the terms, and then scores the rows they lift */
 } Budget;
+/* Whether the terms only lift rows that have certain labels, and so few that all may be scored. */
+bool are_few_favoured(Search *s);
 bool search_lists(Search *s, Budget budget);
 void trace_lists(Search *s);
 void scan_rows(Search *s);

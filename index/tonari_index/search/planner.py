@@ -40,6 +40,9 @@ DEPTH_OVERSTATED = 1.25
 # share of the eligible rows, giving way any later would cost too much beside the scan itself.
 MAX_PASSED_OVER = 1 / 5
 
+# Scoring up to this share of the rows, by their bytes, costs less than finding them in the lists.
+MAX_FAVOURED = 1 / 100
+
 # A search through FAISS gives way once it has cost the share `MAX_RESCORED` of a scan. So it is
 # begun only where a scan costs this many calls, and a result costs it this many times as much.
 FAISS_CALLS_PER_SCAN, FAISS_PER_RESULT = 12, 8
@@ -78,6 +81,8 @@ class Planner:
         count, engine = self.vectors.count, self.engine
         lists = count * COST_PER_ROW + (engine.lists.count * COST_PER_LIST if engine else 0)
         faiss = engine and engine.lists.fetch
+        # Floats are four times as much to read, and far more than that from a disk.
+        per_favoured = 1 if self.vectors.bytes is not None else COST_PER_READ if self.sweeps else 4
         self.costs = Struct(
             "Costs",
             lists=lists + (FAISS_CALLS_PER_SCAN * faiss.call_cost if faiss else 0),
@@ -93,4 +98,5 @@ class Planner:
             sweep=engine.lists.entries * COST_PER_SWEPT if engine else 0,
             read_per_result=READ_PER_RESULT,
             max_depth=min(int(self.reach.depth * DEPTH_OVERSTATED), 2**31 - 1),
+            max_favoured=int(count * MAX_FAVOURED / per_favoured),
         )

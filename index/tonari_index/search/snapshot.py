@@ -21,7 +21,7 @@ from tonari_index.format.layout import USERS
 from tonari_index.format.manifest import Manifest
 from tonari_index.format.users.histories import StoredHistories
 from tonari_index.native import kernel
-from tonari_index.native.kernel import PLANS, Found, Resolved, Struct
+from tonari_index.native.kernel import PLANS, Bitmap, Found, Resolved, Struct
 from tonari_index.search import inputs
 from tonari_index.search.keyed import KeyedRows, StoredRows, key_structs, read_rows
 from tonari_index.search.long_exclusions import MIN_FOR_TABLE, LongExclusions
@@ -126,14 +126,16 @@ class Snapshot(Generic[K]):
 
     def _resolve(self, query: CheckedQuery, sets: KeySets, searcher: Searcher) -> Resolved:
         """Finds what the attributes and sets that the query names stand for here."""
-        self.attributes.names(query.with_attributes)
+        if query.with_attributes:
+            self.attributes.names(query.with_attributes)
         required = [self.attributes.passing(query.where)] if query.where else []
         for name in query.allow_sets:
             if isinstance(members := sets.members(name), list):
                 rows, _ = self.items.keys.find(members)
                 members = bitmaps.of_rows(rows, self.items.vectors.count)
             required.append(members)
-        forbidden, unwanted = [], list[str]()
+        forbidden: list[Bitmap] = []
+        unwanted: list[str] = []
         for name in (*query.exclude_sets, *query.optional_exclude_sets):
             try:
                 members = sets.members(name)

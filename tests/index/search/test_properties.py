@@ -174,6 +174,8 @@ def force(plan, monkeypatch):
     costs |= {"FAISS_CALLS_PER_SCAN": 0}
     for name, value in (costs | {"COST_PER_ROW": 1e9 if plan == "exact" else -1}).items():
         monkeypatch.setattr(planner, name, value)
+    # So each of the two plans tests one way to find the rows with a favoured value.
+    monkeypatch.setattr(planner, "MAX_FAVOURED", 0 if plan == "selector" else 1e3)
     monkeypatch.setattr(planner, "MAX_MASKED", -1 if plan == "selector" else 10**9)
     if plan != "exact":
         monkeypatch.setattr(panels, "MIN_FALL", np.inf)

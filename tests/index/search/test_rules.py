@@ -144,8 +144,8 @@ def test_a_bad_rule_gets_its_cause(both):
             both[0].most_similar("k1", **options)
 
 
-@pytest.mark.parametrize("metric", ["cosine", "dot"])
-def test_the_lists_follow_a_live_index_s_values(tmp_path, monkeypatch, metric):
+@pytest.mark.parametrize(("metric", "plan"), [("cosine", "selector"), ("dot", "overfetch")])
+def test_the_lists_follow_a_live_index_s_values(tmp_path, monkeypatch, metric, plan):
     """Each write gives a few rows a value of their own, whose weight must bring them to the top."""
     monkeypatch.setattr(compactor.Compactor, "poll", lambda *_, **__: None)
     rng, pool = np.random.default_rng(0), iter(clustered(2_000, 16) / 8)
@@ -159,7 +159,7 @@ def test_the_lists_follow_a_live_index_s_values(tmp_path, monkeypatch, metric):
     table = pd.DataFrame([{"key": key, **it} for key, it in items.items()])
     options = {"keys": list(vectors), "items": table, "live": True, "metric": metric}
     build_uncalibrated(np.array(list(vectors.values())), tmp_path, **options)
-    force("selector", monkeypatch)
+    force(plan, monkeypatch)
     index, plans = Index.open(tmp_path), set()
     for step in range(1, 10):
         keys = rng.choice(list(vectors)[:60], 9, replace=False).tolist()

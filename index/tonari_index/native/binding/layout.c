@@ -41,7 +41,8 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
     LAYOUT(Column, F(by_row), F(by_place), F(lowest), F(highest), F(largest))
     LAYOUT(Dates, F(by_row), F(by_place), F(lowest), F(highest))
     LAYOUT(Labels, F(labels), F(starts), F(distinct), F(first_runs), F(run_lists), F(run_starts),
-           F(places), F(below), F(rows), F(changed), F(row_count), F(distinct_count))
+           F(places), F(below), F(rows), F(changed), F(row_count), F(distinct_count),
+           F(first_holders), F(holders))
     LAYOUT(Panels, F(values), F(scales), F(centre), F(count), F(dim))
     LAYOUT(Longest, F(panels), F(rows), F(lengths), F(greatest))
     LAYOUT(Projection, F(directions), F(centre), F(dropped_error), F(max_dropped))
@@ -54,7 +55,7 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
            F(max_late), F(longest_page))
     LAYOUT(Costs, F(lists), F(per_result), F(in_order), F(selected), F(max_rescored),
            F(max_passed_over), F(all_by_faiss), F(max_strictness), F(boosted_strictness),
-           F(read), F(sweep), F(read_per_result), F(max_depth))
+           F(read), F(sweep), F(read_per_result), F(max_depth), F(max_favoured))
     LAYOUT(Table, F(rows), F(scores), F(precise_scores), F(rows_on_disk), F(scores_on_disk),
            F(width))
     LAYOUT(Codes, F(blocks), F(factors), F(strays), F(starts))

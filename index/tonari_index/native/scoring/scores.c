@@ -42,8 +42,8 @@ static void check_scores_fit(Search *s) {
     double highest = 0;
     for (int32_t i = 0; i < s->probe_count; i++)
         highest = MAX(highest, MAX(s->probes[i].up, s->probes[i].down));
-    s->scores_by_cosine = highest == 1 && !s->segment->lengths && !s->query->terms.count &&
-                          s->query->strategy != COSMUL;
+    s->is_cosine = highest == 1 && !s->segment->lengths && s->query->strategy != COSMUL;
+    s->scores_by_cosine = s->is_cosine && !s->query->terms.count;
     if (by_distance(s)) {
         highest = 0;
         for (const Probe *probe = s->probes; probe < s->probes + s->probe_count; probe++)
@@ -133,6 +133,20 @@ void true_similarities(Search *s, Rows rows, double *similarities) {
     if (s->allocations != earlier) release(s, earlier);
 }
 
+/* Leaves the rows that the greatest bonus would lift to the line. Their own lie far apart. */
+static int32_t leave_in_reach(const Search *s, int32_t *rows, double *highest, int32_t count,
+                              double line) {
+    double most = 0;
+    for (int32_t t = 0; t < s->query->terms.count; t++) most += largest_bonus(s, t);
+    int32_t left = 0;
+    for (int32_t i = 0; i < count; i++) {
+        rows[left] = rows[i];
+        left += (highest[left] = highest[i]) + most >= line;
+    }
+    prefetch_bonuses(s, (Rows){rows, left});
+    return left;
+}
+
 int32_t sieve_rows(Search *s, int32_t *rows, int32_t count, float max_error) {
     const Collector *collector = &s->collector;
     double line = collector->kth_score;
@@ -143,10 +157,10 @@ int32_t sieve_rows(Search *s, int32_t *rows, int32_t count, float max_error) {
     if (!vectors->bytes && (!by_distance(s) || vectors->as_given || vectors->on_disk)) return count;
     if (vectors->bytes) round_probes(s);
     double highest[MAX_OFFERED];
-    bool has_terms = s->query->terms.count;
-    if (has_terms) prefetch_bonuses(s, (Rows){rows, count});
     if (by_distance(s)) highest_nearnesses(s, (Rows){rows, count}, max_error, highest);
     else closest_similarities(s, (Rows){rows, count}, max_error, highest);
+    bool has_terms = s->query->terms.count;
+    if (has_terms) count = leave_in_reach(s, rows, highest, count, line);
     int32_t left = 0;
     for (int32_t i = 0; i < count; i++) {
         int32_t row = rows[left] = rows[i];

@@ -28,6 +28,7 @@ typedef struct Labels {
     const int64_t *distinct;   /* the labels that have runs, ascending */
     const int32_t *first_runs; /* of each of those, and then the end of the last */
     const int32_t *run_lists, *run_starts, *places;
+    const int32_t *first_holders, *holders; /* likewise, each label's rows */
     const struct Labels *below;
     const int32_t *rows;       /* ascending */
     const uint64_t *changed;   /* the same rows */

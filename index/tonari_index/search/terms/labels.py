@@ -97,11 +97,12 @@ def _labelled(layer: Struct) -> Labelled:
 
 
 def _runs(hashes: NDArray[np.int64], rows: Rows, places: Places | None) -> dict[str, object]:
-    """Sorts the rows' places by label, and cuts each label's into a run for each list."""
+    """Sorts the rows and their places by label, and cuts the places into a run for each list."""
     if places is None:
         return {}
     distinct, numbers = np.unique(hashes, return_inverse=True)
-    own = places.of_rows[rows]
+    holders, own = np.sort(numbers << 32 | rows), places.of_rows[rows]
+    first_holders = np.append(0, np.bincount(numbers).cumsum()).astype(np.int32)
     pairs = (numbers[:, None] << 32 | own)[own >= 0]
     pairs.sort()
     numbers, own = pairs >> 32, pairs.astype(np.int32)
@@ -114,4 +115,6 @@ def _runs(hashes: NDArray[np.int64], rows: Rows, places: Places | None) -> dict[
         "run_lists": lists[firsts],
         "run_starts": np.append(firsts, len(own)).astype(np.int32),
         "places": own,
+        "first_holders": first_holders,
+        "holders": holders.astype(np.int32),
     }

@@ -85,17 +85,27 @@ typedef struct {
     int32_t found;
 } Milestone;
 
-/* The places in one list that have a favoured label, and the list's next such run. */
-typedef struct FavouredRun {
+/* One favoured label, in one layer of a segment's labels. */
+typedef struct {
     const Labels *top, *layer;
-    struct FavouredRun *next;
-    int32_t run;
+    int32_t label, term, segment;
     float weight;
+} Holding;
+
+typedef struct {
+    const Holding *first, *end;
+} Holdings;
+
+/* A holding's places in one list, and the number of that list's next run, or 0. */
+typedef struct {
+    int32_t next, holding, start, end;
 } FavouredRun;
 
 typedef struct {
-    FavouredRun **first_runs; /* [segment][list]; NULL unless a term has labels */
-    float slack;              /* what float32 may lose of a place's sum */
+    Holdings holdings;
+    FavouredRun *runs;
+    int32_t *first_runs; /* [segment][list]; NULL unless some place has a favoured label */
+    float slack;         /* what float32 may lose of a place's sum */
     /* If the list that is being read has any: the labels' sum at each place from `first` on. */
     bool are_any;
     float *bonuses;
@@ -124,6 +134,8 @@ typedef struct {
     int64_t scanned, rescored, max_found, next_check;
     float to_lead;            /* the estimate that makes a leader */
     float guess;              /* where the page seems to end, while true scores are deferred */
+    float ease;               /* what the terms add to the rule's tolerance */
+    bool by_cosine;           /* an estimate is a cosine alone */
     bool defers, guessed_too_high;
     bool gives_way, sampled, needs_strays;
 } ListSearch;
@@ -184,9 +196,25 @@ void abandon_stretch(ListSearch *s);
 float needed_cosine(const ListSearch *s, Visit visit, float level);
 float distance(const ListSearch *s, Visit visit, float level);
 
-/* bonuses.c */
-/* Returns what the terms add, [RANKS][list], and finds the favoured runs. */
+INLINED float rounded_up(float bonus) { return bonus + fabsf(bonus) * BONUS_ROUNDING; }
+
+/* terms/bonuses.c */
+/* Returns what the terms add, [RANKS][list]. */
 const float *bonuses_at_ranks(ListSearch *s);
+/* The builder measures boosts by numbers. Under dates and labels, how strict a search must be
+ * also depends on what they do to its leaders. */
+bool adapts_strictness(const Search *s);
+float least_strictness(const Search *s);
+float strictness_for_leaders(ListSearch *s);
+
+/* terms/favoured.c */
+/* Offers the collector every row in the lists that has a favoured label. */
+void score_favoured(Search *s);
+void link_favoured(ListSearch *s);
+/* Adds what the term's labels do at each list's ranks. */
+void bound_labels(ListSearch *s, int32_t t, float *bonuses);
+/* Asks for what the next visit, and the one after, will read. */
+void prefetch_favoured(const ListSearch *s, int32_t list, int32_t later);
 /* Works out what the labels add in one segment's part of a list, which has those places. */
 void weigh_places(ListSearch *s, int32_t segment, int32_t list, int32_t start, int32_t end);
 

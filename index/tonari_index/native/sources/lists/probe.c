@@ -57,6 +57,7 @@ static ListSearch begin(Search *search, Budget budget, Probe *probes, int32_t co
     const Lists *lists = search->segment->lists;
     ListSearch s = {search, lists, stricter(*search->segment->rule, budget.strictness), budget,
                     .probe_count = count, .visited = 1, .to_lead = -INFINITY, .guess = -INFINITY};
+    s.by_cosine = budget.scores_favoured ? search->is_cosine : search->scores_by_cosine;
     if (defers) defer(&s);
     if (asks_by_keys(search->query))
         s.rule.weights += FEATURES, s.rule.least += FEATURES, s.rule.ceiling += FEATURES;
@@ -88,7 +89,7 @@ static ListSearch begin(Search *search, Budget budget, Probe *probes, int32_t co
 static bool replan(ListSearch *s, float *features) {
     Route *route = &s->route;
     bool risen = kth_score(s) >= route->planned_for;
-    if (risen && s->search->scores_by_cosine) return true;
+    if (risen && s->by_cosine) return true;
     float planned = distance(s, route->visits[route->next], route->planned_for);
     if (risen && features[FEATURE_NEXT_DISTANCE] - planned <= STALE * s->probes->bounds.deviation)
         return true;
@@ -130,16 +131,31 @@ static void read_unfavoured(ListSearch *s) {
     choose_leaders(s);
 }
 
+static void ease_to(ListSearch *s, float strictness) {
+    float measured = (float)s->search->segment->costs->boosted_strictness;
+    s->ease = s->rule.per_strictness * logf(measured / strictness);
+}
+
+/* The leaders are looked at only when the search would stop on what they last showed. */
+static bool may_stop_eased(ListSearch *s, const float *features, bool eases) {
+    if (!may_stop(s, features)) return false;
+    return !eases || (ease_to(s, strictness_for_leaders(s)), may_stop(s, features));
+}
+
 static bool search_probes(ListSearch *s) {
     float features[FEATURES];
     if (s->budget.sweeps) return sweep(s), true;
+    bool weighs_terms = s->search->query->terms.count && !s->budget.scores_favoured;
+    bool eases = weighs_terms && !s->fetched && adapts_strictness(s->search);
+    if (eases) ease_to(s, least_strictness(s->search));
     while (advance(s, features)) {
-        if (may_stop(s, features) && (!replan(s, features) || may_stop(s, features))) break;
+        bool seems_done = may_stop_eased(s, features, eases);
+        if (seems_done && (!replan(s, features) || may_stop(s, features))) break;
         float growth = 1 + GROWTH_PER_EXCESS * excess_misses(s, features);
         check_after(s, MIN(MAX(growth, CHECK_GROWTH), MAX_GROWTH));
         if (!can_fetch_more(s)) return false;
     }
-    if (s->search->query->terms.count) read_unfavoured(s);
+    if (weighs_terms) read_unfavoured(s);
     if (s->needs_strays) add_strays(s);
     return !s->gives_way && rescore_hopeful(s) && rescore_below_guess(s);
 }
@@ -156,13 +172,14 @@ bool search_lists(Search *s, Budget budget) {
     /* Each turn may miss its share of what the whole page may. */
     if (!lists->faiss) budget.strictness *= (s->probe_count + step - 1) / step;
     for (int32_t first = 0; first < s->probe_count;) {
+        if (budget.scores_favoured) expect_repeats(s);
         void *shared = s->allocations;
         int32_t count = MIN(step, s->probe_count - first);
         ListSearch turn = begin(s, budget, s->probes + first, count, defers);
         turn.sampled = samples_first;
         bool has_finished = search_probes(&turn);
         release(s, shared);
-        if (s->probe_count == 1) s->scored = NULL;
+        if (s->probe_count == 1 && !budget.scores_favoured) s->scored = NULL;
         if (!has_finished) return false;
         count_work(s, (turn.scanned + (int64_t)lists->count * count) * s->snapshot->dim);
         settle(&s->collector, true);
@@ -171,7 +188,9 @@ bool search_lists(Search *s, Budget budget) {
     }
     /* No rule says how far to search for rows that are similar enough, only for the best. And only
      * a scan or a sweep can say that a page is short. */
-    return budget.sweeps || s->best_refused < s->collector.kth_score;
+    if (!budget.sweeps && s->best_refused >= s->collector.kth_score) return false;
+    if (budget.scores_favoured) score_favoured(s);
+    return true;
 }
 
 void trace_lists(Search *search) {

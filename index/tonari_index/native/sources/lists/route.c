@@ -59,7 +59,7 @@ static void score_centroids(ListSearch *s, ListProbe *probe, const float *whole)
 
 static ListBounds bound_lists(ListSearch *s) {
     const Search *search = s->search;
-    if (search->scores_by_cosine) return (ListBounds){.up = 1, .down = 1};
+    if (s->by_cosine) return (ListBounds){.up = 1, .down = 1};
     const Column *lengths = search->segment->lengths;
     ListBounds bounds = {bonuses_at_ranks(s), .deviation = 1 / sqrtf((float)search->snapshot->dim),
                          .lists = s->lists->count};

@@ -106,7 +106,7 @@ float excess_misses(const ListSearch *s, const float *features) {
                                          PER_REVISIT * logf((float)s->scanned / (float)s->covered));
     for (int32_t i = 0; i < FEATURES; i++)
         misses += MAX(rule->weights[i] * features[i], rule->least[i]);
-    return misses - rule->tolerance;
+    return misses - rule->tolerance - s->ease;
 }
 
 /* Whether the probe lies far from every row, as a random vector does. */

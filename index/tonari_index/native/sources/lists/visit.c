@@ -243,7 +243,7 @@ Estimate estimate_entry(ListSearch *s, int32_t list, int32_t place) {
     float to_lead = s->to_lead;
     s->to_lead = -INFINITY;
     keep_block(s, s->probes, e, sums, factors_at(lists->factors, first), 1u << lane, first, 0,
-               !s->search->scores_by_cosine);
+               !s->by_cosine);
     s->to_lead = to_lead, s->found.count = at;
     return (Estimate){s->found.estimates[at], s->found.upper_bounds[at] - s->found.estimates[at]};
 }
@@ -286,7 +286,7 @@ static void scan_later_segments(ListSearch *s, Visit visit) {
             if (passed && segment->live) passed &= segment->live[place / 64] >> place % 64;
             if (!passed) continue;
             int32_t shift = LATER + segment->first;
-            keep_block(s, probe, e, sums, factors, passed, place, shift, !search->scores_by_cosine);
+            keep_block(s, probe, e, sums, factors, passed, place, shift, !s->by_cosine);
         }
     }
     enter_segment(search, 0);
@@ -347,10 +347,14 @@ void visit_list(ListSearch *s) {
     Visit visit = s->route.visits[s->route.next++];
     int32_t next = s->route.visits[MIN(s->route.next, s->route.length - 1)].list;
     __builtin_prefetch(s->lists->gains + next), __builtin_prefetch(s->lists->noises + next);
+    if (s->favoured.first_runs) {
+        int32_t later = s->route.visits[MIN(s->route.next + 1, s->route.length - 1)].list;
+        prefetch_favoured(s, next, later);
+    }
     make_room(s, s->lists->sizes[visit.list]);
     if (s->fetched) scan_list(s, visit, true, true, false);
     else if (s->budget.sweeps) scan_list(s, visit, true, false, true);
-    else if (s->search->scores_by_cosine) scan_list(s, visit, false, false, false);
+    else if (s->by_cosine) scan_list(s, visit, false, false, false);
     else scan_list(s, visit, true, false, false);
     if (s->search->snapshot->positions) scan_later_segments(s, visit);
     s->scanned += s->lists->sizes[visit.list];
