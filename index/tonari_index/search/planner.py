@@ -81,8 +81,10 @@ class Planner:
         count, engine = self.vectors.count, self.engine
         lists = count * COST_PER_ROW + (engine.lists.count * COST_PER_LIST if engine else 0)
         faiss = engine and engine.lists.fetch
-        # Floats are four times as much to read, and far more than that from a disk.
-        per_favoured = 1 if self.vectors.bytes is not None else COST_PER_READ if self.sweeps else 4
+        favoured = count * MAX_FAVOURED
+        if self.vectors.bytes is None:
+            # Floats are four times as much to read, and far too much from a disk.
+            favoured = 0 if self.vectors.on_disk else favoured / 4
         self.costs = Struct(
             "Costs",
             lists=lists + (FAISS_CALLS_PER_SCAN * faiss.call_cost if faiss else 0),
@@ -98,5 +100,5 @@ class Planner:
             sweep=engine.lists.entries * COST_PER_SWEPT if engine else 0,
             read_per_result=READ_PER_RESULT,
             max_depth=min(int(self.reach.depth * DEPTH_OVERSTATED), 2**31 - 1),
-            max_favoured=int(count * MAX_FAVOURED / per_favoured),
+            max_favoured=int(favoured),
         )

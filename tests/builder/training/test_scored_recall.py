@@ -26,6 +26,9 @@ ITEMS = pd.DataFrame(
         "by_region": RNG.random(30)[np.argmax(UNIT @ UNIT[:30].T, axis=1)],
     }
 )
+AGES, KINDS = RNG.integers(1_000, size=ROWS), RNG.choice(3, ROWS, p=[0.002, 0.04, 0.958])
+ITEMS["added"] = (np.datetime64("2026-01-01") - AGES).astype(str)
+ITEMS["kind"] = np.array(["rare", "some", "most"])[KINDS]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -81,6 +84,19 @@ def test_recall_holds_from_a_negligible_boost_to_a_dominant_one(index, metric, n
     for weight in (1e-5, 0.02, 0.3, 100, -0.3, -100):
         bonus = weight * ITEMS[name].to_numpy(float)
         assert recall(index, metric, bonus, boost={name: weight}) >= 0.94, weight
+
+
+@pytest.mark.parametrize("metric", ["dot", "cosine"])
+@pytest.mark.parametrize("weight", [0.03, 0.2, 100, -0.3])
+def test_recall_holds_under_recency_and_favoured_values(built, metric, weight):
+    index = Index.open(built)
+    for boost, bonus in (
+        ({"added": {"recent": weight, "half_life": "7d"}}, 0.5 ** (AGES / 7)),
+        ({"kind": {"values": {"rare": weight}}}, KINDS == 0),
+        ({"kind": {"values": {"some": weight}}}, KINDS == 1),
+    ):
+        found = recall(index, metric, weight * bonus, 10, boost=boost, now="2026-01-01")
+        assert found >= 0.94, boost
 
 
 def test_recall_holds_for_a_boost_with_filters_and_an_offset(index):
