@@ -15,7 +15,6 @@ from tonari_builder.recommender.scoring import PageJudge
 from tonari_index.format.users.recipe import Recipe
 
 ATTRIBUTE = "popularity"
-ROUNDS = 2
 # A setting changes only for a gain of this many standard errors, so that noise leaves it be.
 EVIDENCE = 2.0
 # Twice the dimensions take twice the memory and time, so they must gain this share.
@@ -106,7 +105,7 @@ class _Tried(NamedTuple):
 def choose(
     learner: Learner, judge: PageJudge, max_size: int, is_cheap: bool, on_try: Callable[[], None]
 ) -> ModelSettings:
-    """Climbs along each setting in turn. With `is_cheap`, it may decompose several times."""
+    """Climbs along each setting in turn. With `is_cheap`, it decomposes more, and goes twice."""
     half_lives = [it for it in HALF_LIVES if it * len(learner.data.items) >= MIN_HALF_LIFE]
     usual = max(ModelSettings.popularity_half_life, half_lives[-1])
     counted = [ModelSettings(size=max_size, popularity_half_life=it) for it in half_lives]
@@ -132,7 +131,7 @@ def choose(
     choices = {"size": [it for it in SIZES if it <= max_size], **CHOICES}
     choices |= COSTLY_CHOICES if is_cheap else {}
     best = measure(start, len(BOOSTS))
-    for _ in range(ROUNDS):
+    for _ in range(2 if is_cheap else 1):
         for name, values in choices.items():
             best = _preferred(best, list(_climb(best, name, values, measure)))
     return best.settings
