@@ -69,6 +69,9 @@ class Histories:
                 f"UPDATE events SET {column} = whole({column}) WHERE whole({column}) IS NOT NULL"
             )
 
+    def remove(self, users: list[str]) -> None:
+        self._db.executemany("DELETE FROM events WHERE user = ?", zip(users))
+
     def of(self, user: str) -> History:
         """Returns the user's history, which is empty if the table lacks that user."""
         events = self._db.execute(self._distinct.format("WHERE user = ?"), [user])

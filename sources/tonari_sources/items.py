@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -192,6 +192,11 @@ class Items:
 
     def keys(self) -> list[str]:
         return list(self._key_column().to_pylist())
+
+    def respell_keys(self, spelt: Callable[[Any], Any]) -> None:
+        """`spelt` gives the new column of keys for the old."""
+        at = self._table.column_names.index(self._key)
+        self._table = self._table.set_column(at, self._key, spelt(self._table[self._key]))
 
     @property
     def attributes(self) -> list[str]:

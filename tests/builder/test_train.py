@@ -70,9 +70,17 @@ def test_from_an_export_to_a_page():
     assert popularity == sorted(popularity, reverse=True)
     assert keys(index.recommend(None, 61)) == index.list_keys()
     # An item with no event is on no usual page, but each rule finds it.
+    assert dict(index.most_similar("a0", topn=60, metric="cosine"))["new"] == 0
     assert keys(index.recommend(0, where={"shelf": "n"})) == ["new"]
     assert keys(index.recommend(0, pin={"new": 2}))[1] == "new"
     assert keys(index.recommend(0, boost={"shelf": {"values": {"n": 9}}}))[0] == "new"
+
+
+def test_both_tables_may_spell_their_keys_as_floats():
+    number = {key: f"{at}.0" for at, key in enumerate(PRODUCTS.sku)}.get
+    events, items = (it.assign(sku=it.sku.map(number)) for it in (ORDERS, PRODUCTS))
+    train(events, "shop", items=items)
+    assert Index.open("shop").get_attributes(0, "shelf") == [{"shelf": PRODUCTS.shelf[0]}]
 
 
 def test_a_model_that_does_not_beat_popularity_says_so():

@@ -95,6 +95,12 @@ def test_days_that_could_be_months_need_a_format(read):
     assert read(text, timed=False) == [("a", "x"), ("a", "y")]
 
 
+def test_a_day_and_hour_in_ten_digits_is_no_epoch(tmp_path):
+    for hour in ("2026010118", "1767290400"):
+        (path := tmp_path / "hours.csv").write_text(f"user,key,t_dat\na,x,{hour}\n")
+        assert read_log(EventTable(source=path)).time == [1767290400]
+
+
 def test_numbers_that_are_no_dates_give_the_order(read):
     assert read("user,key,day\na,x,3\na,y,1\na,z,2\n") == [("a", it) for it in "yzx"]
     assert "only the order" in read.notes

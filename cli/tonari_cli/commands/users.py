@@ -8,7 +8,7 @@ from tonari.query import with_flag
 from tonari_cli.commands.querying import print_page
 from tonari_cli.options.query_options import EXPLAIN, QueryOptions, Several
 from tonari_cli.options.targets import AsJson, EngineOption, KeyArguments, Target, known_to
-from tonari_cli.output.printing import as_text, print_json, print_table
+from tonari_cli.output.printing import as_text, print_json, print_table, remark
 
 User = Annotated[str, Argument(metavar="USER", help="The user's key.")]
 
@@ -50,5 +50,8 @@ def history(target: Target, user: User, as_json: AsJson = False) -> None:
 
 def forget(target: Target, user: User) -> None:
     """Erase a user's history and vector from every answer and every later backup, for good."""
-    target.open().forget(user)
+    index = target.open()
+    if user in index.recommend(user, 0).unknown:
+        remark("The current version has no history and no vector for this user.")
+    index.forget(user)
     print(f"Forgot {as_text(user)}.")

@@ -117,11 +117,11 @@ class SnapshotBackend:
 
     @answers(users.RECORD_EVENTS)
     def _record(self, call: users.UserEvents) -> None:
-        self._sets.record([call])
+        self._sets.record([(self._users.key_of(call.user), call.keys)])
 
     @answers(users.FORGET_USER)
     def _forget(self, call: users.Forgetting) -> None:
-        self._sets.forget(call.user)
+        self._sets.forget(self._users.key_of(call.user))
 
     @answers(lookups.GET_INFO)
     def _info(self, call: None) -> IndexInfo:

@@ -1,5 +1,6 @@
 """One version's users, together with what the store has recorded of them or forgotten."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -24,6 +25,7 @@ from tonari_index.sets.histories.recorded import Recorded
 from tonari_index.sets.store import LongReadError, SetStore
 
 USERS_PER_CALL = 50_000
+_AS_FLOAT = re.compile(r"(-?[0-9]+)\.0+")
 
 
 class Users:
@@ -39,6 +41,9 @@ class Users:
         self._manifest, self._store = manifest, store
         self._vectors, self._histories = vectors, histories
 
+    def key_of(self, user: str) -> str:
+        return user_key(user, self._histories is not None)
+
     def is_forgotten(self, user: str) -> bool:
         """Says whether the files have a vector for this user, which must not be used."""
         has_vector = self._vectors is not None and self._vectors.keys.find([user])[0][0] >= 0
@@ -47,7 +52,7 @@ class Users:
     def history(self, user: str) -> KnownUser:
         if not user:
             return KnownUser([])
-        recorded = self._store.recorded(user, may_wait())
+        recorded = self._store.recorded(user := self.key_of(user), may_wait())
         if recorded.is_forgotten or not self._histories:
             length = None if recorded.is_forgotten else self._vector_length(user)
             return KnownUser(recorded.keys, (), self._fresh(recorded), length)
@@ -113,6 +118,11 @@ class Users:
         length = float(self._vectors.vectors.lengths(row)[0])
         # A model gives zeros to a user whom it has not seen.
         return length if length or METRICS[self._manifest.metric].is_distance else None
+
+
+def user_key(user: str, is_trained: bool) -> str:
+    """Training reads the user 17850.0 as 17850, so a call may use either spelling."""
+    return whole[1] if is_trained and (whole := _AS_FLOAT.fullmatch(user)) else user
 
 
 def listed_users(backend: Backend, info: IndexInfo) -> Iterator[str]:

@@ -11,6 +11,7 @@ from tonari.result import Result
 from tonari_index.format.layout import owner
 from tonari_index.search.inputs import located_keys
 from tonari_index.search.recommending import PersonalQuery, read_model
+from tonari_index.search.users import user_key
 from tonari_index.shards.by_filter import ShardedFilters
 from tonari_index.shards.lookups import Located, answers
 
@@ -42,13 +43,16 @@ class ShardedUsers(ShardedFilters):
 
     @answers(users.GET_HISTORY)
     def _history(self, call: users.HistoryOf) -> Steps[users.KnownUser]:
-        own = {owner(call.user, self.info.shards): call}
+        own = {self._owner(call.user): call}
         return (yield from self._ask_each(users.GET_HISTORY, own))[0]
 
     @answers(users.RECORD_EVENTS)
     def _record(self, call: users.UserEvents) -> Steps[None]:
-        return self._ask_any(users.RECORD_EVENTS, call, owner(call.user, self.info.shards))
+        return self._ask_any(users.RECORD_EVENTS, call, self._owner(call.user))
 
     @answers(users.FORGET_USER)
     def _forget(self, call: users.Forgetting) -> Steps[None]:
-        return self._ask_any(users.FORGET_USER, call, owner(call.user, self.info.shards))
+        return self._ask_any(users.FORGET_USER, call, self._owner(call.user))
+
+    def _owner(self, user: str) -> int:
+        return owner(user_key(user, self.info.histories > 0), self.info.shards)

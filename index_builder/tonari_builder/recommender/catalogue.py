@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tonari._core.values import Floats
 from tonari.errors import quote, quote_some
 from tonari_builder.aliases import Pair, resolve
 from tonari_builder.recommender.fitting import FittedModel
@@ -75,6 +76,16 @@ def keys_without_events(
     return others
 
 
+def with_spare_dimension(model: FittedModel, has_others: bool) -> FittedModel:
+    """Gives the items of which nothing is known a direction that is like no other item's."""
+    is_faint = (lengths := _lengths(model)) < FAINT * (lengths.max() or 1)
+    if not (has_others or is_faint.any()):
+        return model
+    vectors, samples = (np.pad(it, [(0, 0), (0, 1)]) for it in (model.vectors, model.samples))
+    vectors[is_faint] = _faint(vectors, lengths)
+    return replace(model, vectors=vectors, samples=samples)
+
+
 def as_source(
     name: str,
     model: FittedModel,
@@ -85,21 +96,26 @@ def as_source(
 ) -> Source:
     """Puts the most popular items first, and the `others`, which have no event, last."""
     vectors, order = model.vectors, np.argsort(-model.popularity, kind="stable")
-    lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-    # With nothing known of an item, it is faintly like whatever is popular.
-    usual = model.popularity.astype(np.float32) @ vectors
-    usual = usual if usual.any() else np.ones_like(usual)
-    least = FAINT * (lengths.max() or 1)
-    faint = usual * (least / np.linalg.norm(usual))
+    faint = _faint(vectors, _lengths(model))
 
     def chunks() -> Chunks:
         for rows in (order[it] for it in spans(*vectors.shape)):
-            own = np.where(lengths[rows, None] < least, faint, vectors[rows])
-            yield Chunk([keys[it] for it in rows], own, {attribute: model.popularity[rows]})
+            own = {attribute: model.popularity[rows]}
+            yield Chunk([keys[it] for it in rows], vectors[rows], own)
         for some in (others[it] for it in spans(len(others), len(faint))):
             yield Chunk(some, np.tile(faint, (len(some), 1)), {attribute: np.zeros(len(some))})
 
     return Source(name, "events", chunks(), Findings(notes, rows=len(keys) + len(others)))
+
+
+def _lengths(model: FittedModel) -> Floats:
+    return np.asarray(np.sqrt(np.einsum("ij,ij->i", model.vectors, model.vectors)))
+
+
+def _faint(vectors: Floats, lengths: Floats) -> Floats:
+    faint = np.zeros(vectors.shape[1], np.float32)
+    faint[-1] = FAINT * (lengths.max() or 1)
+    return faint
 
 
 def _targets(aliases: Sequence[Pair]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tonari_builder.recommender.tuning import ATTRIBUTE, SIZES
 from tonari_builder.spec import BuildSpec, Trainer
 from tonari_index.sets import open_store
 from tonari_sources.errors import BuildError, Note, counted
+from tonari_sources.events.ids import whole_ids
 from tonari_sources.events.log import EventLog, read_log
 from tonari_sources.events.table import EventTable
 from tonari_sources.ingest import Extent
@@ -30,6 +32,8 @@ class EventTrainer(Trainer):
     def trained(self, spec: BuildSpec) -> BuildSpec:
         name, note = self.table.file.name, self.notes.append
         attribute = catalogue.free_name(ATTRIBUTE, spec.items, note)
+        if spec.items:
+            spec.items.respell_keys(partial(whole_ids, place=spec.items.name, note=note))
         store = open_store(spec.guard.directory, spec.guard.sets)
         store.check_forgets()
         _check_losses(spec, attribute, MAX_ROWS)
@@ -50,6 +54,7 @@ class EventTrainer(Trainer):
             raise BuildError(" ".join([str(error), *self.notes])) from None
         notes = [_verdict(model.trial), _summary(log), *self.notes]
         histories = replace(model.histories, recipe=replace(model.recipe, attribute=attribute))
+        model = catalogue.with_spare_dimension(model, bool(unsold))
         return replace(
             spec,
             source=catalogue.as_source(name, model, log.keys, unsold, attribute, notes),

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -18,7 +18,8 @@ from tonari_index import Index
 from tonari_index.buckets import anchored_place, directory_at
 from tonari_index.format.files import Stamps
 from tonari_index.search.users import listed_users
-from tonari_index.sets import anchored
+from tonari_index.sets import anchored, open_store
+from tonari_index.sets.store import SetStore
 from tonari_index.storage.address import is_address, shown
 from tonari_jobs.asking import Job
 from tonari_jobs.bulk.output import SUFFIXES, write_output
@@ -93,6 +94,8 @@ def bulk(
         folder = directory.folder(directory.stored_as(info.version))
         with _unchanged(folder), read_histories(histories, job.skip) as table:
             job.check_histories(index, table)
+            if job.recommends and histories:
+                _leave_out_forgotten(table, open_store(directory, sets), job)
             total, portions = _portions(plan, index, info, table, histories is not None)
             # Unless it lists the users, only the tasks need the index now.
             del index
@@ -144,6 +147,14 @@ def _portions(
         return len(keys), divided(History(it, (it,)) for it in keys)
     rows, size = range(info.count), max(min(KEYS_PER_TASK // (topn + 1), QUERIES_PER_TASK), 1)
     return info.count, (rows[start : start + size] for start in rows[::size])
+
+
+def _leave_out_forgotten(table: Histories, store: SetStore, job: Job) -> None:
+    """An old export would otherwise bring their histories back."""
+    steps = batched(table.unclaimed(), KEYS_PER_TASK)
+    if forgotten := [it for some in steps for it in compress(some, store.forgotten(some))]:
+        table.remove(forgotten)
+        job.report(f"Users left out because they were forgotten: {len(forgotten):,}.")
 
 
 def _report_unknown_users(table: Histories, output: Path, job: Job) -> None:

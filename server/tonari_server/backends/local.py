@@ -9,12 +9,13 @@ from tonari._core.cost import FREE, Cost
 from tonari._core.steps import Steps, run
 from tonari._wire.rpc import Rpc
 from tonari._wire.rpcs.lookups import GET_INFO
-from tonari._wire.rpcs.users import RECORD_EVENTS
+from tonari._wire.rpcs.users import RECORD_EVENTS, UserEvents
 from tonari.errors import DamagedIndexError, TonariError, UnavailableError
 from tonari.result import Result
 from tonari_index.changes.backend import LiveBackend, write_to_latest
 from tonari_index.changes.log.fit import LostLogError
 from tonari_index.opening import View, live_parts
+from tonari_index.search.users import user_key
 from tonari_index.sets.cache import reading_at_most
 from tonari_index.sets.store import AT_ONCE, LongReadError
 from tonari_server.admission import lanes
@@ -67,7 +68,8 @@ class LocalAnswerer:
         limiter = served.current.limiter
         limiter.admit_unread(RECORD_EVENTS, message, data)
         events, _ = limiter.admit(RECORD_EVENTS, RECORD_EVENTS.read_call(message))
-        yield served.recorder.add(events)
+        user = user_key(events.user, served.current.backend.manifest.histories > 0)
+        yield served.recorder.add(UserEvents(user, events.keys))
         return b""
 
     def _at_once(self, rpc: Rpc[Any, Any], admitted: _Admitted) -> Any:

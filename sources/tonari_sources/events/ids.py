@@ -44,14 +44,18 @@ class Numbering:
                 f"{place}: {quoted(name.as_py())} is longer than the limit of {MAX_KEY_BYTES:,} "
                 f"bytes. Check that the column holds one id in each row."
             )
-        names = whole_ids(self._known, place, table.note).dictionary_encode()
+        is_user = column == table.columns.user
+        names = whole_ids(self._known, place, table.note, is_user).dictionary_encode()
         numbers = names.indices.to_numpy()[np.concatenate(self._numbers)]
         self._numbers.clear()
         return names.dictionary.to_pylist(), numbers
 
 
-def whole_ids(ids: Any, place: str, note: Note) -> Any:
-    """Reads `2.0` in Arrow text as `2`, unless an id such as `2.5` shows that it is meant so."""
+def whole_ids(ids: Any, place: str, note: Note, always: bool = False) -> Any:
+    """Reads `2.0` in Arrow text as `2`, unless an id such as `2.5` shows that it is meant so.
+
+    Users are `always` read so, as a trained index reads them in every call.
+    """
 
     def like(pattern: str) -> Any:
         return ids.filter(pc.match_substring_regex(ids, f"^-?{pattern}$"))
@@ -61,7 +65,7 @@ def whole_ids(ids: Any, place: str, note: Note) -> Any:
             f"{place}: {quoted(rounded.as_py())} is an id that was rounded, as a spreadsheet does "
             f"to a long number, so it may stand for several. Export the ids again, as text."
         )
-    if not len(like(r"\d+\.0+")) or len(like(r"\d+\.\d*[1-9]\d*")):
+    if not len(like(r"\d+\.0+")) or (len(like(r"\d+\.\d*[1-9]\d*")) and not always):
         return ids
     note(f"{place}: ids that end in .0 were read as whole numbers.")
     return pc.replace_substring_regex(ids, r"^(-?\d+)\.0+$", r"\1")

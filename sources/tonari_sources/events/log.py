@@ -20,7 +20,7 @@ from tonari_sources.events.table import EventTable
 
 _SAMPLED_KEYS = 10_000
 # Among this many users, nobody real has a tenth of the events.
-_CROWD = 1_000
+_CROWD = 200
 
 
 @dataclass(frozen=True)
@@ -122,10 +122,7 @@ def _note_doubts(log: EventLog, note: Note) -> None:
     """An index keeps its notes, so they name no user, who may later be forgotten."""
     counts = np.bincount(log.user)
     if len(counts) >= _CROWD and (share := counts.max() / len(log.user)) > 0.1:
-        note(
-            f"One user has {share:.0%} of the events. If that "
-            f"stands for guests, leave those cells empty."
-        )
+        note(f"One user has {share:.0%} of the events. If that is guests, leave those cells empty.")
     parts = [re.split("[|;,]", it) for it in log.keys[:_SAMPLED_KEYS]]
     joined = list(compress(log.keys, (len(it) > 1 for it in parts)))
     if 2 * len(joined) > len(parts):

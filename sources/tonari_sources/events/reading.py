@@ -23,7 +23,8 @@ NO_VALUE = {
     *(spell(it) for it in _NULLS for spell in (str, str.upper, str.title)),
 }
 """These are how databases, spreadsheets, pandas and R write an empty cell."""
-_GUESTS = (spell(it) for it in ("guest", "anonymous") for spell in (str, str.upper, str.title))
+_NOBODY = "guest", "anonymous", "unknown", "undefined", "(not set)"
+_GUESTS = (spell(it) for it in _NOBODY for spell in (str, str.upper, str.title))
 _NO_USER = sorted({*NO_VALUE, *_GUESTS})
 
 

@@ -39,6 +39,7 @@ USUAL_NAMES = {
         "time",
         f"({_EVENTS})?(timestamp|datetime|ts)(ms|utc)?|({_EVENTS})(time|at)|unix(review)?time",
         f"({_EVENTS})?date|day",
+        ".*(purchase|order|event|created).*(timestamp|datetime)|paidat|tdat",
     ),
     "quantity": ("quantity|qty", f"({_THINGS}|{_EVENTS}|lineitem)(quantity|qty)|quantityordered"),
 }

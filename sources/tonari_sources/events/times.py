@@ -34,7 +34,7 @@ _CLOCK = (
     r"(?::(?P<second>[0-5]\d(?:[.,]\d+)?))?[\s\x{202f}]*(?:(?P<half>[ap])\.?m\b\.?)?(?P<rest>.*)$"
 )
 _ONLY_CLOCK = r"(?i)^\d\d?:\d\d[\d:.]*\s*([ap]m)?$"
-_COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)(?:(\d\d)(\d\d)(\d\d)?)?$"
+_COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])([0-3]\d)(?:([0-2]\d)(?:(\d\d)(\d\d)?)?)?$"
 _NO_DAY = "0000-00-00"
 
 
@@ -87,6 +87,7 @@ class TimeReader:
         if self.kind == "compact":
             digits = _cleaned(values).cast(pa.string())
             spelt = pc.replace_substring_regex(digits, _COMPACT, r"\1-\2-\3 \4:\5:\6")
+            spelt = pc.replace_substring_regex(spelt, r"(\d)::$", r"\1:00")
             return self._spelt(pc.utf8_rtrim(spelt, ": "))
         if self.kind == "text":
             return self._spelt(values.cast(pa.string()))

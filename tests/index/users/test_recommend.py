@@ -33,7 +33,7 @@ ATTRIBUTES = ITEMS.set_index("key").to_dict("index")
 ORACLE = Oracle(KEYS, VECTORS, ATTRIBUTES, aliases={"old": KEYS[3]}, metric="dot")
 RECIPE = Recipe(attribute="sold", popularity=0.3)
 HAD = {"ann": [5, 3, 9], "bob": list(range(10, 1_110)), "cy": [ZEROS, 4]}
-HAD |= {f"u{it}": [it] for it in range(20, 30)}
+HAD |= {f"u{it}": [it] for it in range(20, 30)} | {"17": [5]}
 SHAPES = {"plain": {}, "live": {"live": True}, "shards": {"shards": 3, "live": True}}
 
 
@@ -190,8 +190,21 @@ def test_a_stored_vector_counts_and_is_forgotten_through_rollbacks(tmp_path, sha
         assert "4" not in listed_users(index._backend, index.info())
 
 
-def test_a_deleted_item_is_passed_over(tmp_path):
-    with Index.open(build_trained(tmp_path / "shop", live=True)) as index:
+def test_a_user_may_be_spelt_as_pandas_saved_them(trained):
+    trained.record("17.0", [KEYS[1]])
+    assert trained.get_history(17) == trained.get_history("17.00") == keys_at(5, 1)
+    trained.forget("17.0")
+    assert trained.get_history(17) == []
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_an_upsert_keeps_popularity_and_a_deleted_item_is_passed_over(tmp_path, shards):
+    with Index.open(build_trained(tmp_path / "shop", live=True, shards=shards)) as index:
+        index.upsert(KEYS[:2], VECTORS[:2], [{"kind": "c"}, {"sold": ITEMS.sold[1]}])
+        assert index.get_attributes(KEYS[:2]) == [
+            {"kind": "c", "sold": ITEMS.sold[0]},
+            {"kind": None, "sold": ITEMS.sold[1]},
+        ]
         index.delete([KEYS[3]])
         assert_same(index.recommend("ann"), true_page(keys_at(5, 9), exclude=[KEYS[3]]))
 
@@ -237,10 +250,12 @@ def test_bulk_and_evaluate_ask_as_recommend_does(tmp_path):
     own = pages()
     assert list(own) == [it for it in HAD if it != "bob"]
     assert_same(own["ann"], true_page(keys_at(5, 3, 9)))
-    events = {"user": ["ann"] * 3 + ["new"], "key": keys_at(1, 2, 5, 4), "time": [9, 8, 1, 1]}
+    events = {"user": ["ann"] * 3 + ["new", "bob"], "key": keys_at(1, 2, 5, 4, 4)}
+    events["time"] = 9, 8, 1, 1, 1
     pd.DataFrame(events).to_csv(earlier := tmp_path / "earlier.csv", index=False)
     given = pages("--histories", earlier)
     assert_same(given["ann"], true_page(keys_at(5, 3, 9, 2, 1), fresh=2))
+    assert list(given) == ["ann", "new"]
     assert_same(given["new"], true_page(keys_at(4), fresh=1))
     wanted = {"user": ["ann", "u20", "cold"], "key": [given["ann"][2][0], KEYS[20], "gone"]}
     pd.DataFrame(wanted).to_csv(later := tmp_path / "later.csv", index=False)

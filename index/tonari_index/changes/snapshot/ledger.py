@@ -60,6 +60,7 @@ class Ledger:
         self.stack, self._stored, self._count = stack, stack.first.snapshot, stack.count
         self._shard, self._shards = shard, len(manifest.shards)
         self._shares_space = partial(manifest.live.shares_space, version=self._stored.version)
+        self._popularity = manifest.recipe.attribute
         self.mark = manifest.live.position, manifest.live.stamp
         """The position and stamp of the last record applied."""
         self.size = 0
@@ -267,6 +268,11 @@ class Ledger:
                 self._misfits.pop(row, None)
         upserted = rows[known].tolist() if change.action == "upsert" else []
         replaced = [it for it in upserted if it in written]
+        if replaced and (name := self._popularity) in types:
+            # The model gave this attribute, so the caller cannot be expected to send it.
+            kept = self._attributes_now().values_of(name, np.array(replaced, np.int32))
+            for row, value in zip(replaced, kept, strict=True):
+                written[row].setdefault(name, value)
         self.attributes.write(np.array(replaced, np.int32), written, end)
 
     def moment(self, position: int) -> Moment:
