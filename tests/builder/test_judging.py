@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tonari_builder.training import judging
-from tonari_index.recall.workloads import Recipe
+from tonari_index.recall.workloads import WorkloadRecipe
 
 
 def judged(recalls, aim):
@@ -14,7 +14,7 @@ def judged(recalls, aim):
     asked = []
     trial = SimpleNamespace(all_recalls=lambda cases: asked.extend(cases) or list(cases))
     fresh = SimpleNamespace(
-        recipes={"plain": Recipe(("key",), None)},
+        recipes={"plain": WorkloadRecipe(("key",), None)},
         draw=lambda counts: {name: recalls[:count] for name, count in counts.items()},
     )
     return judging.meets(judging.measure(trial, fresh, ["plain"], aim), aim), len(asked)

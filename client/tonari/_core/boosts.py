@@ -72,7 +72,8 @@ def as_now(now: object, field: str = "now") -> float:
         seconds = as_number(now, field)
     elif isinstance(now, str | date | np.datetime64):
         seconds = instant(str(now)) / 1e6
-    if not _EARLIEST <= seconds <= _LATEST:
+    # As seconds, a date such as 20260131 would silently be a day of 1970.
+    if not _EARLIEST <= seconds <= _LATEST or (isinstance(now, Real) and 1.9e7 < seconds < 2.2e7):
         raise InvalidQueryError(
             f"{field} must be a date, ISO text such as 2026-01-31T09:30:00+09:00, or a number of "
             f"seconds (not milliseconds) since 1970, not {quote(now)}."
