@@ -10,16 +10,23 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from tonari._core.values import Floats
 from tonari_builder.backups.pins import Pins
 from tonari_builder.publish import fingerprints
-from tonari_builder.query_samples import ROWS_PER_WRITE, SAMPLES, USERS_NOTE, usable_rows
+from tonari_builder.query_samples import ROWS_PER_WRITE, SAMPLED, SAMPLES, USERS_NOTE, usable_rows
 from tonari_builder.threads import batches
 from tonari_index.format.files import Files, write_array
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.layout import SOURCE_ROWS, USERS, prefix_of
 from tonari_index.format.manifest import features_of
 from tonari_index.format.units import NORMS, matrix_file
-from tonari_index.format.users.histories import HISTORIES, read_histories, write_histories
+from tonari_index.format.users.histories import (
+    HISTORIES,
+    UserHistories,
+    read_histories,
+    write_histories,
+)
+from tonari_index.format.users.recipe import MAX_INPUTS
 from tonari_index.native.kernel import Rows
 from tonari_index.search.keyed import StoredRows, read_rows
 from tonari_index.search.vectors import Vectors
@@ -108,8 +115,26 @@ class _Rewriting:
         self.manifest = replace(self.manifest, histories=count)
         self._drop(HISTORIES)
         numbers = _renumbered([it.source_rows for it in shards], kept)
+        left = [it.only(own) for it, own in zip(shards, kept, strict=True)]
         for at, place in enumerate(self._places if count else ()):
-            write_histories(place, replace(shards[at].only(kept[at]), source_rows=numbers[at]))
+            write_histories(place, replace(left[at], source_rows=numbers[at]))
+        if (name := SAMPLES.format("vector")) in self.manifest.files:
+            self._drop(name)
+            if len(samples := self._queries_of(left)):
+                np.save(self._folder / name, samples)
+
+    def _queries_of(self, shards: list[UserHistories]) -> Floats:
+        """Draws sample queries anew, since each of the old ones was made from some user's keys."""
+        items, rng, queries = [*map(read_rows, self._parts)], np.random.default_rng(0), []
+        for own in shards:
+            for user in rng.permutation(len(own.users))[: SAMPLED // len(shards)]:
+                places = own.items[own.starts[user] : own.starts[user + 1]][-MAX_INPUTS:]
+                keys = [own.keys[it] for it in places]
+                weights = self.manifest.recipe.weights(len(keys), 0)
+                found = ((it.vectors, it.keys.find(keys)[0]) for it in items)
+                total = sum(weights[rows >= 0] @ it.values(rows[rows >= 0]) for it, rows in found)
+                queries += [total / weights.sum()] if np.any(total) else []
+        return np.array(queries, np.float32)
 
     def _kept(self, users: Sequence[str]) -> Mask:
         return np.fromiter((digest_of(it) not in self._forgotten for it in users), bool, len(users))

@@ -140,6 +140,19 @@ def test_all_the_users_of_an_index_or_a_shard_may_be_forgotten(tmp_path, kind, l
     assert (listed(copy), len(index.recommend(GONE))) == (USERS[:left], 10)
 
 
+@pytest.mark.parametrize("shards", [1, 2])
+def test_no_sample_query_is_left_that_was_made_from_their_history(tmp_path, shards):
+    # Each user has one item of the index, whose vector is then their query.
+    queries = clustered(60, 4)[: len(USERS)]
+    path = build_shop(tmp_path / "shop", live=True, shards=shards, sample_queries=queries)
+    Index.open(path).forget(GONE)
+    backup(path, tmp_path / "backup")
+    restore(tmp_path / "backup", copy := tmp_path / "copy")
+    [samples] = map(np.load, copy.glob("versions/*/samples.vector.npy"))
+    unit = [it / np.linalg.norm(it, axis=1, keepdims=True) for it in (samples, queries)]
+    assert sorted((unit[0] @ unit[1].T).argmax(axis=1)) == [0, *range(2, len(USERS))]
+
+
 def test_a_note_does_not_name_a_forgotten_user(tmp_path):
     users = {
         "users": np.array([[1, 2, 3, 4], [np.nan] * 4]),
