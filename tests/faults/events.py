@@ -34,7 +34,7 @@ class _Caller:
                     self.in_flight, call = [], (users.FORGET_USER, users.Forgetting(self.user))
                 else:
                     self.in_flight = [*self.acknowledged, *keys][-MAX_RECORDED:]
-                    call = users.RECORD_EVENTS, users.Events(self.user, keys)
+                    call = users.RECORD_EVENTS, users.UserEvents(self.user, keys)
                 run(remote.answer(*call))
                 self.acknowledged, self.calls = self.in_flight, self.calls + 1
         except UnavailableError:

@@ -113,6 +113,8 @@ class Follower:
             while True:
                 known, mark = self.trail.log_id, self.ledger.mark
                 owed = inherited.mark if (inherited := self._inherited) else None
+                # Taken first, since the process may be paused while it holds the reply.
+                asked_at = time.monotonic()
                 head, entries = (read or self.log.read)(mark[0])
                 if known and head.id != known:
                     raise missing(self.log, head)
@@ -129,7 +131,7 @@ class Follower:
                         raise lost(self.log, head, owed[0])
                     if owed and time.monotonic() > self._inherited_until:
                         self._inherited = None
-                    self.fault, self._caught_up_at = self.lost, time.monotonic()
+                    self.fault, self._caught_up_at = self.lost, asked_at
                     return head
         except TonariError as error:
             self.fault, self._failed_at = _afresh(error), time.monotonic()
