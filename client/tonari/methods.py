@@ -1,13 +1,13 @@
 """Tonari's own methods, written once for `Index`, `Client` and `AsyncClient`."""
 
-import math
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
+from tonari._calls import KEYS_PER_CALL, VECTORS_PER_CALL, in_pieces, in_slices, share_of_call
 from tonari._core.checked_query import CheckedQuery, check, check_query
 from tonari._core.items import check_change
 from tonari._core.steps import Steps, operation
@@ -20,13 +20,6 @@ from tonari.errors import InvalidQueryError, TonariError, quote, unknown_keys
 from tonari.query import Inputs, Key, Keys, Members, Names, Query
 from tonari.result import IndexInfo, ItemPage, MeanVectors, Result
 
-T = TypeVar("T")
-
-# Long jobs go as several calls, each well inside a server's default limits and a call's deadline.
-QUERIES_PER_CALL = 1_000
-SCANS_PER_CALL = 64
-KEYS_PER_CALL = 200_000
-VECTORS_PER_CALL = 2_000
 TRIES_AT_ONE_MOMENT = 3
 # So many new keys of a set are not all unknown by chance.
 MANY_KEYS = 100
@@ -59,7 +52,7 @@ class Methods:
             raise InvalidQueryError("A batch is a list of Query objects. Pass [query].")
         answers = [_checked_or_error(query) for query in queries]
         places = [at for at, answer in enumerate(answers) if isinstance(answer, CheckedQuery)]
-        version, pieces = "", _pieces(places, [_share_of_call(answers[at]) for at in places])
+        version, pieces = "", in_pieces(places, [share_of_call(answers[at]) for at in places])
         if as_flag(distinct, "distinct"):
             # Each later call would have to carry every earlier page in each of its queries.
             pieces = [places] if places else []
@@ -132,7 +125,7 @@ class Methods:
             raise InvalidQueryError("key_lists is one string. Pass a list of lists of keys.")
         lists = [as_keys(keys, "key_lists") for keys in key_lists]
         shares = [max(1 / VECTORS_PER_CALL, len(keys) / KEYS_PER_CALL) for keys in lists]
-        calls = [lookups.Average(it, not pre_normalize) for it in _pieces(lists, shares) or [[]]]
+        calls = [lookups.Average(it, not pre_normalize) for it in in_pieces(lists, shares) or [[]]]
         parts = yield from self._from_one_version(lookups.GET_MEAN_VECTORS, calls)
         vectors = np.concatenate([part.vectors for part in parts])
         means = (unit(vectors) if post_normalize else vectors).view(MeanVectors)
@@ -287,7 +280,7 @@ class Methods:
     def get_attributes(self, keys: Keys, names: Names = None) -> Steps[list[dict[str, Any]]]:
         """A dict for each key: the attributes named, or all. A missing value is `None`."""
         asked, wanted = as_keys(keys, "keys"), () if names is None else as_names(names, "names")
-        calls = [items.Describe(it, wanted) for it in _slices(asked, VECTORS_PER_CALL)]
+        calls = [items.Describe(it, wanted) for it in in_slices(asked, VECTORS_PER_CALL)]
         parts = yield from self._from_one_version(items.GET_ATTRIBUTES, calls)
         found = [it for part in parts for it in part.items]
         return found if wanted or names is None else [{} for _ in found]
@@ -349,7 +342,7 @@ class Methods:
         return parts
 
     def _look_up(self, keys: list[str], keys_only: bool = False) -> Steps[lookups.Found]:
-        pieces = _slices(keys, KEYS_PER_CALL if keys_only else VECTORS_PER_CALL)
+        pieces = in_slices(keys, KEYS_PER_CALL if keys_only else VECTORS_PER_CALL)
         calls = (lookups.LookUp(it, keys_only) for it in pieces)
         parts = yield from self._from_one_version(lookups.GET_VECTORS, calls)
         if len(parts) == 1:
@@ -382,34 +375,3 @@ def _checked_or_error(query: Query) -> Any:
         return check_query(query)
     except TonariError as error:
         return error
-
-
-def _share_of_call(request: CheckedQuery) -> float:
-    """Says how much of one call a query takes up, by whichever measure it fills fastest."""
-    terms = request.positive + request.negative
-    searches = len(request.positive) + 1 if request.user else len(request.positive)
-    searches = max(searches, 1) if request.strategy == "best" else 1
-    scans = request.exact or request.strategy == "cosmul"
-    return max(
-        searches / (SCANS_PER_CALL if scans else QUERIES_PER_CALL),
-        (request.key_count + request.topn + request.offset) / KEYS_PER_CALL,
-        sum(not isinstance(value, str) for value, _ in terms) / VECTORS_PER_CALL,
-    )
-
-
-def _slices(keys: list[str], size: int) -> list[list[str]]:
-    """Gives at least one, so that even a call with no keys reaches the index."""
-    return [keys[at : at + size] for at in range(0, len(keys) or 1, size)]
-
-
-def _pieces(items: Sequence[T], shares: Sequence[float]) -> list[list[T]]:
-    """Divides the items among calls, given the share of a call that each takes."""
-    pieces: list[list[T]] = []
-    filled = math.inf
-    for item, share in zip(items, shares, strict=True):
-        if filled + share > 1 + 1e-9:
-            pieces.append([])
-            filled = 0.0
-        pieces[-1].append(item)
-        filled += share
-    return pieces
