@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from tonari._core.checked_query import CheckedQuery
@@ -63,6 +64,7 @@ def evaluate(
         job.check_histories(target, later, warn=False)
         trials = Trials(target, earlier, later)
         _check_scorable(trials, held_out)
+        trained_on = _count_trained_on(trials, target) if job.recommends else 0
         fetcher = _PageFetcher(job, target, info)
         total, done = trials.users * (len(boosts) + 2), 0
 
@@ -90,7 +92,7 @@ def evaluate(
             exact=exact,
             popularity=measure(baseline, topn, info.count),
             compared=compared,
-            notes=list(_notes(trials, fetcher, job, template)),
+            notes=list(_notes(trials, list(fetcher.cold), trained_on, job, template)),
         )
 
 
@@ -99,30 +101,25 @@ class _PageFetcher:
 
     def __init__(self, job: Job, target: BlockingKeyedVectors, info: IndexInfo) -> None:
         self._job, self._target, self._info = job, target, info
-        self.trained_on: dict[str, None] = {}
-        """The users whose history in the index already has all their held-out keys."""
         self._failed: set[str] = set()
         self.cold: dict[str, None] = {}
 
     def pages(self, step: list[Trial], **own: Any) -> Iterator[list[str]]:
         if self._job.recommends:
             template = self._job.template(self._target, self._info, **own)
-            return (self._recommended(template, it) for it in step)
+            return (self._recommended(template, it.history) for it in step)
         version = self._info.version
         options = {**self._job.options, **own, "version": version, "ignore_unknown": True}
         queries = [self._query(it.history, **options) for it in step]
         answers = self._target.most_similar_batch(queries, return_exceptions=True)
         return map(self._page, (it.history for it in step), queries, answers)
 
-    def _recommended(self, template: CheckedQuery, trial: Trial) -> list[str]:
-        user = trial.history.user
-        if isinstance(page := recommended(self._target._backend, template, trial.history), Result):
-            if user in page.unknown and set(trial.history.keys) <= set(page.unknown):
-                self.cold[user] = None
-            if trial.wanted <= set(self._target.get_history(user)):
-                self.trained_on[user] = None
-            return [key for key, _ in page]
-        raise page
+    def _recommended(self, template: CheckedQuery, history: History) -> list[str]:
+        if not isinstance(page := recommended(self._target._backend, template, history), Result):
+            raise page
+        if {history.user, *history.keys} <= set(page.unknown):
+            self.cold[history.user] = None
+        return [key for key, _ in page]
 
     def _query(self, history: History, exclude: list[str], **options: Any) -> Query:
         positive, excluded = history.inputs(self._job.as_users)
@@ -145,6 +142,12 @@ class _PageFetcher:
         return []
 
 
+def _count_trained_on(trials: Trials, target: BlockingKeyedVectors) -> int:
+    """Counts the users whose history in the index already has all their held-out keys."""
+    every = chain.from_iterable(trials.steps())
+    return sum(it.wanted <= set(target.get_history(it.history.user)) for it in every)
+
+
 def _check_scorable(trials: Trials, held_out: EventTable) -> None:
     if not trials.users:
         cause = "only repeats the histories" if trials.repeats else "holds no events"
@@ -157,14 +160,14 @@ def _check_scorable(trials: Trials, held_out: EventTable) -> None:
 
 
 def _notes(
-    trials: Trials, fetcher: _PageFetcher, job: Job, template: CheckedQuery
+    trials: Trials, cold: list[str], trained_on: int, job: Job, template: CheckedQuery
 ) -> Iterator[str]:
-    if fetcher.trained_on:
+    if trained_on:
         yield (
             f"Users whose held-out keys are all in the index's own history of them, so that no "
-            f"page holds one: {len(fetcher.trained_on):,}. Train on the earlier events alone."
+            f"page holds one: {trained_on:,}. Train on the earlier events alone."
         )
-    if cold := list(fetcher.cold):
+    if cold:
         lack = "no vector in the index" if job.as_users else "no history that the index knows"
         page = "the boost alone ranks their pages"
         if job.recommends:
