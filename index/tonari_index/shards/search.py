@@ -87,13 +87,10 @@ class Shards(ShardedUsers):
 
         One that `is_single` goes by the cheaper RPC, and its error may be raised.
         """
-        allow_partial, inputs_of = False, []
-        for request in requests:
-            allow_partial |= request.allow_partial
-            inputs_of += inputs.located_keys(request)
-        located = located or (
-            yield from self._locate(inputs_of, False, allow_partial, broadcast=True)
-        )
+        allow_partial = any(it.allow_partial for it in requests)
+        if located is None:
+            keys = [key for it in requests for key in inputs.located_keys(it)]
+            located = yield from self._locate(keys, False, allow_partial, broadcast=True)
         if self.info.aliases:
             long = [it for it in requests if not self._broadcasts_filters(it)]
             keys = [key for it in long for key in (*it.exclude, *(it.allow or ()))]
