@@ -78,9 +78,8 @@ def adopt(path: Location, identity: str, *, sets: Location) -> list[str]:
     unheld = open_store(Directory(os.devnull), sets, identity)
     if not (count := len(unheld.sizes(SetListing("", None)))) and not _has_users(unheld):
         raise SetStoreError(
-            f"{unheld.place} has no key sets under {quote(identity)}. The file STORE "
-            f"in the earlier directory gives its identity; without that file, it is the folder's "
-            f"name."
+            f"{unheld.place} has no key sets under {quote(identity)}. The file STORE in the "
+            f"earlier directory gives its identity; without that file, it is the folder's name."
         )
     store = open_store(directory, sets, identity)
     with publish.disk_errors(directory, "write to"):

@@ -1,4 +1,4 @@
--- Recorded events and forgotten users in Redis. histories.py describes a stored history.
+-- Recorded events and forgotten users in Redis. recorded.py describes a stored history.
 
 -- Two hashes, from a user's digest to their history, and to how often they were forgotten. Each has
 -- the field ALL, so that it exists for as long as the other does. In the second, it is the sum.
