@@ -11,7 +11,7 @@ from tonari._calls import KEYS_PER_CALL, VECTORS_PER_CALL, in_pieces, in_slices,
 from tonari._core.checked_query import CheckedQuery, check, check_query
 from tonari._core.items import check_change
 from tonari._core.steps import Steps, operation
-from tonari._core.values import Floats, as_count, as_flag, as_keys, as_name, as_names
+from tonari._core.values import Floats, as_count, as_flag, as_keys, as_name, as_names, as_words
 from tonari._wire.key_mismatch import if_none_is_known
 from tonari._wire.rpc import Backend, R, Rpc
 from tonari._wire.rpcs import browsing, filters, items, lookups, sets, users
@@ -38,6 +38,17 @@ class Methods:
     ) -> Steps[Result]:
         """The `topn` eligible items most similar to the inputs. See `Query` for the options."""
         return self._backend.answer(MOST_SIMILAR, check(positive, negative, topn, options))
+
+    @operation
+    def search(self, text: str, topn: int = 10, **options: Any) -> Steps[Result]:
+        """The `topn` best items for what a user typed, by its meaning and by its words.
+
+        It is `Query.text` where the index has a model, and `Query.keywords` where it has those.
+        See `Query` for the options.
+        """
+        inputs = options.pop("positive", None), options.pop("negative", None)
+        options["search"] = as_words(text, "text")
+        return self._backend.answer(MOST_SIMILAR, check(*inputs, topn, options))
 
     @operation
     def most_similar_batch(

@@ -81,6 +81,11 @@ class Query:
     """Keys, and the ranks at which to put them, from 1."""
     now: Time | None = None
     """The present, for a `recent` boost: a date, a time, ISO text or seconds since 1970."""
+    text: str | None = None
+    """One more positive input, which the index's model embeds."""
+    keywords: str | None = None
+    """Words that add from 0 to 1 to the score. With no other input, only matches are eligible."""
+    keyword_weight: float = with_flag(1.0, "What the keywords' score is multiplied by.")
 
     def __post_init__(self) -> None:
         # A generator would be empty the second time, and the query would then exclude nothing.

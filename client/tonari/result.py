@@ -297,6 +297,12 @@ class IndexInfo:
     """Whether some of it does not fit in `memory`, and is read from disk as it is needed."""
     histories: int = 0
     """How many users `train` built it with."""
+    keywords: list[str] = field(default_factory=list)
+    """The attributes whose words it can be searched by, and "key" for the keys."""
+    language: str = ""
+    """The language whose stems those words are cut to, if any."""
+    model: str = ""
+    """The name of the model that embeds its text, if it has one."""
 
     def _repr_html_(self) -> str:
         rows = [it for it in vars(self).items() if it[0] != "notes"]

@@ -37,7 +37,7 @@ def spell_out_options(arguments):
 def operations():
     for it in statements(methods.Methods) + statements(keyed_vectors.KeyedVectorsMethods):
         if list(map(ast.unparse, getattr(it, "decorator_list", ()))) == ["operation"]:
-            if it.name in ("most_similar", "recommend"):
+            if it.name in ("most_similar", "recommend", "search"):
                 spell_out_options(it.args)
             it.decorator_list, it.returns = [], it.returns.slice
             it.body = [ast.Expr(ast.Constant(ast.get_docstring(it)))]

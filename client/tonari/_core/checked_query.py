@@ -20,6 +20,7 @@ from tonari._core.values import (
     as_pins,
     as_term,
     as_terms,
+    as_words,
 )
 from tonari._core.where import Where, as_conditions, conditions_in
 from tonari.errors import InvalidQueryError, quote
@@ -51,6 +52,8 @@ ATTRIBUTE_SHARE = 1 / 20
 USUAL_CONDITIONS = 8
 # Finding the rows of this many favoured values costs at most about as much as a search.
 VALUES_PER_SEARCH = 16
+# Keywords of this length cost at most about as much as a search.
+CHARACTERS_PER_SEARCH = 50
 # With "best" a weight multiplies or divides a score, which must still fit float32.
 MIN_WEIGHT, MAX_WEIGHT = 1e-30, 1e30
 
@@ -93,6 +96,21 @@ class CheckedQuery(NamedTuple):
     pin: Pins = ()
     now: float | None = None
     """This is in seconds since 1970. A query that has a boost for recency has it too."""
+    text: str = ""
+    keywords: str | None = None
+    keyword_weight: float = 1.0
+    search: str | None = None
+    """The index makes `text` and `keywords` of this, whichever it has the means for."""
+    word_counts: tuple[int, ...] = ()
+    """A router gives the sum of its shards' `CountWords`, so that they all score alike."""
+
+    @property
+    def has_vector(self) -> bool:
+        return bool(self.positive or self.negative or self.user or self.text)
+
+    @property
+    def has_words(self) -> bool:
+        return self.keywords is not None or self.search is not None
 
     @property
     def has_names(self) -> bool:
@@ -106,12 +124,13 @@ class CheckedQuery(NamedTuple):
             or self.optional_exclude_sets
             or self.group_by
             or self.restrict_vocab
+            or self.keywords is not None
         )
 
     @property
     def is_unranked(self) -> bool:
         """Says whether every score is 0, so that the page is the first eligible rows."""
-        return not (self.positive or self.negative or self.user or self.boost)
+        return not (self.has_vector or self.boost or self.has_words)
 
     @property
     def overall_strictness(self) -> float:
@@ -147,6 +166,10 @@ class CheckedQuery(NamedTuple):
                 search = size.rows
             favoured = sum(len(it.values or ()) for it in self.boost)
             search += (len(self.boost) + favoured / VALUES_PER_SEARCH) * size.usual_search
+        if self.has_words:
+            words = len(self.keywords or self.search or "") / CHARACTERS_PER_SEARCH
+            is_scan = self.exact or self.keyword_weight < 0
+            search += (1 + words) * (size.rows if is_scan else size.usual_search)
         if self.offset or self.diversity or self.strictness > 1:
             search = min(search * self.overall_strictness**0.5, size.rows)
         if self.diversity:
@@ -176,7 +199,7 @@ class CheckedQuery(NamedTuple):
         """Says whether its score is one that the lists are not always of use for."""
         if self.metric and self.metric not in LISTED_METRICS.get(size.metric, ()):
             return True
-        is_cold = not (self.positive or self.negative or self.user)
+        is_cold = not (self.has_vector or self.has_words)
         return bool(self.boost) and (is_cold or self.min_score is not None)
 
 
@@ -219,19 +242,26 @@ def check_terms(
 
 
 def _check_together(request: CheckedQuery, given: Mapping[str, Any], may_be_unranked: bool) -> None:
-    if not (request.positive or request.negative or request.user):
-        if not (request.boost or may_be_unranked):
+    if request.search is not None and (request.text or request.keywords is not None):
+        raise InvalidQueryError("search sets text and keywords. To set them, call most_similar.")
+    if not request.has_vector and request.search is None:
+        if request.is_unranked and not may_be_unranked:
             raise InvalidQueryError(
-                "The query has no input. Pass a key or a vector in positive, a user, or a boost."
+                "The query has no input. Pass a key or a vector in positive, a user, text, "
+                "keywords or a boost."
             )
         if request.min_score is not None:
-            raise InvalidQueryError("min_score tests the similarity, so it needs an input.")
+            raise needs_similarity()
     if given.get("group_size") is not None and not (request.group_by and request.group_size):
         raise InvalidQueryError("group_size must be 1 or more, and needs group_by.")
     if request.diversity and request.offset + request.topn > MAX_VARIED:
         raise InvalidQueryError(f"With diversity, offset + topn is at most {MAX_VARIED:,}.")
     if request.strategy != "mean":
         _check_strategy(request)
+
+
+def needs_similarity() -> InvalidQueryError:
+    return InvalidQueryError("min_score tests the similarity, so it needs an input.")
 
 
 def check_query(query: object) -> CheckedQuery:
@@ -244,7 +274,9 @@ def check_query(query: object) -> CheckedQuery:
 def _check_strategy(request: CheckedQuery) -> None:
     name = 'strategy="best"' if request.strategy == "best" else "cosmul"
     weights = [weight for _, weight in (*request.positive, *filter(None, [request.user]))]
-    if not weights and (request.negative or request.strategy == "cosmul"):
+    if not (weights or request.text or request.search) and (
+        request.negative or request.strategy == "cosmul"
+    ):
         raise InvalidQueryError(f"{name} needs an input in positive.")
     if request.strategy == "best":
         if wrong := [it for it in weights if not MIN_WEIGHT <= it <= MAX_WEIGHT]:
@@ -277,6 +309,12 @@ def _as_strategy(value: object, field: str) -> str:
     if not isinstance(value, str) or (value not in ("mean", "best") and value is not COSMUL):
         raise InvalidQueryError(f'{field} must be "mean" or "best", not {quote(value)}.')
     return value
+
+
+def _as_text(value: object, field: str) -> str:
+    if not (text := as_words(value, field)).strip():
+        raise InvalidQueryError(f"{field} is empty, so there is nothing to embed. Pass None.")
+    return text
 
 
 def _as_diversity(value: object, field: str) -> float:
@@ -314,4 +352,8 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "optional_exclude_sets": as_names,
     "pin": as_pins,
     "now": as_now,
+    "text": _as_text,
+    "keywords": as_words,
+    "keyword_weight": as_number,
+    "search": as_words,
 }

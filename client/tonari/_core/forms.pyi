@@ -38,8 +38,49 @@ class Blocking:
         optional_exclude_sets: Names = None,
         pin: Mapping[Any, int] | None = None,
         now: Time | None = None,
+        text: str | None = None,
+        keywords: str | None = None,
+        keyword_weight: float = 1.0,
     ) -> Result:
         """The `topn` eligible items most similar to the inputs. See `Query` for the options."""
+    def search(
+        self,
+        text: str,
+        topn: int = 10,
+        *,
+        positive: Inputs = None,
+        negative: Inputs = None,
+        exclude: Members | None = None,
+        allow: Members | None = None,
+        exact: bool = False,
+        ignore_unknown: bool = False,
+        restrict_vocab: int | None = None,
+        min_score: float | None = None,
+        where: Mapping[str, Any] | None = None,
+        with_attributes: Names | bool = None,
+        exclude_sets: Names = None,
+        allow_sets: Names = None,
+        strategy: Literal["mean", "best"] = "mean",
+        group_by: str | None = None,
+        group_size: int | None = None,
+        diversity: float = 0.0,
+        offset: int = 0,
+        version: str | None = None,
+        allow_partial: bool = False,
+        metric: Literal["cosine", "dot", "euclidean"] | None = None,
+        user: Key | tuple[Key, float] | None = None,
+        boost: Boosts | None = None,
+        explain: bool = False,
+        optional_exclude_sets: Names = None,
+        pin: Mapping[Any, int] | None = None,
+        now: Time | None = None,
+        keywords: str | None = None,
+        keyword_weight: float = 1.0,
+    ) -> Result:
+        """The `topn` best items for what a user typed, by its meaning and by its words.
+
+        It is `Query.text` where the index has a model, and `Query.keywords` where it has those.
+        See `Query` for the options."""
     def most_similar_batch(
         self, queries: Iterable[Query], *, return_exceptions: bool = False, distinct: bool = False
     ) -> list[Any]:
@@ -79,6 +120,9 @@ class Blocking:
         optional_exclude_sets: Names = None,
         pin: Mapping[Any, int] | None = None,
         now: Time | None = None,
+        text: str | None = None,
+        keywords: str | None = None,
+        keyword_weight: float = 1.0,
     ) -> Result:
         """The page for a user, from their history and any stored vector. Later events count more.
 
@@ -252,8 +296,49 @@ class Awaiting:
         optional_exclude_sets: Names = None,
         pin: Mapping[Any, int] | None = None,
         now: Time | None = None,
+        text: str | None = None,
+        keywords: str | None = None,
+        keyword_weight: float = 1.0,
     ) -> Result:
         """The `topn` eligible items most similar to the inputs. See `Query` for the options."""
+    async def search(
+        self,
+        text: str,
+        topn: int = 10,
+        *,
+        positive: Inputs = None,
+        negative: Inputs = None,
+        exclude: Members | None = None,
+        allow: Members | None = None,
+        exact: bool = False,
+        ignore_unknown: bool = False,
+        restrict_vocab: int | None = None,
+        min_score: float | None = None,
+        where: Mapping[str, Any] | None = None,
+        with_attributes: Names | bool = None,
+        exclude_sets: Names = None,
+        allow_sets: Names = None,
+        strategy: Literal["mean", "best"] = "mean",
+        group_by: str | None = None,
+        group_size: int | None = None,
+        diversity: float = 0.0,
+        offset: int = 0,
+        version: str | None = None,
+        allow_partial: bool = False,
+        metric: Literal["cosine", "dot", "euclidean"] | None = None,
+        user: Key | tuple[Key, float] | None = None,
+        boost: Boosts | None = None,
+        explain: bool = False,
+        optional_exclude_sets: Names = None,
+        pin: Mapping[Any, int] | None = None,
+        now: Time | None = None,
+        keywords: str | None = None,
+        keyword_weight: float = 1.0,
+    ) -> Result:
+        """The `topn` best items for what a user typed, by its meaning and by its words.
+
+        It is `Query.text` where the index has a model, and `Query.keywords` where it has those.
+        See `Query` for the options."""
     async def most_similar_batch(
         self, queries: Iterable[Query], *, return_exceptions: bool = False, distinct: bool = False
     ) -> list[Any]:
@@ -293,6 +378,9 @@ class Awaiting:
         optional_exclude_sets: Names = None,
         pin: Mapping[Any, int] | None = None,
         now: Time | None = None,
+        text: str | None = None,
+        keywords: str | None = None,
+        keyword_weight: float = 1.0,
     ) -> Result:
         """The page for a user, from their history and any stored vector. Later events count more.
 

@@ -19,6 +19,7 @@ Pins: TypeAlias = tuple[tuple[int, str], ...]
 
 MAX_ROWS = 2**31 - 1
 MAX_PINS = 1_000
+MAX_TYPED = 10_000
 # Elsewhere a pair's number may be meant as a weight, which must not be dropped in silence.
 _TAKE_PAGES = ("exclude", "allow", "add", "remove")
 _SCORES = (float, np.floating)
@@ -162,6 +163,17 @@ def as_name(value: object, field: str) -> str:
     if not isinstance(value, str) or not value:
         raise InvalidQueryError(f"{field} takes a name, not {quote(value)}.")
     return value if type(value) is str and value.isascii() else as_key(value, field)
+
+
+def as_words(value: object, field: str) -> str:
+    if not isinstance(value, str):
+        raise InvalidQueryError(f"{field} takes words in one string, not {quote(value)}.")
+    if len(value) > MAX_TYPED:
+        raise LimitError(
+            f"{field} has {len(value):,} characters, and may have at most {MAX_TYPED:,}. "
+            f"Pass its start, or its main words."
+        )
+    return as_key(value, field)
 
 
 def as_names(value: object, field: str) -> tuple[str, ...]:

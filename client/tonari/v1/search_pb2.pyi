@@ -53,7 +53,7 @@ class KeyList(_message.Message):
     def __init__(self, keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Query(_message.Message):
-    __slots__ = ("positive", "negative", "topn", "exclude", "allow", "exact", "ignore_unknown", "restrict_vocab", "min_score", "where", "with_attributes", "with_all_attributes", "exclude_sets", "allow_sets", "strategy", "group_by", "group_size", "diversity", "offset", "version", "allow_partial", "strictness", "where_json", "metric", "user", "user_weight", "boost", "boost_json", "explain", "optional_exclude_sets", "explained_by", "pin", "now", "keep_inputs", "unranked")
+    __slots__ = ("positive", "negative", "topn", "exclude", "allow", "exact", "ignore_unknown", "restrict_vocab", "min_score", "where", "with_attributes", "with_all_attributes", "exclude_sets", "allow_sets", "strategy", "group_by", "group_size", "diversity", "offset", "version", "allow_partial", "strictness", "where_json", "metric", "user", "user_weight", "boost", "boost_json", "explain", "optional_exclude_sets", "explained_by", "pin", "now", "keep_inputs", "unranked", "text", "keywords", "keyword_weight", "search", "word_counts")
     class PinEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -96,6 +96,11 @@ class Query(_message.Message):
     NOW_FIELD_NUMBER: _ClassVar[int]
     KEEP_INPUTS_FIELD_NUMBER: _ClassVar[int]
     UNRANKED_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    KEYWORDS_FIELD_NUMBER: _ClassVar[int]
+    KEYWORD_WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    SEARCH_FIELD_NUMBER: _ClassVar[int]
+    WORD_COUNTS_FIELD_NUMBER: _ClassVar[int]
     positive: _containers.RepeatedCompositeFieldContainer[Input]
     negative: _containers.RepeatedCompositeFieldContainer[Input]
     topn: int
@@ -131,7 +136,12 @@ class Query(_message.Message):
     now: _struct_pb2.Value
     keep_inputs: bool
     unranked: bool
-    def __init__(self, positive: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., topn: _Optional[int] = ..., exclude: _Optional[_Iterable[str]] = ..., allow: _Optional[_Union[KeyList, _Mapping]] = ..., exact: bool = ..., ignore_unknown: bool = ..., restrict_vocab: _Optional[int] = ..., min_score: _Optional[float] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., with_attributes: _Optional[_Iterable[str]] = ..., with_all_attributes: bool = ..., exclude_sets: _Optional[_Iterable[str]] = ..., allow_sets: _Optional[_Iterable[str]] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., group_by: _Optional[str] = ..., group_size: _Optional[int] = ..., diversity: _Optional[float] = ..., offset: _Optional[int] = ..., version: _Optional[str] = ..., allow_partial: bool = ..., strictness: _Optional[float] = ..., where_json: _Optional[str] = ..., metric: _Optional[str] = ..., user: _Optional[str] = ..., user_weight: _Optional[float] = ..., boost: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., boost_json: _Optional[str] = ..., explain: bool = ..., optional_exclude_sets: _Optional[_Iterable[str]] = ..., explained_by: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., pin: _Optional[_Mapping[str, int]] = ..., now: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., keep_inputs: bool = ..., unranked: bool = ...) -> None: ...
+    text: str
+    keywords: str
+    keyword_weight: float
+    search: str
+    word_counts: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, positive: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., negative: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., topn: _Optional[int] = ..., exclude: _Optional[_Iterable[str]] = ..., allow: _Optional[_Union[KeyList, _Mapping]] = ..., exact: bool = ..., ignore_unknown: bool = ..., restrict_vocab: _Optional[int] = ..., min_score: _Optional[float] = ..., where: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., with_attributes: _Optional[_Iterable[str]] = ..., with_all_attributes: bool = ..., exclude_sets: _Optional[_Iterable[str]] = ..., allow_sets: _Optional[_Iterable[str]] = ..., strategy: _Optional[_Union[Strategy, str]] = ..., group_by: _Optional[str] = ..., group_size: _Optional[int] = ..., diversity: _Optional[float] = ..., offset: _Optional[int] = ..., version: _Optional[str] = ..., allow_partial: bool = ..., strictness: _Optional[float] = ..., where_json: _Optional[str] = ..., metric: _Optional[str] = ..., user: _Optional[str] = ..., user_weight: _Optional[float] = ..., boost: _Optional[_Union[_struct_pb2.Struct, _Mapping]] = ..., boost_json: _Optional[str] = ..., explain: bool = ..., optional_exclude_sets: _Optional[_Iterable[str]] = ..., explained_by: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., pin: _Optional[_Mapping[str, int]] = ..., now: _Optional[_Union[_struct_pb2.Value, _Mapping]] = ..., keep_inputs: bool = ..., unranked: bool = ..., text: _Optional[str] = ..., keywords: _Optional[str] = ..., keyword_weight: _Optional[float] = ..., search: _Optional[str] = ..., word_counts: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Tags(_message.Message):
     __slots__ = ("values",)
@@ -357,7 +367,7 @@ class GetInfoRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class IndexInfo(_message.Message):
-    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine", "metric", "users", "live", "changes", "position", "declared_types", "on_disk", "histories")
+    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine", "metric", "users", "live", "changes", "position", "declared_types", "on_disk", "histories", "keywords", "language", "model")
     class RecallEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -402,6 +412,9 @@ class IndexInfo(_message.Message):
     DECLARED_TYPES_FIELD_NUMBER: _ClassVar[int]
     ON_DISK_FIELD_NUMBER: _ClassVar[int]
     HISTORIES_FIELD_NUMBER: _ClassVar[int]
+    KEYWORDS_FIELD_NUMBER: _ClassVar[int]
+    LANGUAGE_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     created: str
@@ -425,7 +438,10 @@ class IndexInfo(_message.Message):
     declared_types: _containers.ScalarMap[str, str]
     on_disk: bool
     histories: int
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ..., metric: _Optional[str] = ..., users: _Optional[int] = ..., live: bool = ..., changes: _Optional[int] = ..., position: _Optional[int] = ..., declared_types: _Optional[_Mapping[str, str]] = ..., on_disk: bool = ..., histories: _Optional[int] = ...) -> None: ...
+    keywords: _containers.RepeatedScalarFieldContainer[str]
+    language: str
+    model: str
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ..., metric: _Optional[str] = ..., users: _Optional[int] = ..., live: bool = ..., changes: _Optional[int] = ..., position: _Optional[int] = ..., declared_types: _Optional[_Mapping[str, str]] = ..., on_disk: bool = ..., histories: _Optional[int] = ..., keywords: _Optional[_Iterable[str]] = ..., language: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
 
 class GetInfoResponse(_message.Message):
     __slots__ = ("info", "workers", "worker", "http_port", "all_fields_known")

@@ -36,6 +36,7 @@ FEATURES = (
     "factors",
     "packed",
     "histories",
+    "keywords",
 )
 """The names in `requires` that this release understands."""
 MANIFEST = "manifest.json"
@@ -187,6 +188,9 @@ class Manifest:
     recipe: Recipe = field(default_factory=Recipe)
     usual_user: list[float] = field(default_factory=list)
     """The mean of the users' vectors, which stands for a user of whom nothing is known."""
+    keywords: list[str] = field(default_factory=list)
+    """The attributes whose words are in the postings, and "key" for the keys."""
+    language: str = ""
     live: Live | None = None
     identity: str = ""
     """The name under which a shared store files the index. Without one, it is the folder's."""
@@ -288,6 +292,8 @@ class Manifest:
             position=live.position,
             declared_types=dict(sorted(live.declared_types.items())),
             on_disk=on_disk,
+            keywords=list(self.keywords),
+            language=self.language,
         )
 
 
@@ -308,6 +314,7 @@ def features_of(manifest: Manifest) -> list[str]:
         manifest.metric: True,
         "live": is_live,
         "histories": manifest.histories > 0,
+        "keywords": bool(manifest.keywords),
         "identity": bool(manifest.identity),
         "types": is_live or any(name.endswith(f"{LONG_INTEGERS}.npy") for name in manifest.files),
         "segments": bool(manifest.live and manifest.live.segments)

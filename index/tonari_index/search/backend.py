@@ -87,6 +87,7 @@ class SnapshotBackend:
 
     @answers(MOST_SIMILAR)
     def search(self, request: CheckedQuery) -> Result:
+        request = self._stated(request)
         if request.user and self._users.is_forgotten(request.user[0]):
             return self.snapshot.search_without_user(request, self._set_bitmaps)
         return self.snapshot.search(request, self._set_bitmaps)
@@ -279,11 +280,15 @@ class SnapshotBackend:
             return query
         try:
             self._check_version(query.version)
+            query = self._stated(query)
             if query.user and self._users.is_forgotten(query.user[0]):
                 return self.snapshot.search_without_user(query, self._set_bitmaps)
         except TonariError as error:
             return error.with_traceback(None)
         return query
+
+    def _stated(self, query: CheckedQuery) -> CheckedQuery:
+        return inputs.with_search_stated(query, False, bool(self.manifest.keywords))
 
     def _check_version(self, asked: str) -> None:
         if asked and asked != self.version:

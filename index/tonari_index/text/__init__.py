@@ -1,0 +1,1 @@
+"""Text as users type it: its words, and its vector."""
