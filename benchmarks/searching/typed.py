@@ -1,0 +1,66 @@
+"""What people might type, drawn from a corpus, and its vectors by the corpus's own model."""
+
+from collections import Counter
+
+import numpy as np
+
+from benchmarks.searching.corpora import Corpus, unit, words
+
+MODEL = "Xenova/all-MiniLM-L6-v2"
+COMMON, RARE, FEW, TITLE = "One common word", "One rare word", "Two or three words", "A whole title"
+COMMON_SHARE, RARE_SHARE = 0.01, 0.0005
+"""A common word is in this share of the documents or more, and a rare one in this or less."""
+SAMPLED = 50_000
+
+
+def draw(corpus: Corpus, count: int) -> dict[str, list[str]]:
+    """Take each query from a document, so that a word is asked for as often as it is written."""
+    random = np.random.default_rng(0)
+    sample = corpus.items.sample(min(SAMPLED, len(corpus.items)), random_state=0)
+    documents = [words(it) for it in sample["key"] + " " + sample["description"]]
+    df = Counter(word for it in documents for word in set(it))
+    written = [word for it in documents for word in it if word.isalpha()]
+    common = [it for it in written if df[it] >= COMMON_SHARE * len(sample)]
+    rare = [it for it in written if df[it] <= max(RARE_SHARE * len(sample), 1)]
+    titles = [it.split(". ")[0] for it in sample["description"]]
+    titles = [it for it in titles if len(words(it)) >= 3][: 2 * count]
+    few = [random.choice(words(it), random.integers(2, 4), replace=False) for it in titles[count:]]
+    return {
+        COMMON: random.choice(common, count).tolist(),
+        RARE: random.choice(rare, count).tolist(),
+        FEW: [" ".join(it) for it in few],
+        TITLE: titles[:count],
+    }
+
+
+def embed(texts: list[str]) -> np.ndarray:
+    import onnxruntime
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer.no_padding()
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    model = hf_hub_download(MODEL, "onnx/model_quantized.onnx")
+    session, sums = onnxruntime.InferenceSession(model, settings), []
+    for text in texts:
+        ids = np.array([tokenizer.encode(text).ids])
+        inputs = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
+        sums.append(session.run(None, inputs)[0][0].sum(axis=0))
+    return unit(np.array(sums))
+
+
+def with_vectors(corpus: Corpus, count: int) -> dict[str, list[dict]]:
+    """Give the arguments of each query by words and by their vector, as `search` would ask."""
+    drawn, kept = draw(corpus, count), corpus.folder / f"typed-{count}.npz"
+    if not kept.exists():
+        np.savez(kept, **{kind: corpus.project(embed(it)) for kind, it in drawn.items()})
+    with np.load(kept) as vectors:
+        return {
+            kind: [
+                {"positive": vector, "keywords": text}
+                for vector, text in zip(vectors[kind], texts, strict=True)
+            ]
+            for kind, texts in drawn.items()
+        }
