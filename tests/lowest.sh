@@ -14,5 +14,5 @@ $uv pip install --resolution lowest-direct --requirements pyproject.toml --extra
 $uv pip freeze > "$work/lowest.txt"
 # The tests' own tools may be of any version that leaves those in place.
 $uv pip install --constraints "$work/lowest.txt" '.[examples]' connectrpc hypothesis \
-    kubernetes-validate polars pytest pytest-xdist pyyaml trustme
+    kubernetes-validate onnx polars pytest pytest-xdist pyyaml trustme
 OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 "$work/venv/bin/pytest" -n 2 --dist loadfile "$@"

@@ -28,6 +28,7 @@ from tonari_index.search.snapshot import open_snapshot
 from tonari_index.sets.cache import SetBitmaps
 from tonari_index.sets.store import SetStore
 from tonari_index.shards.local import LiveShards, LocalShards
+from tonari_index.stored_model import embedder_of
 
 View: TypeAlias = SnapshotBackend | LocalShards
 """An index that does not change. Its steps never wait, so they are for `steps.run`."""
@@ -67,18 +68,20 @@ def open_version(
     numbers = range(count) if is_all else [shard]
     placement = (budget or Budget()).place(name, files_read(manifest.files, shard, engine))
     folder = directory.fetch(stored_as, shard)
+    embedder = embedder_of(folder, manifest)
     if manifest.live:
         same = live_parts(previous) if previous and previous.version == version else []
         parts = []
         for number, earlier in zip_longest(numbers, (it.stack for it in same)):
             stack = Stack.open(folder, manifest, version, number, sets, engine, earlier, placement)
-            parts.append(LiveBackend(directory, manifest, stack, sets, number))
+            parts.append(LiveBackend(directory, manifest, stack, sets, number, embedder))
         return LiveShards(parts) if is_all else parts[0]
     views = []
     for number in numbers:
         files = Files(*placement.part(folder, number))
         own = open_snapshot(version, manifest.of_shard(number or 0), files, engine)
-        views.append(SnapshotBackend(name, manifest, own, sets, SetBitmaps(sets, own.items.keys)))
+        bitmaps = SetBitmaps(sets, own.items.keys)
+        views.append(SnapshotBackend(name, manifest, own, sets, bitmaps, embedder=embedder))
     return LocalShards(views) if is_all else views[0]
 
 

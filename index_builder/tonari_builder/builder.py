@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import datetime
 from numbers import Integral
@@ -12,6 +13,8 @@ from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.aliases import Aliases, Frame, read_aliases, resolve
+from tonari_builder.embedding.source import TextSource
+from tonari_builder.embedding.table import TextTable
 from tonari_builder.live.replay import Publisher
 from tonari_builder.losses import LossGuard, with_source_noted
 from tonari_builder.query_samples import QuerySources
@@ -59,6 +62,8 @@ def build(
     *,
     recall: float = 0.95,
     metric: Literal["cosine", "dot", "euclidean"] | None = None,
+    embed: str | os.PathLike[str] | None = None,
+    text_columns: str | Sequence[str] | None = None,
     users: object = None,
     user_keys: KeySource = None,
     sample_queries: object = None,
@@ -89,8 +94,11 @@ def build(
     `source` is a path, a model of gensim or implicit, a DataFrame, an Arrow table, or an array
     with `keys`. The keywords are the options of `tonari build`.
 
-    Without `force`, it is refused if the current version would lose its metric, its users, its
-    aliases, an attribute of its source's, or over half of its items.
+    With `embed`, which names a model on the Hugging Face hub or its folder, `source` is a table.
+    The model makes the vectors from its `text_columns`, and its columns are the attributes.
+
+    Without `force`, it is refused if the current version would lose its metric, its model, its
+    users, its aliases, an attribute of its source's, or over half of its items.
 
     `memory`, such as "3GB", bounds what the build holds at once. Rows that do not fit stay on disk.
     """
@@ -99,8 +107,10 @@ def build(
         raise BuildError(f"--keep must be 1 or more, not {quote(keep)}.")
     _check_sharding(shards, scheduler, precompute)
     memory = None if memory is None else parse_size(memory)
+    if embed is None and text_columns is not None:
+        raise BuildError("--text-columns says what --embed is to embed. Name a model with --embed.")
     options, directory = ReadOptions(**reading), directory_at(index_dir, cache)
-    about_items = ItemOptions(items_key, items_encoding, items_columns, types)
+    about_items = ItemOptions(items_key, items_encoding, items_columns, None if embed else types)
     about_items = about_items.checked(options.encoding, items is not None, aliases is not None)
     publisher = Publisher(
         directory,
@@ -120,12 +130,15 @@ def build(
             raise BuildError("--user-keys names the rows of --users, which was not given.")
         notes: list[str] = []
         own_aliases = read_aliases(aliases, about_items.items_encoding, notes.append)
+        texts = None if embed is None else TextTable(source, options, types, items is not None)
+        about_items = replace(about_items, types=texts.spare_types) if texts else about_items
         table = None if items is None else Items(items, about_items)
+        to_embed = texts and embed is not None and TextSource(embed, text_columns, texts, table)
         others = aliases, users, user_keys, sample_queries
         has_files = table or any(isinstance(it, str | os.PathLike) for it in others)
         encoding = options.encoding
-        options = without_unused_encoding(source, options) if has_files else options
-        ranked_by = metric or stated_metric(source, options) or "cosine"
+        options = without_unused_encoding(source, options) if has_files and not texts else options
+        ranked_by = metric or (None if texts else stated_metric(source, options)) or "cosine"
         goal = Goal(
             recall=float(recall),
             metric=ranked_by,
@@ -141,6 +154,7 @@ def build(
             aliases=own_aliases,
             notes=notes,
             items=table,
+            table=texts,
             queries=QuerySources(
                 users=users,
                 user_keys=ROW_NUMBERS if user_keys is None and options.row_keys else user_keys,
@@ -153,7 +167,9 @@ def build(
             guard=LossGuard(directory, sets, force),
             progress=progress,
         )
-        with publish.staging(directory) as folder, within_quota():
+        with publish.staging(directory) as folder, within_quota(), ExitStack() as held:
+            if to_embed:
+                spec = held.enter_context(to_embed.embedded(spec, directory, folder, metric))
             spec = source.trained(spec) if isinstance(source, Trainer) else spec
             if shards > 1:
                 manifest = build_shards(spec, directory, folder, int(shards), scheduler)
@@ -163,8 +179,8 @@ def build(
             # Again, since a rollback need not wait for a build.
             spec.guard.check(manifest)
             manifest = with_source_noted(manifest) if spec.is_live else manifest
-            declared = table.declared if table else {}
-            return publisher.publish(folder, manifest, keep, goal, declared)
+            declared = {name: kind for it in spec.tables for name, kind in it.declared.items()}
+            return publisher.publish(folder, manifest, keep, spec.goal, declared)
 
 
 def _check_sharding(shards: Any, scheduler: str | None, precompute: int) -> None:

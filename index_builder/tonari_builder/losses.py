@@ -50,6 +50,8 @@ class LossGuard:
         old = self.directory.manifest(name)
         if new.metric != old.metric:
             yield f"with the metric {new.metric}, not {old.metric} (--metric)"
+        if old.embedding and not new.embedding:
+            yield f"without its model {quote(old.embedding.name)} (--embed)"
         if old.users and not (new.users or new.histories):
             yield "without its users (--users)"
         if old.histories and not new.histories:

@@ -43,6 +43,8 @@ from tonari_sources.errors import BuildError
 
 KEPT_VERSIONS = 3
 NEW_POINTER, STAGING = ".CURRENT.new", ".building"
+JOURNAL = ".embedding"
+"""Has the vectors that `--embed` has made, until a build is published."""
 DECLARED = ".declared"
 """Lists the versions that a live index's log was told of from this directory."""
 # A build holds this throughout, and the pointer's only for moments, so a rollback need not wait.
@@ -53,7 +55,8 @@ LOG_LOCK = ".log.lock"
 # What a directory may hold before its first version: our own leavings, and a file system's.
 _OWN_FILES = (NEW_POINTER, DECLARED, POINTER_LOCK, BUILD_LOCK, LOG_LOCK, LOCK, WANTED)
 FOREIGN_FILES = ("lost+found", ".DS_Store", ".gitkeep")
-_HARMLESS = {VERSIONS, POINTER, NOTE, STORE_NOTE, FORGETS_NOTE, *_OWN_FILES, *FOREIGN_FILES}
+_NOTES = (NOTE, STORE_NOTE, FORGETS_NOTE)
+_HARMLESS = {VERSIONS, POINTER, JOURNAL, *_NOTES, *_OWN_FILES, *FOREIGN_FILES}
 _OURS = re.compile(rf"{VERSION_NAME.pattern}|{re.escape(STAGING)}")
 
 
@@ -76,6 +79,7 @@ def _on_disk(directory: Directory) -> Iterator[Path]:
             stored, directory.began_at = directory.stored(), directory.turn()
             try:
                 yield folder
+                (path / JOURNAL).unlink(missing_ok=True)
             finally:
                 _clear(directory, stored)
                 if is_new and not (path / POINTER).exists():
@@ -95,6 +99,7 @@ def _in_cache(directory: BucketDirectory) -> Iterator[Path]:
         try:
             uploading.prepare(directory)
             yield folder
+            (directory.path / JOURNAL).unlink(missing_ok=True)
         except (OSError, TonariError):
             # Whatever else went wrong may have come of that, as when the winner clears up.
             with suppress(TonariError):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from tonari_builder.training.tuning import Goal
 from tonari_index.format.attributes.columns import Column
 from tonari_index.format.keys import KeyLookup
 from tonari_index.format.manifest import Manifest
+from tonari_index.text.embedding import Embedding
 from tonari_sources.items import Items
 from tonari_sources.progress import Progress
 from tonari_sources.reader import ReadOptions
@@ -39,21 +40,32 @@ class BuildSpec:
     is_live: bool
     guard: LossGuard
     progress: Progress
+    table: Items | None = None
+    """The source, where that is a table of text to embed."""
+    embedding: Embedding | None = None
+    default_keywords: list[str] = field(default_factory=list)
+
+    @property
+    def tables(self) -> list[Items]:
+        """These have the attributes. A later one's column replaces an earlier one's."""
+        return [it for it in (self.table, self.items) if it]
 
     def needs(self) -> Needs:
-        item_bytes = self.items.nbytes if self.items else 0
+        item_bytes = sum(it.nbytes for it in self.tables)
         return Needs(self.goal.memory, self.goal.metric, item_bytes, len(self.aliases))
 
     def join_items(
         self, keys: KeyLookup, own: Collection[str]
     ) -> tuple[dict[str, Column], list[str]]:
         """`own` names the attributes that the source had."""
-        columns, notes = self.items.join(keys) if self.items else ({}, [])
-        if self.items:
-            self.items.close()
-        notes = [*dict.fromkeys(self.notes), *notes]
-        if replaced := [name for name in columns if name in own]:
-            notes.append(f"The items' {quote_some(replaced)} replaced the source's own.")
+        columns, notes = dict[str, Column](), list(dict.fromkeys(self.notes))
+        for table in self.tables:
+            joined, more = table.join(keys)
+            table.close()
+            notes += more
+            if replaced := [name for name in joined if name in own or name in columns]:
+                notes.append(f"The items' {quote_some(replaced)} replaced the source's own.")
+            columns |= joined
         return columns, notes
 
     def stage_queries(
@@ -68,7 +80,8 @@ class BuildSpec:
 
     def manifest(self, source: str, format: str, count: int, dimensions: int) -> Manifest:
         settings = {name: it for name, it in vars(self.options).items() if name != "keys" and it}
-        return new_manifest(self.goal, source, settings | {"format": format}, count, dimensions)
+        new = new_manifest(self.goal, source, settings | {"format": format}, count, dimensions)
+        return replace(new, embedding=self.embedding)
 
 
 class Trainer(ABC):

@@ -93,7 +93,7 @@ def open_source(source: object, options: ReadOptions) -> Source:
         reading = ReadJob(**vars(options), name=in_messages)
         return Source(name, format, reader(given, reading), reading.findings)
 
-    _check_values(options)
+    check_values(options)
     name = f"{type(source).__name__} object"
     if isinstance(source, str | PathLike):
         format = _file_format(path := Path(source), options)
@@ -156,7 +156,7 @@ def _is_matrix(frame: object, options: ReadOptions) -> bool:
 
 
 def _file_format(path: Path, options: ReadOptions) -> str:
-    _check_values(options)
+    check_values(options)
     if is_address(path):
         return format_in_bucket(path, options.format)
     check_local(path, SourceError)
@@ -177,7 +177,7 @@ def _file_format(path: Path, options: ReadOptions) -> str:
     return options.format or recognise(path, head, options.encoding)
 
 
-def _check_values(options: ReadOptions) -> None:
+def check_values(options: ReadOptions) -> None:
     if options.format is not None and options.format not in FORMATS:
         raise SourceError(f"--format {quoted(options.format)} is none of {', '.join(FORMATS)}.")
     limit: object = options.limit

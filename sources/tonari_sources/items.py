@@ -58,6 +58,8 @@ def source_columns(attributes: Mapping[str, NDArray[Any]]) -> dict[str, Column]:
 class Items:
     """A table of items. It is read before the vectors, so that a mistake in it costs no wait."""
 
+    _takes_all_types = True
+
     def __init__(
         self,
         source: object,
@@ -75,18 +77,8 @@ class Items:
         types, self._notes, known = read_types(options.types), list[str](), known or {}
         with naming_items_encoding():
             self._source = table = open_table(source, options.items_encoding, options.items_columns)
-            self.name, self._key = table.name, options.items_key or _usual_key(table)
-            untyped, numeric = _read_apart(known, types, table.format)
-            note = self._notes.append
-            try:
-                self._table = read_table(
-                    table, [self._key], untyped, numeric, full_rows=full_rows, note=note
-                )
-            except NoColumnError as error:
-                advice = " For CSV with no header, --items-columns names them all."
-                raise SourceError(
-                    f"{error} --items-key names another key column.{advice}"
-                ) from None
+        self.name, apart = table.name, _read_apart(known, types, table.format)
+        self._table = self._read(table, options, *apart, full_rows=full_rows)
         if not len(self._table):
             raise SourceError(f"{self.name} holds no items.")
         if self._table[self._key].type != "string":
@@ -100,10 +92,23 @@ class Items:
         self._integers: set[str] = set()
         self._long: dict[str, Any] = {}
         self._names = _index_names(self._table.column_names, self._key, known, self.name)
+        own = {it.casefold() for it in self._names}
+        self.spare_types = {name: it for name, it in types.items() if name.casefold() not in own}
+        if not self._takes_all_types:
+            types = {name: it for name, it in types.items() if name not in self.spare_types}
         self._known, self._typed = known, self._declare(types, known)
         if table.format == "csv":
             self._check_tags(undeclared or {})
             self._check_codes()
+
+    def _read(self, table: Table, options: ItemOptions, *apart: Any, full_rows: bool) -> Any:
+        self._key, note = options.items_key or usual_key(table), self._notes.append
+        try:
+            with naming_items_encoding():
+                return read_table(table, [self._key], *apart, full_rows=full_rows, note=note)
+        except NoColumnError as error:
+            advice = " For CSV with no header, --items-columns names them all."
+            raise SourceError(f"{error} --items-key names another key column.{advice}") from None
 
     def _check_tags(self, undeclared: Mapping[str, str]) -> None:
         """Tags that were kept as text would pass a filter that rules one of them out."""
@@ -268,7 +273,7 @@ class Items:
         return kept, notes + [note for pair in doubted for note in _doubts(*pair)]
 
 
-def _usual_key(table: Table) -> str:
+def usual_key(table: Table) -> str:
     """A DataFrame with no column `key` may have its keys in its index."""
     if exported := with_role(table.schema, "key"):
         return exported

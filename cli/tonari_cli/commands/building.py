@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument
 
 from tonari.query import with_flag
 from tonari_cli.options.targets import CACHE_HELP
@@ -19,6 +19,9 @@ CACHE = with_flag(None, CACHE_HELP, "DIR", variable=True)
 _live = partial(with_flag, panel="Live indexes")
 SETS = _live(None, "Where the key sets and changes are, if not beside it.", variable=True)
 SAME_SPACE = _live(False, "The model is the same, whatever the vectors suggest.")
+_text = partial(with_flag, panel="Embedding text")
+EMBED = _text(None, "Make the vectors with this model: its name on the hub, or a folder.", "MODEL")
+TEXT_COLUMNS = _text(None, "The columns whose text is embedded.", "A,B,...")
 MEMORY = with_flag(
     None,
     "The most that it may hold, such as 3GB. Rows that do not fit stay on disk.",
@@ -40,7 +43,7 @@ class BuildOptions:
     keep: int = with_flag(3, "How many versions to keep, this one included.")
     force: bool = with_flag(
         False,
-        "Replace the current version even if it loses its metric, users, aliases, an "
+        "Replace the current version even if it loses its metric, model, users, aliases, an "
         "attribute, or over half of its items.",
     )
     allow_low_recall: bool = with_flag(
@@ -59,7 +62,9 @@ def build(
     building: BuildOptions,
     reading: ReadOptions,
     about_items: ItemOptions,
-    source: Annotated[Path, Argument(metavar="SOURCE", help="A model, or a file of vectors.")],
+    source: Annotated[
+        Path, Argument(metavar="SOURCE", help="A model, a file of vectors, or a table to embed.")
+    ],
     index_dir: IndexDir,
     metric: Literal["cosine", "dot", "euclidean"] | None = with_flag(
         None, "What queries rank by.", show_default="the source's own, or cosine"
@@ -73,6 +78,8 @@ def build(
     ),
     precompute: int = with_flag(0, "Store each key's K nearest. At 0 the builder decides.", "K"),
     same_space: bool = SAME_SPACE,
+    embed: str | None = EMBED,
+    text_columns: str | None = TEXT_COLUMNS,
 ) -> None:
     """Build an index, and publish it as the directory's current version."""
     options = dict(locals())
@@ -87,21 +94,22 @@ def build(
 
 def create(
     index_dir: IndexDir,
-    dim: Annotated[int, Option(help="How many dimensions a vector has.")],
-    metric: Literal["cosine", "dot", "euclidean"] = with_flag("cosine", "What queries rank by."),
+    dim: int | None = with_flag(None, "How many dimensions a vector has, unless a model says."),
+    metric: Literal["cosine", "dot", "euclidean"] | None = with_flag(
+        None, "What queries rank by.", show_default="the model's own, or cosine"
+    ),
+    embed: str | None = EMBED,
+    text_columns: str | None = TEXT_COLUMNS,
     recall: float = with_flag(0.95, "The recall to calibrate for; 1 is exact."),
     sets: str | None = SETS,
     force: bool = with_flag(False, "Replace the index that is there."),
     cache: str | None = CACHE,
 ) -> None:
     """Make an empty live index, which grows by upserts."""
+    options = dict(locals())
     import tonari_builder
 
-    print_info(
-        tonari_builder.create(
-            index_dir, dim, metric, recall=recall, sets=sets, force=force, cache=cache
-        )
-    )
+    print_info(tonari_builder.create(options.pop("index_dir"), **options))
 
 
 def compact(

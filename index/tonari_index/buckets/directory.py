@@ -23,7 +23,7 @@ from tonari_index.buckets.cache import Cache
 from tonari_index.buckets.pointer import COMPACTOR, FILES, Pointer, content_name, file_of
 from tonari_index.format.directory import POINTER, Directory, version_number
 from tonari_index.format.files import REMEDY, Fingerprint
-from tonari_index.format.layout import prefix_of
+from tonari_index.format.layout import is_for_shard
 from tonari_index.format.manifest import MANIFEST, Manifest
 from tonari_index.storage.bucket import ABSENT, Bucket, for_each_file
 from tonari_index.storage.faults import (
@@ -123,9 +123,9 @@ class BucketDirectory(Directory):
         return self._manifests.get(version) or self._read_manifest(version, self.pointer)
 
     def fetch(self, version: str, shard: int | None = None, pointer: Pointer | None = None) -> Path:
-        pointer, prefix = pointer or self.pointer, prefix_of(shard)
+        pointer = pointer or self.pointer
         files = self._files_of(version, pointer).items()
-        own = {name: it for name, it in files if name.startswith(prefix) or name == MANIFEST}
+        own = {name: it for name, it in files if is_for_shard(name, shard) or name == MANIFEST}
         if self.cache.lacking(version, own):
             self.cache.fill(
                 version,

@@ -20,6 +20,7 @@ from tonari_index.format.directory import Directory
 from tonari_index.format.manifest import Manifest
 from tonari_index.search.backend import SnapshotBackend
 from tonari_index.sets.store import SetStore
+from tonari_index.text.embedding import Embedder
 
 T = TypeVar("T")
 
@@ -37,7 +38,9 @@ class LiveBackend:
         stack: Stack,
         store: SetStore,
         shard: int | None,
+        embedder: Embedder | None,
     ) -> None:
+        self.embedder = embedder
         self.name, self.version = directory.name, stack.first.snapshot.version
         self.manifest, self.stack, self._store, log = manifest, stack, store, open_log(store)
         new_ledger = functools.partial(Ledger, stack, manifest, shard)
@@ -57,7 +60,9 @@ class LiveBackend:
         snapshot, sets, position = self.follower.moment(at, least)
         # Calls share their scans only where they share the very backend.
         if not (view := self._view) or view.snapshot is not snapshot:
-            view = SnapshotBackend(self.name, self.manifest, snapshot, self._store, sets, position)
+            view = SnapshotBackend(
+                self.name, self.manifest, snapshot, self._store, sets, position, self.embedder
+            )
             self._view = view
         return view
 

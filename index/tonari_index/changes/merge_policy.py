@@ -3,7 +3,7 @@
 import time
 from datetime import datetime
 
-from tonari_index.format.layout import DELETED
+from tonari_index.format.layout import DELETED, is_about_model
 from tonari_index.format.manifest import Live, Manifest
 
 DAY = 86_400
@@ -92,7 +92,7 @@ def _weights(manifest: Manifest) -> list[int]:
     sizes = dict.fromkeys(["", *(it.name for it in later)], 0)
     for path, it in manifest.files.items():
         folder = path.rpartition("/")[0].rpartition("/")[2]
-        sizes[folder if folder in sizes else ""] += it["size"]
+        sizes[folder if folder in sizes else ""] += 0 if is_about_model(path) else it["size"]
     per_row = sizes[""] // max(manifest.count, 1)
     return [sizes[""], *(sizes[it.name] + it.deleted * per_row for it in later)]
 

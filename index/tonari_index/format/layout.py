@@ -19,6 +19,10 @@ ORDINALS = "ordinals.npy"
 """Any other segment may have this one, with its keys' ordinals. Without it they count from 0."""
 USERS = "users."
 """Starts the names of the users' files. Those of their vectors are otherwise the items'."""
+MODEL = "model"
+"""This folder has the model that embeds text, which every shard needs."""
+EMBEDDED = "embedded/texts.npy"
+"""This pairs the digest of each text that the build embedded with its vector's, for the next."""
 
 # The other files of a sealed segment, any of which it may lack.
 VECTOR_OWNERS, ATTRIBUTE_OWNERS = "vectors.owners.npy", "attribute-{}.owners.npy"
@@ -34,6 +38,16 @@ def folder_name(shard: int) -> str:
 def prefix_of(shard: int | None, segment: str = "") -> str:
     """Gives what the names of a segment's files start with. The first segment has no name."""
     return ("" if shard is None else f"{folder_name(shard)}/") + (segment and f"{segment}/")
+
+
+def is_for_shard(name: str, shard: int | None) -> bool:
+    """Says whether a reader of that shard, or of all, needs this file of a version."""
+    return name.startswith((prefix_of(shard), f"{MODEL}/"))
+
+
+def is_about_model(name: str) -> bool:
+    """Says whether a file belongs to no segment, and so passes through every compaction."""
+    return name == EMBEDDED or name.startswith(f"{MODEL}/")
 
 
 def files_in(

@@ -14,6 +14,7 @@ from tonari.result import IndexInfo
 from tonari_index.format.files import Fingerprint, damaged
 from tonari_index.format.layout import ORDINALS, TOMBSTONES
 from tonari_index.format.users.recipe import Recipe
+from tonari_index.text.embedding import Embedding
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ FEATURES = (
     "packed",
     "histories",
     "keywords",
+    "embedding",
 )
 """The names in `requires` that this release understands."""
 MANIFEST = "manifest.json"
@@ -191,6 +193,8 @@ class Manifest:
     keywords: list[str] = field(default_factory=list)
     """The attributes whose words are in the postings, and "key" for the keys."""
     language: str = ""
+    embedding: Embedding | None = None
+    """How text becomes a vector, if the version has a model."""
     live: Live | None = None
     identity: str = ""
     """The name under which a shared store files the index. Without one, it is the folder's."""
@@ -237,6 +241,8 @@ class Manifest:
             live["wear"] = [known_fields(TrainingDrift, it) for it in live.get("wear", ())]
             live["segments"] = [known_fields(SegmentEntry, it) for it in live.get("segments", ())]
             stated["live"] = known_fields(Live, live)
+        if embedding := stated.get("embedding"):
+            stated["embedding"] = known_fields(Embedding, embedding)
         stated["recipe"] = known_fields(Recipe, stated.get("recipe", {}))
         return known_fields(cls, stated)
 
@@ -294,6 +300,7 @@ class Manifest:
             on_disk=on_disk,
             keywords=list(self.keywords),
             language=self.language,
+            model=self.embedding.name if self.embedding else "",
         )
 
 
@@ -315,6 +322,7 @@ def features_of(manifest: Manifest) -> list[str]:
         "live": is_live,
         "histories": manifest.histories > 0,
         "keywords": bool(manifest.keywords),
+        "embedding": manifest.embedding is not None,
         "identity": bool(manifest.identity),
         "types": is_live or any(name.endswith(f"{LONG_INTEGERS}.npy") for name in manifest.files),
         "segments": bool(manifest.live and manifest.live.segments)

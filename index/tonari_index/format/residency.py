@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from tonari.errors import SettingsError, quote, quote_some
 from tonari_index.format.files import Fingerprint
-from tonari_index.format.layout import files_in, prefix_of
+from tonari_index.format.layout import files_in, is_for_shard, prefix_of
 from tonari_index.format.manifest import CENTROIDS
 from tonari_index.machine import memory_limit
 
@@ -87,9 +87,8 @@ def files_read(files: Listed, shard: int | None = None, engine: str = "kernel") 
         is_packed = name.removesuffix(own) + _PACKED_LISTS in files
         return engine == "kernel" and own in _ONLY_FOR_FAISS and is_packed
 
-    prefix = prefix_of(shard)
     return {
-        name: it for name, it in files.items() if name.startswith(prefix) and not is_spare(name)
+        name: it for name, it in files.items() if is_for_shard(name, shard) and not is_spare(name)
     }
 
 

@@ -37,6 +37,7 @@ from tonari_index.search.snapshot import AnySnapshot
 from tonari_index.search.users import Users
 from tonari_index.sets.cache import KeySets
 from tonari_index.sets.store import SetStore
+from tonari_index.text.embedding import Embedder
 
 _Handler: TypeAlias = Callable[["SnapshotBackend", C], R]
 
@@ -61,12 +62,13 @@ class SnapshotBackend:
         store: SetStore,
         sets: KeySets,
         position: int | None = None,
+        embedder: Embedder | None = None,
     ) -> None:
         """`manifest` describes the whole index. A snapshot has a `position` in the log."""
         self.name, self.version, self.position = name, snapshot.version, position
         self.manifest, self.snapshot, self.on_disk = manifest, snapshot, snapshot.on_disk
         self._keys, self._vectors = snapshot.items.keys, snapshot.items.vectors
-        self._sets, self._set_bitmaps = store, sets
+        self._sets, self._set_bitmaps, self.embedder = store, sets, embedder
         self._users = Users(manifest, snapshot.users, snapshot.histories, store)
         self._model = Model(manifest.metric, manifest.recipe, manifest.usual_user)
 

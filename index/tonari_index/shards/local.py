@@ -26,6 +26,7 @@ class LocalShards(Shards):
         self.on_disk = any(it.on_disk for it in views)
         super().__init__(replace(info, engine=engine, on_disk=self.on_disk))
         self._shards, self._live, self.manifest = views, live, views[0].manifest
+        self.embedder = views[0].embedder
 
     def view(self, at: int | None = None, least: int = 0) -> Self:
         return self
@@ -48,6 +49,7 @@ class LiveShards:
     def __init__(self, parts: list[LiveBackend]) -> None:
         self.parts, first = parts, parts[0]
         self.name, self.version, self.manifest = first.name, first.version, first.manifest
+        self.embedder = first.embedder
         # They all read the same log, which the first can mend alone.
         for part in parts[1:]:
             part.follower.trail.keep_no_records()

@@ -19,7 +19,7 @@ from tonari_builder.training.allowance import Needs
 from tonari_builder.training.tuning import Goal, Tuner, is_about_search, with_searches
 from tonari_index.changes.snapshot.ledger import Ledger
 from tonari_index.format.files import check_file
-from tonari_index.format.layout import files_in, prefix_of
+from tonari_index.format.layout import files_in, is_about_model, prefix_of
 from tonari_index.format.manifest import Manifest
 from tonari_index.format.residency import Size
 from tonari_index.machine import give_back_memory
@@ -74,6 +74,7 @@ class FullMerge:
         tuner = partial(Tuner, goal=goal, samples=read_samples(old), progress=progress)
         parts = [self._fold(it, tuner, progress) for it in range(len(self._ledgers))]
         self.draft.link(old, samples)
+        self.draft.link(old, {n: it for n, it in manifest.files.items() if is_about_model(n)})
         notes = manifest.notes
         if any(it.is_retrained for it in parts):
             about_search = dict.fromkeys(note for it in parts for note in it.tuned.notes)

@@ -55,6 +55,8 @@ class Table:
 def open_table(
     source: object, encoding: str | None = None, columns: str | Sequence[str] | None = None
 ) -> Table:
+    if isinstance(source, Table):
+        return source
     if is_frame(source):
         name = f"the {type(source).__name__}"
         table = Table(as_arrow(source, name), name, "table")
