@@ -159,6 +159,11 @@ ROWS = [
         {"keys": ["mug", "mat", "lamp"], "version": "V", "position": "0", "cursor": ANY},
     ),
     ("FindKeys", '{"prefix": "m"}', {"keys": ["mug", "mat"]}),
+    (
+        "FindItems",
+        '{"text": "L", "attributes": ["kind"]}',
+        {"keys": ["lamp"], "ranks": [3], "ordinals": ["3"]},
+    ),
     ("SummariseAttribute", '{"name": "price"}', {"lowest": 5, "highest": 80}),
     (
         "SummariseAttribute",

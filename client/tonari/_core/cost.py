@@ -43,6 +43,8 @@ class Cost(NamedTuple):
     queries: int = 0
     parts: Sequence["Cost"] = ()
     """The cost of each query, in a batch."""
+    scans_text: bool = False
+    """The first scan of an index's text has to fold it, which can take seconds."""
 
 
 FREE = Cost()

@@ -1075,6 +1075,34 @@ class FindKeysResponse(_message.Message):
     all_fields_known: bool
     def __init__(self, keys: _Optional[_Iterable[str]] = ..., all_fields_known: bool = ...) -> None: ...
 
+class FindItemsRequest(_message.Message):
+    __slots__ = ("index", "text", "attributes", "limit", "version", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    ATTRIBUTES_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    text: str
+    attributes: _containers.RepeatedScalarFieldContainer[str]
+    limit: int
+    version: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., text: _Optional[str] = ..., attributes: _Optional[_Iterable[str]] = ..., limit: _Optional[int] = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class FindItemsResponse(_message.Message):
+    __slots__ = ("keys", "ranks", "ordinals")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    ORDINALS_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    ranks: _containers.RepeatedScalarFieldContainer[int]
+    ordinals: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, keys: _Optional[_Iterable[str]] = ..., ranks: _Optional[_Iterable[int]] = ..., ordinals: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class SummariseAttributeRequest(_message.Message):
     __slots__ = ("index", "name", "limit", "version", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]

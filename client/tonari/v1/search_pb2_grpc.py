@@ -163,6 +163,11 @@ class SearchServiceStub(object):
                 request_serializer=tonari_dot_v1_dot_search__pb2.FindKeysRequest.SerializeToString,
                 response_deserializer=tonari_dot_v1_dot_search__pb2.FindKeysResponse.FromString,
                 _registered_method=True)
+        self.FindItems = channel.unary_unary(
+                '/tonari.v1.SearchService/FindItems',
+                request_serializer=tonari_dot_v1_dot_search__pb2.FindItemsRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.FindItemsResponse.FromString,
+                _registered_method=True)
         self.SummariseAttribute = channel.unary_unary(
                 '/tonari.v1.SearchService/SummariseAttribute',
                 request_serializer=tonari_dot_v1_dot_search__pb2.SummariseAttributeRequest.SerializeToString,
@@ -370,6 +375,13 @@ class SearchServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FindItems(self, request, context):
+        """Finds items by the starts of words in their keys and titles, as a user types them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def SummariseAttribute(self, request, context):
         """Gives the range of an attribute's numbers, or its most common values.
         """
@@ -527,6 +539,11 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.FindKeys,
                     request_deserializer=tonari_dot_v1_dot_search__pb2.FindKeysRequest.FromString,
                     response_serializer=tonari_dot_v1_dot_search__pb2.FindKeysResponse.SerializeToString,
+            ),
+            'FindItems': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindItems,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.FindItemsRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.FindItemsResponse.SerializeToString,
             ),
             'SummariseAttribute': grpc.unary_unary_rpc_method_handler(
                     servicer.SummariseAttribute,
@@ -1211,6 +1228,33 @@ class SearchService(object):
             '/tonari.v1.SearchService/FindKeys',
             tonari_dot_v1_dot_search__pb2.FindKeysRequest.SerializeToString,
             tonari_dot_v1_dot_search__pb2.FindKeysResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindItems(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/FindItems',
+            tonari_dot_v1_dot_search__pb2.FindItemsRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.FindItemsResponse.FromString,
             options,
             channel_credentials,
             insecure,

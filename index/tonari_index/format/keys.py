@@ -12,6 +12,7 @@ from tonari_index.format.entities import stored_spelling
 from tonari_index.format.files import Files
 from tonari_index.native import kernel
 from tonari_index.native.kernel import KEY_END, Bitmap, Rows, Struct
+from tonari_index.text.word_starts import Texts
 
 # With at least a third of the buckets empty, a look-up seldom leaves its first cache line.
 BUCKETS_PER_ENTRY = 1.5
@@ -48,6 +49,10 @@ class Keys(ABC):
     def starting(self, spellings: tuple[str, str], limit: int) -> Rows:
         """`spellings` are a prefix as it was typed, and as `stored_spelling` may give it."""
 
+    @abstractmethod
+    def tables(self) -> list[Texts]:
+        """Gives every row's key, in order, even if the row is deleted."""
+
 
 class KeyTable(Keys):
     """The strings in a version's files. `respell` gives the stored form of one with a space."""
@@ -56,7 +61,7 @@ class KeyTable(Keys):
         self, files: Files, name: str, respell: Callable[[str], str] | None = None
     ) -> None:
         text, starts, buckets, alias_rows = (files.array(f"{name}.{it}.npy") for it in _PARTS)
-        self._starts, self._alias_rows = starts, alias_rows
+        self.text, self._starts, self._alias_rows = text, starts, alias_rows
         self.count, self.has_aliases = len(starts) - 1 - len(alias_rows), len(alias_rows) > 0
         self.table = _table(text, starts, buckets, alias_rows)
         self.struct = Struct("KeyMap", table=self.table, respell=respell)
@@ -67,6 +72,9 @@ class KeyTable(Keys):
         assert len(prefix) == len(other)
         rows = np.empty(min(limit, self.count), np.int32)
         return rows[: kernel.native.find_starting(self.table, prefix, other, among, rows)]
+
+    def tables(self) -> list[Texts]:
+        return [self]
 
     def aliases(self) -> dict[str, int]:
         """Gives each alias with its row."""

@@ -32,6 +32,7 @@ from tonari_index.native.kernel import Rows
 from tonari_index.search import inputs
 from tonari_index.search.by_filter.facets import facets
 from tonari_index.search.by_filter.rows import first_rows, passing
+from tonari_index.search.by_filter.typed import find_items
 from tonari_index.search.recommending import Model, PersonalQuery
 from tonari_index.search.snapshot import AnySnapshot
 from tonari_index.search.users import Users
@@ -247,6 +248,10 @@ class SnapshotBackend:
             return self._users.starting(call.prefix, call.limit)
         spellings = call.prefix, stored_spelling(call.prefix)
         return self._keys.keys_of(self._keys.starting(spellings, call.limit))
+
+    @answers(browsing.FIND_ITEMS)
+    def _find_items(self, call: browsing.TypedText) -> browsing.FoundItems:
+        return find_items(self.snapshot, call)
 
     @answers(browsing.SUMMARISE_ATTRIBUTE)
     def _summarise(self, call: browsing.Summarise) -> browsing.ValueSummary:

@@ -57,6 +57,14 @@ class ShardedFilters(ShardedLookups):
         ends = [end for it in parts for end in it.range or ()]
         return browsing.ValueSummary((min(ends), max(ends)) if ends else None)
 
+    @answers(browsing.FIND_ITEMS)
+    def _find_items(self, call: browsing.TypedText) -> Steps[browsing.FoundItems]:
+        parts = yield from self._ask_all(browsing.FIND_ITEMS, call)
+        each = (zip(it.ranks, it.ordinals, it.keys, strict=True) for it in parts)
+        best = sorted(chain.from_iterable(each))[: call.limit]
+        ranks, ordinals, keys = zip(*best, strict=True) if best else ((), (), ())
+        return browsing.FoundItems(keys, ranks, ordinals)
+
     @answers(filters.LIST_ITEMS)
     def _list_items(self, call: ItemListing) -> Steps[ListedItems]:
         first, parts = read_cursor(call.cursor, self.name, self.version), list[ListedItems]()

@@ -18,13 +18,13 @@ CACHED_PIECES, LONGEST_CACHED = 1 << 16, 40
 
 # These scripts put no space between words, or none before a particle.
 _SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_UNSPACED = rf"[[{_SCRIPTS}ー〆]&&\w]"
-_SPACED = rf"(?:[[\p{{L}}\p{{N}}]--{_UNSPACED}]\p{{M}}*)+"
+UNSPACED = rf"[[{_SCRIPTS}ー〆]&&\w]"
+SPACED = rf"(?:[[\p{{L}}\p{{N}}]--{UNSPACED}]\p{{M}}*)+"
 _TOKEN = regex.compile(
-    rf"({_SPACED})((?:[-_./]{_SPACED})*)|({_UNSPACED}+)|(\p{{Extended_Pictographic}})", regex.V1
+    rf"({SPACED})((?:[-_./]{SPACED})*)|({UNSPACED}+)|(\p{{Extended_Pictographic}})", regex.V1
 )
 _PART, _JOINER, _DIGIT = (
-    regex.compile(_SPACED, regex.V1),
+    regex.compile(SPACED, regex.V1),
     regex.compile(r"[_./]"),
     regex.compile(r"\d"),
 )

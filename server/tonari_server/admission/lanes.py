@@ -31,6 +31,8 @@ QUICK, SHORT, LONG, WRITES = "quick", "short", "long", "writes"
 SHORT_WITH_SETS, LONG_WITH_SETS = "short-sets", "long-sets"
 LOADS = "loads"
 """The lane for a step that turns out to need a large set read whole."""
+TEXT_SCANS = "text-scans"
+"""The lane for finding items by typed words, so that no other call waits behind a first scan."""
 
 # A larger request takes over a millisecond just to read.
 MAX_BYTES_ON_LOOP = 32 << 10
@@ -63,6 +65,8 @@ _WAIT_LIMITS = "(--max-wait, or half its timeout)"
 
 def lane_for(size: int, cost: Cost, dimensions: int) -> str:
     """Chooses the lane for a call that does not write, whose request has `size` bytes."""
+    if cost.scans_text:
+        return TEXT_SCANS
     values = cost.work * max(dimensions, MIN_DIMENSIONS)
     is_long = values > MAX_SHORT or size > MAX_BYTES_IN_SHORT
     if cost.reads_sets:

@@ -9,7 +9,14 @@ from tests.index.search.shop import ITEMS, KEYS, ODD_KEYS, USERS
 from tests.oracle import summary_of
 from tonari import InvalidQueryError
 from tonari._core.steps import run, run_async
-from tonari._wire.rpcs.browsing import FIND_KEYS, SUMMARISE_ATTRIBUTE, KeyPrefix, Summarise
+from tonari._wire.rpcs.browsing import (
+    FIND_ITEMS,
+    FIND_KEYS,
+    SUMMARISE_ATTRIBUTE,
+    KeyPrefix,
+    Summarise,
+    TypedText,
+)
 from tonari_builder import build
 from tonari_index import Index
 
@@ -56,6 +63,14 @@ def test_users_are_found_apart_from_items(ask):
     assert ask("dot", FIND_KEYS, KeyPrefix("u1", 5, users=True)) == wanted
     with pytest.raises(InvalidQueryError, match="users"):
         ask("ten", FIND_KEYS, KeyPrefix("u1", 5, users=True))
+
+
+def test_items_are_found_by_words_in_source_order(ask):
+    branded = [it for it in KEYS if ITEMS[it].get("brand") in ("b1", "b10", "b11")]
+    branded.sort(key=lambda it: ITEMS[it]["brand"] != "b1")
+    assert [*ask("shop", FIND_ITEMS, TypedText("B1", ["brand"], 200)).keys] == branded[:200]
+    for typed, key in {"YO": "new york", "まモ": "くまモン", "older-1": "k1"}.items():
+        assert [*ask("shop", FIND_ITEMS, TypedText(typed)).keys] == [key]
 
 
 def test_attributes_are_summarised(ask):

@@ -10,6 +10,8 @@ from tonari._wire.rpcs.filters import GET_FACETS, Faceting, Value
 from tonari.errors import InvalidQueryError, quote
 from tonari.v1 import search_pb2 as pb
 
+MAX_TYPED_CHARACTERS, MAX_TYPED_WORDS = 1_000, 60
+
 
 class KeyPrefix(NamedTuple):
     """How the wanted keys start."""
@@ -36,6 +38,41 @@ class FindKeys(Rpc[KeyPrefix, list[str]]):
         return lookup_cost(
             keys=min(call.limit, size.rows), scanned=pass_over(size), users=call.users
         )
+
+
+class TypedText(NamedTuple):
+    """What a user has typed so far, and the attributes to look in besides the keys."""
+
+    text: str
+    attributes: Sequence[str] = ()
+    limit: int = 20
+    version: str = ""
+
+
+class FoundItems(NamedTuple):
+    """Items in the order of their ranks, and then of their ordinals."""
+
+    keys: Sequence[str]
+    ranks: Sequence[int]
+    ordinals: Sequence[int]
+
+
+class FindItems(Rpc[TypedText, FoundItems]):
+    """Gives the items that best match some words, or the starts of words."""
+
+    request, response, writes = pb.FindItemsRequest, pb.FindItemsResponse, False
+
+    def cost(self, call: TypedText, size: IndexSize) -> Cost:
+        scanned = pass_over(size) * (1 + min(len(call.attributes), size.attributes))
+        cost = lookup_cost(keys=min(call.limit, size.rows), scanned=scanned)
+        return cost._replace(scans_text=True)
+
+    def read_call(self, message: pb.FindItemsRequest) -> TypedText:
+        if len(message.text) > MAX_TYPED_CHARACTERS:
+            raise InvalidQueryError(
+                f"text has more than {MAX_TYPED_CHARACTERS:,} characters. Give a few words."
+            )
+        return super().read_call(message)
 
 
 class ValueSummary(NamedTuple):
@@ -81,4 +118,4 @@ class SummariseAttribute(Rpc[Summarise, ValueSummary]):
         return ValueSummary(ends, [(it.value, it.count) for it in message.values], message.has_more)
 
 
-FIND_KEYS, SUMMARISE_ATTRIBUTE = FindKeys(), SummariseAttribute()
+FIND_KEYS, FIND_ITEMS, SUMMARISE_ATTRIBUTE = FindKeys(), FindItems(), SummariseAttribute()

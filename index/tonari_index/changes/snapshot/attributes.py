@@ -1,11 +1,11 @@
 """A live index's attributes: those of some segments, under the layers that were written since."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tonari._core.attribute_types import AttributeTypes
 from tonari._core.where import Condition
@@ -72,6 +72,18 @@ class LayeredAttributes(Attributes):
             for at, it in zip(places.tolist(), column.as_kind(kind).of_rows(entries), strict=True):
                 values[at] = it
         return values
+
+    def mapped(
+        self, name: str, convert: Callable[[Attribute], NDArray[Any]], dtype: DTypeLike
+    ) -> NDArray[Any]:
+        numbers = np.zeros(self._count, dtype)
+        if self.continues(name):
+            numbers[: self._below._count] = self._below.mapped(name, convert, dtype)
+        for _, cleared, written in self._edits(name):
+            numbers[cleared] = 0
+            if written:
+                numbers[written.rows] = convert(written.column)
+        return numbers
 
     def holder_count(self, name: str) -> int:
         if name not in self._holder_counts:

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from tonari_index.native.kernel import Rows, Struct
+from tonari_index.native.kernel import KEY_END, Rows, Struct
 
 N = TypeVar("N", bound=Hashable)
 
@@ -78,6 +78,11 @@ class Strings:
 
     def __init__(self, entries: Entries[str], count: int) -> None:
         self._entries, self.count = entries, count
+
+    @property
+    def text(self) -> NDArray[np.uint8]:
+        encoded = map(str.encode, self._entries.names[: self.count])
+        return np.frombuffer(KEY_END.join(encoded) + KEY_END, np.uint8)
 
     def find(self, keys: Sequence[str]) -> tuple[Rows, int]:
         found = self._entries.find(keys, self.count)

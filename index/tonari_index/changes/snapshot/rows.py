@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonari._core.values import Floats
-from tonari_index.changes.snapshot.entries import Entries, Growing, Marks
+from tonari_index.changes.snapshot.entries import Entries, Growing, Marks, Strings
 from tonari_index.changes.snapshot.sealed import Ordinals
 from tonari_index.changes.snapshot.stack import Stack
 from tonari_index.format import bitmaps
@@ -20,6 +20,7 @@ from tonari_index.native.kernel import PANEL_ROWS, Bitmap, Rows, Struct
 from tonari_index.native.panels import panels_of
 from tonari_index.search.keyed import KeyedRows
 from tonari_index.search.vectors import Points, Vectors, VectorSource
+from tonari_index.text.word_starts import Texts
 
 
 class TailLog:
@@ -99,6 +100,10 @@ class LiveKeys(Keys):
         matches = map(str.startswith, self._new.names, repeat(spellings))
         new = np.fromiter(compress(range(self._stack.count, self.count), matches), np.int32)
         return np.concatenate([found, new[bitmaps.holds(self._alive, new) > 0]])[:limit]
+
+    def tables(self) -> list[Texts]:
+        added = Strings(self._new, self.count - self._stack.count)
+        return [*(table for _, table in self._stack.key_tables), added]
 
 
 class LiveVectors(VectorSource):

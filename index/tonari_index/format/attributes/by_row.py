@@ -28,7 +28,7 @@ class LabelsByRow:
     """`Labels` that are read one at a time, and so can be spelt but not looked up."""
 
     def __init__(self, files: Files, name: str) -> None:
-        self._text, self._starts = (files.rows(f"{name}.{it}.npy") for it in ("text", "starts"))
+        self.text, self._starts = (files.rows(f"{name}.{it}.npy") for it in ("text", "starts"))
         self.count = len(self._starts) - 1
 
     def find(self, keys: Sequence[str]) -> tuple[Rows, int]:
@@ -37,10 +37,10 @@ class LabelsByRow:
     def keys_of(self, rows: Rows) -> list[str]:
         distinct, places = np.unique(rows, return_inverse=True)
         starts, ends = self._bounds(distinct)
-        if isinstance(self._text, DiskArray):
-            texts = self._text.runs(starts, ends)
+        if isinstance(self.text, DiskArray):
+            texts = self.text.runs(starts, ends)
         else:
-            texts = [self._text[start:end] for start, end in zip(starts, ends, strict=True)]
+            texts = [self.text[start:end] for start, end in zip(starts, ends, strict=True)]
         labels = [it.tobytes().decode() for it in texts]
         return [labels[at] for at in places.tolist()]
 
@@ -79,6 +79,10 @@ class AttributeOnDisk(Attribute):
     @property
     def long(self) -> Attribute | None:  # type: ignore[override]
         return self._whole().long
+
+    @property
+    def by_row(self) -> Attribute:
+        return self._by_row
 
     @property
     def holder_count(self) -> int:

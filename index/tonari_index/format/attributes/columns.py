@@ -22,6 +22,7 @@ from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyLookup, KeyTable, write_key_table
 from tonari_index.format.manifest import LONG_INTEGERS
 from tonari_index.native.kernel import Rows, native
+from tonari_index.text.word_starts import Texts
 
 Mask: TypeAlias = NDArray[np.bool_]
 
@@ -68,7 +69,7 @@ def write_attribute(folder: Path, number: int, column: Column, suffix: str = "")
         write_attribute(folder, number, column.long, LONG_INTEGERS)
 
 
-class Labels(KeyLookup, Protocol):
+class Labels(KeyLookup, Texts, Protocol):
     """The distinct values of an attribute of text or tags."""
 
     def text_bytes(self, rows: Rows) -> int: ...
@@ -98,6 +99,11 @@ class Attribute:
         if kind == self.type:
             return self
         return Attribute(kind, self.values, self.labels, self._starts, self._cache, self.long)
+
+    @property
+    def by_row(self) -> "Attribute":
+        """This has the same values, in arrays that may only be sliced, but load nothing."""
+        return self
 
     @functools.cached_property
     def holder_count(self) -> int:

@@ -2,11 +2,11 @@
 
 import functools
 import operator
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from tonari._core.callers import count_attributes
 from tonari._core.where import ORDERINGS, Combination, Condition, Where
@@ -78,6 +78,12 @@ class Attributes:
 
     def _groups(self, name: str) -> NDArray[np.int64]:
         return self.columns[name].groups()
+
+    def mapped(
+        self, name: str, convert: Callable[[Attribute], NDArray[Any]], dtype: DTypeLike
+    ) -> NDArray[Any]:
+        """Gives each row the number that `convert` gives its value, or 0 if no column has it."""
+        return convert(self.columns[name])
 
     def is_vacant(self, name: str) -> bool:
         """Says whether no row has a value."""
