@@ -20,6 +20,7 @@ from tonari_builder.losses import LossGuard, with_source_noted
 from tonari_builder.query_samples import QuerySources
 from tonari_builder.sharding.coordinator import build_shards
 from tonari_builder.spec import BuildSpec, Trainer
+from tonari_builder.text.keywords import checked_wording
 from tonari_builder.threads import within_quota
 from tonari_builder.training.tuning import Goal, Tuner, check_goal, with_searches
 from tonari_index.buckets import directory_at
@@ -33,7 +34,7 @@ from tonari_sources.formats import stated_metric, without_unused_encoding
 from tonari_sources.ingest import ingest
 from tonari_sources.items import Items, source_columns
 from tonari_sources.progress import Progress, silently
-from tonari_sources.reader import ROW_NUMBERS, ItemOptions, KeySource, ReadOptions, Types
+from tonari_sources.reader import ROW_NUMBERS, ItemOptions, KeySource, Names, ReadOptions, Types
 from tonari_sources.vectors.implicit_models import is_implicit
 
 # Splitting keeps a file open for each.
@@ -73,6 +74,8 @@ def build(
     items_encoding: str | None = None,
     types: Types = None,
     aliases: Aliases | None = None,
+    keywords: Names = None,
+    language: str | None = None,
     precompute: int = 0,
     memory: Size | None = None,
     shards: int = 1,
@@ -98,7 +101,7 @@ def build(
     The model makes the vectors from its `text_columns`, and its columns are the attributes.
 
     Without `force`, it is refused if the current version would lose its metric, its model, its
-    users, its aliases, an attribute of its source's, or over half of its items.
+    keywords, its users, its aliases, an attribute of its source's, or over half of its items.
 
     `memory`, such as "3GB", bounds what the build holds at once. Rows that do not fit stay on disk.
     """
@@ -106,6 +109,7 @@ def build(
     if not isinstance(keep, Integral) or int(keep) < 1:
         raise BuildError(f"--keep must be 1 or more, not {quote(keep)}.")
     _check_sharding(shards, scheduler, precompute)
+    wording = checked_wording(keywords, language)
     memory = None if memory is None else parse_size(memory)
     if embed is None and text_columns is not None:
         raise BuildError("--text-columns says what --embed is to embed. Name a model with --embed.")
@@ -162,6 +166,7 @@ def build(
                 encoding=encoding,
                 drop_invalid=options.drop_invalid,
             ),
+            wording=wording,
             goal=goal,
             is_live=publisher.is_live,
             guard=LossGuard(directory, sets, force),

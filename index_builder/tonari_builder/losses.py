@@ -58,6 +58,8 @@ class LossGuard:
             yield "without its users' histories (tonari train)"
         if old.aliases and not new.aliases:
             yield "without its aliases (--aliases)"
+        if unindexed := [it for it in old.keywords if it not in new.keywords]:
+            yield f"without the words of {', '.join(map(quote, unindexed))} (--keywords)"
         # An index that `create` made had no source, and it alone has no settings.
         count, attributes = (old.count, list(old.attributes)) if old.settings else (0, [])
         count = old.settings.get(SOURCE_ITEMS, count)

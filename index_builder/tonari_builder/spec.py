@@ -13,6 +13,7 @@ from tonari.errors import quote_some
 from tonari_builder.aliases import Pair
 from tonari_builder.losses import LossGuard
 from tonari_builder.query_samples import QuerySources, write_samples
+from tonari_builder.text.keywords import with_postings
 from tonari_builder.training.allowance import Needs
 from tonari_builder.training.drawing import Samples
 from tonari_builder.training.tuning import Goal
@@ -20,6 +21,7 @@ from tonari_index.format.attributes.columns import Column
 from tonari_index.format.keys import KeyLookup
 from tonari_index.format.manifest import Manifest
 from tonari_index.text.embedding import Embedding
+from tonari_index.text.documents import Wording
 from tonari_sources.items import Items
 from tonari_sources.progress import Progress
 from tonari_sources.reader import ReadOptions
@@ -36,6 +38,7 @@ class BuildSpec:
     """The notes on what was read before the source."""
     items: Items | None
     queries: QuerySources
+    wording: Wording
     goal: Goal
     is_live: bool
     guard: LossGuard
@@ -73,7 +76,8 @@ class BuildSpec:
     ) -> tuple[Manifest, Samples]:
         """Ends the reading, and refuses a build that would lose something before it is trained."""
         manifest, samples = self.queries.stage(manifest, places)
-        self.guard.check(manifest)
+        self.guard.check(replace(manifest, keywords=list(self.wording.names)))
+        manifest = with_postings(manifest, self.wording, places, self.progress)
         if self.is_live:
             write_samples(folder, samples)
         return manifest, samples

@@ -19,9 +19,11 @@ CACHE = with_flag(None, CACHE_HELP, "DIR", variable=True)
 _live = partial(with_flag, panel="Live indexes")
 SETS = _live(None, "Where the key sets and changes are, if not beside it.", variable=True)
 SAME_SPACE = _live(False, "The model is the same, whatever the vectors suggest.")
-_text = partial(with_flag, panel="Embedding text")
+_text = partial(with_flag, panel="Search by words")
 EMBED = _text(None, "Make the vectors with this model: its name on the hub, or a folder.", "MODEL")
 TEXT_COLUMNS = _text(None, "The columns whose text is embedded.", "A,B,...")
+KEYWORDS = _text(None, "The attributes whose words to index, and key for the keys.", "A,B,...")
+LANGUAGE = _text(None, "Stem those words, as english does lanterns to lantern.", "NAME")
 MEMORY = with_flag(
     None,
     "The most that it may hold, such as 3GB. Rows that do not fit stay on disk.",
@@ -37,14 +39,16 @@ class BuildOptions:
     recall: float = with_flag(0.95, "The recall to calibrate for; 1 is exact.")
     items: Path | None = with_flag(None, "Attributes to join: CSV, Parquet, Arrow or JSON Lines.")
     aliases: Path | None = with_flag(None, "A table with the columns alias and key.")
+    keywords: str | None = KEYWORDS
+    language: str | None = LANGUAGE
     memory: str | None = MEMORY
     shards: int = with_flag(1, "Divide the index, for several machines to serve.")
     scheduler: str | None = with_flag(None, "Build the shards on this Dask cluster.", "ADDRESS")
     keep: int = with_flag(3, "How many versions to keep, this one included.")
     force: bool = with_flag(
         False,
-        "Replace the current version even if it loses its metric, model, users, aliases, an "
-        "attribute, or over half of its items.",
+        "Replace the current version even if it loses its metric, model, keywords, users, aliases, "
+        "an attribute, or over half of its items.",
     )
     allow_low_recall: bool = with_flag(
         False, "If the approximate search misses the target, keep it in place of an exact scan."
@@ -100,6 +104,8 @@ def create(
     ),
     embed: str | None = EMBED,
     text_columns: str | None = TEXT_COLUMNS,
+    keywords: str | None = KEYWORDS,
+    language: str | None = LANGUAGE,
     recall: float = with_flag(0.95, "The recall to calibrate for; 1 is exact."),
     sets: str | None = SETS,
     force: bool = with_flag(False, "Replace the index that is there."),

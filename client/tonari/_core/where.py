@@ -8,13 +8,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tonari._core.items import LARGEST_INTEGER
-from tonari._core.values import as_flag, as_key, as_name, as_number, as_written
+from tonari._core.values import as_flag, as_key, as_name, as_number, as_words, as_written
 from tonari.errors import InvalidQueryError, LimitError, quote
 
 Scalar: TypeAlias = str | float | bool
 
 ORDERINGS = ("gt", "gte", "lt", "lte")
-OPERATORS = ("in", "not", "all", "exists", *ORDERINGS)
+OPERATORS = ("in", "not", "all", "exists", "match", *ORDERINGS)
 COMBINATIONS = ("$and", "$or", "$not")
 # On the wire each level is five messages deep, and protobuf reads no more than 100.
 MAX_DEPTH = 16
@@ -53,7 +53,7 @@ def as_mapping(where: Where) -> dict[str, Any]:
         if isinstance(it, Combination):
             parts = list(map(as_mapping, it.parts))
             mapping[it.operator] = parts[0] if it.operator == "$not" else parts
-        elif it.operator in (*ORDERINGS, "exists"):
+        elif it.operator in (*ORDERINGS, "exists", "match"):
             mapping.setdefault(it.attribute, {})[it.operator] = it.values[0]
         else:
             mapping.setdefault(it.attribute, {})[it.operator] = list(it.values)
@@ -150,6 +150,8 @@ def _operands(operator: str, operand: Any, field: str) -> tuple[Scalar, ...]:
         return (_bound(operand, f"{operator} in {field}"),)
     if operator == "exists":
         return (as_flag(operand, f"exists in {field}"),)
+    if operator == "match":
+        return (as_words(operand, f"match in {field}"),)
     if isinstance(operand, Iterator):
         # The next query to use this `where` would find it empty, and rule nothing out.
         raise InvalidQueryError(f"{field} holds a generator. Pass a list.")

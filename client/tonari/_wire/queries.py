@@ -164,8 +164,9 @@ def read_request(message: pb.Query) -> CheckedQuery:
     # These are Tonari's own, and no options of a `Query`.
     strictness, explained_by = fields.pop("strictness", 1.0), fields.pop("explained_by", ())
     keep_inputs, unranked = fields.pop("keep_inputs", False), fields.pop("unranked", False)
+    word_counts = fields.pop("word_counts", ())
     request = check_terms(positive, negative, topn, fields, unranked)
-    if strictness == 1 and not (explained_by or keep_inputs):
+    if strictness == 1 and not (explained_by or keep_inputs or word_counts):
         return request
     if not 1 <= strictness < math.inf:
         raise InvalidQueryError(f"strictness must be 1 or more, not {strictness:g}.")
@@ -173,7 +174,10 @@ def read_request(message: pb.Query) -> CheckedQuery:
     if any(isinstance(value, str) for value, _ in reasons):
         raise InvalidQueryError("explained_by takes vectors. Give keys in positive.")
     return request._replace(
-        strictness=strictness, explained_by=reasons or (), keep_inputs=keep_inputs
+        strictness=strictness,
+        explained_by=reasons or (),
+        keep_inputs=keep_inputs,
+        word_counts=tuple(word_counts),
     )
 
 

@@ -999,6 +999,28 @@ class GetAttributesResponse(_message.Message):
     all_fields_known: bool
     def __init__(self, items: _Optional[_Iterable[_Union[Attributes, _Mapping]]] = ..., version: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
 
+class CountWordsRequest(_message.Message):
+    __slots__ = ("index", "keywords", "version", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    KEYWORDS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    keywords: _containers.RepeatedScalarFieldContainer[str]
+    version: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., keywords: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class CountWordsResponse(_message.Message):
+    __slots__ = ("counts", "ends")
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    ENDS_FIELD_NUMBER: _ClassVar[int]
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    ends: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, counts: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class CountRowsRequest(_message.Message):
     __slots__ = ("index", "before", "version", "attributes", "ignoring", "at_position", "min_position")
     INDEX_FIELD_NUMBER: _ClassVar[int]

@@ -193,6 +193,11 @@ class SearchServiceStub(object):
                 request_serializer=tonari_dot_v1_dot_search__pb2.CountRowsRequest.SerializeToString,
                 response_deserializer=tonari_dot_v1_dot_search__pb2.CountRowsResponse.FromString,
                 _registered_method=True)
+        self.CountWords = channel.unary_unary(
+                '/tonari.v1.SearchService/CountWords',
+                request_serializer=tonari_dot_v1_dot_search__pb2.CountWordsRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.CountWordsResponse.FromString,
+                _registered_method=True)
 
 
 class SearchServiceServicer(object):
@@ -417,6 +422,13 @@ class SearchServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CountWords(self, request, context):
+        """For routers: how common some words are in one shard.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SearchServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -569,6 +581,11 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.CountRows,
                     request_deserializer=tonari_dot_v1_dot_search__pb2.CountRowsRequest.FromString,
                     response_serializer=tonari_dot_v1_dot_search__pb2.CountRowsResponse.SerializeToString,
+            ),
+            'CountWords': grpc.unary_unary_rpc_method_handler(
+                    servicer.CountWords,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.CountWordsRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.CountWordsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1390,6 +1407,33 @@ class SearchService(object):
             '/tonari.v1.SearchService/CountRows',
             tonari_dot_v1_dot_search__pb2.CountRowsRequest.SerializeToString,
             tonari_dot_v1_dot_search__pb2.CountRowsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CountWords(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/CountWords',
+            tonari_dot_v1_dot_search__pb2.CountWordsRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.CountWordsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -23,9 +23,12 @@ MODEL = "model"
 """This folder has the model that embeds text, which every shard needs."""
 EMBEDDED = "embedded/texts.npy"
 """This pairs the digest of each text that the build embedded with its vector's, for the next."""
+WORDS = "words."
+"""Starts the names of the postings' files."""
 
 # The other files of a sealed segment, any of which it may lack.
 VECTOR_OWNERS, ATTRIBUTE_OWNERS = "vectors.owners.npy", "attribute-{}.owners.npy"
+WORD_OWNERS = "words.owners.npy"
 CODES, LIST_STARTS = "lists.codes.npy", "lists.starts.npy"
 DELETED, CLEARED = "deleted.npy", "cleared.npy"
 TOMBSTONES, REVIVED = "tombstones.npy", "revived.npy"

@@ -233,6 +233,23 @@ void begin_collecting(Search *s, int32_t rows) {
     update_page(&s->collector);
 }
 
+Collector collect_anew(Search *s) {
+    Collector *c = &s->collector;
+    settle(c, true);
+    Collector before = *c;
+    begin_collecting(s, s->snapshot->rows);
+    c->pinned = before.pinned, c->pinned_count = before.pinned_count;
+    return before;
+}
+
+double best_score(const Collector *c) { return c->size ? entry_score(*c->entries) : -INFINITY; }
+
+Rows rows_collected(Search *s, const Collector *c) {
+    int32_t *rows = ALLOCATE(s, int32_t, c->size);
+    for (int32_t i = 0; i < c->size; i++) rows[i] = entry_row(c->entries[i]);
+    return (Rows){rows, c->size};
+}
+
 void widen_collector(Collector *c, int32_t capacity) {
     settle(c, true);
     if (capacity > c->capacity) c->capacity = capacity, c->kth_score = -INFINITY;
@@ -293,7 +310,7 @@ uint32_t *write_page(Search *s, bool is_partial) {
     settle(c, true);
     const Entry *entries = c->entries;
     int32_t first = 0, end = MIN(c->size, page_room(collecting, s->snapshot->rows));
-    double least = s->query->terms.count ? -INFINITY : s->query->min_similarity;
+    double least = s->query->terms.count || s->words ? -INFINITY : s->query->min_similarity;
     while (end && entry_score(entries[end - 1]) < least) end--;
     if (!is_partial) {
         int64_t wanted = collecting->topn ? (int64_t)collecting->offset + collecting->topn : 0;

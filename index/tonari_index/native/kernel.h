@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "scoring/terms.h"
+#include "words/words.h"
 
 enum { BYTE_STEP = 32, PANEL_ROWS = 64, BLOCK_ROWS = 32, RANKS = 3, DISK_BLOCK = 4096 };
 
@@ -273,12 +274,13 @@ typedef struct Host {
 typedef enum { MEAN, BEST, COSMUL } Strategy;
 
 typedef struct {
-    const Input *inputs;  /* the positives first; none, where the terms alone rank */
+    const Input *inputs;  /* the positives first; none, where terms or keywords alone rank */
     const Input *reasons; /* each result is told which of these it is most similar to */
     int32_t input_count, positives, reason_count;
     Strategy strategy;
     Filter filter;
     Terms terms;
+    const Keywords *keywords; /* if any */
     Collecting collecting;
     double min_similarity;
     double strictness;    /* the search may miss only 1 / this of its usual share */
@@ -296,7 +298,7 @@ typedef enum { PLAN_EXACT, PLAN_OVERFETCH, PLAN_SELECTOR, PLAN_TABLE } Plan;
 typedef struct {
     int32_t *rows;
     double *scores;
-    float *similarities; /* written only where there are terms */
+    float *similarities; /* written only where there are terms or keywords */
     int32_t *reasons;    /* likewise, where there are reasons */
     int32_t count;       /* of results; or of checks, for a trace */
     Plan plan;

@@ -100,6 +100,8 @@ class Resolved(NamedTuple):
     terms: Sequence[tuple[Any, ...]] = ()
     """Each is a `Boost`, and then its column in each segment."""
     groups: NDArray[np.int64] | None = None
+    keywords: tuple[Any, ...] | None = None
+    """This is text/documents.py's `Asked`."""
     max_scanned: int = MAX_ROWS
     rough: Struct | None = None
     trace: Struct | None = None

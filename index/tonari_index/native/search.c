@@ -66,7 +66,7 @@ static void describe_results(Search *s, const uint32_t *positions) {
     for (int32_t i = 0; i < s->page->count; i++) {
         int32_t row = enter_position(s, positions[i]);
         if (reasons) s->page->reasons[i] = reason_for(s, reasons, row);
-        if (!query->terms.count) continue;
+        if (!query->terms.count && !query->keywords) continue;
         double similarity;
         true_similarities(s, (Rows){&row, 1}, &similarity);
         s->page->similarities[i] = (float)similarity;
@@ -74,25 +74,36 @@ static void describe_results(Search *s, const uint32_t *positions) {
 }
 
 /* Every segment adds to the one collector, so the page of the first rules out most of the next. */
-static void search_segments(Search *s, void *unused) {
+static void search_segments(Search *s, int32_t count) {
+    for (int32_t number = 0; number < count; number++) {
+        enter_segment(s, number);
+        if (s->segment->codes && s->has_searched_lists) continue;
+        s->eligible = eligible_in_segment(s), s->scored = NULL;
+        Plan plan = search_segment(s);
+        if (s->query->trace) return;
+        if (s->page->plan == PLAN_EXACT) s->page->plan = plan;
+    }
+}
+
+static void find_page(Search *s, void *unused) {
+    const Keywords *keywords = s->query->keywords;
+    if (keywords) s->query->host->work_begins(s->query->host), s->words = weigh_words(s);
+    /* Words that demote could let in a row from any depth. */
+    if (keywords && (s->query->exact || keywords->weight < 0)) make_words_a_term(s);
     const KernelQuery *query = s->query;
     const Snapshot *snapshot = s->snapshot;
     bool is_partial = query->rough && query->rough->end < snapshot->segments[0]->vectors->rows;
     s->passing = passing_rows(s);
     begin_collecting(s, snapshot->rows);
     if (query->collecting.pin_count) collect_pins(s);
-    for (int32_t number = 0; number < (is_partial ? 1 : snapshot->segment_count); number++) {
-        enter_segment(s, number);
-        if (s->segment->codes && s->has_searched_lists) continue;
-        s->eligible = eligible_in_segment(s), s->scored = NULL;
-        Plan plan = search_segment(s);
-        if (query->trace) return;
-        if (s->page->plan == PLAN_EXACT) s->page->plan = plan;
-    }
+    if (query->input_count || !s->words)
+        search_segments(s, is_partial ? 1 : snapshot->segment_count);
+    if (query->trace) return;
+    if (s->words) lift_by_words(s);
     bool has_underflowed = s->offered > 1 && s->best_similarity < __FLT_MIN__;
     if (query->strategy == COSMUL && has_underflowed) end_search(s, COSMUL_OUT_OF_RANGE);
     const uint32_t *positions = write_page(s, is_partial);
-    if (query->terms.count || query->reason_count) describe_results(s, positions);
+    if (query->terms.count || keywords || query->reason_count) describe_results(s, positions);
 }
 
 /* Any step may end the search by a jump back to here, so no step needs to check for failure. */
@@ -104,7 +115,7 @@ static Outcome run(Search *s, void (*steps)(Search *s, void *given), void *given
 }
 
 Outcome search(const Snapshot *snapshot, const KernelQuery *query, Page *page) {
-    return run(&(Search){snapshot, query, page}, search_segments, NULL);
+    return run(&(Search){snapshot, query, page}, find_page, NULL);
 }
 
 static void collect_scores(Search *s, void *scores) {

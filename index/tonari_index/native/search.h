@@ -66,6 +66,7 @@ typedef struct {
     Eligible passing; /* by the snapshot's rows */
     const uint64_t *passing_positions; /* once a segment needs them */
     bool has_searched_lists;           /* which covers every segment that has codes */
+    const struct Words *words;         /* the keywords, unless they have been made a term */
     Collector collector;
     int64_t offered;       /* how many eligible rows came near enough to the page */
     float best_similarity; /* of those, or 0 */
@@ -237,6 +238,9 @@ void true_similarities(Search *s, Rows rows, double *similarities);
 int32_t sieve_rows(Search *s, int32_t *rows, int32_t count, float max_error);
 /* Gives the collector those of the rows that are eligible, with their true scores. */
 void offer_rows(Search *s, int32_t *rows, int32_t count);
+/* These two do the same for rows that each have a lift added to their bonus. */
+int32_t sieve_lifted(Search *s, int32_t *rows, double *lifts, int32_t count);
+void offer_lifted(Search *s, const int32_t *rows, const double *lifts, int32_t count);
 /* Returns a bit for each of the 64 rows from `first` that might score `line`. */
 uint64_t within_reach(const Search *s, int64_t first, const float *rough_cosines, double line);
 
@@ -268,6 +272,15 @@ INLINED f32x16 freshness(const Term *term, const double *dates) {
     return (f32x16)(((u32x16)rest + ((u32x16)whole << 23)) & (u32x16)counts);
 }
 
+/* words/ */
+const struct Words *weigh_words(Search *s);
+/* Returns from 0 to 1 for a row of the snapshot. */
+double score_by_words(const Search *s, int32_t row);
+/* Gives the search an exact query, in which a column of every row's score is one more term. */
+void make_words_a_term(Search *s);
+/* Turns the page that was found without the words into the page with them. */
+void lift_by_words(Search *s);
+
 /* pins.c */
 void collect_pins(Search *s);
 
@@ -290,6 +303,14 @@ void collect_pinned(Search *s, double score, Pin pin);
 void settle(Collector *collector, bool fully);
 /* Returns what this row of the snapshot must score to get into its group. */
 double group_score(const Collector *collector, int32_t row);
+INLINED bool has_room_for(const Collector *collector, int32_t row, double score) {
+    return score >= collector->kth_score &&
+           (!collector->groups || score >= group_score(collector, row));
+}
+/* Begins again with only the pins, and returns what had been collected. */
+Collector collect_anew(Search *s);
+double best_score(const Collector *collector);
+Rows rows_collected(Search *s, const Collector *collector);
 void widen_collector(Collector *collector, int32_t capacity);
 /* Drops what a source that gave way had found in this segment. */
 void forget_segment(Search *s);

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import accumulate, chain
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -13,7 +14,7 @@ from tonari._core.steps import Steps, run
 from tonari._core.values import Floats, Term
 from tonari._wire.cursors import read_cursor, write_cursor
 from tonari._wire.rpc import Answer, Backend, C, R, Rpc
-from tonari._wire.rpcs import browsing, filters, items, lookups, users
+from tonari._wire.rpcs import browsing, filters, items, lookups, users, words
 from tonari._wire.rpcs.searches import (
     BATCH_MOST_SIMILAR,
     MOST_SIMILAR,
@@ -157,6 +158,11 @@ class SnapshotBackend:
             dict(sorted(attributes.declared.items())),
             attributes.vacant(call.attributes, ignored[ignored >= 0]),
         )
+
+    @answers(words.COUNT_WORDS)
+    def _count_words(self, call: words.WordsToCount) -> words.WordCounts:
+        each = list(map(self.snapshot.count_words, call.keywords))
+        return words.WordCounts(list(chain(*each)), list(accumulate(map(len, each))))
 
     @answers(items.GET_ATTRIBUTES)
     def _describe(self, call: items.Describe) -> items.Described:

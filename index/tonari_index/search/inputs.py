@@ -94,6 +94,10 @@ def no_users(has_histories: bool = False) -> InvalidQueryError:
     return InvalidQueryError("This index has no users. Build it with --users and --user-keys.")
 
 
+def no_keywords() -> InvalidQueryError:
+    return InvalidQueryError("This index has no keywords. Build it with --keywords key,NAME,...")
+
+
 def error_for(found: Found) -> InvalidQueryError:
     """Puts the kernel's reason for giving no page into words."""
     return InvalidQueryError(_FAULTS[found[0]].format(found[1]))
@@ -138,7 +142,7 @@ def without_unknown(
     # The negatives alone would give a page of opposites, unless that is what was asked for.
     if positive or left.user or (negative and not (query.positive or query.user)):
         return left, unknown
-    if not query.boost or query.strategy == "cosmul":
+    if not (query.boost or query.has_words) or query.strategy == "cosmul":
         remedy = " No input is left to search for."
     elif query.min_score is not None:
         remedy = " No input is left, and min_score needs one."

@@ -103,7 +103,9 @@ class Searcher:
         unshared, found = int(self._vectors.count * MIN_SHARE_IN_PRODUCT), []
         for query, resolved in queries:
             stop_if_gone()
-            found.append(self.find(query, resolved._replace(max_scanned=unshared)))
+            # Keywords need the whole page without them, and a shared scan goes by parts.
+            own = resolved if resolved.keywords else resolved._replace(max_scanned=unshared)
+            found.append(self.find(query, own))
         left = [at for at, it in enumerate(found) if it[0] in SCAN_NEEDED]
         long = [at for at in left if queries[at].checked.depth >= LONG_PAGE]
         short = [at for at in left if queries[at].checked.depth < LONG_PAGE]

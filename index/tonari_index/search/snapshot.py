@@ -30,6 +30,7 @@ from tonari_index.search.searcher import KernelQuery, Positions, Searcher
 from tonari_index.search.segment import Segment, open_segment
 from tonari_index.search.terms.values import Source, Values, check_source, read_values
 from tonari_index.sets.cache import KeySets
+from tonari_index.text.documents import Documents
 
 K = TypeVar("K", bound=KeyedRows, covariant=True)
 
@@ -146,7 +147,24 @@ class Snapshot(Generic[K]):
                 unwanted.extend(members) if isinstance(members, list) else forbidden.append(members)
         limit = self.items.rows_before(query.restrict_vocab) if query.restrict_vocab else MAX_ROWS
         groups = self.attributes.groups(query.group_by) if query.group_by else None
-        return Resolved(required, forbidden, unwanted, limit, searcher.terms(query.boost), groups)
+        words = None
+        if query.keywords is not None:
+            words = self._documents().asked(query.keywords, self._row_of, query.word_counts)
+        terms = searcher.terms(query.boost) if query.boost else ()
+        return Resolved(required, forbidden, unwanted, limit, terms, groups, words)
+
+    def count_words(self, text: str) -> list[int]:
+        return self._documents().counts(text)
+
+    def _documents(self) -> Documents:
+        if not self.attributes.wording.names:
+            raise inputs.no_keywords()
+        return self.attributes.documents()
+
+    def _row_of(self, key: str) -> int:
+        """Finds the item that has just this key, and not one that has it as an alias."""
+        rows, unknown = self.items.keys.find([key])
+        return -1 if unknown or self.items.keys.keys_of(rows) != [key] else int(rows[0])
 
     def _page(self, query: CheckedQuery, resolved: Resolved, found: Found) -> Result:
         if found[0]:
@@ -208,7 +226,7 @@ StoredSnapshot: TypeAlias = Snapshot[StoredRows]
 
 def open_snapshot(version: str, manifest: Manifest, files: Files, engine: str) -> StoredSnapshot:
     items, users = read_rows(files), read_rows(files, USERS) if manifest.users else None
-    attributes = read_attributes(files, manifest.attributes, items.vectors.count)
+    attributes = read_attributes(files, manifest, items.vectors.count)
 
     def values(source: Source) -> Values:
         return read_values(attributes, np.arange(items.vectors.count, dtype=np.int32), source)

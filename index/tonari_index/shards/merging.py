@@ -65,7 +65,7 @@ def merge_pages(
     if len(pages) < len(replies):
         missing = (n for n, it in replies.items() if not isinstance(it, Result))
         result.missing_shards, result.exact = sorted(missing), False
-    if asked.boost and pairs:
+    if (asked.boost or asked.has_words) and pairs:
         similarities = {pair: it for own in pages for pair, it in own._similarities.items()}
         result._similarities = {pair: similarities[pair] for pair in pairs}
     if asked.explain and pairs:

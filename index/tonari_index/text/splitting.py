@@ -28,7 +28,8 @@ _PART, _JOINER, _DIGIT = (
     regex.compile(r"[_./]"),
     regex.compile(r"\d"),
 )
-_WHOLE_WORD = regex.compile(r"[\p{Han}\p{Hangul}]")
+# The first of a run may be all that a query has of it, as in 3つ.
+_WHOLE_WORD = regex.compile(r"^.|[\p{Han}\p{Hangul}]")
 _LONE_HAN = regex.compile(r"(?<!\p{Han})\p{Han}(?!\p{Han})")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{Mn}+")
 # NFKC would spell the trade mark signs as letters of the word before them.
@@ -80,18 +81,19 @@ class Splitter:
             else:
                 yield from _overlapping(run, is_query) if run else (picture,)
 
-    def hashes(self, text: str, is_query: bool = False, codes: bool = True) -> bytes:
+    def hashes(self, text: str, is_query: bool = False) -> bytes:
         """Gives the words' hashes, end to end."""
         cached, fresh = self._cached, self._hashes
         return b"".join(
-            [
-                (cached if len(it) <= LONGEST_CACHED else fresh)(it, is_query, codes)
-                for it in text.split()
-            ]
+            [(cached if len(it) <= LONGEST_CACHED else fresh)(it, is_query) for it in text.split()]
         )
 
-    def _hashes(self, piece: str, is_query: bool, codes: bool) -> bytes:
-        return b"".join(map(hashed, self.words(piece, is_query, codes)))
+    def wanted(self, text: str) -> set[bytes]:
+        """Gives the words that a `match` asks for. A code may be part of a longer one."""
+        return set(map(hashed, self.words(text, is_query=True, codes=False)))
+
+    def _hashes(self, piece: str, is_query: bool) -> bytes:
+        return b"".join(map(hashed, self.words(piece, is_query)))
 
     def _stem(self, word: str) -> str:
         # The last letter of a stock code is no plural.

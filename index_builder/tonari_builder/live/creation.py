@@ -15,12 +15,13 @@ from tonari_builder.embedding.staging import stage_model
 from tonari_builder.embedding.table import as_names
 from tonari_builder.live.replay import Publisher
 from tonari_builder.spec import new_manifest
+from tonari_builder.text.keywords import checked_wording, with_postings
 from tonari_builder.training.tuning import Goal, check_goal
 from tonari_index.buckets import directory_at
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.units import NORMS, matrix_file
 from tonari_sources.errors import BuildError
-from tonari_sources.reader import MAX_DIMENSIONS
+from tonari_sources.reader import MAX_DIMENSIONS, Names
 
 
 def create(
@@ -30,6 +31,8 @@ def create(
     *,
     embed: str | os.PathLike[str] | None = None,
     text_columns: str | Sequence[str] | None = None,
+    keywords: Names = None,
+    language: str | None = None,
     recall: float = 0.95,
     sets: str | os.PathLike[str] | None = None,
     force: bool = False,
@@ -50,6 +53,7 @@ def create(
     is_whole = isinstance(dim, Integral) and not isinstance(dim, bool)
     if dim is not None and not (is_whole and 1 <= dim <= MAX_DIMENSIONS):
         raise BuildError(f"--dim must be from 1 to {MAX_DIMENSIONS:,}, not {quote(dim)}.")
+    wording = checked_wording(keywords, language)
     directory = directory_at(path, cache)
     with publish.staging(directory) as folder:
         if directory.is_published() and not force:
@@ -73,6 +77,7 @@ def create(
         if model:
             embedding = replace(model.embedding, text_columns=names)
             manifest = replace(manifest, embedding=embedding, notes=model.notes)
+        manifest = with_postings(manifest, wording, [folder])
         # What an earlier index of this name left in a shared store is none of this one's.
         with Publisher(directory, live=True, sets=sets, drop_changes=True) as publisher:
             return publisher.publish(folder, manifest, publish.KEPT_VERSIONS, goal)

@@ -24,7 +24,7 @@ def surveyed(live: Live, manifest: Manifest, folder: Path) -> Live:
 
     def of_shard(shard: int | None) -> tuple[Callable[[Rows], list[str]], Attributes]:
         keys = KeyTable(files := Files(folder / prefix_of(shard)), "keys")
-        below = read_attributes(files, manifest.attributes, keys.count)
+        below = read_attributes(files, manifest, keys.count)
         ordinals, types = read_ordinals(files), from_parts(manifest.attributes, {})
         ordinals = np.arange(keys.count) if ordinals is None else ordinals
         deleted = first_layer(files, lambda it: ordinals.searchsorted(it).astype(np.int32))

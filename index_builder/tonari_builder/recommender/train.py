@@ -12,7 +12,7 @@ from tonari_index.format.residency import Size
 from tonari_sources.errors import BuildError
 from tonari_sources.events.table import EventTable
 from tonari_sources.progress import Progress, silently
-from tonari_sources.reader import Types
+from tonari_sources.reader import Names, Types
 
 
 class Building(TypedDict, total=False):
@@ -21,6 +21,8 @@ class Building(TypedDict, total=False):
     recall: float
     types: Types
     aliases: Aliases | None
+    keywords: Names
+    language: str | None
     memory: Size | None
     shards: int
     scheduler: str | None

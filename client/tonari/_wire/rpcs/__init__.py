@@ -1,5 +1,25 @@
 """Every RPC's declaration. Importing any of them declares them all."""
 
-from tonari._wire.rpcs import browsing, filters, items, lookups, searches, servers, sets, users
+from tonari._wire.rpcs import (
+    browsing,
+    filters,
+    items,
+    lookups,
+    searches,
+    servers,
+    sets,
+    users,
+    words,
+)
 
-__all__ = ["browsing", "filters", "items", "lookups", "searches", "servers", "sets", "users"]
+__all__ = [
+    "browsing",
+    "filters",
+    "items",
+    "lookups",
+    "searches",
+    "servers",
+    "sets",
+    "users",
+    "words",
+]

@@ -10,11 +10,13 @@ from numpy.typing import DTypeLike, NDArray
 from tonari._core.attribute_types import AttributeTypes
 from tonari._core.where import Condition
 from tonari_index.changes.snapshot.sealed import NO_ROWS, Layer, LayerValues
+from tonari_index.changes.snapshot.words import stacked_documents
 from tonari_index.format import bitmaps
 from tonari_index.format.attributes.columns import Attribute, Mask
 from tonari_index.format.attributes.conditions import passes_missing
 from tonari_index.format.attributes.table import Attributes, Part
 from tonari_index.native.kernel import Bitmap, Rows, native
+from tonari_index.text.documents import Documents
 
 
 class _LatestValues(NamedTuple):
@@ -32,12 +34,18 @@ class LayeredAttributes(Attributes):
     def __init__(
         self, below: Attributes, layers: Sequence[Layer], rules: AttributeTypes, count: int
     ) -> None:
-        super().__init__({name: it.kind for name, it in rules.items()}, {}, count)
+        super().__init__({name: it.kind for name, it in rules.items()}, {}, count, below._stored)
         self._below, self._layers = below, layers
         self.declared = {name: it.declared for name, it in rules.items() if it.declared}
         self._cleared = functools.cache(lambda at: bitmaps.of_rows(layers[at].cleared, count))
+        self._documents: Documents | None = None
         self._holder_counts: dict[str, int] = {}
         self._latest_values: dict[str, _LatestValues] = {}
+
+    def documents(self) -> Documents:
+        if not self._documents:
+            self._documents = stacked_documents(self._stored, self._layers)
+        return self._documents
 
     def continues(self, name: str) -> bool:
         """Says whether the values below count."""

@@ -184,8 +184,7 @@ class Ledger:
         return LiveKeys(self.stack, new, len(new.names), self._alive.values)
 
     def _attributes_now(self) -> LiveAttributes:
-        count = self._count + len(self._new_keys.names)
-        return LiveAttributes(self.attributes, self.mark[0], count, self._layer(self.mark[0]))
+        return LiveAttributes(self.attributes, self.mark[0], self._keys, self._layer(self.mark[0]))
 
     def _layer(self, position: int) -> Layer:
         deleted, vector_rows = self._deleted.at(position), self._tail.rows.at(position)
@@ -238,6 +237,8 @@ class Ledger:
         self._new_keys.add(keys)
         self._keys = self._keys_now()
         self._added.add(rows[new], record.end)
+        if self.stack.attributes.wording.names:
+            self.attributes.words.rows.add(rows[new], record.end)
         self._tail.add(rows, stored, norms, record.end)
 
     def _describe(self, change: ItemChange, places: Any, rows: Rows, known: Any, end: int) -> None:
@@ -281,7 +282,7 @@ class Ledger:
         alive = bitmaps.changed(stack.alive, self._count, count, layer.deleted)
         keys = LiveKeys(stack, self._new_keys, added, alive)
         vectors = LiveVectors(stack, self._tail, position, count)
-        attributes = LiveAttributes(self.attributes, position, count, layer)
+        attributes = LiveAttributes(self.attributes, position, keys, layer)
         replaced = stack.positions_of(self._changed.at(position))
         current = bitmaps.changed(stack.current, stack.end, stack.end, replaced)
         segments = [

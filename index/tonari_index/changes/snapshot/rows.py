@@ -77,7 +77,7 @@ class LiveKeys(Keys):
     """The files' keys and the first `added` of the new ones, less the deleted."""
 
     def __init__(self, stack: Stack, new: Entries[str], added: int, alive: Bitmap) -> None:
-        self._stack, self._new, self._alive = stack, new, alive
+        self._stack, self._new, self.alive = stack, new, alive
         self.count, own = stack.count + added, stack.key_tables[0][1].struct.fields
         self.struct = Struct(
             "KeyMap",
@@ -93,13 +93,13 @@ class LiveKeys(Keys):
         found = np.empty(0, np.int32)
         for first, table in self._stack.key_tables:
             if len(found) < limit:
-                among = self._alive
+                among = self.alive
                 if first:
                     among = bitmaps.of_mask(bitmaps.to_mask(among, first + table.count)[first:])
                 found = np.append(found, first + table.starting(spellings, limit, among))
         matches = map(str.startswith, self._new.names, repeat(spellings))
         new = np.fromiter(compress(range(self._stack.count, self.count), matches), np.int32)
-        return np.concatenate([found, new[bitmaps.holds(self._alive, new) > 0]])[:limit]
+        return np.concatenate([found, new[bitmaps.holds(self.alive, new) > 0]])[:limit]
 
     def tables(self) -> list[Texts]:
         added = Strings(self._new, self.count - self._stack.count)

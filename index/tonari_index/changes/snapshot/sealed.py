@@ -14,6 +14,7 @@ from tonari_index.changes.snapshot.tombstones import read_last_states
 from tonari_index.format import layout
 from tonari_index.format.attributes.by_row import open_attribute
 from tonari_index.format.attributes.columns import Attribute
+from tonari_index.format.attributes.words import read_postings
 from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyTable
 from tonari_index.format.manifest import FACTORS, SegmentEntry
@@ -26,6 +27,8 @@ from tonari_index.search.segment import Segment
 from tonari_index.search.terms.scorer import Lister, Scorer
 from tonari_index.search.vectors import read_vectors
 from tonari_index.sets.cache import hashes_of
+from tonari_index.text.documents import Wording
+from tonari_index.text.postings import Postings
 
 Ordinals: TypeAlias = NDArray[np.int64]
 
@@ -63,13 +66,19 @@ class Layer(NamedTuple):
     written: Callable[[str], LayerValues | None] = lambda name: None
     retyped: Collection[str] = ()
     """The attributes that begin here, so that no earlier value of theirs counts."""
+    reworded: Rows = NO_ROWS
+    """The rows whose keywords it has anew. A sealed segment has `postings` for them."""
+    postings: Postings | None = None
 
 
 class SealedSegment:
     """The open files of one. `listing` is the first segment's, if that has lists."""
 
-    def __init__(self, files: Files, entry: SegmentEntry, listing: Lister | None) -> None:
+    def __init__(
+        self, files: Files, entry: SegmentEntry, listing: Lister | None, wording: Wording
+    ) -> None:
         self.files, self.entry = files, entry
+        self._postings = read_postings(files, wording) if files.has(layout.WORD_OWNERS) else None
         self.ordinals = _ordinals(files, layout.ORDINALS)
         self.keys = keys = KeyTable(files, "keys") if len(self.ordinals) else None
         self.hashes = functools.cache(functools.partial(_hashes, keys))
@@ -81,9 +90,9 @@ class SealedSegment:
         }
 
     def layer(self, first_row: int, rows_of: Callable[[Ordinals], Rows]) -> Layer:
-        deleted, cleared, vector_rows = (
+        deleted, cleared, vector_rows, reworded = (
             rows_of(_ordinals(self.files, it))
-            for it in (layout.DELETED, layout.CLEARED, layout.VECTOR_OWNERS)
+            for it in (layout.DELETED, layout.CLEARED, layout.VECTOR_OWNERS, layout.WORD_OWNERS)
         )
         written = {
             name: LayerValues(rows := rows_of(owners), column, functools.partial(_entries, rows))
@@ -92,7 +101,8 @@ class SealedSegment:
         states = functools.partial(read_last_states, self.files)
         cleared = np.concatenate([cleared, deleted])
         retyped = frozenset(self.entry.retyped)
-        return Layer(first_row, deleted, cleared, states, vector_rows, written.get, retyped)
+        changes = vector_rows, written.get, retyped, reworded, self._postings
+        return Layer(first_row, deleted, cleared, states, *changes)
 
 
 def first_layer(files: Files, rows_of: Callable[[Ordinals], Rows]) -> Layer:

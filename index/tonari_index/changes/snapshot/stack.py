@@ -93,12 +93,13 @@ class Stack:
             snapshot = open_snapshot(version, manifest.of_shard(shard or 0), files, engine)
             first = First(files, snapshot, SetBitmaps(store, snapshot.items.keys, is_live=True))
         sealed, listing = [], first.snapshot.segments[0].scorer.listing
+        wording = first.snapshot.attributes.wording
         for entry in manifest.live.segments:
             own, found = part(entry.name), kept.get(entry.name)
             is_same = found and found.entry == entry and found.files.are_still(*own)
-            sealed.append(
-                found if found and is_same else SealedSegment(Files(*own), entry, listing)
-            )
+            if not (found and is_same):
+                found = SealedSegment(Files(*own), entry, listing, wording)
+            sealed.append(found)
         if not previous:
             return cls(manifest, first, sealed, [])
         are_same = [a is b for a, b in zip(sealed, previous.sealed, strict=False)]

@@ -11,16 +11,20 @@ from tonari._core.attribute_types import AttributeType, types_after
 from tonari._core.items import LARGEST_INTEGER, ItemChange, Values
 from tonari_index.changes.snapshot.attributes import LayeredAttributes
 from tonari_index.changes.snapshot.entries import Entries, Growing, Marks, Strings
+from tonari_index.changes.snapshot.rows import LiveKeys
 from tonari_index.changes.snapshot.sealed import Layer, LayerValues
 from tonari_index.changes.snapshot.stack import Stack
+from tonari_index.changes.snapshot.words import WordTail
 from tonari_index.format.attributes.columns import Attribute, Column, is_labelled
 from tonari_index.format.attributes.conditions import LabelCache, type_of
 from tonari_index.format.attributes.table import CACHED_FILTER_BYTES, group_cache
+from tonari_index.format.attributes.words import reader_of
 from tonari_index.format.bitmap_cache import BitmapCache
 from tonari_index.native.kernel import Bitmap, Rows, Struct
 from tonari_index.search.metrics import Metric
 from tonari_index.search.segment import Segment
 from tonari_index.search.terms.values import Source, can_read, read_values
+from tonari_index.text.documents import Documents
 
 
 class GrowingColumn:
@@ -121,6 +125,7 @@ class AttributeTail:
         self.cached = BitmapCache[Bitmap](stack.count, CACHED_FILTER_BYTES)
         self.cached_groups = group_cache(stack.count)
         self._written: dict[int, list[str]] = defaultdict(list)
+        self.words = WordTail(stack.attributes.documents)
 
     def is_untouched_since(self, name: str, position: int) -> bool:
         return self._last_set.get(name, self._first) <= position
@@ -165,12 +170,15 @@ class AttributeTail:
         for name, by_row in by_name.items():
             if (past := self.history.get(name)) and past[-1].type:
                 past[-1].log.add(list(by_row), list(by_row.values()), position)
+        if names := self.stack.attributes.wording.names:
+            reworded = [row for name in names for row in by_name.get(name, ())]
+            self.words.rows.add([*cleared.tolist(), *reworded], position)
 
 
 class LiveAttributes(LayeredAttributes):
     """The attributes at one position. Snapshots share their caches."""
 
-    def __init__(self, tail: AttributeTail, position: int, count: int, changes: Layer) -> None:
+    def __init__(self, tail: AttributeTail, position: int, keys: LiveKeys, changes: Layer) -> None:
         """`changes` are the tail's, but for what it wrote to the attributes."""
         rules, logs = {}, dict[str, AttributeLog]()
         for name, past in tail.history.items():
@@ -181,10 +189,18 @@ class LiveAttributes(LayeredAttributes):
             cleared=tail.cleared.at(position),
             written=partial(_written, logs, position),
             retyped={name for name, it in logs.items() if it.since},
+            reworded=tail.words.rows.at(position),
         )
-        super().__init__(tail.stack.attributes, [self.layer], rules, count)
+        super().__init__(tail.stack.attributes, [self.layer], rules, keys.count)
+        self._words, self._keys = tail.words, keys
         self._stack, self._logs, self._position = tail.stack, logs, position
         self.cached, self.cached_groups = tail.cached, tail.cached_groups
+
+    def documents(self) -> Documents:
+        if not self._documents:
+            read = reader_of(self._keys, self.values_of, self.types)
+            self._documents = self._words.at(self._position, read, self._keys.alive)
+        return self._documents
 
     def column(self, segment: Segment, source: Source, metric: Metric) -> Struct:
         """Gives a stored segment's column for a score term. It goes on from the last snapshot's."""

@@ -17,6 +17,7 @@ from tonari._core.where import ORDERINGS, instant
 from tonari_index.format.attributes.conditions import (
     OPERAND,
     LabelCache,
+    holding_all,
 )
 from tonari_index.format.files import Files
 from tonari_index.format.keys import KeyLookup, KeyTable, write_key_table
@@ -178,6 +179,10 @@ class Attribute:
         if test in ORDERINGS:
             fits = _ORDERING[test](self._cache.instants(self.labels), instant(operands[0]))
             return np.append(fits, False).take(self.values)
+        if test == "match":
+            text, language = operands
+            holders = functools.partial(self._holders_of, self.labels, language)
+            return holding_all(text, language, holders, np.zeros(self.row_count, np.bool_))
         places = self.labels.find(list(set(operands)))[0]
         if self._starts is None and len(places) <= MAX_COMPARED:
             each = (self.values == it for it in places[places >= 0])
@@ -189,6 +194,12 @@ class Attribute:
             return wanted.take(self.values)
         tags, owners = self.tags if test == "all" else (self.values, self._owners)
         return tally(owners, tags, wanted, self.row_count) >= (len(places) if test == "all" else 1)
+
+    def _holders_of(self, labels: Labels, language: str, word: bytes) -> Mask:
+        wanted = np.append(self._cache.holders(labels, language, word), False)
+        if self._starts is None:
+            return wanted.take(self.values)
+        return tally(self._owners, self.values, wanted, self.row_count) > 0
 
     @property
     def row_count(self) -> int:

@@ -3,19 +3,29 @@
 import hashlib
 import math
 import re
+import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tonari._core.attribute_types import NUMERIC, is_long_integer, is_short_integer, spells_integer
+from tonari._core.callers import stop_if_gone
 from tonari._core.items import LARGEST_INTEGER
 from tonari._core.where import ORDERINGS, Condition, Scalar, instant
 from tonari.errors import InvalidQueryError, quote
+from tonari_index.format import bitmaps
 from tonari_index.format.keys import KeyLookup
+from tonari_index.native.kernel import Bitmap, Rows
+from tonari_index.text.documents import KEY, Documents, Wording
+from tonari_index.text.splitting import splitter_for
+
+T = TypeVar("T", NDArray[np.bool_], Bitmap)
 
 LISTED_ATTRIBUTES = 20
+# Labels are split so many at a time, so that a call that ends early has still done its part.
+LABELS_PER_STEP = 1 << 15
 OPERAND = {"text": str, "tags": str, "integer": float, "number": float, "boolean": bool}
 
 # Words such as "unknown" stand for no date, and so does MySQL's 0000-00-00.
@@ -42,6 +52,8 @@ class LabelCache:
             _instant_of: np.empty(0),
             hash: np.empty(0, np.int64),
         }
+        self._documents: Documents | None = None
+        self._splitting = threading.Lock()
 
     def instants(self, labels: KeyLookup) -> NDArray[np.float64]:
         """NaN for a label that is no date, and infinity for one that may be, but is not ISO."""
@@ -49,6 +61,21 @@ class LabelCache:
 
     def hashes(self, labels: KeyLookup) -> NDArray[np.int64]:
         return self._each(hash, labels)
+
+    def holders(self, labels: KeyLookup, language: str, word: bytes) -> NDArray[np.bool_]:
+        """Marks the labels that hold the word. An index has only one language."""
+
+        def read(name: str, places: Rows) -> list[str]:
+            return [""] * len(places) if name == KEY else labels.keys_of(places)
+
+        with self._splitting:
+            known = self._documents or Documents(Wording(["label"], language))
+            while known.items < labels.count:
+                stop_if_gone()
+                end = min(known.items + LABELS_PER_STEP, labels.count)
+                new = np.arange(known.items, end, dtype=np.int32)
+                known = self._documents = known.rewritten(new[:0], new, read)
+        return bitmaps.to_mask(known.holders("label", known.items, word), labels.count)
 
     def _each(self, read: Callable[[str], Any], labels: KeyLookup) -> NDArray[Any]:
         if len(known := self._known[read]) < labels.count:
@@ -90,6 +117,12 @@ def checked(types: Mapping[str, str], condition: Condition, columns: Sequence[Te
         return condition
     if test == "all" and kind != "tags":
         raise InvalidQueryError(f"all tests tags, and {quote(name)} is of type {kind}.")
+    if test == "match":
+        if OPERAND[kind] is not str:
+            raise InvalidQueryError(
+                f"match tests text and tags, and {quote(name)} is of type {kind}."
+            )
+        return condition
     if test not in ORDERINGS:
         operands = _converted(condition, kind, columns)
     for operand in operands:
@@ -109,6 +142,16 @@ def checked(types: Mapping[str, str], condition: Condition, columns: Sequence[Te
                 f"other spellings, build with --types NAME=date."
             )
     return Condition(name, test, operands)
+
+
+def holding_all(text: str, language: str, holders: Callable[[bytes], T], none: T) -> T:
+    """Gives the rows that a `match` passes, as a mask or a bitmap."""
+    found = none
+    for at, word in enumerate(splitter_for(language).wanted(text)):
+        stop_if_gone()
+        if not (found := found & holders(word) if at else holders(word)).any():
+            break
+    return found
 
 
 def passes_missing(condition: Condition) -> bool:

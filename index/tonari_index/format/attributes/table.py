@@ -17,13 +17,17 @@ from tonari_index.format.attributes.columns import Attribute, Mask
 from tonari_index.format.attributes.conditions import (
     checked,
     digest_of,
+    holding_all,
     passes_missing,
     type_of,
     unreadable_date,
 )
+from tonari_index.format.attributes.words import read_postings
 from tonari_index.format.bitmap_cache import BitmapCache
 from tonari_index.format.files import Files
+from tonari_index.format.manifest import Manifest
 from tonari_index.native.kernel import Bitmap, Rows
+from tonari_index.text.documents import Documents, Wording, WordLayer
 
 CACHED_FILTER_BYTES = 32 << 20
 
@@ -45,12 +49,21 @@ class Attributes:
     """Every attribute of a snapshot, with the conditions lately tested on them."""
 
     def __init__(
-        self, types: Mapping[str, str], columns: Mapping[str, Attribute], count: int
+        self,
+        types: Mapping[str, str],
+        columns: Mapping[str, Attribute],
+        count: int,
+        stored: Documents,
     ) -> None:
-        self.types, self.columns, self._count = types, columns, count
+        self.types, self.columns, self._count, self._stored = types, columns, count, stored
+        self.wording = stored.wording
         self.declared: Mapping[str, str] = {}
         self.cached: BitmapCache[Bitmap] = BitmapCache(count, CACHED_FILTER_BYTES)
         self.cached_groups = group_cache(count)
+
+    def documents(self) -> Documents:
+        """Gives the words of the index's keywords. Without those, it has no items."""
+        return self._stored
 
     def passing(self, where: Where) -> Bitmap:
         """Gives the rows that pass. Other queries share the bitmap, so never write to it."""
@@ -132,9 +145,16 @@ class Attributes:
         if (bitmap := self.cached.get(state)) is None:
             if not (fitted := self.check(condition)):
                 return bitmaps.of_mask(np.full(self._count, passes_missing(condition)))
-            bitmap = self._tested(fitted)
+            bitmap = self._matched(fitted) if fitted.operator == "match" else self._tested(fitted)
         self.cached.use(state, bitmap)
         return bitmap
+
+    def _matched(self, condition: Condition) -> Bitmap:
+        name, text, language = condition.attribute, str(condition.values[0]), self.wording.language
+        if name not in self.wording.marked:
+            return self._tested(condition._replace(values=(text, language)))
+        holders = functools.partial(self.documents().holders, name, self._count)
+        return holding_all(text, language, holders, ~bitmaps.full(self._count))
 
     def check(self, condition: Condition) -> Condition | None:
         """Gives it operands of the attribute's type, or `None` if that differs but has no value."""
@@ -175,10 +195,19 @@ class Attributes:
         return [self.columns[name]]
 
 
-def read_attributes(files: Files, types: Mapping[str, str], count: int) -> Attributes:
+def read_attributes(files: Files, manifest: Manifest, count: int) -> Attributes:
+    documents = Documents(Wording(manifest.keywords, manifest.language))
+    if manifest.keywords:
+        first = WordLayer(read_postings(files, documents.wording))
+        documents = documents.changed(np.empty(0, np.int32), first)
+    return Attributes(
+        manifest.attributes, open_columns(files, manifest.attributes), count, documents
+    )
+
+
+def open_columns(files: Files, types: Mapping[str, str]) -> dict[str, Attribute]:
     numbered = enumerate(types.items())
-    columns = {name: open_attribute(files, number, kind) for number, (name, kind) in numbered}
-    return Attributes(types, columns, count)
+    return {name: open_attribute(files, number, kind) for number, (name, kind) in numbered}
 
 
 def names_of(types: Mapping[str, str], wanted: tuple[str, ...] | bool) -> list[str]:

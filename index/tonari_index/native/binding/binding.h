@@ -60,6 +60,10 @@ PyFunction py_without_keys;
 size_t room_for_terms(PyObject *given, int32_t segments);
 Terms terms_in(PyObject *given, int32_t segments, PyObject *now, void *room);
 
+/* words.c */
+Keywords keywords_in(PyObject *asked, double weight);
+PyFunction py_encode_words, py_count_words, py_mark_holders;
+
 /* wire.c */
 /* (a list of (key, score) pairs): the bytes of a `Result` that has those neighbours. */
 PyFunction py_encode_pairs;

@@ -11,7 +11,8 @@
              const uint8_t *: "*u1", const int32_t *: "*i4", const uint64_t *: "*u8",             \
              const int64_t *: "*i8",                                                              \
              const Segment *const *: "*u8", const Keys *const *: "*u8", PyObject *: "O",          \
-             const Factors *: "*u4", void *: "O", default: "P")
+             const WordLayer *const *: "*u8", uint64_t *: "*u8", const Factors *: "*u4",          \
+             void *: "O", default: "P")
 #define F(name) {#name, offsetof(T, name), CODE(((T *)0)->name)}
 #define LAYOUT(type, ...)                                                                         \
     {                                                                                             \
@@ -63,6 +64,10 @@ PyObject *py_layouts(PyObject *self, PyObject *const *arguments, Py_ssize_t coun
            F(longest), F(codes), F(panels), F(first), F(live_count))
     LAYOUT(Snapshot, F(segments), F(metric), F(segment_count), F(rows), F(dim), F(max_masked),
            F(positions), F(stored_rows), F(stored_positions))
+    LAYOUT(Postings, F(entries), F(buckets), F(lengths), F(mean_length), F(documents),
+           F(bucket_bits), F(length_bytes), F(marked_fields))
+    LAYOUT(WordLayer, F(postings), F(rows), F(live), F(tallies), F(retired), F(retired_count))
+    LAYOUT(Documents, F(layers), F(items), F(length), F(layer_count))
     LAYOUT(Rough, F(cosines), F(first), F(end), F(earlier), F(earlier_count), F(error), F(scales),
            F(scores))
     LAYOUT(Trace, F(checks), F(floor), F(wanted), F(more_checks), F(max_scanned))

@@ -182,7 +182,8 @@ __attribute__((visibility("default"))) PyObject *PyInit_kernel(void) {
         METHOD(find_starting), METHOD(fill_buckets), METHOD(are_keys), METHOD(without_keys),
         METHOD(mark_rows), METHOD(score_rows), METHOD(tally), METHOD(multiply_bytes),
         METHOD(choose_codes), METHOD(read_rows), METHOD(read_blocks), METHOD(sum_blocks),
-        METHOD(is_plain_vector), METHOD(encode_pairs), {0},
+        METHOD(is_plain_vector), METHOD(encode_pairs), METHOD(encode_words), METHOD(count_words),
+        METHOD(mark_holders), {0},
     };
     static PyModuleDef definition = {{1}, .name = "kernel", .size = -1, .methods = methods};
     PyObject *module = PyModule_Create2(&definition, PYTHON_ABI_VERSION);
@@ -194,5 +195,6 @@ __attribute__((visibility("default"))) PyObject *PyInit_kernel(void) {
     CONSTANT(MAX_CHECKS), CONSTANT(DECLINED), CONSTANT(GAVE_WAY), CONSTANT(BAD_INPUT);
     CONSTANT(INPUTS_CANCEL), CONSTANT(QUERY_OUT_OF_RANGE), CONSTANT(SCORES_OUT_OF_RANGE);
     CONSTANT(COSMUL_OUT_OF_RANGE), CONSTANT(FILE_DAMAGED);
+    CONSTANT(MAX_MARKED_FIELDS), CONSTANT(MAX_REPEATS), CONSTANT(BYTES_PER_TALLY);
     return module;
 }

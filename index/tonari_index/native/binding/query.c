@@ -7,14 +7,14 @@
 /* These are the fields of a `CheckedQuery` that are read, beside the collectors' options. */
 static const char *const FIELD_NAMES[] = {
     "positive", "negative", "user", "explain", "explained_by", "strategy", "exclude",
-    "allow", "topn", "offset", "min_score", "exact", "keep_inputs", "pin", "now",
+    "allow", "topn", "offset", "min_score", "exact", "keep_inputs", "pin", "now", "keyword_weight",
 };
 enum {
     POSITIVE, NEGATIVE, USER, EXPLAIN, EXPLAINED_BY, STRATEGY, EXCLUDE,
-    ALLOW, TOPN, OFFSET, MIN_SCORE, EXACT, KEEP_INPUTS, PIN, NOW, FIELDS
+    ALLOW, TOPN, OFFSET, MIN_SCORE, EXACT, KEEP_INPUTS, PIN, NOW, KEYWORD_WEIGHT, FIELDS
 };
 /* These are the fields of kernel.py's `Resolved`, in order. */
-enum { REQUIRED, FORBIDDEN, UNWANTED, LIMIT, TERMS, GROUPS, MAX_SCANNED, ROUGH, TRACE };
+enum { REQUIRED, FORBIDDEN, UNWANTED, LIMIT, TERMS, GROUPS, KEYWORDS, MAX_SCANNED, ROUGH, TRACE };
 
 static Py_ssize_t field_places[FIELDS + MAX_COLLECTOR_OPTIONS];
 static PyObject *stop_if_gone, *strictness_name;
@@ -38,6 +38,7 @@ typedef struct {
     const Searcher *searcher;
     PyObject *checked, *resolved;
     KernelQuery query;
+    Keywords keywords;
     Page page;
     PythonHost host;
     Outcome outcome;
@@ -212,6 +213,13 @@ static void read_terms(Call *c) {
     if (room) c->query.terms = terms_in(given, segments, field(c, NOW), room);
 }
 
+static void read_keywords(Call *c) {
+    PyObject *asked = PyTuple_GetItem(c->resolved, KEYWORDS);
+    if (asked == Py_None) return;
+    c->keywords = keywords_in(asked, PyFloat_AsDouble(field(c, KEYWORD_WEIGHT)));
+    c->query.keywords = &c->keywords;
+}
+
 /* Each pin is a rank and a key or, for a merge, a row. An unknown key is left out. */
 static void read_pins(Call *c) {
     PyObject *given = field(c, PIN);
@@ -275,7 +283,7 @@ static PyObject *found_page(const Call *c) {
         bytes_of(page->rows, sizeof(int32_t) * count),
         PyLong_FromLong(page->plan),
         PyLong_FromLong(c->query.trace ? page->count : c->unknown_filtered),
-        bytes_if(c->query.terms.count, page->similarities, sizeof(float) * count),
+        bytes_if(c->query.terms.count || c->query.keywords, page->similarities, sizeof(float) * count),
         bytes_if(c->query.reason_count, page->reasons, sizeof(int32_t) * count),
     };
     PyObject *found = PyTuple_New(sizeof fields / sizeof *fields);
@@ -296,7 +304,7 @@ PyObject *py_search(PyObject *self, PyObject *const *arguments, Py_ssize_t count
     c.resolved = arguments[2];
     read_all_inputs(&c);
     if (!c.outcome) read_filter(&c);
-    read_terms(&c);
+    read_terms(&c), read_keywords(&c);
     read_collecting(&c, PyTuple_GetItem(c.resolved, GROUPS), c.searcher->snapshot->rows);
     KernelQuery *query = &c.query;
     if (field(&c, MIN_SCORE) != Py_None)

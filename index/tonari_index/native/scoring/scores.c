@@ -52,6 +52,7 @@ static void check_scores_fit(Search *s) {
         highest *= s->segment->lengths->largest;
     }
     for (int32_t t = 0; t < s->query->terms.count; t++) highest += largest_bonus(s, t);
+    if (s->words) highest += s->query->keywords->weight;
     if (!(highest < MAX_SCORE)) end_search(s, SCORES_OUT_OF_RANGE);
 }
 
@@ -134,23 +135,23 @@ void true_similarities(Search *s, Rows rows, double *similarities) {
 }
 
 /* Leaves the rows that the greatest bonus would lift to the line. Their own lie far apart. */
-static int32_t leave_in_reach(const Search *s, int32_t *rows, double *highest, int32_t count,
-                              double line) {
+INLINED int32_t leave_in_reach(const Search *s, int32_t *rows, double *lifts, double *highest,
+                               int32_t count) {
     double most = 0;
     for (int32_t t = 0; t < s->query->terms.count; t++) most += largest_bonus(s, t);
     int32_t left = 0;
     for (int32_t i = 0; i < count; i++) {
         rows[left] = rows[i];
-        left += (highest[left] = highest[i]) + most >= line;
+        double lift = lifts ? lifts[left] = lifts[i] : 0;
+        left += (highest[left] = highest[i]) + (most + lift) >= s->collector.kth_score;
     }
     prefetch_bonuses(s, (Rows){rows, left});
     return left;
 }
 
-int32_t sieve_rows(Search *s, int32_t *rows, int32_t count, float max_error) {
+INLINED int32_t sieve(Search *s, int32_t *rows, double *lifts, int32_t count, float max_error) {
     const Collector *collector = &s->collector;
-    double line = collector->kth_score;
-    bool has_line = line > -INFINITY || collector->groups;
+    bool has_line = collector->kth_score > -INFINITY || collector->groups;
     if (!has_line || !count || !s->probe_count || s->query->strategy == COSMUL) return count;
     const Vectors *vectors = s->segment->vectors;
     /* A unit vector's cosine costs much less than its distance, for which it must be scaled. */
@@ -160,17 +161,22 @@ int32_t sieve_rows(Search *s, int32_t *rows, int32_t count, float max_error) {
     if (by_distance(s)) highest_nearnesses(s, (Rows){rows, count}, max_error, highest);
     else closest_similarities(s, (Rows){rows, count}, max_error, highest);
     bool has_terms = s->query->terms.count;
-    if (has_terms) count = leave_in_reach(s, rows, highest, count, line);
+    if (has_terms) count = leave_in_reach(s, rows, lifts, highest, count);
     int32_t left = 0;
     for (int32_t i = 0; i < count; i++) {
         int32_t row = rows[left] = rows[i];
-        double score = highest[i] + (has_terms ? bonus_of(s, row) : 0);
-        bool passes = score >= line;
-        if (collector->groups && passes)
-            passes = score >= group_score(collector, snapshot_row(s->segment, row));
-        left += passes;
+        double bonus = (has_terms ? bonus_of(s, row) : 0) + (lifts ? lifts[left] = lifts[i] : 0);
+        left += has_room_for(collector, snapshot_row(s->segment, row), highest[i] + bonus);
     }
     return left;
+}
+
+int32_t sieve_rows(Search *s, int32_t *rows, int32_t count, float max_error) {
+    return sieve(s, rows, NULL, count, max_error);
+}
+
+int32_t sieve_lifted(Search *s, int32_t *rows, double *lifts, int32_t count) {
+    return sieve(s, rows, lifts, count, INFINITY);
 }
 
 static int32_t leave_unscored(Search *s, int32_t *rows, int32_t count) {
@@ -184,18 +190,17 @@ static int32_t leave_unscored(Search *s, int32_t *rows, int32_t count) {
     return left;
 }
 
-void offer_rows(Search *s, int32_t *rows, int32_t count) {
+INLINED void offer(Search *s, const int32_t *rows, const double *lifts, int32_t count) {
     double similarities[MAX_OFFERED];
-    if (s->scored) count = leave_unscored(s, rows, count);
     bool has_terms = s->query->terms.count;
     if (has_terms) prefetch_bonuses(s, (Rows){rows, count});
     true_similarities(s, (Rows){rows, count}, similarities);
     /* Without terms, rows that are not similar enough come last, and the page is cut there. */
-    double least = has_terms ? s->query->min_similarity : -INFINITY;
+    double least = has_terms || lifts ? s->query->min_similarity : -INFINITY;
     bool is_cosmul = s->query->strategy == COSMUL;
     for (int32_t i = 0; i < count; i++) {
         int32_t row = rows[i];
-        double score = similarities[i] + (has_terms ? bonus_of(s, row) : 0);
+        double score = similarities[i] + ((has_terms ? bonus_of(s, row) : 0) + (lifts ? lifts[i] : 0));
         if (score < s->collector.kth_score || !is_eligible(&s->eligible, row)) continue;
         bool may_be_zeros = (!similarities[i] && !by_distance(s)) || is_cosmul;
         if (may_be_zeros && !s->segment->vectors->norms[row]) continue;
@@ -205,6 +210,14 @@ void offer_rows(Search *s, int32_t *rows, int32_t count) {
         else s->best_refused = MAX(s->best_refused, score);
     }
     settle(&s->collector, false);
+}
+
+void offer_rows(Search *s, int32_t *rows, int32_t count) {
+    offer(s, rows, NULL, s->scored ? leave_unscored(s, rows, count) : count);
+}
+
+void offer_lifted(Search *s, const int32_t *rows, const double *lifts, int32_t count) {
+    offer(s, rows, lifts, count);
 }
 
 /* Writes the highest similarity that each of the 64 rows from `first` could have. */

@@ -9,6 +9,7 @@ import numpy as np
 
 from tonari._core.values import Floats
 from tonari_builder.live.segments.rewriting import column_of, lists_of, write_keys, write_vectors
+from tonari_builder.text.keywords import write_postings
 from tonari_builder.training.lists.encoding import StoredEncoder
 from tonari_builder.training.refill import refill
 from tonari_builder.training.tuning import Tuned, Tuner, is_too_small
@@ -38,9 +39,12 @@ class Folded(NamedTuple):
     drift: TrainingDrift
     is_retrained: bool = False
     has_same_rows: bool = False
+    has_same_words: bool = False
 
     def keeps(self, name: str) -> bool:
         """Says whether a file of the old first segment belongs in the new one as it is."""
+        if name.startswith(layout.WORDS):
+            return self.has_same_words
         if self.has_same_rows:
             return not name.startswith(("attribute-", layout.TOMBSTONES))
         return name.startswith(layout.USERS)
@@ -66,10 +70,14 @@ class Folding:
             write_attribute(self.new, number, column_of(attributes, name, rows))
         write_last_states(self.new, dict.fromkeys(self.ledger.deleted_keys(), True))
         added = int(np.count_nonzero(positions >= manifest.count))
-        if len(rows) == manifest.count and not added:
+        has_same_rows = len(rows) == manifest.count and not added
+        has_same_words = has_same_rows and not any(it.postings for it in self.ledger.stack.layers)
+        if manifest.keywords and not has_same_words:
+            write_postings(self.new, items.keys, attributes, rows)
+        if has_same_rows:
             tuned = Tuned(manifest.stop_rule, manifest.recall, (), manifest.precomputed)
             aliases = len(self.first.keys.aliases())
-            return Folded(len(rows), aliases, tuned, self.drift, has_same_rows=True)
+            return Folded(len(rows), aliases, tuned, self.drift, False, True, has_same_words)
         aliases, moved = self._write_rows(rows), added + manifest.count - (len(rows) - added)
         drift = replace(
             self.drift, added=self.drift.added + added, unmeasured=self.drift.unmeasured + moved

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tonari._core.values import Floats
 from tonari_builder.live.segments.rewriting import column_of, lists_of, write_keys, write_vectors
 from tonari_builder.paging import ROW_FILES
+from tonari_builder.text.keywords import write_postings
 from tonari_builder.threads import batches
 from tonari_builder.training.centring import prepare_rows
 from tonari_builder.training.lists.encoding import RowFit, StoredEncoder, write_strays
@@ -58,6 +59,9 @@ class Sealing:
         if len(rows := self._living([it.vector_rows for it in layers])):
             self._write_vectors(rows, encoder, keeps_lists)
         self._write_attributes()
+        if len(reworded := self._living([it.reworded for it in layers])):
+            write_postings(folder, items.keys, self._attributes, reworded)
+            self._save(layout.WORD_OWNERS, reworded)
         retyped = [
             name for name in self._attributes.types if any(name in it.retyped for it in layers)
         ]

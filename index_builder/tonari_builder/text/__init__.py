@@ -1,0 +1,1 @@
+"""What a build makes of the items' texts."""
