@@ -270,6 +270,7 @@ ROWS = [
         '{"query": {"positive": [{"key": "kettle"}], "excludeSets": ["sold"]}}',
         {"result": page(hit("pot", 0.96), hit("lamp", 0.28), hit("rug", -1))},
     ),
+    ("CountWords", "{}", {}),
     (
         "CountRows",
         '{"before": ["2", "4611686018427387904"]}',

@@ -101,7 +101,7 @@ class WordLayer(NamedTuple):
     def living(self, documents: Rows) -> Rows:
         if self.live is None:
             return documents
-        return documents[self.live.view(np.uint8)[documents >> 3] >> (documents & 7) & 1 > 0]
+        return documents.compress(self.live.view(np.uint8)[documents >> 3] >> (documents & 7) & 1)
 
     def documents_of(self, rows: Rows) -> Rows:
         """Gives the living documents that these rows have here, in the same order."""

@@ -34,7 +34,7 @@ class Postings:
         self,
         entries: NDArray[np.uint8],
         buckets: NDArray[np.int64],
-        lengths: NDArray[np.unsignedinteger[Any]],
+        lengths: NDArray[np.integer[Any]],
         marked_fields: int,
     ) -> None:
         self.entries, self.buckets, self.lengths = entries, buckets, lengths
@@ -77,7 +77,7 @@ def make_postings(batches: Iterable[Sequence[Field]], marked_fields: int, keep: 
     for fields in batches:
         run, lengths = _sorted_run(fields, count, marked_fields)
         starts = np.append(run.words.searchsorted(_RANGE_BOUNDS), len(run.words))
-        runs.append(_KeptRun(list(map(keep, run)), starts))
+        runs.append(_KeptRun([keep(np.asarray(it)) for it in run], starts))
         parts.append(lengths)
         count += len(lengths)
     lengths = np.concatenate([*parts, np.zeros(PADDING, np.int64)])

@@ -18,7 +18,7 @@ KEPT_STATES = 8
 def stacked_documents(first: Documents, layers: Sequence[Layer]) -> Documents:
     documents = first
     for layer in layers:
-        own = layer.postings and WordLayer(layer.postings, layer.reworded)
+        own = WordLayer(layer.postings, layer.reworded) if layer.postings else None
         documents = documents.changed(np.concatenate([layer.deleted, layer.reworded]), own)
     return documents.with_tallies()
 
