@@ -109,7 +109,7 @@ def build(
     if not isinstance(keep, Integral) or int(keep) < 1:
         raise BuildError(f"--keep must be 1 or more, not {quote(keep)}.")
     _check_sharding(shards, scheduler, precompute)
-    wording = checked_wording(keywords, language)
+    wording = checked_wording(keywords, language, embed is not None)
     memory = None if memory is None else parse_size(memory)
     if embed is None and text_columns is not None:
         raise BuildError("--text-columns says what --embed is to embed. Name a model with --embed.")

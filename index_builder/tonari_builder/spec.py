@@ -20,8 +20,8 @@ from tonari_builder.training.tuning import Goal
 from tonari_index.format.attributes.columns import Column
 from tonari_index.format.keys import KeyLookup
 from tonari_index.format.manifest import Manifest
-from tonari_index.text.embedding import Embedding
 from tonari_index.text.documents import Wording
+from tonari_index.text.embedding import Embedding
 from tonari_sources.items import Items
 from tonari_sources.progress import Progress
 from tonari_sources.reader import ReadOptions
@@ -76,8 +76,9 @@ class BuildSpec:
     ) -> tuple[Manifest, Samples]:
         """Ends the reading, and refuses a build that would lose something before it is trained."""
         manifest, samples = self.queries.stage(manifest, places)
-        self.guard.check(replace(manifest, keywords=list(self.wording.names)))
-        manifest = with_postings(manifest, self.wording, places, self.progress)
+        wording = self.wording.or_else(self.default_keywords)
+        self.guard.check(replace(manifest, keywords=list(wording.names)))
+        manifest = with_postings(manifest, wording, places, self.progress)
         if self.is_live:
             write_samples(folder, samples)
         return manifest, samples

@@ -39,6 +39,9 @@ class Wording:
         self.marked = [it for it in names if it != KEY][: native.MAX_MARKED_FIELDS]
         """Each posting says which of these attributes hold its word."""
 
+    def or_else(self, names: Sequence[str]) -> "Wording":
+        return self if self.names else Wording(list(dict.fromkeys(names)), self.language)
+
     def postings(
         self,
         read: Reader,

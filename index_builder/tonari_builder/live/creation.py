@@ -20,6 +20,7 @@ from tonari_builder.training.tuning import Goal, check_goal
 from tonari_index.buckets import directory_at
 from tonari_index.format.keys import write_key_table
 from tonari_index.format.units import NORMS, matrix_file
+from tonari_index.text.documents import KEY
 from tonari_sources.errors import BuildError
 from tonari_sources.reader import MAX_DIMENSIONS, Names
 
@@ -53,7 +54,7 @@ def create(
     is_whole = isinstance(dim, Integral) and not isinstance(dim, bool)
     if dim is not None and not (is_whole and 1 <= dim <= MAX_DIMENSIONS):
         raise BuildError(f"--dim must be from 1 to {MAX_DIMENSIONS:,}, not {quote(dim)}.")
-    wording = checked_wording(keywords, language)
+    wording = checked_wording(keywords, language, embed is not None)
     directory = directory_at(path, cache)
     with publish.staging(directory) as folder:
         if directory.is_published() and not force:
@@ -77,6 +78,7 @@ def create(
         if model:
             embedding = replace(model.embedding, text_columns=names)
             manifest = replace(manifest, embedding=embedding, notes=model.notes)
+            wording = wording.or_else([KEY, *names])
         manifest = with_postings(manifest, wording, [folder])
         # What an earlier index of this name left in a shared store is none of this one's.
         with Publisher(directory, live=True, sets=sets, drop_changes=True) as publisher:

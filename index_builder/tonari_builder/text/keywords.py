@@ -25,7 +25,8 @@ from tonari_sources.progress import Progress, silently
 from tonari_sources.reader import Names
 
 
-def checked_wording(keywords: Names, language: str | None) -> Wording:
+def checked_wording(keywords: Names, language: str | None, embeds: bool) -> Wording:
+    """A build that `embeds` has keywords even if it names none."""
     if isinstance(keywords, str):
         keywords = [it.strip() for it in keywords.split(",") if it.strip()]
     if not isinstance(keywords, Sequence | None) or any(
@@ -38,7 +39,7 @@ def checked_wording(keywords: Names, language: str | None) -> Wording:
             f"There is no stemmer for the --language {quote(language)}. Leave it out, as for "
             f"Japanese, Chinese and Korean, or name one of {', '.join(LANGUAGES)}."
         )
-    if stemmed and not keywords:
+    if stemmed and not (keywords or embeds):
         raise BuildError("--language stems the words of --keywords, which was not given.")
     return Wording(list(dict.fromkeys(keywords or ())), stemmed)
 
