@@ -80,6 +80,8 @@ class Embedding:
     """Whether a long text loses its start, and not its end."""
     weights: list[str] = field(default_factory=list)
     """What the graph calls each of its external files."""
+    digest: str = ""
+    """Only models that make the same vector of every document share this."""
 
 
 def item_text(key: str, attributes: Mapping[str, Any] | None, columns: Sequence[str]) -> str:
@@ -225,7 +227,7 @@ class _Network:
 
     def dimensions(self) -> int:
         """Tries the model on two texts of different lengths, which a fixed shape would fail."""
-        return min(self.run(self.tokens(it)[0][None]).shape[1] for it in ("a", "a a a"))
+        return min(len(self.run(self.tokens(it)[0][None])[0]) for it in ("a", "a a a"))
 
     def prompt_length(self, prompt: str) -> int:
         return len(self._opening) + len(self._bare(prompt)) if prompt else 0

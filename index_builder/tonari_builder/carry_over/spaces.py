@@ -41,6 +41,12 @@ def find_space(
                     f"{other:,}."
                 )
             is_same, why = False, f"it has {other:,} dimensions"
+        elif (model := source.manifest.embedding) and (earlier := kept.manifest.embedding):
+            # Every text may have changed, or there may have been none, so no vector need agree.
+            is_same = model.digest == earlier.digest
+            why = "they have one model" if is_same else "they have different models"
+            if same_space and not is_same and is_latest:
+                is_same, why = True, f"--same-space says so, though {why}"
         else:
             found = compare(source, kept, since_export)
             is_same, why = found.is_same, _in_words(found)

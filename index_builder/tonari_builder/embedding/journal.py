@@ -81,7 +81,7 @@ class Journal:
 
 def _checksums(records: NDArray[Any]) -> NDArray[np.uint64]:
     rows = records.view(np.uint8).reshape(len(records), records.itemsize)
-    return np.array([xxh3_64_intdigest(it[:-8]) for it in rows], np.uint64)
+    return np.array([xxh3_64_intdigest(it[:-8].data) for it in rows], np.uint64)
 
 
 def _find(among: NDArray[Any], wanted: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:

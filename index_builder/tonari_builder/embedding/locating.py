@@ -36,7 +36,7 @@ class ModelPlace:
             raise self.refusal(f"names the file {quote(name)}, which is outside its folder")
         if self.is_on_hub and not (self.folder / own).is_file():
             # The folder is named after its revision, so that all files are of one.
-            _snapshot(self.name, [escape(str(own))], self.folder.name)
+            _snapshot(self.name, [escape(str(own)), *_SETTINGS], self.folder.name)
         return path if (path := self.folder / own).is_file() else None
 
     def settings(self, name: str, kind: type = dict) -> Any:

@@ -72,7 +72,7 @@ class TextSource:
         goal = replace(spec.goal, metric=metric or model.metric or spec.goal.metric)
         spec = replace(spec, goal=goal, embedding=model.embedding, default_keywords=wordy)
         _check_memory(spec, model, texts.keys)
-        seed, rows = model.digest(), range(len(texts.keys))
+        seed, rows = model.embedding.digest.encode(), range(len(texts.keys))
         digests = np.fromiter((xxh3_128_digest(seed + texts[it].encode()) for it in rows), DIGEST)
         findings = Findings([*model.notes, *_notes_on_blanks(texts, table.name)], rows=len(rows))
         distinct, firsts = np.unique(digests, return_index=True)

@@ -56,12 +56,6 @@ class StagedModel:
     def size(self) -> int:
         return sum(it.stat().st_size for it in self.folder.iterdir())
 
-    def digest(self) -> bytes:
-        """Only models that make the same vector of every document share this."""
-        files = [(it.name, fingerprint(it)) for it in sorted(self.folder.iterdir())]
-        method = vars(replace(self.embedding, name="", text_columns=[], query_prompt=""))
-        return xxhash.xxh3_128_digest(json.dumps([method, files]).encode())
-
 
 def stage_model(model: object, directory: Directory, version: Path) -> StagedModel:
     """Copies the model into the staged `version`, and tries it."""
@@ -90,8 +84,7 @@ def _copied(place: ModelPlace, folder: Path) -> StagedModel:
         for name, layer in stated.layers.items():
             (folder / name).write_bytes(layer)
         embedding = _with_output(place, stated, folder, weights)
-        staged = StagedModel(folder, embedding, stated.metric, [])
-        dimensions = staged.embedder().load().dimensions()
+        dimensions = StagedModel(folder, embedding, None, []).embedder().load().dimensions()
     except (TonariError, OSError, MemoryError):
         raise
     except Exception as error:
@@ -105,7 +98,11 @@ def _copied(place: ModelPlace, folder: Path) -> StagedModel:
             f"The model has no modules.json to say how it is used, so it got "
             f"{embedding.pooling[0]} pooling of up to {embedding.max_tokens:,} tokens."
         )
-    return replace(staged, embedding=replace(embedding, dimensions=dimensions), notes=notes)
+    embedding = replace(embedding, dimensions=dimensions)
+    files = [(it.name, fingerprint(it)) for it in sorted(folder.iterdir())]
+    method = vars(replace(embedding, name="", query_prompt=""))
+    digest = xxhash.xxh3_128_hexdigest(json.dumps([method, files]).encode())
+    return StagedModel(folder, replace(embedding, digest=digest), stated.metric, notes)
 
 
 def _graph_name(place: ModelPlace, base: str) -> str:
