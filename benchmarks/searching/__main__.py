@@ -6,7 +6,7 @@ Install the peers first: pip install -r benchmarks/searching/requirements.txt
 import argparse
 from pathlib import Path
 
-from benchmarks.searching import recall, speed
+from benchmarks.searching import quality, recall, speed, typed
 from benchmarks.searching.corpora import Corpus
 
 ON_A_CORPUS = {
@@ -15,6 +15,12 @@ ON_A_CORPUS = {
     "recall": (recall.run, 40, "words and a vector under each option, against exact=True"),
     "live": (speed.when_live, 200, "a live index, with and without pending changes"),
     "build": (speed.building, 0, "the time to build postings, and their size"),
+    "keys": (quality.package_keys, 1_000, "how often a package's name, typed whole, comes first"),
+}
+ON_AN_ARCHIVE = {
+    "cranfield": (quality.cranfield, "NDCG at 10 of keywords, vectors and both, beside bm25s"),
+    "retail": (quality.retail_keys, "how often a stock code, typed whole, comes first"),
+    "livedoor": (quality.livedoor, "two nouns from a title, beside bm25s over MeCab's words"),
 }
 
 
@@ -28,6 +34,14 @@ def parser() -> argparse.ArgumentParser:
         table.add_argument("--documents", type=int, help="grow the data to so many documents")
         table.add_argument("--queries", type=int, default=queries, help="of each kind")
         table.add_argument("--rebuild", action="store_true", help="build Tonari's index again")
+        table.set_defaults(run=run)
+    for name, (run, text) in ON_AN_ARCHIVE.items():
+        table = add(name, help=text)
+        table.add_argument("data", type=Path, help="a tar archive of that data set")
+        if run is quality.livedoor:
+            table.add_argument("--queries", type=int, default=10_000, help="at most")
+        else:
+            table.add_argument("--model", default=typed.MODEL, help=f"(default: {typed.MODEL})")
         table.set_defaults(run=run)
     return parser
 
