@@ -60,7 +60,8 @@ def _group(*commands: Callable[..., None], **options: Any) -> typer.Typer:
 app = _group(
     *(demo.demo, training.train, building.build, building.create, serving.serve, serving.route),
     *(users.recommend, users.record, users.history, users.forget),
-    *(querying.query, querying.info, validating.validate, jobs.evaluate, jobs.bulk, items.export),
+    *(querying.query, querying.search, querying.info),
+    *(validating.validate, jobs.evaluate, jobs.bulk, items.export),
     *(building.compact, backups.verify, building.rollback, backups.backup, backups.restore),
     serving.proto,
     cls=_Commands,

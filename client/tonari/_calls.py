@@ -13,6 +13,7 @@ QUERIES_PER_CALL = 1_000
 SCANS_PER_CALL = 64
 KEYS_PER_CALL = 200_000
 VECTORS_PER_CALL = 2_000
+EMBEDDED_CHARACTERS_PER_CALL = 20_000
 
 
 def share_of_call(request: CheckedQuery) -> float:
@@ -25,6 +26,7 @@ def share_of_call(request: CheckedQuery) -> float:
         searches / (SCANS_PER_CALL if scans else QUERIES_PER_CALL),
         (request.key_count + request.topn + request.offset) / KEYS_PER_CALL,
         sum(not isinstance(value, str) for value, _ in terms) / VECTORS_PER_CALL,
+        len(request.text) / EMBEDDED_CHARACTERS_PER_CALL,
     )
 
 

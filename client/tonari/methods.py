@@ -238,7 +238,7 @@ class Methods:
     def upsert(
         self,
         keys: Keys,
-        vectors: Any,
+        vectors: Any = None,
         attributes: Any = None,
         version: str | None = None,
         *,
@@ -247,15 +247,16 @@ class Methods:
         """Adds items to a live index, or replaces their vectors, atomically.
 
         `attributes`, a dict for each key or a DataFrame, replace all of each item's. `types`
-        declares attributes' types, as `--types` does.
+        declares attributes' types, as `--types` does. On an index with a model, leave out
+        `vectors` to have them made from the attributes' text.
 
-        After the first upsert, a build from another model refuses the later ones. With `version`,
-        only that build takes the call, and later ones keep to its model.
+        After the first upsert of vectors, a build from another model refuses later ones. With
+        `version`, only that build takes the call, and later ones keep to its model.
         """
         change = check_change("upsert", keys, vectors, attributes, version, types=types)
         space = "" if change.version else self._space
         written = yield from self._backend.answer(items.UPSERT_ITEMS, change._replace(space=space))
-        if change.keys and not space:
+        if change.keys and change.vectors is not None and not space:
             self._space = written.space
 
     @operation
@@ -264,7 +265,8 @@ class Methods:
     ) -> Steps[None]:
         """Changes the attributes named, of items of a live index, atomically. `None` clears one.
 
-        `types` declares attributes' types, as `--types` does.
+        `types` declares attributes' types, as `--types` does. An item whose text changes is
+        embedded again, unless its vector was given and is not that of its text.
         """
         change = check_change("update", keys, None, attributes, types=types)
         yield from self._backend.answer(items.UPDATE_ATTRIBUTES, change)

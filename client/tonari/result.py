@@ -303,6 +303,8 @@ class IndexInfo:
     """The language whose stems those words are cut to, if any."""
     model: str = ""
     """The name of the model that embeds its text, if it has one."""
+    text_columns: list[str] = field(default_factory=list)
+    """The attributes that make up the text which that model embeds, and "key" for the key."""
 
     def _repr_html_(self) -> str:
         rows = [it for it in vars(self).items() if it[0] != "notes"]

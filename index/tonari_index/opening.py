@@ -8,10 +8,12 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from itertools import zip_longest
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from tonari._core.items import ItemChange
 from tonari._core.steps import Steps, done, run
 from tonari._wire.rpc import C, R, Rpc
+from tonari._wire.rpcs.items import WRITES, Written
 from tonari.errors import SettingsError, TonariError
 from tonari_index.buckets.watching import Watcher
 from tonari_index.changes.backend import LiveBackend, write_to_latest
@@ -19,7 +21,9 @@ from tonari_index.changes.compactor import Compactor
 from tonari_index.changes.log import open_log
 from tonari_index.changes.log.fit import LostLogError, check_fit
 from tonari_index.changes.log.note import checked_head
+from tonari_index.changes.log.records import END
 from tonari_index.changes.snapshot.stack import Stack
+from tonari_index.changes.text_writes import TextWrite, has_text
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import Files
 from tonari_index.format.residency import Budget, files_read
@@ -163,17 +167,31 @@ class Following:
             return work()
 
     def _answer(self, rpc: Rpc[C, R], call: C) -> Steps[R]:
-        if rpc.logged:
-            refresh = functools.partial(self._refresh, waits=True)
-            self._compactor.make_room(lambda: live_parts(self._current), refresh, call)
-            written = write_to_latest(
-                lambda: run(self._current.answer(rpc, call)), refresh, self._follows
-            )
-            self._compactor.poll(live_parts(self._current))
+        if isinstance(call, ItemChange):
+            written: Any
+            if has_text(call, self._current.manifest.text_columns):
+                written = run(TextWrite(call).make(self._latest, self._write_embedded))
+            else:
+                written = self._write(rpc, call)
             return done(written)
         previous = self._previous
         is_earlier = previous and rpc.version(call) == previous.version != self.version
         return (previous if previous and is_earlier else self._current).answer(rpc, call)
+
+    def _latest(self) -> Steps[View]:
+        return done(self._current.view(least=END))
+
+    def _write_embedded(self, change: ItemChange) -> Steps[Written]:
+        return done(self._write(WRITES[change.action], change))
+
+    def _write(self, rpc: Rpc[Any, R], change: ItemChange) -> R:
+        refresh = functools.partial(self._refresh, waits=True)
+        self._compactor.make_room(lambda: live_parts(self._current), refresh, change)
+        written = write_to_latest(
+            lambda: run(self._current.answer(rpc, change)), refresh, self._follows
+        )
+        self._compactor.poll(live_parts(self._current))
+        return written
 
     def _refresh(self, waits: bool = False) -> bool:
         """Says whether it moved on. While one thread opens new files, others use the old ones."""

@@ -14,7 +14,6 @@ from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.aliases import Aliases, Frame, read_aliases, resolve
 from tonari_builder.embedding.source import TextSource
-from tonari_builder.embedding.table import TextTable
 from tonari_builder.live.replay import Publisher
 from tonari_builder.losses import LossGuard, with_source_noted
 from tonari_builder.query_samples import QuerySources
@@ -35,6 +34,7 @@ from tonari_sources.ingest import ingest
 from tonari_sources.items import Items, source_columns
 from tonari_sources.progress import Progress, silently
 from tonari_sources.reader import ROW_NUMBERS, ItemOptions, KeySource, Names, ReadOptions, Types
+from tonari_sources.texts.table import TextTable
 from tonari_sources.vectors.implicit_models import is_implicit
 
 # Splitting keeps a file open for each.

@@ -75,7 +75,7 @@ def _condition(name: str, operator: str, operand: Any, kind: str | None) -> dict
         raise InvalidQueryError(
             f"{field} is unknown. The operators are {', '.join(_RENAMED)} and $between."
         )
-    if operator in (*ORDERINGS, "exists"):
+    if operator in (*ORDERINGS, "exists", "match"):
         return {name: {operator: values.to_attribute(_plain(operand, field))}}
     each = [_plain(it, field) for it in (operand if is_list else [operand])]
     stored = list(map(values.to_attribute, each))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from langchain_core.documents import Document
@@ -10,15 +10,33 @@ from langchain_core.documents import Document
 from langchain_tonari import documents, values
 from langchain_tonari.documents import JSON_COPY, TEXT, UNFILTERABLE
 from langchain_tonari.filters import FilterReader, all_of
-from tonari import IndexInfo, InvalidQueryError, Result, UnknownKeyError
+from tonari import IndexInfo, InvalidQueryError, Result, SettingsError, UnknownKeyError
 from tonari._core.items import LARGEST_INTEGER, Values, check_change
+from tonari._core.values import MAX_TYPED
 from tonari._core.where import as_conditions, verdict
-from tonari.errors import quote
+from tonari.errors import quote, quote_some
 from tonari.keyed_vectors import BlockingKeyedVectors
+from tonari_index.text.embedding import item_text
 
 DOCUMENTS_PER_CALL = 500
+# A server embeds so many well within a call's deadline.
+EMBEDDED_PER_CALL = 64
 # At 4 bytes a character, that is half of a server's default limit on a message.
 CHARACTERS_PER_CALL = 8 << 20
+
+
+class DocumentQuery(NamedTuple):
+    """What a search is for. With no vector, the index embeds the text."""
+
+    text: str | None
+    vector: Sequence[float] | None
+
+
+def _no_embedding() -> SettingsError:
+    return SettingsError(
+        f"This index has no model of its own. Pass an Embeddings object, or create the index with "
+        f"--embed MODEL --text-columns {TEXT}."
+    )
 
 
 class DocumentItems:
@@ -29,12 +47,14 @@ class DocumentItems:
         self._never_left_out: set[str] = set()
         """Names that need no second look, since nothing writes `JSON_COPY` any more."""
 
-    def write(self, items: Mapping[str, Values], embed: Callable[[list[str]], Any]) -> None:
-        """Checks and embeds every item before it writes the first."""
+    def write(self, items: Mapping[str, Values], embed: Callable[[list[str]], Any] | None) -> None:
+        """Checks every item before it writes the first. With no `embed`, the index embeds."""
+        if not embed and items:
+            _check_embeds(self._index.info())
         changes = []
-        for keys in _in_calls(items):
+        for keys in _in_calls(items, DOCUMENTS_PER_CALL if embed else EMBEDDED_PER_CALL):
             attributes = [items[key] for key in keys]
-            vectors = embed([it[TEXT] for it in attributes])
+            vectors = embed([it[TEXT] for it in attributes]) if embed else None
             changes.append(check_change("upsert", keys, vectors, attributes))
         rescued = self._coming_to_fit(items)
         for change in changes:
@@ -46,29 +66,41 @@ class DocumentItems:
 
     def get(self, keys: list[str]) -> list[Document]:
         found = self._attributes(keys)
-        types = self._index.info().attributes if any(it.get(JSON_COPY) for _, it in found) else {}
-        return [documents.to_document(key, it, types) for key, it in found]
+        if any(it.get(JSON_COPY) or not it.get(TEXT) for _, it in found):
+            return _as_documents(found, self._index.info())
+        return [documents.to_document(key, it, {}) for key, it in found]
 
     def search(
-        self, vector: Sequence[float], k: int, filter: Any = None, where: Any = None, **options: Any
+        self, query: DocumentQuery, k: int, /, filter: Any = None, where: Any = None, **options: Any
     ) -> tuple[list[Document], Result]:
         """The documents that pass both `filter` and `where`, and their page."""
-        query, options = np.array(vector, np.float32), options | {"with_attributes": True}
+        vector = None if query.vector is None else np.array(query.vector, np.float32)
+        # A chain may pass a whole document, of which a model reads only the start anyway.
+        text = query.text[:MAX_TYPED] if isinstance(query.text, str) else query.text
         while True:
-            tests, named, types = self._read([it for it in (filter, where) if it is not None])
-            page = self._index.most_similar(query, topn=k, where=tests or None, **options)
+            tests, named, info = self._read([it for it in (filter, where) if it is not None])
+            types = info.attributes
+            asked: dict[str, Any] = {**options, "with_attributes": True}
+            if vector is None and not info.model:
+                raise _no_embedding()
+            if vector is None and "keywords" not in asked:
+                asked["search"] = text
+            else:
+                asked.setdefault("keywords", text if info.keywords else None)
+                asked |= {"text": text} if vector is None else {}
+            page = self._index.most_similar(vector, topn=k, where=tests or None, **asked)
             rows = page.attributes or [{}] * len(page)
             found = [(key, it) for (key, _), it in zip(page, rows, strict=True)]
             # A write since the checks may have added a field, or a value that no filter can test.
             new = named - types.keys()
             if not any(it.get(name) not in (None, []) for it in rows for name in new):
                 _check_filterable(found, _with_parents(named), types)
-                return [documents.to_document(key, it, types) for key, it in found], page
+                return _as_documents(found, info), page
 
     def delete(self, filters: list[Any]) -> None:
-        tests, named, types = self._read(filters)
+        tests, named, info = self._read(filters)
         # A field that no document has yet is no error, but must not make the filter pass them all.
-        unknown = sorted(named - types.keys())
+        unknown = sorted(named - info.attributes.keys())
         if not unknown or (passes_all := verdict(as_conditions(tests))) is None:
             self._index.delete(where=tests)
         elif passes_all:
@@ -77,13 +109,13 @@ class DocumentItems:
                 f"Check its spelling. Nothing was deleted."
             )
 
-    def _read(self, filters: list[Any]) -> tuple[dict[str, Any], set[str], dict[str, str]]:
-        """Gives the filters as one `where`, the fields that they name, and the index's types."""
+    def _read(self, filters: list[Any]) -> tuple[dict[str, Any], set[str], IndexInfo]:
+        """Gives the filters as one `where`, the fields that they name, and the index's info."""
         info = self._index.info()
         reader = FilterReader(info.attributes)
         tests, names = all_of(list(map(reader.read, filters))), _with_parents(reader.names)
         _check_filterable(self._doubtful(names, info), names, info.attributes)
-        return tests, reader.names, info.attributes
+        return tests, reader.names, info
 
     def _doubtful(self, names: set[str], info: IndexInfo) -> Iterator[tuple[str, Values]]:
         """The items whose value under one of these names a filter may pass over."""
@@ -130,10 +162,29 @@ class DocumentItems:
                 return list(zip(known, self._index.get_attributes(known), strict=True))
 
 
-def _in_calls(items: Mapping[str, Values]) -> list[list[str]]:
+def _check_embeds(info: IndexInfo) -> None:
+    if not info.model:
+        raise _no_embedding()
+    if TEXT not in info.text_columns:
+        raise SettingsError(
+            f"This index embeds {quote_some(info.text_columns)}, and not a document's text. "
+            f"Create the index with --text-columns {TEXT}, or write with its upsert."
+        )
+
+
+def _as_documents(found: list[tuple[str, Values]], info: IndexInfo) -> list[Document]:
+    """An item of an index that was built from a table has the text that its model embedded."""
+    made = [documents.to_document(key, it, info.attributes) for key, it in found]
+    for document, (key, attributes) in zip(made, found, strict=True):
+        if not document.page_content and TEXT not in info.text_columns:
+            document.page_content = item_text(key, attributes, info.text_columns)
+    return made
+
+
+def _in_calls(items: Mapping[str, Values], most: int) -> list[list[str]]:
     """The first call has each sort of value, so a refused type stops the write before it starts."""
     longest = max((len(str(it)) for it in items.values()), default=1)
-    size = min(DOCUMENTS_PER_CALL, CHARACTERS_PER_CALL // longest or 1)
+    size = min(most, CHARACTERS_PER_CALL // longest or 1)
     examples: dict[tuple[object, ...], str] = {}
     for key, attributes in items.items():
         for name, it in attributes.items():

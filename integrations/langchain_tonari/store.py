@@ -12,13 +12,15 @@ from langchain_core.vectorstores import VectorStore
 from numpy.typing import NDArray
 
 from langchain_tonari.documents import to_attributes
-from langchain_tonari.items import DocumentItems
+from langchain_tonari.items import DocumentItems, DocumentQuery
 from tonari import InvalidQueryError, SettingsError, UnknownKeyError
-from tonari._core.values import Floats, as_count, as_key, as_keys, as_number
+from tonari._core.steps import run
+from tonari._core.values import MAX_TYPED, Floats, as_count, as_key, as_keys, as_number
+from tonari._wire.rpcs.texts import EMBED_TEXTS, TextsToEmbed
 from tonari.keyed_vectors import BlockingKeyedVectors
 from tonari.methods import unit
 
-# Each turns a metric's score, which a boost may have moved, into a number from 0 to 1.
+# Each turns a metric's score, which a boost or keywords may have moved, into a number from 0 to 1.
 _RELEVANCE: dict[str, Callable[[float], float]] = {
     "cosine": lambda score: min(max((1 + score) / 2, 0), 1),
     "euclidean": lambda score: 1 / (1 - min(score, 0)),
@@ -29,24 +31,27 @@ class TonariVectorStore(VectorStore):
     """Keeps each document's text and metadata as attributes, under its id.
 
     A search takes `most_similar`'s options, such as `exclude`. Its `filter` is a `where` that
-    may also use LangChain's operators, such as `$in`.
+    may also use LangChain's operators, such as `$in`. Where the index has keywords, a query's words
+    count too, unless `keywords=None`. With no `embedding`, the index's own model embeds.
     """
 
-    def __init__(self, index_or_client: BlockingKeyedVectors, embedding: Embeddings) -> None:
+    def __init__(
+        self, index_or_client: BlockingKeyedVectors, embedding: Embeddings | None = None
+    ) -> None:
         if not isinstance(index_or_client, BlockingKeyedVectors):
             raise SettingsError("Pass an Index or a Client. The async methods run it in a thread.")
         self._index, self._embedding = index_or_client, embedding
         self._items = DocumentItems(index_or_client)
 
     @property
-    def embeddings(self) -> Embeddings:
+    def embeddings(self) -> Embeddings | None:
         return self._embedding
 
     @classmethod
     def from_texts(
         cls,
         texts: list[str],
-        embedding: Embeddings,
+        embedding: Embeddings | None = None,
         metadatas: list[dict[str, Any]] | None = None,
         *,
         ids: list[str] | None = None,
@@ -77,7 +82,9 @@ class TonariVectorStore(VectorStore):
                 raise InvalidQueryError(f"There are {len(texts):,} texts but {count:,} {name}.")
         each = zip(keys, texts, given, strict=True)
         items = {key: to_attributes(key, text, it) for key, text, it in each}
-        self._items.write(items, self._embedding.embed_documents)
+        self._items.write(
+            items, None if self._embedding is None else self._embedding.embed_documents
+        )
         return keys
 
     def delete(self, ids: list[str] | None = None, **kwargs: Any) -> bool:
@@ -104,22 +111,19 @@ class TonariVectorStore(VectorStore):
     def similarity_search_with_score(
         self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        """A score is the similarity, so higher is closer."""
-        found, page = self._items.search(self._embedding.embed_query(query), k, **kwargs)
+        """A score is the similarity, plus what keywords and boosts add, so higher is closer."""
+        found, page = self._items.search(self._query(query), k, **kwargs)
         return [(it, score) for it, (_, score) in zip(found, page, strict=True)]
 
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, **kwargs: Any
     ) -> list[Document]:
-        return self._items.search(embedding, k, **kwargs)[0]
+        return self._items.search(DocumentQuery(None, embedding), k, **kwargs)[0]
 
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
     ) -> list[Document]:
-        vector = self._embedding.embed_query(query)
-        return self.max_marginal_relevance_search_by_vector(
-            vector, k, fetch_k, lambda_mult, **kwargs
-        )
+        return self._varied(self._query(query), k, fetch_k, lambda_mult, kwargs)
 
     def max_marginal_relevance_search_by_vector(
         self,
@@ -129,18 +133,30 @@ class TonariVectorStore(VectorStore):
         lambda_mult: float = 0.5,
         **kwargs: Any,
     ) -> list[Document]:
-        """Picks among the `fetch_k` best as LangChain does. A boost adds to their relevance."""
+        return self._varied(DocumentQuery(None, embedding), k, fetch_k, lambda_mult, kwargs)
+
+    def _query(self, text: str) -> DocumentQuery:
+        own = self._embedding
+        return DocumentQuery(text, None if own is None else own.embed_query(text))
+
+    def _varied(
+        self, query: DocumentQuery, k: int, fetch_k: int, lambda_mult: float, kwargs: dict[str, Any]
+    ) -> list[Document]:
+        """Picks among the `fetch_k` best as LangChain does. Boosts and keywords add relevance."""
         if not 0 <= as_number(lambda_mult, "lambda_mult") <= 1:
             raise InvalidQueryError(f"lambda_mult must be from 0 to 1, not {lambda_mult:g}.")
         size = max(as_count(k, "k"), as_count(fetch_k, "fetch_k"))
         while True:
-            found, page = self._items.search(embedding, size, **kwargs)
+            found, page = self._items.search(query, size, **kwargs)
             # One may be deleted between the two calls.
             with suppress(UnknownKeyError):
                 vectors = self._index.get_vectors([key for key, _ in page], norm=True)
                 break
         relevance = np.array([score for _, score in page])
-        if (kwargs.get("metric") or self._index.info().metric) != "cosine":
+        if page and (kwargs.get("metric") or self._index.info().metric) != "cosine":
+            if (embedding := query.vector) is None:
+                texts = TextsToEmbed([(query.text or "")[:MAX_TYPED]], version=page.version)
+                embedding = run(self._index._backend.answer(EMBED_TEXTS, texts)).vectors[0].tolist()
             # LangChain weighs cosines, whatever metric found the documents.
             relevance += vectors @ unit(np.array(embedding)) - np.array(page.similarities)
         return [found[at] for at in _varied_picks(relevance, vectors, lambda_mult, k)]

@@ -1,5 +1,6 @@
 """An index's items as a Parquet file, which a build reads back as they were."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -85,6 +86,15 @@ class _Export:
         info, notes = self._info, []
         if left := [name for name in ("aliases", "users") if getattr(info, name)]:
             notes.append(f"The file holds only items, and not the index's {' or '.join(left)}.")
+        flags = ["--keywords", ",".join(info.keywords)] * bool(info.keywords)
+        if flags := flags + ["--language", info.language] * bool(info.language):
+            notes.append(f"To keep the keywords, build the file with {shlex.join(flags)}.")
+        if info.model:
+            flags = ["--embed", info.model, "--text-columns", ",".join(info.text_columns)]
+            notes.append(
+                f"The file holds the vectors, and not the model. To embed the text again, build "
+                f"it with {shlex.join(flags)}, or with the model's folder in place of its name."
+            )
         if self._has_moved:
             notes.append(
                 "The server compacted during the export, so some items are as of a later moment "

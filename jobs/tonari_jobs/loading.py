@@ -3,6 +3,7 @@
 import tempfile
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,16 +19,22 @@ from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.search.metrics import METRICS
 from tonari_index.search.vectors import read_vectors
+from tonari_index.text.embedding import KEY, item_text
 from tonari_sources.errors import SourceError
+from tonari_sources.events.table import column_names
 from tonari_sources.formats import without_unused_encoding
 from tonari_sources.ingest import ingest
 from tonari_sources.items import Items, source_columns
 from tonari_sources.reader import ItemOptions, ReadOptions, batched
+from tonari_sources.tables.reading import is_table, open_table
+from tonari_sources.texts.table import TextTable
 
 T = TypeVar("T")
 
 # Well inside a server's default limit on a request.
 BYTES_PER_CALL, ITEMS_PER_CALL = 8 << 20, 10_000
+# A server embeds so much within a call's deadline. A model reads little of a text past the longest.
+CHARACTERS_PER_CALL, SHORTEST_TEXT, LONGEST_TEXT = 20_000, 80, 2_000
 # The types that are read as another. Tags that were not declared have no known separator, so they
 # must be written as lists.
 _READ_AS = {"integer": "number", "tags": ""}
@@ -43,6 +50,8 @@ def upsert_files(
 ) -> tuple[int, list[str]]:
     """Returns how many items there were, and notes. All is read and checked before any is sent."""
     info = target.info()
+    if info.model and not items and _holds_only_text(source, options, info):
+        return _upsert_text(target, info, source, options, about_items, version)
     about_items = about_items.checked(options.encoding, items is not None)
     known = _known(target, info)
     table = items and Items(items, about_items, known, _undeclared(info))
@@ -76,6 +85,57 @@ def upsert_files(
     return len(read.keys), [*read.notes, *notes]
 
 
+def _holds_only_text(source: Path, options: ReadOptions, info: IndexInfo) -> bool:
+    """Says whether it is a table with no vectors. A few numbers, such as a price, are none."""
+    if options.keys or options.vector_columns or not is_table(source, options.encoding):
+        return False
+    try:
+        with tempfile.TemporaryDirectory() as name:
+            dimensions = ingest(source, replace(options, limit=1), Path(name)).dimensions
+    except SourceError:
+        return True
+    columns = column_names(open_table(source, options.encoding), [])
+    return dimensions != info.dimensions and dimensions < len(columns)
+
+
+def _upsert_text(
+    target: BlockingKeyedVectors,
+    info: IndexInfo,
+    source: Path,
+    options: ReadOptions,
+    about_items: ItemOptions,
+    version: str | None,
+) -> tuple[int, list[str]]:
+    """The table's columns are the attributes, from which the index makes the vectors."""
+    replace(about_items, types=None, items_key=None).checked(None, has_items=False)
+    options = replace(options, key_column=options.key_column or about_items.items_key)
+    known = _known(target, info)
+    table = TextTable(source, options, about_items.types, False, (known, _undeclared(info)))
+    keys = list(dict.fromkeys(table.keys()))
+    with tempfile.TemporaryDirectory() as name:
+        write_key_table(folder := Path(name), "keys", keys)
+        columns, notes = table.join(ItemKeys(Files(folder), "keys"))
+        attributes = _values(folder, columns, len(keys), with_missing=False)
+    given = [it for it in info.text_columns if it in columns]
+    if lacking := [it for it in info.text_columns if it not in (KEY, *given)]:
+        if not given and KEY not in info.text_columns:
+            raise SourceError(
+                f"{source.name} has no vectors, and no column {quote_some(lacking)} to make them "
+                f"from. Add the text, or name the vectors with --vector-columns."
+            )
+        notes.append(f"Text columns that {source.name} lacks: {quote_some(lacking)}.")
+    each = zip(keys, attributes, strict=True)
+    if blank := [key for key, it in each if not item_text(key, it, info.text_columns)]:
+        such = f"({len(blank):,}): {quote_some(blank, 3)}"
+        notes.append(f"Items with no text, whose keys were embedded {such}.")
+    attributes = [dict.fromkeys(given) | it for it in attributes]
+    declared, parts = _declared(table, columns), _in_parts(attributes, embedded=info.text_columns)
+    notes += _new_attributes(known, attributes) + _look_alikes(target, _check_keys(target, keys))
+    _check_parts(target, ItemChange("upsert", keys, None, attributes, declared=declared), parts)
+    _send(parts, lambda it: target.upsert(keys[it], None, attributes[it], version, types=declared))
+    return len(keys), notes
+
+
 def update_from_table(
     target: BlockingKeyedVectors, path: Path, options: ItemOptions
 ) -> tuple[int, list[str]]:
@@ -102,7 +162,7 @@ def update_from_table(
         values = _values(folder, columns, len(keys), with_missing=fields is None)
         for own, row in zip(values, table.rows_for(lookup), strict=True):
             own |= dict.fromkeys((fields[row] & columns.keys()) - own.keys() if fields else ())
-    declared, parts = _declared(table, columns), _in_parts(values)
+    declared, parts = _declared(table, columns), _in_parts(values, embedded=info.text_columns)
     _check_parts(target, ItemChange("update", keys, None, values, declared=declared), parts)
     _send(parts, lambda it: target.update_attributes(keys[it], values[it], types=declared))
     return len(keys), notes + _new_attributes(known, values)
@@ -191,7 +251,13 @@ def _check_parts(target: BlockingKeyedVectors, whole: ItemChange, parts: list[sl
         check_types(from_parts(info.attributes, info.declared_types), whole)
 
 
-def _in_parts(attributes: Sequence[Any], bytes_each: int = 0) -> list[slice]:
+def _in_parts(
+    attributes: Sequence[Any], bytes_each: int = 0, embedded: Sequence[str] = ()
+) -> list[slice]:
     sizes = [bytes_each + len(str(it).encode()) for it in attributes]
+    for at, values in enumerate(attributes if embedded else ()):
+        if any(it in values for it in embedded) or KEY in embedded:
+            length = min(max(len(item_text("", values, embedded)), SHORTEST_TEXT), LONGEST_TEXT)
+            sizes[at] += length * BYTES_PER_CALL // CHARACTERS_PER_CALL
     calls = batched(range(len(sizes)), BYTES_PER_CALL, sizes.__getitem__, ITEMS_PER_CALL)
     return [slice(rows[0], rows[-1] + 1) for rows in calls]

@@ -30,7 +30,7 @@ class Limits:
     """`offset` is included. Asking for more than the index holds is no error."""
     max_inputs: int = _limit(10_000, "Inputs of a query.")
     max_keys: int = _limit(2_000_000, "Keys to exclude, allow, look up or store.")
-    max_batch: int = _limit(10_000, "Queries of a call.")
+    max_batch: int = _limit(10_000, "Queries of a call, or texts to embed.")
     max_message_mb: int = _limit(64, "The size of a request.", max=2047)
     max_work: int = _limit(10_000_000_000, "Rows that a call may cost.")
     """Each RPC declares its cost: an exact scan costs every row."""

@@ -146,6 +146,8 @@ ROWS = [
         '{"input": {"key": "kettle"}, "keys": {"keys": ["rug", "mug"]}}',
         {"scores": Floats(-1, 0.8)},
     ),
+    # This index has no model. test_text.py sends texts through the same doors.
+    ("EmbedTexts", '{"texts": []}', {"dimensions": 2, "version": "V"}),
     ("GetScores", '{"input": {"key": "kettle"}}', {"scores": Floats(1, 0.8, 0.6, 0, -1)}),
     (
         "ListCloser",

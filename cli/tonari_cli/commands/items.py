@@ -26,7 +26,7 @@ def upsert(
     ),
     version: str | None = with_flag(None, "Fail unless this build is being served."),
 ) -> None:
-    """Add items, or replace their vectors."""
+    """Add items, or replace their vectors. An index's model embeds a table that has none."""
     from tonari_jobs.loading import upsert_files
 
     given = source, reading, items, about_items, version

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _running = partial(with_flag, panel="Running")
 _required = partial(Option, rich_help_panel="Histories")
+_texts = partial(with_flag, panel="Texts")
 _histories = partial(with_flag, panel="Histories")
 
 
@@ -75,6 +76,8 @@ def bulk(
     histories: Path | None = _histories(None, "A table of users and their keys, to recommend for."),
     as_users: bool = _histories(False, "A page for each of the index's users, by its vector."),
     recommend: bool = _histories(False, "A page for each user, as `tonari recommend` gives it."),
+    texts: Path | None = _texts(None, "A page for each text, as `tonari search` gives it.", "FILE"),
+    text_column: str | None = _texts(None, "In a table, if not 'text' or 'query'."),
     explain: bool = EXPLAIN,
     sets: str | None = _running(
         None, "Where the key sets are, if not beside the index.", variable=True
@@ -84,12 +87,17 @@ def bulk(
     memory: str | None = _running(None, MEMORY_HELP.format("the index"), "SIZE", variable=True),
     cache: str | None = _running(None, CACHE_HELP, "DIR", variable=True),
 ) -> None:
-    """Write recommendations for every key, or for each user without what that user has had."""
+    """Write a page for every key, for each text, or for each user without what they have had."""
     from tonari_index import Index
     from tonari_index.storage.address import shown
     from tonari_jobs.asking import Job
     from tonari_jobs.bulk import run
+    from tonari_sources.texts.queries import TextFile
 
+    if texts and (histories or as_users or recommend):
+        raise SettingsError("--texts takes none of --histories, --as-users and --recommend.")
+    if text_column and not texts:
+        raise SettingsError("--text-column needs --texts.")
     if not histories and any(vars(columns).values()):
         raise SettingsError(
             "The options that name columns, such as --user-column, need --histories."
@@ -101,12 +109,13 @@ def bulk(
     keywords = options.keywords(lru_cache(lambda: Index.open(index_dir, **opening)))
     with progress_bars() as progress:
         job = Job(keywords | {"explain": explain}, table, as_users, progress, remark, recommend)
-        summary = run.bulk(job, index_dir, output, scheduler=scheduler, **opening)
+        typed = TextFile(texts, text_column, options.encoding) if texts else None
+        summary = run.bulk(job, index_dir, output, scheduler=scheduler, texts=typed, **opening)
     job.sum_up()
     if summary.unknown:
         examples = quote_some(summary.unknown_examples)
         remark(f"Keys in histories that the index lacks: {summary.unknown:,}, such as {examples}.")
-    whose = "Users" if histories or as_users or recommend else "Keys"
+    whose = "Users" if histories or as_users or recommend else "Texts" if texts else "Keys"
     print(
         f"Wrote {as_text(shown(output))} from version {summary.version}. "
         f"{whose}: {summary.answered:,}. Rows: {summary.rows:,}."

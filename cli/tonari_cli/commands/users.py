@@ -6,7 +6,7 @@ from typer import Argument
 
 from tonari.query import with_flag
 from tonari_cli.commands.querying import print_page
-from tonari_cli.options.query_options import EXPLAIN, QueryOptions, Several
+from tonari_cli.options.query_options import EXPLAIN, KEYWORDS, TEXT, QueryOptions, Several
 from tonari_cli.options.targets import AsJson, EngineOption, KeyArguments, Target, known_to
 from tonari_cli.output.printing import as_text, print_json, print_table, remark
 
@@ -20,6 +20,8 @@ def recommend(
     recent: Several = with_flag(None, "A key that follows the history, oldest first.", "KEY"),
     repeat: bool = with_flag(False, "Let the page hold what the user has had."),
     negative: Several = with_flag(None, "A key to be unlike.", "KEY"),
+    text: str | None = TEXT,
+    keywords: str | None = KEYWORDS,
     explain: bool = EXPLAIN,
     offset: int = with_flag(0, "How many results to skip."),
     allow_partial: bool = with_flag(False, "Through a router, accept missing shards."),
@@ -28,10 +30,11 @@ def recommend(
 ) -> None:
     """Print a user's page. With nothing known of them, it is the popular one."""
     index = target.open(engine)
-    keywords = options.keywords(lambda: index)
-    keywords |= {"boost": keywords["boost"] or None, "negative": negative, "offset": offset}
-    keywords |= {"explain": explain, "allow_partial": allow_partial, "with_attributes": True}
-    page = index.recommend(user, recent=recent, repeat=repeat, **keywords)
+    asked = options.keywords(lambda: index)
+    asked |= {"text": text, "keywords": keywords}
+    asked |= {"boost": asked["boost"] or None, "negative": negative, "offset": offset}
+    asked |= {"explain": explain, "allow_partial": allow_partial, "with_attributes": True}
+    page = index.recommend(user, recent=recent, repeat=repeat, **asked)
     print_page(page, bool(page._similarities), as_json)
 
 

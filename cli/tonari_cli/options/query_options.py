@@ -17,6 +17,8 @@ from tonari_cli.options.targets import known_to, read_key_file
 
 Several = list[str] | None
 EXPLAIN = with_flag(False, "Name the input that each result is most similar to.")
+TEXT = with_flag(None, "One more input, which the index's model embeds.")
+KEYWORDS = with_flag(None, "Words that add to the score of the items that have them.", "WORDS")
 WHERE_EXAMPLE = '{"kind": "entity", "price": {"lt": 20}}'
 WHERE = with_flag(None, f"NAME=VALUE, or JSON such as '{WHERE_EXAMPLE}'.")
 

@@ -109,6 +109,11 @@ class CheckedQuery(NamedTuple):
         return bool(self.positive or self.negative or self.user or self.text)
 
     @property
+    def has_text(self) -> bool:
+        """Says whether it has yet to become plain vectors and keywords."""
+        return bool(self.text) or self.search is not None
+
+    @property
     def has_words(self) -> bool:
         return self.keywords is not None or self.search is not None
 
@@ -156,9 +161,10 @@ class CheckedQuery(NamedTuple):
         return bool(self.user and self.user[0])
 
     def cost(self, size: IndexSize) -> Cost:
-        inputs = len(self.positive) + len(self.negative) + (self.user is not None)
+        texts = int(self.has_text)
+        inputs = len(self.positive) + len(self.negative) + (self.user is not None) + texts
         reasons = len(self.explained_by) or inputs
-        keys = self.key_count + (self.user is not None)
+        keys = self.key_count + (self.user is not None) + texts
         fetched = results = min(self.topn + self.offset, size.rows)
         search = size.rows if self.exact else size.usual_search
         if self.boost or self.metric:
@@ -193,7 +199,8 @@ class CheckedQuery(NamedTuple):
         if shown := self.with_attributes:
             names = size.attributes if shown is True else len(shown)
             work += fetched * names * WORK_PER_ATTRIBUTE
-        return Cost(work, keys - inputs, max(inputs, reasons), results, sets > 0 or self._has_user)
+        reads_sets = sets > 0 or self._has_user
+        return Cost(work, keys - inputs, max(inputs, reasons), results, reads_sets, texts=texts)
 
     def _may_scan(self, size: IndexSize) -> bool:
         """Says whether its score is one that the lists are not always of use for."""
@@ -257,7 +264,7 @@ def _check_together(request: CheckedQuery, given: Mapping[str, Any], may_be_unra
     if request.diversity and request.offset + request.topn > MAX_VARIED:
         raise InvalidQueryError(f"With diversity, offset + topn is at most {MAX_VARIED:,}.")
     if request.strategy != "mean":
-        _check_strategy(request)
+        check_strategy(request)
 
 
 def needs_similarity() -> InvalidQueryError:
@@ -271,7 +278,7 @@ def check_query(query: object) -> CheckedQuery:
     return check(fields.pop("positive"), fields.pop("negative"), fields.pop("topn"), fields)
 
 
-def _check_strategy(request: CheckedQuery) -> None:
+def check_strategy(request: CheckedQuery) -> None:
     name = 'strategy="best"' if request.strategy == "best" else "cosmul"
     weights = [weight for _, weight in (*request.positive, *filter(None, [request.user]))]
     if not (weights or request.text or request.search) and (

@@ -45,6 +45,8 @@ class Cost(NamedTuple):
     """The cost of each query, in a batch."""
     scans_text: bool = False
     """The first scan of an index's text has to fold it, which can take seconds."""
+    texts: int = 0
+    """How many texts it may have to embed."""
 
 
 FREE = Cost()

@@ -169,7 +169,7 @@ class Blocking:
     def upsert(
         self,
         keys: Keys,
-        vectors: Any,
+        vectors: Any = None,
         attributes: Any = None,
         version: str | None = None,
         *,
@@ -178,16 +178,18 @@ class Blocking:
         """Adds items to a live index, or replaces their vectors, atomically.
 
         `attributes`, a dict for each key or a DataFrame, replace all of each item's. `types`
-        declares attributes' types, as `--types` does.
+        declares attributes' types, as `--types` does. On an index with a model, leave out
+        `vectors` to have them made from the attributes' text.
 
-        After the first upsert, a build from another model refuses the later ones. With `version`,
-        only that build takes the call, and later ones keep to its model."""
+        After the first upsert of vectors, a build from another model refuses later ones. With
+        `version`, only that build takes the call, and later ones keep to its model."""
     def update_attributes(
         self, keys: Keys, attributes: Any, *, types: Mapping[str, str] | None = None
     ) -> None:
         """Changes the attributes named, of items of a live index, atomically. `None` clears one.
 
-        `types` declares attributes' types, as `--types` does."""
+        `types` declares attributes' types, as `--types` does. An item whose text changes is
+        embedded again, unless its vector was given and is not that of its text."""
     def delete(self, keys: Keys | None = None, *, where: Mapping[str, Any] | None = None) -> int:
         """Deletes items from a live index, atomically. Returns how many of them there were.
 
@@ -427,7 +429,7 @@ class Awaiting:
     async def upsert(
         self,
         keys: Keys,
-        vectors: Any,
+        vectors: Any = None,
         attributes: Any = None,
         version: str | None = None,
         *,
@@ -436,16 +438,18 @@ class Awaiting:
         """Adds items to a live index, or replaces their vectors, atomically.
 
         `attributes`, a dict for each key or a DataFrame, replace all of each item's. `types`
-        declares attributes' types, as `--types` does.
+        declares attributes' types, as `--types` does. On an index with a model, leave out
+        `vectors` to have them made from the attributes' text.
 
-        After the first upsert, a build from another model refuses the later ones. With `version`,
-        only that build takes the call, and later ones keep to its model."""
+        After the first upsert of vectors, a build from another model refuses later ones. With
+        `version`, only that build takes the call, and later ones keep to its model."""
     async def update_attributes(
         self, keys: Keys, attributes: Any, *, types: Mapping[str, str] | None = None
     ) -> None:
         """Changes the attributes named, of items of a live index, atomically. `None` clears one.
 
-        `types` declares attributes' types, as `--types` does."""
+        `types` declares attributes' types, as `--types` does. An item whose text changes is
+        embedded again, unless its vector was given and is not that of its text."""
     async def delete(
         self, keys: Keys | None = None, *, where: Mapping[str, Any] | None = None
     ) -> int:

@@ -40,6 +40,7 @@ class ItemChange(NamedTuple):
     """"upsert", "update" or "delete"."""
     keys: list[str]
     vectors: Floats | None = None
+    """An upsert has none until its text has been embedded."""
     attributes: Sequence[Values | None] | None = None
     version: str = ""
     write_id: str = ""
@@ -59,6 +60,8 @@ class ItemChange(NamedTuple):
     """The position at which all the shards found that `keys` pass `where`."""
     hold_seconds: float = 0
     """If another write has come since then, this is how long others are to wait for a new try."""
+    read_at: int | None = None
+    """The position at which its items were read. If they have changed since, it is not made."""
 
 
 def check_change(
@@ -82,10 +85,14 @@ def check_change(
     check_labels(attributes, keys, "attributes")
     if write_id and len(write_id) > LONGEST_WRITE_ID:
         raise InvalidQueryError(f"write_id is at most {LONGEST_WRITE_ID} characters.")
+    if action == "upsert" and (too_long := [it for it in keys if len(it.encode()) > MAX_KEY_BYTES]):
+        raise LimitError(f"The key {quote(too_long[0])} is longer than {MAX_KEY_BYTES:,} bytes.")
+    if vectors is None and not keys:
+        vectors = []
     return ItemChange(
         action,
         keys,
-        _as_vectors(vectors, keys) if action == "upsert" else None,
+        _as_vectors(vectors, keys) if action == "upsert" and vectors is not None else None,
         None if attributes is None and action != "update" else _as_attributes(attributes, keys),
         "" if version is None else as_name(version, "version"),
         new_write_id() if write_id is None else write_id,
@@ -124,8 +131,6 @@ def _as_declared(types: object) -> dict[str, str]:
 
 
 def _as_vectors(given: Any, keys: list[str]) -> Floats:
-    if too_long := [key for key in keys if len(key.encode()) > MAX_KEY_BYTES]:
-        raise LimitError(f"The key {quote(too_long[0])} is longer than {MAX_KEY_BYTES:,} bytes.")
     try:
         matrix = np.asarray(given)
         if matrix.dtype.kind == "O" and matrix.ndim:
@@ -142,7 +147,10 @@ def _as_vectors(given: Any, keys: list[str]) -> Floats:
     if matrix.ndim == 1 and len(keys) <= 1:
         matrix = matrix[None] if matrix.size else matrix.reshape(0, 0)
     if matrix.ndim != 2 or matrix.dtype.kind not in "fiub":
-        raise InvalidQueryError(f"vectors is a row of numbers for each key, not {quote(given)}.")
+        raise InvalidQueryError(
+            f"vectors is a row of numbers for each key, not {quote(given)}. For an index's model "
+            f"to make them, pass only attributes=."
+        )
     if len(matrix) != len(keys):
         raise InvalidQueryError(f"There are {len(keys):,} keys but {len(matrix):,} vectors.")
     if 4 * matrix.size > MAX_BYTES:

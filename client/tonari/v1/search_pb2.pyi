@@ -367,7 +367,7 @@ class GetInfoRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class IndexInfo(_message.Message):
-    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine", "metric", "users", "live", "changes", "position", "declared_types", "on_disk", "histories", "keywords", "language", "model")
+    __slots__ = ("name", "version", "created", "source", "count", "dimensions", "kind", "recall_target", "recall", "attributes", "aliases", "precomputed", "notes", "shards", "engine", "metric", "users", "live", "changes", "position", "declared_types", "on_disk", "histories", "keywords", "language", "model", "text_columns")
     class RecallEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -415,6 +415,7 @@ class IndexInfo(_message.Message):
     KEYWORDS_FIELD_NUMBER: _ClassVar[int]
     LANGUAGE_FIELD_NUMBER: _ClassVar[int]
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    TEXT_COLUMNS_FIELD_NUMBER: _ClassVar[int]
     name: str
     version: str
     created: str
@@ -441,7 +442,8 @@ class IndexInfo(_message.Message):
     keywords: _containers.RepeatedScalarFieldContainer[str]
     language: str
     model: str
-    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ..., metric: _Optional[str] = ..., users: _Optional[int] = ..., live: bool = ..., changes: _Optional[int] = ..., position: _Optional[int] = ..., declared_types: _Optional[_Mapping[str, str]] = ..., on_disk: bool = ..., histories: _Optional[int] = ..., keywords: _Optional[_Iterable[str]] = ..., language: _Optional[str] = ..., model: _Optional[str] = ...) -> None: ...
+    text_columns: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., version: _Optional[str] = ..., created: _Optional[str] = ..., source: _Optional[str] = ..., count: _Optional[int] = ..., dimensions: _Optional[int] = ..., kind: _Optional[str] = ..., recall_target: _Optional[float] = ..., recall: _Optional[_Mapping[str, float]] = ..., attributes: _Optional[_Mapping[str, str]] = ..., aliases: _Optional[int] = ..., precomputed: _Optional[int] = ..., notes: _Optional[_Iterable[str]] = ..., shards: _Optional[int] = ..., engine: _Optional[str] = ..., metric: _Optional[str] = ..., users: _Optional[int] = ..., live: bool = ..., changes: _Optional[int] = ..., position: _Optional[int] = ..., declared_types: _Optional[_Mapping[str, str]] = ..., on_disk: bool = ..., histories: _Optional[int] = ..., keywords: _Optional[_Iterable[str]] = ..., language: _Optional[str] = ..., model: _Optional[str] = ..., text_columns: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class GetInfoResponse(_message.Message):
     __slots__ = ("info", "workers", "worker", "http_port", "all_fields_known")
@@ -524,6 +526,32 @@ class GetMeanVectorsResponse(_message.Message):
     version: str
     all_fields_known: bool
     def __init__(self, vectors: _Optional[bytes] = ..., counts: _Optional[_Iterable[int]] = ..., dimensions: _Optional[int] = ..., version: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
+
+class EmbedTextsRequest(_message.Message):
+    __slots__ = ("index", "texts", "documents", "version", "at_position", "min_position")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    TEXTS_FIELD_NUMBER: _ClassVar[int]
+    DOCUMENTS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    AT_POSITION_FIELD_NUMBER: _ClassVar[int]
+    MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
+    index: str
+    texts: _containers.RepeatedScalarFieldContainer[str]
+    documents: bool
+    version: str
+    at_position: int
+    min_position: int
+    def __init__(self, index: _Optional[str] = ..., texts: _Optional[_Iterable[str]] = ..., documents: bool = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+
+class EmbedTextsResponse(_message.Message):
+    __slots__ = ("vectors", "dimensions", "version")
+    VECTORS_FIELD_NUMBER: _ClassVar[int]
+    DIMENSIONS_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    vectors: bytes
+    dimensions: int
+    version: str
+    def __init__(self, vectors: _Optional[bytes] = ..., dimensions: _Optional[int] = ..., version: _Optional[str] = ...) -> None: ...
 
 class GetScoresRequest(_message.Message):
     __slots__ = ("index", "input", "keys", "version", "at_position", "min_position")
@@ -716,7 +744,7 @@ class Item(_message.Message):
     def __init__(self, key: _Optional[str] = ..., vector: _Optional[_Union[Vector, _Mapping]] = ..., attributes: _Optional[_Union[Attributes, _Mapping]] = ...) -> None: ...
 
 class UpsertItemsRequest(_message.Message):
-    __slots__ = ("index", "items", "write_id", "version", "types", "forgotten", "vacant_at", "space", "at_position", "min_position")
+    __slots__ = ("index", "items", "write_id", "version", "types", "forgotten", "vacant_at", "space", "read_at", "at_position", "min_position")
     class TypesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -732,6 +760,7 @@ class UpsertItemsRequest(_message.Message):
     FORGOTTEN_FIELD_NUMBER: _ClassVar[int]
     VACANT_AT_FIELD_NUMBER: _ClassVar[int]
     SPACE_FIELD_NUMBER: _ClassVar[int]
+    READ_AT_FIELD_NUMBER: _ClassVar[int]
     AT_POSITION_FIELD_NUMBER: _ClassVar[int]
     MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
@@ -742,9 +771,10 @@ class UpsertItemsRequest(_message.Message):
     forgotten: _containers.RepeatedScalarFieldContainer[str]
     vacant_at: int
     space: str
+    read_at: int
     at_position: int
     min_position: int
-    def __init__(self, index: _Optional[str] = ..., items: _Optional[_Iterable[_Union[Item, _Mapping]]] = ..., write_id: _Optional[str] = ..., version: _Optional[str] = ..., types: _Optional[_Mapping[str, str]] = ..., forgotten: _Optional[_Iterable[str]] = ..., vacant_at: _Optional[int] = ..., space: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+    def __init__(self, index: _Optional[str] = ..., items: _Optional[_Iterable[_Union[Item, _Mapping]]] = ..., write_id: _Optional[str] = ..., version: _Optional[str] = ..., types: _Optional[_Mapping[str, str]] = ..., forgotten: _Optional[_Iterable[str]] = ..., vacant_at: _Optional[int] = ..., space: _Optional[str] = ..., read_at: _Optional[int] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class UpsertItemsResponse(_message.Message):
     __slots__ = ("count", "position", "space", "all_fields_known")
@@ -759,7 +789,7 @@ class UpsertItemsResponse(_message.Message):
     def __init__(self, count: _Optional[int] = ..., position: _Optional[int] = ..., space: _Optional[str] = ..., all_fields_known: bool = ...) -> None: ...
 
 class UpdateAttributesRequest(_message.Message):
-    __slots__ = ("index", "items", "write_id", "types", "forgotten", "vacant_at", "at_position", "min_position")
+    __slots__ = ("index", "items", "write_id", "version", "types", "forgotten", "vacant_at", "read_at", "at_position", "min_position")
     class TypesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -770,20 +800,24 @@ class UpdateAttributesRequest(_message.Message):
     INDEX_FIELD_NUMBER: _ClassVar[int]
     ITEMS_FIELD_NUMBER: _ClassVar[int]
     WRITE_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
     TYPES_FIELD_NUMBER: _ClassVar[int]
     FORGOTTEN_FIELD_NUMBER: _ClassVar[int]
     VACANT_AT_FIELD_NUMBER: _ClassVar[int]
+    READ_AT_FIELD_NUMBER: _ClassVar[int]
     AT_POSITION_FIELD_NUMBER: _ClassVar[int]
     MIN_POSITION_FIELD_NUMBER: _ClassVar[int]
     index: str
     items: _containers.RepeatedCompositeFieldContainer[Item]
     write_id: str
+    version: str
     types: _containers.ScalarMap[str, str]
     forgotten: _containers.RepeatedScalarFieldContainer[str]
     vacant_at: int
+    read_at: int
     at_position: int
     min_position: int
-    def __init__(self, index: _Optional[str] = ..., items: _Optional[_Iterable[_Union[Item, _Mapping]]] = ..., write_id: _Optional[str] = ..., types: _Optional[_Mapping[str, str]] = ..., forgotten: _Optional[_Iterable[str]] = ..., vacant_at: _Optional[int] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
+    def __init__(self, index: _Optional[str] = ..., items: _Optional[_Iterable[_Union[Item, _Mapping]]] = ..., write_id: _Optional[str] = ..., version: _Optional[str] = ..., types: _Optional[_Mapping[str, str]] = ..., forgotten: _Optional[_Iterable[str]] = ..., vacant_at: _Optional[int] = ..., read_at: _Optional[int] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class UpdateAttributesResponse(_message.Message):
     __slots__ = ("count", "position", "all_fields_known")

@@ -88,6 +88,11 @@ class SearchServiceStub(object):
                 request_serializer=tonari_dot_v1_dot_search__pb2.GetMeanVectorsRequest.SerializeToString,
                 response_deserializer=tonari_dot_v1_dot_search__pb2.GetMeanVectorsResponse.FromString,
                 _registered_method=True)
+        self.EmbedTexts = channel.unary_unary(
+                '/tonari.v1.SearchService/EmbedTexts',
+                request_serializer=tonari_dot_v1_dot_search__pb2.EmbedTextsRequest.SerializeToString,
+                response_deserializer=tonari_dot_v1_dot_search__pb2.EmbedTextsResponse.FromString,
+                _registered_method=True)
         self.GetScores = channel.unary_unary(
                 '/tonari.v1.SearchService/GetScores',
                 request_serializer=tonari_dot_v1_dot_search__pb2.GetScoresRequest.SerializeToString,
@@ -270,6 +275,13 @@ class SearchServiceServicer(object):
 
     def GetMeanVectors(self, request, context):
         """Averages the vectors of each of many lists of keys.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EmbedTexts(self, request, context):
+        """Gives the vectors of texts, by the index's model.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -476,6 +488,11 @@ def add_SearchServiceServicer_to_server(servicer, server):
                     servicer.GetMeanVectors,
                     request_deserializer=tonari_dot_v1_dot_search__pb2.GetMeanVectorsRequest.FromString,
                     response_serializer=tonari_dot_v1_dot_search__pb2.GetMeanVectorsResponse.SerializeToString,
+            ),
+            'EmbedTexts': grpc.unary_unary_rpc_method_handler(
+                    servicer.EmbedTexts,
+                    request_deserializer=tonari_dot_v1_dot_search__pb2.EmbedTextsRequest.FromString,
+                    response_serializer=tonari_dot_v1_dot_search__pb2.EmbedTextsResponse.SerializeToString,
             ),
             'GetScores': grpc.unary_unary_rpc_method_handler(
                     servicer.GetScores,
@@ -840,6 +857,33 @@ class SearchService(object):
             '/tonari.v1.SearchService/GetMeanVectors',
             tonari_dot_v1_dot_search__pb2.GetMeanVectorsRequest.SerializeToString,
             tonari_dot_v1_dot_search__pb2.GetMeanVectorsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EmbedTexts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/tonari.v1.SearchService/EmbedTexts',
+            tonari_dot_v1_dot_search__pb2.EmbedTextsRequest.SerializeToString,
+            tonari_dot_v1_dot_search__pb2.EmbedTextsResponse.FromString,
             options,
             channel_credentials,
             insecure,

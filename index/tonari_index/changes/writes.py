@@ -10,7 +10,7 @@ import numpy as np
 from tonari._core.attribute_types import as_stored, check_types, forgettable
 from tonari._core.items import MAX_BYTES, ItemChange, check_distinct, past_bytes
 from tonari._core.values import Floats
-from tonari._wire.rpcs.items import NOT_YET, Written
+from tonari._wire.rpcs.items import NOT_YET, OUTDATED, Written
 from tonari.errors import (
     InvalidQueryError,
     TonariError,
@@ -23,6 +23,7 @@ from tonari_index.changes.log.note import write_note
 from tonari_index.changes.log.records import MAX_HOLD, Head, PendingWrite, Reader, Record
 from tonari_index.changes.log.stamps import stamp_for
 from tonari_index.changes.snapshot.ledger import Ledger
+from tonari_index.changes.text_writes import has_text
 from tonari_index.format.directory import Directory, version_number
 from tonari_index.format.entities import stored_spelling
 from tonari_index.format.manifest import Manifest
@@ -33,6 +34,10 @@ from tonari_index.search.metrics import METRICS
 
 class OtherBuildError(UnknownVersionError):
     """The write came to a replaced build. Whoever follows builds tries the new one."""
+
+
+class _OutdatedError(Exception):
+    """Another write has named one of the items since their text was read."""
 
 
 class _OvertakenError(Exception):
@@ -51,6 +56,18 @@ def canonical(change: ItemChange, known: Mapping[str, str]) -> ItemChange:
     return change._replace(keys=keys)
 
 
+def _check_untouched(keys: list[str], since: int, until: int, read: Reader) -> None:
+    """Looks through the log itself, since a shard keeps nothing of the others' items."""
+    named = set(keys)
+    while since < until:
+        records = list(map(Record.decode, read(since)[1]))
+        if not records or records[0].start != since:
+            raise _OutdatedError
+        if any(not named.isdisjoint(it.change.keys) for it in records):
+            raise _OutdatedError
+        since = records[-1].end
+
+
 class LogWriter:
     """Writes to one build. A shard's keys have been made canonical by whoever asked them all."""
 
@@ -63,6 +80,11 @@ class LogWriter:
         self._spaces = manifest.live.space_names(version)
 
     def write(self, change: ItemChange) -> Written:
+        if has_text(change, self._manifest.text_columns):
+            raise UnknownVersionError(
+                f"Version {self._version} of {quote(self._directory.name)} embeds text that the "
+                f"version before it did not. Try again."
+            )
         if change.vectors is not None and change.keys:
             self._check_vectors(change.keys, change.vectors)
         log = self._follower.log
@@ -81,6 +103,8 @@ class LogWriter:
 
         try:
             written = log.append(change.write_id, prepare)
+        except _OutdatedError:
+            return OUTDATED
         except _OvertakenError:
             log.hold(change.write_id, min(change.hold_seconds, MAX_HOLD))
             return NOT_YET
@@ -118,6 +142,8 @@ class LogWriter:
         start, follows = ledger.mark
         if not self._manifest.shards:
             change = canonical(change, ledger.spellings(change.keys))
+        if change.read_at is not None:
+            _check_untouched(change.keys, change.read_at, start, read)
         if change.where:
             change = change._replace(keys=self._matching(change, ledger))
         change = self._typed(change._replace(version=self._version), ledger)

@@ -270,6 +270,10 @@ class Manifest:
         new = replace(self, identity=identity, built_as=self.version_in(folder))
         return replace(new, requires=features_of(new))
 
+    @property
+    def text_columns(self) -> list[str]:
+        return self.embedding.text_columns if self.embedding else []
+
     def info(
         self, name: str, version: str, engine: str = IndexInfo.engine, on_disk: bool = False
     ) -> IndexInfo:
@@ -301,6 +305,7 @@ class Manifest:
             keywords=list(self.keywords),
             language=self.language,
             model=self.embedding.name if self.embedding else "",
+            text_columns=list(self.text_columns),
         )
 
 

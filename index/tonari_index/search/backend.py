@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, chain
 from typing import Any, Self, TypeAlias
 
@@ -23,6 +24,7 @@ from tonari._wire.rpcs.searches import (
     excluding,
 )
 from tonari._wire.rpcs.sets import GET_SET, LIST_SETS, UPDATE_SET, SetChange, SetListing
+from tonari._wire.rpcs.texts import EMBED_TEXTS, TextsToEmbed, TextVectors
 from tonari.errors import InvalidQueryError, TonariError, quote, unknown_keys, unknown_version
 from tonari.result import IndexInfo, Result
 from tonari_index.format.attributes.columns import is_labelled
@@ -40,6 +42,7 @@ from tonari_index.search.users import Users
 from tonari_index.sets.cache import KeySets
 from tonari_index.sets.store import SetStore
 from tonari_index.text.embedding import Embedder
+from tonari_index.text.queries import Call, TextMeans, embed_by, no_model, without_text
 
 _Handler: TypeAlias = Callable[["SnapshotBackend", C], R]
 
@@ -78,6 +81,11 @@ class SnapshotBackend:
     def changes(self) -> int:
         return (self.position or 0) - self.manifest.live.position if self.manifest.live else 0
 
+    @property
+    def text_means(self) -> TextMeans:
+        own = self.manifest
+        return TextMeans(self.version, own.metric, bool(own.embedding), bool(own.keywords))
+
     def view(self, at: int | None = None, least: int = 0) -> Self:
         """This backend never changes, so it is its own view."""
         return self
@@ -91,13 +99,15 @@ class SnapshotBackend:
 
     @answers(MOST_SIMILAR)
     def search(self, request: CheckedQuery) -> Result:
-        request = self._stated(request)
+        if request.text or request.search is not None:
+            request = self._without_text(request)
         if request.user and self._users.is_forgotten(request.user[0]):
             return self.snapshot.search_without_user(request, self._set_bitmaps)
         return self.snapshot.search(request, self._set_bitmaps)
 
     @answers(BATCH_MOST_SIMILAR)
     def _search_batch(self, queries: Batch) -> list[Answer]:
+        queries = self._without_text(queries)
         if isinstance(queries, DistinctBatch):
             return run(distinct_pages(self, queries))
         checked = [self._unless_apart(it) for it in queries]
@@ -107,6 +117,8 @@ class SnapshotBackend:
 
     @answers(users.RECOMMEND)
     def _recommend(self, call: users.Recommendation) -> Result:
+        if call.query.has_text:
+            call = self._without_text(call)
         personal = PersonalQuery(call, self._users.history(call.user), self._model)
         rows, unknown = self._keys.find(personal.keys)
         lengths = self._vectors.lengths(rows[rows >= 0] if unknown else rows)
@@ -196,6 +208,16 @@ class SnapshotBackend:
                 total += (norms if call.original_lengths else np.ones(len(norms))) @ unit
             means[at] = total / max(len(rows), 1)
         return lookups.Means(means, counts, self.version)
+
+    @answers(EMBED_TEXTS)
+    def _embed(self, call: TextsToEmbed) -> TextVectors:
+        if not call.texts:
+            return TextVectors(np.empty((0, self._vectors.dimensions), np.float32), self.version)
+        if not self.embedder:
+            raise no_model()
+        if call.documents:
+            return TextVectors(self.embedder.documents(call.texts)[0], self.version)
+        return TextVectors(self.embedder.queries(call.texts), self.version)
 
     @answers(lookups.GET_SCORES)
     def _score(self, call: lookups.Score) -> lookups.Scored:
@@ -293,15 +315,14 @@ class SnapshotBackend:
             return query
         try:
             self._check_version(query.version)
-            query = self._stated(query)
             if query.user and self._users.is_forgotten(query.user[0]):
                 return self.snapshot.search_without_user(query, self._set_bitmaps)
         except TonariError as error:
             return error.with_traceback(None)
         return query
 
-    def _stated(self, query: CheckedQuery) -> CheckedQuery:
-        return inputs.with_search_stated(query, False, bool(self.manifest.keywords))
+    def _without_text(self, call: Call) -> Call:
+        return run(without_text(call, self.text_means, partial(embed_by, self)))
 
     def _check_version(self, asked: str) -> None:
         if asked and asked != self.version:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from tonari._core.checked_query import CheckedQuery, needs_similarity
+from tonari._core.checked_query import CheckedQuery
 from tonari._core.values import Floats, Term
 from tonari.errors import (
     InvalidQueryError,
@@ -54,21 +54,6 @@ class Stored(NamedTuple):
         if self.point is not None and metric.weighs_lengths:
             return self.point
         return np.asarray(self.unit * np.float64(self.norm if metric.weighs_lengths else 1), "f4")
-
-
-def with_search_stated(query: CheckedQuery, has_model: bool, has_keywords: bool) -> CheckedQuery:
-    """Turns `search` into the text and the keywords that the index has the means for."""
-    if (typed := query.search) is None:
-        return query
-    if not (has_model or has_keywords):
-        raise InvalidQueryError(
-            "This index cannot be searched by words. Build it with --keywords or --embed."
-        )
-    text = typed if has_model and typed.strip() else ""
-    query = query._replace(search=None, text=text, keywords=typed if has_keywords else None)
-    if query.min_score is not None and not (query.has_vector or has_model):
-        raise needs_similarity()
-    return query if query.has_vector or has_keywords else query._replace(topn=0)
 
 
 def input_keys(query: CheckedQuery) -> list[str]:

@@ -48,7 +48,9 @@ class Shards(ShardedUsers):
 
     @answers(MOST_SIMILAR)
     def _search(self, request: CheckedQuery) -> Steps[Result]:
-        return self._one_page(request, None)
+        if request.has_text:
+            request = yield from self._without_text(request, request.allow_partial)
+        return (yield from self._one_page(request, None))
 
     def _one_page(self, request: CheckedQuery, located: Located | None) -> Steps[Result]:
         pages = self._kept if request.with_attributes or request.group_by else self._merged
@@ -59,6 +61,8 @@ class Shards(ShardedUsers):
 
     @answers(BATCH_MOST_SIMILAR)
     def _search_batch(self, queries: Batch) -> Steps[list[Answer]]:
+        may_miss = any(isinstance(it, CheckedQuery) and it.allow_partial for it in queries)
+        queries = yield from self._without_text(queries, may_miss)
         if isinstance(queries, DistinctBatch):
             return (yield from distinct_pages(self, queries))
         together = [it for it in queries if isinstance(it, CheckedQuery) and not _goes_alone(it)]
@@ -212,7 +216,6 @@ class Shards(ShardedUsers):
             request = request._replace(pin=_by_own_keys(request.pin, located))
         try:
             self._check_version(request.version)
-            request = inputs.with_search_stated(request, False, bool(self.info.keywords))
             if request.keywords is not None and not self.info.keywords:
                 raise inputs.no_keywords()
             shared, unknown, reasons = self._for_shards(request, located, users)

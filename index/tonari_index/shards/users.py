@@ -12,11 +12,11 @@ from tonari_index.format.layout import owner
 from tonari_index.search.inputs import located_keys
 from tonari_index.search.recommending import PersonalQuery, read_model
 from tonari_index.search.users import user_key
-from tonari_index.shards.by_filter import ShardedFilters
 from tonari_index.shards.lookups import Located, answers
+from tonari_index.shards.texts import ShardedTexts
 
 
-class ShardedUsers(ShardedFilters):
+class ShardedUsers(ShardedTexts):
     """The shards share one store, but only a user's own has their history and vector."""
 
     @abstractmethod
@@ -26,6 +26,8 @@ class ShardedUsers(ShardedFilters):
     @answers(users.RECOMMEND)
     def _recommend(self, call: users.Recommendation) -> Steps[Result]:
         may_miss, asked = call.query.allow_partial, users.HistoryOf(call.user, True, self.version)
+        if call.query.has_text:
+            call = yield from self._without_text(call, may_miss)
         if call.user:
             history = yield from self._history(asked)
         else:

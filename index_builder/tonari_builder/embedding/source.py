@@ -24,7 +24,6 @@ from tonari_builder.embedding.journal import (
     vector_digests,
 )
 from tonari_builder.embedding.staging import StagedModel, stage_model
-from tonari_builder.embedding.table import ItemTexts, TextTable, as_names, find_text_columns
 from tonari_builder.publish import JOURNAL
 from tonari_builder.query_samples import SAMPLED
 from tonari_builder.spec import BuildSpec
@@ -41,6 +40,7 @@ from tonari_sources.formats import Source
 from tonari_sources.ingest import Extent, check_rows
 from tonari_sources.items import Items
 from tonari_sources.reader import Chunk, Chunks, Findings, Names, spans
+from tonari_sources.texts.table import ItemTexts, TextTable, as_names, find_text_columns
 
 # For each core. So many make batches of one length, and are all that an interruption loses.
 TEXTS_AT_ONCE = 128

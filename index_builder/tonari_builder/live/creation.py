@@ -12,7 +12,6 @@ from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.embedding.staging import stage_model
-from tonari_builder.embedding.table import as_names
 from tonari_builder.live.replay import Publisher
 from tonari_builder.spec import new_manifest
 from tonari_builder.text.keywords import checked_wording, with_postings
@@ -23,6 +22,7 @@ from tonari_index.format.units import NORMS, matrix_file
 from tonari_index.text.documents import KEY
 from tonari_sources.errors import BuildError
 from tonari_sources.reader import MAX_DIMENSIONS, Names
+from tonari_sources.texts.table import as_names
 
 
 def create(

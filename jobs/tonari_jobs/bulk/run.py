@@ -27,11 +27,13 @@ from tonari_jobs.bulk.tasks import Done, Plan, run_task
 from tonari_jobs.histories import Histories, History, read_histories
 from tonari_jobs.output import check_output
 from tonari_sources.reader import batched
+from tonari_sources.texts.queries import TextFile
 
 Portion: TypeAlias = range | list[History]
 
 # A task takes some tenths of a second, far more than it costs to send, and is a few megabytes.
 QUERIES_PER_TASK = 2_048
+TEXTS_PER_TASK = 256
 KEYS_PER_TASK = 50_000
 # So many are in flight that one slow task at the head of the line leaves no core idle.
 TASKS_PER_CORE = 4
@@ -68,22 +70,26 @@ def bulk(
     scheduler: str | None,
     memory: str | None = None,
     cache: str | None = None,
+    texts: TextFile | None = None,
 ) -> Summary:
     histories, progress = job.histories, job.progress
     check_output(output, *SUFFIXES)
-    if histories and _is_same(histories.source, output):
+    given, what = texts or histories, "texts" if texts else "histories"
+    if given and _is_same(given.source, output):
         raise SettingsError(
-            f"The output would replace the histories, {shown(output)}. Name another file."
+            f"The output would replace the {what}, {shown(output)}. Name another file."
         )
     # Workers may start in another folder.
     sets, index_dir = anchored(sets), anchored_place(index_dir)
     index = Index.open(index_dir, sets=sets, engine=engine, memory=memory, cache=cache)
-    template = job.template(index, info := index.info())
+    info = index.info()
+    template = job.template(index, info, search="any" if texts else None)
     # Opening has already warned of a bucket that is away.
     directory = directory_at(index_dir, cache, if_away=lambda _: None)
     # A cluster's machines each know where their own cache is.
     theirs = None if scheduler else directory.cache_root
     plan = Plan(index_dir, sets, engine, template, job.as_users, memory, theirs, job.recommends)
+    plan = plan._replace(searches=texts is not None)
     job.check_exclusions(index, plan.template)
     summary = Summary(info.version)
 
@@ -96,21 +102,25 @@ def bulk(
             job.check_histories(index, table)
             if job.recommends and histories:
                 _leave_out_forgotten(table, open_store(directory, sets), job)
-            total, portions = _portions(plan, index, info, table, histories is not None)
+            if texts:
+                total = len(typed := texts.read(job.skip))
+                portions: Iterator[Portion] = batched(map(History, typed), TEXTS_PER_TASK)
+            else:
+                total, portions = _portions(plan, index, info, table, histories is not None)
             # Unless it lists the users, only the tasks need the index now.
             del index
-            progress("Recommending", asked := 0, total)
+            progress(stage := "Searching" if texts else "Recommending", asked := 0, total)
             with closing(_run(plan, portions, scheduler)) as results:
                 for done in results:
                     yield done.rows
                     summary.count(done)
                     for reason in done.failures:
                         job.skip(reason)
-                    progress("Recommending", asked := asked + done.queries, total)
+                    progress(stage, asked := asked + done.queries, total)
             if job.as_users and histories:
                 _report_unknown_users(table, output, job)
             if not summary.answered:
-                cause = "every row was skipped" if job.skipped else "there are no histories"
+                cause = "every row was skipped" if job.skipped else f"there are no {what}"
                 raise TonariError(f"Nothing was written to {shown(output)}: {cause}.")
 
     with closing(batches()) as rows:

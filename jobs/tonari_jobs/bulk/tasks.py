@@ -35,10 +35,12 @@ class Plan(NamedTuple):
     """The tasks on one machine share what they hold of the index, so each has the whole bound."""
     cache: str | None = None
     recommends: bool = False
+    searches: bool = False
+    """Whether each history is only a name, which is searched for as text."""
 
     @property
     def is_boosted(self) -> bool:
-        return self.recommends or bool(self.template.boost)
+        return self.recommends or self.searches or bool(self.template.boost)
 
     @property
     def schema(self) -> Any:
@@ -75,7 +77,12 @@ def run_task(plan: Plan, piece: range | list[History]) -> Done:
         if plan.recommends:
             answers = [recommended(index._backend, plan.template, it) for it in step]
         else:
-            requests = [request_for(plan.template, it, plan.as_users) for it in step]
+            requests = [
+                plan.template._replace(search=it.user)
+                if plan.searches
+                else request_for(plan.template, it, plan.as_users)
+                for it in step
+            ]
             answers = run(index._backend.answer(BATCH_MOST_SIMILAR, requests))
         for history, page in zip(step, answers, strict=True):
             if not isinstance(page, Result):

@@ -33,6 +33,8 @@ LOADS = "loads"
 """The lane for a step that turns out to need a large set read whole."""
 TEXT_SCANS = "text-scans"
 """The lane for finding items by typed words, so that no other call waits behind a first scan."""
+TEXTS, LONG_TEXTS = "texts", "long-texts"
+"""The lanes in which a model runs."""
 
 # A larger request takes over a millisecond just to read.
 MAX_BYTES_ON_LOOP = 32 << 10

@@ -60,6 +60,8 @@ class Limiter:
         limits = self._limits
         if cost.queries > limits.max_batch:
             return self._past(cost.queries, "queries", "max_batch")
+        if cost.texts > limits.max_batch:
+            return self._past(cost.texts, "texts to be embedded", "max_batch")
         if cost.results > limits.max_topn:
             return self._past(cost.results, "results", "max_topn")
         if cost.inputs > limits.max_inputs:

@@ -268,8 +268,8 @@ class ServedIndex:
             raise damaged(path, "is being written to")
         self._stamps = (*(it for it in self._stamps if it[0]()), (weakref.ref(backend), stamps))
         self.shards, flat = len(manifest.shards), not manifest.recall
-        is_warm = flat or (previous and previous.version == backend.version)
-        warm(backend, briefly=bool(is_warm), on_disk=bool(placement.on_disk))
+        is_reopened = bool(previous and previous.version == backend.version)
+        warm(backend, is_reopened=is_reopened, on_disk=bool(placement.on_disk))
         shape = manifest.most_rows, manifest.dimensions
         size = IndexSize(*shape, flat, len(manifest.kinds), manifest.metric)
         return OpenVersion(backend, Limiter(self._settings.limits, size), version, placement)

@@ -2,26 +2,35 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 from tonari._core.checked_query import CheckedQuery
 from tonari._core.cost import FREE, Cost
+from tonari._core.items import ItemChange
 from tonari._core.steps import Steps, run
+from tonari._core.values import Floats
 from tonari._wire.rpc import Rpc
+from tonari._wire.rpcs.items import WRITES, Written
 from tonari._wire.rpcs.lookups import GET_INFO
+from tonari._wire.rpcs.texts import EMBED_TEXTS, TextsToEmbed, TextVectors
 from tonari._wire.rpcs.users import RECORD_EVENTS, UserEvents
 from tonari.errors import DamagedIndexError, TonariError, UnavailableError
 from tonari.result import Result
 from tonari_index.changes.backend import LiveBackend, write_to_latest
 from tonari_index.changes.log.fit import LostLogError
+from tonari_index.changes.log.records import END
+from tonari_index.changes.text_writes import TextWrite, has_text
 from tonari_index.opening import View, live_parts
 from tonari_index.search.users import user_key
 from tonari_index.sets.cache import reading_at_most
 from tonari_index.sets.store import AT_ONCE, LongReadError
+from tonari_index.text.queries import without_text
 from tonari_server.admission import lanes
 from tonari_server.admission.limits import parse
 from tonari_server.backends.catalog import Catalog, OpenVersion, ServedIndex
 from tonari_server.backends.scans import SharedScans, answer_unless_long_read
+from tonari_server.backends.texts import TextLanes
 from tonari_server.observe.logs import log_damage
 from tonari_server.observe.metrics import Metrics
 from tonari_server.observe.recall_gauge import RecallGauge
@@ -48,7 +57,7 @@ class LocalAnswerer:
         self, limits: Limits, catalog: Catalog, metrics: Metrics, gauge: RecallGauge
     ) -> None:
         self._catalog, self._metrics, self._gauge = catalog, metrics, gauge
-        self._lanes, self._scans = lanes.Lanes(limits), SharedScans()
+        self._lanes, self._scans, self._texts = lanes.Lanes(limits), SharedScans(), TextLanes()
 
     def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> bytes | Steps[bytes]:
         admitted = None
@@ -75,6 +84,8 @@ class LocalAnswerer:
     def _at_once(self, rpc: Rpc[Any, Any], admitted: _Admitted) -> Any:
         """Gives the reply, or `None` if the call has to wait for a lane."""
         _, backend, call, cost, dimensions, lane, _ = admitted
+        if cost.texts and backend.manifest.embedding:
+            return None
         timed, has_room = self._lanes.run_timed, self._lanes.loop_has_room
         if has_room and lane == lanes.QUICK:
             return timed(run, backend.answer(rpc, call))
@@ -92,7 +103,16 @@ class LocalAnswerer:
             yield lane
             admitted = yield from self._admit(rpc, data, lane)
         served, backend, call, cost, dimensions, lane, has_turn = admitted
+        if rpc.logged and has_text(call, backend.manifest.text_columns):
+            return rpc.encode((yield from self._write_text(served, call, lane)))
+        if cost.texts and backend.manifest.embedding:
+            if rpc is EMBED_TEXTS:
+                vectors = yield from self._texts.embed(backend, call)
+                return rpc.encode(TextVectors(vectors, backend.version))
+            embed = partial(self._texts.embed, backend)
+            call, has_turn = (yield from without_text(call, backend.text_means, embed)), False
         replies: list[bytes] = []
+        reply: Any
         for step in rpc.steps(call, cost, lanes.MAX_IN_STEP / dimensions):
             try:
                 if self._scans.takes(rpc, backend, step, lane, len(data)):
@@ -100,12 +120,35 @@ class LocalAnswerer:
                 else:
                     if replies or not has_turn:
                         yield lane
-                    reply = _answer(served, backend, rpc, step)
+                    if rpc.logged:
+                        reply = _write(served, rpc, step, follows=not step.version)
+                    else:
+                        reply = answer_unless_long_read(backend, rpc, step)
             except LongReadError:
                 yield _lane_of(served, lanes.LOADS)
                 reply = run(backend.answer(rpc, step))
             replies.append(self._encode(rpc, admitted, step, reply))
         return b"".join(replies)
+
+    def _write_text(
+        self, served: ServedIndex, change: ItemChange, lane: str
+    ) -> Generator[str, None, Written]:
+        """Other writes go ahead while this one is being embedded."""
+
+        def latest() -> Steps[View]:
+            yield lane
+            with _as_outage():
+                return served.current.backend.view(least=END)
+
+        def embed(view: View, texts: TextsToEmbed) -> Steps[Floats]:
+            served.current.limiter.admit(EMBED_TEXTS, texts)
+            return self._texts.embed(view, texts)
+
+        def write(embedded: ItemChange) -> Steps[Written]:
+            yield lane
+            return _write(served, WRITES[embedded.action], embedded, follows=not change.version)
+
+        return TextWrite(change, embed).make(latest, write)
 
     def _admit(
         self, rpc: Rpc[Any, Any], data: bytes, turn: str | None = None
@@ -184,13 +227,11 @@ def _lane_of(served: ServedIndex, kind: str) -> str:
     return lanes.own_lane(kind, served.name) if served.current.placement.on_disk else kind
 
 
-def _answer(served: ServedIndex, backend: View, rpc: Rpc[Any, Any], call: Any) -> Any:
-    if not rpc.logged:
-        return answer_unless_long_read(backend, rpc, call)
+def _write(served: ServedIndex, rpc: Rpc[Any, Written], call: ItemChange, follows: bool) -> Written:
     with _as_outage():
         served.compactor.make_room(lambda: live_parts(served.current.backend), served.refresh, call)
         written = write_to_latest(
-            lambda: run(served.current.backend.answer(rpc, call)), served.refresh, not call.version
+            lambda: run(served.current.backend.answer(rpc, call)), served.refresh, follows
         )
     # The writer makes the next snapshot, so that no query waits for that.
     with suppress(TonariError):

@@ -2,10 +2,12 @@
 
 import asyncio
 import math
+import time
 from contextlib import suppress
 from typing import Any
 
 from tonari._core.callers import caller
+from tonari._core.items import ItemChange
 from tonari._core.steps import Steps
 from tonari._wire.positions import LatestWrite, at_position, min_position
 from tonari._wire.rpc import Rpc
@@ -16,6 +18,7 @@ from tonari.errors import (
     UnknownVersionError,
     quote,
 )
+from tonari_index.changes.text_writes import has_text
 from tonari_index.shards.merging import is_outage
 from tonari_server.admission.files import SHARE_OF_SHARDS, allow_more_files
 from tonari_server.admission.lanes import (
@@ -25,9 +28,12 @@ from tonari_server.admission.lanes import (
     seconds_left,
 )
 from tonari_server.admission.limits import Limiter, parse
+from tonari_server.backends.catalog import WATCH_EVERY
 from tonari_server.backends.upstream import RemoteShards, Upstream
 from tonari_server.observe.metrics import Metrics
 from tonari_server.settings import Limits, Route
+
+SWAP_SECONDS = 15.0
 
 
 class Router:
@@ -45,6 +51,8 @@ class Router:
         self._turn = asyncio.Semaphore(at_once)
         # The store of key sets can hang, and the calls that use it must not take every turn.
         self._turn_with_sets = asyncio.Semaphore(at_once)
+        # Nor must those that wait for a model.
+        self._turn_with_text = asyncio.Semaphore(at_once)
 
     def __call__(self, rpc: Rpc[Any, Any], data: bytes) -> Steps[bytes]:
         max_bytes = QUEUED_MESSAGES * self._limits.max_message_mb << 20
@@ -63,11 +71,11 @@ class Router:
             del message
             if least > 0:
                 self._written.note(least)
-            if rpc.writes or rpc.cost(call, current.size).reads_sets:
+            if (own := self._turns_for(rpc, call, current)) is not turn:
                 turn.release()
                 turn = None
-                yield self._take_turn(self._turn_with_sets)
-                turn = self._turn_with_sets
+                yield self._take_turn(own)
+                turn = own
             return (yield from self._reply(rpc, call, current))
         finally:
             self._calls, self._bytes = self._calls - 1, self._bytes - len(data)
@@ -81,6 +89,13 @@ class Router:
                 f"There is no index {quote(index)}. This router has {quote(current.name)}."
             )
         return current
+
+    def _turns_for(self, rpc: Rpc[Any, Any], call: Any, shards: RemoteShards) -> asyncio.Semaphore:
+        if rpc.writes:
+            return self._turn_with_text if _embeds(call, shards) else self._turn_with_sets
+        if (cost := rpc.cost(call, shards.size)).texts and shards.info.model:
+            return self._turn_with_text
+        return self._turn_with_sets if cost.reads_sets else self._turn
 
     async def _take_turn(self, turns: asyncio.Semaphore) -> None:
         if not turns.locked():
@@ -101,6 +116,14 @@ class Router:
             answers = yield from self._from_pinned(rpc, call, current, version)
         else:
             answers = yield from self._from_one_version(rpc, call, current)
+            deadline = time.monotonic() + min(SWAP_SECONDS, seconds_left() * MAX_OF_DEADLINE)
+            while (
+                _lacks_version(answers) and _embeds(call, current) and time.monotonic() < deadline
+            ):
+                # The log has gone over to a new build, which some shard has yet to open.
+                yield asyncio.sleep(WATCH_EVERY)
+                if (newer := self.upstream.current) and newer is not current:
+                    answers = yield from self._answers(rpc, call, current := newer)
         if isinstance(reply := answers if rpc.batched else answers[0], TonariError):
             raise reply
         if rpc.logged:
@@ -141,6 +164,8 @@ class Router:
             allow_partial = any(
                 getattr(it, "allow_partial", False) for it in (call if rpc.batched else [call])
             )
+            if _embeds(call, shards):
+                return [(yield from shards.write_text(call))]
             if shards.info.live:
                 # A write must find its keys among all that came before it.
                 least = min_position(2**62) if rpc.logged else self._written.field()
@@ -161,6 +186,10 @@ class Router:
             return answers
         except UnknownVersionError as error:
             return [error] * (len(call) if rpc.batched else 1)
+
+
+def _embeds(call: Any, shards: RemoteShards) -> bool:
+    return isinstance(call, ItemChange) and has_text(call, shards.info.text_columns)
 
 
 def _lacks_version(answers: list[Any]) -> bool:

@@ -11,17 +11,19 @@ from dataclasses import replace
 from typing import Any
 
 from tonari._core.cost import IndexSize
+from tonari._core.items import ItemChange
 from tonari._core.steps import Steps, run_async
 from tonari._wire.positions import at_position, min_position
 from tonari._wire.remote import DEFAULT_TIMEOUT
 from tonari._wire.rpc import C, R, Rpc
-from tonari._wire.rpcs.items import COUNT_ROWS, RowBounds
+from tonari._wire.rpcs.items import COUNT_ROWS, WRITES, RowBounds, Written
 from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
 from tonari._wire.rpcs.servers import GET_STATISTICS
 from tonari.errors import TonariError, UnavailableError, UnknownIndexError, quote
 from tonari.result import IndexInfo
 from tonari.tls import Tls
 from tonari.v1 import search_pb2 as pb
+from tonari_index.changes.text_writes import TextWrite
 from tonari_index.shards.lookups import engine_of
 from tonari_index.shards.merging import is_outage
 from tonari_index.shards.search import Shards
@@ -71,6 +73,14 @@ class RemoteShards(Shards):
             self.info, position=now.position, changes=now.changes, attributes=now.attributes
         )
         return view
+
+    def write_text(self, change: ItemChange) -> Steps[Written]:
+        def write(embedded: ItemChange) -> Steps[Written]:
+            latest = yield from self._latest()
+            written: Written = yield from latest.answer(WRITES[embedded.action], embedded)
+            return written
+
+        return TextWrite(change).make(self._latest, write)
 
     def _latest(self, pause: float = 0) -> Steps[Any]:
         yield asyncio.sleep(pause)
@@ -146,6 +156,9 @@ class Upstream:
         raise self._replicas[0].fault or UnavailableError("No shard answered.")
 
     async def pinned(self, version: str) -> RemoteShards:
+        if version not in self._seen and self.current and self.current.info.model:
+            # Which columns are its text must not be guessed.
+            await self.refresh()
         if known := self._seen.get(version):
             return known
         # Another router answered from it. It may have aliases, and looking costs only time.

@@ -75,6 +75,13 @@ def open_table(
     return table
 
 
+def is_table(path: Path, encoding: str | None) -> bool:
+    """Says whether its name or its start shows it to be one."""
+    if is_address(path) or path.is_dir():
+        return True
+    return bool(table_format(path, read_head(path), encoding)) or is_json_list(path, encoding)
+
+
 def _format_of(path: Path, encoding: str | None) -> str:
     if is_address(path):
         return format_in_bucket(path)

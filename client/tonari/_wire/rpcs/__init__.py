@@ -8,6 +8,7 @@ from tonari._wire.rpcs import (
     searches,
     servers,
     sets,
+    texts,
     users,
     words,
 )
@@ -20,6 +21,7 @@ __all__ = [
     "searches",
     "servers",
     "sets",
+    "texts",
     "users",
     "words",
 ]

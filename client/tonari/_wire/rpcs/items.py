@@ -22,6 +22,8 @@ class Written(NamedTuple):
 
 NOT_YET = Written(-1, 0)
 """A shard answers this for a write that it has not made, and that is to be sent again."""
+OUTDATED = Written(-2, 0)
+"""This answers a write that was not made, because its items have changed since its `read_at`."""
 
 
 def _check_filled(attributes: list[dict[str, Any] | None]) -> None:
@@ -54,6 +56,8 @@ class _ChangeItems(Rpc[ItemChange, Written]):
         message.types.update(call.declared)
         message.forgotten.extend(call.forgotten)
         message.vacant_at = call.vacant_at
+        if call.read_at is not None:
+            message.read_at = call.read_at
         for at, key in enumerate(call.keys):
             item = message.items.add(key=key)
             if call.vectors is not None:
@@ -64,9 +68,10 @@ class _ChangeItems(Rpc[ItemChange, Written]):
 
     def read_call(self, message: Any) -> ItemChange:
         keys, vectors, attributes = [], [], []
+        has_vectors = self.action == "upsert" and any(it.HasField("vector") for it in message.items)
         for item in message.items:
-            if item.HasField("vector") != (self.action == "upsert"):
-                fault = "has no vector" if self.action == "upsert" else "has a vector. Upsert it"
+            if item.HasField("vector") != has_vectors:
+                fault = "has no vector, and others do" if has_vectors else "has a vector. Upsert it"
                 raise InvalidQueryError(f"The item {quote(item.key)} {fault}.")
             keys.append(item.key)
             vectors.append(queries.read_vector(item.vector))
@@ -74,19 +79,22 @@ class _ChangeItems(Rpc[ItemChange, Written]):
             attributes.append(queries.read_attributes(item.attributes.values) if given else None)
         if queries.may_have_lost_fields():
             _check_filled(attributes)
-        version = getattr(message, "version", "") or None
         # Then no later step looks for values, item by item.
         is_bare = self.action == "upsert" and attributes.count(None) == len(keys)
         parts = (
             keys,
-            vectors,
+            vectors if has_vectors else None,
             None if is_bare else attributes,
-            version,
+            message.version or None,
             message.write_id,
             dict(message.types),
         )
         change = check_change(self.action, *parts)
-        return change._replace(forgotten=message.forgotten[:], vacant_at=message.vacant_at)
+        return change._replace(
+            forgotten=message.forgotten[:],
+            vacant_at=message.vacant_at,
+            read_at=queries.read_field(message, "read_at"),
+        )
 
 
 class UpsertItems(_ChangeItems):

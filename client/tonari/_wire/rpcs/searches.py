@@ -68,7 +68,8 @@ class BatchMostSimilar(Rpc[Batch, list[Answer]]):
         work, reads_sets = sum(it.work for it in parts), any(it.reads_sets for it in parts)
         if isinstance(call, DistinctBatch):
             work += WORK_PER_KEY * sum(accumulate(it.results for it in parts[:-1]))
-        return Cost(work, reads_sets=reads_sets, queries=len(call), parts=parts)
+        texts = sum(it.texts for it in parts)
+        return Cost(work, reads_sets=reads_sets, queries=len(call), parts=parts, texts=texts)
 
     def unread_cost(self, message: pb.BatchMostSimilarRequest, size: IndexSize) -> Cost:
         count = len(message.queries)

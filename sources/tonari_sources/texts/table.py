@@ -33,14 +33,24 @@ _NAME_THE_KEYS = "Name the keys' column with --key-column, or number the rows wi
 class TextTable(Items):
     """Its columns are typed as those of `--items` are, but it is named by the source's options."""
 
-    def __init__(self, source: object, options: ReadOptions, types: Types, has_items: bool) -> None:
-        """With `has_items`, the `types` that name none of its columns are left as `spare_types`."""
+    def __init__(
+        self,
+        source: object,
+        options: ReadOptions,
+        types: Types,
+        has_items: bool,
+        known: tuple[Mapping[str, str] | None, Mapping[str, str] | None] = (None, None),
+    ) -> None:
+        """With `has_items`, the `types` that name none of its columns are left as `spare_types`.
+
+        For an upsert, `known` has the index's types, as `Items` takes them.
+        """
         _check_options(options)
         table = open_table(source, options.encoding)
         table = replace(table, format=options.format or table.format)
         self._options, self.format, self._takes_all_types = options, table.format, not has_items
         self._is_guess = False
-        super().__init__(table, ItemOptions(items_encoding=options.encoding, types=types))
+        super().__init__(table, ItemOptions(items_encoding=options.encoding, types=types), *known)
         self.key_column = self._key
         self._check_keys()
 
