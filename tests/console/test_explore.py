@@ -23,7 +23,7 @@ def test_a_key_is_chosen_from_suggestions_by_keyboard(tab):
     tab.shows(true_page(["k110"]))
     tab.says("Plan: exact")
     tab.box("Key").fill("zz")
-    expect(tab.page.get_by_text("Nothing starts so").first).to_be_visible()
+    expect(tab.page.get_by_text("No key or name has words").first).to_be_visible()
 
 
 def test_a_suggestion_can_be_added_to_the_query(tab):

@@ -47,7 +47,7 @@ def test_a_set_is_made_edited_and_deleted(tab, client):
     tab.visit("sets").says("sold-out")
     tab.enter("Name", "picks")
     tab.says("This set is empty")
-    tab.box("Key").fill("a/")
+    tab.box("Key").fill("a/b?c")
     tab.page.get_by_role("option").click()
     tab.says("The set now has 1 key.")
     tab.page.get_by_text("Add several keys").click()

@@ -56,14 +56,16 @@ export class Index {
     // A Map, because an attribute may be called "constructor".
     this.types = new Map(Object.entries(this.info.attributes ?? {}).sort());
     const isTitle = ([name, type]) => type === "text" && /^(title|name|label)$/i.test(name);
-    /** The attribute that says in words what an item is, if there is one. */
-    this.title = [...this.types].find(isTitle)?.[0];
+    /** The attributes that say in words what an item is. The first is shown beside its key. */
+    this.titleNames = [...this.types].filter(isTitle).map(([name]) => name);
+    this.title = this.titleNames[0];
+    this.takesWords = Boolean(this.info.keywords?.length || this.info.model);
     this.onRefresh?.();
   }
 
   /** What a screen's controls are made from. A rebuild can change it while the screen is open. */
   get shape() {
-    return JSON.stringify([[...this.types], this.info.metric, this.info.live]);
+    return JSON.stringify([[...this.types], this.info.metric, this.info.live, this.takesWords]);
   }
 
   async call(rpc, request = {}) {
@@ -94,6 +96,22 @@ export class Index {
   async findKeys(prefix, limit, users = false) {
     if (users && !this.info.users && !this.info.histories) return [];
     return (await this.call("FindKeys", { prefix, limit, users })).keys ?? [];
+  }
+
+  /** Pairs of a key and its titles, for the items that best match what was typed. */
+  async findItems(text, limit) {
+    const ask = () => this.call("FindItems", { text, attributes: this.titleNames, limit });
+    const { keys = [] } = await ask().catch((error) => {
+      if (error.code !== "invalid_argument") throw error;
+      // A rebuild may have changed the attributes.
+      return this.refresh().then(ask);
+    });
+    const attributes = this.titleNames;
+    if (!attributes.length || !keys.length) return keys.map((key) => [key]);
+    // An item may have been deleted meanwhile.
+    const found = await this.attributes(keys, attributes).catch(() => []);
+    const titles = (values) => new Set(attributes.map((it) => values?.get(it)).filter(Boolean));
+    return keys.map((key, at) => [key, [...titles(found[at])].join(" · ")]);
   }
 
   /** The size of each key set whose name starts so, or of `MAX_SETS` of them. */

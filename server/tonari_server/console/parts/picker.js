@@ -9,8 +9,9 @@ const SUGGESTIONS = 8;
 /**
  * `actions` are pairs of a button's label and what it does with the key. Enter does the first.
  * A click on a suggestion does the action if there is only one, and otherwise fills the box.
+ * `search` adds a button for the typed words themselves. Enter does that, unless a key is picked.
  */
-export function picker(index, { id, label, users = false }, actions) {
+export function picker(index, { id, label, users = false, search }, actions) {
   let keys = [],
     active = -1,
     isAsking = false,
@@ -27,6 +28,7 @@ export function picker(index, { id, label, users = false }, actions) {
     autocomplete: "off",
     autocapitalize: "off",
     spellcheck: "false",
+    placeholder: !users && `Words of a key${index.title ? ` or ${index.title}` : ""}`,
     oninput() {
       picked = undefined;
       highlight(-1);
@@ -39,6 +41,10 @@ export function picker(index, { id, label, users = false }, actions) {
       if (event.isComposing) return;
       const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
       if (event.key === "Escape") close();
+      if (event.key === "Enter" && picked !== undefined) {
+        event.preventDefault();
+        choose(picked, actions[0][1]);
+      }
       if (!step) return;
       event.preventDefault();
       if (!keys.length) suggest();
@@ -56,25 +62,28 @@ export function picker(index, { id, label, users = false }, actions) {
       isWanted = false;
       const mine = turn;
       try {
-        const found = await index.findKeys(input.value, SUGGESTIONS, users);
-        const titles = users ? new Map() : await index.titles(found).catch(() => new Map());
-        if (mine === turn) show(found, titles);
+        const found = users
+          ? (await index.findKeys(input.value, SUGGESTIONS, true)).map((key) => [key])
+          : await index.findItems(input.value, SUGGESTIONS);
+        if (mine === turn) show(found);
       } catch {
         // Asking for the key itself will say what is wrong.
+        if (mine === turn) show(null);
       }
     }
     isAsking = false;
   }
 
-  function show(found, titles) {
-    keys = found;
+  /** `found` are pairs of a key and its title, or null to show nothing at all. */
+  function show(found) {
+    keys = (found ?? []).map(([key]) => key);
     const option = (key, at) => {
       const attributes = { id: `${id}-${at}`, role: "option", onclick: () => click(key) };
-      return h("li", attributes, text(key), small(titles.get(key)));
+      return h("li", attributes, text(key), small(found[at][1]));
     };
     put(list, keys.map(option));
     list.hidden = !keys.length;
-    none.hidden = !titles || keys.length > 0;
+    none.hidden = !found || keys.length > 0;
     input.setAttribute("aria-expanded", !list.hidden);
     highlight(-1);
   }
@@ -96,7 +105,7 @@ export function picker(index, { id, label, users = false }, actions) {
   function close() {
     turn++;
     isWanted = false;
-    show([], null);
+    show(null);
   }
 
   function choose(key, action) {
@@ -108,9 +117,10 @@ export function picker(index, { id, label, users = false }, actions) {
 
   const advice = users
     ? "No user of the build starts so. A newer one can still be typed in full."
-    : "Nothing starts so. Check the spelling and the case.";
-  const none = h("p", { class: "none" }, advice);
-  const buttons = actions.map(([name], at) =>
+    : `No key${index.title ? ` or ${index.title}` : ""} has words that start so.`;
+  const none = h("p", { class: "none" }, advice, search && " Search may still find some.");
+  const offered = search ? [["Search", search], ...actions] : actions;
+  const buttons = offered.map(([name], at) =>
     h("button", { id: `${id}-${name.split(" ")[0]}`, class: at ? null : "primary" }, name),
   );
   // The box must keep the focus, or the list would close before the click lands.
@@ -119,7 +129,7 @@ export function picker(index, { id, label, users = false }, actions) {
   const submit = ({ submitter }) => {
     // Any user is valid, so a stray space would make another one in silence.
     const key = picked ?? (users ? input.value.trim() : input.value);
-    if (key) choose(key, actions[Math.max(buttons.indexOf(submitter), 0)][1]);
+    if (key) choose(key, offered[Math.max(buttons.indexOf(submitter), 0)][1]);
     else input.focus();
   };
   const box = div("field", h("label", { for: id }, label), input, list, none);

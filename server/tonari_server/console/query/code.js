@@ -21,12 +21,15 @@ const shellWord = (word) => `'${word.replaceAll("'", "'\\''")}'`;
 const LANGUAGES = {
   Python(name, options) {
     const secret = token.get() ? ', token=os.environ["TONARI_TOKEN"]' : "";
-    const method = requestOf(options)[0] === "Recommend" ? "recommend" : "most_similar";
+    const { search: text, ...rest } = options;
+    const usual = text === undefined ? "most_similar" : "search";
+    const method = requestOf(options)[0] === "Recommend" ? "recommend" : usual;
+    const given = method === "search" ? { text, ...rest } : options;
     return [
       `${secret && "import os\n\n"}from tonari import Client\n`,
       `with Client(${literal(base.slice(0, -1))}, ${literal(name)}${secret}) as client:`,
       `    page = client.${method}(`,
-      ...Object.entries(options).map(([option, value]) => `        ${option}=${literal(value)},`),
+      ...Object.entries(given).map(([option, value]) => `        ${option}=${literal(value)},`),
       "    )",
       "print(page)",
     ].join("\n");

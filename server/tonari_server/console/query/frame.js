@@ -48,7 +48,7 @@ export function queryScreen(index, answer, below) {
     const chip = (name, label, key, value = key) => {
       const without = changed(query, (copy) => copy.delete(name, value));
       const title = small();
-      if (name !== "user") titles.push([key, title]);
+      if (name !== "user" && name !== "search") titles.push([key, title]);
       const remove = link(without, "×", {
         "aria-label": `${name === "pin" ? "Unpin" : "Remove"} ${key}`,
       });
@@ -58,7 +58,7 @@ export function queryScreen(index, answer, below) {
     const chipsOf = ([role, label]) => query.getAll(role).map((key) => chip(role, label, key));
     put(
       chips,
-      Object.entries({ user: "User", ...ROLES }).map(chipsOf),
+      Object.entries({ search: "Search", user: "User", ...ROLES }).map(chipsOf),
       pinsOf(query).map((it) => chip("pin", `Pinned at ${it.rank}`, it.key, it.spelling)),
     );
     chips.hidden = !chips.children.length;
@@ -83,7 +83,8 @@ export function queryScreen(index, answer, below) {
     });
   }
 
-  const keyPicker = picker(index, { id: "key", label: "Key" }, [
+  const search = index.takesWords && starting("search");
+  const keyPicker = picker(index, { id: "key", label: "Key", search }, [
     ["Go to", starting("like")],
     ["Like", adding("like")],
     ["Unlike", adding("unlike")],
@@ -115,7 +116,10 @@ async function invitation(index, query) {
   const users = userKeys.map((key) => example("user", key));
   return panel(
     "Start with a key",
-    hint("Type a key above to see its neighbours, or choose one of these."),
+    hint(
+      index.takesWords && "Type some words above, and press Enter to search for them. ",
+      "To see an item's neighbours, choose it from the box's suggestions, or from these.",
+    ),
     listOf(liked, "examples"),
     users.length > 0 && [hint("Or a user:"), listOf(users, "examples")],
   );

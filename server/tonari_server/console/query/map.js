@@ -27,9 +27,14 @@ const KINDS = {
 
 async function pointsOf(index, options, page) {
   const { positive = [], negative = [], exclude = [], user, recent, repeat } = options;
-  const { strategy, metric, where, exclude_sets, allow_sets, boost, now } = options;
+  const { strategy, metric, where, exclude_sets, allow_sets, boost, now, search } = options;
   const hasInputs = positive.length + negative.length > 0 || user !== undefined || recent;
-  const ranking = { strategy, metric, ...(hasInputs ? {} : { boost, now }) };
+  const ranking = {
+    search,
+    strategy,
+    metric,
+    ...(hasInputs || search !== undefined ? {} : { boost, now }),
+  };
   const inputs = { positive, negative, user, recent, repeat, ...ranking };
   const keysFor = async (more) =>
     (await index.search(requestOf({ ...inputs, ...more }))).items.map((it) => it.key);

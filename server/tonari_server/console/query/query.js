@@ -6,11 +6,17 @@ import { CallError } from "../api.js";
 /** The lists of keys. A key is in at most one. */
 export const ROLES = { like: "Like", recent: "Recent", unlike: "Unlike", exclude: "Excluded" };
 
+/** Why a page is empty. */
+export const whyEmpty = ({ search }) =>
+  search === undefined
+    ? "No item is eligible. Remove a filter, a set or an exclusion."
+    : "No eligible item has these words. Try others, or remove a filter, a set or an exclusion.";
+
 /** Whether it asks for a user's page or a visitor's, which `recommend` gives. */
 export const isPersonal = (query) => query.has("user") || query.has("recent");
 
 export const isAsked = (query) =>
-  isPersonal(query) || ["like", "unlike", "boost"].some((it) => query.has(it));
+  isPersonal(query) || ["search", "like", "unlike", "boost"].some((it) => query.has(it));
 
 /** A link to the query as `edit` changes it, from its first page. */
 export function changed(query, edit) {
@@ -51,7 +57,7 @@ export const withPin = (query, key) =>
 /** It keeps the options, and starts afresh with the inputs. */
 export const goingTo = (query, role, key) =>
   changed(query, (copy) => {
-    for (const it of [...Object.keys(ROLES), "user"]) copy.delete(it);
+    for (const it of [...Object.keys(ROLES), "user", "search"]) copy.delete(it);
     copy.set(role, key);
   });
 
@@ -101,6 +107,7 @@ export function optionsOf(query) {
   }));
   const boosts = rules(query, "boost");
   const options = {
+    search: word("search"),
     user: word("user"),
     recent: list("recent"),
     repeat: (isPersonal(query) && word("repeat") === "true") || undefined,

@@ -16,8 +16,8 @@ const EQUALITY = [
 const NUMERIC = [["lte", "at most"], ["gte", "at least"], ...EQUALITY, ...PRESENCE];
 const DATES = [["gte", "from"], ["lt", "before"], ...PRESENCE];
 const OPERATORS = {
-  text: [...EQUALITY, ...PRESENCE],
-  tags: [["is", "include"], ["not", "do not include"], ...PRESENCE],
+  text: [...EQUALITY, ["match", "has the words"], ...PRESENCE],
+  tags: [["is", "include"], ["not", "do not include"], ["match", "have the words"], ...PRESENCE],
   boolean: [["is", "is"], ...PRESENCE],
   integer: NUMERIC,
   number: NUMERIC,

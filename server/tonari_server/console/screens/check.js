@@ -4,7 +4,7 @@ import { announce, badge, div, h, hint, panel, small, table } from "../parts/dom
 import { short } from "../parts/words.js";
 import { keyLink } from "../query/actions.js";
 import { queryScreen } from "../query/frame.js";
-import { optionsOf, requestOf } from "../query/query.js";
+import { optionsOf, requestOf, whyEmpty } from "../query/query.js";
 
 export const check = (index) =>
   queryScreen(index, (query) => comparison(index, query), measured(index.info));
@@ -29,7 +29,7 @@ async function comparison(index, query) {
     const timing = hint(`${short(page.milliseconds)} ms, there and back. Plan: ${page.plan}.`);
     return h("div", {}, h("h3", {}, title), timing, table(title, ["Rank", "Key", "Score"], rows));
   };
-  const said = verdict(usual, exact);
+  const said = exact.items.length ? verdict(usual, exact) : whyEmpty(options);
   announce(said);
   const sides = [
     side("As served", usual, exact, "not in the exact page"),
@@ -43,7 +43,6 @@ function verdict(usual, exact) {
   const served = new Set(usual.items.map((it) => it.key));
   const found = exact.items.filter((it) => served.has(it.key)).length,
     all = exact.items.length;
-  if (!all) return "No item is eligible. Remove a filter, a set or an exclusion.";
   if (found === all) return `The served page has all ${all} of the exact results.`;
   return `The served page has ${found} of the ${all} exact results. Recall is an average over queries.`;
 }

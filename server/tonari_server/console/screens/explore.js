@@ -19,7 +19,7 @@ import { codePanel } from "../query/code.js";
 import { queryScreen } from "../query/frame.js";
 import { historyPanel } from "../query/history.js";
 import { map } from "../query/map.js";
-import { changed, isPersonal, optionsOf, requestOf } from "../query/query.js";
+import { changed, isPersonal, optionsOf, requestOf, whyEmpty } from "../query/query.js";
 import { remarks } from "../query/remarks.js";
 
 const PLANS = {
@@ -55,15 +55,15 @@ export function explore(index) {
     announce(summary);
     const room = screen.element.querySelector(".with-side > .stack").clientWidth;
     const width = Math.max(room - PANEL_PADDING, 240);
-    const whyEmpty = options.offset
+    const advice = options.offset
       ? "There are no more results. Go to the previous page."
-      : "No item is eligible. Remove a filter, a set or an exclusion.";
+      : whyEmpty(options);
     const drawing = loading("the map", () => map(index, query, options, page, width));
     const listed = panel(
       "Results",
       hint(`${summary}, there and back. Plan: `, h("b", {}, page.plan), ". ", PLANS[page.plan]),
       remarks(index, query, options, page),
-      page.items.length ? results(index, query, options, page, record) : paragraph(whyEmpty),
+      page.items.length ? results(index, query, options, page, record) : paragraph(advice),
       paging(query, options, page),
     );
     return [

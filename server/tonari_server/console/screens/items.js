@@ -48,7 +48,7 @@ export function items(index) {
   return { element, update };
 }
 
-const invitation = () => panel("Choose an item", hint("Type its key above to see its attributes."));
+const invitation = () => panel("Choose an item", hint("Find it above to see its attributes."));
 
 function viewer(index, values) {
   const fact = (name) => [text(name), text(spelt(values.get(name)) || "none")];
