@@ -1,6 +1,6 @@
 """Measure what the console costs a server: a suggestion's time, and the CPU of an open page.
 
-    python -m benchmarks.console FOLDER [--keys 5000000]
+    python -m benchmarks.console FOLDER [--keys 1000000] [--japanese] [--seconds 40]
 
 It builds an index in FOLDER, unless one is there. Needs Linux, chromium and two cores.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+import pandas as pd
 from playwright.sync_api import sync_playwright
 
 from harness import probes
@@ -21,7 +22,7 @@ from tonari import Client
 from tonari_builder import build
 from tonari_index import Index
 
-TRIES = 30
+TRIES = 10
 # From the event of a keystroke until the page holds the suggestions, or says that there are none.
 SUGGEST = """async (prefix) => {
     const box = document.getElementById("key");
@@ -37,28 +38,41 @@ SUGGEST = """async (prefix) => {
 }"""
 
 
-def make_index(path, count):
-    """Each key is 3 to 20 letters and a number. As in Wikipedia2Vec, half share a prefix."""
+def make_index(path, count, is_japanese):
+    """Each key is 3 to 20 letters and a number. As in Wikipedia2Vec, half share a prefix.
+
+    A title is three such words, or 15 kana and kanji.
+    """
     rng = np.random.default_rng(0)
     letters = rng.integers(ord("a"), ord("z") + 1, (count, 20), np.uint8)
     letters[np.arange(20) >= rng.integers(3, 21, (count, 1))] = 0
     words = letters.view("S20").ravel().astype(str).tolist()
     keys = [f"{'ENTITY/' * (row % 2)}{word}{row}" for row, word in enumerate(words)]
-    build(rng.standard_normal((count, 16), np.float32), path, keys=keys, recall=1)
+    titles = [" ".join(words[it] for it in row) for row in rng.integers(count, size=(count, 3))]
+    if is_japanese:
+        characters = np.r_[0x3042:0x3093, 0x30A2:0x30F3, 0x4E00:0x4F00].astype(np.uint32)
+        titles = rng.choice(characters, (count, 15)).view("U15").ravel().tolist()
+    items = pd.DataFrame({"key": keys, "title": titles})
+    build(rng.standard_normal((count, 16), np.float32), path, keys=keys, items=items, recall=1)
 
 
-def suggestions(page, index):
+def suggestions(page, index, pid):
     last = index.list_keys(len(index) - 1)[0]
-    prefixes = {
-        "Common": "a",
+    title = index.get_attributes(last, "title")[0]["title"]
+    typed = {
+        "One letter": title[0],
         "The last key, whole": last,
-        "Of no key": "abcdefgh",
-        "Of no key, after a prefix that half of them share": "ENTITY/abcd efgh",
+        "The last title, whole": title,
+        "A word that no item has": "abcdefgh",
+        "The same, after a word that half of the keys have": "ENTITY/abcdefgh",
     }
-    print("| Prefix | Median, ms | Slowest, ms |\n|---|---|---|")
-    for name, prefix in prefixes.items():
-        times = [page.evaluate(SUGGEST, prefix) for _ in range(TRIES)]
-        print(f"| {name} | {median(times):.1f} | {max(times):.1f} |")
+    before = probes.megabytes(pid, "RssAnon")
+    print(f"The first suggestion took {page.evaluate(SUGGEST, 'b'):,.0f} ms.\n")
+    print("| Typed | Median, ms | Slowest, ms |\n|---|---|---|")
+    for name, text in typed.items():
+        times = [page.evaluate(SUGGEST, text) for _ in range(TRIES)]
+        print(f"| {name} | {median(times):.0f} | {max(times):.0f} |")
+    print(f"\nThe worker's own memory grew by {probes.megabytes(pid, 'RssAnon') - before:.0f} MB.")
 
 
 def cpu_shares(servers, clients, index, seconds, pause):
@@ -77,11 +91,12 @@ def cpu_shares(servers, clients, index, seconds, pause):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--keys", type=int, default=5_000_000)
+    parser.add_argument("--keys", type=int, default=1_000_000)
+    parser.add_argument("--japanese", action="store_true", help="titles that must be folded")
     parser.add_argument("--seconds", type=float, default=40)
     given = parser.parse_args()
-    if not (path := given.folder / "keys").exists():
-        make_index(path, given.keys)
+    if not (path := given.folder / ("japanese" if given.japanese else "latin")).exists():
+        make_index(path, given.keys, given.japanese)
     index = Index.open(path)
     with ExitStack() as stack:
         servers = [stack.enter_context(Server(path, *HTTP)) for _ in range(2)]
@@ -92,7 +107,7 @@ def main():
         # A browser that has just started keeps both cores busy.
         page.wait_for_timeout(10_000)
         print(f"{len(index):,} keys\n")
-        suggestions(page, index)
+        suggestions(page, index, servers[0].process.pid)
         page.get_by_role("link", name="Watch").click()
         print("\n| Traffic | With Watch open | With no console | Difference |\n|---|---|---|---|")
         for name, asking in {"None": [], "Up to 200 queries a second": clients}.items():

@@ -61,7 +61,7 @@ class KeyTable(Keys):
         self, files: Files, name: str, respell: Callable[[str], str] | None = None
     ) -> None:
         text, starts, buckets, alias_rows = (files.array(f"{name}.{it}.npy") for it in _PARTS)
-        self.text, self._starts, self._alias_rows = text, starts, alias_rows
+        self.text, self.starts, self._alias_rows = text, starts, alias_rows
         self.count, self.has_aliases = len(starts) - 1 - len(alias_rows), len(alias_rows) > 0
         self.table = _table(text, starts, buckets, alias_rows)
         self.struct = Struct("KeyMap", table=self.table, respell=respell)
@@ -78,11 +78,11 @@ class KeyTable(Keys):
 
     def aliases(self) -> dict[str, int]:
         """Gives each alias with its row."""
-        entries = np.arange(self.count, len(self._starts) - 1, dtype=np.int32)
+        entries = np.arange(self.count, len(self.starts) - 1, dtype=np.int32)
         return dict(zip(self.keys_of(entries), self._alias_rows.tolist(), strict=True))
 
     def text_bytes(self, rows: Rows) -> int:
-        return sum((self._starts[1:].take(rows) - self._starts.take(rows)).tolist())
+        return sum((self.starts[1:].take(rows) - self.starts.take(rows)).tolist())
 
 
 def write_key_table(

@@ -23,7 +23,7 @@ Marks: TypeAlias = NDArray[np.unsignedinteger[Any]]
 STARTS_SO, IS_WHOLE = 1, 2
 
 # A block stays in the processor's cache while it is scanned for each word.
-BLOCK_BYTES = 1 << 18
+BLOCK_BYTES, STRINGS_PER_READ = 1 << 18, 1 << 17
 # Folding holds Python's lock, so other threads get a turn after so many strings.
 STRINGS_PER_FOLD = 64
 # The most that is kept for one table. What lies past it is folded again for each call.
@@ -50,12 +50,17 @@ class Texts(Protocol):
     def text(self) -> Any:
         """These are their bytes, to be sliced, with `KEY_END` after each. More may follow."""
 
+    @property
+    def starts(self) -> Any:
+        """This is where each one starts in `text`, and then where the last one has ended."""
+
 
 class _FoldedStrings(NamedTuple):
     """Those of a block's strings that are not ASCII, and their words."""
 
     entries: NDArray[np.int32]
     text: Bytes
+    ends: NDArray[np.uint32]
 
 
 _kept: WeakKeyDictionary[Texts, list[_FoldedStrings]] = WeakKeyDictionary()
@@ -77,20 +82,20 @@ class TypedWords:
         for number, (text, ends) in enumerate(_blocks(texts)):
             stop_if_gone()
             other = kept[number] if number < len(kept) else _fold(text, ends)
-            if (room := room - other.entries.nbytes - other.text.nbytes) >= 0:
+            if (room := room - sum(it.nbytes for it in other)) >= 0:
                 # Unlike an append, this is right when two threads have both folded the block.
                 kept[number : number + 1] = [other]
             own, first = marks[first : first + len(ends)], first + len(ends)
             if len(other.entries) < len(ends):
                 own[:] = self._scan(text, ends, phrases)
             if len(other.entries):
-                own[other.entries] = self._scan(other.text, _ends(other.text), phrases)
+                own[other.entries] = self._scan(other.text, other.ends.astype(np.intp), phrases)
         return marks
 
     def _scan(self, text: Bytes, ends: Places, phrases: Sequence[Sequence[bytes]]) -> Marks:
-        marks, caseless = np.zeros(len(ends), self.dtype), text | np.uint8(32)
-        for bit, word in enumerate(self._distinct, 2):
-            marks[ends.searchsorted(_places_of(word, text, caseless))] |= 1 << bit
+        marks = np.zeros(len(ends), self.dtype)
+        for bit, places in enumerate(_places_of(self._distinct, text), 2):
+            marks[ends.searchsorted(places)] |= 1 << bit
         if len(complete := np.flatnonzero(marks == self.every_word)):
             starts = np.where(complete, ends[complete - 1] + 1, 0)
             for phrase in phrases:
@@ -110,43 +115,43 @@ def _words(text: bytes) -> bytes:
 
 def _blocks(texts: Texts) -> Iterator[tuple[Bytes, Places]]:
     """Gives whole strings, and where each ends."""
-    stored, start, left, size = texts.text, 0, texts.count, BLOCK_BYTES
-    while left:
-        text = np.asarray(stored[start : start + size])
-        if len(ends := _ends(text)[:left]):
-            yield text[: ends[-1] + 1], ends
-            start, left, size = start + int(ends[-1]) + 1, left - len(ends), BLOCK_BYTES
-        else:
-            assert len(text) == size
-            size *= 2
-
-
-def _ends(text: Bytes) -> Places:
-    return np.flatnonzero(text == _END)
+    text, starts = texts.text, texts.starts
+    for first in range(0, texts.count, STRINGS_PER_READ):
+        bounds = np.asarray(starts[first : min(first + STRINGS_PER_READ, texts.count) + 1], np.intp)
+        while len(bounds) > 1:
+            count = min(int(bounds.searchsorted(bounds[0] + BLOCK_BYTES)), len(bounds) - 1)
+            yield np.asarray(text[bounds[0] : bounds[count]]), bounds[1 : count + 1] - bounds[0] - 1
+            bounds = bounds[count:]
 
 
 def _fold(text: Bytes, ends: Places) -> _FoldedStrings:
     # Adding 1 turns an end into 0, and leaves only the other bytes past ASCII above 128.
     if (shifted := text + 1).max() <= 128:
-        return _FoldedStrings(np.empty(0, np.int32), np.empty(0, np.uint8))
+        return _FoldedStrings(np.empty(0, np.int32), np.empty(0, np.uint8), np.empty(0, np.uint32))
     entries = np.flatnonzero(np.maximum.reduceat(shifted, np.append(0, ends[:-1] + 1)) > 128)
     strings, parts = text.tobytes().split(KEY_END), []
     for start in range(0, len(entries), STRINGS_PER_FOLD):
         some = entries[start : start + STRINGS_PER_FOLD].tolist()
         parts.append(_words(KEY_END.join([strings[it] for it in some]) + KEY_END))
-    return _FoldedStrings(entries.astype(np.int32), np.frombuffer(b"".join(parts), np.uint8))
+    words = np.frombuffer(b"".join(parts), np.uint8)
+    ends = np.flatnonzero(words == _END)
+    return _FoldedStrings(entries.astype(np.int32), words, ends.astype(np.uint32))
 
 
-def _places_of(word: bytes, text: Bytes, caseless: Bytes) -> Places:
-    """Finds it at the start of a word or, in a script that has no spaces, anywhere."""
-    # Keys often start alike, so the last bytes rule out the most.
-    may_start = caseless[len(word) - 1 :] == word[-1] | 32
-    if len(word) > 1:
-        may_start &= caseless[len(word) - 2 : -1] == word[-2] | 32
-    places = np.flatnonzero(may_start)
-    if not _IS_UNSPACED(word.decode()):
-        places = places.compress(_PARTS_WORDS.take(text.take(places - 1)))
-    return _past_word(word, text, places) - len(word)
+def _places_of(words: Sequence[bytes], text: Bytes) -> Iterator[Places]:
+    """Finds each at the start of a word or, in a script that has no spaces, anywhere."""
+    # Whole arrays are compared far sooner than places are listed, so a rough test comes first.
+    caseless = text | 32
+    follows_no_letter = np.append(True, caseless - ord("a") >= 26)
+    for word in words:
+        is_spaced, size = not _IS_UNSPACED(word.decode()), max(len(text) - len(word), 0)
+        may_start = follows_no_letter[:size].copy() if is_spaced else np.ones(size, np.bool_)
+        for at in {0, len(word) // 2, len(word) - 1}:
+            may_start &= caseless[at:][:size] == word[at] | 32
+        places = np.flatnonzero(may_start)
+        if is_spaced:
+            places = places.compress(_PARTS_WORDS.take(text.take(places - 1)))
+        yield _past_word(word, text, places)
 
 
 def _past_word(word: bytes, text: Bytes, places: Places) -> Places:

@@ -105,6 +105,7 @@ def build_titled(path, titles, **options):
 def test_items_are_found_as_the_model_finds_them(tmp_path, monkeypatch, shards):
     """Blocks are shorter than some strings, and only the first ones' folding is kept."""
     monkeypatch.setattr(word_starts, "BLOCK_BYTES", 400)
+    monkeypatch.setattr(word_starts, "STRINGS_PER_READ", 25)
     monkeypatch.setattr(word_starts, "MAX_KEPT_BYTES", 900)
     rng, path = random.Random(shards), tmp_path / "index"
     index = build_titled(path, titles := some_titles(rng, 90), live=True, shards=shards)

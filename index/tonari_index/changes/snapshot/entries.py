@@ -84,6 +84,10 @@ class Strings:
         encoded = map(str.encode, self._entries.names[: self.count])
         return np.frombuffer(KEY_END.join(encoded) + KEY_END, np.uint8)
 
+    @property
+    def starts(self) -> NDArray[np.intp]:
+        return np.append(0, np.flatnonzero(self.text == KEY_END[0]) + 1)
+
     def find(self, keys: Sequence[str]) -> tuple[Rows, int]:
         found = self._entries.find(keys, self.count)
         return found, int(np.count_nonzero(found < 0))

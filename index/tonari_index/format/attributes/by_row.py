@@ -28,8 +28,8 @@ class LabelsByRow:
     """`Labels` that are read one at a time, and so can be spelt but not looked up."""
 
     def __init__(self, files: Files, name: str) -> None:
-        self.text, self._starts = (files.rows(f"{name}.{it}.npy") for it in ("text", "starts"))
-        self.count = len(self._starts) - 1
+        self.text, self.starts = (files.rows(f"{name}.{it}.npy") for it in ("text", "starts"))
+        self.count = len(self.starts) - 1
 
     def find(self, keys: Sequence[str]) -> tuple[Rows, int]:
         raise TypeError("Labels on disk are found through the attribute, which loads them.")
@@ -50,7 +50,7 @@ class LabelsByRow:
 
     def _bounds(self, rows: Rows) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Leaves out the byte that ends each label."""
-        bounds = self._starts[np.stack([rows, rows + 1], axis=1)].astype(np.int64)
+        bounds = self.starts[np.stack([rows, rows + 1], axis=1)].astype(np.int64)
         return bounds[:, 0], bounds[:, 1] - 1
 
 
