@@ -117,8 +117,8 @@ async function invitation(index, query) {
   return panel(
     "Start with a key",
     hint(
-      index.takesWords && "Type some words above, and press Enter to search for them. ",
-      "To see an item's neighbours, choose it from the box's suggestions, or from these.",
+      index.takesWords && "Type some words above, and press Enter to search. ",
+      "To see an item's neighbours, find it above, or choose one of these.",
     ),
     listOf(liked, "examples"),
     users.length > 0 && [hint("Or a user:"), listOf(users, "examples")],

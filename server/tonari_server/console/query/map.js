@@ -118,6 +118,7 @@ const mark = (kind) => svg("path", { class: `mark ${kind}`, d: KINDS[kind][1] })
 /** `width` is in pixels, so that labels keep their size on a phone. */
 export async function map(index, query, options, page, width) {
   const points = await pointsOf(index, options, page);
+  if (!points.length) return hint("There is nothing to draw.");
   const height = Math.max(380, Math.min(520, width * 0.6));
   layOut(points.map((it) => it.vector)).forEach(([x, y], at) => {
     points[at].x = MARGIN + x * (width - 2 * MARGIN);

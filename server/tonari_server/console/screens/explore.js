@@ -82,7 +82,7 @@ function rounded(value) {
 }
 
 function results(index, query, { offset = 0 }, { items, pinned, titles }, record) {
-  const boost = items.some((it) => "similarity" in it);
+  const boost = items.some((it) => it.similarity);
   const explained = items.some((it) => "because" in it);
   const names = [...index.types.keys()].filter((it) => it !== index.title);
   const number = (value = 0) => value.toFixed(4);
