@@ -19,7 +19,8 @@ from tonari_index.format.files import Files
 from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.search.metrics import METRICS
 from tonari_index.search.vectors import read_vectors
-from tonari_index.text.embedding import KEY, item_text
+from tonari_index.text.documents import KEY
+from tonari_index.text.embedding import item_text
 from tonari_sources.errors import SourceError
 from tonari_sources.events.table import column_names
 from tonari_sources.formats import without_unused_encoding

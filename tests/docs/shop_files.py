@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tests.samples import clustered, names
+from tests.tiny_model import tiny_model
 from tonari_builder import build
 
 ITEMS = ["85123A", "71053", "22752", "21730", "84406B", *names(295)]
@@ -51,6 +52,16 @@ def write_orders():
     rng = np.random.default_rng(0)
     events = {"user": np.repeat(USERS, 12), "key": rng.choice(ITEMS[:80], 12 * len(USERS))}
     pd.DataFrame(events).to_csv("orders.csv", index=False)
+
+
+def write_products():
+    """`products.csv` has text. A folder comes before the hub, so a tiny model takes that name."""
+    tiny_model("Xenova/all-MiniLM-L6-v2")
+    colours, things = ["Red", "Blue", "White"], ["lantern", "mug", "teapot", "clock"]
+    titles = [f"{colour} {thing}" for colour in colours for thing in things]
+    uses = ["A garden light", "For tea", "For the kitchen", "A small one"] * len(colours)
+    columns = {"sku": ITEMS[: len(titles)], "name": titles, "description": uses, "price": 9.5}
+    pd.DataFrame(columns).to_csv("products.csv", index=False)
 
 
 def word2vec(keys):

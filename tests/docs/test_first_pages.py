@@ -10,6 +10,7 @@ def test_the_readme(read):
     names, printed = read(ROOT / "README.md")
     assert len(names["page"]) == len(names["similar"]) == 10
     assert not set(keys_of(names["page"])) & {"85123A", "71053"}
+    assert "Red lantern" in printed
     assert "Traceback" not in printed
 
 

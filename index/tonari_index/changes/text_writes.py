@@ -26,7 +26,8 @@ from tonari.errors import (
 from tonari.methods import unit
 from tonari.result import IndexInfo
 from tonari_index.search.backend import not_live
-from tonari_index.text.embedding import KEY, item_text
+from tonari_index.text.documents import KEY
+from tonari_index.text.embedding import item_text
 from tonari_index.text.queries import embed_by
 
 # A vector with less than this cosine to that of its item's text was given by a caller. A quantised

@@ -14,14 +14,13 @@ from numpy.typing import NDArray
 from tonari._core.callers import stop_if_gone
 from tonari._core.values import Floats
 from tonari.errors import SettingsError, quote
+from tonari_index.text.documents import KEY
 
 Mapper: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 """Works as `map` does, perhaps in threads."""
 
 # The names of a stored model's files.
 GRAPH, TOKENIZER, WEIGHTS, DENSE = "model.onnx", "tokenizer.json", "weights-{}", "dense-{}"
-KEY = "key"
-"""Among the text columns, this name stands for the keys."""
 # A larger batch is no faster on a processor, and takes more memory.
 BATCH_TOKENS = 512
 

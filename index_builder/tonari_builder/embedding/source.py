@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
-from tonari._core.values import Floats
-from tonari.errors import quote_some
+from tonari.errors import quote, quote_some
 from tonari_builder.embedding.journal import (
     DIGEST,
     RECEIPT,
@@ -34,7 +34,8 @@ from tonari_index.format.keys import ItemKeys, write_key_table
 from tonari_index.format.layout import EMBEDDED
 from tonari_index.format.residency import format_size, parse_size
 from tonari_index.machine import give_back_memory
-from tonari_index.text.embedding import KEY, Embedder
+from tonari_index.text.documents import KEY
+from tonari_index.text.embedding import Embedder
 from tonari_sources.errors import BuildError, SourceError, counted
 from tonari_sources.formats import Source
 from tonari_sources.ingest import Extent, check_rows
@@ -44,10 +45,13 @@ from tonari_sources.texts.table import ItemTexts, TextTable, as_names, find_text
 
 # For each core. So many make batches of one length, and are all that an interruption loses.
 TEXTS_AT_ONCE = 128
-# A typed query has few words, and lies further from the items than they do from each other.
-MAX_QUERY_WORDS = 8
+# A query of a word or two lies furthest from the items, and so is the hardest to answer.
+MAX_QUERY_WORDS = 2
+# It is cut short for the scripts that have no spaces.
+_WORD = re.compile(r"[^\W_]{1,16}")
+_TOTALS = ("total", "totals", "grand total", "sum")
 # Loading a model takes about this many times its files' size, and the libraries take the rest.
-MODEL_COPIES, LIBRARY_BYTES = 3, 200_000_000
+MODEL_COPIES, LIBRARY_BYTES = 3, 300_000_000
 
 
 class TextSource:
@@ -107,7 +111,7 @@ class TextSource:
             lookup = ItemKeys(Files(Path(name)), "keys")
             columns = {a: b for it in spec.tables for a, b in it.join(lookup)[0].items()}
         texts = ItemTexts(keys, columns, self._names)
-        wordy = [it for it in self._names if it != KEY and columns[it].type in ("text", "tags")]
+        wordy = [it for it in self._names if it != KEY and columns[it].type != "boolean"]
         return texts, [KEY, *wordy]
 
 
@@ -129,6 +133,8 @@ def _notes_on_blanks(texts: ItemTexts, source: str) -> list[str]:
     blank = [key for row, key in enumerate(texts.keys) if not texts.own(row)]
     if len(blank) == len(texts.keys):
         raise SourceError(f"No row of {source} has any text in --text-columns. Name other columns.")
+    if blank[-1:] == texts.keys[-1:] and blank[-1].casefold() in _TOTALS:
+        raise SourceError(f"{source} ends with the row {quote(blank[-1])}, not an item. Remove it.")
     note = f"Items with no text, whose keys were embedded ({len(blank):,}): {quote_some(blank, 3)}."
     return [note] if blank else []
 
@@ -152,19 +158,15 @@ def _embed(
         spec.progress("Embedding", len(missing), len(missing))
         if spec.queries.sample_queries is not None or len(digests) < SAMPLED:
             return spec.queries.sample_queries
-        vectors: Floats = embedder.embed(_phrases(texts), embedding.query_prompt, pool.map)[0]
-        return vectors
+        return embedder.embed(_typed_queries(texts), embedding.query_prompt, pool.map)[0]
 
 
-def _phrases(texts: ItemTexts) -> list[str]:
-    """Draws a few words in a row from some of the items, as someone might type them."""
-    draw, phrases = random.Random(0), []
-    for row in draw.sample(range(len(texts.keys)), SAMPLED):
-        words, count = texts[row].split(), draw.randint(1, MAX_QUERY_WORDS)
-        start = draw.randint(0, max(len(words) - count, 0))
-        # Some scripts have no spaces.
-        phrases.append(" ".join(words[start : start + count])[: 10 * count])
-    return phrases
+def _typed_queries(texts: ItemTexts) -> list[str]:
+    """Draws short queries from the items' words, in which a rare word is as likely as any."""
+    draw = random.Random(0)
+    rows = draw.sample(range(len(texts.keys)), SAMPLED)
+    words = sorted({word for row in rows for word in _WORD.findall(texts[row])}) or texts.keys
+    return [" ".join(draw.choices(words, k=draw.randint(1, MAX_QUERY_WORDS))) for _ in rows]
 
 
 def _chunks(

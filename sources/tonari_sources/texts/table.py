@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from tonari.errors import quote, quote_some
 from tonari_index.format.attributes.columns import Column
-from tonari_index.text.embedding import KEY, item_text
+from tonari_index.text.documents import KEY
+from tonari_index.text.embedding import item_text
 from tonari_sources.errors import NoColumnError, SourceError, counted, listed
 from tonari_sources.formats import check_values
 from tonari_sources.items import Items, usual_key

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.tiny_model import WORDS, expected_vectors
+from tests.tiny_model import WORDS, expected_vectors, tiny_model
 from tonari_builder import BuildError, build, create
+from tonari_builder.embedding import source
 from tonari_index import Index
 from tonari_index.text.embedding import item_text
 
@@ -31,15 +32,16 @@ WRITERS = {
 
 @pytest.mark.parametrize("format", [*WRITERS, "frame"])
 def test_every_kind_of_table(model, tmp_path, format):
-    source = TABLE.set_index("sku")
+    table = TABLE.set_index("sku")
     if format in WRITERS:
-        WRITERS[format](source := tmp_path / f"products.{format}")
+        WRITERS[format](table := tmp_path / f"products.{format}")
     options = {"encoding": "utf-16"} if format == "csv" else {"shards": 1 + (format == "arrow")}
-    info = build(source, tmp_path / "index", embed=model, text_columns="name, about", **options)
+    info = build(table, tmp_path / "index", embed=model, text_columns="name, about", **options)
     index, notes = Index.open(tmp_path / "index"), " ".join(info.notes)
     assert_allclose(index.get_vectors(KEYS), expected_vectors(TEXTS), atol=1e-6)
     assert info.attributes == {"Name": "text", "about": "text", "size": "number", "tags": "tags"}
     assert (info.count, info.model) == (4, "tiny")
+    assert info.keywords == ["key", "Name", "about"]
     assert str(tmp_path) not in repr(info)
     assert "whose keys were embedded (1): '71053'" in notes
     assert "cut to the model's 32 tokens (1): '22752'" in notes
@@ -57,16 +59,27 @@ def test_a_build_embeds_the_text_that_an_upsert_would(model, tmp_path, embedded)
     assert (info.count, info.attributes["code"]) == (2, "text")
 
 
+def test_a_larger_table_is_calibrated_on_short_queries(tmp_path, embedded, monkeypatch):
+    monkeypatch.setattr(source, "SAMPLED", 4)
+    model = tiny_model(tmp_path / "tiny", prompts={"query": "query: "})
+    build(TABLE, tmp_path / "index", embed=model, text_columns="name", live=True)
+    queries = embedded[len(KEYS) :]
+    assert {len(it.split()) for it in queries} == {1, 2}
+    samples = np.load(next(tmp_path.glob("index/versions/*/samples.vector.npy")))
+    expected = expected_vectors(queries, prompt="query: ")
+    assert_allclose((samples @ expected.T).max(1), np.ones(4), atol=1e-6)
+
+
 def test_rows_with_no_key(model, tmp_path):
-    (source := tmp_path / "products.csv").write_text("id,name\na,red\n,blue\nc,green\n,\n")
+    (table := tmp_path / "products.csv").write_text("id,name\na,red\n,blue\nc,green\n,\n")
     options = {"embed": model, "text_columns": "name"}
     with pytest.raises(BuildError, match=r"row 2: there is no key.*--drop-invalid"):
-        build(source, tmp_path / "a", **options)
+        build(table, tmp_path / "a", **options)
     assert (
         "Dropped 1 row with no key."
-        in build(source, tmp_path / "a", drop_invalid=True, **options).notes
+        in build(table, tmp_path / "a", drop_invalid=True, **options).notes
     )
-    build(source, tmp_path / "b", row_keys=True, **options)
+    build(table, tmp_path / "b", row_keys=True, **options)
     found = Index.open(tmp_path / "b").get_vectors(["0", "1", "2"])
     assert_allclose(found, expected_vectors(["red", "blue", "green"]), atol=1e-6)
 
@@ -86,6 +99,7 @@ def test_rows_with_no_key(model, tmp_path):
         (TABLE.assign(sku="a" * 5_000), {"key_column": "sku"}, "longer than the limit"),
         (TABLE.assign(Name=" "), {}, "No row .* has any text"),
         (TABLE.assign(Name=[[0.5]] * 5), {}, "'Name' holds neither text"),
+        (TABLE[:3].assign(sku=["a", "b", "Total"]), {}, "ends with the row 'Total'"),
         (TABLE[:0], {}, "holds no items"),
         (np.ones((2, 2)), {}, "Cannot read a table"),
     ],

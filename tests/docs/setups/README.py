@@ -1,5 +1,6 @@
-from tests.docs.shop_files import write_orders
+from tests.docs.shop_files import write_orders, write_products
 
 
 def prepare(stack):
     write_orders()
+    write_products()
