@@ -217,9 +217,11 @@ int32_t page_room(const Collecting *collecting, int32_t rows) {
     return (int32_t)MIN(end && collecting->options[DIVERSITY] ? pool_for(end) : end, rows);
 }
 
-void begin_collecting(Search *s, int32_t rows) {
+void begin_collecting(Search *s, int32_t deeper) {
     const Collecting *collecting = &s->query->collecting;
-    int32_t capacity = page_room(collecting, rows), room = MAX(capacity, FITTED_PAGE);
+    int32_t rows = s->snapshot->rows, capacity = page_room(collecting, rows);
+    capacity += capacity ? MIN(deeper, rows - capacity) : 0;
+    int32_t room = MAX(capacity, FITTED_PAGE);
     Groups *groups = collecting->groups ? ALLOCATE(s, Groups, 1) : NULL;
     int32_t bucket_bits = bits_for((int64_t)room + collecting->pin_count);
     if (groups)
@@ -237,7 +239,7 @@ Collector collect_anew(Search *s) {
     Collector *c = &s->collector;
     settle(c, true);
     Collector before = *c;
-    begin_collecting(s, s->snapshot->rows);
+    begin_collecting(s, 0);
     c->pinned = before.pinned, c->pinned_count = before.pinned_count;
     return before;
 }

@@ -30,6 +30,7 @@ typedef VECTOR(int32_t, 16) i32x16;
 typedef VECTOR(uint32_t, 16) u32x16;
 typedef VECTOR(int16_t, 32) i16x32;
 typedef VECTOR(int32_t, 8) i32x8;
+typedef VECTOR(uint32_t, 8) u32x8;
 typedef VECTOR(int32_t, 32) i32x32;
 typedef bool Flags __attribute__((ext_vector_type(LANES)));
 
@@ -67,6 +68,32 @@ INLINED void write_chosen(void *to, i32x16 values, uint32_t chosen) {
         memcpy(at, (int32_t *)&values + __builtin_ctz(chosen), sizeof(int32_t));
 #endif
 }
+
+#if defined(__AVX512F__) || defined(__AVX2__)
+/* Returns LANES values of `width` bits, up to 31, that lie end to end. It reads 64 bytes. */
+INLINED i32x16 unpack_lanes(const uint8_t *bytes, int32_t width) {
+#ifdef __AVX512F__
+    i32x16 bits = LANE_NUMBERS * width, at = bits >> 5;
+    __m512i words = _mm512_loadu_si512(bytes);
+    u32x16 low = (u32x16)_mm512_permutexvar_epi32((__m512i)at, words);
+    u32x16 high = (u32x16)_mm512_permutexvar_epi32((__m512i)(at + 1), words);
+#else
+    i32x16 bits = (LANE_NUMBERS & 7) * width, at = bits >> 5;
+    __m256i first = _mm256_loadu_si256((void *)bytes), next = _mm256_loadu_si256((void *)(bytes + width));
+    u32x16 low, high;
+    low.lo = (u32x8)_mm256_permutevar8x32_epi32(first, (__m256i)at.lo);
+    low.hi = (u32x8)_mm256_permutevar8x32_epi32(next, (__m256i)at.lo);
+    high.lo = (u32x8)_mm256_permutevar8x32_epi32(first, (__m256i)(at.lo + 1));
+    high.hi = (u32x8)_mm256_permutevar8x32_epi32(next, (__m256i)(at.lo + 1));
+#endif
+    u32x16 shift = (u32x16)bits & 31;
+    return (i32x16)((low >> shift | high << 1 << (31 - shift)) & ((1u << width) - 1));
+}
+#define UNPACKS_LANES 1
+#else
+#define UNPACKS_LANES 0
+#define unpack_lanes(bytes, width) LANE_NUMBERS
+#endif
 
 /* Each lane has two values of 16 bits. This multiplies those of the two, and adds them. */
 INLINED i32x16 pair_products(i32x16 values, i32x16 pairs) {

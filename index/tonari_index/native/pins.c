@@ -13,7 +13,8 @@ static bool score_pin(Search *s, Pin pin, double *score) {
     double similarity;
     true_similarities(s, (Rows){&row, 1}, &similarity);
     if (query->strategy == COSMUL && !isfinite(similarity)) end_search(s, COSMUL_OUT_OF_RANGE);
-    double by_words = s->words ? score_by_words(s, pin.row) : 0;
+    double by_words = 0;
+    if (s->words) score_by_words(s, (Rows){&pin.row, 1}, &by_words);
     if (s->words && !query->input_count && !by_words) return false;
     *score = similarity + (bonus_of(s, row) + (s->words ? query->keywords->weight * by_words : 0));
     return similarity >= query->min_similarity;

@@ -94,7 +94,7 @@ static void find_page(Search *s, void *unused) {
     const Snapshot *snapshot = s->snapshot;
     bool is_partial = query->rough && query->rough->end < snapshot->segments[0]->vectors->rows;
     s->passing = passing_rows(s);
-    begin_collecting(s, snapshot->rows);
+    begin_collecting(s, s->words ? depth_for_words(s) : 0);
     if (query->collecting.pin_count) collect_pins(s);
     if (query->input_count || !s->words)
         search_segments(s, is_partial ? 1 : snapshot->segment_count);
@@ -120,7 +120,7 @@ Outcome search(const Snapshot *snapshot, const KernelQuery *query, Page *page) {
 
 static void collect_scores(Search *s, void *scores) {
     enter_segment(s, 0);
-    begin_collecting(s, s->snapshot->rows);
+    begin_collecting(s, 0);
     const Collecting *collecting = &s->query->collecting;
     bool *is_pinned = ZEROS(s, bool, s->snapshot->rows);
     for (int32_t i = 0; i < collecting->pin_count; i++) {

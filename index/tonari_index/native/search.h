@@ -274,10 +274,12 @@ INLINED f32x16 freshness(const Term *term, const double *dates) {
 
 /* words/ */
 const struct Words *weigh_words(Search *s);
-/* Returns from 0 to 1 for a row of the snapshot. */
-double score_by_words(const Search *s, int32_t row);
+/* Writes from 0 to 1 for each of at most MAX_OFFERED rows of the snapshot. */
+void score_by_words(const Search *s, Rows rows, double *scores);
 /* Gives the search an exact query, in which a column of every row's score is one more term. */
 void make_words_a_term(Search *s);
+/* Returns how many more rows it pays to find without the words. */
+int32_t depth_for_words(const Search *s);
 /* Turns the page that was found without the words into the page with them. */
 void lift_by_words(Search *s);
 
@@ -294,7 +296,8 @@ void highest_cosines(const Vectors *vectors, Rounded query, Rows rows, float *co
 void highest_in_panel(Search *s, int32_t panel, float *cosines);
 
 /* collector.c */
-void begin_collecting(Search *s, int32_t rows);
+/* It keeps so many more rows than the page needs. */
+void begin_collecting(Search *s, int32_t deeper);
 void collect(Search *s, double score, int32_t row);
 /* Pins come before any other row, and by ascending rank. */
 void collect_pinned(Search *s, double score, Pin pin);

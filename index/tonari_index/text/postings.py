@@ -23,8 +23,8 @@ WORDS_PER_BUCKET = 8
 POSTINGS_PER_STEP, RANGES = 1 << 20, 1 << 10
 # No posting takes more, with its share of its word's entry.
 MAX_POSTING_BYTES = 24
-# The kernel reads eight bytes at a time.
-PADDING = 8
+# The kernel reads eight bytes of the lengths at a time, and any block as if it were full.
+PADDING, BLOCK_PADDING = 8, 256
 
 
 class Postings:
@@ -96,7 +96,7 @@ def make_postings(batches: Iterable[Sequence[Field]], marked_fields: int, keep: 
     hashes, starts = np.concatenate(words), np.concatenate([*places, [len(entries)]])
     bounds = _even_bounds(1 << (len(hashes) // (2 * WORDS_PER_BUCKET)).bit_length())
     buckets = starts[np.append(hashes.searchsorted(bounds), -1)]
-    entries += bytes(PADDING)
+    entries += bytes(BLOCK_PADDING)
     return Postings(np.frombuffer(entries, np.uint8), buckets, lengths, marked_fields)
 
 

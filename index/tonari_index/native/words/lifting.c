@@ -6,6 +6,9 @@
 /* This is far more than the words' parts, or a score and its bound, can differ by rounding. */
 static const double ROUNDING = 1e-10;
 
+/* The best depth was measured to grow as the root of the number of rows that hold a word. */
+static const double HOLDERS_PER_SQUARE = 36;
+
 typedef struct {
     Taker taker;
     Search *search;
@@ -99,12 +102,16 @@ static void take_matches(Taker *taker, Matches all) {
 static void offer_each(Lifting *l, Rows rows) {
     int32_t own[MAX_OFFERED];
     double scores[MAX_OFFERED];
-    for (int32_t at = 0, count; at < rows.count; offer_matches(l, (Matches){own, scores, count}))
-        for (count = 0; at < rows.count && count < MAX_OFFERED; at++) {
-            if (!holds(l->taker.wanted, own[count] = rows.rows[at])) continue;
-            mark_rows(l->taker.wanted, (Rows){own + count, 1}, false);
-            scores[count++] = score_by_words(l->search, rows.rows[at]);
-        }
+    for (int32_t at = 0, count; at < rows.count;) {
+        for (count = 0; at < rows.count && count < MAX_OFFERED; at++)
+            count += holds(l->taker.wanted, own[count] = rows.rows[at]);
+        mark_rows(l->taker.wanted, (Rows){own, count}, false);
+        score_by_words(l->search, (Rows){own, count}, scores);
+        /* The first few fill the page, and most of the others then need no true score. */
+        int32_t few = MIN(count, l->search->collector.capacity);
+        offer_matches(l, (Matches){own, scores, few});
+        offer_matches(l, (Matches){own + few, scores + few, count - few});
+    }
 }
 
 static double largest_bonuses(Search *s) {
@@ -118,6 +125,18 @@ static double largest_bonuses(Search *s) {
     return largest;
 }
 
+/* A deeper page has a lower last score, and so spares many of a common word's rows their scores.
+ * But a page of groups may not fill so deep, and a table may not reach. */
+int32_t depth_for_words(const Search *s) {
+    const KernelQuery *query = s->query;
+    if (!query->input_count || !query->keywords->weight || query->collecting.groups) return 0;
+    if (query->inputs->row >= 0 && s->snapshot->segments[0]->table) return 0;
+    double holders = 0;
+    for (int32_t w = 0; s->words->documents->layer_count && w < s->words->count; w++)
+        holders += s->words->shares[w] * s->words->lists[w].count;
+    return (int32_t)sqrt(holders / HOLDERS_PER_SQUARE);
+}
+
 void lift_by_words(Search *s) {
     const KernelQuery *query = s->query;
     if (!s->collector.capacity) return;
@@ -125,8 +144,8 @@ void lift_by_words(Search *s) {
     s->eligible = (Eligible){.limit = INT32_MAX};
     if (query->input_count) {
         l.before = collect_anew(s);
-        l.base = l.before.groups ? best_score(&l.before) : l.before.kth_score;
         offer_each(&l, rows_collected(s, &l.before));
+        l.base = l.before.groups ? best_score(&l.before) : l.before.kth_score;
         bool is_too_low = !query->terms.count && l.base < query->min_similarity;
         if (l.base == -INFINITY || is_too_low || !query->keywords->weight) return;
     } else {

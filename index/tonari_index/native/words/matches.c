@@ -15,8 +15,7 @@ typedef struct {
     const PostingList *lists;
     double stretch; /* how many times longer the mean document is than when the layer was written */
     double *later;  /* for each word, the most that it and those after it can add */
-    int32_t *blocks; /* for each word, the block that its last look-up came to */
-    int32_t count, documents[MAX_OFFERED];
+    int32_t count, documents[MAX_OFFERED], values[MAX_OFFERED];
     double scores[MAX_OFFERED], dampings[MAX_OFFERED];
 } Matching;
 
@@ -39,27 +38,29 @@ static int32_t best_of(const PostingList *list) {
     return best;
 }
 
+static void add_word(Matching *m, double share) {
+    const Postings postings = *m->layer->postings;
+    for (int32_t i = 0, count = m->count; i < count; i++)
+        m->scores[i] += part_of_score(share, repeats_in(&postings, m->values[i]), m->dampings[i]);
+}
+
 /* Adds the word's part to the candidates' scores, and leaves those that are still in reach. */
 static void look_up(Matching *m, int32_t w) {
-    const PostingList list = m->lists[w];
-    const Postings postings = *m->layer->postings;
     double share = m->search->words->shares[w], needed = m->taker->least - m->later[w + 1];
-    int32_t repeats[MAX_OFFERED], number = m->blocks[w], left = 0;
-    for (int32_t i = 0; i < m->count; i++)
-        repeats[i] = number = block_for(&list, number, m->documents[i]);
-    for (int32_t i = 0; i < m->count; i++)
-        repeats[i] = repeats_in(&postings, value_in(block_of(&list, repeats[i]), m->documents[i]));
-    for (int32_t i = 0; i < m->count; i++)
-        m->scores[i] += part_of_score(share, repeats[i], m->dampings[i]);
+    find_values(m->lists + w, m->documents, m->count, m->values);
+    add_word(m, share);
+    int32_t left = 0;
     for (int32_t i = 0; i < m->count; i++) {
         m->documents[left] = m->documents[i], m->dampings[left] = m->dampings[i];
         left += (m->scores[left] = m->scores[i]) >= needed;
     }
     count_work(m->search, (int64_t)m->count * VALUES_PER_POSTING);
-    m->count = left, m->blocks[w] = number;
+    m->count = left;
 }
 
 static void finish_batch(Matching *m, int32_t turn) {
+    memset(m->scores, 0, sizeof(double) * (size_t)m->count);
+    add_word(m, m->search->words->shares[turn]);
     for (int32_t w = turn + 1; m->count && w < m->search->words->count; w++)
         if (m->lists[w].blocks) look_up(m, w);
     for (int32_t i = 0; i < m->count; i++)
@@ -74,32 +75,35 @@ static void read_block(Matching *m, PostingBlock block, double share, double nee
     const WordLayer layer = *m->layer;
     const Postings postings = *layer.postings;
     uint64_t *wanted = m->taker->wanted;
-    int32_t documents[BLOCK_POSTINGS], repeats[BLOCK_POSTINGS], lengths[BLOCK_POSTINGS];
-    double scores[BLOCK_POSTINGS], dampings[BLOCK_POSTINGS], per_word = m->search->words->per_word;
-    for (int32_t at = 0; at < block.count; at++) {
-        uint64_t posting = posting_at(block, at);
-        lengths[at] = length_of(&postings, documents[at] = document_of(block, posting));
-        repeats[at] = repeats_in(&postings, value_of(block, posting));
-    }
+    double per_word = m->search->words->per_word;
+    Unpacked all;
+    unpack(block, &all);
+    int32_t lengths[BLOCK_POSTINGS] = {0}, count = m->count;
+    for (int32_t at = 0; at < block.count; at++) lengths[at] = length_of(&postings, all.documents[at]);
+    /* This is the test of `impact`, without its division and a little less strict. */
+    float least = (float)(needed / share) * (1 - 1e-5f), per_length = least * (float)per_word;
     uint64_t chosen = 0;
-    for (int32_t at = 0; at < block.count; at++) {
-        scores[at] = part_of_score(share, repeats[at], dampings[at] = damping(lengths[at], per_word));
-        chosen |= (uint64_t)(scores[at] >= needed) << at;
+    for (int32_t at = 0; at < BLOCK_POSTINGS; at += LANES) {
+        i32x16 repeats = (*(i32x16 *)(all.values + at) >> postings.marked_fields) + 1;
+        f32x16 damped = __builtin_convertvector(*(i32x16 *)(lengths + at), f32x16) * per_length;
+        f32x16 spare = __builtin_convertvector(repeats, f32x16) * (1 - least);
+        chosen |= (uint64_t)bits_of(spare >= damped + least * (float)damping(0, 0)) << at;
     }
-    for (; chosen; chosen &= chosen - 1) {
-        int32_t at = __builtin_ctzll(chosen), row = row_of_document(&layer, documents[at]);
-        uint64_t is_new = is_living(&layer, documents[at]) && holds(wanted, row);
+    for (chosen &= ~0ull >> (64 - block.count); chosen; chosen &= chosen - 1) {
+        int32_t at = __builtin_ctzll(chosen), document = m->documents[count] = all.documents[at];
+        int32_t row = row_of_document(&layer, document);
+        uint64_t is_new = is_living(&layer, document) && holds(wanted, row);
         wanted[row >> 6] ^= is_new << (row & 63);
-        m->documents[m->count] = documents[at], m->scores[m->count] = scores[at];
-        m->dampings[m->count] = dampings[at], m->count += (int32_t)is_new;
+        m->values[count] = all.values[at];
+        m->dampings[count] = damping(lengths[at], per_word), count += (int32_t)is_new;
     }
+    m->count = count;
 }
 
 static void take_turn(Matching *m, int32_t turn, int32_t *batch) {
     const PostingList *list = m->lists + turn;
     const BlockHead *heads = heads_of(list);
     const Words *words = m->search->words;
-    memset(m->blocks, 0, sizeof(int32_t) * (size_t)words->count);
     for (int32_t number = 0; number < list->blocks; *batch = MIN(2 * *batch, BATCH)) {
         double needed = m->taker->least - m->later[turn + 1];
         int32_t best = best_needed(m, needed / words->shares[turn]);
@@ -115,7 +119,7 @@ void find_matches(Search *s, Taker *taker) {
     const Words *words = s->words;
     Matching *m = ALLOCATE(s, Matching, 1);
     m->search = s, m->taker = taker, m->count = 0;
-    m->later = ZEROS(s, double, words->count + 1), m->blocks = ALLOCATE(s, int32_t, words->count);
+    m->later = ZEROS(s, double, words->count + 1);
     for (int32_t l = 0, batch = FIRST_BATCH; l < words->documents->layer_count; l++) {
         m->layer = words->documents->layers[l], m->lists = words->lists + l * words->count;
         m->stretch = fmax(words->mean_length / m->layer->postings->mean_length, 1);

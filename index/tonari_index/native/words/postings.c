@@ -87,8 +87,66 @@ PostingList find_word(const Postings *postings, uint64_t word) {
     return (PostingList){0};
 }
 
+/* Returns the last block that starts at or before the document, or else the first. */
+static int32_t block_for(const PostingList *list, int32_t document) {
+    int32_t number = 0;
+    for (int32_t left = list->blocks, half; (half = left / 2); left -= half)
+        number += list->heads[number + half].first <= document ? half : 0;
+    return number;
+}
+
+/* All the documents take each step together, so that memory serves them at once. */
+static void find_blocks(const PostingList *list, const int32_t *documents, int32_t count,
+                        int32_t *restrict numbers) {
+    int32_t lowest = INT32_MAX, highest = 0;
+    for (int32_t i = 0; i < count; i++)
+        lowest = MIN(lowest, documents[i]), highest = MAX(highest, documents[i]);
+    int32_t first = block_for(list, lowest), left = block_for(list, highest) + 1 - first;
+    for (int32_t i = 0; i < count; i++) numbers[i] = first;
+    for (int32_t half; (half = left / 2); left -= half)
+        for (int32_t i = 0; i < count; i++)
+            numbers[i] += half & -(list->heads[numbers[i] + half].first <= documents[i]);
+}
+
+INLINED int32_t value_among(const Unpacked *block, int32_t document) {
+    uint64_t equal = 0;
+    for (int32_t at = 0; at < BLOCK_POSTINGS; at += LANES)
+        equal |= (uint64_t)bits_of(*(const i32x16 *)(block->documents + at) == document) << at;
+    return block->values[__builtin_ctzll(equal | 1ull << 63)] | -!equal;
+}
+
+INLINED int32_t value_by_halves(PostingBlock block, int32_t document) {
+    int32_t at = 0;
+    for (int32_t left = block.count, half; (half = left / 2); left -= half)
+        at += half & -(document_of(block, posting_at(block, at + half)) <= document);
+    uint64_t posting = posting_at(block, at);
+    return document_of(block, posting) == document ? value_of(block, posting) : -1;
+}
+
+void find_values(const PostingList *given, const int32_t *documents, int32_t count, int32_t *values) {
+    enum { AHEAD = 8 };
+    const PostingList own = *given, *list = &own;
+    find_blocks(list, documents, count, values);
+    Unpacked all;
+    for (int32_t i = 0, unpacked = -1; i < count; i++) {
+        prefetch(block_of(list, values[MIN(i + AHEAD, count - 1)]).bits, CACHE_LINE);
+        if (UNPACKS_LANES && values[i] != unpacked) unpack(block_of(list, unpacked = values[i]), &all);
+        values[i] = UNPACKS_LANES ? value_among(&all, documents[i])
+                                  : value_by_halves(block_of(list, values[i]), documents[i]);
+    }
+}
+
+static int32_t holders_among(const PostingList *list, const int32_t *documents, int32_t count) {
+    int32_t values[BLOCK_POSTINGS], holders = 0;
+    for (int32_t first = 0, some; first < count; first += some) {
+        find_values(list, documents + first, some = MIN(count - first, BLOCK_POSTINGS), values);
+        for (int32_t i = 0; i < some; i++) holders += values[i] >= 0;
+    }
+    return holders;
+}
+
 /* A tally has how many documents had been retired when it was made, above its count. */
-int32_t living_holders(const WordLayer *layer, const PostingList *list) {
+static int32_t living_holders(const WordLayer *layer, const PostingList *list) {
     if (!layer->live) return list->count;
     uint64_t *place = layer->tallies && list->count >= MIN_TALLIED
                           ? layer->tallies + (list->bits - layer->postings->entries) / BYTES_PER_TALLY
@@ -96,9 +154,7 @@ int32_t living_holders(const WordLayer *layer, const PostingList *list) {
     uint64_t tally = place ? __atomic_load_n(place, __ATOMIC_RELAXED) : 0;
     int32_t then = (int32_t)(tally >> 32) - 1, now = layer->retired_count, count = 0;
     if (tally && then <= now && now - then < list->count / POSTINGS_PER_LOOK) {
-        count = (int32_t)tally;
-        for (const int32_t *dead = layer->retired + then; dead < layer->retired + now; dead++)
-            count -= value_in(block_of(list, block_for(list, 0, *dead)), *dead) >= 0;
+        count = (int32_t)tally - holders_among(list, layer->retired + then, now - then);
     } else {
         FOR_LIVING(layer, list, count++)
     }

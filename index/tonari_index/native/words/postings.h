@@ -31,7 +31,8 @@ typedef struct {
 
 /* Returns a list with no blocks if no document has the word. */
 PostingList find_word(const Postings *postings, uint64_t word);
-int32_t living_holders(const WordLayer *layer, const PostingList *list);
+/* Writes each document's value, or -1. Those that ascend are found much sooner. */
+void find_values(const PostingList *list, const int32_t *documents, int32_t count, int32_t *values);
 
 INLINED uint64_t load64(const uint8_t *at) {
     uint64_t value;
@@ -62,25 +63,26 @@ INLINED int32_t value_of(PostingBlock block, uint64_t posting) {
     return (int32_t)(posting & ((1ull << block.value_bits) - 1));
 }
 
-/* Returns the last block, from `number` on, that starts at or before the document. */
-INLINED int32_t block_for(const PostingList *list, int32_t number, int32_t document) {
-    const BlockHead *heads = heads_of(list);
-    int32_t step = 1;
-    for (; number + step < list->blocks && heads[number + step].first <= document; step *= 2)
-        number += step;
-    while (step /= 2)
-        number += number + step < list->blocks && heads[number + step].first <= document ? step : 0;
-    return number;
-}
+/* A block's postings. The places past its count have a document that comes after any other. */
+typedef struct {
+    int32_t documents[BLOCK_POSTINGS], values[BLOCK_POSTINGS];
+} Unpacked;
 
-/* Returns the document's value, or -1. It has no branch for the processor to guess. */
-INLINED int32_t value_in(PostingBlock block, int32_t document) {
-    uint64_t next = (uint64_t)(int64_t)(document - block.first + 1) << block.value_bits;
-    int32_t at = 0;
-    for (int32_t left = block.count, half; (half = left / 2); left -= half)
-        at += __builtin_unpredictable(posting_at(block, at + half) < next) ? half : 0;
-    uint64_t posting = posting_at(block, at);
-    return document_of(block, posting) == document ? value_of(block, posting) : -1;
+INLINED void unpack(PostingBlock block, Unpacked *to) {
+    if (!UNPACKS_LANES || block.width > 31) {
+        for (int32_t at = 0; at < BLOCK_POSTINGS; at++) {
+            uint64_t posting = at < block.count ? posting_at(block, at) : 0;
+            to->documents[at] = at < block.count ? document_of(block, posting) : INT32_MAX;
+            to->values[at] = value_of(block, posting);
+        }
+        return;
+    }
+    for (int32_t at = 0; at < BLOCK_POSTINGS; at += LANES) {
+        i32x16 some = unpack_lanes(block.bits + at / 8 * block.width, block.width);
+        i32x16 documents = (i32x16)((u32x16)(some >> block.value_bits) + (uint32_t)block.first);
+        *(i32x16 *)(to->documents + at) = LANE_NUMBERS + at < block.count ? documents : INT32_MAX;
+        *(i32x16 *)(to->values + at) = some & ((1 << block.value_bits) - 1);
+    }
 }
 
 INLINED int32_t length_of(const Postings *postings, int32_t document) {

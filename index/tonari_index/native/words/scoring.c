@@ -72,23 +72,30 @@ static int32_t document_for(const WordLayer *layer, int32_t row) {
     return low < count && row_of_document(layer, low) == row && is_living(layer, low) ? low : -1;
 }
 
-double score_by_words(const Search *s, int32_t row) {
+void score_by_words(const Search *s, Rows rows, double *scores) {
     const Words *words = s->words;
-    for (int32_t i = 0; i < words->keyed.count; i++)
-        if (words->keyed.rows[i] == row) return 1;
-    double score = 0;
+    int32_t places[MAX_OFFERED], documents[MAX_OFFERED], values[MAX_OFFERED];
+    double dampings[MAX_OFFERED];
+    memset(scores, 0, sizeof(double) * (size_t)rows.count);
     for (int32_t l = 0; l < words->documents->layer_count; l++) {
         const WordLayer *layer = words->documents->layers[l];
-        int32_t document = document_for(layer, row);
-        for (int32_t w = 0; document >= 0 && w < words->count; w++) {
-            const PostingList *list = words->lists + l * words->count + w;
-            if (!list->blocks) continue;
-            int32_t value = value_in(block_of(list, block_for(list, 0, document)), document);
-            double damped = damping(length_of(layer->postings, document), words->per_word);
-            score += part_of_score(words->shares[w], repeats_in(layer->postings, value), damped);
+        const PostingList *lists = words->lists + l * words->count;
+        int32_t count = 0;
+        for (int32_t i = 0; i < rows.count; i++)
+            count += (documents[count] = document_for(layer, rows.rows[places[count] = i])) >= 0;
+        for (int32_t i = 0; i < count; i++)
+            dampings[i] = damping(length_of(layer->postings, documents[i]), words->per_word);
+        for (int32_t w = 0; count && w < words->count; w++) {
+            if (!lists[w].blocks) continue;
+            find_values(lists + w, documents, count, values);
+            for (int32_t i = 0; i < count; i++)
+                scores[places[i]] += part_of_score(
+                    words->shares[w], repeats_in(layer->postings, values[i]), dampings[i]);
         }
     }
-    return score;
+    for (int32_t k = 0; k < words->keyed.count; k++)
+        for (int32_t i = 0; i < rows.count; i++)
+            if (rows.rows[i] == words->keyed.rows[k]) scores[i] = 1;
 }
 
 /* It reads every posting of every word, and trusts no bound. */
