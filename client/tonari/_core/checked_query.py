@@ -22,7 +22,7 @@ from tonari._core.values import (
     as_terms,
     as_words,
 )
-from tonari._core.where import Where, as_conditions, conditions_in
+from tonari._core.where import Where, as_conditions, conditions_in, splits_text
 from tonari.errors import InvalidQueryError, quote
 from tonari.query import Query
 
@@ -200,7 +200,9 @@ class CheckedQuery(NamedTuple):
             names = size.attributes if shown is True else len(shown)
             work += fetched * names * WORK_PER_ATTRIBUTE
         reads_sets = sets > 0 or self._has_user
-        return Cost(work, keys - inputs, max(inputs, reasons), results, reads_sets, texts=texts)
+        splits = bool(self.where) and splits_text(self.where, size.keywords)
+        counts = keys - inputs, max(inputs, reasons), results
+        return Cost(work, *counts, reads_sets, scans_text=splits, texts=texts)
 
     def _may_scan(self, size: IndexSize) -> bool:
         """Says whether its score is one that the lists are not always of use for."""

@@ -20,6 +20,7 @@ class IndexSize(NamedTuple):
     flat: bool
     attributes: int = 0
     metric: str = "cosine"
+    keywords: Sequence[str] = ()
 
     @property
     def usual_search(self) -> float:

@@ -1,6 +1,6 @@
 """The `where` of a query, checked for form. The index checks names and types."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
@@ -20,6 +20,7 @@ COMBINATIONS = ("$and", "$or", "$not")
 MAX_DEPTH = 16
 # Each may be a pass over all the rows.
 MAX_COMBINED = 1_000
+MAX_MARKED = 8
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -67,6 +68,17 @@ def conditions_in(where: Where) -> Iterator[Condition]:
         else:
             for part in it.parts:
                 yield from conditions_in(part)
+
+
+def splits_text(where: Where, keywords: Sequence[str]) -> bool:
+    """Says whether it has a `match` that no stored postings can answer."""
+    marked = marked_attributes(keywords)
+    return any(it.operator == "match" and it.attribute not in marked for it in conditions_in(where))
+
+
+def marked_attributes(keywords: Sequence[str]) -> list[str]:
+    """Each posting says which of these hold its word."""
+    return [it for it in keywords if it != "key"][:MAX_MARKED]
 
 
 def check_selective(where: Where) -> Where:

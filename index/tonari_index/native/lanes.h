@@ -79,7 +79,8 @@ INLINED i32x16 unpack_lanes(const uint8_t *bytes, int32_t width) {
     u32x16 high = (u32x16)_mm512_permutexvar_epi32((__m512i)(at + 1), words);
 #else
     i32x16 bits = (LANE_NUMBERS & 7) * width, at = bits >> 5;
-    __m256i first = _mm256_loadu_si256((void *)bytes), next = _mm256_loadu_si256((void *)(bytes + width));
+    __m256i first = _mm256_loadu_si256((void *)bytes);
+    __m256i next = _mm256_loadu_si256((void *)(bytes + width));
     u32x16 low, high;
     low.lo = (u32x8)_mm256_permutevar8x32_epi32(first, (__m256i)at.lo);
     low.hi = (u32x8)_mm256_permutevar8x32_epi32(next, (__m256i)at.lo);

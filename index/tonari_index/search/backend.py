@@ -42,7 +42,14 @@ from tonari_index.search.users import Users
 from tonari_index.sets.cache import KeySets
 from tonari_index.sets.store import SetStore
 from tonari_index.text.embedding import Embedder
-from tonari_index.text.queries import Call, TextMeans, embed_by, no_model, without_text
+from tonari_index.text.queries import (
+    Call,
+    TextMeans,
+    embed_by,
+    no_model,
+    with_search_stated,
+    without_text,
+)
 
 _Handler: TypeAlias = Callable[["SnapshotBackend", C], R]
 
@@ -99,7 +106,10 @@ class SnapshotBackend:
 
     @answers(MOST_SIMILAR)
     def search(self, request: CheckedQuery) -> Result:
-        if request.text or request.search is not None:
+        if request.search is not None:
+            # With no model, that is all, and steps would be much of the search's time.
+            request = with_search_stated(request, request.search, self.text_means)
+        if request.text:
             request = self._without_text(request)
         if request.user and self._users.is_forgotten(request.user[0]):
             return self.snapshot.search_without_user(request, self._set_bitmaps)

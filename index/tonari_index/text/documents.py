@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tonari._core.where import marked_attributes
 from tonari.errors import InvalidQueryError
 from tonari_index.native.kernel import Bitmap, Rows, Struct, native
 from tonari_index.text.postings import (
@@ -36,8 +37,7 @@ class Wording:
 
     def __init__(self, names: Sequence[str], language: str) -> None:
         self.names, self.language, self.splitter = names, language, splitter_for(language)
-        self.marked = [it for it in names if it != KEY][: native.MAX_MARKED_FIELDS]
-        """Each posting says which of these attributes hold its word."""
+        self.marked = marked_attributes(names)
 
     def or_else(self, names: Sequence[str]) -> "Wording":
         return self if self.names else Wording(list(dict.fromkeys(names)), self.language)

@@ -75,12 +75,12 @@ def _stated(query: CheckedQuery, index: TextMeans) -> CheckedQuery | TonariError
     if query.search is None:
         return query if index.has_model else no_model()
     try:
-        return _with_search_stated(query, query.search, index)
+        return with_search_stated(query, query.search, index)
     except InvalidQueryError as error:
         return error.with_traceback(None)
 
 
-def _with_search_stated(query: CheckedQuery, typed: str, index: TextMeans) -> CheckedQuery:
+def with_search_stated(query: CheckedQuery, typed: str, index: TextMeans) -> CheckedQuery:
     if not (index.has_model or index.has_keywords):
         raise InvalidQueryError(
             "This index cannot be searched by words. Build it with --keywords or --embed."

@@ -271,7 +271,7 @@ class ServedIndex:
         is_reopened = bool(previous and previous.version == backend.version)
         warm(backend, is_reopened=is_reopened, on_disk=bool(placement.on_disk))
         shape = manifest.most_rows, manifest.dimensions
-        size = IndexSize(*shape, flat, len(manifest.kinds), manifest.metric)
+        size = IndexSize(*shape, flat, len(manifest.kinds), manifest.metric, manifest.keywords)
         return OpenVersion(backend, Limiter(self._settings.limits, size), version, placement)
 
     def _switch(self, new: OpenVersion) -> None:

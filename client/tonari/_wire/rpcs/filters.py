@@ -17,7 +17,14 @@ from tonari._core.cost import (
 )
 from tonari._core.items import ItemChange, Values, check_change
 from tonari._core.values import Floats, as_count, as_name, as_number
-from tonari._core.where import Where, as_conditions, as_mapping, check_selective, conditions_in
+from tonari._core.where import (
+    Where,
+    as_conditions,
+    as_mapping,
+    check_selective,
+    conditions_in,
+    splits_text,
+)
 from tonari._wire import queries
 from tonari._wire.rpc import Rpc
 from tonari._wire.rpcs.items import Written
@@ -44,7 +51,8 @@ def _read_where(message: Any) -> Where:
 def _cost(where: Where, size: IndexSize, passes: int = 0, keys: int = 0) -> Cost:
     """Each condition is a pass over the rows, and each of its values is looked up."""
     values = [len(it.values) for it in conditions_in(where)]
-    return lookup_cost(keys=keys + sum(values), scanned=(passes + len(values)) * pass_over(size))
+    cost = lookup_cost(keys=keys + sum(values), scanned=(passes + len(values)) * pass_over(size))
+    return cost._replace(scans_text=splits_text(where, size.keywords))
 
 
 class Counting(NamedTuple):

@@ -68,8 +68,9 @@ class BatchMostSimilar(Rpc[Batch, list[Answer]]):
         work, reads_sets = sum(it.work for it in parts), any(it.reads_sets for it in parts)
         if isinstance(call, DistinctBatch):
             work += WORK_PER_KEY * sum(accumulate(it.results for it in parts[:-1]))
-        texts = sum(it.texts for it in parts)
-        return Cost(work, reads_sets=reads_sets, queries=len(call), parts=parts, texts=texts)
+        texts, splits = sum(it.texts for it in parts), any(it.scans_text for it in parts)
+        whole = Cost(work, reads_sets=reads_sets, scans_text=splits, texts=texts)
+        return whole._replace(queries=len(call), parts=parts)
 
     def unread_cost(self, message: pb.BatchMostSimilarRequest, size: IndexSize) -> Cost:
         count = len(message.queries)

@@ -276,6 +276,7 @@ static PyObject *found_page(const Call *c) {
     size_t count = c->query.trace ? 0 : (size_t)page->count;
     for (size_t i = 0; c->query.reason_count && i < count; i++)
         page->reasons[i] = c->reason_places[page->reasons[i]];
+    bool has_bonuses = c->query.terms.count || c->query.keywords;
     PyObject *fields[] = {
         PyLong_FromLong(FOUND),
         keys ? keys_of(keys, (Rows){page->rows, (int32_t)count}, page->scores)
@@ -283,7 +284,7 @@ static PyObject *found_page(const Call *c) {
         bytes_of(page->rows, sizeof(int32_t) * count),
         PyLong_FromLong(page->plan),
         PyLong_FromLong(c->query.trace ? page->count : c->unknown_filtered),
-        bytes_if(c->query.terms.count || c->query.keywords, page->similarities, sizeof(float) * count),
+        bytes_if(has_bonuses, page->similarities, sizeof(float) * count),
         bytes_if(c->query.reason_count, page->reasons, sizeof(int32_t) * count),
     };
     PyObject *found = PyTuple_New(sizeof fields / sizeof *fields);

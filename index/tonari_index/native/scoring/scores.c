@@ -200,7 +200,8 @@ INLINED void offer(Search *s, const int32_t *rows, const double *lifts, int32_t 
     bool is_cosmul = s->query->strategy == COSMUL;
     for (int32_t i = 0; i < count; i++) {
         int32_t row = rows[i];
-        double score = similarities[i] + ((has_terms ? bonus_of(s, row) : 0) + (lifts ? lifts[i] : 0));
+        double bonus = (has_terms ? bonus_of(s, row) : 0) + (lifts ? lifts[i] : 0);
+        double score = similarities[i] + bonus;
         if (score < s->collector.kth_score || !is_eligible(&s->eligible, row)) continue;
         bool may_be_zeros = (!similarities[i] && !by_distance(s)) || is_cosmul;
         if (may_be_zeros && !s->segment->vectors->norms[row]) continue;

@@ -14,7 +14,7 @@ typedef struct {
     Search *search;
     Collector before; /* the page without the words, if the query has a vector */
     double base;      /* the most that a row which is not on that page scores without them */
-    int32_t *tail, tail_mask; /* a hash table of the last segment's living rows, once it is needed */
+    int32_t *tail, tail_mask; /* a hash table of the last segment's rows, once it is needed */
 } Lifting;
 
 INLINED int32_t *tail_slot(const Lifting *l, const int32_t *rows, int32_t row) {

@@ -79,7 +79,8 @@ static void read_block(Matching *m, PostingBlock block, double share, double nee
     Unpacked all;
     unpack(block, &all);
     int32_t lengths[BLOCK_POSTINGS] = {0}, count = m->count;
-    for (int32_t at = 0; at < block.count; at++) lengths[at] = length_of(&postings, all.documents[at]);
+    for (int32_t at = 0; at < block.count; at++)
+        lengths[at] = length_of(&postings, all.documents[at]);
     /* This is the test of `impact`, without its division and a little less strict. */
     float least = (float)(needed / share) * (1 - 1e-5f), per_length = least * (float)per_word;
     uint64_t chosen = 0;
@@ -107,7 +108,7 @@ static void take_turn(Matching *m, int32_t turn, int32_t *batch) {
     for (int32_t number = 0; number < list->blocks; *batch = MIN(2 * *batch, BATCH)) {
         double needed = m->taker->least - m->later[turn + 1];
         int32_t best = best_needed(m, needed / words->shares[turn]);
-        for (int32_t read = 0; number < list->blocks && m->count < *batch && read < *batch; number++)
+        for (int32_t read = 0; number < list->blocks && MAX(m->count, read) < *batch; number++)
             if (heads[number].best >= best)
                 read_block(m, block_of(list, number), words->shares[turn], needed), read++;
         finish_batch(m, turn);

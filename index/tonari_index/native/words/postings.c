@@ -123,14 +123,16 @@ INLINED int32_t value_by_halves(PostingBlock block, int32_t document) {
     return document_of(block, posting) == document ? value_of(block, posting) : -1;
 }
 
-void find_values(const PostingList *given, const int32_t *documents, int32_t count, int32_t *values) {
+void find_values(const PostingList *given, const int32_t *documents, int32_t count,
+                 int32_t *values) {
     enum { AHEAD = 8 };
     const PostingList own = *given, *list = &own;
     find_blocks(list, documents, count, values);
     Unpacked all;
     for (int32_t i = 0, unpacked = -1; i < count; i++) {
         prefetch(block_of(list, values[MIN(i + AHEAD, count - 1)]).bits, CACHE_LINE);
-        if (UNPACKS_LANES && values[i] != unpacked) unpack(block_of(list, unpacked = values[i]), &all);
+        if (UNPACKS_LANES && values[i] != unpacked)
+            unpack(block_of(list, unpacked = values[i]), &all);
         values[i] = UNPACKS_LANES ? value_among(&all, documents[i])
                                   : value_by_halves(block_of(list, values[i]), documents[i]);
     }
@@ -148,9 +150,9 @@ static int32_t holders_among(const PostingList *list, const int32_t *documents, 
 /* A tally has how many documents had been retired when it was made, above its count. */
 static int32_t living_holders(const WordLayer *layer, const PostingList *list) {
     if (!layer->live) return list->count;
-    uint64_t *place = layer->tallies && list->count >= MIN_TALLIED
-                          ? layer->tallies + (list->bits - layer->postings->entries) / BYTES_PER_TALLY
-                          : NULL;
+    uint64_t *place = NULL;
+    if (layer->tallies && list->count >= MIN_TALLIED)
+        place = layer->tallies + (list->bits - layer->postings->entries) / BYTES_PER_TALLY;
     uint64_t tally = place ? __atomic_load_n(place, __ATOMIC_RELAXED) : 0;
     int32_t then = (int32_t)(tally >> 32) - 1, now = layer->retired_count, count = 0;
     if (tally && then <= now && now - then < list->count / POSTINGS_PER_LOOK) {
@@ -163,7 +165,8 @@ static int32_t living_holders(const WordLayer *layer, const PostingList *list) {
     return count;
 }
 
-void count_words(const Documents *documents, const uint64_t *words, int32_t count, int64_t *counts) {
+void count_words(const Documents *documents, const uint64_t *words, int32_t count,
+                 int64_t *counts) {
     counts[COUNT_OF_ITEMS] = documents->items, counts[COUNT_OF_WORDS] = documents->length;
     for (int32_t w = 0; w < count; w++) {
         counts[COUNTS_OF_HOLDERS + w] = 0;

@@ -6,8 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* A posting must be read in one load of 64 bits, whichever bit of a byte it starts at. */
-enum { MAX_MARKED_FIELDS = 8, MAX_REPEATS = 1 << 18 };
+/* With up to 8 marked fields, a posting is then read in one load, whichever bit it starts at. */
+enum { MAX_REPEATS = 1 << 18 };
 /* A list that is long enough to need a tally takes more bytes than this. */
 enum { BYTES_PER_TALLY = 256 };
 
