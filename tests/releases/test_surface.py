@@ -14,7 +14,11 @@ RELEASED = json.loads(Path(__file__).with_name("surface.json").read_text())
 
 
 # Each is in CHANGELOG.md, with its upgrade step.
-CHANGED = ["$ tonari serve: --compact was (switch, None), and is (switch, True)"]
+CHANGED = [
+    "$ tonari create: --metric was (value, 'cosine'), and is (value, None)",
+    "$ tonari serve: --compact was (switch, None), and is (switch, True)",
+    "tonari_builder.create: metric was (2, 'cosine'), and is (2, None)",
+]
 
 
 def test_nothing_released_has_changed():
