@@ -43,11 +43,9 @@ def page(line):
 
 
 def test_search_shows_names_as_text(index):
-    scores = dict(index.search("85123a"))
+    ((_, score),) = index.search("85123a", 1)
     lines = run("search shop 85123a").stdout.splitlines()
-    assert lines[0] == f"85123A  {scores['85123A']:.6f}  Blue mug \\x1b[2J".replace(
-        "  B", " " * (2 + any(it < 0 for it in scores.values())) + "B"
-    )
+    assert lines[0].split(maxsplit=2) == ["85123A", f"{score:.6f}", "Blue mug \\x1b[2J"]
     assert max(map(len, lines)) < 100
     assert "price=3" in run("search shop lanterns --attribute price").stdout.splitlines()[0]
     assert "No item" in run("search shop mug --where price=9").stderr

@@ -78,7 +78,8 @@ def doors(tmp_path_factory):
         router = stack.enter_context(route(*behind, transport="http"))
         addresses = server.grpc, native.grpc, server.url, router.url
         opened = [Index.open(plain), Index.open(shards), *map(Client, addresses)]
-        yield dict(zip(DOORS, map(stack.enter_context, opened), strict=True))
+        opened.append(Client(behind[0].address, "/0/2"))
+        yield dict(zip((*DOORS, "shard"), map(stack.enter_context, opened), strict=True))
 
 
 @pytest.fixture(params=DOORS)
@@ -114,8 +115,10 @@ def test_the_queries_of_a_batch_fail_alone(index):
 
 
 def test_search_is_text_and_keywords(index):
-    keywords = "red lamp" if index.info().keywords else None
-    assert index.search("red lamp") == index.most_similar(text="red lamp", keywords=keywords)
+    assert index.search("red lamp") == index.most_similar(text="red lamp", keywords="red lamp")
+    for strategy in "mean", "best":
+        left = index.most_similar("no", keywords="lamp", ignore_unknown=True, strategy=strategy)
+        assert set(dict(left)) == {key for key, name in NAMES.items() if "lamp" in name}
     for options in {}, {"negative": "k1", "strategy": "best"}, {"min_score": 0}:
         assert index.search(" \n", boost={"price": 1}, **options) == []
     assert_page(index.search("", positive="k1"), STORED["k1"], without=["k1"])
@@ -216,6 +219,11 @@ def test_text_follows_a_build_with_another_model(tmp_path):
                 writer.upsert(["new"], np.ones((1, DIMENSIONS)))
         with pytest.raises(UnknownVersionError, match="has replaced it"):
             pinned.upsert(["new"], attributes=[{"name": "mug"}])
+
+
+def test_a_shard_refuses_text_from_a_router_that_knows_of_no_model_yet(doors):
+    with pytest.raises(UnknownVersionError, match="embeds text"):
+        doors["shard"].update_attributes(["k1"], [{"name": "cup"}])
 
 
 def test_an_index_with_no_model_names_the_cure(tmp_path):

@@ -22,6 +22,7 @@ from tonari_index.changes.log.fit import LostLogError
 from tonari_index.changes.log.records import END
 from tonari_index.changes.text_writes import TextWrite, has_text
 from tonari_index.opening import View, live_parts
+from tonari_index.search.backend import SnapshotBackend
 from tonari_index.search.users import user_key
 from tonari_index.sets.cache import reading_at_most
 from tonari_index.sets.store import AT_ONCE, LongReadError
@@ -103,7 +104,8 @@ class LocalAnswerer:
             yield lane
             admitted = yield from self._admit(rpc, data, lane)
         served, backend, call, cost, dimensions, lane, has_turn = admitted
-        if rpc.logged and has_text(call, backend.manifest.text_columns):
+        # One shard cannot read the others' items. Its log refuses what a router has not embedded.
+        if rpc.logged and has_text(call, backend.manifest.text_columns) and not _is_shard(backend):
             return rpc.encode((yield from self._write_text(served, call, lane)))
         if cost.texts and backend.manifest.embedding:
             if rpc is EMBED_TEXTS:
@@ -221,6 +223,10 @@ def _may_read_files(rpc: Rpc[Any, Any], opened: OpenVersion) -> bool:
     """A description is a router's health check, and a shard's reads none of its files."""
     is_shard = opened.backend.manifest.shards and isinstance(opened.backend, LiveBackend)
     return rpc is not GET_INFO or bool(opened.backend.manifest.live and not is_shard)
+
+
+def _is_shard(backend: View) -> bool:
+    return bool(backend.manifest.shards) and isinstance(backend, SnapshotBackend)
 
 
 def _lane_of(served: ServedIndex, kind: str) -> str:
