@@ -23,6 +23,8 @@ Mapper: TypeAlias = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any
 GRAPH, TOKENIZER, WEIGHTS, DENSE = "model.onnx", "tokenizer.json", "weights-{}", "dense-{}"
 # A larger batch is no faster on a processor, and takes more memory.
 BATCH_TOKENS = 512
+# Only so much of a text is tokenised, since that takes many times the text's own memory.
+CHARACTERS_PER_TOKEN = 256
 
 # Each is given the tokens' vectors, by text, token and dimension, and the tokens' places from 1.
 POOLINGS: dict[str, Callable[[Floats, Floats], Any]] = {
@@ -219,10 +221,12 @@ class _Network:
 
     def tokens(self, text: str) -> tuple[NDArray[np.int64], bool]:
         """Also says whether the text was cut."""
-        ids = self._bare(text)
         room = max(self._embedding.max_tokens - len(self._opening) - len(self._closing), 1)
-        kept = ids[-room:] if self._embedding.keeps_end else ids[:room]
-        return np.array([*self._opening, *kept, *self._closing], np.int64), len(ids) > room
+        longest, keeps_end = room * CHARACTERS_PER_TOKEN, self._embedding.keeps_end
+        ids = self._bare(text[-longest:] if keeps_end else text[:longest])
+        kept, is_cut = ids[-room:] if keeps_end else ids[:room], len(ids) > room
+        tokens = np.array([*self._opening, *kept, *self._closing], np.int64)
+        return tokens, is_cut or len(text) > longest
 
     def dimensions(self) -> int:
         """Tries the model on two texts of different lengths, which a fixed shape would fail."""
