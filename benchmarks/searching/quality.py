@@ -113,20 +113,27 @@ def livedoor(data: Path, queries: int) -> None:
         each = [bm25s_pages(split, it) for it in (asked, [tokens(" ".join(it)) for it in asked])]
         keys = [f"article{it}" for it in range(len(texts))]
         items = pd.DataFrame({"key": keys, "text": texts})
-        with tempfile.TemporaryDirectory() as folder:
-            path, vectors = Path(folder, "index"), np.ones((len(keys), 2), np.float32)
-            build(vectors, path, keys=keys, items=items, keywords="text")
-            with Index.open(path) as index:
-                pages = (index.search(" ".join(it)) for it in asked)
-                each.append([[int(key.removeprefix("article")) for key, _ in it] for it in pages])
+        vectors, sizes = np.ones((len(keys), 2), np.float32), []
+        for language in (None, "japanese"):
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "index")
+                build(vectors, path, keys=keys, items=items, keywords="text", language=language)
+                sizes.append(sum(it.stat().st_size for it in path.rglob("words.*")))
+                with Index.open(path) as index:
+                    pages = (index.search(" ".join(it)) for it in asked)
+                    each.append([[keys.index(key) for key, _ in it] for it in pages])
         hits = np.array([list(map(list.__contains__, it, rows)) for it in each], float)
-        lead = hits[2] - hits[0]
+        lead, text = hits[3] - hits[1], len("".join(texts).encode())
         difference = f"{lead.mean():+.3f} ± {lead.std() / len(lead) ** 0.5:.3f}"
-        return [name, *(f"{it:.3f}" for it in hits.mean(axis=1)), difference]
+        shares = ", ".join(f"{it / text:.2f}" for it in sizes)
+        return [name, *(f"{it:.3f}" for it in hits.mean(axis=1)), difference, shares]
 
     whole = [f"{title}\n{body}" for title, body in zip(titles, bodies, strict=True)]
     print_table(
-        ["On the page", "bm25s, given the nouns", "bm25s, as typed", "Tonari", "Less the first"],
+        [
+            *("On the page", "bm25s, given the nouns", "bm25s, as typed", "Tonari"),
+            *("With --language japanese", "That less bm25s as typed", "Postings over the text"),
+        ],
         (row(*it) for it in {"Titles and bodies": whole, "Titles alone": titles}.items()),
     )
 

@@ -10,7 +10,6 @@ from tonari._core.where import marked_attributes
 from tonari.errors import InvalidQueryError
 from tonari_index.native.kernel import Bitmap, Rows, Struct, native
 from tonari_index.text.postings import (
-    NOT_COUNTED,
     Field,
     Keeper,
     Postings,
@@ -58,7 +57,7 @@ class Wording:
         while len(some := rows[done : done + size]):
             on_batch(done)
             keys, done = read(KEY, some), done + size
-            fields: list[Field] = [(NOT_COUNTED, list(map(_key_word, keys)))]
+            fields: list[Field] = [(0, list(map(_key_word, keys)))]
             for name in self.names:
                 texts = keys if name == KEY else map(as_text, read(name, some))
                 mark = 1 << self.marked.index(name) if name in self.marked else 0
@@ -79,7 +78,7 @@ def as_text(value: Any) -> str:
 
 def _key_word(key: str) -> bytes:
     """A key that is in its plain form already is found among the keys, and takes no room here."""
-    return b"" if (whole := whole_key(key)) == key else hashed(f" {whole}")
+    return b"" if (whole := whole_key(key)) == key else hashed(f" {whole}", is_spare=True)
 
 
 class Asked(NamedTuple):

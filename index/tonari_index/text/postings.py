@@ -15,9 +15,6 @@ Field: TypeAlias = tuple[int, Sequence[bytes]]
 Keeper: TypeAlias = Callable[[NDArray[Any]], Callable[[int, int], NDArray[Any]]]
 """Keeps an array, perhaps on a disk, and gives the way to read a slice of it."""
 
-NOT_COUNTED = -1
-"""This stands for the mark of a field whose words add nothing to a document's length."""
-
 WORDS_PER_BUCKET = 8
 # These bound the memory that sorting takes.
 POSTINGS_PER_STEP, RANGES = 1 << 20, 1 << 10
@@ -107,17 +104,16 @@ def _sorted_run(
     marks = np.array([mark for mark, _ in fields], np.int32)
     pieces = [it for own in zip(*(each for _, each in fields), strict=True) for it in own]
     sizes = np.fromiter(map(len, pieces), np.int64, len(pieces)) // WORD_BYTES
-    words = np.frombuffer(b"".join(pieces), np.uint64)
+    flagged = np.frombuffer(b"".join(pieces), np.uint64)
+    words, places = flagged & ~np.uint64(1), np.arange(len(pieces), dtype=np.int32).repeat(sizes)
+    lengths = np.bincount(places[words == flagged] // len(marks), minlength=len(fields[0][1]))
     order = words.argsort(kind="stable")
-    owners, numbers = np.divmod(
-        np.arange(len(pieces), dtype=np.int32).repeat(sizes)[order], len(marks)
-    )
-    words = words[order]
+    words, (owners, numbers) = words[order], np.divmod(places[order], len(marks))
     firsts = np.flatnonzero(_are_first(words) | _are_first(owners))
     repeats = np.minimum(np.diff(firsts, append=len(words)), native.MAX_REPEATS).astype(np.int32)
-    held = np.bitwise_or.reduceat(marks.clip(0)[numbers], firsts)
+    held = np.bitwise_or.reduceat(marks[numbers], firsts)
     run = _Occurrences(words[firsts], first + owners[firsts], (repeats - 1) << marked_fields | held)
-    return run, sizes.reshape(-1, len(marks)) @ (marks != NOT_COUNTED)
+    return run, lengths
 
 
 def _merged(runs: Sequence[_KeptRun]) -> Iterator[_Occurrences]:

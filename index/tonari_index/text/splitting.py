@@ -4,32 +4,42 @@ import functools
 import threading
 import unicodedata
 from collections.abc import Iterator
+from itertools import repeat
+from typing import Any
 
 import regex
 import Stemmer
 import xxhash
 
-LANGUAGES = tuple(Stemmer.algorithms())
+from tonari.errors import SettingsError
+
+JAPANESE = "japanese"
+LANGUAGES = tuple(sorted([*Stemmer.algorithms(), JAPANESE]))
 WORD_BYTES = 8
 """The kernel knows a word by a hash of this size."""
 
 # Most text is made of a few thousand pieces between spaces. A long one seldom comes twice.
 CACHED_PIECES, LONGEST_CACHED = 1 << 16, 40
+# A stemmer and MeCab each keep their state between calls.
+_ONE_AT_A_TIME = threading.Lock()
 
 # These scripts put no space between words, or none before a particle.
 _SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 UNSPACED = rf"[[{_SCRIPTS}ー〆]&&\w]"
 SPACED = rf"(?:[[\p{{L}}\p{{N}}]--{UNSPACED}]\p{{M}}*)+"
 _TOKEN = regex.compile(
-    rf"({SPACED})((?:[-_./]{SPACED})*)|({UNSPACED}+)|(\p{{Extended_Pictographic}})", regex.V1
+    rf"({SPACED}(?:[-_./]{SPACED})*)|({UNSPACED}+)|(\p{{Extended_Pictographic}})", regex.V1
 )
-_PART, _JOINER, _DIGIT = (
-    regex.compile(SPACED, regex.V1),
-    regex.compile(r"[_./]"),
-    regex.compile(r"\d"),
+_JOINER, _DIGIT, _DIGITS_OR_NOT = map(regex.compile, (r"[-_./]", r"\d", r"\d+|\D+"))
+# In Japanese a change of script ends a word, unless kana inflect the kanji before them.
+_PHRASE = regex.compile(
+    r"[\p{Han}〆]+\p{Hiragana}*|\p{Hiragana}[\p{Hiragana}ー]*|[\p{Katakana}ー]+"
+    r"|[^\p{Han}\p{Hiragana}\p{Katakana}]+"
 )
-# The first of a run may be all that a query has of it, as in 3つ.
-_WHOLE_WORD = regex.compile(r"^.|[\p{Han}\p{Hangul}]")
+# Either end of a phrase may be all that a query has of it, as in 3つ and お茶.
+_SINGLE = regex.compile(r"^.|[\p{Han}\p{Hangul}]|.$")
+# MeCab fails on a very long run, and is slow on a long one of unknown words.
+_SENTENCE = regex.compile(r".{1,1000}")
 _LONE_HAN = regex.compile(r"(?<!\p{Han})\p{Han}(?!\p{Han})")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{Mn}+")
 # NFKC would spell the trade mark signs as letters of the word before them.
@@ -58,28 +68,33 @@ def whole_key(text: str) -> str:
     return " ".join(folded(text).split())
 
 
-def hashed(word: str) -> bytes:
-    return xxhash.xxh3_64_digest(word.encode())
+def hashed(word: str, is_spare: bool = False) -> bytes:
+    """The lowest bit is no part of a word's hash. It says that it adds nothing to a length."""
+    return (xxhash.xxh3_64_intdigest(word.encode()) & ~1 | is_spare).to_bytes(WORD_BYTES, "little")
 
 
 class Splitter:
     """Any number of threads may split with one."""
 
     def __init__(self, language: str) -> None:
-        """`language` is one of `LANGUAGES`, or empty for no stemming."""
-        self._stemmer = Stemmer.Stemmer(language, 0) if language else None
-        self._stemming = threading.Lock()
+        """`language` is one of `LANGUAGES`, or empty for none."""
+        self._is_japanese = language == JAPANESE
+        stems = language and not self._is_japanese
+        self._stemmer = Stemmer.Stemmer(language, 0) if stems else None
         self._cached = functools.lru_cache(CACHED_PIECES)(self._hashes)
 
-    def words(self, text: str, is_query: bool = False, codes: bool = True) -> Iterator[str]:
-        """With `codes`, a run such as x86-64 that has a digit is one more word, after its parts."""
-        for first, rest, run, picture in _TOKEN.findall(folded(text)):
-            if first:
-                yield from map(self._stem, (first, *_PART.findall(rest)) if rest else (first,))
-                if rest and codes and _DIGIT.search(first + rest):
-                    yield unaccented(_JOINER.sub("-", first + rest))
+    def words(self, text: str, is_query: bool = False) -> Iterator[tuple[str, bool]]:
+        """Gives each word, and whether it is a spare one: another way to find the same place."""
+        for spaced, run, picture in _TOKEN.findall(folded(text)):
+            if spaced:
+                yield from self._spaced(spaced, is_query)
+            elif run and self._is_japanese:
+                yield from _by_dictionary(run, is_query)
+            elif run:
+                for phrase in _PHRASE.findall(run):
+                    yield from _overlapping(phrase, is_query)
             else:
-                yield from _overlapping(run, is_query) if run else (picture,)
+                yield picture, False
 
     def hashes(self, text: str, is_query: bool = False) -> bytes:
         """Gives the words' hashes, end to end."""
@@ -90,28 +105,59 @@ class Splitter:
 
     def wanted(self, text: str) -> set[bytes]:
         """Gives the words that a `match` asks for. A code may be part of a longer one."""
-        return set(map(hashed, self.words(text, is_query=True, codes=False)))
+        return {hashed(word) for word, is_spare in self.words(text, True) if not is_spare}
 
     def _hashes(self, piece: str, is_query: bool) -> bytes:
-        return b"".join(map(hashed, self.words(piece, is_query)))
+        each = self.words(piece, is_query)
+        return b"".join([hashed(word, is_spare and not is_query) for word, is_spare in each])
 
-    def _stem(self, word: str) -> str:
-        # The last letter of a stock code is no plural.
-        if self._stemmer and not _DIGIT.search(word):
-            with self._stemming:
-                word = self._stemmer.stemWord(word)
-        return unaccented(word)
+    def _spaced(self, joined: str, is_query: bool) -> Iterator[tuple[str, bool]]:
+        """A code such as x86-64 is also a word as a whole. A text has 500 and ml for 500ml too."""
+        for word in (words := _JOINER.split(joined)):
+            if _DIGIT.search(word):
+                yield (word := unaccented(word)), False
+                if not (is_query or word.isdecimal()):
+                    yield from zip(_DIGITS_OR_NOT.findall(word), repeat(True))
+            elif self._stemmer:
+                with _ONE_AT_A_TIME:
+                    word = self._stemmer.stemWord(word)
+                yield unaccented(word), False
+            else:
+                yield unaccented(word), False
+        if len(words) > 1 and _DIGIT.search(joined):
+            yield unaccented("-".join(words)), True
 
 
 splitter_for = functools.cache(Splitter)
 
 
-def _overlapping(run: str, is_query: bool) -> list[str]:
+def _overlapping(phrase: str, is_query: bool) -> Iterator[tuple[str, bool]]:
     """Pairs of characters need no dictionary. A text also has those that may be a word alone.
 
     A query has only the lone ones, or else 東京 would find 京都.
     """
-    if len(run) == 1:
-        return [run]
-    singles: list[str] = (_LONE_HAN if is_query else _WHOLE_WORD).findall(run)
-    return [*map(str.__add__, run, run[1:]), *singles]
+    yield from zip(map(str.__add__, phrase, phrase[1:]) if phrase[1:] else phrase, repeat(False))
+    if phrase[1:]:
+        yield from zip((_LONE_HAN if is_query else _SINGLE).findall(phrase), repeat(True))
+
+
+def _by_dictionary(run: str, is_query: bool) -> Iterator[tuple[str, bool]]:
+    """With no sentence around it, a typed word may be split where a text has it whole."""
+    with _ONE_AT_A_TIME:
+        words = " ".join(map(dictionary().parse, _SENTENCE.findall(run))).split()
+    yield from zip(words, repeat(False))
+    if is_query and len(words) > 1:
+        yield run, True
+
+
+@functools.cache
+def dictionary() -> Any:
+    try:
+        import fugashi
+        import ipadic
+    except ImportError as error:
+        raise SettingsError(
+            f"--language {JAPANESE} needs {error.name}, which is not installed. "
+            'In a clone of Tonari, run: pip install ".[japanese]"'
+        ) from error
+    return fugashi.GenericTagger(f"{ipadic.MECAB_ARGS} -Owakati")

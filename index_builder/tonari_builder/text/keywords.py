@@ -19,7 +19,7 @@ from tonari_index.format.keys import KeyLookup, KeyTable
 from tonari_index.format.manifest import Manifest
 from tonari_index.native.kernel import Rows
 from tonari_index.text.documents import KEY, Documents, Wording
-from tonari_index.text.splitting import LANGUAGES
+from tonari_index.text.splitting import JAPANESE, LANGUAGES, dictionary
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress, silently
 from tonari_sources.reader import Names
@@ -36,11 +36,13 @@ def checked_wording(keywords: Names, language: str | None, embeds: bool) -> Word
     stemmed = str(language or "").strip().lower()
     if stemmed and stemmed not in LANGUAGES:
         raise BuildError(
-            f"There is no stemmer for the --language {quote(language)}. Leave it out, as for "
-            f"Japanese, Chinese and Korean, or name one of {', '.join(LANGUAGES)}."
+            f"Tonari has no rules for the --language {quote(language)}. Leave it out, as for "
+            f"Chinese and Korean, or name one of {', '.join(LANGUAGES)}."
         )
     if stemmed and not (keywords or embeds):
         raise BuildError("--language stems the words of --keywords, which was not given.")
+    if stemmed == JAPANESE:
+        dictionary()
     return Wording(list(dict.fromkeys(keywords or ())), stemmed)
 
 
