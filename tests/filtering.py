@@ -3,6 +3,7 @@
 from collections import Counter
 
 from tests.oracle import meets
+from tests.words import some_typed
 
 
 def _each(value):
@@ -19,6 +20,9 @@ def random_where(rng, items, depth=2):
         held = [it[name] for it in items.values() if _each(it.get(name))]
         values = [rng.choice(_each(rng.choice(held))) for _ in range(rng.choice([1, 2, 9]))]
         tests = [values[0], values, {"not": values}, {"exists": rng.random() < 0.7}]
+        if name in ("blurb", "tags"):
+            own = " ".join(word for it in values[:2] for word in it.split()[:2])
+            tests += [{"match": own.upper()}, {"match": some_typed(rng, list(items))}]
         if isinstance(held[0], list):
             tests += [{"all": values[:2]}] * 2
         elif name == "added" or type(values[0]) in (int, float):
@@ -30,8 +34,8 @@ def random_where(rng, items, depth=2):
     return where
 
 
-def passing(items, where):
-    return {key: it for key, it in items.items() if meets(it, where or {})}
+def passing(items, where, language=None):
+    return {key: it for key, it in items.items() if meets(it, where or {}, language)}
 
 
 def facets_of(items, name):

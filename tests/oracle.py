@@ -6,6 +6,8 @@ from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 
+from tests.words import Documents, matches
+
 ORDERINGS = {"gt": operator.gt, "gte": operator.ge, "lt": operator.lt, "lte": operator.le}
 
 
@@ -15,7 +17,16 @@ def unit(vector):
 
 class Oracle:
     def __init__(
-        self, keys, vectors, items=None, sets=None, aliases=None, metric="cosine", users=None
+        self,
+        keys,
+        vectors,
+        items=None,
+        sets=None,
+        aliases=None,
+        metric="cosine",
+        users=None,
+        keywords=(),
+        language=None,
     ):
         self.keys, self.items, self.sets = list(keys), items or {}, sets or {}
         self.unit = np.array([unit(row) for row in np.asarray(vectors, np.float64)])
@@ -23,6 +34,10 @@ class Oracle:
         self.row = {key: row for row, key in enumerate(self.keys)}
         self.row |= {alias: self.row[key] for alias, key in (aliases or {}).items()}
         self.live = set(np.flatnonzero(self.unit.any(axis=1)).tolist())
+        self.language, self.documents = (
+            language,
+            Documents(self.keys, self.items, keywords, language),
+        )
 
     def similarities(self, query):
         dot = (query.metric or self.metric) == "dot"
@@ -50,6 +65,8 @@ class Oracle:
 
     def scores(self, query):
         scores = self.similarities(query)
+        if query.keywords is not None:
+            scores = scores + query.keyword_weight * self.documents.scores(query.keywords)
         for name, weight in (query.boost or {}).items():
             values = [self.value(row, name) for row in range(len(scores))]
             if isinstance(weight, dict) and "log" not in weight:
@@ -78,9 +95,12 @@ class Oracle:
             rows -= self._rows(self.sets[name])
         for name in query.allow_sets or ():
             rows &= self._rows(self.sets[name])
+        if query.keywords is not None and not terms and query.user is None:
+            rows &= set(np.flatnonzero(self.documents.scores(query.keywords)).tolist())
         rows = [row for row in sorted(rows) if row < (query.restrict_vocab or len(self.keys))]
         if query.where:
-            rows = [row for row in rows if meets(self.items.get(self.keys[row], {}), query.where)]
+            items = {row: self.items.get(self.keys[row], {}) for row in rows}
+            rows = [row for row in rows if meets(items[row], query.where, self.language)]
         return rows
 
     def page(self, query):
@@ -149,19 +169,19 @@ def _by_rule(value, rule, now):
     return rule["recent"] * 0.5 ** max((now - _comparable(value)) / half_life, 0)
 
 
-def meets(item, where):
+def meets(item, where, language=None):
     combine = {
-        "$and": lambda parts: all(meets(item, it) for it in parts),
-        "$or": lambda parts: any(meets(item, it) for it in parts),
-        "$not": lambda part: not meets(item, part),
+        "$and": lambda parts: all(meets(item, it, language) for it in parts),
+        "$or": lambda parts: any(meets(item, it, language) for it in parts),
+        "$not": lambda part: not meets(item, part, language),
     }
     return all(
-        combine[name](test) if name in combine else passes(item.get(name), test)
+        combine[name](test) if name in combine else passes(item.get(name), test, language)
         for name, test in where.items()
     )
 
 
-def passes(value, test):
+def passes(value, test, language=None):
     held = value if isinstance(value, list) else [] if value is None else [value]
     for name, operand in (test if isinstance(test, dict) else {"in": test}).items():
         listed = operand if isinstance(operand, list) else [operand]
@@ -169,6 +189,8 @@ def passes(value, test):
             good = value is not None and ORDERINGS[name](*map(_comparable, (value, operand)))
         elif name == "exists":
             good = bool(held) == operand
+        elif name == "match":
+            good = matches(value, operand, language)
         elif name == "all":
             good = set(listed) <= set(held)
         else:

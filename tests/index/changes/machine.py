@@ -12,6 +12,7 @@ import pytest
 from tests.filtering import every_item, facets_of, filled, passing, random_where
 from tests.index.changes.model import BUILT, LATER, Catalogue, History, Write
 from tests.oracle import Oracle, assert_same_page, keys_of, summary_of, unit
+from tests.words import some_text, some_typed
 from tonari import InvalidQueryError, Query, SetStoreError, UnknownKeyError, UnknownVersionError
 from tonari._core.steps import run
 from tonari._wire.rpcs.browsing import SUMMARISE_ATTRIBUTE, Summarise
@@ -29,6 +30,7 @@ ALIASES = {f"a{it}": f"k{it}" for it in range(0, 40, 3)}
 STRANGERS = [f"stranger {it}" for it in range(300)]
 # The attribute "odd" has few values, so that it often loses its last one, and its type with it.
 ODD = ["n/a", 7, 2.5, True, ["x"]]
+KEYWORDS = [["key", "blurb", "tags", "year"], ["blurb", "brand"], ["blurb"], ["key"]]
 
 
 def now():
@@ -110,6 +112,8 @@ class Machine:
             "price": self.random.randint(1, 50),
             "brand": self.random.choice("abcdefg"),
             "tags": self.some("wxyz", 3),
+            "blurb": some_text(self.random),
+            "year": self.random.choice([2, 64, 1999, -2]),
             "new": self.random.random() < 0.3,
             "rating": self.random.random(),
         }
@@ -140,13 +144,13 @@ class Machine:
         # Deleted keys are the likeliest to go wrong.
         among = self.random.choice([[*KEYS, *ALIASES]] * 3 + [sorted(self.history.gone) or KEYS])
         keys = self.distinct(self.some(among, 12))
-        attributes = [self.values(self.some(BUILT + LATER, 4)) for _ in keys]
+        attributes = [self.values(self.some(BUILT + LATER, 6)) for _ in keys]
         attributes = self.random.choice([attributes, [None, *attributes[1:]], None])
         self.write("upsert", keys, self.vectors(len(keys)), attributes)
 
     def update(self):
         keys = self.distinct(self.some([*self.model.vectors, *self.model.aliases], 12))
-        attributes = [self.values(self.some(BUILT + LATER, 2)) for _ in keys]
+        attributes = [self.values(self.some(BUILT + LATER, 3)) for _ in keys]
         attributes[0] |= {"brand": None}
         self.write("update", keys, None, attributes)
 
@@ -182,12 +186,15 @@ class Machine:
         usual = {key: {n: it for n, it in own.items() if n != "odd"} for key, own in items.items()}
         return random_where(self.random, usual)
 
+    def passing(self, items, where):
+        return passing(items, where, self.model.wording["language"])
+
     def delete_by_filter(self):
         items, began = self.described(), now()
         # Enough items must be left to ask about.
         wheres = (self.where(items) for _ in range(20))
-        if where := next((it for it in wheres if len(passing(items, it)) <= 10), None):
-            keys = list(passing(items, where))
+        if where := next((it for it in wheres if len(self.passing(items, it)) <= 10), None):
+            keys = list(self.passing(items, where))
             assert self.index.delete(where=where) == len(keys)
             if keys:
                 self.history.write(Write(self.model.space, "delete", keys), began)
@@ -223,7 +230,9 @@ class Machine:
         changed = dict(zip(self.some(keys, 3), self.vectors(3), strict=False))
         vectors = {key: changed.get(key, model[key]) for key in keys}
         items = {it: self.values(BUILT) for it in keys}
-        return Catalogue(vectors, items, dict(ALIASES), space, model)
+        (keywords,) = self.random.choices(KEYWORDS, [5, 2, 2, 1])
+        wording = {"keywords": keywords, "language": self.random.choice([None, "english"])}
+        return Catalogue(vectors, items, dict(ALIASES), space, model, wording)
 
     def build(self, start=None, **terms):
         """Replays the writes from the one numbered `start`, if that is given."""
@@ -233,7 +242,7 @@ class Machine:
         vectors, keys = np.array(list(new.vectors.values())), list(new.vectors)
         given = {"keys": keys, "items": table, "aliases": ALIASES, "sets": self.store}
         # The number of keys is drawn, and may be under half of the last build's.
-        given |= {"force": True} | self.sharding()
+        given |= {"force": True} | new.wording | self.sharding()
         new.built_at = first = len(history.log)
         if start is not None:
             first, given["replay_since"] = start, [*history.times, now()][start]
@@ -306,7 +315,8 @@ class Machine:
     def oracle(self, metric):
         model = self.model
         vectors = np.array(list(model.vectors.values()))
-        return Oracle(model.vectors, vectors, model.items, self.sets, model.aliases, metric)
+        about = model.items, self.sets, model.aliases, metric
+        return Oracle(model.vectors, vectors, *about, **model.wording)
 
     def inputs(self, most):
         return self.some((key for key, it in self.model.vectors.items() if it.any()), most)
@@ -342,7 +352,7 @@ class Machine:
     def check_filters(self):
         items = self.described()
         where = self.where(items)
-        wanted = passing(items, where)
+        wanted = self.passing(items, where)
         assert self.index.count(where) == len(wanted), where
         assert every_item(self.index, where, 30) == filled(wanted), where
         assert [*self.index.facets("brand", where).items()] == facets_of(wanted, "brand"), where
@@ -352,7 +362,9 @@ class Machine:
         for limit in (3, 99):
             starting = [it for it in keys if it.startswith(prefix)]
             assert self.index.find_keys(prefix, limit) == starting[:limit]
-        name = sorted(self.model.names)[number % len(self.model.names)]
+        # A summary has only the commonest of so many texts.
+        names = sorted(self.model.names - {"blurb"})
+        name = names[number % len(names)]
         values = [self.model.values(it)[name] for it in keys]
         found = run(self.index._backend.answer(SUMMARISE_ATTRIBUTE, Summarise(name)))
         assert (found.range, dict(found.counts)) == summary_of(values)
@@ -362,6 +374,7 @@ class Machine:
         vector = self.rng.standard_normal(DIMENSIONS, np.float32)
         tests = [{"price": {"lt": 25}}, {"brand": {"not": "a"}}, {"tags": ["x", "y"]}]
         tests += [{"$or": [{"brand": {"exists": False}}, {"$not": {"tags": {"all": ["x", "y"]}}}]}]
+        tests += [{"blurb": {"match": self.random.choice(["red", "hanging lanterns", "x86-64"])}}]
         options = {
             "exclude": self.some([*KEYS, *ALIASES], 60) + self.random.choice([[], STRANGERS]),
             "allow": self.some([*KEYS, *ALIASES], 100),
@@ -376,11 +389,15 @@ class Machine:
         for name in self.sets:
             options[self.random.choice(["exclude_sets", "allow_sets"])] = [name]
         chosen = {it: options[it] for it in self.some(options, 4)[1:]}
+        if has_words := self.random.random() < 0.45:
+            chosen["keywords"] = some_typed(self.random, KEYS)
+            chosen["keyword_weight"] = self.random.choice([1, 1, 1, 0.3, 4, 0, -1])
         if self.random.random() < 0.15:
             return Query([self.inputs(1)[0], vector], strategy="best", exact=True, **chosen)
         # Unweighted, the mean of two would be as near to one's twins as to the other's.
         several = [(it, self.random.uniform(1, 3)) for it in self.inputs(4)]
         positive = self.random.choice([self.inputs(1), self.inputs(1), several, [vector]])
+        positive = None if has_words and self.random.random() < 0.5 else positive
         exact = self.builder is not build or self.random.random() < 0.3
         return Query(positive, topn=self.random.choice([1, 3, 10, 200]), exact=exact, **chosen)
 
@@ -393,9 +410,14 @@ class Machine:
                 for name, it in vars(query).items()
                 if it is not None and it is not getattr(Query, name)
             }
-            for page in (batched, self.index.most_similar(**given)):
-                assert keys_of(page) == keys_of(oracle.page(query)), given
-                assert_same_page(page, oracle.page(query))
+            options, expected = dict(given), oracle.page(query)
+            if (typed := options.pop("keywords", None)) is None:
+                single = self.index.most_similar(**given)
+            else:
+                single = self.index.search(typed, **options)
+            for page in (batched, single):
+                assert keys_of(page) == keys_of(expected), given
+                assert_same_page(page, expected)
                 shown = [self.model.values(key) for key, _ in page if query.with_attributes]
                 assert page.attributes == shown
             asked = [*(query.exclude or ()), *(query.allow or ())]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-BUILT, LATER = ("price", "brand", "tags"), ("new", "rating")
+BUILT, LATER = ("price", "brand", "tags", "blurb", "year"), ("new", "rating")
 KEPT_BUILDS = 3
 
 
@@ -31,6 +31,8 @@ class Catalogue:
     space: int
     model: dict
     """The vector that its model gives each key."""
+    wording: dict
+    """Its keywords and its language."""
     version: str = ""
     built_at: int = 0
     names: set = field(default_factory=lambda: set(BUILT))

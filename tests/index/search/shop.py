@@ -1,11 +1,13 @@
 """A small catalogue with everything: copies, rows of zeros, aliases, attributes and sets."""
 
 import json
+import random
 
 import numpy as np
 
 from tests.oracle import Oracle
 from tests.samples import clustered, names
+from tests.words import some_text
 
 ROWS, DIMENSIONS = 1_500, 34
 ZEROS, COPIES = ["k7", "k900"], [f"k{row}" for row in (20, 333, 334, 700, 1111, 1499)]
@@ -39,7 +41,11 @@ for _values in (it for it in ITEMS.values() if _rng.random() < 0.9):
     _time = ("", " 00:00:00", "T03:00:00+09:00", " 23:59:59.5")[_rng.integers(4)]
     _values["added"] = f"2026-01-0{_rng.integers(1, 6)}{_time}"
     _values["maker"] = LONG_ID + int(_rng.integers(3))
-ORACLE = Oracle(KEYS, VECTORS, ITEMS, SETS, ALIASES)
+_random = random.Random(0)
+for _values in (it for it in ITEMS.values() if _random.random() < 0.95):
+    _values["blurb"] = some_text(_random)
+WORDING = {"keywords": ["blurb", "tags", "stock"], "language": "english"}
+ORACLE = Oracle(KEYS, VECTORS, ITEMS, SETS, ALIASES, **WORDING)
 
 # The same items, ranked by inner product. Their lengths differ sixfold, and scores are near 1.
 FACTORS = VECTORS / 16
@@ -50,7 +56,7 @@ USERS = dict(
         strict=True,
     )
 )
-DOT_ORACLE = Oracle(KEYS, FACTORS, ITEMS, SETS, ALIASES, "dot", USERS)
+DOT_ORACLE = Oracle(KEYS, FACTORS, ITEMS, SETS, ALIASES, "dot", USERS, **WORDING)
 DOT_OPTIONS = {
     "metric": "dot",
     "users": np.array([*USERS.values(), np.zeros(DIMENSIONS)]),
@@ -61,4 +67,4 @@ DOT_OPTIONS = {
 def build_options(folder):
     items = folder / "items.jsonl"
     items.write_text("".join(json.dumps({"key": key} | it) + "\n" for key, it in ITEMS.items()))
-    return {"keys": KEYS, "items": items, "aliases": ALIASES}
+    return {"keys": KEYS, "items": items, "aliases": ALIASES} | WORDING

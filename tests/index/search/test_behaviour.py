@@ -311,7 +311,7 @@ def test_an_alias_works_wherever_a_key_does(shop):
 
 def test_attributes_come_with_the_results(shop):
     result = shop.most_similar("k1", topn=200, with_attributes=True)
-    names = ["added", "brand", "maker", "new", "price", "stock", "tags"]
+    names = ["added", "blurb", "brand", "maker", "new", "price", "stock", "tags"]
     expected = [{name: ITEMS[key].get(name) for name in names} for key, _ in result]
     for values in expected:
         # A whole number past 2^53 is kept as text.
@@ -347,6 +347,7 @@ def test_info(shop):
     assert (info.kind, info.recall_target) == ("ivf", 0.95)
     assert min(info.recall.values()) >= 0.94
     assert info.attributes == {
+        "blurb": "text",
         "added": "text",
         "brand": "text",
         "maker": "text",

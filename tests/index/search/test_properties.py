@@ -1,5 +1,6 @@
 """The promise, on generated queries, against the plain-Python oracle."""
 
+import random
 from collections import Counter
 from dataclasses import replace
 from datetime import date, datetime
@@ -22,6 +23,7 @@ from tests.index.search.shop import (
     ZEROS,
 )
 from tests.oracle import assert_same_page, keys_of
+from tests.words import some_typed
 from tonari import Client, Query
 from tonari_index import Index
 from tonari_index.native import kernel, panels
@@ -33,7 +35,8 @@ WHERE = {
     "price": [{"lt": 20}, {"gte": 10, "lte": 90}, {"gt": 99.5}],
     "stock": [0, {"gt": 0}, {"not": [1, 2]}],
     "new": [True, False],
-    "tags": ["gift", ["red", "large"], {"not": ["red"]}],
+    "tags": ["gift", ["red", "large"], {"not": ["red"]}, {"match": "GIFTS, red"}],
+    "blurb": [{"match": it} for it in ("red", "lantern of Red", "x86-64", "of unheard", "?")],
 }
 VALUES = {"brand": ["b0", "b1", "b2", "b3", "none"], "tags": ["gift", "red", "large", "none"]}
 BOOSTED = ["price", "stock", "new", "added", *VALUES]
@@ -64,6 +67,8 @@ def queries(draw, ranked=False, oracle=None):
     )
     if oracle:
         query = scored(query, oracle, rng)
+    if (ranked or oracle) and rng.random() < 0.4:
+        query = worded(query, random.Random(int(rng.integers(2**32))), KEYS[:120])
     near = [KEYS[row] for row in np.argsort(-(oracle or ORACLE).scores(query))] + [
         *ALIASES,
         "unknown",
@@ -97,6 +102,12 @@ def queries(draw, ranked=False, oracle=None):
     if (ranked or oracle) and rng.random() < 0.4:
         options["pin"] = pins(rng, near)
     return replace(query, **options)
+
+
+def worded(query, rng, keys):
+    alone = {"positive": [], "negative": [], "user": None} if rng.random() < 0.4 else {}
+    weight = rng.choice([1, 1, 1, 1, 0.05, 0.4, 3, 0, -1])
+    return replace(query, keywords=some_typed(rng, keys), keyword_weight=weight, **alone)
 
 
 def pins(rng, near):
@@ -150,14 +161,14 @@ def assert_keeps_promise(result, query, oracle=ORACLE):
         assert len(result) == len(expected), "a short page"
     else:
         assert all(score >= query.min_score for score in result.similarities)
-    pinned = oracle.pinned(query, range(ROWS))
+    pinned = oracle.pinned(query, range(len(oracle.keys)))
     if len(result) == len(expected):
         for (key, _), (wanted, _) in zip(result, expected, strict=True):
             assert key == wanted or not {oracle.row[key], oracle.row[wanted]} & set(pinned), "a pin"
     if query.group_by:
         sizes = Counter(oracle.value(row, query.group_by) for row in rows)
         free = {oracle.value(row, query.group_by) for row in rows if row not in pinned} - {None}
-        assert all(sizes[group] <= query.group_size for group in free)
+        assert all(sizes[group] <= (query.group_size or 1) for group in free)
     if not query.diversity:
         order = [(-it, row) for (_, it), row in zip(result, rows, strict=True) if row not in pinned]
         assert order == sorted(order)
@@ -213,6 +224,7 @@ KINDS = [
         {"pin": {"old-1": 2}},
         {"positive": [("k3", 2), "k4"], "strategy": "best"},
         *({"boost": it, "pin": {"old-1": 2}} for it in RULES),
+        {"keywords": "red lanterns of x86-64", "pin": {"old-1": 2}},
     )
     for name in ("dot", "table")
 ]
@@ -267,6 +279,7 @@ def test_a_batch_gives_what_single_calls_give(reach, name):
 def test_every_build_of_the_kernel_gives_the_same_answers(indexes, monkeypatch, level, name):
     force("overfetch", monkeypatch)
     options = [{}, {"exact": True}, *({"boost": it, "now": NOWS[0]} for it in RULES)]
+    options += [{"keywords": "red lanterns of x86-64"}]
     batch = [Query(key, topn=41, **it) for key in INPUT_KEYS[:60] for it in options]
     expected = Index.open(indexes / name).most_similar_batch(batch)
     assert [it.plan for it in expected[:3]] == ["overfetch", "exact", "overfetch"]
