@@ -79,5 +79,5 @@ def bm25s_pages(
 
     model = bm25s.BM25(k1=k1, b=B)
     model.index(documents, show_progress=False)
-    scores = (model.get_scores(it or [""]) for it in queries)
+    scores = (model.get_scores_from_ids(model.get_tokens_ids(it)) for it in queries)
     return [[row for row in np.argsort(-it, kind="stable")[:TOPN] if it[row] > 0] for it in scores]

@@ -142,7 +142,7 @@ def _members(archive: Path, pattern: str) -> Iterator[tuple[str, str]]:
     with tarfile.open(archive) as opened:
         for it in opened:
             if it.isfile() and (path := Path(it.name)).match(pattern):
-                yield path.name, opened.extractfile(it).read().decode()
+                yield path.name, opened.extractfile(it).read().decode().replace("\r\n", "\n")
 
 
 def _abstracts(text: str) -> list[str]:
