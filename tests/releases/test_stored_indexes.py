@@ -245,3 +245,15 @@ def test_a_stored_rule_that_discounts_long_pages_keeps_its_recall(topn):
         assert not page.exact
         hits += [key in order[300 : 300 + topn] for key, _ in page]
     assert np.mean(hits) >= 0.95
+
+
+def test_stored_postings_and_their_model_give_their_pinned_answers(tmp_path):
+    """The index has lists of several blocks, a sealed segment and a tail."""
+    verify(path := shutil.copytree(STORED / "words" / "plain", tmp_path / "plain"))
+    [manifest] = path.glob("versions/*/manifest.json")
+    assert {"keywords", "embedding"} <= set(json.loads(manifest.read_text())["requires"])
+    for _ in range(2):
+        index = Index.open(path)
+        for case in json.loads((STORED / "words" / "answers.json").read_text(encoding="utf-8")):
+            assert_same_page(index.most_similar(topn=3, **case["query"]), case["page"])
+        compact(path)

@@ -27,6 +27,7 @@ from tonari_builder.embedding.staging import StagedModel, stage_model
 from tonari_builder.publish import JOURNAL
 from tonari_builder.query_samples import SAMPLED
 from tonari_builder.spec import BuildSpec
+from tonari_builder.text.keywords import check_names
 from tonari_cluster.cores import core_count
 from tonari_index.format.directory import Directory
 from tonari_index.format.files import Files
@@ -110,6 +111,7 @@ class TextSource:
             write_key_table(Path(name), "keys", keys)
             lookup = ItemKeys(Files(Path(name)), "keys")
             columns = {a: b for it in spec.tables for a, b in it.join(lookup)[0].items()}
+        check_names(spec.wording.names, {name: it.type for name, it in columns.items()})
         texts = ItemTexts(keys, columns, self._names)
         wordy = [it for it in self._names if it != KEY and columns[it].type != "boolean"]
         return texts, [KEY, *wordy]

@@ -54,7 +54,7 @@ def with_postings(
         return manifest
     # An empty index gets its attributes by upserts.
     if manifest.count:
-        _check_names(wording.names, manifest.attributes)
+        check_names(wording.names, manifest.attributes)
     done = 0
     for place in places:
         keys = KeyTable(files := Files(place), "keys")
@@ -69,7 +69,7 @@ def with_postings(
     return replace(manifest, keywords=list(wording.names), language=wording.language)
 
 
-def _check_names(names: Sequence[str], types: Mapping[str, str]) -> None:
+def check_names(names: Sequence[str], types: Mapping[str, str]) -> None:
     if unknown := [it for it in names if it != KEY and it not in types]:
         raise BuildError(
             f"--keywords names {quote_some(unknown)}, and there is no such attribute. "
