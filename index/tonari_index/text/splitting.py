@@ -30,7 +30,9 @@ SPACED = rf"(?:[[\p{{L}}\p{{N}}]--{UNSPACED}]\p{{M}}*)+"
 _TOKEN = regex.compile(
     rf"({SPACED}(?:[-_./]{SPACED})*)|({UNSPACED}+)|(\p{{Extended_Pictographic}})", regex.V1
 )
-_JOINER, _DIGIT, _DIGITS_OR_NOT = map(regex.compile, (r"[-_./]", r"\d", r"\d+|\D+"))
+_JOINER, _DIGIT = regex.compile(r"[-_./]"), regex.compile(r"\d")
+# The letter of 3D is a word, but a typed "a" should not find 85123A.
+_DIGITS_OR_NOT = regex.compile(r"\d+|\D{2,}|(?<!\d{3})\D(?!\d{3})")
 # In Japanese a change of script ends a word, unless kana inflect the kanji before them.
 _PHRASE = regex.compile(
     r"[\p{Han}〆]+\p{Hiragana}*|\p{Hiragana}[\p{Hiragana}ー]*|[\p{Katakana}ー]+"

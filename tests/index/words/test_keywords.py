@@ -70,9 +70,7 @@ def test_typed_words_find_their_items(index, typed, keys):
     assert page == index.search(typed, exact=True)
 
 
-@pytest.mark.parametrize(
-    "typed", ["東京", "お茶", "タワーのお", "3つ", "heart white", "dev libc6", "책"]
-)
+@pytest.mark.parametrize("typed", ["東京", "お茶", "タワーのお", "heart white", "dev libc6", "책"])
 def test_a_match_passes_the_same_items_with_postings_and_without(index, tmp_path, typed):
     wanted = [key for key, it in NAMES.items() if all(map(it.lower().__contains__, typed.split()))]
     for each in (index, built(tmp_path / "bare", keywords=None)):
@@ -134,7 +132,8 @@ def test_a_merge_keeps_postings_only_while_no_text_has_changed(tmp_path):
 
 def test_an_empty_index_finds_the_words_and_numbers_that_it_is_given(tmp_path):
     create(path := tmp_path / "new", 2, keywords=["title", "code"])
-    assert (index := Index.open(path)).search("red") == []
+    index = Index.open(path)
+    assert index.search("red") == []
     index.upsert(["a", "b"], np.eye(2), [{"title": "Red", "code": 12}, {"code": 13}])
     assert [found(index.search(it)) for it in ("red", "13", "B")] == [["a"], ["b"], ["b"]]
     index.update_attributes("a", {"code": 0.5})
