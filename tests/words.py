@@ -46,25 +46,28 @@ def _stem(word, language):
 
 
 @functools.cache
-def words_in(text, language, with_codes=True):
-    """It knows only the scripts that have spaces."""
-    found = []
-    for run in re.findall(r"[^\W_]+(?:[-_./][^\W_]+)*", folded(text)):
-        parts = re.split("[-_./]", run)
-        found += [_stem(it, language) for it in parts]
-        if with_codes and len(parts) > 1 and re.search(r"\d", run):
-            found.append("-".join(parts))
-    return found
+def words_in(text, language):
+    """Gives the words, the whole codes such as x86-64, and the parts of words such as x86.
+
+    It knows only the scripts that have spaces.
+    """
+    runs = [re.split("[-_./]", it) for it in re.findall(r"[^\W_]+(?:[-_./][^\W_]+)*", folded(text))]
+    words = [_stem(word, language) for run in runs for word in run]
+    codes = [it for it in map("-".join, runs) if "-" in it and re.search(r"\d", it)]
+    split = (re.findall(r"\d+|\D+", it) for it in words)
+    return words, codes, [part for it in split if len(it) > 1 for part in it]
 
 
-def words_of(value, language):
-    held = value if isinstance(value, list) else [] if value is None else [value]
-    return [word for it in held for word in words_in(str(it), language)]
+def words_of(values, language):
+    """Gives all that finds these values, and their length, to which codes and parts add nothing."""
+    held = [it for value in values for it in (value if isinstance(value, list) else [value])]
+    each = [words_in(str(it), language) for it in held if it is not None]
+    return [word for it in each for kind in it for word in kind], sum(len(it[0]) for it in each)
 
 
 def matches(value, typed, language):
-    wanted = set(words_in(typed, language, with_codes=False))
-    return bool(wanted) and wanted <= set(words_of(value, language))
+    wanted = set(words_in(typed, language)[0])
+    return bool(wanted) and wanted <= set(words_of([value], language)[0])
 
 
 class Documents:
@@ -73,15 +76,15 @@ class Documents:
         self.counts, self.lengths = {}, np.zeros(len(keys))
         for row, key in enumerate(keys):
             item = items.get(key, {}) | {"key": key}
-            words = [word for name in names for word in words_of(item.get(name), language)]
-            self.lengths[row] = len(words)
+            words, self.lengths[row] = words_of(map(item.get, names), language)
             for word, count in Counter(words).items():
                 self.counts.setdefault(word, {})[row] = count
 
     def scores(self, typed):
         """Gives each item's BM25 over the sum of the idfs."""
         total, idfs = np.zeros(len(self.keys)), 0.0
-        for word in words_in(typed, self.language):
+        words, codes, _ = words_in(typed, self.language)
+        for word in words + codes:
             if held := self.counts.get(word):
                 idf = math.log(1 + (len(self.keys) - len(held) + 0.5) / (len(held) + 0.5))
                 rows, tf = np.array(list(held.items())).T

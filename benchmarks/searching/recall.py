@@ -21,9 +21,10 @@ def workloads(index: Index, corpus: Corpus) -> dict[str, Callable[[dict], dict]]
     small = (sections - 0.01).abs().idxmin()
 
     def best(count: int, **query: object) -> dict:
-        return {"exclude": [key for key, _ in index.most_similar(topn=count, **query)]}
+        return {"exclude": index.most_similar(topn=count, exact=True, **query)}
 
     fixed = {
+        "Top 10, by the vector alone": {"keywords": None},
         "Top 10": {},
         "Top 100": {"topn": 100},
         "Top 1,000": {"topn": 1_000},

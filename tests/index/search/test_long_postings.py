@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from dataclasses import replace
 
 import bm25s
@@ -24,8 +25,8 @@ WORDING = {"keywords": ["key", "blurb"], "language": "english"}
 class Shop:
     """It keeps, in dicts, what its index must hold."""
 
-    def __init__(self, folder, builder=build, **options):
-        self.random, self.path = random.Random(0), folder / "shop"
+    def __init__(self, folder, builder=build, text=some_text, **options):
+        self.random, self.path, self.text = random.Random(0), folder / "shop", text
         # Some keys differ only in case, and some are words of other items.
         keys = [*names(ROWS - 4), "K3", "red", "85123a", "85123A"]
         vectors = clustered(ROWS, DIMENSIONS)
@@ -42,7 +43,7 @@ class Shop:
         builder(vectors, self.path, keys=keys, items=table, **WORDING | options)
 
     def item(self):
-        return {"blurb": some_text(self.random), "stock": self.random.randrange(40)}
+        return {"blurb": self.text(self.random), "stock": self.random.randrange(40)}
 
     def oracle(self):
         return Oracle(self.vectors, list(self.vectors.values()), self.items, **WORDING)
@@ -113,8 +114,9 @@ def test_pages_are_the_oracles_as_built_with_changes_sealed_and_merged(tmp_path,
 
 
 def test_scores_are_those_of_bm25s_over_the_sum_of_the_idfs(tmp_path):
-    shop = Shop(tmp_path, keywords="blurb")
-    documents = [words_in(it["blurb"], "english") for it in shop.items.values()]
+    # bm25s has no words that add nothing to a length, as the parts of codes do.
+    shop = Shop(tmp_path, text=lambda it: re.sub(r"\d", "", some_text(it)), keywords="blurb")
+    documents = [words_in(it["blurb"], "english")[0] for it in shop.items.values()]
     peer, keys = bm25s.BM25(k1=K1, b=B), np.array(list(shop.items))
     peer.index(documents, show_progress=False)
     # With k1 at 0, each word that a document has scores its idf.
@@ -123,7 +125,7 @@ def test_scores_are_those_of_bm25s_over_the_sum_of_the_idfs(tmp_path):
     has_vector = np.any(list(shop.vectors.values()), axis=1)
     with Index.open(shop.path) as index:
         for typed in (f"Lanterns {some_typed(shop.random, ['absent'])}" for _ in range(20)):
-            words = words_in(typed, "english")
+            words = [it for it in words_in(typed, "english")[0] if it in peer.vocab_dict]
             scores = peer.get_scores(words) / sum(idfs.get_scores([it]).max() for it in words)
             page = index.search(typed, ROWS)
             wanted = has_vector & (scores > 0)
