@@ -20,9 +20,6 @@ WORD_BYTES = 8
 
 # Most text is made of a few thousand pieces between spaces. A long one seldom comes twice.
 CACHED_PIECES, LONGEST_CACHED = 1 << 16, 40
-# A stemmer and MeCab each keep their state between calls.
-_ONE_AT_A_TIME = threading.Lock()
-
 # These scripts put no space between words, or none before a particle.
 _SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 UNSPACED = rf"[[{_SCRIPTS}ー〆]&&\w]"
@@ -81,8 +78,7 @@ class Splitter:
     def __init__(self, language: str) -> None:
         """`language` is one of `LANGUAGES`, or empty for none."""
         self._is_japanese = language == JAPANESE
-        stems = language and not self._is_japanese
-        self._stemmer = Stemmer.Stemmer(language, 0) if stems else None
+        self._stemmed = "" if self._is_japanese else language
         self._cached = functools.lru_cache(CACHED_PIECES)(self._hashes)
 
     def words(self, text: str, is_query: bool = False) -> Iterator[tuple[str, bool]]:
@@ -120,10 +116,8 @@ class Splitter:
                 yield (word := unaccented(word)), False
                 if not (is_query or word.isdecimal()):
                     yield from zip(_DIGITS_OR_NOT.findall(word), repeat(True))
-            elif self._stemmer:
-                with _ONE_AT_A_TIME:
-                    word = self._stemmer.stemWord(word)
-                yield unaccented(word), False
+            elif self._stemmed:
+                yield unaccented(_tools.stemmer(self._stemmed).stemWord(word)), False
             else:
                 yield unaccented(word), False
         if len(words) > 1 and _DIGIT.search(joined):
@@ -145,15 +139,13 @@ def _overlapping(phrase: str, is_query: bool) -> Iterator[tuple[str, bool]]:
 
 def _by_dictionary(run: str, is_query: bool) -> Iterator[tuple[str, bool]]:
     """With no sentence around it, a typed word may be split where a text has it whole."""
-    with _ONE_AT_A_TIME:
-        words = " ".join(map(dictionary().parse, _SENTENCE.findall(run))).split()
+    words = " ".join(map(_tools.tagger().parse, _SENTENCE.findall(run))).split()
     yield from zip(words, repeat(False))
     if is_query and len(words) > 1:
         yield run, True
 
 
-@functools.cache
-def dictionary() -> Any:
+def open_tagger() -> Any:
     try:
         import fugashi
         import ipadic
@@ -163,3 +155,13 @@ def dictionary() -> Any:
             'In a clone of Tonari, run: pip install ".[japanese]"'
         ) from error
     return fugashi.GenericTagger(f"{ipadic.MECAB_ARGS} -Owakati")
+
+
+class _Tools(threading.local):
+    """A stemmer and MeCab keep state between calls, so each thread has its own."""
+
+    def __init__(self) -> None:
+        self.stemmer, self.tagger = functools.cache(Stemmer.Stemmer), functools.cache(open_tagger)
+
+
+_tools = _Tools()

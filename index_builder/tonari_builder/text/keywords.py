@@ -19,7 +19,7 @@ from tonari_index.format.keys import KeyLookup, KeyTable
 from tonari_index.format.manifest import Manifest
 from tonari_index.native.kernel import Rows
 from tonari_index.text.documents import KEY, Documents, Wording
-from tonari_index.text.splitting import JAPANESE, LANGUAGES, dictionary
+from tonari_index.text.splitting import JAPANESE, LANGUAGES, open_tagger
 from tonari_sources.errors import BuildError
 from tonari_sources.progress import Progress, silently
 from tonari_sources.reader import Names
@@ -42,7 +42,7 @@ def checked_wording(keywords: Names, language: str | None, embeds: bool) -> Word
     if stemmed and not (keywords or embeds):
         raise BuildError("--language stems the words of --keywords, which was not given.")
     if stemmed == JAPANESE:
-        dictionary()
+        open_tagger()
     return Wording(list(dict.fromkeys(keywords or ())), stemmed)
 
 

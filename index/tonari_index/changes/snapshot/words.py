@@ -1,12 +1,11 @@
 """The keywords' documents of a live index: those of its files, and then those of its tail."""
 
-import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tonari_index.changes.snapshot.entries import Marks
-from tonari_index.changes.snapshot.sealed import NO_ROWS, Layer
+from tonari_index.changes.snapshot.sealed import Layer
 from tonari_index.format import bitmaps
 from tonari_index.native.kernel import Bitmap
 from tonari_index.text.documents import Documents, Reader, WordLayer
@@ -29,20 +28,19 @@ class WordTail:
     def __init__(self, stored: Callable[[], Documents]) -> None:
         self.rows = Marks()
         """The rows that were added, deleted or given other texts."""
-        self._stored, self._lock = stored, threading.Lock()
+        self._stored = stored
         self._states: dict[int, Documents] = {}
+        """By how many of those rows they have. It is replaced, as other threads may be reading."""
 
     def at(self, position: int, read: Reader, alive: Bitmap) -> Documents:
         """`read` and `alive` are as of that position."""
-        count = len(rows := self.rows.at(position))
-        with self._lock:
-            if count not in self._states:
-                since = max((it for it in self._states if it < count), default=0)
-                earlier = self._states[since] if since else self._stored()
-                # In the order of their first change, which is the same from any earlier state.
-                rows = rows[since:][np.sort(np.unique(rows[since:], return_index=True)[1])]
-                living = rows[bitmaps.holds(alive, rows) > 0] if len(rows) else NO_ROWS
-                if len(self._states) == KEPT_STATES:
-                    del self._states[min(self._states)]
-                self._states[count] = earlier.rewritten(rows, living, read)
-            return self._states[count]
+        count, states = len(rows := self.rows.at(position)), self._states
+        if count in states:
+            return states[count]
+        since = max((it for it in states if it < count), default=0)
+        # In the order of their first change, which is the same from any earlier state.
+        rows = rows[since:][np.sort(np.unique(rows[since:], return_index=True)[1])]
+        living = rows[bitmaps.holds(alive, rows) > 0]
+        documents = (states[since] if since else self._stored()).rewritten(rows, living, read)
+        self._states = {it: states[it] for it in sorted(states)[-KEPT_STATES:]} | {count: documents}
+        return documents

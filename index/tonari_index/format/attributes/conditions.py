@@ -3,7 +3,6 @@
 import hashlib
 import math
 import re
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -53,7 +52,6 @@ class LabelCache:
             hash: np.empty(0, np.int64),
         }
         self._documents: Documents | None = None
-        self._splitting = threading.Lock()
 
     def instants(self, labels: KeyLookup) -> NDArray[np.float64]:
         """NaN for a label that is no date, and infinity for one that may be, but is not ISO."""
@@ -68,13 +66,12 @@ class LabelCache:
         def read(name: str, places: Rows) -> list[str]:
             return [""] * len(places) if name == KEY else labels.keys_of(places)
 
-        with self._splitting:
-            known = self._documents or Documents(Wording(["label"], language))
-            while known.items < labels.count:
-                stop_if_gone()
-                end = min(known.items + LABELS_PER_STEP, labels.count)
-                new = np.arange(known.items, end, dtype=np.int32)
-                known = self._documents = known.rewritten(new[:0], new, read)
+        known = self._documents or Documents(Wording(["label"], language))
+        while known.items < labels.count:
+            stop_if_gone()
+            end = min(known.items + LABELS_PER_STEP, labels.count)
+            new = np.arange(known.items, end, dtype=np.int32)
+            known = self._documents = known.rewritten(new[:0], new, read)
         return bitmaps.to_mask(known.holders("label", known.items, word), labels.count)
 
     def _each(self, read: Callable[[str], Any], labels: KeyLookup) -> NDArray[Any]:
