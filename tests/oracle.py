@@ -3,6 +3,7 @@
 import operator
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
+from functools import cached_property
 
 import numpy as np
 
@@ -34,10 +35,11 @@ class Oracle:
         self.row = {key: row for row, key in enumerate(self.keys)}
         self.row |= {alias: self.row[key] for alias, key in (aliases or {}).items()}
         self.live = set(np.flatnonzero(self.unit.any(axis=1)).tolist())
-        self.language, self.documents = (
-            language,
-            Documents(self.keys, self.items, keywords, language),
-        )
+        self.keywords, self.language = keywords, language
+
+    @cached_property
+    def documents(self):
+        return Documents(self.keys, self.items, self.keywords, self.language)
 
     def similarities(self, query):
         dot = (query.metric or self.metric) == "dot"

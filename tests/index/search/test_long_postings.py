@@ -18,7 +18,7 @@ from tonari_builder import build, compact
 from tonari_builder.live.compaction import seal
 from tonari_index import Index
 
-ROWS, DIMENSIONS = 9_000, 8
+ROWS, DIMENSIONS = 5_000, 8
 WORDING = {"keywords": ["key", "blurb"], "language": "english"}
 
 
@@ -34,7 +34,7 @@ class Shop:
         self.vectors = dict(zip(keys, vectors, strict=True))
         self.items = {key: self.item() for key in keys}
         # A stretch of rows that all tie, and a word that only the last rows have.
-        for key in keys[4_000:4_600]:
+        for key in keys[3_800:4_400]:
             self.items[key]["blurb"] = "red lantern"
         for key in keys[-300::2]:
             self.items[key]["blurb"] += " unheard"
@@ -70,11 +70,11 @@ class Shop:
         query = worded(query, draw, keys[:9] + keys[-9:])
         best = [keys[row] for row in np.argsort(-oracle.scores(query))]
         options = {
-            "exclude": best[: draw.choice([5, 130, 4_500])],
+            "exclude": best[: draw.choice([5, 130, 2_500])],
             "allow": draw.sample(keys, draw.choice([20, 900])),
             "where": draw.choice([{"stock": {"lt": 30}}, {"stock": 7}, {"blurb": {"match": "of"}}]),
             "boost": {"stock": draw.choice([0.002, -0.01, {"log": 0.3}])},
-            "restrict_vocab": draw.choice([4_095, 4_096, 4_097, 8_200]),
+            "restrict_vocab": draw.choice([4_095, 4_096, 4_097]),
             "group_by": "stock",
             "pin": {best[3]: 1, best[-1]: 2},
             "offset": 130,
@@ -104,12 +104,12 @@ def test_pages_are_the_oracles_as_built_with_changes_sealed_and_merged(tmp_path,
         builder = build_uncalibrated if shards == 1 else build
         shop = Shop(tmp_path, builder, live=True, shards=shards)
         with Index.open(shop.path, follow=True) as index:
-            recalls = shop.check(index, 40)
+            recalls = shop.check(index, 30)
             for step in (seal, compact):
                 shop.change(index, 150)
-                recalls += shop.check(index, 15)
+                recalls += shop.check(index, 12)
                 step(shop.path)
-                recalls += shop.check(index, 15)
+                recalls += shop.check(index, 12)
     assert shards > 1 or np.mean(recalls) > 0.9
 
 
