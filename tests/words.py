@@ -31,7 +31,9 @@ def some_typed(rng, keys):
         return rng.choice([key, key.upper(), f" {key}\u3000", key.replace("k", "Ｋ"), "", '"*" -'])
     weights = rng.choice([FREQUENCIES, FREQUENCIES, None])
     typed = rng.choices(VOCABULARY, weights, k=rng.choice([1, 1, 2, 2, 3, 5, 12, 70]))
-    return " ".join(typed + rng.choice([[], [], [], typed[:1], ["unheard"], [rng.choice(keys)]]))
+    return " ".join(
+        typed + rng.choice([[], [], [], typed[:1], ["unheard a x 85123"], [rng.choice(keys)]])
+    )
 
 
 def folded(text):
@@ -54,8 +56,15 @@ def words_in(text, language):
     runs = [re.split("[-_./]", it) for it in re.findall(r"[^\W_]+(?:[-_./][^\W_]+)*", folded(text))]
     words = [_stem(word, language) for run in runs for word in run]
     codes = [it for it in map("-".join, runs) if "-" in it and re.search(r"\d", it)]
-    split = (re.findall(r"\d+|\D+", it) for it in words)
-    return words, codes, [part for it in split if len(it) > 1 for part in it]
+    return words, codes, [part for it in words for part in _parts(it)]
+
+
+def _parts(word):
+    """A lone letter beside three digits or more is none."""
+    parts = re.findall(r"\d+|\D+", word)
+    for at, part in enumerate(parts if len(parts) > 1 else []):
+        if part.isdigit() or len(part) > 1 or max(map(len, parts[max(at - 1, 0) : at + 2])) < 3:
+            yield part
 
 
 def words_of(values, language):
