@@ -56,7 +56,7 @@ def words_in(text, language):
     runs = [re.split("[-_./]", it) for it in re.findall(r"[^\W_]+(?:[-_./][^\W_]+)*", folded(text))]
     words = [_stem(word, language) for run in runs for word in run]
     codes = [it for it in map("-".join, runs) if "-" in it and re.search(r"\d", it)]
-    return words, codes, [part for it in words for part in _parts(it)]
+    return words, codes, [_stem(part, language) for it in words for part in _parts(it)]
 
 
 def _parts(word):
@@ -75,8 +75,10 @@ def words_of(values, language):
 
 
 def matches(value, typed, language):
-    wanted = set(words_in(typed, language)[0])
-    return bool(wanted) and wanted <= set(words_of([value], language)[0])
+    wanted, codes, _ = words_in(typed, language)
+    held = words_of([value], language)[0]
+    has_codes = all(any(code in it for it in held) for code in codes)
+    return bool(wanted) and set(wanted) <= set(held) and has_codes
 
 
 class Documents:

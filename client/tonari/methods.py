@@ -44,7 +44,7 @@ class Methods:
         """The `topn` best items for what a user typed, by its meaning and by its words.
 
         It is `Query.text` where the index has a model, and `Query.keywords` where it has those.
-        See `Query` for the options.
+        A key that was typed whole comes first. See `Query` for the options.
         """
         inputs = options.pop("positive", None), options.pop("negative", None)
         options["search"] = as_words(text, "text")

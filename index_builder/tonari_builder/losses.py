@@ -60,6 +60,8 @@ class LossGuard:
             yield "without its aliases (--aliases)"
         if unindexed := [it for it in old.keywords if it not in new.keywords]:
             yield f"without the words of {', '.join(map(quote, unindexed))} (--keywords)"
+        if old.language and new.keywords and not new.language:
+            yield f"without its language {old.language} (--language)"
         # An index that `create` made had no source, and it alone has no settings.
         count, attributes = (old.count, list(old.attributes)) if old.settings else (0, [])
         count = old.settings.get(SOURCE_ITEMS, count)

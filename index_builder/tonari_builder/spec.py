@@ -77,7 +77,7 @@ class BuildSpec:
         """Ends the reading, and refuses a build that would lose something before it is trained."""
         manifest, samples = self.queries.stage(manifest, places)
         wording = self.wording.or_else(self.default_keywords)
-        self.guard.check(replace(manifest, keywords=list(wording.names)))
+        self.guard.check(replace(manifest, keywords=list(wording.names), language=wording.language))
         manifest = with_postings(manifest, wording, places, self.progress)
         if self.is_live:
             write_samples(folder, samples)

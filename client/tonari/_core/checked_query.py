@@ -101,6 +101,8 @@ class CheckedQuery(NamedTuple):
     keyword_weight: float = 1.0
     search: str | None = None
     """The index makes `text` and `keywords` of this, whichever it has the means for."""
+    key_first: bool = False
+    """The item whose key is the keywords is yet to be pinned. This never leaves a process."""
     word_counts: tuple[int, ...] = ()
     """A router gives the sum of its shards' `CountWords`, so that they all score alike."""
 

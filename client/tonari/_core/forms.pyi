@@ -80,7 +80,7 @@ class Blocking:
         """The `topn` best items for what a user typed, by its meaning and by its words.
 
         It is `Query.text` where the index has a model, and `Query.keywords` where it has those.
-        See `Query` for the options."""
+        A key that was typed whole comes first. See `Query` for the options."""
     def most_similar_batch(
         self, queries: Iterable[Query], *, return_exceptions: bool = False, distinct: bool = False
     ) -> list[Any]:
@@ -340,7 +340,7 @@ class Awaiting:
         """The `topn` best items for what a user typed, by its meaning and by its words.
 
         It is `Query.text` where the index has a model, and `Query.keywords` where it has those.
-        See `Query` for the options."""
+        A key that was typed whole comes first. See `Query` for the options."""
     async def most_similar_batch(
         self, queries: Iterable[Query], *, return_exceptions: bool = False, distinct: bool = False
     ) -> list[Any]:

@@ -71,9 +71,17 @@ def conditions_in(where: Where) -> Iterator[Condition]:
 
 
 def splits_text(where: Where, keywords: Sequence[str]) -> bool:
-    """Says whether it has a `match` that no stored postings can answer."""
+    """Says whether it has a `match` that stored postings may not be enough for."""
     marked = marked_attributes(keywords)
-    return any(it.operator == "match" and it.attribute not in marked for it in conditions_in(where))
+    return any(
+        name not in marked or not text.isascii() or any(map(str.isdigit, text))
+        for name, text in _matches_in(where)
+    )
+
+
+def _matches_in(where: Where) -> Iterator[tuple[str, str]]:
+    each = conditions_in(where)
+    return ((it.attribute, str(it.values[0])) for it in each if it.operator == "match")
 
 
 def marked_attributes(keywords: Sequence[str]) -> list[str]:
@@ -88,6 +96,8 @@ def check_selective(where: Where) -> Where:
             "where is empty, or passes every item whatever its attributes, so nothing was deleted. "
             "Give a condition that some items could fail, or delete by keys."
         )
+    if not all(any(map(str.isalnum, text)) for _, text in _matches_in(where)):
+        raise InvalidQueryError("A match in where has no letter or digit, so nothing was deleted.")
     return where
 
 
@@ -164,10 +174,12 @@ def _operands(operator: str, operand: Any, field: str) -> tuple[Scalar, ...]:
         return (as_flag(operand, f"exists in {field}"),)
     if operator == "match":
         return (as_words(operand, f"match in {field}"),)
+    if isinstance(operand, Mapping):
+        raise InvalidQueryError(f"{operator} in {field} takes values. To negate a test, use $not.")
     if isinstance(operand, Iterator):
         # The next query to use this `where` would find it empty, and rule nothing out.
         raise InvalidQueryError(f"{field} holds a generator. Pass a list.")
-    several = isinstance(operand, Iterable) and not isinstance(operand, str | bytes | Mapping)
+    several = isinstance(operand, Iterable) and not isinstance(operand, str | bytes)
     return tuple(as_scalar(value, field) for value in (operand if several else [operand]))
 
 

@@ -1048,12 +1048,14 @@ class CountWordsRequest(_message.Message):
     def __init__(self, index: _Optional[str] = ..., keywords: _Optional[_Iterable[str]] = ..., version: _Optional[str] = ..., at_position: _Optional[int] = ..., min_position: _Optional[int] = ...) -> None: ...
 
 class CountWordsResponse(_message.Message):
-    __slots__ = ("counts", "ends")
+    __slots__ = ("counts", "ends", "keys")
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     ENDS_FIELD_NUMBER: _ClassVar[int]
+    KEYS_FIELD_NUMBER: _ClassVar[int]
     counts: _containers.RepeatedScalarFieldContainer[int]
     ends: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, counts: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[int]] = ...) -> None: ...
+    keys: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, counts: _Optional[_Iterable[int]] = ..., ends: _Optional[_Iterable[int]] = ..., keys: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class CountRowsRequest(_message.Message):
     __slots__ = ("index", "before", "version", "attributes", "ignoring", "at_position", "min_position")

@@ -46,7 +46,9 @@ from tonari_index.text.queries import (
     Call,
     TextMeans,
     embed_by,
+    likeliest_key,
     no_model,
+    with_key_first,
     with_search_stated,
     without_text,
 )
@@ -111,6 +113,8 @@ class SnapshotBackend:
             request = with_search_stated(request, request.search, self.text_means)
         if request.text:
             request = self._without_text(request)
+        if request.key_first:
+            request = self._with_key_first(request)
         if request.user and self._users.is_forgotten(request.user[0]):
             return self.snapshot.search_without_user(request, self._set_bitmaps)
         return self.snapshot.search(request, self._set_bitmaps)
@@ -184,7 +188,8 @@ class SnapshotBackend:
     @answers(words.COUNT_WORDS)
     def _count_words(self, call: words.WordsToCount) -> words.WordCounts:
         each = list(map(self.snapshot.count_words, call.keywords))
-        return words.WordCounts(list(chain(*each)), list(accumulate(map(len, each))))
+        keys = [likeliest_key(it, self.snapshot.keys_typed(it)) for it in call.keywords]
+        return words.WordCounts(list(chain(*each)), list(accumulate(map(len, each))), keys)
 
     @answers(items.GET_ATTRIBUTES)
     def _describe(self, call: items.Describe) -> items.Described:
@@ -325,11 +330,15 @@ class SnapshotBackend:
             return query
         try:
             self._check_version(query.version)
+            query = self._with_key_first(query) if query.key_first else query
             if query.user and self._users.is_forgotten(query.user[0]):
                 return self.snapshot.search_without_user(query, self._set_bitmaps)
         except TonariError as error:
             return error.with_traceback(None)
         return query
+
+    def _with_key_first(self, query: CheckedQuery) -> CheckedQuery:
+        return with_key_first(query, self.snapshot.keys_typed(query.keywords or ""))
 
     def _without_text(self, call: Call) -> Call:
         return run(without_text(call, self.text_means, partial(embed_by, self)))

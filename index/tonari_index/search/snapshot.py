@@ -156,6 +156,11 @@ class Snapshot(Generic[K]):
     def count_words(self, text: str) -> list[int]:
         return self._documents().counts(text)
 
+    def keys_typed(self, text: str) -> list[str]:
+        """Gives the keys that are the whole text, in any case."""
+        rows = self._documents().rows_keyed(text, self._row_of, self.items.vectors.count)
+        return self.items.keys.keys_of(rows)
+
     def _documents(self) -> Documents:
         if not self.attributes.wording.names:
             raise inputs.no_keywords()

@@ -12,7 +12,6 @@ from tonari._core.values import MAX_ROWS, Pins
 from tonari._wire.rpc import Answer
 from tonari._wire.rpcs.lookups import GET_VECTORS, LookUp
 from tonari._wire.rpcs.searches import BATCH_MOST_SIMILAR, MOST_SIMILAR, Batch, DistinctBatch
-from tonari._wire.rpcs.words import COUNT_WORDS, WordCounts, WordsToCount
 from tonari.errors import TonariError
 from tonari.result import Result
 from tonari_index.format.attributes.table import names_of
@@ -93,9 +92,13 @@ class Shards(ShardedUsers):
         One that `is_single` goes by the cheaper RPC, and its error may be raised.
         """
         allow_partial = any(it.allow_partial for it in requests)
+        down: dict[int, TonariError] = {}
+        if self.info.keywords:
+            requests = yield from self._with_word_counts(requests, allow_partial, down)
         if located is None:
             keys = [key for it in requests for key in inputs.located_keys(it)]
             located = yield from self._locate(keys, False, allow_partial, broadcast=True)
+        located.down |= down
         if self.info.aliases:
             long = [it for it in requests if not self._broadcasts_filters(it)]
             keys = [key for it in long for key in (*it.exclude, *(it.allow or ()))]
@@ -110,8 +113,6 @@ class Shards(ShardedUsers):
         if self.info.live:
             yield from self._divide_restrict_vocab([it for it in divided if isinstance(it, _Split)])
         splits = [split for split in divided if isinstance(split, _Split)]
-        if worded := [it for it in splits if it.shared.keywords is not None]:
-            yield from self._share_word_counts(worded, located, allow_partial)
         # A shard that missed a look-up may hold an excluded alias, so it is not asked again.
         up = [shard for shard in self._shard_numbers if splits and shard not in located.down]
         replies: list[Mapping[int, Any]]
@@ -134,22 +135,6 @@ class Shards(ShardedUsers):
                 pages.append(error.with_traceback(None))
         in_order = iter(pages)
         return [next(in_order) if isinstance(split, _Split) else split for split in divided]
-
-    @answers(COUNT_WORDS)
-    def _count_words(self, call: WordsToCount) -> Steps[WordCounts]:
-        return _summed((yield from self._ask_all(COUNT_WORDS, call)))
-
-    def _share_word_counts(
-        self, splits: list[_Split], located: Located, allow_partial: bool
-    ) -> Steps[None]:
-        """By its own counts, each shard would give equal documents another score."""
-        call = WordsToCount([it.shared.keywords or "" for it in splits], self.version)
-        up = [shard for shard in self._shard_numbers if shard not in located.down]
-        replies = yield from self._ask(COUNT_WORDS, dict.fromkeys(up, call), allow_partial)
-        located.down |= {n: it for n, it in replies.items() if isinstance(it, TonariError)}
-        if parts := [it for it in replies.values() if isinstance(it, WordCounts)]:
-            for split, counts in zip(splits, _summed(parts).of_each(), strict=True):
-                split.parts[:] = (it._replace(word_counts=counts) for it in split.parts)
 
     def _divide_restrict_vocab(self, splits: list[_Split]) -> Steps[None]:
         """A live shard counts only its own items."""
@@ -261,6 +246,7 @@ class Shards(ShardedUsers):
             negative=negative,
             user=None,
             keep_inputs=False,
+            key_first=False,
             metric=metric.name,
             version=self.version,
             # A shard's pins come first, and another's may each take a place in one of its groups.
@@ -273,11 +259,6 @@ class Shards(ShardedUsers):
             explained_by=[(items[key].under(metric), 1.0) for key in reasons] or (),
         )
         return shared, unknown, reasons
-
-
-def _summed(parts: Sequence[WordCounts]) -> WordCounts:
-    each = zip(*(it.counts for it in parts), strict=True)
-    return parts[0]._replace(counts=list(map(sum, each)))
 
 
 def _by_own_keys(pins: Pins, located: Located) -> Pins:

@@ -201,8 +201,19 @@ class Documents:
         key_word = hashed(f" {whole}" if whole else "")
         return Asked(self.struct, words, key_word, row_of(whole) if whole else -1, given)
 
-    def holders(self, name: str, rows: int, word: bytes) -> Bitmap:
-        """Gives those of the snapshot's `rows` that hold the word in a marked attribute."""
+    def rows_keyed(self, text: str, row_of: Callable[[str], int], rows: int) -> Rows:
+        """Gives those of the snapshot's `rows` whose key is the whole text."""
+        asked, counts = self.asked(text, row_of, ()), np.empty(3, int)
+        found = [asked.key_row] if asked.key_row >= 0 else []
+        native.count_words(self.struct, asked.key_word, counts)
+        if counts[2]:
+            bitmap = self.holders(None, rows, asked.key_word).view(np.uint8)
+            found += np.flatnonzero(np.unpackbits(bitmap, bitorder="little")).tolist()
+        return np.array(found, np.int32)
+
+    def holders(self, name: str | None, rows: int, word: bytes) -> Bitmap:
+        """Gives those of the snapshot's `rows` that hold the word in a marked attribute, if any."""
         bitmap = np.zeros(-(-rows // 64), np.uint64)
-        native.mark_holders(self.struct, word, self.wording.marked.index(name), bitmap)
+        field = -1 if name is None else self.wording.marked.index(name)
+        native.mark_holders(self.struct, word, field, bitmap)
         return bitmap

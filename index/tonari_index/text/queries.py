@@ -1,6 +1,7 @@
 """From what a user typed to a plain query: `text` becomes a vector, and `search` is spelt out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import count
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from tonari._core.checked_query import CheckedQuery, check_strategy, needs_similarity
@@ -86,7 +87,9 @@ def with_search_stated(query: CheckedQuery, typed: str, index: TextMeans) -> Che
             "This index cannot be searched by words. Build it with --keywords or --embed."
         )
     text = typed if index.has_model and typed.strip() else ""
-    query = query._replace(search=None, text=text, keywords=typed if index.has_keywords else None)
+    keywords = typed if index.has_keywords else None
+    key_first = index.has_keywords and query.keyword_weight > 0
+    query = query._replace(search=None, text=text, keywords=keywords, key_first=key_first)
     if not (typed.strip() or query.positive or query.user):
         # An empty box finds nothing: not the opposites of the negatives, nor what is boosted.
         return query._replace(topn=0, negative=[], min_score=None, strategy="mean")
@@ -95,6 +98,20 @@ def with_search_stated(query: CheckedQuery, typed: str, index: TextMeans) -> Che
     if query.strategy != "mean":
         check_strategy(query)
     return query
+
+
+def with_key_first(query: CheckedQuery, keys: Iterable[str]) -> CheckedQuery:
+    """Pins the key that was typed whole, which an item that is nearer in meaning could outscore."""
+    if (key := likeliest_key(query.keywords or "", keys)) and key not in dict(query.pin).values():
+        taken = dict(query.pin)
+        rank = next(it for it in count(1) if it not in taken)
+        return query._replace(key_first=False, pin=tuple(sorted([*query.pin, (rank, key)])))
+    return query
+
+
+def likeliest_key(typed: str, keys: Iterable[str]) -> str:
+    """Chooses among keys that differ only in case, or gives none."""
+    return min(filter(None, keys), key=lambda it: (it != typed.strip(), it), default="")
 
 
 def _with_vector(query: CheckedQuery, vector: Floats, metric: str) -> CheckedQuery:

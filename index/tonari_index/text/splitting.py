@@ -3,7 +3,7 @@
 import functools
 import threading
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import repeat
 from typing import Any
 
@@ -20,13 +20,18 @@ WORD_BYTES = 8
 
 # Most text is made of a few thousand pieces between spaces. A long one seldom comes twice.
 CACHED_PIECES, LONGEST_CACHED = 1 << 16, 40
+MIN_PART = 3
 # These scripts put no space between words, or none before a particle.
 _SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 UNSPACED = rf"[[{_SCRIPTS}ー〆]&&\w]"
 SPACED = rf"(?:[[\p{{L}}\p{{N}}]--{UNSPACED}]\p{{M}}*)+"
 _TOKEN = regex.compile(
-    rf"({SPACED}(?:[-_./]{SPACED})*)|({UNSPACED}+)|(\p{{Extended_Pictographic}})", regex.V1
+    rf"({SPACED}(?:[-_./]{SPACED})*)(?:['’]s\b)?|({UNSPACED}+)"
+    r"|(\p{Extended_Pictographic}|\p{Regional_Indicator}{2})",
+    regex.V1,
 )
+_THOUSANDS = regex.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_IS_JAPANESE = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]").search
 _JOINER, _DIGIT = regex.compile(r"[-_./]"), regex.compile(r"\d")
 # The letter of 3D is a word, but a typed "a" should not find 85123A.
 _DIGITS_OR_NOT = regex.compile(r"\d+|\D{2,}|(?<!\d{3})\D(?!\d{3})")
@@ -40,6 +45,8 @@ _SINGLE = regex.compile(r"^.|[\p{Han}\p{Hangul}]|.$")
 # MeCab fails on a very long run, and is slow on a long one of unknown words.
 _SENTENCE = regex.compile(r".{1,1000}")
 _LONE_HAN = regex.compile(r"(?<!\p{Han})\p{Han}(?!\p{Han})")
+# Unicode does not take these letters' strokes apart from them.
+_STROKES = str.maketrans("łøđħŧı", "lodhti")
 _ACCENTS = regex.compile(r"(?<=[\p{Latin}\p{Greek}])\p{Mn}+")
 # NFKC would spell the trade mark signs as letters of the word before them.
 _BREAKS, _UNSEEN = regex.compile(r"[\u200b™℠]"), regex.compile(r"\p{Default_Ignorable_Code_Point}")
@@ -59,7 +66,8 @@ def unaccented(text: str) -> str:
     """Capitals are often written without accents. In other scripts a mark makes another letter."""
     if text.isascii():
         return text
-    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFD", text)))
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFD", text))
+    return unicodedata.normalize("NFC", bare).translate(_STROKES)
 
 
 def whole_key(text: str) -> str:
@@ -83,10 +91,10 @@ class Splitter:
 
     def words(self, text: str, is_query: bool = False) -> Iterator[tuple[str, bool]]:
         """Gives each word, and whether it is a spare one: another way to find the same place."""
-        for spaced, run, picture in _TOKEN.findall(folded(text)):
+        for spaced, run, picture in _tokens(text):
             if spaced:
                 yield from self._spaced(spaced, is_query)
-            elif run and self._is_japanese:
+            elif self._is_japanese and _IS_JAPANESE(run):
                 yield from _by_dictionary(run, is_query)
             elif run:
                 for phrase in _PHRASE.findall(run):
@@ -105,6 +113,16 @@ class Splitter:
         """Gives the words that a `match` asks for. A code may be part of a longer one."""
         return {hashed(word) for word, is_spare in self.words(text, True) if not is_spare}
 
+    def phrases(self, text: str) -> list[str]:
+        """Gives what a `match` wants in one piece, though it is several words: codes and runs."""
+        found = []
+        for spaced, run, _ in _tokens(text):
+            is_code = _JOINER.search(spaced) and _DIGIT.search(spaced)
+            is_paired = not (self._is_japanese and _IS_JAPANESE(run))
+            if is_code or (is_paired and len(self.wanted(run)) > 1):
+                found.append(_plain(spaced or run))
+        return found
+
     def _hashes(self, piece: str, is_query: bool) -> bytes:
         each = self.words(piece, is_query)
         return b"".join([hashed(word, is_spare and not is_query) for word, is_spare in each])
@@ -112,19 +130,33 @@ class Splitter:
     def _spaced(self, joined: str, is_query: bool) -> Iterator[tuple[str, bool]]:
         """A code such as x86-64 is also a word as a whole. A text has 500 and ml for 500ml too."""
         for word in (words := _JOINER.split(joined)):
-            if _DIGIT.search(word):
-                yield (word := unaccented(word)), False
-                if not (is_query or word.isdecimal()):
-                    yield from zip(_DIGITS_OR_NOT.findall(word), repeat(True))
-            elif self._stemmed:
-                yield unaccented(_tools.stemmer(self._stemmed).stemWord(word)), False
-            else:
-                yield unaccented(word), False
+            if not _DIGIT.search(word):
+                yield self._stem(word), False
+                continue
+            yield unaccented(word), False
+            if not (is_query or word.isdecimal()):
+                yield from zip(map(self._stem, _DIGITS_OR_NOT.findall(word)), repeat(True))
         if len(words) > 1 and _DIGIT.search(joined):
             yield unaccented("-".join(words)), True
 
+    def _stem(self, word: str) -> str:
+        return unaccented(_tools.stemmer(self._stemmed).stemWord(word) if self._stemmed else word)
+
 
 splitter_for = functools.cache(Splitter)
+
+
+def has_phrases(text: str, phrases: Iterable[str]) -> bool:
+    return all(map(_plain(text).__contains__, phrases))
+
+
+def _tokens(text: str) -> list[tuple[str, str, str]]:
+    found: list[tuple[str, str, str]] = _TOKEN.findall(_THOUSANDS.sub("", folded(text)))
+    return found
+
+
+def _plain(text: str) -> str:
+    return unaccented(_JOINER.sub("-", _THOUSANDS.sub("", folded(text))))
 
 
 def _overlapping(phrase: str, is_query: bool) -> Iterator[tuple[str, bool]]:
@@ -138,9 +170,15 @@ def _overlapping(phrase: str, is_query: bool) -> Iterator[tuple[str, bool]]:
 
 
 def _by_dictionary(run: str, is_query: bool) -> Iterator[tuple[str, bool]]:
-    """With no sentence around it, a typed word may be split where a text has it whole."""
-    words = " ".join(map(_tools.tagger().parse, _SENTENCE.findall(run))).split()
-    yield from zip(words, repeat(False))
+    tag = _tools.tagger()
+    words = [(it.surface, it.is_unk) for part in _SENTENCE.findall(run) for it in tag(part)]
+    for word, is_unknown in words:
+        yield word, False
+        # An unknown word may be a compound, as スマホケース is.
+        if is_unknown and not is_query:
+            for size in range(MIN_PART, len(word) - MIN_PART + 1):
+                yield from ((word[:size], True), (word[size:], True))
+    # With no sentence around it, a typed word may be split where a text has it whole.
     if is_query and len(words) > 1:
         yield run, True
 
@@ -154,7 +192,7 @@ def open_tagger() -> Any:
             f"--language {JAPANESE} needs {error.name}, which is not installed. "
             'In a clone of Tonari, run: pip install ".[japanese]"'
         ) from error
-    return fugashi.GenericTagger(f"{ipadic.MECAB_ARGS} -Owakati")
+    return fugashi.GenericTagger(ipadic.MECAB_ARGS)
 
 
 class _Tools(threading.local):

@@ -45,6 +45,9 @@ def find_space(
             # Every text may have changed, or there may have been none, so no vector need agree.
             is_same = model.digest == earlier.digest
             why = "they have one model" if is_same else "they have different models"
+            if is_same and model.text_columns != earlier.text_columns:
+                # Such a vector would pass for a caller's own, and no update would ever renew it.
+                is_same, why = False, "they embed different --text-columns"
             if same_space and not is_same and is_latest:
                 is_same, why = True, f"--same-space says so, though {why}"
         else:

@@ -121,3 +121,8 @@ def test_live_builds_share_a_space_if_they_share_a_model(model, tmp_path):
     other = building(path, tiny_model(model, seed=1), replay_since=start)
     assert other.count == len(KEYS)
     assert "they have different models" in " ".join(other.notes)
+
+
+def test_a_live_build_of_other_text_columns_is_in_another_space(model, tmp_path):
+    create(path := tmp_path / "index", embed=model, text_columns="key,name")
+    assert "they embed different --text-columns" in " ".join(building(path, model).notes)

@@ -12,7 +12,7 @@ import pytest
 from tests.filtering import every_item, facets_of, filled, passing, random_where
 from tests.index.changes.model import BUILT, LATER, Catalogue, History, Write
 from tests.oracle import Oracle, assert_same_page, keys_of, summary_of, unit
-from tests.words import some_text, some_typed
+from tests.words import folded, some_text, some_typed
 from tonari import InvalidQueryError, Query, SetStoreError, UnknownKeyError, UnknownVersionError
 from tonari._core.steps import run
 from tonari._wire.rpcs.browsing import SUMMARISE_ATTRIBUTE, Summarise
@@ -411,7 +411,9 @@ class Machine:
                 if it is not None and it is not getattr(Query, name)
             }
             options, expected = dict(given), oracle.page(query)
-            if (typed := options.pop("keywords", None)) is None:
+            # `search` would also pin a key.
+            typed = options.pop("keywords", None)
+            if typed is None or folded(typed) in oracle.documents.keys:
                 single = self.index.most_similar(**given)
             else:
                 single = self.index.search(typed, **options)

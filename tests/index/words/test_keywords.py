@@ -23,6 +23,8 @@ NAMES = {
     "kyoto": "京都の3つの寺",
     "seoul": "서울에서 산 책을",
     "beijing": "北京大学的猫粮",
+    "coat": "Men’s coat from Łódź, £1,299.00 🇯🇵",
+    "bit": "Women's 5.2mm bit, Galaxy24, スマホとマートフォン",
     "odd": 'AND "NOT" <b>bold</b> 🏮 İstanbul οδός Straße soft\u00adware',
 }
 
@@ -54,6 +56,7 @@ def found(page):
         ("light", ["85123A"]),
         ("creme bru\u0302le\u0301e", ["85123B"]),
         *((it, ["85123B"]) for it in ("dish", "500", "ml")),
+        *((it, ["coat"]) for it in ("men's", "lodz", "1299", "🇯🇵")),
         ("gnu", ["libc6-dev"]),
         *((it, ["tokyo"]) for it in ("東京", "タワー", "お茶", "ガイド", "黒")),
         *((it, ["kyoto"]) for it in ("京都", "3つ", "寺")),
@@ -70,7 +73,10 @@ def test_typed_words_find_their_items(index, typed, keys):
     assert page == index.search(typed, exact=True)
 
 
-@pytest.mark.parametrize("typed", ["東京", "お茶", "タワーのお", "heart white", "dev libc6", "책"])
+@pytest.mark.parametrize(
+    "typed",
+    ["東京", "お茶", "タワーのお", "heart white", "dev libc6", "책", "スマートフォン", "2.5"],
+)
 def test_a_match_passes_the_same_items_with_postings_and_without(index, tmp_path, typed):
     wanted = [key for key, it in NAMES.items() if all(map(it.lower().__contains__, typed.split()))]
     for each in (index, built(tmp_path / "bare", keywords=None)):
@@ -93,12 +99,47 @@ def test_a_language_stems_words_and_leaves_codes(tmp_path):
     assert found(index.search("hearts hang")) == ["85123A"]
     assert (found(index.search("ab12s")), index.info().language) == (["a"], "english")
     assert index.count({"name": {"match": "boards"}}) == 2
+    assert found(index.search("galaxy")) == ["bit"]
+    with pytest.raises(BuildError, match="without its language english"):
+        built(tmp_path / "shop")
 
 
 def test_japanese_by_dictionary_finds_whole_words(tmp_path):
     names = {"tokyo": "東京都に住む", "kyoto": "京都に住む", "long": "ア" * 100_000}
     assert found(built(tmp_path / "pairs", names).search("京都")) == ["kyoto", "tokyo"]
-    assert found(built(tmp_path / "words", names, language="japanese").search("京都")) == ["kyoto"]
+    names |= {"case": "スマホケース", "seoul": "서울에서"}
+    index = built(tmp_path / "words", names, language="japanese")
+    pages = [found(index.search(it)) for it in ("京都", "スマホ", "ケース", "서울")]
+    assert pages == [["kyoto"], ["case"], ["case"], ["seoul"]]
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_search_puts_a_key_first_that_others_outscore(tmp_path, shards):
+    names = {f"n{row}": "bochs macbook" for row in range(9)} | {
+        "bochs": "",
+        "Bochs": "",
+        "MacBook": "",
+    }
+    index = built(tmp_path / "shop", names, shards=shards)
+    for typed, key in {
+        "bochs": "bochs",
+        " Bochs": "Bochs",
+        "BOCHS": "Bochs",
+        "macbook": "MacBook",
+    }.items():
+        far = {"positive": -index.get_vector(key)}
+        scores = dict(index.most_similar(topn=12, keywords=typed, **far))
+        page = index.search(typed, 12, **far)
+        assert (page[0][0], dict(page)) == (key, scores)
+        assert next(iter(scores)) != key
+        assert found(index.search(typed, pin={"n3": 1}, **far))[:2] == ["n3", key]
+        assert key not in found(index.search(typed, exclude=key, **far))
+
+
+@pytest.mark.parametrize("typed", ["", " * "])
+def test_a_deletion_is_refused_if_its_match_has_no_word(index, typed):
+    with pytest.raises(InvalidQueryError, match="nothing was deleted"):
+        index.delete(where={"$not": {"name": {"match": typed}}})
 
 
 def test_postings_that_are_sorted_in_parts_are_the_same(tmp_path):
@@ -175,6 +216,11 @@ def test_a_build_that_drops_keywords_needs_force(tmp_path):
         ({"keywords": ["red"]}, InvalidQueryError, "in one string"),
         ({"keywords": "red", "min_score": 0.1}, InvalidQueryError, "needs an input"),
         ({"keywords": "board", "keyword_weight": 1e39}, InvalidQueryError, "smaller weights"),
+        (
+            {"keywords": "a", "where": {"name": {"not": {"match": "a"}}}},
+            InvalidQueryError,
+            "negate",
+        ),
         ({"keywords": "a", "where": {"n": {"match": "7"}}}, InvalidQueryError, "text and tags"),
         ({"keywords": "a", "where": {"name": {"match": 7}}}, InvalidQueryError, "in one string"),
     ],

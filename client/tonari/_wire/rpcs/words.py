@@ -22,6 +22,8 @@ class WordCounts(NamedTuple):
 
     counts: list[int]
     ends: list[int]
+    keys: list[str]
+    """For each query, the key that is the whole of it, or else an empty string."""
 
     def of_each(self) -> list[tuple[int, ...]]:
         return [tuple(self.counts[first:end]) for first, end in pairwise([0, *self.ends])]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from tonari._core.callers import count_attributes
+from tonari._core.callers import count_attributes, stop_if_gone
 from tonari._core.where import ORDERINGS, Combination, Condition, Where
 from tonari.errors import InvalidQueryError, quote
 from tonari_index.format import bitmaps
@@ -22,14 +22,16 @@ from tonari_index.format.attributes.conditions import (
     type_of,
     unreadable_date,
 )
-from tonari_index.format.attributes.words import read_postings
+from tonari_index.format.attributes.words import read_postings, unlimited
 from tonari_index.format.bitmap_cache import BitmapCache
 from tonari_index.format.files import Files
 from tonari_index.format.manifest import Manifest
 from tonari_index.native.kernel import Bitmap, Rows
-from tonari_index.text.documents import Documents, Wording, WordLayer
+from tonari_index.text.documents import Documents, Wording, WordLayer, as_text
+from tonari_index.text.splitting import has_phrases
 
 CACHED_FILTER_BYTES = 32 << 20
+ROWS_PER_STEP = 1 << 10
 
 
 class Part(NamedTuple):
@@ -152,9 +154,19 @@ class Attributes:
     def _matched(self, condition: Condition) -> Bitmap:
         name, text, language = condition.attribute, str(condition.values[0]), self.wording.language
         if name not in self.wording.marked:
-            return self._tested(condition._replace(values=(text, language)))
-        holders = functools.partial(self.documents().holders, name, self._count)
-        return holding_all(text, language, holders, ~bitmaps.full(self._count))
+            found = self._tested(condition._replace(values=(text, language)))
+        else:
+            holders = functools.partial(self.documents().holders, name, self._count)
+            found = holding_all(text, language, holders, ~bitmaps.full(self._count))
+        if not (phrases := self.wording.splitter.phrases(text)):
+            return found
+        mask = bitmaps.to_mask(found, self._count)
+        rows = np.flatnonzero(mask).astype(np.int32)
+        for some in np.array_split(rows, len(rows) // ROWS_PER_STEP + 1):
+            stop_if_gone()
+            values = unlimited(self.values_of, name, some)
+            mask[some] = [has_phrases(as_text(it), phrases) for it in values]
+        return bitmaps.of_mask(mask)
 
     def check(self, condition: Condition) -> Condition | None:
         """Gives it operands of the attribute's type, or `None` if that differs but has no value."""

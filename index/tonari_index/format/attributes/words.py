@@ -23,12 +23,14 @@ def reader_of(keys: KeyLookup, values_of: Reader, names: Collection[str]) -> Rea
     def read(name: str, rows: Rows) -> Sequence[Any]:
         if name == KEY:
             return keys.keys_of(rows)
-        if name not in names:
-            return [None] * len(rows)
-        # These are part of no caller's reply, and must not count against its limit.
-        return contextvars.Context().run(values_of, name, rows)
+        return unlimited(values_of, name, rows) if name in names else [None] * len(rows)
 
     return read
+
+
+def unlimited(values_of: Reader, name: str, rows: Rows) -> Sequence[Any]:
+    """Reads values that are part of no caller's reply, and so do not count against its limit."""
+    return contextvars.Context().run(values_of, name, rows)
 
 
 def save_postings(folder: Path, postings: Postings) -> None:

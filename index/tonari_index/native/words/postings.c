@@ -183,7 +183,7 @@ void mark_holders(const Documents *documents, uint64_t word, int32_t field, uint
         PostingList list = find_word(layer->postings, word);
         FOR_LIVING(layer, &list, {
             int32_t row = row_of_document(layer, document);
-            bitmap[row >> 6] |= (uint64_t)(value >> field & 1) << (row & 63);
+            bitmap[row >> 6] |= (uint64_t)(field < 0 || value >> field & 1) << (row & 63);
         })
     }
 }

@@ -61,5 +61,5 @@ typedef struct {
  * reads only the lengths and the number of marked fields. */
 int64_t encode_words(const Postings *postings, Occurrences all, uint8_t *entries, int64_t *starts);
 void count_words(const Documents *documents, const uint64_t *words, int32_t count, int64_t *counts);
-/* Sets the rows that hold the word in the field with that number. */
+/* Sets the rows that hold the word in the field with that number or, for -1, anywhere. */
 void mark_holders(const Documents *documents, uint64_t word, int32_t field, uint64_t *bitmap);
