@@ -6,8 +6,8 @@ Install the peers first: pip install -r benchmarks/searching/requirements.txt
 import argparse
 from pathlib import Path
 
-from benchmarks.searching import quality, recall, speed, typed
-from benchmarks.searching.corpora import Corpus
+from benchmarks.searching import quality, recall, speed
+from benchmarks.searching.corpora import MODEL, Corpus
 
 ON_A_CORPUS = {
     "speed": (speed.beside_peers, 200, "keywords alone, beside tantivy and bm25s"),
@@ -41,7 +41,7 @@ def parser() -> argparse.ArgumentParser:
         if run is quality.livedoor:
             table.add_argument("--queries", type=int, default=10_000, help="at most")
         else:
-            table.add_argument("--model", default=typed.MODEL, help=f"(default: {typed.MODEL})")
+            table.add_argument("--model", default=MODEL, help=f"(default: {MODEL})")
         table.set_defaults(run=run)
     return parser
 

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from tonari_builder import build
+from tonari_index.text.embedding import library
 
 WORD = re.compile(r"[^\W_]+")
-KEYWORDS = "key,description"
+KEYWORDS, MODEL = "key,description", "Xenova/all-MiniLM-L6-v2"
 GROWN_DIMENSIONS = 128
 MAX_DF_OF_A_NAME = 20
 """A word of so few packages is a name, and a larger catalogue has more names."""
@@ -50,7 +51,23 @@ class Corpus:
             shutil.rmtree(path, ignore_errors=True)
         if not (path / "CURRENT").exists():
             source, items = self.folder / "vectors.npy", self.folder / "items.parquet"
-            build(source, path, keys=self.keys, items=items, **{"keywords": KEYWORDS, **options})
+            options = {"keywords": KEYWORDS, "sample_queries": self._typed_samples()} | options
+            build(source, path, keys=self.keys, items=items, **options)
+        return path
+
+    def _typed_samples(self) -> Path:
+        """Draw queries of a word or two, as `--embed` does to calibrate on."""
+        if not (path := self.folder / "samples.npy").exists():
+            random = np.random.default_rng(1)
+            known = sorted(
+                {
+                    it
+                    for text in random.choice(self.items["description"], 1_000)
+                    for it in words(text)
+                }
+            )
+            typed = [" ".join(random.choice(known, random.integers(1, 3))) for _ in range(1_000)]
+            np.save(path, self.project(embed(typed)))
         return path
 
 
@@ -60,6 +77,25 @@ def words(text: str) -> list[str]:
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     return (vectors / np.linalg.norm(vectors, axis=-1, keepdims=True)).astype(np.float32)
+
+
+def embed(texts: list[str]) -> np.ndarray:
+    """Use the quantised model, as the corpus's own vectors did."""
+    onnxruntime, hf_hub_download = (
+        library("onnxruntime"),
+        library("huggingface_hub").hf_hub_download,
+    )
+    tokenizer = library("tokenizers").Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer.no_padding()
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    model = hf_hub_download(MODEL, "onnx/model_quantized.onnx")
+    session, sums = onnxruntime.InferenceSession(model, settings), []
+    for text in texts:
+        ids = np.array([tokenizer.encode(text).ids])
+        inputs = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
+        sums.append(session.run(None, inputs)[0][0].sum(axis=0))
+    return unit(np.array(sums))
 
 
 def grow(items: pd.DataFrame, vectors: np.ndarray, count: int) -> tuple[pd.DataFrame, np.ndarray]:

@@ -14,8 +14,7 @@ import pandas as pd
 import Stemmer
 
 from benchmarks.measuring import print_table
-from benchmarks.searching import typed
-from benchmarks.searching.corpora import Corpus
+from benchmarks.searching.corpora import Corpus, embed
 from benchmarks.searching.peers import K1, TOPN, bm25s_pages
 from tonari import Result
 from tonari_builder import build
@@ -66,7 +65,7 @@ def package_keys(corpus: Corpus, queries: int, rebuild: bool) -> None:
     index = Index.open(corpus.index(rebuild=rebuild))
 
     def with_vector(texts: list[str]) -> list[Result]:
-        vectors = corpus.project(typed.embed(texts))
+        vectors = corpus.project(embed(texts))
         return [index.most_similar(it, keywords=t) for it, t in zip(vectors, texts, strict=True)]
 
     sample = random.Random(0).sample(corpus.keys, min(queries, len(corpus.keys)))

@@ -4,9 +4,8 @@ from collections import Counter
 
 import numpy as np
 
-from benchmarks.searching.corpora import Corpus, unit, words
+from benchmarks.searching.corpora import Corpus, embed, words
 
-MODEL = "Xenova/all-MiniLM-L6-v2"
 COMMON, RARE, FEW, TITLE = "One common word", "One rare word", "Two or three words", "A whole title"
 COMMON_SHARE, RARE_SHARE = 0.01, 0.0005
 """A common word is in this share of the documents or more, and a rare one in this or less."""
@@ -31,24 +30,6 @@ def draw(corpus: Corpus, count: int) -> dict[str, list[str]]:
         FEW: [" ".join(it) for it in few],
         TITLE: titles[:count],
     }
-
-
-def embed(texts: list[str]) -> np.ndarray:
-    import onnxruntime
-    from huggingface_hub import hf_hub_download
-    from tokenizers import Tokenizer
-
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.no_padding()
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = 1
-    model = hf_hub_download(MODEL, "onnx/model_quantized.onnx")
-    session, sums = onnxruntime.InferenceSession(model, settings), []
-    for text in texts:
-        ids = np.array([tokenizer.encode(text).ids])
-        inputs = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
-        sums.append(session.run(None, inputs)[0][0].sum(axis=0))
-    return unit(np.array(sums))
 
 
 def with_vectors(corpus: Corpus, count: int) -> dict[str, list[dict]]:

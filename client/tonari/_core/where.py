@@ -1,5 +1,6 @@
 """The `where` of a query, checked for form. The index checks names and types."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from numbers import Integral
@@ -96,8 +97,6 @@ def check_selective(where: Where) -> Where:
             "where is empty, or passes every item whatever its attributes, so nothing was deleted. "
             "Give a condition that some items could fail, or delete by keys."
         )
-    if not all(any(map(str.isalnum, text)) for _, text in _matches_in(where)):
-        raise InvalidQueryError("A match in where has no letter or digit, so nothing was deleted.")
     return where
 
 
@@ -108,12 +107,19 @@ def verdict(where: Where) -> bool | None:
 
 def _verdict_of_part(part: Condition | Combination) -> bool | None:
     if isinstance(part, Condition):
+        if part.operator == "match" and not any(map(_may_be_in_word, str(part.values[0]))):
+            return False
         return None if part.values else part.operator != "in"
     each = list(map(verdict, part.parts))
     if part.operator == "$and":
         return _all(each)
     none = _all([it if it is None else not it for it in each])
     return none if none is None or part.operator == "$not" else not none
+
+
+def _may_be_in_word(character: str) -> bool:
+    """An emoji is a word."""
+    return character.isalnum() or unicodedata.category(character) == "So"
 
 
 def _all(verdicts: list[bool | None]) -> bool | None:

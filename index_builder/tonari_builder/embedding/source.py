@@ -1,8 +1,6 @@
 """A table and a model, as a source of vectors."""
 
 import os
-import random
-import re
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +22,7 @@ from tonari_builder.embedding.journal import (
     vector_digests,
 )
 from tonari_builder.embedding.staging import StagedModel, stage_model
+from tonari_builder.embedding.typed import typed_queries, vocabulary
 from tonari_builder.publish import JOURNAL
 from tonari_builder.query_samples import SAMPLED
 from tonari_builder.spec import BuildSpec
@@ -36,7 +35,6 @@ from tonari_index.format.layout import EMBEDDED
 from tonari_index.format.residency import format_size, parse_size
 from tonari_index.machine import give_back_memory
 from tonari_index.text.documents import KEY
-from tonari_index.text.embedding import Embedder
 from tonari_sources.errors import BuildError, SourceError, counted
 from tonari_sources.formats import Source
 from tonari_sources.ingest import Extent, check_rows
@@ -46,10 +44,6 @@ from tonari_sources.texts.table import ItemTexts, TextTable, as_names, find_text
 
 # For each core. So many make batches of one length, and are all that an interruption loses.
 TEXTS_AT_ONCE = 128
-# A query of a word or two lies furthest from the items, and so is the hardest to answer.
-MAX_QUERY_WORDS = 2
-# It is cut short for the scripts that have no spaces.
-_WORD = re.compile(r"[^\W_]{1,16}")
 _TOTALS = ("total", "totals", "grand total", "sum")
 # Loading a model takes about this many times its files' size, and the libraries take the rest.
 MODEL_COPIES, LIBRARY_BYTES = 3, 300_000_000
@@ -90,7 +84,7 @@ class TextSource:
                     f"Embedded {counted(len(missing), 'text')}, and kept the vectors of "
                     f"{len(distinct) - len(missing):,} from an earlier build."
                 )
-            samples = _embed(spec, model.embedder(), texts, digests, missing, journal)
+            samples = _embed(spec, model, texts, digests, missing, journal)
             chunks = _chunks(spec, texts.keys, digests, journal, findings, folder)
             del texts
             give_back_memory()
@@ -143,14 +137,14 @@ def _notes_on_blanks(texts: ItemTexts, source: str) -> list[str]:
 
 def _embed(
     spec: BuildSpec,
-    embedder: Embedder,
+    model: StagedModel,
     texts: ItemTexts,
     digests: Digests,
     missing: NDArray[np.intp],
     journal: Journal,
 ) -> object:
     """Adds the `missing` rows to the journal. Returns the queries to calibrate on, if any."""
-    cores, embedding = core_count(), embedder.embedding
+    cores, embedder, embedding = core_count(), model.embedder(), model.embedding
     with ThreadPoolExecutor(cores) as pool:
         for start in range(0, len(missing), step := TEXTS_AT_ONCE * cores):
             spec.progress("Embedding", start, len(missing))
@@ -158,17 +152,13 @@ def _embed(
             some = [texts[it] for it in rows]
             journal.add(digests[rows], *embedder.embed(some, embedding.document_prompt, pool.map))
         spec.progress("Embedding", len(missing), len(missing))
-        if spec.queries.sample_queries is not None or len(digests) < SAMPLED:
+        is_small = len(digests) < SAMPLED
+        if spec.queries.sample_queries is not None or (is_small and not spec.is_live):
             return spec.queries.sample_queries
-        return embedder.embed(_typed_queries(texts), embedding.query_prompt, pool.map)[0]
-
-
-def _typed_queries(texts: ItemTexts) -> list[str]:
-    """Draws short queries from the items' words, in which a rare word is as likely as any."""
-    draw = random.Random(0)
-    rows = draw.sample(range(len(texts.keys)), SAMPLED)
-    words = sorted({word for row in rows for word in _WORD.findall(texts[row])}) or texts.keys
-    return [" ".join(draw.choices(words, k=draw.randint(1, MAX_QUERY_WORDS))) for _ in rows]
+        if is_small:
+            return typed_queries(embedder, vocabulary(model), pool.map)
+        rows = np.random.default_rng(0).choice(len(digests), SAMPLED, replace=False)
+        return typed_queries(embedder, (texts[it] for it in rows), pool.map)
 
 
 def _chunks(

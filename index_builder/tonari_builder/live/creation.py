@@ -12,7 +12,9 @@ from tonari.errors import quote
 from tonari.result import IndexInfo
 from tonari_builder import publish
 from tonari_builder.embedding.staging import stage_model
+from tonari_builder.embedding.typed import typed_queries, vocabulary
 from tonari_builder.live.replay import Publisher
+from tonari_builder.query_samples import write_samples
 from tonari_builder.spec import new_manifest
 from tonari_builder.text.keywords import checked_wording, with_postings
 from tonari_builder.training.tuning import Goal, check_goal
@@ -78,6 +80,7 @@ def create(
         if model:
             embedding = replace(model.embedding, text_columns=names)
             manifest = replace(manifest, embedding=embedding, notes=model.notes)
+            write_samples(folder, {"vector": typed_queries(model.embedder(), vocabulary(model))})
             wording = wording.or_else([KEY, *names])
         manifest = with_postings(manifest, wording, [folder])
         # What an earlier index of this name left in a shared store is none of this one's.

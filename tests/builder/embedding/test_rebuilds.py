@@ -126,3 +126,11 @@ def test_live_builds_share_a_space_if_they_share_a_model(model, tmp_path):
 def test_a_live_build_of_other_text_columns_is_in_another_space(model, tmp_path):
     create(path := tmp_path / "index", embed=model, text_columns="key,name")
     assert "they embed different --text-columns" in " ".join(building(path, model).notes)
+
+
+def test_an_index_that_starts_small_keeps_typed_queries_to_calibrate_on(model, tmp_path):
+    create(tmp_path / "empty", embed=model, text_columns="name")
+    building(tmp_path / "small", model, live=True)
+    for name in ("empty", "small"):
+        [samples] = (tmp_path / name).glob("versions/*/samples.vector.npy")
+        assert (np.load(samples) @ expected_vectors(["lantern"])[0]).max() == pytest.approx(1)
