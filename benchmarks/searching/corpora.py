@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import tempfile
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from tonari_builder import build
-from tonari_index.text.embedding import library
+from tonari_builder.embedding.staging import stage_model
+from tonari_index.format.directory import Directory
 
 WORD = re.compile(r"[^\W_]+")
 KEYWORDS, MODEL = "key,description", "Xenova/all-MiniLM-L6-v2"
@@ -80,22 +82,9 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def embed(texts: list[str]) -> np.ndarray:
-    """Use the quantised model, as the corpus's own vectors did."""
-    onnxruntime, hf_hub_download = (
-        library("onnxruntime"),
-        library("huggingface_hub").hf_hub_download,
-    )
-    tokenizer = library("tokenizers").Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.no_padding()
-    settings = onnxruntime.SessionOptions()
-    settings.intra_op_num_threads = 1
-    model = hf_hub_download(MODEL, "onnx/model_quantized.onnx")
-    session, sums = onnxruntime.InferenceSession(model, settings), []
-    for text in texts:
-        ids = np.array([tokenizer.encode(text).ids])
-        inputs = {"input_ids": ids, "attention_mask": 0 * ids + 1, "token_type_ids": 0 * ids}
-        sums.append(session.run(None, inputs)[0][0].sum(axis=0))
-    return unit(np.array(sums))
+    with tempfile.TemporaryDirectory() as folder:
+        model = stage_model(MODEL, Directory(Path(folder, "index")), Path(folder))
+        return model.embedder().queries(texts)
 
 
 def grow(items: pd.DataFrame, vectors: np.ndarray, count: int) -> tuple[pd.DataFrame, np.ndarray]:

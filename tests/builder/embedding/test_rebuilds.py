@@ -13,6 +13,7 @@ from tonari import DamagedIndexError
 from tonari_builder import BuildError, backup, build, compact, create, restore
 from tonari_builder.embedding import source
 from tonari_builder.publish import JOURNAL
+from tonari_builder.query_samples import SAMPLED
 from tonari_builder.rollback import rollback
 from tonari_index import Index
 from tonari_index.buckets import directory_at
@@ -102,7 +103,7 @@ def test_the_model_outlives_every_change(model, tmp_path, embedded, shards):
         compact(path)
     embedded.clear()
     building(path, model, drop_changes=True)
-    assert embedded == TEXTS[:3]
+    assert embedded[:-SAMPLED] == TEXTS[:3]
     assert_holds(path, TEXTS)
     building(path, tiny_model(model, seed=1))
     rollback(path)

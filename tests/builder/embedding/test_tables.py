@@ -1,5 +1,7 @@
 """What `--embed` makes of a table."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,9 +67,12 @@ def test_a_larger_table_is_calibrated_on_short_queries(tmp_path, embedded, monke
     build(TABLE, tmp_path / "index", embed=model, text_columns="name", live=True)
     queries = embedded[len(KEYS) :]
     assert {len(it.split()) for it in queries} == {1, 2}
+    assert set(" ".join(queries).split()) <= set(
+        re.findall(r"[^\W_]+", " ".join(embedded[: len(KEYS)]))
+    )
     samples = np.load(next(tmp_path.glob("index/versions/*/samples.vector.npy")))
     expected = expected_vectors(queries, prompt="query: ")
-    assert_allclose((samples @ expected.T).max(1), np.ones(4), atol=1e-6)
+    assert_allclose((samples @ expected.T).max(1), 1, atol=1e-6)
 
 
 def test_rows_with_no_key(model, tmp_path):
