@@ -66,13 +66,13 @@ def package_keys(corpus: Corpus, queries: int, rebuild: bool) -> None:
 
     def with_vector(texts: list[str]) -> list[Result]:
         vectors = corpus.project(embed(texts))
-        return [index.most_similar(it, keywords=t) for it, t in zip(vectors, texts, strict=True)]
+        return [index.search(t, positive=it) for it, t in zip(vectors, texts, strict=True)]
 
     sample = random.Random(0).sample(corpus.keys, min(queries, len(corpus.keys)))
     _print_firsts(
         {
             "Keywords": (corpus.keys, lambda it: (index.most_similar(keywords=t) for t in it)),
-            "With the text's vector": (sample, with_vector),
+            "`search`, with the text's vector": (sample, with_vector),
         }
     )
 

@@ -75,17 +75,19 @@ def when_live(corpus: Corpus, queries: int, rebuild: bool) -> None:
 
 
 def building(corpus: Corpus, queries: int, rebuild: bool) -> None:
-    """Build everything afresh. Keywords cost the difference between two of Tonari's builds."""
+    """Build everything afresh. Tonari's time is that of its stage for the words."""
     seconds, sizes = {}, {}
     for name, make in {"tantivy": peers.build_tantivy, "bm25s": peers.build_bm25s}.items():
         shutil.rmtree(path := corpus.folder / name, ignore_errors=True)
         seconds[name], sizes[name] = _seconds(partial(make, corpus, path)), _size(path, "*")
-    without = _seconds(partial(corpus.index, "plain", True, keywords=None))
-    shutil.rmtree(corpus.folder / "plain")
-    seconds["Tonari's keywords"] = _seconds(partial(corpus.index, rebuild=True)) - without
-    sizes["Tonari's keywords"] = _size(corpus.index(), "words.*")
-    seconds["Tonari, without them"], text = without, sum(len(it.encode()) for it in corpus.texts)
-    sizes["Tonari, without them"] = _size(corpus.index(), "*") - sizes["Tonari's keywords"]
+    stages: dict[str, float] = {}
+    built = corpus.index(
+        rebuild=True, progress=lambda it, *_: stages.setdefault(it, time.process_time())
+    )
+    seconds["Tonari"] = dict(zip(stages, np.diff([*stages.values()]), strict=False))[
+        "Indexing words"
+    ]
+    sizes["Tonari"], text = _size(built, "words.*"), sum(len(it.encode()) for it in corpus.texts)
     print_table(
         [f"{text / 1e6:.1f} MB of text", "CPU seconds", "MB", "Over the text's size"],
         (
