@@ -44,7 +44,8 @@ from tonari_sources.texts.table import ItemTexts, TextTable, as_names, find_text
 
 # For each core. So many make batches of one length, and are all that an interruption loses.
 TEXTS_AT_ONCE = 128
-_TOTALS = ("total", "totals", "grand total", "sum")
+# A spreadsheet, or a block of Markdown, may end with such a row.
+_LAST_LINES = ("total", "totals", "grand total", "sum", "```")
 # Loading a model takes about this many times its files' size, and the libraries take the rest.
 MODEL_COPIES, LIBRARY_BYTES = 3, 300_000_000
 
@@ -129,7 +130,7 @@ def _notes_on_blanks(texts: ItemTexts, source: str) -> list[str]:
     blank = [key for row, key in enumerate(texts.keys) if not texts.own(row)]
     if len(blank) == len(texts.keys):
         raise SourceError(f"No row of {source} has any text in --text-columns. Name other columns.")
-    if blank[-1:] == texts.keys[-1:] and blank[-1].casefold() in _TOTALS:
+    if blank[-1:] == texts.keys[-1:] and blank[-1].casefold() in _LAST_LINES:
         raise SourceError(f"{source} ends with the row {quote(blank[-1])}, not an item. Remove it.")
     note = f"Items with no text, whose keys were embedded ({len(blank):,}): {quote_some(blank, 3)}."
     return [note] if blank else []

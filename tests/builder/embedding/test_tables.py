@@ -105,6 +105,7 @@ def test_rows_with_no_key(model, tmp_path):
         (TABLE.assign(Name=" "), {}, "No row .* has any text"),
         (TABLE.assign(Name=[[0.5]] * 5), {}, "'Name' holds neither text"),
         (TABLE[:3].assign(sku=["a", "b", "Total"]), {}, "ends with the row 'Total'"),
+        (TABLE[:3].assign(sku=["a", "b", "```"]), {}, "ends with the row '```'"),
         (TABLE[:0], {}, "holds no items"),
         (np.ones((2, 2)), {}, "Cannot read a table"),
     ],
