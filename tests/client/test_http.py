@@ -6,6 +6,7 @@ import pickle
 import signal
 import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -181,6 +182,17 @@ def test_calls_reach_every_worker(indexes, monkeypatch):
             reached = [run(exchange(rpc, b"", 60)).worker for _ in range(16)]
         assert sorted(reached[-8:]) == [0] * 4 + [1] * 4
         assert len(probes.workers(server)) == 2
+
+
+def test_a_busy_channel_then_leads_to_the_worker_that_identified_it(served):
+    with Client(served.url) as client:
+        client.list_sets()
+        [channel] = client._backend._pool.in_use
+        busy = channel._take(0)
+        run(channel.identify(connections.GET_INFO, client._backend._named, time.monotonic() + 60))
+        [answered] = channel._idle
+        channel._put_back(busy)
+        assert channel._take(0) is answered
 
 
 def test_closing_ends_another_threads_call():

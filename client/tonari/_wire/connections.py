@@ -224,7 +224,7 @@ class ConnectionPool:
             itertools.chain(known or [self._stand_by(server)], fresh)
         ):
             try:
-                reply = yield from connection.call(GET_INFO, self._get_info, deadline)
+                reply = yield from connection.identify(GET_INFO, self._get_info, deadline)
             except CallError as failure:
                 if not reached and failure.code == "UNAVAILABLE":
                     self._standby[server] = connection

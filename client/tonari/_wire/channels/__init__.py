@@ -24,6 +24,10 @@ class Channel(ABC):
     def call(self, rpc: Rpc[Any, Any], data: bytes, deadline: float) -> Steps[Any]:
         """Gives the reply's message, or raises `CallError`."""
 
+    def identify(self, rpc: Rpc[Any, Any], data: bytes, deadline: float) -> Steps[Any]:
+        """Does as `call` does, and from then on leads to the worker that answered."""
+        return self.call(rpc, data, deadline)
+
     @abstractmethod
     def close(self) -> Steps[None]:
         """Closes its connections, so that the calls in flight fail."""

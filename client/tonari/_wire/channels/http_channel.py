@@ -57,7 +57,13 @@ class HttpChannel(Channel):
         self._down_until, self._why_down = 0.0, ""
         self._checker: threading.Thread | None = None
 
-    def call(self, rpc: Rpc[Any, Any], data: bytes, deadline: float) -> Steps[Any]:
+    def identify(self, rpc: Rpc[Any, Any], data: bytes, deadline: float) -> Steps[Any]:
+        # The first connection may be busy, and another then answers for its own worker.
+        return self.call(rpc, data, deadline, becomes_first=True)
+
+    def call(
+        self, rpc: Rpc[Any, Any], data: bytes, deadline: float, becomes_first: bool = False
+    ) -> Steps[Any]:
         self.calls.append(None)
         link = None
         try:
@@ -83,6 +89,8 @@ class HttpChannel(Channel):
                     self._discard(stale)
                 self._lost(self)
             status, content_type, body = link.status, link.content_type, link.take_body()
+            if becomes_first:
+                self._first = link
             self._put_back(link)
             link = None
         finally:
