@@ -30,14 +30,16 @@ SUITES = [
     f"tests/index/search/test_{it}.py"
     for it in ("properties", "behaviour", "true_pages", "binding", "browsing")
 ]
+SUITES += [
+    "tests/index/search/test_long_postings.py::"
+    "test_pages_are_the_oracles_as_built_with_changes_sealed_and_merged[1]"
+]
 LIVE = "tests/index/changes/test_machine.py::test_an_index_with_lists"
 # The builds differ in how they read codes, vectors and postings, so each of them runs these.
 OF_EVERY_BUILD = [
     *(f"tests/index/search/test_{it}.py" for it in ("odd_sizes", "bounds")),
     "tests/index/changes/test_writes.py::test_the_tail_is_scanned_whole",
     "tests/index/euclidean/test_pages.py::test_clusters_far_apart_at_any_scale",
-    "tests/index/search/test_long_postings.py::"
-    "test_pages_are_the_oracles_as_built_with_changes_sealed_and_merged[1]",
     STORED,
 ]
 

@@ -17,6 +17,7 @@ from tonari import Query
 from tonari_builder import build, compact
 from tonari_builder.live.compaction import seal
 from tonari_index import Index
+from tonari_index.native import kernel
 
 ROWS, DIMENSIONS = 5_000, 8
 WORDING = {"keywords": ["key", "blurb"], "language": "english"}
@@ -96,6 +97,14 @@ class Shop:
                 true = index.most_similar(**vars(query) | {"exact": True})
                 found.append(len(dict(page).keys() & dict(true).keys()) / len(true))
         return found
+
+
+@pytest.mark.parametrize("level", range(kernel.SIMD_LEVEL))
+def test_every_build_of_the_kernel_unpacks_postings_alike(tmp_path, monkeypatch, level):
+    shop = Shop(tmp_path)
+    monkeypatch.setattr(kernel, "native", kernel.load(level))
+    with Index.open(shop.path) as index:
+        shop.check(index, 20)
 
 
 @pytest.mark.parametrize("shards", [1, 2])
