@@ -81,6 +81,12 @@ def _key_word(key: str) -> bytes:
     return b"" if (whole := whole_key(key)) == key else hashed(f" {whole}", is_spare=True)
 
 
+def _as_key(text: str, row_of: Callable[[str], int]) -> tuple[bytes, int]:
+    """Gives the word of the keys that fold to the whole text, and the row of the plain one."""
+    whole = whole_key(text)
+    return hashed(f" {whole}" if whole else ""), row_of(whole) if whole else -1
+
+
 class Asked(NamedTuple):
     """A query's keywords, for native/binding/words.c."""
 
@@ -191,23 +197,21 @@ class Documents:
 
     def asked(self, text: str, row_of: Callable[[str], int], counts: Sequence[int]) -> Asked:
         """`row_of` finds a key. `counts` are the sum of all the shards', if there are any."""
-        words, whole = self.wording.splitter.hashes(text, True), whole_key(text)
-        given = None
+        words, given = self.wording.splitter.hashes(text, True), None
         if counts:
             given = np.array(counts, np.int64)
             fits = len(given) == 2 + len(words) // WORD_BYTES and given.min() >= 0
             if not fits or given[2:].max(initial=0) > given[:2].min():
                 raise InvalidQueryError("word_counts are not those of these keywords.")
-        key_word = hashed(f" {whole}" if whole else "")
-        return Asked(self.struct, words, key_word, row_of(whole) if whole else -1, given)
+        return Asked(self.struct, words, *_as_key(text, row_of), given)
 
     def rows_keyed(self, text: str, row_of: Callable[[str], int], rows: int) -> Rows:
         """Gives those of the snapshot's `rows` whose key is the whole text."""
-        asked, counts = self.asked(text, row_of, ()), np.empty(3, int)
-        found = [asked.key_row] if asked.key_row >= 0 else []
-        native.count_words(self.struct, asked.key_word, counts)
+        key_word, key_row = _as_key(text, row_of)
+        found = [key_row] if key_row >= 0 else []
+        native.count_words(self.struct, key_word, counts := np.empty(3, int))
         if counts[2]:
-            bitmap = self.holders(None, rows, asked.key_word).view(np.uint8)
+            bitmap = self.holders(None, rows, key_word).view(np.uint8)
             found += np.flatnonzero(np.unpackbits(bitmap, bitorder="little")).tolist()
         return np.array(found, np.int32)
 

@@ -102,8 +102,8 @@ def with_search_stated(query: CheckedQuery, typed: str, index: TextMeans) -> Che
 
 def with_key_first(query: CheckedQuery, keys: Iterable[str]) -> CheckedQuery:
     """Pins the key that was typed whole, which an item that is nearer in meaning could outscore."""
-    if (key := likeliest_key(query.keywords or "", keys)) and key not in dict(query.pin).values():
-        taken = dict(query.pin)
+    taken = dict(query.pin)
+    if (key := likeliest_key(query.keywords or "", keys)) and key not in taken.values():
         rank = next(it for it in count(1) if it not in taken)
         return query._replace(key_first=False, pin=tuple(sorted([*query.pin, (rank, key)])))
     return query
