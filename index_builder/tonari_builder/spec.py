@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,6 @@ class BuildSpec:
     table: Items | None = None
     """The source, where that is a table of text to embed."""
     embedding: Embedding | None = None
-    default_keywords: list[str] = field(default_factory=list)
 
     @property
     def tables(self) -> list[Items]:
@@ -76,7 +75,7 @@ class BuildSpec:
     ) -> tuple[Manifest, Samples]:
         """Ends the reading, and refuses a build that would lose something before it is trained."""
         manifest, samples = self.queries.stage(manifest, places)
-        wording = self.wording.or_else(self.default_keywords)
+        wording = self.wording
         self.guard.check(replace(manifest, keywords=list(wording.names), language=wording.language))
         manifest = with_postings(manifest, wording, places, self.progress)
         if self.is_live:
