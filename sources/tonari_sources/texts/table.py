@@ -15,10 +15,10 @@ from tonari_index.format.attributes.columns import Column
 from tonari_index.text.documents import KEY
 from tonari_index.text.embedding import item_text
 from tonari_sources.errors import NoColumnError, SourceError, counted, listed
+from tonari_sources.events.table import column_names
 from tonari_sources.formats import check_values
 from tonari_sources.items import Items, usual_key
 from tonari_sources.reader import ItemOptions, Names, ReadOptions, Types
-from tonari_sources.tables.columnar import columnar_batches
 from tonari_sources.tables.columns import UNNAMED, find_column, loose_name
 from tonari_sources.tables.reading import Table, open_table, read_table
 from tonari_sources.tables.text_batches import jsonl_batches
@@ -125,15 +125,10 @@ def _check_options(options: ReadOptions) -> None:
 
 
 def _column_names(table: Table) -> list[str]:
-    if table.format == "csv":
-        return [it for it in table.layout([]).columns if it]
-    is_json = table.format == "jsonl"
-    batches = (
-        jsonl_batches(table.source, table.encoding, 1)
-        if is_json
-        else columnar_batches(table.source, table.format, 1)
-    )
-    with closing(batches):
+    """In JSON, only the first row's names can be the keys'."""
+    if table.format != "jsonl":
+        return column_names(table, [])
+    with closing(jsonl_batches(table.source, table.encoding, 1)) as batches:
         return next((list(it.column_names) for it in batches), [])
 
 
